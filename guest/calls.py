@@ -1,0 +1,73 @@
+"""A tool call, from the moment it is written until it is awaited."""
+
+from collections import Counter
+from collections.abc import Coroutine, Generator, Mapping
+from typing import Any, NoReturn
+
+from .channel import channel
+from .encoding import encode
+from .errors import ToolError
+from .results import ToolResult
+
+_never_sent: Counter[str] = Counter()
+
+
+class ToolCall(Coroutine[Any, Any, ToolResult]):
+    """A coroutine that remembers whether anybody awaited it."""
+
+    def __init__(
+        self, server: str, tool: str, arguments: Mapping[str, Any], *, raise_errors: bool
+    ) -> None:
+        self._name = f"{server}.{tool}"
+        # Encoded now, so that a loop which reuses one dict sends what it held at each call.
+        self._target = encode({"server": server, "tool": tool, "arguments": arguments})
+        self._raise_errors = raise_errors
+        self._coroutine: Coroutine[Any, Any, ToolResult] | None = None
+        _never_sent[self._name] += 1
+
+    async def _perform(self) -> ToolResult:
+        result = ToolResult(await channel.request(b"call", self._target))
+        if self._raise_errors and result["isError"]:
+            raise ToolError(f"{self._name} failed: {result.text or result.data}", result)
+        return result
+
+    def _started(self) -> Coroutine[Any, Any, ToolResult]:
+        if self._coroutine is None:
+            if self._name in _never_sent:
+                _never_sent[self._name] -= 1
+            self._coroutine = self._perform()
+        return self._coroutine
+
+    def __await__(self) -> Generator[Any, None, ToolResult]:
+        return self._started().__await__()
+
+    def send(self, value: Any) -> Any:
+        return self._started().send(value)
+
+    def throw(self, *exception: Any) -> Any:  # type: ignore[override]  # forwards every overload
+        return self._started().throw(*exception)
+
+    def close(self) -> None:
+        self._started().close()
+
+    def __repr__(self) -> str:
+        return f"<call to {self._name}, not awaited>"
+
+    def __getitem__(self, _: object) -> NoReturn:
+        raise TypeError(f"the call to {self._name} has no result yet: put `await` before it")
+
+    def _result_attribute(self) -> NoReturn:
+        self[None]
+
+    text = data = content = get = property(_result_attribute)
+
+
+def take_never_sent() -> list[str]:
+    """One note for each tool whose calls were written in this run and never awaited."""
+    notes = [
+        f"{count} call(s) to {name} were never sent: put `await` before them."
+        for name, count in list(_never_sent.items())
+        if count > 0
+    ]
+    _never_sent.clear()
+    return notes

@@ -1,0 +1,184 @@
+"""The link to the host: one line per frame, as `KIND ID JSON`.
+
+Event loops, threads and the idle interpreter all share it, so it has no reader of its own:
+whoever is waiting reads, and hands each frame to its owner. That spares every call a thread switch.
+"""
+
+import asyncio
+import contextlib
+import itertools
+import json
+import os
+import select
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+from .encoding import encode
+from .errors import MCPError, PolicyError
+from .interrupts import interrupts
+
+Frame = tuple[bytes, int, bytes]
+
+_READ_SIZE = 1 << 16
+_EXIT_CHANNEL_LOST = 70
+_ERRORS = {b"error": MCPError, b"refused": PolicyError}
+
+
+class _Inbox:
+    """Frames for one blocked thread, with a pipe by which other threads wake it."""
+
+    def __init__(self) -> None:
+        self.frames: deque[Frame] = deque()
+        self.wake_reader, self._wake_writer = os.pipe()
+        self._owner = threading.get_ident()
+
+    def put(self, frame: Frame) -> None:
+        self.frames.append(frame)
+        if threading.get_ident() != self._owner:
+            os.write(self._wake_writer, b"!")
+
+    def __del__(self) -> None:
+        with contextlib.suppress(OSError, AttributeError):
+            os.close(self.wake_reader)
+            os.close(self._wake_writer)
+
+
+class _Channel:
+    def open(self, reader: int, writer: int) -> None:
+        self._reader, self._writer = reader, writer
+        os.set_blocking(reader, False)
+        os.set_blocking(writer, False)
+        self._read_lock, self._write_lock = threading.Lock(), threading.Lock()
+        self._partial_line: list[bytes] = []
+        self._ids = itertools.count(1)
+        self._waiters: dict[int, Callable[[Frame], object]] = {}
+        self._commands = _Inbox()
+        self._watching_loops: weakref.WeakSet[asyncio.AbstractEventLoop] = weakref.WeakSet()
+        self._process = os.getpid()
+
+    def in_forked_child(self) -> bool:
+        return os.getpid() != self._process
+
+    def next_command(self) -> Frame:
+        return self._wait(self._commands)
+
+    def request_sync(self, kind: bytes, payload: bytes) -> Any:
+        inbox, request_id = _Inbox(), self._new_id()
+        try:
+            self._waiters[request_id] = inbox.put
+            self.send(kind, request_id, payload)
+            return _unwrap(self._wait(inbox))
+        finally:
+            self._abandon(request_id)
+
+    async def request(self, kind: bytes, payload: bytes) -> Any:
+        loop, request_id = asyncio.get_running_loop(), self._new_id()
+        if loop not in self._watching_loops:
+            self._watching_loops.add(loop)
+            loop.add_reader(self._reader, self._pump)
+        future: asyncio.Future[Frame] = loop.create_future()
+        thread = threading.get_ident()
+
+        def deliver(frame: Frame) -> None:
+            if future.done() or loop.is_closed():
+                return
+            if threading.get_ident() == thread:
+                future.set_result(frame)
+            else:
+                with contextlib.suppress(RuntimeError):
+                    loop.call_soon_threadsafe(deliver, frame)
+
+        try:
+            self._waiters[request_id] = deliver
+            self.send(kind, request_id, payload)
+            return _unwrap(await future)
+        finally:
+            self._abandon(request_id)
+
+    def fail_waiters(self, reason: str) -> None:
+        """Releases everything that still waits for an answer that will not come."""
+        for request_id in list(self._waiters):
+            if deliver := self._waiters.pop(request_id, None):
+                deliver((b"error", request_id, encode(reason)))
+
+    def send(self, kind: bytes, frame_id: int, payload: bytes) -> None:
+        # The leading newline ends any stray bytes that user code wrote to the descriptor.
+        unsent = memoryview(b"\n%s %d %s\n" % (kind, frame_id, payload))
+        with interrupts, self._write_lock:
+            while unsent:
+                try:
+                    unsent = unsent[os.write(self._writer, unsent) :]
+                except BlockingIOError:
+                    # The host may be waiting for us to read before it reads any more.
+                    self._poll((self._writer, select.POLLOUT))
+                    self._pump()
+                except OSError:
+                    os._exit(_EXIT_CHANNEL_LOST)
+
+    def _new_id(self) -> int:
+        if self.in_forked_child():
+            raise MCPError("tools cannot be called from a child process: use threads or asyncio")
+        return next(self._ids)
+
+    def _abandon(self, request_id: int) -> None:
+        if self._waiters.pop(request_id, None):
+            self.send(b"cancel", request_id, b"null")
+
+    def _wait(self, inbox: _Inbox) -> Frame:
+        while not inbox.frames:
+            if inbox.wake_reader in self._poll((inbox.wake_reader, select.POLLIN)):
+                os.read(inbox.wake_reader, _READ_SIZE)
+            self._pump()
+        return inbox.frames.popleft()
+
+    def _poll(self, other: tuple[int, int]) -> dict[int, int]:
+        poll = select.poll()
+        poll.register(self._reader, select.POLLIN)
+        poll.register(*other)
+        return dict(poll.poll())
+
+    def _pump(self) -> None:
+        with interrupts, self._read_lock:
+            try:
+                data = os.read(self._reader, _READ_SIZE)
+            except BlockingIOError:
+                return
+            except OSError:
+                data = b""
+            if not data:
+                os._exit(_EXIT_CHANNEL_LOST)
+            *lines, rest = data.split(b"\n")
+            if lines and self._partial_line:
+                lines[0] = b"".join([*self._partial_line, lines[0]])
+                self._partial_line.clear()
+            if rest:
+                self._partial_line.append(rest)
+            for line in lines:
+                kind, frame_id, payload = line.split(b" ", 2)
+                frame = (kind, int(frame_id), payload)
+                if kind != b"ok" and kind not in _ERRORS:
+                    self._commands.put(frame)
+                elif deliver := self._waiters.pop(frame[1], None):
+                    deliver(frame)
+
+
+def _unwrap(frame: Frame) -> Any:
+    kind, _, payload = frame
+    value = json.loads(payload.decode("utf-8", "replace"))
+    if kind == b"ok":
+        return value
+    raise _ERRORS[kind](value)
+
+
+channel = _Channel()
+
+
+async def query(operation: str, **arguments: object) -> Any:
+    return await channel.request(b"query", encode({operation: arguments}))
+
+
+def query_sync(operation: str, **arguments: object) -> Any:
+    return channel.request_sync(b"query", encode({operation: arguments}))

@@ -1,0 +1,47 @@
+"""Python values as JSON, for tool arguments and memories."""
+
+import json
+import os
+from collections.abc import Mapping, MappingView, Set
+from enum import Enum
+
+
+def _natural_form(value: object) -> object:
+    if isinstance(value, (set, frozenset)):
+        try:
+            return sorted(value)
+        except TypeError:
+            return list(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, (Set, MappingView, range)):
+        return list(value)  # type: ignore[arg-type]  # every view is iterable
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, Enum):
+        return value.value
+    kind = type(value)
+    if kind.__module__ in ("decimal", "uuid"):
+        return str(value)
+    if hasattr(kind, "__dataclass_fields__"):
+        return {name: getattr(value, name) for name in kind.__dataclass_fields__}
+    # Dates and times; NumPy arrays and scalars.
+    for method in ("isoformat", "tolist"):
+        if hasattr(kind, method):
+            return getattr(value, method)()
+    if hasattr(kind, "__await__"):
+        raise TypeError(f"{value!r} has no JSON form: did you forget `await`?")
+    raise TypeError(
+        f"a value of type {kind.__name__} has no JSON form: "
+        "convert it to a dict, list, str or number first"
+    )
+
+
+_ENCODER = json.JSONEncoder(
+    ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_natural_form
+)
+
+
+def encode(value: object) -> bytes:
+    # A lone surrogate has no UTF-8 form, but its backslash form is also its JSON escape.
+    return _ENCODER.encode(value).encode("utf-8", "backslashreplace")

@@ -1,0 +1,25 @@
+"""The exceptions that helpers raise, named in tracebacks as users spell them."""
+
+from typing import Any
+
+
+class MCPError(RuntimeError):
+    """A request to the bridge or to an MCP server failed."""
+
+    __module__ = "runtime"
+
+
+class ToolError(MCPError):
+    """The tool ran and reported an error. `result` is its whole result."""
+
+    __module__ = "runtime"
+
+    def __init__(self, message: str, result: Any = None) -> None:
+        super().__init__(message)
+        self.result = result
+
+
+class PolicyError(MCPError):
+    """The user's policy, or the user, refused the call. Nothing was sent."""
+
+    __module__ = "runtime"

@@ -1,0 +1,52 @@
+"""Turns the host's SIGINT into one interruption of the current run, at a safe moment."""
+
+import signal
+from collections.abc import Callable
+from threading import get_ident
+
+_MAIN_THREAD = get_ident()
+
+
+class _Interrupts:
+    """As a context manager, holds back an interrupt so that it cannot tear a frame."""
+
+    def __init__(self) -> None:
+        self.delivered = False
+        self._deliver: Callable[[], None] | None = None
+        self._holds = 0
+        self._held_back = False
+
+    def arm(self, deliver: Callable[[], None]) -> None:
+        self.delivered = self._held_back = False
+        self._deliver = deliver
+
+    def disarm(self) -> None:
+        self._deliver = None
+
+    def install(self) -> None:
+        """Also undoes whatever an earlier run did to the signal."""
+        signal.signal(signal.SIGINT, self._on_signal)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, (signal.SIGINT,))
+
+    def _on_signal(self, *_: object) -> None:
+        if self._holds:
+            self._held_back = True
+        elif deliver := self._deliver:
+            # The host repeats the signal; repeats must not break into `finally` blocks.
+            self._deliver = None
+            self.delivered = True
+            deliver()
+
+    def __enter__(self) -> None:
+        if get_ident() == _MAIN_THREAD:
+            self._holds += 1
+
+    def __exit__(self, *_: object) -> None:
+        if get_ident() == _MAIN_THREAD:
+            self._holds -= 1
+            if self._held_back and not self._holds:
+                self._held_back = False
+                self._on_signal()
+
+
+interrupts = _Interrupts()

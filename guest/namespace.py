@@ -1,0 +1,63 @@
+"""The session's globals, and the helpers that are ready in them without an import."""
+
+import asyncio
+import json
+import sys
+from types import ModuleType
+from typing import Any
+
+from . import runtime
+from .proxies import ServerProxy, install_modules, servers
+
+_LOADED = "LOADED_MCP_SERVERS"
+
+
+class Namespace:
+    def __init__(self) -> None:
+        # A real `__main__`, so that pickle and multiprocessing can find the user's functions.
+        module = sys.modules["__main__"] = ModuleType("__main__")
+        self.globals = vars(module)
+        self._loaded_is_used = False
+        self._provide(
+            {
+                "asyncio": asyncio,
+                "json": json,
+                "mcp": install_modules(runtime),
+                "mcp_servers": servers,
+                "runtime": runtime,
+                _LOADED: (),
+            }
+        )
+
+    def _provide(self, helpers: dict[str, Any]) -> None:
+        self.globals.update(helpers)
+
+    def set_servers(self, names_by_alias: dict[str, str]) -> None:
+        """Adds proxies for new servers. A removed server's proxy stays, and says that it is gone."""
+        self._provide(
+            {
+                f"mcp_{alias}": ServerProxy(name)
+                for alias, name in names_by_alias.items()
+                if alias not in servers.names_by_alias
+            }
+        )
+        servers.names_by_alias = names_by_alias
+
+    def prepare_for(self, source: str) -> None:
+        """Does the set-up that is too slow for every run, once code appears to need it."""
+        self._loaded_is_used |= _LOADED in source
+        if self._loaded_is_used:
+            self._provide({_LOADED: runtime.list_loaded_server_metadata()})
+        if "multiprocessing" in source or "ProcessPool" in source:
+            _fork_by_default()
+
+
+def _fork_by_default() -> None:
+    """Python 3.14's default start method re-imports `__main__`, which has no file here."""
+    import multiprocessing
+
+    choose = multiprocessing.set_start_method
+    if multiprocessing.get_start_method(allow_none=True) is None:
+        choose("fork")
+        # Scripts often make the choice themselves, which raises if it was already made.
+        vars(multiprocessing)["set_start_method"] = lambda method, force=True: choose(method, True)

@@ -1,0 +1,135 @@
+"""Servers and tools as Python objects. The host resolves names and checks arguments."""
+
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+from .calls import ToolCall
+from .channel import query_sync
+from .errors import MCPError
+
+
+class ToolProxy:
+    """One tool of an MCP server. Call it and await the result."""
+
+    def __init__(self, server: str, tool: str) -> None:
+        self._server = server
+        self.__name__ = tool
+
+    def __call__(self, *positional: Any, **keywords: Any) -> ToolCall:
+        if positional:
+            if len(positional) > 1 or not isinstance(positional[0], Mapping):
+                raise TypeError(f"tools take keyword arguments or one dict: {self!r}")
+            keywords = {**positional[0], **keywords}
+        return ToolCall(self._server, self.__name__, keywords, raise_errors=True)
+
+    def __repr__(self) -> str:
+        return f"<tool {self._server}.{self.__name__}>"
+
+
+class ServerProxy:
+    """An MCP server, whose attributes are its tools."""
+
+    def __init__(self, server: str) -> None:
+        self.__server = server
+
+    def __getattr__(self, tool: str) -> ToolProxy:
+        # Libraries probe objects for private names; only `_2fa` and the like are tools' aliases.
+        if tool.startswith("_") and not tool[1:2].isdigit():
+            raise AttributeError(f"{tool}: reach a tool with this name as server[{tool!r}]")
+        return ToolProxy(self.__server, tool)
+
+    def __getitem__(self, tool: str) -> ToolProxy:
+        return ToolProxy(self.__server, tool)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(dir(self))
+
+    def __dir__(self) -> list[str]:
+        return _tool_aliases(self.__server)
+
+    def __repr__(self) -> str:
+        return f"<MCP server {self.__server}>"
+
+
+def _tool_aliases(server: str) -> list[str]:
+    return [tool["alias"] for tool in query_sync("describe_server", server=server)["tools"]]
+
+
+class _Servers(Mapping[str, ServerProxy]):
+    """`mcp_servers`: every discovered server, by name or alias."""
+
+    def __init__(self) -> None:
+        self.names_by_alias: dict[str, str] = {}
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.names_by_alias or name in self.names_by_alias.values()
+
+    def __getitem__(self, name: str) -> ServerProxy:
+        # The host knows of servers added since the run began, and of near misses.
+        return ServerProxy(name if name in self else query_sync("resolve_server", server=name))
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self else default
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.names_by_alias.values())
+
+    def __len__(self) -> int:
+        return len(self.names_by_alias)
+
+    def __repr__(self) -> str:
+        return f"<MCP servers {list(self)}>"
+
+
+servers = _Servers()
+
+
+class _ServerModules:
+    """Imports `mcp.servers.<alias>` as a module whose functions are that server's tools."""
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        package, _, alias = name.rpartition(".")
+        if package != "mcp.servers":
+            return None
+        try:
+            servers[alias]
+        except MCPError as error:
+            raise ModuleNotFoundError(str(error)) from None
+        return ModuleSpec(name, self)  # type: ignore[arg-type]  # a loader needs no base class
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        alias = module.__name__.rpartition(".")[2]
+
+        def attribute(name: str) -> object:
+            return _tool_aliases(alias) if name == "__all__" else getattr(servers[alias], name)
+
+        vars(module).update(__getattr__=attribute, __dir__=lambda: _tool_aliases(alias))
+
+
+def install_modules(runtime: ModuleType) -> ModuleType:
+    """Makes `mcp`, `mcp.runtime` and `mcp.servers` importable, and returns `mcp`."""
+    package, subpackage = ModuleType("mcp"), ModuleType("mcp.servers")
+    modules = _ServerModules()
+
+    def server_module(alias: str) -> ModuleType:
+        if alias not in servers:
+            raise AttributeError(f"no MCP server is called {alias!r}; there are {list(servers)}")
+        module = ModuleType(f"mcp.servers.{alias}")
+        modules.exec_module(module)
+        return module
+
+    vars(subpackage).update(__path__=[], __getattr__=server_module)
+    vars(package).update(__path__=[], runtime=runtime, servers=subpackage)
+    sys.modules.update(
+        {"mcp": package, "mcp.servers": subpackage, "mcp.runtime": runtime, "runtime": runtime}
+    )
+    sys.meta_path.append(modules)
+    return package

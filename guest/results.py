@@ -1,0 +1,57 @@
+"""Tool results: plain dicts, with shortcuts to what is usually wanted."""
+
+import json
+from typing import Any
+
+
+class _BinaryBlock(dict[str, Any]):
+    """Content that prints without its base64, which would cost thousands of tokens."""
+
+    def __repr__(self) -> str:
+        shown = dict(self)
+        for key in ("data", "blob"):
+            if isinstance(encoded := shown.get(key), str):
+                shown[key] = f"<{len(encoded) * 3 // 4} bytes; display(result) shows images>"
+        return repr(shown)
+
+
+def hide_binary(block: Any) -> Any:
+    if not isinstance(block, dict):
+        return block
+    if "resource" in block:
+        block["resource"] = hide_binary(block["resource"])
+    return _BinaryBlock(block) if "data" in block or "blob" in block else block
+
+
+class ToolResult(dict[str, Any]):
+    """The MCP result as the server sent it, with `.text` and `.data`."""
+
+    def __init__(self, result: Any = ()) -> None:
+        super().__init__(result)
+        if isinstance(content := self.get("content"), list):
+            content[:] = map(hide_binary, content)
+
+    def __missing__(self, key: str) -> Any:
+        # The protocol lets servers leave these out.
+        if key == "isError":
+            return False
+        if key == "content":
+            return []
+        raise KeyError(f"{key!r} is not in the MCP result; the tool's own value is in `.data`")
+
+    @property
+    def text(self) -> str:
+        """The text blocks, joined by newlines."""
+        blocks = (block for block in self["content"] or () if isinstance(block, dict))
+        return "\n".join(block.get("text", "") for block in blocks if block.get("type") == "text")
+
+    @property
+    def data(self) -> Any:
+        """`structuredContent`, else the text parsed as JSON, else the text."""
+        if (structured := self.get("structuredContent")) is not None:
+            return structured
+        text = self.text
+        try:
+            return json.loads(text)
+        except ValueError:
+            return text

@@ -1,0 +1,97 @@
+"""Runs one piece of code in the session, as a notebook runs a cell."""
+
+import ast
+import contextlib
+import inspect
+import linecache
+import os
+import sys
+from dataclasses import dataclass
+from types import CodeType
+
+from .calls import ToolCall
+from .channel import channel
+from .event_loop import SessionLoop
+from .interrupts import interrupts
+from .namespace import Namespace
+from .tracebacks import report_error, report_interruption
+
+_FINAL_VALUE = "__final_value__"
+
+
+@dataclass(frozen=True)
+class Ending:
+    exit_code: int = 0
+    error: str | None = None
+
+
+def _compile(source: str, filename: str) -> CodeType:
+    """Compiles `source` so that it stores the value of a final expression."""
+    tree = compile(source, filename, "exec", ast.PyCF_ONLY_AST, dont_inherit=True)
+    assert isinstance(tree, ast.Module)
+    if tree.body and isinstance(last := tree.body[-1], ast.Expr):
+        target = ast.copy_location(ast.Name(_FINAL_VALUE, ast.Store()), last)
+        tree.body[-1] = ast.copy_location(ast.Assign([target], last.value), last)
+    return compile(tree, filename, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+
+
+def _ending_of_exit(request: SystemExit) -> Ending:
+    if request.code is None or request.code == 0:
+        return Ending()
+    if isinstance(request.code, int) and abs(request.code) < 2**31:
+        return Ending(int(request.code), f"exit code {request.code:d}")
+    print(request.code, file=sys.stderr)
+    return Ending(1, str(request.code)[:300])
+
+
+class Runner:
+    def __init__(self, namespace: Namespace) -> None:
+        self._namespace = namespace
+        self._loop = SessionLoop()
+
+    def run(self, source: str, number: int) -> Ending:
+        try:
+            try:
+                interrupts.arm(self._loop.interrupt)
+                self._execute(source, f"<run {number}>")
+            finally:
+                interrupts.disarm()
+            ending = Ending()
+        except BaseException as error:
+            ending = Ending(1, type(error).__name__)
+            # The code may have closed stderr, or raised something that cannot be printed.
+            with contextlib.suppress(Exception):
+                ending = self._report(error)
+        if channel.in_forked_child():
+            os._exit(ending.exit_code & 0xFF)
+        if ending.exit_code or interrupts.delivered:
+            with contextlib.suppress(BaseException):
+                self._loop.cancel_tasks()
+        return ending
+
+    def _report(self, error: BaseException) -> Ending:
+        if interrupts.delivered:
+            report_interruption(error)
+            return Ending(1, "interrupted")
+        if isinstance(error, SystemExit):
+            return _ending_of_exit(error)
+        return Ending(1, report_error(error, list(self._namespace.globals)))
+
+    def _execute(self, source: str, filename: str) -> None:
+        # Tracebacks and `save_tool` read the source from here, in later runs too.
+        lines = [line + "\n" for line in source.replace("\r\n", "\n").split("\n")]
+        linecache.cache[filename] = (len(source), None, lines, filename)
+        code = _compile(source, filename)
+        self._namespace.prepare_for(source)
+        self._loop.make_current()
+        # Code without `await` runs outside any loop, so that it can start its own.
+        pending = eval(code, self._namespace.globals)
+        if code.co_flags & inspect.CO_COROUTINE:
+            self._loop.wait_for(pending)
+        value = self._namespace.globals.pop(_FINAL_VALUE, None)
+        if isinstance(value, ToolCall) or inspect.iscoroutine(value):
+            value = self._loop.wait_for(value)
+        if value is not None:
+            print(repr(value))
+        if not any(isinstance(constant, CodeType) for constant in code.co_consts):
+            linecache.cache.pop(filename, None)

@@ -1,0 +1,83 @@
+"""`runtime`: find MCP servers and tools, call them, and manage the session."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from .calls import ToolCall
+from .channel import query, query_sync
+from .errors import MCPError, PolicyError, ToolError
+
+__all__ = [
+    "MCPError",
+    "PolicyError",
+    "ToolError",
+    "call_tool",
+    "capability_summary",
+    "describe_server",
+    "discovered_servers",
+    "list_loaded_server_metadata",
+    "list_servers",
+    "list_servers_sync",
+    "list_tools",
+    "list_tools_sync",
+    "reset",
+]
+
+Document = dict[str, Any]
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+def discovered_servers(detailed: bool = False) -> tuple[Any, ...]:
+    """The name of every configured server, or its `{name, description}` if `detailed`."""
+    found = query_sync("discovered_servers")
+    return tuple(found if detailed else (server["name"] for server in found))
+
+
+async def list_servers() -> tuple[str, ...]:
+    """The names of the servers that this run may use."""
+    return tuple(await query("list_servers"))
+
+
+def list_servers_sync() -> tuple[str, ...]:
+    """`list_servers`, without `await`."""
+    return tuple(query_sync("list_servers"))
+
+
+def describe_server(name: str) -> Document:
+    """`{name, alias, cwd, tools: [{name, alias, description, input_schema}]}`."""
+    return dict(query_sync("describe_server", server=name))
+
+
+def list_loaded_server_metadata() -> tuple[Document, ...]:
+    """`describe_server` for each running server."""
+    return tuple(query_sync("loaded_servers"))
+
+
+async def list_tools(server: str) -> list[Document]:
+    """The server's MCP tool definitions."""
+    return list(await query("list_tools", server=server))
+
+
+def list_tools_sync(server: str) -> list[Document]:
+    """The `tools` of `describe_server`."""
+    return list(describe_server(server)["tools"])
+
+
+def call_tool(server: str, tool: str, arguments: Mapping[str, Any] | None = None) -> ToolCall:
+    """Await this to call a tool. Unlike a proxy, it returns a result that has `isError`."""
+    if arguments is not None and not isinstance(arguments, Mapping):
+        raise TypeError(f"arguments must be a dict, not {type(arguments).__name__}")
+    return ToolCall(server, tool, arguments or {}, raise_errors=False)
+
+
+def capability_summary() -> str:
+    """The sandbox manual, in Markdown."""
+    return str(query_sync("manual"))
+
+
+def reset() -> None:
+    """Ends this session after the current run, dropping its variables and `/workspace`."""
+    query_sync("reset")

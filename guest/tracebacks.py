@@ -1,0 +1,55 @@
+"""Tracebacks that show the user's frames and none of ours."""
+
+import asyncio
+import os
+import sys
+from traceback import TracebackException
+
+_HIDDEN = (os.path.dirname(__file__) + "/", os.path.dirname(asyncio.__file__) + "/")
+
+
+def _hide_frames(report: TracebackException) -> None:
+    report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(_HIDDEN)]
+    for linked in (report.__cause__, report.__context__, *(getattr(report, "exceptions", 0) or ())):
+        if linked:
+            _hide_frames(linked)
+
+
+def _hint(error: BaseException, names: list[str]) -> str | None:
+    if isinstance(error, NameError) and (error.name or "").startswith("mcp_"):
+        import difflib
+
+        proxies = [name for name in names if name.startswith("mcp_") and name != "mcp_servers"]
+        nearest = difflib.get_close_matches(error.name or "", proxies, cutoff=0.5)
+        if nearest:
+            return f"the nearest servers are {', '.join(nearest)}"
+        return "runtime.discovered_servers() lists the servers"
+    if isinstance(error, EOFError):
+        return "stdin is empty in the sandbox, so put the input in the code"
+    if isinstance(error, MemoryError):
+        return "work in smaller pieces, or have the user raise MCP_BRIDGE_MEMORY"
+    if "'coroutine' object" in str(error):
+        return "did you forget `await`?"
+    return None
+
+
+def report_error(error: BaseException, names: list[str]) -> str:
+    """Prints the traceback, and returns its one-line cause."""
+    report = TracebackException.from_exception(error)
+    _hide_frames(report)
+    sys.stderr.write("".join(report.format()))
+    if hint := _hint(error, names):
+        sys.stderr.write(f"hint: {hint}\n")
+    message = str(error).partition("\n")[0][:300]
+    return type(error).__name__ + (f": {message}" if message else "")
+
+
+def report_interruption(error: BaseException) -> None:
+    """Prints where the code was when it was stopped."""
+    report = TracebackException.from_exception(error)
+    _hide_frames(report)
+    # asyncio replaces the exception that holds the user's frames with one of its own.
+    while not report.stack and report.__context__:
+        report = report.__context__
+    if report.stack:
+        sys.stderr.write("Interrupted at:\n" + "".join(report.stack.format()))

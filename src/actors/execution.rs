@@ -1,0 +1,68 @@
+//! One run, from its turn in the session to its reply.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use futures::FutureExt;
+use ractor::{Actor, ActorRef};
+use tokio::sync::oneshot;
+use tracing::Instrument;
+
+use super::{Handled, report_to};
+use crate::context::Context;
+use crate::messages::execution::ExecutionMessage;
+use crate::messages::session::{Run, SessionMessage};
+use crate::outcome::Outcome;
+use crate::run;
+use crate::session_state::SessionState;
+use crate::sync::Task;
+
+pub struct Execution {
+    pub context: Arc<Context>,
+    pub session: ActorRef<SessionMessage>,
+}
+
+pub struct State {
+    reply: Option<oneshot::Sender<Outcome>>,
+    _work: Task,
+}
+
+impl Actor for Execution {
+    type Msg = ExecutionMessage;
+    type State = State;
+    type Arguments = (Box<Run>, Option<SessionState>);
+
+    async fn pre_start(
+        &self,
+        myself: ActorRef<Self::Msg>,
+        (run, mut session): Self::Arguments,
+    ) -> Handled<State> {
+        let Run { job, reply, .. } = *run;
+        let (context, span) = (self.context.clone(), job.origin.span.clone());
+        let work = async move {
+            let outcome = run::execute(&context, job, &mut session).await;
+            ExecutionMessage::Finished(Box::new(outcome), session)
+        };
+        let work = AssertUnwindSafe(work.instrument(span)).catch_unwind();
+        let work =
+            report_to(&myself, work.map(|finished| finished.unwrap_or(ExecutionMessage::Panicked)));
+        Ok(State { reply: Some(reply), _work: work })
+    }
+
+    async fn handle(
+        &self,
+        myself: ActorRef<Self::Msg>,
+        message: Self::Msg,
+        state: &mut State,
+    ) -> Handled {
+        let ExecutionMessage::Finished(outcome, session) = message else {
+            return Err("its work panicked".into());
+        };
+        if let Some(reply) = state.reply.take() {
+            let _ = reply.send(*outcome);
+        }
+        let _ = self.session.send_message(SessionMessage::Executed(session));
+        myself.stop(None);
+        Ok(())
+    }
+}

@@ -1,0 +1,38 @@
+//! The actors, which own state and lifecycle. None awaits slow work in `handle`: it spawns the
+//! work and gets a message back.
+
+mod config_watcher;
+mod execution;
+mod registry;
+mod runtime;
+mod session;
+mod sessions;
+mod supervisor;
+mod upstream;
+
+use std::time::Duration;
+
+use ractor::{ActorRef, Message};
+
+pub use self::supervisor::Supervisor;
+use crate::sync::{self, Task};
+
+type Handled<T = ()> = Result<T, ractor::ActorProcessingErr>;
+
+/// Sends `actor` the message that `work` ends with, unless the task is dropped first.
+fn report_to<M: Message>(
+    actor: &ActorRef<M>,
+    work: impl Future<Output = M> + Send + 'static,
+) -> Task {
+    let actor = actor.clone();
+    sync::spawn(async move {
+        let _ = actor.send_message(work.await);
+    })
+}
+
+fn remind<M: Message>(actor: &ActorRef<M>, delay: Duration, message: M) -> Task {
+    report_to(actor, async move {
+        tokio::time::sleep(delay).await;
+        message
+    })
+}

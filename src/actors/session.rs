@@ -1,0 +1,102 @@
+//! One named session: keeps its sandbox between runs, and lends it to one run at a time.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use ractor::{Actor, ActorRef, SupervisionEvent};
+
+use super::Handled;
+use super::execution::Execution;
+use crate::context::Context;
+use crate::messages::runtime::RuntimeMessage;
+use crate::messages::session::{Run, SessionMessage};
+use crate::messages::sessions::SessionsMessage;
+use crate::session_state::{EndReason, SessionState};
+
+pub struct Session {
+    pub context: Arc<Context>,
+    pub name: String,
+}
+
+pub struct State {
+    queue: VecDeque<Box<Run>>,
+    is_executing: bool,
+    /// `None` before the first run, after a loss, and while an execution has it.
+    session: Option<SessionState>,
+    end_reason: EndReason,
+}
+
+impl Actor for Session {
+    type Msg = SessionMessage;
+    type State = State;
+    type Arguments = ();
+
+    async fn pre_start(&self, _: ActorRef<Self::Msg>, (): ()) -> Handled<State> {
+        Ok(State {
+            queue: VecDeque::new(),
+            is_executing: false,
+            session: None,
+            end_reason: EndReason::ProcessExit,
+        })
+    }
+
+    async fn handle(
+        &self,
+        myself: ActorRef<Self::Msg>,
+        message: Self::Msg,
+        state: &mut State,
+    ) -> Handled {
+        match message {
+            SessionMessage::Enqueue(run) => state.queue.push_back(run),
+            SessionMessage::Executed(session) => self.on_executed(session, state),
+            SessionMessage::End(reason) => {
+                state.end_reason = reason;
+                myself.stop(None);
+            }
+        }
+        self.execute_next(&myself, state).await
+    }
+
+    async fn handle_supervisor_evt(
+        &self,
+        myself: ActorRef<Self::Msg>,
+        event: SupervisionEvent,
+        state: &mut State,
+    ) -> Handled {
+        let SupervisionEvent::ActorFailed(_, error) = event else { return Ok(()) };
+        tracing::error!("An execution in session {} failed: {error}", self.name);
+        self.on_executed(None, state);
+        self.execute_next(&myself, state).await
+    }
+
+    async fn post_stop(&self, myself: ActorRef<Self::Msg>, state: &mut State) -> Handled {
+        // The bridge is stopping, which cancels a run: let it answer and leave its record.
+        for execution in myself.get_children() {
+            let _ = execution.wait(None).await;
+        }
+        if let Some(session) = state.session.take() {
+            session.end(state.end_reason).await;
+        }
+        Ok(())
+    }
+}
+
+impl Session {
+    fn on_executed(&self, session: Option<SessionState>, state: &mut State) {
+        (state.session, state.is_executing) = (session, false);
+        self.context.sessions.tell(SessionsMessage::RunFinished(self.name.clone()));
+        self.context.runtime.tell(RuntimeMessage::Released);
+    }
+
+    async fn execute_next(&self, myself: &ActorRef<SessionMessage>, state: &mut State) -> Handled {
+        if !state.is_executing
+            && let Some(run) = state.queue.pop_front()
+        {
+            state.is_executing = true;
+            let execution = Execution { context: self.context.clone(), session: myself.clone() };
+            Actor::spawn_linked(None, execution, (run, state.session.take()), myself.get_cell())
+                .await?;
+        }
+        Ok(())
+    }
+}

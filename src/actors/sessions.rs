@@ -1,0 +1,187 @@
+//! Routes runs to their named sessions, holds the cap on sessions, and ends idle ones.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+use std::time::Instant;
+
+use indexmap::IndexMap;
+use ractor::{Actor, ActorRef, SupervisionEvent};
+
+use super::session::Session;
+use super::{Handled, remind};
+use crate::context::Context;
+use crate::messages::session::{Run, SessionMessage};
+use crate::messages::sessions::SessionsMessage;
+use crate::session_state::EndReason;
+use crate::sync::{self, Task};
+
+/// How many ended sessions are remembered, to tell their next run why its state is gone.
+const REMEMBERED_ENDS: usize = 1024;
+
+pub struct Sessions(pub Arc<Context>);
+
+struct Entry {
+    actor: ActorRef<SessionMessage>,
+    unfinished_runs: usize,
+    idle_since: Instant,
+}
+
+pub struct State {
+    sessions: HashMap<String, Entry>,
+    /// Runs that need a new session while all are busy, in arrival order.
+    waiting: VecDeque<Box<Run>>,
+    end_notes: IndexMap<String, String>,
+    idle_timer: Option<Task>,
+    _store_watch: Task,
+}
+
+impl Actor for Sessions {
+    type Msg = SessionsMessage;
+    type State = State;
+    type Arguments = ();
+
+    async fn pre_start(&self, myself: ActorRef<Self::Msg>, (): ()) -> Handled<State> {
+        self.0.sessions.bind(myself.clone());
+        let mut overflows = self.0.store.overflows();
+        let store_watch = sync::spawn(async move {
+            while overflows.changed().await.is_ok() {
+                if !overflows.borrow().during_a_run {
+                    let _ = myself.send_message(SessionsMessage::StoreOverflowed);
+                }
+            }
+        });
+        Ok(State {
+            sessions: HashMap::new(),
+            waiting: VecDeque::new(),
+            end_notes: IndexMap::new(),
+            idle_timer: None,
+            _store_watch: store_watch,
+        })
+    }
+
+    async fn handle(
+        &self,
+        myself: ActorRef<Self::Msg>,
+        message: Self::Msg,
+        state: &mut State,
+    ) -> Handled {
+        match message {
+            SessionsMessage::Submit(run) => state.waiting.push_back(run),
+            SessionsMessage::RunFinished(name) => {
+                if let Some(entry) = state.sessions.get_mut(&name) {
+                    entry.unfinished_runs = entry.unfinished_runs.saturating_sub(1);
+                    entry.idle_since = Instant::now();
+                }
+            }
+            SessionsMessage::IdleTimerFired => {
+                state.idle_timer = None;
+                let timeout = self.0.settings.session_idle_timeout.unwrap_or_default();
+                while let Some((name, _)) =
+                    state.longest_idle().filter(|(_, since)| since.elapsed() >= timeout)
+                {
+                    let why = format!(
+                        "it was idle for {}s (MCP_BRIDGE_SESSION_IDLE_TIMEOUT)",
+                        timeout.as_secs()
+                    );
+                    state.end(name, EndReason::IdleTimeout, &why);
+                }
+            }
+            SessionsMessage::StoreOverflowed => {
+                while let Some((name, _)) = state.longest_idle() {
+                    state.end(
+                        name,
+                        EndReason::ProcessExit,
+                        &format!("between runs, {}", self.0.store.describe_overflow()),
+                    );
+                }
+            }
+        }
+        self.dispatch(&myself, state).await
+    }
+
+    async fn handle_supervisor_evt(
+        &self,
+        myself: ActorRef<Self::Msg>,
+        event: SupervisionEvent,
+        state: &mut State,
+    ) -> Handled {
+        let SupervisionEvent::ActorFailed(failed, error) = event else { return Ok(()) };
+        let name = state
+            .sessions
+            .iter()
+            .find(|(_, entry)| entry.actor.get_id() == failed.get_id())
+            .map(|(name, _)| name.clone());
+        if let Some(name) = name {
+            tracing::error!("The actor of session {name} failed: {error}");
+            state.end(name, EndReason::ProcessExit, "of an internal error");
+        }
+        self.dispatch(&myself, state).await
+    }
+
+    async fn post_stop(&self, myself: ActorRef<Self::Msg>, _: &mut State) -> Handled {
+        myself.stop_children_and_wait(None, None).await;
+        Ok(())
+    }
+}
+
+impl Sessions {
+    /// Hands every waiting run that can have a session to it.
+    async fn dispatch(&self, myself: &ActorRef<SessionsMessage>, state: &mut State) -> Handled {
+        for mut run in std::mem::take(&mut state.waiting) {
+            let name = run.job.script.session.clone();
+            if !state.sessions.contains_key(&name) && self.make_room(state) {
+                let session = Session { context: self.0.clone(), name: name.clone() };
+                let (actor, _) = Actor::spawn_linked(None, session, (), myself.get_cell()).await?;
+                state.sessions.insert(
+                    name.clone(),
+                    Entry { actor, unfinished_runs: 0, idle_since: Instant::now() },
+                );
+                run.job.notes.extend(state.end_notes.shift_remove(&name));
+            }
+            match state.sessions.get_mut(&name) {
+                Some(entry) => {
+                    entry.unfinished_runs += 1;
+                    let _ = entry.actor.send_message(SessionMessage::Enqueue(run));
+                }
+                None => state.waiting.push_back(run),
+            }
+        }
+        if let (Some(timeout), None) = (self.0.settings.session_idle_timeout, &state.idle_timer) {
+            let remaining =
+                state.longest_idle().map(|(_, since)| timeout.saturating_sub(since.elapsed()));
+            state.idle_timer = remaining
+                .map(|remaining| remind(myself, remaining, SessionsMessage::IdleTimerFired));
+        }
+        Ok(())
+    }
+
+    fn make_room(&self, state: &mut State) -> bool {
+        let cap = self.0.settings.max_sessions;
+        if state.sessions.len() >= cap
+            && let Some((name, _)) = state.longest_idle()
+        {
+            let why =
+                format!("it was the longest idle of {cap} sessions (MCP_BRIDGE_MAX_SESSIONS)");
+            state.end(name, EndReason::IdleTimeout, &why);
+        }
+        state.sessions.len() < cap
+    }
+}
+
+impl State {
+    fn longest_idle(&self) -> Option<(String, Instant)> {
+        let idle = self.sessions.iter().filter(|(_, entry)| entry.unfinished_runs == 0);
+        idle.min_by_key(|(_, entry)| entry.idle_since)
+            .map(|(name, entry)| (name.clone(), entry.idle_since))
+    }
+
+    fn end(&mut self, name: String, reason: EndReason, why: &str) {
+        if let Some(entry) = self.sessions.remove(&name) {
+            let _ = entry.actor.send_message(SessionMessage::End(reason));
+        }
+        if self.end_notes.len() == REMEMBERED_ENDS {
+            self.end_notes.shift_remove_index(0);
+        }
+        self.end_notes.insert(name, crate::run::state_lost_earlier(why));
+    }
+}

@@ -1,0 +1,324 @@
+//! One MCP server: started on first use, kept warm, and restarted when it ends.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures::future::{OptionFuture, join_all};
+use ractor::{Actor, ActorRef};
+
+use super::{Handled, report_to};
+use crate::backoff::Backoff;
+use crate::catalog::ToolSet;
+use crate::context::Context;
+use crate::directory::Server;
+use crate::messages::Reply;
+use crate::messages::upstream::{Link, Purpose, UpstreamEvent, UpstreamMessage};
+use crate::problem::{Problem, Result};
+use crate::request::{Origin, child_span};
+use crate::sync::{self, Task};
+use crate::telemetry;
+use crate::upstream::{Connection, Connector, Era};
+
+/// After this many failures in a row, only a use or a new definition starts the server again.
+const CRASH_LOOP: u32 = 5;
+const RELISTING_DEADLINE: Duration = Duration::from_secs(30);
+
+pub struct Upstream {
+    pub context: Arc<Context>,
+    pub server: Arc<Server>,
+}
+
+enum Phase {
+    Stopped,
+    /// The previous definition's server is finishing its calls. A caller need not wait for that.
+    Draining {
+        _handover: Task,
+    },
+    /// A start is due shortly: after a backoff, or once the previous server has exited.
+    Waiting {
+        _timer: Task,
+    },
+    Starting {
+        _connecting: Task,
+    },
+    Running {
+        link: Link,
+        since: Instant,
+        _monitor: Task,
+    },
+}
+
+pub struct State {
+    myself: ActorRef<UpstreamMessage>,
+    server: Arc<Server>,
+    phase: Phase,
+    generation: u64,
+    era: Era,
+    backoff: Backoff,
+    /// Whether it has run for a use, and so should be kept running.
+    is_wanted: bool,
+    waiters: Vec<(Origin, Purpose, Reply<Link>)>,
+    /// Earlier connections that are finishing their calls or shutting down.
+    closing: Vec<(Arc<Connection>, Task)>,
+    _retirement: Option<Task>,
+}
+
+impl Drop for State {
+    fn drop(&mut self) {
+        self.server.status.lock().connection = None;
+    }
+}
+
+impl Actor for Upstream {
+    type Msg = UpstreamMessage;
+    type State = State;
+    type Arguments = ();
+
+    async fn pre_start(&self, myself: ActorRef<Self::Msg>, (): ()) -> Handled<State> {
+        self.server.actor.bind(myself.clone());
+        Ok(State {
+            myself,
+            server: self.server.clone(),
+            phase: Phase::Stopped,
+            generation: 0,
+            era: Era::default(),
+            backoff: Backoff::default(),
+            is_wanted: false,
+            waiters: Vec::new(),
+            closing: Vec::new(),
+            _retirement: None,
+        })
+    }
+
+    async fn handle(
+        &self,
+        myself: ActorRef<Self::Msg>,
+        message: Self::Msg,
+        state: &mut State,
+    ) -> Handled {
+        state.closing.retain(|(_, closing)| !closing.is_finished());
+        match message {
+            UpstreamMessage::Connect(origin, purpose, reply) => {
+                self.on_connect(origin, purpose, reply, state)
+            }
+            UpstreamMessage::Redefined => self.on_redefined(state),
+            UpstreamMessage::Retire => {
+                state.stop();
+                state.fail_waiters(&Problem::new(format!(
+                    "MCP server '{}' is no longer configured",
+                    self.server.name
+                )));
+                let closing: Vec<_> =
+                    state.closing.iter().map(|(connection, _)| connection.clone()).collect();
+                state._retirement = Some(sync::spawn(async move {
+                    join_all(closing.iter().map(|connection| drain(connection))).await;
+                    myself.stop(None);
+                }));
+            }
+            UpstreamMessage::Event { generation, .. } if generation != state.generation => {}
+            UpstreamMessage::Event { event, .. } => match event {
+                UpstreamEvent::StartDue => self.start(state),
+                UpstreamEvent::Started(result) => self.on_started(result, state),
+                UpstreamEvent::ToolsListed(tools) => {
+                    if let Phase::Running { link, .. } = &mut state.phase {
+                        link.tools = self.publish_tools(tools);
+                    }
+                }
+                UpstreamEvent::Ended(reason) => self.on_ended(&reason, state),
+            },
+        }
+        Ok(())
+    }
+
+    async fn post_stop(&self, _: ActorRef<Self::Msg>, state: &mut State) -> Handled {
+        state.stop();
+        join_all(state.closing.iter().map(|(connection, _)| connection.close())).await;
+        Ok(())
+    }
+}
+
+impl Upstream {
+    fn on_connect(&self, origin: Origin, purpose: Purpose, reply: Reply<Link>, state: &mut State) {
+        if let Phase::Running { link, .. } = &state.phase
+            && link.connection.is_open()
+        {
+            let _ = reply.send(Ok(link.clone()));
+            return;
+        }
+        origin.progress.report(format!("Starting MCP server {}", self.server.name));
+        state.waiters.retain(|(_, _, reply)| !reply.is_closed());
+        state.waiters.push((origin, purpose, reply));
+        if matches!(state.phase, Phase::Stopped | Phase::Draining { .. }) {
+            self.start(state);
+        }
+    }
+
+    fn start(&self, state: &mut State) {
+        state.generation += 1;
+        let origin =
+            state.waiters.first().map_or_else(Origin::background, |(origin, ..)| origin.clone());
+        let span = child_span!(
+            origin,
+            "server start",
+            server = self.server.name,
+            restart = state.is_wanted
+        );
+        let (context, definition, era) = (&self.context, self.server.definition(), state.era);
+        let connector = Connector {
+            settings: context.settings.clone(),
+            reaper: context.reaper.clone(),
+            results: context.budget.results.clone(),
+        };
+        let connecting = async move {
+            // The connection's own tasks must not hold the span open, so it is never entered.
+            let result = connector.connect(&definition, era).await;
+            if let Err(problem) = &result {
+                telemetry::mark_failed(&span, "start_failed", &problem.cause);
+                tracing::warn!(parent: &span, "MCP server {} failed to start: {}", definition.name, problem.cause);
+            } else {
+                tracing::info!(parent: &span, "Loaded MCP server {}", definition.name);
+            }
+            UpstreamEvent::Started(result)
+        };
+        state.phase = Phase::Starting { _connecting: state.spawn(connecting) };
+    }
+
+    fn on_started(&self, result: Result<(Arc<Connection>, ToolSet)>, state: &mut State) {
+        let (connection, tools) = match result {
+            Ok(started) => started,
+            Err(problem) => {
+                let source = self.server.definition().source.display().to_string();
+                let attempt =
+                    format!("MCP server '{}' (from {source}) did not start", self.server.name);
+                state.fail_waiters(&problem.during(attempt));
+                return self.back_off(Duration::ZERO, state);
+            }
+        };
+        let link = Link { connection, tools: self.publish_tools(tools) };
+        state.era = link.connection.era;
+        for (_, purpose, reply) in state.waiters.drain(..) {
+            state.is_wanted |= purpose == Purpose::Use;
+            let _ = reply.send(Ok(link.clone()));
+        }
+        self.server.status.lock().connection = Some(link.connection.clone());
+        let monitor = self.monitor(link.connection.clone(), state);
+        state.phase = Phase::Running { link, since: Instant::now(), _monitor: monitor };
+        if !state.is_wanted {
+            state.stop();
+        }
+    }
+
+    fn publish_tools(&self, tools: ToolSet) -> Arc<ToolSet> {
+        self.server.status.lock().tools.insert(Arc::new(tools)).clone()
+    }
+
+    fn monitor(&self, connection: Arc<Connection>, state: &State) -> Task {
+        let (myself, generation, definition) =
+            (state.myself.clone(), state.generation, self.server.definition());
+        state.spawn(async move {
+            let follow_tools = async {
+                loop {
+                    connection.tools_changed().await;
+                    let listing = connection.list_tools(&definition.launch.tool_filter);
+                    if let Ok(Ok(tools)) = tokio::time::timeout(RELISTING_DEADLINE, listing).await {
+                        let event = UpstreamEvent::ToolsListed(tools);
+                        let _ = myself.send_message(UpstreamMessage::Event { generation, event });
+                    }
+                }
+            };
+            tokio::select! {
+                reason = connection.ended() => UpstreamEvent::Ended(reason),
+                never = follow_tools => never,
+            }
+        })
+    }
+
+    fn on_ended(&self, reason: &str, state: &mut State) {
+        tracing::warn!("MCP server {} ended: {reason}", self.server.name);
+        let uptime = if let Phase::Running { since, .. } = &state.phase {
+            since.elapsed()
+        } else {
+            Duration::ZERO
+        };
+        state.stop();
+        self.back_off(uptime, state);
+    }
+
+    fn back_off(&self, uptime: Duration, state: &mut State) {
+        let delay = state.backoff.fail(uptime);
+        let is_looping = state.backoff.failures() >= CRASH_LOOP;
+        if !state.waiters.is_empty() && is_looping {
+            return self.start(state);
+        }
+        if state.is_wanted && is_looping {
+            tracing::warn!(
+                "MCP server {} keeps failing; it rests until it is used or its definition changes",
+                self.server.name
+            );
+        }
+        state.phase = if state.is_wanted && !is_looping {
+            let timer = async move {
+                tokio::time::sleep(delay).await;
+                UpstreamEvent::StartDue
+            };
+            Phase::Waiting { _timer: state.spawn(timer) }
+        } else {
+            Phase::Stopped
+        };
+    }
+
+    fn on_redefined(&self, state: &mut State) {
+        let previous = state.stop();
+        self.server.status.lock().tools = None;
+        (state.backoff, state.era) = Default::default();
+        if !state.is_wanted && state.waiters.is_empty() {
+            return;
+        }
+        tracing::info!("MCP server {} restarts with its new definition", self.server.name);
+        // The old process may hold a port or a lock, so the new one follows it.
+        let is_busy = previous.as_ref().is_some_and(|connection| connection.is_busy());
+        let handover = state.spawn(async move {
+            OptionFuture::from(previous.as_deref().map(drain)).await;
+            UpstreamEvent::StartDue
+        });
+        state.phase = if is_busy {
+            Phase::Draining { _handover: handover }
+        } else {
+            Phase::Waiting { _timer: handover }
+        };
+    }
+}
+
+impl State {
+    fn spawn(&self, work: impl Future<Output = UpstreamEvent> + Send + 'static) -> Task {
+        let generation = self.generation;
+        report_to(
+            &self.myself,
+            async move { UpstreamMessage::Event { generation, event: work.await } },
+        )
+    }
+
+    /// Begins a new generation, and lets the current connection finish its calls and close.
+    fn stop(&mut self) -> Option<Arc<Connection>> {
+        self.generation += 1;
+        self.server.status.lock().connection = None;
+        let Phase::Running { link, .. } = std::mem::replace(&mut self.phase, Phase::Stopped) else {
+            return None;
+        };
+        let connection = link.connection.clone();
+        self.closing
+            .push((link.connection.clone(), sync::spawn(async move { drain(&connection).await })));
+        Some(link.connection)
+    }
+
+    fn fail_waiters(&mut self, problem: &Problem) {
+        for (_, _, reply) in self.waiters.drain(..) {
+            let _ = reply.send(Err(problem.clone()));
+        }
+    }
+}
+
+async fn drain(connection: &Connection) {
+    connection.finish_requests().await;
+    connection.close().await;
+}

@@ -1,0 +1,131 @@
+//! The running actor tree, as the MCP server and the commands use it.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use ractor::{Actor, ActorRef};
+use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio_util::sync::DropGuard;
+use tracing::Span;
+use tracing::field::Empty;
+
+use crate::actors::Supervisor;
+use crate::context::Context;
+use crate::limits::WAITING_RUNS;
+use crate::messages::session::{Job, Run, Script};
+use crate::messages::sessions::SessionsMessage;
+use crate::messages::supervisor::SupervisorMessage;
+use crate::outcome::{Outcome, Status};
+use crate::problem::{During, Problem, Result};
+use crate::request::{Origin, Progress, RequestId, Step, child_span};
+use crate::settings::Settings;
+use crate::telemetry;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Lifetime {
+    Server,
+    OneCommand,
+}
+
+pub struct Bridge {
+    pub context: Arc<Context>,
+    supervisor: ActorRef<SupervisorMessage>,
+    /// ractor's mailboxes have no bound, so runs are counted here, on the way in.
+    admission: Arc<Semaphore>,
+}
+
+/// A run in progress. Dropping it cancels the run.
+pub struct RunHandle {
+    pub request_id: RequestId,
+    span: Span,
+    steps: mpsc::Receiver<Step>,
+    outcome: oneshot::Receiver<Outcome>,
+    _cancel: DropGuard,
+}
+
+pub enum RunEvent {
+    Progress(Step),
+    Finished(Outcome),
+}
+
+impl Bridge {
+    /// Returns once the servers are discovered. No runtime is touched and no server started.
+    pub async fn start(settings: Arc<Settings>, lifetime: Lifetime) -> Result<Self> {
+        let context = Arc::new(Context::new(settings, lifetime == Lifetime::Server));
+        let (supervisor, _) =
+            Actor::spawn(None, Supervisor(context.clone()), ()).await.during("cannot start")?;
+        let _ = context.directory.subscribe().wait_for(|directory| directory.generation > 0).await;
+        Ok(Self { context, supervisor, admission: Arc::new(Semaphore::new(WAITING_RUNS)) })
+    }
+
+    /// Runs of one session execute in the order of these calls. Invalid arguments get an outcome
+    /// by the same path as any other.
+    pub async fn submit(&self, script: Result<Script>) -> RunHandle {
+        let request_id = RequestId::random();
+        let span = tracing::info_span!(
+            parent: None,
+            "tools/call run_python",
+            request_id = request_id.as_str(),
+            otel.status_description = Empty,
+            "error.type" = Empty,
+        );
+        let (step_sender, steps) = mpsc::channel(16);
+        let progress = Progress::new(move |step| drop(step_sender.try_send(step)));
+        let origin = Origin { request_id: request_id.clone(), span: span.clone(), progress };
+        let (reply, outcome) = oneshot::channel();
+        let cancel = self.context.shutdown.child_token();
+        let handle =
+            RunHandle { request_id, span, steps, outcome, _cancel: cancel.clone().drop_guard() };
+        match (script, self.admission.clone().try_acquire_owned()) {
+            (Ok(script), Ok(place)) => {
+                let _waiting = (place, child_span!(origin, "queue", session = script.session));
+                let job =
+                    Job { origin, script, cancel, received: Instant::now(), notes: Vec::new() };
+                self.context
+                    .sessions
+                    .send(SessionsMessage::Submit(Box::new(Run { job, reply, _waiting })))
+                    .await;
+            }
+            (Err(problem), _) => {
+                drop(reply.send(Outcome::failure(Status::ValidationError, &problem)))
+            }
+            (Ok(_), Err(_)) => {
+                let problem =
+                    Problem::new(format!("the limit of {WAITING_RUNS} waiting runs is reached"));
+                let _ = reply.send(Outcome::failure(
+                    Status::Error,
+                    &problem.hint("wait for earlier runs to finish"),
+                ));
+            }
+        }
+        handle
+    }
+
+    /// Cancels the runs, and returns once sandboxes and servers are gone.
+    pub async fn stop(&self) {
+        self.context.shutdown.cancel();
+        let _ = self.supervisor.stop_and_wait(None, None).await;
+    }
+}
+
+impl RunHandle {
+    /// Must not be called again after `Finished`. Cancel safe.
+    pub async fn next(&mut self) -> RunEvent {
+        let outcome = tokio::select! {
+            biased;
+            Some(step) = self.steps.recv() => return RunEvent::Progress(step),
+            outcome = &mut self.outcome => outcome,
+        };
+        let outcome = outcome.unwrap_or_else(|_| Outcome {
+            notes: vec![
+                "The session's state may be lost, and the code may have run in part.".to_owned(),
+            ],
+            ..Outcome::failure(Status::Error, &Problem::internal("session"))
+        });
+        if outcome.status != Status::Success {
+            // Not the summary, which can quote the data that the code handled.
+            telemetry::mark_failed(&self.span, "tool_error", outcome.status.name());
+        }
+        RunEvent::Finished(outcome)
+    }
+}

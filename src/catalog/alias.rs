@@ -1,0 +1,114 @@
+//! Python identifiers for names that are not, and near misses for names that do not exist.
+
+use std::collections::{HashMap, HashSet};
+
+#[rustfmt::skip]
+const KEYWORDS: &[&str] = &[
+    "False", "None", "True", "and", "as", "assert", "async", "await", "break", "class", "continue",
+    "def", "del", "elif", "else", "except", "finally", "for", "from", "global", "if", "import", "in",
+    "is", "lambda", "nonlocal", "not", "or", "pass", "raise", "return", "try", "while", "with", "yield",
+];
+
+pub fn alias_of(name: &str) -> String {
+    identifier(&name.to_lowercase())
+}
+
+/// Like an alias, but keeping case, as argument names do.
+pub fn identifier(name: &str) -> String {
+    let mut identifier = String::with_capacity(name.len() + 1);
+    let mut in_run_of_others = false;
+    for character in name.chars() {
+        let is_kept = character.is_ascii_alphanumeric() || character == '_';
+        if is_kept || !in_run_of_others {
+            identifier.push(if is_kept { character } else { '_' });
+        }
+        in_run_of_others = !is_kept;
+    }
+    if identifier.is_empty() || identifier.starts_with(|first: char| first.is_ascii_digit()) {
+        identifier.insert(0, '_');
+    }
+    if KEYWORDS.contains(&identifier.as_str()) {
+        identifier.push('_');
+    }
+    identifier
+}
+
+/// Gives out aliases and never takes one back, so code cannot reach the wrong server by an old one.
+#[derive(Debug, Clone, Default)]
+pub struct Aliases {
+    by_name: HashMap<String, String>,
+    taken: HashSet<String>,
+}
+
+impl Aliases {
+    pub fn reserving(reserved: &str) -> Self {
+        Self { taken: HashSet::from([reserved.to_owned()]), ..Self::default() }
+    }
+
+    /// A name that is its own alias goes first: `my_tool` must not come to mean `my-tool`.
+    pub fn assign<'a>(&mut self, names: impl Iterator<Item = &'a str>) {
+        let new = names.filter(|name| !self.by_name.contains_key(*name));
+        let mut new: Vec<_> = new.map(|name| (name, alias_of(name))).collect();
+        new.sort_by_key(|(name, base)| name != base);
+        for (name, base) in new {
+            let mut alias = base.clone();
+            for suffix in 2.. {
+                if self.taken.insert(alias.clone()) {
+                    break;
+                }
+                alias = format!("{base}_{suffix}");
+            }
+            self.by_name.insert(name.to_owned(), alias);
+        }
+    }
+
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.by_name.get(name).map(String::as_str)
+    }
+}
+
+/// Completes "there is no X": with the nearest of `known`, or with all of them if they are few.
+pub fn suggest<'a>(wanted: &str, known: impl Iterator<Item = &'a str>) -> Option<String> {
+    let wanted = alias_of(crate::text::first_chars(wanted, 100));
+    let similarity = |name: &str| {
+        let alias = alias_of(name);
+        let contained = alias.contains(&wanted) || wanted.contains(&alias);
+        strsim::normalized_damerau_levenshtein(&wanted, &alias) + if contained { 0.4 } else { 0.0 }
+    };
+    let mut ranked: Vec<_> = known.map(|name| (similarity(name), name)).collect();
+    ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
+    let list =
+        |names: &[(f64, &str)]| names.iter().map(|(_, name)| *name).collect::<Vec<_>>().join(", ");
+    match ranked.iter().take(3).filter(|(similarity, _)| *similarity >= 0.45).count() {
+        0 => (1..=12).contains(&ranked.len()).then(|| format!("there are: {}", list(&ranked))),
+        near => Some(format!("did you mean {}?", list(&ranked[..near]))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn aliases_follow_the_rules() {
+        let aliases = ["My-Server", "get-user.Info", "from", "2fa", "a - b", "天気"].map(alias_of);
+        assert_eq!(aliases, ["my_server", "get_user_info", "from_", "_2fa", "a_b", "_"]);
+    }
+
+    #[test]
+    fn collisions_are_numbered_and_an_alias_never_moves() {
+        let mut aliases = Aliases::reserving("servers");
+        aliases.assign(["my-tool", "my_tool", "servers"].into_iter());
+        aliases.assign(["My.Tool"].into_iter());
+        let given =
+            ["my_tool", "my-tool", "My.Tool", "servers"].map(|name| aliases.get(name).unwrap());
+        assert_eq!(given, ["my_tool", "my_tool_2", "my_tool_3", "servers_2"]);
+    }
+
+    #[test]
+    fn suggestions_are_near_misses_or_a_short_list() {
+        let suggestion = |wanted| suggest(wanted, ["github", "slack"].into_iter());
+        assert_eq!(suggestion("gihtub").unwrap(), "did you mean github?");
+        assert_eq!(suggestion("zzz").unwrap(), "there are: github, slack");
+    }
+}

@@ -1,0 +1,6 @@
+//! What is known about servers' tools, and the names by which Python reaches them.
+
+pub mod alias;
+mod tools;
+
+pub use self::tools::{Tool, ToolSet};

@@ -1,0 +1,112 @@
+//! One server's tools. Definitions stay as their JSON text, which is compact and exact.
+
+use std::collections::HashMap;
+
+use indexmap::IndexMap;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::alias::{self, Aliases};
+
+#[derive(Debug)]
+pub struct Tool {
+    pub name: String,
+    pub alias: String,
+    pub read_only: bool,
+    pub destructive: bool,
+    pub definition: Box<RawValue>,
+    parameters: Vec<String>,
+    required: Vec<String>,
+}
+
+impl Tool {
+    fn parse(definition: Box<RawValue>) -> Option<Self> {
+        let parsed: Value = serde_json::from_str(definition.get()).ok()?;
+        let schema = &parsed["inputSchema"];
+        let required =
+            schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str);
+        Some(Self {
+            name: parsed["name"].as_str()?.to_owned(),
+            alias: String::new(),
+            read_only: parsed["annotations"]["readOnlyHint"] == true,
+            destructive: parsed["annotations"]["destructiveHint"] == true,
+            parameters: schema["properties"]
+                .as_object()
+                .into_iter()
+                .flat_map(|all| all.keys().cloned())
+                .collect(),
+            required: required.map(str::to_owned).collect(),
+            definition,
+        })
+    }
+
+    pub fn parsed(&self) -> Value {
+        serde_json::from_str(self.definition.get()).unwrap_or_default()
+    }
+
+    /// Gives arguments their real names (`from` for `from_`, `user-id` for `user_id`), or
+    /// returns the required ones that are missing.
+    pub fn bind<V>(
+        &self,
+        arguments: IndexMap<String, V>,
+    ) -> Result<IndexMap<String, V>, Vec<&str>> {
+        let renamed = |given: &String| {
+            if self.parameters.contains(given) {
+                return None;
+            }
+            let unfilled = self.parameters.iter().filter(|name| !arguments.contains_key(*name));
+            let declared =
+                unfilled.map(String::as_str).find(|name| alias::identifier(name) == *given);
+            let keyword = given.strip_suffix('_').filter(|name| alias::identifier(name) == *given);
+            declared.or(keyword.filter(|name| !arguments.contains_key(*name))).map(str::to_owned)
+        };
+        let names: Vec<_> = arguments.keys().map(renamed).collect();
+        let bound: IndexMap<_, _> = arguments
+            .into_iter()
+            .zip(names)
+            .map(|((given, value), name)| (name.unwrap_or(given), value))
+            .collect();
+        let missing: Vec<_> = self
+            .required
+            .iter()
+            .map(String::as_str)
+            .filter(|name| !bound.contains_key(*name))
+            .collect();
+        if missing.is_empty() { Ok(bound) } else { Err(missing) }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct ToolSet {
+    tools: Vec<Tool>,
+    /// By name and by alias.
+    positions: HashMap<String, usize>,
+}
+
+impl ToolSet {
+    /// A definition without a name, or with one already seen, costs only itself.
+    pub fn new(definitions: Vec<Box<RawValue>>, is_enabled: impl Fn(&str) -> bool) -> Self {
+        let mut set = Self::default();
+        for tool in definitions.into_iter().filter_map(Tool::parse) {
+            if is_enabled(&tool.name) && !set.positions.contains_key(&tool.name) {
+                set.positions.insert(tool.name.clone(), set.tools.len());
+                set.tools.push(tool);
+            }
+        }
+        let mut aliases = Aliases::default();
+        aliases.assign(set.tools.iter().map(|tool| tool.name.as_str()));
+        for (position, tool) in set.tools.iter_mut().enumerate() {
+            tool.alias = aliases.get(&tool.name).unwrap_or_default().to_owned();
+            set.positions.entry(tool.alias.clone()).or_insert(position);
+        }
+        set
+    }
+
+    pub fn find(&self, name_or_alias: &str) -> Option<&Tool> {
+        self.positions.get(name_or_alias).map(|position| &self.tools[*position])
+    }
+
+    pub fn all(&self) -> &[Tool] {
+        &self.tools
+    }
+}

@@ -1,0 +1,91 @@
+//! `mcp-bridge exec`.
+
+use std::io::{self, IsTerminal, Read};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use serde_json::{Map, json};
+
+use super::{printer, with_bridge};
+use crate::bridge::{Lifetime, RunEvent};
+use crate::limits::CODE_BYTES;
+use crate::outcome::{Outcome, Status};
+use crate::problem::{During, Problem, Result};
+use crate::server::arguments;
+use crate::settings::Settings;
+
+/// What `timeout(1)` exits with.
+const EXIT_TIMEOUT: u8 = 124;
+const EXIT_USAGE: u8 = 2;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A Python file, or - for stdin
+    file: Option<PathBuf>,
+    /// The code itself
+    #[arg(short = 'c', value_name = "CODE", conflicts_with = "file", allow_hyphen_values = true)]
+    code: Option<String>,
+    /// Start this server first and allow only those named; repeatable
+    #[arg(long = "server", value_name = "NAME")]
+    servers: Vec<String>,
+    /// Seconds before the code is stopped
+    #[arg(long, value_name = "N")]
+    timeout: Option<String>,
+}
+
+pub async fn run(given: Arguments, settings: Settings) -> Result<ExitCode> {
+    let code = given.code.map_or_else(|| read_code(given.file), Ok)?;
+    let fields = [
+        ("code", json!(code)),
+        ("servers", json!(given.servers)),
+        ("timeout", json!(given.timeout)),
+    ];
+    let script = arguments::parse(
+        Map::from_iter(fields.map(|(name, value)| (name.to_owned(), value))),
+        &settings,
+    );
+    with_bridge(settings, Lifetime::OneCommand, async |bridge| {
+        let mut run = bridge.submit(script).await;
+        loop {
+            if let RunEvent::Finished(outcome) = run.next().await {
+                return Ok(report(&outcome));
+            }
+        }
+    })
+    .await
+}
+
+fn read_code(file: Option<PathBuf>) -> Result<String> {
+    if file.is_none() && io::stdin().is_terminal() {
+        return Err(Problem::new("there is no code to run")
+            .hint("give a file, - for stdin, or -c 'print(1)'"));
+    }
+    let (name, source): (_, io::Result<Box<dyn Read>>) = match file.filter(|file| file != "-") {
+        Some(path) => {
+            (path.display().to_string(), std::fs::File::open(path).map(|file| Box::new(file) as _))
+        }
+        None => ("stdin".to_owned(), Ok(Box::new(io::stdin()))),
+    };
+    let mut bytes = Vec::new();
+    // A little over the limit, for the usual error to name it.
+    let reading =
+        source.and_then(|source| source.take(2 * CODE_BYTES as u64 + 8).read_to_end(&mut bytes));
+    reading.during(format_args!("cannot read {name}"))?;
+    crate::text::decode(&bytes)
+        .ok_or_else(|| Problem::new(format!("{name} is not text")).hint("save it as UTF-8"))
+}
+
+fn report(outcome: &Outcome) -> ExitCode {
+    printer::relay(io::stdout(), &outcome.printed.stdout);
+    printer::relay(io::stderr(), &outcome.printed.stderr);
+    if let Some(explanation) = outcome.explanation() {
+        printer::error(&Problem::new(explanation));
+    }
+    outcome.remarks().iter().for_each(printer::remark);
+    match outcome.status {
+        Status::Success => ExitCode::SUCCESS,
+        Status::Timeout => EXIT_TIMEOUT.into(),
+        Status::ValidationError => EXIT_USAGE.into(),
+        Status::Error => outcome.exit_code.map_or(1, |code| code as u8).max(1).into(),
+    }
+}

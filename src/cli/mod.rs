@@ -1,0 +1,99 @@
+//! The command line: one module for each command.
+
+mod exec;
+mod printer;
+mod serve;
+
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use clap::{Parser, Subcommand};
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::Level;
+
+use crate::bridge::{Bridge, Lifetime};
+use crate::problem::{During, Result};
+use crate::process::reaper;
+use crate::settings::{Environment, Settings};
+use crate::telemetry::Telemetry;
+
+/// One MCP tool, run_python, whose sandboxed code finds and calls all your other MCP servers.
+#[derive(Parser)]
+#[command(name = "mcp-bridge", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Serve MCP on stdin and stdout (the default)
+    Run(serve::Arguments),
+    /// Run Python once, as the run_python tool would
+    Exec(exec::Arguments),
+}
+
+pub fn main() -> ExitCode {
+    let result = match std::env::args_os().nth(1).as_deref().and_then(|role| role.to_str()) {
+        #[cfg(target_os = "linux")]
+        Some(crate::sandbox::builtin::keeper::ROLE) => {
+            crate::sandbox::builtin::keeper::main().map(|code| ExitCode::from(code as u8))
+        }
+        Some(reaper::ROLE) => block_on(async {
+            reaper::serve(async |_, _| {}).await;
+            Ok(ExitCode::SUCCESS)
+        }),
+        _ => block_on(run(Cli::parse())),
+    };
+    result.unwrap_or_else(|problem| {
+        printer::error(&problem);
+        ExitCode::FAILURE
+    })
+}
+
+/// One thread: the bridge only relays, and a hand-over between threads costs more than its work.
+fn block_on(work: impl Future<Output = Result<ExitCode>>) -> Result<ExitCode> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .during("cannot start")?;
+    let result = runtime.block_on(work);
+    // A blocked read of stdin must not hold up the exit.
+    runtime.shutdown_background();
+    result
+}
+
+async fn run(cli: Cli) -> Result<ExitCode> {
+    let settings = Settings::read(Environment::of_this_process()?)?;
+    match cli.command.unwrap_or(Command::Run(serve::Arguments::default())) {
+        Command::Run(arguments) => serve::run(arguments, settings).await,
+        Command::Exec(arguments) => exec::run(arguments, settings).await,
+    }
+}
+
+/// Runs `work` with a bridge, and stops the bridge after it or on a signal to end.
+async fn with_bridge(
+    settings: Settings,
+    lifetime: Lifetime,
+    work: impl AsyncFnOnce(Arc<Bridge>) -> Result<ExitCode>,
+) -> Result<ExitCode> {
+    let listen = |kind| signal(kind).during("cannot handle signals");
+    let (mut interrupt, mut terminate, mut hangup) = (
+        listen(SignalKind::interrupt())?,
+        listen(SignalKind::terminate())?,
+        listen(SignalKind::hangup())?,
+    );
+    let stderr_level = if lifetime == Lifetime::Server { Level::INFO } else { Level::WARN };
+    let telemetry = Telemetry::start(&settings, stderr_level)?;
+    let bridge = Arc::new(Bridge::start(Arc::new(settings), lifetime).await?);
+    let signalled = |number: i32| Ok(ExitCode::from(128 + number as u8));
+    let result = tokio::select! {
+        result = work(bridge.clone()) => result,
+        _ = interrupt.recv() => signalled(libc::SIGINT),
+        _ = terminate.recv() => signalled(libc::SIGTERM),
+        _ = hangup.recv() => signalled(libc::SIGHUP),
+    };
+    bridge.stop().await;
+    telemetry.finish().await;
+    result
+}

@@ -1,0 +1,25 @@
+//! Everything that commands print. Text from servers, files and code stays text.
+
+use std::io::{IsTerminal, Write};
+
+use crate::problem::Problem;
+use crate::text::escape_controls_in_lines;
+
+/// A closed pipe, as after `| head`, is not an error.
+fn write(mut stream: impl Write, text: &str) {
+    let _ = stream.write_all(text.as_bytes()).and_then(|()| stream.flush());
+}
+
+pub fn remark(text: impl AsRef<str>) {
+    write(std::io::stderr(), &format!("{}\n", escape_controls_in_lines(text.as_ref())));
+}
+
+pub fn error(problem: &Problem) {
+    remark(format!("error: {problem}"));
+}
+
+/// Passes on what code printed: exactly to a pipe or a file, and defused to a terminal.
+pub fn relay(stream: impl Write + IsTerminal, text: &str) {
+    let text = if stream.is_terminal() { escape_controls_in_lines(text) } else { text.into() };
+    write(stream, &text);
+}

@@ -1,0 +1,52 @@
+//! What every actor is given: the settings, the other actors' addresses and the shared resources.
+
+use std::sync::Arc;
+
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use crate::directory::Directory;
+use crate::messages::Address;
+use crate::messages::registry::RegistryMessage;
+use crate::messages::runtime::RuntimeMessage;
+use crate::messages::sessions::SessionsMessage;
+use crate::process::Reaper;
+use crate::settings::Settings;
+use crate::store::Store;
+use crate::wire::Budget;
+
+pub struct Context {
+    pub settings: Arc<Settings>,
+    /// Whether more runs may follow, so that a spare sandbox is worth starting.
+    pub keeps_spare: bool,
+    pub runtime: Address<RuntimeMessage>,
+    pub sessions: Address<SessionsMessage>,
+    pub registry: Address<RegistryMessage>,
+    /// Written by the Registry alone.
+    pub directory: watch::Sender<Arc<Directory>>,
+    pub store: Arc<Store>,
+    pub budget: Budget,
+    pub reaper: Reaper,
+    pub shutdown: CancellationToken,
+}
+
+impl Context {
+    pub fn new(settings: Arc<Settings>, keeps_spare: bool) -> Self {
+        Self {
+            keeps_spare,
+            runtime: Address::new("sandbox runtime"),
+            sessions: Address::new("session manager"),
+            registry: Address::new("server registry"),
+            directory: watch::Sender::default(),
+            store: Arc::new(Store::new(settings.store_dir(), settings.max_store_bytes)),
+            budget: Budget::default(),
+            reaper: Reaper::default(),
+            shutdown: CancellationToken::new(),
+            settings,
+        }
+    }
+
+    pub fn directory(&self) -> Arc<Directory> {
+        self.directory.borrow().clone()
+    }
+}

@@ -1,0 +1,112 @@
+//! The discovered servers, as the Registry publishes them for everybody to read.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+
+use crate::catalog::ToolSet;
+use crate::catalog::alias::{self, Aliases};
+use crate::discovery::{Definition, Discovery};
+use crate::messages::Address;
+use crate::messages::upstream::{Link, Purpose, UpstreamMessage};
+use crate::problem::{Problem, Result};
+use crate::request::Origin;
+use crate::sync::Lock;
+use crate::text;
+use crate::upstream::Connection;
+
+pub struct Directory {
+    /// Zero until the first discovery.
+    pub generation: u64,
+    pub discovery: Arc<Discovery>,
+    pub aliases: Aliases,
+    pub servers: IndexMap<String, Arc<Server>>,
+    by_alias: HashMap<String, Arc<Server>>,
+}
+
+impl Default for Directory {
+    fn default() -> Self {
+        // `mcp_servers` is taken.
+        Self::new(0, Arc::default(), Aliases::reserving("servers"), IndexMap::new())
+    }
+}
+
+impl Directory {
+    pub fn new(
+        generation: u64,
+        discovery: Arc<Discovery>,
+        aliases: Aliases,
+        servers: IndexMap<String, Arc<Server>>,
+    ) -> Self {
+        let by_alias =
+            servers.values().map(|server| (server.alias.clone(), server.clone())).collect();
+        Self { generation, discovery, aliases, servers, by_alias }
+    }
+
+    pub fn find(&self, name_or_alias: &str) -> Result<Arc<Server>> {
+        let found = self.servers.get(name_or_alias).or_else(|| self.by_alias.get(name_or_alias));
+        found.cloned().ok_or_else(|| {
+            if self.aliases.get(name_or_alias).is_some() {
+                return Problem::new(format!(
+                    "MCP server '{name_or_alias}' is no longer configured"
+                ));
+            }
+            let hint = alias::suggest(name_or_alias, self.servers.keys().map(String::as_str))
+                .unwrap_or_else(|| {
+                    let none = "no servers are configured; the user can add one in ~/MCPs/*.json";
+                    if self.servers.is_empty() {
+                        none
+                    } else {
+                        "runtime.discovered_servers() lists them"
+                    }
+                    .to_owned()
+                });
+            Problem::new(format!("Unknown MCP server '{}'", text::shorten(name_or_alias, 100)))
+                .hint(hint)
+        })
+    }
+}
+
+/// One server. Its actor keeps the status up to date, so that runs need not ask.
+pub struct Server {
+    pub name: String,
+    pub alias: String,
+    pub actor: Address<UpstreamMessage>,
+    pub status: Lock<ServerStatus>,
+}
+
+pub struct ServerStatus {
+    pub definition: Arc<Definition>,
+    /// As last listed, which may have been by an earlier process.
+    pub tools: Option<Arc<ToolSet>>,
+    pub connection: Option<Arc<Connection>>,
+}
+
+impl ServerStatus {
+    pub fn new(definition: Definition) -> Self {
+        Self { definition: Arc::new(definition), tools: None, connection: None }
+    }
+}
+
+impl Server {
+    pub fn definition(&self) -> Arc<Definition> {
+        self.status.lock().definition.clone()
+    }
+
+    pub fn tools(&self) -> Option<Arc<ToolSet>> {
+        self.status.lock().tools.clone()
+    }
+
+    /// `None` unless it is running.
+    pub fn link(&self) -> Option<Link> {
+        let status = self.status.lock();
+        let connection = status.connection.clone().filter(|connection| connection.is_open())?;
+        Some(Link { connection, tools: status.tools.clone()? })
+    }
+
+    /// Starts the server if need be.
+    pub async fn connect(&self, origin: &Origin, purpose: Purpose) -> Result<Link> {
+        self.actor.ask(|reply| UpstreamMessage::Connect(origin.clone(), purpose, reply)).await
+    }
+}

@@ -1,0 +1,115 @@
+//! A server as its configuration defines it, whichever client's dialect it was written in.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use crate::problem::Problem;
+use crate::settings::Environment;
+
+/// Set for every server, so that a bridge started through a wrapper script knows not to recurse.
+pub const NESTING_MARKER: &str = "MCP_BRIDGE_NESTED";
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Definition {
+    pub name: String,
+    pub description: String,
+    pub source: PathBuf,
+    pub launch: Launch,
+}
+
+/// The part of a definition whose change restarts the server.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Launch {
+    pub endpoint: Endpoint,
+    pub tool_filter: ToolFilter,
+    pub startup_timeout: Option<Duration>,
+    pub call_timeout: Option<Duration>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub enum Endpoint {
+    Local(Local),
+    /// Listed, but using it gives this error.
+    Unusable(Problem),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Local {
+    pub command: String,
+    pub args: Vec<String>,
+    /// `None` unsets an inherited variable.
+    pub env: BTreeMap<String, Option<String>>,
+    pub inherit: Inherit,
+    pub cwd: Option<PathBuf>,
+}
+
+/// How much of the bridge's environment a server gets: what its own client would give it.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+pub enum Inherit {
+    Baseline,
+    Minimal,
+    AllButSecrets,
+    All,
+}
+
+const MINIMAL: &[&str] =
+    &["HOME", "LANG", "LC_ALL", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ", "USER"];
+#[rustfmt::skip]
+const BASELINE: &[&str] = &[
+    "LANGUAGE", "TEMP", "TMP", "ALL_PROXY", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY",
+    "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "SSL_CERT_DIR",
+    "SSL_CERT_FILE", "NPM_CONFIG_CAFILE", "NPM_CONFIG_REGISTRY", "PIP_CERT", "PIP_EXTRA_INDEX_URL",
+    "PIP_FIND_LINKS", "PIP_INDEX_URL", "PIP_TRUSTED_HOST", "UV_DEFAULT_INDEX", "UV_EXTRA_INDEX_URL",
+    "UV_INDEX", "UV_INDEX_URL", "UV_NATIVE_TLS",
+];
+
+impl Inherit {
+    fn passes(self, name: &str) -> bool {
+        match self {
+            Self::All => true,
+            Self::AllButSecrets => !crate::telemetry::secrets::looks_secret(name),
+            Self::Minimal => MINIMAL.contains(&name),
+            Self::Baseline => {
+                MINIMAL.contains(&name)
+                    || BASELINE.iter().any(|known| known.eq_ignore_ascii_case(name))
+                    || ["LC_", "XDG_"].iter().any(|prefix| name.starts_with(prefix))
+            }
+        }
+    }
+}
+
+impl Local {
+    /// The server's whole environment.
+    pub fn environment<'a>(&'a self, ours: &'a Environment) -> BTreeMap<&'a str, &'a str> {
+        let inherited = ours
+            .variables
+            .iter()
+            .filter(|(name, _)| self.inherit.passes(name) && !self.env.contains_key(*name));
+        let own = self.env.iter().filter_map(|(name, value)| Some((name, value.as_ref()?)));
+        let variables = inherited.chain(own).map(|(name, value)| (name.as_str(), value.as_str()));
+        variables.chain([(NESTING_MARKER, "1")]).collect()
+    }
+}
+
+/// Tool names, in which `*` stands for anything.
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+pub struct ToolFilter {
+    pub only: Option<Vec<String>>,
+    pub except: Vec<String>,
+}
+
+impl ToolFilter {
+    pub fn allows(&self, tool: &str) -> bool {
+        let matches = |pattern: &String| {
+            pattern == tool
+                || pattern.contains('*')
+                    && globset::Glob::new(pattern)
+                        .is_ok_and(|glob| glob.compile_matcher().is_match(tool))
+        };
+        self.only.as_ref().is_none_or(|only| only.iter().any(matches))
+            && !self.except.iter().any(matches)
+    }
+}

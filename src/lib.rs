@@ -1,0 +1,34 @@
+//! An MCP server with one tool, `run_python`, whose sandboxed code calls other MCP servers.
+//!
+//! This library exists for the `mcp-bridge` binary. `ARCHITECTURE.md` is the map of it.
+
+mod actors;
+mod backoff;
+mod bridge;
+mod catalog;
+mod cli;
+mod context;
+mod directory;
+mod discovery;
+mod files;
+mod json;
+mod limits;
+mod log_file;
+mod messages;
+mod outcome;
+mod problem;
+mod process;
+mod request;
+mod run;
+mod sandbox;
+mod server;
+mod session_state;
+mod settings;
+mod store;
+mod sync;
+mod telemetry;
+mod text;
+mod upstream;
+mod wire;
+
+pub use cli::main;

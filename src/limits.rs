@@ -1,0 +1,17 @@
+//! The fixed limits. Those that users can change are in `settings`.
+
+pub const KIB: usize = 1024;
+pub const MIB: usize = 1024 * KIB;
+
+pub const CODE_BYTES: usize = MIB;
+/// One MCP message, tool result or sandbox frame.
+pub const MESSAGE_BYTES: usize = 64 * MIB;
+pub const JSON_NESTING: usize = 128;
+pub const CONFIG_FILE_BYTES: usize = 64 * MIB;
+pub const WAITING_RUNS: usize = 256;
+pub const CALLS_IN_FLIGHT: usize = 64;
+pub const SESSION_NAME_CHARS: usize = 128;
+
+pub const TMP_BYTES: usize = 64 * MIB;
+pub const SHARED_MEMORY_BYTES: usize = 64 * MIB;
+pub const WORKSPACE_BYTES: usize = 128 * MIB;

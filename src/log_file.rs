@@ -1,0 +1,85 @@
+//! A log that several bridges append to at once, and that rotates by size.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use crate::files;
+
+pub struct LogFile {
+    path: PathBuf,
+    max_bytes: u64,
+    file: Option<File>,
+}
+
+impl LogFile {
+    /// Nothing is created before the first line.
+    pub fn new(path: PathBuf, max_bytes: u64) -> Self {
+        Self { path, max_bytes, file: None }
+    }
+
+    /// Appends whole `lines` under the file's lock. After an error the file is closed, which
+    /// releases the lock too.
+    pub fn append(&mut self, lines: &[u8]) -> io::Result<()> {
+        loop {
+            let mut file = match self.file.take() {
+                Some(file) => file,
+                None => files::open_private_for_append(&self.path)?,
+            };
+            file.lock()?;
+            let opened = file.metadata()?;
+            if !fs::metadata(&self.path).is_ok_and(|named| named.ino() == opened.ino()) {
+                // Another bridge rotated it, or the user removed it.
+                continue;
+            }
+            if opened.len() >= self.max_bytes {
+                let number = rotated(&self.path).last().map_or(0, |(number, _)| *number) + 1;
+                fs::rename(&self.path, self.path.with_added_extension(number.to_string()))?;
+                continue;
+            }
+            // A crash or a full disk can leave half a line, which must not swallow the next.
+            let mut last_byte = [b'\n'];
+            if let Some(offset) = opened.len().checked_sub(1) {
+                file.read_at(&mut last_byte, offset)?;
+            }
+            if last_byte != [b'\n'] {
+                file.write_all(b"\n")?;
+            }
+            file.write_all(lines)?;
+            file.unlock()?;
+            self.file = Some(file);
+            return Ok(());
+        }
+    }
+}
+
+/// The earlier parts of the log at `path`, named `<path>.1`, `<path>.2` and so on, oldest first.
+pub fn rotated(path: &Path) -> Vec<(u64, PathBuf)> {
+    let siblings = path.parent().and_then(|parent| fs::read_dir(parent).ok()).into_iter().flatten();
+    let mut parts: Vec<_> = siblings
+        .filter_map(|entry| Some(entry.ok()?.path()))
+        .filter(|sibling| sibling.file_stem() == path.file_name())
+        .filter_map(|part| Some((part.extension()?.to_str()?.parse().ok()?, part)))
+        .collect();
+    parts.sort();
+    parts
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn writers_follow_each_others_rotation_and_mend_torn_lines() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("a.log");
+        fs::write(&path, "torn").unwrap();
+        let [mut first, mut second] = [(); 2].map(|()| LogFile::new(path.clone(), 8));
+        first.append(b"one\n").unwrap();
+        second.append(b"two\n").unwrap();
+        first.append(b"three\n").unwrap();
+        assert_eq!(fs::read_to_string(&rotated(&path)[0].1).unwrap(), "torn\none\n");
+        assert_eq!(fs::read_to_string(&path).unwrap(), "two\nthree\n");
+    }
+}

@@ -1,0 +1,7 @@
+//! Messages for the ConfigWatcher.
+
+use crate::discovery::Discovery;
+
+pub enum ConfigWatcherMessage {
+    Scanned(Discovery),
+}

@@ -1,0 +1,9 @@
+//! Messages for an Execution.
+
+use crate::outcome::Outcome;
+use crate::session_state::SessionState;
+
+pub enum ExecutionMessage {
+    Finished(Box<Outcome>, Option<SessionState>),
+    Panicked,
+}

@@ -1,0 +1,17 @@
+//! What actors say to each other. Each message about a run carries its [`Origin`].
+//!
+//! [`Origin`]: crate::request::Origin
+
+mod address;
+pub mod config_watcher;
+pub mod execution;
+pub mod registry;
+pub mod runtime;
+pub mod session;
+pub mod sessions;
+pub mod supervisor;
+pub mod upstream;
+
+pub use self::address::Address;
+
+pub type Reply<T> = tokio::sync::oneshot::Sender<crate::problem::Result<T>>;

@@ -1,0 +1,45 @@
+//! Messages for a Session.
+
+use std::time::Instant;
+
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
+use tokio_util::sync::CancellationToken;
+use tracing::Span;
+
+use crate::outcome::Outcome;
+use crate::request::Origin;
+use crate::session_state::{EndReason, SessionState};
+
+/// The validated arguments of `run_python`.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Script {
+    pub code: String,
+    pub servers: Vec<String>,
+    pub timeout_seconds: u64,
+    pub session: String,
+}
+
+/// A script, and who wants it run.
+pub struct Job {
+    pub origin: Origin,
+    pub script: Script,
+    pub cancel: CancellationToken,
+    pub received: Instant,
+    /// What the reply must mention, such as that the session's earlier state is gone.
+    pub notes: Vec<String>,
+}
+
+pub struct Run {
+    pub job: Job,
+    pub reply: oneshot::Sender<Outcome>,
+    /// Its place among the waiting runs and the span that times the wait, dropped when it starts.
+    pub _waiting: (OwnedSemaphorePermit, Span),
+}
+
+pub enum SessionMessage {
+    Enqueue(Box<Run>),
+    /// The execution hands back what it was lent, unless that state was lost.
+    Executed(Option<SessionState>),
+    /// Sent only to a session without runs.
+    End(EndReason),
+}

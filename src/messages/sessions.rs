@@ -1,0 +1,12 @@
+//! Messages for Sessions.
+
+use super::session::Run;
+
+pub enum SessionsMessage {
+    Submit(Box<Run>),
+    /// The named session has answered one of its runs.
+    RunFinished(String),
+    IdleTimerFired,
+    /// Code left running between runs grew the store past its limit.
+    StoreOverflowed,
+}

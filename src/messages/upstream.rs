@@ -1,0 +1,45 @@
+//! Messages for an Upstream.
+
+use std::sync::Arc;
+
+use super::Reply;
+use crate::catalog::ToolSet;
+use crate::problem::Result;
+use crate::request::Origin;
+use crate::upstream::Connection;
+
+/// A running server.
+#[derive(Clone)]
+pub struct Link {
+    pub connection: Arc<Connection>,
+    pub tools: Arc<ToolSet>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// The server is then kept warm.
+    Use,
+    /// Only its tools are wanted, so it is stopped again unless somebody uses it.
+    Index,
+}
+
+pub enum UpstreamMessage {
+    Connect(Origin, Purpose, Reply<Link>),
+    /// The server's definition has been replaced.
+    Redefined,
+    /// The server has left the configuration; its calls in flight may finish.
+    Retire,
+    /// From the actor's own tasks. An event of an earlier generation is stale.
+    Event {
+        generation: u64,
+        event: UpstreamEvent,
+    },
+}
+
+pub enum UpstreamEvent {
+    Started(Result<(Arc<Connection>, ToolSet)>),
+    ToolsListed(ToolSet),
+    Ended(String),
+    /// The backoff is over, or the previous definition's server has stopped.
+    StartDue,
+}

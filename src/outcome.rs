@@ -1,0 +1,114 @@
+//! How a run ended, before it is rendered for a client or a terminal.
+
+use serde::Serialize;
+
+use crate::problem::Problem;
+use crate::sandbox::output::Printed;
+use crate::telemetry::secrets::redact;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    #[default]
+    Success,
+    Error,
+    Timeout,
+    ValidationError,
+}
+
+impl Status {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Success => "success",
+            Self::Error => "error",
+            Self::Timeout => "timeout",
+            Self::ValidationError => "validation_error",
+        }
+    }
+}
+
+/// The calls of one tool that may have changed something.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Writes {
+    pub server: String,
+    pub tool: String,
+    pub completed: u64,
+    /// Sent, with no answer.
+    pub in_flight: u64,
+    /// Answered with an error, which does not prove that nothing changed.
+    pub failed: u64,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Outcome {
+    pub status: Status,
+    /// Why the run failed, with the fix where there is one.
+    pub error: Option<String>,
+    pub exit_code: Option<i32>,
+    pub printed: Printed,
+    pub servers: Vec<String>,
+    pub timeout_seconds: Option<u64>,
+    pub writes: Vec<Writes>,
+    pub notes: Vec<String>,
+}
+
+impl Outcome {
+    pub fn failure(status: Status, problem: &Problem) -> Self {
+        Self { status, error: Some(redact(&problem.to_string()).into_owned()), ..Self::default() }
+    }
+
+    pub fn summary(&self) -> String {
+        let cause =
+            self.error.as_deref().and_then(|error| error.lines().next()).unwrap_or_default();
+        match self.status {
+            Status::Success if self.has_output() => "Success".to_owned(),
+            Status::Success => "Success (no output)".to_owned(),
+            Status::Error => format!("Sandbox error: {cause}"),
+            Status::Timeout => {
+                format!("Timeout: execution exceeded {}s", self.timeout_seconds.unwrap_or_default())
+            }
+            Status::ValidationError => cause.to_owned(),
+        }
+    }
+
+    pub fn has_output(&self) -> bool {
+        meaningful_lines(&self.printed.stdout)
+            .chain(meaningful_lines(&self.printed.stderr))
+            .next()
+            .is_some()
+    }
+
+    /// What the reader must know beyond the output: why it failed, what it wrote, and the notes.
+    pub fn remarks(&self) -> Vec<String> {
+        let writes = self.writes.iter().map(|writes| {
+            let counts =
+                [(writes.failed, "failed"), (writes.in_flight, "in flight, outcome unknown")];
+            let others = counts
+                .iter()
+                .filter(|(count, _)| *count > 0)
+                .map(|(count, what)| format!(", {count} {what}"));
+            format!(
+                "writes: {}.{}: {} completed{}",
+                writes.server,
+                writes.tool,
+                writes.completed,
+                others.collect::<String>()
+            )
+        });
+        writes.chain(self.notes.iter().map(|note| format!("note: {note}"))).collect()
+    }
+
+    /// The summary and the rest of the error, unless a traceback has already said it.
+    pub fn explanation(&self) -> Option<String> {
+        let error = self.error.as_deref().unwrap_or_default();
+        let is_in_traceback = self.status == Status::Error && self.printed.stderr.contains(error);
+        let details = error.find('\n').map_or("", |end_of_cause| &error[end_of_cause..]);
+        (self.status != Status::Success && !is_in_traceback).then(|| self.summary() + details)
+    }
+}
+
+/// Lines that hold only white space or `()` are dropped.
+pub fn meaningful_lines(text: &str) -> impl Iterator<Item = &str> {
+    text.lines().filter(|line| !matches!(line.trim(), "" | "()"))
+}

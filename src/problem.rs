@@ -1,0 +1,68 @@
+//! The error that people and models read: a cause and, where there is one, the fix.
+
+use std::fmt::{self, Display};
+
+pub type Result<T, E = Problem> = std::result::Result<T, E>;
+
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
+pub struct Problem {
+    pub cause: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hint: Option<String>,
+}
+
+impl Problem {
+    pub fn new(cause: impl Into<String>) -> Self {
+        Self { cause: cause.into(), hint: None }
+    }
+
+    pub fn hint(mut self, hint: impl Into<String>) -> Self {
+        self.hint = Some(hint.into());
+        self
+    }
+
+    /// Puts what was being attempted in front of the cause.
+    pub fn during(mut self, attempt: impl Display) -> Self {
+        self.cause = format!("{attempt}: {}", self.cause);
+        self
+    }
+
+    /// Describes `error` with its sources, which is where libraries keep the real reason.
+    pub fn from_error(error: &dyn std::error::Error) -> Self {
+        let mut cause = error.to_string();
+        for source in std::iter::successors(error.source(), |error| error.source()) {
+            let text = source.to_string();
+            if !cause.contains(&text) {
+                cause = format!("{cause}: {text}");
+            }
+        }
+        Self::new(cause)
+    }
+
+    /// For a request that was dropped because the actor holding it panicked.
+    pub fn internal(part: &str) -> Self {
+        Self::new(format!("internal error: the bridge's {part} failed and is being restarted"))
+            .hint("try again; `mcp-bridge logs` has the details")
+    }
+}
+
+impl Display for Problem {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.cause)?;
+        match &self.hint {
+            Some(hint) => write!(formatter, "\nhint: {hint}"),
+            None => Ok(()),
+        }
+    }
+}
+
+/// Turns a library's error into a [`Problem`] that says what was being attempted.
+pub trait During<T> {
+    fn during(self, attempt: impl Display) -> Result<T>;
+}
+
+impl<T, E: std::error::Error> During<T> for Result<T, E> {
+    fn during(self, attempt: impl Display) -> Result<T> {
+        self.map_err(|error| Problem::from_error(&error).during(attempt))
+    }
+}

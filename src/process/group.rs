@@ -1,0 +1,65 @@
+//! A child together with its descendants, such as `npx` and the server that it starts.
+
+use std::io;
+use std::process::ExitStatus;
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
+use tokio::process::{Child, Command};
+use tokio::time::{sleep, timeout};
+
+use super::reaper::{Charge, Reaper, Ward};
+
+/// Clients kill us two seconds after closing stdin, so both waits must fit well inside that.
+const EOF_GRACE: Duration = Duration::from_millis(400);
+const TERM_GRACE: Duration = Duration::from_millis(500);
+
+/// Dropping it kills the whole group.
+pub struct ProcessGroup {
+    pub child: Child,
+    leader: Pid,
+    _ward: Ward,
+}
+
+impl ProcessGroup {
+    pub fn spawn(command: &mut Command, reaper: &Reaper) -> io::Result<Self> {
+        reaper.ensure_running()?;
+        let child = command.process_group(0).kill_on_drop(true).spawn()?;
+        let leader = child.id().and_then(|id| Pid::from_raw(id as i32));
+        let leader = leader.ok_or_else(|| io::Error::other("the process has no ID"))?;
+        let ward = reaper.guard(Charge::Group(leader.as_raw_pid()));
+        Ok(Self { child, leader, _ward: ward })
+    }
+
+    /// Ends the group once its stdin is closed: time to exit, then SIGTERM, then SIGKILL.
+    /// Returns the child's status if it exited by itself.
+    pub async fn stop(mut self) -> Option<ExitStatus> {
+        let status = timeout(EOF_GRACE, self.child.wait()).await;
+        self.terminate().await;
+        status.ok()?.ok()
+    }
+
+    pub async fn terminate(mut self) {
+        let leader = self.leader;
+        tokio::join!(terminate(leader), self.child.wait()).1.ok();
+    }
+}
+
+pub(super) async fn terminate(leader: Pid) {
+    let emptied = async {
+        while test_kill_process_group(leader).is_ok() {
+            sleep(Duration::from_millis(10)).await;
+        }
+    };
+    if kill_process_group(leader, Signal::TERM).is_ok()
+        && timeout(TERM_GRACE, emptied).await.is_err()
+    {
+        let _ = kill_process_group(leader, Signal::KILL);
+    }
+}
+
+impl Drop for ProcessGroup {
+    fn drop(&mut self) {
+        let _ = kill_process_group(self.leader, Signal::KILL);
+    }
+}

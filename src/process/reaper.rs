@@ -1,0 +1,117 @@
+//! A helper process that cleans up after a bridge that could not.
+//!
+//! The parent-death signal misses grandchildren and containers. The reaper is told what to end
+//! through a pipe, and acts when that pipe closes, which even `kill -9` causes.
+
+use std::collections::BTreeSet;
+use std::io::{self, BufRead, PipeWriter, Write};
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::sync::Arc;
+
+use rustix::process::Pid;
+use serde::{Deserialize, Serialize};
+
+use crate::sync::Lock;
+
+pub const ROLE: &str = "__reaper";
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Charge {
+    /// Every container with this owner label, on the engine at this address.
+    Containers {
+        address: String,
+        owner: String,
+    },
+    Group(i32),
+    Directory(PathBuf),
+}
+
+#[derive(Serialize, Deserialize)]
+enum Order {
+    Guard(Charge),
+    Release(Charge),
+}
+
+#[derive(Clone, Default)]
+pub struct Reaper(Arc<Lock<State>>);
+
+#[derive(Default)]
+struct State {
+    helper: Option<(tokio::process::Child, PipeWriter)>,
+    charges: Vec<Charge>,
+}
+
+/// Keeps a charge in the reaper's care until it is dropped.
+pub struct Ward(Reaper, Charge);
+
+impl Reaper {
+    /// Starts the helper on first need, or again if somebody killed it.
+    pub fn ensure_running(&self) -> io::Result<()> {
+        let state = &mut *self.0.lock();
+        if state.helper.as_mut().is_some_and(|(child, _)| matches!(child.try_wait(), Ok(None))) {
+            return Ok(());
+        }
+        let (reader, writer) = io::pipe()?;
+        let mut command = super::helper_command(ROLE)?;
+        let child = command.stdin(reader).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+        state.helper = Some((child, writer));
+        for charge in state.charges.clone() {
+            state.send(&Order::Guard(charge));
+        }
+        Ok(())
+    }
+
+    pub fn guard(&self, charge: Charge) -> Ward {
+        let mut state = self.0.lock();
+        state.charges.push(charge.clone());
+        state.send(&Order::Guard(charge.clone()));
+        Ward(self.clone(), charge)
+    }
+}
+
+impl State {
+    /// An order that a dead helper misses reaches its successor through `charges`.
+    fn send(&mut self, order: &Order) {
+        if let (Some((_, pipe)), Ok(line)) = (&mut self.helper, serde_json::to_string(order)) {
+            let _ = pipe.write_all(format!("{line}\n").as_bytes());
+        }
+    }
+}
+
+impl Drop for Ward {
+    fn drop(&mut self) {
+        let Self(reaper, charge) = self;
+        let mut state = reaper.0.lock();
+        if let Some(position) = state.charges.iter().position(|held| held == charge) {
+            state.charges.swap_remove(position);
+        }
+        if !state.charges.contains(charge) {
+            state.send(&Order::Release(charge.clone()));
+        }
+    }
+}
+
+/// The helper's whole life. Containers go first, since a private engine service is a group.
+pub async fn serve(remove_containers: impl AsyncFn(&str, &str)) {
+    let mut charges = BTreeSet::new();
+    for line in io::stdin().lock().lines().map_while(Result::ok) {
+        match serde_json::from_str(&line) {
+            Ok(Order::Guard(charge)) => charges.insert(charge),
+            Ok(Order::Release(charge)) => charges.remove(&charge),
+            Err(_) => continue,
+        };
+    }
+    let (mut groups, mut directories) = (Vec::new(), Vec::new());
+    for charge in charges {
+        match charge {
+            Charge::Containers { address, owner } => remove_containers(&address, &owner).await,
+            Charge::Group(leader) => groups.extend(Pid::from_raw(leader)),
+            Charge::Directory(path) => directories.push(path),
+        }
+    }
+    futures::future::join_all(groups.into_iter().map(super::group::terminate)).await;
+    for directory in directories {
+        let _ = std::fs::remove_dir_all(directory);
+    }
+}

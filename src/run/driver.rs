@@ -1,0 +1,202 @@
+//! Sends the code to the guest and serves its requests until it ends, or has to be stopped.
+
+use std::collections::HashMap;
+use std::pin::pin;
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::future::{AbortHandle, abortable};
+use futures::stream::FuturesUnordered;
+use tokio::sync::mpsc::Receiver;
+use tokio::time::{Instant, interval_at, sleep, timeout};
+
+use super::gateway::Gateway;
+use crate::context::Context;
+use crate::messages::session::Job;
+use crate::sandbox::frames::{GuestFrame, HostFrame, Refusal, Report, RunOrder};
+use crate::sandbox::{Exit, Sandbox};
+use crate::session_state::SessionState;
+
+/// Beyond this many unanswered requests, the guest's frames are left unread.
+const MOST_OPEN_REQUESTS: usize = 1024;
+const HEARTBEAT: Duration = Duration::from_secs(1);
+const INTERRUPT_GRACE: Duration = Duration::from_secs(1);
+/// An interrupt that arrives before the code has begun is ignored, so it is repeated.
+const INTERRUPT_INTERVAL: Duration = Duration::from_millis(200);
+/// Time for an interrupt that is still on its way to arrive before the next run can be hit by it.
+const INTERRUPT_SETTLING: Duration = Duration::from_millis(20);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Interruption {
+    Timeout,
+    Cancelled,
+    StoreFull,
+}
+
+pub struct Ending {
+    pub interruption: Option<Interruption>,
+    /// The guest's report, or how the sandbox ended without one.
+    pub report: Result<Report, Exit>,
+    pub was_killed: bool,
+}
+
+struct Driver<'a> {
+    context: &'a Context,
+    job: &'a Job,
+    gateway: &'a Gateway<'a>,
+    sandbox: &'a Sandbox,
+    number: u64,
+    frames: Receiver<GuestFrame>,
+}
+
+pub async fn drive(
+    context: &Context,
+    job: &Job,
+    gateway: &Gateway<'_>,
+    session: &mut SessionState,
+) -> Ending {
+    session.runs += 1;
+    let directory = context.directory();
+    let has_new_servers =
+        session.known_generation.replace(directory.generation) != Some(directory.generation);
+    let names_by_alias =
+        || directory.servers.values().map(|server| (&*server.alias, &*server.name)).collect();
+    let order = RunOrder { code: &job.script.code, servers: has_new_servers.then(names_by_alias) };
+
+    let recording = context.store.record().await;
+    let overflows = context.store.overflows();
+    let sandbox = &session.sandbox;
+    let mut driver =
+        Driver { context, job, gateway, sandbox, number: session.runs, frames: sandbox.attach() };
+    let mut ending = match driver.serve(order).await {
+        Ok(report) => Ending { interruption: None, report, was_killed: false },
+        Err(interruption) => driver.interrupt(interruption).await,
+    };
+    drop(driver);
+    if ending.report.is_ok()
+        && timeout(INTERRUPT_GRACE, sandbox.process.drain(session.runs)).await.is_err()
+    {
+        gateway.note(
+            "Some output may be missing: the sandbox did not confirm the end of it.".to_owned(),
+        );
+    }
+    context.store.update().await;
+    if overflows.has_changed().unwrap_or(false) {
+        ending.interruption.get_or_insert(Interruption::StoreFull);
+    }
+    drop(recording);
+    ending
+}
+
+impl Driver<'_> {
+    /// Returning drops the requests that are still open, which cancels their tool calls.
+    async fn serve(&mut self, order: RunOrder<'_>) -> Result<Result<Report, Exit>, Interruption> {
+        let Self { context, job, gateway, sandbox, number, .. } = *self;
+        let mut requests = FuturesUnordered::new();
+        let mut aborts: HashMap<u64, AbortHandle> = HashMap::new();
+        let mut overflows = context.store.overflows();
+        let mut stopped = pin!(async {
+            tokio::select! {
+                () = job.cancel.cancelled() => Interruption::Cancelled,
+                () = gateway.clock.expired() => Interruption::Timeout,
+                _ = overflows.changed() => Interruption::StoreFull,
+                never = async {
+                    sandbox.send(HostFrame::Run { number, order }).await;
+                    heartbeat(context, job).await
+                } => never,
+            }
+        });
+        let mut exited = sandbox.process.wait();
+        gateway.clock.start();
+        loop {
+            tokio::select! {
+                biased;
+                interruption = &mut stopped => return Err(interruption),
+                Some(answered) = requests.next() => {
+                    if let Ok(id) = answered {
+                        aborts.remove(&id);
+                    }
+                }
+                Some(frame) = self.frames.recv(), if requests.len() < MOST_OPEN_REQUESTS => match frame {
+                    GuestFrame::Request { id, kind, payload } => {
+                        let (request, abort) = abortable(async move {
+                            let _slot = gateway.slots.acquire().await;
+                            let answer = gateway.answer(kind, payload).await;
+                            sandbox.send(HostFrame::Answer { id, answer }).await;
+                            id
+                        });
+                        aborts.insert(id, abort);
+                        requests.push(request);
+                    }
+                    GuestFrame::Cancel { id } => aborts.remove(&id).iter().for_each(AbortHandle::abort),
+                    GuestFrame::Done { run, report } if run == number => {
+                        if !aborts.is_empty() && report.exit_code == 0 {
+                            let unfinished = crate::text::counted(aborts.len(), "request");
+                            gateway.note(format!("The code ended with {unfinished} unfinished, now cancelled: await tasks and join threads."));
+                        }
+                        return Ok(Ok(report));
+                    }
+                    GuestFrame::Done { .. } | GuestFrame::Ready { .. } | GuestFrame::Malformed => {
+                        gateway.note("Malformed frames were ignored: the code wrote to the bridge's private descriptor.".to_owned());
+                    }
+                },
+                exit = &mut exited => return Ok(Err(exit)),
+            }
+        }
+    }
+
+    /// Interrupts the code, and kills the sandbox if that does not stop it.
+    async fn interrupt(&mut self, interruption: Interruption) -> Ending {
+        let (process, context) = (&self.sandbox.process, self.context);
+        let keep_interrupting = async {
+            loop {
+                process.interrupt().await;
+                sleep(INTERRUPT_INTERVAL).await;
+            }
+        };
+        let report = tokio::select! {
+            biased;
+            () = context.shutdown.cancelled() => None,
+            () = sleep(INTERRUPT_GRACE) => None,
+            never = keep_interrupting => never,
+            report = self.refuse_requests_until_done() => report.map(Ok),
+            exit = process.wait() => Some(Err(exit)),
+        };
+        let was_killed = report.is_none();
+        let report = match report {
+            Some(report) => {
+                sleep(INTERRUPT_SETTLING).await;
+                report
+            }
+            None => {
+                process.kill();
+                Err(process.wait().await)
+            }
+        };
+        Ending { interruption: Some(interruption), report, was_killed }
+    }
+
+    async fn refuse_requests_until_done(&mut self) -> Option<Report> {
+        loop {
+            match self.frames.recv().await? {
+                GuestFrame::Done { run, report } if run == self.number => return Some(report),
+                GuestFrame::Request { id, .. } => {
+                    let answer = Err(Refusal::Error("the run is being stopped".to_owned()));
+                    self.sandbox.send(HostFrame::Answer { id, answer }).await;
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+/// Tells the client that a long run is alive, and measures the store where no events do.
+async fn heartbeat<Never>(context: &Context, job: &Job) -> Never {
+    let started = Instant::now();
+    let mut ticks = interval_at(started + HEARTBEAT, HEARTBEAT);
+    loop {
+        ticks.tick().await;
+        job.origin.progress.report(format!("Running for {}s", started.elapsed().as_secs()));
+        context.store.update().await;
+    }
+}

@@ -1,0 +1,139 @@
+//! All that sandboxed code can reach on the host, for the length of one run.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use bytes::Bytes;
+use indexmap::{IndexMap, IndexSet};
+use tokio::sync::Semaphore;
+
+use super::clock::{Clock, Pause};
+use super::writes::WriteTally;
+use crate::catalog::ToolSet;
+use crate::context::Context;
+use crate::directory::Server;
+use crate::limits::CALLS_IN_FLIGHT;
+use crate::messages::session::Job;
+use crate::messages::upstream::{Link, Purpose};
+use crate::problem::{Problem, Result};
+use crate::request::{Origin, child_span};
+use crate::sandbox::frames::{Answer, Refusal, RequestKind};
+use crate::sync::Lock;
+
+const MOST_NOTES: usize = 20;
+
+pub struct Gateway<'a> {
+    pub context: &'a Arc<Context>,
+    /// The job's, within the span of the execution.
+    pub origin: Origin,
+    pub clock: Clock,
+    pub slots: Semaphore,
+    pub writes: WriteTally,
+    /// Empty when the run may use any server.
+    requested: IndexMap<String, Arc<Server>>,
+    /// The servers whose start has already stopped the clock once.
+    waited_for: Lock<HashSet<String>>,
+    notes: Lock<IndexSet<String>>,
+    wants_reset: AtomicBool,
+}
+
+impl<'a> Gateway<'a> {
+    pub fn new(context: &'a Arc<Context>, job: &Job) -> Result<Self> {
+        let directory = context.directory();
+        let requested = job
+            .script
+            .servers
+            .iter()
+            .map(|name| directory.find(name).map(|server| (server.name.clone(), server)));
+        Ok(Self {
+            context,
+            requested: requested.collect::<Result<_>>()?,
+            origin: job.origin.within(child_span!(job.origin, "execution")),
+            clock: Clock::new(Duration::from_secs(job.script.timeout_seconds)),
+            slots: Semaphore::new(CALLS_IN_FLIGHT),
+            writes: WriteTally::default(),
+            waited_for: Lock::default(),
+            notes: Lock::default(),
+            wants_reset: AtomicBool::new(false),
+        })
+    }
+
+    pub async fn answer(&self, kind: RequestKind, payload: Result<Bytes, String>) -> Answer {
+        let payload = payload.map_err(Refusal::Error)?;
+        match kind {
+            RequestKind::Call => self.call(payload).await,
+            RequestKind::Query => self.query(payload).await,
+        }
+    }
+
+    pub fn requested_servers(&self) -> impl Iterator<Item = &Arc<Server>> {
+        self.requested.values()
+    }
+
+    fn may_use(&self, server: &Server) -> bool {
+        self.requested.is_empty() || self.requested.contains_key(&server.name)
+    }
+
+    pub fn usable_servers(&self) -> Vec<Arc<Server>> {
+        self.context
+            .directory()
+            .servers
+            .values()
+            .filter(|server| self.may_use(server))
+            .cloned()
+            .collect()
+    }
+
+    pub fn server(&self, name_or_alias: &str) -> Result<Arc<Server>> {
+        let server = self.context.directory().find(name_or_alias)?;
+        if !self.may_use(&server) {
+            let cause = format!("MCP server '{}' is not among this run's `servers`", server.name);
+            return Err(
+                Problem::new(cause).hint("add it, or leave `servers` out to allow them all")
+            );
+        }
+        Ok(server)
+    }
+
+    /// The running server, started if need be.
+    pub async fn link(&self, server: &Server, origin: &Origin) -> Result<Link> {
+        if let Some(link) = server.link() {
+            return Ok(link);
+        }
+        let _pause = self.pause_once_for(server);
+        server.connect(origin, Purpose::Use).await
+    }
+
+    pub async fn tools(&self, server: &Server) -> Result<Arc<ToolSet>> {
+        match server.tools() {
+            Some(tools) => Ok(tools),
+            None => Ok(self.link(server, &self.origin).await?.tools),
+        }
+    }
+
+    /// Only once, or code that retries a failing server would never time out.
+    fn pause_once_for(&self, server: &Server) -> Option<Pause<'_>> {
+        self.waited_for.lock().insert(server.name.clone()).then(|| self.clock.pause())
+    }
+
+    pub fn note(&self, note: String) {
+        let mut notes = self.notes.lock();
+        if notes.len() < MOST_NOTES {
+            notes.insert(crate::telemetry::secrets::redact(&note).into_owned());
+        }
+    }
+
+    pub fn take_notes(&self) -> IndexSet<String> {
+        std::mem::take(&mut self.notes.lock())
+    }
+
+    pub fn request_reset(&self) {
+        self.wants_reset.store(true, Ordering::Relaxed);
+    }
+
+    pub fn wants_reset(&self) -> bool {
+        self.wants_reset.load(Ordering::Relaxed)
+    }
+}

@@ -1,0 +1,149 @@
+//! PID 1 of the sandbox: it gives up every privilege, starts the interpreter and watches it.
+#![allow(unsafe_code)]
+
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Command, ExitStatus};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::net::{AddressFamily, SocketType};
+use rustix::process::{
+    self, DumpableBehavior, Gid, Pid, Resource, Rlimit, Signal, Uid, WaitOptions, WaitStatus,
+};
+use rustix::thread::{self, CapabilitySet, CapabilitySets};
+
+use super::plan::{EXIT_OUT_OF_MEMORY, Plan};
+use super::signals::{self, Signals};
+use super::watchdog::Watchdog;
+use super::{root, seccomp};
+
+pub fn isolate(plan: &Plan) -> io::Result<()> {
+    process::setsid()?;
+    rustix::system::sethostname(b"sandbox")?;
+    raise_loopback()?;
+    root::enter(plan)?;
+    drop_privileges(plan)?;
+    set_limits(plan)?;
+    // Set last, because a change of user resets both.
+    process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+    process::set_parent_process_death_signal(Some(Signal::KILL))?;
+    seccomp::install()
+}
+
+/// Containers without a network still have a loopback of their own, and libraries expect one.
+fn raise_loopback() -> io::Result<()> {
+    let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)?;
+    // SAFETY: all zeros is a valid `ifreq`, and the kernel only reads it.
+    let result = unsafe {
+        let mut request: libc::ifreq = std::mem::zeroed();
+        request.ifr_name[..2].copy_from_slice(&[b'l' as _, b'o' as _]);
+        request.ifr_ifru.ifru_flags = libc::IFF_UP as _;
+        libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &request)
+    };
+    if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
+
+fn drop_privileges(plan: &Plan) -> io::Result<()> {
+    for number in 0..u64::BITS {
+        match thread::remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(
+            1 << number,
+        )) {
+            // Past the last capability that this kernel knows.
+            Err(rustix::io::Errno::INVAL) => break,
+            result => result?,
+        }
+    }
+    if plan.drops_root {
+        let (uid, gid) = (Uid::from_raw(plan.user.uid), Gid::from_raw(plan.user.gid));
+        // So that code can open `/dev/stdout`.
+        for pipe in [rustix::stdio::stdout(), rustix::stdio::stderr()] {
+            rustix::fs::fchown(pipe, Some(uid), Some(gid))?;
+        }
+        thread::set_thread_groups(&[])?;
+        thread::set_thread_res_gid(gid, gid, gid)?;
+        thread::set_thread_res_uid(uid, uid, uid)?;
+    }
+    let none = CapabilitySet::empty();
+    thread::set_capabilities(
+        None,
+        CapabilitySets { effective: none, permitted: none, inheritable: none },
+    )?;
+    Ok(thread::set_no_new_privs(true)?)
+}
+
+fn set_limits(plan: &Plan) -> io::Result<()> {
+    // Only a backstop for the watchdog: it counts what is reserved, such as thread stacks and
+    // NumPy's buffers, and not what is used.
+    let reserved_bytes = 2 * plan.memory_bytes + plan.pids * (8 << 20) + (1 << 30);
+    for (resource, limit) in [
+        (Resource::Nproc, plan.pids),
+        (Resource::Data, reserved_bytes),
+        (Resource::Fsize, plan.max_file_bytes),
+        (Resource::Nofile, 4096),
+        (Resource::Core, 0),
+    ] {
+        let limit =
+            Some(process::getrlimit(resource).maximum.map_or(limit, |allowed| allowed.min(limit)));
+        process::setrlimit(resource, Rlimit { current: limit, maximum: limit })?;
+    }
+    Ok(())
+}
+
+/// Returns the sandbox's exit code. Init's exit ends every other process in it.
+pub fn supervise(plan: &Plan, signals: &Signals) -> io::Result<i32> {
+    let interpreter = start_interpreter(plan)?;
+    let mut watchdog = Watchdog::new(plan.memory_bytes, interpreter)?;
+    let channel = rustix::stdio::stdin();
+    loop {
+        let patience =
+            Timespec::try_from(watchdog.time_to_next_check()).map_err(io::Error::other)?;
+        let mut watched =
+            [PollFd::new(signals, PollFlags::IN), PollFd::new(&channel, PollFlags::RDHUP)];
+        poll(&mut watched, Some(&patience))?;
+        let [has_signal, bridge_is_gone] = watched.map(|watched| !watched.revents().is_empty());
+        if bridge_is_gone {
+            return Ok(0);
+        }
+        match has_signal.then(|| signals.next()).transpose()? {
+            Some(libc::SIGINT) => process::kill_process(interpreter, Signal::INT)?,
+            Some(_) => watchdog.wake(),
+            None => {}
+        }
+        while let Some((pid, status)) = process::wait(WaitOptions::NOHANG)? {
+            if pid == interpreter {
+                return Ok(Some(exit_code(status))
+                    .filter(|code| *code != EXIT_OUT_OF_MEMORY)
+                    .unwrap_or(1));
+            }
+        }
+        if watchdog.is_over_limit()? {
+            return Ok(EXIT_OUT_OF_MEMORY);
+        }
+    }
+}
+
+fn start_interpreter(plan: &Plan) -> io::Result<Pid> {
+    let mut command = Command::new(&plan.executable);
+    command
+        .args(["-s", "-c", "from guest.main import serve; serve()"])
+        .env_clear()
+        .envs(plan.environment.iter().cloned())
+        .current_dir("/workspace");
+    // SAFETY: the hook only makes one system call, which is async-signal-safe.
+    unsafe {
+        command.pre_exec(|| {
+            signals::unblock_all();
+            Ok(())
+        })
+    };
+    let child = command.spawn().map_err(|error| {
+        let (python, uid) = (plan.executable.display(), plan.user.uid);
+        io::Error::other(format!("user {uid} cannot run {python}: {error}"))
+    })?;
+    Ok(Pid::from_child(&child))
+}
+
+pub fn exit_code(status: WaitStatus) -> i32 {
+    crate::process::shell_code(ExitStatus::from_raw(status.as_raw()))
+}

@@ -1,0 +1,127 @@
+//! The process outside the namespaces: it creates them, maps the user and relays signals.
+#![allow(unsafe_code)]
+
+use std::fs;
+use std::io::{self, Read, Write};
+
+use rustix::process::{Pid, Signal, WaitOptions, getegid, geteuid, kill_process, waitpid};
+
+use super::init;
+use super::plan::{self, Plan};
+use super::signals::Signals;
+use crate::problem::{During, Problem, Result};
+
+pub const ROLE: &str = "__sandbox";
+
+const NO_NAMESPACES_HINT: &str = "install Podman or Docker, or allow user namespaces: on Ubuntu, \
+    `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0` or an AppArmor profile with `userns,` \
+    for mcp-bridge; elsewhere, `sudo sysctl user.max_user_namespaces=15000`; in a container, a \
+    seccomp profile that allows them and an unmasked /proc";
+
+/// Must be called while the process has one thread. Returns the exit code, in the keeper and in
+/// init alike; a problem goes to stderr, where the bridge reads it.
+pub fn main() -> Result<i32> {
+    let plan = std::env::var(plan::VARIABLE).during("the sandbox has no plan")?;
+    let plan: Plan = serde_json::from_str(&plan).during("the sandbox's plan is unreadable")?;
+    close_inherited_descriptors().during("cannot close inherited descriptors")?;
+    let signals = Signals::block().during("cannot block signals")?;
+    let (mut mapped, mut tell_mapped) = io::pipe().during("cannot make a pipe")?;
+    let Some(init) =
+        fork_into_namespaces().map_err(|error| forbidden("cannot create namespaces", &error))?
+    else {
+        drop(tell_mapped);
+        // If the keeper failed, it has said why.
+        let Ok(()) = mapped.read_exact(&mut [0]) else { return Ok(1) };
+        drop(mapped);
+        init::isolate(&plan).map_err(|error| forbidden("cannot set up the sandbox", &error))?;
+        return init::supervise(&plan, &signals).during("the sandbox's init failed");
+    };
+    map_user(init, &plan).map_err(|error| forbidden("cannot map the sandbox's user", &error))?;
+    tell_mapped.write_all(&[0]).during("the sandbox's init is gone")?;
+    relay_signals(init, &signals).during("the sandbox's keeper failed")
+}
+
+fn forbidden(attempt: &str, error: &io::Error) -> Problem {
+    let problem = Problem::from_error(error).during(attempt);
+    match error.kind() {
+        io::ErrorKind::PermissionDenied
+        | io::ErrorKind::StorageFull
+        | io::ErrorKind::Unsupported => problem.hint(NO_NAMESPACES_HINT),
+        _ => problem,
+    }
+}
+
+/// The bridge opens everything close-on-exec, but its own parent may not have.
+fn close_inherited_descriptors() -> io::Result<()> {
+    let entries = fs::read_dir("/proc/self/fd")?.flatten();
+    let open: Vec<i32> =
+        entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    for descriptor in open.into_iter().filter(|descriptor| *descriptor > 2) {
+        // SAFETY: nothing in this process owns a descriptor above 2 yet.
+        unsafe { libc::close(descriptor) };
+    }
+    Ok(())
+}
+
+/// Like `fork`: the parent gets the child's ID, and the child `None`.
+fn fork_into_namespaces() -> io::Result<Option<Pid>> {
+    let flags = libc::CLONE_NEWUSER
+        | libc::CLONE_NEWNS
+        | libc::CLONE_NEWPID
+        | libc::CLONE_NEWNET
+        | libc::CLONE_NEWIPC
+        | libc::CLONE_NEWUTS
+        | libc::CLONE_NEWCGROUP
+        | libc::SIGCHLD;
+    // SAFETY: without a new stack or `CLONE_VM` this is a fork, and there is no other thread
+    // whose locks the child could inherit.
+    match unsafe {
+        libc::syscall(
+            libc::SYS_clone,
+            libc::c_long::from(flags),
+            0_usize,
+            0_usize,
+            0_usize,
+            0_usize,
+        )
+    } {
+        -1 => Err(io::Error::last_os_error()),
+        child => Ok(Pid::from_raw(child as i32)),
+    }
+}
+
+fn map_user(init: Pid, plan: &Plan) -> io::Result<()> {
+    let write = |file: &str, content: &str| {
+        fs::write(format!("/proc/{}/{file}", init.as_raw_pid()), content)
+    };
+    if !plan.drops_root {
+        write("setgroups", "deny")?;
+        write("uid_map", &format!("{} {} 1", plan.user.uid, geteuid().as_raw()))?;
+        return write("gid_map", &format!("{} {} 1", plan.user.gid, getegid().as_raw()));
+    }
+    // Init stays root until the mounts are made, since the interpreter may be under `/root`.
+    for file in ["uid_map", "gid_map"] {
+        let ours = fs::read_to_string(format!("/proc/self/{file}"))?;
+        let unchanged =
+            ours.lines().filter_map(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
+                [first, _, count] => Some(format!("{first} {first} {count}\n")),
+                _ => None,
+            });
+        write(file, &unchanged.collect::<String>())?;
+    }
+    Ok(())
+}
+
+fn relay_signals(init: Pid, signals: &Signals) -> io::Result<i32> {
+    loop {
+        match signals.next()? {
+            libc::SIGINT => kill_process(init, Signal::INT)?,
+            // The kernel ends a PID namespace with its init.
+            libc::SIGTERM => kill_process(init, Signal::KILL)?,
+            _ => {}
+        }
+        if let Some((_, status)) = waitpid(Some(init), WaitOptions::NOHANG)? {
+            return Ok(init::exit_code(status));
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! Everything that the keeper and init need to know, decided by the bridge.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::interpreter::Interpreter;
+use crate::sandbox::guest;
+use crate::settings::{Settings, User};
+
+pub const VARIABLE: &str = "MCP_BRIDGE_SANDBOX_PLAN";
+/// Init's exit code after it ended the sandbox for using too much memory.
+pub const EXIT_OUT_OF_MEMORY: i32 = 251;
+/// Holds `python` and `python3`, as links to the interpreter.
+pub const PYTHON_LINKS: &str = "/opt/python/bin";
+
+#[derive(Serialize, Deserialize)]
+pub struct Plan {
+    pub user: User,
+    /// Root is exempt from the process limit, so it becomes `user` on the host too.
+    pub drops_root: bool,
+    pub memory_bytes: u64,
+    pub pids: u64,
+    pub max_file_bytes: u64,
+    pub executable: PathBuf,
+    pub binds: Vec<Bind>,
+    pub environment: Vec<(String, String)>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Bind {
+    pub source: PathBuf,
+    pub target: PathBuf,
+    pub writable: bool,
+    pub executable: bool,
+}
+
+impl Bind {
+    pub fn code(source: impl Into<PathBuf>, target: impl Into<PathBuf>) -> Self {
+        Self { source: source.into(), target: target.into(), writable: false, executable: true }
+    }
+}
+
+impl Plan {
+    pub fn new(settings: &Settings, interpreter: &Interpreter, guest_dir: PathBuf) -> Self {
+        let mut binds = vec![
+            Bind::code(guest_dir, "/ipc"),
+            Bind {
+                source: settings.store_dir(),
+                target: "/projects".into(),
+                writable: !settings.read_only,
+                executable: false,
+            },
+        ];
+        let own_files = interpreter.library_dirs.iter().chain([&interpreter.executable]);
+        binds.extend(
+            own_files.filter(|path| !path.starts_with("/usr")).map(|path| Bind::code(path, path)),
+        );
+        let mut python_path = vec!["/ipc".to_owned()];
+        for (number, site_dir) in interpreter.site_dirs.iter().enumerate() {
+            let target = format!("/opt/python/site-{number}");
+            binds.push(Bind::code(site_dir, &target));
+            python_path.push(target);
+        }
+        let mut environment = vec![
+            ("PATH".to_owned(), format!("{PYTHON_LINKS}:/usr/local/bin:/usr/bin:/bin")),
+            ("PYTHONPATH".to_owned(), python_path.join(":")),
+        ];
+        environment.extend(
+            guest::ENVIRONMENT.iter().map(|(name, value)| (name.to_string(), value.to_string())),
+        );
+        Self {
+            user: settings.container_user,
+            drops_root: is_real_root(),
+            memory_bytes: settings.memory_bytes,
+            pids: settings.pids,
+            max_file_bytes: settings.max_store_bytes.max(crate::limits::WORKSPACE_BYTES as u64) + 1,
+            executable: interpreter.executable.clone(),
+            binds,
+            environment,
+        }
+    }
+}
+
+/// Root in a user namespace that maps one ordinary user has no other user to become, and no need.
+fn is_real_root() -> bool {
+    let map = || std::fs::read_to_string("/proc/self/uid_map").unwrap_or_default();
+    rustix::process::geteuid().is_root()
+        && !matches!(map().split_whitespace().collect::<Vec<_>>()[..], [_, outside, "1"] if outside != "0")
+}

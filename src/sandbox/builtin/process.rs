@@ -1,0 +1,133 @@
+//! The bridge's side of a running builtin sandbox: signals, output and the exit.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::net::unix::pipe;
+use tokio::process::Child;
+use tokio::sync::watch;
+
+use super::plan::EXIT_OUT_OF_MEMORY;
+use crate::limits::{KIB, MIB};
+use crate::process::shell_code;
+use crate::sandbox::output::{Output, Stream};
+use crate::sandbox::{Exit, Process};
+use crate::sync::{self, Task};
+
+/// The most that an unprivileged process can make a pipe hold.
+const LARGEST_PIPE: usize = MIB;
+
+pub struct BuiltinProcess {
+    keeper: Pid,
+    exit: watch::Receiver<Option<Exit>>,
+    pipes: [Arc<Pipe>; 2],
+    _readers: [Task; 2],
+}
+
+impl BuiltinProcess {
+    pub fn watch(mut keeper: Child, output: Arc<Output>) -> io::Result<Self> {
+        let missing = || io::Error::other("the keeper has no pipes");
+        let stdout = keeper.stdout.take().ok_or_else(missing)?.into_owned_fd()?;
+        let stderr = keeper.stderr.take().ok_or_else(missing)?.into_owned_fd()?;
+        let pipes = [
+            Pipe::new(stdout, Stream::Stdout, &output)?,
+            Pipe::new(stderr, Stream::Stderr, &output)?,
+        ];
+        let pid = keeper.id().and_then(|id| Pid::from_raw(id as i32)).ok_or_else(missing)?;
+        let (exited, exit) = watch::channel(None);
+        tokio::spawn(async move {
+            exited.send_replace(Some(match keeper.wait().await.map(shell_code) {
+                Ok(EXIT_OUT_OF_MEMORY) => Exit::OutOfMemory,
+                Ok(code) => Exit::Code(code),
+                Err(error) => Exit::Lost(format!("the sandbox could not be watched: {error}")),
+            }));
+        });
+        let readers = pipes.clone().map(|pipe| sync::spawn(async move { pipe.follow().await }));
+        Ok(Self { keeper: pid, exit, pipes, _readers: readers })
+    }
+
+    fn signal(&self, signal: Signal) {
+        // Once reaped, the keeper's ID may be somebody else's.
+        if self.exit.borrow().is_none() {
+            let _ = kill_process(self.keeper, signal);
+        }
+    }
+}
+
+#[async_trait]
+impl Process for BuiltinProcess {
+    async fn interrupt(&self) {
+        self.signal(Signal::INT);
+    }
+
+    fn kill(&self) {
+        self.signal(Signal::TERM);
+    }
+
+    async fn drain(&self, _run: u64) {
+        for pipe in &self.pipes {
+            let _ = pipe.read_available();
+        }
+    }
+
+    async fn wait(&self) -> Exit {
+        let exit =
+            self.exit.clone().wait_for(Option::is_some).await.ok().and_then(|exit| exit.clone());
+        self.drain(0).await;
+        exit.unwrap_or_else(|| Exit::Lost("the bridge is stopping".to_owned()))
+    }
+}
+
+impl Drop for BuiltinProcess {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+struct Pipe {
+    descriptor: pipe::Receiver,
+    stream: Stream,
+    output: Arc<Output>,
+}
+
+enum PipeState {
+    HasMore,
+    Closed,
+}
+
+impl Pipe {
+    fn new(descriptor: OwnedFd, stream: Stream, output: &Arc<Output>) -> io::Result<Arc<Self>> {
+        let descriptor = pipe::Receiver::from_owned_fd(descriptor)?;
+        Ok(Arc::new(Self { descriptor, stream, output: output.clone() }))
+    }
+
+    /// Reads all that the pipe held when called, but does not chase an endless writer.
+    fn read_available(&self) -> io::Result<PipeState> {
+        const CHUNK: usize = 64 * KIB;
+        let mut buffer = [std::mem::MaybeUninit::uninit(); CHUNK];
+        let mut total = 0;
+        while total < LARGEST_PIPE {
+            match rustix::io::read(&self.descriptor, &mut buffer)? {
+                ([], _) => return Ok(PipeState::Closed),
+                (bytes, _) => {
+                    self.output.push(self.stream, bytes);
+                    total += bytes.len();
+                }
+            }
+        }
+        Ok(PipeState::HasMore)
+    }
+
+    async fn follow(&self) {
+        while self.descriptor.readable().await.is_ok() {
+            match self.descriptor.try_io(|| self.read_available()) {
+                Ok(PipeState::HasMore) => tokio::task::yield_now().await,
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                Ok(PipeState::Closed) | Err(_) => return,
+            }
+        }
+    }
+}

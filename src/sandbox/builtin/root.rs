@@ -1,0 +1,175 @@
+//! The sandbox's file system: an empty root, with only what the interpreter needs mounted in it.
+
+use std::ffi::CString;
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{Mode, StatVfsMountFlags};
+use rustix::mount::{self, MountFlags, MountPropagationFlags, UnmountFlags};
+use rustix::process::{pivot_root, umask};
+
+use super::plan::{Bind, PYTHON_LINKS, Plan};
+use crate::limits::{SHARED_MEMORY_BYTES, TMP_BYTES, WORKSPACE_BYTES};
+
+/// Where the host's root is while the new one is being built.
+const HOST: &str = "/host";
+/// Used where the host has them. Of `/etc`, only what programs need to load and tell the time.
+const SYSTEM_PATHS: &[&str] = &[
+    "/usr",
+    "/bin",
+    "/sbin",
+    "/lib",
+    "/lib32",
+    "/lib64",
+    "/nix/store",
+    "/etc/alternatives",
+    "/etc/fonts",
+    "/etc/ld.so.cache",
+];
+const DEVICES: &[&str] = &["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
+/// These describe the host even in new namespaces.
+const MASKED: &[&str] =
+    &["/proc/cmdline", "/proc/keys", "/proc/key-users", "/proc/sched_debug", "/proc/timer_list"];
+pub const SCRATCH: [(&str, usize); 3] =
+    [("/tmp", TMP_BYTES), ("/workspace", WORKSPACE_BYTES), ("/dev/shm", SHARED_MEMORY_BYTES)];
+
+const INERT: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
+
+pub fn enter(plan: &Plan) -> io::Result<()> {
+    umask(Mode::from_raw_mode(0o022));
+    // Links must be resolved while absolute ones still mean what they say.
+    let sources: Vec<PathBuf> = plan
+        .binds
+        .iter()
+        .map(|bind| at(&bind.source, fs::canonicalize(&bind.source)))
+        .collect::<io::Result<_>>()?;
+    pivot_to_empty_root()?;
+    for (path, bytes) in SCRATCH {
+        let options = format!(
+            "size={bytes},nr_inodes=65536,mode=1777,uid={},gid={}",
+            plan.user.uid, plan.user.gid
+        );
+        at(path, mount_new("tmpfs", path, INERT | MountFlags::NOEXEC, &options))?;
+    }
+    at("/proc", mount_new("proc", "/proc", INERT | MountFlags::NOEXEC, ""))?;
+    for path in SYSTEM_PATHS {
+        at(path, mirror_system_path(path))?;
+    }
+    for (bind, source) in plan.binds.iter().zip(sources) {
+        at(&bind.source, mount_bind(&on_host(source), bind))?;
+    }
+    add_devices()?;
+    add_identity(plan)?;
+    mount::unmount(HOST, UnmountFlags::DETACH)?;
+    fs::remove_dir(HOST)?;
+    Ok(mount::mount_remount("/", MountFlags::BIND | MountFlags::RDONLY | INERT, "")?)
+}
+
+fn at<T>(path: impl AsRef<Path>, result: io::Result<T>) -> io::Result<T> {
+    result.map_err(|error| {
+        io::Error::new(error.kind(), format!("{}: {error}", path.as_ref().display()))
+    })
+}
+
+fn on_host(path: impl AsRef<Path>) -> PathBuf {
+    let path = path.as_ref();
+    Path::new(HOST).join(path.strip_prefix("/").unwrap_or(path))
+}
+
+/// The new root starts out on `/tmp`; pivoting moves it away, which uncovers the host's again.
+fn pivot_to_empty_root() -> io::Result<()> {
+    mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
+    mount_new("tmpfs", "/tmp", INERT, "mode=755")?;
+    let host = format!("/tmp{HOST}");
+    fs::create_dir(&host)?;
+    pivot_root("/tmp", host)?;
+    std::env::set_current_dir("/")
+}
+
+fn mount_new(kind: &str, target: &str, flags: MountFlags, options: &str) -> io::Result<()> {
+    fs::create_dir_all(target)?;
+    Ok(mount::mount(kind, target, kind, flags, CString::new(options)?.as_c_str())?)
+}
+
+fn mirror_system_path(path: &str) -> io::Result<()> {
+    let source = on_host(path);
+    match fs::symlink_metadata(&source) {
+        Ok(found) if found.is_symlink() => {
+            fs::create_dir_all(Path::new(path).parent().unwrap_or(Path::new("/")))?;
+            symlink(fs::read_link(source)?, path)
+        }
+        Ok(_) => mount_bind(&source, &Bind::code(path, path)),
+        Err(_) => Ok(()),
+    }
+}
+
+fn create_mount_point(source: &Path, target: &Path) -> io::Result<()> {
+    if source.is_dir() {
+        return fs::create_dir_all(target);
+    }
+    if !target.exists() {
+        target.parent().map_or(Ok(()), fs::create_dir_all)?;
+        File::create(target)?;
+    }
+    Ok(())
+}
+
+fn mount_bind(source: &Path, bind: &Bind) -> io::Result<()> {
+    create_mount_point(source, &bind.target)?;
+    let mut flags = INERT;
+    flags.set(MountFlags::RDONLY, !bind.writable);
+    flags.set(MountFlags::NOEXEC, !bind.executable);
+    if mount::mount_bind(source, &bind.target).is_ok() {
+        return restrict(&bind.target, flags);
+    }
+    // A directory with mounts below it can only be bound with them, and each has its own flags.
+    mount::mount_bind_recursive(source, &bind.target)?;
+    let mounts = fs::read_to_string("/proc/self/mountinfo")?;
+    let points = mounts.lines().filter_map(|line| line.split(' ').nth(4));
+    let points =
+        points.map(|point| PathBuf::from(point.replace("\\040", " ").replace("\\134", "\\")));
+    points
+        .filter(|point| point.starts_with(&bind.target))
+        .try_for_each(|point| restrict(&point, flags))
+}
+
+/// Adds `flags` to a mount. The kernel refuses a remount that would drop one the host has set.
+fn restrict(target: &Path, mut flags: MountFlags) -> io::Result<()> {
+    let current = rustix::fs::statvfs(target)?.f_flag;
+    if current.contains(StatVfsMountFlags::RDONLY) {
+        flags |= MountFlags::RDONLY;
+    }
+    if current.contains(StatVfsMountFlags::NOEXEC) {
+        flags |= MountFlags::NOEXEC;
+    }
+    Ok(mount::mount_remount(target, flags | MountFlags::BIND, "")?)
+}
+
+fn add_devices() -> io::Result<()> {
+    for device in DEVICES {
+        File::create(device)?;
+        mount::mount_bind(on_host(device), *device)?;
+    }
+    symlink("/proc/self/fd", "/dev/fd")?;
+    for (descriptor, name) in ["stdin", "stdout", "stderr"].into_iter().enumerate() {
+        symlink(format!("/proc/self/fd/{descriptor}"), format!("/dev/{name}"))?;
+    }
+    for path in MASKED.iter().filter(|path| Path::new(path).exists()) {
+        mount::mount_bind("/dev/null", *path)?;
+    }
+    Ok(())
+}
+
+fn add_identity(plan: &Plan) -> io::Result<()> {
+    let (uid, gid) = (plan.user.uid, plan.user.gid);
+    fs::create_dir_all("/etc")?;
+    fs::write("/etc/passwd", format!("nobody:x:{uid}:{gid}::/workspace:/bin/sh\n"))?;
+    fs::write("/etc/group", format!("nogroup:x:{gid}:\n"))?;
+    fs::write("/etc/hosts", "127.0.0.1 localhost sandbox\n")?;
+    fs::create_dir_all(PYTHON_LINKS)?;
+    ["python", "python3"]
+        .iter()
+        .try_for_each(|name| symlink(&plan.executable, Path::new(PYTHON_LINKS).join(name)))
+}

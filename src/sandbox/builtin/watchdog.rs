@@ -1,0 +1,135 @@
+//! Holds the memory limit over all of the sandbox's processes and scratch files.
+//!
+//! It samples quickly while anything in the sandbox uses the processor. Otherwise it sleeps on a
+//! timer that counts the interpreter's processor time, so an idle sandbox costs nothing.
+#![allow(unsafe_code)]
+
+use std::fs;
+use std::io;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use rustix::process::Pid;
+
+use super::root::SCRATCH;
+
+const BUSY_INTERVAL: Duration = Duration::from_millis(20);
+/// Covers a process that is started between two ticks of the timer.
+const IDLE_INTERVAL: Duration = Duration::from_secs(2);
+
+pub struct Watchdog {
+    limit_bytes: u64,
+    clock: libc::clockid_t,
+    timer: libc::timer_t,
+    last_check: Instant,
+    last_cpu_time: (libc::time_t, libc::c_long),
+    is_idle: bool,
+}
+
+fn check(result: libc::c_int) -> io::Result<()> {
+    if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
+
+impl Watchdog {
+    pub fn new(limit_bytes: u64, interpreter: Pid) -> io::Result<Self> {
+        let (mut clock, mut timer) = (0, std::ptr::null_mut());
+        // SAFETY: both calls write only to the locals given; a null event means SIGALRM.
+        unsafe {
+            check(libc::clock_getcpuclockid(interpreter.as_raw_pid(), &mut clock))?;
+            check(libc::timer_create(clock, std::ptr::null_mut(), &mut timer))?;
+        }
+        Ok(Self {
+            limit_bytes,
+            clock,
+            timer,
+            last_check: Instant::now(),
+            last_cpu_time: (0, 0),
+            is_idle: false,
+        })
+    }
+
+    pub fn wake(&mut self) {
+        self.is_idle = false;
+    }
+
+    pub fn time_to_next_check(&self) -> Duration {
+        let interval = if self.is_idle { IDLE_INTERVAL } else { BUSY_INTERVAL };
+        interval.saturating_sub(self.last_check.elapsed())
+    }
+
+    /// Samples, if it is time to.
+    pub fn is_over_limit(&mut self) -> io::Result<bool> {
+        if !self.time_to_next_check().is_zero() {
+            return Ok(false);
+        }
+        let is_guest = |entry: &fs::DirEntry| {
+            entry
+                .file_name()
+                .to_str()
+                .and_then(|name| name.parse::<u32>().ok())
+                .is_some_and(|pid| pid > 1)
+        };
+        let processes: Vec<_> =
+            fs::read_dir("/proc")?.flatten().filter(is_guest).map(|entry| entry.path()).collect();
+        let interpreter_was_busy = self.rearm_timer()?;
+        self.is_idle = processes.len() == 1 && !interpreter_was_busy;
+        self.last_check = Instant::now();
+        let scratch_bytes = scratch_bytes()?;
+        let exceeds = |measure: fn(&Path) -> u64| {
+            scratch_bytes + processes.iter().map(|process| measure(process)).sum::<u64>()
+                > self.limit_bytes
+        };
+        // Forked processes share pages; the measure that knows it is slow, so it only confirms.
+        Ok(exceeds(resident_bytes) && exceeds(proportional_bytes))
+    }
+
+    /// Returns whether the interpreter has run since the last call.
+    fn rearm_timer(&mut self) -> io::Result<bool> {
+        // SAFETY: all zeros is a valid time, and the clock and the timer are ours.
+        let now = unsafe {
+            let mut setting: libc::itimerspec = std::mem::zeroed();
+            let mut now: libc::timespec = std::mem::zeroed();
+            setting.it_value.tv_nsec = 1;
+            check(libc::timer_settime(self.timer, 0, &setting, std::ptr::null_mut()))?;
+            check(libc::clock_gettime(self.clock, &mut now))?;
+            (now.tv_sec, now.tv_nsec)
+        };
+        Ok(std::mem::replace(&mut self.last_cpu_time, now) != now)
+    }
+}
+
+fn scratch_bytes() -> io::Result<u64> {
+    let used = |(path, _)| {
+        rustix::fs::statvfs(path).map(|space| (space.f_blocks - space.f_bfree) * space.f_frsize)
+    };
+    Ok(SCRATCH.into_iter().map(used).sum::<Result<u64, _>>()?)
+}
+
+/// A process whose first thread has exited reports nothing itself, so its threads are asked.
+fn resident_bytes(process: &Path) -> u64 {
+    let of = |task: &Path| {
+        sum_fields(&task.join("status"), &["RssAnon:", "RssShmem:", "VmSwap:", "VmPTE:"])
+    };
+    let threads = || fs::read_dir(process.join("task")).into_iter().flatten().flatten();
+    of(process).or_else(|| threads().find_map(|thread| of(&thread.path()))).unwrap_or(0)
+}
+
+fn proportional_bytes(process: &Path) -> u64 {
+    let shared_out =
+        sum_fields(&process.join("smaps_rollup"), &["Pss_Anon:", "Pss_Shmem:", "SwapPss:"]);
+    let page_tables = sum_fields(&process.join("status"), &["VmPTE:"]).unwrap_or(0);
+    shared_out.map_or_else(|| resident_bytes(process), |bytes| bytes + page_tables)
+}
+
+/// Adds up lines such as `RssAnon:  1024 kB`; `None` unless the first of `fields` is there.
+fn sum_fields(path: &Path, fields: &[&str]) -> Option<u64> {
+    // Not `read_to_string`: a process can give itself a name that is not UTF-8.
+    let content = fs::read(path).ok()?;
+    let content = String::from_utf8_lossy(&content);
+    let kibibytes = |field: &&str| {
+        let value = content.lines().find_map(|line| line.strip_prefix(field))?;
+        value.split_whitespace().next()?.parse::<u64>().ok()
+    };
+    kibibytes(fields.first()?)?;
+    Some(fields.iter().filter_map(kibibytes).sum::<u64>() * 1024)
+}

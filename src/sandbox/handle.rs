@@ -1,0 +1,109 @@
+//! A live sandbox, the same whichever runtime made it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use tokio::io::AsyncRead;
+use tokio::sync::mpsc;
+
+use super::frames::{GuestFrame, HostFrame, Refusal};
+use super::output::Output;
+use super::{Backend, Exit, Launched, Process};
+use crate::problem::{Problem, Result};
+use crate::sync::{self, Lock, Task};
+use crate::wire::{LineReader, LineWriter, Pool};
+
+const START_DEADLINE: Duration = Duration::from_secs(60);
+
+/// Where the guest's frames go: to the current run, if there is one.
+type Route = Arc<Lock<Option<mpsc::Sender<GuestFrame>>>>;
+
+/// Dropping it ends the sandbox.
+pub struct Sandbox {
+    pub runtime: &'static str,
+    pub python_version: String,
+    pub output: Arc<Output>,
+    pub process: Box<dyn Process>,
+    writer: LineWriter,
+    route: Route,
+    _tasks: (Task, Task<std::io::Result<()>>),
+}
+
+impl Sandbox {
+    /// Returns once the interpreter is ready for code.
+    pub async fn start(backend: &dyn Backend, max_output_chars: usize, pool: Pool) -> Result<Self> {
+        let output = Arc::new(Output::new(max_output_chars));
+        let starting = async {
+            let Launched { to_guest, from_guest, process } = backend.launch(output.clone()).await?;
+            let mut reader = LineReader::new(from_guest, pool);
+            let Some(GuestFrame::Ready { python_version }) =
+                reader.next().await.map(GuestFrame::parse)
+            else {
+                return Err(start_failure(&process.wait().await, &output));
+            };
+            let (writer, writing) = LineWriter::spawn(to_guest);
+            let route = Route::default();
+            let routing = sync::spawn(route_frames(reader, route.clone(), writer.clone()));
+            // Warnings from the interpreter's start-up are not the first run's output.
+            process.drain(0).await;
+            output.take();
+            let (runtime, output) = (backend.name(), output.clone());
+            Ok(Self {
+                runtime,
+                python_version,
+                output,
+                process,
+                writer,
+                route,
+                _tasks: (routing, writing),
+            })
+        };
+        let too_slow =
+            |_| Problem::new(format!("the sandbox did not start in {}s", START_DEADLINE.as_secs()));
+        tokio::time::timeout(START_DEADLINE, starting).await.map_err(too_slow)?
+    }
+
+    /// The guest's frames from now until the receiver is dropped.
+    pub fn attach(&self) -> mpsc::Receiver<GuestFrame> {
+        let (sender, receiver) = mpsc::channel(16);
+        *self.route.lock() = Some(sender);
+        receiver
+    }
+
+    /// A frame for a sandbox that is gone is lost; [`Process::wait`] tells of that.
+    pub async fn send(&self, frame: HostFrame<'_>) {
+        let _ = self.writer.send(frame.encode()).await;
+    }
+
+    pub fn exit(&self) -> Option<Exit> {
+        self.process.wait().now_or_never()
+    }
+}
+
+fn start_failure(exit: &Exit, output: &Output) -> Problem {
+    let stderr = output.take().stderr;
+    match stderr.trim() {
+        "" => Problem::new(exit.describe()),
+        stderr => Problem::new(crate::text::last_chars(stderr, 2000)),
+    }
+}
+
+async fn route_frames(
+    mut reader: LineReader<impl AsyncRead + Unpin>,
+    route: Route,
+    writer: LineWriter,
+) {
+    while let Some(line) = reader.next().await {
+        let frame = GuestFrame::parse(line);
+        let current_run = route.lock().clone();
+        let unrouted = match current_run {
+            Some(run) => run.send(frame).await.err().map(|unsent| unsent.0),
+            None => Some(frame),
+        };
+        if let Some(GuestFrame::Request { id, .. }) = unrouted {
+            let answer = Err(Refusal::Error("tools cannot be used between runs".to_owned()));
+            let _ = writer.send(HostFrame::Answer { id, answer }.encode()).await;
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! Isolated Python interpreters: what a runtime must provide, and the handle to a live one.
+
+#[cfg(target_os = "linux")]
+pub mod builtin;
+pub mod detect;
+pub mod frames;
+mod guest;
+mod handle;
+pub mod output;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use tokio::io::{AsyncRead, AsyncWrite};
+
+pub use self::handle::Sandbox;
+use self::output::Output;
+use crate::problem::Result;
+
+/// A way to make sandboxes. Every one gives the same isolation, checked by one test suite.
+#[async_trait]
+pub trait Backend: Send + Sync {
+    fn name(&self) -> &'static str;
+
+    /// Starts the guest, with whatever it prints going to `output`.
+    async fn launch(&self, output: Arc<Output>) -> Result<Launched>;
+}
+
+pub struct Launched {
+    pub to_guest: Box<dyn AsyncWrite + Send + Unpin>,
+    pub from_guest: Box<dyn AsyncRead + Send + Unpin>,
+    pub process: Box<dyn Process>,
+}
+
+/// The processes of one sandbox. Dropping it ends them.
+#[async_trait]
+pub trait Process: Send + Sync {
+    /// Sends SIGINT to the interpreter.
+    async fn interrupt(&self);
+
+    fn kill(&self);
+
+    /// Returns once all that the guest printed before ending its run is in the output.
+    async fn drain(&self, run: u64);
+
+    /// Returns once every process is gone and the output is drained.
+    async fn wait(&self) -> Exit;
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Exit {
+    /// The interpreter's exit code, as a shell reports it.
+    Code(i32),
+    OutOfMemory,
+    /// The runtime went away, so it has to be detected again.
+    Lost(String),
+}
+
+impl Exit {
+    pub fn code(&self) -> Option<i32> {
+        match self {
+            Self::Code(code) => Some(*code),
+            Self::OutOfMemory => Some(128 + libc::SIGKILL),
+            Self::Lost(_) => None,
+        }
+    }
+
+    pub fn describe(&self) -> String {
+        match self {
+            Self::Code(code) => format!("the interpreter {}", crate::process::describe_code(*code)),
+            Self::OutOfMemory => {
+                "the sandbox ran out of memory (MCP_BRIDGE_MEMORY sets the limit)".to_owned()
+            }
+            Self::Lost(reason) => reason.clone(),
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! Answers the client's requests.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use futures::FutureExt;
+use rmcp::model::{
+    CallToolRequestParams, CallToolResponse, ErrorData, Implementation, ListResourcesResult,
+    ListToolsResult, PaginatedRequestParams, ProgressNotificationParam, ReadResourceRequestParams,
+    ReadResourceResponse, ReadResourceResult, Resource, ResourceContents, ServerCapabilities,
+    ServerConfig,
+};
+use rmcp::service::RequestContext;
+use rmcp::{RoleServer, ServerHandler};
+
+use super::transport::Turn;
+use super::{arguments, reply, tool};
+use crate::bridge::{Bridge, RunEvent, RunHandle};
+use crate::problem::Problem;
+use crate::run::manual::MANUAL;
+use crate::telemetry::secrets::redact;
+use crate::text;
+
+const MANUAL_URI: &str = "resource://mcp-server-code-execution-mode/capabilities";
+const MARKDOWN: &str = "text/markdown";
+
+type Request = RequestContext<RoleServer>;
+
+pub struct Handler {
+    bridge: Arc<Bridge>,
+}
+
+impl Handler {
+    pub fn new(bridge: Arc<Bridge>) -> Self {
+        Self { bridge }
+    }
+
+    async fn run_python(
+        &self,
+        call: CallToolRequestParams,
+        mut request: Request,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let turn = request.extensions.remove::<Turn>();
+        if let Some(turn) = &turn {
+            turn.wait().await;
+        }
+        if call.name != tool::NAME {
+            let message = format!(
+                "Unknown tool '{}': the only tool is {}",
+                text::shorten(&call.name, 100),
+                tool::NAME
+            );
+            return Err(ErrorData::invalid_params(message, None));
+        }
+        let script =
+            arguments::parse(call.arguments.unwrap_or_default(), &self.bridge.context.settings);
+        let run = self.bridge.submit(script).await;
+        drop(turn);
+        // rmcp discards the answer to a cancelled request.
+        let cancelled = || Err(ErrorData::internal_error("cancelled", None));
+        request.ct.run_until_cancelled(self.follow(run, &request)).await.map_or_else(cancelled, Ok)
+    }
+
+    async fn follow(&self, mut run: RunHandle, request: &Request) -> CallToolResponse {
+        let mut steps = 0.0;
+        loop {
+            match run.next().await {
+                RunEvent::Finished(outcome) => {
+                    return reply::render(&outcome, &run.request_id).into();
+                }
+                RunEvent::Progress(step) => {
+                    let Some(token) = request.meta.get_progress_token() else { continue };
+                    // Progress must rise, and the steps of a run have no common unit.
+                    steps += 1.0;
+                    let message = text::shorten(&redact(&step.message), 300).into_owned();
+                    let _ = request
+                        .peer
+                        .notify_progress(
+                            ProgressNotificationParam::new(token, steps).with_message(message),
+                        )
+                        .await;
+                }
+            }
+        }
+    }
+}
+
+impl ServerHandler for Handler {
+    fn get_info(&self) -> ServerConfig {
+        let directory = self.bridge.context.directory();
+        ServerConfig::new(ServerCapabilities::builder().enable_tools().enable_resources().build())
+            .with_server_info(Implementation::new("mcp-bridge", env!("CARGO_PKG_VERSION")))
+            .with_instructions(tool::instructions(directory.servers.keys().map(String::as_str)))
+    }
+
+    async fn list_tools(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: Request,
+    ) -> Result<ListToolsResult, ErrorData> {
+        Ok(ListToolsResult::with_all_items(vec![tool::definition(&self.bridge.context.settings)]))
+    }
+
+    async fn call_tool(
+        &self,
+        call: CallToolRequestParams,
+        request: Request,
+    ) -> Result<CallToolResponse, ErrorData> {
+        // rmcp never answers for a handler that panics.
+        let answer = AssertUnwindSafe(self.run_python(call, request)).catch_unwind().await;
+        answer.unwrap_or_else(|_| {
+            Err(ErrorData::internal_error(Problem::internal("request handler").to_string(), None))
+        })
+    }
+
+    async fn list_resources(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: Request,
+    ) -> Result<ListResourcesResult, ErrorData> {
+        let manual = Resource::new(MANUAL_URI, "capabilities")
+            .with_description("How to use run_python")
+            .with_mime_type(MARKDOWN);
+        Ok(ListResourcesResult::with_all_items(vec![manual]))
+    }
+
+    async fn read_resource(
+        &self,
+        read: ReadResourceRequestParams,
+        _: Request,
+    ) -> Result<ReadResourceResponse, ErrorData> {
+        if read.uri != MANUAL_URI {
+            return Err(ErrorData::resource_not_found(
+                format!("the only resource is {MANUAL_URI}"),
+                None,
+            ));
+        }
+        Ok(ReadResourceResult::new(vec![
+            ResourceContents::text(MANUAL, MANUAL_URI).with_mime_type(MARKDOWN),
+        ])
+        .into())
+    }
+}

@@ -1,0 +1,49 @@
+//! The bridge's MCP face: one tool and one resource, on stdio.
+
+pub mod arguments;
+mod handler;
+mod reply;
+mod stdio;
+mod tool;
+mod transport;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use rmcp::ServiceExt;
+use tokio_util::sync::CancellationToken;
+
+use self::handler::Handler;
+use self::transport::ClientTransport;
+use crate::bridge::Bridge;
+use crate::problem::{During, Result};
+use crate::wire::{LineReader, LineWriter};
+
+/// After stdin closes, time for requests that are nearly done. Clients signal us after two seconds.
+const LAST_ANSWERS: Duration = Duration::from_millis(400);
+
+/// Serves until stdin closes.
+pub async fn serve(bridge: Arc<Bridge>) -> Result<()> {
+    let reader = LineReader::new(stdio::input(), bridge.context.budget.requests.clone());
+    let (writer, writing) = LineWriter::spawn(stdio::output());
+    let input_ended = CancellationToken::new();
+    let transport = ClientTransport::new(reader, writer, input_ended.clone());
+    let serving = async {
+        match Handler::new(bridge).serve(transport).await {
+            Ok(service) => drop(service.waiting().await),
+            Err(_) if input_ended.is_cancelled() => {}
+            Err(error) => return Err(error).during("the client's handshake failed"),
+        }
+        let _ = writing.await;
+        Ok(())
+    };
+    // rmcp would give running handlers five seconds.
+    let deadline = async {
+        input_ended.cancelled().await;
+        tokio::time::sleep(LAST_ANSWERS).await;
+    };
+    tokio::select! {
+        result = serving => result,
+        () = deadline => Ok(()),
+    }
+}

@@ -1,0 +1,82 @@
+//! What every model reads before its first call. Each word here costs every user tokens.
+
+use rmcp::model::{Tool, ToolAnnotations};
+use serde_json::json;
+
+use crate::settings::Settings;
+
+pub const NAME: &str = "run_python";
+const INSTRUCTIONS_BYTES: usize = 600;
+
+const DESCRIPTION: &str = "Run Python in a persistent sandbox that can call the user's MCP tools. \
+Find tools: `await runtime.search_tool_docs(\"query\")`. \
+Call: `r = await mcp_<server>.<tool>(arg=...)`, then use `r.data` or `r.text`. \
+Chain calls, filter results, and print only what you need. \
+Variables persist; no network. Manual: `print(runtime.capability_summary())`.";
+
+pub fn definition(settings: &Settings) -> Tool {
+    let timeout = format!(
+        "Seconds (default {}, max {})",
+        settings.timeout_seconds.min(settings.max_timeout_seconds),
+        settings.max_timeout_seconds
+    );
+    let schema = json!({
+        "type": "object",
+        "properties": {
+            "code": {"type": "string", "description": "Python; top-level await works"},
+            "servers": {"type": "array", "items": {"type": "string"}, "description": "Only these (default all)"},
+            "timeout": {"type": "integer", "description": timeout},
+            "session": {"type": "string", "description": "Separate state"},
+        },
+        "required": ["code"],
+    });
+    let tool = Tool::new(NAME, DESCRIPTION, rmcp::model::object(schema));
+    if settings.read_only {
+        tool.with_annotations(ToolAnnotations::new().read_only(true))
+    } else {
+        tool
+    }
+}
+
+/// Names as many servers as fit, so that a model knows that they exist.
+pub fn instructions<'a>(servers: impl ExactSizeIterator<Item = &'a str>) -> String {
+    const ROOM_FOR_THE_REST: usize = 64;
+    let total = servers.len();
+    if total == 0 {
+        return "run_python runs Python in a sandbox. No other MCP servers are configured yet."
+            .to_owned();
+    }
+    let mut text = "Use run_python to reach these MCP servers: ".to_owned();
+    let mut named = 0;
+    for name in servers.map(crate::text::escape_controls) {
+        if text.len() + name.len() + ROOM_FOR_THE_REST <= INSTRUCTIONS_BYTES {
+            text += if named == 0 { "" } else { ", " };
+            text += &name;
+            named += 1;
+        }
+    }
+    match total - named {
+        0 => text + ".",
+        rest => format!("{text} and {rest} more; runtime.discovered_servers() has them all."),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn instructions_fit_however_many_servers_there_are() {
+        assert_eq!(
+            instructions(["a", "b\n"].into_iter()),
+            "Use run_python to reach these MCP servers: a, b\\n."
+        );
+        let names: Vec<_> = (0..5000).map(|number| format!("天気-{number}")).collect();
+        let text = instructions(names.iter().map(String::as_str));
+        assert!(
+            text.len() <= INSTRUCTIONS_BYTES
+                && text.ends_with("more; runtime.discovered_servers() has them all."),
+            "{text}"
+        );
+    }
+}

@@ -1,0 +1,356 @@
+//! Every environment variable that the bridge reads as a setting, declared once.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use tracing::Level;
+
+use crate::problem::{During, Problem, Result};
+
+/// A snapshot of the process environment, so that nothing else reads it behind our back.
+#[derive(Debug, Clone, Default)]
+pub struct Environment {
+    pub variables: BTreeMap<String, String>,
+    pub home: PathBuf,
+    pub working_dir: PathBuf,
+}
+
+impl Environment {
+    pub fn of_this_process() -> Result<Self> {
+        let variables = std::env::vars_os()
+            .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
+            .collect();
+        let home = std::env::home_dir()
+            .ok_or_else(|| Problem::new("the home directory is unknown").hint("set HOME"))?;
+        let working_dir = std::env::current_dir().during("cannot read the working directory")?;
+        Ok(Self { variables, home, working_dir })
+    }
+
+    /// An empty variable counts as unset.
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.variables.get(name).map(String::as_str).filter(|value| !value.is_empty())
+    }
+
+    pub fn search_path(&self) -> &str {
+        self.get("PATH").unwrap_or("/usr/local/bin:/usr/bin:/bin")
+    }
+
+    /// Clients pass values as typed, with no shell to expand a leading `~`.
+    pub fn expand_home(&self, text: &str) -> String {
+        match text.strip_prefix('~') {
+            Some(rest) if rest.is_empty() || rest.starts_with('/') => {
+                format!("{}{rest}", self.home.display())
+            }
+            _ => text.to_owned(),
+        }
+    }
+
+    pub fn absolute(&self, text: &str) -> PathBuf {
+        self.working_dir.join(self.expand_home(text))
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum RuntimeChoice {
+    Auto,
+    Builtin,
+    /// The engine, and its program's name or path.
+    Engine(EngineKind, PathBuf),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum EngineKind {
+    Podman,
+    Docker,
+}
+
+impl EngineKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Podman => "podman",
+            Self::Docker => "docker",
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct User {
+    pub uid: u32,
+    pub gid: u32,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum OutputMode {
+    Compact,
+    Toon,
+}
+
+#[derive(Debug, Clone)]
+pub struct Settings {
+    pub environment: Environment,
+    pub runtime: RuntimeChoice,
+    pub image: String,
+    pub python: PathBuf,
+    pub container_user: User,
+    pub state_dir: PathBuf,
+    pub timeout_seconds: u64,
+    pub max_timeout_seconds: u64,
+    pub memory_bytes: u64,
+    pub pids: u64,
+    pub cpus: Option<f64>,
+    pub runtime_idle_timeout: Option<Duration>,
+    pub output_mode: OutputMode,
+    /// `None` when the user chose no level, which lets commands be quieter than the server.
+    pub log_level: Option<Level>,
+    pub max_log_bytes: u64,
+    pub allow_self_server: bool,
+    pub servers_config: Option<PathBuf>,
+    pub read_other_clients: bool,
+    pub max_output_chars: usize,
+    pub max_store_bytes: u64,
+    pub max_sessions: usize,
+    pub session_idle_timeout: Option<Duration>,
+    pub index_timeout: Duration,
+    pub approval_timeout: Duration,
+    pub trace_content: bool,
+    pub execution_log_dir: PathBuf,
+    pub trace_log_path: PathBuf,
+    pub file_log_path: PathBuf,
+    /// Set by `--read-only`.
+    pub read_only: bool,
+}
+
+impl Settings {
+    pub fn read(environment: Environment) -> Result<Self> {
+        let read = Reader(&environment);
+        let state_dir = read.path("MCP_BRIDGE_STATE_DIR").unwrap_or(environment.home.join("MCPs"));
+        let logs = state_dir.join("logs");
+        let log_level = match read.value("MCP_BRIDGE_LOG_LEVEL", LEVEL)? {
+            Some(level) => Some(level),
+            None => read.value("LOG_LEVEL", LEVEL)?,
+        };
+        let python = environment.get("MCP_BRIDGE_PYTHON").unwrap_or("python3");
+        let runtime = match read.value("MCP_BRIDGE_RUNTIME", RUNTIME)? {
+            Some(RuntimeChoice::Engine(kind, program)) => RuntimeChoice::Engine(
+                kind,
+                environment.expand_home(&program.to_string_lossy()).into(),
+            ),
+            other => other.unwrap_or(RuntimeChoice::Auto),
+        };
+        Ok(Self {
+            runtime,
+            image: environment.get("MCP_BRIDGE_IMAGE").unwrap_or("python:3.14-slim").to_owned(),
+            python: environment.expand_home(python).into(),
+            container_user: read.value("MCP_BRIDGE_CONTAINER_USER", USER)?.unwrap_or(NOBODY),
+            timeout_seconds: read.value("MCP_BRIDGE_TIMEOUT", SECONDS)?.unwrap_or(30),
+            max_timeout_seconds: read.value("MCP_BRIDGE_MAX_TIMEOUT", SECONDS)?.unwrap_or(120),
+            memory_bytes: read.value("MCP_BRIDGE_MEMORY", MEMORY)?.unwrap_or(512 << 20),
+            pids: read.value("MCP_BRIDGE_PIDS", PIDS)?.unwrap_or(128),
+            cpus: read.value("MCP_BRIDGE_CPUS", CPUS)?,
+            runtime_idle_timeout: read.idle_timeout("MCP_BRIDGE_RUNTIME_IDLE_TIMEOUT", 300)?,
+            output_mode: read.value("MCP_BRIDGE_OUTPUT_MODE", MODE)?.unwrap_or(OutputMode::Compact),
+            log_level,
+            max_log_bytes: read.value("MCP_BRIDGE_MAX_LOG_SIZE", SIZE)?.unwrap_or(64 << 20),
+            allow_self_server: read.value("MCP_BRIDGE_ALLOW_SELF_SERVER", SWITCH)?.unwrap_or(false),
+            servers_config: read.path("MCP_SERVERS_CONFIG"),
+            read_other_clients: read.value("MCP_BRIDGE_DISCOVERY", DISCOVERY)?.unwrap_or(true),
+            max_output_chars: read.value("MCP_BRIDGE_MAX_OUTPUT", COUNT)?.unwrap_or(24_000),
+            max_store_bytes: read.value("MCP_BRIDGE_MAX_STORE", SIZE)?.unwrap_or(1 << 30),
+            max_sessions: read.value("MCP_BRIDGE_MAX_SESSIONS", COUNT)?.unwrap_or(8),
+            session_idle_timeout: read.idle_timeout("MCP_BRIDGE_SESSION_IDLE_TIMEOUT", 1800)?,
+            index_timeout: read.duration("MCP_BRIDGE_INDEX_TIMEOUT", 20)?,
+            approval_timeout: read.duration("MCP_BRIDGE_APPROVAL_TIMEOUT", 300)?,
+            trace_content: read.value("MCP_BRIDGE_TRACE_CONTENT", SWITCH)?.unwrap_or(false),
+            execution_log_dir: read.path("CODEXEC_LOG_DIR").unwrap_or(logs.clone()),
+            trace_log_path: read.path("TRACE_LOG_PATH").unwrap_or(logs.join("traces.jsonl")),
+            file_log_path: read.path("AUDIT_LOG_PATH").unwrap_or(logs.join("fileops-audit.log")),
+            read_only: false,
+            state_dir,
+            environment,
+        })
+    }
+
+    pub fn log_dir(&self) -> PathBuf {
+        self.state_dir.join("logs")
+    }
+
+    /// Holds only what can be made again.
+    pub fn cache_dir(&self) -> PathBuf {
+        self.state_dir.join("cache")
+    }
+
+    /// `/projects`, as the host sees it.
+    pub fn store_dir(&self) -> PathBuf {
+        self.state_dir.join("user_tools")
+    }
+}
+
+pub const NOBODY: User = User { uid: 65534, gid: 65534 };
+
+struct Reader<'a>(&'a Environment);
+
+/// What a kind of value may be, in words, and how to read one.
+struct Kind<T>(&'static str, fn(&str) -> Option<T>);
+
+impl Reader<'_> {
+    fn value<T>(&self, name: &str, Kind(allowed, parse): Kind<T>) -> Result<Option<T>> {
+        let refuse = |value| {
+            Problem::new(format!("{name} cannot be {value:?}")).hint(format!("use {allowed}"))
+        };
+        self.0.get(name).map(|value| parse(value.trim()).ok_or_else(|| refuse(value))).transpose()
+    }
+
+    fn path(&self, name: &str) -> Option<PathBuf> {
+        self.0.get(name).map(|value| self.0.absolute(value))
+    }
+
+    fn duration(&self, name: &str, default: u64) -> Result<Duration> {
+        Ok(Duration::from_secs(self.value(name, SECONDS)?.unwrap_or(default)))
+    }
+
+    fn idle_timeout(&self, name: &str, default: u64) -> Result<Option<Duration>> {
+        let kind = Kind("a number of seconds, or 0 for never", parse_seconds);
+        let seconds = self.value(name, kind)?.unwrap_or(default);
+        Ok((seconds > 0).then(|| Duration::from_secs(seconds)))
+    }
+}
+
+const SECONDS: Kind<u64> = Kind("a whole number of seconds from 1, such as 30 or 30s", |text| {
+    parse_seconds(text).filter(|seconds| *seconds > 0)
+});
+const COUNT: Kind<usize> = Kind("a whole number from 1", |text| {
+    text.parse::<u32>().ok().filter(|count| *count > 0).map(|count| count as usize)
+});
+const PIDS: Kind<u64> = Kind("a whole number from 4", |text| {
+    text.parse::<u32>().ok().filter(|count| *count >= 4).map(u64::from)
+});
+const CPUS: Kind<f64> = Kind("a number of cores, such as 2 or 0.5", |text| {
+    text.parse().ok().filter(|cpus| (0.01..=4096.0).contains(cpus))
+});
+const SIZE: Kind<u64> = Kind("a size such as 64m or 1g", parse_size);
+const MEMORY: Kind<u64> = Kind("a size of at least 32m, such as 512m or 2g", |text| {
+    parse_size(text).filter(|bytes| *bytes >= 32 << 20)
+});
+const USER: Kind<User> = Kind("numeric UID:GID other than root's, such as 65534:65534", |text| {
+    let (uid, gid) = text.split_once(':').unwrap_or((text, text));
+    Some(User { uid: uid.parse().ok()?, gid: gid.parse().ok()? }).filter(|user| user.uid != 0)
+});
+const SWITCH: Kind<bool> = Kind("1, true, yes, 0, false or no", |text| {
+    one_of(
+        text,
+        &[
+            ("1", true),
+            ("true", true),
+            ("yes", true),
+            ("0", false),
+            ("false", false),
+            ("no", false),
+        ],
+    )
+});
+const MODE: Kind<OutputMode> = Kind("compact or toon", |text| {
+    one_of(text, &[("compact", OutputMode::Compact), ("toon", OutputMode::Toon)])
+});
+const DISCOVERY: Kind<bool> =
+    Kind("all or own", |text| one_of(text, &[("all", true), ("own", false)]));
+const LEVEL: Kind<Level> = Kind("DEBUG, INFO, WARN, WARNING or ERROR", |text| {
+    let levels = [
+        ("debug", Level::DEBUG),
+        ("info", Level::INFO),
+        ("warn", Level::WARN),
+        ("warning", Level::WARN),
+        ("error", Level::ERROR),
+    ];
+    one_of(text, &levels)
+});
+const RUNTIME: Kind<RuntimeChoice> =
+    Kind("auto, podman, docker, builtin, or the path of a podman or docker program", |text| {
+        let engines = [EngineKind::Podman, EngineKind::Docker];
+        if text.contains('/') {
+            let file_name = Path::new(text).file_name()?.to_str()?;
+            let kind = engines.into_iter().find(|kind| file_name.contains(kind.name()))?;
+            return Some(RuntimeChoice::Engine(kind, text.into()));
+        }
+        match engines.into_iter().find(|kind| text.eq_ignore_ascii_case(kind.name())) {
+            Some(kind) => Some(RuntimeChoice::Engine(kind, kind.name().into())),
+            None => {
+                one_of(text, &[("auto", RuntimeChoice::Auto), ("builtin", RuntimeChoice::Builtin)])
+            }
+        }
+    });
+
+fn one_of<T: Clone>(text: &str, choices: &[(&str, T)]) -> Option<T> {
+    let choice = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
+    choice.map(|(_, value)| value.clone())
+}
+
+/// Read as 32 bits, so that no deadline computed from it can overflow.
+fn parse_seconds(text: &str) -> Option<u64> {
+    text.strip_suffix('s').unwrap_or(text).parse::<u32>().ok().map(u64::from)
+}
+
+fn parse_size(text: &str) -> Option<u64> {
+    let text = text.to_ascii_lowercase();
+    let number = text.trim_end_matches(char::is_alphabetic);
+    let unit: u64 = match &text[number.len()..] {
+        "" | "b" => 1,
+        "k" | "kb" | "kib" => 1 << 10,
+        "m" | "mb" | "mib" => 1 << 20,
+        "g" | "gb" | "gib" => 1 << 30,
+        _ => return None,
+    };
+    let bytes = number.trim().parse::<f64>().ok()? * unit as f64;
+    (1.0..1e15).contains(&bytes).then_some(bytes as u64)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(variables: &[(&str, &str)]) -> Result<Settings> {
+        let variables = variables.iter().map(|(name, value)| (name.to_string(), value.to_string()));
+        Settings::read(Environment {
+            variables: variables.collect(),
+            home: "/home/me".into(),
+            working_dir: "/src".into(),
+        })
+    }
+
+    #[test]
+    fn values_are_read_as_people_type_them() {
+        let settings = read(&[
+            ("MCP_BRIDGE_TIMEOUT", "45s"),
+            ("MCP_BRIDGE_MAX_TIMEOUT", ""),
+            ("MCP_BRIDGE_MEMORY", "1.5G"),
+            ("LOG_LEVEL", "Warning"),
+            ("MCP_BRIDGE_STATE_DIR", "~/state"),
+            ("MCP_BRIDGE_RUNTIME", "~/bin/podman-remote"),
+            ("MCP_BRIDGE_SESSION_IDLE_TIMEOUT", "0"),
+        ])
+        .unwrap();
+        assert_eq!((settings.timeout_seconds, settings.max_timeout_seconds), (45, 120));
+        assert_eq!(settings.memory_bytes, 1536 << 20);
+        assert_eq!(settings.log_level, Some(Level::WARN));
+        assert_eq!(settings.trace_log_path, Path::new("/home/me/state/logs/traces.jsonl"));
+        let podman = RuntimeChoice::Engine(EngineKind::Podman, "/home/me/bin/podman-remote".into());
+        assert_eq!(settings.runtime, podman);
+        assert_eq!(settings.session_idle_timeout, None);
+    }
+
+    #[test]
+    fn a_bad_value_is_named_with_what_is_allowed() {
+        assert_eq!(
+            read(&[("MCP_BRIDGE_MEMORY", "lots")]).unwrap_err().to_string(),
+            "MCP_BRIDGE_MEMORY cannot be \"lots\"\nhint: use a size of at least 32m, such as 512m or 2g"
+        );
+        for (name, value) in [
+            ("MCP_BRIDGE_TIMEOUT", "0"),
+            ("MCP_BRIDGE_CPUS", "nan"),
+            ("MCP_BRIDGE_RUNTIME", "none"),
+            ("MCP_BRIDGE_CONTAINER_USER", "0:0"),
+        ] {
+            assert!(read(&[(name, value)]).unwrap_err().cause.starts_with(name));
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! Which paths in the store have changed.
+//!
+//! This is inotify used directly, because a run's end needs every event so far, at once, and
+//! `notify` delivers them from another thread. Elsewhere, every update is a scan.
+
+#[cfg(target_os = "linux")]
+pub use self::inotify::Events;
+#[cfg(not(target_os = "linux"))]
+pub use self::unsupported::Events;
+
+#[cfg(target_os = "linux")]
+mod inotify {
+    use std::collections::{BTreeSet, HashMap};
+    use std::ffi::OsStr;
+    use std::mem::MaybeUninit;
+    use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+    use std::os::unix::ffi::OsStrExt;
+    use std::path::{Path, PathBuf};
+
+    use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
+
+    /// As many as the kernel queues by default; beyond that, a scan is cheaper.
+    const MOST_EVENTS: usize = 16_384;
+
+    pub struct Events {
+        inotify: OwnedFd,
+        directories: HashMap<i32, PathBuf>,
+    }
+
+    impl Events {
+        pub fn new() -> Option<Self> {
+            let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok()?;
+            Some(Self { inotify, directories: HashMap::new() })
+        }
+
+        pub fn readiness(&self) -> Option<OwnedFd> {
+            self.inotify.try_clone().ok()
+        }
+
+        pub fn watch(&mut self, directory: BorrowedFd<'_>, path: &Path) -> bool {
+            let kinds = WatchFlags::CREATE
+                | WatchFlags::DELETE
+                | WatchFlags::MODIFY
+                | WatchFlags::MOVE
+                | WatchFlags::ATTRIB;
+            let watch = inotify::add_watch(
+                &self.inotify,
+                format!("/proc/self/fd/{}", directory.as_raw_fd()),
+                kinds,
+            );
+            watch.map(|watch| self.directories.insert(watch, path.to_owned())).is_ok()
+        }
+
+        pub fn drain_into(&mut self, changed: &mut BTreeSet<PathBuf>) {
+            let mut buffer = [MaybeUninit::uninit(); 4096];
+            let mut reader = inotify::Reader::new(&self.inotify, &mut buffer);
+            for count in 0.. {
+                let Ok(event) = reader.next() else { return };
+                if event.events().contains(ReadFlags::IGNORED) {
+                    self.directories.remove(&event.wd());
+                } else if event.events().contains(ReadFlags::QUEUE_OVERFLOW) || count > MOST_EVENTS
+                {
+                    changed.insert(PathBuf::new());
+                    return;
+                } else if let Some(directory) = self.directories.get(&event.wd()) {
+                    let name = event.file_name().map(|name| OsStr::from_bytes(name.to_bytes()));
+                    changed.insert(name.map_or(directory.clone(), |name| directory.join(name)));
+                }
+            }
+        }
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+mod unsupported {
+    use std::collections::BTreeSet;
+    use std::os::fd::{BorrowedFd, OwnedFd};
+    use std::path::{Path, PathBuf};
+
+    pub enum Events {}
+
+    impl Events {
+        pub fn new() -> Option<Self> {
+            None
+        }
+
+        pub fn readiness(&self) -> Option<OwnedFd> {
+            match *self {}
+        }
+
+        pub fn watch(&mut self, _: BorrowedFd<'_>, _: &Path) -> bool {
+            match *self {}
+        }
+
+        pub fn drain_into(&mut self, _: &mut BTreeSet<PathBuf>) {
+            match *self {}
+        }
+    }
+}

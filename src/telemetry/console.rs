@@ -1,0 +1,163 @@
+//! Console lines, on stderr and in `bridge.log`: `[time] [LEVEL] [context] message {"json":1}`.
+
+use std::fmt::Debug;
+use std::io::Write;
+use std::sync::mpsc::{self, SyncSender};
+use std::time::Duration;
+
+use serde_json::{Map, Value};
+use tracing::field::{Field, Visit};
+use tracing::{Event, Level, Metadata, Subscriber, span};
+use tracing_subscriber::layer::{Context, Layer};
+use tracing_subscriber::registry::LookupSpan;
+
+use super::secrets::redact;
+use crate::log_file::LogFile;
+use crate::settings::Settings;
+use crate::sync::Lock;
+use crate::text;
+
+const LONGEST_MESSAGE: usize = 4000;
+
+pub struct Console {
+    file: Lock<LogFile>,
+    file_level: Level,
+    stderr: Stderr,
+    stderr_level: Level,
+}
+
+impl Console {
+    pub fn new(settings: &Settings, stderr: Stderr, stderr_level: Level) -> Self {
+        let file = LogFile::new(settings.log_dir().join("bridge.log"), settings.max_log_bytes);
+        Self {
+            file: Lock::new(file),
+            file_level: settings.log_level.unwrap_or(Level::INFO),
+            stderr,
+            stderr_level: settings.log_level.unwrap_or(stderr_level),
+        }
+    }
+}
+
+struct SpanRequestId(Value);
+
+impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Console {
+    /// Filters for every layer: libraries' spans and events are dropped, since they can hold
+    /// credentials, and our spans pass at any log level.
+    fn enabled(&self, metadata: &Metadata<'_>, _: Context<'_, S>) -> bool {
+        context_of(metadata.target()).is_some()
+            && (metadata.is_span() || *metadata.level() <= self.file_level)
+    }
+
+    fn on_new_span(
+        &self,
+        attributes: &span::Attributes<'_>,
+        id: &span::Id,
+        context: Context<'_, S>,
+    ) {
+        struct Finder(Option<Value>);
+        impl Visit for Finder {
+            fn record_debug(&mut self, _: &Field, _: &dyn Debug) {}
+            fn record_str(&mut self, field: &Field, value: &str) {
+                if field.name() == "request_id" {
+                    self.0 = Some(value.into());
+                }
+            }
+        }
+        let mut finder = Finder(None);
+        attributes.record(&mut finder);
+        if let (Some(request_id), Some(span)) = (finder.0, context.span(id)) {
+            span.extensions_mut().insert(SpanRequestId(request_id));
+        }
+    }
+
+    fn on_event(&self, event: &Event<'_>, context: Context<'_, S>) {
+        let mut fields = Fields::default();
+        event.record(&mut fields);
+        if let Some(span) = context.event_span(event)
+            && let Some(SpanRequestId(request_id)) = span.extensions().get()
+        {
+            fields.0.insert("request_id".into(), request_id.clone());
+        }
+        let line = format_line(event.metadata(), fields.0);
+        // A log that cannot be written has nowhere to say so; the audit writer warns about the disk.
+        let _ = self.file.lock().append(line.as_bytes());
+        if *event.metadata().level() <= self.stderr_level {
+            self.stderr.write(line);
+        }
+    }
+}
+
+/// Our events name their context as their target, or get their module's.
+fn context_of(target: &str) -> Option<String> {
+    if target == "bridge" || target.starts_with("bridge:") {
+        return Some(target.to_owned());
+    }
+    let mut modules = target.strip_prefix("mcp_bridge::")?.split("::");
+    Some(format!("bridge:{}", modules.find(|module| *module != "actors")?))
+}
+
+fn format_line(metadata: &Metadata<'_>, mut fields: Map<String, Value>) -> String {
+    let mut take = |name| match fields.shift_remove(name) {
+        Some(Value::String(text)) => Some(text),
+        _ => None,
+    };
+    let message = take("message").unwrap_or_default();
+    let context = take("context").or_else(|| context_of(metadata.target())).unwrap_or_default();
+    let mut line = format!("[{}] [{}] [{context}] {message}", text::timestamp(), metadata.level());
+    if !fields.is_empty() {
+        line = format!("{line} {}", Value::Object(fields));
+    }
+    format!("{}\n", text::escape_controls(&line))
+}
+
+#[derive(Default)]
+struct Fields(Map<String, Value>);
+
+impl Visit for Fields {
+    fn record_str(&mut self, field: &Field, value: &str) {
+        self.0.insert(field.name().into(), text::shorten(&redact(value), LONGEST_MESSAGE).into());
+    }
+
+    fn record_debug(&mut self, field: &Field, value: &dyn Debug) {
+        self.record_str(field, &format!("{value:?}"));
+    }
+
+    fn record_u64(&mut self, field: &Field, value: u64) {
+        self.0.insert(field.name().into(), value.into());
+    }
+}
+
+/// Stderr behind a queue: a client that never reads it loses lines instead of hanging the bridge.
+#[derive(Clone)]
+pub struct Stderr(SyncSender<Queued>);
+
+enum Queued {
+    Line(String),
+    Flush(SyncSender<()>),
+}
+
+impl Stderr {
+    pub fn spawn() -> Self {
+        let (sender, queue) = mpsc::sync_channel(1024);
+        std::thread::spawn(move || {
+            for queued in queue {
+                match queued {
+                    Queued::Line(line) => drop(std::io::stderr().write_all(line.as_bytes())),
+                    Queued::Flush(done) => drop(done),
+                }
+            }
+        });
+        Self(sender)
+    }
+
+    fn write(&self, line: String) {
+        let _ = self.0.try_send(Queued::Line(line));
+    }
+
+    pub fn flush(&self, patience: Duration) {
+        let (done, flushed) = mpsc::sync_channel(0);
+        if self.0.try_send(Queued::Flush(done)).is_ok() {
+            let _ = flushed.recv_timeout(patience);
+        }
+    }
+}

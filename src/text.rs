@@ -1,0 +1,117 @@
+//! Small operations on text that came from somebody else.
+
+use std::borrow::Cow;
+
+/// Escapes whatever could move a cursor, start a new log line or reorder what is displayed.
+pub fn escape_controls(text: &str) -> Cow<'_, str> {
+    escape_where(text, is_control)
+}
+
+/// Like [`escape_controls`], for text that is meant to span lines.
+pub fn escape_controls_in_lines(text: &str) -> Cow<'_, str> {
+    escape_where(text, |character| is_control(character) && !matches!(character, '\n' | '\t'))
+}
+
+fn is_control(character: char) -> bool {
+    character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// The escapes are JSON's, so that escaping a JSON document leaves it valid.
+fn escape_where(text: &str, needs_escape: impl Fn(char) -> bool) -> Cow<'_, str> {
+    if !text.chars().any(&needs_escape) {
+        return Cow::Borrowed(text);
+    }
+    let mut escaped = String::with_capacity(text.len() + 16);
+    for character in text.chars() {
+        match character {
+            _ if !needs_escape(character) => escaped.push(character),
+            '\n' => escaped.push_str("\\n"),
+            '\r' => escaped.push_str("\\r"),
+            '\t' => escaped.push_str("\\t"),
+            _ => escaped.push_str(&format!("\\u{:04x}", u32::from(character))),
+        }
+    }
+    Cow::Owned(escaped)
+}
+
+/// Reads a file as editors and shells save it: UTF-8 with or without a BOM, or UTF-16.
+pub fn decode(bytes: &[u8]) -> Option<String> {
+    let utf16 = |unit: fn([u8; 2]) -> u16| {
+        let (pairs, []) = bytes.as_chunks() else { return None };
+        String::from_utf16(&pairs.iter().copied().map(unit).collect::<Vec<_>>()).ok()
+    };
+    let text = match bytes {
+        [0xff, 0xfe, ..] | [1..=255, 0, ..] => utf16(u16::from_le_bytes)?,
+        [0xfe, 0xff, ..] | [0, 1..=255, ..] => utf16(u16::from_be_bytes)?,
+        _ => str::from_utf8(bytes).ok()?.to_owned(),
+    };
+    Some(text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text))
+}
+
+pub fn first_chars(text: &str, count: usize) -> &str {
+    text.char_indices().nth(count).map_or(text, |(end, _)| &text[..end])
+}
+
+pub fn last_chars(text: &str, count: usize) -> &str {
+    let start = text.char_indices().rev().take(count).last();
+    start.map_or("", |(start, _)| &text[start..])
+}
+
+/// Keeps at most `limit` characters, and marks a cut with an ellipsis.
+pub fn shorten(text: &str, limit: usize) -> Cow<'_, str> {
+    if first_chars(text, limit).len() == text.len() {
+        return Cow::Borrowed(text);
+    }
+    Cow::Owned(format!("{}…", first_chars(text, limit.saturating_sub(1))))
+}
+
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+pub fn byte_size(bytes: u64) -> String {
+    let units = [(1 << 30, "GiB"), (1 << 20, "MiB"), (1 << 10, "KiB")];
+    match units.into_iter().find(|(size, _)| bytes >= *size) {
+        Some((size, unit)) if bytes.is_multiple_of(size) => format!("{} {unit}", bytes / size),
+        Some((size, unit)) => format!("{:.1} {unit}", bytes as f64 / size as f64),
+        None => format!("{bytes} B"),
+    }
+}
+
+/// The first `digits` hex digits of the SHA-256 of `content`.
+pub fn digest(content: impl AsRef<[u8]>, digits: usize) -> String {
+    use sha2::Digest;
+    let mut hex = format!("{:x}", sha2::Sha256::digest(content));
+    hex.truncate(digits);
+    hex
+}
+
+/// Now, in UTC with milliseconds: the one time format of every log.
+pub fn timestamp() -> String {
+    format!("{:.3}", jiff::Timestamp::now())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn controls_become_visible() {
+        assert_eq!(escape_controls("a\nb\x1b[2J\u{202e}é"), "a\\nb\\u001b[2J\\u202eé");
+        assert_eq!(escape_controls_in_lines("a\n\tb\r"), "a\n\tb\\r");
+    }
+
+    #[test]
+    fn cuts_count_characters() {
+        assert_eq!(first_chars("天気予報", 2), "天気");
+        assert_eq!(last_chars("天気予報", 3), "気予報");
+        assert_eq!(last_chars("天気予報", 0), "");
+        assert_eq!(shorten("天気予報", 4), "天気予報");
+        assert_eq!(shorten("天気予報", 3), "天気…");
+    }
+
+    #[test]
+    fn sizes_use_the_largest_unit() {
+        assert_eq!([5, 1536, 64 << 20].map(byte_size), ["5 B", "1.5 KiB", "64 MiB"]);
+    }
+}

@@ -1,0 +1,140 @@
+//! Opens a connection to a server of either protocol era.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use rmcp::RoleClient;
+use rmcp::model::ProtocolVersion;
+use rmcp::service::{
+    ClientInitializeError, ClientLifecycleMode, RunningService, serve_client_with_lifecycle,
+};
+use rmcp::transport::Transport;
+use tokio::time::{Instant, timeout_at};
+
+use super::connection::Connection;
+use super::handler::Handler;
+use super::local::LocalServer;
+use crate::catalog::ToolSet;
+use crate::discovery::{Definition, Endpoint, Local};
+use crate::problem::{Problem, Result};
+use crate::process::Reaper;
+use crate::settings::Settings;
+use crate::wire::Pool;
+
+/// Generous, because `npx` and `uvx` may have to download the server first.
+const STARTUP_TIMEOUT: Duration = Duration::from_secs(60);
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Era {
+    /// Opened by `initialize`. Tried first, since `server/discover` kills some of these servers.
+    #[default]
+    Legacy,
+    Modern,
+}
+
+pub(super) type Service = RunningService<RoleClient, Handler>;
+
+#[derive(Clone)]
+pub struct Connector {
+    pub settings: Arc<Settings>,
+    pub reaper: Reaper,
+    pub results: Pool,
+}
+
+pub(super) enum Failure {
+    /// The server answered the opening request with an error, so it may be of the other era.
+    Rejected(Problem),
+    Other(Problem),
+}
+
+impl From<Problem> for Failure {
+    fn from(problem: Problem) -> Self {
+        Self::Other(problem)
+    }
+}
+
+/// One try at connecting.
+#[derive(Clone, Copy)]
+pub(super) struct Attempt<'a> {
+    pub definition: &'a Definition,
+    pub era: Era,
+    pub deadline: Instant,
+}
+
+impl Connector {
+    /// Connects and lists the tools, trying `likely_era` first.
+    pub async fn connect(
+        &self,
+        definition: &Definition,
+        likely_era: Era,
+    ) -> Result<(Arc<Connection>, ToolSet)> {
+        let deadline = Instant::now() + startup_timeout(definition);
+        let attempt = Attempt { definition, era: likely_era, deadline };
+        let other_era = if likely_era == Era::Legacy { Era::Modern } else { Era::Legacy };
+        let connection = match self.open(attempt).await {
+            Ok(connection) => connection,
+            Err(Failure::Rejected(problem)) => {
+                self.open(Attempt { era: other_era, ..attempt }).await.map_err(|_| problem)?
+            }
+            Err(Failure::Other(problem)) => return Err(problem),
+        };
+        let listing =
+            timeout_at(deadline, connection.list_tools(&definition.launch.tool_filter)).await;
+        let tools = listing.unwrap_or_else(|_| Err(Problem::new(too_slow(definition))))?;
+        Ok((Arc::new(connection), tools))
+    }
+
+    async fn open(&self, attempt: Attempt<'_>) -> Result<Connection, Failure> {
+        match &attempt.definition.launch.endpoint {
+            Endpoint::Local(local) => self.open_local(attempt, local).await,
+            Endpoint::Unusable(problem) => Err(problem.clone().into()),
+        }
+    }
+
+    async fn open_local(&self, attempt: Attempt<'_>, local: &Local) -> Result<Connection, Failure> {
+        let (name, environment) = (&attempt.definition.name, &self.settings.environment);
+        let (mut server, transport) =
+            LocalServer::spawn(name, local, environment, &self.reaper, self.results.clone())?;
+        match self.handshake(attempt, transport).await {
+            Ok(service) => Ok(Connection::over_stdio(attempt, service, server)),
+            Err(Failure::Other(problem)) => {
+                Err(Problem::new(server.explain(&problem.cause).await).into())
+            }
+            Err(rejected) => Err(rejected),
+        }
+    }
+
+    pub(super) async fn handshake(
+        &self,
+        attempt: Attempt<'_>,
+        transport: impl Transport<RoleClient> + 'static,
+    ) -> Result<Service, Failure> {
+        let lifecycle = match attempt.era {
+            Era::Legacy => ClientLifecycleMode::Initialize,
+            Era::Modern => {
+                ClientLifecycleMode::Discover { preferred_versions: vec![ProtocolVersion::LATEST] }
+            }
+        };
+        let opening = serve_client_with_lifecycle(
+            Handler::new(&attempt.definition.name),
+            transport,
+            lifecycle,
+        );
+        match timeout_at(attempt.deadline, opening).await {
+            Ok(Ok(service)) => Ok(service),
+            Ok(Err(ClientInitializeError::JsonRpcError(error))) => Err(Failure::Rejected(
+                Problem::new(format!("it refused the handshake: {}", error.message)),
+            )),
+            Ok(Err(error)) => Err(Problem::from_error(&error).into()),
+            Err(_) => Err(Problem::new(too_slow(attempt.definition)).into()),
+        }
+    }
+}
+
+fn startup_timeout(definition: &Definition) -> Duration {
+    definition.launch.startup_timeout.unwrap_or(STARTUP_TIMEOUT)
+}
+
+fn too_slow(definition: &Definition) -> String {
+    format!("it was not ready within {:?}", startup_timeout(definition))
+}

@@ -1,0 +1,73 @@
+//! The bytes that large messages in flight may hold between them.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use crate::limits::MESSAGE_BYTES;
+
+/// Half is for requests and half for results. If requests could take it all, they would wait
+/// for ever on results that there is no room to read.
+#[derive(Clone, Default)]
+pub struct Budget {
+    pub requests: Pool,
+    pub results: Pool,
+}
+
+#[derive(Clone)]
+pub struct Pool(Arc<Semaphore>);
+
+impl Default for Pool {
+    fn default() -> Self {
+        Self(Arc::new(Semaphore::new(2 * MESSAGE_BYTES)))
+    }
+}
+
+/// Room for one message.
+#[derive(Default)]
+pub struct Reservation(Option<OwnedSemaphorePermit>);
+
+impl Pool {
+    /// Waits until `reservation` covers a message of any allowed size. Taking it all at once
+    /// means that half-read messages never wait on each other.
+    pub async fn fill(&self, reservation: &mut Reservation) {
+        let missing = MESSAGE_BYTES - reservation.bytes();
+        if missing == 0 {
+            return;
+        }
+        let Ok(permit) = self.0.clone().acquire_many_owned(missing as u32).await else {
+            unreachable!("the semaphore is never closed");
+        };
+        match &mut reservation.0 {
+            Some(held) => held.merge(permit),
+            None => reservation.0 = Some(permit),
+        }
+    }
+}
+
+impl Reservation {
+    pub fn bytes(&self) -> usize {
+        self.0.as_ref().map_or(0, OwnedSemaphorePermit::num_permits)
+    }
+
+    pub fn shrink_to(&mut self, bytes: usize) {
+        let excess = self.bytes().saturating_sub(bytes);
+        drop(self.0.as_mut().and_then(|permit| permit.split(excess)));
+    }
+
+    /// Ties the room to `message`: it is given back when the last slice of it is dropped.
+    pub fn hold(mut self, message: Vec<u8>) -> Bytes {
+        struct Held {
+            message: Vec<u8>,
+            _reservation: Reservation,
+        }
+        impl AsRef<[u8]> for Held {
+            fn as_ref(&self) -> &[u8] {
+                &self.message
+            }
+        }
+        self.shrink_to(message.len());
+        Bytes::from_owner(Held { message, _reservation: self })
+    }
+}

@@ -1,0 +1,61 @@
+//! The outside of a JSON-RPC message, read without parsing what is inside.
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+
+#[derive(Deserialize)]
+pub struct Envelope<'a> {
+    #[serde(borrow)]
+    id: Option<&'a RawValue>,
+    #[serde(borrow)]
+    pub method: Option<&'a RawValue>,
+    #[serde(borrow)]
+    pub result: Option<&'a RawValue>,
+}
+
+impl<'a> Envelope<'a> {
+    pub fn parse(message: &'a [u8]) -> Option<Self> {
+        let is_object = message.trim_ascii_start().starts_with(b"{");
+        is_object.then(|| serde_json::from_slice(message).ok())?
+    }
+
+    pub fn id<Id: DeserializeOwned>(&self) -> Option<Id> {
+        serde_json::from_str(self.id?.get()).ok()
+    }
+}
+
+pub fn without_bom(message: &[u8]) -> &[u8] {
+    message.strip_prefix(b"\xef\xbb\xbf").unwrap_or(message)
+}
+
+/// The ID of a message that cannot be parsed, from its two ends. Some SDKs write it before the
+/// body and others after.
+pub fn salvage_id<Id: DeserializeOwned>(head: &[u8], tail: &[u8]) -> Option<Id> {
+    const KEY: &[u8] = b"\"id\"";
+    let value_at = |text: &[u8], key: usize| {
+        let value = text[key + KEY.len()..].trim_ascii_start().strip_prefix(b":")?;
+        serde_json::Deserializer::from_slice(value).into_iter().next()?.ok()
+    };
+    let body_start = head.iter().skip(1).position(|byte| matches!(byte, b'{' | b'['));
+    let head = &head[..body_start.unwrap_or(head.len())];
+    if let Some(key) = memchr::memmem::find(head, KEY) {
+        return value_at(head, key);
+    }
+    let tail = tail.trim_ascii_end().strip_suffix(b"}")?;
+    let tail = &tail[memchr::memrchr2(b'}', b']', tail).unwrap_or(0)..];
+    value_at(tail, memchr::memmem::rfind(tail, KEY)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_id_is_found_at_either_end_and_never_inside_the_body() {
+        let id = |head: &str, tail: &str| salvage_id::<u64>(head.as_bytes(), tail.as_bytes());
+        assert_eq!(id(r#"{"jsonrpc":"2.0","id": 7,"result":{"id":1"#, r#""id":2}}"#), Some(7));
+        assert_eq!(id(r#"{"result":{"id":1"#, r#""id":2},"jsonrpc":"2.0","id":8}"#), Some(8));
+        assert_eq!(id(r#"{"method":"log","params":{"id":1"#, r#""id":2}}"#), None);
+    }
+}

@@ -1,0 +1,88 @@
+//! What is particular to the builtin sandbox.
+#![cfg(target_os = "linux")]
+
+use std::process::Command;
+
+use crate::support::{Finished, Home, PYTHON, assert_contains, binary, succeed};
+
+fn home() -> Home {
+    Home::new().env("MCP_BRIDGE_RUNTIME", "builtin")
+}
+
+#[test]
+fn a_virtual_environment_lends_its_packages_and_nothing_else() {
+    for how in ["--symlinks", "--copies"] {
+        let home = home();
+        succeed(
+            Command::new(&*PYTHON)
+                .args(["-m", "venv", "--without-pip", how])
+                .arg(home.path("venv")),
+        );
+        let python = home.path("venv/bin/python");
+        let site = succeed(
+            Command::new(&python).args(["-c", "import site; print(site.getsitepackages()[0])"]),
+        );
+        home.write(&format!("{}/greeting.py", site.trim()), "WORD = 'hello'");
+        home.write(&format!("{}/editable.pth", site.trim()), home.path("stub").to_str().unwrap());
+        let code = format!(
+            "import greeting, os; greeting.WORD, os.path.exists('{}')",
+            home.path("").display()
+        );
+        assert_eq!(home.env("MCP_BRIDGE_PYTHON", python).start().ok(&code), "('hello', False)");
+    }
+}
+
+#[test]
+fn a_shim_on_the_path_leads_to_the_real_interpreter() {
+    let home = home();
+    home.write_program("shims/python3", &format!("#!/bin/sh\nexec '{}' \"$@\"", PYTHON.display()));
+    home.write("project/json.py", "raise SystemExit('the probe imported from the project')");
+    let shims = home.path("shims");
+    let home = home.env("PATH", shims).env("MCP_BRIDGE_PYTHON", "");
+    assert_eq!(home.start().ok("import os; os.system('python3 -c \"print(6 * 7)\"')"), "42\n0");
+}
+
+#[test]
+fn new_namespaces_and_tampering_with_init_are_refused() {
+    let code = r#"
+import ctypes, os, resource
+print(ctypes.CDLL(None).unshare(0x10000000))
+for attempt in (lambda: resource.prlimit(1, resource.RLIMIT_NOFILE, (0, 0)), lambda: os.setpriority(0, 1, 19),
+                lambda: open("/proc/1/mem", "rb"), lambda: os.memfd_create("hidden")):
+    try: attempt()
+    except OSError: print("refused")
+os.kill(1, 9)
+"#;
+    assert_eq!(home().start().ok(code), "-1\nrefused\nrefused\nrefused\nrefused");
+}
+
+#[test]
+fn without_a_python_the_code_does_not_run() {
+    let finished =
+        home().env("MCP_BRIDGE_PYTHON", "/nowhere/python").cli(&["exec", "-c", "print('ran')"]);
+    assert_eq!((finished.code, &*finished.stdout), (1, ""));
+    assert_contains(&finished.stderr, "/nowhere/python was not found");
+    assert_contains(&finished.stderr, "name one in MCP_BRIDGE_PYTHON");
+}
+
+#[test]
+fn where_user_namespaces_are_forbidden_the_error_names_the_ways_out() {
+    // The limit is set inside a user namespace of the test's own, and ends with it.
+    let forbid = r#"
+import ctypes, os, sys
+uid = os.geteuid()
+assert ctypes.CDLL(None).unshare(0x10000000) == 0
+with open("/proc/self/uid_map", "w") as file: file.write(f"1000 {uid} 1")
+with open("/proc/sys/user/max_user_namespaces", "w") as file: file.write("0")
+os.execv(sys.argv[1], sys.argv[1:])
+"#;
+    let home = home();
+    let finished = Finished::of(home.command(&*PYTHON).args(["-c", forbid]).arg(binary()).args([
+        "exec",
+        "-c",
+        "print('ran')",
+    ]));
+    assert_eq!((finished.code, &*finished.stdout), (1, ""));
+    assert_contains(&finished.stderr, "cannot create namespaces");
+    assert_contains(&finished.stderr, "install Podman or Docker, or allow user namespaces");
+}

@@ -1,0 +1,43 @@
+//! `mcp-bridge exec`.
+
+use crate::support::{Finished, Home, assert_contains, repository};
+
+#[test]
+fn it_prints_the_output_and_exits_with_the_code() {
+    let finished = Home::new().cli(&[
+        "exec",
+        "-c",
+        "import sys; print('a\\n\\nb'); print('c', file=sys.stderr); sys.exit(7)",
+    ]);
+    assert_eq!((finished.code, &*finished.stdout), (7, "a\n\nb\n"));
+    assert_eq!(finished.stderr, "c\nerror: Sandbox error: exit code 7\n");
+}
+
+#[test]
+fn it_reads_files_and_stdin() {
+    let home = Home::with_stub();
+    home.write("project/script.py", "\u{feff}print(await runtime.list_servers())\r\n");
+    assert_eq!(home.cli(&["exec", "script.py", "--server", "stub"]).stdout, "('stub',)\n");
+    let script = std::fs::File::open(home.path("project/script.py")).unwrap();
+    assert_eq!(Finished::of(home.bridge(&["exec", "-"]).stdin(script)).stdout, "('stub',)\n");
+    assert_contains(
+        &home.cli(&["exec", "missing.py"]).stderr,
+        "error: cannot read missing.py: No such file",
+    );
+}
+
+#[test]
+fn a_timeout_exits_with_124() {
+    let finished = Home::new().cli(&["exec", "--timeout", "1", "-c", "while True: pass"]);
+    assert_eq!(finished.code, 124);
+    assert_contains(&finished.stderr, "error: Timeout: execution exceeded 1s");
+}
+
+#[test]
+fn the_readmes_example_prints_what_the_readme_shows() {
+    let home = Home::new().env("MCP_SERVERS_CONFIG", "examples/servers.json");
+    let finished =
+        Finished::of(home.bridge(&["exec", "examples/hello.py"]).current_dir(repository()));
+    assert_eq!((finished.code, finished.stdout.lines().count()), (0, 1), "{finished:?}");
+    assert_contains(include_str!("../../README.md"), &finished.stdout);
+}

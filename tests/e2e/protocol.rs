@@ -1,0 +1,125 @@
+//! The bridge as an MCP server.
+
+use serde_json::json;
+
+use crate::support::{Client, Era, Home, assert_contains};
+
+#[test]
+fn both_eras_get_one_tool_and_one_resource() {
+    let home = Home::with_stub();
+    for era in [Era::Legacy, Era::Modern] {
+        let mut client = Client::start(home.bridge(&["run"]), era, json!({}));
+        assert_eq!(
+            client.greeting["instructions"],
+            "Use run_python to reach these MCP servers: stub."
+        );
+        let tools = client.request("tools/list", json!({}))["result"]["tools"].take();
+        assert_eq!((tools.as_array().unwrap().len(), &tools[0]["name"]), (1, &json!("run_python")));
+        let uri =
+            client.request("resources/list", json!({}))["result"]["resources"][0]["uri"].take();
+        assert_eq!(uri, "resource://mcp-server-code-execution-mode/capabilities");
+        let manual = client.request("resources/read", json!({"uri": uri}))["result"]["contents"][0]
+            ["text"]
+            .take();
+        assert_eq!(manual, client.value("runtime.capability_summary()"));
+    }
+}
+
+#[test]
+fn the_handshake_touches_no_runtime_and_no_server() {
+    let home = Home::with_stub().env("MCP_BRIDGE_RUNTIME", "builtin");
+    let python = home.write_program("python", "#!/bin/sh\ntouch \"$HOME/probed\"");
+    let home = home.env("MCP_BRIDGE_PYTHON", python);
+    let mut client = home.start();
+    client.request("tools/list", json!({}));
+    client.finish();
+    assert!(!home.path("probed").exists() && home.journal("stub", "start").is_empty());
+}
+
+#[test]
+fn replies_are_compact() {
+    let home = Home::new();
+    let mut client = home.start();
+    let mut check = |arguments, text: &str, fields| {
+        let reply = client.call(arguments);
+        assert_eq!((reply.text.as_str(), &reply.fields), (text, &fields));
+        reply.status();
+        assert_eq!(reply.request_id().len(), 32);
+    };
+    check(json!({"code": "print(1)"}), "1", json!({"stdout": ["1"]}));
+    check(
+        json!({"code": "print(' \\n()')"}),
+        "Success (no output)",
+        json!({"summary": "Success (no output)"}),
+    );
+    check(
+        json!({"code": "import sys; print('a'); print('b', file=sys.stderr)"}),
+        "a\nstderr:\nb",
+        json!({"stdout": ["a"], "stderr": ["b"]}),
+    );
+    check(
+        json!({"code": "sys.exit(3)"}),
+        "status: error\nexit: 3\nSandbox error: exit code 3",
+        json!({"status": "error", "summary": "Sandbox error: exit code 3", "exitCode": 3, "error": "exit code 3"}),
+    );
+    check(
+        json!({}),
+        "status: validation_error\nMissing 'code' argument",
+        json!({"status": "validation_error", "summary": "Missing 'code' argument", "error": "Missing 'code' argument"}),
+    );
+    check(
+        json!({"code": "import time\ntry: time.sleep(60)\nexcept KeyboardInterrupt: pass", "timeout": "1"}),
+        "status: timeout\nTimeout: execution exceeded 1s",
+        json!({"status": "timeout", "summary": "Timeout: execution exceeded 1s", "timeoutSeconds": 1}),
+    );
+}
+
+#[test]
+fn junk_on_stdin_costs_nothing() {
+    let home = Home::new();
+    let mut client = home.start();
+    for line in ["", "  \r", "hello", r#"{"jsonrpc":"2.0","id":900,"method":7}"#] {
+        client.write_line(line);
+    }
+    assert_eq!(client.response(900)["error"]["code"], -32600);
+    let unknown = client.request("tools/call", json!({"name": "run_js"}));
+    assert_eq!(unknown["error"]["message"], "Unknown tool 'run_js': the only tool is run_python");
+    assert_eq!(client.ok("1"), "1");
+}
+
+#[test]
+fn slow_steps_report_progress() {
+    let home = Home::new().server("stub", &["start-after=go"]);
+    let mut client = home.start();
+    let id = client.begin_with_progress("await mcp_stub.echo()");
+    client.await_progress("Starting MCP server stub");
+    client.await_progress("Running for 1s");
+    home.open_gate("go");
+    client.reply(id).success();
+}
+
+#[test]
+fn console_lines_have_the_documented_shape() {
+    let home = Home::with_stub();
+    let mut client = home.start();
+    let request_id = client.run("await mcp_stub.echo()").request_id().to_owned();
+    client.finish();
+    let log = home.read("MCPs/logs/bridge.log");
+    let lines: Vec<_> =
+        log.lines().map(|line| line.split_at("[2026-02-11T15:30:45.123Z]".len())).collect();
+    assert!(lines.iter().all(|(time, _)| time[1..25].parse::<jiff::Timestamp>().is_ok() && time.ends_with("Z]")), "{log}");
+    assert_eq!(lines[0].1, " [INFO] [bridge:discovery] Discovered 1 MCP servers");
+    assert_contains(
+        &log,
+        &format!(
+            "[INFO] [bridge:upstream] Loaded MCP server stub {{\"request_id\":\"{request_id}\"}}"
+        ),
+    );
+}
+
+#[test]
+fn a_bad_setting_stops_start_up() {
+    let finished = Home::new().env("MCP_BRIDGE_PIDS", "many").cli(&[]);
+    let expected = "error: MCP_BRIDGE_PIDS cannot be \"many\"\nhint: use a whole number from 4\n";
+    assert_eq!((finished.code, &*finished.stdout, &*finished.stderr), (1, "", expected));
+}

@@ -1,0 +1,157 @@
+//! Sessions: what persists, what ends them, and their order. This suite runs on every runtime.
+
+use serde_json::json;
+
+use crate::support::{Home, assert_contains, eventually, processes_marked};
+
+#[test]
+fn state_survives_exceptions_and_exits_but_not_a_reset() {
+    let home = Home::new();
+    let mut client = home.start();
+    client.ok("import os, sys; x = 1; open('note', 'w').write('kept')");
+    client.run("1 / 0").fails_with("ZeroDivisionError");
+    client.run("await asyncio.sleep(0); sys.exit(4)").fails_with("exit: 4");
+    assert_eq!(client.ok("sys.exit(0)"), "Success (no output)");
+    assert_contains(
+        &client.ok("runtime.reset(); x, open('/workspace/note').read()"),
+        "(1, 'kept')\nnote: The session was reset",
+    );
+    assert_eq!(client.ok("import os; 'x' in globals(), os.listdir()"), "(False, [])");
+}
+
+#[test]
+fn runs_of_one_session_keep_their_order() {
+    let home = Home::new();
+    let mut client = home.start();
+    client.begin(json!({"code": "seen = []"}));
+    (0..100).for_each(|n| _ = client.begin(json!({"code": format!("seen.append({n})")})));
+    assert_eq!(client.ok("seen == list(range(100))"), "True");
+}
+
+#[test]
+fn sessions_are_separate_and_run_side_by_side() {
+    let home = Home::with_stub();
+    let mut client = home.start();
+    let ids = ["a", "b"].map(|name| {
+        let code = format!("import os; open('{name}', 'w'); await mcp_stub.rendezvous(parties=2, ms=0); os.listdir()");
+        client.begin(json!({"code": code, "session": name}))
+    });
+    assert_eq!(ids.map(|id| client.reply(id).success()), ["['a']", "['b']"]);
+}
+
+#[test]
+fn a_timeout_interrupts_and_keeps_the_state() {
+    let home = Home::with_stub();
+    let mut client = home.start();
+    client.ok("import time; cleaned = 0");
+    let stalls = [
+        "while True: pass",
+        "time.sleep(99)",
+        "await asyncio.sleep(99)",
+        "asyncio.run(mcp_stub.gate(file='never'))",
+    ];
+    for stall in stalls {
+        let reply = client.call(json!({"code": format!("try:\n  print('so far')\n  {stall}\nfinally: cleaned += 1"), "timeout": 1}));
+        assert_eq!(
+            (reply.status(), &reply.fields["stdout"], reply.fields.get("notes")),
+            ("timeout", &json!(["so far"]), None),
+            "{stall}"
+        );
+        assert_contains(&reply.text, "Interrupted at:\n  File \"<run ");
+    }
+    assert_eq!(client.ok("cleaned"), "4");
+}
+
+#[test]
+fn code_that_will_not_stop_is_killed() {
+    let home = Home::new();
+    let mut client = home.start();
+    client.ok("x = 1");
+    let code = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN); print('so far')\nwhile True: pass";
+    let reply = client.call(json!({"code": code, "timeout": 1}));
+    assert_eq!((reply.status(), &reply.fields["stdout"]), ("timeout", &json!(["so far"])));
+    assert_contains(&reply.notes(), "lost because the code ignored the interrupt and was killed");
+    assert_eq!(client.ok("'x' in globals()"), "False");
+}
+
+#[test]
+fn output_survives_a_crash() {
+    let home = Home::new();
+    let mut client = home.start();
+    let reply = client.run("import os; print('last words', end=''); os.kill(os.getpid(), 11)");
+    assert_eq!(
+        (&reply.fields["stdout"], &reply.fields["exitCode"]),
+        (&json!(["last words"]), &json!(139))
+    );
+    assert_contains(&reply.notes(), "lost because the interpreter was killed by SIGSEGV");
+    assert_eq!(client.ok("1"), "1");
+}
+
+#[test]
+fn cancelling_interrupts_the_code_and_its_calls() {
+    let home = Home::with_stub();
+    let mut client = home.start();
+    let running =
+        client.begin(json!({"code": "x = 1; await mcp_stub.gate(file='never')", "timeout": 120}));
+    let queued = client.begin(json!({"code": "x = 2"}));
+    home.await_journal("stub", "waiting", 1);
+    client.cancel(queued);
+    client.cancel(running);
+    home.await_journal("stub", "cancelled", 1);
+    assert_eq!(client.ok("x"), "1");
+    assert!(client.unclaimed.is_empty(), "{:?}", client.unclaimed);
+}
+
+#[test]
+fn tool_calls_are_refused_between_runs() {
+    let home = Home::with_stub();
+    let mut client = home.start();
+    let code = r#"
+import os, threading, time
+def later():
+    while not os.path.exists("/projects/go"): time.sleep(0.01)
+    try: asyncio.run(mcp_stub.write(id=1))
+    except runtime.MCPError as error: open("/projects/refusal", "w").write(str(error))
+threading.Thread(target=later).start()
+"#;
+    client.ok(code);
+    home.write("MCPs/user_tools/go", "");
+    eventually("the call is refused", || {
+        home.read("MCPs/user_tools/refusal") == "tools cannot be used between runs"
+    });
+    assert!(home.journal("stub", "write").is_empty());
+}
+
+#[test]
+fn at_the_cap_the_longest_idle_session_ends_and_busy_ones_make_a_run_wait() {
+    let home = Home::with_stub().env("MCP_BRIDGE_MAX_SESSIONS", "2");
+    let mut client = home.start();
+    for session in ["a", "b", "c"] {
+        client.call(json!({"code": "x = 1", "session": session})).success();
+    }
+    let busy = ["b", "c"].map(|session| {
+        client.begin(json!({"code": "await mcp_stub.gate(file='go'); x", "session": session}))
+    });
+    let waiting = client.begin(json!({"code": "import os; os.path.exists('/projects/opened'), 'x' in globals()", "session": "a"}));
+    home.await_journal("stub", "waiting", 2);
+    home.write("MCPs/user_tools/opened", "");
+    home.open_gate("go");
+    assert_eq!(busy.map(|id| client.reply(id).success()), ["1", "1"]);
+    let reply = client.reply(waiting);
+    assert_eq!(reply.fields["stdout"], json!(["(True, False)"]));
+    assert_contains(&reply.notes(), "the longest idle of 2 sessions (MCP_BRIDGE_MAX_SESSIONS)");
+}
+
+#[test]
+fn an_idle_session_ends_and_its_next_reply_says_so() {
+    let home = Home::new().env("MCP_BRIDGE_SESSION_IDLE_TIMEOUT", "1");
+    let mut client = home.start();
+    client.ok(&format!(
+        "import subprocess; x = subprocess.Popen(['sh', '-c', 'sleep 600; : {}'])",
+        home.marker()
+    ));
+    eventually("the sandbox is gone", || processes_marked(&home.marker()).is_empty());
+    let reply = client.run("'x' in globals()");
+    assert_eq!(reply.fields["stdout"], json!(["False"]));
+    assert_contains(&reply.notes(), "it was idle for 1s");
+}

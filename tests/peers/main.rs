@@ -1,0 +1,32 @@
+//! The binary against the official SDKs' clients and servers, which `.ci/install-tools` installs.
+#![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod clients;
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use support::{Home, repository};
+
+fn tool(relative: &str) -> PathBuf {
+    let path = repository().join(".ci/tools").join(relative);
+    assert!(path.exists(), "{} is missing: run .ci/install-tools", path.display());
+    path
+}
+
+fn python(home: &Home, script: &str) -> Command {
+    let mut command = home.command(tool("venv/bin/python"));
+    command.arg(repository().join("tests/peers").join(script));
+    command
+}
+
+fn node(home: &Home, script: &str) -> Command {
+    let mut command = home.command("node");
+    command
+        .env("NODE_PATH", tool("node_modules"))
+        .arg(repository().join("tests/peers").join(script));
+    command
+}

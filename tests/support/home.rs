@@ -1,0 +1,199 @@
+//! A temporary home directory, and commands that see nothing else.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use super::{Client, Era, PYTHON, binary, eventually, runtime};
+
+/// What the engines' set-up script exports.
+const ENGINE_VARIABLES: [&str; 6] = [
+    "MCP_BRIDGE_IMAGE",
+    "DOCKER_HOST",
+    "CONTAINER_HOST",
+    "CONTAINERS_CONF",
+    "CONTAINERS_STORAGE_CONF",
+    "XDG_RUNTIME_DIR",
+];
+
+pub struct Home {
+    directory: TempDir,
+    variables: BTreeMap<String, OsString>,
+}
+
+#[derive(Debug)]
+pub struct Finished {
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Finished {
+    pub fn of(command: &mut Command) -> Self {
+        let output =
+            command.output().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        Self {
+            code: output.status.code().unwrap_or(-1),
+            stdout: text(&output.stdout),
+            stderr: text(&output.stderr),
+        }
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap_or_else(|_| panic!("not JSON: {self:?}"))
+    }
+}
+
+impl Home {
+    pub fn new() -> Self {
+        let directory = tempfile::Builder::new().prefix("home-").tempdir().unwrap();
+        let inherited = ENGINE_VARIABLES
+            .iter()
+            .chain(&["PATH"])
+            .filter_map(|name| Some((name.to_string(), std::env::var_os(name)?)));
+        let home = Self { variables: inherited.collect(), directory };
+        home.write("stub/server.py", include_str!("../fixtures/server.py"));
+        fs::create_dir(home.path("project")).unwrap();
+        let path = home.path("");
+        home.env("HOME", path)
+            .env("MCP_BRIDGE_RUNTIME", runtime())
+            .env("MCP_BRIDGE_PYTHON", &*PYTHON)
+    }
+
+    /// With the fixture server configured as `stub`.
+    pub fn with_stub() -> Self {
+        Self::new().server("stub", &[])
+    }
+
+    pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.variables.insert(name.to_owned(), value.as_ref().to_owned());
+        self
+    }
+
+    pub fn server(self, name: &str, options: &[&str]) -> Self {
+        self.configure(name, self.stub(name, options));
+        self
+    }
+
+    /// The fixture server's config entry; `options` are its `--stub-` switches.
+    pub fn stub(&self, name: &str, options: &[&str]) -> Value {
+        let mut args = vec![
+            "-S".to_owned(),
+            self.path("stub/server.py").display().to_string(),
+            format!("--stub-name={name}"),
+        ];
+        args.extend(options.iter().map(|option| format!("--stub-{option}")));
+        json!({"command": *PYTHON, "args": args})
+    }
+
+    pub fn configure(&self, name: &str, entry: Value) {
+        self.write(&format!("MCPs/{name}.json"), json!({"mcpServers": {name: entry}}).to_string());
+    }
+
+    pub fn path(&self, relative: &str) -> PathBuf {
+        self.directory.path().join(relative).components().collect()
+    }
+
+    pub fn write(&self, relative: &str, content: impl AsRef<[u8]>) {
+        let path = self.path(relative);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, content).unwrap();
+    }
+
+    pub fn write_program(&self, relative: &str, script: &str) -> PathBuf {
+        // Written by another process: a descriptor of ours could leak into a parallel test's
+        // fork, and make the program "busy".
+        self.write("draft", script);
+        let path = self.path(relative);
+        super::succeed(Command::new("install").arg("-D").arg(self.path("draft")).arg(&path));
+        path
+    }
+
+    pub fn read(&self, relative: &str) -> String {
+        fs::read_to_string(self.path(relative)).unwrap_or_default()
+    }
+
+    pub fn json_lines(&self, relative: &str) -> Vec<Value> {
+        self.read(relative).lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    /// Lets the fixture's calls that wait for this file go on.
+    pub fn open_gate(&self, file: &str) {
+        self.write(&format!("stub/{file}"), "");
+    }
+
+    /// The rest of each line that the fixture server journalled for `event`.
+    pub fn journal(&self, server: &str, event: &str) -> Vec<String> {
+        let journal = self.read(&format!("stub/{server}.journal"));
+        journal
+            .lines()
+            .filter_map(|line| line.strip_prefix(event))
+            .map(|rest| rest.trim().to_owned())
+            .collect()
+    }
+
+    pub fn pids(&self, server: &str, event: &str) -> Vec<u32> {
+        self.journal(server, event).iter().map(|pid| pid.parse().unwrap()).collect()
+    }
+
+    #[track_caller]
+    pub fn await_journal(&self, server: &str, event: &str, count: usize) {
+        eventually(&format!("{server} journals {event} {count} times"), || {
+            self.journal(server, event).len() >= count
+        });
+    }
+
+    #[track_caller]
+    pub fn await_file(&self, relative: &str) {
+        eventually(&format!("{relative} exists"), || self.path(relative).exists());
+    }
+
+    #[track_caller]
+    pub fn await_log(&self, text: &str) {
+        eventually(&format!("the log says {text:?}"), || {
+            self.read("MCPs/logs/bridge.log").contains(text)
+        });
+    }
+
+    /// Unique to this home, for telling its processes from other tests'.
+    pub fn marker(&self) -> String {
+        format!("marker-{}", self.directory.path().file_name().unwrap().display())
+    }
+
+    pub fn command(&self, program: impl AsRef<Path>) -> Command {
+        let mut command = Command::new(program.as_ref());
+        command
+            .env_clear()
+            .envs(&self.variables)
+            .current_dir(self.path("project"))
+            .stdin(Stdio::null());
+        command
+    }
+
+    pub fn bridge(&self, arguments: &[&str]) -> Command {
+        let mut command = self.command(binary());
+        command.args(arguments);
+        command
+    }
+
+    pub fn cli(&self, arguments: &[&str]) -> Finished {
+        Finished::of(&mut self.bridge(arguments))
+    }
+
+    pub fn start(&self) -> Client {
+        Client::start(self.bridge(&[]), Era::Legacy, json!({}))
+    }
+
+    /// Replaces what differs between runs, for snapshots.
+    pub fn mask(&self, text: &str) -> String {
+        text.replace(self.path("").to_str().unwrap(), "$HOME")
+            .replace(PYTHON.to_str().unwrap(), "$PYTHON")
+    }
+}

@@ -1,0 +1,113 @@
+//! Drives the real binary from a throw-away home directory.
+//!
+//! `MCP_BRIDGE_TEST_RUNTIME` chooses the runtime (`builtin` by default), and
+//! `MCP_BRIDGE_TEST_BINARY` another copy of the binary, for a user who cannot reach `target/`.
+#![allow(dead_code, unused_imports, reason = "each test binary uses its own part")]
+#![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
+
+mod client;
+mod home;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+pub use self::client::{Client, Era, Reply};
+pub use self::home::{Finished, Home};
+
+/// Only ever reached by a failing test.
+pub const PATIENCE: Duration = Duration::from_secs(90);
+
+/// The real interpreter, since a pyenv shim takes longer to start than most tests take to run.
+pub static PYTHON: LazyLock<PathBuf> = LazyLock::new(|| {
+    let python = std::env::var("MCP_BRIDGE_TEST_PYTHON").unwrap_or("python3".into());
+    succeed(Command::new(python).args(["-c", "import sys; print(sys.executable)"])).trim().into()
+});
+
+pub fn binary() -> PathBuf {
+    std::env::var_os("MCP_BRIDGE_TEST_BINARY")
+        .unwrap_or(env!("CARGO_BIN_EXE_mcp-bridge").into())
+        .into()
+}
+
+pub fn runtime() -> String {
+    std::env::var("MCP_BRIDGE_TEST_RUNTIME").unwrap_or("builtin".into())
+}
+
+pub fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+}
+
+/// Runs a command that must succeed, and returns its stdout.
+#[track_caller]
+pub fn succeed(command: &mut Command) -> String {
+    let finished = Finished::of(command);
+    assert_eq!(finished.code, 0, "{command:?} failed:\n{}{}", finished.stdout, finished.stderr);
+    finished.stdout
+}
+
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    while !holds() {
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+#[track_caller]
+pub fn assert_contains(text: &str, part: &str) {
+    assert!(text.contains(part), "{part:?} is not in:\n{text}");
+}
+
+pub fn is_running(pid: u32) -> bool {
+    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
+    stat.rsplit_once(") ").is_some_and(|(_, rest)| !rest.starts_with('Z'))
+}
+
+/// The host's processes, containers' included, with `marker` in their command line.
+pub fn processes_marked(marker: &str) -> Vec<u32> {
+    let pids = std::fs::read_dir("/proc")
+        .unwrap()
+        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+    let command_line =
+        |pid: &u32| std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+    pids.filter(|pid| String::from_utf8_lossy(&command_line(pid)).contains(marker)).collect()
+}
+
+pub fn signal(pid: u32, signal: rustix::process::Signal) {
+    let _ =
+        rustix::process::kill_process(rustix::process::Pid::from_raw(pid as i32).unwrap(), signal);
+}
+
+/// A port on loopback that was free a moment ago.
+pub fn free_port() -> u16 {
+    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
+/// A process that a test started, killed when the test ends.
+pub struct Daemon(pub std::process::Child);
+
+impl Daemon {
+    pub fn listening(command: &mut Command, port: u16) -> Self {
+        let daemon = Self(
+            command
+                .stdout(std::process::Stdio::null())
+                .stderr(std::process::Stdio::null())
+                .spawn()
+                .unwrap(),
+        );
+        eventually("the daemon listens", || {
+            std::net::TcpStream::connect(("127.0.0.1", port)).is_ok()
+        });
+        daemon
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
