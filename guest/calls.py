@@ -44,7 +44,7 @@ class ToolCall(Coroutine[Any, Any, ToolResult]):
     def send(self, value: Any) -> Any:
         return self._started().send(value)
 
-    def throw(self, *exception: Any) -> Any:  # type: ignore[override]  # forwards every overload
+    def throw(self, *exception: Any) -> Any:
         return self._started().throw(*exception)
 
     def close(self) -> None:
@@ -53,13 +53,11 @@ class ToolCall(Coroutine[Any, Any, ToolResult]):
     def __repr__(self) -> str:
         return f"<call to {self._name}, not awaited>"
 
-    def __getitem__(self, _: object) -> NoReturn:
+    def _not_awaited(self, *_: object) -> NoReturn:
         raise TypeError(f"the call to {self._name} has no result yet: put `await` before it")
 
-    def _result_attribute(self) -> NoReturn:
-        self[None]
-
-    text = data = content = get = property(_result_attribute)
+    __getitem__ = _not_awaited
+    text = data = content = get = property(_not_awaited)
 
 
 def take_never_sent() -> list[str]:

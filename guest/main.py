@@ -4,18 +4,24 @@ import json
 import os
 import site
 import sys
+from collections.abc import Callable
 
 from .calls import take_never_sent
+from .cgroups import limits_in_force
 from .channel import channel
 from .encoding import encode
 from .interrupts import interrupts
 from .namespace import Namespace
 from .runner import Runner
+from .sharing import share_with_group
 from .streams import Streams
 
 
-def serve(frames_out: int = 0) -> None:
+def serve(
+    frames_out: int = 0, mark_end_of_output: Callable[[int], object] = lambda _: None
+) -> None:
     """Frames arrive on stdin and leave by `frames_out`; descriptors 1 and 2 are for output."""
+    os.chdir("/workspace")
     interrupts.install()
     channel.open(os.dup(0), os.dup(frames_out))
     if frames_out:
@@ -26,9 +32,15 @@ def serve(frames_out: int = 0) -> None:
     sys.argv[:] = [""]
     namespace = Namespace()
     runner = Runner(namespace)
-    channel.send(b"ready", 0, encode(sys.version.split()[0]))
+    greeting = encode({"python_version": sys.version.split()[0], "limits": limits_in_force()})
+    mark_end_of_output(0)
+    channel.send(b"ready", 0, greeting)
     while True:
-        _, number, payload = channel.next_command()
+        command, number, payload = channel.next_command()
+        if command == b"share":
+            share_with_group()
+            channel.send(b"ready", 0, greeting)
+            continue
         order = json.loads(payload)
         if "servers" in order:
             namespace.set_servers(order["servers"])
@@ -36,5 +48,6 @@ def serve(frames_out: int = 0) -> None:
         streams.restore()
         interrupts.install()
         report = {"exit_code": ending.exit_code, "error": ending.error, "notes": take_never_sent()}
+        mark_end_of_output(number)
         channel.send(b"done", number, encode(report))
         channel.fail_waiters("the run that made this request has ended")

@@ -33,7 +33,7 @@ class Namespace:
         self.globals.update(helpers)
 
     def set_servers(self, names_by_alias: dict[str, str]) -> None:
-        """Adds proxies for new servers. A removed server's proxy stays, and says that it is gone."""
+        """Adds new servers' proxies. A removed server's stays, and says that it is gone."""
         self._provide(
             {
                 f"mcp_{alias}": ServerProxy(name)

@@ -72,7 +72,7 @@ class _Servers(Mapping[str, ServerProxy]):
         return ServerProxy(name if name in self else query_sync("resolve_server", server=name))
 
     def get(self, name: str, default: Any = None) -> Any:
-        return self[name] if name in self else default
+        return ServerProxy(name) if name in self else default
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.names_by_alias.values())

@@ -10,7 +10,8 @@ _HIDDEN = (os.path.dirname(__file__) + "/", os.path.dirname(asyncio.__file__) + 
 
 def _hide_frames(report: TracebackException) -> None:
     report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(_HIDDEN)]
-    for linked in (report.__cause__, report.__context__, *(getattr(report, "exceptions", 0) or ())):
+    grouped = getattr(report, "exceptions", None) or []
+    for linked in (report.__cause__, report.__context__, *grouped):
         if linked:
             _hide_frames(linked)
 

@@ -24,7 +24,9 @@ use crate::telemetry;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Lifetime {
     Server,
-    OneCommand,
+    OneRun,
+    /// A command that reports problems itself, so that the log need not.
+    Listing,
 }
 
 pub struct Bridge {

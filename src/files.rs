@@ -52,3 +52,10 @@ pub fn find_program(command: &Path, search_path: &str) -> Option<PathBuf> {
     let directories = std::env::split_paths(search_path).filter(|entry| entry.is_absolute());
     directories.map(|directory| directory.join(command)).find(is_program)
 }
+
+pub fn private_temp_dir() -> io::Result<tempfile::TempDir> {
+    tempfile::Builder::new()
+        .prefix("mcp-bridge-")
+        .permissions(Permissions::from_mode(0o700))
+        .tempdir()
+}

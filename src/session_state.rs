@@ -34,7 +34,6 @@ impl SessionState {
             "Session ended after {:?}: {reason:?}",
             self.started.elapsed()
         );
-        self.sandbox.process.kill();
-        self.sandbox.process.wait().await;
+        self.sandbox.end().await;
     }
 }

@@ -12,16 +12,30 @@ use crate::messages::Reply;
 use crate::messages::runtime::RuntimeMessage;
 use crate::problem::Result;
 use crate::request::Origin;
-use crate::sandbox::detect::Launcher;
-use crate::sandbox::{Backend, Sandbox};
+use crate::sandbox::detect::{self, Findings, Working};
+use crate::sandbox::{Backend, Host, Sandbox};
 use crate::sync::{self, Task};
 
 pub struct Runtime(pub Arc<Context>);
 
+enum Phase {
+    Unknown,
+    Detecting {
+        _detection: Task,
+    },
+    Ready(Arc<dyn Backend>),
+    /// The idle runtime is being given the chance to shut down.
+    Resting {
+        _rest: Task,
+    },
+}
+
 pub struct State {
-    backend: Option<Arc<dyn Backend>>,
-    detecting: Option<Task>,
-    /// Requests that wait for detection.
+    myself: ActorRef<RuntimeMessage>,
+    host: Host,
+    phase: Phase,
+    findings: Findings,
+    /// Requests that wait for the phase to become `Ready`.
     waiters: Vec<(Origin, Reply<Sandbox>)>,
     /// Requests whose sandboxes are starting.
     starting: JoinSet<()>,
@@ -36,10 +50,20 @@ impl Actor for Runtime {
     type Arguments = ();
 
     async fn pre_start(&self, myself: ActorRef<Self::Msg>, (): ()) -> Handled<State> {
-        self.0.runtime.bind(myself);
+        let context = &self.0;
+        context.runtime.bind(myself.clone());
+        let host = Host {
+            settings: context.settings.clone(),
+            store: context.store.clone(),
+            reaper: context.reaper.clone(),
+            requests: context.budget.requests.clone(),
+            started_machine: Arc::default(),
+        };
         Ok(State {
-            backend: None,
-            detecting: None,
+            myself,
+            host,
+            phase: Phase::Unknown,
+            findings: Findings::default(),
             waiters: Vec::new(),
             starting: JoinSet::new(),
             spare: None,
@@ -50,121 +74,150 @@ impl Actor for Runtime {
 
     async fn handle(
         &self,
-        myself: ActorRef<Self::Msg>,
+        _: ActorRef<Self::Msg>,
         message: Self::Msg,
         state: &mut State,
     ) -> Handled {
         while state.starting.try_join_next().is_some() {}
         match message {
-            RuntimeMessage::Acquire(origin, reply) => self.acquire(origin, reply, &myself, state),
-            RuntimeMessage::Released => self.on_released(&myself, state),
-            RuntimeMessage::Lost => (state.backend, state.spare) = (None, None),
-            RuntimeMessage::Redetect(origin, reply) => {
-                (state.backend, state.spare) = (None, None);
-                self.acquire(origin, reply, &myself, state);
+            RuntimeMessage::Acquire(origin, reply) => state.acquire(origin, reply),
+            RuntimeMessage::Released => {
+                state.last_used = Instant::now();
+                state.watch_idleness();
+                if self.0.keeps_spare && !self.0.shutdown.is_cancelled() {
+                    state.start_spare();
+                }
             }
-            RuntimeMessage::Detected(result) => self.on_detected(result, &myself, state),
-            RuntimeMessage::IdleTimerFired => self.on_idle_timer(&myself, state),
+            RuntimeMessage::Lost => state.forget_backend(),
+            RuntimeMessage::Describe(reply) => drop(reply.send(Ok(state.findings.clone()))),
+            RuntimeMessage::Redetect(origin, reply) => {
+                state.forget_backend();
+                state.acquire(origin, reply);
+            }
+            RuntimeMessage::Detected(findings, result) => {
+                state.findings = findings;
+                state.on_detected(result);
+            }
+            RuntimeMessage::IdleTimerFired => state.on_idle_timer(),
+            RuntimeMessage::Rested(still_running) => {
+                state.phase = still_running.map_or(Phase::Unknown, Phase::Ready);
+                state.watch_idleness();
+                state.serve_waiters();
+            }
         }
         Ok(())
     }
 
     async fn post_stop(&self, _: ActorRef<Self::Msg>, state: &mut State) -> Handled {
-        if let Some(spare) = state.spare.take().filter(|spare| spare.is_finished())
-            && let Ok(Ok(sandbox)) = spare.await
-        {
-            sandbox.process.kill();
-            sandbox.process.wait().await;
+        discard(state.spare.take().filter(|spare| spare.is_finished())).await;
+        if let Phase::Ready(backend) = &state.phase {
+            backend.close().await;
         }
         Ok(())
     }
 }
 
-impl Runtime {
-    fn launcher(&self) -> Launcher {
-        let context = &self.0;
-        Launcher {
-            settings: context.settings.clone(),
-            store: context.store.clone(),
-            reaper: context.reaper.clone(),
-            requests: context.budget.requests.clone(),
+impl State {
+    fn acquire(&mut self, origin: Origin, reply: Reply<Sandbox>) {
+        self.last_used = Instant::now();
+        let (host, myself) = (self.host.clone(), self.myself.clone());
+        match &self.phase {
+            Phase::Ready(backend) => {
+                let (backend, spare) = (backend.clone(), self.spare.take());
+                self.starting.spawn(async move {
+                    match host.adopt_or_start(spare, &*backend, &origin).await {
+                        Ok(sandbox) => drop(reply.send(Ok(sandbox))),
+                        Err(problem) => {
+                            tracing::warn!(parent: &origin.span, "The {} runtime failed: {}", backend.name(), problem.cause);
+                            let _ = myself.send_message(RuntimeMessage::Redetect(origin, reply));
+                        }
+                    }
+                });
+            }
+            Phase::Unknown => {
+                self.waiters.push((origin.clone(), reply));
+                let detection = report_to(&myself, async move {
+                    let (findings, result) = detect::detect(&host, &origin).await;
+                    RuntimeMessage::Detected(findings, result.map(Box::new))
+                });
+                self.phase = Phase::Detecting { _detection: detection };
+            }
+            Phase::Detecting { .. } | Phase::Resting { .. } => {
+                self.waiters.retain(|(_, reply)| !reply.is_closed());
+                self.waiters.push((origin, reply));
+            }
         }
     }
 
-    fn acquire(
-        &self,
-        origin: Origin,
-        reply: Reply<Sandbox>,
-        myself: &ActorRef<RuntimeMessage>,
-        state: &mut State,
-    ) {
-        state.last_used = Instant::now();
-        let launcher = self.launcher();
-        let Some(backend) = state.backend.clone() else {
-            if state.detecting.is_none() {
-                let origin = origin.clone();
-                state.detecting = Some(report_to(myself, async move {
-                    RuntimeMessage::Detected(launcher.detect(&origin).await)
-                }));
-            }
-            return state.waiters.push((origin, reply));
-        };
-        let (spare, myself) = (state.spare.take(), myself.clone());
-        state.starting.spawn(async move {
-            match launcher.adopt_or_start(spare, &*backend, &origin).await {
-                Ok(sandbox) => drop(reply.send(Ok(sandbox))),
-                Err(problem) => {
-                    tracing::warn!(parent: &origin.span, "The {} runtime failed: {}", backend.name(), problem.cause);
-                    let _ = myself.send_message(RuntimeMessage::Redetect(origin, reply));
-                }
-            }
-        });
-    }
-
-    fn on_detected(
-        &self,
-        result: Result<(Arc<dyn Backend>, Sandbox)>,
-        myself: &ActorRef<RuntimeMessage>,
-        state: &mut State,
-    ) {
-        state.detecting = None;
-        let waiters = std::mem::take(&mut state.waiters);
-        match result {
+    fn on_detected(&mut self, result: Result<Box<Working>>) {
+        self.waiters.retain(|(_, reply)| !reply.is_closed());
+        match result.map(|working| *working) {
             Ok((backend, sandbox)) => {
-                state.backend = Some(backend);
-                let mut waiters = waiters.into_iter().filter(|(_, reply)| !reply.is_closed());
-                match waiters.next() {
-                    Some((_, reply)) => drop(reply.send(Ok(sandbox))),
-                    None => state.spare = Some(sync::spawn(async { Ok(sandbox) })),
+                self.phase = Phase::Ready(backend);
+                if self.waiters.is_empty() {
+                    self.spare = Some(sync::spawn(async { Ok(sandbox) }));
+                } else {
+                    let _ = self.waiters.remove(0).1.send(Ok(sandbox));
                 }
-                waiters.for_each(|(origin, reply)| self.acquire(origin, reply, myself, state));
+                self.watch_idleness();
+                self.serve_waiters();
             }
             Err(problem) => {
-                waiters.into_iter().for_each(|(_, reply)| drop(reply.send(Err(problem.clone()))))
+                self.phase = Phase::Unknown;
+                for (_, reply) in self.waiters.drain(..) {
+                    let _ = reply.send(Err(problem.clone()));
+                }
             }
         }
     }
 
-    fn on_released(&self, myself: &ActorRef<RuntimeMessage>, state: &mut State) {
-        state.last_used = Instant::now();
-        if let (Some(backend), None, true) =
-            (state.backend.clone(), &state.spare, self.0.keeps_spare)
-        {
-            let launcher = self.launcher();
-            state.spare = Some(sync::spawn(async move { launcher.start(&*backend).await }));
-        }
-        if let (Some(timeout), None) = (self.0.settings.runtime_idle_timeout, &state.idle_timer) {
-            state.idle_timer = Some(remind(myself, timeout, RuntimeMessage::IdleTimerFired));
+    fn serve_waiters(&mut self) {
+        for (origin, reply) in std::mem::take(&mut self.waiters) {
+            self.acquire(origin, reply);
         }
     }
 
-    fn on_idle_timer(&self, myself: &ActorRef<RuntimeMessage>, state: &mut State) {
-        let timeout = self.0.settings.runtime_idle_timeout.unwrap_or_default();
-        let remaining = timeout.checked_sub(state.last_used.elapsed());
-        state.idle_timer =
-            remaining.map(|remaining| remind(myself, remaining, RuntimeMessage::IdleTimerFired));
-        if remaining.is_none() {
-            state.spare = None;
+    fn forget_backend(&mut self) {
+        if matches!(self.phase, Phase::Ready(_)) {
+            (self.phase, self.spare) = (Phase::Unknown, None);
         }
+    }
+
+    fn start_spare(&mut self) {
+        if let (Phase::Ready(backend), None) = (&self.phase, &self.spare) {
+            let (host, backend) = (self.host.clone(), backend.clone());
+            self.spare = Some(sync::spawn(async move { host.start(&*backend).await }));
+        }
+    }
+
+    fn watch_idleness(&mut self) {
+        if let (Phase::Ready(_), Some(timeout), None) =
+            (&self.phase, self.host.settings.runtime_idle_timeout, &self.idle_timer)
+        {
+            self.idle_timer = Some(remind(&self.myself, timeout, RuntimeMessage::IdleTimerFired));
+        }
+    }
+
+    fn on_idle_timer(&mut self) {
+        let timeout = self.host.settings.runtime_idle_timeout.unwrap_or_default();
+        let remaining = timeout.checked_sub(self.last_used.elapsed());
+        self.idle_timer = remaining
+            .map(|remaining| remind(&self.myself, remaining, RuntimeMessage::IdleTimerFired));
+        if let (Phase::Ready(backend), None) = (&self.phase, remaining) {
+            let (backend, spare) = (backend.clone(), self.spare.take());
+            let rest = report_to(&self.myself, async move {
+                discard(spare).await;
+                RuntimeMessage::Rested((!backend.rest().await).then_some(backend))
+            });
+            self.phase = Phase::Resting { _rest: rest };
+        }
+    }
+}
+
+async fn discard(spare: Option<Task<Result<Sandbox>>>) {
+    if let Some(spare) = spare
+        && let Ok(Ok(sandbox)) = spare.await
+    {
+        sandbox.end().await;
     }
 }

@@ -6,9 +6,11 @@ use std::process::ExitCode;
 
 use serde_json::{Map, json};
 
+use super::progress::StepDisplay;
 use super::{printer, with_bridge};
-use crate::bridge::{Lifetime, RunEvent};
+use crate::bridge::{Bridge, Lifetime, RunEvent};
 use crate::limits::CODE_BYTES;
+use crate::messages::session::Script;
 use crate::outcome::{Outcome, Status};
 use crate::problem::{During, Problem, Result};
 use crate::server::arguments;
@@ -44,15 +46,22 @@ pub async fn run(given: Arguments, settings: Settings) -> Result<ExitCode> {
         Map::from_iter(fields.map(|(name, value)| (name.to_owned(), value))),
         &settings,
     );
-    with_bridge(settings, Lifetime::OneCommand, async |bridge| {
-        let mut run = bridge.submit(script).await;
-        loop {
-            if let RunEvent::Finished(outcome) = run.next().await {
-                return Ok(report(&outcome));
-            }
-        }
+    with_bridge(settings, Lifetime::OneRun, async |bridge| {
+        Ok(report(&execute(&bridge, script).await))
     })
     .await
+}
+
+/// One run, with its slow steps shown.
+pub async fn execute(bridge: &Bridge, script: Result<Script>) -> Outcome {
+    let mut run = bridge.submit(script).await;
+    let display = StepDisplay::new();
+    loop {
+        match run.next().await {
+            RunEvent::Progress(step) => display.show(&step),
+            RunEvent::Finished(outcome) => return outcome,
+        }
+    }
 }
 
 fn read_code(file: Option<PathBuf>) -> Result<String> {

@@ -1,7 +1,9 @@
 //! The command line: one module for each command.
 
+mod doctor;
 mod exec;
 mod printer;
+mod progress;
 mod serve;
 
 use std::process::ExitCode;
@@ -31,6 +33,21 @@ enum Command {
     Run(serve::Arguments),
     /// Run Python once, as the run_python tool would
     Exec(exec::Arguments),
+    /// Check the sandbox runtime, its limits and the configuration
+    Doctor(doctor::Arguments),
+}
+
+#[derive(clap::Args)]
+struct Format {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Format {
+    fn print(&self, data: &impl serde::Serialize, as_text: impl FnOnce()) {
+        if self.json { printer::json(data) } else { as_text() }
+    }
 }
 
 pub fn main() -> ExitCode {
@@ -40,7 +57,7 @@ pub fn main() -> ExitCode {
             crate::sandbox::builtin::keeper::main().map(|code| ExitCode::from(code as u8))
         }
         Some(reaper::ROLE) => block_on(async {
-            reaper::serve(async |_, _| {}).await;
+            reaper::serve(crate::sandbox::engine::ownership::remove_after_exit).await;
             Ok(ExitCode::SUCCESS)
         }),
         _ => block_on(run(Cli::parse())),
@@ -68,6 +85,7 @@ async fn run(cli: Cli) -> Result<ExitCode> {
     match cli.command.unwrap_or(Command::Run(serve::Arguments::default())) {
         Command::Run(arguments) => serve::run(arguments, settings).await,
         Command::Exec(arguments) => exec::run(arguments, settings).await,
+        Command::Doctor(arguments) => doctor::run(arguments, settings).await,
     }
 }
 
@@ -83,7 +101,11 @@ async fn with_bridge(
         listen(SignalKind::terminate())?,
         listen(SignalKind::hangup())?,
     );
-    let stderr_level = if lifetime == Lifetime::Server { Level::INFO } else { Level::WARN };
+    let stderr_level = match lifetime {
+        Lifetime::Server => Level::INFO,
+        Lifetime::OneRun => Level::WARN,
+        Lifetime::Listing => Level::ERROR,
+    };
     let telemetry = Telemetry::start(&settings, stderr_level)?;
     let bridge = Arc::new(Bridge::start(Arc::new(settings), lifetime).await?);
     let signalled = |number: i32| Ok(ExitCode::from(128 + number as u8));

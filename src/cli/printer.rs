@@ -3,6 +3,7 @@
 use std::io::{IsTerminal, Write};
 
 use crate::problem::Problem;
+use crate::telemetry::secrets::redact;
 use crate::text::escape_controls_in_lines;
 
 /// A closed pipe, as after `| head`, is not an error.
@@ -10,8 +11,16 @@ fn write(mut stream: impl Write, text: &str) {
     let _ = stream.write_all(text.as_bytes()).and_then(|()| stream.flush());
 }
 
+pub fn line(text: impl AsRef<str>) {
+    write(std::io::stdout(), &format!("{}\n", escape_controls_in_lines(&redact(text.as_ref()))));
+}
+
+pub fn json(data: &impl serde::Serialize) {
+    line(serde_json::to_string_pretty(data).expect("our own types serialize"));
+}
+
 pub fn remark(text: impl AsRef<str>) {
-    write(std::io::stderr(), &format!("{}\n", escape_controls_in_lines(text.as_ref())));
+    write(std::io::stderr(), &format!("{}\n", escape_controls_in_lines(&redact(text.as_ref()))));
 }
 
 pub fn error(problem: &Problem) {

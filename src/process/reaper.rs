@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 use std::io::{self, BufRead, PipeWriter, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::Arc;
 
@@ -18,9 +18,9 @@ pub const ROLE: &str = "__reaper";
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Charge {
-    /// Every container with this owner label, on the engine at this address.
+    /// Every container with this owner label, on the engine at this socket.
     Containers {
-        address: String,
+        socket: PathBuf,
         owner: String,
     },
     Group(i32),
@@ -44,6 +44,13 @@ struct State {
 
 /// Keeps a charge in the reaper's care until it is dropped.
 pub struct Ward(Reaper, Charge);
+
+impl Ward {
+    /// Leaves the charge with the reaper until the bridge exits.
+    pub fn for_good(self) {
+        std::mem::forget(self);
+    }
+}
 
 impl Reaper {
     /// Starts the helper on first need, or again if somebody killed it.
@@ -93,7 +100,7 @@ impl Drop for Ward {
 }
 
 /// The helper's whole life. Containers go first, since a private engine service is a group.
-pub async fn serve(remove_containers: impl AsyncFn(&str, &str)) {
+pub async fn serve(remove_containers: impl AsyncFn(&Path, &str)) {
     let mut charges = BTreeSet::new();
     for line in io::stdin().lock().lines().map_while(Result::ok) {
         match serde_json::from_str(&line) {
@@ -105,7 +112,7 @@ pub async fn serve(remove_containers: impl AsyncFn(&str, &str)) {
     let (mut groups, mut directories) = (Vec::new(), Vec::new());
     for charge in charges {
         match charge {
-            Charge::Containers { address, owner } => remove_containers(&address, &owner).await,
+            Charge::Containers { socket, owner } => remove_containers(&socket, &owner).await,
             Charge::Group(leader) => groups.extend(Pid::from_raw(leader)),
             Charge::Directory(path) => directories.push(path),
         }

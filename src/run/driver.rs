@@ -20,6 +20,7 @@ use crate::session_state::SessionState;
 /// Beyond this many unanswered requests, the guest's frames are left unread.
 const MOST_OPEN_REQUESTS: usize = 1024;
 const HEARTBEAT: Duration = Duration::from_secs(1);
+const SHARING_DEADLINE: Duration = Duration::from_secs(5);
 const INTERRUPT_GRACE: Duration = Duration::from_secs(1);
 /// An interrupt that arrives before the code has begun is ignored, so it is repeated.
 const INTERRUPT_INTERVAL: Duration = Duration::from_millis(200);
@@ -72,7 +73,6 @@ pub async fn drive(
         Ok(report) => Ending { interruption: None, report, was_killed: false },
         Err(interruption) => driver.interrupt(interruption).await,
     };
-    drop(driver);
     if ending.report.is_ok()
         && timeout(INTERRUPT_GRACE, sandbox.process.drain(session.runs)).await.is_err()
     {
@@ -81,6 +81,10 @@ pub async fn drive(
         );
     }
     context.store.update().await;
+    if ending.report.is_ok() && recording.shuts_host_out() {
+        let _ = timeout(SHARING_DEADLINE, driver.share_files()).await;
+        context.store.update().await;
+    }
     if overflows.has_changed().unwrap_or(false) {
         ending.interruption.get_or_insert(Interruption::StoreFull);
     }
@@ -136,7 +140,7 @@ impl Driver<'_> {
                         }
                         return Ok(Ok(report));
                     }
-                    GuestFrame::Done { .. } | GuestFrame::Ready { .. } | GuestFrame::Malformed => {
+                    GuestFrame::Done { .. } | GuestFrame::Ready(_) | GuestFrame::Malformed => {
                         gateway.note("Malformed frames were ignored: the code wrote to the bridge's private descriptor.".to_owned());
                     }
                 },
@@ -159,7 +163,7 @@ impl Driver<'_> {
             () = context.shutdown.cancelled() => None,
             () = sleep(INTERRUPT_GRACE) => None,
             never = keep_interrupting => never,
-            report = self.refuse_requests_until_done() => report.map(Ok),
+            Some(report) = self.wait_for_report() => Some(Ok(report)),
             exit = process.wait() => Some(Err(exit)),
         };
         let was_killed = report.is_none();
@@ -176,17 +180,27 @@ impl Driver<'_> {
         Ending { interruption: Some(interruption), report, was_killed }
     }
 
-    async fn refuse_requests_until_done(&mut self) -> Option<Report> {
+    async fn wait_for_report(&mut self) -> Option<Report> {
         loop {
-            match self.frames.recv().await? {
+            match self.next_refusing_requests().await? {
                 GuestFrame::Done { run, report } if run == self.number => return Some(report),
-                GuestFrame::Request { id, .. } => {
-                    let answer = Err(Refusal::Error("the run is being stopped".to_owned()));
-                    self.sandbox.send(HostFrame::Answer { id, answer }).await;
-                }
                 _ => {}
             }
         }
+    }
+
+    async fn share_files(&mut self) {
+        self.sandbox.send(HostFrame::Share).await;
+        while !matches!(self.next_refusing_requests().await, Some(GuestFrame::Ready(_)) | None) {}
+    }
+
+    async fn next_refusing_requests(&mut self) -> Option<GuestFrame> {
+        let frame = self.frames.recv().await?;
+        if let GuestFrame::Request { id, .. } = frame {
+            let answer = Err(Refusal::Error("the run is ending".to_owned()));
+            self.sandbox.send(HostFrame::Answer { id, answer }).await;
+        }
+        Some(frame)
     }
 }
 

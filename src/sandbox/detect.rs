@@ -1,63 +1,102 @@
-//! Chooses the runtime, and starts sandboxes on it.
+//! Chooses the runtime: the named one, or the first that works of Podman, Docker and builtin.
 
 use std::sync::Arc;
 
+use serde::Serialize;
 use tracing::Instrument;
 
-use super::{Backend, Sandbox};
+use super::engine::Engine;
+use super::{Backend, Host, Sandbox};
 use crate::problem::{Problem, Result};
-use crate::process::Reaper;
 use crate::request::{Origin, child_span};
-use crate::settings::Settings;
-use crate::store::Store;
-use crate::sync::Task;
+use crate::settings::{EngineKind, RuntimeChoice};
 use crate::telemetry;
-use crate::wire::Pool;
 
-#[derive(Clone)]
-pub struct Launcher {
-    pub settings: Arc<Settings>,
-    pub store: Arc<Store>,
-    pub reaper: Reaper,
-    pub requests: Pool,
+/// What detection found, for the log and `doctor`.
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct Findings {
+    pub passed_over: Vec<(&'static str, Problem)>,
+    /// The runtime's name and description.
+    pub chosen: Option<(&'static str, String)>,
+    /// The settings of limits that the chosen runtime does not enforce.
+    pub unenforced: Vec<&'static str>,
 }
 
-impl Launcher {
-    /// A runtime counts as working once a sandbox has started on it, so that one is returned too.
-    pub async fn detect(&self, origin: &Origin) -> Result<(Arc<dyn Backend>, Sandbox)> {
-        let span = child_span!(origin, "runtime detection");
-        let backend = self.builtin().instrument(span).await?;
-        let sandbox = self.adopt_or_start(None, &*backend, origin).await?;
-        Ok((backend, sandbox))
-    }
+/// A runtime counts as working once a sandbox has started on it, so that one comes with it.
+pub type Working = (Arc<dyn Backend>, Sandbox);
 
-    async fn builtin(&self) -> Result<Arc<dyn Backend>> {
-        Ok(Arc::new(
-            super::builtin::Builtin::detect(self.settings.clone(), self.store.clone()).await?,
-        ))
-    }
-
-    pub async fn start(&self, backend: &dyn Backend) -> Result<Sandbox> {
-        Sandbox::start(backend, self.settings.max_output_chars, self.requests.clone()).await
-    }
-
-    pub async fn adopt_or_start(
-        &self,
-        spare: Option<Task<Result<Sandbox>>>,
-        backend: &dyn Backend,
-        origin: &Origin,
-    ) -> Result<Sandbox> {
-        let span =
-            child_span!(origin, "sandbox start", runtime = backend.name(), spare = spare.is_some());
-        if let Some(spare) = spare
-            && let Ok(Ok(sandbox)) = spare.await
-            && sandbox.exit().is_none()
-        {
-            return Ok(sandbox);
+pub async fn detect(host: &Host, origin: &Origin) -> (Findings, Result<Working>) {
+    let engine = |kind: EngineKind| RuntimeChoice::Engine(kind, kind.name().into());
+    let candidates = match &host.settings.runtime {
+        RuntimeChoice::Auto => {
+            vec![engine(EngineKind::Podman), engine(EngineKind::Docker), RuntimeChoice::Builtin]
         }
-        origin.progress.report(format!("Starting a {} sandbox", backend.name()));
-        self.start(backend).await.inspect_err(|problem: &Problem| {
-            telemetry::mark_failed(&span, "start_failed", &problem.cause)
-        })
+        named => vec![named.clone()],
+    };
+    let mut findings = Findings::default();
+    for candidate in &candidates {
+        let name =
+            if let RuntimeChoice::Engine(kind, _) = candidate { kind.name() } else { "builtin" };
+        match try_runtime(host, name, candidate, origin).await {
+            Ok((backend, sandbox)) => {
+                let description =
+                    format!("{}, Python {}", backend.describe(), sandbox.greeting.python_version);
+                tracing::info!(parent: &origin.span, "Using the {} runtime: {description}", backend.name());
+                findings.chosen = Some((backend.name(), description));
+                findings.unenforced = backend.unenforced(&sandbox.greeting.limits);
+                for setting in &findings.unenforced {
+                    tracing::warn!(parent: &origin.span, "The {} runtime does not enforce {setting} here", backend.name());
+                }
+                return (findings, Ok((backend, sandbox)));
+            }
+            Err(problem) => {
+                tracing::info!(parent: &origin.span, "Passed over the {name} runtime: {}", problem.cause);
+                findings.passed_over.push((name, problem));
+            }
+        }
     }
+    let problem = no_sandbox(&findings.passed_over);
+    (findings, Err(problem))
+}
+
+async fn try_runtime(
+    host: &Host,
+    name: &str,
+    candidate: &RuntimeChoice,
+    origin: &Origin,
+) -> Result<Working> {
+    let span = child_span!(origin, "runtime detection", runtime = name);
+    let backend: Result<Arc<dyn Backend>> = match candidate {
+        RuntimeChoice::Engine(kind, program) => {
+            let detecting = Engine::detect(host.clone(), *kind, program, &origin.progress);
+            detecting.instrument(span.clone()).await.map(|engine| Arc::new(engine) as _)
+        }
+        #[cfg(target_os = "linux")]
+        _ => super::builtin::Builtin::detect(host.clone())
+            .await
+            .map(|builtin| Arc::new(builtin) as _),
+        #[cfg(not(target_os = "linux"))]
+        _ => Err(Problem::new("it needs Linux").hint("install Podman or Docker")),
+    };
+    let backend = backend
+        .inspect_err(|problem| telemetry::mark_failed(&span, "unavailable", &problem.cause))?;
+    drop(span);
+    let sandbox = host.adopt_or_start(None, &*backend, origin).await?;
+    Ok((backend, sandbox))
+}
+
+fn no_sandbox(passed_over: &[(&str, Problem)]) -> Problem {
+    if let [(name, problem)] = passed_over {
+        return problem.clone().during(format_args!(
+            "the code did not run, because the {name} runtime does not work"
+        ));
+    }
+    let reasons = passed_over
+        .iter()
+        .map(|(name, problem)| format!("\n{name}: {}", problem.to_string().replace('\n', "\n  ")));
+    Problem::new(format!(
+        "the code did not run, because no sandbox runtime works{}",
+        reasons.collect::<String>()
+    ))
+    .hint("mend any one of them; `mcp-bridge doctor` checks again")
 }

@@ -15,9 +15,8 @@ const REPORT_BYTES: usize = 1024 * KIB;
 
 #[derive(Debug, PartialEq)]
 pub enum GuestFrame {
-    Ready {
-        python_version: String,
-    },
+    /// The guest waits for a command.
+    Ready(Greeting),
     /// The payload is parsed by whoever answers, or is the reason for refusing it unread.
     Request {
         id: u64,
@@ -38,6 +37,21 @@ pub enum GuestFrame {
 pub enum RequestKind {
     Call,
     Query,
+}
+
+/// The first one comes before any user code has run, so it can be believed.
+#[derive(Debug, PartialEq, Deserialize)]
+pub struct Greeting {
+    pub python_version: String,
+    pub limits: ObservedLimits,
+}
+
+/// The cgroup limits as the kernel shows them inside.
+#[derive(Debug, PartialEq, Deserialize)]
+pub struct ObservedLimits {
+    pub memory_bytes: Option<u64>,
+    pub pids: Option<u64>,
+    pub cpu_quota: Option<u64>,
 }
 
 /// The guest's account of a run.
@@ -73,7 +87,7 @@ impl GuestFrame {
             b"call" => request(RequestKind::Call),
             b"query" => request(RequestKind::Query),
             _ if !is_whole || payload.len() > REPORT_BYTES => None,
-            b"ready" => Some(Self::Ready { python_version: serde_json::from_slice(payload).ok()? }),
+            b"ready" => Some(Self::Ready(serde_json::from_slice(payload).ok()?)),
             b"cancel" => Some(Self::Cancel { id }),
             b"done" => Some(Self::Done { run: id, report: serde_json::from_slice(payload).ok()? }),
             _ => None,
@@ -112,14 +126,23 @@ impl Refusal {
 pub type Answer = Result<Bytes, Refusal>;
 
 pub enum HostFrame<'a> {
-    Run { number: u64, order: RunOrder<'a> },
-    Answer { id: u64, answer: Answer },
+    Run {
+        number: u64,
+        order: RunOrder<'a>,
+    },
+    Answer {
+        id: u64,
+        answer: Answer,
+    },
+    /// Asks the guest to open its files in `/projects` to the group.
+    Share,
 }
 
 impl HostFrame<'_> {
     pub fn encode(self) -> Vec<Bytes> {
         let (kind, id, payload) = match self {
             Self::Run { number, order } => ("run", number, json::encode_bytes(&order)),
+            Self::Share => ("share", 0, "null".into()),
             Self::Answer { id, answer: Ok(result) } if result.len() > MESSAGE_BYTES => {
                 ("error", id, json::encode_bytes(&wire::too_large("the answer")))
             }

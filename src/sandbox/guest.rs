@@ -17,6 +17,7 @@ macro_rules! modules {
 const MODULES: &[(&str, &str)] = modules![
     "__init__",
     "calls",
+    "cgroups",
     "channel",
     "encoding",
     "errors",
@@ -24,10 +25,12 @@ const MODULES: &[(&str, &str)] = modules![
     "interrupts",
     "main",
     "namespace",
+    "pid1",
     "proxies",
     "results",
     "runner",
     "runtime",
+    "sharing",
     "streams",
     "tracebacks",
 ];

@@ -7,7 +7,7 @@ use futures::FutureExt;
 use tokio::io::AsyncRead;
 use tokio::sync::mpsc;
 
-use super::frames::{GuestFrame, HostFrame, Refusal};
+use super::frames::{Greeting, GuestFrame, HostFrame, Refusal};
 use super::output::Output;
 use super::{Backend, Exit, Launched, Process};
 use crate::problem::{Problem, Result};
@@ -22,7 +22,7 @@ type Route = Arc<Lock<Option<mpsc::Sender<GuestFrame>>>>;
 /// Dropping it ends the sandbox.
 pub struct Sandbox {
     pub runtime: &'static str,
-    pub python_version: String,
+    pub greeting: Greeting,
     pub output: Arc<Output>,
     pub process: Box<dyn Process>,
     writer: LineWriter,
@@ -37,8 +37,7 @@ impl Sandbox {
         let starting = async {
             let Launched { to_guest, from_guest, process } = backend.launch(output.clone()).await?;
             let mut reader = LineReader::new(from_guest, pool);
-            let Some(GuestFrame::Ready { python_version }) =
-                reader.next().await.map(GuestFrame::parse)
+            let Some(GuestFrame::Ready(greeting)) = reader.next().await.map(GuestFrame::parse)
             else {
                 return Err(start_failure(&process.wait().await, &output));
             };
@@ -51,7 +50,7 @@ impl Sandbox {
             let (runtime, output) = (backend.name(), output.clone());
             Ok(Self {
                 runtime,
-                python_version,
+                greeting,
                 output,
                 process,
                 writer,
@@ -74,6 +73,12 @@ impl Sandbox {
     /// A frame for a sandbox that is gone is lost; [`Process::wait`] tells of that.
     pub async fn send(&self, frame: HostFrame<'_>) {
         let _ = self.writer.send(frame.encode()).await;
+    }
+
+    /// Returns once it is gone.
+    pub async fn end(&self) {
+        self.process.kill();
+        self.process.wait().await;
     }
 
     pub fn exit(&self) -> Option<Exit> {

@@ -3,9 +3,11 @@
 #[cfg(target_os = "linux")]
 pub mod builtin;
 pub mod detect;
+pub mod engine;
 pub mod frames;
 mod guest;
 mod handle;
+mod host;
 pub mod output;
 
 use std::sync::Arc;
@@ -13,7 +15,9 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use tokio::io::{AsyncRead, AsyncWrite};
 
+use self::frames::ObservedLimits;
 pub use self::handle::Sandbox;
+pub use self::host::Host;
 use self::output::Output;
 use crate::problem::Result;
 
@@ -24,6 +28,20 @@ pub trait Backend: Send + Sync {
 
     /// Starts the guest, with whatever it prints going to `output`.
     async fn launch(&self, output: Arc<Output>) -> Result<Launched>;
+
+    /// Which one it is, for the log and `doctor`.
+    fn describe(&self) -> String;
+
+    /// The settings of the limits that do not hold, given what a sandbox sees of them.
+    fn unenforced(&self, observed: &ObservedLimits) -> Vec<&'static str>;
+
+    /// Called when no run has come for a while. Returns whether the runtime shut down.
+    async fn rest(&self) -> bool {
+        false
+    }
+
+    /// Called last, to remove whatever sandboxes left behind.
+    async fn close(&self) {}
 }
 
 pub struct Launched {

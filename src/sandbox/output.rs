@@ -9,7 +9,7 @@ use crate::text;
 /// Kept beyond what can be shown, so that a secret which straddles the cut is still recognised.
 const MARGIN_BYTES: usize = 4096;
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Stream {
     Stdout = 0,
     Stderr = 1,

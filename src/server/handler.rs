@@ -72,7 +72,11 @@ impl Handler {
                     let Some(token) = request.meta.get_progress_token() else { continue };
                     // Progress must rise, and the steps of a run have no common unit.
                     steps += 1.0;
-                    let message = text::shorten(&redact(&step.message), 300).into_owned();
+                    let mut message = text::shorten(&redact(&step.message), 300).into_owned();
+                    if let Some((done, total @ 1..)) = step.bytes {
+                        message +=
+                            &format!(": {} of {}", text::byte_size(done), text::byte_size(total));
+                    }
                     let _ = request
                         .peer
                         .notify_progress(

@@ -18,6 +18,18 @@ pub enum Access {
 }
 
 impl Access {
+    /// Whether the sandbox made the entry private, which only the sandbox can undo.
+    pub(super) fn shuts_host_out(self, entry: &Entry<'_>) -> bool {
+        let needed = if entry.file_type() == FileType::Directory {
+            Mode::RWXG
+        } else {
+            Mode::RGRP | Mode::WGRP
+        };
+        self == Self::Group
+            && entry.stat.st_uid != geteuid().as_raw()
+            && !Mode::from_raw_mode(entry.stat.st_mode).contains(needed)
+    }
+
     /// Only ever adds what this runtime needs, so that bridges on different runtimes do not
     /// undo each other's work. What cannot be changed is left as it is.
     pub(super) fn repair(self, entry: &Entry<'_>, is_first_walk: bool) {

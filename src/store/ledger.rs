@@ -39,6 +39,7 @@ pub struct Change {
 #[derive(Debug, Clone, Copy, PartialEq)]
 struct Stamp {
     is_directory: bool,
+    shuts_host_out: bool,
     size: u64,
     version: (u64, i64, i64),
 }
@@ -50,6 +51,10 @@ type Differences = Lock<BTreeMap<PathBuf, (Option<Stamp>, Option<Stamp>)>>;
 pub struct Recording(Arc<Differences>);
 
 impl Recording {
+    pub fn shuts_host_out(&self) -> bool {
+        self.0.lock().values().any(|(_, now)| now.is_some_and(|stamp| stamp.shuts_host_out))
+    }
+
     pub fn changes(&self) -> Vec<Change> {
         let differences = self.0.lock();
         let changes = differences.iter().filter_map(|(path, (before, now))| {
@@ -189,13 +194,13 @@ impl Visitor for Scan<'_> {
     #[allow(clippy::unnecessary_cast, reason = "the widths of `stat`'s fields vary by platform")]
     fn visit(&mut self, entry: &Entry<'_>) {
         self.access.repair(entry, self.is_first);
-        let stat = &entry.stat;
+        let (stat, shuts_host_out) = (&entry.stat, self.access.shuts_host_out(entry));
         let stamp = if entry.file_type() == FileType::Directory {
             let size = if entry.path.iter().count() >= tree::DEEPEST { UNMEASURABLE } else { 0 };
-            Stamp { is_directory: true, size, version: (0, 0, 0) }
+            Stamp { is_directory: true, shuts_host_out, size, version: (0, 0, 0) }
         } else {
             let version = (stat.st_ino as u64, stat.st_mtime as i64, stat.st_mtime_nsec as i64);
-            Stamp { is_directory: false, size: stat.st_size as u64, version }
+            Stamp { is_directory: false, shuts_host_out, size: stat.st_size as u64, version }
         };
         self.found.insert(entry.path.to_owned(), stamp);
     }

@@ -46,14 +46,14 @@ fn a_shim_on_the_path_leads_to_the_real_interpreter() {
 fn new_namespaces_and_tampering_with_init_are_refused() {
     let code = r#"
 import ctypes, os, resource
-print(ctypes.CDLL(None).unshare(0x10000000))
+print(ctypes.CDLL(None).unshare(0x10000000), ctypes.CDLL(None).memfd_create(b"hidden", 0))
 for attempt in (lambda: resource.prlimit(1, resource.RLIMIT_NOFILE, (0, 0)), lambda: os.setpriority(0, 1, 19),
-                lambda: open("/proc/1/mem", "rb"), lambda: os.memfd_create("hidden")):
+                lambda: open("/proc/1/mem", "rb")):
     try: attempt()
     except OSError: print("refused")
 os.kill(1, 9)
 "#;
-    assert_eq!(home().start().ok(code), "-1\nrefused\nrefused\nrefused\nrefused");
+    assert_eq!(home().start().ok(code), "-1 -1\nrefused\nrefused\nrefused");
 }
 
 #[test]

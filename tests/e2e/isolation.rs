@@ -104,7 +104,7 @@ len(pids), b"hunter2" in seen, b"server.py" in seen, "HOST_SECRET" in os.environ
 fn only_scratch_space_and_projects_are_writable() {
     let home = Home::new();
     let mut client = start(&home);
-    let writable = "[path for path in ['/', '/etc', '/usr', '/ipc', '/ipc/guest', os.path.dirname(os.__file__), '/tmp', '/workspace', '/projects'] \
+    let writable = "[path for path in ['/', '/etc', '/run', '/var/tmp', '/usr', '/ipc', '/ipc/guest', os.path.dirname(os.__file__), '/tmp', '/workspace', '/projects'] \
                     if not refused(lambda: open(path + '/probe', 'w'))]";
     assert_eq!(client.value(writable), json!(["/tmp", "/workspace", "/projects"]));
     assert_eq!(

@@ -8,6 +8,7 @@ mod support;
 mod builtin;
 mod calls;
 mod code;
+mod doctor;
 mod exec;
 mod isolation;
 mod protocol;

@@ -23,23 +23,21 @@ use tokio::net::UnixStream;
 use self::interpreter::Interpreter;
 use self::plan::Plan;
 use self::process::BuiltinProcess;
+use super::frames::ObservedLimits;
 use super::output::Output;
-use super::{Backend, Launched, guest};
+use super::{Backend, Host, Launched};
 use crate::problem::{During, Result};
-use crate::settings::Settings;
-use crate::store::{Access, Store};
-use crate::{process::helper_command, sync};
+use crate::process::helper_command;
+use crate::store::Access;
 
 pub struct Builtin {
-    settings: Arc<Settings>,
-    store: Arc<Store>,
+    host: Host,
     interpreter: Interpreter,
 }
 
 impl Builtin {
-    pub async fn detect(settings: Arc<Settings>, store: Arc<Store>) -> Result<Self> {
-        let interpreter = Interpreter::probe(&settings).await?;
-        Ok(Self { settings, store, interpreter })
+    pub async fn detect(host: Host) -> Result<Self> {
+        Ok(Self { interpreter: Interpreter::probe(&host.settings).await?, host })
     }
 }
 
@@ -49,13 +47,19 @@ impl Backend for Builtin {
         "builtin"
     }
 
+    fn describe(&self) -> String {
+        format!("Linux namespaces around {}", self.interpreter.executable.display())
+    }
+
+    fn unenforced(&self, _: &ObservedLimits) -> Vec<&'static str> {
+        Vec::from_iter(self.host.settings.cpus.map(|_| "MCP_BRIDGE_CPUS"))
+    }
+
     async fn launch(&self, output: Arc<Output>) -> Result<Launched> {
-        let cache_dir = self.settings.cache_dir();
-        let guest_dir = sync::blocking(move || guest::unpack(&cache_dir)).await??;
-        let plan = Plan::new(&self.settings, &self.interpreter, guest_dir);
-        self.store
-            .prepare(if plan.drops_root { Access::Owner(plan.user) } else { Access::HostUser })
-            .await?;
+        let plan =
+            Plan::new(&self.host.settings, &self.interpreter, self.host.unpack_guest().await?);
+        let access = if plan.drops_root { Access::Owner(plan.user) } else { Access::HostUser };
+        self.host.store.prepare(access).await?;
         start_keeper(&plan, output).during("cannot start the sandbox")
     }
 }

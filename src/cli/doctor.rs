@@ -1,0 +1,215 @@
+//! `mcp-bridge doctor`.
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use futures::{StreamExt, stream};
+use serde::Serialize;
+
+use super::{Format, exec, printer, with_bridge};
+use crate::bridge::{Bridge, Lifetime};
+use crate::context::Context;
+use crate::discovery::Endpoint;
+use crate::messages::runtime::RuntimeMessage;
+use crate::messages::session::Script;
+use crate::messages::upstream::Purpose;
+use crate::problem::{Problem, Result};
+use crate::request::Origin;
+use crate::sandbox::detect::Findings;
+use crate::settings::Settings;
+use crate::text;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Also start each MCP server
+    #[arg(long)]
+    servers: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Verdict {
+    Ok,
+    Skipped,
+    Warning,
+    Failed,
+}
+
+#[derive(Serialize)]
+struct Check {
+    subject: String,
+    verdict: Verdict,
+    #[serde(flatten)]
+    finding: Problem,
+}
+
+fn check(subject: impl Into<String>, verdict: Verdict, finding: Problem) -> Check {
+    Check { subject: subject.into(), verdict, finding }
+}
+
+fn ok(subject: impl Into<String>, finding: impl Into<String>) -> Check {
+    check(subject, Verdict::Ok, Problem::new(finding))
+}
+
+pub async fn run(arguments: Arguments, settings: Settings) -> Result<ExitCode> {
+    with_bridge(settings, Lifetime::Listing, async |bridge| {
+        let context = &bridge.context;
+        let test_run = test_run(&bridge).await;
+        let can_run = test_run.verdict == Verdict::Ok;
+        let findings = context.runtime.ask(RuntimeMessage::Describe).await?;
+        let mut checks = runtimes(&findings);
+        checks.push(test_run);
+        if findings.chosen.is_some() {
+            checks.extend(limits(&context.settings, &findings));
+        }
+        checks.extend(configuration(context));
+        if arguments.servers {
+            checks.extend(servers(context).await);
+        }
+        arguments.format.print(&checks, || checks.iter().for_each(print_check));
+        Ok(if can_run { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    })
+    .await
+}
+
+fn print_check(check: &Check) {
+    let verdict = match check.verdict {
+        Verdict::Ok => "ok",
+        Verdict::Skipped => "skipped",
+        Verdict::Warning => "WARNING",
+        Verdict::Failed => "FAILED",
+    };
+    let finding = check.finding.to_string().replace('\n', "\n         ");
+    printer::line(format!("{verdict:8} {}: {finding}", text::escape_controls(&check.subject)));
+}
+
+async fn test_run(bridge: &Bridge) -> Check {
+    let code = "import os; print(6 * 7, os.access('/projects', os.W_OK))".to_owned();
+    let script =
+        Script { code, servers: Vec::new(), timeout_seconds: 30, session: "doctor".to_owned() };
+    let outcome = exec::execute(bridge, Ok(script)).await;
+    match outcome.printed.stdout.trim() {
+        "42 True" => ok("test run", "code runs, and can write /projects"),
+        "42 False" => {
+            let fix =
+                format!("make {} writable for you", bridge.context.settings.store_dir().display());
+            check(
+                "test run",
+                Verdict::Failed,
+                Problem::new("code cannot write /projects").hint(fix),
+            )
+        }
+        _ => check("test run", Verdict::Failed, Problem::new(outcome.summary())),
+    }
+}
+
+fn runtimes(findings: &Findings) -> Vec<Check> {
+    let verdict = if findings.chosen.is_some() { Verdict::Skipped } else { Verdict::Failed };
+    let passed_over = findings
+        .passed_over
+        .iter()
+        .map(|(name, problem)| check(format!("runtime {name}"), verdict, problem.clone()));
+    passed_over
+        .chain(
+            findings
+                .chosen
+                .iter()
+                .map(|(name, description)| ok(format!("runtime {name}"), description)),
+        )
+        .collect()
+}
+
+fn limits(settings: &Settings, findings: &Findings) -> [Check; 3] {
+    let limits = [
+        ("memory limit", "MCP_BRIDGE_MEMORY", text::byte_size(settings.memory_bytes)),
+        ("process limit", "MCP_BRIDGE_PIDS", settings.pids.to_string()),
+        (
+            "CPU limit",
+            "MCP_BRIDGE_CPUS",
+            settings.cpus.map_or("none set".to_owned(), |cpus| cpus.to_string()),
+        ),
+    ];
+    limits.map(|(subject, setting, value)| {
+        if !findings.unenforced.contains(&setting) {
+            return ok(subject, value);
+        }
+        let fix = "use a rootful engine, or a rootless one on cgroups v2 with the controller delegated; \
+                   the builtin runtime holds the memory and process limits without cgroups";
+        check(subject, Verdict::Warning, Problem::new(format!("{setting}={value} is not enforced")).hint(fix))
+    })
+}
+
+fn configuration(context: &Context) -> Vec<Check> {
+    let directory = context.directory();
+    let mut checks = vec![ok(
+        "configuration",
+        format!("{} discovered", text::counted(directory.servers.len(), "MCP server")),
+    )];
+    checks.extend(
+        directory
+            .discovery
+            .diagnostics
+            .iter()
+            .map(|problem| check("configuration", Verdict::Warning, Problem::new(problem))),
+    );
+    let mut guarded =
+        vec![context.settings.state_dir.clone(), context.settings.environment.home.join("MCPs")];
+    guarded
+        .extend(directory.discovery.servers.values().map(|definition| definition.source.clone()));
+    for definition in directory.discovery.servers.values() {
+        let problem = match &definition.launch.endpoint {
+            Endpoint::Unusable(problem) => Some(problem.clone()),
+            Endpoint::Local(local) => {
+                let base = context
+                    .settings
+                    .environment
+                    .working_dir
+                    .join(local.cwd.as_deref().unwrap_or(Path::new("")));
+                let values = local
+                    .args
+                    .iter()
+                    .map(|argument| argument.rsplit('=').next().unwrap_or(argument));
+                exposure(
+                    values.map(|value| base.join(context.settings.environment.expand_home(value))),
+                    &guarded,
+                )
+            }
+        };
+        checks.extend(problem.map(|problem| {
+            check(format!("server {}", definition.name), Verdict::Warning, problem)
+        }));
+    }
+    checks
+}
+
+/// A server that can write our configuration lets sandboxed code name a command for the host.
+fn exposure(arguments: impl Iterator<Item = PathBuf>, guarded: &[PathBuf]) -> Option<Problem> {
+    let mut folders =
+        arguments.filter_map(|path| path.canonicalize().ok()).filter(|path| path.is_dir());
+    folders.find_map(|folder| {
+        let exposed = guarded.iter().find(|path| path.canonicalize().is_ok_and(|path| path.starts_with(&folder)))?;
+        let cause = format!(
+            "it is given {}, which includes {}; code that can write there can add servers that run outside the sandbox",
+            folder.display(),
+            exposed.display()
+        );
+        Some(Problem::new(cause).hint("give it narrower folders, or deny its write tools in policy.toml"))
+    })
+}
+
+async fn servers(context: &Context) -> Vec<Check> {
+    let directory = context.directory();
+    let checks = stream::iter(directory.servers.values()).map(async |server| {
+        let subject = format!("server {}", server.name);
+        match server.connect(&Origin::background(), Purpose::Index).await {
+            Ok(link) => ok(
+                subject,
+                format!("starts, with {}", text::counted(link.tools.all().len(), "tool")),
+            ),
+            Err(problem) => check(subject, Verdict::Failed, problem),
+        }
+    });
+    checks.buffered(4).collect().await
+}

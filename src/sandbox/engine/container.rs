@@ -1,0 +1,201 @@
+//! One container, from its creation to its removal.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bollard::container::{AttachContainerResults, LogOutput};
+use bollard::models::ContainerCreateBody;
+use bollard::query_parameters::{AttachContainerOptions, CreateContainerOptions};
+use futures::{Stream, StreamExt};
+use tokio::io::{AsyncWriteExt, DuplexStream};
+use tokio::sync::{oneshot, watch};
+use tokio::time::timeout;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::records::{Record, Records};
+use super::{Connection, ownership};
+use crate::limits::KIB;
+use crate::problem::{Problem, Result};
+use crate::request::random_id;
+use crate::sandbox::output::Output;
+use crate::sandbox::{Exit, Launched, Process};
+
+/// How long a run's answer waits for an engine that may be gone.
+const ENGINE_PATIENCE: Duration = Duration::from_secs(3);
+
+#[derive(Clone, Default)]
+struct Status {
+    drained_run: Option<u64>,
+    exit: Option<Exit>,
+}
+
+struct Container {
+    connection: Arc<Connection>,
+    name: String,
+    status: watch::Receiver<Status>,
+    kill: CancellationToken,
+    _kill_on_drop: DropGuard,
+}
+
+/// The container's life is a task of its own, so that it is removed even if the caller gives up.
+pub(super) async fn launch(
+    connection: &Arc<Connection>,
+    body: ContainerCreateBody,
+    output: &Arc<Output>,
+) -> Result<Launched> {
+    let (name, kill) = (format!("mcp-bridge-{}", &random_id()[..12]), CancellationToken::new());
+    let (status_sender, status) = watch::channel(Status::default());
+    let (frames, from_guest) = tokio::io::duplex(256 * KIB);
+    let life = Life {
+        connection: connection.clone(),
+        name: name.clone(),
+        output: output.clone(),
+        status: status_sender,
+        frames,
+    };
+    let (started, start) = oneshot::channel();
+    tokio::spawn(life.run(body, started, kill.clone()));
+    let container = Container {
+        connection: connection.clone(),
+        name,
+        status,
+        _kill_on_drop: kill.clone().drop_guard(),
+        kill,
+    };
+    let to_guest = start.await.map_err(|_| Problem::internal("container"))??;
+    Ok(Launched { to_guest, from_guest: Box::new(from_guest), process: Box::new(container) })
+}
+
+struct Life {
+    connection: Arc<Connection>,
+    name: String,
+    output: Arc<Output>,
+    status: watch::Sender<Status>,
+    frames: DuplexStream,
+}
+
+impl Life {
+    async fn run(
+        mut self,
+        body: ContainerCreateBody,
+        started: oneshot::Sender<Result<Box<dyn tokio::io::AsyncWrite + Send + Unpin>>>,
+        kill: CancellationToken,
+    ) {
+        let exit = match self.start(body).await {
+            Ok(AttachContainerResults { input, output }) => {
+                let _ = started.send(Ok(Box::new(input)));
+                kill.run_until_cancelled(self.relay(output)).await
+            }
+            Err(error) => {
+                let _ =
+                    started.send(Err(super::problem(&error).during("cannot start a container")));
+                None
+            }
+        };
+        let Self { connection, name, status, .. } = self;
+        let mut removal = std::pin::pin!(ownership::remove(&connection.api.docker, &name));
+        let is_removed = timeout(ENGINE_PATIENCE, &mut removal).await.is_ok();
+        status.send_modify(|status| {
+            status.exit = Some(exit.unwrap_or(Exit::Code(128 + libc::SIGKILL)))
+        });
+        if !is_removed {
+            removal.await;
+        }
+    }
+
+    /// Attaching comes before the start, so that nothing printed is missed.
+    async fn start(
+        &self,
+        body: ContainerCreateBody,
+    ) -> Result<AttachContainerResults, bollard::errors::Error> {
+        let docker = &self.connection.api.docker;
+        docker
+            .create_container(
+                Some(CreateContainerOptions {
+                    name: Some(self.name.clone()),
+                    ..Default::default()
+                }),
+                body,
+            )
+            .await?;
+        let everything = AttachContainerOptions {
+            stream: true,
+            stdin: true,
+            stdout: true,
+            stderr: true,
+            ..Default::default()
+        };
+        let attached = docker.attach_container(&self.name, Some(everything)).await?;
+        docker.start_container(&self.name, None).await?;
+        Ok(attached)
+    }
+
+    async fn relay(
+        &mut self,
+        mut chunks: impl Stream<Item = Result<LogOutput, bollard::errors::Error>> + Unpin,
+    ) -> Exit {
+        let mut records = Records::default();
+        while let Some(Ok(chunk)) = chunks.next().await {
+            match chunk {
+                LogOutput::StdOut { message } => drop(self.frames.write_all(&message).await),
+                other => records.push(other.as_ref()),
+            }
+            for record in &mut records {
+                match record {
+                    Record::Output(stream, bytes) => self.output.push(stream, &bytes),
+                    Record::Drained(run) => {
+                        self.status.send_modify(|status| status.drained_run = Some(run))
+                    }
+                    Record::Exited(exit) => return exit,
+                }
+            }
+        }
+        self.explain_silent_end().await
+    }
+
+    /// PID 1 did not get to report, so the cause is outside the container.
+    async fn explain_silent_end(&self) -> Exit {
+        let api = &self.connection.api;
+        let state = timeout(ENGINE_PATIENCE, api.docker.inspect_container(&self.name, None)).await;
+        match state.ok().and_then(|details| details.ok()?.state) {
+            Some(state) if state.oom_killed == Some(true) => Exit::OutOfMemory,
+            _ => Exit::Lost(format!(
+                "{} stopped or restarted, or the container was ended from outside",
+                api.kind.name()
+            )),
+        }
+    }
+}
+
+#[async_trait]
+impl Process for Container {
+    async fn interrupt(&self) {
+        ownership::signal(&self.connection.api.docker, &self.name, "SIGINT").await;
+    }
+
+    fn kill(&self) {
+        self.kill.cancel();
+    }
+
+    async fn drain(&self, run: u64) {
+        let _ = self
+            .status
+            .clone()
+            .wait_for(|status| status.drained_run >= Some(run) || status.exit.is_some())
+            .await;
+    }
+
+    async fn wait(&self) -> Exit {
+        let status = self
+            .status
+            .clone()
+            .wait_for(|status| status.exit.is_some())
+            .await
+            .map(|status| status.clone());
+        status
+            .ok()
+            .and_then(|status| status.exit)
+            .unwrap_or_else(|| Exit::Lost("the bridge is stopping".to_owned()))
+    }
+}

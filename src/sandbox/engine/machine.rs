@@ -1,0 +1,124 @@
+//! The virtual machine in which Podman runs where the host is not Linux.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use serde_json::Value;
+use tokio::process::Command;
+
+use super::socket::Api;
+use crate::problem::{During, Problem, Result};
+use crate::process::output_of;
+use crate::request::Progress;
+use crate::sandbox::Host;
+
+const QUICK: Duration = Duration::from_secs(30);
+const BOOT: Duration = Duration::from_secs(300);
+/// Creating a machine downloads its disk image.
+const CREATION: Duration = Duration::from_secs(1800);
+
+pub struct Machine {
+    program: PathBuf,
+    name: String,
+    is_ours_to_stop: Arc<AtomicBool>,
+}
+
+impl Machine {
+    /// Creates and starts the machine as needed. Its settings, rootful included, are never changed.
+    pub async fn bring_up(
+        program: PathBuf,
+        host: &Host,
+        progress: &Progress,
+    ) -> Result<(Self, Api)> {
+        let mut machine =
+            Self { program, name: String::new(), is_ours_to_stop: host.started_machine.clone() };
+        let guest_dir = host.unpack_guest().await?;
+        let state_dir = host.settings.state_dir.display().to_string();
+        if machine.choose().await?.is_none() {
+            progress.report("Creating a Podman machine; the first time takes some minutes");
+            // Naming a volume replaces the default ones, of which home is the one that people miss.
+            let home = &host.settings.environment.home;
+            let volumes = [
+                format!("--volume={0}:{0}", home.display()),
+                format!("--volume={state_dir}:{state_dir}"),
+            ];
+            let volumes =
+                if host.settings.state_dir.starts_with(home) { &[][..] } else { &volumes };
+            machine
+                .run(
+                    &[&["init"], &volumes.iter().map(String::as_str).collect::<Vec<_>>()[..]]
+                        .concat(),
+                    CREATION,
+                )
+                .await?;
+        }
+        machine.name = machine
+            .choose()
+            .await?
+            .ok_or_else(|| Problem::new("`podman machine init` made no machine"))?;
+        if machine.inspect().await?["State"] != "running" {
+            progress.report(format!("Starting Podman machine {}", machine.name));
+            machine.run(&["start", &machine.name], BOOT).await?;
+            machine.is_ours_to_stop.store(true, Ordering::Relaxed);
+        }
+        // `ssh` hands its arguments to a shell.
+        let probe = shlex::try_quote(&guest_dir.to_string_lossy())
+            .during("the state directory's path is unusable")?
+            .into_owned();
+        machine.run(&["ssh", &machine.name, &format!("test -d {probe}")], QUICK).await.map_err(|_| {
+            Problem::new(format!("Podman machine {} does not share {state_dir}", machine.name)).hint(
+                "set MCP_BRIDGE_STATE_DIR to a folder that it shares, or recreate it with `podman machine init --volume DIR:DIR`",
+            )
+        })?;
+        let details = machine.inspect().await?;
+        let socket = details["ConnectionInfo"]["PodmanSocket"]["Path"].as_str();
+        let socket =
+            socket.ok_or_else(|| Problem::new("`podman machine inspect` names no socket"))?;
+        let api =
+            Api { is_rootless: details["Rootful"] != true, ..Api::connect(socket.as_ref()).await? };
+        Ok((machine, api))
+    }
+
+    pub async fn stop_if_ours_and_unused(&self, api: &Api) -> bool {
+        if !self.is_ours_to_stop.load(Ordering::Relaxed)
+            || !api.docker.list_containers(None).await.is_ok_and(|running| running.is_empty())
+        {
+            return false;
+        }
+        match self.run(&["stop", &self.name], BOOT).await {
+            Ok(_) => tracing::info!("Stopped the idle Podman machine {}", self.name),
+            Err(problem) => {
+                tracing::warn!("Could not stop Podman machine {}: {}", self.name, problem.cause)
+            }
+        }
+        self.is_ours_to_stop.store(false, Ordering::Relaxed);
+        true
+    }
+
+    async fn run(&self, arguments: &[&str], patience: Duration) -> Result<Vec<u8>> {
+        output_of(Command::new(&self.program).arg("machine").args(arguments), patience).await
+    }
+
+    async fn query(&self, arguments: &[&str]) -> Result<Vec<Value>> {
+        let answer: Option<_> = serde_json::from_slice(&self.run(arguments, QUICK).await?)
+            .during("Podman's answer is unreadable")?;
+        Ok(answer.unwrap_or_default())
+    }
+
+    async fn inspect(&self) -> Result<Value> {
+        Ok(self.query(&["inspect", &self.name]).await?.pop().unwrap_or_default())
+    }
+
+    /// Only one machine can run at a time, so a running one beats the default.
+    async fn choose(&self) -> Result<Option<String>> {
+        let machines = self.query(&["list", "--format=json"]).await?;
+        let best = machines
+            .iter()
+            .min_by_key(|machine| (machine["Running"] != true, machine["Default"] != true));
+        Ok(best
+            .and_then(|machine| machine["Name"].as_str())
+            .map(|name| name.trim_end_matches('*').to_owned()))
+    }
+}

@@ -1,0 +1,110 @@
+//! Whose a container is, so that dead bridges' are removed and live bridges' never touched.
+//!
+//! A container's label is the path of a directory that its bridge holds locked. Unlike a process
+//! ID, a lock cannot be reused, and the kernel releases it however the bridge dies.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::ErrorKind;
+use std::path::Path;
+use std::time::Duration;
+
+use bollard::Docker;
+use bollard::models::{ContainerSummary, ContainerSummaryStateEnum};
+use bollard::query_parameters::{
+    KillContainerOptions, ListContainersOptions, RemoveContainerOptions,
+};
+use futures::future::join_all;
+
+use super::socket::{self, Api};
+use crate::problem::{During, Result};
+use crate::process::Reaper;
+use crate::process::reaper::Charge;
+
+pub const LABEL: &str = "mcp-bridge.owner";
+
+pub struct Owner {
+    pub label: String,
+    _lock: File,
+}
+
+impl Owner {
+    /// The directory outlives this, until the bridge exits: unlocked, it marks leftovers as such.
+    pub fn claim(api: &Api, reaper: &Reaper) -> Result<Self> {
+        let claim = || {
+            reaper.ensure_running()?;
+            let directory = crate::files::private_temp_dir()?.keep();
+            let lock = File::open(&directory)?;
+            lock.lock()?;
+            let label = directory.display().to_string();
+            reaper
+                .guard(Charge::Containers { socket: api.socket.clone(), owner: label.clone() })
+                .for_good();
+            reaper.guard(Charge::Directory(directory)).for_good();
+            std::io::Result::Ok(Self { label, _lock: lock })
+        };
+        claim().during("cannot mark containers as ours")
+    }
+
+    pub async fn remove_containers(&self, docker: &Docker) {
+        remove_owned(docker, &self.label).await;
+    }
+}
+
+/// The reaper's part.
+pub async fn remove_after_exit(socket: &Path, owner: &str) {
+    if let Ok(docker) = socket::client(socket) {
+        let _ = tokio::time::timeout(Duration::from_secs(10), remove_owned(&docker, owner)).await;
+    }
+}
+
+async fn remove_owned(docker: &Docker, owner: &str) {
+    remove_where(docker, format!("{LABEL}={owner}"), |_| true).await;
+}
+
+pub async fn sweep(docker: Docker) {
+    remove_where(&docker, LABEL.to_owned(), is_abandoned).await;
+}
+
+fn is_abandoned(container: &ContainerSummary) -> bool {
+    let Some(owner) = container.labels.as_ref().and_then(|labels| labels.get(LABEL)) else {
+        return false;
+    };
+    // The trailing slash refuses anything but a directory.
+    match File::open(format!("{owner}/")) {
+        Ok(directory) => directory.try_lock_shared().is_ok(),
+        // Gone with a reboot, or in a file system that we cannot see: only the stopped are safe.
+        Err(error) => {
+            error.kind() == ErrorKind::NotFound
+                && container.state == Some(ContainerSummaryStateEnum::EXITED)
+        }
+    }
+}
+
+async fn remove_where(docker: &Docker, label: String, is_doomed: fn(&ContainerSummary) -> bool) {
+    let filters = HashMap::from([("label".to_owned(), vec![label])]);
+    let listing = docker.list_containers(Some(ListContainersOptions {
+        all: true,
+        filters: Some(filters),
+        ..Default::default()
+    }));
+    let containers = listing.await.unwrap_or_default();
+    let doomed = containers
+        .iter()
+        .filter(|container| is_doomed(container))
+        .filter_map(|container| container.id.as_deref());
+    join_all(doomed.map(|id| remove(docker, id))).await;
+}
+
+pub async fn signal(docker: &Docker, id: &str, signal: &str) {
+    let _ =
+        docker.kill_container(id, Some(KillContainerOptions { signal: signal.to_owned() })).await;
+}
+
+pub async fn remove(docker: &Docker, id: &str) {
+    // Podman's forced removal would first wait ten seconds for a clean stop.
+    signal(docker, id, "SIGKILL").await;
+    let _ = docker
+        .remove_container(id, Some(RemoveContainerOptions { force: true, v: true, link: false }))
+        .await;
+}

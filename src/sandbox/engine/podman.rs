@@ -1,0 +1,116 @@
+//! Reaches Podman: by a socket that exists, by a private service, or by its virtual machine.
+
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use tempfile::TempDir;
+use tokio::net::UnixStream;
+use tokio::process::Command;
+use tokio::time::{Instant, sleep};
+
+use super::machine::Machine;
+use super::socket::{Api, socket_at};
+use crate::files;
+use crate::problem::{During, Problem, Result};
+use crate::process::reaper::Charge;
+use crate::process::{ProcessGroup, Reaper};
+use crate::request::Progress;
+use crate::sandbox::Host;
+use crate::settings::{EngineKind, Environment};
+
+const SERVICE_DEADLINE: Duration = Duration::from_secs(20);
+
+/// A `podman system service` of our own, which ends when this is dropped.
+pub struct PrivateService {
+    group: ProcessGroup,
+    directory: TempDir,
+}
+
+pub async fn find(
+    host: &Host,
+    program: &Path,
+    progress: &Progress,
+) -> Result<(Api, Option<PrivateService>, Option<Machine>)> {
+    let environment = &host.settings.environment;
+    if let Some(address) = environment.get("CONTAINER_HOST") {
+        return Ok((Api::connect(&socket_at(address, "CONTAINER_HOST")?).await?, None, None));
+    }
+    // A path names one particular Podman, which a socket that happens to exist need not be.
+    let sockets =
+        if program.components().count() > 1 { Vec::new() } else { usual_sockets(environment) };
+    for socket in sockets {
+        if let Some(api) =
+            Api::connect(&socket).await.ok().filter(|api| api.kind == EngineKind::Podman)
+        {
+            return Ok((api, None, None));
+        }
+    }
+    // Desktop apps start us with a PATH that leaves out where installers put it.
+    let search_path =
+        format!("{}:/opt/podman/bin:/opt/homebrew/bin:/usr/local/bin", environment.search_path());
+    let program = files::find_program(program, &search_path).ok_or_else(|| {
+        Problem::new(format!("{} is not installed", program.display())).hint("install Podman")
+    })?;
+    if let Some(service) = PrivateService::start(&program, &host.reaper).await? {
+        return Ok((Api::connect(&service.socket()).await?, Some(service), None));
+    }
+    let (machine, api) = Machine::bring_up(program, host, progress).await?;
+    Ok((api, None, Some(machine)))
+}
+
+fn usual_sockets(environment: &Environment) -> Vec<PathBuf> {
+    let runtime_dirs = environment.get("XDG_RUNTIME_DIR").into_iter().chain(["/run"]);
+    let posing_as_docker =
+        environment.get("DOCKER_HOST").and_then(|address| socket_at(address, "").ok());
+    runtime_dirs
+        .map(|directory| Path::new(directory).join("podman/podman.sock"))
+        .chain(posing_as_docker)
+        .collect()
+}
+
+impl PrivateService {
+    fn socket(&self) -> PathBuf {
+        self.directory.path().join("api.sock")
+    }
+
+    /// `None` if this Podman is only a client, as on macOS.
+    async fn start(program: &Path, reaper: &Reaper) -> Result<Option<Self>> {
+        let (socket, log) = ("api.sock", "service.log");
+        let launch = || {
+            let directory = files::private_temp_dir()?;
+            let mut command = Command::new(program);
+            command
+                .args(["system", "service", "--time=0"])
+                .arg(format!("unix://{}", directory.path().join(socket).display()));
+            command.current_dir(directory.path()).stdin(Stdio::null()).stdout(Stdio::null());
+            command.stderr(std::fs::File::create(directory.path().join(log))?);
+            std::io::Result::Ok(Self {
+                group: ProcessGroup::spawn(&mut command, reaper)?,
+                directory,
+            })
+        };
+        let mut service = launch().during("cannot start a Podman service")?;
+        reaper.guard(Charge::Directory(service.directory.path().to_owned())).for_good();
+        let deadline = Instant::now() + SERVICE_DEADLINE;
+        while UnixStream::connect(service.socket()).await.is_err() {
+            if Instant::now() > deadline || !matches!(service.group.child.try_wait(), Ok(None)) {
+                let log =
+                    std::fs::read_to_string(service.directory.path().join(log)).unwrap_or_default();
+                if ["unrecognized command", "unknown command", "unknown flag"]
+                    .iter()
+                    .any(|words| log.contains(words))
+                {
+                    return Ok(None);
+                }
+                let cause = format!(
+                    "`podman system service` did not start: {}",
+                    crate::text::last_chars(log.trim(), 1000)
+                );
+                return Err(Problem::new(cause).hint("check that `podman info` works"));
+            }
+            sleep(Duration::from_millis(5)).await;
+        }
+        Ok(Some(service))
+    }
+}

@@ -1,0 +1,78 @@
+//! Reads what a container's PID 1 sends on stderr: a kind, a length of four bytes, and the data.
+
+use bytes::{Buf, Bytes, BytesMut};
+
+use crate::limits::KIB;
+use crate::sandbox::Exit;
+use crate::sandbox::output::Stream;
+
+const HEADER: usize = 5;
+const LONGEST_DATA: usize = 64 * KIB;
+
+#[derive(Debug, PartialEq)]
+pub enum Record {
+    Output(Stream, Bytes),
+    /// All that was printed up to the end of this run has been sent.
+    Drained(u64),
+    Exited(Exit),
+}
+
+#[derive(Default)]
+pub struct Records(BytesMut);
+
+impl Records {
+    pub fn push(&mut self, bytes: &[u8]) {
+        self.0.extend_from_slice(bytes);
+    }
+}
+
+impl Iterator for Records {
+    type Item = Record;
+
+    /// What is not a record is plain stderr, such as Python's complaint when it cannot start.
+    fn next(&mut self) -> Option<Record> {
+        let kind = *self.0.first()?;
+        let length = if (1..=4).contains(&kind) {
+            self.0.get(1..HEADER)?.get_u32() as usize
+        } else {
+            usize::MAX
+        };
+        if length > LONGEST_DATA {
+            return Some(Record::Output(Stream::Stderr, self.0.split().freeze()));
+        }
+        if self.0.len() < HEADER + length {
+            return None;
+        }
+        self.0.advance(HEADER);
+        let data = self.0.split_to(length).freeze();
+        let number = || str::from_utf8(&data).ok()?.parse::<u32>().ok();
+        Some(match kind {
+            1 => Record::Output(Stream::Stdout, data),
+            2 => Record::Output(Stream::Stderr, data),
+            3 => Record::Drained(number().unwrap_or(0).into()),
+            _ => Record::Exited(number().map_or(Exit::OutOfMemory, |code| Exit::Code(code as i32))),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn records_are_put_together_across_chunks() {
+        let mut records = Records::default();
+        let mut seen = Vec::new();
+        for byte in b"\x01\0\0\0\x02hi\x03\0\0\0\x017!\x04\0\0\0\x06memory" {
+            records.push(&[*byte]);
+            seen.extend(&mut records);
+        }
+        let expected = [
+            Record::Output(Stream::Stdout, "hi".into()),
+            Record::Drained(7),
+            Record::Output(Stream::Stderr, "!".into()),
+            Record::Exited(Exit::OutOfMemory),
+        ];
+        assert_eq!(seen, expected);
+    }
+}

@@ -1,0 +1,152 @@
+//! Finds an engine's socket where users have it, and asks the engine what it is.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use bollard::{API_DEFAULT_VERSION, Docker};
+use serde_json::Value;
+use tokio::net::UnixStream;
+use tokio::time::timeout;
+
+use crate::problem::{During, Problem, Result};
+use crate::settings::{EngineKind, Environment};
+use crate::text;
+
+/// A live engine answers far sooner, even one that its socket has to start.
+const ANSWER_DEADLINE: Duration = Duration::from_secs(5);
+const REQUEST_DEADLINE_SECONDS: u64 = 120;
+
+pub struct Api {
+    pub docker: Docker,
+    pub socket: PathBuf,
+    /// What really answers: Podman often stands in for Docker.
+    pub kind: EngineKind,
+    pub version: String,
+    pub is_rootless: bool,
+    /// Docker's `userns-remap`, under which no host group is a container's.
+    pub remaps_users: bool,
+}
+
+pub fn client(socket: &Path) -> Result<Docker> {
+    let client = Docker::connect_with_unix(
+        &socket.to_string_lossy(),
+        REQUEST_DEADLINE_SECONDS,
+        API_DEFAULT_VERSION,
+    );
+    client.map_err(|error| super::problem(&error))
+}
+
+impl Api {
+    pub async fn connect(socket: &Path) -> Result<Self> {
+        let answer = timeout(ANSWER_DEADLINE, Self::introduce(socket)).await;
+        answer
+            .unwrap_or_else(|_| Err(Problem::new("it does not answer")))
+            .map_err(|problem| problem.during(socket.display()))
+    }
+
+    async fn introduce(socket: &Path) -> Result<Self> {
+        let listener = UnixStream::connect(socket)
+            .await
+            .and_then(|stream| stream.peer_cred())
+            .during("cannot connect")?;
+        let docker = client(socket)?;
+        let about = docker.version().await.map_err(|error| super::problem(&error))?;
+        let is_podman =
+            about.components.iter().flatten().any(|component| component.name.contains("Podman"));
+        let (kind, is_rootless, remaps_users) = if is_podman {
+            // Its API does not say, but the socket's owner does.
+            (EngineKind::Podman, listener.uid() != 0, false)
+        } else {
+            let options =
+                docker.info().await.map_err(|error| super::problem(&error))?.security_options;
+            let has = |name| options.iter().flatten().any(|option| option == name);
+            (EngineKind::Docker, has("name=rootless"), has("name=userns"))
+        };
+        Ok(Self {
+            docker,
+            socket: socket.to_owned(),
+            kind,
+            version: about.version.unwrap_or_default(),
+            is_rootless,
+            remaps_users,
+        })
+    }
+}
+
+/// `origin` is the setting that gave the address.
+pub fn socket_at(address: &str, origin: &str) -> Result<PathBuf> {
+    let local =
+        address.strip_prefix("unix://").or(Some(address).filter(|path| path.starts_with('/')));
+    local.map(PathBuf::from).ok_or_else(|| {
+        Problem::new(format!(
+            "{origin} is {address}, and sandboxes need an engine that shares this machine's files"
+        ))
+        .hint("use a unix:// socket")
+    })
+}
+
+pub async fn find_docker(environment: &Environment) -> Result<Api> {
+    let mut first_failure = None;
+    for socket in docker_sockets(environment)? {
+        match Api::connect(&socket).await {
+            Ok(api) => return Ok(api),
+            Err(problem) => first_failure = first_failure.or(Some(problem)),
+        }
+    }
+    let problem = first_failure.unwrap_or_else(|| Problem::new("no Docker socket was found"));
+    Err(problem.hint("start Docker and make sure that you may use its socket, or set DOCKER_HOST"))
+}
+
+/// An address that the user chose is the only candidate, as it is for `docker` itself.
+fn docker_sockets(environment: &Environment) -> Result<Vec<PathBuf>> {
+    if let Some(address) = environment.get("DOCKER_HOST") {
+        return Ok(vec![socket_at(address, "DOCKER_HOST")?]);
+    }
+    if let Some(socket) = context_socket(environment)? {
+        return Ok(vec![socket]);
+    }
+    let rootless = environment
+        .get("XDG_RUNTIME_DIR")
+        .map(|directory| Path::new(directory).join("docker.sock"));
+    let desktops = [
+        ".docker/run",
+        ".docker/desktop",
+        ".colima/default",
+        ".config/colima/default",
+        ".orbstack/run",
+        ".rd",
+    ];
+    let desktops = desktops.map(|directory| environment.home.join(directory).join("docker.sock"));
+    Ok(rootless
+        .into_iter()
+        .chain(["/var/run/docker.sock".into()])
+        .chain(desktops)
+        .filter(|socket| socket.exists())
+        .collect())
+}
+
+fn context_socket(environment: &Environment) -> Result<Option<PathBuf>> {
+    let config =
+        environment.get("DOCKER_CONFIG").map_or(environment.home.join(".docker"), PathBuf::from);
+    let string_at = |file: &str, pointer| {
+        let document: Value =
+            serde_json::from_slice(&std::fs::read(config.join(file)).ok()?).ok()?;
+        Some(document.pointer(pointer)?.as_str()?.to_owned())
+    };
+    let name = environment
+        .get("DOCKER_CONTEXT")
+        .map(str::to_owned)
+        .or_else(|| string_at("config.json", "/currentContext"));
+    let Some(name) = name.filter(|name| !name.is_empty() && name != "default") else {
+        return Ok(None);
+    };
+    let origin = format!("the Docker context '{name}'");
+    let address = string_at(
+        &format!("contexts/meta/{}/meta.json", text::digest(&name, 64)),
+        "/Endpoints/docker/Host",
+    );
+    let address = address.ok_or_else(|| {
+        Problem::new(format!("{origin} does not exist")).hint("see `docker context ls`")
+    })?;
+    socket_at(&address, &origin).map(Some)
+}

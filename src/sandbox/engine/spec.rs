@@ -1,0 +1,141 @@
+//! The container that gives the same isolation as every other runtime.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use bollard::models::{ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig};
+use rustix::process::{getegid, geteuid};
+
+use super::ownership::{LABEL, Owner};
+use super::socket::Api;
+use crate::limits::{SHARED_MEMORY_BYTES, TMP_BYTES, WORKSPACE_BYTES};
+use crate::problem::{Problem, Result};
+use crate::sandbox::guest;
+use crate::settings::{EngineKind, Settings};
+use crate::store::Access;
+
+/// Podman copies these from its own environment, and they can hold credentials.
+const PROXY_VARIABLES: [&str; 4] = ["http_proxy", "https_proxy", "ftp_proxy", "no_proxy"];
+
+pub struct Spec<'a> {
+    settings: &'a Settings,
+    api: &'a Api,
+    owner: &'a Owner,
+    guest_dir: PathBuf,
+    pub access: Access,
+    pub cpus: Option<f64>,
+}
+
+impl<'a> Spec<'a> {
+    pub fn new(
+        settings: &'a Settings,
+        api: &'a Api,
+        owner: &'a Owner,
+        guest_dir: PathBuf,
+    ) -> Result<Self> {
+        if settings.state_dir.to_str().is_none_or(|path| path.contains(':')) {
+            let cause = format!("containers cannot mount {}", settings.state_dir.display());
+            return Err(
+                Problem::new(cause).hint("set MCP_BRIDGE_STATE_DIR to a path without a colon")
+            );
+        }
+        let access = match (api.kind, api.is_rootless) {
+            (EngineKind::Podman, true) => Access::HostUser,
+            (_, false) if geteuid().is_root() => Access::Owner(settings.container_user),
+            _ => Access::Group,
+        };
+        Ok(Self { settings, api, owner, guest_dir, access, cpus: None })
+    }
+
+    pub fn body(&self) -> ContainerCreateBody {
+        let user = self.settings.container_user;
+        let mut command = vec![
+            "-s".to_owned(),
+            "-c".to_owned(),
+            "from guest.pid1 import main; main()".to_owned(),
+        ];
+        command.extend((self.access == Access::Group).then(|| "--share-with-group".to_owned()));
+        let ours = guest::ENVIRONMENT
+            .iter()
+            .chain(&[("PYTHONPATH", "/ipc")])
+            .map(|(name, value)| format!("{name}={value}"));
+        let proxies = PROXY_VARIABLES
+            .iter()
+            .flat_map(|name| [format!("{name}="), format!("{}=", name.to_uppercase())]);
+        ContainerCreateBody {
+            image: Some(self.settings.image.clone()),
+            entrypoint: Some(vec!["python3".to_owned()]),
+            cmd: Some(command),
+            env: Some(
+                ours.chain(proxies.filter(|_| self.api.kind == EngineKind::Podman)).collect(),
+            ),
+            user: Some(format!("{}:{}", user.uid, user.gid)),
+            hostname: Some("sandbox".to_owned()),
+            labels: Some(HashMap::from([(LABEL.to_owned(), self.owner.label.clone())])),
+            healthcheck: Some(HealthConfig {
+                test: Some(vec!["NONE".to_owned()]),
+                ..Default::default()
+            }),
+            attach_stdin: Some(true),
+            attach_stdout: Some(true),
+            attach_stderr: Some(true),
+            open_stdin: Some(true),
+            stdin_once: Some(true),
+            tty: Some(false),
+            // Not `/workspace`: Podman wants a working directory to exist in the image.
+            working_dir: Some("/".to_owned()),
+            host_config: Some(self.host_config()),
+            ..Default::default()
+        }
+    }
+
+    fn host_config(&self) -> HostConfig {
+        let (settings, user) = (self.settings, self.settings.container_user);
+        let scratch = |path: &str, bytes| {
+            (path.to_owned(), format!("rw,noexec,nosuid,nodev,mode=1777,size={bytes}"))
+        };
+        let mut tmpfs =
+            HashMap::from([scratch("/tmp", TMP_BYTES), scratch("/workspace", WORKSPACE_BYTES)]);
+        if self.api.kind == EngineKind::Podman {
+            // Under a read-only root it would add a writable one of its own.
+            tmpfs.insert("/var/tmp".to_owned(), "ro,size=4096".to_owned());
+        }
+        // Under rootless Docker, the host user's group is the container's group 0.
+        let host_group = if self.api.is_rootless { 0 } else { getegid().as_raw() };
+        HostConfig {
+            network_mode: Some("none".to_owned()),
+            cap_drop: Some(vec!["ALL".to_owned()]),
+            security_opt: Some(vec!["no-new-privileges".to_owned()]),
+            readonly_rootfs: Some(true),
+            init: Some(false),
+            tmpfs: Some(tmpfs),
+            shm_size: Some(SHARED_MEMORY_BYTES as i64),
+            binds: Some(self.binds()),
+            memory: Some(settings.memory_bytes as i64),
+            memory_swap: Some(settings.memory_bytes as i64),
+            pids_limit: Some(settings.pids as i64),
+            cpu_period: self.cpus.map(|_| 100_000),
+            cpu_quota: self.cpus.map(|cpus| (cpus * 100_000.0) as i64),
+            group_add: (self.access == Access::Group).then(|| vec![host_group.to_string()]),
+            userns_mode: match self.access {
+                Access::HostUser => Some(format!("keep-id:uid={},gid={}", user.uid, user.gid)),
+                _ => self.api.remaps_users.then(|| "host".to_owned()),
+            },
+            // Frames hold tool data, which must not reach the journal.
+            log_config: Some(HostConfigLogConfig { typ: Some("none".to_owned()), config: None }),
+            ..Default::default()
+        }
+    }
+
+    fn binds(&self) -> Vec<String> {
+        // The shared label, since sessions share these. Relabelling alters files, so only with SELinux.
+        let label = if Path::new("/sys/fs/selinux/enforce").exists() { ",z" } else { "" };
+        let store_mode = if self.settings.read_only { "ro" } else { "rw" };
+        // Docker refuses these on a bind mount.
+        let inert = if self.api.kind == EngineKind::Podman { ",noexec,nosuid,nodev" } else { "" };
+        vec![
+            format!("{}:/ipc:ro{label}", self.guest_dir.display()),
+            format!("{}:/projects:{store_mode}{inert}{label}", self.settings.store_dir().display()),
+        ]
+    }
+}

@@ -1,0 +1,67 @@
+//! Runtime detection and `mcp-bridge doctor`, on a machine whose engines are dead.
+
+use std::os::unix::net::UnixListener;
+
+use serde_json::json;
+
+use crate::support::{Home, assert_contains};
+
+fn home_with_dead_engines() -> Home {
+    let home = Home::new().env("MCP_BRIDGE_RUNTIME", "auto");
+    let socket = home.path("dead.sock");
+    drop(UnixListener::bind(&socket).unwrap());
+    home.env("CONTAINER_HOST", &socket).env("DOCKER_HOST", format!("unix://{}", socket.display()))
+}
+
+#[test]
+fn auto_passes_over_dead_engines_and_says_why() {
+    let home = home_with_dead_engines();
+    assert_eq!(home.start().ok("1"), "1");
+    let log = home.mask(&home.read("MCPs/logs/bridge.log"));
+    assert_contains(
+        &log,
+        "Passed over the podman runtime: $HOME/dead.sock: cannot connect: Connection refused",
+    );
+    assert_contains(
+        &log,
+        "Passed over the docker runtime: $HOME/dead.sock: cannot connect: Connection refused",
+    );
+    assert_contains(&log, "Using the builtin runtime");
+}
+
+#[test]
+fn a_named_runtime_never_falls_back() {
+    let home = home_with_dead_engines().env("MCP_BRIDGE_RUNTIME", "docker");
+    home.start()
+        .run("1")
+        .fails_with("the code did not run, because the docker runtime does not work")
+        .fails_with("hint: start Docker");
+    assert_eq!(home.cli(&["doctor"]).code, 1);
+}
+
+#[test]
+fn detection_is_tried_again_after_a_failure() {
+    let home = home_with_dead_engines();
+    let python = home.path("python");
+    let home = home.env("MCP_BRIDGE_PYTHON", &python);
+    let mut client = home.start();
+    client.run("1").fails_with("no sandbox runtime works\npodman: ").fails_with("\nbuiltin: ");
+    std::os::unix::fs::symlink(&*crate::support::PYTHON, python).unwrap();
+    assert_eq!(client.ok("1"), "1");
+}
+
+#[test]
+fn doctor_names_each_problem_with_its_fix() {
+    let home = home_with_dead_engines().env("MCP_BRIDGE_CPUS", "2").env("PATH", "/usr/bin");
+    let mut files = home.stub("files", &[]);
+    files["args"].as_array_mut().unwrap().push(json!(home.path("")));
+    home.configure("files", files);
+    home.configure("missing", json!({"command": "no-such-server"}));
+    let finished = home.cli(&["doctor", "--servers"]);
+    let varying = ["runtime builtin", "starts, with"];
+    let report = home.mask(&finished.stdout);
+    let stable: Vec<_> =
+        report.lines().filter(|line| !varying.iter().any(|part| line.contains(part))).collect();
+    assert_eq!((finished.code, report.lines().count() - stable.len()), (0, 2));
+    insta::assert_snapshot!(stable.join("\n"));
+}
