@@ -26,24 +26,26 @@ def hide_binary(block: Any) -> Any:
 class ToolResult(dict[str, Any]):
     """The MCP result as the server sent it, with `.text` and `.data`."""
 
+    _BLOCKS = "content"
+
     def __init__(self, result: Any = ()) -> None:
         super().__init__(result)
-        if isinstance(content := self.get("content"), list):
+        if isinstance(content := self.get(self._BLOCKS), list):
             content[:] = map(hide_binary, content)
 
     def __missing__(self, key: str) -> Any:
         # The protocol lets servers leave these out.
         if key == "isError":
             return False
-        if key == "content":
+        if key == self._BLOCKS:
             return []
         raise KeyError(f"{key!r} is not in the MCP result; the tool's own value is in `.data`")
 
     @property
     def text(self) -> str:
         """The text blocks, joined by newlines."""
-        blocks = (block for block in self["content"] or () if isinstance(block, dict))
-        return "\n".join(block.get("text", "") for block in blocks if block.get("type") == "text")
+        blocks = (block for block in self[self._BLOCKS] or () if isinstance(block, dict))
+        return "\n".join(block["text"] for block in blocks if isinstance(block.get("text"), str))
 
     @property
     def data(self) -> Any:
@@ -55,3 +57,7 @@ class ToolResult(dict[str, Any]):
             return json.loads(text)
         except ValueError:
             return text
+
+
+class ResourceResult(ToolResult):
+    _BLOCKS = "contents"

@@ -6,6 +6,7 @@ from typing import Any
 from .calls import ToolCall
 from .channel import query, query_sync
 from .errors import MCPError, PolicyError, ToolError
+from .results import ResourceResult
 
 __all__ = [
     "MCPError",
@@ -16,10 +17,12 @@ __all__ = [
     "describe_server",
     "discovered_servers",
     "list_loaded_server_metadata",
+    "list_resources",
     "list_servers",
     "list_servers_sync",
     "list_tools",
     "list_tools_sync",
+    "read_resource",
     "reset",
 ]
 
@@ -71,6 +74,16 @@ def call_tool(server: str, tool: str, arguments: Mapping[str, Any] | None = None
     if arguments is not None and not isinstance(arguments, Mapping):
         raise TypeError(f"arguments must be a dict, not {type(arguments).__name__}")
     return ToolCall(server, tool, arguments or {}, raise_errors=False)
+
+
+async def list_resources(server: str) -> list[Document]:
+    """The server's resources, each with its `uri`."""
+    return list(await query("list_resources", server=server))
+
+
+async def read_resource(server: str, uri: str) -> ResourceResult:
+    """The MCP result, with `contents`; `.text` and `.data` work as on a tool's."""
+    return ResourceResult(await query("read_resource", server=server, uri=uri))
 
 
 def capability_summary() -> str:

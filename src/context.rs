@@ -11,19 +11,21 @@ use crate::messages::registry::RegistryMessage;
 use crate::messages::runtime::RuntimeMessage;
 use crate::messages::sessions::SessionsMessage;
 use crate::process::Reaper;
+use crate::roots::Roots;
 use crate::settings::Settings;
 use crate::store::Store;
 use crate::wire::Budget;
 
 pub struct Context {
     pub settings: Arc<Settings>,
-    /// Whether more runs may follow, so that a spare sandbox is worth starting.
-    pub keeps_spare: bool,
+    /// Whether more runs may follow, so that a spare sandbox and file watches are worth having.
+    pub is_long_lived: bool,
     pub runtime: Address<RuntimeMessage>,
     pub sessions: Address<SessionsMessage>,
     pub registry: Address<RegistryMessage>,
     /// Written by the Registry alone.
     pub directory: watch::Sender<Arc<Directory>>,
+    pub roots: Roots,
     pub store: Arc<Store>,
     pub budget: Budget,
     pub reaper: Reaper,
@@ -31,13 +33,14 @@ pub struct Context {
 }
 
 impl Context {
-    pub fn new(settings: Arc<Settings>, keeps_spare: bool) -> Self {
+    pub fn new(settings: Arc<Settings>, is_long_lived: bool) -> Self {
         Self {
-            keeps_spare,
+            is_long_lived,
             runtime: Address::new("sandbox runtime"),
             sessions: Address::new("session manager"),
             registry: Address::new("server registry"),
             directory: watch::Sender::default(),
+            roots: Roots::default(),
             store: Arc::new(Store::new(settings.store_dir(), settings.max_store_bytes)),
             budget: Budget::default(),
             reaper: Reaper::default(),

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
-use crate::catalog::ToolSet;
 use crate::catalog::alias::{self, Aliases};
+use crate::catalog::docs::{Detail, ToolDocs};
+use crate::catalog::{Tool, ToolSet};
 use crate::discovery::{Definition, Discovery};
 use crate::messages::Address;
 use crate::messages::upstream::{Link, Purpose, UpstreamMessage};
@@ -15,6 +16,9 @@ use crate::request::Origin;
 use crate::sync::Lock;
 use crate::text;
 use crate::upstream::Connection;
+
+/// How many servers are started side by side just to learn their tools.
+pub const STARTED_AT_ONCE: usize = 4;
 
 pub struct Directory {
     /// Zero until the first discovery.
@@ -27,8 +31,7 @@ pub struct Directory {
 
 impl Default for Directory {
     fn default() -> Self {
-        // `mcp_servers` is taken.
-        Self::new(0, Arc::default(), Aliases::reserving("servers"), IndexMap::new())
+        Self::new(0, Arc::default(), Aliases::for_servers(), IndexMap::new())
     }
 }
 
@@ -96,6 +99,10 @@ impl Server {
 
     pub fn tools(&self) -> Option<Arc<ToolSet>> {
         self.status.lock().tools.clone()
+    }
+
+    pub fn docs(&self, tool: &Tool, detail: Detail) -> ToolDocs {
+        ToolDocs::new(&self.name, &self.alias, tool, detail)
     }
 
     /// `None` unless it is running.

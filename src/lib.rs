@@ -19,6 +19,7 @@ mod outcome;
 mod problem;
 mod process;
 mod request;
+mod roots;
 mod run;
 mod sandbox;
 mod server;

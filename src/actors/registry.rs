@@ -7,6 +7,8 @@ use std::time::Instant;
 use indexmap::IndexMap;
 use ractor::{Actor, ActorCell, ActorId, ActorRef, SupervisionEvent};
 
+use tracing::Instrument;
+
 use super::upstream::Upstream;
 use super::{Handled, remind};
 use crate::backoff::Backoff;
@@ -48,8 +50,8 @@ impl Actor for Registry {
         state: &mut State,
     ) -> Handled {
         match message {
-            RegistryMessage::Apply(discovery) => {
-                self.apply(discovery, myself.get_cell(), state).await
+            RegistryMessage::Apply(discovery, origin) => {
+                self.apply(discovery, myself.get_cell(), state).instrument(origin.span).await
             }
             RegistryMessage::Revive(name) => match self.0.directory().servers.get(&name) {
                 Some(server) => self.spawn_upstream(server, myself.get_cell(), state).await,
@@ -138,7 +140,9 @@ impl Registry {
             removed.actor.tell(UpstreamMessage::Retire);
             removed.actor.close();
         }
-        tracing::info!(target: "bridge:discovery", "Discovered {} MCP servers", servers.len());
+        if previous.generation == 0 || previous.discovery.servers != discovery.servers {
+            tracing::info!(target: "bridge:discovery", "Discovered {} MCP servers", servers.len());
+        }
         self.0.directory.send_replace(Arc::new(Directory::new(
             previous.generation + 1,
             discovery,

@@ -84,7 +84,7 @@ impl Actor for Runtime {
             RuntimeMessage::Released => {
                 state.last_used = Instant::now();
                 state.watch_idleness();
-                if self.0.keeps_spare && !self.0.shutdown.is_cancelled() {
+                if self.0.is_long_lived && !self.0.shutdown.is_cancelled() {
                     state.start_spare();
                 }
             }
@@ -109,6 +109,7 @@ impl Actor for Runtime {
     }
 
     async fn post_stop(&self, _: ActorRef<Self::Msg>, state: &mut State) -> Handled {
+        state.starting.abort_all();
         discard(state.spare.take().filter(|spare| spare.is_finished())).await;
         if let Phase::Ready(backend) = &state.phase {
             backend.close().await;

@@ -168,6 +168,7 @@ impl Upstream {
             settings: context.settings.clone(),
             reaper: context.reaper.clone(),
             results: context.budget.results.clone(),
+            roots: context.roots.clone(),
         };
         let connecting = async move {
             // The connection's own tasks must not hold the span open, so it is never entered.
@@ -233,8 +234,8 @@ impl Upstream {
         })
     }
 
-    fn on_ended(&self, reason: &str, state: &mut State) {
-        tracing::warn!("MCP server {} ended: {reason}", self.server.name);
+    fn on_ended(&self, reason: &Problem, state: &mut State) {
+        tracing::warn!("MCP server {} ended: {}", self.server.name, reason.cause);
         let uptime = if let Phase::Running { since, .. } = &state.phase {
             since.elapsed()
         } else {

@@ -41,8 +41,9 @@ pub struct Aliases {
 }
 
 impl Aliases {
-    pub fn reserving(reserved: &str) -> Self {
-        Self { taken: HashSet::from([reserved.to_owned()]), ..Self::default() }
+    pub fn for_servers() -> Self {
+        // `mcp_servers` is a helper.
+        Self { taken: HashSet::from(["servers".to_owned()]), ..Self::default() }
     }
 
     /// A name that is its own alias goes first: `my_tool` must not come to mean `my-tool`.
@@ -97,7 +98,7 @@ mod tests {
 
     #[test]
     fn collisions_are_numbered_and_an_alias_never_moves() {
-        let mut aliases = Aliases::reserving("servers");
+        let mut aliases = Aliases::for_servers();
         aliases.assign(["my-tool", "my_tool", "servers"].into_iter());
         aliases.assign(["My.Tool"].into_iter());
         let given =

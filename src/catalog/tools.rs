@@ -22,20 +22,19 @@ pub struct Tool {
 impl Tool {
     fn parse(definition: Box<RawValue>) -> Option<Self> {
         let parsed: Value = serde_json::from_str(definition.get()).ok()?;
-        let schema = &parsed["inputSchema"];
-        let required =
-            schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str);
+        let fields = super::signature::fields(&parsed["inputSchema"]);
         Some(Self {
             name: parsed["name"].as_str()?.to_owned(),
             alias: String::new(),
             read_only: parsed["annotations"]["readOnlyHint"] == true,
             destructive: parsed["annotations"]["destructiveHint"] == true,
-            parameters: schema["properties"]
-                .as_object()
-                .into_iter()
-                .flat_map(|all| all.keys().cloned())
+            parameters: fields.iter().map(|field| field.name.to_owned()).collect(),
+            // A server that gives a required argument a default accepts a call without it.
+            required: fields
+                .iter()
+                .filter(|field| field.required && field.schema.get("default").is_none())
+                .map(|field| field.name.to_owned())
                 .collect(),
-            required: required.map(str::to_owned).collect(),
             definition,
         })
     }

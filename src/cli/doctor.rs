@@ -9,6 +9,7 @@ use serde::Serialize;
 use super::{Format, exec, printer, with_bridge};
 use crate::bridge::{Bridge, Lifetime};
 use crate::context::Context;
+use crate::directory::STARTED_AT_ONCE;
 use crate::discovery::Endpoint;
 use crate::messages::runtime::RuntimeMessage;
 use crate::messages::session::Script;
@@ -152,7 +153,7 @@ fn configuration(context: &Context) -> Vec<Check> {
             .discovery
             .diagnostics
             .iter()
-            .map(|problem| check("configuration", Verdict::Warning, Problem::new(problem))),
+            .map(|problem| check("configuration", Verdict::Warning, problem.clone())),
     );
     let mut guarded =
         vec![context.settings.state_dir.clone(), context.settings.environment.home.join("MCPs")];
@@ -161,6 +162,7 @@ fn configuration(context: &Context) -> Vec<Check> {
     for definition in directory.discovery.servers.values() {
         let problem = match &definition.launch.endpoint {
             Endpoint::Unusable(problem) => Some(problem.clone()),
+            Endpoint::Remote(_) => None,
             Endpoint::Local(local) => {
                 let base = context
                     .settings
@@ -211,5 +213,5 @@ async fn servers(context: &Context) -> Vec<Check> {
             Err(problem) => check(subject, Verdict::Failed, problem),
         }
     });
-    checks.buffered(4).collect().await
+    checks.buffered(STARTED_AT_ONCE).collect().await
 }

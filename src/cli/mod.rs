@@ -2,9 +2,13 @@
 
 mod doctor;
 mod exec;
+mod login;
 mod printer;
 mod progress;
 mod serve;
+mod servers;
+mod tools;
+mod trust;
 
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -33,6 +37,16 @@ enum Command {
     Run(serve::Arguments),
     /// Run Python once, as the run_python tool would
     Exec(exec::Arguments),
+    /// List the MCP servers, where each is defined, and why any was skipped
+    Servers(Format),
+    /// List tools with their signatures
+    Tools(tools::Arguments),
+    /// Allow the servers that this directory's project files define
+    Trust(trust::Arguments),
+    /// Log in to a remote server with OAuth
+    Login(login::Arguments),
+    /// Forget a remote server's login
+    Logout(login::Arguments),
     /// Check the sandbox runtime, its limits and the configuration
     Doctor(doctor::Arguments),
 }
@@ -85,6 +99,11 @@ async fn run(cli: Cli) -> Result<ExitCode> {
     match cli.command.unwrap_or(Command::Run(serve::Arguments::default())) {
         Command::Run(arguments) => serve::run(arguments, settings).await,
         Command::Exec(arguments) => exec::run(arguments, settings).await,
+        Command::Servers(format) => Ok(servers::run(&format, &settings)),
+        Command::Tools(arguments) => tools::run(arguments, settings).await,
+        Command::Trust(arguments) => trust::run(&arguments, settings),
+        Command::Login(arguments) => login::log_in(arguments, &settings).await,
+        Command::Logout(arguments) => login::log_out(arguments, &settings),
         Command::Doctor(arguments) => doctor::run(arguments, settings).await,
     }
 }

@@ -4,7 +4,7 @@ use std::io::{IsTerminal, Write};
 
 use crate::problem::Problem;
 use crate::telemetry::secrets::redact;
-use crate::text::escape_controls_in_lines;
+use crate::text::{escape_controls, escape_controls_in_lines};
 
 /// A closed pipe, as after `| head`, is not an error.
 fn write(mut stream: impl Write, text: &str) {
@@ -13,6 +13,19 @@ fn write(mut stream: impl Write, text: &str) {
 
 pub fn line(text: impl AsRef<str>) {
     write(std::io::stdout(), &format!("{}\n", escape_controls_in_lines(&redact(text.as_ref()))));
+}
+
+/// Prints nothing when there are no rows.
+pub fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) {
+    let rows = rows.map(|row| row.map(|cell| escape_controls(&cell).into_owned()));
+    let rows: Vec<_> = [header.map(str::to_owned)].into_iter().chain(rows).collect();
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
+    });
+    for row in rows.iter().filter(|_| rows.len() > 1) {
+        let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  "));
+        line(cells.collect::<String>().trim_end());
+    }
 }
 
 pub fn json(data: &impl serde::Serialize) {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::printer;
-use crate::request::Step;
+use crate::request::{Origin, Progress, Step};
 use crate::text::escape_controls;
 
 pub struct StepDisplay(ProgressBar);
@@ -14,6 +14,12 @@ pub struct StepDisplay(ProgressBar);
 impl StepDisplay {
     pub fn new() -> Self {
         Self(ProgressBar::no_length().with_finish(ProgressFinish::AndClear))
+    }
+
+    /// An origin whose progress is on display until it is dropped.
+    pub fn origin() -> Origin {
+        let display = Self::new();
+        Origin { progress: Progress::new(move |step| display.show(&step)), ..Origin::background() }
     }
 
     pub fn show(&self, step: &Step) {

@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use crate::problem::Problem;
 use crate::settings::Environment;
+use crate::telemetry::secrets::looks_secret;
 
 /// Set for every server, so that a bridge started through a wrapper script knows not to recurse.
 pub const NESTING_MARKER: &str = "MCP_BRIDGE_NESTED";
@@ -32,6 +33,7 @@ pub struct Launch {
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub enum Endpoint {
     Local(Local),
+    Remote(Remote),
     /// Listed, but using it gives this error.
     Unusable(Problem),
 }
@@ -44,6 +46,60 @@ pub struct Local {
     pub env: BTreeMap<String, Option<String>>,
     pub inherit: Inherit,
     pub cwd: Option<PathBuf>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Remote {
+    pub url: String,
+    pub headers: BTreeMap<String, String>,
+    /// A shell command that prints more headers as JSON.
+    pub headers_helper: Option<String>,
+    /// Which transport to try first; the other is tried if the server does not speak it.
+    pub prefers_sse: bool,
+    /// `None` if OAuth is switched off.
+    pub oauth: Option<OAuthClient>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct OAuthClient {
+    /// Without one, the bridge registers itself.
+    pub id: Option<String>,
+    pub secret: Option<String>,
+    pub scope: Option<String>,
+    /// Zero for any.
+    pub callback_port: u16,
+}
+
+impl Definition {
+    pub fn secrets(&self) -> Vec<&str> {
+        match &self.launch.endpoint {
+            Endpoint::Local(local) => local
+                .env
+                .iter()
+                .filter(|(name, _)| looks_secret(name))
+                .filter_map(|(_, value)| value.as_deref())
+                .collect(),
+            Endpoint::Remote(remote) => {
+                let query =
+                    remote.url.split(['?', '&']).skip(1).filter_map(|pair| pair.split_once('='));
+                let in_url = query.filter(|(name, _)| looks_secret(name)).map(|(_, value)| value);
+                let client_secret =
+                    remote.oauth.as_ref().and_then(|client| client.secret.as_deref());
+                header_secrets(&remote.headers).chain(in_url).chain(client_secret).collect()
+            }
+            Endpoint::Unusable(_) => Vec::new(),
+        }
+    }
+}
+
+/// Each value, and the token in one such as `Bearer TOKEN`.
+pub fn header_secrets(headers: &BTreeMap<String, String>) -> impl Iterator<Item = &str> {
+    const HARMLESS: [&str; 3] = ["accept", "content-type", "user-agent"];
+    let values =
+        headers.iter().filter(|(name, _)| !HARMLESS.contains(&name.to_lowercase().as_str()));
+    values.flat_map(|(_, value)| {
+        [value.as_str(), value.split_once(' ').map_or("", |(_, token)| token)]
+    })
 }
 
 /// How much of the bridge's environment a server gets: what its own client would give it.
@@ -70,7 +126,7 @@ impl Inherit {
     fn passes(self, name: &str) -> bool {
         match self {
             Self::All => true,
-            Self::AllButSecrets => !crate::telemetry::secrets::looks_secret(name),
+            Self::AllButSecrets => !looks_secret(name),
             Self::Minimal => MINIMAL.contains(&name),
             Self::Baseline => {
                 MINIMAL.contains(&name)

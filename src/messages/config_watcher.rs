@@ -1,7 +1,19 @@
-//! Messages for the ConfigWatcher.
+//! Messages for the ConfigWatcher, in the order of its cycle.
 
-use crate::discovery::Discovery;
+use crate::discovery::{Discovery, Footprint};
+use crate::problem::Result;
+
+pub struct Scan {
+    pub discovery: Discovery,
+    pub footprint: Footprint,
+}
 
 pub enum ConfigWatcherMessage {
-    Scanned(Discovery),
+    Changed,
+    ScanDue,
+    Scanned(Result<Box<Scan>>),
+    /// The watches now match the last scan's footprint, as far as they can.
+    Covered {
+        must_poll: bool,
+    },
 }

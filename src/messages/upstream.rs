@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Reply;
 use crate::catalog::ToolSet;
-use crate::problem::Result;
+use crate::problem::{Problem, Result};
 use crate::request::Origin;
 use crate::upstream::Connection;
 
@@ -39,7 +39,7 @@ pub enum UpstreamMessage {
 pub enum UpstreamEvent {
     Started(Result<(Arc<Connection>, ToolSet)>),
     ToolsListed(ToolSet),
-    Ended(String),
+    Ended(Problem),
     /// The backoff is over, or the previous definition's server has stopped.
     StartDue,
 }

@@ -1,7 +1,6 @@
 //! A child together with its descendants, such as `npx` and the server that it starts.
 
 use std::io;
-use std::process::ExitStatus;
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
@@ -22,26 +21,23 @@ pub struct ProcessGroup {
 }
 
 impl ProcessGroup {
-    pub fn spawn(command: &mut Command, reaper: &Reaper) -> io::Result<Self> {
+    pub fn spawn(
+        command: &mut Command,
+        reaper: &Reaper,
+        charge: fn(i32) -> Charge,
+    ) -> io::Result<Self> {
         reaper.ensure_running()?;
         let child = command.process_group(0).kill_on_drop(true).spawn()?;
         let leader = child.id().and_then(|id| Pid::from_raw(id as i32));
         let leader = leader.ok_or_else(|| io::Error::other("the process has no ID"))?;
-        let ward = reaper.guard(Charge::Group(leader.as_raw_pid()));
+        let ward = reaper.guard(charge(leader.as_raw_pid()));
         Ok(Self { child, leader, _ward: ward })
     }
 
     /// Ends the group once its stdin is closed: time to exit, then SIGTERM, then SIGKILL.
-    /// Returns the child's status if it exited by itself.
-    pub async fn stop(mut self) -> Option<ExitStatus> {
-        let status = timeout(EOF_GRACE, self.child.wait()).await;
-        self.terminate().await;
-        status.ok()?.ok()
-    }
-
-    pub async fn terminate(mut self) {
-        let leader = self.leader;
-        tokio::join!(terminate(leader), self.child.wait()).1.ok();
+    pub async fn stop(mut self) {
+        let _ = timeout(EOF_GRACE, self.child.wait()).await;
+        tokio::join!(terminate(self.leader), self.child.wait()).1.ok();
     }
 }
 

@@ -9,9 +9,11 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::Arc;
 
+use futures::future::join_all;
 use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
 
+use super::group::terminate;
 use crate::sync::Lock;
 
 pub const ROLE: &str = "__reaper";
@@ -23,7 +25,10 @@ pub enum Charge {
         socket: PathBuf,
         owner: String,
     },
+    /// A server's process group.
     Group(i32),
+    /// The process group of an engine service, which has to outlast its containers.
+    Service(i32),
     Directory(PathBuf),
 }
 
@@ -99,7 +104,7 @@ impl Drop for Ward {
     }
 }
 
-/// The helper's whole life. Containers go first, since a private engine service is a group.
+/// The helper's whole life.
 pub async fn serve(remove_containers: impl AsyncFn(&Path, &str)) {
     let mut charges = BTreeSet::new();
     for line in io::stdin().lock().lines().map_while(Result::ok) {
@@ -109,15 +114,20 @@ pub async fn serve(remove_containers: impl AsyncFn(&Path, &str)) {
             Err(_) => continue,
         };
     }
-    let (mut groups, mut directories) = (Vec::new(), Vec::new());
-    for charge in charges {
+    let (mut containers, mut groups, mut services, mut directories) =
+        (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    for charge in &charges {
         match charge {
-            Charge::Containers { socket, owner } => remove_containers(&socket, &owner).await,
-            Charge::Group(leader) => groups.extend(Pid::from_raw(leader)),
+            Charge::Containers { socket, owner } => {
+                containers.push(remove_containers(socket, owner))
+            }
+            Charge::Group(leader) => groups.extend(Pid::from_raw(*leader).map(terminate)),
+            Charge::Service(leader) => services.extend(Pid::from_raw(*leader).map(terminate)),
             Charge::Directory(path) => directories.push(path),
         }
     }
-    futures::future::join_all(groups.into_iter().map(super::group::terminate)).await;
+    tokio::join!(join_all(containers), join_all(groups));
+    join_all(services).await;
     for directory in directories {
         let _ = std::fs::remove_dir_all(directory);
     }

@@ -1,17 +1,20 @@
 //! A tool call's path from the guest to its server. Nothing in the request is trusted.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use indexmap::IndexMap;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::gateway::Gateway;
+use crate::catalog::docs::Detail;
 use crate::catalog::{Tool, ToolSet, alias};
 use crate::directory::Server;
 use crate::problem::{During, Problem, Result};
 use crate::request::child_span;
 use crate::sandbox::frames::Answer;
-use crate::upstream::Caller;
+use crate::upstream::{Caller, Connection};
 use crate::{json, text};
 
 #[derive(Deserialize)]
@@ -32,7 +35,11 @@ impl Gateway<'_> {
         let tool = find_tool(&server, &link.tools, &request.tool)?;
         let arguments = bind_arguments(&server, tool, request.arguments)?;
         let write = (!tool.read_only).then(|| self.writes.begin(&server.name, &tool.name));
-        let result = link.connection.call_tool(&tool.name, arguments, &Caller { origin }).await;
+        let (caller, arguments) = (&Caller { origin }, &arguments);
+        let call = |connection: Arc<Connection>| async move {
+            connection.call_tool(&tool.name, arguments.clone(), caller).await
+        };
+        let result = self.send(&server, &caller.origin, call).await;
         if let Some(write) = write {
             self.writes.settle(write, &result);
         }
@@ -68,12 +75,14 @@ fn bind_arguments(server: &Server, tool: &Tool, arguments: &RawValue) -> Result<
     let given: IndexMap<String, &RawValue> =
         serde_json::from_str(arguments.get()).during("the call is malformed")?;
     let bound = tool.bind(given).map_err(|missing| {
+        let signature = server.docs(tool, Detail::Summary).signature;
         Problem::new(format!(
             "{}.{} needs {}; nothing was sent",
             server.name,
             tool.name,
             missing.join(", ")
         ))
+        .hint(signature)
     })?;
     Ok(json::encode_bytes(&bound))
 }

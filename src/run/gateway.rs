@@ -21,6 +21,7 @@ use crate::problem::{Problem, Result};
 use crate::request::{Origin, child_span};
 use crate::sandbox::frames::{Answer, Refusal, RequestKind};
 use crate::sync::Lock;
+use crate::upstream::{CallError, Connection};
 
 const MOST_NOTES: usize = 20;
 
@@ -104,6 +105,27 @@ impl<'a> Gateway<'a> {
         }
         let _pause = self.pause_once_for(server);
         server.connect(origin, Purpose::Use).await
+    }
+
+    /// Sends a request, on a new connection if the current one turns out to be dead. Only a
+    /// request that provably never arrived is tried again.
+    pub async fn send<T, F>(
+        &self,
+        server: &Server,
+        origin: &Origin,
+        request: impl Fn(Arc<Connection>) -> F,
+    ) -> Result<T, CallError>
+    where
+        F: Future<Output = Result<T, CallError>>,
+    {
+        let attempt = || async {
+            request(self.link(server, origin).await.map_err(CallError::NotSent)?.connection).await
+        };
+        let was_running = server.link().is_some();
+        match attempt().await {
+            Err(CallError::NotSent(_)) if was_running => attempt().await,
+            result => result,
+        }
     }
 
     pub async fn tools(&self, server: &Server) -> Result<Arc<ToolSet>> {

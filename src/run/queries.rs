@@ -1,5 +1,7 @@
 //! The guest's requests other than tool calls. Answers never hold a server's command or secrets.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -12,6 +14,7 @@ use crate::discovery::Endpoint;
 use crate::json::encode_bytes;
 use crate::problem::During;
 use crate::sandbox::frames::Answer;
+use crate::upstream::{CallError, Caller, Connection};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -22,6 +25,8 @@ enum Query {
     ResolveServer { server: String },
     DescribeServer { server: String },
     ListTools { server: String },
+    ListResources { server: String },
+    ReadResource { server: String, uri: String },
     Manual {},
     Reset {},
 }
@@ -53,6 +58,23 @@ impl Gateway<'_> {
                 return Ok(encode_bytes(
                     &tools.all().iter().map(|tool| &tool.definition).collect::<Vec<_>>(),
                 ));
+            }
+            Query::ListResources { server } => {
+                let list =
+                    |connection: Arc<Connection>| async move { connection.list_resources().await };
+                let resources = self.send(&*self.server(&server)?, &self.origin, list).await;
+                return Ok(encode_bytes(&resources.map_err(CallError::into_problem)?));
+            }
+            Query::ReadResource { server, uri } => {
+                let (caller, uri) = (&Caller { origin: self.origin.clone() }, &uri);
+                let read = |connection: Arc<Connection>| async move {
+                    connection.read_resource(uri, caller).await
+                };
+                return Ok(self
+                    .send(&*self.server(&server)?, &self.origin, read)
+                    .await
+                    .map_err(CallError::into_problem)?
+                    .json);
             }
             Query::Manual {} => MANUAL.into(),
             Query::Reset {} => {

@@ -40,7 +40,7 @@ pub trait Backend: Send + Sync {
         false
     }
 
-    /// Called last, to remove whatever sandboxes left behind.
+    /// Called last, to wait until nothing is left of the sandboxes that were dropped.
     async fn close(&self) {}
 }
 

@@ -10,11 +10,11 @@ use rmcp::model::{
     ReadResourceResponse, ReadResourceResult, Resource, ResourceContents, ServerCapabilities,
     ServerConfig,
 };
-use rmcp::service::RequestContext;
+use rmcp::service::{NotificationContext, RequestContext};
 use rmcp::{RoleServer, ServerHandler};
 
 use super::transport::Turn;
-use super::{arguments, reply, tool};
+use super::{arguments, reply, roots, tool};
 use crate::bridge::{Bridge, RunEvent, RunHandle};
 use crate::problem::Problem;
 use crate::run::manual::MANUAL;
@@ -51,6 +51,11 @@ impl Handler {
                 tool::NAME
             );
             return Err(ErrorData::invalid_params(message, None));
+        }
+        if let Some(question) =
+            roots::obtain_from_modern_client(&self.bridge.context.roots, &call, &request)
+        {
+            return Ok(question.into());
         }
         let script =
             arguments::parse(call.arguments.unwrap_or_default(), &self.bridge.context.settings);
@@ -95,6 +100,14 @@ impl ServerHandler for Handler {
         ServerConfig::new(ServerCapabilities::builder().enable_tools().enable_resources().build())
             .with_server_info(Implementation::new("mcp-bridge", env!("CARGO_PKG_VERSION")))
             .with_instructions(tool::instructions(directory.servers.keys().map(String::as_str)))
+    }
+
+    async fn on_initialized(&self, client: NotificationContext<RoleServer>) {
+        roots::obtain_from_legacy_client(&self.bridge.context.roots, &client.peer).await;
+    }
+
+    async fn on_roots_list_changed(&self, client: NotificationContext<RoleServer>) {
+        roots::obtain_from_legacy_client(&self.bridge.context.roots, &client.peer).await;
     }
 
     async fn list_tools(

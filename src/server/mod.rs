@@ -3,6 +3,7 @@
 pub mod arguments;
 mod handler;
 mod reply;
+mod roots;
 mod stdio;
 mod tool;
 mod transport;

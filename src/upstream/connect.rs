@@ -11,13 +11,16 @@ use rmcp::service::{
 use rmcp::transport::Transport;
 use tokio::time::{Instant, timeout_at};
 
-use super::connection::Connection;
+use super::connection::{Carrier, Connection};
 use super::handler::Handler;
+use super::http::{HttpClient, HttpError};
 use super::local::LocalServer;
+use super::sse;
 use crate::catalog::ToolSet;
-use crate::discovery::{Definition, Endpoint, Local};
+use crate::discovery::{Definition, Endpoint, Local, Remote};
 use crate::problem::{Problem, Result};
 use crate::process::Reaper;
+use crate::roots::Roots;
 use crate::settings::Settings;
 use crate::wire::Pool;
 
@@ -39,9 +42,10 @@ pub struct Connector {
     pub settings: Arc<Settings>,
     pub reaper: Reaper,
     pub results: Pool,
+    pub roots: Roots,
 }
 
-pub(super) enum Failure {
+enum Failure {
     /// The server answered the opening request with an error, so it may be of the other era.
     Rejected(Problem),
     Other(Problem),
@@ -87,6 +91,7 @@ impl Connector {
     async fn open(&self, attempt: Attempt<'_>) -> Result<Connection, Failure> {
         match &attempt.definition.launch.endpoint {
             Endpoint::Local(local) => self.open_local(attempt, local).await,
+            Endpoint::Remote(remote) => self.open_remote(attempt, remote).await,
             Endpoint::Unusable(problem) => Err(problem.clone().into()),
         }
     }
@@ -95,8 +100,8 @@ impl Connector {
         let (name, environment) = (&attempt.definition.name, &self.settings.environment);
         let (mut server, transport) =
             LocalServer::spawn(name, local, environment, &self.reaper, self.results.clone())?;
-        match self.handshake(attempt, transport).await {
-            Ok(service) => Ok(Connection::over_stdio(attempt, service, server)),
+        match self.handshake(attempt, transport, None).await {
+            Ok(service) => Ok(Connection::local(attempt, service, server)),
             Err(Failure::Other(problem)) => {
                 Err(Problem::new(server.explain(&problem.cause).await).into())
             }
@@ -104,10 +109,51 @@ impl Connector {
         }
     }
 
-    pub(super) async fn handshake(
+    /// Configs often name the wrong one of the two transports, or none.
+    async fn open_remote(
+        &self,
+        attempt: Attempt<'_>,
+        remote: &Remote,
+    ) -> Result<Connection, Failure> {
+        let opening = async {
+            let http = HttpClient::new(&attempt.definition.name, remote, &self.settings).await?;
+            match self.open_http(attempt, http.clone(), remote.prefers_sse).await {
+                Err(failure) if attempt.era == Era::Legacy && http.lost.borrow().is_none() => {
+                    self.open_http(attempt, http, !remote.prefers_sse).await.map_err(|_| failure)
+                }
+                opened => opened,
+            }
+        };
+        timeout_at(attempt.deadline, opening)
+            .await
+            .unwrap_or_else(|_| Err(Problem::new(too_slow(attempt.definition)).into()))
+    }
+
+    async fn open_http(
+        &self,
+        attempt: Attempt<'_>,
+        http: HttpClient,
+        is_sse: bool,
+    ) -> Result<Connection, Failure> {
+        let lost = http.lost.subscribe();
+        let (service, carrier) = if is_sse {
+            let (transport, relay) =
+                sse::open(&attempt.definition.name, http.clone(), self.results.clone()).await?;
+            (self.handshake(attempt, transport, None).await?, Carrier::Sse { http, _relay: relay })
+        } else {
+            (
+                self.handshake(attempt, http.clone().into_transport(), Some(&http)).await?,
+                Carrier::StreamableHttp(http),
+            )
+        };
+        Ok(Connection::remote(attempt, carrier, service, lost))
+    }
+
+    async fn handshake(
         &self,
         attempt: Attempt<'_>,
         transport: impl Transport<RoleClient> + 'static,
+        http: Option<&HttpClient>,
     ) -> Result<Service, Failure> {
         let lifecycle = match attempt.era {
             Era::Legacy => ClientLifecycleMode::Initialize,
@@ -116,7 +162,7 @@ impl Connector {
             }
         };
         let opening = serve_client_with_lifecycle(
-            Handler::new(&attempt.definition.name),
+            Handler::new(&attempt.definition.name, self.roots.clone()),
             transport,
             lifecycle,
         );
@@ -125,6 +171,12 @@ impl Connector {
             Ok(Err(ClientInitializeError::JsonRpcError(error))) => Err(Failure::Rejected(
                 Problem::new(format!("it refused the handshake: {}", error.message)),
             )),
+            Ok(Err(ClientInitializeError::TransportError { error, .. })) => {
+                Err(match http.zip(error.error.downcast_ref::<HttpError>()) {
+                    Some((http, error)) => http.describe(error).into(),
+                    None => Problem::from_error(&*error.error).into(),
+                })
+            }
             Ok(Err(error)) => Err(Problem::from_error(&error).into()),
             Err(_) => Err(Problem::new(too_slow(attempt.definition)).into()),
         }

@@ -3,13 +3,18 @@
 use std::sync::Arc;
 
 use rmcp::model::{
-    ClientConfig, Implementation, ProgressNotificationParam, ProgressToken, ProtocolVersion,
+    ClientConfig, ClientResult, CustomResult, ErrorCode, ErrorData, Implementation,
+    ProgressNotificationParam, ProgressToken, ProtocolVersion, ServerNotification, ServerRequest,
+    SubscriptionFilter,
 };
-use rmcp::service::NotificationContext;
-use rmcp::{ClientHandler, RoleClient};
+use rmcp::service::{NotificationContext, RequestContext};
+use rmcp::{Peer, RoleClient, Service};
+use serde_json::{Value, json};
 use tokio::sync::Notify;
 
+use super::connect::Era;
 use crate::request::Origin;
+use crate::roots::Roots;
 use crate::sync::Lock;
 
 /// The run behind a request, which hears of its progress.
@@ -22,41 +27,50 @@ pub struct Caller {
 pub struct Handler(pub Arc<Inbox>);
 
 pub struct Inbox {
-    pub server: String,
+    server: String,
+    roots: Roots,
     /// The requests in flight, oldest first.
     pub callers: Lock<Vec<(ProgressToken, Caller)>>,
     pub tools_changed: Notify,
 }
 
 impl Handler {
-    pub fn new(server: &str) -> Self {
+    pub fn new(server: &str, roots: Roots) -> Self {
         Self(Arc::new(Inbox {
             server: server.to_owned(),
+            roots,
             callers: Lock::default(),
             tools_changed: Notify::new(),
         }))
     }
 }
 
-impl ClientHandler for Handler {
-    fn get_info(&self) -> ClientConfig {
-        let identity = Implementation::new("mcp-bridge", env!("CARGO_PKG_VERSION"));
-        ClientConfig::new(Default::default(), identity)
-            .with_protocol_version(ProtocolVersion::LATEST_WITH_INITIALIZE)
+impl Inbox {
+    /// Answers a server's question, whether it came as a request or inside `input_required`.
+    pub async fn answer(
+        &self,
+        question: &Value,
+        _caller: Option<&Caller>,
+    ) -> Result<Value, ErrorData> {
+        match question["method"].as_str().unwrap_or_default() {
+            "ping" => Ok(json!({})),
+            "roots/list" => Ok(self.roots.answer().await),
+            method => Err(ErrorData::new(
+                ErrorCode::METHOD_NOT_FOUND,
+                format!("the bridge does not offer {method}"),
+                None,
+            )),
+        }
     }
 
-    async fn on_progress(
-        &self,
-        report: ProgressNotificationParam,
-        _: NotificationContext<RoleClient>,
-    ) {
-        let callers = self.0.callers.lock();
-        if let Some((_, caller)) = callers.iter().find(|(token, _)| *token == report.progress_token)
+    fn pass_on_progress(&self, report: ProgressNotificationParam) {
+        if let Some((_, caller)) =
+            self.callers.lock().iter().find(|(token, _)| *token == report.progress_token)
         {
             let total = report.total.map(|total| format!("/{total}")).unwrap_or_default();
             let message = format!(
                 "{}: {}{total} {}",
-                self.0.server,
+                self.server,
                 report.progress,
                 report.message.unwrap_or_default()
             );
@@ -64,7 +78,66 @@ impl ClientHandler for Handler {
         }
     }
 
-    async fn on_tool_list_changed(&self, _: NotificationContext<RoleClient>) {
-        self.0.tools_changed.notify_one();
+    /// Keeps up each era's side of change notifications.
+    pub async fn exchange_changes(&self, peer: Peer<RoleClient>, era: Era) {
+        let announces_changes = peer.peer_info().is_some_and(|info| {
+            info.capabilities.tools.as_ref().is_some_and(|tools| tools.list_changed == Some(true))
+        });
+        match era {
+            #[allow(deprecated, reason = "roots live on in the older era")]
+            Era::Legacy => {
+                self.roots.follow(async || drop(peer.notify_roots_list_changed().await)).await
+            }
+            Era::Modern if announces_changes => {
+                let mut filter = SubscriptionFilter::default();
+                filter.tools_list_changed = Some(true);
+                let Ok(mut subscription) = peer.listen(filter).await else { return };
+                while let Ok(Some(_)) = subscription.next().await {
+                    self.tools_changed.notify_one();
+                }
+            }
+            Era::Modern => {}
+        }
+    }
+}
+
+impl Service<RoleClient> for Handler {
+    fn get_info(&self) -> ClientConfig {
+        let mut capabilities = json!({});
+        // A server that is told of roots may drop its own folders for them.
+        if self.0.roots.are_offered() {
+            capabilities["roots"] = json!({"listChanged": true});
+        }
+        let identity = Implementation::new("mcp-bridge", env!("CARGO_PKG_VERSION"));
+        ClientConfig::new(serde_json::from_value(capabilities).unwrap_or_default(), identity)
+            .with_protocol_version(ProtocolVersion::LATEST_WITH_INITIALIZE)
+    }
+
+    async fn handle_request(
+        &self,
+        request: ServerRequest,
+        context: RequestContext<RoleClient>,
+    ) -> Result<ClientResult, ErrorData> {
+        // The older era does not say which call a question belongs to; the newest is the best guess.
+        let caller = self.0.callers.lock().last().map(|(_, caller)| caller.clone());
+        let question = serde_json::to_value(request).unwrap_or_default();
+        let answer =
+            context.ct.run_until_cancelled(self.0.answer(&question, caller.as_ref())).await;
+        Ok(ClientResult::CustomResult(CustomResult(answer.unwrap_or(Ok(Value::Null))?)))
+    }
+
+    async fn handle_notification(
+        &self,
+        notification: ServerNotification,
+        _: NotificationContext<RoleClient>,
+    ) -> Result<(), ErrorData> {
+        match notification {
+            ServerNotification::ProgressNotification(progress) => {
+                self.0.pass_on_progress(progress.params)
+            }
+            ServerNotification::ToolListChangedNotification(_) => self.0.tools_changed.notify_one(),
+            _ => {}
+        }
+        Ok(())
     }
 }

@@ -14,6 +14,7 @@ use tokio::time::timeout;
 use super::verbatim::VerbatimTransport;
 use crate::discovery::Local;
 use crate::problem::{During, Problem, Result};
+use crate::process::reaper::Charge;
 use crate::process::{self, ProcessGroup, Reaper};
 use crate::settings::Environment;
 use crate::sync::{self, Lock, Task};
@@ -46,7 +47,7 @@ impl LocalServer {
         let mut command = Command::new(locate(&local.command, &directory, search_path)?);
         command.args(&local.args).env_clear().envs(environment).current_dir(directory);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        let mut group = ProcessGroup::spawn(&mut command, reaper)
+        let mut group = ProcessGroup::spawn(&mut command, reaper, Charge::Group)
             .during(format_args!("cannot run {}", local.command))?;
         let child = &mut group.child;
         let (Some(stdin), Some(stdout), Some(stderr)) =

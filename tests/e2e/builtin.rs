@@ -3,7 +3,7 @@
 
 use std::process::Command;
 
-use crate::support::{Finished, Home, PYTHON, assert_contains, binary, succeed};
+use crate::support::{Finished, Home, PYTHON, assert_contains, succeed};
 
 fn home() -> Home {
     Home::new().env("MCP_BRIDGE_RUNTIME", "builtin")
@@ -67,21 +67,9 @@ fn without_a_python_the_code_does_not_run() {
 
 #[test]
 fn where_user_namespaces_are_forbidden_the_error_names_the_ways_out() {
-    // The limit is set inside a user namespace of the test's own, and ends with it.
-    let forbid = r#"
-import ctypes, os, sys
-uid = os.geteuid()
-assert ctypes.CDLL(None).unshare(0x10000000) == 0
-with open("/proc/self/uid_map", "w") as file: file.write(f"1000 {uid} 1")
-with open("/proc/sys/user/max_user_namespaces", "w") as file: file.write("0")
-os.execv(sys.argv[1], sys.argv[1:])
-"#;
-    let home = home();
-    let finished = Finished::of(home.command(&*PYTHON).args(["-c", forbid]).arg(binary()).args([
-        "exec",
-        "-c",
-        "print('ran')",
-    ]));
+    let finished = Finished::of(
+        &mut home().bridge_denied("max_user_namespaces", &["exec", "-c", "print('ran')"]),
+    );
     assert_eq!((finished.code, &*finished.stdout), (1, ""));
     assert_contains(&finished.stderr, "cannot create namespaces");
     assert_contains(&finished.stderr, "install Podman or Docker, or allow user namespaces");

@@ -29,7 +29,9 @@ fn home_on(engine: &str) -> Home {
         succeed(Command::new(repository().join(".ci/engines")).args(["with", engine, "env", "-0"]));
     let ours = variables.split('\0').filter_map(|pair| pair.split_once('='));
     let ours = ours.filter(|(name, _)| {
-        ["MCP_BRIDGE_", "DOCKER_", "CONTAINER"].iter().any(|prefix| name.starts_with(prefix))
+        ["MCP_BRIDGE_", "DOCKER_", "CONTAINER_HOST", "CONTAINERS_"]
+            .iter()
+            .any(|prefix| name.starts_with(prefix))
     });
     ours.fold(Home::new(), |home, (name, value)| {
         home.env(&name.replace("_TEST_RUNTIME", "_RUNTIME"), value)
@@ -52,7 +54,10 @@ fn podman_service(home: &Home) -> Daemon {
     let _ = std::fs::remove_file(&socket);
     let address = format!("unix://{}", socket.display());
     let service = Daemon(
-        home.command("podman").args(["system", "service", "--time=0", &address]).spawn().unwrap(),
+        home.command("podman")
+            .args(["--log-level=error", "system", "service", "--time=0", &address])
+            .spawn()
+            .unwrap(),
     );
     eventually("the service listens", || UnixStream::connect(&socket).is_ok());
     service

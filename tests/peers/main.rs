@@ -5,6 +5,7 @@
 mod support;
 
 mod clients;
+mod remote;
 
 use std::path::PathBuf;
 use std::process::Command;

@@ -183,6 +183,16 @@ impl Home {
         command
     }
 
+    /// The bridge in a user namespace of its own, in which `/proc/sys/user/<limit>` is zero.
+    pub fn bridge_denied(&self, limit: &str, arguments: &[&str]) -> Command {
+        let mut command = self.command(&*PYTHON);
+        command
+            .args(["-c", include_str!("../fixtures/deny.py"), limit])
+            .arg(binary())
+            .args(arguments);
+        command
+    }
+
     pub fn cli(&self, arguments: &[&str]) -> Finished {
         Finished::of(&mut self.bridge(arguments))
     }

@@ -17,7 +17,7 @@ pub use self::client::{Client, Era, Reply};
 pub use self::home::{Finished, Home};
 
 /// Only ever reached by a failing test.
-pub const PATIENCE: Duration = Duration::from_secs(90);
+pub const PATIENCE: Duration = Duration::from_secs(60);
 
 /// The real interpreter, since a pyenv shim takes longer to start than most tests take to run.
 pub static PYTHON: LazyLock<PathBuf> = LazyLock::new(|| {

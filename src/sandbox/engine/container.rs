@@ -55,7 +55,7 @@ pub(super) async fn launch(
         frames,
     };
     let (started, start) = oneshot::channel();
-    tokio::spawn(life.run(body, started, kill.clone()));
+    connection.lives.spawn(life.run(body, started, kill.clone()));
     let container = Container {
         connection: connection.clone(),
         name,
@@ -110,6 +110,7 @@ impl Life {
         body: ContainerCreateBody,
     ) -> Result<AttachContainerResults, bollard::errors::Error> {
         let docker = &self.connection.api.docker;
+        let turn = self.connection.api.turn_to_create().await;
         docker
             .create_container(
                 Some(CreateContainerOptions {
@@ -119,6 +120,7 @@ impl Life {
                 body,
             )
             .await?;
+        drop(turn);
         let everything = AttachContainerOptions {
             stream: true,
             stdin: true,

@@ -13,6 +13,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use async_trait::async_trait;
+use tokio_util::task::TaskTracker;
 
 use self::machine::Machine;
 use self::ownership::Owner;
@@ -30,6 +31,8 @@ use crate::settings::EngineKind;
 struct Connection {
     api: Api,
     owner: Owner,
+    /// The tasks that create, relay and remove containers.
+    lives: TaskTracker,
     _service: Option<PrivateService>,
 }
 
@@ -58,7 +61,8 @@ impl Engine {
         image::ensure(&api, &host.settings.image, progress).await?;
         let owner = Owner::claim(&api, &host.reaper)?;
         tokio::spawn(ownership::sweep(api.docker.clone()));
-        let connection = Arc::new(Connection { api, owner, _service: service });
+        let connection =
+            Arc::new(Connection { api, owner, lives: TaskTracker::new(), _service: service });
         Ok(Self { host, connection, machine, refuses_cpu_limit: AtomicBool::new(false) })
     }
 }
@@ -116,7 +120,8 @@ impl Backend for Engine {
     }
 
     async fn close(&self) {
-        self.connection.owner.remove_containers(&self.connection.api.docker).await;
+        self.connection.lives.close();
+        self.connection.lives.wait().await;
     }
 }
 

@@ -23,6 +23,8 @@ use crate::process::reaper::Charge;
 
 pub const LABEL: &str = "mcp-bridge.owner";
 
+const NEVER_STARTED_SECONDS: i64 = 600;
+
 pub struct Owner {
     pub label: String,
     _lock: File,
@@ -45,21 +47,19 @@ impl Owner {
         };
         claim().during("cannot mark containers as ours")
     }
-
-    pub async fn remove_containers(&self, docker: &Docker) {
-        remove_owned(docker, &self.label).await;
-    }
 }
 
 /// The reaper's part.
 pub async fn remove_after_exit(socket: &Path, owner: &str) {
-    if let Ok(docker) = socket::client(socket) {
-        let _ = tokio::time::timeout(Duration::from_secs(10), remove_owned(&docker, owner)).await;
-    }
-}
-
-async fn remove_owned(docker: &Docker, owner: &str) {
-    remove_where(docker, format!("{LABEL}={owner}"), |_| true).await;
+    let Ok(docker) = socket::client(socket) else { return };
+    let remove_all = || remove_where(&docker, format!("{LABEL}={owner}"), |_| true);
+    let twice = async {
+        remove_all().await;
+        // The engine may still have been creating one.
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        remove_all().await;
+    };
+    let _ = tokio::time::timeout(Duration::from_secs(10), twice).await;
 }
 
 pub async fn sweep(docker: Docker) {
@@ -75,8 +75,12 @@ fn is_abandoned(container: &ContainerSummary) -> bool {
         Ok(directory) => directory.try_lock_shared().is_ok(),
         // Gone with a reboot, or in a file system that we cannot see: only the stopped are safe.
         Err(error) => {
-            error.kind() == ErrorKind::NotFound
-                && container.state == Some(ContainerSummaryStateEnum::EXITED)
+            let age = jiff::Timestamp::now().as_second() - container.created.unwrap_or(0);
+            let has_stopped = match container.state {
+                Some(ContainerSummaryStateEnum::CREATED) => age > NEVER_STARTED_SECONDS,
+                state => state == Some(ContainerSummaryStateEnum::EXITED),
+            };
+            error.kind() == ErrorKind::NotFound && has_stopped
         }
     }
 }

@@ -86,7 +86,7 @@ impl PrivateService {
             command.current_dir(directory.path()).stdin(Stdio::null()).stdout(Stdio::null());
             command.stderr(std::fs::File::create(directory.path().join(log))?);
             std::io::Result::Ok(Self {
-                group: ProcessGroup::spawn(&mut command, reaper)?,
+                group: ProcessGroup::spawn(&mut command, reaper, Charge::Service)?,
                 directory,
             })
         };

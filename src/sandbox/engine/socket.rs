@@ -44,6 +44,17 @@ impl Api {
             .map_err(|problem| problem.during(socket.display()))
     }
 
+    /// Rootless Podman 4 crashes when it creates two `keep-id` containers at once, so every
+    /// bridge on the socket takes its turn, by a lock on the socket's directory.
+    pub async fn turn_to_create(&self) -> Option<std::fs::File> {
+        let needs_turns = self.kind == EngineKind::Podman && self.is_rootless;
+        let directory = std::fs::File::open(self.socket.parent().filter(|_| needs_turns)?).ok()?;
+        while matches!(directory.try_lock(), Err(std::fs::TryLockError::WouldBlock)) {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+        Some(directory)
+    }
+
     async fn introduce(socket: &Path) -> Result<Self> {
         let listener = UnixStream::connect(socket)
             .await

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use bollard::models::{ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig};
+use bollard::models::{ContainerCreateBody, HostConfig, HostConfigLogConfig};
 use rustix::process::{getegid, geteuid};
 
 use super::ownership::{LABEL, Owner};
@@ -72,10 +72,7 @@ impl<'a> Spec<'a> {
             user: Some(format!("{}:{}", user.uid, user.gid)),
             hostname: Some("sandbox".to_owned()),
             labels: Some(HashMap::from([(LABEL.to_owned(), self.owner.label.clone())])),
-            healthcheck: Some(HealthConfig {
-                test: Some(vec!["NONE".to_owned()]),
-                ..Default::default()
-            }),
+
             attach_stdin: Some(true),
             attach_stdout: Some(true),
             attach_stderr: Some(true),

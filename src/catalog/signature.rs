@@ -1,0 +1,308 @@
+//! A tool's JSON Schema as a line of Python that can be called as it stands.
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::alias;
+
+/// Past these, a signature says `dict` or `...`; the full schema is there for whoever needs it.
+const DEEPEST_OBJECT: usize = 2;
+const MOST_FIELDS: usize = 12;
+const MOST_CHOICES: usize = 12;
+const LONGEST_LITERAL: usize = 64;
+/// Bounds the work on cyclic and exponential references.
+const MOST_STEPS: usize = 200;
+const DEEPEST_SCHEMA: usize = 12;
+
+#[derive(Debug, PartialEq, Serialize)]
+pub struct Parameter {
+    pub name: String,
+    pub annotation: String,
+    pub required: bool,
+    /// A Python literal.
+    pub default: Option<String>,
+    pub description: Option<String>,
+}
+
+/// `await mcp_server.tool(required: type, optional: type = default) -> type`, where the return
+/// type is that of the result's `.data`.
+pub fn signature(server_alias: &str, tool_alias: &str, definition: &Value) -> String {
+    let parameters = parameters(definition).into_iter().map(|parameter| {
+        let default = if parameter.required {
+            None
+        } else {
+            Some(parameter.default.unwrap_or("...".to_owned()))
+        };
+        format!(
+            "{}: {}{}",
+            parameter.name,
+            parameter.annotation,
+            default.map(|default| format!(" = {default}")).unwrap_or_default()
+        )
+    });
+    let output = definition
+        .get("outputSchema")
+        .map(|schema| format!(" -> {}", Types::of(schema).name(schema, 0)));
+    format!(
+        "await mcp_{server_alias}.{tool_alias}({}){}",
+        parameters.collect::<Vec<_>>().join(", "),
+        output.unwrap_or_default()
+    )
+}
+
+/// The required ones first, under the names by which Python can pass them.
+pub fn parameters(definition: &Value) -> Vec<Parameter> {
+    let root = &definition["inputSchema"];
+    let fields = fields(root);
+    let mut parameters: Vec<_> = fields
+        .iter()
+        .map(|field| {
+            let (identifier, resolved) =
+                (alias::identifier(field.name), Types::of(root).resolve(field.schema));
+            let is_ambiguous = fields.iter().any(|other| {
+                other.name != field.name && alias::identifier(other.name) == identifier
+            });
+            let about = |key| field.schema.get(key).or(resolved.get(key));
+            Parameter {
+                // A quoted name has to be passed in a dict.
+                name: if identifier != field.name && is_ambiguous {
+                    literal(&field.name.into())
+                } else {
+                    identifier
+                },
+                annotation: Types::of(root).name(field.schema, 0),
+                required: field.required,
+                default: about("default").map(literal),
+                description: about("description").and_then(Value::as_str).map(str::to_owned),
+            }
+        })
+        .collect();
+    parameters.sort_by_key(|parameter| !parameter.required);
+    parameters
+}
+
+pub struct Field<'a> {
+    pub name: &'a str,
+    pub schema: &'a Value,
+    pub required: bool,
+}
+
+/// The properties of an object schema, through its references and `allOf`.
+pub fn fields(root: &Value) -> Vec<Field<'_>> {
+    Types::of(root).fields(root)
+}
+
+struct Types<'a> {
+    root: &'a Value,
+    steps: usize,
+    nesting: usize,
+}
+
+impl<'a> Types<'a> {
+    fn of(root: &'a Value) -> Self {
+        Self { root, steps: 0, nesting: 0 }
+    }
+
+    /// A broken or endless reference leads to the schema that allows anything.
+    fn resolve(&mut self, mut schema: &'a Value) -> &'a Value {
+        while let Some(reference) = schema["$ref"].as_str() {
+            self.steps += 1;
+            let target = reference.strip_prefix('#').and_then(|pointer| self.root.pointer(pointer));
+            schema = target.filter(|_| self.steps < MOST_STEPS).unwrap_or(&Value::Null);
+        }
+        schema
+    }
+
+    fn fields(&mut self, schema: &'a Value) -> Vec<Field<'a>> {
+        let schema = self.resolve(schema);
+        let mut parts = vec![schema];
+        parts.extend(items(&schema["allOf"]).map(|part| self.resolve(part)));
+        let required: indexmap::IndexSet<_> = parts
+            .iter()
+            .flat_map(|part| items(&part["required"]))
+            .filter_map(Value::as_str)
+            .collect();
+        let declared = parts.iter().filter_map(|part| part["properties"].as_object()).flatten();
+        let mut schemas: indexmap::IndexMap<_, _> =
+            declared.map(|(name, schema)| (name.as_str(), schema)).collect();
+        for name in &required {
+            schemas.entry(name).or_insert(&Value::Null);
+        }
+        schemas
+            .into_iter()
+            .map(|(name, schema)| Field { name, schema, required: required.contains(name) })
+            .collect()
+    }
+
+    /// `depth` counts the objects that this one is inside.
+    fn name(&mut self, schema: &'a Value, depth: usize) -> String {
+        let schema = self.resolve(schema);
+        self.steps += 1;
+        if self.steps > MOST_STEPS || self.nesting >= DEEPEST_SCHEMA {
+            return "Any".to_owned();
+        }
+        self.nesting += 1;
+        let mut alternatives = self.alternatives(schema, depth);
+        self.nesting -= 1;
+        if schema["nullable"] == true {
+            alternatives.push("None".to_owned());
+        }
+        let alternatives: indexmap::IndexSet<_> = alternatives.into_iter().collect();
+        if alternatives.is_empty() || alternatives.contains("Any") {
+            "Any".to_owned()
+        } else {
+            listed(alternatives, MOST_CHOICES, " | ")
+        }
+    }
+
+    fn alternatives(&mut self, schema: &'a Value, depth: usize) -> Vec<String> {
+        let choices: Vec<_> =
+            items(&schema["enum"]).chain(schema.get("const")).map(literal).collect();
+        if !choices.is_empty() {
+            return vec![format!("Literal[{}]", listed(choices, MOST_CHOICES, ", "))];
+        }
+        let kinds: Vec<_> =
+            items(&schema["type"]).chain([&schema["type"]]).filter_map(Value::as_str).collect();
+        let variants: Vec<_> = items(&schema["anyOf"]).chain(items(&schema["oneOf"])).collect();
+        match (&kinds[..], schema["allOf"].as_array().map(Vec::as_slice)) {
+            _ if schema["properties"].is_object() && kinds.is_empty() => {
+                vec![self.object(schema, depth)]
+            }
+            ([], _) | (["object"], _)
+                if !variants.is_empty() && !schema["properties"].is_object() =>
+            {
+                variants.into_iter().map(|variant| self.name(variant, depth)).collect()
+            }
+            ([], Some([only])) => vec![self.name(only, depth)],
+            ([], Some(_)) => vec![self.object(schema, depth)],
+            _ => kinds.iter().map(|kind| self.kind(kind, schema, depth)).collect(),
+        }
+    }
+
+    fn kind(&mut self, kind: &str, schema: &'a Value, depth: usize) -> String {
+        match kind {
+            "string" => "str".to_owned(),
+            "integer" => "int".to_owned(),
+            "number" => "float".to_owned(),
+            "boolean" => "bool".to_owned(),
+            "null" => "None".to_owned(),
+            "array" => match self.name(&schema["items"], depth).as_str() {
+                "Any" => "list".to_owned(),
+                item => format!("list[{item}]"),
+            },
+            "object" => self.object(schema, depth),
+            _ => "Any".to_owned(),
+        }
+    }
+
+    fn object(&mut self, schema: &'a Value, depth: usize) -> String {
+        if depth >= DEEPEST_OBJECT {
+            return "dict".to_owned();
+        }
+        let fields = self.fields(schema);
+        if fields.is_empty() {
+            return match self.name(&schema["additionalProperties"], depth + 1).as_str() {
+                "Any" => "dict".to_owned(),
+                value => format!("dict[str, {value}]"),
+            };
+        }
+        let fields = fields.into_iter().take(MOST_FIELDS + 1).map(|field| {
+            format!(
+                "{}{}: {}",
+                literal(&field.name.into()),
+                if field.required { "" } else { "?" },
+                self.name(field.schema, depth + 1)
+            )
+        });
+        format!("{{{}}}", listed(fields, MOST_FIELDS, ", "))
+    }
+}
+
+fn items(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().into_iter().flatten()
+}
+
+fn listed(items: impl IntoIterator<Item = String>, most: usize, separator: &str) -> String {
+    let mut items: Vec<_> = items.into_iter().take(most + 1).collect();
+    items.iter_mut().skip(most).for_each(|excess| *excess = "...".to_owned());
+    items.join(separator)
+}
+
+fn literal(value: &Value) -> String {
+    let literal = match value {
+        Value::Null => "None".to_owned(),
+        Value::Bool(true) => "True".to_owned(),
+        Value::Bool(false) => "False".to_owned(),
+        Value::Number(number) => number.to_string(),
+        // Single quotes need no escaping when the signature is printed as JSON.
+        Value::String(text) => format!(
+            "'{}'",
+            crate::text::escape_controls(&text.replace('\\', "\\\\").replace('\'', "\\'"))
+        ),
+        Value::Array(items) => {
+            format!("[{}]", listed(items.iter().map(literal), MOST_CHOICES, ", "))
+        }
+        Value::Object(members) => {
+            let members = members.iter().map(|(key, value)| {
+                format!("{}: {}", literal(&key.as_str().into()), literal(value))
+            });
+            format!("{{{}}}", listed(members, MOST_FIELDS, ", "))
+        }
+    };
+    if literal.chars().count() > LONGEST_LITERAL { "...".to_owned() } else { literal }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn of(input: Value) -> String {
+        signature("s", "t", &json!({"inputSchema": input}))
+    }
+
+    #[test]
+    fn required_arguments_come_first_with_types_defaults_and_choices() {
+        let input = json!({
+            "properties": {
+                "state": {"enum": ["open", "it's"], "default": "open"},
+                "labels": {"anyOf": [{"type": "array", "items": {"type": "string"}}, {"type": "null"}], "default": null},
+                "user-id": {"type": ["integer", "string"]},
+                "from": {"type": "object", "properties": {"x": {"type": "number"}, "y": {"additionalProperties": {"type": "boolean"}, "type": "object"}}, "required": ["x"]},
+            },
+            "required": ["user-id"],
+        });
+        let output = json!({"type": "object", "properties": {"total": {"type": "integer"}}, "required": ["total"]});
+        assert_eq!(
+            signature("s", "t", &json!({"inputSchema": input, "outputSchema": output})),
+            "await mcp_s.t(user_id: int | str, state: Literal['open', 'it\\'s'] = 'open', labels: list[str] | None = None, \
+             from_: {'x': float, 'y'?: dict[str, bool]} = ...) -> {'total': int}"
+        );
+    }
+
+    #[test]
+    fn references_may_be_broken_or_cyclic() {
+        let input = json!({
+            "$ref": "#/$defs/Arguments",
+            "$defs": {
+                "Arguments": {"properties": {"tree": {"$ref": "#/$defs/Node"}, "lost": {"$ref": "#/nowhere"}, "loop": {"$ref": "#/$defs/Loop"}}, "required": ["tree"]},
+                "Node": {"type": "object", "properties": {"children": {"type": "array", "items": {"$ref": "#/$defs/Node"}}}},
+                "Loop": {"$ref": "#/$defs/Loop"},
+            },
+        });
+        assert_eq!(
+            of(input),
+            "await mcp_s.t(tree: {'children'?: list[{'children'?: list[dict]}]}, lost: Any = ..., loop: Any = ...)"
+        );
+    }
+
+    #[test]
+    fn long_things_are_cut_and_clashing_names_quoted() {
+        let input = json!({"properties": {"n": {"enum": Vec::from_iter(0..99), "default": "x".repeat(99)}, "a-b": {}, "a_b": {}}});
+        assert_eq!(
+            of(input),
+            "await mcp_s.t(n: Literal[0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, ...] = ..., 'a-b': Any = ..., a_b: Any = ...)"
+        );
+    }
+}

@@ -1,0 +1,68 @@
+//! `mcp-bridge login` and `logout`.
+
+use std::process::{Command, ExitCode, Stdio};
+
+use super::printer;
+use crate::catalog::alias;
+use crate::discovery::{self, Endpoint, Files, Remote};
+use crate::problem::{During, Problem, Result};
+use crate::settings::Settings;
+use crate::upstream::{TokenFile, oauth};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A remote server's name, as `mcp-bridge servers` lists it
+    server: String,
+}
+
+pub async fn log_in(Arguments { server }: Arguments, settings: &Settings) -> Result<ExitCode> {
+    let browser = settings.environment.get("BROWSER").unwrap_or(if cfg!(target_os = "macos") {
+        "open"
+    } else {
+        "xdg-open"
+    });
+    let show = |address: &str| {
+        printer::remark(format!("Open this address to log in; Ctrl-C gives up:\n  {address}"));
+        // Without a browser, the printed address will do.
+        let _ = Command::new(browser)
+            .arg(address)
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn();
+    };
+    let logging_in = oauth::log_in(&remote(&server, settings)?, settings, show).await;
+    logging_in.map_err(|problem| problem.during(format_args!("cannot log in to {server}")))?;
+    printer::line(format!(
+        "Logged in to {server}. Running bridges use the login from their next call."
+    ));
+    Ok(ExitCode::SUCCESS)
+}
+
+pub fn log_out(Arguments { server }: Arguments, settings: &Settings) -> Result<ExitCode> {
+    let tokens = TokenFile::of(&remote(&server, settings)?, settings);
+    if tokens.exists() {
+        tokens.remove().during("cannot remove the tokens")?;
+        printer::line(format!("Logged out of {server}."));
+    } else {
+        printer::line(format!("There is no login for {server}."));
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn remote(name: &str, settings: &Settings) -> Result<Remote> {
+    let servers = discovery::discover(settings, &Files::default()).servers;
+    match servers.get(name).map(|definition| &definition.launch.endpoint) {
+        Some(Endpoint::Remote(remote)) => Ok(remote.clone()),
+        Some(Endpoint::Unusable(problem)) => Err(problem.clone().during(name)),
+        Some(Endpoint::Local(_)) => {
+            Err(Problem::new(format!("{name} is a local server, which has no login"))
+                .hint("give it credentials in its \"env\""))
+        }
+        None => {
+            let hint = alias::suggest(name, servers.keys().map(String::as_str));
+            Err(Problem::new(format!("Unknown MCP server '{name}'"))
+                .hint(hint.unwrap_or("see `mcp-bridge servers`".to_owned())))
+        }
+    }
+}

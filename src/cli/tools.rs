@@ -1,0 +1,55 @@
+//! `mcp-bridge tools`.
+
+use std::process::ExitCode;
+
+use futures::{StreamExt, stream};
+
+use super::progress::StepDisplay;
+use super::{Format, printer, with_bridge};
+use crate::bridge::Lifetime;
+use crate::catalog::docs::{Detail, ToolDocs};
+use crate::directory::STARTED_AT_ONCE;
+use crate::messages::upstream::Purpose;
+use crate::problem::Result;
+use crate::settings::Settings;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Only this server's
+    server: Option<String>,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub async fn run(arguments: Arguments, settings: Settings) -> Result<ExitCode> {
+    with_bridge(settings, Lifetime::Listing, async |bridge| {
+        let directory = bridge.context.directory();
+        let servers = match &arguments.server {
+            Some(name) => vec![directory.find(name)?],
+            None => directory.servers.values().cloned().collect(),
+        };
+        let detail = if arguments.format.json { Detail::Full } else { Detail::Summary };
+        let origin = StepDisplay::origin();
+        let listings = stream::iter(&servers).map(async |server| {
+            let tools = server.connect(&origin, Purpose::Index).await?.tools;
+            Ok(tools.all().iter().map(|tool| server.docs(tool, detail)).collect::<Vec<_>>())
+        });
+        let listings: Vec<Result<_>> = listings.buffered(STARTED_AT_ONCE).collect().await;
+        drop(origin);
+        print(&arguments.format, &listings.iter().flatten().flatten().collect::<Vec<_>>());
+        listings.iter().filter_map(|listing| listing.as_ref().err()).for_each(printer::error);
+        Ok(if listings.iter().all(Result::is_ok) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    })
+    .await
+}
+
+pub fn print(format: &Format, tools: &[&ToolDocs]) {
+    format.print(&tools, || {
+        if tools.is_empty() {
+            printer::remark("No tools were found. `mcp-bridge servers` lists the servers.");
+        }
+        for docs in tools {
+            printer::line(format!("{}\n    {}", docs.signature, docs.description).trim_end());
+        }
+    });
+}

@@ -1,0 +1,46 @@
+//! `mcp-bridge trust`.
+
+use std::process::ExitCode;
+
+use super::printer;
+use crate::discovery::{self, Files, trust};
+use crate::problem::{Problem, Result};
+use crate::settings::Settings;
+use crate::text;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Withdraw the trust instead
+    #[arg(long)]
+    revoke: bool,
+}
+
+pub fn run(arguments: &Arguments, mut settings: Settings) -> Result<ExitCode> {
+    settings.read_other_clients = true;
+    let project = settings.environment.working_dir.display();
+    if arguments.revoke {
+        trust::save(&settings, &[])?;
+        printer::line(format!("No server of {project} is trusted now."));
+        return Ok(ExitCode::SUCCESS);
+    }
+    let found = discovery::discover(&settings, &Files::default());
+    found.diagnostics.iter().for_each(|problem| printer::remark(format!("warning: {problem}")));
+    if found.project_entries.is_empty() {
+        let hint = "run this where there is a .mcp.json, .vscode/mcp.json or mcp-servers/*.json";
+        return Err(Problem::new(format!("{project} defines no servers")).hint(hint));
+    }
+    trust::save(&settings, &found.project_entries)?;
+    for entry in &found.project_entries {
+        printer::line(text::escape_controls(&format!(
+            "{} ({}): {}",
+            entry.name,
+            entry.source.display(),
+            entry.entry
+        )));
+    }
+    let count = text::counted(found.project_entries.len(), "server");
+    printer::line(format!(
+        "Trusted {count}, as defined above, to run on this machine. To undo: mcp-bridge trust --revoke"
+    ));
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,153 @@
+//! A configuration file's text as a JSON value, whether it is JSON, JSONC or TOML.
+
+use std::path::Path;
+
+use indexmap::IndexMap;
+use jsonc_parser::{CollectOptions, ParseOptions, ast};
+use serde_json::value::RawValue;
+use serde_json::{Map, Value};
+
+use crate::json;
+
+/// Above this, a strict JSON file is not kept whole: `~/.claude.json` grows to many megabytes.
+const LARGE: usize = 256 * crate::limits::KIB;
+const KEYS_OF_SERVERS: [&str; 8] = [
+    "mcpServers",
+    "servers",
+    "mcp",
+    "mcp.servers",
+    "context_servers",
+    "tools",
+    "description",
+    "projects",
+];
+
+/// Comments and trailing commas, and nothing else that JSON forbids.
+pub const JSONC: ParseOptions = ParseOptions {
+    allow_comments: true,
+    allow_trailing_commas: true,
+    allow_loose_object_property_names: false,
+    allow_missing_commas: false,
+    allow_single_quoted_strings: false,
+    allow_hexadecimal_numbers: false,
+    allow_unary_plus_numbers: false,
+    allow_bare_decimal_point_numbers: false,
+    allow_non_finite_numbers: false,
+    allow_extended_string_escapes: false,
+};
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Format {
+    Json,
+    Toml,
+}
+
+impl Format {
+    pub fn of(path: &Path) -> Self {
+        if path.extension() == Some("toml".as_ref()) { Self::Toml } else { Self::Json }
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub struct SyntaxError {
+    pub line: usize,
+    pub cause: String,
+}
+
+pub struct Document {
+    /// `Null` if the file holds nothing.
+    pub value: Value,
+    format: Format,
+    /// For finding lines; empty for a large file.
+    text: String,
+}
+
+impl Document {
+    /// Of a large file's `projects`, only `project` is kept.
+    pub fn parse(text: String, format: Format, project: &Path) -> Result<Self, SyntaxError> {
+        if format == Format::Json
+            && text.len() > LARGE
+            && let Ok(value) = parse_selectively(&text, project)
+        {
+            return Ok(Self { value, format, text: String::new() });
+        }
+        let value = match format {
+            Format::Json => parse_jsonc(&text)?.map_or(Value::Null, Value::from),
+            Format::Toml => {
+                toml_edit::de::from_str(&text).map_err(|error| toml_error(&text, &error))?
+            }
+        };
+        Ok(Self { value, format, text })
+    }
+
+    pub fn is_blank(&self) -> bool {
+        self.text.trim().is_empty() && self.value.as_object().is_none_or(Map::is_empty)
+    }
+
+    /// The line of the key at the end of `key_path`.
+    pub fn line_of(&self, key_path: &[&str]) -> Option<usize> {
+        let (last, parents) = key_path.split_last()?;
+        let offset = match self.format {
+            Format::Json => {
+                let root = parse_jsonc(&self.text).ok()??;
+                parents
+                    .iter()
+                    .try_fold(root.as_object()?, |object, key| object.get_object(key))?
+                    .get(last)?
+                    .range
+                    .start
+            }
+            Format::Toml => {
+                let root = toml_edit::Document::parse(self.text.as_str()).ok()?;
+                parents
+                    .iter()
+                    .try_fold(root.as_item(), |item, key| item.get(key))?
+                    .as_table_like()?
+                    .key(last)?
+                    .span()?
+                    .start
+            }
+        };
+        Some(line_at(&self.text, offset))
+    }
+}
+
+fn line_at(text: &str, offset: usize) -> usize {
+    1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count()
+}
+
+pub fn toml_error(text: &str, error: &toml_edit::de::Error) -> SyntaxError {
+    SyntaxError {
+        line: line_at(text, error.span().map_or(0, |span| span.start)),
+        cause: error.message().trim().to_owned(),
+    }
+}
+
+fn parse_jsonc(text: &str) -> Result<Option<ast::Value<'_>>, SyntaxError> {
+    if json::is_too_deep(text.as_bytes()) {
+        return Err(SyntaxError { line: 1, cause: json::too_deep("the file") });
+    }
+    let parsed = jsonc_parser::parse_to_ast(text, &CollectOptions::default(), &JSONC);
+    parsed.map(|parsed| parsed.value).map_err(|error| SyntaxError {
+        line: line_at(text, error.range().start),
+        cause: error.kind().to_string(),
+    })
+}
+
+fn parse_selectively(text: &str, project: &Path) -> serde_json::Result<Value> {
+    let members = serde_json::from_str::<IndexMap<String, &RawValue>>;
+    let mut kept = Map::new();
+    for (key, value) in
+        members(text)?.into_iter().filter(|(key, _)| KEYS_OF_SERVERS.contains(&key.as_str()))
+    {
+        let value = if key == "projects" {
+            let ours =
+                members(value.get())?.into_iter().filter(|(path, _)| Path::new(path) == project);
+            serde_json::to_value(ours.collect::<IndexMap<_, _>>())?
+        } else {
+            serde_json::from_str(value.get())?
+        };
+        kept.insert(key, value);
+    }
+    Ok(kept.into())
+}

@@ -1,0 +1,157 @@
+//! Discovery's only contact with the disk. It notes what it looked at, so that can be watched,
+//! and remembers each file's last good content, so that a half-saved file loses nothing.
+
+use std::cell::RefCell;
+use std::collections::{BTreeSet, HashMap};
+use std::fs::{self, Metadata};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::document::{Document, Format};
+use crate::limits::CONFIG_FILE_BYTES;
+use crate::problem::Problem;
+use crate::text;
+
+/// File times are coarse, so a file this fresh may change again without its stamp changing.
+const SETTLING_TIME: Duration = Duration::from_millis(50);
+
+/// Everything whose change could change the result, whether or not it exists.
+#[derive(Debug, Default, Clone, PartialEq)]
+pub struct Footprint {
+    pub files: BTreeSet<PathBuf>,
+    pub listed_directories: BTreeSet<PathBuf>,
+}
+
+#[derive(Default)]
+pub struct Files {
+    documents: RefCell<HashMap<PathBuf, Cached>>,
+    footprint: RefCell<Footprint>,
+    problems: RefCell<Vec<Problem>>,
+}
+
+type Stamp = (u64, u64, i64, i64);
+
+#[derive(Default)]
+struct Cached {
+    stamp: Option<Stamp>,
+    last_good: Option<Arc<Document>>,
+    problem: Option<Problem>,
+}
+
+fn stamp(metadata: &Metadata) -> Option<Stamp> {
+    let is_fresh =
+        metadata.modified().is_ok_and(|time| time.elapsed().is_ok_and(|age| age < SETTLING_TIME));
+    (!is_fresh).then(|| (metadata.ino(), metadata.len(), metadata.ctime(), metadata.ctime_nsec()))
+}
+
+impl Files {
+    /// Ends a scan: returns what it looked at, and forgets files that it did not.
+    pub fn take_footprint(&self) -> Footprint {
+        let footprint = self.footprint.take();
+        self.documents.borrow_mut().retain(|path, _| footprint.files.contains(path));
+        footprint
+    }
+
+    pub(super) fn take_problems(&self) -> Vec<Problem> {
+        self.problems.take()
+    }
+
+    pub(super) fn report(&self, problem: Problem) {
+        let mut problems = self.problems.borrow_mut();
+        if !problems.contains(&problem) {
+            problems.push(problem);
+        }
+    }
+
+    pub(super) fn require(&self, path: &Path) -> PathBuf {
+        if !path.exists() {
+            self.report(
+                Problem::new(format!("{}: no such file", path.display()))
+                    .hint("check MCP_SERVERS_CONFIG"),
+            );
+        }
+        path.to_owned()
+    }
+
+    pub fn text(&self, path: &Path) -> io::Result<String> {
+        self.footprint.borrow_mut().files.insert(path.to_owned());
+        let metadata = fs::metadata(path)?;
+        // A pipe or a device could block for ever.
+        if !metadata.is_file() {
+            return Err(io::Error::other("it is not a regular file"));
+        }
+        if metadata.len() > CONFIG_FILE_BYTES as u64 {
+            let limit = text::byte_size(CONFIG_FILE_BYTES as u64);
+            return Err(io::Error::other(format!("it is over the config file limit of {limit}")));
+        }
+        text::decode(&fs::read(path)?)
+            .ok_or_else(|| io::Error::other("it is not UTF-8 or UTF-16 text; save it as UTF-8"))
+    }
+
+    pub(super) fn document(&self, path: &Path, project: &Path) -> Option<Arc<Document>> {
+        self.footprint.borrow_mut().files.insert(path.to_owned());
+        let stamp = match fs::metadata(path) {
+            Err(error)
+                if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
+            {
+                self.documents.borrow_mut().remove(path);
+                return None;
+            }
+            metadata => metadata.ok().as_ref().and_then(stamp),
+        };
+        let mut documents = self.documents.borrow_mut();
+        let cached = documents.entry(path.to_owned()).or_default();
+        if stamp.is_none() || cached.stamp != stamp {
+            (cached.stamp, cached.problem) = (stamp, None);
+            match self.parse(path, project) {
+                // Editors empty a file before they write it.
+                Ok(document) if document.is_blank() && cached.last_good.is_some() => {
+                    cached.problem = Some(Problem::new(format!("{}: it is empty", path.display())));
+                }
+                Ok(document) => {
+                    cached.last_good = (!document.is_blank()).then(|| Arc::new(document))
+                }
+                Err(problem) => cached.problem = Some(problem),
+            }
+        }
+        if let Some(problem) = cached.problem.clone() {
+            let kept = "its last good servers are kept until it is mended or deleted";
+            self.report(if cached.last_good.is_some() { problem.hint(kept) } else { problem });
+        }
+        cached.last_good.clone()
+    }
+
+    fn parse(&self, path: &Path, project: &Path) -> Result<Document, Problem> {
+        let text =
+            self.text(path).map_err(|error| Problem::from_error(&error).during(path.display()))?;
+        Document::parse(text, Format::of(path), project).map_err(|error| {
+            Problem::new(format!("{}:{}: {}", path.display(), error.line, error.cause))
+        })
+    }
+
+    fn list(&self, directory: &Path) -> BTreeSet<PathBuf> {
+        self.footprint.borrow_mut().listed_directories.insert(directory.to_owned());
+        let paths =
+            fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path());
+        // Hidden files are editors' locks and macOS's `._` companions.
+        paths
+            .filter(|path| {
+                !path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
+            })
+            .collect()
+    }
+
+    pub(super) fn json_files_in(&self, directory: &Path) -> Vec<PathBuf> {
+        self.list(directory)
+            .into_iter()
+            .filter(|path| path.extension() == Some("json".as_ref()) && !path.is_dir())
+            .collect()
+    }
+
+    pub(super) fn folders_in(&self, directory: &Path) -> Vec<PathBuf> {
+        self.list(directory).into_iter().filter(|path| path.is_dir()).collect()
+    }
+}

@@ -1,0 +1,105 @@
+//! Which entries of project files the user has agreed to run.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::files::Files;
+use crate::problem::{During, Problem, Result};
+use crate::settings::Settings;
+use crate::{files, text};
+
+const FORMAT_VERSION: u32 = 1;
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct ProjectEntry {
+    pub name: String,
+    pub source: PathBuf,
+    pub entry: Value,
+}
+
+impl ProjectEntry {
+    pub fn new(name: &str, source: &Path, entry: &Value) -> Self {
+        Self { name: name.to_owned(), source: source.to_owned(), entry: entry.clone() }
+    }
+
+    /// Changes with anything but the entry's layout.
+    fn fingerprint(&self) -> String {
+        let mut entry = self.entry.clone();
+        entry.sort_all_objects();
+        text::digest(crate::json::encode(&(self.source.to_string_lossy(), &self.name, entry)), 64)
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct TrustFile {
+    version: u32,
+    /// The fingerprints of the trusted entries, by project directory.
+    projects: BTreeMap<String, BTreeSet<String>>,
+}
+
+/// The trusted entries of the working directory.
+pub struct Trust(BTreeSet<String>);
+
+fn path(settings: &Settings) -> PathBuf {
+    settings.state_dir.join("trust/projects.json")
+}
+
+fn read(settings: &Settings, files: &Files) -> Result<TrustFile> {
+    let path = path(settings);
+    let file: TrustFile = match files.text(&path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(TrustFile::default()),
+        text => serde_json::from_str(&text.during(path.display())?)
+            .during(path.display())
+            .map_err(|problem| problem.hint("delete it, and trust your projects again"))?,
+    };
+    if file.version > FORMAT_VERSION {
+        return Err(Problem::new(format!("{} was written by a newer mcp-bridge", path.display()))
+            .hint("upgrade this one"));
+    }
+    Ok(file)
+}
+
+impl Trust {
+    /// An unreadable file trusts nothing.
+    pub(super) fn load(settings: &Settings, files: &Files) -> Self {
+        let mut file = read(settings, files).unwrap_or_else(|problem| {
+            files.report(problem);
+            TrustFile::default()
+        });
+        Self(
+            file.projects
+                .remove(&*settings.environment.working_dir.to_string_lossy())
+                .unwrap_or_default(),
+        )
+    }
+
+    pub fn covers(&self, entry: &ProjectEntry) -> bool {
+        self.0.contains(&entry.fingerprint())
+    }
+}
+
+/// Makes `entries` the only trusted ones of the working directory.
+pub fn save(settings: &Settings, entries: &[ProjectEntry]) -> Result<()> {
+    let path = path(settings);
+    let _lock = files::lock(&path.with_extension("lock")).during(path.display())?;
+    let mut file = TrustFile { version: FORMAT_VERSION, ..read(settings, &Files::default())? };
+    let project = settings.environment.working_dir.to_string_lossy().into_owned();
+    file.projects.insert(project, entries.iter().map(ProjectEntry::fingerprint).collect());
+    file.projects.retain(|_, fingerprints| !fingerprints.is_empty());
+    files::write_atomically(&path, crate::json::encode(&file).as_bytes(), files::PRIVATE)
+        .during(path.display())
+}
+
+pub(super) fn refusal(project: &Path) -> Problem {
+    Problem::new(
+        "it comes from a project file, and is new or changed since the project was last trusted",
+    )
+    .hint(format!(
+        "the user can review the file, then run `mcp-bridge trust` in {}",
+        project.display()
+    ))
+}
