@@ -176,7 +176,7 @@ def _unwrap(frame: Frame) -> Any:
 channel = _Channel()
 
 
-async def query(operation: str, **arguments: object) -> Any:
+async def query_async(operation: str, **arguments: object) -> Any:
     return await channel.request(b"query", encode({operation: arguments}))
 
 

@@ -2,7 +2,6 @@
 
 import json
 import os
-import site
 import sys
 from collections.abc import Callable
 
@@ -12,6 +11,7 @@ from .channel import channel
 from .encoding import encode
 from .interrupts import interrupts
 from .namespace import Namespace
+from .packages import Packages, platform
 from .runner import Runner
 from .sharing import share_with_group
 from .streams import Streams
@@ -27,12 +27,11 @@ def serve(
     if frames_out:
         os.close(frames_out)
     streams = Streams()
-    for directory in os.environ.get("PYTHONPATH", "").split(":")[1:]:
-        site.addsitedir(directory)
+    packages = Packages()
     sys.argv[:] = [""]
     namespace = Namespace()
     runner = Runner(namespace)
-    greeting = encode({"python_version": sys.version.split()[0], "limits": limits_in_force()})
+    greeting = encode({"platform": platform(), "limits": limits_in_force()})
     mark_end_of_output(0)
     channel.send(b"ready", 0, greeting)
     while True:
@@ -44,10 +43,12 @@ def serve(
         order = json.loads(payload)
         if "servers" in order:
             namespace.set_servers(order["servers"])
+        packages.refresh()
         ending = runner.run(order["code"], number)
         streams.restore()
         interrupts.install()
-        report = {"exit_code": ending.exit_code, "error": ending.error, "notes": take_never_sent()}
+        notes = namespace.take_notes() + take_never_sent()
+        report = {"exit_code": ending.exit_code, "error": ending.error, "notes": notes}
         mark_end_of_output(number)
         channel.send(b"done", number, encode(report))
         channel.fail_waiters("the run that made this request has ended")

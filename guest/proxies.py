@@ -1,5 +1,6 @@
 """Servers and tools as Python objects. The host resolves names and checks arguments."""
 
+import inspect
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from importlib.machinery import ModuleSpec
@@ -11,9 +12,20 @@ from .channel import query_sync
 from .errors import MCPError
 
 
-class ToolProxy:
-    """One tool of an MCP server. Call it and await the result."""
+class _Source(str):
+    """Prints as Python source in a signature, without quotes."""
 
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def _parameter(about: dict[str, Any]) -> inspect.Parameter:
+    default = inspect.Parameter.empty if about["required"] else _Source(about["default"] or "...")
+    kind, annotation = inspect.Parameter.KEYWORD_ONLY, _Source(about["annotation"])
+    return inspect.Parameter(about["name"], kind, default=default, annotation=annotation)
+
+
+class ToolProxy:
     def __init__(self, server: str, tool: str) -> None:
         self._server = server
         self.__name__ = tool
@@ -21,17 +33,35 @@ class ToolProxy:
     def __call__(self, *positional: Any, **keywords: Any) -> ToolCall:
         if positional:
             if len(positional) > 1 or not isinstance(positional[0], Mapping):
-                raise TypeError(f"tools take keyword arguments or one dict: {self!r}")
+                signature = self._help()["docs"]["signature"]
+                raise TypeError(f"tools take keyword arguments, or one dict\nhint: {signature}")
             keywords = {**positional[0], **keywords}
         return ToolCall(self._server, self.__name__, keywords, raise_errors=True)
 
     def __repr__(self) -> str:
         return f"<tool {self._server}.{self.__name__}>"
 
+    def _help(self) -> Any:
+        return query_sync("tool_help", server=self._server, tool=self.__name__)
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        parameters = self._help()["parameters"]
+        return inspect.Signature([_parameter(p) for p in parameters if p["name"].isidentifier()])
+
+    @property
+    def __doc__(self) -> str:  # type: ignore[override]  # each instance has its own
+        about = self._help()
+        described = (p for p in about["parameters"] if p["description"])
+        parameters = "\n".join(f"{p['name']}: {p['description']}" for p in described)
+        return f"{about['docs']['signature']}\n\n{about['docs']['description']}\n\n{parameters}"
+
+    def import_statement(self, name: str) -> str:
+        docs = self._help()["docs"]
+        return f"from mcp.servers.{docs['serverAlias']} import {docs['toolAlias']} as {name}"
+
 
 class ServerProxy:
-    """An MCP server, whose attributes are its tools."""
-
     def __init__(self, server: str) -> None:
         self.__server = server
 
@@ -52,6 +82,11 @@ class ServerProxy:
 
     def __repr__(self) -> str:
         return f"<MCP server {self.__server}>"
+
+    @property
+    def __doc__(self) -> str:  # type: ignore[override]  # each instance has its own
+        tools = query_sync("tool_docs", server=self.__server, detail="summary")
+        return "\n".join(f"{tool['signature']}\n    {tool['description']}" for tool in tools)
 
 
 def _tool_aliases(server: str) -> list[str]:

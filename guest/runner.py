@@ -25,10 +25,8 @@ class Ending:
     error: str | None = None
 
 
-def _compile(source: str, filename: str) -> CodeType:
-    """Compiles `source` so that it stores the value of a final expression."""
-    tree = compile(source, filename, "exec", ast.PyCF_ONLY_AST, dont_inherit=True)
-    assert isinstance(tree, ast.Module)
+def _compile(tree: ast.Module, filename: str) -> CodeType:
+    """Compiles `tree` so that it stores the value of a final expression."""
     if tree.body and isinstance(last := tree.body[-1], ast.Expr):
         target = ast.copy_location(ast.Name(_FINAL_VALUE, ast.Store()), last)
         tree.body[-1] = ast.copy_location(ast.Assign([target], last.value), last)
@@ -80,11 +78,14 @@ class Runner:
         return Ending(1, report_error(error, list(self._namespace.globals)))
 
     def _execute(self, source: str, filename: str) -> None:
-        # Tracebacks and `save_tool` read the source from here, in later runs too.
+        # Tracebacks read the source from here, in later runs too.
         lines = [line + "\n" for line in source.replace("\r\n", "\n").split("\n")]
         linecache.cache[filename] = (len(source), None, lines, filename)
-        code = _compile(source, filename)
-        self._namespace.prepare_for(source)
+        # Not `ast.parse`, whose frame would show in a syntax error.
+        tree = compile(source, filename, "exec", ast.PyCF_ONLY_AST, dont_inherit=True)
+        assert isinstance(tree, ast.Module)
+        code = _compile(tree, filename)
+        self._namespace.prepare_for(source, tree)
         self._loop.make_current()
         # Code without `await` runs outside any loop, so that it can start its own.
         pending = eval(code, self._namespace.globals)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .calls import ToolCall
-from .channel import query, query_sync
+from .channel import query_async, query_sync
 from .errors import MCPError, PolicyError, ToolError
 from .results import ResourceResult
 
@@ -22,8 +22,12 @@ __all__ = [
     "list_servers_sync",
     "list_tools",
     "list_tools_sync",
+    "query_tool_docs",
+    "query_tool_docs_sync",
     "read_resource",
     "reset",
+    "search_tool_docs",
+    "search_tool_docs_sync",
 ]
 
 Document = dict[str, Any]
@@ -41,7 +45,7 @@ def discovered_servers(detailed: bool = False) -> tuple[Any, ...]:
 
 async def list_servers() -> tuple[str, ...]:
     """The names of the servers that this run may use."""
-    return tuple(await query("list_servers"))
+    return tuple(await query_async("list_servers"))
 
 
 def list_servers_sync() -> tuple[str, ...]:
@@ -61,12 +65,41 @@ def list_loaded_server_metadata() -> tuple[Document, ...]:
 
 async def list_tools(server: str) -> list[Document]:
     """The server's MCP tool definitions."""
-    return list(await query("list_tools", server=server))
+    return list(await query_async("list_tools", server=server))
 
 
 def list_tools_sync(server: str) -> list[Document]:
     """The `tools` of `describe_server`."""
     return list(describe_server(server)["tools"])
+
+
+async def query_tool_docs(
+    server: str, tool: str | None = None, detail: str = "summary"
+) -> list[Document]:
+    """`{server, serverAlias, tool, toolAlias, description, signature}` for one tool or for all.
+
+    `detail="full"` adds `inputSchema`, `outputSchema` and the whole description.
+    """
+    return list(await query_async("tool_docs", server=server, tool=tool, detail=detail))
+
+
+def query_tool_docs_sync(
+    server: str, tool: str | None = None, detail: str = "summary"
+) -> list[Document]:
+    """`query_tool_docs`, without `await`."""
+    return list(query_sync("tool_docs", server=server, tool=tool, detail=detail))
+
+
+async def search_tool_docs(
+    query: str, *, limit: int = 5, detail: str = "summary"
+) -> list[Document]:
+    """`query_tool_docs` for the tools that best match `query`, on servers running or not."""
+    return list(await query_async("search", query=query, limit=limit, detail=detail))
+
+
+def search_tool_docs_sync(query: str, *, limit: int = 5, detail: str = "summary") -> list[Document]:
+    """`search_tool_docs`, without `await`."""
+    return list(query_sync("search", query=query, limit=limit, detail=detail))
 
 
 def call_tool(server: str, tool: str, arguments: Mapping[str, Any] | None = None) -> ToolCall:
@@ -78,12 +111,12 @@ def call_tool(server: str, tool: str, arguments: Mapping[str, Any] | None = None
 
 async def list_resources(server: str) -> list[Document]:
     """The server's resources, each with its `uri`."""
-    return list(await query("list_resources", server=server))
+    return list(await query_async("list_resources", server=server))
 
 
 async def read_resource(server: str, uri: str) -> ResourceResult:
     """The MCP result, with `contents`; `.text` and `.data` work as on a tool's."""
-    return ResourceResult(await query("read_resource", server=server, uri=uri))
+    return ResourceResult(await query_async("read_resource", server=server, uri=uri))
 
 
 def capability_summary() -> str:

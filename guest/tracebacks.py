@@ -6,6 +6,16 @@ import sys
 from traceback import TracebackException
 
 _HIDDEN = (os.path.dirname(__file__) + "/", os.path.dirname(asyncio.__file__) + "/")
+# Well-known modules whose package has another name.
+_PACKAGES = {
+    "PIL": "pillow",
+    "bs4": "beautifulsoup4",
+    "cv2": "opencv-python-headless",
+    "dateutil": "python-dateutil",
+    "docx": "python-docx",
+    "sklearn": "scikit-learn",
+    "yaml": "pyyaml",
+}
 
 
 def _hide_frames(report: TracebackException) -> None:
@@ -25,6 +35,11 @@ def _hint(error: BaseException, names: list[str]) -> str | None:
         if nearest:
             return f"the nearest servers are {', '.join(nearest)}"
         return "runtime.discovered_servers() lists the servers"
+    if isinstance(error, ModuleNotFoundError) and error.name:
+        package = _PACKAGES.get(top := error.name.partition(".")[0], top)
+        return (
+            f"the sandbox cannot install it; the user can run `mcp-bridge packages add {package}`"
+        )
     if isinstance(error, EOFError):
         return "stdin is empty in the sandbox, so put the input in the code"
     if isinstance(error, MemoryError):

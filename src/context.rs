@@ -6,6 +6,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::directory::Directory;
+use crate::indexer::Indexer;
 use crate::messages::Address;
 use crate::messages::registry::RegistryMessage;
 use crate::messages::runtime::RuntimeMessage;
@@ -25,6 +26,7 @@ pub struct Context {
     pub registry: Address<RegistryMessage>,
     /// Written by the Registry alone.
     pub directory: watch::Sender<Arc<Directory>>,
+    pub indexer: Indexer,
     pub roots: Roots,
     pub store: Arc<Store>,
     pub budget: Budget,
@@ -40,6 +42,7 @@ impl Context {
             sessions: Address::new("session manager"),
             registry: Address::new("server registry"),
             directory: watch::Sender::default(),
+            indexer: Indexer::new(&settings),
             roots: Roots::default(),
             store: Arc::new(Store::new(settings.store_dir(), settings.max_store_bytes)),
             budget: Budget::default(),

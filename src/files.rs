@@ -11,6 +11,12 @@ pub fn create_private_dir(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 
+/// For a mount, whose reader is often not the owner. Missing parents are private.
+pub fn create_readable_dir(path: &Path) -> io::Result<()> {
+    create_private_dir(path)?;
+    fs::set_permissions(path, Permissions::from_mode(0o755))
+}
+
 fn create_parent(path: &Path) -> io::Result<&Path> {
     let parent = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
     create_private_dir(parent)?;

@@ -10,6 +10,9 @@ pub const JSON_NESTING: usize = 128;
 pub const CONFIG_FILE_BYTES: usize = 64 * MIB;
 pub const WAITING_RUNS: usize = 256;
 pub const CALLS_IN_FLIGHT: usize = 64;
+pub const IMAGES_IN_A_RUN: usize = 10;
+/// As base64 this stays within the 10 MiB that the TypeScript client buffers.
+pub const IMAGE_BYTES_IN_A_RUN: usize = 5 * MIB;
 pub const SESSION_NAME_CHARS: usize = 128;
 
 pub const TMP_BYTES: usize = 64 * MIB;

@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use crate::image::Image;
 use crate::problem::Problem;
 use crate::sandbox::output::Printed;
 use crate::telemetry::secrets::redact;
@@ -51,6 +52,7 @@ pub struct Outcome {
     pub timeout_seconds: Option<u64>,
     pub writes: Vec<Writes>,
     pub notes: Vec<String>,
+    pub images: Vec<Image>,
 }
 
 impl Outcome {
@@ -62,7 +64,7 @@ impl Outcome {
         let cause =
             self.error.as_deref().and_then(|error| error.lines().next()).unwrap_or_default();
         match self.status {
-            Status::Success if self.has_output() => "Success".to_owned(),
+            Status::Success if self.has_output() || !self.images.is_empty() => "Success".to_owned(),
             Status::Success => "Success (no output)".to_owned(),
             Status::Error => format!("Sandbox error: {cause}"),
             Status::Timeout => {

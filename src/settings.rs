@@ -180,6 +180,11 @@ impl Settings {
         self.state_dir.join("cache")
     }
 
+    /// `/packages`, as the host sees it.
+    pub fn packages_dir(&self) -> PathBuf {
+        self.state_dir.join("packages")
+    }
+
     /// `/projects`, as the host sees it.
     pub fn store_dir(&self) -> PathBuf {
         self.state_dir.join("user_tools")

@@ -8,13 +8,15 @@ use ractor::{Actor, ActorRef};
 
 use super::{Handled, report_to};
 use crate::backoff::Backoff;
-use crate::catalog::ToolSet;
+use crate::catalog::{ToolSet, cache};
 use crate::context::Context;
 use crate::directory::Server;
+use crate::discovery::Definition;
 use crate::messages::Reply;
 use crate::messages::upstream::{Link, Purpose, UpstreamEvent, UpstreamMessage};
 use crate::problem::{Problem, Result};
 use crate::request::{Origin, child_span};
+use crate::settings::Settings;
 use crate::sync::{self, Task};
 use crate::telemetry;
 use crate::upstream::{Connection, Connector, Era};
@@ -121,7 +123,7 @@ impl Actor for Upstream {
                 UpstreamEvent::Started(result) => self.on_started(result, state),
                 UpstreamEvent::ToolsListed(tools) => {
                     if let Phase::Running { link, .. } = &mut state.phase {
-                        link.tools = self.publish_tools(tools);
+                        link.tools = self.server.status.lock().tools.insert(tools).clone();
                     }
                 }
                 UpstreamEvent::Ended(reason) => self.on_ended(&reason, state),
@@ -172,7 +174,13 @@ impl Upstream {
         };
         let connecting = async move {
             // The connection's own tasks must not hold the span open, so it is never entered.
-            let result = connector.connect(&definition, era).await;
+            let result = match connector.connect(&definition, era).await {
+                Ok((connection, tools)) => Ok(Link {
+                    connection,
+                    tools: catalogue(&connector.settings, &definition, tools).await,
+                }),
+                Err(problem) => Err(problem),
+            };
             if let Err(problem) = &result {
                 telemetry::mark_failed(&span, "start_failed", &problem.cause);
                 tracing::warn!(parent: &span, "MCP server {} failed to start: {}", definition.name, problem.cause);
@@ -184,9 +192,9 @@ impl Upstream {
         state.phase = Phase::Starting { _connecting: state.spawn(connecting) };
     }
 
-    fn on_started(&self, result: Result<(Arc<Connection>, ToolSet)>, state: &mut State) {
-        let (connection, tools) = match result {
-            Ok(started) => started,
+    fn on_started(&self, result: Result<Link>, state: &mut State) {
+        let link = match result {
+            Ok(link) => link,
             Err(problem) => {
                 let source = self.server.definition().source.display().to_string();
                 let attempt =
@@ -195,7 +203,7 @@ impl Upstream {
                 return self.back_off(Duration::ZERO, state);
             }
         };
-        let link = Link { connection, tools: self.publish_tools(tools) };
+        self.server.status.lock().tools = Some(link.tools.clone());
         state.era = link.connection.era;
         for (_, purpose, reply) in state.waiters.drain(..) {
             state.is_wanted |= purpose == Purpose::Use;
@@ -209,20 +217,19 @@ impl Upstream {
         }
     }
 
-    fn publish_tools(&self, tools: ToolSet) -> Arc<ToolSet> {
-        self.server.status.lock().tools.insert(Arc::new(tools)).clone()
-    }
-
     fn monitor(&self, connection: Arc<Connection>, state: &State) -> Task {
         let (myself, generation, definition) =
             (state.myself.clone(), state.generation, self.server.definition());
+        let settings = self.context.settings.clone();
         state.spawn(async move {
             let follow_tools = async {
                 loop {
                     connection.tools_changed().await;
                     let listing = connection.list_tools(&definition.launch.tool_filter);
                     if let Ok(Ok(tools)) = tokio::time::timeout(RELISTING_DEADLINE, listing).await {
-                        let event = UpstreamEvent::ToolsListed(tools);
+                        let event = UpstreamEvent::ToolsListed(
+                            catalogue(&settings, &definition, tools).await,
+                        );
                         let _ = myself.send_message(UpstreamMessage::Event { generation, event });
                     }
                 }
@@ -322,4 +329,16 @@ impl State {
 async fn drain(connection: &Connection) {
     connection.finish_requests().await;
     connection.close().await;
+}
+
+/// Brings the disk cache up to date, which also corrects a stale entry.
+async fn catalogue(
+    settings: &Settings,
+    definition: &Arc<Definition>,
+    tools: ToolSet,
+) -> Arc<ToolSet> {
+    let tools = Arc::new(tools);
+    let (cache_dir, definition, stored) = (settings.cache_dir(), definition.clone(), tools.clone());
+    let _ = sync::blocking(move || cache::store(&cache_dir, &definition, &stored)).await;
+    tools
 }

@@ -1,8 +1,11 @@
 //! What is known about servers' tools, and the names by which Python reaches them.
 
 pub mod alias;
+pub mod cache;
 pub mod docs;
+pub mod search;
 pub mod signature;
+mod terms;
 mod tools;
 
 pub use self::tools::{Tool, ToolSet};

@@ -105,6 +105,11 @@ impl ToolSet {
         self.positions.get(name_or_alias).map(|position| &self.tools[*position])
     }
 
+    /// The definitions, as a JSON list.
+    pub fn to_json(&self) -> String {
+        crate::json::encode(&self.tools.iter().map(|tool| &tool.definition).collect::<Vec<_>>())
+    }
+
     pub fn all(&self) -> &[Tool] {
         &self.tools
     }

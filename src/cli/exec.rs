@@ -9,6 +9,7 @@ use serde_json::{Map, json};
 use super::progress::StepDisplay;
 use super::{printer, with_bridge};
 use crate::bridge::{Bridge, Lifetime, RunEvent};
+use crate::image::Image;
 use crate::limits::CODE_BYTES;
 use crate::messages::session::Script;
 use crate::outcome::{Outcome, Status};
@@ -33,6 +34,9 @@ pub struct Arguments {
     /// Seconds before the code is stopped
     #[arg(long, value_name = "N")]
     timeout: Option<String>,
+    /// Where to save what the code displays [default: a new temporary directory]
+    #[arg(long, value_name = "DIR")]
+    images: Option<PathBuf>,
 }
 
 pub async fn run(given: Arguments, settings: Settings) -> Result<ExitCode> {
@@ -47,7 +51,10 @@ pub async fn run(given: Arguments, settings: Settings) -> Result<ExitCode> {
         &settings,
     );
     with_bridge(settings, Lifetime::OneRun, async |bridge| {
-        Ok(report(&execute(&bridge, script).await))
+        let outcome = execute(&bridge, script).await;
+        let code = report(&outcome);
+        save_images(&outcome.images, given.images).during("cannot save the images")?;
+        Ok(code)
     })
     .await
 }
@@ -97,4 +104,19 @@ fn report(outcome: &Outcome) -> ExitCode {
         Status::ValidationError => EXIT_USAGE.into(),
         Status::Error => outcome.exit_code.map_or(1, |code| code as u8).max(1).into(),
     }
+}
+
+fn save_images(images: &[Image], directory: Option<PathBuf>) -> io::Result<()> {
+    if images.is_empty() {
+        return Ok(());
+    }
+    let directory = directory
+        .map_or_else(|| crate::files::private_temp_dir().map(tempfile::TempDir::keep), Ok)?;
+    std::fs::create_dir_all(&directory)?;
+    for (number, image) in (1..).zip(images) {
+        let path = directory.join(format!("image-{number}.{}", image.format));
+        std::fs::write(&path, &image.bytes)?;
+        printer::remark(format!("image: {}", path.display()));
+    }
+    Ok(())
 }

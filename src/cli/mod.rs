@@ -3,8 +3,10 @@
 mod doctor;
 mod exec;
 mod login;
+mod packages;
 mod printer;
 mod progress;
+mod search;
 mod serve;
 mod servers;
 mod tools;
@@ -41,6 +43,11 @@ enum Command {
     Servers(Format),
     /// List tools with their signatures
     Tools(tools::Arguments),
+    /// Find tools by what they do
+    Search(search::Arguments),
+    /// Manage the sandbox's Python packages
+    #[command(subcommand)]
+    Packages(packages::Action),
     /// Allow the servers that this directory's project files define
     Trust(trust::Arguments),
     /// Log in to a remote server with OAuth
@@ -101,6 +108,8 @@ async fn run(cli: Cli) -> Result<ExitCode> {
         Command::Exec(arguments) => exec::run(arguments, settings).await,
         Command::Servers(format) => Ok(servers::run(&format, &settings)),
         Command::Tools(arguments) => tools::run(arguments, settings).await,
+        Command::Search(arguments) => search::run(arguments, settings).await,
+        Command::Packages(action) => packages::run(action, settings).await,
         Command::Trust(arguments) => trust::run(&arguments, settings),
         Command::Login(arguments) => login::log_in(arguments, &settings).await,
         Command::Logout(arguments) => login::log_out(arguments, &settings),

@@ -29,21 +29,23 @@ pub async fn run(arguments: Arguments, settings: Settings) -> Result<ExitCode> {
             None => directory.servers.values().cloned().collect(),
         };
         let detail = if arguments.format.json { Detail::Full } else { Detail::Summary };
-        let origin = StepDisplay::origin();
+        let display = StepDisplay::new();
+        let origin = display.origin();
         let listings = stream::iter(&servers).map(async |server| {
             let tools = server.connect(&origin, Purpose::Index).await?.tools;
             Ok(tools.all().iter().map(|tool| server.docs(tool, detail)).collect::<Vec<_>>())
         });
         let listings: Vec<Result<_>> = listings.buffered(STARTED_AT_ONCE).collect().await;
-        drop(origin);
-        print(&arguments.format, &listings.iter().flatten().flatten().collect::<Vec<_>>());
-        listings.iter().filter_map(|listing| listing.as_ref().err()).for_each(printer::error);
-        Ok(if listings.iter().all(Result::is_ok) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+        drop(display);
+        let (listed, failed): (Vec<_>, Vec<_>) = listings.into_iter().partition(Result::is_ok);
+        print(&arguments.format, &listed.into_iter().flatten().flatten().collect::<Vec<_>>());
+        failed.iter().filter_map(|listing| listing.as_ref().err()).for_each(printer::error);
+        Ok(if failed.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     })
     .await
 }
 
-pub fn print(format: &Format, tools: &[&ToolDocs]) {
+pub fn print(format: &Format, tools: &[ToolDocs]) {
     format.print(&tools, || {
         if tools.is_empty() {
             printer::remark("No tools were found. `mcp-bridge servers` lists the servers.");

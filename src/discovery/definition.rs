@@ -4,8 +4,6 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use serde::Serialize;
-
 use crate::problem::Problem;
 use crate::settings::Environment;
 use crate::telemetry::secrets::looks_secret;
@@ -22,7 +20,7 @@ pub struct Definition {
 }
 
 /// The part of a definition whose change restarts the server.
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Launch {
     pub endpoint: Endpoint,
     pub tool_filter: ToolFilter,
@@ -30,7 +28,7 @@ pub struct Launch {
     pub call_timeout: Option<Duration>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq)]
 pub enum Endpoint {
     Local(Local),
     Remote(Remote),
@@ -38,7 +36,7 @@ pub enum Endpoint {
     Unusable(Problem),
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Local {
     pub command: String,
     pub args: Vec<String>,
@@ -48,7 +46,7 @@ pub struct Local {
     pub cwd: Option<PathBuf>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Remote {
     pub url: String,
     pub headers: BTreeMap<String, String>,
@@ -60,7 +58,7 @@ pub struct Remote {
     pub oauth: Option<OAuthClient>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct OAuthClient {
     /// Without one, the bridge registers itself.
     pub id: Option<String>,
@@ -103,7 +101,7 @@ pub fn header_secrets(headers: &BTreeMap<String, String>) -> impl Iterator<Item 
 }
 
 /// How much of the bridge's environment a server gets: what its own client would give it.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Inherit {
     Baseline,
     Minimal,
@@ -151,7 +149,7 @@ impl Local {
 }
 
 /// Tool names, in which `*` stands for anything.
-#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct ToolFilter {
     pub only: Option<Vec<String>>,
     pub except: Vec<String>,

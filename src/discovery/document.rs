@@ -44,8 +44,12 @@ pub enum Format {
 
 impl Format {
     pub fn of(path: &Path) -> Self {
-        if path.extension() == Some("toml".as_ref()) { Self::Toml } else { Self::Json }
+        if has_extension(path, "toml") { Self::Toml } else { Self::Json }
     }
+}
+
+pub fn has_extension(path: &Path, wanted: &str) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(wanted))
 }
 
 #[derive(Debug, PartialEq)]
@@ -64,20 +68,25 @@ pub struct Document {
 
 impl Document {
     /// Of a large file's `projects`, only `project` is kept.
-    pub fn parse(text: String, format: Format, project: &Path) -> Result<Self, SyntaxError> {
+    pub fn parse(text: &str, format: Format, project: &Path) -> Result<Self, SyntaxError> {
+        Self::parse_exactly(text, format, project)
+            .or_else(|_| Self::parse_exactly(&without_paste_damage(text), format, project))
+    }
+
+    fn parse_exactly(text: &str, format: Format, project: &Path) -> Result<Self, SyntaxError> {
         if format == Format::Json
             && text.len() > LARGE
-            && let Ok(value) = parse_selectively(&text, project)
+            && let Ok(value) = parse_selectively(text, project)
         {
             return Ok(Self { value, format, text: String::new() });
         }
         let value = match format {
-            Format::Json => parse_jsonc(&text)?.map_or(Value::Null, Value::from),
+            Format::Json => parse_jsonc(text)?.map_or(Value::Null, Value::from),
             Format::Toml => {
-                toml_edit::de::from_str(&text).map_err(|error| toml_error(&text, &error))?
+                toml_edit::de::from_str(text).map_err(|error| toml_error(text, &error))?
             }
         };
-        Ok(Self { value, format, text })
+        Ok(Self { value, format, text: text.to_owned() })
     }
 
     pub fn is_blank(&self) -> bool {
@@ -110,6 +119,15 @@ impl Document {
         };
         Some(line_at(&self.text, offset))
     }
+}
+
+/// Undoes what copying from a web page does, keeping every line's number.
+fn without_paste_damage(text: &str) -> String {
+    let text = text.replace("\r\n", "\n").replace('\r', "\n").replace('\u{a0}', " ");
+    text.split('\n')
+        .map(|line| if line.starts_with("```") { "" } else { line })
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
 fn line_at(text: &str, offset: usize) -> usize {

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::document::{Document, Format};
+use super::document::{Document, Format, has_extension};
 use crate::limits::CONFIG_FILE_BYTES;
 use crate::problem::Problem;
 use crate::text;
@@ -127,7 +127,7 @@ impl Files {
     fn parse(&self, path: &Path, project: &Path) -> Result<Document, Problem> {
         let text =
             self.text(path).map_err(|error| Problem::from_error(&error).during(path.display()))?;
-        Document::parse(text, Format::of(path), project).map_err(|error| {
+        Document::parse(&text, Format::of(path), project).map_err(|error| {
             Problem::new(format!("{}:{}: {}", path.display(), error.line, error.cause))
         })
     }
@@ -147,7 +147,7 @@ impl Files {
     pub(super) fn json_files_in(&self, directory: &Path) -> Vec<PathBuf> {
         self.list(directory)
             .into_iter()
-            .filter(|path| path.extension() == Some("json".as_ref()) && !path.is_dir())
+            .filter(|path| has_extension(path, "json") && !path.is_dir())
             .collect()
     }
 

@@ -199,7 +199,7 @@ pub fn read_in_every_dialect(bytes: &[u8]) -> usize {
     let mut entries = 0;
     for document in [Format::Json, Format::Toml]
         .into_iter()
-        .filter_map(|format| Document::parse(text.clone(), format, path).ok())
+        .filter_map(|format| Document::parse(&text, format, path).ok())
     {
         for dialect in sources::of_other_clients(&environment)
             .iter()

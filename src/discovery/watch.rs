@@ -64,9 +64,10 @@ impl Interest {
     }
 
     fn covers(&self, changed: &Path) -> bool {
-        let is_listed =
-            changed.parent().is_some_and(|parent| self.listed_directories.contains(parent))
-                && changed.extension().is_none_or(|extension| extension == "json");
+        let is_listed = changed
+            .parent()
+            .is_some_and(|parent| self.listed_directories.contains(parent))
+            && changed.extension().is_none_or(|extension| extension.eq_ignore_ascii_case("json"));
         is_listed
             || self
                 .paths

@@ -37,8 +37,8 @@ pub enum UpstreamMessage {
 }
 
 pub enum UpstreamEvent {
-    Started(Result<(Arc<Connection>, ToolSet)>),
-    ToolsListed(ToolSet),
+    Started(Result<Link>),
+    ToolsListed(Arc<ToolSet>),
     Ended(Problem),
     /// The backoff is over, or the previous definition's server has stopped.
     StartDue,

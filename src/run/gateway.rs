@@ -11,9 +11,9 @@ use tokio::sync::Semaphore;
 
 use super::clock::{Clock, Pause};
 use super::writes::WriteTally;
-use crate::catalog::ToolSet;
 use crate::context::Context;
 use crate::directory::Server;
+use crate::image::Image;
 use crate::limits::CALLS_IN_FLIGHT;
 use crate::messages::session::Job;
 use crate::messages::upstream::{Link, Purpose};
@@ -32,6 +32,7 @@ pub struct Gateway<'a> {
     pub clock: Clock,
     pub slots: Semaphore,
     pub writes: WriteTally,
+    pub images: Lock<Vec<Image>>,
     /// Empty when the run may use any server.
     requested: IndexMap<String, Arc<Server>>,
     /// The servers whose start has already stopped the clock once.
@@ -55,6 +56,7 @@ impl<'a> Gateway<'a> {
             clock: Clock::new(Duration::from_secs(job.script.timeout_seconds)),
             slots: Semaphore::new(CALLS_IN_FLIGHT),
             writes: WriteTally::default(),
+            images: Lock::default(),
             waited_for: Lock::default(),
             notes: Lock::default(),
             wants_reset: AtomicBool::new(false),
@@ -73,7 +75,7 @@ impl<'a> Gateway<'a> {
         self.requested.values()
     }
 
-    fn may_use(&self, server: &Server) -> bool {
+    pub fn may_use(&self, server: &Server) -> bool {
         self.requested.is_empty() || self.requested.contains_key(&server.name)
     }
 
@@ -125,13 +127,6 @@ impl<'a> Gateway<'a> {
         match attempt().await {
             Err(CallError::NotSent(_)) if was_running => attempt().await,
             result => result,
-        }
-    }
-
-    pub async fn tools(&self, server: &Server) -> Result<Arc<ToolSet>> {
-        match server.tools() {
-            Some(tools) => Ok(tools),
-            None => Ok(self.link(server, &self.origin).await?.tools),
         }
     }
 

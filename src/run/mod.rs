@@ -4,6 +4,7 @@ mod calls;
 mod clock;
 mod driver;
 mod gateway;
+mod lookup;
 pub mod manual;
 mod queries;
 mod writes;
@@ -91,6 +92,7 @@ async fn start_and_run(
     outcome.printed = state.sandbox.output.take();
     outcome.servers = gateway.requested_servers().map(|server| server.name.clone()).collect();
     outcome.notes.extend(gateway.take_notes());
+    outcome.images = std::mem::take(&mut gateway.images.lock());
     let writes = gateway.writes.summary();
     if outcome.status != Status::Success || writes.iter().any(|writes| writes.in_flight > 0) {
         outcome.writes = writes;

@@ -1,4 +1,4 @@
-//! The guest's requests other than tool calls. Answers never hold a server's command or secrets.
+//! The guest's requests other than tool calls.
 
 use std::sync::Arc;
 
@@ -7,10 +7,11 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::gateway::Gateway;
+use super::lookup::describe;
 use super::manual::MANUAL;
-use crate::catalog::ToolSet;
+use crate::catalog::docs::Detail;
 use crate::directory::Server;
-use crate::discovery::Endpoint;
+use crate::image::Image;
 use crate::json::encode_bytes;
 use crate::problem::During;
 use crate::sandbox::frames::Answer;
@@ -27,6 +28,10 @@ enum Query {
     ListTools { server: String },
     ListResources { server: String },
     ReadResource { server: String, uri: String },
+    ToolDocs { server: String, tool: Option<String>, detail: Detail },
+    ToolHelp { server: String, tool: String },
+    Search { query: String, limit: usize, detail: Detail },
+    Display { base64: String },
     Manual {},
     Reset {},
 }
@@ -54,10 +59,7 @@ impl Gateway<'_> {
                 describe(&server, &*self.tools(&server).await?)
             }
             Query::ListTools { server } => {
-                let tools = self.tools(&*self.server(&server)?).await?;
-                return Ok(encode_bytes(
-                    &tools.all().iter().map(|tool| &tool.definition).collect::<Vec<_>>(),
-                ));
+                return Ok(self.tools(&self.server(&server)?).await?.to_json().into());
             }
             Query::ListResources { server } => {
                 let list =
@@ -76,6 +78,19 @@ impl Gateway<'_> {
                     .map_err(CallError::into_problem)?
                     .json);
             }
+            Query::ToolDocs { server, tool, detail } => {
+                json!(self.tool_docs(&server, tool.as_deref(), detail).await?)
+            }
+            Query::ToolHelp { server, tool } => self.tool_help(&server, &tool).await?,
+            Query::Search { query, limit, detail } => {
+                json!(self.search(&query, limit, detail).await?)
+            }
+            Query::Display { base64 } => {
+                let mut images = self.images.lock();
+                let image = Image::admit(&base64, &images)?;
+                images.push(image);
+                Value::Null
+            }
             Query::Manual {} => MANUAL.into(),
             Query::Reset {} => {
                 self.request_reset();
@@ -84,17 +99,4 @@ impl Gateway<'_> {
         };
         Ok(encode_bytes(&answer))
     }
-}
-
-fn describe(server: &Server, tools: &ToolSet) -> Value {
-    let tools = tools.all().iter().map(|tool| {
-        let definition = tool.parsed();
-        let description = definition["description"].as_str().unwrap_or_default();
-        json!({"name": tool.name, "alias": tool.alias, "description": description, "input_schema": definition["inputSchema"]})
-    });
-    let cwd = match &server.definition().launch.endpoint {
-        Endpoint::Local(local) => local.cwd.as_ref().map(|cwd| cwd.display().to_string()),
-        _ => None,
-    };
-    json!({"name": server.name, "alias": server.alias, "cwd": cwd, "tools": tools.collect::<Vec<_>>()})
 }

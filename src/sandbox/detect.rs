@@ -40,7 +40,7 @@ pub async fn detect(host: &Host, origin: &Origin) -> (Findings, Result<Working>)
         match try_runtime(host, name, candidate, origin).await {
             Ok((backend, sandbox)) => {
                 let description =
-                    format!("{}, Python {}", backend.describe(), sandbox.greeting.python_version);
+                    format!("{}, Python {}", backend.describe(), sandbox.greeting.platform.python);
                 tracing::info!(parent: &origin.span, "Using the {} runtime: {description}", backend.name());
                 findings.chosen = Some((backend.name(), description));
                 findings.unenforced = backend.unenforced(&sandbox.greeting.limits);

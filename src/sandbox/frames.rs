@@ -42,8 +42,19 @@ pub enum RequestKind {
 /// The first one comes before any user code has run, so it can be believed.
 #[derive(Debug, PartialEq, Deserialize)]
 pub struct Greeting {
-    pub python_version: String,
+    pub platform: Platform,
     pub limits: ObservedLimits,
+}
+
+/// What a wheel has to fit.
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+pub struct Platform {
+    /// Names this interpreter's directory in `/packages`.
+    pub tag: String,
+    pub python: String,
+    pub machine: String,
+    /// `None` for musl.
+    pub glibc_minor: Option<u32>,
 }
 
 /// The cgroup limits as the kernel shows them inside.

@@ -5,7 +5,6 @@ use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use crate::problem::{During, Result};
 use crate::{files, text};
 
 macro_rules! modules {
@@ -22,17 +21,23 @@ const MODULES: &[(&str, &str)] = modules![
     "encoding",
     "errors",
     "event_loop",
+    "images",
     "interrupts",
     "main",
+    "memory",
     "namespace",
+    "packages",
     "pid1",
     "proxies",
     "results",
     "runner",
     "runtime",
+    "saved_tools",
     "sharing",
+    "storage",
     "streams",
-    "tracebacks",
+    "tool_file",
+    "tracebacks"
 ];
 
 /// The environment that the interpreter has on every runtime, but for the search paths.
@@ -42,24 +47,21 @@ pub const ENVIRONMENT: &[(&str, &str)] = &[
     ("PYTHONUNBUFFERED", "1"),
     ("PYTHONDONTWRITEBYTECODE", "1"),
     ("PYTHONUTF8", "1"),
+    ("MPLBACKEND", "Agg"),
+    ("MPLCONFIGDIR", "/tmp/matplotlib"),
+    // One thread for each of a large host's cores would use up the process limit.
+    ("OPENBLAS_NUM_THREADS", "4"),
+    ("OMP_NUM_THREADS", "4"),
 ];
 
 /// Returns the directory to mount. It is named after its content, so that bridges of different
 /// versions can share a state directory.
-pub fn unpack(cache_dir: &Path) -> Result<PathBuf> {
+pub fn unpack(cache_dir: &Path) -> io::Result<PathBuf> {
     let content: String = MODULES.iter().flat_map(|(name, source)| [*name, *source]).collect();
     let directory = cache_dir.join(format!("guest-{}", text::digest(content, 16)));
-    write_missing_modules(&directory)
-        .during(format_args!("cannot write {}", directory.display()))
-        .map_err(|problem| {
-            problem.hint("set MCP_BRIDGE_STATE_DIR to a directory that you can write")
-        })?;
-    Ok(directory)
-}
-
-fn write_missing_modules(directory: &Path) -> io::Result<()> {
     let package = directory.join("guest");
-    files::create_private_dir(&package)?;
+    files::create_readable_dir(&directory)?;
+    files::create_readable_dir(&package)?;
     for (name, source) in MODULES {
         let path = package.join(name);
         if !fs::metadata(&path).is_ok_and(|found| found.len() == source.len() as u64) {
@@ -69,10 +71,7 @@ fn write_missing_modules(directory: &Path) -> io::Result<()> {
             draft.persist(path)?;
         }
     }
-    // The sandbox's user is often not the owner.
-    [directory, &package]
-        .into_iter()
-        .try_for_each(|path| fs::set_permissions(path, Permissions::from_mode(0o755)))
+    Ok(directory)
 }
 
 #[cfg(test)]

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use super::{Backend, Sandbox, guest};
-use crate::problem::Result;
+use crate::problem::{During, Result};
 use crate::process::Reaper;
 use crate::request::{Origin, child_span};
 use crate::settings::Settings;
 use crate::store::Store;
 use crate::sync::{self, Task};
-use crate::telemetry;
 use crate::wire::Pool;
+use crate::{files, telemetry};
 
 #[derive(Clone)]
 pub struct Host {
@@ -25,9 +25,19 @@ pub struct Host {
 }
 
 impl Host {
-    pub(super) async fn unpack_guest(&self) -> Result<PathBuf> {
-        let cache_dir = self.settings.cache_dir();
-        sync::blocking(move || guest::unpack(&cache_dir)).await?
+    /// Creates the directories that sandboxes mount read-only, and returns the guest's.
+    pub(super) async fn prepare_mounts(&self) -> Result<PathBuf> {
+        let settings = self.settings.clone();
+        let preparing = sync::blocking(move || {
+            files::create_readable_dir(&settings.packages_dir())?;
+            guest::unpack(&settings.cache_dir())
+        });
+        let prepared = preparing
+            .await?
+            .during(format_args!("cannot write to {}", self.settings.state_dir.display()));
+        prepared.map_err(|problem| {
+            problem.hint("set MCP_BRIDGE_STATE_DIR to a directory that you can write")
+        })
     }
 
     pub async fn start(&self, backend: &dyn Backend) -> Result<Sandbox> {

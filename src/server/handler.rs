@@ -71,7 +71,12 @@ impl Handler {
         loop {
             match run.next().await {
                 RunEvent::Finished(outcome) => {
-                    return reply::render(&outcome, &run.request_id).into();
+                    return reply::render(
+                        &outcome,
+                        &run.request_id,
+                        self.bridge.context.settings.output_mode,
+                    )
+                    .into();
                 }
                 RunEvent::Progress(step) => {
                     let Some(token) = request.meta.get_progress_token() else { continue };

@@ -6,10 +6,24 @@ use serde_json::{Map, Value, json};
 
 use crate::outcome::{Outcome, Status, meaningful_lines};
 use crate::request::RequestId;
+use crate::settings::OutputMode;
 
-pub fn render(outcome: &Outcome, request_id: &RequestId) -> CallToolResult {
-    let (text, structured) = (compact_text(outcome), compact_fields(outcome));
-    let mut result = CallToolResult::success(vec![ContentBlock::text(text)]);
+pub fn render(outcome: &Outcome, request_id: &RequestId, mode: OutputMode) -> CallToolResult {
+    let (text, structured) = match mode {
+        OutputMode::Compact => (compact_text(outcome), compact_fields(outcome)),
+        OutputMode::Toon => {
+            let fields = all_fields(outcome);
+            let text =
+                toon_format::encode_default(&fields).map(|toon| format!("```toon\n{toon}\n```"));
+            (text.unwrap_or_else(|_| compact_text(outcome)), fields)
+        }
+    };
+    let images = outcome
+        .images
+        .iter()
+        .map(|image| ContentBlock::image(image.base64(), format!("image/{}", image.format)));
+    let mut result =
+        CallToolResult::success([ContentBlock::text(text)].into_iter().chain(images).collect());
     result.structured_content = Some(structured.into());
     result.is_error = Some(outcome.status != Status::Success);
     result.meta =

@@ -123,3 +123,48 @@ fn a_bad_setting_stops_start_up() {
     let expected = "error: MCP_BRIDGE_PIDS cannot be \"many\"\nhint: use a whole number from 4\n";
     assert_eq!((finished.code, &*finished.stdout, &*finished.stderr), (1, "", expected));
 }
+
+fn tokens(text: &str) -> usize {
+    tiktoken_rs::o200k_base_singleton().encode_ordinary(text).len()
+}
+
+#[test]
+fn the_tool_list_stays_within_220_tokens_however_many_servers_there_are() {
+    for count in [0, 100] {
+        let home = (0..count)
+            .fold(Home::new(), |home, number| home.server(&format!("server-{number}"), &[]));
+        for era in [Era::Legacy, Era::Modern] {
+            let mut client = Client::start(home.bridge(&[]), era, json!({}));
+            let list = client.request("tools/list", json!({}))["result"].to_string();
+            assert!(tokens(&list) <= 220, "{} tokens: {list}", tokens(&list));
+            assert!(client.greeting["instructions"].as_str().unwrap().len() <= 600);
+        }
+    }
+}
+
+#[test]
+fn the_manual_is_short_and_its_examples_run() {
+    let home = Home::new().server("github", &["issues"]);
+    let mut client = home.start();
+    let manual = client.value("runtime.capability_summary()").as_str().unwrap().to_owned();
+    assert!(tokens(&manual) <= 700, "{} tokens", tokens(&manual));
+    let examples: Vec<_> =
+        manual.split("```python").skip(1).map(|rest| rest.split("```").next().unwrap()).collect();
+    let outputs: Vec<_> = examples.iter().map(|example| client.ok(example)).collect();
+    assert!(outputs[0].starts_with("await mcp_github.list_issues(repo: str)"), "{outputs:?}");
+    assert_eq!(home.start().ok("await count_issues()"), "2");
+}
+
+#[test]
+fn toon_replies_have_every_field() {
+    let home = Home::new().env("MCP_BRIDGE_OUTPUT_MODE", "toon");
+    let reply = home.start().run("print('a, b'); print(2)");
+    assert_eq!(
+        reply.text,
+        "```toon\nstatus: success\nsummary: Success\nexitCode: 0\nstdout[2]: \"a, b\",\"2\"\n```"
+    );
+    assert_eq!(
+        reply.fields,
+        json!({"status": "success", "summary": "Success", "exitCode": 0, "stdout": ["a, b", "2"]})
+    );
+}

@@ -57,7 +57,7 @@ impl Backend for Builtin {
 
     async fn launch(&self, output: Arc<Output>) -> Result<Launched> {
         let plan =
-            Plan::new(&self.host.settings, &self.interpreter, self.host.unpack_guest().await?);
+            Plan::new(&self.host.settings, &self.interpreter, self.host.prepare_mounts().await?);
         let access = if plan.drops_root { Access::Owner(plan.user) } else { Access::HostUser };
         self.host.store.prepare(access).await?;
         start_keeper(&plan, output).during("cannot start the sandbox")

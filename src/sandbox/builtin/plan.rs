@@ -45,6 +45,7 @@ impl Plan {
     pub fn new(settings: &Settings, interpreter: &Interpreter, guest_dir: PathBuf) -> Self {
         let mut binds = vec![
             Bind::code(guest_dir, "/ipc"),
+            Bind::code(settings.packages_dir(), "/packages"),
             Bind {
                 source: settings.store_dir(),
                 target: "/projects".into(),

@@ -99,7 +99,7 @@ impl Backend for Engine {
     async fn launch(&self, output: Arc<Output>) -> Result<Launched> {
         let Connection { api, owner, .. } = &*self.connection;
         let settings = &self.host.settings;
-        let mut spec = Spec::new(settings, api, owner, self.host.unpack_guest().await?)?;
+        let mut spec = Spec::new(settings, api, owner, self.host.prepare_mounts().await?)?;
         self.host.store.prepare(spec.access).await?;
         spec.cpus = settings.cpus.filter(|_| !self.refuses_cpu_limit.load(Ordering::Relaxed));
         let mut launched = container::launch(&self.connection, spec.body(), &output).await;

@@ -132,6 +132,7 @@ impl<'a> Spec<'a> {
         let inert = if self.api.kind == EngineKind::Podman { ",noexec,nosuid,nodev" } else { "" };
         vec![
             format!("{}:/ipc:ro{label}", self.guest_dir.display()),
+            format!("{}:/packages:ro{label}", self.settings.packages_dir().display()),
             format!("{}:/projects:{store_mode}{inert}{label}", self.settings.store_dir().display()),
         ]
     }

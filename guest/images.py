@@ -1,0 +1,60 @@
+"""`display`: returns images to the client."""
+
+import binascii
+import io
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from .channel import query_sync
+
+_IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".svg")
+
+
+def _encoded_in(value: Any) -> Iterator[str]:
+    """The base64 of each image in a tool result, a resource or a content block."""
+    if isinstance(value, list):
+        for item in value:
+            yield from _encoded_in(item)
+    elif isinstance(value, dict):
+        if value.get("type") == "image" or str(value.get("mimeType")).startswith("image/"):
+            yield "".join(str(value.get("data") or value.get("blob")).split())
+        for key in ("content", "contents", "resource"):
+            yield from _encoded_in(value.get(key))
+
+
+def _bytes_of(value: Any) -> bytes | None:
+    if isinstance(value, (bytes, bytearray, memoryview)):
+        return bytes(value)
+    if isinstance(value, io.BytesIO):
+        return value.getvalue()
+    if isinstance(value, os.PathLike) or (
+        isinstance(value, str)
+        and (value.lower().endswith(_IMAGE_SUFFIXES) or os.path.isfile(value))
+    ):
+        with open(value, "rb") as file:
+            return file.read()
+    buffer, kind = io.BytesIO(), type(value)
+    # A figure, the `pyplot` module, or the axes that pandas's `plot` returns.
+    figure = value.get_figure() if hasattr(kind, "get_figure") else value
+    if kind.__module__.startswith("PIL."):
+        image = value.convert("RGB") if value.mode in ("CMYK", "YCbCr", "F") else value
+        image.save(buffer, format="PNG")
+    elif hasattr(figure, "savefig"):
+        figure.savefig(buffer, format="png", bbox_inches="tight")
+    return buffer.getvalue() or None
+
+
+def display(value: Any) -> None:
+    """Shows a tool result's images, an image file, bytes, a Matplotlib figure or a Pillow image.
+
+    Anything else is printed, as in a notebook.
+    """
+    if (content := _bytes_of(value)) is not None:
+        images = [binascii.b2a_base64(content, newline=False).decode()]
+    else:
+        images = list(_encoded_in(value))
+    for image in images:
+        query_sync("display", base64=image)
+    if not images:
+        print(value)

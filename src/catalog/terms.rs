@@ -1,0 +1,66 @@
+//! Splits names, descriptions and queries into the words that search compares.
+
+#[rustfmt::skip]
+const STOP_WORDS: &[&str] = &[
+    "a", "about", "all", "also", "an", "and", "any", "are", "as", "at", "be", "been", "by", "can",
+    "could", "do", "does", "each", "for", "from", "has", "have", "how", "i", "if", "in", "into", "is",
+    "it", "its", "may", "me", "my", "not", "of", "on", "or", "our", "should", "so", "such", "than",
+    "that", "the", "their", "them", "then", "there", "these", "they", "this", "those", "to", "was",
+    "we", "were", "what", "when", "where", "which", "who", "will", "with", "would", "you", "your",
+];
+
+/// Lower-cased words. `getUser` gives `get`, `user` and `getuser`; text written without spaces
+/// gives each character and each pair of them.
+pub fn words(text: &str) -> Vec<String> {
+    let mut words = Vec::new();
+    let characters: Vec<char> = text.chars().collect();
+    let class = |character: &char| (is_unspaced(*character), character.is_alphanumeric());
+    for run in characters.chunk_by(|a, b| class(a) == class(b)) {
+        match class(&run[0]) {
+            (true, _) => words.extend(run.windows(1).chain(run.windows(2)).map(String::from_iter)),
+            (false, true) => {
+                let parts = camel_case_parts(run);
+                let whole = (parts.len() > 1).then_some(run);
+                words.extend(
+                    parts
+                        .into_iter()
+                        .chain(whole)
+                        .map(|part| String::from_iter(part).to_lowercase()),
+                );
+            }
+            (false, false) => {}
+        }
+    }
+    words.retain(|word| STOP_WORDS.binary_search(&word.as_str()).is_err());
+    words
+}
+
+/// Chinese, Japanese and Korean.
+fn is_unspaced(character: char) -> bool {
+    matches!(character, '\u{3040}'..='\u{30ff}' | '\u{3400}'..='\u{9fff}' | '\u{ac00}'..='\u{d7af}')
+}
+
+fn camel_case_parts(word: &[char]) -> Vec<&[char]> {
+    let is_lower =
+        |position: usize| word.get(position).is_some_and(|character| character.is_lowercase());
+    // `HTTPServer` splits before its `S`, and `URLs` does not split.
+    let starts_part = |position: &usize| {
+        word[*position].is_uppercase()
+            && (is_lower(position - 1) || is_lower(position + 1) && is_lower(position + 2))
+    };
+    let bounds: Vec<_> =
+        [0].into_iter().chain((1..word.len()).filter(starts_part)).chain([word.len()]).collect();
+    bounds.windows(2).map(|pair| &word[pair[0]..pair[1]]).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn words_come_from_every_naming_style() {
+        assert!(STOP_WORDS.is_sorted());
+        let expected = ["list", "urls", "http", "server", "httpserver", "天", "气", "天气"];
+        assert_eq!(words("list_the URLs of HTTPServer天气"), expected);
+    }
+}

@@ -1,0 +1,70 @@
+//! `mcp-bridge packages`.
+
+use std::process::ExitCode;
+
+use super::progress::StepDisplay;
+use super::{Format, printer, with_bridge};
+use crate::bridge::Lifetime;
+use crate::messages::runtime::RuntimeMessage;
+use crate::packages::{Package, Packages};
+use crate::problem::Result;
+use crate::settings::Settings;
+
+#[derive(clap::Subcommand)]
+pub enum Action {
+    /// Install wheels, such as pandas or 'numpy>=2'
+    Add {
+        #[arg(required = true, value_name = "PACKAGE")]
+        requirements: Vec<String>,
+    },
+    /// List what is installed
+    List(Format),
+    /// Remove packages that were added, and whatever only they needed
+    Remove {
+        #[arg(required = true, value_name = "PACKAGE")]
+        names: Vec<String>,
+    },
+}
+
+pub async fn run(action: Action, settings: Settings) -> Result<ExitCode> {
+    with_bridge(settings, Lifetime::Listing, async |bridge| {
+        let context = &bridge.context;
+        // Only a real sandbox can say which interpreter the wheels must fit.
+        let platform = {
+            let display = StepDisplay::new();
+            context
+                .runtime
+                .ask(|reply| RuntimeMessage::Acquire(display.origin(), reply))
+                .await?
+                .greeting
+                .platform
+                .clone()
+        };
+        let packages = Packages { settings: &context.settings, platform: &platform };
+        match &action {
+            Action::Add { requirements } => packages.add(requirements).await?,
+            Action::Remove { names } => packages.remove(names).await?,
+            Action::List(format) => {
+                let installed = packages.list();
+                format.print(&installed, || print(&installed));
+                return Ok(ExitCode::SUCCESS);
+            }
+        }
+        print(&packages.list());
+        Ok(ExitCode::SUCCESS)
+    })
+    .await
+}
+
+fn print(installed: &[Package]) {
+    if installed.is_empty() {
+        printer::line("No packages are installed. To add some: mcp-bridge packages add pandas");
+    }
+    let why = |package: &Package| if package.requested { "added" } else { "dependency" }.to_owned();
+    printer::table(
+        ["PACKAGE", "VERSION", "WHY"],
+        installed
+            .iter()
+            .map(|package| [package.name.clone(), package.version.clone(), why(package)]),
+    );
+}

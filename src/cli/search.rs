@@ -1,0 +1,42 @@
+//! `mcp-bridge search`.
+
+use std::process::ExitCode;
+
+use super::progress::StepDisplay;
+use super::{Format, printer, tools, with_bridge};
+use crate::bridge::Lifetime;
+use crate::catalog::docs::Detail;
+use crate::problem::Result;
+use crate::settings::Settings;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// What the tool should do, in plain words
+    #[arg(required = true)]
+    query: Vec<String>,
+    /// How many tools to show
+    #[arg(long, default_value_t = 5, value_name = "N")]
+    limit: usize,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub async fn run(arguments: Arguments, settings: Settings) -> Result<ExitCode> {
+    with_bridge(settings, Lifetime::Listing, async |bridge| {
+        let context = &bridge.context;
+        let servers: Vec<_> = context.directory().servers.values().cloned().collect();
+        let display = StepDisplay::new();
+        let missing = context.indexer.learn(&servers, &display.origin(), || ()).await;
+        drop(display);
+        let (searchable, query) =
+            (context.indexer.searchable(servers.iter()).await?, arguments.query.join(" "));
+        let found = searchable.search(&query).take(arguments.limit);
+        tools::print(
+            &arguments.format,
+            &found.map(|(server, tool)| server.docs(tool, Detail::Summary)).collect::<Vec<_>>(),
+        );
+        missing.iter().for_each(|problem| printer::remark(format!("not searched: {problem}")));
+        Ok(ExitCode::SUCCESS)
+    })
+    .await
+}

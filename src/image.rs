@@ -1,0 +1,42 @@
+//! Images that a run returns to the client.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+
+use crate::limits::{IMAGE_BYTES_IN_A_RUN, IMAGES_IN_A_RUN};
+use crate::problem::{During, Problem, Result};
+use crate::text;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Image {
+    /// As in `image/<format>`.
+    pub format: &'static str,
+    pub bytes: Vec<u8>,
+}
+
+impl Image {
+    /// The format comes from the bytes: clients reject a whole reply over one mislabelled image.
+    pub fn admit(base64: &str, earlier: &[Image]) -> Result<Self> {
+        let total =
+            base64.len() / 4 * 3 + earlier.iter().map(|image| image.bytes.len()).sum::<usize>();
+        if earlier.len() >= IMAGES_IN_A_RUN || total > IMAGE_BYTES_IN_A_RUN {
+            let size = text::byte_size(IMAGE_BYTES_IN_A_RUN as u64);
+            let cause =
+                format!("over the display limit of {IMAGES_IN_A_RUN} images or {size} in one run");
+            return Err(Problem::new(cause).hint("scale the image down, or show it in another run"));
+        }
+        let bytes = BASE64_STANDARD.decode(base64).during("the image is not base64")?;
+        let format = match bytes[..] {
+            [0x89, b'P', b'N', b'G', ..] => "png",
+            [0xff, 0xd8, 0xff, ..] => "jpeg",
+            [b'G', b'I', b'F', b'8', ..] => "gif",
+            [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => "webp",
+            _ => return Err(Problem::new("only PNG, JPEG, GIF and WebP images can be displayed")),
+        };
+        Ok(Self { format, bytes })
+    }
+
+    pub fn base64(&self) -> String {
+        BASE64_STANDARD.encode(&self.bytes)
+    }
+}

@@ -1,0 +1,194 @@
+//! Learns the tools of servers that are not running, and keeps the search index over them all.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::{BoxFuture, Shared, join_all};
+use tokio::sync::{Mutex, Semaphore};
+use tokio::time::{Instant, timeout, timeout_at};
+
+use crate::catalog::search::{Document, Index};
+use crate::catalog::{Tool, ToolSet, cache};
+use crate::directory::{STARTED_AT_ONCE, Server};
+use crate::discovery::Definition;
+use crate::messages::upstream::Purpose;
+use crate::problem::{Problem, Result};
+use crate::request::Origin;
+use crate::settings::Settings;
+use crate::sync::{self, Lock};
+
+/// A server that takes longer than this to start stops holding up the next one.
+const TURN: Duration = Duration::from_secs(2);
+/// A server that failed is tried again by a search this much later, which does not wait for it.
+const RETRY_AFTER: Duration = Duration::from_secs(60);
+
+/// One start of a server for its tools. It goes on after the searches that wait for it give up.
+#[derive(Clone)]
+struct Attempt {
+    definition: Arc<Definition>,
+    began: Instant,
+    wait_until: Instant,
+    outcome: Shared<BoxFuture<'static, Result<()>>>,
+}
+
+pub struct Indexer {
+    cache_dir: PathBuf,
+    patience: Duration,
+    turns: Arc<Semaphore>,
+    attempts: Lock<std::collections::HashMap<String, Attempt>>,
+    latest: Mutex<Option<Arc<Searchable>>>,
+}
+
+struct Indexed {
+    server: Arc<Server>,
+    definition: Arc<Definition>,
+    tools: Arc<ToolSet>,
+}
+
+/// An index, and the tools that its document numbers stand for.
+pub struct Searchable {
+    servers: Vec<Indexed>,
+    places: Vec<(usize, usize)>,
+    index: Index,
+}
+
+impl Searchable {
+    fn new(servers: Vec<Indexed>) -> Self {
+        let counts = servers.iter().map(|indexed| indexed.tools.all().len());
+        let places = counts
+            .enumerate()
+            .flat_map(|(server, count)| (0..count).map(move |tool| (server, tool)))
+            .collect();
+        let documents = servers.iter().flat_map(|Indexed { definition, tools, .. }| {
+            tools.all().iter().map(|tool| Document {
+                server: &definition.name,
+                server_description: &definition.description,
+                tool,
+            })
+        });
+        Self { index: Index::new(documents), servers, places }
+    }
+
+    pub fn search(&self, query: &str) -> impl Iterator<Item = (&Server, &Tool)> {
+        self.index.search(query).map(|document| {
+            let (server, tool) = self.places[document];
+            (&*self.servers[server].server, &self.servers[server].tools.all()[tool])
+        })
+    }
+}
+
+impl Indexer {
+    pub fn new(settings: &Settings) -> Self {
+        Self {
+            cache_dir: settings.cache_dir(),
+            patience: settings.index_timeout,
+            turns: Arc::new(Semaphore::new(STARTED_AT_ONCE)),
+            attempts: Lock::default(),
+            latest: Mutex::default(),
+        }
+    }
+
+    /// Fills in the tools of those `servers` that an earlier bridge has seen.
+    pub async fn recall(&self, servers: &[Arc<Server>]) {
+        let unknown: Vec<_> =
+            servers.iter().filter(|server| server.tools().is_none()).cloned().collect();
+        if unknown.is_empty() {
+            return;
+        }
+        let cache_dir = self.cache_dir.clone();
+        let recalling = sync::blocking(move || {
+            for server in unknown {
+                let definition = server.definition();
+                let tools = cache::load(&cache_dir, &definition).map(Arc::new);
+                let mut status = server.status.lock();
+                if status.tools.is_none() && status.definition == definition {
+                    status.tools = tools;
+                }
+            }
+        });
+        let _ = recalling.await;
+    }
+
+    /// Learns the tools of all `servers` by the deadline, and says why any are still unknown.
+    /// What `while_waiting` returns is held for as long as there is a start to wait for.
+    pub async fn learn<Guard>(
+        &self,
+        servers: &[Arc<Server>],
+        origin: &Origin,
+        while_waiting: impl Fn() -> Guard,
+    ) -> Vec<Problem> {
+        self.recall(servers).await;
+        let unknown = servers.iter().filter(|server| server.tools().is_none());
+        let waits = unknown.map(|server| {
+            let attempt = self.attempt(server, origin);
+            let guard = (attempt.wait_until > Instant::now() && attempt.outcome.peek().is_none())
+                .then(&while_waiting);
+            async move {
+                let _guard = guard;
+                let too_slow = |_| {
+                    Err(Problem::new(format!("MCP server '{}' is still starting", server.name)))
+                };
+                timeout_at(attempt.wait_until, attempt.outcome).await.unwrap_or_else(too_slow).err()
+            }
+        });
+        join_all(waits).await.into_iter().flatten().collect()
+    }
+
+    fn attempt(&self, server: &Arc<Server>, origin: &Origin) -> Attempt {
+        let (mut attempts, definition, now) =
+            (self.attempts.lock(), server.definition(), Instant::now());
+        let earlier = attempts.get(&server.name).filter(|earlier| earlier.definition == definition);
+        let wait_until =
+            match earlier.map(|earlier| (earlier, earlier.outcome.clone().now_or_never())) {
+                Some((earlier, Some(Err(_)))) if earlier.began.elapsed() >= RETRY_AFTER => now,
+                Some((_, Some(Ok(())))) | None => now + self.patience,
+                Some((earlier, _)) => return earlier.clone(),
+            };
+        let (turns, starting, origin) = (self.turns.clone(), server.clone(), origin.clone());
+        let task = tokio::spawn(async move {
+            let turn = turns.acquire().await;
+            let mut connecting = std::pin::pin!(starting.connect(&origin, Purpose::Index));
+            let quick = timeout(TURN, &mut connecting).await;
+            drop(turn);
+            if let Ok(result) = quick { result } else { connecting.await }.map(drop)
+        });
+        let outcome = task
+            .map(|joined| joined.unwrap_or_else(|_| Err(Problem::internal("indexer"))))
+            .boxed()
+            .shared();
+        let attempt = Attempt { definition, began: now, wait_until, outcome };
+        attempts.insert(server.name.clone(), attempt.clone());
+        attempt
+    }
+
+    /// The index over the known tools of `servers`, rebuilt only if they have changed.
+    pub async fn searchable<'a>(
+        &self,
+        servers: impl Iterator<Item = &'a Arc<Server>>,
+    ) -> Result<Arc<Searchable>> {
+        let current = servers.filter_map(|server| {
+            Some(Indexed {
+                tools: server.tools()?,
+                definition: server.definition(),
+                server: server.clone(),
+            })
+        });
+        let current: Vec<_> = current.collect();
+        let identity = |indexed: &Indexed| {
+            (Arc::as_ptr(&indexed.tools).addr(), Arc::as_ptr(&indexed.definition).addr())
+        };
+        let mut latest = self.latest.lock().await;
+        match &*latest {
+            Some(searchable)
+                if searchable.servers.iter().map(identity).eq(current.iter().map(identity)) =>
+            {
+                Ok(searchable.clone())
+            }
+            _ => Ok(latest
+                .insert(sync::blocking(|| Arc::new(Searchable::new(current))).await?)
+                .clone()),
+        }
+    }
+}

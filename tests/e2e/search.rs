@@ -1,0 +1,122 @@
+//! Finding tools and reading about them.
+
+use serde_json::json;
+
+use crate::support::{Home, assert_contains, eventually, is_running};
+
+const FIND_PROFILE: &str = "[hit['server'] for hit in await runtime.search_tool_docs('user profiel', limit=9) if hit['tool'] == 'get-user.Info']";
+
+#[test]
+fn the_first_search_indexes_servers_and_later_bridges_start_none() {
+    let home = Home::new().server("a", &[]).server("b", &[]);
+    let mut secretive = home.stub("c", &[]);
+    secretive["env"] = json!({"API_TOKEN": "Looks up a"});
+    home.configure("c", secretive);
+    let mut client = home.start();
+    client.ok("await mcp_a.echo()");
+    let id = client.begin_with_progress(FIND_PROFILE);
+    client.await_progress("Starting MCP server b");
+    assert_eq!(client.reply(id).success(), "['a', 'b', 'c']");
+    eventually("only the server in use runs", || {
+        ["a", "b", "c"].map(|name| is_running(home.pids(name, "start")[0])) == [true, false, false]
+    });
+    client.finish();
+
+    let mut client = home.start();
+    assert_eq!(client.ok(FIND_PROFILE), "['a', 'b', 'c']");
+    assert_eq!(client.call(json!({"code": FIND_PROFILE, "servers": "a"})).success(), "['a']");
+    assert_contains(
+        &home.cli(&["search", "erase", "records"]).stdout,
+        "await mcp_a.delete_all()\n    Erases every record.",
+    );
+    assert_eq!(["b", "c"].map(|name| home.journal(name, "start").len()), [1, 1]);
+    for cached in std::fs::read_dir(home.path("MCPs/cache/catalog")).unwrap() {
+        assert!(!std::fs::read_to_string(cached.unwrap().path()).unwrap().contains("Looks up a"));
+    }
+}
+
+#[test]
+fn failing_and_hanging_servers_are_named_and_block_nothing() {
+    let hung = ["h1", "h2", "h3", "h4"];
+    let home = hung
+        .iter()
+        .fold(Home::new(), |home, name| home.server(name, &["start-after=go"]))
+        .server("working", &[]);
+    home.configure("missing", json!({"command": "no-such-server"}));
+    let home = home.env("MCP_BRIDGE_INDEX_TIMEOUT", "6").env("MCP_BRIDGE_TIMEOUT", "3");
+    let mut client = home.start();
+    let reply = client.run(FIND_PROFILE);
+    assert_eq!(reply.fields["stdout"], json!(["['working']"]));
+    assert_contains(&reply.notes(), "Not searched: MCP server 'h4' is still starting");
+    assert_contains(&reply.notes(), "`no-such-server` was not found");
+    home.open_gate("go");
+    eventually("the late servers are searched", || {
+        client.run(FIND_PROFILE).text.starts_with("['h1', 'h2', 'h3', 'h4', 'working']")
+    });
+}
+
+#[test]
+fn a_corrupt_cache_is_rebuilt_and_a_stale_one_corrected() {
+    let home = Home::new();
+    let catalog = |name: &str| {
+        home.write(
+            "catalog.json",
+            json!([{"name": name, "inputSchema": {"type": "object"}}]).to_string(),
+        )
+    };
+    home.configure(
+        "stub",
+        home.stub("stub", &[&format!("catalog={}", home.path("catalog.json").display())]),
+    );
+    catalog("old");
+    assert_eq!(home.start().ok("dir(mcp_stub)"), "['old']");
+    catalog("echo");
+    assert_eq!(
+        home.start().ok("before = dir(mcp_stub); await mcp_stub.echo(); before, dir(mcp_stub)"),
+        "(['old'], ['echo'])"
+    );
+    assert_eq!(
+        (home.start().ok("dir(mcp_stub)"), home.journal("stub", "start").len()),
+        ("['echo']".into(), 2)
+    );
+    for cached in std::fs::read_dir(home.path("MCPs/cache/catalog")).unwrap() {
+        std::fs::write(cached.unwrap().path(), "[{\"na").unwrap();
+    }
+    assert_eq!(
+        (home.start().ok("dir(mcp_stub)"), home.journal("stub", "start").len()),
+        ("['echo']".into(), 3)
+    );
+}
+
+#[test]
+fn docs_and_introspection_show_the_signature() {
+    let home = Home::new().server("My-Hub", &["issues"]);
+    let mut client = home.start();
+    let signature = "await mcp_my_hub.get_user_info(from_: str, user_id: int)";
+    let summary = json!({
+        "server": "My-Hub", "serverAlias": "my_hub", "tool": "get-user.Info", "toolAlias": "get_user_info",
+        "description": "Looks up a user's profile.", "signature": signature,
+    });
+    assert_eq!(
+        client.value("await runtime.query_tool_docs('My-Hub', 'get_user_info')"),
+        json!([summary])
+    );
+    assert_eq!(client.value("runtime.search_tool_docs_sync('profile', limit=1)"), json!([summary]));
+    assert_eq!(
+        client.value(
+            "runtime.query_tool_docs_sync('my_hub', detail='full')[1]['inputSchema']['required']"
+        ),
+        json!(["from", "user-id"])
+    );
+    assert_eq!(
+        client.ok("import inspect; print(inspect.signature(mcp_my_hub.get_user_info))"),
+        "(*, from_: str, user_id: int)"
+    );
+    assert_contains(&client.ok("help(mcp_my_hub.list_issues)"), "repo: Owner and name");
+    assert_contains(&client.ok("help(mcp_my_hub)"), signature);
+    client.run("await mcp_my_hub.get_user_info()").fails_with(signature);
+    client.run("await mcp_my_hub.get_user_info('a', 1)").fails_with(signature);
+    client
+        .run("runtime.query_tool_docs_sync('my_hub', detail='all')")
+        .fails_with("expected `summary` or `full`");
+}
