@@ -15,6 +15,7 @@ from .packages import Packages, platform
 from .runner import Runner
 from .sharing import share_with_group
 from .streams import Streams
+from .workspace import Workspace
 
 
 def serve(
@@ -31,6 +32,7 @@ def serve(
     sys.argv[:] = [""]
     namespace = Namespace()
     runner = Runner(namespace)
+    workspace = Workspace()
     greeting = encode({"platform": platform(), "limits": limits_in_force()})
     mark_end_of_output(0)
     channel.send(b"ready", 0, greeting)
@@ -48,7 +50,12 @@ def serve(
         streams.restore()
         interrupts.install()
         notes = namespace.take_notes() + take_never_sent()
-        report = {"exit_code": ending.exit_code, "error": ending.error, "notes": notes}
+        report = {
+            "exit_code": ending.exit_code,
+            "error": ending.error,
+            "notes": notes,
+            "workspace": workspace.take_changes(),
+        }
         mark_end_of_output(number)
         channel.send(b"done", number, encode(report))
         channel.fail_waiters("the run that made this request has ended")

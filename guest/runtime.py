@@ -16,6 +16,7 @@ __all__ = [
     "capability_summary",
     "describe_server",
     "discovered_servers",
+    "get_audit_log",
     "list_loaded_server_metadata",
     "list_resources",
     "list_servers",
@@ -117,6 +118,13 @@ async def list_resources(server: str) -> list[Document]:
 async def read_resource(server: str, uri: str) -> ResourceResult:
     """The MCP result, with `contents`; `.text` and `.data` work as on a tool's."""
     return ResourceResult(await query_async("read_resource", server=server, uri=uri))
+
+
+def get_audit_log(
+    limit: int = 100, *, kind: str | None = None, server: str | None = None, failed: bool = False
+) -> list[Document]:
+    """This bridge's latest runs and tool calls, oldest first. `kind` is "run" or "tool_call"."""
+    return list(query_sync("audit_log", limit=limit, kind=kind, server=server, failed=failed))
 
 
 def capability_summary() -> str:

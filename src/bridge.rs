@@ -1,7 +1,6 @@
 //! The running actor tree, as the MCP server and the commands use it.
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use ractor::{Actor, ActorRef};
 use tokio::sync::{Semaphore, mpsc, oneshot};
@@ -10,6 +9,7 @@ use tracing::Span;
 use tracing::field::Empty;
 
 use crate::actors::Supervisor;
+use crate::audit::{RunDetails, RunTrail};
 use crate::context::Context;
 use crate::limits::WAITING_RUNS;
 use crate::messages::session::{Job, Run, Script};
@@ -19,7 +19,7 @@ use crate::outcome::{Outcome, Status};
 use crate::problem::{During, Problem, Result};
 use crate::request::{Origin, Progress, RequestId, Step, child_span};
 use crate::settings::Settings;
-use crate::telemetry;
+use crate::telemetry::{self, spans};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Lifetime {
@@ -36,10 +36,42 @@ pub struct Bridge {
     admission: Arc<Semaphore>,
 }
 
+/// Who asks for a run, for its span and its audit records.
+#[derive(Default)]
+pub struct Client {
+    pub name: String,
+    pub jsonrpc_id: Option<String>,
+    pub protocol_version: Option<String>,
+    pub trace_context: spans::TraceContext,
+}
+
+impl Client {
+    fn span(&self, request_id: &RequestId) -> Span {
+        let span = tracing::info_span!(
+            parent: None,
+            "tools/call run_python",
+            request_id = request_id.as_str(),
+            otel.kind = "server",
+            otel.status_description = Empty,
+            "error.type" = Empty,
+            mcp.method.name = "tools/call",
+            mcp.protocol.version = self.protocol_version,
+            gen_ai.tool.name = "run_python",
+            gen_ai.operation.name = "execute_tool",
+            jsonrpc.request.id = self.jsonrpc_id,
+            network.transport = "pipe",
+            client = self.name,
+        );
+        spans::continue_trace(&span, &self.trace_context);
+        span
+    }
+}
+
 /// A run in progress. Dropping it cancels the run.
 pub struct RunHandle {
     pub request_id: RequestId,
     span: Span,
+    traces_content: bool,
     steps: mpsc::Receiver<Step>,
     outcome: oneshot::Receiver<Outcome>,
     _cancel: DropGuard,
@@ -62,44 +94,50 @@ impl Bridge {
 
     /// Runs of one session execute in the order of these calls. Invalid arguments get an outcome
     /// by the same path as any other.
-    pub async fn submit(&self, script: Result<Script>) -> RunHandle {
+    pub async fn submit(&self, script: Result<Script>, client: &Client) -> RunHandle {
         let request_id = RequestId::random();
-        let span = tracing::info_span!(
-            parent: None,
-            "tools/call run_python",
-            request_id = request_id.as_str(),
-            otel.status_description = Empty,
-            "error.type" = Empty,
-        );
+        let span = client.span(&request_id);
+        let (code, session) =
+            script.as_ref().map_or(("", ""), |script| (&script.code, &script.session));
+        let traces_content = self.context.settings.trace_content;
+        if traces_content {
+            spans::add_content(&span, "gen_ai.tool.call.arguments", code.as_bytes());
+        }
+        let trail =
+            RunTrail::begin(&self.context.audit, &request_id, code, session, &client.name).await;
         let (step_sender, steps) = mpsc::channel(16);
         let progress = Progress::new(move |step| drop(step_sender.try_send(step)));
         let origin = Origin { request_id: request_id.clone(), span: span.clone(), progress };
         let (reply, outcome) = oneshot::channel();
         let cancel = self.context.shutdown.child_token();
-        let handle =
-            RunHandle { request_id, span, steps, outcome, _cancel: cancel.clone().drop_guard() };
-        match (script, self.admission.clone().try_acquire_owned()) {
+        let handle = RunHandle {
+            request_id,
+            span,
+            traces_content,
+            steps,
+            outcome,
+            _cancel: cancel.clone().drop_guard(),
+        };
+        let refusal = match (script, self.admission.clone().try_acquire_owned()) {
             (Ok(script), Ok(place)) => {
                 let _waiting = (place, child_span!(origin, "queue", session = script.session));
-                let job =
-                    Job { origin, script, cancel, received: Instant::now(), notes: Vec::new() };
+                let job = Job { origin, script, cancel, notes: Vec::new() };
                 self.context
                     .sessions
-                    .send(SessionsMessage::Submit(Box::new(Run { job, reply, _waiting })))
+                    .send(SessionsMessage::Submit(Box::new(Run { job, trail, reply, _waiting })))
                     .await;
+                return handle;
             }
-            (Err(problem), _) => {
-                drop(reply.send(Outcome::failure(Status::ValidationError, &problem)))
-            }
+            (Err(problem), _) => Outcome::failure(Status::ValidationError, &problem),
             (Ok(_), Err(_)) => {
                 let problem =
                     Problem::new(format!("the limit of {WAITING_RUNS} waiting runs is reached"));
-                let _ = reply.send(Outcome::failure(
-                    Status::Error,
-                    &problem.hint("wait for earlier runs to finish"),
-                ));
+                Outcome::failure(Status::Error, &problem.hint("wait for earlier runs to finish"))
             }
-        }
+        };
+        tracing::info!(parent: &origin.span, "Run refused: {}", refusal.summary());
+        trail.finish(&refusal, RunDetails::default()).await;
+        let _ = reply.send(refusal);
         handle
     }
 
@@ -127,6 +165,13 @@ impl RunHandle {
         if outcome.status != Status::Success {
             // Not the summary, which can quote the data that the code handled.
             telemetry::mark_failed(&self.span, "tool_error", outcome.status.name());
+        }
+        if self.traces_content {
+            spans::add_content(
+                &self.span,
+                "gen_ai.tool.call.result",
+                outcome.printed.stdout.as_bytes(),
+            );
         }
         RunEvent::Finished(outcome)
     }

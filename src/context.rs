@@ -5,9 +5,11 @@ use std::sync::Arc;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use crate::audit::Audit;
 use crate::directory::Directory;
 use crate::indexer::Indexer;
 use crate::messages::Address;
+use crate::messages::audit::AuditMessage;
 use crate::messages::registry::RegistryMessage;
 use crate::messages::runtime::RuntimeMessage;
 use crate::messages::sessions::SessionsMessage;
@@ -21,6 +23,8 @@ pub struct Context {
     pub settings: Arc<Settings>,
     /// Whether more runs may follow, so that a spare sandbox and file watches are worth having.
     pub is_long_lived: bool,
+    pub audit: Arc<Audit>,
+    pub audit_writer: Address<AuditMessage>,
     pub runtime: Address<RuntimeMessage>,
     pub sessions: Address<SessionsMessage>,
     pub registry: Address<RegistryMessage>,
@@ -36,7 +40,11 @@ pub struct Context {
 
 impl Context {
     pub fn new(settings: Arc<Settings>, is_long_lived: bool) -> Self {
+        let audit_writer = Address::new("audit writer");
+        let waker = audit_writer.clone();
         Self {
+            audit: Arc::new(Audit::new(move |wake| waker.tell(AuditMessage::Wake(wake)))),
+            audit_writer,
             is_long_lived,
             runtime: Address::new("sandbox runtime"),
             sessions: Address::new("session manager"),

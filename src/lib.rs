@@ -3,6 +3,7 @@
 //! This library exists for the `mcp-bridge` binary. `ARCHITECTURE.md` is the map of it.
 
 mod actors;
+mod audit;
 mod backoff;
 mod bridge;
 mod catalog;

@@ -60,6 +60,19 @@ impl Outcome {
         Self { status, error: Some(redact(&problem.to_string()).into_owned()), ..Self::default() }
     }
 
+    /// The part that the audit trail keeps.
+    pub fn for_the_record(&self) -> Self {
+        let Self { status, exit_code, .. } = *self;
+        Self {
+            status,
+            exit_code,
+            timeout_seconds: self.timeout_seconds,
+            error: self.error.clone(),
+            printed: self.printed.clone(),
+            ..Self::default()
+        }
+    }
+
     pub fn summary(&self) -> String {
         let cause =
             self.error.as_deref().and_then(|error| error.lines().next()).unwrap_or_default();

@@ -1,18 +1,20 @@
 //! A session's life from its first run to the loss of its state. An execution borrows it.
 
+use std::sync::Arc;
 use std::time::Instant;
 
+use crate::audit::{Audit, Record};
 use crate::request::random_id;
 use crate::sandbox::Sandbox;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum EndReason {
     Manual,
     IdleTimeout,
     ProcessExit,
 }
 
+/// Dropping it ends the sandbox and records the session's end.
 pub struct SessionState {
     pub id: String,
     pub sandbox: Sandbox,
@@ -20,20 +22,44 @@ pub struct SessionState {
     /// The generation of the directory whose proxies the guest has.
     pub known_generation: Option<u64>,
     started: Instant,
+    end_reason: EndReason,
+    audit: Arc<Audit>,
 }
 
 impl SessionState {
-    pub fn new(sandbox: Sandbox) -> Self {
-        Self { id: random_id(), sandbox, runs: 0, known_generation: None, started: Instant::now() }
+    pub fn new(name: &str, sandbox: Sandbox, audit: Arc<Audit>) -> Self {
+        let id = random_id();
+        audit.record_now(Record::SessionStarted { session_id: id.clone(), name: name.to_owned() });
+        Self {
+            id,
+            sandbox,
+            runs: 0,
+            known_generation: None,
+            started: Instant::now(),
+            end_reason: EndReason::ProcessExit,
+            audit,
+        }
     }
 
     /// Returns once the sandbox is gone.
-    pub async fn end(self, reason: EndReason) {
-        tracing::debug!(
-            session_id = self.id,
-            "Session ended after {:?}: {reason:?}",
-            self.started.elapsed()
-        );
+    pub async fn end(mut self, reason: EndReason) {
+        self.end_reason = reason;
         self.sandbox.end().await;
+    }
+}
+
+impl Drop for SessionState {
+    fn drop(&mut self) {
+        let reason = match self.end_reason {
+            EndReason::Manual => "manual",
+            EndReason::IdleTimeout => "idle_timeout",
+            EndReason::ProcessExit => "process_exit",
+        };
+        self.audit.record_now(Record::SessionEnded {
+            session_id: self.id.clone(),
+            reason,
+            duration: self.started.elapsed(),
+            runs: self.runs,
+        });
     }
 }

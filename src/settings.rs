@@ -175,6 +175,10 @@ impl Settings {
         self.state_dir.join("logs")
     }
 
+    pub fn console_log_path(&self) -> PathBuf {
+        self.log_dir().join("bridge.log")
+    }
+
     /// Holds only what can be made again.
     pub fn cache_dir(&self) -> PathBuf {
         self.state_dir.join("cache")

@@ -86,9 +86,9 @@ pub fn digest(content: impl AsRef<[u8]>, digits: usize) -> String {
     hex
 }
 
-/// Now, in UTC with milliseconds: the one time format of every log.
-pub fn timestamp() -> String {
-    format!("{:.3}", jiff::Timestamp::now())
+/// UTC with milliseconds: the one time format of every log.
+pub fn time(time: jiff::Timestamp) -> String {
+    format!("{time:.3}")
 }
 
 #[cfg(test)]

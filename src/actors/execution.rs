@@ -37,10 +37,10 @@ impl Actor for Execution {
         myself: ActorRef<Self::Msg>,
         (run, mut session): Self::Arguments,
     ) -> Handled<State> {
-        let Run { job, reply, .. } = *run;
+        let Run { job, trail, reply, .. } = *run;
         let (context, span) = (self.context.clone(), job.origin.span.clone());
         let work = async move {
-            let outcome = run::execute(&context, job, &mut session).await;
+            let outcome = run::execute(&context, job, trail, &mut session).await;
             ExecutionMessage::Finished(Box::new(outcome), session)
         };
         let work = AssertUnwindSafe(work.instrument(span)).catch_unwind();

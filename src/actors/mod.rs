@@ -1,6 +1,7 @@
 //! The actors, which own state and lifecycle. None awaits slow work in `handle`: it spawns the
 //! work and gets a message back.
 
+mod audit;
 mod config_watcher;
 mod execution;
 mod registry;

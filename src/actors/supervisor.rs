@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use ractor::{Actor, ActorCell, ActorRef, SpawnErr, SupervisionEvent};
 
+use super::audit::Audit;
 use super::config_watcher::ConfigWatcher;
 use super::registry::Registry;
 use super::runtime::Runtime;
@@ -16,8 +17,8 @@ use crate::context::Context;
 use crate::messages::supervisor::{Child, SupervisorMessage};
 use crate::sync::Task;
 
-const START_ORDER: [Child; 4] =
-    [Child::Runtime, Child::Registry, Child::ConfigWatcher, Child::Sessions];
+const START_ORDER: [Child; 5] =
+    [Child::Audit, Child::Runtime, Child::Registry, Child::ConfigWatcher, Child::Sessions];
 /// What a child has not ended by then is left to drop guards and the reaper.
 const STOP_DEADLINE: Duration = Duration::from_millis(1200);
 
@@ -40,6 +41,9 @@ impl Supervisor {
     ) -> Result<ActorCell, SpawnErr> {
         let (context, parent) = (self.0.clone(), myself.get_cell());
         Ok(match child {
+            Child::Audit => {
+                Actor::spawn_linked(None, Audit(context), (), parent).await?.0.get_cell()
+            }
             Child::Runtime => {
                 Actor::spawn_linked(None, Runtime(context), (), parent).await?.0.get_cell()
             }
@@ -116,6 +120,7 @@ impl Actor for Supervisor {
         stop(Child::ConfigWatcher).await;
         let sandboxes = async { (stop(Child::Sessions).await, stop(Child::Runtime).await) };
         tokio::join!(sandboxes, stop(Child::Registry));
+        stop(Child::Audit).await;
         Ok(())
     }
 }

@@ -157,6 +157,9 @@ impl Upstream {
 
     fn start(&self, state: &mut State) {
         state.generation += 1;
+        if state.is_wanted {
+            telemetry::metrics::server_restarted(&self.server.name);
+        }
         let origin =
             state.waiters.first().map_or_else(Origin::background, |(origin, ..)| origin.clone());
         let span = child_span!(

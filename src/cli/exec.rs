@@ -8,7 +8,7 @@ use serde_json::{Map, json};
 
 use super::progress::StepDisplay;
 use super::{printer, with_bridge};
-use crate::bridge::{Bridge, Lifetime, RunEvent};
+use crate::bridge::{Bridge, Client, Lifetime, RunEvent};
 use crate::image::Image;
 use crate::limits::CODE_BYTES;
 use crate::messages::session::Script;
@@ -61,7 +61,9 @@ pub async fn run(given: Arguments, settings: Settings) -> Result<ExitCode> {
 
 /// One run, with its slow steps shown.
 pub async fn execute(bridge: &Bridge, script: Result<Script>) -> Outcome {
-    let mut run = bridge.submit(script).await;
+    let mut run = bridge
+        .submit(script, &Client { name: "mcp-bridge exec".to_owned(), ..Client::default() })
+        .await;
     let display = StepDisplay::new();
     loop {
         match run.next().await {

@@ -1,8 +1,10 @@
 //! The command line: one module for each command.
 
+mod audit;
 mod doctor;
 mod exec;
 mod login;
+mod logs;
 mod packages;
 mod printer;
 mod progress;
@@ -10,6 +12,7 @@ mod search;
 mod serve;
 mod servers;
 mod tools;
+mod trace;
 mod trust;
 
 use std::process::ExitCode;
@@ -54,6 +57,12 @@ enum Command {
     Login(login::Arguments),
     /// Forget a remote server's login
     Logout(login::Arguments),
+    /// List the log files, and the latest warnings and errors
+    Logs(logs::Arguments),
+    /// Show recent runs, sessions, file changes or policy decisions
+    Audit(audit::Arguments),
+    /// Show one run as a timeline
+    Trace(trace::Arguments),
     /// Check the sandbox runtime, its limits and the configuration
     Doctor(doctor::Arguments),
 }
@@ -113,6 +122,9 @@ async fn run(cli: Cli) -> Result<ExitCode> {
         Command::Trust(arguments) => trust::run(&arguments, settings),
         Command::Login(arguments) => login::log_in(arguments, &settings).await,
         Command::Logout(arguments) => login::log_out(arguments, &settings),
+        Command::Logs(arguments) => Ok(logs::run(&arguments, &settings)),
+        Command::Audit(arguments) => audit::run(arguments, &settings),
+        Command::Trace(arguments) => trace::run(&arguments, &settings),
         Command::Doctor(arguments) => doctor::run(arguments, settings).await,
     }
 }

@@ -4,10 +4,12 @@ use std::process::ExitCode;
 
 use super::progress::StepDisplay;
 use super::{Format, printer, with_bridge};
+use crate::audit::Record;
 use crate::bridge::Lifetime;
 use crate::messages::runtime::RuntimeMessage;
-use crate::packages::{Package, Packages};
+use crate::packages::{Package, Packages, project_name};
 use crate::problem::Result;
+use crate::request::random_id;
 use crate::settings::Settings;
 
 #[derive(clap::Subcommand)]
@@ -42,7 +44,26 @@ pub async fn run(action: Action, settings: Settings) -> Result<ExitCode> {
         };
         let packages = Packages { settings: &context.settings, platform: &platform };
         match &action {
-            Action::Add { requirements } => packages.add(requirements).await?,
+            Action::Add { requirements } => {
+                let result = packages.add(requirements).await;
+                let (session_id, installed) =
+                    (random_id(), if result.is_ok() { packages.list() } else { Vec::new() });
+                for name in requirements.iter().map(|requirement| project_name(requirement)) {
+                    let version = installed
+                        .iter()
+                        .find(|package| package.name == name)
+                        .map(|package| package.version.clone());
+                    context
+                        .audit
+                        .record(Record::PackageInstalled {
+                            session_id: session_id.clone(),
+                            name,
+                            version,
+                        })
+                        .await;
+                }
+                result?;
+            }
             Action::Remove { names } => packages.remove(names).await?,
             Action::List(format) => {
                 let installed = packages.list();

@@ -3,6 +3,7 @@
 //! [`Origin`]: crate::request::Origin
 
 mod address;
+pub mod audit;
 pub mod config_watcher;
 pub mod execution;
 pub mod registry;

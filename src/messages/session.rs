@@ -1,11 +1,10 @@
 //! Messages for a Session.
 
-use std::time::Instant;
-
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio_util::sync::CancellationToken;
 use tracing::Span;
 
+use crate::audit::RunTrail;
 use crate::outcome::Outcome;
 use crate::request::Origin;
 use crate::session_state::{EndReason, SessionState};
@@ -24,13 +23,13 @@ pub struct Job {
     pub origin: Origin,
     pub script: Script,
     pub cancel: CancellationToken,
-    pub received: Instant,
     /// What the reply must mention, such as that the session's earlier state is gone.
     pub notes: Vec<String>,
 }
 
 pub struct Run {
     pub job: Job,
+    pub trail: RunTrail,
     pub reply: oneshot::Sender<Outcome>,
     /// Its place among the waiting runs and the span that times the wait, dropped when it starts.
     pub _waiting: (OwnedSemaphorePermit, Span),

@@ -2,6 +2,7 @@
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Child {
+    Audit,
     Runtime,
     Registry,
     ConfigWatcher,

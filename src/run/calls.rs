@@ -1,4 +1,5 @@
-//! A tool call's path from the guest to its server. Nothing in the request is trusted.
+//! The one path from the guest to a server, for tool calls and resources alike. Nothing in a
+//! request is trusted: names are resolved to real ones before anything is decided.
 
 use std::sync::Arc;
 
@@ -8,45 +9,115 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::gateway::Gateway;
+use super::observed::Observed;
 use crate::catalog::docs::Detail;
 use crate::catalog::{Tool, ToolSet, alias};
 use crate::directory::Server;
 use crate::problem::{During, Problem, Result};
-use crate::request::child_span;
 use crate::sandbox::frames::Answer;
-use crate::upstream::{Caller, Connection};
+use crate::upstream::{CallError, Caller, ToolResult};
 use crate::{json, text};
 
 #[derive(Deserialize)]
-struct CallRequest<'a> {
+struct CallFrame<'a> {
     server: String,
     tool: String,
     #[serde(borrow)]
     arguments: &'a RawValue,
 }
 
+pub enum Operation<'a> {
+    Call(&'a Tool),
+    ListResources,
+    ReadResource(&'a str),
+}
+
+/// Exactly what would be sent, and where.
+pub struct Request<'a> {
+    pub server: &'a Arc<Server>,
+    pub operation: Operation<'a>,
+    pub arguments: Bytes,
+}
+
+impl<'a> Request<'a> {
+    fn method(&self) -> &'static str {
+        match self.operation {
+            Operation::Call(_) => "tools/call",
+            Operation::ListResources => "resources/list",
+            Operation::ReadResource(_) => "resources/read",
+        }
+    }
+
+    /// What policy rules and logs call it.
+    pub fn name(&self) -> &'a str {
+        if let Operation::Call(tool) = self.operation { &tool.name } else { self.method() }
+    }
+
+    fn is_write(&self) -> bool {
+        matches!(self.operation, Operation::Call(tool) if !tool.read_only)
+    }
+
+    pub fn failure(&self, error: CallError) -> Problem {
+        error.into_problem().during(format_args!("{}.{} failed", self.server.name, self.name()))
+    }
+}
+
 impl Gateway<'_> {
     pub(super) async fn call(&self, payload: Bytes) -> Answer {
-        let request: CallRequest<'_> =
+        let frame: CallFrame<'_> =
             serde_json::from_slice(&payload).during("the call is malformed")?;
-        let server = self.server(&request.server)?;
-        let origin = self.origin.within(child_span!(self.origin, "tools/call"));
-        let link = self.link(&server, &origin).await?;
-        let tool = find_tool(&server, &link.tools, &request.tool)?;
-        let arguments = bind_arguments(&server, tool, request.arguments)?;
-        let write = (!tool.read_only).then(|| self.writes.begin(&server.name, &tool.name));
-        let (caller, arguments) = (&Caller { origin }, &arguments);
-        let call = |connection: Arc<Connection>| async move {
-            connection.call_tool(&tool.name, arguments.clone(), caller).await
+        let server = self.server(&frame.server)?;
+        let tools = self.link(&server, &self.origin).await?.tools;
+        let tool = find_tool(&server, &tools, &frame.tool)?;
+        let arguments = bind_arguments(&server, tool, frame.arguments)?;
+        self.perform(Request { server: &server, operation: Operation::Call(tool), arguments }).await
+    }
+
+    pub(super) async fn resources(&self, server: &str, uri: Option<&str>) -> Answer {
+        let operation = uri.map_or(Operation::ListResources, Operation::ReadResource);
+        let arguments =
+            json::encode_bytes(&IndexMap::<_, _>::from_iter(uri.map(|uri| ("uri", uri))));
+        self.perform(Request { server: &self.server(server)?, operation, arguments }).await
+    }
+
+    async fn perform(&self, request: Request<'_>) -> Answer {
+        let observed = Observed::new(self, request.method(), request.server, request.name());
+        Ok(self.dispatch(&request, observed).await.map_err(|error| request.failure(error))?.json)
+    }
+
+    async fn dispatch(
+        &self,
+        request: &Request<'_>,
+        mut observed: Observed<'_>,
+    ) -> Result<ToolResult, CallError> {
+        observed.start(&request.arguments).await;
+        let write =
+            request.is_write().then(|| self.writes.begin(&request.server.name, request.name()));
+        let caller = Caller { origin: observed.origin.clone() };
+        let was_running = request.server.link().is_some();
+        let result = match self.send(request, &caller).await {
+            // The connection turned out to be dead, and provably nothing arrived.
+            Err(CallError::NotSent(_)) if was_running => self.send(request, &caller).await,
+            result => result,
         };
-        let result = self.send(&server, &caller.origin, call).await;
-        if let Some(write) = write {
-            self.writes.settle(write, &result);
+        write.into_iter().for_each(|write| self.writes.settle(write, &result));
+        observed.finish(&result);
+        result
+    }
+
+    async fn send(&self, request: &Request<'_>, caller: &Caller) -> Result<ToolResult, CallError> {
+        let connection =
+            self.link(request.server, &self.origin).await.map_err(CallError::NotSent)?.connection;
+        match request.operation {
+            Operation::Call(tool) => {
+                connection.call_tool(&tool.name, request.arguments.clone(), caller).await
+            }
+            Operation::ListResources => Ok(ToolResult {
+                json: json::encode_bytes(&connection.list_resources().await?),
+                is_error: false,
+            }),
+            Operation::ReadResource(uri) => connection.read_resource(uri, caller).await,
         }
-        let failed = |error: crate::upstream::CallError| {
-            error.into_problem().during(format_args!("{}.{} failed", server.name, tool.name))
-        };
-        Ok(result.map_err(failed)?.json)
     }
 }
 

@@ -16,6 +16,7 @@ use crate::messages::session::Job;
 use crate::sandbox::frames::{GuestFrame, HostFrame, Refusal, Report, RunOrder};
 use crate::sandbox::{Exit, Sandbox};
 use crate::session_state::SessionState;
+use crate::store::Change;
 
 /// Beyond this many unanswered requests, the guest's frames are left unread.
 const MOST_OPEN_REQUESTS: usize = 1024;
@@ -39,6 +40,7 @@ pub struct Ending {
     /// The guest's report, or how the sandbox ended without one.
     pub report: Result<Report, Exit>,
     pub was_killed: bool,
+    pub changes: Vec<Change>,
 }
 
 struct Driver<'a> {
@@ -70,7 +72,7 @@ pub async fn drive(
     let mut driver =
         Driver { context, job, gateway, sandbox, number: session.runs, frames: sandbox.attach() };
     let mut ending = match driver.serve(order).await {
-        Ok(report) => Ending { interruption: None, report, was_killed: false },
+        Ok(report) => Ending { interruption: None, report, was_killed: false, changes: Vec::new() },
         Err(interruption) => driver.interrupt(interruption).await,
     };
     if ending.report.is_ok()
@@ -88,7 +90,12 @@ pub async fn drive(
     if overflows.has_changed().unwrap_or(false) {
         ending.interruption.get_or_insert(Interruption::StoreFull);
     }
-    drop(recording);
+    // The guest may claim what it likes of its workspace, but nothing of the store.
+    let claimed = ending.report.iter_mut().flat_map(|report| report.workspace.drain(..));
+    ending.changes = claimed
+        .filter(|change| change.path.starts_with("/workspace/"))
+        .chain(recording.changes())
+        .collect();
     ending
 }
 
@@ -177,7 +184,7 @@ impl Driver<'_> {
                 Err(process.wait().await)
             }
         };
-        Ending { interruption: Some(interruption), report, was_killed }
+        Ending { interruption: Some(interruption), report, was_killed, changes: Vec::new() }
     }
 
     async fn wait_for_report(&mut self) -> Option<Report> {

@@ -11,6 +11,7 @@ use tokio::sync::Semaphore;
 
 use super::clock::{Clock, Pause};
 use super::writes::WriteTally;
+use crate::audit::RunDetails;
 use crate::context::Context;
 use crate::directory::Server;
 use crate::image::Image;
@@ -21,7 +22,6 @@ use crate::problem::{Problem, Result};
 use crate::request::{Origin, child_span};
 use crate::sandbox::frames::{Answer, Refusal, RequestKind};
 use crate::sync::Lock;
-use crate::upstream::{CallError, Connection};
 
 const MOST_NOTES: usize = 20;
 
@@ -32,6 +32,7 @@ pub struct Gateway<'a> {
     pub clock: Clock,
     pub slots: Semaphore,
     pub writes: WriteTally,
+    pub details: Lock<RunDetails>,
     pub images: Lock<Vec<Image>>,
     /// Empty when the run may use any server.
     requested: IndexMap<String, Arc<Server>>,
@@ -42,25 +43,20 @@ pub struct Gateway<'a> {
 }
 
 impl<'a> Gateway<'a> {
-    pub fn new(context: &'a Arc<Context>, job: &Job) -> Result<Self> {
-        let directory = context.directory();
-        let requested = job
-            .script
-            .servers
-            .iter()
-            .map(|name| directory.find(name).map(|server| (server.name.clone(), server)));
-        Ok(Self {
+    pub fn new(context: &'a Arc<Context>, job: &Job, requested: Vec<Arc<Server>>) -> Self {
+        Self {
             context,
-            requested: requested.collect::<Result<_>>()?,
+            requested: requested.into_iter().map(|server| (server.name.clone(), server)).collect(),
             origin: job.origin.within(child_span!(job.origin, "execution")),
             clock: Clock::new(Duration::from_secs(job.script.timeout_seconds)),
             slots: Semaphore::new(CALLS_IN_FLIGHT),
             writes: WriteTally::default(),
+            details: Lock::default(),
             images: Lock::default(),
             waited_for: Lock::default(),
             notes: Lock::default(),
             wants_reset: AtomicBool::new(false),
-        })
+        }
     }
 
     pub async fn answer(&self, kind: RequestKind, payload: Result<Bytes, String>) -> Answer {
@@ -69,10 +65,6 @@ impl<'a> Gateway<'a> {
             RequestKind::Call => self.call(payload).await,
             RequestKind::Query => self.query(payload).await,
         }
-    }
-
-    pub fn requested_servers(&self) -> impl Iterator<Item = &Arc<Server>> {
-        self.requested.values()
     }
 
     pub fn may_use(&self, server: &Server) -> bool {
@@ -109,25 +101,10 @@ impl<'a> Gateway<'a> {
         server.connect(origin, Purpose::Use).await
     }
 
-    /// Sends a request, on a new connection if the current one turns out to be dead. Only a
-    /// request that provably never arrived is tried again.
-    pub async fn send<T, F>(
-        &self,
-        server: &Server,
-        origin: &Origin,
-        request: impl Fn(Arc<Connection>) -> F,
-    ) -> Result<T, CallError>
-    where
-        F: Future<Output = Result<T, CallError>>,
-    {
-        let attempt = || async {
-            request(self.link(server, origin).await.map_err(CallError::NotSent)?.connection).await
-        };
-        let was_running = server.link().is_some();
-        match attempt().await {
-            Err(CallError::NotSent(_)) if was_running => attempt().await,
-            result => result,
-        }
+    pub fn count_call(&self, tool: String) {
+        let mut details = self.details.lock();
+        details.calls += 1;
+        details.tools_used.insert(tool);
     }
 
     /// Only once, or code that retries a failing server would never time out.

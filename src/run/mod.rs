@@ -6,9 +6,11 @@ mod driver;
 mod gateway;
 mod lookup;
 pub mod manual;
+mod observed;
 mod queries;
 mod writes;
 
+use std::mem::take;
 use std::sync::Arc;
 
 use futures::future::try_join_all;
@@ -16,9 +18,12 @@ use tracing::Instrument;
 
 use self::driver::{Ending, Interruption};
 use self::gateway::Gateway;
+use crate::audit::{Record, RunDetails, RunTrail};
 use crate::context::Context;
+use crate::directory::Server;
 use crate::messages::runtime::RuntimeMessage;
 use crate::messages::session::Job;
+use crate::messages::upstream::Purpose;
 use crate::outcome::{Outcome, Status};
 use crate::problem::{Problem, Result};
 use crate::sandbox::Exit;
@@ -42,6 +47,7 @@ fn state_lost_now(why: &str) -> String {
 pub async fn execute(
     context: &Arc<Context>,
     job: Job,
+    mut trail: RunTrail,
     session: &mut Option<SessionState>,
 ) -> Outcome {
     let mut notes = job.notes.clone();
@@ -49,21 +55,35 @@ pub async fn execute(
         notes.push(state_lost_earlier(&exit.describe()));
         end(session, EndReason::ProcessExit).await;
     }
-    let mut outcome = match Gateway::new(context, &job) {
-        Ok(gateway) => start_and_run(context, &job, &gateway, session).await,
-        Err(problem) => Outcome::failure(Status::ValidationError, &problem),
+    let starting = job.cancel.run_until_cancelled(async {
+        let started = start(context, &job, session).await;
+        trail.start_is_written().await;
+        started
+    });
+    let cancelled = || {
+        Err(Box::new(Outcome::failure(
+            Status::Error,
+            &Problem::new("the run was cancelled before it started"),
+        )))
+    };
+    let (mut outcome, details, end_reason) = match starting.await.unwrap_or_else(cancelled) {
+        Ok((state, requested)) => run(context, &job, state, requested).await,
+        Err(outcome) => (*outcome, RunDetails::default(), None),
     };
     outcome.notes.splice(..0, notes);
-    if context.shutdown.is_cancelled() {
-        end(session, EndReason::ProcessExit).await;
-    }
-    let duration_ms = job.received.elapsed().as_millis() as u64;
+    let duration_ms = trail.elapsed().as_millis() as u64;
     tracing::info!(
         session = job.script.session,
         duration_ms,
         "Run finished: {}",
         outcome.summary()
     );
+    trail.finish(&outcome, details).await;
+    if let Some(reason) =
+        end_reason.or(context.shutdown.is_cancelled().then_some(EndReason::ProcessExit))
+    {
+        end(session, reason).await;
+    }
     outcome
 }
 
@@ -73,52 +93,17 @@ async fn end(session: &mut Option<SessionState>, reason: EndReason) {
     }
 }
 
-async fn start_and_run(
-    context: &Context,
-    job: &Job,
-    gateway: &Gateway<'_>,
-    session: &mut Option<SessionState>,
-) -> Outcome {
-    let starting = job.cancel.run_until_cancelled(start(context, job, gateway, session)).await;
-    let state = match starting
-        .unwrap_or_else(|| Err(Problem::new("the run was cancelled before it started")))
-    {
-        Ok(state) => state,
-        Err(problem) => return Outcome::failure(Status::Error, &problem),
-    };
-    let ending =
-        driver::drive(context, job, gateway, state).instrument(gateway.origin.span.clone()).await;
-    let mut outcome = judge(context, job, &ending);
-    outcome.printed = state.sandbox.output.take();
-    outcome.servers = gateway.requested_servers().map(|server| server.name.clone()).collect();
-    outcome.notes.extend(gateway.take_notes());
-    outcome.images = std::mem::take(&mut gateway.images.lock());
-    let writes = gateway.writes.summary();
-    if outcome.status != Status::Success || writes.iter().any(|writes| writes.in_flight > 0) {
-        outcome.writes = writes;
-    }
-    if outcome.status != Status::Success {
-        telemetry::mark_failed(&gateway.origin.span, outcome.status.name(), outcome.status.name());
-    }
-    if let Err(exit) = &ending.report {
-        if matches!(exit, Exit::Lost(_)) {
-            context.runtime.tell(RuntimeMessage::Lost);
-        }
-        end(session, EndReason::ProcessExit).await;
-    } else if gateway.wants_reset() {
-        outcome.notes.push("The session was reset: the next run starts afresh.".to_owned());
-        end(session, EndReason::Manual).await;
-    }
-    outcome
-}
-
 /// The sandbox and the requested servers start side by side.
 async fn start<'a>(
     context: &Context,
     job: &Job,
-    gateway: &Gateway<'_>,
     session: &'a mut Option<SessionState>,
-) -> Result<&'a mut SessionState> {
+) -> Result<(&'a mut SessionState, Vec<Arc<Server>>), Box<Outcome>> {
+    let directory = context.directory();
+    let requested: Result<Vec<_>> =
+        job.script.servers.iter().map(|name| directory.find(name)).collect();
+    let requested =
+        requested.map_err(|problem| Outcome::failure(Status::ValidationError, &problem))?;
     let sandbox = async {
         match session {
             Some(state) => Ok(state),
@@ -127,14 +112,72 @@ async fn start<'a>(
                     .runtime
                     .ask(|reply| RuntimeMessage::Acquire(job.origin.clone(), reply))
                     .await?;
-                Ok(session.insert(SessionState::new(sandbox)))
+                Ok(session.insert(SessionState::new(
+                    &job.script.session,
+                    sandbox,
+                    context.audit.clone(),
+                )))
             }
         }
     };
     let servers =
-        try_join_all(gateway.requested_servers().map(|server| gateway.link(server, &job.origin)));
+        try_join_all(requested.iter().map(|server| server.connect(&job.origin, Purpose::Use)));
     let (state, servers) = tokio::join!(sandbox, servers);
-    servers.and(state)
+    let state = servers.and(state).map_err(|problem| Outcome::failure(Status::Error, &problem))?;
+    Ok((state, requested))
+}
+
+/// Also returns why the session must end, if it must.
+async fn run(
+    context: &Arc<Context>,
+    job: &Job,
+    state: &mut SessionState,
+    requested: Vec<Arc<Server>>,
+) -> (Outcome, RunDetails, Option<EndReason>) {
+    let (session_id, runtime) = (state.id.clone(), state.sandbox.runtime);
+    let servers = context.directory().servers.len();
+    context.audit.record_now(Record::ContextLoaded {
+        run: job.origin.request_id.clone(),
+        session_id: session_id.clone(),
+        runtime,
+        servers,
+    });
+    let servers = requested.iter().map(|server| server.name.clone()).collect();
+    let gateway = Gateway::new(context, job, requested);
+    let ending =
+        driver::drive(context, job, &gateway, state).instrument(gateway.origin.span.clone()).await;
+    let mut outcome = Outcome {
+        printed: state.sandbox.output.take(),
+        servers,
+        images: take(&mut gateway.images.lock()),
+        ..judge(context, job, &ending)
+    };
+    outcome.notes.extend(gateway.take_notes());
+    let writes = gateway.writes.summary();
+    if outcome.status != Status::Success || writes.iter().any(|writes| writes.in_flight > 0) {
+        outcome.writes = writes;
+    }
+    if outcome.status != Status::Success {
+        telemetry::mark_failed(&gateway.origin.span, outcome.status.name(), outcome.status.name());
+    }
+    if matches!(ending.report, Err(Exit::Lost(_))) {
+        context.runtime.tell(RuntimeMessage::Lost);
+    }
+    let end_reason = match ending.report {
+        Err(_) => Some(EndReason::ProcessExit),
+        Ok(_) if gateway.wants_reset() => {
+            outcome.notes.push("The session was reset: the next run starts afresh.".to_owned());
+            Some(EndReason::Manual)
+        }
+        Ok(_) => None,
+    };
+    let details = RunDetails {
+        session_id: Some(session_id),
+        runtime: Some(runtime),
+        changes: ending.changes,
+        ..take(&mut gateway.details.lock())
+    };
+    (outcome, details, end_reason)
 }
 
 fn judge(context: &Context, job: &Job, ending: &Ending) -> Outcome {

@@ -1,7 +1,5 @@
 //! The guest's requests other than tool calls.
 
-use std::sync::Arc;
-
 use bytes::Bytes;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -9,13 +7,13 @@ use serde_json::{Value, json};
 use super::gateway::Gateway;
 use super::lookup::describe;
 use super::manual::MANUAL;
+use crate::audit::recent;
 use crate::catalog::docs::Detail;
 use crate::directory::Server;
 use crate::image::Image;
 use crate::json::encode_bytes;
 use crate::problem::During;
 use crate::sandbox::frames::Answer;
-use crate::upstream::{CallError, Caller, Connection};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -32,6 +30,7 @@ enum Query {
     ToolHelp { server: String, tool: String },
     Search { query: String, limit: usize, detail: Detail },
     Display { base64: String },
+    AuditLog(recent::Filter),
     Manual {},
     Reset {},
 }
@@ -61,22 +60,13 @@ impl Gateway<'_> {
             Query::ListTools { server } => {
                 return Ok(self.tools(&self.server(&server)?).await?.to_json().into());
             }
-            Query::ListResources { server } => {
-                let list =
-                    |connection: Arc<Connection>| async move { connection.list_resources().await };
-                let resources = self.send(&*self.server(&server)?, &self.origin, list).await;
-                return Ok(encode_bytes(&resources.map_err(CallError::into_problem)?));
-            }
+            Query::ListResources { server } => return self.resources(&server, None).await,
             Query::ReadResource { server, uri } => {
-                let (caller, uri) = (&Caller { origin: self.origin.clone() }, &uri);
-                let read = |connection: Arc<Connection>| async move {
-                    connection.read_resource(uri, caller).await
-                };
-                return Ok(self
-                    .send(&*self.server(&server)?, &self.origin, read)
-                    .await
-                    .map_err(CallError::into_problem)?
-                    .json);
+                return self.resources(&server, Some(&uri)).await;
+            }
+            Query::AuditLog(filter) => {
+                let _ = self.context.audit.flush().await;
+                json!(self.context.audit.recent.lock().select(&filter))
             }
             Query::ToolDocs { server, tool, detail } => {
                 json!(self.tool_docs(&server, tool.as_deref(), detail).await?)

@@ -71,6 +71,7 @@ pub struct Report {
     pub exit_code: i32,
     pub error: Option<String>,
     pub notes: Vec<String>,
+    pub workspace: Vec<crate::store::Change>,
 }
 
 impl GuestFrame {

@@ -37,7 +37,8 @@ const MODULES: &[(&str, &str)] = modules![
     "storage",
     "streams",
     "tool_file",
-    "tracebacks"
+    "tracebacks",
+    "workspace"
 ];
 
 /// The environment that the interpreter has on every runtime, but for the search paths.

@@ -9,9 +9,10 @@ use tokio::sync::mpsc;
 
 use super::frames::{Greeting, GuestFrame, HostFrame, Refusal};
 use super::output::Output;
-use super::{Backend, Exit, Launched, Process};
+use super::{Backend, Exit, KILLED, Launched, Process};
 use crate::problem::{Problem, Result};
 use crate::sync::{self, Lock, Task};
+use crate::telemetry::metrics;
 use crate::wire::{LineReader, LineWriter, Pool};
 
 const START_DEADLINE: Duration = Duration::from_secs(60);
@@ -47,6 +48,7 @@ impl Sandbox {
             // Warnings from the interpreter's start-up are not the first run's output.
             process.drain(0).await;
             output.take();
+            metrics::sandbox_started(backend.name());
             let (runtime, output) = (backend.name(), output.clone());
             Ok(Self {
                 runtime,
@@ -83,6 +85,18 @@ impl Sandbox {
 
     pub fn exit(&self) -> Option<Exit> {
         self.process.wait().now_or_never()
+    }
+}
+
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        let reason = match self.exit() {
+            None | Some(Exit::Code(KILLED)) => "stopped",
+            Some(Exit::Code(_)) => "exited",
+            Some(Exit::OutOfMemory) => "out_of_memory",
+            Some(Exit::Lost(_)) => "runtime_lost",
+        };
+        metrics::sandbox_exited(self.runtime, reason);
     }
 }
 

@@ -65,6 +65,8 @@ pub trait Process: Send + Sync {
     async fn wait(&self) -> Exit;
 }
 
+const KILLED: i32 = 128 + libc::SIGKILL;
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Exit {
     /// The interpreter's exit code, as a shell reports it.
@@ -78,7 +80,7 @@ impl Exit {
     pub fn code(&self) -> Option<i32> {
         match self {
             Self::Code(code) => Some(*code),
-            Self::OutOfMemory => Some(128 + libc::SIGKILL),
+            Self::OutOfMemory => Some(KILLED),
             Self::Lost(_) => None,
         }
     }

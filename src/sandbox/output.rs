@@ -24,6 +24,7 @@ pub struct Output {
 pub struct Printed {
     pub stdout: String,
     pub stderr: String,
+    pub was_redacted: bool,
 }
 
 impl Output {
@@ -43,6 +44,7 @@ impl Output {
         let stderr_share =
             stderr.chars.min(self.max_chars.saturating_sub(stdout.chars).max(self.max_chars / 4));
         Printed {
+            was_redacted: stdout.was_redacted || stderr.was_redacted,
             stdout: stdout.cut_to(self.max_chars - stderr_share),
             stderr: stderr.cut_to(stderr_share),
         }
@@ -69,8 +71,14 @@ impl Capture {
         let has_gap = self.dropped_chars > 0;
         self.head
             .extend(self.tail.into_iter().skip_while(|byte| has_gap && !starts_character(byte)));
-        let text = redact(&String::from_utf8_lossy(&self.head)).into_owned();
-        Decoded { chars: text.chars().count() + self.dropped_chars, text }
+        let text = String::from_utf8_lossy(&self.head);
+        let text = redact(&text);
+        let was_redacted = matches!(text, std::borrow::Cow::Owned(_));
+        Decoded {
+            chars: text.chars().count() + self.dropped_chars,
+            text: text.into_owned(),
+            was_redacted,
+        }
     }
 }
 
@@ -82,6 +90,7 @@ fn starts_character(byte: &u8) -> bool {
 struct Decoded {
     text: String,
     chars: usize,
+    was_redacted: bool,
 }
 
 impl Decoded {
@@ -108,7 +117,10 @@ mod tests {
         output.push(Stream::Stderr, b"bad\xff");
         let stdout =
             "éééééé\n[… 49991 characters cut: over the output limit; print less …]\néééend";
-        assert_eq!(output.take(), Printed { stdout: stdout.into(), stderr: "bad\u{fffd}".into() });
+        assert_eq!(
+            output.take(),
+            Printed { stdout: stdout.into(), stderr: "bad\u{fffd}".into(), was_redacted: false }
+        );
         assert_eq!(output.take(), Printed::default());
     }
 }

@@ -15,7 +15,7 @@ use rmcp::{RoleServer, ServerHandler};
 
 use super::transport::Turn;
 use super::{arguments, reply, roots, tool};
-use crate::bridge::{Bridge, RunEvent, RunHandle};
+use crate::bridge::{Bridge, Client, RunEvent, RunHandle};
 use crate::problem::Problem;
 use crate::run::manual::MANUAL;
 use crate::telemetry::secrets::redact;
@@ -59,7 +59,7 @@ impl Handler {
         }
         let script =
             arguments::parse(call.arguments.unwrap_or_default(), &self.bridge.context.settings);
-        let run = self.bridge.submit(script).await;
+        let run = self.bridge.submit(script, &describe_client(&request)).await;
         drop(turn);
         // rmcp discards the answer to a cancelled request.
         let cancelled = || Err(ErrorData::internal_error("cancelled", None));
@@ -96,6 +96,20 @@ impl Handler {
                 }
             }
         }
+    }
+}
+
+fn describe_client(request: &Request) -> Client {
+    let trace_context = ["traceparent", "tracestate"]
+        .into_iter()
+        .filter_map(|key| Some((key.to_owned(), request.meta.get(key)?.as_str()?.to_owned())));
+    Client {
+        name: request
+            .client_info()
+            .map_or("unknown".into(), |client| text::shorten(&client.name, 100).into_owned()),
+        jsonrpc_id: Some(request.id.to_string()),
+        protocol_version: request.protocol_version().map(|version| version.to_string()),
+        trace_context: trace_context.collect(),
     }
 }
 

@@ -28,6 +28,16 @@ pub enum ChangeKind {
     Deleted,
 }
 
+impl ChangeKind {
+    pub fn operation(self) -> &'static str {
+        match self {
+            Self::Created => "create",
+            Self::Modified => "modify",
+            Self::Deleted => "delete",
+        }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, serde::Deserialize)]
 pub struct Change {
     /// As the sandbox sees it.

@@ -28,7 +28,7 @@ pub struct Console {
 
 impl Console {
     pub fn new(settings: &Settings, stderr: Stderr, stderr_level: Level) -> Self {
-        let file = LogFile::new(settings.log_dir().join("bridge.log"), settings.max_log_bytes);
+        let file = LogFile::new(settings.console_log_path(), settings.max_log_bytes);
         Self {
             file: Lock::new(file),
             file_level: settings.log_level.unwrap_or(Level::INFO),
@@ -103,7 +103,11 @@ fn format_line(metadata: &Metadata<'_>, mut fields: Map<String, Value>) -> Strin
     };
     let message = take("message").unwrap_or_default();
     let context = take("context").or_else(|| context_of(metadata.target())).unwrap_or_default();
-    let mut line = format!("[{}] [{}] [{context}] {message}", text::timestamp(), metadata.level());
+    let mut line = format!(
+        "[{}] [{}] [{context}] {message}",
+        text::time(jiff::Timestamp::now()),
+        metadata.level()
+    );
     if !fields.is_empty() {
         line = format!("{line} {}", Value::Object(fields));
     }

@@ -1,43 +1,58 @@
 //! What the bridge says about itself: console lines, spans and metrics.
 
 mod console;
+pub mod metrics;
+mod otlp;
 pub mod secrets;
+pub mod spans;
 
 use std::time::Duration;
 
-use tracing::{Level, Span};
+use opentelemetry::trace::TracerProvider;
+use tracing::Level;
+use tracing_subscriber::Layer;
+use tracing_subscriber::filter::filter_fn;
 use tracing_subscriber::layer::SubscriberExt;
 
 use self::console::{Console, Stderr};
+use self::otlp::Exporters;
+pub use self::spans::mark_failed;
 use crate::problem::Result;
 use crate::settings::Settings;
 
 /// Keeps the outputs alive; [`Telemetry::finish`] flushes them.
 pub struct Telemetry {
     stderr: Stderr,
+    exporters: Exporters,
 }
 
 impl Telemetry {
     /// `stderr_level` applies unless the user chose a level.
     pub fn start(settings: &Settings, stderr_level: Level) -> Result<Self> {
+        let exporters = Exporters::from_environment(&settings.environment)?;
+        exporters.metrics.iter().for_each(metrics::install);
+        let export = exporters.traces.as_ref().map(|provider| {
+            spans::start_propagating();
+            let layer = tracing_opentelemetry::layer().with_tracer(provider.tracer("mcp-bridge"));
+            let layer = layer
+                .with_location(false)
+                .with_threads(false)
+                .with_target(false)
+                .with_tracked_inactivity(false)
+                .with_context_activation(false);
+            // Log lines can quote code and data, so they stay out of spans.
+            layer.with_filter(filter_fn(|metadata| metadata.is_span()))
+        });
         let stderr = Stderr::spawn();
         let console = Console::new(settings, stderr.clone(), stderr_level);
-        let subscriber = tracing_subscriber::registry().with(console);
+        let subscriber = tracing_subscriber::registry().with(export).with(console);
         tracing::subscriber::set_global_default(subscriber).expect("telemetry starts once");
         std::panic::set_hook(Box::new(|panic| tracing::error!(target: "bridge", "{panic}")));
-        Ok(Self { stderr })
+        Ok(Self { stderr, exporters })
     }
 
     pub async fn finish(self) {
-        self.stderr.flush(Duration::from_millis(200));
+        self.exporters.flush().await;
+        self.stderr.flush(Duration::from_millis(100));
     }
-}
-
-/// Gives a span from `child_span!` an error status.
-pub fn mark_failed(span: &Span, kind: &str, description: &str) {
-    span.record("error.type", kind);
-    span.record(
-        "otel.status_description",
-        &*crate::text::shorten(&secrets::redact(description), 500),
-    );
 }

@@ -1,7 +1,7 @@
 //! One request and its answer, and what a failure says about whether the server acted on it.
 
 use bytes::Bytes;
-use rmcp::model::{ClientRequest, GetExtensions, ProgressToken, ServerResult};
+use rmcp::model::{ClientRequest, GetExtensions, GetMeta, ProgressToken, ServerResult};
 use rmcp::service::{PeerRequestOptions, RequestHandle};
 use rmcp::{RoleClient, ServiceError};
 
@@ -11,6 +11,7 @@ use super::http::{self, HttpError};
 use super::local::LAST_WORDS;
 use super::verbatim::Verbatim;
 use crate::problem::{During, Problem};
+use crate::telemetry::spans;
 use crate::{json, text};
 
 #[derive(Debug, Clone)]
@@ -50,6 +51,10 @@ impl Connection {
                 .during("the arguments cannot be sent")
                 .map_err(CallError::NotSent)?;
         }
+        let span = caller.map(|caller| &caller.origin.span);
+        for (key, value) in span.into_iter().flat_map(spans::context_of) {
+            request.get_meta_mut().insert(key, value.into());
+        }
         let verbatim = Verbatim { arguments, ..Verbatim::default() };
         let result = verbatim.result.clone();
         request.extensions_mut().insert(verbatim);
@@ -59,6 +64,10 @@ impl Connection {
             None
         };
         let Some(handle) = sent else { return Err(CallError::NotSent(self.ended().await)) };
+        if let Some((span, server)) = span.zip(self.peer.peer_info()) {
+            span.record("jsonrpc.request.id", tracing::field::display(&handle.id))
+                .record("mcp.protocol.version", server.protocol_version.as_str());
+        }
         let mut in_flight = InFlight::new(handle, &self.inbox, caller);
         let patience = self.call_timeout.filter(|_| caller.is_some());
         let answer = tokio::select! {

@@ -5,6 +5,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod audit;
 mod builtin;
 mod calls;
 mod code;
@@ -14,6 +15,7 @@ mod exec;
 mod images;
 mod isolation;
 mod memory;
+mod otlp;
 mod packages;
 mod protocol;
 mod reload;

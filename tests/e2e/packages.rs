@@ -41,6 +41,17 @@ fn wheels_are_added_for_running_sessions_and_removed_whole() {
             "is not a package name or a wheel file",
         );
     }
+    let installs =
+        home.cli(&["audit", "--kind=sessions", "--operation=package_install", "--json"]).json();
+    let [first, second] = [0, 1].map(|number| {
+        format!(
+            "{} {} {}",
+            installs[number]["package_name"],
+            installs[number]["version"],
+            installs[number]["success"]
+        )
+    });
+    assert_eq!([first, second], [r#""greeter" "1.0" true"#, r#""scripted" null false"#]);
     assert!(!home.path("build-script-ran").exists());
     assert_eq!(home.cli(&["packages", "list", "--json"]).json().as_array().unwrap().len(), 2);
 

@@ -6,6 +6,7 @@
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 mod client;
+pub mod collector;
 mod home;
 
 use std::path::{Path, PathBuf};

@@ -19,7 +19,7 @@ use crate::limits::KIB;
 use crate::problem::{Problem, Result};
 use crate::request::random_id;
 use crate::sandbox::output::Output;
-use crate::sandbox::{Exit, Launched, Process};
+use crate::sandbox::{Exit, KILLED, Launched, Process};
 
 /// How long a run's answer waits for an engine that may be gone.
 const ENGINE_PATIENCE: Duration = Duration::from_secs(3);
@@ -96,9 +96,7 @@ impl Life {
         let Self { connection, name, status, .. } = self;
         let mut removal = std::pin::pin!(ownership::remove(&connection.api.docker, &name));
         let is_removed = timeout(ENGINE_PATIENCE, &mut removal).await.is_ok();
-        status.send_modify(|status| {
-            status.exit = Some(exit.unwrap_or(Exit::Code(128 + libc::SIGKILL)))
-        });
+        status.send_modify(|status| status.exit = Some(exit.unwrap_or(Exit::Code(KILLED))));
         if !is_removed {
             removal.await;
         }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use bollard::{API_DEFAULT_VERSION, Docker};
 use serde_json::Value;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::time::timeout;
 
@@ -38,10 +39,7 @@ pub fn client(socket: &Path) -> Result<Docker> {
 
 impl Api {
     pub async fn connect(socket: &Path) -> Result<Self> {
-        let answer = timeout(ANSWER_DEADLINE, Self::introduce(socket)).await;
-        answer
-            .unwrap_or_else(|_| Err(Problem::new("it does not answer")))
-            .map_err(|problem| problem.during(socket.display()))
+        Self::introduce(socket).await.map_err(|problem| problem.during(socket.display()))
     }
 
     /// Rootless Podman 4 crashes when it creates two `keep-id` containers at once, so every
@@ -56,32 +54,53 @@ impl Api {
     }
 
     async fn introduce(socket: &Path) -> Result<Self> {
-        let listener = UnixStream::connect(socket)
+        let pinged = timeout(ANSWER_DEADLINE, ping(socket))
             .await
-            .and_then(|stream| stream.peer_cred())
-            .during("cannot connect")?;
-        let docker = client(socket)?;
-        let about = docker.version().await.map_err(|error| super::problem(&error))?;
-        let is_podman =
-            about.components.iter().flatten().any(|component| component.name.contains("Podman"));
-        let (kind, is_rootless, remaps_users) = if is_podman {
-            // Its API does not say, but the socket's owner does.
-            (EngineKind::Podman, listener.uid() != 0, false)
-        } else {
-            let options =
-                docker.info().await.map_err(|error| super::problem(&error))?.security_options;
-            let has = |name| options.iter().flatten().any(|option| option == name);
-            (EngineKind::Docker, has("name=rootless"), has("name=userns"))
+            .map_err(|_| Problem::new("it does not answer"))?;
+        let (listener_uid, headers) = pinged.during("cannot connect")?;
+        let header = |name: &str| {
+            headers
+                .lines()
+                .find_map(|line| Some(line.to_lowercase().strip_prefix(name)?.trim().to_owned()))
         };
+        let (docker, socket) = (client(socket)?, socket.to_owned());
+        if let Some(version) = header("libpod-api-version:") {
+            // Its API does not say whether it is rootless, but the socket's owner does.
+            return Ok(Self {
+                docker,
+                socket,
+                kind: EngineKind::Podman,
+                version,
+                is_rootless: listener_uid != 0,
+                remaps_users: false,
+            });
+        }
+        let info = timeout(4 * ANSWER_DEADLINE, docker.info())
+            .await
+            .map_err(|_| Problem::new("it does not answer"))?;
+        let info = info.map_err(|error| super::problem(&error))?;
+        let has = |name| info.security_options.iter().flatten().any(|option| option == name);
+        let (is_rootless, remaps_users) = (has("name=rootless"), has("name=userns"));
         Ok(Self {
             docker,
-            socket: socket.to_owned(),
-            kind,
-            version: about.version.unwrap_or_default(),
+            socket,
+            kind: EngineKind::Docker,
+            version: info.server_version.unwrap_or_default(),
             is_rootless,
             remaps_users,
         })
     }
+}
+
+/// Returns the listener's user and the answer's headers, which bollard does not show. They name
+/// Podman at once, where its `/version` takes longer than starting a container.
+async fn ping(socket: &Path) -> std::io::Result<(u32, String)> {
+    let mut stream = UnixStream::connect(socket).await?;
+    let listener_uid = stream.peer_cred()?.uid();
+    stream.write_all(b"GET /_ping HTTP/1.1\r\nHost: engine\r\nConnection: close\r\n\r\n").await?;
+    let mut answer = String::new();
+    stream.take(4096).read_to_string(&mut answer).await?;
+    Ok((listener_uid, answer))
 }
 
 /// `origin` is the setting that gave the address.

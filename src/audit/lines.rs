@@ -1,0 +1,274 @@
+//! The audit files' formats: each record as the JSON lines that it becomes.
+
+use std::borrow::Cow;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::record::{Arguments, CallEnd, FinishedRun, Record, Scan};
+use crate::outcome::Status;
+use crate::request::{RequestId, random_id};
+use crate::store::ChangeKind;
+use crate::telemetry::secrets::redact;
+use crate::text;
+
+const LONGEST_TEXT: usize = 32_000;
+const LONGEST_DETAIL: usize = 2000;
+const MESSAGE_CHARS: usize = 100;
+const MOST_ARTIFACTS: usize = 1000;
+/// The `mcp` of trace events that concern no server.
+const BRIDGE: &str = "mcp-bridge";
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum Destination {
+    Executions(jiff::civil::Date),
+    Session(String),
+    Traces,
+    Files,
+    Scans,
+}
+
+pub struct Lines<'a> {
+    at: Timestamp,
+    emit: &'a mut dyn FnMut(Destination, Value),
+}
+
+fn milliseconds(duration: Duration) -> f64 {
+    duration.as_micros() as f64 / 1000.0
+}
+
+/// Hides secrets, then cuts, noting the full length.
+pub fn clean(text: &str, limit: usize) -> String {
+    let redacted = redact(text);
+    match text::first_chars(&redacted, limit) {
+        kept if kept.len() < redacted.len() => {
+            format!("{kept}… [cut; {} characters in all]", text.chars().count())
+        }
+        _ => redacted.into_owned(),
+    }
+}
+
+impl<'a> Lines<'a> {
+    pub fn write(at: Timestamp, record: &Record, emit: &'a mut dyn FnMut(Destination, Value)) {
+        Self { at, emit }.record(record);
+    }
+
+    fn time(&self) -> String {
+        text::time(self.at)
+    }
+
+    fn record(&mut self, record: &Record) {
+        match record {
+            Record::RunReceived { run, code, session, client } => {
+                let data = json!({"text": text::first_chars(&redact(code), MESSAGE_CHARS), "session": session, "client": client});
+                self.trace(run, BRIDGE, "message_received", data);
+            }
+            Record::ContextLoaded { run, session_id, runtime, servers } => {
+                self.trace(
+                    run,
+                    BRIDGE,
+                    "context_loaded",
+                    json!({"session_id": session_id, "sandbox_mode": runtime, "servers": servers}),
+                );
+            }
+            Record::CallStarted { run, server, tool, arguments } => {
+                self.scan_for_secrets(run, "arguments", &arguments.start, || {
+                    format!("{server}/{tool}")
+                });
+                self.trace(
+                    run,
+                    server,
+                    "tool_call_start",
+                    json!({"tool": tool, "args": shown(arguments)}),
+                );
+            }
+            Record::CallEnded { run, server, tool, duration, end } => {
+                let duration_ms = milliseconds(*duration);
+                let (event, data) = match end {
+                    CallEnd::Answered { success } => (
+                        "tool_call_complete",
+                        json!({"tool": tool, "success": success, "duration_ms": duration_ms}),
+                    ),
+                    CallEnd::Failed(error) => (
+                        "tool_call_error",
+                        json!({"tool": tool, "error": clean(error, LONGEST_DETAIL), "duration_ms": duration_ms}),
+                    ),
+                };
+                self.trace(run, server, event, data);
+            }
+            Record::RunFinished(run) => self.finished_run(run),
+            Record::SessionStarted { session_id, name } => {
+                let fields = json!({"name": name, "pid": std::process::id(), "language": "python", "started_at": self.time()});
+                self.session("session_start", session_id, fields);
+            }
+            Record::SessionEnded { session_id, reason, duration, runs } => {
+                let fields = json!({"reason": reason, "total_duration_ms": duration.as_millis(), "executions_count": runs, "at": self.time()});
+                self.session("session_end", session_id, fields);
+            }
+            Record::PackageInstalled { session_id, name, version } => {
+                let fields = json!({"package_name": name, "version": version, "success": version.is_some(), "at": self.time()});
+                self.session("package_install", session_id, fields);
+            }
+            Record::Scanned(scan) => self.scan(scan),
+        }
+    }
+
+    fn trace(&mut self, run: &RequestId, server: &str, event: &str, data: Value) {
+        let mut line = json!({"trace_id": run, "ts": self.time(), "mcp": server, "event": event});
+        line["data"] = data;
+        (self.emit)(Destination::Traces, line);
+    }
+
+    fn session(&mut self, kind: &str, session_id: &str, fields: Value) {
+        let mut line = serde_json::Map::from_iter([
+            ("type".into(), kind.into()),
+            ("session_id".into(), session_id.into()),
+        ]);
+        if let Value::Object(fields) = fields {
+            line.extend(fields);
+        }
+        (self.emit)(Destination::Session(session_id.to_owned()), line.into());
+    }
+
+    fn scan(&mut self, scan: &Scan) {
+        let line = json!({
+            "scan_id": random_id(),
+            "timestamp": self.time(),
+            "source": scan.source,
+            "content_hash": scan.content_hash,
+            "content_length": scan.content_length,
+            "safe": scan.safe,
+            "threats": [{"path": scan.path, "type": scan.kind, "snippet": clean(&scan.snippet, 200)}],
+            "latency_ms": milliseconds(scan.latency),
+            "trace_id": scan.run,
+        });
+        (self.emit)(Destination::Scans, line);
+    }
+
+    fn scan_for_secrets(
+        &mut self,
+        run: &RequestId,
+        source: &'static str,
+        content: &str,
+        path: impl FnOnce() -> String,
+    ) {
+        if let Cow::Owned(redacted) = redact(content) {
+            self.redaction(run, source, &redacted, path());
+        }
+    }
+
+    /// The hash is of the text without its secret, or it could confirm a guess.
+    fn redaction(&mut self, run: &RequestId, source: &'static str, redacted: &str, path: String) {
+        self.scan(&Scan {
+            snippet: "[redacted]".to_owned(),
+            ..Scan::of(run, source, redacted.as_bytes(), path, "secret")
+        });
+    }
+
+    fn finished_run(&mut self, finished: &FinishedRun) {
+        let FinishedRun { run, outcome, details, .. } = finished;
+        self.scan_for_secrets(run, "code", &finished.code, || "code".to_owned());
+        if outcome.printed.was_redacted {
+            self.redaction(
+                run,
+                "output",
+                &format!("{}{}", outcome.printed.stdout, outcome.printed.stderr),
+                "output".to_owned(),
+            );
+        }
+        let [code, stdout, stderr] =
+            [&finished.code, &outcome.printed.stdout, &outcome.printed.stderr]
+                .map(|text| clean(text, LONGEST_TEXT));
+        let (duration_ms, timed_out) =
+            (finished.duration.as_millis(), outcome.status == Status::Timeout);
+        let execution = json!({
+            "type": "execution",
+            "execution_id": run,
+            "session_id": details.session_id,
+            "language": "python",
+            "code": code,
+            "stdout": stdout,
+            "stderr": stderr,
+            "status": outcome.status,
+            "exit_code": outcome.exit_code,
+            "timed_out": timed_out,
+            "duration_ms": duration_ms,
+            "sandbox_mode": details.runtime,
+            "working_dir": "/workspace",
+            "artifacts": {
+                "created": artifacts(finished, ChangeKind::Created),
+                "modified": artifacts(finished, ChangeKind::Modified),
+                "deleted": artifacts(finished, ChangeKind::Deleted),
+            },
+            "executed_at": text::time(finished.began),
+        });
+        (self.emit)(
+            Destination::Executions(jiff::tz::Offset::UTC.to_datetime(finished.began).date()),
+            execution,
+        );
+        if let Some(session_id) = &details.session_id {
+            let fields = json!({"execution_id": run, "code": code, "stdout": stdout, "stderr": stderr, "duration_ms": duration_ms, "timed_out": timed_out, "at": self.time()});
+            self.session("session_exec", session_id, fields);
+        }
+        self.file_operations(finished);
+        if outcome.status != Status::Success {
+            self.trace(
+                run,
+                BRIDGE,
+                "error",
+                json!({"error": clean(&outcome.summary(), LONGEST_DETAIL)}),
+            );
+        }
+        self.trace(run, BRIDGE, "response_sent", json!({"status": outcome.status}));
+        self.trace(run, BRIDGE, "complete", json!({"duration_ms": duration_ms, "tools_used": details.tools_used, "total_steps": details.calls}));
+    }
+
+    fn file_operations(&mut self, finished: &FinishedRun) {
+        for change in &finished.details.changes {
+            let line = json!({
+                "timestamp": self.time(),
+                "operation": change.kind.operation(),
+                "path": clean(&change.path, LONGEST_DETAIL),
+                "domain": if change.path.starts_with("/projects/") { "granted" } else { "workspace" },
+                "agent_id": finished.client,
+                "session_id": finished.details.session_id,
+                "success": true,
+                "size_bytes": change.size,
+                "execution_id": finished.run,
+            });
+            (self.emit)(Destination::Files, line);
+        }
+    }
+}
+
+fn artifacts(finished: &FinishedRun, kind: ChangeKind) -> Vec<String> {
+    let changes = finished.details.changes.iter().filter(|change| change.kind == kind);
+    let mut paths: Vec<_> = changes
+        .clone()
+        .take(MOST_ARTIFACTS)
+        .map(|change| clean(&change.path, LONGEST_DETAIL))
+        .collect();
+    let total = changes.count();
+    paths.extend((total > MOST_ARTIFACTS).then(|| format!("… [cut; {total} paths in all]")));
+    paths
+}
+
+/// The arguments as JSON, or as text if they had to be cut.
+fn shown(arguments: &Arguments) -> Value {
+    let redacted = redact(&arguments.start);
+    if arguments.bytes > LONGEST_DETAIL {
+        return format!(
+            "{}… [cut; {} bytes in all]",
+            text::first_chars(&redacted, LONGEST_DETAIL),
+            arguments.bytes
+        )
+        .into();
+    }
+    // Readers must be able to parse the line around them, too.
+    let is_shallow = memchr::memchr2_iter(b'[', b'{', redacted.as_bytes()).count() < 100;
+    is_shallow
+        .then(|| serde_json::from_str(&redacted).ok())
+        .flatten()
+        .unwrap_or_else(|| redacted.into())
+}

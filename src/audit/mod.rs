@@ -1,0 +1,16 @@
+//! The audit trail: records in, JSON lines on disk, and the readers of those.
+
+mod lines;
+pub mod prune;
+pub mod query;
+mod queue;
+pub mod recent;
+mod record;
+mod reverse;
+mod trail;
+mod writer;
+
+pub use self::queue::{Audit, Wake};
+pub use self::record::{Arguments, CallEnd, Record, Scan};
+pub use self::trail::{RunDetails, RunTrail};
+pub use self::writer::Writer;

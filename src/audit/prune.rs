@@ -1,0 +1,63 @@
+//! Deletes old audit records, when the user asks.
+
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, BufWriter, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use jiff::Timestamp;
+
+use super::query::{Kind, time_of};
+use crate::problem::{During, Result};
+use crate::settings::Settings;
+
+/// Returns how many records were deleted.
+pub fn before(settings: &Settings, cutoff: Timestamp) -> Result<usize> {
+    let files = Kind::ALL
+        .into_iter()
+        .flat_map(|kind| kind.files(settings))
+        .filter(|(_, path)| path.is_file());
+    files
+        .map(|(_, path)| {
+            prune(&path, cutoff).during(format_args!("cannot prune {}", path.display()))
+        })
+        .sum()
+}
+
+/// Running bridges wait for the file's lock, and then notice that it was replaced.
+fn prune(path: &Path, cutoff: Timestamp) -> io::Result<usize> {
+    let path = path.canonicalize()?;
+    let file = File::open(&path)?;
+    file.lock()?;
+    let opened = file.metadata()?;
+    if fs::metadata(&path)?.ino() != opened.ino() {
+        return prune(&path, cutoff);
+    }
+    let mut draft =
+        BufWriter::new(tempfile::NamedTempFile::new_in(path.parent().unwrap_or(Path::new("/")))?);
+    let (mut deleted, mut kept) = (0, 0);
+    for line in BufReader::new(&file).split(b'\n') {
+        let line = line?;
+        // A line without a date may be anything, so it stays.
+        if serde_json::from_slice(&line)
+            .ok()
+            .as_ref()
+            .and_then(time_of)
+            .is_some_and(|time| time < cutoff)
+        {
+            deleted += 1;
+        } else {
+            kept += 1;
+            draft.write_all(&line).and_then(|()| draft.write_all(b"\n"))?;
+        }
+    }
+    if kept == 0 {
+        fs::remove_file(&path)?;
+    } else if deleted > 0 {
+        let draft = draft.into_inner()?;
+        draft.as_file().set_modified(opened.modified()?)?;
+        draft.as_file().sync_all()?;
+        draft.persist(&path)?;
+    }
+    Ok(deleted)
+}

@@ -1,0 +1,180 @@
+//! Finds records in the audit files, newest first. Malformed lines are skipped.
+
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::lines::Destination;
+use super::reverse::ReverseLines;
+use crate::log_file;
+use crate::settings::Settings;
+
+#[derive(Debug, Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Kind {
+    Executions,
+    Sessions,
+    Files,
+    Scans,
+    #[value(skip)]
+    Traces,
+}
+
+impl Kind {
+    pub const ALL: [Self; 5] =
+        [Self::Executions, Self::Sessions, Self::Files, Self::Scans, Self::Traces];
+
+    /// With their rotated parts, the most recently written first.
+    pub fn files(self, settings: &Settings) -> Vec<(SystemTime, PathBuf)> {
+        let named = |prefix: &str| {
+            let entries =
+                std::fs::read_dir(&settings.execution_log_dir).into_iter().flatten().flatten();
+            let is_ours = |name: &str| {
+                name.starts_with(prefix)
+                    && name
+                        .trim_end_matches(|last: char| last.is_ascii_digit())
+                        .trim_end_matches('.')
+                        .ends_with(".jsonl")
+            };
+            entries
+                .filter(|entry| entry.file_name().to_str().is_some_and(is_ours))
+                .map(|entry| entry.path())
+                .collect()
+        };
+        let paths: Vec<PathBuf> = match self {
+            Self::Executions => named("executions-"),
+            Self::Sessions => named("session-"),
+            Self::Files => parts(&Destination::Files.path(settings)),
+            Self::Scans => parts(&Destination::Scans.path(settings)),
+            Self::Traces => parts(&Destination::Traces.path(settings)),
+        };
+        let mut files: Vec<_> = paths
+            .into_iter()
+            .filter_map(|path| Some((path.metadata().ok()?.modified().ok()?, path)))
+            .collect();
+        files.sort_by_key(|(modified, _)| std::cmp::Reverse(*modified));
+        files
+    }
+}
+
+/// A log and its rotated parts, newest first.
+pub fn parts(path: &Path) -> Vec<PathBuf> {
+    [path.to_owned()]
+        .into_iter()
+        .chain(log_file::rotated(path).into_iter().rev().map(|(_, part)| part))
+        .collect()
+}
+
+pub fn lines_from_the_end(path: &Path) -> impl Iterator<Item = Vec<u8>> + use<> {
+    ReverseLines::open(path).into_iter().flatten()
+}
+
+/// Lines without `needle` are passed over unparsed.
+fn records_from_the_end<'a>(path: &Path, needle: &'a str) -> impl Iterator<Item = Value> + use<'a> {
+    let lines = lines_from_the_end(path)
+        .filter(|line| memchr::memmem::find(line, needle.as_bytes()).is_some());
+    lines.filter_map(|line| serde_json::from_slice(&line).ok().filter(Value::is_object))
+}
+
+pub fn time_of(record: &Value) -> Option<Timestamp> {
+    ["executed_at", "timestamp", "ts", "at", "started_at"]
+        .iter()
+        .find_map(|key| record[key].as_str())?
+        .parse()
+        .ok()
+}
+
+#[derive(Default)]
+pub struct Filter {
+    pub failed: bool,
+    pub since: Option<Timestamp>,
+    pub until: Option<Timestamp>,
+    pub path: Option<String>,
+    pub operation: Option<String>,
+    /// The start of a request's or a session's ID.
+    pub id: Option<String>,
+}
+
+impl Filter {
+    fn matches(&self, record: &Value) -> bool {
+        let text = |key: &str| record[key].as_str().unwrap_or_default();
+        let has_failed = record["success"] == false
+            || record["safe"] == false
+            || record["timed_out"] == true
+            || !matches!(text("status"), "" | "success");
+        let mentions = |path: &String| {
+            text("path").contains(path)
+                || [&record["artifacts"], &record["threats"]]
+                    .iter()
+                    .any(|list| list.to_string().contains(path))
+        };
+        (has_failed || !self.failed)
+            && self.since.is_none_or(|since| time_of(record) >= Some(since))
+            && self.until.is_none_or(|until| time_of(record) < Some(until))
+            && self.path.as_ref().is_none_or(mentions)
+            && self
+                .operation
+                .as_ref()
+                .is_none_or(|operation| text("operation") == operation || text("type") == operation)
+            && self.id.as_ref().is_none_or(|id| {
+                ["execution_id", "session_id", "trace_id", "scan_id"]
+                    .iter()
+                    .any(|key| text(key).starts_with(id))
+            })
+    }
+}
+
+/// The newest `limit` records that match, oldest first.
+pub fn newest(settings: &Settings, kind: Kind, filter: &Filter, limit: usize) -> Vec<Value> {
+    // Kept newest first; sessions' files overlap in time, so theirs have to be merged.
+    let mut found: Vec<Value> = Vec::new();
+    for (modified, path) in kind.files(settings) {
+        let oldest_wanted = found.get(limit.saturating_sub(1)).and_then(time_of).or(filter.since);
+        if Timestamp::try_from(modified)
+            .ok()
+            .zip(oldest_wanted)
+            .is_some_and(|(modified, oldest)| modified.as_second() + 1 < oldest.as_second())
+        {
+            break;
+        }
+        let records = records_from_the_end(&path, filter.id.as_deref().unwrap_or_default());
+        // A run is logged when it ends, under the time when it began, so order is only approximate.
+        let is_recent_enough = |record: &Value| {
+            time_of(record)
+                .zip(filter.since)
+                .is_none_or(|(time, since)| time.as_second() + 86_400 >= since.as_second())
+        };
+        found.extend(
+            records
+                .take_while(is_recent_enough)
+                .filter(|record| filter.matches(record))
+                .take(limit),
+        );
+        found.sort_by_cached_key(|record| std::cmp::Reverse(time_of(record)));
+        found.truncate(limit);
+    }
+    found.reverse();
+    found
+}
+
+/// The events of the newest run whose ID starts with `id`, in order.
+pub fn trace(settings: &Settings, id: &str) -> Vec<Value> {
+    let records = parts(&settings.trace_log_path)
+        .into_iter()
+        .flat_map(|path| records_from_the_end(&path, id));
+    let mut events: Vec<Value> = Vec::new();
+    for event in
+        records.filter(|event| event["trace_id"].as_str().is_some_and(|full| full.starts_with(id)))
+    {
+        if events.first().is_none_or(|last| last["trace_id"] == event["trace_id"]) {
+            let is_first = event["event"] == "message_received";
+            events.push(event);
+            if is_first {
+                break;
+            }
+        }
+    }
+    events.reverse();
+    events
+}

@@ -1,0 +1,106 @@
+//! This process's latest runs and tool calls, for `runtime.get_audit_log`. The files themselves
+//! hold other bridges' records too, and stay out of the sandbox's reach.
+
+use std::collections::VecDeque;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::lines::clean;
+use super::{CallEnd, Record};
+use crate::outcome::Status;
+use crate::request::RequestId;
+use crate::text;
+
+const KEPT: usize = 1000;
+const LONGEST_TEXT: usize = 200;
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    Run,
+    ToolCall,
+}
+
+#[derive(Clone, Serialize)]
+pub struct Entry {
+    kind: Kind,
+    request_id: RequestId,
+    at: String,
+    success: bool,
+    duration_ms: u128,
+    #[serde(flatten)]
+    subject: Subject,
+}
+
+#[derive(Clone, Serialize)]
+#[serde(untagged)]
+enum Subject {
+    Run { summary: String, code: String },
+    Call { server: String, tool: String },
+}
+
+#[derive(Deserialize)]
+pub struct Filter {
+    limit: usize,
+    kind: Option<Kind>,
+    server: Option<String>,
+    failed: bool,
+}
+
+#[derive(Default)]
+pub struct Recent(VecDeque<Entry>);
+
+impl Recent {
+    pub(super) fn note(&mut self, at: Timestamp, record: &Record) {
+        let (kind, run, success, duration, subject) = match record {
+            Record::CallEnded { run, server, tool, duration, end } => {
+                let subject = Subject::Call { server: server.clone(), tool: tool.clone() };
+                (
+                    Kind::ToolCall,
+                    run,
+                    matches!(end, CallEnd::Answered { success: true }),
+                    duration,
+                    subject,
+                )
+            }
+            Record::RunFinished(finished) => {
+                let [summary, code] = [&finished.outcome.summary(), &finished.code]
+                    .map(|text| clean(text, LONGEST_TEXT));
+                (
+                    Kind::Run,
+                    &finished.run,
+                    finished.outcome.status == Status::Success,
+                    &finished.duration,
+                    Subject::Run { summary, code },
+                )
+            }
+            _ => return,
+        };
+        if self.0.len() == KEPT {
+            self.0.pop_front();
+        }
+        self.0.push_back(Entry {
+            kind,
+            request_id: run.clone(),
+            at: text::time(at),
+            success,
+            duration_ms: duration.as_millis(),
+            subject,
+        });
+    }
+
+    /// The newest entries that match, oldest first.
+    pub fn select(&self, filter: &Filter) -> Vec<Entry> {
+        let matches = |entry: &&Entry| {
+            let is_of = |wanted: &String| matches!(&entry.subject, Subject::Call { server, .. } if server == wanted);
+            filter.kind.is_none_or(|kind| kind == entry.kind)
+                && filter.server.as_ref().is_none_or(is_of)
+                && !(filter.failed && entry.success)
+        };
+        let mut entries: Vec<_> =
+            self.0.iter().rev().filter(matches).take(filter.limit).cloned().collect();
+        entries.reverse();
+        entries
+    }
+}

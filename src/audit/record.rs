@@ -1,0 +1,90 @@
+//! What happened, as producers hand it over. It is formatted later, off their path.
+
+use std::time::Duration;
+
+use crate::outcome::Outcome;
+use crate::request::RequestId;
+
+/// More than is shown, so that a secret at the cut is still recognised.
+const KEPT_ARGUMENT_BYTES: usize = 8192;
+
+pub enum Record {
+    RunReceived { run: RequestId, code: String, session: String, client: String },
+    ContextLoaded { run: RequestId, session_id: String, runtime: &'static str, servers: usize },
+    CallStarted { run: RequestId, server: String, tool: String, arguments: Arguments },
+    CallEnded { run: RequestId, server: String, tool: String, duration: Duration, end: CallEnd },
+    RunFinished(Box<FinishedRun>),
+    SessionStarted { session_id: String, name: String },
+    SessionEnded { session_id: String, reason: &'static str, duration: Duration, runs: u64 },
+    PackageInstalled { session_id: String, name: String, version: Option<String> },
+    Scanned(Scan),
+}
+
+/// The start of a call's JSON arguments.
+pub struct Arguments {
+    pub start: String,
+    pub bytes: usize,
+}
+
+impl Arguments {
+    pub fn of(json: &[u8]) -> Self {
+        Self {
+            start: String::from_utf8_lossy(&json[..json.len().min(KEPT_ARGUMENT_BYTES)])
+                .into_owned(),
+            bytes: json.len(),
+        }
+    }
+}
+
+pub enum CallEnd {
+    Answered { success: bool },
+    Failed(String),
+}
+
+pub struct FinishedRun {
+    pub run: RequestId,
+    pub code: String,
+    pub client: String,
+    pub began: jiff::Timestamp,
+    pub duration: Duration,
+    pub outcome: Outcome,
+    pub details: super::RunDetails,
+}
+
+/// A policy decision other than a plain allow, or a redaction.
+pub struct Scan {
+    pub run: RequestId,
+    pub source: &'static str,
+    pub content_hash: String,
+    pub content_length: usize,
+    /// Whether the content went ahead.
+    pub safe: bool,
+    pub path: String,
+    pub kind: &'static str,
+    pub snippet: String,
+    pub latency: Duration,
+}
+
+impl Scan {
+    /// A finding about `content`, of which only a hash is kept.
+    pub fn of(
+        run: &RequestId,
+        source: &'static str,
+        content: &[u8],
+        path: String,
+        kind: &'static str,
+    ) -> Self {
+        let (content_hash, content_length) = (crate::text::digest(content, 16), content.len());
+        Self {
+            run: run.clone(),
+            source,
+            content_hash,
+            content_length,
+            safe: false,
+            path,
+            kind,
+            snippet: String::new(),
+            latency: Duration::ZERO,
+        }
+    }
+}

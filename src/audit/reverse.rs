@@ -1,0 +1,66 @@
+//! Reads a file's lines from its end, touching only as much of it as is asked for.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use crate::limits::{KIB, MIB};
+
+const BLOCK: usize = 64 * KIB;
+/// No record is this long, so such a line is damage, and is not kept in memory.
+const LONGEST_LINE: usize = 8 * MIB;
+
+pub struct ReverseLines {
+    file: File,
+    /// Where `buffer` starts in the file.
+    position: u64,
+    buffer: Vec<u8>,
+}
+
+impl ReverseLines {
+    pub fn open(path: &Path) -> std::io::Result<Self> {
+        let file = File::open(path)?;
+        Ok(Self { position: file.metadata()?.len(), file, buffer: Vec::new() })
+    }
+}
+
+impl Iterator for ReverseLines {
+    type Item = Vec<u8>;
+
+    fn next(&mut self) -> Option<Vec<u8>> {
+        loop {
+            if let Some(newline) = memchr::memrchr(b'\n', &self.buffer) {
+                let line = self.buffer.split_off(newline + 1);
+                self.buffer.pop();
+                return Some(line);
+            }
+            if self.position == 0 {
+                return Some(std::mem::take(&mut self.buffer)).filter(|first| !first.is_empty());
+            }
+            if self.buffer.len() > LONGEST_LINE {
+                self.buffer.clear();
+            }
+            let length = self.position.min(BLOCK.max(self.buffer.len()) as u64);
+            self.position -= length;
+            let mut block = vec![0; length as usize];
+            self.file.read_exact_at(&mut block, self.position).ok()?;
+            block.append(&mut self.buffer);
+            self.buffer = block;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_end_of_a_huge_file_is_read_without_the_rest() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let long = "x".repeat(3 * BLOCK);
+        file.as_file().write_all_at(format!("\n{long}\nlast").as_bytes(), 1 << 30).unwrap();
+        let mut lines = ReverseLines::open(file.path()).unwrap();
+        assert_eq!([lines.next().unwrap(), lines.next().unwrap()], [b"last", long.as_bytes()]);
+        assert!(lines.position > (1 << 30) - MIB as u64);
+    }
+}

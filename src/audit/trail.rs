@@ -1,0 +1,112 @@
+//! One run's part of the audit trail, which is completed even if the run's actor panics.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use tokio::sync::oneshot;
+
+use super::record::FinishedRun;
+use super::{Audit, Record};
+use crate::outcome::{Outcome, Status};
+use crate::problem::Problem;
+use crate::request::RequestId;
+use crate::store::Change;
+use crate::telemetry::metrics;
+use crate::text;
+
+/// What only a run that reached a sandbox has.
+#[derive(Default)]
+pub struct RunDetails {
+    pub session_id: Option<String>,
+    pub runtime: Option<&'static str>,
+    pub changes: Vec<Change>,
+    pub tools_used: BTreeSet<String>,
+    pub calls: u64,
+}
+
+pub struct RunTrail {
+    audit: Arc<Audit>,
+    received: Instant,
+    start_written: Option<oneshot::Receiver<()>>,
+    /// `None` once it is recorded.
+    unfinished: Option<Box<FinishedRun>>,
+}
+
+impl RunTrail {
+    pub async fn begin(
+        audit: &Arc<Audit>,
+        run: &RequestId,
+        code: &str,
+        session: &str,
+        client: &str,
+    ) -> Self {
+        let (run, client) = (run.clone(), client.to_owned());
+        let start = text::first_chars(code, 1000).to_owned();
+        audit
+            .record(Record::RunReceived {
+                run: run.clone(),
+                code: start,
+                session: session.to_owned(),
+                client: client.clone(),
+            })
+            .await;
+        let (began, duration, outcome) = (Timestamp::now(), Duration::ZERO, Outcome::default());
+        let unfinished = FinishedRun {
+            run,
+            code: code.to_owned(),
+            client,
+            began,
+            duration,
+            outcome,
+            details: RunDetails::default(),
+        };
+        Self {
+            audit: audit.clone(),
+            received: Instant::now(),
+            start_written: Some(audit.flush()),
+            unfinished: Some(Box::new(unfinished)),
+        }
+    }
+
+    /// Code waits for this, so that a crash always leaves evidence of it.
+    pub async fn start_is_written(&mut self) {
+        if let Some(written) = self.start_written.take() {
+            let _ = written.await;
+        }
+    }
+
+    pub fn elapsed(&self) -> Duration {
+        self.received.elapsed()
+    }
+
+    pub async fn finish(mut self, outcome: &Outcome, details: RunDetails) {
+        if let Some(record) = self.complete(outcome.for_the_record(), details) {
+            self.audit.record(record).await;
+        }
+    }
+
+    fn complete(&mut self, outcome: Outcome, details: RunDetails) -> Option<Record> {
+        let mut run = self.unfinished.take()?;
+        metrics::run_finished(outcome.status.name(), self.elapsed());
+        (run.outcome, run.details, run.duration) = (outcome, details, self.elapsed());
+        Some(Record::RunFinished(run))
+    }
+}
+
+impl Drop for RunTrail {
+    fn drop(&mut self) {
+        if self.unfinished.is_some() {
+            let outcome = Outcome::failure(
+                Status::Error,
+                &Problem::new(
+                    "the run was abandoned: the bridge stopped, or had an internal error",
+                ),
+            );
+            self.complete(outcome, RunDetails::default())
+                .into_iter()
+                .for_each(|record| self.audit.record_now(record));
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! Appends batches of records to their files. It blocks, so it runs off the runtime's thread.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+
+use super::Audit;
+use super::lines::{Destination, Lines};
+use crate::log_file::LogFile;
+use crate::settings::Settings;
+use crate::{json, text};
+
+/// Sessions and days come and go, and their files must not stay open for ever.
+const MOST_OPEN_FILES: usize = 16;
+
+pub struct Writer {
+    settings: Arc<Settings>,
+    files: HashMap<Destination, LogFile>,
+    has_warned: bool,
+}
+
+impl Destination {
+    pub(super) fn path(&self, settings: &Settings) -> PathBuf {
+        match self {
+            Self::Executions(date) => {
+                settings.execution_log_dir.join(format!("executions-{date}.jsonl"))
+            }
+            Self::Session(id) => settings.execution_log_dir.join(format!("session-{id}.jsonl")),
+            Self::Traces => settings.trace_log_path.clone(),
+            Self::Files => settings.file_log_path.clone(),
+            Self::Scans => settings.log_dir().join("scans.jsonl"),
+        }
+    }
+}
+
+impl Writer {
+    pub fn new(settings: Arc<Settings>) -> Self {
+        Self { settings, files: HashMap::new(), has_warned: false }
+    }
+
+    pub fn write_queued(&mut self, audit: &Audit) {
+        let batch = audit.take();
+        let mut texts: IndexMap<Destination, String> = IndexMap::new();
+        for (at, record) in &batch.records {
+            audit.recent.lock().note(*at, record);
+            Lines::write(*at, record, &mut |destination, line| {
+                texts
+                    .entry(destination)
+                    .or_default()
+                    .extend([&*text::escape_controls(&json::encode(&line)), "\n"]);
+            });
+        }
+        for (destination, lines) in texts {
+            self.append(destination, &lines);
+        }
+    }
+
+    fn append(&mut self, destination: Destination, lines: &str) {
+        if self.files.len() >= MOST_OPEN_FILES {
+            self.files.clear();
+        }
+        let settings = &self.settings;
+        let file = self
+            .files
+            .entry(destination.clone())
+            .or_insert_with(|| LogFile::new(destination.path(settings), settings.max_log_bytes));
+        if let Err(error) = file.append(lines.as_bytes())
+            && !std::mem::replace(&mut self.has_warned, true)
+        {
+            let path = destination.path(settings);
+            tracing::warn!(
+                "Audit records are being lost: cannot write {}: {error}. Runs go on, and so will the log when it can.",
+                path.display()
+            );
+        }
+    }
+}

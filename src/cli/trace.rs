@@ -1,0 +1,147 @@
+//! `mcp-bridge trace`.
+
+use std::process::ExitCode;
+
+use serde_json::{Value, json};
+
+use super::{Format, printer};
+use crate::audit::query::{self, Filter, Kind};
+use crate::problem::{Problem, Result};
+use crate::settings::Settings;
+use crate::text;
+
+const BAR_WIDTH: usize = 24;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A request ID or its start, as `mcp-bridge audit` lists it
+    id: String,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub fn run(arguments: &Arguments, settings: &Settings) -> Result<ExitCode> {
+    let events = query::trace(settings, &arguments.id);
+    let Some(first) = events.first() else {
+        return Err(Problem::new(format!("no run has the ID {}", arguments.id))
+            .hint("`mcp-bridge audit` lists the latest runs"));
+    };
+    let id = first["trace_id"].as_str().unwrap_or_default();
+    let since = query::time_of(first)
+        .and_then(|start| start.checked_sub(std::time::Duration::from_secs(1)).ok());
+    let filter = Filter { id: Some(id.to_owned()), since, ..Filter::default() };
+    let execution = query::newest(settings, Kind::Executions, &filter, 1).pop();
+    let scans = query::newest(settings, Kind::Scans, &filter, 100);
+    arguments.format.print(
+        &json!({"execution": execution, "events": events, "scans": scans}),
+        || {
+            let status = execution.as_ref().and_then(|execution| execution["status"].as_str());
+            printer::line(format!(
+                "Run {id} at {}: {}\n",
+                first["ts"].as_str().unwrap_or_default(),
+                status.unwrap_or("no end was recorded")
+            ));
+            printer::table(["START", "TOOK", "", "STEP"], timeline(&events).into_iter());
+            for threat in scans.iter().map(|scan| &scan["threats"][0]) {
+                printer::line(text::escape_controls(&format!(
+                    "{}: {} ({})",
+                    plain(&threat["type"]),
+                    plain(&threat["path"]),
+                    plain(&threat["snippet"])
+                )));
+            }
+            execution.iter().for_each(print_details);
+        },
+    );
+    Ok(ExitCode::SUCCESS)
+}
+
+fn plain(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+}
+
+struct Step {
+    start: f64,
+    /// `None` for a moment, or for a call whose end is not on record.
+    took: Option<f64>,
+    label: String,
+}
+
+fn timeline(events: &[Value]) -> Vec<[String; 4]> {
+    let time = |event| query::time_of(event).map_or(0.0, |time| time.as_millisecond() as f64);
+    let began = events.first().map_or(0.0, time);
+    let mut steps: Vec<Step> = Vec::new();
+    // Calls that have started, as their place in `steps` and their server and tool.
+    let mut open: Vec<(usize, String)> = Vec::new();
+    for event in events {
+        let (at, data) = (time(event) - began, &event["data"]);
+        let (call, took) = (
+            format!("{}.{}", plain(&event["mcp"]), plain(&data["tool"])),
+            data["duration_ms"].as_f64(),
+        );
+        let mut add = |label| steps.push(Step { start: at, took: None, label });
+        match event["event"].as_str().unwrap_or_default() {
+            "message_received" => add(format!("run_python, session {}", plain(&data["session"]))),
+            "context_loaded" => add(format!("  {} sandbox ready", plain(&data["sandbox_mode"]))),
+            "error" => add(format!("  {}", plain(&data["error"]))),
+            "tool_call_start" => {
+                add(format!("  {call} {}", text::shorten(&plain(&data["args"]), 60)));
+                open.push((steps.len() - 1, call));
+            }
+            "tool_call_complete" | "tool_call_error" => {
+                // Concurrent calls of one tool are told apart by when this one must have started.
+                let distance = |place: usize| {
+                    (at - took.unwrap_or(0.0) - steps[open[place].0].start).abs() as u64
+                };
+                let Some(place) = (0..open.len())
+                    .filter(|place| open[*place].1 == call)
+                    .min_by_key(|place| distance(*place))
+                else {
+                    continue;
+                };
+                let step = &mut steps[open.remove(place).0];
+                step.took = took;
+                if data["success"] != true {
+                    step.label += &format!(
+                        " FAILED {}",
+                        text::shorten(data["error"].as_str().unwrap_or_default(), 80)
+                    );
+                }
+            }
+            "complete" => steps.iter_mut().take(1).for_each(|run| run.took = took),
+            _ => {}
+        }
+    }
+    let total = steps.iter().map(|step| step.start + step.took.unwrap_or(0.0)).fold(1.0, f64::max);
+    let column =
+        |milliseconds: f64| ((milliseconds / total * BAR_WIDTH as f64) as usize).min(BAR_WIDTH);
+    let rows = steps.into_iter().map(|step| {
+        let from = column(step.start).min(BAR_WIDTH - 1);
+        let mark = step.took.map_or("|".to_owned(), |took| {
+            "#".repeat(column(step.start + took).saturating_sub(from).max(1))
+        });
+        let bar = format!("{:.<BAR_WIDTH$}", ".".repeat(from) + &mark);
+        [
+            format!("{:.0} ms", step.start),
+            step.took.map(|took| format!("{took:.1} ms")).unwrap_or_default(),
+            bar,
+            step.label,
+        ]
+    });
+    rows.collect()
+}
+
+fn print_details(execution: &Value) {
+    for section in ["code", "stdout", "stderr"] {
+        if let Some(content) =
+            execution[section].as_str().filter(|content| !content.trim().is_empty())
+        {
+            printer::line(format!("\n{section}:\n  {}", content.trim_end().replace('\n', "\n  ")));
+        }
+    }
+    for (kind, paths) in execution["artifacts"].as_object().into_iter().flatten() {
+        for path in paths.as_array().into_iter().flatten() {
+            printer::line(text::escape_controls(&format!("{kind}: {}", plain(path))));
+        }
+    }
+}

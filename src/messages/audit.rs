@@ -1,0 +1,9 @@
+//! Messages for the Audit actor. The records themselves wait in its bounded queue.
+
+use crate::audit::Wake;
+use crate::problem::Result;
+
+pub enum AuditMessage {
+    Wake(Wake),
+    Written(Result<()>),
+}

@@ -1,0 +1,86 @@
+//! The bridge's metrics. Without an exporter, each of these functions does nothing.
+
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use opentelemetry::KeyValue;
+use opentelemetry::metrics::{Counter, Histogram, MeterProvider};
+
+/// The buckets of the MCP semantic conventions, in seconds.
+const BOUNDARIES: [f64; 14] =
+    [0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0, 2.0, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0];
+
+struct Instruments {
+    runs: Histogram<f64>,
+    calls: Histogram<f64>,
+    sandbox_starts: Counter<u64>,
+    sandbox_exits: Counter<u64>,
+    server_restarts: Counter<u64>,
+}
+
+static INSTRUMENTS: OnceLock<Instruments> = OnceLock::new();
+
+pub(super) fn install(provider: &impl MeterProvider) {
+    let meter = provider.meter("mcp-bridge");
+    let duration =
+        |name| meter.f64_histogram(name).with_unit("s").with_boundaries(BOUNDARIES.into()).build();
+    let _ = INSTRUMENTS.set(Instruments {
+        runs: duration("mcp.server.operation.duration"),
+        calls: duration("mcp.client.operation.duration"),
+        sandbox_starts: meter.u64_counter("mcp_bridge.sandbox.starts").build(),
+        sandbox_exits: meter.u64_counter("mcp_bridge.sandbox.exits").build(),
+        server_restarts: meter.u64_counter("mcp_bridge.server.restarts").build(),
+    });
+}
+
+pub fn run_finished(outcome: &'static str, duration: Duration) {
+    if let Some(instruments) = INSTRUMENTS.get() {
+        let attributes = [
+            ("gen_ai.tool.name", "run_python"),
+            ("mcp.method.name", "tools/call"),
+            ("outcome", outcome),
+        ];
+        instruments.runs.record(
+            duration.as_secs_f64(),
+            &attributes.map(|(key, value)| KeyValue::new(key, value)),
+        );
+    }
+}
+
+pub fn call_finished(
+    method: &'static str,
+    server: &str,
+    tool: &str,
+    outcome: &'static str,
+    duration: Duration,
+) {
+    if let Some(instruments) = INSTRUMENTS.get() {
+        let attributes = [
+            KeyValue::new("gen_ai.tool.name", tool.to_owned()),
+            KeyValue::new("mcp.method.name", method),
+            KeyValue::new("outcome", outcome),
+            KeyValue::new("server", server.to_owned()),
+        ];
+        instruments.calls.record(duration.as_secs_f64(), &attributes);
+    }
+}
+
+pub fn sandbox_started(runtime: &'static str) {
+    if let Some(instruments) = INSTRUMENTS.get() {
+        instruments.sandbox_starts.add(1, &[KeyValue::new("runtime", runtime)]);
+    }
+}
+
+pub fn sandbox_exited(runtime: &'static str, reason: &'static str) {
+    if let Some(instruments) = INSTRUMENTS.get() {
+        instruments
+            .sandbox_exits
+            .add(1, &[KeyValue::new("runtime", runtime), KeyValue::new("reason", reason)]);
+    }
+}
+
+pub fn server_restarted(server: &str) {
+    if let Some(instruments) = INSTRUMENTS.get() {
+        instruments.server_restarts.add(1, &[KeyValue::new("server", server.to_owned())]);
+    }
+}
