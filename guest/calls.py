@@ -7,9 +7,18 @@ from typing import Any, NoReturn
 from .channel import channel
 from .encoding import encode
 from .errors import ToolError
-from .results import ToolResult
+from .results import RecordedWrite, ToolResult
 
 _never_sent: Counter[str] = Counter()
+
+
+class _Recording:
+    """The plan whose block is open. It covers every thread, so that no write slips past it."""
+
+    plan: int | None = None
+
+
+recording = _Recording()
 
 
 class ToolCall(Coroutine[Any, Any, ToolResult]):
@@ -21,12 +30,19 @@ class ToolCall(Coroutine[Any, Any, ToolResult]):
         self._name = f"{server}.{tool}"
         # Encoded now, so that a loop which reuses one dict sends what it held at each call.
         self._target = encode({"server": server, "tool": tool, "arguments": arguments})
+        self._plan = recording.plan
         self._raise_errors = raise_errors
         self._coroutine: Coroutine[Any, Any, ToolResult] | None = None
         _never_sent[self._name] += 1
 
     async def _perform(self) -> ToolResult:
-        result = ToolResult(await channel.request(b"call", self._target))
+        payload, plan = self._target, self._plan or recording.plan
+        if plan:
+            payload = b'%s,"plan":%d}' % (payload[:-1], plan)
+        answer = await channel.request(b"call", payload)
+        if isinstance(answer, str):
+            return RecordedWrite(answer)  # type: ignore[return-value]  # stands in for a result
+        result = ToolResult(answer)
         if self._raise_errors and result["isError"]:
             raise ToolError(f"{self._name} failed: {result.text or result.data}", result)
         return result

@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Callable
 
-from .calls import take_never_sent
+from .calls import recording, take_never_sent
 from .cgroups import limits_in_force
 from .channel import channel
 from .encoding import encode
@@ -47,6 +47,7 @@ def serve(
             namespace.set_servers(order["servers"])
         packages.refresh()
         ending = runner.run(order["code"], number)
+        recording.plan = None
         streams.restore()
         interrupts.install()
         notes = namespace.take_notes() + take_never_sent()

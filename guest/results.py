@@ -1,7 +1,9 @@
 """Tool results: plain dicts, with shortcuts to what is usually wanted."""
 
 import json
-from typing import Any
+from typing import Any, NoReturn
+
+from .errors import MCPError
 
 
 class _BinaryBlock(dict[str, Any]):
@@ -61,3 +63,20 @@ class ToolResult(dict[str, Any]):
 
 class ResourceResult(ToolResult):
     _BLOCKS = "contents"
+
+
+class RecordedWrite:
+    """What a write returns inside a plan. It has not happened, so any use of this is an error."""
+
+    def __init__(self, error: str) -> None:
+        self._error = error
+
+    def __repr__(self) -> str:
+        return "<write recorded in the plan>"
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise MCPError(self._error)
+
+    __getitem__ = __iter__ = __contains__ = __len__ = _refuse
+    # `tolist` is what the JSON encoder tries, when this is passed on as an argument.
+    text = data = content = get = keys = items = values = tolist = property(_refuse)

@@ -6,6 +6,7 @@ from typing import Any
 from .calls import ToolCall
 from .channel import query_async, query_sync
 from .errors import MCPError, PolicyError, ToolError
+from .plans import Plan
 from .results import ResourceResult
 
 __all__ = [
@@ -23,6 +24,7 @@ __all__ = [
     "list_servers_sync",
     "list_tools",
     "list_tools_sync",
+    "plan",
     "query_tool_docs",
     "query_tool_docs_sync",
     "read_resource",
@@ -130,6 +132,11 @@ def get_audit_log(
 def capability_summary() -> str:
     """The sandbox manual, in Markdown."""
     return str(query_sync("manual"))
+
+
+def plan(id: int | None = None) -> Plan:
+    """`with runtime.plan() as plan:` records writes; `await plan.apply()` sends them."""
+    return Plan(id)
 
 
 def reset() -> None:

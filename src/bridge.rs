@@ -9,6 +9,7 @@ use tracing::Span;
 use tracing::field::Empty;
 
 use crate::actors::Supervisor;
+use crate::asking::Question;
 use crate::audit::{RunDetails, RunTrail};
 use crate::context::Context;
 use crate::limits::WAITING_RUNS;
@@ -74,11 +75,14 @@ pub struct RunHandle {
     traces_content: bool,
     steps: mpsc::Receiver<Step>,
     outcome: oneshot::Receiver<Outcome>,
-    _cancel: DropGuard,
+    questions: mpsc::Receiver<Question>,
+    notes: Vec<String>,
+    cancel: DropGuard,
 }
 
 pub enum RunEvent {
     Progress(Step),
+    Question(Question),
     Finished(Outcome),
 }
 
@@ -108,6 +112,7 @@ impl Bridge {
         let (step_sender, steps) = mpsc::channel(16);
         let progress = Progress::new(move |step| drop(step_sender.try_send(step)));
         let origin = Origin { request_id: request_id.clone(), span: span.clone(), progress };
+        let (questions, asked) = mpsc::channel(1);
         let (reply, outcome) = oneshot::channel();
         let cancel = self.context.shutdown.child_token();
         let handle = RunHandle {
@@ -116,12 +121,14 @@ impl Bridge {
             traces_content,
             steps,
             outcome,
-            _cancel: cancel.clone().drop_guard(),
+            questions: asked,
+            notes: Vec::new(),
+            cancel: cancel.clone().drop_guard(),
         };
         let refusal = match (script, self.admission.clone().try_acquire_owned()) {
             (Ok(script), Ok(place)) => {
                 let _waiting = (place, child_span!(origin, "queue", session = script.session));
-                let job = Job { origin, script, cancel, notes: Vec::new() };
+                let job = Job { origin, script, cancel, questions, notes: Vec::new() };
                 self.context
                     .sessions
                     .send(SessionsMessage::Submit(Box::new(Run { job, trail, reply, _waiting })))
@@ -149,19 +156,30 @@ impl Bridge {
 }
 
 impl RunHandle {
+    /// Stops the run, whose outcome still comes.
+    pub fn cancel(&self) {
+        self.cancel.token().cancel();
+    }
+
+    pub fn add_note(&mut self, note: &str) {
+        self.notes.push(note.to_owned());
+    }
+
     /// Must not be called again after `Finished`. Cancel safe.
     pub async fn next(&mut self) -> RunEvent {
         let outcome = tokio::select! {
             biased;
             Some(step) = self.steps.recv() => return RunEvent::Progress(step),
             outcome = &mut self.outcome => outcome,
+            Some(question) = self.questions.recv() => return RunEvent::Question(question),
         };
-        let outcome = outcome.unwrap_or_else(|_| Outcome {
+        let mut outcome = outcome.unwrap_or_else(|_| Outcome {
             notes: vec![
                 "The session's state may be lost, and the code may have run in part.".to_owned(),
             ],
             ..Outcome::failure(Status::Error, &Problem::internal("session"))
         });
+        outcome.notes.append(&mut self.notes);
         if outcome.status != Status::Success {
             // Not the summary, which can quote the data that the code handled.
             telemetry::mark_failed(&self.span, "tool_error", outcome.status.name());

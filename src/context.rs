@@ -13,10 +13,13 @@ use crate::messages::audit::AuditMessage;
 use crate::messages::registry::RegistryMessage;
 use crate::messages::runtime::RuntimeMessage;
 use crate::messages::sessions::SessionsMessage;
+use crate::plan::Plans;
+use crate::policy::Rules;
 use crate::process::Reaper;
 use crate::roots::Roots;
 use crate::settings::Settings;
 use crate::store::Store;
+use crate::sync::Lock;
 use crate::wire::Budget;
 
 pub struct Context {
@@ -30,6 +33,9 @@ pub struct Context {
     pub registry: Address<RegistryMessage>,
     /// Written by the Registry alone.
     pub directory: watch::Sender<Arc<Directory>>,
+    /// Written by the ConfigWatcher alone.
+    pub rules: Lock<Arc<Rules>>,
+    pub plans: Plans,
     pub indexer: Indexer,
     pub roots: Roots,
     pub store: Arc<Store>,
@@ -50,6 +56,8 @@ impl Context {
             sessions: Address::new("session manager"),
             registry: Address::new("server registry"),
             directory: watch::Sender::default(),
+            rules: Lock::new(Arc::new(Rules { file: None, read_only_mode: settings.read_only })),
+            plans: Plans::default(),
             indexer: Indexer::new(&settings),
             roots: Roots::default(),
             store: Arc::new(Store::new(settings.store_dir(), settings.max_store_bytes)),
@@ -58,6 +66,10 @@ impl Context {
             shutdown: CancellationToken::new(),
             settings,
         }
+    }
+
+    pub fn rules(&self) -> Arc<Rules> {
+        self.rules.lock().clone()
     }
 
     pub fn directory(&self) -> Arc<Directory> {

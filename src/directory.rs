@@ -11,6 +11,7 @@ use crate::catalog::{Tool, ToolSet};
 use crate::discovery::{Definition, Discovery};
 use crate::messages::Address;
 use crate::messages::upstream::{Link, Purpose, UpstreamMessage};
+use crate::policy::Subject;
 use crate::problem::{Problem, Result};
 use crate::request::Origin;
 use crate::sync::Lock;
@@ -99,6 +100,15 @@ impl Server {
 
     pub fn tools(&self) -> Option<Arc<ToolSet>> {
         self.status.lock().tools.clone()
+    }
+
+    pub fn subject<'a>(&'a self, tool: &'a Tool) -> Subject<'a> {
+        Subject {
+            server: &self.name,
+            tool: &tool.name,
+            claims_read_only: tool.read_only,
+            claims_destructive: tool.destructive,
+        }
     }
 
     pub fn docs(&self, tool: &Tool, detail: Detail) -> ToolDocs {

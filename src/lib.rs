@@ -3,11 +3,13 @@
 //! This library exists for the `mcp-bridge` binary. `ARCHITECTURE.md` is the map of it.
 
 mod actors;
+mod asking;
 mod audit;
 mod backoff;
 mod bridge;
 mod catalog;
 mod cli;
+mod clock;
 mod context;
 mod directory;
 mod discovery;
@@ -20,6 +22,8 @@ mod log_file;
 mod messages;
 mod outcome;
 mod packages;
+mod plan;
+mod policy;
 mod problem;
 mod process;
 mod request;

@@ -13,6 +13,10 @@ pub const CALLS_IN_FLIGHT: usize = 64;
 pub const IMAGES_IN_A_RUN: usize = 10;
 /// As base64 this stays within the 10 MiB that the TypeScript client buffers.
 pub const IMAGE_BYTES_IN_A_RUN: usize = 5 * MIB;
+pub const PLANS: usize = 16;
+pub const PLAN_WRITES: usize = 10_000;
+/// The arguments of one plan, or of one call that needs approval.
+pub const PLAN_BYTES: usize = 4 * MIB;
 pub const SESSION_NAME_CHARS: usize = 128;
 
 pub const TMP_BYTES: usize = 64 * MIB;

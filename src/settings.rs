@@ -175,6 +175,10 @@ impl Settings {
         self.state_dir.join("logs")
     }
 
+    pub fn policy_path(&self) -> PathBuf {
+        self.state_dir.join("policy.toml")
+    }
+
     pub fn console_log_path(&self) -> PathBuf {
         self.log_dir().join("bridge.log")
     }

@@ -1,4 +1,4 @@
-//! Reads the configuration at start and whenever it changes, and hands it to the Registry.
+//! Reads the servers and the policy at start, and again whenever their files change.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -67,7 +67,12 @@ impl Actor for ConfigWatcher {
             ConfigWatcherMessage::Changed => {}
             ConfigWatcherMessage::ScanDue => self.scan(state),
             ConfigWatcherMessage::Scanned(scan) => {
-                let Scan { discovery, footprint } = *scan.map_err(|problem| problem.cause)?;
+                let Scan { discovery, rules, footprint } =
+                    *scan.map_err(|problem| problem.cause)?;
+                if *self.0.rules() != rules {
+                    tracing::info!(target: "bridge:policy", "Loaded {}", self.0.settings.policy_path().display());
+                    *self.0.rules.lock() = Arc::new(rules);
+                }
                 let is_doubtful =
                     state.applied.as_ref().is_some_and(|applied| is_bad_news(applied, &discovery));
                 state.is_second_look = is_doubtful && !state.is_second_look;
@@ -107,8 +112,11 @@ impl ConfigWatcher {
         let (context, files) = (self.0.clone(), state.files.clone());
         let scanning = sync::blocking(move || {
             let files = files.lock();
-            let discovery = discovery::discover(&context.settings, &files);
-            Box::new(Scan { discovery, footprint: files.take_footprint() })
+            let mut discovery = discovery::discover(&context.settings, &files);
+            let path = context.settings.policy_path();
+            let (rules, problem) = context.rules().after_reading(files.text_if_present(&path));
+            discovery.diagnostics.extend(problem.map(|problem| problem.during(path.display())));
+            Box::new(Scan { discovery, rules, footprint: files.take_footprint() })
         });
         state.step =
             Some(report_to(&state.myself, async { ConfigWatcherMessage::Scanned(scanning.await) }));

@@ -14,6 +14,7 @@ use crate::discovery::Endpoint;
 use crate::messages::runtime::RuntimeMessage;
 use crate::messages::session::Script;
 use crate::messages::upstream::Purpose;
+use crate::policy::{Pattern, Subject};
 use crate::problem::{Problem, Result};
 use crate::request::Origin;
 use crate::sandbox::detect::Findings;
@@ -66,6 +67,7 @@ pub async fn run(arguments: Arguments, settings: Settings) -> Result<ExitCode> {
             checks.extend(limits(&context.settings, &findings));
         }
         checks.extend(configuration(context));
+        checks.extend(policy(context).await);
         if arguments.servers {
             checks.extend(servers(context).await);
         }
@@ -199,6 +201,48 @@ fn exposure(arguments: impl Iterator<Item = PathBuf>, guarded: &[PathBuf]) -> Op
         );
         Some(Problem::new(cause).hint("give it narrower folders, or deny its write tools in policy.toml"))
     })
+}
+
+/// A rule that matches nothing is usually a slip, such as an alias in place of a real name.
+async fn policy(context: &Context) -> Vec<Check> {
+    let rules = context.rules();
+    let Some(policy) = rules.policy() else { return Vec::new() };
+    let servers: Vec<_> = context.directory().servers.values().cloned().collect();
+    let unknown = context.indexer.learn(&servers, &Origin::background(), || ()).await.len();
+    let is_used = |pattern: &Pattern| {
+        servers.iter().any(|server| {
+            let reading = |tool| Subject {
+                server: &server.name,
+                tool,
+                claims_read_only: true,
+                claims_destructive: false,
+            };
+            let tools = server.tools().unwrap_or_default();
+            let mut subjects = tools
+                .all()
+                .iter()
+                .map(|tool| server.subject(tool))
+                .chain(["resources/list", "resources/read"].map(reading));
+            subjects.any(|subject| pattern.matches(subject))
+        })
+    };
+    let caveat = if unknown > 0 {
+        format!("; {} could not be asked", text::counted(unknown, "server"))
+    } else {
+        String::new()
+    };
+    let unused = policy.rules().filter(|(_, pattern)| !is_used(pattern)).map(|(list, pattern)| {
+        let problem = Problem::new(format!("\"{pattern}\" in {list} matches no tool{caveat}"));
+        check(
+            "policy",
+            Verdict::Warning,
+            problem.hint("rules use real names, which `mcp-bridge tools --json` shows"),
+        )
+    });
+    [ok("policy", text::counted(policy.rules().count(), "rule"))]
+        .into_iter()
+        .chain(unused)
+        .collect()
 }
 
 async fn servers(context: &Context) -> Vec<Check> {

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use serde_json::{Map, json};
 
 use super::progress::StepDisplay;
-use super::{printer, with_bridge};
+use super::{printer, prompt, with_bridge};
 use crate::bridge::{Bridge, Client, Lifetime, RunEvent};
 use crate::image::Image;
 use crate::limits::CODE_BYTES;
@@ -64,10 +64,15 @@ pub async fn execute(bridge: &Bridge, script: Result<Script>) -> Outcome {
     let mut run = bridge
         .submit(script, &Client { name: "mcp-bridge exec".to_owned(), ..Client::default() })
         .await;
-    let display = StepDisplay::new();
+    let mut display = StepDisplay::new();
     loop {
         match run.next().await {
             RunEvent::Progress(step) => display.show(&step),
+            RunEvent::Question(question) => {
+                drop(display);
+                let _ = crate::sync::blocking(|| prompt::ask(question)).await;
+                display = StepDisplay::new();
+            }
             RunEvent::Finished(outcome) => return outcome,
         }
     }

@@ -8,6 +8,7 @@ mod logs;
 mod packages;
 mod printer;
 mod progress;
+mod prompt;
 mod search;
 mod serve;
 mod servers;
@@ -30,10 +31,12 @@ use crate::telemetry::Telemetry;
 
 /// One MCP tool, run_python, whose sandboxed code finds and calls all your other MCP servers.
 #[derive(Parser)]
-#[command(name = "mcp-bridge", version)]
+#[command(name = "mcp-bridge", version, args_conflicts_with_subcommands = true)]
 struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
+    #[command(flatten)]
+    serve: serve::Arguments,
 }
 
 #[derive(Subcommand)]
@@ -112,7 +115,7 @@ fn block_on(work: impl Future<Output = Result<ExitCode>>) -> Result<ExitCode> {
 
 async fn run(cli: Cli) -> Result<ExitCode> {
     let settings = Settings::read(Environment::of_this_process()?)?;
-    match cli.command.unwrap_or(Command::Run(serve::Arguments::default())) {
+    match cli.command.unwrap_or(Command::Run(cli.serve)) {
         Command::Run(arguments) => serve::run(arguments, settings).await,
         Command::Exec(arguments) => exec::run(arguments, settings).await,
         Command::Servers(format) => Ok(servers::run(&format, &settings)),

@@ -30,7 +30,11 @@ pub async fn run(arguments: Arguments, settings: Settings) -> Result<ExitCode> {
         drop(display);
         let (searchable, query) =
             (context.indexer.searchable(servers.iter()).await?, arguments.query.join(" "));
-        let found = searchable.search(&query).take(arguments.limit);
+        let rules = context.rules();
+        let found = searchable
+            .search(&query)
+            .filter(|(server, tool)| !rules.denies(server.subject(tool)))
+            .take(arguments.limit);
         tools::print(
             &arguments.format,
             &found.map(|(server, tool)| server.docs(tool, Detail::Summary)).collect::<Vec<_>>(),

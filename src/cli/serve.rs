@@ -9,10 +9,15 @@ use crate::problem::Result;
 use crate::server;
 use crate::settings::Settings;
 
-#[derive(clap::Args, Default)]
-pub struct Arguments {}
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Refuse every tool that is not read-only, and mount /projects read-only
+    #[arg(long)]
+    read_only: bool,
+}
 
-pub async fn run(_: Arguments, settings: Settings) -> Result<ExitCode> {
+pub async fn run(arguments: Arguments, mut settings: Settings) -> Result<ExitCode> {
+    settings.read_only = arguments.read_only;
     if std::io::stdin().is_terminal() {
         printer::remark(
             "mcp-bridge is waiting for an MCP client to speak on stdin; Ctrl-D stops it.\n\

@@ -8,6 +8,7 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use crate::json;
+use crate::text::line_at;
 
 /// Above this, a strict JSON file is not kept whole: `~/.claude.json` grows to many megabytes.
 const LARGE: usize = 256 * crate::limits::KIB;
@@ -130,11 +131,7 @@ fn without_paste_damage(text: &str) -> String {
         .join("\n")
 }
 
-fn line_at(text: &str, offset: usize) -> usize {
-    1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count()
-}
-
-pub fn toml_error(text: &str, error: &toml_edit::de::Error) -> SyntaxError {
+fn toml_error(text: &str, error: &toml_edit::de::Error) -> SyntaxError {
     SyntaxError {
         line: line_at(text, error.span().map_or(0, |span| span.start)),
         cause: error.message().trim().to_owned(),

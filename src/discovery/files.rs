@@ -91,6 +91,19 @@ impl Files {
             .ok_or_else(|| io::Error::other("it is not UTF-8 or UTF-16 text; save it as UTF-8"))
     }
 
+    /// A dangling link is present: somebody meant there to be a file.
+    pub fn text_if_present(&self, path: &Path) -> Option<Result<String, Problem>> {
+        match self.text(path) {
+            Err(error)
+                if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)
+                    && !path.is_symlink() =>
+            {
+                None
+            }
+            text => Some(text.map_err(|error| Problem::from_error(&error))),
+        }
+    }
+
     pub(super) fn document(&self, path: &Path, project: &Path) -> Option<Arc<Document>> {
         self.footprint.borrow_mut().files.insert(path.to_owned());
         let stamp = match fs::metadata(path) {

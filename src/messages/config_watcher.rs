@@ -1,10 +1,12 @@
 //! Messages for the ConfigWatcher, in the order of its cycle.
 
 use crate::discovery::{Discovery, Footprint};
+use crate::policy::Rules;
 use crate::problem::Result;
 
 pub struct Scan {
     pub discovery: Discovery,
+    pub rules: Rules,
     pub footprint: Footprint,
 }
 

@@ -1,9 +1,10 @@
 //! Messages for a Session.
 
-use tokio::sync::{OwnedSemaphorePermit, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 use tracing::Span;
 
+use crate::asking::Question;
 use crate::audit::RunTrail;
 use crate::outcome::Outcome;
 use crate::request::Origin;
@@ -23,6 +24,7 @@ pub struct Job {
     pub origin: Origin,
     pub script: Script,
     pub cancel: CancellationToken,
+    pub questions: mpsc::Sender<Question>,
     /// What the reply must mention, such as that the session's earlier state is gone.
     pub notes: Vec<String>,
 }

@@ -10,11 +10,13 @@ use serde_json::value::RawValue;
 
 use super::gateway::Gateway;
 use super::observed::Observed;
+use super::permission::Consent;
 use crate::catalog::docs::Detail;
 use crate::catalog::{Tool, ToolSet, alias};
 use crate::directory::Server;
+use crate::policy::Subject;
 use crate::problem::{During, Problem, Result};
-use crate::sandbox::frames::Answer;
+use crate::sandbox::frames::{Answer, Refusal};
 use crate::upstream::{CallError, Caller, ToolResult};
 use crate::{json, text};
 
@@ -24,6 +26,8 @@ struct CallFrame<'a> {
     tool: String,
     #[serde(borrow)]
     arguments: &'a RawValue,
+    /// The plan that is being recorded.
+    plan: Option<u64>,
 }
 
 pub enum Operation<'a> {
@@ -53,14 +57,25 @@ impl<'a> Request<'a> {
         if let Operation::Call(tool) = self.operation { &tool.name } else { self.method() }
     }
 
-    fn is_write(&self) -> bool {
-        matches!(self.operation, Operation::Call(tool) if !tool.read_only)
+    pub fn path(&self) -> String {
+        format!("{}/{}", self.server.name, self.name())
     }
 
-    pub fn failure(&self, error: CallError) -> Problem {
-        error.into_problem().during(format_args!("{}.{} failed", self.server.name, self.name()))
+    pub fn subject(&self) -> Subject<'a> {
+        match self.operation {
+            Operation::Call(tool) => self.server.subject(tool),
+            _ => Subject {
+                server: &self.server.name,
+                tool: self.name(),
+                claims_read_only: true,
+                claims_destructive: false,
+            },
+        }
     }
 }
+
+/// Proof that the policy lets a request through. Nothing is sent without one.
+pub struct Permitted<'a>(Observed<'a>);
 
 impl Gateway<'_> {
     pub(super) async fn call(&self, payload: Bytes) -> Answer {
@@ -70,7 +85,11 @@ impl Gateway<'_> {
         let tools = self.link(&server, &self.origin).await?.tools;
         let tool = find_tool(&server, &tools, &frame.tool)?;
         let arguments = bind_arguments(&server, tool, frame.arguments)?;
-        self.perform(Request { server: &server, operation: Operation::Call(tool), arguments }).await
+        let request = Request { server: &server, operation: Operation::Call(tool), arguments };
+        match frame.plan.filter(|_| self.is_write(&request)) {
+            Some(plan) => self.record_in_plan(plan, &request, &tools).await,
+            None => self.perform(request).await,
+        }
     }
 
     pub(super) async fn resources(&self, server: &str, uri: Option<&str>) -> Answer {
@@ -80,20 +99,41 @@ impl Gateway<'_> {
         self.perform(Request { server: &self.server(server)?, operation, arguments }).await
     }
 
-    async fn perform(&self, request: Request<'_>) -> Answer {
-        let observed = Observed::new(self, request.method(), request.server, request.name());
-        Ok(self.dispatch(&request, observed).await.map_err(|error| request.failure(error))?.json)
+    fn is_write(&self, request: &Request<'_>) -> bool {
+        !self.context.rules().is_read_only(request.subject())
     }
 
-    async fn dispatch(
+    async fn perform(&self, mut request: Request<'_>) -> Answer {
+        let permitted = self.admit(&mut request, Consent::Nobody).await?;
+        let failed = |error: CallError| {
+            error.into_problem().during(format_args!(
+                "{}.{} failed",
+                request.server.name,
+                request.name()
+            ))
+        };
+        Ok(self.dispatch(&request, permitted).await.map_err(failed)?.json)
+    }
+
+    pub(super) async fn admit<'r>(
+        &'r self,
+        request: &mut Request<'r>,
+        consent: Consent,
+    ) -> Result<Permitted<'r>, Refusal> {
+        let observed = Observed::new(self, request.method(), request.server, request.name());
+        self.permit(request, consent, &observed.origin.span).await?;
+        Ok(Permitted(observed))
+    }
+
+    pub(super) async fn dispatch(
         &self,
         request: &Request<'_>,
-        mut observed: Observed<'_>,
+        Permitted(mut observed): Permitted<'_>,
     ) -> Result<ToolResult, CallError> {
         observed.start(&request.arguments).await;
         let write =
-            request.is_write().then(|| self.writes.begin(&request.server.name, request.name()));
-        let caller = Caller { origin: observed.origin.clone() };
+            self.is_write(request).then(|| self.writes.begin(&request.server.name, request.name()));
+        let caller = Caller { origin: observed.origin.clone(), asker: self.asker.clone() };
         let was_running = request.server.link().is_some();
         let result = match self.send(request, &caller).await {
             // The connection turned out to be dead, and provably nothing arrived.

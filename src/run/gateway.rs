@@ -2,16 +2,18 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
 use indexmap::{IndexMap, IndexSet};
 use tokio::sync::Semaphore;
 
-use super::clock::{Clock, Pause};
+use super::approval::Approvals;
 use super::writes::WriteTally;
+use crate::asking::Asker;
 use crate::audit::RunDetails;
+use crate::clock::{Clock, Pause};
 use crate::context::Context;
 use crate::directory::Server;
 use crate::image::Image;
@@ -29,7 +31,11 @@ pub struct Gateway<'a> {
     pub context: &'a Arc<Context>,
     /// The job's, within the span of the execution.
     pub origin: Origin,
-    pub clock: Clock,
+    pub session: &'a str,
+    pub clock: Arc<Clock>,
+    pub asker: Arc<Asker>,
+    pub approvals: Approvals,
+    calls_spent: AtomicU64,
     pub slots: Semaphore,
     pub writes: WriteTally,
     pub details: Lock<RunDetails>,
@@ -43,12 +49,21 @@ pub struct Gateway<'a> {
 }
 
 impl<'a> Gateway<'a> {
-    pub fn new(context: &'a Arc<Context>, job: &Job, requested: Vec<Arc<Server>>) -> Self {
+    pub fn new(context: &'a Arc<Context>, job: &'a Job, requested: Vec<Arc<Server>>) -> Self {
+        let clock = Arc::new(Clock::new(Duration::from_secs(job.script.timeout_seconds)));
         Self {
             context,
+            session: &job.script.session,
+            asker: Arc::new(Asker::new(
+                job.questions.clone(),
+                clock.clone(),
+                context.settings.approval_timeout,
+            )),
+            approvals: Approvals::default(),
+            calls_spent: AtomicU64::new(0),
             requested: requested.into_iter().map(|server| (server.name.clone(), server)).collect(),
             origin: job.origin.within(child_span!(job.origin, "execution")),
-            clock: Clock::new(Duration::from_secs(job.script.timeout_seconds)),
+            clock,
             slots: Semaphore::new(CALLS_IN_FLIGHT),
             writes: WriteTally::default(),
             details: Lock::default(),
@@ -99,6 +114,11 @@ impl<'a> Gateway<'a> {
         }
         let _pause = self.pause_once_for(server);
         server.connect(origin, Purpose::Use).await
+    }
+
+    /// Returns how many calls the run has now asked to make.
+    pub fn spend_a_call(&self) -> u64 {
+        self.calls_spent.fetch_add(1, Ordering::Relaxed) + 1
     }
 
     pub fn count_call(&self, tool: String) {

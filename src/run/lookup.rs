@@ -64,7 +64,10 @@ impl Gateway<'_> {
             ));
         }
         let searchable = indexer.searchable(self.context.directory().servers.values()).await?;
-        let found = searchable.search(query).filter(|(server, _)| self.may_use(server));
+        let rules = self.context.rules();
+        let found = searchable
+            .search(query)
+            .filter(|(server, tool)| self.may_use(server) && !rules.denies(server.subject(tool)));
         Ok(found.take(limit).map(|(server, tool)| server.docs(tool, detail)).collect())
     }
 }

@@ -1,12 +1,14 @@
 //! The work of one run: get a sandbox and servers, drive the code, and make the outcome.
 
+mod approval;
 mod calls;
-mod clock;
 mod driver;
 mod gateway;
 mod lookup;
 pub mod manual;
 mod observed;
+mod permission;
+mod plans;
 mod queries;
 mod writes;
 

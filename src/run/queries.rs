@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::gateway::Gateway;
 use super::lookup::describe;
 use super::manual::MANUAL;
+use super::plans::PlanAction;
 use crate::audit::recent;
 use crate::catalog::docs::Detail;
 use crate::directory::Server;
@@ -31,6 +32,8 @@ enum Query {
     Search { query: String, limit: usize, detail: Detail },
     Display { base64: String },
     AuditLog(recent::Filter),
+    CreatePlan {},
+    Plan { id: u64, action: PlanAction },
     Manual {},
     Reset {},
 }
@@ -81,6 +84,8 @@ impl Gateway<'_> {
                 images.push(image);
                 Value::Null
             }
+            Query::CreatePlan {} => self.context.plans.create(self.session).into(),
+            Query::Plan { id, action } => return self.on_plan(id, action).await,
             Query::Manual {} => MANUAL.into(),
             Query::Reset {} => {
                 self.request_reset();

@@ -28,6 +28,7 @@ const MODULES: &[(&str, &str)] = modules![
     "namespace",
     "packages",
     "pid1",
+    "plans",
     "proxies",
     "results",
     "runner",

@@ -6,19 +6,19 @@ use std::sync::Arc;
 use futures::FutureExt;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, ErrorData, Implementation, ListResourcesResult,
-    ListToolsResult, PaginatedRequestParams, ProgressNotificationParam, ReadResourceRequestParams,
-    ReadResourceResponse, ReadResourceResult, Resource, ResourceContents, ServerCapabilities,
-    ServerConfig,
+    ListToolsResult, PaginatedRequestParams, ReadResourceRequestParams, ReadResourceResponse,
+    ReadResourceResult, Resource, ResourceContents, ServerCapabilities, ServerConfig,
 };
 use rmcp::service::{NotificationContext, RequestContext};
 use rmcp::{RoleServer, ServerHandler};
 
+use super::following::{QUESTION_KEY, follow};
+use super::parking::Parking;
 use super::transport::Turn;
-use super::{arguments, reply, roots, tool};
-use crate::bridge::{Bridge, Client, RunEvent, RunHandle};
+use super::{arguments, roots, tool};
+use crate::bridge::{Bridge, Client};
 use crate::problem::Problem;
 use crate::run::manual::MANUAL;
-use crate::telemetry::secrets::redact;
 use crate::text;
 
 const MANUAL_URI: &str = "resource://mcp-server-code-execution-mode/capabilities";
@@ -28,16 +28,17 @@ type Request = RequestContext<RoleServer>;
 
 pub struct Handler {
     bridge: Arc<Bridge>,
+    parking: Parking,
 }
 
 impl Handler {
     pub fn new(bridge: Arc<Bridge>) -> Self {
-        Self { bridge }
+        Self { bridge, parking: Parking::default() }
     }
 
     async fn run_python(
         &self,
-        call: CallToolRequestParams,
+        mut call: CallToolRequestParams,
         mut request: Request,
     ) -> Result<CallToolResponse, ErrorData> {
         let turn = request.extensions.remove::<Turn>();
@@ -52,50 +53,30 @@ impl Handler {
             );
             return Err(ErrorData::invalid_params(message, None));
         }
-        if let Some(question) =
+        let settings = &self.bridge.context.settings;
+        let run = if let Some(ticket) = &call.request_state {
+            let answer =
+                call.input_responses.as_mut().and_then(|responses| responses.remove(QUESTION_KEY));
+            let unknown = || {
+                ErrorData::invalid_params(
+                    "this requestState is unknown, used or long expired; nothing was run",
+                    None,
+                )
+            };
+            self.parking.resume(ticket, answer.unwrap_or_default()).ok_or_else(unknown)?
+        } else if let Some(question) =
             roots::obtain_from_modern_client(&self.bridge.context.roots, &call, &request)
         {
             return Ok(question.into());
-        }
-        let script =
-            arguments::parse(call.arguments.unwrap_or_default(), &self.bridge.context.settings);
-        let run = self.bridge.submit(script, &describe_client(&request)).await;
+        } else {
+            let script = arguments::parse(call.arguments.unwrap_or_default(), settings);
+            self.bridge.submit(script, &describe_client(&request)).await
+        };
         drop(turn);
         // rmcp discards the answer to a cancelled request.
-        let cancelled = || Err(ErrorData::internal_error("cancelled", None));
-        request.ct.run_until_cancelled(self.follow(run, &request)).await.map_or_else(cancelled, Ok)
-    }
-
-    async fn follow(&self, mut run: RunHandle, request: &Request) -> CallToolResponse {
-        let mut steps = 0.0;
-        loop {
-            match run.next().await {
-                RunEvent::Finished(outcome) => {
-                    return reply::render(
-                        &outcome,
-                        &run.request_id,
-                        self.bridge.context.settings.output_mode,
-                    )
-                    .into();
-                }
-                RunEvent::Progress(step) => {
-                    let Some(token) = request.meta.get_progress_token() else { continue };
-                    // Progress must rise, and the steps of a run have no common unit.
-                    steps += 1.0;
-                    let mut message = text::shorten(&redact(&step.message), 300).into_owned();
-                    if let Some((done, total @ 1..)) = step.bytes {
-                        message +=
-                            &format!(": {} of {}", text::byte_size(done), text::byte_size(total));
-                    }
-                    let _ = request
-                        .peer
-                        .notify_progress(
-                            ProgressNotificationParam::new(token, steps).with_message(message),
-                        )
-                        .await;
-                }
-            }
-        }
+        let answer =
+            request.ct.run_until_cancelled(follow(run, &request, &self.parking, settings)).await;
+        answer.ok_or_else(|| ErrorData::internal_error("cancelled", None))
     }
 }
 

@@ -1,7 +1,9 @@
 //! The bridge's MCP face: one tool and one resource, on stdio.
 
 pub mod arguments;
+mod following;
 mod handler;
+mod parking;
 mod reply;
 mod roots;
 mod stdio;

@@ -13,14 +13,17 @@ use serde_json::{Value, json};
 use tokio::sync::Notify;
 
 use super::connect::Era;
+use crate::asking::Asker;
 use crate::request::Origin;
 use crate::roots::Roots;
 use crate::sync::Lock;
+use crate::text;
 
-/// The run behind a request, which hears of its progress.
+/// The run behind a request, which hears of its progress and its questions.
 #[derive(Clone)]
 pub struct Caller {
     pub origin: Origin,
+    pub asker: Arc<Asker>,
 }
 
 #[derive(Clone)]
@@ -50,17 +53,38 @@ impl Inbox {
     pub async fn answer(
         &self,
         question: &Value,
-        _caller: Option<&Caller>,
+        caller: Option<&Caller>,
     ) -> Result<Value, ErrorData> {
         match question["method"].as_str().unwrap_or_default() {
             "ping" => Ok(json!({})),
             "roots/list" => Ok(self.roots.answer().await),
+            "elicitation/create" => Ok(self
+                .elicit(&question["params"], caller)
+                .await
+                .unwrap_or(json!({"action": "cancel"}))),
             method => Err(ErrorData::new(
                 ErrorCode::METHOD_NOT_FOUND,
                 format!("the bridge does not offer {method}"),
                 None,
             )),
         }
+    }
+
+    async fn elicit(&self, params: &Value, caller: Option<&Caller>) -> Option<Value> {
+        let (message, schema) = (params["message"].as_str()?, params.get("requestedSchema")?);
+        let message = format!(
+            "MCP server '{}' asks:\n{}",
+            text::escape_controls(&self.server),
+            text::escape_controls_in_lines(&text::shorten(message, 4000))
+        );
+        caller?
+            .asker
+            .turn()
+            .await
+            .ask(message, schema.clone())
+            .await
+            .ok()
+            .filter(|answer| answer["action"].is_string())
     }
 
     fn pass_on_progress(&self, report: ProgressNotificationParam) {
@@ -103,7 +127,7 @@ impl Inbox {
 
 impl Service<RoleClient> for Handler {
     fn get_info(&self) -> ClientConfig {
-        let mut capabilities = json!({});
+        let mut capabilities = json!({"elicitation": {"form": {}}});
         // A server that is told of roots may drop its own folders for them.
         if self.0.roots.are_offered() {
             capabilities["roots"] = json!({"listChanged": true});

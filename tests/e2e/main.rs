@@ -5,6 +5,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod approvals;
 mod audit;
 mod builtin;
 mod calls;
@@ -17,6 +18,8 @@ mod isolation;
 mod memory;
 mod otlp;
 mod packages;
+mod plans;
+mod policy;
 mod protocol;
 mod reload;
 mod restarts;

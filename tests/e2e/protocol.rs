@@ -134,7 +134,8 @@ fn the_tool_list_stays_within_220_tokens_however_many_servers_there_are() {
         let home = (0..count)
             .fold(Home::new(), |home, number| home.server(&format!("server-{number}"), &[]));
         for era in [Era::Legacy, Era::Modern] {
-            let mut client = Client::start(home.bridge(&[]), era, json!({}));
+            // The mode with the longer list.
+            let mut client = Client::start(home.bridge(&["run", "--read-only"]), era, json!({}));
             let list = client.request("tools/list", json!({}))["result"].to_string();
             assert!(tokens(&list) <= 220, "{} tokens: {list}", tokens(&list));
             assert!(client.greeting["instructions"].as_str().unwrap().len() <= 600);

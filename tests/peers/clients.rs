@@ -70,3 +70,17 @@ fn a_virtual_environment_made_by_uv_works() {
     let code = "import sqlite3, ssl, sys; sys.version_info[:2]";
     assert_eq!(home.env("MCP_BRIDGE_PYTHON", python).start().ok(code), "(3, 14)");
 }
+
+#[test]
+fn the_python_client_answers_an_approval_in_both_eras() {
+    for mode in ["legacy", "auto"] {
+        let home = Home::with_stub().policy("ask = ['stub/write']");
+        let report = python_client(&home, mode, "(await mcp_stub.write(id=7)).data");
+        let question = "Allow this call?\nTool: stub/write\nRule: ask = [\"stub/write\"]\nArguments: \n  \"id\": 7";
+        assert_eq!(
+            (&report["text"], &report["questions"]),
+            (&json!("{'written': 7}"), &json!([question]))
+        );
+        assert_eq!(home.journal("stub", "write"), ["7"]);
+    }
+}

@@ -230,6 +230,30 @@ impl Client {
         self.call(json!({"code": code}))
     }
 
+    /// Runs `code`, giving each question the `ElicitResult` that `answer` returns for its message.
+    #[track_caller]
+    pub fn converse(&mut self, code: &str, mut answer: impl FnMut(&str) -> Value) -> Reply {
+        let mut call = json!({"name": "run_python", "arguments": {"code": code}});
+        let mut id = self.send("tools/call", call.clone());
+        loop {
+            let message = self.receive(|message| {
+                message["method"] == "elicitation/create"
+                    || message["id"] == id && message["method"].is_null()
+            });
+            let question = &message["result"]["inputRequests"]["question"];
+            if let Some(text) = message["params"]["message"].as_str() {
+                self.respond(&message, answer(text));
+            } else if let Some(text) = question["params"]["message"].as_str() {
+                call["inputResponses"] = json!({"question": answer(text)});
+                call["requestState"] = message["result"]["requestState"].clone();
+                id = self.send("tools/call", call.clone());
+            } else {
+                self.unclaimed.push_back(message);
+                return self.reply(id);
+            }
+        }
+    }
+
     /// The text of a run that must succeed.
     #[track_caller]
     pub fn ok(&mut self, code: &str) -> String {

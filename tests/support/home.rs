@@ -93,6 +93,16 @@ impl Home {
         json!({"command": *PYTHON, "args": args})
     }
 
+    pub fn policy(self, text: &str) -> Self {
+        self.write("MCPs/policy.toml", text);
+        self
+    }
+
+    /// A client that can ask its user.
+    pub fn start_asking(&self, era: Era) -> Client {
+        Client::start(self.bridge(&[]), era, json!({"elicitation": {}}))
+    }
+
     pub fn configure(&self, name: &str, entry: Value) {
         self.write(&format!("MCPs/{name}.json"), json!({"mcpServers": {name: entry}}).to_string());
     }

@@ -112,3 +112,8 @@ impl Drop for Daemon {
         let _ = self.0.wait();
     }
 }
+
+/// The `ElicitResult` of a person who picks `decision`.
+pub fn choose(decision: &str) -> serde_json::Value {
+    serde_json::json!({"action": "accept", "content": {"decision": decision}})
+}

@@ -1,0 +1,48 @@
+//! Puts a run's question to the person at the terminal.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, IsTerminal, Write};
+
+use serde_json::{Map, Value, json};
+
+use crate::asking::Question;
+use crate::text::{escape_controls, escape_controls_in_lines};
+
+/// Without a terminal the question is dropped, which means that nobody can be asked.
+pub fn ask(question: Question) {
+    // Not stdin, which may be where the code came from.
+    if io::stderr().is_terminal()
+        && let Ok(answer) = File::options()
+            .read(true)
+            .write(true)
+            .open("/dev/tty")
+            .and_then(|terminal| fill_in(&terminal, &question))
+    {
+        let _ = question.reply.send(answer);
+    }
+}
+
+fn fill_in(mut terminal: &File, question: &Question) -> io::Result<Value> {
+    writeln!(terminal, "{}", escape_controls_in_lines(&question.message))?;
+    let (mut content, mut lines) = (Map::new(), BufReader::new(terminal).lines());
+    for (name, field) in question.schema["properties"].as_object().into_iter().flatten() {
+        let choices: Vec<_> =
+            field["enum"].as_array().into_iter().flatten().filter_map(Value::as_str).collect();
+        let offer =
+            if choices.is_empty() { String::new() } else { format!(" ({})", choices.join(", ")) };
+        write!(terminal, "{}: ", escape_controls(&format!("{name}{offer}")))?;
+        let Some(line) = lines.next().transpose()? else { return Ok(json!({"action": "cancel"})) };
+        let value = match line.trim() {
+            "" => continue,
+            "y" | "yes" if choices.contains(&"allow") => "allow".into(),
+            text if field["type"] == "string" => text.into(),
+            text => text.parse().unwrap_or_else(|_| Value::from(text)),
+        };
+        content.insert(name.clone(), value);
+    }
+    Ok(if content.is_empty() {
+        json!({"action": "decline"})
+    } else {
+        json!({"action": "accept", "content": content})
+    })
+}

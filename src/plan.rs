@@ -1,0 +1,213 @@
+//! Writes recorded for later, and how far their sending has come. The host holds this, so that
+//! nothing that happens to a sandbox can make a write repeat.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use indexmap::IndexMap;
+use serde::Deserialize;
+use tokio::sync::Mutex;
+
+use crate::limits::{PLAN_BYTES, PLAN_WRITES, PLANS};
+use crate::problem::{Problem, Result};
+use crate::sync::Lock;
+use crate::text;
+
+const SAMPLE_CHARS: usize = 200;
+
+#[derive(Debug, Clone)]
+pub struct Write {
+    pub server: String,
+    pub tool: String,
+    pub arguments: Bytes,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub enum Stage {
+    #[default]
+    Recording,
+    /// Its block raised, so it may be only half of what was meant.
+    Abandoned,
+    Ready,
+    /// The next write was answered with an error.
+    Failed,
+    /// The next write was sent, and no answer came.
+    Unknown,
+}
+
+/// What to do with the write at which a plan has stopped.
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Choice {
+    Retry,
+    Skip,
+}
+
+#[derive(Debug, Default)]
+pub struct Plan {
+    pub id: u64,
+    pub stage: Stage,
+    pub is_approved: bool,
+    writes: Vec<Write>,
+    bytes: usize,
+    /// The writes before this one are completed or skipped.
+    next: usize,
+    skipped: usize,
+}
+
+impl Plan {
+    pub fn record(&mut self, write: Write) -> Result<()> {
+        if self.stage != Stage::Recording {
+            return Err(Problem::new("this call belongs to a plan whose block has ended")
+                .hint("await it inside the `with` block"));
+        }
+        if self.writes.len() >= PLAN_WRITES || self.bytes + write.arguments.len() > PLAN_BYTES {
+            let cause = format!(
+                "over the plan limit of {PLAN_WRITES} writes or {} of arguments",
+                text::byte_size(PLAN_BYTES as u64)
+            );
+            return Err(Problem::new(cause).hint("make several plans"));
+        }
+        self.bytes += write.arguments.len();
+        self.writes.push(write);
+        Ok(())
+    }
+
+    pub fn close(&mut self, is_complete: bool) {
+        if self.stage == Stage::Recording {
+            self.stage = if is_complete { Stage::Ready } else { Stage::Abandoned };
+        }
+    }
+
+    pub fn remaining(&self) -> &[Write] {
+        &self.writes[self.next..]
+    }
+
+    pub fn position(&self) -> usize {
+        self.next
+    }
+
+    pub fn len(&self) -> usize {
+        self.writes.len()
+    }
+
+    /// Makes the plan ready to go on, or says why it is not.
+    pub fn resume(&mut self, choice: Option<Choice>) -> Result<()> {
+        match (self.stage, choice) {
+            (Stage::Recording, _) => {
+                return Err(Problem::new("the plan is still recording")
+                    .hint("apply it after the `with` block"));
+            }
+            (Stage::Abandoned, _) => {
+                return Err(Problem::new("the plan's block raised, so the plan is incomplete")
+                    .hint("record it again"));
+            }
+            (Stage::Unknown, None) => return Err(self.stopped("may or may not have happened")),
+            (Stage::Failed | Stage::Unknown, Some(Choice::Skip)) => {
+                (self.next, self.skipped) = (self.next + 1, self.skipped + 1)
+            }
+            // The person approved each write once, and this one might now happen twice.
+            (Stage::Unknown, Some(Choice::Retry)) => self.is_approved = false,
+            (Stage::Failed | Stage::Ready, _) => {}
+        }
+        self.stage = Stage::Ready;
+        Ok(())
+    }
+
+    pub fn complete_next(&mut self) {
+        (self.next, self.stage) = (self.next + 1, Stage::Ready);
+    }
+
+    /// Says where the plan stopped and how to go on.
+    pub fn stopped(&self, what_happened: &str) -> Problem {
+        let name = self
+            .remaining()
+            .first()
+            .map(|write| format!("{}.{}", write.server, write.tool))
+            .unwrap_or_default();
+        let hint = if self.stage == Stage::Unknown {
+            "check whether it happened, then use apply(retry=True) or apply(skip=True)"
+        } else {
+            "apply() tries it again and goes on; apply(skip=True) passes over it"
+        };
+        let cause = format!("write {} of {} ({name}) {what_happened}", self.next + 1, self.len());
+        Problem::new(cause).hint(format!(
+            "{hint}. No earlier write is repeated. runtime.plan({}) is this plan",
+            self.id
+        ))
+    }
+
+    /// The remaining writes, counted by tool, with `samples` of each tool's arguments.
+    pub fn review(&self, samples: usize) -> String {
+        let mut by_tool: IndexMap<_, Vec<&Write>> = IndexMap::new();
+        for write in self.remaining() {
+            by_tool.entry((&write.server, &write.tool)).or_default().push(write);
+        }
+        let progress = match self.next {
+            0 => "none sent".to_owned(),
+            done => format!(
+                "{} completed, {} skipped, {} to go",
+                done - self.skipped,
+                self.skipped,
+                self.len() - done
+            ),
+        };
+        let mut lines =
+            vec![format!("Plan {}: {}, {progress}", self.id, text::counted(self.len(), "write"))];
+        for ((server, tool), writes) in by_tool {
+            lines.push(format!("  {} x {server}.{tool}", writes.len()));
+            lines.extend(writes.iter().take(samples).map(|write| {
+                format!(
+                    "    {}",
+                    text::shorten(&String::from_utf8_lossy(&write.arguments), SAMPLE_CHARS)
+                )
+            }));
+            lines.extend(
+                (writes.len() > samples)
+                    .then(|| format!("    and {} more", writes.len() - samples)),
+            );
+        }
+        lines.iter().map(|line| text::escape_controls(line)).collect::<Vec<_>>().join("\n")
+    }
+
+    fn is_spent(&self) -> bool {
+        self.stage == Stage::Abandoned || self.stage == Stage::Ready && self.remaining().is_empty()
+    }
+}
+
+pub type SharedPlan = Arc<Mutex<Plan>>;
+
+/// The bridge's latest plans, each with its ID and its session's name.
+#[derive(Default)]
+pub struct Plans(Lock<(u64, VecDeque<(u64, String, SharedPlan)>)>);
+
+impl Plans {
+    pub fn create(&self, session: &str) -> u64 {
+        let (last_id, plans) = &mut *self.0.lock();
+        if plans.len() >= PLANS {
+            let spent = plans
+                .iter()
+                .position(|(_, _, plan)| plan.try_lock().is_ok_and(|plan| plan.is_spent()));
+            plans.remove(spent.unwrap_or(0));
+        }
+        *last_id += 1;
+        plans.push_back((
+            *last_id,
+            session.to_owned(),
+            Arc::new(Mutex::new(Plan { id: *last_id, ..Plan::default() })),
+        ));
+        *last_id
+    }
+
+    pub fn find(&self, id: u64, session: &str) -> Result<SharedPlan> {
+        let plans = self.0.lock();
+        let found =
+            plans.1.iter().find(|(its_id, its_session, _)| *its_id == id && its_session == session);
+        let missing = || {
+            Problem::new(format!("this session has no plan {id}"))
+                .hint(format!("the bridge keeps its latest {PLANS} plans"))
+        };
+        found.map(|(_, _, plan)| plan.clone()).ok_or_else(missing)
+    }
+}

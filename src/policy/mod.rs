@@ -1,0 +1,237 @@
+//! The user's rules on what code may call: rules in, decision out.
+
+mod pattern;
+
+use serde::Deserialize;
+
+pub use self::pattern::Pattern;
+use crate::problem::{Problem, Result};
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Action {
+    #[default]
+    Allow,
+    Ask,
+    Deny,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Policy {
+    default: Action,
+    destructive: Action,
+    deny: Vec<Pattern>,
+    ask: Vec<Pattern>,
+    allow: Vec<Pattern>,
+    read_only: Vec<Pattern>,
+    max_calls_per_run: Option<u64>,
+}
+
+/// A tool by its real names, with its server's own claims about it.
+#[derive(Debug, Clone, Copy)]
+pub struct Subject<'a> {
+    pub server: &'a str,
+    pub tool: &'a str,
+    pub claims_read_only: bool,
+    pub claims_destructive: bool,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Decision {
+    pub action: Action,
+    /// As the user wrote it; empty for a plain allow.
+    pub rule: String,
+}
+
+impl Policy {
+    pub fn parse(text: &str) -> Result<Self> {
+        toml_edit::de::from_str(text).map_err(|error| {
+            let line = crate::text::line_at(text, error.span().map_or(0, |span| span.start));
+            Problem::new(format!("line {line}: {}", error.message().trim()))
+        })
+    }
+
+    pub fn rules(&self) -> impl Iterator<Item = (&'static str, &Pattern)> {
+        let lists = [
+            ("deny", &self.deny),
+            ("ask", &self.ask),
+            ("allow", &self.allow),
+            ("read_only", &self.read_only),
+        ];
+        lists
+            .into_iter()
+            .flat_map(|(name, patterns)| patterns.iter().map(move |pattern| (name, pattern)))
+    }
+
+    fn is_read_only(&self, subject: Subject<'_>) -> bool {
+        subject.claims_read_only || self.read_only.iter().any(|pattern| pattern.matches(subject))
+    }
+
+    /// The strictest rule that applies wins.
+    fn decide(&self, subject: Subject<'_>) -> Decision {
+        // A slip in letter case may make the policy stricter, never looser.
+        let restriction = |patterns: &[Pattern], action, list| {
+            let pattern = patterns.iter().find(|pattern| pattern.matches_in_any_case(subject))?;
+            Some(Decision { action, rule: format!("{list} = [\"{pattern}\"]") })
+        };
+        let allowed = || {
+            self.allow
+                .iter()
+                .any(|pattern| pattern.matches(subject))
+                .then(|| Decision::of("", Action::Allow))
+        };
+        let listed = restriction(&self.deny, Action::Deny, "deny")
+            .or_else(|| restriction(&self.ask, Action::Ask, "ask"))
+            .or_else(allowed);
+        let decision = listed.unwrap_or_else(|| Decision::of("default", self.default));
+        let is_destructive = subject.claims_destructive && !self.is_read_only(subject);
+        if is_destructive && self.destructive > decision.action {
+            Decision::of("destructive", self.destructive)
+        } else {
+            decision
+        }
+    }
+}
+
+impl Decision {
+    fn of(setting: &str, action: Action) -> Self {
+        let rule = match action {
+            Action::Allow => String::new(),
+            Action::Ask => format!("{setting} = \"ask\""),
+            Action::Deny => format!("{setting} = \"deny\""),
+        };
+        Self { action, rule }
+    }
+}
+
+/// What is in force: the policy file as last seen, and `--read-only`.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Rules {
+    /// `None` while there has been no file, and an error while there has been only a broken one.
+    pub file: Option<Result<Policy>>,
+    pub read_only_mode: bool,
+}
+
+impl Rules {
+    const DEFAULT_CALL_BUDGET: u64 = 10_000;
+
+    /// Takes in the file's present text. A file that is broken, blank or gone cannot loosen anything.
+    pub fn after_reading(&self, text: Option<Result<String>>) -> (Self, Option<Problem>) {
+        let is_blank = |text: &Result<String>| {
+            self.file.is_some() && text.as_ref().is_ok_and(|text| text.trim().is_empty())
+        };
+        let parsed = text.filter(|text| !is_blank(text)).map(|text| Policy::parse(&text?));
+        let (file, problem) = match (parsed, &self.file) {
+            (Some(Ok(policy)), _) => (Some(Ok(policy)), None),
+            (None, None) => (None, None),
+            (None, kept) => (
+                kept.clone(),
+                Some(
+                    Problem::new("it is gone or empty")
+                        .hint("its last rules hold until the bridge restarts"),
+                ),
+            ),
+            (Some(Err(problem)), kept @ Some(Ok(_))) => {
+                (kept.clone(), Some(problem.hint("its last good rules hold until it is mended")))
+            }
+            (Some(Err(problem)), _) => (
+                Some(Err(problem.clone())),
+                Some(problem.hint("every call is refused until it is mended")),
+            ),
+        };
+        (Self { file, ..*self }, problem)
+    }
+
+    pub fn policy(&self) -> Option<&Policy> {
+        self.file.as_ref()?.as_ref().ok()
+    }
+
+    pub fn is_read_only(&self, subject: Subject<'_>) -> bool {
+        self.policy().map_or(subject.claims_read_only, |policy| policy.is_read_only(subject))
+    }
+
+    pub fn denies(&self, subject: Subject<'_>) -> bool {
+        self.decide(subject).action == Action::Deny
+    }
+
+    pub fn call_budget(&self) -> Option<u64> {
+        Some(self.policy()?.max_calls_per_run.unwrap_or(Self::DEFAULT_CALL_BUDGET))
+    }
+
+    pub fn decide(&self, subject: Subject<'_>) -> Decision {
+        let deny = |rule| Decision { action: Action::Deny, rule };
+        match &self.file {
+            Some(Err(problem)) => deny(format!("policy.toml is invalid, {}", problem.cause)),
+            _ if self.read_only_mode && !self.is_read_only(subject) => deny(
+                "--read-only; a tool that only reads can be listed under read_only in policy.toml"
+                    .to_owned(),
+            ),
+            Some(Ok(policy)) => policy.decide(subject),
+            None => Decision::of("", Action::Allow),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(rules: &Rules, text: &str) -> Rules {
+        rules.after_reading(Some(Ok(text.to_owned()))).0
+    }
+
+    fn decide(rules: &Rules, server: &str, tool: &str) -> (Action, String) {
+        let decision = rules.decide(Subject {
+            server,
+            tool,
+            claims_read_only: tool == "list",
+            claims_destructive: tool.starts_with("drop"),
+        });
+        (decision.action, decision.rule)
+    }
+
+    #[test]
+    fn the_strictest_rule_wins() {
+        let text = "default = 'deny'\ndestructive = 'ask'\nallow = ['db/*']\nask = ['db/put*']\ndeny = ['DB/put_user']";
+        let rules = read(&Rules::default(), text);
+        for (server, tool, action, rule) in [
+            ("db", "get", Action::Allow, ""),
+            ("db", "put_row", Action::Ask, "ask = [\"db/put*\"]"),
+            ("db", "put_user", Action::Deny, "deny = [\"DB/put_user\"]"),
+            ("db", "drop", Action::Ask, "destructive = \"ask\""),
+            ("DB", "get", Action::Deny, "default = \"deny\""),
+            ("db/other", "drop", Action::Deny, "default = \"deny\""),
+        ] {
+            assert_eq!(decide(&rules, server, tool), (action, rule.to_owned()), "{server} {tool}");
+        }
+    }
+
+    #[test]
+    fn read_only_mode_admits_what_is_marked_or_listed() {
+        let rules = read(
+            &Rules { read_only_mode: true, file: None },
+            "read_only = ['io.example/wiki/get_*']",
+        );
+        let actions =
+            ["list", "get_page", "put"].map(|tool| decide(&rules, "io.example/wiki", tool).0);
+        assert_eq!(actions, [Action::Allow, Action::Allow, Action::Deny]);
+    }
+
+    #[test]
+    fn a_bad_file_never_loosens_the_rules() {
+        let good = read(&Rules::default(), "deny = ['*']");
+        for text in [None, Some(""), Some("deny = ["), Some("denny = []")] {
+            let (rules, problem) = good.after_reading(text.map(|text| Ok(text.to_owned())));
+            assert!(rules == good && problem.is_some(), "{text:?}");
+        }
+        let (action, rule) = decide(&read(&Rules::default(), "\ndeny = ['github']"), "any", "list");
+        assert_eq!(
+            (action, rule.as_str()),
+            (
+                Action::Deny,
+                "policy.toml is invalid, line 2: \"github\" is not SERVER/TOOL; for all of its tools, write \"github/*\""
+            )
+        );
+    }
+}
