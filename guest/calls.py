@@ -8,17 +8,29 @@ from .channel import channel
 from .encoding import encode
 from .errors import ToolError
 from .results import RecordedWrite, ToolResult
-
-_never_sent: Counter[str] = Counter()
-
-
-class _Recording:
-    """The plan whose block is open. It covers every thread, so that no write slips past it."""
-
-    plan: int | None = None
+from .slots import Slots
 
 
-recording = _Recording()
+class _CurrentRun:
+    def __init__(self) -> None:
+        # The plan whose block is open. It covers every thread, so that no write slips past it.
+        self.plan: int | None = None
+        self.slots = Slots()
+        self.never_sent: Counter[str] = Counter()
+
+    def end(self) -> list[str]:
+        """Returns a note for each tool whose calls were written and never awaited."""
+        slots, never_sent = self.slots, self.never_sent
+        self.plan, self.slots, self.never_sent = None, Slots(), Counter()
+        slots.close()
+        return [
+            f"{count} call(s) to {name} were never sent: put `await` before them."
+            for name, count in list(never_sent.items())
+            if count > 0
+        ]
+
+
+current_run = _CurrentRun()
 
 
 class ToolCall(Coroutine[Any, Any, ToolResult]):
@@ -30,16 +42,23 @@ class ToolCall(Coroutine[Any, Any, ToolResult]):
         self._name = f"{server}.{tool}"
         # Encoded now, so that a loop which reuses one dict sends what it held at each call.
         self._target = encode({"server": server, "tool": tool, "arguments": arguments})
-        self._plan = recording.plan
+        self._plan = current_run.plan
         self._raise_errors = raise_errors
         self._coroutine: Coroutine[Any, Any, ToolResult] | None = None
-        _never_sent[self._name] += 1
+        self._never_sent = current_run.never_sent
+        self._never_sent[self._name] += 1
 
     async def _perform(self) -> ToolResult:
-        payload, plan = self._target, self._plan or recording.plan
+        payload, plan = self._target, self._plan or current_run.plan
         if plan:
             payload = b'%s,"plan":%d}' % (payload[:-1], plan)
-        answer = await channel.request(b"call", payload)
+        slots = current_run.slots
+        if not slots.try_acquire():
+            await slots.acquire()
+        try:
+            answer = await channel.request(b"call", payload)
+        finally:
+            slots.release()
         if isinstance(answer, str):
             return RecordedWrite(answer)  # type: ignore[return-value]  # stands in for a result
         result = ToolResult(answer)
@@ -49,10 +68,13 @@ class ToolCall(Coroutine[Any, Any, ToolResult]):
 
     def _started(self) -> Coroutine[Any, Any, ToolResult]:
         if self._coroutine is None:
-            if self._name in _never_sent:
-                _never_sent[self._name] -= 1
+            self._never_sent[self._name] -= 1
             self._coroutine = self._perform()
         return self._coroutine
+
+    @property
+    def has_started(self) -> bool:
+        return self._coroutine is not None
 
     def __await__(self) -> Generator[Any, None, ToolResult]:
         return self._started().__await__()
@@ -74,14 +96,3 @@ class ToolCall(Coroutine[Any, Any, ToolResult]):
 
     __getitem__ = _not_awaited
     text = data = content = get = property(_not_awaited)
-
-
-def take_never_sent() -> list[str]:
-    """One note for each tool whose calls were written in this run and never awaited."""
-    notes = [
-        f"{count} call(s) to {name} were never sent: put `await` before them."
-        for name, count in list(_never_sent.items())
-        if count > 0
-    ]
-    _never_sent.clear()
-    return notes

@@ -1,8 +1,11 @@
 """The session's event loop, which runs only while a run has something to await."""
 
 import asyncio
+import inspect
 from collections.abc import Awaitable, Coroutine
 from typing import Any
+
+from .calls import ToolCall
 
 _CLEAN_UP_SECONDS = 0.5
 _asyncio_run = asyncio.run
@@ -25,16 +28,28 @@ def _run_anywhere(main: Coroutine[Any, Any, Any], **options: Any) -> Any:
         thread.shutdown(wait=False)
 
 
+def _report_unless_cancelled(loop: asyncio.AbstractEventLoop, problem: dict[str, Any]) -> None:
+    """What we cancelled after one run is no news to the next."""
+    if not isinstance(problem.get("exception"), asyncio.CancelledError):
+        loop.default_exception_handler(problem)
+
+
+def _new_loop() -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    loop.set_exception_handler(_report_unless_cancelled)
+    return loop
+
+
 class SessionLoop:
     def __init__(self) -> None:
-        self._loop = asyncio.new_event_loop()
+        self._loop = _new_loop()
         self._task: asyncio.Future[Any] | None = None
         vars(asyncio)["run"] = _run_anywhere
 
     def make_current(self) -> None:
         """An earlier run may have closed the loop, and `asyncio.run` leaves none current."""
         if self._loop.is_closed():
-            self._loop = asyncio.new_event_loop()
+            self._loop = _new_loop()
         asyncio.set_event_loop(self._loop)
 
     def wait_for(self, awaitable: Awaitable[Any]) -> Any:
@@ -53,6 +68,20 @@ class SessionLoop:
             self._loop.call_soon_threadsafe(self._task.cancel)
         else:
             raise KeyboardInterrupt
+
+    def cancel_unstarted_tasks(self) -> None:
+        """A `gather` without `await` leaves tasks that would start, unasked, in a later run."""
+        for task in asyncio.all_tasks(self._loop):
+            work: Any = task.get_coro()
+            if isinstance(work, ToolCall):
+                has_started = work.has_started
+            else:
+                has_started = (
+                    not inspect.iscoroutine(work)
+                    or inspect.getcoroutinestate(work) != inspect.CORO_CREATED
+                )
+            if not has_started:
+                task.cancel()
 
     def cancel_tasks(self) -> None:
         """Stops what a failed run left behind, so that it sends nothing during the next."""

@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Callable
 
-from .calls import recording, take_never_sent
+from .calls import current_run
 from .cgroups import limits_in_force
 from .channel import channel
 from .encoding import encode
@@ -47,10 +47,9 @@ def serve(
             namespace.set_servers(order["servers"])
         packages.refresh()
         ending = runner.run(order["code"], number)
-        recording.plan = None
         streams.restore()
         interrupts.install()
-        notes = namespace.take_notes() + take_never_sent()
+        notes = namespace.take_notes() + current_run.end()
         report = {
             "exit_code": ending.exit_code,
             "error": ending.error,

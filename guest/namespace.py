@@ -59,12 +59,12 @@ class Namespace:
         )
         servers.names_by_alias = names_by_alias
 
-    def prepare_for(self, source: str, tree: ast.Module) -> None:
+    def prepare_for(self, source: str, tree: ast.Module, filename: str) -> None:
         # Not at start-up: a spare sandbox may wait a long time for its session.
         if not self._has_loaded_saved_tools:
             self._has_loaded_saved_tools = True
             self._notes += self._saved_tools.load()
-        self._saved_tools.note_run(source, tree)
+        self._saved_tools.note_run(source, tree, filename)
         # What follows is too slow for every run, so it waits until code appears to need it.
         self._loaded_is_used |= _LOADED in source
         if self._loaded_is_used:

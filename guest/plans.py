@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .calls import recording
+from .calls import current_run
 from .channel import query_async, query_sync
 from .errors import MCPError, ToolError
 from .results import ToolResult
@@ -19,13 +19,13 @@ class Plan:
         self._results: dict[int, ToolResult] = {}
 
     def __enter__(self) -> "Plan":
-        if recording.plan is not None:
+        if current_run.plan is not None:
             raise MCPError("plans cannot be nested: end the other `with` block first")
-        recording.plan = self.id
+        current_run.plan = self.id
         return self
 
     def __exit__(self, error_type: object, *_: object) -> None:
-        recording.plan = None
+        current_run.plan = None
         query_sync("plan", id=self.id, action={"close": {"is_complete": error_type is None}})
 
     async def __aenter__(self) -> "Plan":

@@ -30,7 +30,7 @@ class ToolProxy:
         self._server = server
         self.__name__ = tool
 
-    def __call__(self, *positional: Any, **keywords: Any) -> ToolCall:
+    def __call__(self, /, *positional: Any, **keywords: Any) -> ToolCall:
         if positional:
             if len(positional) > 1 or not isinstance(positional[0], Mapping):
                 signature = self._help()["docs"]["signature"]
@@ -66,8 +66,9 @@ class ServerProxy:
         self.__server = server
 
     def __getattr__(self, tool: str) -> ToolProxy:
-        # Libraries probe objects for private names; only `_2fa` and the like are tools' aliases.
-        if tool.startswith("_") and not tool[1:2].isdigit():
+        # Libraries probe objects for private names, so those must really be tools.
+        is_ours = tool.startswith(("__", "_ServerProxy"))
+        if is_ours or (tool.startswith("_") and tool not in dir(self)):
             raise AttributeError(f"{tool}: reach a tool with this name as server[{tool!r}]")
         return ToolProxy(self.__server, tool)
 
@@ -144,7 +145,9 @@ class _ServerModules:
         alias = module.__name__.rpartition(".")[2]
 
         def attribute(name: str) -> object:
-            return _tool_aliases(alias) if name == "__all__" else getattr(servers[alias], name)
+            if name == "__all__":
+                return [tool for tool in _tool_aliases(alias) if not tool.startswith("__")]
+            return getattr(servers[alias], name)
 
         vars(module).update(__getattr__=attribute, __dir__=lambda: _tool_aliases(alias))
 

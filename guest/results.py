@@ -17,12 +17,14 @@ class _BinaryBlock(dict[str, Any]):
         return repr(shown)
 
 
-def hide_binary(block: Any) -> Any:
-    if not isinstance(block, dict):
-        return block
-    if "resource" in block:
-        block["resource"] = hide_binary(block["resource"])
-    return _BinaryBlock(block) if "data" in block or "blob" in block else block
+def _hide_binary(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_hide_binary(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    members = {key: _hide_binary(member) for key, member in value.items()}
+    is_binary = "blob" in value or ("data" in value and "mimeType" in value)
+    return _BinaryBlock(members) if is_binary else members
 
 
 class ToolResult(dict[str, Any]):
@@ -32,8 +34,10 @@ class ToolResult(dict[str, Any]):
 
     def __init__(self, result: Any = ()) -> None:
         super().__init__(result)
-        if isinstance(content := self.get(self._BLOCKS), list):
-            content[:] = map(hide_binary, content)
+        blocks = self.get(self._BLOCKS)
+        # Only then, since walking a large result takes time. Servers repeat images as data.
+        if isinstance(blocks, list) and not all("text" in b for b in blocks if isinstance(b, dict)):
+            self.update(_hide_binary(self))
 
     def __missing__(self, key: str) -> Any:
         # The protocol lets servers leave these out.

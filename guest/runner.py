@@ -1,6 +1,7 @@
 """Runs one piece of code in the session, as a notebook runs a cell."""
 
 import ast
+import asyncio
 import contextlib
 import inspect
 import linecache
@@ -14,7 +15,7 @@ from .channel import channel
 from .event_loop import SessionLoop
 from .interrupts import interrupts
 from .namespace import Namespace
-from .tracebacks import report_error, report_interruption
+from .tracebacks import LONGEST_CAUSE, report_error, report_interruption
 
 _FINAL_VALUE = "__final_value__"
 
@@ -41,7 +42,7 @@ def _ending_of_exit(request: SystemExit) -> Ending:
     if isinstance(request.code, int) and abs(request.code) < 2**31:
         return Ending(int(request.code), f"exit code {request.code:d}")
     print(request.code, file=sys.stderr)
-    return Ending(1, str(request.code)[:300])
+    return Ending(1, str(request.code)[:LONGEST_CAUSE])
 
 
 class Runner:
@@ -64,6 +65,7 @@ class Runner:
                 ending = self._report(error)
         if channel.in_forked_child():
             os._exit(ending.exit_code & 0xFF)
+        self._loop.cancel_unstarted_tasks()
         if ending.exit_code or interrupts.delivered:
             with contextlib.suppress(BaseException):
                 self._loop.cancel_tasks()
@@ -85,14 +87,15 @@ class Runner:
         tree = compile(source, filename, "exec", ast.PyCF_ONLY_AST, dont_inherit=True)
         assert isinstance(tree, ast.Module)
         code = _compile(tree, filename)
-        self._namespace.prepare_for(source, tree)
+        self._namespace.prepare_for(source, tree, filename)
         self._loop.make_current()
         # Code without `await` runs outside any loop, so that it can start its own.
         pending = eval(code, self._namespace.globals)
         if code.co_flags & inspect.CO_COROUTINE:
             self._loop.wait_for(pending)
         value = self._namespace.globals.pop(_FINAL_VALUE, None)
-        if isinstance(value, ToolCall) or inspect.iscoroutine(value):
+        is_gathering = asyncio.isfuture(value) and not isinstance(value, asyncio.Task)
+        if is_gathering or isinstance(value, ToolCall) or inspect.iscoroutine(value):
             value = self._loop.wait_for(value)
         if value is not None:
             print(repr(value))

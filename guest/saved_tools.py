@@ -4,9 +4,13 @@ import __future__
 
 import ast
 import builtins
+import contextlib
+import inspect
 import symtable
 import sys
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
@@ -50,6 +54,43 @@ def _is_literal(source: str | ast.expr) -> bool:
     return True
 
 
+def _binds(import_line: str, name: str, value: object) -> bool:
+    """Whether this import, which may be in a branch that never ran, is what gave `value`."""
+    bound: dict[str, Any] = {}
+    with contextlib.suppress(ImportError):
+        exec(import_line, bound)
+    return name in bound and bool(
+        bound[name] is value or (callable(value) and bound[name] == value)
+    )
+
+
+@dataclass(frozen=True)
+class _Definition:
+    source: str
+    filename: str
+    statement: ast.stmt
+
+    @property
+    def _first_line(self) -> int:
+        return min(
+            node.lineno for node in (self.statement, *getattr(self.statement, "decorator_list", ()))
+        )
+
+    def made(self, value: Any) -> bool:
+        code = getattr(inspect.unwrap(value), "__code__", None)
+        return code is not None and (code.co_filename, code.co_firstlineno) == (
+            self.filename,
+            self._first_line,
+        )
+
+    def text(self) -> str:
+        if self.statement.col_offset:
+            # Removing the indentation as text would also change strings.
+            return ast.unparse(self.statement)
+        lines = self.source.replace("\r\n", "\n").split("\n")
+        return "\n".join(lines[self._first_line - 1 : self.statement.end_lineno])
+
+
 class SavedTools:
     """Saved tools have a module of their own, so a session's variables cannot break them."""
 
@@ -57,41 +98,35 @@ class SavedTools:
         self._session = session
         self._module = sys.modules["user_tools"] = ModuleType("user_tools")
         self._helpers: dict[str, Any] = {}
-        self._definitions: dict[str, tuple[str, ast.stmt]] = {}
-        self._imports: dict[str, set[str]] = {}
+        self._definitions: defaultdict[str, deque[_Definition]] = defaultdict(
+            lambda: deque(maxlen=8)
+        )
+        self._imports: defaultdict[str, set[str]] = defaultdict(set)
 
     def provide(self, helpers: dict[str, Any]) -> None:
         self._helpers.update(helpers)
         vars(self._module).update(helpers)
 
-    def note_run(self, source: str, tree: ast.Module) -> None:
-        """Remembers where each global came from, for a later `save_tool`."""
+    def note_run(self, source: str, tree: ast.Module, filename: str) -> None:
+        """Remembers where each global may have come from, for a later `save_tool`."""
         for statement in _module_level(tree.body):
             if isinstance(statement, tool_file.DEFINITIONS):
-                self._definitions[statement.name] = (source, statement)
-                self._imports.pop(statement.name, None)
+                self._definitions[statement.name].append(_Definition(source, filename, statement))
             elif isinstance(statement, (ast.Import, ast.ImportFrom)):
-                self._note_import(statement)
-
-    def _note_import(self, statement: ast.Import | ast.ImportFrom) -> None:
-        start = f"from {statement.module} " if isinstance(statement, ast.ImportFrom) else ""
-        for alias in statement.names:
-            name = alias.asname or alias.name.partition(".")[0]
-            line = f"{start}import {alias.name}" + (f" as {name}" if alias.asname else "")
-            # `import a.b` and `import a.c` both bind `a`, and both are needed.
-            earlier = self._imports.get(name, set()) if "." in alias.name else set()
-            self._imports[name] = earlier | {line}
-            self._definitions.pop(name, None)
+                start = f"from {statement.module} " if isinstance(statement, ast.ImportFrom) else ""
+                for alias in statement.names:
+                    line = f"{start}import {alias.name}" + (
+                        f" as {alias.asname}" if alias.asname else ""
+                    )
+                    self._imports[alias.asname or alias.name.partition(".")[0]].add(line)
 
     def save_tool(self, func: Callable[..., Any]) -> None:
         """Stores a function, with what it needs, so that every later session has it."""
-        names = [name for name in self._definitions if self._session.get(name) is func]
-        if not names and any(func is loaded for loaded in vars(self._module).values()):
+        if getattr(func, "__module__", None) == self._module.__name__:
             return
+        names = [name for name in self._definitions if self._session.get(name) is func]
         if not names:
             raise TypeError("save_tool needs a function defined with `def` at a run's top level")
-        if self._is_reserved(names[0]):
-            raise ValueError(f"{names[0]} is a helper or a builtin: give the function another name")
         tool_file.store(list(self._pieces(names[0], set())))
 
     def _pieces(self, name: str, seen: set[str]) -> Iterator[str]:
@@ -100,17 +135,24 @@ class SavedTools:
             return
         seen.add(name)
         value = self._session[name]
-        if name in self._imports:
-            yield from sorted(self._imports[name])
-        elif name in self._definitions and callable(value):
-            source = self._source_of(name)
-            for used in _globals_used(symtable.symtable(source, name, "exec")):
-                yield from self._pieces(used, seen)
-            yield source
-        elif name in vars(self._module) and vars(self._module)[name] is value:
+        is_provided = name in vars(self._module) and vars(self._module)[name] is value
+        if self._is_reserved(name) and not is_provided:
+            raise ValueError(f"{name} is a helper or a builtin here: use another name for it")
+        # `import a.b` and `import a.c` both bind `a`, and both may be needed.
+        if imports := sorted(
+            line for line in self._imports.get(name, ()) if _binds(line, name, value)
+        ):
+            yield from imports
+        elif is_provided:
             return
         elif isinstance(value, ToolProxy):
             yield value.import_statement(name)
+        elif name in self._definitions and callable(value):
+            candidates = self._definitions[name]
+            source = next((c for c in candidates if c.made(value)), candidates[-1]).text()
+            for used in _globals_used(symtable.symtable(source, name, "exec")):
+                yield from self._pieces(used, seen)
+            yield source
         elif len(text := repr(value)) <= _LARGEST_CONSTANT and _is_literal(text):
             yield f"{name} = {text}"
         else:
@@ -118,15 +160,6 @@ class SavedTools:
                 f"the function uses the global `{name}`, which cannot be saved: "
                 "create it inside the function, or pass it as an argument"
             )
-
-    def _source_of(self, name: str) -> str:
-        source, statement = self._definitions[name]
-        if statement.col_offset:
-            # Removing the indentation as text would also change strings.
-            return ast.unparse(statement)
-        first = min(node.lineno for node in (statement, *getattr(statement, "decorator_list", ())))
-        lines = source.replace("\r\n", "\n").split("\n")
-        return "\n".join(lines[first - 1 : statement.end_lineno])
 
     def _is_reserved(self, name: str) -> bool:
         return name in self._helpers or hasattr(builtins, name)

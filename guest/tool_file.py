@@ -72,10 +72,43 @@ def _trailing_comments(text: str) -> str:
     return match[0].rstrip() if match and "#" in match[0] else "\n\n"
 
 
+def _values_bound(text: str) -> dict[str, str]:
+    """For each name that an import or an assignment in `text` binds, what it is bound to."""
+    bound = {}
+    for statement in ast.parse(text).body if _parses(text) else ():
+        if isinstance(statement, ast.Assign):
+            bound[ast.unparse(statement.targets[0])] = ast.unparse(statement.value)
+        elif isinstance(statement, (ast.Import, ast.ImportFrom)):
+            for alias in statement.names:
+                target = alias.name if alias.asname else alias.name.partition(".")[0]
+                bound[alias.asname or target] = f"{getattr(statement, 'module', '')}.{target}"
+    return bound
+
+
+def _make_room(pieces: list[Piece], texts: list[str]) -> None:
+    """Saved tools share their globals, so a name can change meaning only if no other uses it."""
+    replaced = {Piece(text).identity for text in texts}
+    needed = _values_bound("\n".join(texts))
+    for piece in list(pieces):
+        bound = _values_bound(piece.text)
+        for name in (name for name in bound.keys() & needed.keys() if bound[name] != needed[name]):
+            others = (
+                other for other in pieces if other is not piece and other.identity not in replaced
+            )
+            for user in (other for other in others if re.search(rf"\b{name}\b", other.text)):
+                raise ValueError(
+                    f"the saved `{user.identity}` uses `{name}` for something else: "
+                    "use another name, or set it inside the function"
+                )
+            if len(bound) == 1 and piece.identity not in replaced:
+                pieces.remove(piece)
+
+
 def store(texts: list[str]) -> None:
     """Adds or replaces `texts`, each of which may need those before it. The rest is kept."""
     with _lock:
         pieces = [piece for piece in read() if piece.text.strip()]
+        _make_room(pieces, texts)
         position = len(pieces)
         for text in reversed(texts):
             new = Piece(text + "\n\n")

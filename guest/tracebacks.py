@@ -5,6 +5,9 @@ import os
 import sys
 from traceback import TracebackException
 
+# Far more than is shown: the host cuts it, after hiding any secret that straddles the cut.
+LONGEST_CAUSE = 8000
+
 _HIDDEN = (os.path.dirname(__file__) + "/", os.path.dirname(asyncio.__file__) + "/")
 # Well-known modules whose package has another name.
 _PACKAGES = {
@@ -56,7 +59,7 @@ def report_error(error: BaseException, names: list[str]) -> str:
     sys.stderr.write("".join(report.format()))
     if hint := _hint(error, names):
         sys.stderr.write(f"hint: {hint}\n")
-    message = str(error).partition("\n")[0][:300]
+    message = str(error).partition("\n")[0][:LONGEST_CAUSE]
     return type(error).__name__ + (f": {message}" if message else "")
 
 

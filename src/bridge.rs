@@ -125,10 +125,12 @@ impl Bridge {
             notes: Vec::new(),
             cancel: cancel.clone().drop_guard(),
         };
+        let script = script
+            .and_then(|script| self.context.directory().find_all(&script.servers).map(|_| script));
         let refusal = match (script, self.admission.clone().try_acquire_owned()) {
             (Ok(script), Ok(place)) => {
                 let _waiting = (place, child_span!(origin, "queue", session = script.session));
-                let job = Job { origin, script, cancel, questions, notes: Vec::new() };
+                let job = Job { origin, script, cancel, questions, untold_loss: None };
                 self.context
                     .sessions
                     .send(SessionsMessage::Submit(Box::new(Run { job, trail, reply, _waiting })))

@@ -48,6 +48,10 @@ impl Directory {
         Self { generation, discovery, aliases, servers, by_alias }
     }
 
+    pub fn find_all(&self, names: &[String]) -> Result<Vec<Arc<Server>>> {
+        names.iter().map(|name| self.find(name)).collect()
+    }
+
     pub fn find(&self, name_or_alias: &str) -> Result<Arc<Server>> {
         let found = self.servers.get(name_or_alias).or_else(|| self.by_alias.get(name_or_alias));
         found.cloned().ok_or_else(|| {

@@ -52,6 +52,8 @@ pub struct Outcome {
     pub timeout_seconds: Option<u64>,
     pub writes: Vec<Writes>,
     pub notes: Vec<String>,
+    /// Why the session lost its state, in case this reply goes unread.
+    pub state_loss: Option<String>,
     pub images: Vec<Image>,
 }
 
@@ -117,7 +119,8 @@ impl Outcome {
     /// The summary and the rest of the error, unless a traceback has already said it.
     pub fn explanation(&self) -> Option<String> {
         let error = self.error.as_deref().unwrap_or_default();
-        let is_in_traceback = self.status == Status::Error && self.printed.stderr.contains(error);
+        let is_in_traceback = self.status == Status::Error
+            && self.printed.stderr.contains(error.trim_end_matches('…'));
         let details = error.find('\n').map_or("", |end_of_cause| &error[end_of_cause..]);
         (self.status != Status::Success && !is_in_traceback).then(|| self.summary() + details)
     }

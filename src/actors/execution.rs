@@ -58,10 +58,11 @@ impl Actor for Execution {
         let ExecutionMessage::Finished(outcome, session) = message else {
             return Err("its work panicked".into());
         };
-        if let Some(reply) = state.reply.take() {
-            let _ = reply.send(*outcome);
-        }
-        let _ = self.session.send_message(SessionMessage::Executed(session));
+        let unread = state.reply.take().and_then(|reply| reply.send(*outcome).err());
+        let _ = self.session.send_message(SessionMessage::Executed {
+            session,
+            untold_loss: unread.and_then(|outcome| outcome.state_loss),
+        });
         myself.stop(None);
         Ok(())
     }

@@ -114,7 +114,7 @@ impl Registry {
     ) -> Handled {
         let previous = self.0.directory();
         let mut aliases = previous.aliases.clone();
-        aliases.assign(discovery.servers.keys().map(String::as_str));
+        discovery.names_in_alias_order().into_iter().for_each(|names| aliases.assign(names));
         let mut servers = IndexMap::new();
         for (name, definition) in &discovery.servers {
             let server = match previous.servers.get(name) {

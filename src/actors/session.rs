@@ -23,6 +23,7 @@ pub struct State {
     is_executing: bool,
     /// `None` before the first run, after a loss, and while an execution has it.
     session: Option<SessionState>,
+    untold_loss: Option<String>,
     end_reason: EndReason,
 }
 
@@ -36,6 +37,7 @@ impl Actor for Session {
             queue: VecDeque::new(),
             is_executing: false,
             session: None,
+            untold_loss: None,
             end_reason: EndReason::ProcessExit,
         })
     }
@@ -48,7 +50,10 @@ impl Actor for Session {
     ) -> Handled {
         match message {
             SessionMessage::Enqueue(run) => state.queue.push_back(run),
-            SessionMessage::Executed(session) => self.on_executed(session, state),
+            SessionMessage::Executed { session, untold_loss } => {
+                state.untold_loss = untold_loss;
+                self.on_executed(session, state);
+            }
             SessionMessage::End(reason) => {
                 state.end_reason = reason;
                 myself.stop(None);
@@ -90,9 +95,10 @@ impl Session {
 
     async fn execute_next(&self, myself: &ActorRef<SessionMessage>, state: &mut State) -> Handled {
         if !state.is_executing
-            && let Some(run) = state.queue.pop_front()
+            && let Some(mut run) = state.queue.pop_front()
         {
             state.is_executing = true;
+            run.job.untold_loss = run.job.untold_loss.or(state.untold_loss.take());
             let execution = Execution { context: self.context.clone(), session: myself.clone() };
             Actor::spawn_linked(None, execution, (run, state.session.take()), myself.get_cell())
                 .await?;

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use indexmap::IndexMap;
 use ractor::{Actor, ActorRef, SupervisionEvent};
@@ -17,6 +17,9 @@ use crate::sync::{self, Task};
 
 /// How many ended sessions are remembered, to tell their next run why its state is gone.
 const REMEMBERED_ENDS: usize = 1024;
+
+/// An overflow may be another bridge's run, which that bridge stops well within this time.
+const OVERFLOW_GRACE: Duration = Duration::from_secs(1);
 
 pub struct Sessions(pub Arc<Context>);
 
@@ -44,8 +47,13 @@ impl Actor for Sessions {
         self.0.sessions.bind(myself.clone());
         let mut overflows = self.0.store.overflows();
         let store_watch = sync::spawn(async move {
+            let mut growing_since = None;
             while overflows.changed().await.is_ok() {
-                if !overflows.borrow().during_a_run {
+                let is_unattended = !overflows.borrow().during_a_run;
+                if is_unattended
+                    && growing_since.get_or_insert_with(Instant::now).elapsed() > OVERFLOW_GRACE
+                {
+                    growing_since = None;
                     let _ = myself.send_message(SessionsMessage::StoreOverflowed);
                 }
             }
@@ -129,6 +137,9 @@ impl Sessions {
     async fn dispatch(&self, myself: &ActorRef<SessionsMessage>, state: &mut State) -> Handled {
         for mut run in std::mem::take(&mut state.waiting) {
             let name = run.job.script.session.clone();
+            if !state.sessions.contains_key(&name) && run.job.cancel.is_cancelled() {
+                continue;
+            }
             if !state.sessions.contains_key(&name) && self.make_room(state) {
                 let session = Session { context: self.0.clone(), name: name.clone() };
                 let (actor, _) = Actor::spawn_linked(None, session, (), myself.get_cell()).await?;
@@ -136,7 +147,7 @@ impl Sessions {
                     name.clone(),
                     Entry { actor, unfinished_runs: 0, idle_since: Instant::now() },
                 );
-                run.job.notes.extend(state.end_notes.shift_remove(&name));
+                run.job.untold_loss = state.end_notes.shift_remove(&name);
             }
             match state.sessions.get_mut(&name) {
                 Some(entry) => {
@@ -182,6 +193,6 @@ impl State {
         if self.end_notes.len() == REMEMBERED_ENDS {
             self.end_notes.shift_remove_index(0);
         }
-        self.end_notes.insert(name, crate::run::state_lost_earlier(why));
+        self.end_notes.insert(name, why.to_owned());
     }
 }

@@ -226,7 +226,7 @@ impl<'a> Lines<'a> {
 
     fn file_operations(&mut self, finished: &FinishedRun) {
         for change in &finished.details.changes {
-            let line = json!({
+            let mut line = json!({
                 "timestamp": self.time(),
                 "operation": change.kind.operation(),
                 "path": clean(&change.path, LONGEST_DETAIL),
@@ -237,6 +237,9 @@ impl<'a> Lines<'a> {
                 "size_bytes": change.size,
                 "execution_id": finished.run,
             });
+            if change.is_uncertain {
+                line["uncertain"] = true.into();
+            }
             (self.emit)(Destination::Files, line);
         }
     }

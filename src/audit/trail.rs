@@ -101,7 +101,7 @@ impl Drop for RunTrail {
             let outcome = Outcome::failure(
                 Status::Error,
                 &Problem::new(
-                    "the run was abandoned: the bridge stopped, or had an internal error",
+                    "the run was abandoned: it was cancelled, or the bridge stopped or failed",
                 ),
             );
             self.complete(outcome, RunDetails::default())

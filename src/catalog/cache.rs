@@ -34,7 +34,8 @@ pub fn load(cache_dir: &Path, definition: &Definition) -> Option<ToolSet> {
 pub fn store(cache_dir: &Path, definition: &Definition, tools: &ToolSet) {
     let (path, content) = (path(cache_dir, definition), tools.to_json());
     let content = redact(&content);
-    if std::fs::read(&path).is_ok_and(|stored| stored == content.as_bytes()) {
+    let garbles_a_name = tools.all().iter().any(|tool| redact(&tool.name) != tool.name);
+    if garbles_a_name || std::fs::read(&path).is_ok_and(|stored| stored == content.as_bytes()) {
         return;
     }
     if let Err(error) = files::write_atomically(&path, content.as_bytes(), files::PRIVATE) {

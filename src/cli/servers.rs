@@ -49,7 +49,7 @@ pub fn run(format: &Format, settings: &Settings) -> ExitCode {
     let found = discovery::discover(settings, &Files::default());
     found.register_secrets();
     let mut aliases = Aliases::for_servers();
-    aliases.assign(found.servers.keys().map(String::as_str));
+    found.names_in_alias_order().into_iter().for_each(|names| aliases.assign(names));
     let rows: Vec<_> =
         found.servers.values().map(|definition| Row::new(definition, &aliases)).collect();
     format.print(&json!({"servers": rows, "skipped": found.skipped, "problems": found.diagnostics}), || {

@@ -93,8 +93,13 @@ impl Definition {
 /// Each value, and the token in one such as `Bearer TOKEN`.
 pub fn header_secrets(headers: &BTreeMap<String, String>) -> impl Iterator<Item = &str> {
     const HARMLESS: [&str; 3] = ["accept", "content-type", "user-agent"];
-    let values =
-        headers.iter().filter(|(name, _)| !HARMLESS.contains(&name.to_lowercase().as_str()));
+    // Hiding the `issues` of `X-Toolsets: issues` would garble every reply that has the word.
+    let is_word =
+        |part: &str| part.len() <= 12 && part.bytes().all(|byte| byte.is_ascii_lowercase());
+    let values = headers.iter().filter(move |(name, value)| {
+        looks_secret(name)
+            || !(HARMLESS.contains(&name.to_lowercase().as_str()) || value.split(',').all(is_word))
+    });
     values.flat_map(|(_, value)| {
         [value.as_str(), value.split_once(' ').map_or("", |(_, token)| token)]
     })

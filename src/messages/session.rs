@@ -25,8 +25,8 @@ pub struct Job {
     pub script: Script,
     pub cancel: CancellationToken,
     pub questions: mpsc::Sender<Question>,
-    /// What the reply must mention, such as that the session's earlier state is gone.
-    pub notes: Vec<String>,
+    /// Why the session's earlier state is gone, if no reply has said so yet.
+    pub untold_loss: Option<String>,
 }
 
 pub struct Run {
@@ -40,7 +40,10 @@ pub struct Run {
 pub enum SessionMessage {
     Enqueue(Box<Run>),
     /// The execution hands back what it was lent, unless that state was lost.
-    Executed(Option<SessionState>),
+    Executed {
+        session: Option<SessionState>,
+        untold_loss: Option<String>,
+    },
     /// Sent only to a session without runs.
     End(EndReason),
 }

@@ -14,6 +14,7 @@ use super::permission::Consent;
 use crate::catalog::docs::Detail;
 use crate::catalog::{Tool, ToolSet, alias};
 use crate::directory::Server;
+use crate::messages::upstream::Link;
 use crate::policy::Subject;
 use crate::problem::{During, Problem, Result};
 use crate::sandbox::frames::{Answer, Refusal};
@@ -82,7 +83,13 @@ impl Gateway<'_> {
         let frame: CallFrame<'_> =
             serde_json::from_slice(&payload).during("the call is malformed")?;
         let server = self.server(&frame.server)?;
-        let tools = self.link(&server, &self.origin).await?.tools;
+        let Link { connection, mut tools } = self.link(&server, &self.origin).await?;
+        if tools.find(&frame.tool).is_none() {
+            // The call before this one may have added it, and the catalog is not refreshed yet.
+            let definition = server.definition();
+            tools =
+                connection.list_tools(&definition.launch.tool_filter).await.map_or(tools, Arc::new);
+        }
         let tool = find_tool(&server, &tools, &frame.tool)?;
         let arguments = bind_arguments(&server, tool, frame.arguments)?;
         let request = Request { server: &server, operation: Operation::Call(tool), arguments };

@@ -123,15 +123,11 @@ impl Driver<'_> {
             tokio::select! {
                 biased;
                 interruption = &mut stopped => return Err(interruption),
-                Some(answered) = requests.next() => {
-                    if let Ok(id) = answered {
-                        aborts.remove(&id);
-                    }
-                }
+                // Frames first: a request whose cancellation has arrived must not start.
                 Some(frame) = self.frames.recv(), if requests.len() < MOST_OPEN_REQUESTS => match frame {
                     GuestFrame::Request { id, kind, payload } => {
                         let (request, abort) = abortable(async move {
-                            let _slot = gateway.slots.acquire().await;
+                            let _slot = gateway.slots[kind as usize].acquire().await;
                             let answer = gateway.answer(kind, payload).await;
                             sandbox.send(HostFrame::Answer { id, answer }).await;
                             id
@@ -151,6 +147,11 @@ impl Driver<'_> {
                         gateway.note("Malformed frames were ignored: the code wrote to the bridge's private descriptor.".to_owned());
                     }
                 },
+                Some(answered) = requests.next() => {
+                    if let Ok(id) = answered {
+                        aborts.remove(&id);
+                    }
+                }
                 exit = &mut exited => return Ok(Err(exit)),
             }
         }

@@ -1,6 +1,6 @@
 //! All that sandboxed code can reach on the host, for the length of one run.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
@@ -25,6 +25,7 @@ use crate::request::{Origin, child_span};
 use crate::sandbox::frames::{Answer, Refusal, RequestKind};
 use crate::sync::Lock;
 
+const PAUSES_FOR_A_SERVER: u32 = 3;
 const MOST_NOTES: usize = 20;
 
 pub struct Gateway<'a> {
@@ -36,14 +37,15 @@ pub struct Gateway<'a> {
     pub asker: Arc<Asker>,
     pub approvals: Approvals,
     calls_spent: AtomicU64,
-    pub slots: Semaphore,
+    /// For each kind of request, so that helpers do not wait behind slow tools.
+    pub slots: [Semaphore; 2],
     pub writes: WriteTally,
     pub details: Lock<RunDetails>,
     pub images: Lock<Vec<Image>>,
     /// Empty when the run may use any server.
     requested: IndexMap<String, Arc<Server>>,
-    /// The servers whose start has already stopped the clock once.
-    waited_for: Lock<HashSet<String>>,
+    /// How often each server's start has stopped the clock.
+    waited_for: Lock<HashMap<String, u32>>,
     notes: Lock<IndexSet<String>>,
     wants_reset: AtomicBool,
 }
@@ -64,7 +66,7 @@ impl<'a> Gateway<'a> {
             requested: requested.into_iter().map(|server| (server.name.clone(), server)).collect(),
             origin: job.origin.within(child_span!(job.origin, "execution")),
             clock,
-            slots: Semaphore::new(CALLS_IN_FLIGHT),
+            slots: [(); 2].map(|()| Semaphore::new(CALLS_IN_FLIGHT)),
             writes: WriteTally::default(),
             details: Lock::default(),
             images: Lock::default(),
@@ -112,7 +114,7 @@ impl<'a> Gateway<'a> {
         if let Some(link) = server.link() {
             return Ok(link);
         }
-        let _pause = self.pause_once_for(server);
+        let _pause = self.pause_for(server);
         server.connect(origin, Purpose::Use).await
     }
 
@@ -127,9 +129,12 @@ impl<'a> Gateway<'a> {
         details.tools_used.insert(tool);
     }
 
-    /// Only once, or code that retries a failing server would never time out.
-    fn pause_once_for(&self, server: &Server) -> Option<Pause<'_>> {
-        self.waited_for.lock().insert(server.name.clone()).then(|| self.clock.pause())
+    /// Only a few times, or code that retries a failing server would never time out.
+    fn pause_for(&self, server: &Server) -> Option<Pause<'_>> {
+        let mut waited_for = self.waited_for.lock();
+        let pauses = waited_for.entry(server.name.clone()).or_default();
+        *pauses += 1;
+        (*pauses <= PAUSES_FOR_A_SERVER).then(|| self.clock.pause())
     }
 
     pub fn note(&self, note: String) {

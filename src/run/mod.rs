@@ -37,7 +37,7 @@ use crate::text;
 /// The guest's notes are untrusted, and outside the output limit.
 const MOST_GUEST_NOTES: usize = 10;
 
-pub fn state_lost_earlier(why: &str) -> String {
+fn state_lost_earlier(why: &str) -> String {
     format!("This is a fresh session: earlier variables and /workspace were lost because {why}.")
 }
 
@@ -52,9 +52,9 @@ pub async fn execute(
     mut trail: RunTrail,
     session: &mut Option<SessionState>,
 ) -> Outcome {
-    let mut notes = job.notes.clone();
+    let mut earlier_loss = job.untold_loss.clone();
     if let Some(exit) = session.as_ref().and_then(|state| state.sandbox.exit()) {
-        notes.push(state_lost_earlier(&exit.describe()));
+        earlier_loss = Some(exit.describe());
         end(session, EndReason::ProcessExit).await;
     }
     let starting = job.cancel.run_until_cancelled(async {
@@ -62,17 +62,13 @@ pub async fn execute(
         trail.start_is_written().await;
         started
     });
-    let cancelled = || {
-        Err(Box::new(Outcome::failure(
-            Status::Error,
-            &Problem::new("the run was cancelled before it started"),
-        )))
-    };
+    let cancelled = || Err(Problem::new("the run was cancelled before it started"));
     let (mut outcome, details, end_reason) = match starting.await.unwrap_or_else(cancelled) {
         Ok((state, requested)) => run(context, &job, state, requested).await,
-        Err(outcome) => (*outcome, RunDetails::default(), None),
+        Err(problem) => (Outcome::failure(Status::Error, &problem), RunDetails::default(), None),
     };
-    outcome.notes.splice(..0, notes);
+    outcome.notes.splice(..0, earlier_loss.as_deref().map(state_lost_earlier));
+    outcome.state_loss = outcome.state_loss.or(earlier_loss);
     let duration_ms = trail.elapsed().as_millis() as u64;
     tracing::info!(
         session = job.script.session,
@@ -100,12 +96,8 @@ async fn start<'a>(
     context: &Context,
     job: &Job,
     session: &'a mut Option<SessionState>,
-) -> Result<(&'a mut SessionState, Vec<Arc<Server>>), Box<Outcome>> {
-    let directory = context.directory();
-    let requested: Result<Vec<_>> =
-        job.script.servers.iter().map(|name| directory.find(name)).collect();
-    let requested =
-        requested.map_err(|problem| Outcome::failure(Status::ValidationError, &problem))?;
+) -> Result<(&'a mut SessionState, Vec<Arc<Server>>)> {
+    let requested = context.directory().find_all(&job.script.servers)?;
     let sandbox = async {
         match session {
             Some(state) => Ok(state),
@@ -125,8 +117,7 @@ async fn start<'a>(
     let servers =
         try_join_all(requested.iter().map(|server| server.connect(&job.origin, Purpose::Use)));
     let (state, servers) = tokio::join!(sandbox, servers);
-    let state = servers.and(state).map_err(|problem| Outcome::failure(Status::Error, &problem))?;
-    Ok((state, requested))
+    Ok((servers.and(state)?, requested))
 }
 
 /// Also returns why the session must end, if it must.
@@ -200,8 +191,8 @@ fn judge(context: &Context, job: &Job, ending: &Ending) -> Outcome {
             Outcome { exit_code: Some(0), ..Outcome::default() }
         }
         (None, Ok(report)) => {
-            let cause = text::shorten(report.error.as_deref().unwrap_or("the code failed"), 400);
-            Outcome { exit_code: Some(report.exit_code), ..error(&cause) }
+            let cause = redact(report.error.as_deref().unwrap_or("the code failed"));
+            Outcome { exit_code: Some(report.exit_code), ..error(&text::shorten(&cause, 300)) }
         }
         (None, Err(exit)) => Outcome { exit_code: exit.code(), ..error(&exit.describe()) },
     };
@@ -210,10 +201,15 @@ fn judge(context: &Context, job: &Job, ending: &Ending) -> Outcome {
             let notes = report.notes.iter().take(MOST_GUEST_NOTES);
             outcome.notes.extend(notes.map(|note| text::shorten(&redact(note), 500).into_owned()));
         }
-        Err(_) if ending.was_killed => {
-            outcome.notes.push(state_lost_now("the code ignored the interrupt and was killed"))
+        Err(exit) => {
+            let why = if ending.was_killed {
+                "the code ignored the interrupt and was killed".to_owned()
+            } else {
+                exit.describe()
+            };
+            outcome.notes.push(state_lost_now(&why));
+            outcome.state_loss = Some(why);
         }
-        Err(exit) => outcome.notes.push(state_lost_now(&exit.describe())),
     }
     outcome
 }

@@ -35,6 +35,7 @@ const MODULES: &[(&str, &str)] = modules![
     "runtime",
     "saved_tools",
     "sharing",
+    "slots",
     "storage",
     "streams",
     "tool_file",

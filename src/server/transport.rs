@@ -1,5 +1,6 @@
 //! The client's stream as an rmcp transport, with our limits and a fixed order of arrival.
 
+use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
 
@@ -8,10 +9,12 @@ use rmcp::model::{
     ClientJsonRpcMessage, ClientRequest, ErrorData, JsonRpcMessage, RequestId, ServerJsonRpcMessage,
 };
 use rmcp::transport::Transport;
+use serde_json::value::RawValue;
 use tokio::io::AsyncRead;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::json;
+use crate::limits::CODE_BYTES;
 use crate::wire::rpc::{self, Envelope};
 use crate::wire::{self, Line, LineReader, LineWriter};
 
@@ -36,6 +39,8 @@ pub struct ClientTransport {
     last_turn_done: CancellationToken,
     /// Kept here until it is queued, since `receive` can be cancelled.
     unsent_refusal: Option<bytes::Bytes>,
+    /// The rest of a batch, which one revision allows. Its messages are answered one by one.
+    batch: VecDeque<Line>,
 }
 
 impl ClientTransport {
@@ -46,13 +51,34 @@ impl ClientTransport {
     ) -> Self {
         let last_turn_done = CancellationToken::new();
         last_turn_done.cancel();
-        Self { reader, writer, input_ended, last_turn_done, unsent_refusal: None }
+        Self {
+            reader,
+            writer,
+            input_ended,
+            last_turn_done,
+            unsent_refusal: None,
+            batch: VecDeque::new(),
+        }
     }
 
     fn take_turn(&mut self) -> Turn {
         let previous_done = std::mem::take(&mut self.last_turn_done);
         Turn { previous_done, _done: Arc::new(self.last_turn_done.clone().drop_guard()) }
     }
+}
+
+fn unbatched(line: Line) -> VecDeque<Line> {
+    if let Line::Whole(text) = &line
+        && text.starts_with(b"[")
+        && text.len() <= CODE_BYTES
+        && let Ok(messages) = serde_json::from_slice::<Vec<&RawValue>>(text)
+    {
+        return messages
+            .iter()
+            .map(|message| Line::Whole(text.slice_ref(message.get().as_bytes())))
+            .collect();
+    }
+    [line].into()
 }
 
 /// The error is for the request with that ID, if one can be made out.
@@ -93,9 +119,13 @@ impl Transport<RoleServer> for ClientTransport {
                 let _ = self.writer.send(vec![refusal]).await;
                 self.unsent_refusal = None;
             }
-            let Some(line) = self.reader.next().await else {
-                self.input_ended.cancel();
-                return None;
+            let Some(line) = self.batch.pop_front() else {
+                let Some(line) = self.reader.next().await else {
+                    self.input_ended.cancel();
+                    return None;
+                };
+                self.batch = unbatched(line);
+                continue;
             };
             match decode(line) {
                 Ok(mut message) => {

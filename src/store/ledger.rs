@@ -44,6 +44,9 @@ pub struct Change {
     pub path: String,
     pub kind: ChangeKind,
     pub size: u64,
+    /// Another run was going on, and the kernel does not say whose a change is.
+    #[serde(skip)]
+    pub is_uncertain: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -54,29 +57,44 @@ struct Stamp {
     version: (u64, i64, i64),
 }
 
-/// For each path, its stamp when the recording began and its stamp now.
-type Differences = Lock<BTreeMap<PathBuf, (Option<Stamp>, Option<Stamp>)>>;
+struct Difference {
+    at_start: Option<Stamp>,
+    now: Option<Stamp>,
+    is_uncertain: bool,
+}
+
+type Differences = Lock<BTreeMap<PathBuf, Difference>>;
 
 #[derive(Default)]
 pub struct Recording(Arc<Differences>);
 
 impl Recording {
     pub fn shuts_host_out(&self) -> bool {
-        self.0.lock().values().any(|(_, now)| now.is_some_and(|stamp| stamp.shuts_host_out))
+        self.0
+            .lock()
+            .values()
+            .any(|difference| difference.now.is_some_and(|stamp| stamp.shuts_host_out))
     }
 
     pub fn changes(&self) -> Vec<Change> {
         let differences = self.0.lock();
-        let changes = differences.iter().filter_map(|(path, (before, now))| {
-            let file = |stamp: &Option<Stamp>| stamp.filter(|stamp| !stamp.is_directory);
-            let (kind, size) = match (file(before), file(now)) {
-                (None, Some(now)) => (ChangeKind::Created, now.size),
-                (Some(_), Some(now)) => (ChangeKind::Modified, now.size),
-                (Some(_), None) => (ChangeKind::Deleted, 0),
-                (None, None) => return None,
-            };
-            Some(Change { path: format!("/projects/{}", path.display()), kind, size })
-        });
+        let changes = differences.iter().filter_map(
+            |(path, Difference { at_start: before, now, is_uncertain })| {
+                let file = |stamp: &Option<Stamp>| stamp.filter(|stamp| !stamp.is_directory);
+                let (kind, size) = match (file(before), file(now)) {
+                    (None, Some(now)) => (ChangeKind::Created, now.size),
+                    (Some(_), Some(now)) => (ChangeKind::Modified, now.size),
+                    (Some(_), None) => (ChangeKind::Deleted, 0),
+                    (None, None) => return None,
+                };
+                Some(Change {
+                    path: format!("/projects/{}", path.display()),
+                    kind,
+                    size,
+                    is_uncertain: *is_uncertain,
+                })
+            },
+        );
         changes.collect()
     }
 }
@@ -183,11 +201,15 @@ impl Ledger {
             u128::from(stamp.map_or(0, |stamp| stamp.size.max(SMALLEST_ENTRY)))
         };
         self.total_bytes = self.total_bytes + weight(now) - weight(before);
-        for recording in self.recordings.iter().filter_map(Weak::upgrade) {
+        let recordings: Vec<_> = self.recordings.iter().filter_map(Weak::upgrade).collect();
+        for recording in &recordings {
             let mut differences = recording.lock();
-            let at_start = differences.remove(&path).map_or(before, |(at_start, _)| at_start);
+            let at_start = differences.remove(&path).map_or(before, |earlier| earlier.at_start);
             if at_start != now {
-                differences.insert(path.clone(), (at_start, now));
+                differences.insert(
+                    path.clone(),
+                    Difference { at_start, now, is_uncertain: recordings.len() > 1 },
+                );
             }
         }
     }

@@ -47,7 +47,8 @@ pub fn redact(text: &str) -> Cow<'_, str> {
 /// Whether an environment variable's name suggests that its value is a credential.
 pub fn looks_secret(name: &str) -> bool {
     const ENDINGS: [&str; 6] = ["TOKEN", "SECRET", "PASSWORD", "PASSWD", "KEY", "CREDENTIALS"];
-    const WORDS: [&str; 7] = ["PASS", "PASSPHRASE", "PAT", "AUTH", "CREDENTIAL", "COOKIE", "DSN"];
+    const WORDS: [&str; 8] =
+        ["PASS", "PASSPHRASE", "PAT", "AUTH", "AUTHORIZATION", "CREDENTIAL", "COOKIE", "DSN"];
     const LOCATIONS: [&str; 5] = ["_FILE", "_PATH", "_DIR", "_SOCK", "_URL"];
     let name = name.to_ascii_uppercase();
     let is_secret_word =

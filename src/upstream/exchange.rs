@@ -56,7 +56,7 @@ impl Connection {
             request.get_meta_mut().insert(key, value.into());
         }
         let verbatim = Verbatim { arguments, ..Verbatim::default() };
-        let result = verbatim.result.clone();
+        let (result, _abandon) = (verbatim.result.clone(), verbatim.abandoned.clone().drop_guard());
         request.extensions_mut().insert(verbatim);
         let sent = if self.is_open() {
             self.peer.send_request_with_option(request, PeerRequestOptions::no_options()).await.ok()

@@ -9,15 +9,19 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use reqwest::header::{ACCEPT, CONTENT_TYPE};
 use reqwest::{RequestBuilder, Response, Url};
+use serde_json::{Value, json};
 use sse_stream::{Sse, SseStream};
-use tokio::io::{AsyncWriteExt, DuplexStream};
+use tokio::io::DuplexStream;
 
 use super::http::{HttpClient, HttpError};
 use super::verbatim::VerbatimTransport;
 use crate::limits::{KIB, MESSAGE_BYTES};
 use crate::problem::{During, Problem, Result};
 use crate::sync::{self, Task};
+use crate::wire::rpc::Envelope;
 use crate::wire::{self, Line, LineReader, LineWriter, Pool};
+
+const REFUSALS_OF_ONE_MESSAGE: [u16; 3] = [413, 422, 429];
 
 type Events = BoxStream<'static, Result<Sse>>;
 
@@ -50,10 +54,10 @@ pub async fn open(server: &str, http: HttpClient, pool: Pool) -> Result<(Verbati
     let (writer, writing) = LineWriter::spawn(outgoing_sink);
     let relaying = sync::spawn(async move {
         let _writing = writing;
-        let mut incoming_sink = incoming_sink;
+        let (incoming, _delivering) = LineWriter::spawn(incoming_sink);
         let ended = tokio::select! {
-            ended = receive(events, &mut incoming_sink) => ended,
-            ended = post(&http, endpoint, outgoing) => ended,
+            ended = receive(events, &incoming) => ended,
+            ended = post(&http, endpoint, outgoing, &incoming) => ended,
         };
         http.lost.send_replace(Some(
             ended.err().unwrap_or_else(|| Problem::new("it closed its event stream")),
@@ -70,7 +74,9 @@ async fn send(http: &HttpClient, request: impl Fn() -> RequestBuilder) -> Result
         let response =
             token.into_iter().fold(request(), RequestBuilder::bearer_auth).send().await?;
         match response.status() {
-            status if status.is_success() => Ok(response),
+            status if status.is_success() || REFUSALS_OF_ONE_MESSAGE.contains(&status.as_u16()) => {
+                Ok(response)
+            }
             status => Err(HttpError::UnexpectedServerResponse(format!("HTTP {status}").into())),
         }
     };
@@ -95,11 +101,11 @@ fn events(response: Response) -> Events {
     events.map(|event| event.during("its event stream broke")).boxed()
 }
 
-async fn receive(mut events: Events, lines: &mut DuplexStream) -> Result<()> {
+async fn receive(mut events: Events, lines: &LineWriter) -> Result<()> {
     while let Some(event) = events.try_next().await? {
         if let (None | Some("message"), Some(data)) = (event.event.as_deref(), event.data) {
             lines
-                .write_all((data.replace('\n', " ") + "\n").as_bytes())
+                .send(vec![data.replace('\n', " ").into()])
                 .await
                 .during("the connection was closed")?;
         }
@@ -107,20 +113,31 @@ async fn receive(mut events: Events, lines: &mut DuplexStream) -> Result<()> {
     Ok(())
 }
 
-async fn post(http: &HttpClient, endpoint: Url, lines: DuplexStream) -> Result<()> {
+async fn post(
+    http: &HttpClient,
+    endpoint: Url,
+    lines: DuplexStream,
+    incoming: &LineWriter,
+) -> Result<()> {
     // These bytes were counted when the sandbox sent them.
     let mut lines = LineReader::new(lines, Pool::default());
     while let Some(line) = lines.next().await {
         let Line::Whole(message) = line else {
             return Err(Problem::new(wire::too_large("the request")));
         };
-        send(http, || {
+        let request = || {
             http.client
                 .post(endpoint.clone())
                 .header(CONTENT_TYPE, "application/json")
                 .body(Bytes::clone(&message))
-        })
-        .await?;
+        };
+        let status = send(http, request).await?.status();
+        let refused = Envelope::parse(&message)
+            .filter(|envelope| !status.is_success() && envelope.method.is_some());
+        if let Some(id) = refused.and_then(|envelope| envelope.id::<Value>()) {
+            let error = json!({"jsonrpc": "2.0", "id": id, "error": {"code": -32000, "message": format!("HTTP {status}")}});
+            let _ = incoming.send(vec![error.to_string().into()]).await;
+        }
     }
     Ok(())
 }

@@ -15,6 +15,7 @@ use rmcp::model::{
 };
 use rmcp::transport::Transport;
 use tokio::io::AsyncRead;
+use tokio_util::sync::CancellationToken;
 
 use crate::json;
 use crate::sync::Lock;
@@ -26,6 +27,8 @@ use crate::wire::{self, Line, LineReader, LineWriter};
 pub struct Verbatim {
     /// A JSON object, to be sent as the request's `arguments`.
     pub arguments: Option<Bytes>,
+    /// Cancelled when the caller stops waiting.
+    pub abandoned: CancellationToken,
     /// The result, or why it was refused unread.
     pub result: Arc<Lock<Option<Result<Bytes, String>>>>,
 }
@@ -54,10 +57,8 @@ impl VerbatimTransport {
                 let Some(verbatim) = request.request.extensions().get::<Verbatim>() else {
                     return Ok(vec![encoded]);
                 };
-                self.awaited.insert(
-                    request.id.clone(),
-                    Verbatim { arguments: None, result: verbatim.result.clone() },
-                );
+                self.awaited
+                    .insert(request.id.clone(), Verbatim { arguments: None, ..verbatim.clone() });
                 if let (Some(arguments), Some(start)) =
                     (&verbatim.arguments, memchr::memmem::find(&encoded, PARAMS))
                 {
@@ -146,7 +147,15 @@ impl Transport<RoleClient> for VerbatimTransport {
         message: ClientJsonRpcMessage,
     ) -> impl Future<Output = io::Result<()>> + Send + 'static {
         let (line, writer) = (self.encode(&message), self.writer.clone());
-        async move { writer.send(line?).await }
+        let abandoned = match &message {
+            JsonRpcMessage::Request(request) => request
+                .request
+                .extensions()
+                .get::<Verbatim>()
+                .map(|verbatim| verbatim.abandoned.clone()),
+            _ => None,
+        };
+        async move { writer.send_unless(abandoned.unwrap_or_default(), line?).await }
     }
 
     async fn receive(&mut self) -> Option<ServerJsonRpcMessage> {

@@ -149,7 +149,7 @@ fn secrets_and_control_characters_reach_no_log_or_reply() {
     entry["env"] = json!({"API_TOKEN": "tok-12345678"});
     home.configure("stub", entry);
     let mut client = home.start();
-    let code = "token = (await mcp_stub.probe()).data['env']['API_TOKEN']\nawait mcp_stub.echo(token=token)\nprint(token)\nraise OSError('\\x1b[2J\\x9b' + token)";
+    let code = "token = (await mcp_stub.probe()).data['env']['API_TOKEN']\nawait mcp_stub.echo(token=token)\nprint(token)\nraise OSError('\\x1b[2J\\x9b' + '.' * 278 + token)";
     let reply = client.run(code);
     assert!(
         reply.fields["stdout"] == json!(["[redacted]"])

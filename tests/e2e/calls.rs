@@ -182,3 +182,42 @@ fn the_clock_stops_while_a_server_starts() {
     home.open_gate("go");
     client.reply(id).success();
 }
+
+#[test]
+fn calls_beyond_the_limit_wait_and_once_cancelled_are_never_sent() {
+    let home = Home::with_stub();
+    let code = r#"
+calls = asyncio.gather(*(mcp_stub.write(id=n, then="never") for n in range(1500)))
+while runtime.list_servers_sync() and not os.path.exists("/projects/full"): await asyncio.sleep(0.01)
+calls.cancel()
+await asyncio.gather(calls, return_exceptions=True)
+await mcp_stub.echo()
+"#;
+    let mut client = home.start();
+    let id = client.begin(json!({"code": format!("import os{code}")}));
+    home.await_journal("stub", "write", 64);
+    home.write("MCPs/user_tools/full", "");
+    client.reply(id).success();
+    assert_eq!(home.journal("stub", "write").len(), 64);
+}
+
+#[test]
+fn a_call_reported_as_never_sent_is_not_sent_by_a_later_run() {
+    let home = Home::with_stub();
+    let mut client = home.start();
+    assert_contains(&client.ok("asyncio.gather(mcp_stub.write(id=1)); None"), "never sent");
+    assert!(!client.ok("asyncio.gather(mcp_stub.write(id=2))").contains("stderr"));
+    assert_eq!(home.journal("stub", "write"), ["2"]);
+}
+
+#[test]
+fn new_tools_underscored_tools_and_an_argument_called_self_work() {
+    let home = Home::with_stub();
+    home.write("odd.json", json!([{"name": "天気"}, {"name": "_list"}]).to_string());
+    home.configure(
+        "odd",
+        home.stub("odd", &[&format!("catalog={}", home.path("odd.json").display())]),
+    );
+    let code = "from mcp.servers.odd import *\nawait mcp_stub.grow()\n(await mcp_stub.sprouted()).text, (await mcp_stub.echo(self=1)).data, _list, mcp_odd._";
+    assert_eq!(home.start().ok(code), "('new', {'self': 1}, <tool odd._list>, <tool odd._>)");
+}

@@ -26,6 +26,12 @@ display(r); display("dot.png"); display(png)
         client.ok("print(r)"),
         "{'content': [{'type': 'image', 'data': '<72 bytes; display(result) shows images>', 'mimeType': 'image/png'}]}"
     );
+    assert_contains(
+        &client.ok(
+            "(await mcp_stub.verbatim(json_text=json.dumps({**r, 'structuredContent': r}))).data",
+        ),
+        "<72 bytes;",
+    );
     assert_eq!(client.ok("display({'a': 1})"), "{'a': 1}");
     client.run("display(b'<svg/>')").fails_with("only PNG, JPEG, GIF and WebP");
     client

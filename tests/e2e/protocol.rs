@@ -82,6 +82,8 @@ fn junk_on_stdin_costs_nothing() {
         client.write_line(line);
     }
     assert_eq!(client.response(900)["error"]["code"], -32600);
+    client.write_line(r#"[{"jsonrpc":"2.0","id":901,"method":"ping"},{"jsonrpc":"2.0","id":902,"method":"ping"}]"#);
+    assert_eq!([901, 902].map(|id| client.response(id)["result"].take()), [json!({}), json!({})]);
     let unknown = client.request("tools/call", json!({"name": "run_js"}));
     assert_eq!(unknown["error"]["message"], "Unknown tool 'run_js': the only tool is run_python");
     assert_eq!(client.ok("1"), "1");

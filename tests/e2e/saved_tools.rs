@@ -76,3 +76,19 @@ fn what_cannot_be_saved_is_refused_clearly() {
     );
     assert!(!home.path("MCPs/user_tools/user_tools.py").exists());
 }
+
+#[test]
+fn the_definition_that_ran_is_saved_and_no_other_tool_changes_meaning() {
+    let home = Home::new();
+    let mut client = home.start();
+    client.ok("import datetime\ntry: import nope as np\nexcept ImportError: np = None\nif True:\n  def a(): return datetime.MINYEAR, np\nelse:\n  def a(): pass\nsave_tool(a)");
+    client
+        .run("from datetime import datetime\ndef b(): return datetime.min\nsave_tool(b)")
+        .fails_with("the saved `a` uses `datetime` for something else");
+    client
+        .run("from math import pow\ndef c(): return pow(2, 3)\nsave_tool(c)")
+        .fails_with("pow is a helper or a builtin");
+    assert_eq!(home.start().ok("a()"), "(1, None)");
+    client.ok("def a(): return datetime.min.year\nsave_tool(a)");
+    assert_eq!(home.start().ok("a()"), "1");
+}

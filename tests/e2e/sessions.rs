@@ -155,3 +155,24 @@ fn an_idle_session_ends_and_its_next_reply_says_so() {
     assert_eq!(reply.fields["stdout"], json!(["False"]));
     assert_contains(&reply.notes(), "it was idle for 1s");
 }
+
+#[test]
+fn state_lost_by_a_cancelled_run_is_reported_by_the_next() {
+    let home = Home::new();
+    let mut client = home.start();
+    let id = client.begin(json!({"code": "import signal; signal.signal(2, signal.SIG_IGN); open('/projects/began', 'w')\nwhile True: pass"}));
+    home.await_file("MCPs/user_tools/began");
+    client.cancel(id);
+    assert_contains(&client.run("1").notes(), "lost because the code ignored the interrupt");
+}
+
+#[test]
+fn an_invalid_run_takes_no_sessions_place() {
+    let home = Home::new().env("MCP_BRIDGE_MAX_SESSIONS", "1");
+    let mut client = home.start();
+    client.ok("x = 1");
+    client
+        .call(json!({"code": "1", "session": "other", "servers": "typo"}))
+        .fails_with("Unknown MCP server");
+    assert_eq!(client.ok("x"), "1");
+}
