@@ -23,7 +23,7 @@ from .interrupts import interrupts
 Frame = tuple[bytes, int, bytes]
 
 _READ_SIZE = 1 << 16
-_EXIT_CHANNEL_LOST = 70
+EXIT_CHANNEL_LOST = 250
 _ERRORS = {b"error": MCPError, b"refused": PolicyError}
 
 
@@ -116,7 +116,7 @@ class _Channel:
                     self._poll((self._writer, select.POLLOUT))
                     self._pump()
                 except OSError:
-                    os._exit(_EXIT_CHANNEL_LOST)
+                    os._exit(EXIT_CHANNEL_LOST)
 
     def _new_id(self) -> int:
         if self.in_forked_child():
@@ -149,7 +149,7 @@ class _Channel:
             except OSError:
                 data = b""
             if not data:
-                os._exit(_EXIT_CHANNEL_LOST)
+                os._exit(EXIT_CHANNEL_LOST)
             *lines, rest = data.split(b"\n")
             if lines and self._partial_line:
                 lines[0] = b"".join([*self._partial_line, lines[0]])

@@ -1,10 +1,26 @@
 """Turns the host's SIGINT into one interruption of the current run, at a safe moment."""
 
+import contextlib
+import os
 import signal
+import time
 from collections.abc import Callable
 from threading import get_ident
 
 _MAIN_THREAD = get_ident()
+
+
+def stop_children() -> None:
+    """Ends the processes that interrupted code leaves behind, as Ctrl-C does in a terminal."""
+    handler = signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    os.killpg(0, signal.SIGTERM)
+    signal.signal(signal.SIGTERM, handler)
+    # Until they are collected, they count against the process limit.
+    deadline = time.monotonic() + 0.2
+    with contextlib.suppress(ChildProcessError):
+        while time.monotonic() < deadline:
+            if not os.waitpid(0, os.WNOHANG)[0]:
+                time.sleep(0.005)
 
 
 class _Interrupts:

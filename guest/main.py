@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from .calls import current_run
 from .cgroups import limits_in_force
-from .channel import channel
+from .channel import EXIT_CHANNEL_LOST, channel
 from .encoding import encode
 from .interrupts import interrupts
 from .namespace import Namespace
@@ -22,6 +22,7 @@ def serve(
     frames_out: int = 0, mark_end_of_output: Callable[[int], object] = lambda _: None
 ) -> None:
     """Frames arrive on stdin and leave by `frames_out`; descriptors 1 and 2 are for output."""
+    os.setpgid(0, 0)
     os.chdir("/workspace")
     interrupts.install()
     channel.open(os.dup(0), os.dup(frames_out))
@@ -47,7 +48,10 @@ def serve(
             namespace.set_servers(order["servers"])
         packages.refresh()
         ending = runner.run(order["code"], number)
-        streams.restore()
+        try:
+            streams.restore()
+        except OSError:
+            os._exit(EXIT_CHANNEL_LOST)
         interrupts.install()
         notes = namespace.take_notes() + current_run.end()
         report = {

@@ -13,7 +13,7 @@ from types import CodeType
 from .calls import ToolCall
 from .channel import channel
 from .event_loop import SessionLoop
-from .interrupts import interrupts
+from .interrupts import interrupts, stop_children
 from .namespace import Namespace
 from .tracebacks import LONGEST_CAUSE, report_error, report_interruption
 
@@ -65,6 +65,8 @@ class Runner:
                 ending = self._report(error)
         if channel.in_forked_child():
             os._exit(ending.exit_code & 0xFF)
+        if interrupts.delivered:
+            stop_children()
         self._loop.cancel_unstarted_tasks()
         if ending.exit_code or interrupts.delivered:
             with contextlib.suppress(BaseException):

@@ -1,9 +1,10 @@
 //! The running actor tree, as the MCP server and the commands use it.
 
 use std::sync::Arc;
+use std::time::Instant;
 
-use ractor::{Actor, ActorRef};
-use tokio::sync::{Semaphore, mpsc, oneshot};
+use ractor::Actor;
+use tokio::sync::{Semaphore, mpsc, oneshot, watch};
 use tokio_util::sync::DropGuard;
 use tracing::Span;
 use tracing::field::Empty;
@@ -11,13 +12,13 @@ use tracing::field::Empty;
 use crate::actors::Supervisor;
 use crate::asking::Question;
 use crate::audit::{RunDetails, RunTrail};
+use crate::backoff::Backoff;
 use crate::context::Context;
 use crate::limits::WAITING_RUNS;
 use crate::messages::session::{Job, Run, Script};
 use crate::messages::sessions::SessionsMessage;
-use crate::messages::supervisor::SupervisorMessage;
 use crate::outcome::{Outcome, Status};
-use crate::problem::{During, Problem, Result};
+use crate::problem::{Problem, Result};
 use crate::request::{Origin, Progress, RequestId, Step, child_span};
 use crate::settings::Settings;
 use crate::telemetry::{self, spans};
@@ -32,7 +33,8 @@ pub enum Lifetime {
 
 pub struct Bridge {
     pub context: Arc<Context>,
-    supervisor: ActorRef<SupervisorMessage>,
+    /// Closed once the tree has stopped.
+    stopped: watch::Receiver<()>,
     /// ractor's mailboxes have no bound, so runs are counted here, on the way in.
     admission: Arc<Semaphore>,
 }
@@ -88,12 +90,12 @@ pub enum RunEvent {
 
 impl Bridge {
     /// Returns once the servers are discovered. No runtime is touched and no server started.
-    pub async fn start(settings: Arc<Settings>, lifetime: Lifetime) -> Result<Self> {
+    pub async fn start(settings: Arc<Settings>, lifetime: Lifetime) -> Self {
         let context = Arc::new(Context::new(settings, lifetime == Lifetime::Server));
-        let (supervisor, _) =
-            Actor::spawn(None, Supervisor(context.clone()), ()).await.during("cannot start")?;
+        let (running, stopped) = watch::channel(());
+        tokio::spawn(keep_tree_running(context.clone(), running));
         let _ = context.directory.subscribe().wait_for(|directory| directory.generation > 0).await;
-        Ok(Self { context, supervisor, admission: Arc::new(Semaphore::new(WAITING_RUNS)) })
+        Self { context, stopped, admission: Arc::new(Semaphore::new(WAITING_RUNS)) }
     }
 
     /// Runs of one session execute in the order of these calls. Invalid arguments get an outcome
@@ -153,7 +155,26 @@ impl Bridge {
     /// Cancels the runs, and returns once sandboxes and servers are gone.
     pub async fn stop(&self) {
         self.context.shutdown.cancel();
-        let _ = self.supervisor.stop_and_wait(None, None).await;
+        let _ = self.stopped.clone().changed().await;
+    }
+}
+
+/// Nothing is above the Supervisor, so this restarts it, and with it the tree.
+async fn keep_tree_running(context: Arc<Context>, _running: watch::Sender<()>) {
+    let mut backoff = Backoff::default();
+    while !context.shutdown.is_cancelled() {
+        let started = Instant::now();
+        if let Ok((supervisor, ended)) = Actor::spawn(None, Supervisor(context.clone()), ()).await
+            && context.shutdown.run_until_cancelled(ended).await.is_none()
+        {
+            let _ = supervisor.stop_and_wait(None, None).await;
+            return;
+        }
+        tracing::error!("The Supervisor failed, and restarts with all of its actors");
+        context
+            .shutdown
+            .run_until_cancelled(tokio::time::sleep(backoff.fail(started.elapsed())))
+            .await;
     }
 }
 

@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use indexmap::IndexMap;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::audit::Audit;
 use crate::directory::Directory;
+use crate::discovery::Discovery;
 use crate::indexer::Indexer;
 use crate::messages::Address;
 use crate::messages::audit::AuditMessage;
@@ -35,6 +37,10 @@ pub struct Context {
     pub directory: watch::Sender<Arc<Directory>>,
     /// Written by the ConfigWatcher alone.
     pub rules: Lock<Arc<Rules>>,
+    /// The ConfigWatcher's latest, from which a restarted Registry catches up.
+    pub discovery: Lock<Option<Arc<Discovery>>>,
+    /// Why sessions ended, by name, until their next run is told.
+    pub session_ends: Lock<IndexMap<String, String>>,
     pub plans: Plans,
     pub indexer: Indexer,
     pub roots: Roots,
@@ -57,6 +63,8 @@ impl Context {
             registry: Address::new("server registry"),
             directory: watch::Sender::default(),
             rules: Lock::new(Arc::new(Rules { file: None, read_only_mode: settings.read_only })),
+            discovery: Lock::default(),
+            session_ends: Lock::default(),
             plans: Plans::default(),
             indexer: Indexer::new(&settings),
             roots: Roots::default(),

@@ -13,6 +13,7 @@ mod clock;
 mod context;
 mod directory;
 mod discovery;
+mod fault;
 mod files;
 mod image;
 mod indexer;
@@ -26,6 +27,8 @@ mod plan;
 mod policy;
 mod problem;
 mod process;
+#[cfg(any(test, fuzzing))]
+pub mod properties;
 mod request;
 mod roots;
 mod run;

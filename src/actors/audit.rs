@@ -8,6 +8,7 @@ use ractor::{Actor, ActorRef};
 use super::{Handled, remind, report_to};
 use crate::audit::{Wake, Writer};
 use crate::context::Context;
+use crate::fault;
 use crate::messages::audit::AuditMessage;
 use crate::problem::Result;
 use crate::sync::{self, Lock, Task};
@@ -55,6 +56,7 @@ impl Actor for Audit {
         message: Self::Msg,
         state: &mut State,
     ) -> Handled {
+        fault::point("audit");
         let wake = match message {
             AuditMessage::Wake(wake) => Some(wake),
             AuditMessage::Written(result) => {

@@ -10,6 +10,7 @@ use super::{Handled, remind, report_to};
 use crate::context::Context;
 use crate::discovery::watch::Watch;
 use crate::discovery::{self, Discovery, Files, Footprint};
+use crate::fault;
 use crate::messages::config_watcher::{ConfigWatcherMessage, Scan};
 use crate::messages::registry::RegistryMessage;
 use crate::request::{Origin, child_span};
@@ -31,7 +32,6 @@ pub struct State {
     /// Set by the first event after a scan began; later ones need no message.
     has_changed: Arc<AtomicBool>,
     is_second_look: bool,
-    applied: Option<Arc<Discovery>>,
     step: Option<Task>,
 }
 
@@ -48,7 +48,6 @@ impl Actor for ConfigWatcher {
             watch: Arc::default(),
             has_changed: Arc::default(),
             is_second_look: false,
-            applied: None,
             step: None,
         })
     }
@@ -59,6 +58,7 @@ impl Actor for ConfigWatcher {
         message: Self::Msg,
         state: &mut State,
     ) -> Handled {
+        fault::point("config_watcher");
         let scan_after = |delay| Some(remind(&myself, delay, ConfigWatcherMessage::ScanDue));
         match message {
             ConfigWatcherMessage::Changed if state.step.is_none() => {
@@ -73,13 +73,17 @@ impl Actor for ConfigWatcher {
                     tracing::info!(target: "bridge:policy", "Loaded {}", self.0.settings.policy_path().display());
                     *self.0.rules.lock() = Arc::new(rules);
                 }
-                let is_doubtful =
-                    state.applied.as_ref().is_some_and(|applied| is_bad_news(applied, &discovery));
+                let is_doubtful = self
+                    .0
+                    .discovery
+                    .lock()
+                    .as_ref()
+                    .is_some_and(|applied| is_bad_news(applied, &discovery));
                 state.is_second_look = is_doubtful && !state.is_second_look;
                 if state.is_second_look {
                     state.step = scan_after(SECOND_LOOK);
                 } else {
-                    self.apply(discovery, state).await;
+                    self.apply(discovery);
                     state.step = self.0.is_long_lived.then(|| state.cover(footprint));
                 }
             }
@@ -122,21 +126,22 @@ impl ConfigWatcher {
             Some(report_to(&state.myself, async { ConfigWatcherMessage::Scanned(scanning.await) }));
     }
 
-    async fn apply(&self, discovery: Discovery, state: &mut State) {
-        if state.applied.as_deref() == Some(&discovery) {
+    fn apply(&self, discovery: Discovery) {
+        let mut applied = self.0.discovery.lock();
+        if applied.as_deref() == Some(&discovery) {
             return;
         }
         let mut origin = Origin::background();
-        if state.applied.is_some() {
+        if applied.is_some() {
             origin.span = child_span!(origin, "config reload", servers = discovery.servers.len());
         }
         discovery.register_secrets();
-        let known = state.applied.as_ref().map_or(&[][..], |applied| &applied.diagnostics);
+        let known = applied.as_ref().map_or(&[][..], |applied| &applied.diagnostics);
         for problem in discovery.diagnostics.iter().filter(|problem| !known.contains(problem)) {
             tracing::warn!(target: "bridge:discovery", parent: &origin.span, hint = problem.hint, "{}", problem.cause);
         }
-        let discovery = state.applied.insert(Arc::new(discovery)).clone();
-        self.0.registry.send(RegistryMessage::Apply(discovery, origin)).await;
+        let discovery = applied.insert(Arc::new(discovery)).clone();
+        self.0.registry.tell(RegistryMessage::Apply(discovery, origin));
     }
 }
 

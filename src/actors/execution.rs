@@ -10,6 +10,7 @@ use tracing::Instrument;
 
 use super::{Handled, report_to};
 use crate::context::Context;
+use crate::fault;
 use crate::messages::execution::ExecutionMessage;
 use crate::messages::session::{Run, SessionMessage};
 use crate::outcome::Outcome;
@@ -55,6 +56,7 @@ impl Actor for Execution {
         message: Self::Msg,
         state: &mut State,
     ) -> Handled {
+        fault::point("execution");
         let ExecutionMessage::Finished(outcome, session) = message else {
             return Err("its work panicked".into());
         };

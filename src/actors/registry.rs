@@ -15,9 +15,11 @@ use crate::backoff::Backoff;
 use crate::context::Context;
 use crate::directory::{Directory, Server, ServerStatus};
 use crate::discovery::{Definition, Discovery};
+use crate::fault;
 use crate::messages::Address;
 use crate::messages::registry::RegistryMessage;
 use crate::messages::upstream::UpstreamMessage;
+use crate::request::Origin;
 use crate::sync::{Lock, Task};
 
 pub struct Registry(pub Arc<Context>);
@@ -39,6 +41,9 @@ impl Actor for Registry {
         for server in self.0.directory().servers.values() {
             self.spawn_upstream(server, myself.get_cell(), &mut state).await?;
         }
+        if let Some(discovery) = self.0.discovery.lock().clone() {
+            myself.send_message(RegistryMessage::Apply(discovery, Origin::background()))?;
+        }
         self.0.registry.bind(myself);
         Ok(state)
     }
@@ -49,6 +54,7 @@ impl Actor for Registry {
         message: Self::Msg,
         state: &mut State,
     ) -> Handled {
+        fault::point("registry");
         match message {
             RegistryMessage::Apply(discovery, origin) => {
                 self.apply(discovery, myself.get_cell(), state).instrument(origin.span).await

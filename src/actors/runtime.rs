@@ -8,6 +8,7 @@ use tokio::task::JoinSet;
 
 use super::{Handled, remind, report_to};
 use crate::context::Context;
+use crate::fault;
 use crate::messages::Reply;
 use crate::messages::runtime::RuntimeMessage;
 use crate::problem::Result;
@@ -78,6 +79,7 @@ impl Actor for Runtime {
         message: Self::Msg,
         state: &mut State,
     ) -> Handled {
+        fault::point("runtime");
         while state.starting.try_join_next().is_some() {}
         match message {
             RuntimeMessage::Acquire(origin, reply) => state.acquire(origin, reply),

@@ -8,6 +8,7 @@ use ractor::{Actor, ActorRef, SupervisionEvent};
 use super::Handled;
 use super::execution::Execution;
 use crate::context::Context;
+use crate::fault;
 use crate::messages::runtime::RuntimeMessage;
 use crate::messages::session::{Run, SessionMessage};
 use crate::messages::sessions::SessionsMessage;
@@ -48,6 +49,7 @@ impl Actor for Session {
         message: Self::Msg,
         state: &mut State,
     ) -> Handled {
+        fault::point("session");
         match message {
             SessionMessage::Enqueue(run) => state.queue.push_back(run),
             SessionMessage::Executed { session, untold_loss } => {

@@ -4,12 +4,12 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use indexmap::IndexMap;
 use ractor::{Actor, ActorRef, SupervisionEvent};
 
 use super::session::Session;
 use super::{Handled, remind};
 use crate::context::Context;
+use crate::fault;
 use crate::messages::session::{Run, SessionMessage};
 use crate::messages::sessions::SessionsMessage;
 use crate::session_state::EndReason;
@@ -17,6 +17,7 @@ use crate::sync::{self, Task};
 
 /// How many ended sessions are remembered, to tell their next run why its state is gone.
 const REMEMBERED_ENDS: usize = 1024;
+const INTERNAL_ERROR: &str = "of an internal error";
 
 /// An overflow may be another bridge's run, which that bridge stops well within this time.
 const OVERFLOW_GRACE: Duration = Duration::from_secs(1);
@@ -33,7 +34,7 @@ pub struct State {
     sessions: HashMap<String, Entry>,
     /// Runs that need a new session while all are busy, in arrival order.
     waiting: VecDeque<Box<Run>>,
-    end_notes: IndexMap<String, String>,
+    context: Arc<Context>,
     idle_timer: Option<Task>,
     _store_watch: Task,
 }
@@ -61,7 +62,7 @@ impl Actor for Sessions {
         Ok(State {
             sessions: HashMap::new(),
             waiting: VecDeque::new(),
-            end_notes: IndexMap::new(),
+            context: self.0.clone(),
             idle_timer: None,
             _store_watch: store_watch,
         })
@@ -73,6 +74,7 @@ impl Actor for Sessions {
         message: Self::Msg,
         state: &mut State,
     ) -> Handled {
+        fault::point("sessions");
         match message {
             SessionsMessage::Submit(run) => state.waiting.push_back(run),
             SessionsMessage::RunFinished(name) => {
@@ -121,7 +123,7 @@ impl Actor for Sessions {
             .map(|(name, _)| name.clone());
         if let Some(name) = name {
             tracing::error!("The actor of session {name} failed: {error}");
-            state.end(name, EndReason::ProcessExit, "of an internal error");
+            state.end(name, EndReason::ProcessExit, INTERNAL_ERROR);
         }
         self.dispatch(&myself, state).await
     }
@@ -147,7 +149,7 @@ impl Sessions {
                     name.clone(),
                     Entry { actor, unfinished_runs: 0, idle_since: Instant::now() },
                 );
-                run.job.untold_loss = state.end_notes.shift_remove(&name);
+                run.job.untold_loss = self.0.session_ends.lock().shift_remove(&name);
             }
             match state.sessions.get_mut(&name) {
                 Some(entry) => {
@@ -190,9 +192,19 @@ impl State {
         if let Some(entry) = self.sessions.remove(&name) {
             let _ = entry.actor.send_message(SessionMessage::End(reason));
         }
-        if self.end_notes.len() == REMEMBERED_ENDS {
-            self.end_notes.shift_remove_index(0);
+        let mut ends = self.context.session_ends.lock();
+        if ends.len() == REMEMBERED_ENDS {
+            ends.shift_remove_index(0);
         }
-        self.end_notes.insert(name, why.to_owned());
+        ends.insert(name, why.to_owned());
+    }
+}
+
+/// Only matters after a panic, which takes the sessions with it.
+impl Drop for State {
+    fn drop(&mut self) {
+        for name in Vec::from_iter(self.sessions.keys().cloned()) {
+            self.end(name, EndReason::ProcessExit, INTERNAL_ERROR);
+        }
     }
 }

@@ -14,6 +14,7 @@ use super::sessions::Sessions;
 use super::{Handled, remind};
 use crate::backoff::Backoff;
 use crate::context::Context;
+use crate::fault;
 use crate::messages::supervisor::{Child, SupervisorMessage};
 use crate::sync::Task;
 
@@ -88,6 +89,7 @@ impl Actor for Supervisor {
         message: Self::Msg,
         children: &mut State,
     ) -> Handled {
+        fault::point("supervisor");
         let SupervisorMessage::Restart(child) = message;
         let Some(supervised) = children.get_mut(&child) else { return Ok(()) };
         match self.start(child, &myself).await {

@@ -12,6 +12,7 @@ use crate::catalog::{ToolSet, cache};
 use crate::context::Context;
 use crate::directory::Server;
 use crate::discovery::Definition;
+use crate::fault;
 use crate::messages::Reply;
 use crate::messages::upstream::{Link, Purpose, UpstreamEvent, UpstreamMessage};
 use crate::problem::{Problem, Result};
@@ -98,6 +99,7 @@ impl Actor for Upstream {
         message: Self::Msg,
         state: &mut State,
     ) -> Handled {
+        fault::point("upstream");
         state.closing.retain(|(_, closing)| !closing.is_finished());
         match message {
             UpstreamMessage::Connect(origin, purpose, reply) => {

@@ -150,7 +150,7 @@ async fn with_bridge(
         Lifetime::Listing => Level::ERROR,
     };
     let telemetry = Telemetry::start(&settings, stderr_level)?;
-    let bridge = Arc::new(Bridge::start(Arc::new(settings), lifetime).await?);
+    let bridge = Arc::new(Bridge::start(Arc::new(settings), lifetime).await);
     let signalled = |number: i32| Ok(ExitCode::from(128 + number as u8));
     let result = tokio::select! {
         result = work(bridge.clone()) => result,

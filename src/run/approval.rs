@@ -53,9 +53,9 @@ impl Verdict {
             Self::Approved | Self::ApprovedForRun => None,
             Self::Declined => Some("the user declined it"),
             Self::Unanswered(Unanswered::Expired) => Some("the user did not answer in time"),
-            Self::Unanswered(Unanswered::CannotAsk) => {
-                Some("it needs the user's approval, and this client cannot ask")
-            }
+            Self::Unanswered(Unanswered::CannotAsk) => Some(
+                "it needs the user's approval, and this client cannot ask (`exec` needs a terminal)",
+            ),
         }
     }
 }

@@ -65,6 +65,8 @@ pub trait Process: Send + Sync {
     async fn wait(&self) -> Exit;
 }
 
+/// The guest's exit code when it cannot reach us.
+const CHANNEL_LOST: i32 = 250;
 const KILLED: i32 = 128 + libc::SIGKILL;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -87,6 +89,7 @@ impl Exit {
 
     pub fn describe(&self) -> String {
         match self {
+            Self::Code(CHANNEL_LOST) => "the code closed the bridge's own descriptors".to_owned(),
             Self::Code(code) => format!("the interpreter {}", crate::process::describe_code(*code)),
             Self::OutOfMemory => {
                 "the sandbox ran out of memory (MCP_BRIDGE_MEMORY sets the limit)".to_owned()

@@ -8,6 +8,7 @@
 mod client;
 pub mod collector;
 mod home;
+mod resources;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

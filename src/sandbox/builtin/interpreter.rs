@@ -1,6 +1,10 @@
 //! Finds the real interpreter behind `python3`, and the directories that it needs.
+//!
+//! Asking takes as long as starting a sandbox, so the answer is kept on disk. What is behind a shim
+//! can change unseen, so a kept answer is also checked again in the background, for the next bridge.
 
-use std::path::PathBuf;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -8,10 +12,15 @@ use tokio::process::Command;
 
 use crate::problem::{During, Problem, Result};
 use crate::settings::Settings;
-use crate::{files, process};
+use crate::{files, process, text};
 
 const PROBE: &str = include_str!("probe.py");
 const HINT: &str = "install Python 3.10 or newer, or name one in MCP_BRIDGE_PYTHON";
+/// Long enough not to compete with the first run.
+const RECHECK_DELAY: Duration = Duration::from_secs(2);
+/// What version managers' shims go by: variables, and files in the home directory.
+const SELECTOR_PREFIXES: [&str; 4] = ["PYENV_", "ASDF_", "MISE_", "PATH"];
+const SELECTOR_FILES: [&str; 3] = [".pyenv/version", ".tool-versions", ".config/mise/config.toml"];
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Interpreter {
@@ -22,24 +31,80 @@ pub struct Interpreter {
     pub site_dirs: Vec<PathBuf>,
 }
 
+struct Probe {
+    python: PathBuf,
+    guest_dir: PathBuf,
+    answer_file: PathBuf,
+}
+
 impl Interpreter {
-    pub async fn probe(settings: &Settings) -> Result<Self> {
+    /// Also compiles the guest for it, which the sandbox cannot do in a read-only `/ipc`.
+    pub async fn find(settings: &Settings, guest_dir: PathBuf) -> Result<Self> {
         let environment = &settings.environment;
         let python =
             files::find_program(&settings.python, environment.search_path()).ok_or_else(|| {
                 let (python, path) = (settings.python.display(), environment.search_path());
                 Problem::new(format!("{python} was not found (PATH is {path})")).hint(HINT)
             })?;
+        let python = environment.working_dir.join(python);
+        let selectors = environment
+            .variables
+            .iter()
+            .filter(|(name, _)| SELECTOR_PREFIXES.iter().any(|prefix| name.starts_with(prefix)));
+        let stamps = SELECTOR_FILES.map(|file| stamp(&environment.home.join(file)));
+        let identity = format!(
+            "{:?}",
+            (&python, stamp(&python), stamps, selectors.collect::<Vec<_>>(), &guest_dir)
+        );
+        let probe = Probe {
+            python,
+            guest_dir,
+            answer_file: settings
+                .cache_dir()
+                .join(format!("python/{}.json", text::digest(identity, 16))),
+        };
+        let Some(kept) = probe.kept_answer() else {
+            return probe.run().await.map_err(|problem| problem.hint(HINT));
+        };
+        tokio::spawn(async move {
+            tokio::time::sleep(RECHECK_DELAY).await;
+            probe.run().await
+        });
+        Ok(kept)
+    }
+}
+
+fn stamp(path: &Path) -> Option<(u64, i64, i64)> {
+    path.metadata().ok().map(|metadata| (metadata.ino(), metadata.ctime(), metadata.ctime_nsec()))
+}
+
+impl Probe {
+    fn kept_answer(&self) -> Option<Interpreter> {
+        let kept: Interpreter =
+            serde_json::from_slice(&std::fs::read(&self.answer_file).ok()?).ok()?;
+        let is_there = kept
+            .library_dirs
+            .iter()
+            .chain(&kept.site_dirs)
+            .chain([&kept.executable])
+            .all(|path| path.exists());
+        is_there.then_some(kept)
+    }
+
+    async fn run(&self) -> Result<Interpreter> {
         // Isolated and from `/`, so that a cloned repository cannot choose or feed the interpreter.
-        let mut command = Command::new(environment.working_dir.join(python));
-        command.args(["-I", "-c", PROBE]).current_dir("/");
-        let answer = process::output_of(&mut command, Duration::from_secs(30)).await;
-        let answer = answer.map_err(|problem| problem.hint(HINT))?;
+        let mut command = Command::new(&self.python);
+        command.args(["-I", "-c", PROBE]).arg(&self.guest_dir).current_dir("/");
+        let printed = process::output_of(&mut command, Duration::from_secs(30)).await?;
         // A site hook may have printed before the probe did.
-        let last_line =
-            answer.trim_ascii_end().rsplit(|byte| *byte == b'\n').next().unwrap_or_default();
-        serde_json::from_slice(last_line)
-            .during(format_args!("{} is not a Python interpreter", settings.python.display()))
-            .map_err(|problem| problem.hint(HINT))
+        let answer =
+            printed.trim_ascii_end().rsplit(|byte| *byte == b'\n').next().unwrap_or_default();
+        let interpreter = serde_json::from_slice(answer)
+            .during(format_args!("{} is not a Python interpreter", self.python.display()))?;
+        if self.kept_answer().as_ref() != Some(&interpreter) {
+            // Without it, the next start is only slower.
+            let _ = files::write_atomically(&self.answer_file, answer, files::PRIVATE);
+        }
+        Ok(interpreter)
     }
 }

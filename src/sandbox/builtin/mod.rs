@@ -37,7 +37,10 @@ pub struct Builtin {
 
 impl Builtin {
     pub async fn detect(host: Host) -> Result<Self> {
-        Ok(Self { interpreter: Interpreter::probe(&host.settings).await?, host })
+        Ok(Self {
+            interpreter: Interpreter::find(&host.settings, host.prepare_mounts().await?).await?,
+            host,
+        })
     }
 }
 

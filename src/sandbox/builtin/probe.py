@@ -1,5 +1,6 @@
-"""Runs on the host and prints where this interpreter's own files are."""
+"""Runs on the host and prints where this interpreter's own files are. Argument: the guest."""
 
+import compileall
 import json
 import os
 import sys
@@ -32,4 +33,6 @@ found = {
     "library_dirs": existing(libraries),
     "site_dirs": existing(packages),
 }
+os.umask(0o022)
+compileall.compile_dir(sys.argv[1], ddir="/ipc", quiet=2)
 print(json.dumps(found))

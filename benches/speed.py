@@ -1,0 +1,230 @@
+"""The bridge beside its floors and its peers, all measured in this one run.
+
+Needs `mcp` and `fastmcp[code-mode]`. Argument: `podman` or `docker`, to measure that engine instead.
+"""
+
+import asyncio
+import functools
+import http.server
+import os
+import statistics
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import mcp
+from harness import ROOT, SERVER, Client, Home, entry, median_seconds, seconds, show
+
+IMPORTS = "import asyncio, json"
+BIG = 8 << 20
+TIME_CALLS = """
+import statistics, time
+times = []
+for n in range(3000):
+    start = time.perf_counter()
+    await mcp_bench.echo(n=n)
+    times.append(time.perf_counter() - start)
+statistics.median(times)
+"""
+home = Home().configure({"bench": entry(SERVER)})
+
+
+def row(
+    measure: str, ours: float, floor: str, theirs: float, target: float, peer: str = ""
+) -> None:
+    ratio = ours / theirs
+    verdict = "met" if ratio <= target else "MISSED"
+    cells = [
+        measure,
+        show(ours),
+        f"{floor}: {show(theirs)}",
+        f"{ratio:.2f}",
+        f"{target}: {verdict}",
+    ]
+    print("|", " | ".join([*cells, peer]), "|", flush=True)
+
+
+def command_seconds(command: list[str], repeats: int) -> float:
+    return median_seconds(lambda: subprocess.run(command, check=True, cwd="/"), repeats)
+
+
+def on_fresh_bridges(measure: Callable[[Client], float], repeats: int, **settings: str) -> float:
+    def once() -> float:
+        with home.start(**settings) as bridge:
+            return measure(bridge)
+
+    return statistics.median(once() for _ in range(repeats))
+
+
+def first_run(bridge: Client) -> float:
+    return seconds(lambda: bridge.run("print(1)"))
+
+
+def proxied_call(bridge: Client) -> float:
+    return float(bridge.run(TIME_CALLS))
+
+
+def with_a_spare(bridge: Client, before: str, session: str) -> float:
+    bridge.request("tools/call", {"name": "run_python", "arguments": {"code": before}})
+    time.sleep(0.3)
+    return seconds(lambda: bridge.run("print(1)", session=session))
+
+
+def start_to_initialize() -> float:
+    started = time.perf_counter()
+    with home.start():
+        return time.perf_counter() - started
+
+
+async def official_client_call() -> float:
+    server = mcp.StdioServerParameters(command=SERVER[0], args=SERVER[1:])
+    async with mcp.Client(server, mode="legacy") as client:
+        times = []
+        for n in range(2000):
+            start = time.perf_counter()
+            await client.call_tool("echo", {"n": n})
+            times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+@functools.cache
+def fastmcp() -> dict[str, float]:
+    started = time.perf_counter()
+    with Client([sys.executable, str(ROOT / "benches/fastmcp_code_mode.py")]) as peer:
+        figures = {"start": time.perf_counter() - started}
+
+        def run(code: str, repeats: int) -> float:
+            return median_seconds(lambda: peer.call("execute", code=code), repeats)
+
+        figures["first"], figures["warm"] = run("return 1", 1), run("return 1", 100)
+        calls = "for n in range(40):\n    await call_tool('echo', {'n': n})\nreturn 1"
+        figures["call"] = (run(calls, 9) - figures["warm"]) / 40
+        slow = "[call_tool('slow', {'ms': 200}) for _ in range(50)]"
+        figures["parallel"] = run(f"import asyncio\nawait asyncio.gather(*{slow})\nreturn 1", 3)
+        figures["big"] = run(f"await call_tool('big', {{'size': {BIG}}})\nreturn 1", 5)
+        figures["megabytes"] = peer.resident_megabytes()
+    return figures
+
+
+def peer(figure: str) -> str:
+    return show(fastmcp()[figure])
+
+
+class Collector(http.server.BaseHTTPRequestHandler):
+    def do_POST(self) -> None:
+        self.rfile.read(int(self.headers["content-length"]))
+        self.wfile.write(b"HTTP/1.1 200 OK\r\ncontent-length: 0\r\nconnection: close\r\n\r\n")
+
+
+def cpu_seconds(pid: int) -> float:
+    """Of a process and its descendants."""
+    tasks = list(Path(f"/proc/{pid}/task").iterdir())
+    children = [int(child) for task in tasks for child in (task / "children").read_text().split()]
+    own = sum(int((task / "schedstat").read_text().split()[0]) for task in tasks) / 1e9
+    return own + sum(map(cpu_seconds, children))
+
+
+def measure_starts() -> None:
+    on_fresh_bridges(first_run, 1)
+    python = command_seconds([sys.executable, "-c", "pass"], 21)
+    start = statistics.median(start_to_initialize() for _ in range(21))
+    row("Start to `initialize` reply", start, "`python3 -c pass`", python, 1, peer("start"))
+    first, imports = (
+        on_fresh_bridges(first_run, 21),
+        command_seconds([sys.executable, "-c", IMPORTS], 21),
+    )
+    row("First run, builtin", first, f"`{IMPORTS}`", imports, 1.6, peer("first"))
+    for measure, before, session in (
+        ("New session, spare ready", "1", "new"),
+        ("Run after a kill, spare ready", "import os; os.kill(os.getpid(), 9)", "default"),
+    ):
+        adopted = on_fresh_bridges(
+            functools.partial(with_a_spare, before=before, session=session), 7
+        )
+        row(measure, adopted, "first run", first, 0.1)
+
+
+def measure_calls() -> None:
+    with Client(SERVER) as direct, home.start() as bridge:
+        pipe = median_seconds(lambda: direct.call("echo", n=1), 5000)
+        bridge.run("await mcp_bench.echo()")
+        time.sleep(0.3)
+        row(
+            "Warm `print(1)`",
+            median_seconds(lambda: bridge.run("print(1)"), 2000),
+            "pipe",
+            pipe,
+            15,
+            peer("warm"),
+        )
+        call = proxied_call(bridge)
+        row("One proxied call, builtin", call, "pipe", pipe, 5, peer("call"))
+        row("The same", call, "official client", asyncio.run(official_client_call()), 1)
+        one = median_seconds(lambda: bridge.run("await mcp_bench.slow(ms=200)"), 5)
+        gather = "len(await asyncio.gather(*(mcp_bench.slow(ms=200) for _ in range(50))))"
+        row(
+            "50 parallel 200 ms calls",
+            median_seconds(lambda: bridge.run(gather), 5),
+            "one call",
+            one,
+            1.25,
+            peer("parallel"),
+        )
+        megabytes = bridge.resident_megabytes()
+        big = median_seconds(lambda: bridge.run(f"len(await mcp_bench.big(size={BIG}))"), 15)
+        row(
+            "An 8 MiB result",
+            big,
+            "read directly",
+            median_seconds(lambda: direct.call("big", size=BIG), 15),
+            2.5,
+            peer("big"),
+        )
+        time.sleep(12)
+        before = cpu_seconds(bridge.process.pid)
+        time.sleep(10)
+        idle = cpu_seconds(bridge.process.pid) - before
+        memory = f"Resident memory: {megabytes:.1f} MB, and {bridge.resident_megabytes():.1f} MB after the large results"
+    collector = http.server.HTTPServer(("127.0.0.1", 0), Collector)
+    threading.Thread(target=collector.serve_forever, daemon=True).start()
+    endpoint = f"http://127.0.0.1:{collector.server_port}"
+    exporting = on_fresh_bridges(proxied_call, 7, OTEL_EXPORTER_OTLP_ENDPOINT=endpoint)
+    row("One call, OTLP export on", exporting, "off", on_fresh_bridges(proxied_call, 7), 1.2)
+    print(f"\n{memory} (FastMCP: {fastmcp()['megabytes']:.0f} MB).")
+    print(f"Idle for 10 s, the bridge, its sandboxes and its server used {show(idle)} of CPU.")
+
+
+def measure_containers(engine: str) -> None:
+    locked_down = (
+        "run --rm -i --network=none --read-only --cap-drop=ALL --security-opt=no-new-privileges "
+        "--user=65534:65534 --memory=512m --pids-limit=128 --tmpfs=/tmp --tmpfs=/workspace"
+    )
+    image = os.environ.get("MCP_BRIDGE_IMAGE", "python:3.14-slim")
+    own = command_seconds([engine, *locked_down.split(), image, "python3", "-c", IMPORTS], 7)
+    row(
+        f"First run, {engine}",
+        on_fresh_bridges(first_run, 7, MCP_BRIDGE_RUNTIME=engine),
+        f"`{engine} run`",
+        own,
+        1.3,
+    )
+    row(
+        f"One proxied call, {engine}",
+        on_fresh_bridges(proxied_call, 3, MCP_BRIDGE_RUNTIME=engine),
+        "FastMCP",
+        fastmcp()["call"],
+        0.2,
+    )
+
+
+print(
+    "| Measure | mcp-bridge | Compared with | Ratio | Target | FastMCP |\n|---|---|---|---|---|---|"
+)
+if sys.argv[1:]:
+    measure_containers(sys.argv[1])
+else:
+    measure_starts()
+    measure_calls()

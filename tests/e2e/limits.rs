@@ -1,0 +1,90 @@
+//! Each fixed limit is refused by name, and the session still works.
+
+use serde_json::json;
+
+use crate::support::{Home, assert_contains};
+
+#[test]
+fn sizes_and_nesting_are_refused_by_name() {
+    let home = Home::with_stub();
+    let mut client = home.start();
+    client.ok("x = 1\ndef nested(depth): return json.loads('[' * depth + ']' * depth)");
+    client.run(&"#".repeat((1 << 20) + 1)).fails_with("'code' is over the code limit of 1 MiB");
+    client
+        .run("await mcp_stub.big(size=65 << 20)")
+        .fails_with("the result is over the message limit of 64 MiB");
+    client
+        .run("await mcp_stub.echo(text='x' * (65 << 20))")
+        .fails_with("the request is over the message limit of 64 MiB");
+    client
+        .run("await mcp_stub.echo(a=nested(128))")
+        .fails_with("an argument is over the JSON nesting limit of 128");
+    client
+        .run("await mcp_stub.verbatim(json_text=json.dumps({'a': nested(128)}))")
+        .fails_with("the result is over the JSON nesting limit of 128");
+    for (id, value, limit) in [
+        (901, format!("\"{}\"", "x".repeat(65 << 20)), "limit of 64 MiB"),
+        (902, "[".repeat(200) + &"]".repeat(200), "nesting limit of 128"),
+    ] {
+        client.write_line(&format!(r#"{{"jsonrpc":"2.0","id":{id},"method":"tools/call","params":{{"name":"run_python","arguments":{{"code":{value}}}}}}}"#));
+        assert_contains(client.response(id)["error"]["message"].as_str().unwrap(), limit);
+    }
+    assert_eq!(client.ok("(await mcp_stub.echo(x=x)).data"), "{'x': 1}");
+    assert_eq!(home.journal("stub", "start").len(), 1);
+    assert!(client.memory_megabytes("VmHWM") < 150);
+}
+
+#[test]
+fn an_oversized_config_file_costs_only_itself() {
+    let home = Home::with_stub();
+    std::fs::File::create(home.path("MCPs/huge.json")).unwrap().set_len(65 << 20).unwrap();
+    assert_eq!(home.start().ok("runtime.discovered_servers()"), "('stub',)");
+    home.await_log("huge.json: it is over the config file limit of 64 MiB");
+}
+
+#[test]
+fn the_run_after_256_waiting_ones_is_refused() {
+    let home = Home::with_stub();
+    let mut client = home.start();
+    client.begin(json!({"code": "await mcp_stub.gate(file='go')"}));
+    home.await_journal("stub", "waiting", 1);
+    let waiting: Vec<_> =
+        (0..256).map(|number| client.begin(json!({"code": number.to_string()}))).collect();
+    client.run("1").fails_with("the limit of 256 waiting runs is reached");
+    home.open_gate("go");
+    assert!(
+        waiting
+            .into_iter()
+            .enumerate()
+            .all(|(number, id)| client.reply(id).success() == number.to_string())
+    );
+}
+
+#[test]
+fn the_host_holds_the_limit_on_calls_in_flight_by_itself() {
+    let home = Home::with_stub();
+    let mut client = home.start();
+    let frames = r#"from guest.channel import channel
+call = lambda n: channel.request(b"call", b'{"server":"stub","tool":"write","arguments":{"id":%d,"then":"go"}}' % n)
+await asyncio.gather(*map(call, range(100)))"#;
+    client.ok("await mcp_stub.echo()");
+    let reply = client.call(json!({"code": frames, "timeout": 2}));
+    assert_eq!(reply.fields["writes"][0]["inFlight"], 64);
+}
+
+#[test]
+fn large_results_in_flight_share_one_budget() {
+    let home = (0..6).fold(Home::new(), |home, number| home.server(&format!("s{number}"), &[]));
+    let mut client = home.start();
+    let code = r#"
+import time
+async def size(server): return len((await mcp_servers[server].big(size=50 << 20)).text) >> 20
+await asyncio.gather(*(mcp_servers[server].echo() for server in mcp_servers))
+sizes = asyncio.gather(*map(size, mcp_servers))
+await asyncio.sleep(0)
+time.sleep(2)  # Not reading is what makes the results pile up.
+sum(await sizes)
+"#;
+    assert_eq!(client.call(json!({"code": code, "timeout": 60})).success(), "300");
+    assert!(client.memory_megabytes("VmHWM") < 220);
+}

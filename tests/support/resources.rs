@@ -1,0 +1,64 @@
+//! What a bridge holds, as the kernel sees it.
+
+use std::fs;
+use std::time::{Duration, Instant};
+
+use super::{Client, eventually};
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Resources {
+    /// Zombies included.
+    descendants: usize,
+    /// Each container has a socket, too.
+    pipes_and_sockets: usize,
+}
+
+fn descendants(pid: u32) -> usize {
+    let tasks = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let children: String = tasks
+        .map(|task| fs::read_to_string(task.path().join("children")).unwrap_or_default())
+        .collect();
+    children.split_whitespace().map(|child| 1 + descendants(child.parse().unwrap())).sum()
+}
+
+impl Client {
+    fn resources(&self) -> Resources {
+        let open = fs::read_dir(format!("/proc/{}/fd", self.pid()))
+            .unwrap()
+            .filter_map(|entry| fs::read_link(entry.ok()?.path()).ok());
+        let streams = open.filter(|target| {
+            ["pipe:", "socket:"].iter().any(|kind| target.to_string_lossy().starts_with(kind))
+        });
+        Resources { descendants: descendants(self.pid()), pipes_and_sockets: streams.count() }
+    }
+
+    /// What it holds once that has stopped changing, as it does while the spare sandbox starts.
+    pub fn settled_resources(&self) -> Resources {
+        let mut last = (self.resources(), Instant::now());
+        eventually("the resources settle", || {
+            if self.resources() != last.0 {
+                last = (self.resources(), Instant::now());
+            }
+            last.1.elapsed() > Duration::from_secs(2)
+        });
+        last.0
+    }
+
+    #[track_caller]
+    pub fn await_resources(&self, baseline: Resources) {
+        let is_within = |now: Resources| {
+            now.descendants <= baseline.descendants
+                && now.pipes_and_sockets <= baseline.pipes_and_sockets
+        };
+        eventually(&format!("{:?} is back to {baseline:?}", self.resources()), || {
+            is_within(self.resources())
+        });
+    }
+
+    /// `field` is `VmRSS` for now, or `VmHWM` for the peak.
+    pub fn memory_megabytes(&self, field: &str) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
+        let line = status.lines().find(|line| line.starts_with(field)).unwrap();
+        line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() * 1024 / 1_000_000
+    }
+}
