@@ -12,7 +12,7 @@ tools = [tool for server in catalog.values() for tool in server["tools"]]
 
 
 def measure(scale: int) -> dict[str, str]:
-    """One unit of `scale` is 50 servers with 527 tools between them, and 1,000 of everything else."""
+    """One unit of `scale` is 50 servers with 527 tools between them, and 1,000 of all else."""
     count = 1000 * scale
     servers = {
         f"server-{n}": {"description": "", "tools": tools[n % 50 :: 50]} for n in range(50 * scale)
@@ -28,10 +28,11 @@ def measure(scale: int) -> dict[str, str]:
     with home.start() as bridge:
         figures["Start to `initialize` reply"] = time.perf_counter() - started
         bridge.run("await mcp_bench.echo()")
+        gathered = f"len(await asyncio.gather(*(mcp_bench.echo() for _ in range({count}))))"
         for name, code in {
             "First search, from the cache": search,
             "The calls, in turn": f"for n in range({count}): await mcp_bench.echo(n=n)",
-            "The calls, gathered": f"len(await asyncio.gather(*(mcp_bench.echo() for _ in range({count}))))",
+            "The calls, gathered": gathered,
             "Listing the memories": "len(list_memories())",
         }.items():
             figures[name] = seconds(lambda code=code: bridge.run(code))

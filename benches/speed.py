@@ -1,6 +1,6 @@
 """The bridge beside its floors and its peers, all measured in this one run.
 
-Needs `mcp` and `fastmcp[code-mode]`. Argument: `podman` or `docker`, to measure that engine instead.
+Needs `mcp` and `fastmcp[code-mode]`. With `podman` or `docker`, it measures that engine instead.
 """
 
 import asyncio
@@ -160,9 +160,11 @@ def measure_calls() -> None:
             15,
             peer("warm"),
         )
-        call = proxied_call(bridge)
+        # In alternation, because the machine's speed drifts by more than they differ.
+        rounds = [(proxied_call(bridge), asyncio.run(official_client_call())) for _ in range(5)]
+        call, official = map(statistics.median, zip(*rounds, strict=True))
         row("One proxied call, builtin", call, "pipe", pipe, 5, peer("call"))
-        row("The same", call, "official client", asyncio.run(official_client_call()), 1)
+        row("The same", call, "official client", official, 1)
         one = median_seconds(lambda: bridge.run("await mcp_bench.slow(ms=200)"), 5)
         gather = "len(await asyncio.gather(*(mcp_bench.slow(ms=200) for _ in range(50))))"
         row(
@@ -187,7 +189,8 @@ def measure_calls() -> None:
         before = cpu_seconds(bridge.process.pid)
         time.sleep(10)
         idle = cpu_seconds(bridge.process.pid) - before
-        memory = f"Resident memory: {megabytes:.1f} MB, and {bridge.resident_megabytes():.1f} MB after the large results"
+        after = bridge.resident_megabytes()
+    memory = f"Resident memory: {megabytes:.1f} MB, and {after:.1f} MB after the large results"
     collector = http.server.HTTPServer(("127.0.0.1", 0), Collector)
     threading.Thread(target=collector.serve_forever, daemon=True).start()
     endpoint = f"http://127.0.0.1:{collector.server_port}"

@@ -17,6 +17,7 @@ mod fault;
 mod files;
 mod image;
 mod indexer;
+mod install;
 mod json;
 mod limits;
 mod log_file;

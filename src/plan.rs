@@ -178,36 +178,37 @@ impl Plan {
 
 pub type SharedPlan = Arc<Mutex<Plan>>;
 
-/// The bridge's latest plans, each with its ID and its session's name.
+/// The bridge's latest plans.
 #[derive(Default)]
-pub struct Plans(Lock<(u64, VecDeque<(u64, String, SharedPlan)>)>);
+pub struct Plans(Lock<VecDeque<Kept>>);
+
+struct Kept {
+    id: u64,
+    session: String,
+    plan: SharedPlan,
+}
 
 impl Plans {
     pub fn create(&self, session: &str) -> u64 {
-        let (last_id, plans) = &mut *self.0.lock();
+        let mut plans = self.0.lock();
+        let id = plans.back().map_or(1, |newest| newest.id + 1);
         if plans.len() >= PLANS {
-            let spent = plans
-                .iter()
-                .position(|(_, _, plan)| plan.try_lock().is_ok_and(|plan| plan.is_spent()));
-            plans.remove(spent.unwrap_or(0));
+            let is_spent = |kept: &Kept| kept.plan.try_lock().is_ok_and(|plan| plan.is_spent());
+            let oldest_spent = plans.iter().position(is_spent);
+            plans.remove(oldest_spent.unwrap_or(0));
         }
-        *last_id += 1;
-        plans.push_back((
-            *last_id,
-            session.to_owned(),
-            Arc::new(Mutex::new(Plan { id: *last_id, ..Plan::default() })),
-        ));
-        *last_id
+        let plan = Arc::new(Mutex::new(Plan { id, ..Plan::default() }));
+        plans.push_back(Kept { id, session: session.to_owned(), plan });
+        id
     }
 
     pub fn find(&self, id: u64, session: &str) -> Result<SharedPlan> {
         let plans = self.0.lock();
-        let found =
-            plans.1.iter().find(|(its_id, its_session, _)| *its_id == id && its_session == session);
+        let found = plans.iter().find(|kept| kept.id == id && kept.session == session);
         let missing = || {
             Problem::new(format!("this session has no plan {id}"))
                 .hint(format!("the bridge keeps its latest {PLANS} plans"))
         };
-        found.map(|(_, _, plan)| plan.clone()).ok_or_else(missing)
+        found.map(|kept| kept.plan.clone()).ok_or_else(missing)
     }
 }

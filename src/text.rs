@@ -34,18 +34,55 @@ fn escape_where(text: &str, needs_escape: impl Fn(char) -> bool) -> Cow<'_, str>
     Cow::Owned(escaped)
 }
 
-/// Reads a file as editors and shells save it: UTF-8 with or without a BOM, or UTF-16.
+const BOM: &str = "\u{feff}";
+
+#[derive(Clone, Copy)]
+enum Encoding {
+    Utf8,
+    Utf16 { is_big_endian: bool },
+}
+
+impl Encoding {
+    fn of(bytes: &[u8]) -> Self {
+        match bytes {
+            [0xff, 0xfe, ..] | [1..=255, 0, ..] => Self::Utf16 { is_big_endian: false },
+            [0xfe, 0xff, ..] | [0, 1..=255, ..] => Self::Utf16 { is_big_endian: true },
+            _ => Self::Utf8,
+        }
+    }
+
+    fn encode(self, text: &str) -> Vec<u8> {
+        match self {
+            Self::Utf8 => text.into(),
+            Self::Utf16 { is_big_endian } => text
+                .encode_utf16()
+                .flat_map(if is_big_endian { u16::to_be_bytes } else { u16::to_le_bytes })
+                .collect(),
+        }
+    }
+}
+
+/// Reads a file as editors and shells save it: UTF-8 or UTF-16, with or without a BOM.
 pub fn decode(bytes: &[u8]) -> Option<String> {
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        let (pairs, []) = bytes.as_chunks() else { return None };
-        String::from_utf16(&pairs.iter().copied().map(unit).collect::<Vec<_>>()).ok()
+    let encoding = Encoding::of(bytes);
+    let bytes = bytes.strip_prefix(&*encoding.encode(BOM)).unwrap_or(bytes);
+    let Encoding::Utf16 { is_big_endian } = encoding else {
+        return String::from_utf8(bytes.into()).ok();
     };
-    let text = match bytes {
-        [0xff, 0xfe, ..] | [1..=255, 0, ..] => utf16(u16::from_le_bytes)?,
-        [0xfe, 0xff, ..] | [0, 1..=255, ..] => utf16(u16::from_be_bytes)?,
-        _ => str::from_utf8(bytes).ok()?.to_owned(),
-    };
-    Some(text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text))
+    let (pairs, []) = bytes.as_chunks() else { return None };
+    let units = pairs.iter().copied().map(if is_big_endian {
+        u16::from_be_bytes
+    } else {
+        u16::from_le_bytes
+    });
+    char::decode_utf16(units).map(Result::ok).collect()
+}
+
+/// `text` in the encoding of `original`, with a BOM if that has one.
+pub fn encode_like(original: &[u8], text: &str) -> Vec<u8> {
+    let encoding = Encoding::of(original);
+    let bom = if original.starts_with(&encoding.encode(BOM)) { BOM } else { "" };
+    encoding.encode(&format!("{bom}{text}"))
 }
 
 pub fn first_chars(text: &str, count: usize) -> &str {

@@ -42,7 +42,7 @@ impl Actor for Execution {
         let (context, span) = (self.context.clone(), job.origin.span.clone());
         let work = async move {
             let outcome = run::execute(&context, job, trail, &mut session).await;
-            ExecutionMessage::Finished(Box::new(outcome), session)
+            ExecutionMessage::Finished(Box::new(outcome), session.map(Box::new))
         };
         let work = AssertUnwindSafe(work.instrument(span)).catch_unwind();
         let work =

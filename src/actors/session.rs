@@ -54,7 +54,7 @@ impl Actor for Session {
             SessionMessage::Enqueue(run) => state.queue.push_back(run),
             SessionMessage::Executed { session, untold_loss } => {
                 state.untold_loss = untold_loss;
-                self.on_executed(session, state);
+                self.on_executed(session.map(|boxed| *boxed), state);
             }
             SessionMessage::End(reason) => {
                 state.end_reason = reason;

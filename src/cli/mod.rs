@@ -3,6 +3,7 @@
 mod audit;
 mod doctor;
 mod exec;
+mod install;
 mod login;
 mod logs;
 mod packages;
@@ -19,7 +20,7 @@ mod trust;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::Level;
 
@@ -29,9 +30,21 @@ use crate::process::reaper;
 use crate::settings::{Environment, Settings};
 use crate::telemetry::Telemetry;
 
+const EXAMPLES: &str = "\
+Examples:
+  mcp-bridge install claude-code       Register with a client
+  mcp-bridge doctor                    Check that code can run
+  mcp-bridge servers                   See which of your MCP servers were found
+  mcp-bridge search create an issue    Find a tool
+  mcp-bridge exec -c 'print(6 * 7)'    Run code as the model would
+  mcp-bridge audit --failed            See the runs that failed
+
+Servers come from ~/MCPs/*.json and from your clients' own files.
+Settings are MCP_BRIDGE_* environment variables.";
+
 /// One MCP tool, run_python, whose sandboxed code finds and calls all your other MCP servers.
 #[derive(Parser)]
-#[command(name = "mcp-bridge", version, args_conflicts_with_subcommands = true)]
+#[command(name = "mcp-bridge", version, args_conflicts_with_subcommands = true, after_help = EXAMPLES)]
 struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
@@ -43,6 +56,10 @@ struct Cli {
 enum Command {
     /// Serve MCP on stdin and stdout (the default)
     Run(serve::Arguments),
+    /// Register the bridge with an MCP client
+    Install(install::InstallArguments),
+    /// Remove the bridge from an MCP client
+    Uninstall(install::UninstallArguments),
     /// Run Python once, as the run_python tool would
     Exec(exec::Arguments),
     /// List the MCP servers, where each is defined, and why any was skipped
@@ -68,6 +85,8 @@ enum Command {
     Trace(trace::Arguments),
     /// Check the sandbox runtime, its limits and the configuration
     Doctor(doctor::Arguments),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(clap::Args)]
@@ -114,21 +133,29 @@ fn block_on(work: impl Future<Output = Result<ExitCode>>) -> Result<ExitCode> {
 }
 
 async fn run(cli: Cli) -> Result<ExitCode> {
-    let settings = Settings::read(Environment::of_this_process()?)?;
+    let settings = Environment::of_this_process().and_then(Settings::read);
     match cli.command.unwrap_or(Command::Run(cli.serve)) {
-        Command::Run(arguments) => serve::run(arguments, settings).await,
-        Command::Exec(arguments) => exec::run(arguments, settings).await,
-        Command::Servers(format) => Ok(servers::run(&format, &settings)),
-        Command::Tools(arguments) => tools::run(arguments, settings).await,
-        Command::Search(arguments) => search::run(arguments, settings).await,
-        Command::Packages(action) => packages::run(action, settings).await,
-        Command::Trust(arguments) => trust::run(&arguments, settings),
-        Command::Login(arguments) => login::log_in(arguments, &settings).await,
-        Command::Logout(arguments) => login::log_out(arguments, &settings),
-        Command::Logs(arguments) => Ok(logs::run(&arguments, &settings)),
-        Command::Audit(arguments) => audit::run(arguments, &settings),
-        Command::Trace(arguments) => trace::run(&arguments, &settings),
-        Command::Doctor(arguments) => doctor::run(arguments, settings).await,
+        Command::Run(arguments) => serve::run(arguments, settings?).await,
+        Command::Install(arguments) => install::install(arguments, &settings?),
+        Command::Uninstall(arguments) => install::uninstall(&arguments, &settings?),
+        Command::Exec(arguments) => exec::run(arguments, settings?).await,
+        Command::Servers(format) => Ok(servers::run(&format, &settings?)),
+        Command::Tools(arguments) => tools::run(arguments, settings?).await,
+        Command::Search(arguments) => search::run(arguments, settings?).await,
+        Command::Packages(action) => packages::run(action, settings?).await,
+        Command::Trust(arguments) => trust::run(&arguments, settings?),
+        Command::Login(arguments) => login::log_in(arguments, &settings?).await,
+        Command::Logout(arguments) => login::log_out(arguments, &settings?),
+        Command::Logs(arguments) => Ok(logs::run(&arguments, &settings?)),
+        Command::Audit(arguments) => audit::run(arguments, &settings?),
+        Command::Trace(arguments) => trace::run(&arguments, &settings?),
+        Command::Doctor(arguments) => doctor::run(arguments, settings?).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "mcp-bridge", &mut script);
+            printer::line(String::from_utf8_lossy(&script));
+            Ok(ExitCode::SUCCESS)
+        }
     }
 }
 

@@ -4,6 +4,6 @@ use crate::outcome::Outcome;
 use crate::session_state::SessionState;
 
 pub enum ExecutionMessage {
-    Finished(Box<Outcome>, Option<SessionState>),
+    Finished(Box<Outcome>, Option<Box<SessionState>>),
     Panicked,
 }

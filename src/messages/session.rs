@@ -41,7 +41,7 @@ pub enum SessionMessage {
     Enqueue(Box<Run>),
     /// The execution hands back what it was lent, unless that state was lost.
     Executed {
-        session: Option<SessionState>,
+        session: Option<Box<SessionState>>,
         untold_loss: Option<String>,
     },
     /// Sent only to a session without runs.

@@ -82,6 +82,7 @@ fn unbatched(line: Line) -> VecDeque<Line> {
 }
 
 /// The error is for the request with that ID, if one can be made out.
+#[expect(clippy::result_large_err, reason = "the message on the other side is larger")]
 fn decode(line: Line) -> Result<ClientJsonRpcMessage, (Option<RequestId>, ErrorData)> {
     let refuse = |id, why: String| (id, ErrorData::invalid_request(why, None));
     let line = match line {
