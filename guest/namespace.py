@@ -64,6 +64,7 @@ class Namespace:
         if not self._has_loaded_saved_tools:
             self._has_loaded_saved_tools = True
             self._notes += self._saved_tools.load()
+            self._loaded_is_used = _LOADED in self._saved_tools.loaded_source
         self._saved_tools.note_run(source, tree, filename)
         # What follows is too slow for every run, so it waits until code appears to need it.
         self._loaded_is_used |= _LOADED in source

@@ -81,6 +81,11 @@ class RecordedWrite:
     def _refuse(self, *_: object) -> NoReturn:
         raise MCPError(self._error)
 
-    __getitem__ = __iter__ = __contains__ = __len__ = _refuse
-    # `tolist` is what the JSON encoder tries, when this is passed on as an argument.
-    text = data = content = get = keys = items = values = tolist = property(_refuse)
+    # As text too, or the placeholder could end up in another write's arguments.
+    __getitem__ = __iter__ = __contains__ = __len__ = __str__ = __format__ = _refuse
+
+    def __getattr__(self, name: str) -> NoReturn:
+        # Python probes for private names. The JSON encoder's `tolist` lands here as well.
+        if name.startswith("_"):
+            raise AttributeError(name)
+        self._refuse()

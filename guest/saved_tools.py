@@ -102,6 +102,7 @@ class SavedTools:
             lambda: deque(maxlen=8)
         )
         self._imports: defaultdict[str, set[str]] = defaultdict(set)
+        self.loaded_source = ""
 
     def provide(self, helpers: dict[str, Any]) -> None:
         self._helpers.update(helpers)
@@ -170,6 +171,7 @@ class SavedTools:
             pieces = tool_file.read()
         except OSError as error:
             return [f"Saved tools were not loaded: {error}"]
+        self.loaded_source = "".join(piece.text for piece in pieces)
         notes = []
         for piece in pieces:
             try:

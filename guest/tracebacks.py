@@ -9,6 +9,8 @@ from traceback import TracebackException
 LONGEST_CAUSE = 8000
 
 _HIDDEN = (os.path.dirname(__file__) + "/", os.path.dirname(asyncio.__file__) + "/")
+# Before Python 3.14, and since.
+_NOT_AWAITABLE = ("can't be used in 'await' expression", "object can't be awaited")
 # Well-known modules whose package has another name.
 _PACKAGES = {
     "PIL": "pillow",
@@ -29,6 +31,12 @@ def _hide_frames(report: TracebackException) -> None:
             _hide_frames(linked)
 
 
+def _is_outside_sandbox(path: object) -> bool:
+    if not isinstance(path, str) or path.startswith(("/projects/", "/workspace/")):
+        return False
+    return path.startswith(("/", "~")) and not os.path.isdir(os.path.dirname(path))
+
+
 def _hint(error: BaseException, names: list[str]) -> str | None:
     if isinstance(error, NameError) and (error.name or "").startswith("mcp_"):
         import difflib
@@ -43,12 +51,24 @@ def _hint(error: BaseException, names: list[str]) -> str | None:
         return (
             f"the sandbox cannot install it; the user can run `mcp-bridge packages add {package}`"
         )
+    if isinstance(error, RuntimeError) and str(error) == "no running event loop":
+        return "the loop runs only in code with a top-level `await`; add `await asyncio.sleep(0)`"
     if isinstance(error, EOFError):
         return "stdin is empty in the sandbox, so put the input in the code"
     if isinstance(error, MemoryError):
         return "work in smaller pieces, or have the user raise MCP_BRIDGE_MEMORY"
     if "'coroutine' object" in str(error):
         return "did you forget `await`?"
+    if isinstance(error, TypeError) and any(text in str(error) for text in _NOT_AWAITABLE):
+        return "that returns its value directly, so drop the `await`"
+    if (
+        isinstance(error, AttributeError)
+        and type(error.obj) is dict
+        and hasattr("", error.name or "")
+    ):
+        return f"this is a dict with the keys {list(error.obj)[:5]}; a tool's text is in `.text`"
+    if isinstance(error, FileNotFoundError) and _is_outside_sandbox(error.filename):
+        return "the user's files are not in the sandbox; reach them through an MCP tool"
     return None
 
 

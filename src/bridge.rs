@@ -146,7 +146,7 @@ impl Bridge {
                 Outcome::failure(Status::Error, &problem.hint("wait for earlier runs to finish"))
             }
         };
-        tracing::info!(parent: &origin.span, "Run refused: {}", refusal.summary());
+        tracing::info!(target: "bridge:run", parent: &origin.span, "Run refused: {}", refusal.summary());
         trail.finish(&refusal, RunDetails::default()).await;
         let _ = reply.send(refusal);
         handle

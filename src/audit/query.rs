@@ -109,14 +109,21 @@ impl Filter {
                     .iter()
                     .any(|list| list.to_string().contains(path))
         };
+        let performs = |operation: &String| {
+            let artifacts = match operation.as_str() {
+                "create" => "created",
+                "modify" => "modified",
+                "delete" => "deleted",
+                other => other,
+            };
+            [text("operation"), text("type")].contains(&operation.as_str())
+                || !record["artifacts"][artifacts][0].is_null()
+        };
         (has_failed || !self.failed)
             && self.since.is_none_or(|since| time_of(record) >= Some(since))
             && self.until.is_none_or(|until| time_of(record) < Some(until))
             && self.path.as_ref().is_none_or(mentions)
-            && self
-                .operation
-                .as_ref()
-                .is_none_or(|operation| text("operation") == operation || text("type") == operation)
+            && self.operation.as_ref().is_none_or(performs)
             && self.id.as_ref().is_none_or(|id| {
                 ["execution_id", "session_id", "trace_id", "scan_id"]
                     .iter()

@@ -43,6 +43,19 @@ impl Tool {
         serde_json::from_str(self.definition.get()).unwrap_or_default()
     }
 
+    /// Whether the schema names its arguments and has no room for this one.
+    pub fn lacks_parameter(&self, name: &str) -> bool {
+        let is_open = || {
+            let schema = &self.parsed()["inputSchema"];
+            ["additionalProperties", "patternProperties", "anyOf", "oneOf"]
+                .iter()
+                .any(|key| schema.get(key).is_some_and(|rule| *rule != false))
+        };
+        !self.parameters.is_empty()
+            && !self.parameters.iter().any(|known| known == name)
+            && !is_open()
+    }
+
     /// Gives arguments their real names (`from` for `from_`, `user-id` for `user_id`), or
     /// returns the required ones that are missing.
     pub fn bind<V>(

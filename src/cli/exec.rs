@@ -93,7 +93,9 @@ fn read_code(file: Option<PathBuf>) -> Result<String> {
     // A little over the limit, for the usual error to name it.
     let reading =
         source.and_then(|source| source.take(2 * CODE_BYTES as u64 + 8).read_to_end(&mut bytes));
-    reading.during(format_args!("cannot read {name}"))?;
+    reading.during(format_args!("cannot read {name}")).map_err(|problem| {
+        problem.hint("give a Python file's path, or the code itself after -c")
+    })?;
     crate::text::decode(&bytes)
         .ok_or_else(|| Problem::new(format!("{name} is not text")).hint("save it as UTF-8"))
 }

@@ -92,6 +92,13 @@ impl Gateway<'_> {
         }
         let tool = find_tool(&server, &tools, &frame.tool)?;
         let arguments = bind_arguments(&server, tool, frame.arguments)?;
+        // Most servers ignore one without a word, and answer another question than was asked.
+        if let Some(stray) = arguments.keys().find(|name| tool.lacks_parameter(name)) {
+            let (stray, signature) =
+                (text::shorten(stray, 100), server.docs(tool, Detail::Summary).signature);
+            self.note(format!("`{stray}` was sent, but is not an argument of {signature}"));
+        }
+        let arguments = json::encode_bytes(&arguments);
         let request = Request { server: &server, operation: Operation::Call(tool), arguments };
         match frame.plan.filter(|_| self.is_write(&request)) {
             Some(plan) => self.record_in_plan(plan, &request, &tools).await,
@@ -182,7 +189,11 @@ pub fn find_tool<'a>(server: &Server, tools: &'a ToolSet, name: &str) -> Result<
 }
 
 /// Returns the arguments as they will be sent.
-fn bind_arguments(server: &Server, tool: &Tool, arguments: &RawValue) -> Result<Bytes> {
+fn bind_arguments<'a>(
+    server: &Server,
+    tool: &Tool,
+    arguments: &'a RawValue,
+) -> Result<IndexMap<String, &'a RawValue>> {
     if json::is_too_deep(arguments.get().as_bytes()) {
         return Err(Problem::new(json::too_deep("an argument")));
     }
@@ -192,7 +203,7 @@ fn bind_arguments(server: &Server, tool: &Tool, arguments: &RawValue) -> Result<
     }
     let given: IndexMap<String, &RawValue> =
         serde_json::from_str(arguments.get()).during("the call is malformed")?;
-    let bound = tool.bind(given).map_err(|missing| {
+    tool.bind(given).map_err(|missing| {
         let signature = server.docs(tool, Detail::Summary).signature;
         Problem::new(format!(
             "{}.{} needs {}; nothing was sent",
@@ -201,6 +212,5 @@ fn bind_arguments(server: &Server, tool: &Tool, arguments: &RawValue) -> Result<
             missing.join(", ")
         ))
         .hint(signature)
-    })?;
-    Ok(json::encode_bytes(&bound))
+    })
 }

@@ -68,8 +68,34 @@ impl Gateway<'_> {
         let found = searchable
             .search(query)
             .filter(|(server, tool)| self.may_use(server) && !rules.denies(server.subject(tool)));
-        Ok(found.take(limit).map(|(server, tool)| server.docs(tool, detail)).collect())
+        let hits: Vec<_> =
+            found.take(limit).map(|(server, tool)| server.docs(tool, detail)).collect();
+        if hits.is_empty() && limit > 0 {
+            self.note(advice_on_no_match(&usable));
+            self.note_broken_configuration();
+        }
+        Ok(hits)
     }
+
+    /// The problems themselves can quote a configuration file, so they are for the user alone.
+    pub(super) fn note_broken_configuration(&self) {
+        if !self.context.directory().discovery.diagnostics.is_empty() {
+            let note = "Part of the configuration cannot be read, so a server may be missing. \
+                    The user can see why with `mcp-bridge servers`.";
+            self.note(note.to_owned());
+        }
+    }
+}
+
+fn advice_on_no_match(servers: &[Arc<Server>]) -> String {
+    if servers.is_empty() {
+        return "No servers are configured; the user can add one in ~/MCPs/*.json.".to_owned();
+    }
+    let proxies: Vec<_> = servers.iter().map(|server| format!("mcp_{}", server.alias)).collect();
+    format!(
+        "No tool matched. Search goes by words, so try others, or dir() of a server: {}",
+        text::shorten(&proxies.join(", "), 400)
+    )
 }
 
 pub fn describe(server: &Server, tools: &ToolSet) -> Value {

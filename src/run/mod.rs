@@ -145,6 +145,9 @@ async fn run(
         images: take(&mut gateway.images.lock()),
         ..judge(context, job, &ending)
     };
+    if ending.report.as_ref().is_ok_and(misses_a_server) {
+        gateway.note_broken_configuration();
+    }
     outcome.notes.extend(gateway.take_notes());
     let writes = gateway.writes.summary();
     if outcome.status != Status::Success || writes.iter().any(|writes| writes.in_flight > 0) {
@@ -171,6 +174,11 @@ async fn run(
         ..take(&mut gateway.details.lock())
     };
     (outcome, details, end_reason)
+}
+
+fn misses_a_server(report: &Report) -> bool {
+    let cause = report.error.as_deref().unwrap_or_default();
+    cause.starts_with("NameError: name 'mcp_") || cause.contains("Unknown MCP server")
 }
 
 fn judge(context: &Context, job: &Job, ending: &Ending) -> Outcome {

@@ -21,14 +21,30 @@ pub fn register<'a>(secrets: impl IntoIterator<Item = &'a str>) {
     let mut known = KNOWN.lock();
     let known_before = known.len();
     for secret in secrets.into_iter().filter(|secret| secret.len() >= SHORTEST_SECRET) {
-        let quoted = crate::json::encode(&secret);
-        known.insert(quoted[1..quoted.len() - 1].to_owned());
-        known.insert(secret.to_owned());
+        known.extend(spellings(secret));
     }
     if known.len() > known_before {
         let matcher = AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(&*known);
         *MATCHER.lock() = matcher.ok().map(Arc::new);
     }
+}
+
+/// As it is, inside JSON with and without Python's `\u` escapes, and inside Python's `repr`.
+fn spellings(secret: &str) -> [String; 5] {
+    let quoted = crate::json::encode(&secret);
+    let json = &quoted[1..quoted.len() - 1];
+    let escape = |unit: u16| match u8::try_from(unit) {
+        Ok(byte) if byte.is_ascii() => char::from(byte).to_string(),
+        _ => format!("\\u{unit:04x}"),
+    };
+    let repr = json.replace("\\\"", "\"");
+    [
+        secret.to_owned(),
+        json.to_owned(),
+        json.encode_utf16().map(escape).collect(),
+        repr.replace('\'', "\\'"),
+        repr,
+    ]
 }
 
 pub fn redact(text: &str) -> Cow<'_, str> {
@@ -68,6 +84,14 @@ mod tests {
             redact("on s3\"cret-value \"s3\\\"cret-value\""),
             "on [redacted] \"[redacted]\""
         );
+    }
+
+    #[test]
+    fn secrets_are_hidden_as_python_prints_them() {
+        register(["pässword😀", r#"a"b\cdefg"#, r#"it's "x" y"#]);
+        for printed in [r"p\u00e4ssword\ud83d\ude00", r#"a"b\\cdefg"#, r#"it\'s "x" y"#] {
+            assert_eq!(redact(printed), "[redacted]");
+        }
     }
 
     #[test]

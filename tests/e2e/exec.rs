@@ -41,3 +41,11 @@ fn the_readmes_example_prints_what_the_readme_shows() {
     assert_eq!((finished.code, finished.stdout.lines().count()), (0, 1), "{finished:?}");
     assert_contains(include_str!("../../README.md"), &finished.stdout);
 }
+
+#[test]
+fn runs_are_found_by_what_they_did_to_files() {
+    let home = Home::new();
+    home.cli(&["exec", "-c", "open('/projects/a', 'w').close()"]);
+    assert_contains(&home.cli(&["audit", "--operation", "create"]).stdout, "/projects/a");
+    assert_contains(&home.cli(&["audit", "--operation", "delete"]).stdout, "No records match");
+}

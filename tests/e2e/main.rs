@@ -15,6 +15,7 @@ mod doctor;
 mod exec;
 mod faults;
 mod help;
+mod hints;
 mod images;
 mod install;
 mod isolation;

@@ -118,9 +118,10 @@ fn misuse_is_explained_and_sends_nothing() {
     client
         .run("with runtime.plan(): (await mcp_wiki.echo())['content']")
         .fails_with("add read_only = [\"wiki/echo\"] to policy.toml");
-    client
-        .run("with runtime.plan(): await mcp_stub.write(id=await mcp_stub.write(id=1))")
-        .fails_with("has no result yet");
+    for use_of_it in ["r", "f'see {r}'", "str(r)", "'%s' % (r,)", "r.id"] {
+        let block = format!("r = await mcp_stub.write(id=1); await mcp_stub.write(id={use_of_it})");
+        client.run(&format!("with runtime.plan(): {block}")).fails_with("has no result yet");
+    }
     client
         .run("with runtime.plan(): late = mcp_stub.write(id=1)\nawait late")
         .fails_with("await it inside the `with` block");

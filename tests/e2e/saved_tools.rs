@@ -92,3 +92,12 @@ fn the_definition_that_ran_is_saved_and_no_other_tool_changes_meaning() {
     client.ok("def a(): return datetime.min.year\nsave_tool(a)");
     assert_eq!(home.start().ok("a()"), "1");
 }
+
+#[test]
+fn a_saved_tool_sees_the_running_servers() {
+    let home = Home::with_stub();
+    home.start().ok("def running(): return len(LOADED_MCP_SERVERS)\nsave_tool(running)");
+    let mut client = home.start();
+    client.ok("await mcp_stub.echo()");
+    assert_eq!(client.value("running()"), json!(1));
+}

@@ -1,0 +1,49 @@
+//! A likely mistake gets its fix in the same reply, which saves the model a round trip.
+
+use crate::support::{Home, assert_contains};
+
+#[test]
+fn common_exceptions_name_their_fix() {
+    let home = Home::new();
+    let mut client = home.start();
+    for (code, hint) in [
+        ("await runtime.discovered_servers()", "drop the `await`"),
+        ("{'content': 'a'}.splitlines()", "keys ['content']; a tool's text is in `.text`"),
+        ("asyncio.get_running_loop()", "only in code with a top-level `await`"),
+        ("open('/srv/shop/app.py')", "reach them through an MCP tool"),
+    ] {
+        client.run(code).fails_with(hint);
+    }
+    let reply = client.run("open('/workspace/a/b')").fails_with("FileNotFoundError");
+    assert!(!reply.text.contains("hint:"), "{}", reply.text);
+}
+
+#[test]
+fn an_argument_that_the_tool_does_not_declare_is_pointed_out() {
+    let home = Home::with_stub();
+    let mut client = home.start();
+    assert_eq!(
+        client.run("await mcp_stub.get_user_info(user_id=1, from_='a')").fields.get("notes"),
+        None
+    );
+    let notes = client.run("await mcp_stub.get_user_info(user_id=1, from_='a', limit=1)").notes();
+    assert_contains(&notes, "`limit` was sent, but is not an argument of ");
+}
+
+#[test]
+fn an_empty_search_says_where_to_look() {
+    let search = "await runtime.search_tool_docs('xylophone')";
+    assert_contains(&Home::new().start().run(search).notes(), "No servers are configured");
+    assert_contains(&Home::with_stub().start().run(search).notes(), "dir() of a server: mcp_stub");
+}
+
+#[test]
+fn a_missing_server_is_traced_to_a_broken_file() {
+    let home = Home::new();
+    home.write("MCPs/clock.json", r#"{"mcpServers": {"clock": {"command": "x" "args": []}}}"#);
+    let mut client = home.start();
+    for code in ["mcp_clock", "mcp_servers['clock']", "await runtime.search_tool_docs('clock')"] {
+        assert_contains(&client.run(code).notes(), "Part of the configuration cannot be read");
+    }
+    assert_eq!(client.run("1 / 0").fields.get("notes"), None);
+}
