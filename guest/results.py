@@ -84,8 +84,11 @@ class RecordedWrite:
     # As text too, or the placeholder could end up in another write's arguments.
     __getitem__ = __iter__ = __contains__ = __len__ = __str__ = __format__ = _refuse
 
+    # The JSON encoder looks for this on the type, when the value is passed on as an argument.
+    tolist = property(_refuse)
+
     def __getattr__(self, name: str) -> NoReturn:
-        # Python probes for private names. The JSON encoder's `tolist` lands here as well.
+        # Python itself probes for private names.
         if name.startswith("_"):
             raise AttributeError(name)
         self._refuse()
