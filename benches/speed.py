@@ -119,12 +119,21 @@ class Collector(http.server.BaseHTTPRequestHandler):
         self.wfile.write(b"HTTP/1.1 200 OK\r\ncontent-length: 0\r\nconnection: close\r\n\r\n")
 
 
-def cpu_seconds(pid: int) -> float:
-    """Of a process and its descendants."""
+def cpu_seconds(pid: int, descendants: bool = True) -> float:
     tasks = list(Path(f"/proc/{pid}/task").iterdir())
     children = [int(child) for task in tasks for child in (task / "children").read_text().split()]
     own = sum(int((task / "schedstat").read_text().split()[0]) for task in tasks) / 1e9
-    return own + sum(map(cpu_seconds, children))
+    return own + (sum(map(cpu_seconds, children)) if descendants else 0)
+
+
+def profile_a_call(bridge: Client) -> str:
+    def used() -> list[float]:
+        return [cpu_seconds(bridge.process.pid, descendants) for descendants in (False, True)]
+
+    before = used()
+    bridge.run("for n in range(10_000): await mcp_bench.echo(n=n)")
+    own, total = ((end - start) / 10_000 for start, end in zip(before, used(), strict=True))
+    return f"CPU per call: bridge {show(own)}, sandbox and server {show(total - own)}."
 
 
 def measure_starts() -> None:
@@ -165,6 +174,7 @@ def measure_calls() -> None:
         call, official = map(statistics.median, zip(*rounds, strict=True))
         row("One proxied call, builtin", call, "pipe", pipe, 5, peer("call"))
         row("The same", call, "official client", official, 1)
+        profile = profile_a_call(bridge)
         one = median_seconds(lambda: bridge.run("await mcp_bench.slow(ms=200)"), 5)
         gather = "len(await asyncio.gather(*(mcp_bench.slow(ms=200) for _ in range(50))))"
         row(
@@ -198,6 +208,7 @@ def measure_calls() -> None:
     row("One call, OTLP export on", exporting, "off", on_fresh_bridges(proxied_call, 7), 1.2)
     print(f"\n{memory} (FastMCP: {fastmcp()['megabytes']:.0f} MB).")
     print(f"Idle for 10 s, the bridge, its sandboxes and its server used {show(idle)} of CPU.")
+    print(profile)
 
 
 def measure_containers(engine: str) -> None:
