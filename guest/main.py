@@ -15,6 +15,7 @@ from .packages import Packages, platform
 from .runner import Runner
 from .sharing import share_with_group
 from .streams import Streams
+from .tracebacks import hide_frames_in_warnings
 from .workspace import Workspace
 
 
@@ -31,6 +32,7 @@ def serve(
     streams = Streams()
     packages = Packages()
     sys.argv[:] = [""]
+    hide_frames_in_warnings()
     namespace = Namespace()
     runner = Runner(namespace)
     workspace = Workspace()

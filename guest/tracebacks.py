@@ -1,8 +1,9 @@
-"""Tracebacks that show the user's frames and none of ours."""
+"""Tracebacks and warnings that show the user's frames and none of ours."""
 
 import asyncio
 import os
 import sys
+import warnings
 from traceback import TracebackException
 
 # Far more than is shown: the host cuts it, after hiding any secret that straddles the cut.
@@ -29,6 +30,24 @@ def _hide_frames(report: TracebackException) -> None:
     for linked in (report.__cause__, report.__context__, *grouped):
         if linked:
             _hide_frames(linked)
+
+
+def hide_frames_in_warnings() -> None:
+    """A warning such as "never awaited" is blamed on whichever code drops the object."""
+    standard = warnings.formatwarning
+
+    def format_warning(
+        message: Warning | str,
+        category: type[Warning],
+        filename: str,
+        lineno: int,
+        line: str | None = None,
+    ) -> str:
+        if filename.startswith(_HIDDEN):
+            return f"{category.__name__}: {message}\n"
+        return standard(message, category, filename, lineno, line)
+
+    warnings.formatwarning = format_warning
 
 
 def _is_outside_sandbox(path: object) -> bool:

@@ -104,7 +104,14 @@ fn report(outcome: &Outcome) -> ExitCode {
     printer::relay(io::stdout(), &outcome.printed.stdout);
     printer::relay(io::stderr(), &outcome.printed.stderr);
     if let Some(explanation) = outcome.explanation() {
-        printer::error(&Problem::new(explanation));
+        let hint = match outcome.status {
+            Status::Timeout => Some("--timeout allows longer, up to MCP_BRIDGE_MAX_TIMEOUT"),
+            Status::ValidationError if !explanation.contains("\nhint: ") => {
+                Some("`mcp-bridge exec --help` lists the arguments")
+            }
+            _ => None,
+        };
+        printer::error(&Problem { cause: explanation, hint: hint.map(str::to_owned) });
     }
     outcome.remarks().iter().for_each(printer::remark);
     match outcome.status {

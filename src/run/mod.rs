@@ -204,6 +204,11 @@ fn judge(context: &Context, job: &Job, ending: &Ending) -> Outcome {
         }
         (None, Err(exit)) => Outcome { exit_code: exit.code(), ..error(&exit.describe()) },
     };
+    // A longer timeout would be clamped in silence, and the retry wasted.
+    if outcome.timeout_seconds == Some(context.settings.max_timeout_seconds) {
+        let note = "MCP_BRIDGE_MAX_TIMEOUT allows no longer: split the work into several runs.";
+        outcome.notes.push(note.to_owned());
+    }
     match &ending.report {
         Ok(report) => {
             let notes = report.notes.iter().take(MOST_GUEST_NOTES);

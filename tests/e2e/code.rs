@@ -132,3 +132,12 @@ print([(await call(n=n)).data["n"] for n, call in enumerate(calls)], list(mcp_se
 "#;
     assert_eq!(home.start().ok(code), "[0, 1, 2, 3, 4] ['My-Server']");
 }
+
+#[test]
+fn warnings_show_the_users_lines_and_none_of_ours() {
+    let home = Home::new();
+    let mut client = home.start();
+    let dropped_by_us = client.ok("async def f(): pass\n[f()]");
+    assert_contains(&dropped_by_us, "stderr:\nRuntimeWarning: coroutine 'f' was never awaited");
+    assert_contains(&client.ok("f(); None"), "<run 2>:1: RuntimeWarning: coroutine 'f'");
+}

@@ -30,7 +30,23 @@ fn it_reads_files_and_stdin() {
 fn a_timeout_exits_with_124() {
     let finished = Home::new().cli(&["exec", "--timeout", "1", "-c", "while True: pass"]);
     assert_eq!(finished.code, 124);
-    assert_contains(&finished.stderr, "error: Timeout: execution exceeded 1s");
+    assert_contains(&finished.stderr, "error: Timeout: execution exceeded 1s\nhint: --timeout");
+}
+
+#[test]
+fn a_bad_argument_exits_with_2_and_one_hint() {
+    let home = Home::new();
+    home.write("project/long.py", "#".repeat((1 << 20) + 1));
+    for arguments in
+        [&["exec", "-c", ""][..], &["exec", "-c1", "--timeout=soon"], &["exec", "long.py"]]
+    {
+        let finished = home.cli(arguments);
+        assert_eq!(
+            (finished.code, finished.stderr.matches("\nhint: ").count()),
+            (2, 1),
+            "{finished:?}"
+        );
+    }
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! A likely mistake gets its fix in the same reply, which saves the model a round trip.
 
+use serde_json::json;
+
 use crate::support::{Home, assert_contains};
 
 #[test]
@@ -46,4 +48,14 @@ fn a_missing_server_is_traced_to_a_broken_file() {
         assert_contains(&client.run(code).notes(), "Part of the configuration cannot be read");
     }
     assert_eq!(client.run("1 / 0").fields.get("notes"), None);
+}
+
+#[test]
+fn a_timeout_says_when_asking_for_longer_is_no_use() {
+    let home = Home::new().env("MCP_BRIDGE_MAX_TIMEOUT", "2");
+    let mut client = home.start();
+    let mut sleep_past =
+        |timeout| client.call(json!({"code": "await asyncio.sleep(600)", "timeout": timeout}));
+    assert_eq!(sleep_past(1).fields.get("notes"), None);
+    assert_contains(&sleep_past(600).notes(), "MCP_BRIDGE_MAX_TIMEOUT allows no longer");
 }
