@@ -26,7 +26,7 @@ use tracing::Level;
 
 use crate::bridge::{Bridge, Lifetime};
 use crate::problem::{During, Result};
-use crate::process::reaper;
+use crate::process::{allocator, reaper};
 use crate::settings::{Environment, Settings};
 use crate::telemetry::Telemetry;
 
@@ -103,6 +103,7 @@ impl Format {
 }
 
 pub fn main() -> ExitCode {
+    allocator::release_large_blocks();
     let result = match std::env::args_os().nth(1).as_deref().and_then(|role| role.to_str()) {
         #[cfg(target_os = "linux")]
         Some(crate::sandbox::builtin::keeper::ROLE) => {

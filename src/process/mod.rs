@@ -1,5 +1,6 @@
 //! Child processes, and the promise that none outlives the bridge.
 
+pub mod allocator;
 mod group;
 pub mod reaper;
 

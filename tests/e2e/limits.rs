@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{Home, assert_contains};
+use crate::support::{Home, assert_contains, eventually};
 
 #[test]
 fn sizes_and_nesting_are_refused_by_name() {
@@ -87,4 +87,16 @@ sum(await sizes)
 "#;
     assert_eq!(client.call(json!({"code": code, "timeout": 60})).success(), "300");
     assert!(client.memory_megabytes("VmHWM") < 220);
+}
+
+#[test]
+fn the_memory_of_large_results_is_given_back() {
+    let home = Home::with_stub();
+    let mut client = home.start();
+    client.ok("await mcp_stub.echo(); None");
+    let before = client.memory_megabytes("RssAnon");
+    for _ in 0..3 {
+        client.ok("len(await mcp_stub.big(size=8 << 20))");
+    }
+    eventually("the memory is given back", || client.memory_megabytes("RssAnon") < before + 4);
 }
