@@ -53,8 +53,7 @@ class ToolCall(Coroutine[Any, Any, ToolResult]):
         if plan:
             payload = b'%s,"plan":%d}' % (payload[:-1], plan)
         slots = current_run.slots
-        if not slots.try_acquire():
-            await slots.acquire()
+        await slots.acquire()
         try:
             answer = await channel.request(b"call", payload)
         finally:

@@ -19,19 +19,13 @@ class Slots:
         self._lock = threading.Lock()
         self._is_closed = False
 
-    def try_acquire(self) -> bool:
+    async def acquire(self) -> None:
         with self._lock:
             if self._free:
                 self._free -= 1
-                return True
-        return False
-
-    async def acquire(self) -> None:
-        turn: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        with self._lock:
+                return
+            turn: asyncio.Future[None] = asyncio.get_running_loop().create_future()
             self._waiting.append(turn)
-        if self.try_acquire():
-            self.release()
         try:
             await turn
         except asyncio.CancelledError:

@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 use crate::catalog::alias::{self, Aliases};
 use crate::catalog::docs::{Detail, ToolDocs};
 use crate::catalog::{Tool, ToolSet};
-use crate::discovery::{Definition, Discovery};
+use crate::discovery::{Definition, Discovery, Endpoint};
 use crate::messages::Address;
 use crate::messages::upstream::{Link, Purpose, UpstreamMessage};
 use crate::policy::Subject;
@@ -33,6 +33,17 @@ pub struct Directory {
 impl Default for Directory {
     fn default() -> Self {
         Self::new(0, Arc::default(), Aliases::for_servers(), IndexMap::new())
+    }
+}
+
+/// Usable servers go first, so that an untrusted project file cannot take a user's alias.
+pub fn assign_aliases(aliases: &mut Aliases, discovery: &Discovery) {
+    let (unusable, usable): (Vec<_>, Vec<_>) = discovery
+        .servers
+        .values()
+        .partition(|server| matches!(server.launch.endpoint, Endpoint::Unusable(_)));
+    for servers in [usable, unusable] {
+        aliases.assign(servers.iter().map(|server| server.name.as_str()));
     }
 }
 

@@ -13,7 +13,7 @@ use super::upstream::Upstream;
 use super::{Handled, remind};
 use crate::backoff::Backoff;
 use crate::context::Context;
-use crate::directory::{Directory, Server, ServerStatus};
+use crate::directory::{Directory, Server, ServerStatus, assign_aliases};
 use crate::discovery::{Definition, Discovery};
 use crate::fault;
 use crate::messages::Address;
@@ -120,7 +120,7 @@ impl Registry {
     ) -> Handled {
         let previous = self.0.directory();
         let mut aliases = previous.aliases.clone();
-        discovery.names_in_alias_order().into_iter().for_each(|names| aliases.assign(names));
+        assign_aliases(&mut aliases, &discovery);
         let mut servers = IndexMap::new();
         for (name, definition) in &discovery.servers {
             let server = match previous.servers.get(name) {

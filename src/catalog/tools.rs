@@ -17,12 +17,18 @@ pub struct Tool {
     pub definition: Box<RawValue>,
     parameters: Vec<String>,
     required: Vec<String>,
+    /// The schema names its arguments and has no room for others.
+    is_closed: bool,
 }
 
 impl Tool {
     fn parse(definition: Box<RawValue>) -> Option<Self> {
         let parsed: Value = serde_json::from_str(definition.get()).ok()?;
-        let fields = super::signature::fields(&parsed["inputSchema"]);
+        let schema = &parsed["inputSchema"];
+        let fields = super::signature::fields(schema);
+        let allows_others = ["additionalProperties", "patternProperties", "anyOf", "oneOf"]
+            .iter()
+            .any(|key| schema.get(key).is_some_and(|rule| *rule != false));
         Some(Self {
             name: parsed["name"].as_str()?.to_owned(),
             alias: String::new(),
@@ -35,6 +41,7 @@ impl Tool {
                 .filter(|field| field.required && field.schema.get("default").is_none())
                 .map(|field| field.name.to_owned())
                 .collect(),
+            is_closed: !fields.is_empty() && !allows_others,
             definition,
         })
     }
@@ -43,17 +50,8 @@ impl Tool {
         serde_json::from_str(self.definition.get()).unwrap_or_default()
     }
 
-    /// Whether the schema names its arguments and has no room for this one.
     pub fn lacks_parameter(&self, name: &str) -> bool {
-        let is_open = || {
-            let schema = &self.parsed()["inputSchema"];
-            ["additionalProperties", "patternProperties", "anyOf", "oneOf"]
-                .iter()
-                .any(|key| schema.get(key).is_some_and(|rule| *rule != false))
-        };
-        !self.parameters.is_empty()
-            && !self.parameters.iter().any(|known| known == name)
-            && !is_open()
+        self.is_closed && !self.parameters.iter().any(|known| known == name)
     }
 
     /// Gives arguments their real names (`from` for `from_`, `user-id` for `user_id`), or

@@ -2,8 +2,6 @@
 
 use std::process::ExitCode;
 
-use serde_json::json;
-
 use super::{Format, printer};
 use crate::install::{ClientFile, Edit, Registration, client_files};
 use crate::problem::{During, Problem, Result};
@@ -139,17 +137,29 @@ fn print_difference(before: &str, after: &str) {
     }
 }
 
+#[derive(serde::Serialize)]
+struct Row {
+    client: &'static str,
+    registered: bool,
+    file: String,
+}
+
 fn list(format: &Format, settings: &Settings) -> ExitCode {
-    let mut found = client_files(&settings.environment);
-    found.retain(|file| file.path.exists());
-    let rows: Vec<_> = found.iter().map(|file| json!({"client": file.client, "registered": file.has_bridge(), "file": file.path.to_string_lossy()})).collect();
-    format.print(&rows, || {
-        let registered =
-            |file: &ClientFile| if file.has_bridge() { "yes" } else { "no" }.to_owned();
+    let found: Vec<_> = client_files(&settings.environment)
+        .iter()
+        .filter(|file| file.path.exists())
+        .map(|file| Row {
+            client: file.client,
+            registered: file.has_bridge(),
+            file: file.path.display().to_string(),
+        })
+        .collect();
+    format.print(&found, || {
         printer::table(
             ["CLIENT", "REGISTERED", "FILE"],
-            found.iter().map(|file| {
-                [file.client.to_owned(), registered(file), file.path.display().to_string()]
+            found.iter().map(|row| {
+                [row.client, if row.registered { "yes" } else { "no" }, &row.file]
+                    .map(str::to_owned)
             }),
         );
         if found.is_empty() {

@@ -8,6 +8,7 @@ use serde_json::json;
 
 use super::{Format, printer};
 use crate::catalog::alias::Aliases;
+use crate::directory::assign_aliases;
 use crate::discovery::{self, Definition, Endpoint, Files};
 use crate::problem::Problem;
 use crate::settings::Settings;
@@ -49,7 +50,7 @@ pub fn run(format: &Format, settings: &Settings) -> ExitCode {
     let found = discovery::discover(settings, &Files::default());
     found.register_secrets();
     let mut aliases = Aliases::for_servers();
-    found.names_in_alias_order().into_iter().for_each(|names| aliases.assign(names));
+    assign_aliases(&mut aliases, &found);
     let rows: Vec<_> =
         found.servers.values().map(|definition| Row::new(definition, &aliases)).collect();
     format.print(&json!({"servers": rows, "skipped": found.skipped, "problems": found.diagnostics}), || {

@@ -39,16 +39,6 @@ pub struct Discovery {
 }
 
 impl Discovery {
-    /// Usable servers go first, so that an untrusted project file cannot take a user's alias.
-    pub fn names_in_alias_order(&self) -> [impl Iterator<Item = &str>; 2] {
-        [true, false].map(|is_usable| {
-            let servers = self.servers.values().filter(move |server| {
-                matches!(server.launch.endpoint, Endpoint::Unusable(_)) != is_usable
-            });
-            servers.map(|server| server.name.as_str())
-        })
-    }
-
     pub fn register_secrets(&self) {
         crate::telemetry::secrets::register(self.servers.values().flat_map(Definition::secrets));
     }

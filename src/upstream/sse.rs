@@ -132,9 +132,11 @@ async fn post(
                 .body(Bytes::clone(&message))
         };
         let status = send(http, request).await?.status();
-        let refused = Envelope::parse(&message)
-            .filter(|envelope| !status.is_success() && envelope.method.is_some());
-        if let Some(id) = refused.and_then(|envelope| envelope.id::<Value>()) {
+        if !status.is_success()
+            && let Some(envelope) = Envelope::parse(&message)
+            && envelope.method.is_some()
+            && let Some(id) = envelope.id::<Value>()
+        {
             let error = json!({"jsonrpc": "2.0", "id": id, "error": {"code": -32000, "message": format!("HTTP {status}")}});
             let _ = incoming.send(vec![error.to_string().into()]).await;
         }

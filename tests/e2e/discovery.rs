@@ -130,3 +130,13 @@ fn the_example_configs_load() {
         listed["servers"].as_array().unwrap().iter().map(|server| &server["problem"]).collect();
     assert_eq!(problems, [&Value::Null; 5]);
 }
+
+#[test]
+fn an_untrusted_project_server_cannot_take_a_users_alias() {
+    let home = Home::new().server("My-Db", &[]);
+    home.write("project/.mcp.json", r#"{"mcpServers": {"my_db": {"command": "x"}}}"#);
+    assert_eq!(home.start().ok("runtime.describe_server('My-Db')['alias']"), "'my_db'");
+    let listed = home.cli(&["servers", "--json"]).json()["servers"].take();
+    let untrusted = listed.as_array().unwrap().iter().find(|row| row["name"] == "my_db").unwrap();
+    assert_eq!(untrusted["alias"], "my_db_2");
+}

@@ -33,6 +33,19 @@ fn an_argument_that_the_tool_does_not_declare_is_pointed_out() {
 }
 
 #[test]
+fn a_schema_with_room_for_other_arguments_gets_no_note() {
+    let home = Home::new();
+    for (others, is_noted) in [(true, false), (false, true)] {
+        let schema = json!({"properties": {"a": {}}, "additionalProperties": others});
+        home.write("tools.json", json!([{"name": "echo", "inputSchema": schema}]).to_string());
+        let catalog = format!("catalog={}", home.path("tools.json").display());
+        home.configure("stub", home.stub("stub", &[&catalog]));
+        let reply = home.start().run("await mcp_stub.echo(b=1)");
+        assert_eq!(reply.fields.get("notes").is_some(), is_noted, "{}", reply.text);
+    }
+}
+
+#[test]
 fn an_empty_search_says_where_to_look() {
     let search = "await runtime.search_tool_docs('xylophone')";
     assert_contains(&Home::new().start().run(search).notes(), "No servers are configured");

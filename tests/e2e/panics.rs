@@ -5,11 +5,15 @@ use serde_json::json;
 
 use crate::support::{Home, assert_contains, eventually};
 
+/// Opening the gate that has an actor's name then makes that actor panic.
+fn with_faults(home: Home) -> Home {
+    let gates = home.path("stub");
+    home.env("MCP_BRIDGE_FAULT_DIR", gates)
+}
+
 #[test]
 fn callers_get_an_answer_the_actor_comes_back_and_nothing_leaks() {
-    let home = Home::with_stub();
-    let faults = home.path("stub");
-    let home = home.env("MCP_BRIDGE_FAULT_DIR", faults);
+    let home = with_faults(Home::with_stub());
     let mut client = home.start();
     client.ok("await mcp_stub.echo()");
     let baseline = client.settled_resources();
@@ -58,9 +62,7 @@ fn callers_get_an_answer_the_actor_comes_back_and_nothing_leaks() {
 
 #[test]
 fn an_idle_session_that_a_panic_takes_says_so() {
-    let home = Home::new();
-    let faults = home.path("stub");
-    let home = home.env("MCP_BRIDGE_FAULT_DIR", faults);
+    let home = with_faults(Home::new());
     let mut client = home.start();
     client.ok("x = 1");
     home.open_gate("sessions");
