@@ -17,14 +17,14 @@ from collections.abc import Callable
 from typing import Any
 
 from .encoding import encode
-from .errors import MCPError, PolicyError
+from .errors import MCPError, PolicyError, RunEndedError
 from .interrupts import interrupts
 
 Frame = tuple[bytes, int, bytes]
 
 _READ_SIZE = 1 << 16
 EXIT_CHANNEL_LOST = 250
-_ERRORS = {b"error": MCPError, b"refused": PolicyError}
+_ERRORS = {b"error": MCPError, b"refused": PolicyError, b"ended": RunEndedError}
 
 
 class _Inbox:
@@ -98,11 +98,11 @@ class _Channel:
         finally:
             self._abandon(request_id)
 
-    def fail_waiters(self, reason: str) -> None:
+    def fail_waiters(self) -> None:
         """Releases everything that still waits for an answer that will not come."""
         for request_id in list(self._waiters):
             if deliver := self._waiters.pop(request_id, None):
-                deliver((b"error", request_id, encode(reason)))
+                deliver((b"ended", request_id, encode("the run that made this request has ended")))
 
     def send(self, kind: bytes, frame_id: int, payload: bytes) -> None:
         # The leading newline ends any stray bytes that user code wrote to the descriptor.

@@ -19,6 +19,10 @@ class ToolError(MCPError):
         self.result = result
 
 
+class RunEndedError(MCPError):
+    """The run ended while a task or thread that it left behind was waiting."""
+
+
 class PolicyError(MCPError):
     """The user's policy, or the user, refused the call. Nothing was sent."""
 

@@ -2,10 +2,12 @@
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
 from .calls import ToolCall
+from .errors import RunEndedError
+from .interrupts import interrupts
 
 _CLEAN_UP_SECONDS = 0.5
 _asyncio_run = asyncio.run
@@ -30,7 +32,7 @@ def _run_anywhere(main: Coroutine[Any, Any, Any], **options: Any) -> Any:
 
 def _report_unless_cancelled(loop: asyncio.AbstractEventLoop, problem: dict[str, Any]) -> None:
     """What we cancelled after one run is no news to the next."""
-    if not isinstance(problem.get("exception"), asyncio.CancelledError):
+    if not isinstance(problem.get("exception"), asyncio.CancelledError | RunEndedError):
         loop.default_exception_handler(problem)
 
 
@@ -38,6 +40,13 @@ def _new_loop() -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
     loop.set_exception_handler(_report_unless_cancelled)
     return loop
+
+
+def _runs_user_code(task: "asyncio.Task[Any] | None") -> bool:
+    """An exception raised in asyncio's own steps would leave the loop or the task broken."""
+    if task is None or isinstance(work := task.get_coro(), ToolCall):
+        return False
+    return bool(getattr(work, "cr_running", True))
 
 
 class SessionLoop:
@@ -52,22 +61,42 @@ class SessionLoop:
             self._loop = _new_loop()
         asyncio.set_event_loop(self._loop)
 
-    def wait_for(self, awaitable: Awaitable[Any]) -> Any:
+    def wait_for(self, begin: Callable[[], Awaitable[Any]]) -> Any:
+        """Not `run_until_complete`, which when interrupted can leave a stop for the next run."""
         self.make_current()
-        self._task = asyncio.ensure_future(awaitable, loop=self._loop)
+        with interrupts:
+            task = self._task = asyncio.ensure_future(begin(), loop=self._loop)
         try:
-            return self._loop.run_until_complete(self._task)
+            task.add_done_callback(self._stop)
+            while not task.done():
+                self._loop.run_forever()
         finally:
-            if self._task.done() and not self._task.cancelled():
-                self._task.exception()  # Otherwise asyncio reports `sys.exit()` a second time.
+            if task.done() and not task.cancelled():
+                task.exception()  # Otherwise asyncio reports `sys.exit()` a second time.
             self._task = None
+        value = task.result()
+        if interrupts.delivered:
+            raise KeyboardInterrupt  # It came too late to cancel the task.
+        return value
+
+    def _stop(self, task: "asyncio.Future[Any]") -> None:
+        if task is self._task:
+            self._loop.stop()
 
     def interrupt(self) -> None:
-        """Cancels code that is awaiting, and raises in code that is running."""
-        if self._task and self._loop.is_running() and asyncio.current_task(self._loop) is None:
-            self._loop.call_soon_threadsafe(self._task.cancel)
+        """Cancels code that is awaiting, and raises in code that is running.
+
+        Only one of them happens, so that the host's repeats do not break into `finally` blocks.
+        """
+        if self._task and not _runs_user_code(asyncio.current_task(self._loop)):
+            self._loop.call_soon_threadsafe(self._cancel, self._task)
         else:
+            interrupts.disarm()
             raise KeyboardInterrupt
+
+    def _cancel(self, task: "asyncio.Future[Any]") -> None:
+        if task is self._task and interrupts.disarm():
+            task.cancel()
 
     def cancel_unstarted_tasks(self) -> None:
         """A `gather` without `await` leaves tasks that would start, unasked, in a later run."""

@@ -36,8 +36,10 @@ class _Interrupts:
         self.delivered = self._held_back = False
         self._deliver = deliver
 
-    def disarm(self) -> None:
-        self._deliver = None
+    def disarm(self) -> bool:
+        """Returns whether it was armed."""
+        deliver, self._deliver = self._deliver, None
+        return deliver is not None
 
     def install(self) -> None:
         """Also undoes whatever an earlier run did to the signal."""
@@ -48,8 +50,6 @@ class _Interrupts:
         if self._holds:
             self._held_back = True
         elif deliver := self._deliver:
-            # The host repeats the signal; repeats must not break into `finally` blocks.
-            self._deliver = None
             self.delivered = True
             deliver()
 

@@ -64,4 +64,4 @@ def serve(
         }
         mark_end_of_output(number)
         channel.send(b"done", number, encode(report))
-        channel.fail_waiters("the run that made this request has ended")
+        channel.fail_waiters()

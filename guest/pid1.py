@@ -10,7 +10,7 @@ import select
 import signal
 import sys
 
-_STDOUT, _STDERR, _DRAINED, _EXITED = 1, 2, 3, 4
+_STDOUT, _STDERR, _DRAINED, _EXITED, _INTERRUPTED = 1, 2, 3, 4, 5
 _CHUNK = 1 << 16
 # A pipe holds at most 1 MiB, so this much covers all that was written before, even if more comes.
 _CHUNKS_IN_A_PIPE = 16
@@ -43,8 +43,9 @@ def _supervise(interpreter: int, outputs: dict[int, int], run_ends: int) -> None
     for descriptor in (*outputs, waker):
         os.set_blocking(descriptor, False)
     signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
+    # These only wake the loop: a handler that sent a record could tear another.
     signal.signal(signal.SIGCHLD, lambda *_: None)
-    signal.signal(signal.SIGINT, lambda *_: os.kill(interpreter, signal.SIGINT))
+    signal.signal(signal.SIGINT, lambda *_: None)
     signal.signal(signal.SIGTERM, lambda *_: os._exit(128 + signal.SIGTERM))
     poll = select.poll()
     for descriptor in (*outputs, run_ends, woken):
@@ -55,8 +56,9 @@ def _supervise(interpreter: int, outputs: dict[int, int], run_ends: int) -> None
         ready = dict(poll.poll())
         if 0 in ready:
             return
-        if woken in ready:
-            os.read(woken, _CHUNK)
+        if woken in ready and signal.SIGINT in os.read(woken, _CHUNK):
+            os.kill(interpreter, signal.SIGINT)
+            _emit(_INTERRUPTED, b"")
         ended_runs = os.read(run_ends, _CHUNK).split() if run_ends in ready else []
         _drain(outputs)
         for number in ended_runs:

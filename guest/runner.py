@@ -67,6 +67,7 @@ class Runner:
             os._exit(ending.exit_code & 0xFF)
         if interrupts.delivered:
             stop_children()
+            self._namespace.globals.pop(_FINAL_VALUE, None)
         self._loop.cancel_unstarted_tasks()
         if ending.exit_code or interrupts.delivered:
             with contextlib.suppress(BaseException):
@@ -91,14 +92,15 @@ class Runner:
         code = _compile(tree, filename)
         self._namespace.prepare_for(source, tree, filename)
         self._loop.make_current()
-        # Code without `await` runs outside any loop, so that it can start its own.
-        pending = eval(code, self._namespace.globals)
         if code.co_flags & inspect.CO_COROUTINE:
-            self._loop.wait_for(pending)
+            self._loop.wait_for(lambda: eval(code, self._namespace.globals))
+        else:
+            # Outside any loop, so that the code can start its own.
+            exec(code, self._namespace.globals)
         value = self._namespace.globals.pop(_FINAL_VALUE, None)
         is_gathering = asyncio.isfuture(value) and not isinstance(value, asyncio.Task)
         if is_gathering or isinstance(value, ToolCall) or inspect.iscoroutine(value):
-            value = self._loop.wait_for(value)
+            value = self._loop.wait_for(lambda: value)
         if value is not None:
             print(repr(value))
         if not any(isinstance(constant, CodeType) for constant in code.co_consts):

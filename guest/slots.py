@@ -5,7 +5,7 @@ import contextlib
 import threading
 from collections import deque
 
-from .errors import MCPError
+from .errors import RunEndedError
 
 _CALLS_IN_FLIGHT = 64
 
@@ -33,7 +33,7 @@ class Slots:
                 self.release()
             raise
         if self._is_closed:
-            raise MCPError("the run that made this call has ended, so it was not sent")
+            raise RunEndedError("the run that made this call has ended, so it was not sent")
 
     def release(self) -> None:
         with self._lock:

@@ -5,12 +5,14 @@ use std::pin::pin;
 use std::time::Duration;
 
 use futures::StreamExt;
-use futures::future::{AbortHandle, abortable};
+use futures::future::{AbortHandle, abortable, try_join};
 use futures::stream::FuturesUnordered;
 use tokio::sync::mpsc::Receiver;
-use tokio::time::{Instant, interval_at, sleep, timeout};
+use tokio::time::{Instant, interval_at, timeout};
+use tokio_util::sync::CancellationToken;
 
 use super::gateway::Gateway;
+use super::interrupt::{Interruption, Kill, interrupt_until};
 use crate::context::Context;
 use crate::messages::session::Job;
 use crate::sandbox::frames::{GuestFrame, HostFrame, Refusal, Report, RunOrder};
@@ -22,24 +24,13 @@ use crate::store::Change;
 const MOST_OPEN_REQUESTS: usize = 1024;
 const HEARTBEAT: Duration = Duration::from_secs(1);
 const SHARING_DEADLINE: Duration = Duration::from_secs(5);
-const INTERRUPT_GRACE: Duration = Duration::from_secs(1);
-/// An interrupt that arrives before the code has begun is ignored, so it is repeated.
-const INTERRUPT_INTERVAL: Duration = Duration::from_millis(200);
-/// Time for an interrupt that is still on its way to arrive before the next run can be hit by it.
-const INTERRUPT_SETTLING: Duration = Duration::from_millis(20);
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Interruption {
-    Timeout,
-    Cancelled,
-    StoreFull,
-}
+const DRAIN_DEADLINE: Duration = Duration::from_secs(1);
 
 pub struct Ending {
     pub interruption: Option<Interruption>,
     /// The guest's report, or how the sandbox ended without one.
     pub report: Result<Report, Exit>,
-    pub was_killed: bool,
+    pub kill: Option<Kill>,
     pub changes: Vec<Change>,
 }
 
@@ -72,11 +63,11 @@ pub async fn drive(
     let mut driver =
         Driver { context, job, gateway, sandbox, number: session.runs, frames: sandbox.attach() };
     let mut ending = match driver.serve(order).await {
-        Ok(report) => Ending { interruption: None, report, was_killed: false, changes: Vec::new() },
+        Ok(report) => Ending { interruption: None, report, kill: None, changes: Vec::new() },
         Err(interruption) => driver.interrupt(interruption).await,
     };
     if ending.report.is_ok()
-        && timeout(INTERRUPT_GRACE, sandbox.process.drain(session.runs)).await.is_err()
+        && timeout(DRAIN_DEADLINE, sandbox.process.drain(session.runs)).await.is_err()
     {
         gateway.note(
             "Some output may be missing: the sandbox did not confirm the end of it.".to_owned(),
@@ -108,13 +99,15 @@ impl Driver<'_> {
         let mut overflows = context.store.overflows();
         let mut stopped = pin!(async {
             tokio::select! {
-                () = job.cancel.cancelled() => Interruption::Cancelled,
-                () = gateway.clock.expired() => Interruption::Timeout,
-                _ = overflows.changed() => Interruption::StoreFull,
+                biased;
+                // The order first: a guest that never got it could not report, and would be killed.
                 never = async {
                     sandbox.send(HostFrame::Run { number, order }).await;
                     heartbeat(context, job).await
                 } => never,
+                () = job.cancel.cancelled() => Interruption::Cancelled,
+                () = gateway.clock.expired() => Interruption::Timeout,
+                _ = overflows.changed() => Interruption::StoreFull,
             }
         });
         let mut exited = sandbox.process.wait();
@@ -159,33 +152,30 @@ impl Driver<'_> {
 
     /// Interrupts the code, and kills the sandbox if that does not stop it.
     async fn interrupt(&mut self, interruption: Interruption) -> Ending {
-        let (process, context) = (&self.sandbox.process, self.context);
-        let keep_interrupting = async {
-            loop {
-                process.interrupt().await;
-                sleep(INTERRUPT_INTERVAL).await;
-            }
+        let (process, shutdown) = (&*self.sandbox.process, &self.context.shutdown);
+        let has_stopped = CancellationToken::new();
+        let reported = async {
+            let report = self.wait_for_report().await;
+            has_stopped.cancel();
+            Ok(report)
         };
-        let report = tokio::select! {
+        let (report, kill) = tokio::select! {
             biased;
-            () = context.shutdown.cancelled() => None,
-            () = sleep(INTERRUPT_GRACE) => None,
-            never = keep_interrupting => never,
-            Some(report) = self.wait_for_report() => Some(Ok(report)),
-            exit = process.wait() => Some(Err(exit)),
+            () = shutdown.cancelled() => (None, Some(Kill::Shutdown)),
+            ended = try_join(reported, interrupt_until(&has_stopped, process)) => match ended {
+                Ok((report, ())) => (report, None),
+                Err(kill) => (None, Some(kill)),
+            },
+            _ = process.wait() => (None, None),
         };
-        let was_killed = report.is_none();
+        if kill.is_some() {
+            process.kill();
+        }
         let report = match report {
-            Some(report) => {
-                sleep(INTERRUPT_SETTLING).await;
-                report
-            }
-            None => {
-                process.kill();
-                Err(process.wait().await)
-            }
+            Some(report) => Ok(report),
+            None => Err(process.wait().await),
         };
-        Ending { interruption: Some(interruption), report, was_killed, changes: Vec::new() }
+        Ending { interruption: Some(interruption), report, kill, changes: Vec::new() }
     }
 
     async fn wait_for_report(&mut self) -> Option<Report> {

@@ -4,6 +4,7 @@ mod approval;
 mod calls;
 mod driver;
 mod gateway;
+mod interrupt;
 mod lookup;
 pub mod manual;
 mod observed;
@@ -18,8 +19,9 @@ use std::sync::Arc;
 use futures::future::try_join_all;
 use tracing::Instrument;
 
-use self::driver::{Ending, Interruption};
+use self::driver::Ending;
 use self::gateway::Gateway;
+use self::interrupt::Interruption;
 use crate::audit::{Record, RunDetails, RunTrail};
 use crate::context::Context;
 use crate::directory::Server;
@@ -215,11 +217,8 @@ fn judge(context: &Context, job: &Job, ending: &Ending) -> Outcome {
             outcome.notes.extend(notes.map(|note| text::shorten(&redact(note), 500).into_owned()));
         }
         Err(exit) => {
-            let why = if ending.was_killed {
-                "the code ignored the interrupt and was killed".to_owned()
-            } else {
-                exit.describe()
-            };
+            let why =
+                ending.kill.map_or_else(|| exit.describe(), |kill| kill.describe().to_owned());
             outcome.notes.push(state_lost_now(&why));
             outcome.state_loss = Some(why);
         }

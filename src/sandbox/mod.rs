@@ -53,7 +53,7 @@ pub struct Launched {
 /// The processes of one sandbox. Dropping it ends them.
 #[async_trait]
 pub trait Process: Send + Sync {
-    /// Sends SIGINT to the interpreter.
+    /// Returns once SIGINT has reached the interpreter, or never will.
     async fn interrupt(&self);
 
     fn kill(&self);

@@ -18,6 +18,7 @@ mod help;
 mod hints;
 mod images;
 mod install;
+mod interrupts;
 mod isolation;
 mod limits;
 mod memory;

@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::{Duration, Instant};
 
-use super::{Client, eventually};
+use super::{Client, eventually, process_status};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Resources {
@@ -57,8 +57,7 @@ impl Client {
 
     /// `field` is `VmRSS` for now, or `VmHWM` for the peak.
     pub fn memory_megabytes(&self, field: &str) -> u64 {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
-        let line = status.lines().find(|line| line.starts_with(field)).unwrap();
-        line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() * 1024 / 1_000_000
+        let size = process_status(self.pid(), field).unwrap();
+        size.trim_end_matches(" kB").parse::<u64>().unwrap() * 1024 / 1_000_000
     }
 }

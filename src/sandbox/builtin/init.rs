@@ -105,10 +105,9 @@ pub fn supervise(plan: &Plan, signals: &Signals) -> io::Result<i32> {
         if bridge_is_gone {
             return Ok(0);
         }
-        match has_signal.then(|| signals.next()).transpose()? {
-            Some(libc::SIGINT) => process::kill_process(interpreter, Signal::INT)?,
-            Some(_) => watchdog.wake(),
-            None => {}
+        if has_signal {
+            signals.next()?;
+            watchdog.wake();
         }
         while let Some((pid, status)) = process::wait(WaitOptions::NOHANG)? {
             if pid == interpreter {

@@ -1,4 +1,4 @@
-//! The process outside the namespaces: it creates them, maps the user and relays signals.
+//! The process outside the namespaces: it creates them, maps the user and ends them when told.
 #![allow(unsafe_code)]
 
 use std::fs;
@@ -38,7 +38,7 @@ pub fn main() -> Result<i32> {
     };
     map_user(init, &plan).map_err(|error| forbidden("cannot map the sandbox's user", &error))?;
     tell_mapped.write_all(&[0]).during("the sandbox's init is gone")?;
-    relay_signals(init, &signals).during("the sandbox's keeper failed")
+    keep(init, &signals).during("the sandbox's keeper failed")
 }
 
 fn forbidden(attempt: &str, error: &io::Error) -> Problem {
@@ -112,13 +112,11 @@ fn map_user(init: Pid, plan: &Plan) -> io::Result<()> {
     Ok(())
 }
 
-fn relay_signals(init: Pid, signals: &Signals) -> io::Result<i32> {
+fn keep(init: Pid, signals: &Signals) -> io::Result<i32> {
     loop {
-        match signals.next()? {
-            libc::SIGINT => kill_process(init, Signal::INT)?,
+        if signals.next()? == libc::SIGTERM {
             // The kernel ends a PID namespace with its init.
-            libc::SIGTERM => kill_process(init, Signal::KILL)?,
-            _ => {}
+            kill_process(init, Signal::KILL)?;
         }
         if let Some((_, status)) = waitpid(Some(init), WaitOptions::NOHANG)? {
             return Ok(init::exit_code(status));

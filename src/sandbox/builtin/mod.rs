@@ -10,6 +10,7 @@ mod plan;
 mod process;
 mod root;
 mod seccomp;
+mod sender;
 mod signals;
 mod watchdog;
 
@@ -23,6 +24,7 @@ use tokio::net::UnixStream;
 use self::interpreter::Interpreter;
 use self::plan::Plan;
 use self::process::BuiltinProcess;
+use self::sender::FirstSender;
 use super::frames::ObservedLimits;
 use super::output::Output;
 use super::{Backend, Host, Launched};
@@ -63,13 +65,15 @@ impl Backend for Builtin {
             Plan::new(&self.host.settings, &self.interpreter, self.host.prepare_mounts().await?);
         let access = if plan.drops_root { Access::Owner(plan.user) } else { Access::HostUser };
         self.host.store.prepare(access).await?;
-        start_keeper(&plan, output).during("cannot start the sandbox")
+        start_keeper(&plan, output).await.during("cannot start the sandbox")
     }
 }
 
-fn start_keeper(plan: &Plan, output: Arc<Output>) -> std::io::Result<Launched> {
+async fn start_keeper(plan: &Plan, output: Arc<Output>) -> std::io::Result<Launched> {
     let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
     ours.set_nonblocking(true)?;
+    let channel = UnixStream::from_std(ours)?;
+    let sender = FirstSender::expect(&channel)?;
     let keeper = helper_command(keeper::ROLE)?
         // Unlike a command line, init's environment is unreadable from inside.
         .env(plan::VARIABLE, serde_json::to_string(plan)?)
@@ -77,7 +81,9 @@ fn start_keeper(plan: &Plan, output: Arc<Output>) -> std::io::Result<Launched> {
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())
         .spawn()?;
-    let (from_guest, to_guest) = UnixStream::from_std(ours)?.into_split();
-    let process = Box::new(BuiltinProcess::watch(keeper, output)?);
+    let mut process = Box::new(BuiltinProcess::watch(keeper, output)?);
+    // The first to write is the interpreter, with its greeting, before any user code has run.
+    process.interpreter = sender.identify().await?;
+    let (from_guest, to_guest) = channel.into_split();
     Ok(Launched { to_guest: Box::new(to_guest), from_guest: Box::new(from_guest), process })
 }

@@ -5,7 +5,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, kill_process, pidfd_send_signal};
 use tokio::net::unix::pipe;
 use tokio::process::Child;
 use tokio::sync::watch;
@@ -22,6 +22,8 @@ const LARGEST_PIPE: usize = MIB;
 
 pub struct BuiltinProcess {
     keeper: Pid,
+    /// Its pidfd, once it has started. A signal relayed by the keeper could arrive at any time.
+    pub interpreter: Option<OwnedFd>,
     exit: watch::Receiver<Option<Exit>>,
     pipes: [Arc<Pipe>; 2],
     _readers: [Task; 2],
@@ -46,25 +48,23 @@ impl BuiltinProcess {
             }));
         });
         let readers = pipes.clone().map(|pipe| sync::spawn(async move { pipe.follow().await }));
-        Ok(Self { keeper: pid, exit, pipes, _readers: readers })
-    }
-
-    fn signal(&self, signal: Signal) {
-        // Once reaped, the keeper's ID may be somebody else's.
-        if self.exit.borrow().is_none() {
-            let _ = kill_process(self.keeper, signal);
-        }
+        Ok(Self { keeper: pid, interpreter: None, exit, pipes, _readers: readers })
     }
 }
 
 #[async_trait]
 impl Process for BuiltinProcess {
     async fn interrupt(&self) {
-        self.signal(Signal::INT);
+        if let Some(interpreter) = &self.interpreter {
+            let _ = pidfd_send_signal(interpreter, Signal::INT);
+        }
     }
 
     fn kill(&self) {
-        self.signal(Signal::TERM);
+        // Once reaped, the keeper's ID may be somebody else's.
+        if self.exit.borrow().is_none() {
+            let _ = kill_process(self.keeper, Signal::TERM);
+        }
     }
 
     async fn drain(&self, _run: u64) {

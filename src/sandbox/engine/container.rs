@@ -27,6 +27,7 @@ const ENGINE_PATIENCE: Duration = Duration::from_secs(3);
 #[derive(Clone, Default)]
 struct Status {
     drained_run: Option<u64>,
+    interrupts: u64,
     exit: Option<Exit>,
 }
 
@@ -147,6 +148,7 @@ impl Life {
                     Record::Drained(run) => {
                         self.status.send_modify(|status| status.drained_run = Some(run))
                     }
+                    Record::Interrupted => self.status.send_modify(|status| status.interrupts += 1),
                     Record::Exited(exit) => return exit,
                 }
             }
@@ -168,10 +170,21 @@ impl Life {
     }
 }
 
+impl Container {
+    /// Also returns when the container ends.
+    async fn until(&self, holds: impl Fn(&Status) -> bool) {
+        let _ = self.status.clone().wait_for(|status| holds(status) || status.exit.is_some()).await;
+    }
+}
+
 #[async_trait]
 impl Process for Container {
     async fn interrupt(&self) {
-        ownership::signal(&self.connection.api.docker, &self.name, "SIGINT").await;
+        let earlier = self.status.borrow().interrupts;
+        // The engine signals PID 1, which may be slow to pass it on.
+        if ownership::signal(&self.connection.api.docker, &self.name, "SIGINT").await {
+            self.until(|status| status.interrupts > earlier).await;
+        }
     }
 
     fn kill(&self) {
@@ -179,11 +192,7 @@ impl Process for Container {
     }
 
     async fn drain(&self, run: u64) {
-        let _ = self
-            .status
-            .clone()
-            .wait_for(|status| status.drained_run >= Some(run) || status.exit.is_some())
-            .await;
+        self.until(|status| status.drained_run >= Some(run)).await;
     }
 
     async fn wait(&self) -> Exit {

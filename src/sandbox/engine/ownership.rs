@@ -100,9 +100,10 @@ async fn remove_where(docker: &Docker, label: String, is_doomed: fn(&ContainerSu
     join_all(doomed.map(|id| remove(docker, id))).await;
 }
 
-pub async fn signal(docker: &Docker, id: &str, signal: &str) {
-    let _ =
-        docker.kill_container(id, Some(KillContainerOptions { signal: signal.to_owned() })).await;
+/// Returns whether the engine sent it.
+pub async fn signal(docker: &Docker, id: &str, signal: &str) -> bool {
+    let options = KillContainerOptions { signal: signal.to_owned() };
+    docker.kill_container(id, Some(options)).await.is_ok()
 }
 
 pub async fn remove(docker: &Docker, id: &str) {

@@ -15,6 +15,8 @@ pub enum Record {
     /// All that was printed up to the end of this run has been sent.
     Drained(u64),
     Exited(Exit),
+    /// A SIGINT was passed on to the interpreter.
+    Interrupted,
 }
 
 #[derive(Default)]
@@ -32,7 +34,7 @@ impl Iterator for Records {
     /// What is not a record is plain stderr, such as Python's complaint when it cannot start.
     fn next(&mut self) -> Option<Record> {
         let kind = *self.0.first()?;
-        let length = if (1..=4).contains(&kind) {
+        let length = if (1..=5).contains(&kind) {
             self.0.get(1..HEADER)?.get_u32() as usize
         } else {
             usize::MAX
@@ -50,7 +52,8 @@ impl Iterator for Records {
             1 => Record::Output(Stream::Stdout, data),
             2 => Record::Output(Stream::Stderr, data),
             3 => Record::Drained(number().unwrap_or(0).into()),
-            _ => Record::Exited(number().map_or(Exit::OutOfMemory, |code| Exit::Code(code as i32))),
+            4 => Record::Exited(number().map_or(Exit::OutOfMemory, |code| Exit::Code(code as i32))),
+            _ => Record::Interrupted,
         })
     }
 }
@@ -63,7 +66,7 @@ mod tests {
     fn records_are_put_together_across_chunks() {
         let mut records = Records::default();
         let mut seen = Vec::new();
-        for byte in b"\x01\0\0\0\x02hi\x03\0\0\0\x017!\x04\0\0\0\x06memory" {
+        for byte in b"\x01\0\0\0\x02hi\x03\0\0\0\x017!\x05\0\0\0\0\x04\0\0\0\x06memory" {
             records.push(&[*byte]);
             seen.extend(&mut records);
         }
@@ -71,6 +74,7 @@ mod tests {
             Record::Output(Stream::Stdout, "hi".into()),
             Record::Drained(7),
             Record::Output(Stream::Stderr, "!".into()),
+            Record::Interrupted,
             Record::Exited(Exit::OutOfMemory),
         ];
         assert_eq!(seen, expected);
