@@ -16,17 +16,26 @@ pub struct Budget {
 }
 
 #[derive(Clone)]
-pub struct Pool(Arc<Semaphore>);
+pub struct Pool {
+    room: Arc<Semaphore>,
+    /// How much of the room paused messages may hold. The rest fits any one message, so whoever is
+    /// first in line never waits for those behind it.
+    paused: Arc<Semaphore>,
+}
 
 impl Default for Pool {
     fn default() -> Self {
-        Self(Arc::new(Semaphore::new(2 * MESSAGE_BYTES)))
+        let semaphore = |bytes| Arc::new(Semaphore::new(bytes));
+        Self { room: semaphore(2 * MESSAGE_BYTES), paused: semaphore(MESSAGE_BYTES) }
     }
 }
 
 /// Room for one message.
 #[derive(Default)]
-pub struct Reservation(Option<OwnedSemaphorePermit>);
+pub struct Reservation {
+    room: Option<OwnedSemaphorePermit>,
+    pause: Option<OwnedSemaphorePermit>,
+}
 
 impl Pool {
     /// Waits until `reservation` covers a message of any allowed size. Taking it all at once
@@ -36,24 +45,33 @@ impl Pool {
         if missing == 0 {
             return;
         }
-        let Ok(permit) = self.0.clone().acquire_many_owned(missing as u32).await else {
+        let Ok(permit) = self.room.clone().acquire_many_owned(missing as u32).await else {
             unreachable!("the semaphore is never closed");
         };
-        match &mut reservation.0 {
+        reservation.pause = None;
+        match &mut reservation.room {
             Some(held) => held.merge(permit),
-            None => reservation.0 = Some(permit),
+            None => reservation.room = Some(permit),
+        }
+    }
+
+    /// Gives back all but the `bytes` of a half-read message, if it is sure to get the rest again.
+    pub fn pause(&self, reservation: &mut Reservation, bytes: usize) {
+        if let Ok(pause) = self.paused.clone().try_acquire_many_owned(bytes as u32) {
+            reservation.pause = Some(pause);
+            reservation.shrink_to(bytes);
         }
     }
 }
 
 impl Reservation {
     pub fn bytes(&self) -> usize {
-        self.0.as_ref().map_or(0, OwnedSemaphorePermit::num_permits)
+        self.room.as_ref().map_or(0, OwnedSemaphorePermit::num_permits)
     }
 
-    pub fn shrink_to(&mut self, bytes: usize) {
+    fn shrink_to(&mut self, bytes: usize) {
         let excess = self.bytes().saturating_sub(bytes);
-        drop(self.0.as_mut().and_then(|permit| permit.split(excess)));
+        drop(self.room.as_mut().and_then(|permit| permit.split(excess)));
     }
 
     /// Ties the room to `message`: it is given back when the last slice of it is dropped.

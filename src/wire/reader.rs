@@ -63,10 +63,10 @@ impl<R: AsyncRead + Unpin> LineReader<R> {
     }
 
     async fn wait_for_data(&mut self) -> bool {
-        if self.reservation.bytes() > self.line.len()
+        while self.reservation.bytes() > self.line.len()
             && tokio::time::timeout(STALL, self.source.fill_buf()).await.is_err()
         {
-            self.reservation.shrink_to(self.line.len());
+            self.pool.pause(&mut self.reservation, self.line.len());
         }
         self.source.fill_buf().await.is_ok_and(|data| !data.is_empty())
     }
@@ -96,7 +96,7 @@ impl<R: AsyncRead + Unpin> LineReader<R> {
 #[cfg(test)]
 mod tests {
     use futures::FutureExt;
-    use tokio::io::AsyncReadExt;
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
     use super::*;
 
@@ -121,6 +121,36 @@ mod tests {
         };
         assert!(head.starts_with(b"headx") && tail.ends_with(b"xtail"));
         assert_eq!(reader.next().await, Some(Line::Whole("next".into())));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn peers_that_pause_inside_large_lines_all_get_to_finish() {
+        let pool = Pool::default();
+        let readers = (0..3).map(|_| {
+            let (mut peer, rest) = tokio::io::duplex(1);
+            tokio::spawn(async move {
+                tokio::time::sleep(10 * STALL).await;
+                peer.write_all(b"x\n").await
+            });
+            let mut reader =
+                LineReader::new(filler(MESSAGE_BYTES * 2 / 3).chain(rest), pool.clone());
+            async move { matches!(reader.next().await, Some(Line::Whole(_))) }
+        });
+        let reading = tokio::time::timeout(100 * STALL, futures::future::join_all(readers));
+        assert_eq!(reading.await, Ok(vec![true; 3]));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn peers_that_hang_inside_large_lines_leave_room_for_others() {
+        let pool = Pool::default();
+        let (_peers, hanging): (Vec<_>, Vec<_>) = (0..3).map(|_| tokio::io::duplex(1)).unzip();
+        for rest in hanging {
+            let mut reader = LineReader::new(filler(2 * SMALL_LINE).chain(rest), pool.clone());
+            tokio::spawn(async move { reader.next().await });
+        }
+        tokio::task::yield_now().await;
+        let mut reader = LineReader::new(filler(2 * SMALL_LINE), pool);
+        assert!(tokio::time::timeout(100 * STALL, reader.next()).await.is_ok());
     }
 
     #[tokio::test]
