@@ -59,6 +59,7 @@ def serve(
         report = {
             "exit_code": ending.exit_code,
             "error": ending.error,
+            "used_unknown_proxy": ending.used_unknown_proxy,
             "notes": notes,
             "workspace": workspace.take_changes(),
         }

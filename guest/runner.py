@@ -15,7 +15,8 @@ from .channel import channel
 from .event_loop import SessionLoop
 from .interrupts import interrupts, stop_children
 from .namespace import Namespace
-from .tracebacks import LONGEST_CAUSE, report_error, report_interruption
+from .storage import release_locks
+from .tracebacks import LONGEST_CAUSE, is_unknown_proxy, report_error, report_interruption
 
 _FINAL_VALUE = "__final_value__"
 
@@ -24,6 +25,7 @@ _FINAL_VALUE = "__final_value__"
 class Ending:
     exit_code: int = 0
     error: str | None = None
+    used_unknown_proxy: bool = False
 
 
 def _compile(tree: ast.Module, filename: str) -> CodeType:
@@ -66,6 +68,7 @@ class Runner:
         if channel.in_forked_child():
             os._exit(ending.exit_code & 0xFF)
         if interrupts.delivered:
+            release_locks()
             stop_children()
             self._namespace.globals.pop(_FINAL_VALUE, None)
         self._loop.cancel_unstarted_tasks()
@@ -80,7 +83,9 @@ class Runner:
             return Ending(1, "interrupted")
         if isinstance(error, SystemExit):
             return _ending_of_exit(error)
-        return Ending(1, report_error(error, list(self._namespace.globals)))
+        return Ending(
+            1, report_error(error, list(self._namespace.globals)), is_unknown_proxy(error)
+        )
 
     def _execute(self, source: str, filename: str) -> None:
         # Tracebacks read the source from here, in later runs too.

@@ -4,6 +4,9 @@ import contextlib
 import fcntl
 import os
 import threading
+from collections import Counter
+
+from .interrupts import interrupts
 
 
 def _sync(directory: str) -> None:
@@ -14,31 +17,53 @@ def _sync(directory: str) -> None:
         os.close(descriptor)
 
 
+class _Held(threading.local):
+    """The locks of one thread: for each directory, its descriptor and how often it was taken."""
+
+    def __init__(self) -> None:
+        self.descriptors: dict[str, int] = {}
+        self.depths: Counter[str] = Counter()
+
+    def release(self, directory: str) -> None:
+        with interrupts:
+            del self.depths[directory]
+            if (descriptor := self.descriptors.pop(directory, None)) is not None:
+                # Closing alone would leave it with any child that was forked meanwhile.
+                fcntl.flock(descriptor, fcntl.LOCK_UN)
+                os.close(descriptor)
+
+
+_held = _Held()
+
+
+def release_locks() -> None:
+    """An interrupt can come as a `with` block begins or ends, where nothing else releases them."""
+    for directory in list(_held.descriptors):
+        _held.release(directory)
+
+
 class DirectoryLock:
     """Excludes other threads and processes. A thread may take it again; a kill releases it."""
 
     def __init__(self, directory: str) -> None:
         self._directory = directory
-        self._holder = threading.local()
 
     def __enter__(self) -> None:
-        if not getattr(self._holder, "depth", 0):
+        if not _held.depths[self._directory]:
             os.makedirs(self._directory, exist_ok=True)
-            descriptor = os.open(self._directory, os.O_RDONLY)
             try:
+                descriptor = os.open(self._directory, os.O_RDONLY)
+                _held.descriptors[self._directory] = descriptor
                 fcntl.flock(descriptor, fcntl.LOCK_EX)
             except BaseException:
-                os.close(descriptor)
+                _held.release(self._directory)
                 raise
-            self._holder.descriptor, self._holder.depth = descriptor, 0
-        self._holder.depth += 1
+        _held.depths[self._directory] += 1
 
     def __exit__(self, *_: object) -> None:
-        self._holder.depth -= 1
-        if not self._holder.depth:
-            # Closing alone would leave it with any child that was forked meanwhile.
-            fcntl.flock(self._holder.descriptor, fcntl.LOCK_UN)
-            os.close(self._holder.descriptor)
+        _held.depths[self._directory] -= 1
+        if not _held.depths[self._directory]:
+            _held.release(self._directory)
 
     def remove(self, path: str) -> None:
         os.remove(path)

@@ -56,8 +56,12 @@ def _is_outside_sandbox(path: object) -> bool:
     return path.startswith(("/", "~")) and not os.path.isdir(os.path.dirname(path))
 
 
+def is_unknown_proxy(error: BaseException) -> bool:
+    return isinstance(error, NameError) and (error.name or "").startswith("mcp_")
+
+
 def _hint(error: BaseException, names: list[str]) -> str | None:
-    if isinstance(error, NameError) and (error.name or "").startswith("mcp_"):
+    if isinstance(error, NameError) and is_unknown_proxy(error):
         import difflib
 
         proxies = [name for name in names if name.startswith("mcp_") and name != "mcp_servers"]

@@ -44,8 +44,7 @@ pub struct Writes {
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Outcome {
     pub status: Status,
-    /// Why the run failed, with the fix where there is one.
-    pub error: Option<String>,
+    pub error: Option<Problem>,
     pub exit_code: Option<i32>,
     pub printed: Printed,
     pub servers: Vec<String>,
@@ -59,7 +58,10 @@ pub struct Outcome {
 
 impl Outcome {
     pub fn failure(status: Status, problem: &Problem) -> Self {
-        Self { status, error: Some(redact(&problem.to_string()).into_owned()), ..Self::default() }
+        let redacted = |text: &String| redact(text).into_owned();
+        let error =
+            Problem { cause: redacted(&problem.cause), hint: problem.hint.as_ref().map(redacted) };
+        Self { status, error: Some(error), ..Self::default() }
     }
 
     /// The part that the audit trail keeps.
@@ -77,7 +79,7 @@ impl Outcome {
 
     pub fn summary(&self) -> String {
         let cause =
-            self.error.as_deref().and_then(|error| error.lines().next()).unwrap_or_default();
+            self.error.as_ref().and_then(|error| error.cause.lines().next()).unwrap_or_default();
         match self.status {
             Status::Success if self.has_output() || !self.images.is_empty() => "Success".to_owned(),
             Status::Success => "Success (no output)".to_owned(),
@@ -117,12 +119,13 @@ impl Outcome {
     }
 
     /// The summary and the rest of the error, unless a traceback has already said it.
-    pub fn explanation(&self) -> Option<String> {
-        let error = self.error.as_deref().unwrap_or_default();
+    pub fn explanation(&self) -> Option<Problem> {
+        let Problem { cause, hint } = self.error.clone().unwrap_or(Problem::new(""));
         let is_in_traceback = self.status == Status::Error
-            && self.printed.stderr.contains(error.trim_end_matches('…'));
-        let details = error.find('\n').map_or("", |end_of_cause| &error[end_of_cause..]);
-        (self.status != Status::Success && !is_in_traceback).then(|| self.summary() + details)
+            && self.printed.stderr.contains(cause.trim_end_matches('…'));
+        let details = cause.find('\n').map_or("", |end_of_line| &cause[end_of_line..]);
+        (self.status != Status::Success && !is_in_traceback)
+            .then(|| Problem { cause: self.summary() + details, hint })
     }
 }
 

@@ -24,7 +24,7 @@ use crate::store::Change;
 const MOST_OPEN_REQUESTS: usize = 1024;
 const HEARTBEAT: Duration = Duration::from_secs(1);
 const SHARING_DEADLINE: Duration = Duration::from_secs(5);
-const DRAIN_DEADLINE: Duration = Duration::from_secs(1);
+const DRAIN_DEADLINE: Duration = Duration::from_secs(5);
 
 pub struct Ending {
     pub interruption: Option<Interruption>,

@@ -98,8 +98,14 @@ impl<'a> Gateway<'a> {
             .collect()
     }
 
+    /// Any configured server, whether or not this run may use it.
+    pub fn find_server(&self, name_or_alias: &str) -> Result<Arc<Server>> {
+        let found = self.context.directory().find(name_or_alias);
+        found.inspect_err(|_| self.note_broken_configuration())
+    }
+
     pub fn server(&self, name_or_alias: &str) -> Result<Arc<Server>> {
-        let server = self.context.directory().find(name_or_alias)?;
+        let server = self.find_server(name_or_alias)?;
         if !self.may_use(&server) {
             let cause = format!("MCP server '{}' is not among this run's `servers`", server.name);
             return Err(

@@ -147,7 +147,7 @@ async fn run(
         images: take(&mut gateway.images.lock()),
         ..judge(context, job, &ending)
     };
-    if ending.report.as_ref().is_ok_and(misses_a_server) {
+    if ending.report.as_ref().is_ok_and(|report| report.used_unknown_proxy) {
         gateway.note_broken_configuration();
     }
     outcome.notes.extend(gateway.take_notes());
@@ -176,11 +176,6 @@ async fn run(
         ..take(&mut gateway.details.lock())
     };
     (outcome, details, end_reason)
-}
-
-fn misses_a_server(report: &Report) -> bool {
-    let cause = report.error.as_deref().unwrap_or_default();
-    cause.starts_with("NameError: name 'mcp_") || cause.contains("Unknown MCP server")
 }
 
 fn judge(context: &Context, job: &Job, ending: &Ending) -> Outcome {

@@ -53,9 +53,7 @@ impl Gateway<'_> {
                 .iter()
                 .filter_map(|server| Some(describe(server, &server.link()?.tools)))
                 .collect(),
-            Query::ResolveServer { server } => {
-                self.context.directory().find(&server)?.name.as_str().into()
-            }
+            Query::ResolveServer { server } => self.find_server(&server)?.name.as_str().into(),
             Query::DescribeServer { server } => {
                 let server = self.server(&server)?;
                 describe(&server, &*self.tools(&server).await?)

@@ -70,6 +70,7 @@ pub struct ObservedLimits {
 pub struct Report {
     pub exit_code: i32,
     pub error: Option<String>,
+    pub used_unknown_proxy: bool,
     pub notes: Vec<String>,
     pub workspace: Vec<crate::store::Change>,
 }

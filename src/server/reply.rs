@@ -5,6 +5,7 @@ use rmcp::model::{CallToolResult, ContentBlock, MetaObject};
 use serde_json::{Map, Value, json};
 
 use crate::outcome::{Outcome, Status, meaningful_lines};
+use crate::problem::Problem;
 use crate::request::RequestId;
 use crate::settings::OutputMode;
 
@@ -40,7 +41,7 @@ fn all_fields(outcome: &Outcome) -> Map<String, Value> {
         ("stdout", lines(&outcome.printed.stdout)),
         ("stderr", lines(&outcome.printed.stderr)),
         ("servers", json!(outcome.servers)),
-        ("error", outcome.error.as_deref().into()),
+        ("error", outcome.error.as_ref().map(Problem::to_string).into()),
         ("timeoutSeconds", outcome.timeout_seconds.into()),
         ("writes", json!(outcome.writes)),
         ("notes", json!(outcome.notes)),
@@ -73,7 +74,7 @@ fn compact_text(outcome: &Outcome) -> String {
         lines.extend(
             outcome.exit_code.filter(|code| *code != 0).map(|code| format!("exit: {code}")),
         );
-        lines.extend(outcome.explanation());
+        lines.extend(outcome.explanation().as_ref().map(Problem::to_string));
     } else if !outcome.has_output() {
         lines.push(outcome.summary());
     }

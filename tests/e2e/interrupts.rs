@@ -1,5 +1,7 @@
 //! An interrupt stops its own run and no other, whenever it comes. This suite runs on every runtime.
 
+use std::fs::File;
+
 use rustix::process::Signal;
 use serde_json::json;
 
@@ -87,32 +89,44 @@ fn an_interrupt_at_any_step_leaves_the_session_whole() {
     let home = Home::with_stub();
     let mut client = home.start();
     // Python handles signals on entering a function and after a built-in one returns.
-    client.ok(r#"
-import signal, sys
+    let harness = r#"
+import gc, signal, sys
+gc.disable()  # CPython can crash when a profiler raises inside a collection.
+delete_memory("key")
+steps = None
 def interrupt_next_run_at(step):
-    steps = None
+    """Returns how many steps the last run took before its interrupt or its end."""
+    global steps
     def count(frame, event, _):
-        nonlocal steps
+        global steps
         if (event, frame.f_code.co_name) == ("call", "_execute"): steps = 0
         if steps is None or event not in ("call", "c_return"): return
         steps += 1
         if steps == step or frame.f_code.co_name == "disarm":
             sys.setprofile(None)
             if steps == step: signal.raise_signal(signal.SIGINT)
+    taken, steps = steps, None
     sys.setprofile(count)
-"#);
-    let mut step = 0;
-    let mut reached_the_end = false;
-    while !reached_the_end {
-        step += 1;
-        let check = format!("await mcp_stub.echo(); _ = interrupt_next_run_at({step})");
-        assert_eq!(client.ok(&check), "Success (no output)", "before step {step}");
-        let reply = client.run("await asyncio.sleep(0); await mcp_stub.echo(); 'end'");
+    return taken
+"#;
+    client.ok(&format!("{harness}_ = interrupt_next_run_at(1)"));
+    let mut interrupted = 0;
+    for step in 1.. {
+        let reply =
+            client.run("await asyncio.sleep(0); await mcp_stub.echo(); delete_memory('key')");
         assert!(!reply.text.contains("Warning"), "at step {step}: {}", reply.text);
-        reached_the_end = reply.status() == "success";
-        if !reached_the_end {
+        if reply.status() != "success" {
             reply.fails_with("interrupted");
+            interrupted += 1;
+        }
+        let lock = File::open(home.path("MCPs/user_tools/memory")).unwrap();
+        assert!(lock.try_lock().is_ok(), "at step {step}, the memories stayed locked");
+        let next = format!("await mcp_stub.echo(); _ = print(interrupt_next_run_at({}))", step + 1);
+        let printed = client.ok(&next);
+        let taken: u32 = printed.parse().unwrap_or_else(|_| panic!("after step {step}: {printed}"));
+        if taken < step {
+            break;
         }
     }
-    assert!(step > 100, "only {step} steps were tried");
+    assert!(interrupted > 200, "only {interrupted} runs were interrupted");
 }
