@@ -1,6 +1,7 @@
 """The session's event loop, which runs only while a run has something to await."""
 
 import asyncio
+import contextlib
 import inspect
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
@@ -10,6 +11,7 @@ from .errors import RunEndedError
 from .interrupts import interrupts
 
 _CLEAN_UP_SECONDS = 0.5
+_ENDINGS = (asyncio.CancelledError, KeyboardInterrupt, RunEndedError, SystemExit)
 _asyncio_run = asyncio.run
 
 
@@ -30,15 +32,15 @@ def _run_anywhere(main: Coroutine[Any, Any, Any], **options: Any) -> Any:
         thread.shutdown(wait=False)
 
 
-def _report_unless_cancelled(loop: asyncio.AbstractEventLoop, problem: dict[str, Any]) -> None:
-    """What we cancelled after one run is no news to the next."""
-    if not isinstance(problem.get("exception"), asyncio.CancelledError | RunEndedError):
+def _report_unless_ended(loop: asyncio.AbstractEventLoop, problem: dict[str, Any]) -> None:
+    """What ended one run, or ended with it, is no news to the next."""
+    if not isinstance(problem.get("exception"), _ENDINGS):
         loop.default_exception_handler(problem)
 
 
 def _new_loop() -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
-    loop.set_exception_handler(_report_unless_cancelled)
+    loop.set_exception_handler(_report_unless_ended)
     return loop
 
 
@@ -47,6 +49,11 @@ def _runs_user_code(task: "asyncio.Task[Any] | None") -> bool:
     if task is None or isinstance(work := task.get_coro(), ToolCall):
         return False
     return bool(getattr(work, "cr_running", True))
+
+
+def _raise_pending_interrupt() -> None:
+    if interrupts.has_come and interrupts.disarm():
+        raise KeyboardInterrupt
 
 
 class SessionLoop:
@@ -62,37 +69,40 @@ class SessionLoop:
         asyncio.set_event_loop(self._loop)
 
     def wait_for(self, begin: Callable[[], Awaitable[Any]]) -> Any:
-        """Not `run_until_complete`, which when interrupted can leave a stop for the next run."""
         self.make_current()
         with interrupts:
             task = self._task = asyncio.ensure_future(begin(), loop=self._loop)
+        self._run_until_done(task)
+        value = task.result()
+        _raise_pending_interrupt()
+        return value
+
+    def _run_until_done(self, task: "asyncio.Future[Any]") -> None:
+        """Not `run_until_complete`, which when interrupted can leave a stop for the next run."""
+        self._task = task
         try:
             task.add_done_callback(self._stop)
             while not task.done():
                 self._loop.run_forever()
         finally:
-            if task.done() and not task.cancelled():
-                task.exception()  # Otherwise asyncio reports `sys.exit()` a second time.
             self._task = None
-        value = task.result()
-        if interrupts.delivered:
-            raise KeyboardInterrupt  # It came too late to cancel the task.
-        return value
 
     def _stop(self, task: "asyncio.Future[Any]") -> None:
         if task is self._task:
             self._loop.stop()
 
     def interrupt(self) -> None:
-        """Cancels code that is awaiting, and raises in code that is running.
+        """Raises in code that is running, and otherwise has the loop act between its steps.
 
-        Only one of them happens, so that the host's repeats do not break into `finally` blocks.
+        Whichever comes first disarms, so that the host's repeats spare `finally` blocks.
         """
-        if self._task and not _runs_user_code(asyncio.current_task(self._loop)):
-            self._loop.call_soon_threadsafe(self._cancel, self._task)
+        loop = self._loop if self._task else asyncio._get_running_loop()
+        if loop is None or _runs_user_code(asyncio.current_task(loop)):
+            _raise_pending_interrupt()
+        elif self._task:
+            loop.call_soon_threadsafe(self._cancel, self._task)
         else:
-            interrupts.disarm()
-            raise KeyboardInterrupt
+            loop.call_soon_threadsafe(_raise_pending_interrupt)
 
     def _cancel(self, task: "asyncio.Future[Any]") -> None:
         if task is self._task and interrupts.disarm():
@@ -117,4 +127,8 @@ class SessionLoop:
         if not self._loop.is_closed() and (tasks := asyncio.all_tasks(self._loop)):
             for task in tasks:
                 task.cancel()
-            self._loop.run_until_complete(asyncio.wait(tasks, timeout=_CLEAN_UP_SECONDS))
+            waiting = self._loop.create_task(asyncio.wait(tasks, timeout=_CLEAN_UP_SECONDS))
+            while not waiting.done():
+                # One task's is raised again in each that awaits it.
+                with contextlib.suppress(KeyboardInterrupt, SystemExit):
+                    self._run_until_done(waiting)

@@ -27,13 +27,13 @@ class _Interrupts:
     """As a context manager, holds back an interrupt so that it cannot tear a frame."""
 
     def __init__(self) -> None:
-        self.delivered = False
+        self.has_come = False
         self._deliver: Callable[[], None] | None = None
         self._holds = 0
         self._held_back = False
 
     def arm(self, deliver: Callable[[], None]) -> None:
-        self.delivered = self._held_back = False
+        self.has_come = self._held_back = False
         self._deliver = deliver
 
     def disarm(self) -> bool:
@@ -50,7 +50,7 @@ class _Interrupts:
         if self._holds:
             self._held_back = True
         elif deliver := self._deliver:
-            self.delivered = True
+            self.has_come = True
             deliver()
 
     def __enter__(self) -> None:

@@ -59,26 +59,26 @@ class Runner:
                 self._execute(source, f"<run {number}>")
             finally:
                 interrupts.disarm()
-            ending = Ending()
+            ending, has_raised = Ending(), False
         except BaseException as error:
-            ending = Ending(1, type(error).__name__)
+            ending, has_raised = Ending(1, type(error).__name__), True
             # The code may have closed stderr, or raised something that cannot be printed.
             with contextlib.suppress(Exception):
                 ending = self._report(error)
         if channel.in_forked_child():
             os._exit(ending.exit_code & 0xFF)
-        if interrupts.delivered:
+        if interrupts.has_come:
             release_locks()
             stop_children()
             self._namespace.globals.pop(_FINAL_VALUE, None)
         self._loop.cancel_unstarted_tasks()
-        if ending.exit_code or interrupts.delivered:
+        if has_raised or interrupts.has_come:
             with contextlib.suppress(BaseException):
                 self._loop.cancel_tasks()
         return ending
 
     def _report(self, error: BaseException) -> Ending:
-        if interrupts.delivered:
+        if interrupts.has_come:
             report_interruption(error)
             return Ending(1, "interrupted")
         if isinstance(error, SystemExit):

@@ -50,6 +50,8 @@ class DirectoryLock:
 
     def __enter__(self) -> None:
         if not _held.depths[self._directory]:
+            # An interrupt may have left it half taken.
+            _held.release(self._directory)
             os.makedirs(self._directory, exist_ok=True)
             try:
                 descriptor = os.open(self._directory, os.O_RDONLY)

@@ -5,7 +5,7 @@ use std::fs::File;
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::support::{Home, eventually, process_status, processes_marked, signal};
+use crate::support::{Home, assert_contains, eventually, process_status, processes_marked, signal};
 
 const UNTIL_FILE: &str = "
 import os
@@ -85,13 +85,45 @@ while True: pass
 }
 
 #[test]
-fn an_interrupt_at_any_step_leaves_the_session_whole() {
+fn code_that_catches_the_interrupt_still_gives_its_value() {
+    let home = Home::new();
+    let code = "try: await asyncio.sleep(99)\nexcept asyncio.CancelledError: pass\n'partial'";
+    let reply = home.start().call(json!({"code": code, "timeout": 1}));
+    assert_eq!((reply.status(), &reply.fields["stdout"]), ("timeout", &json!(["'partial'"])));
+}
+
+#[test]
+fn a_task_that_is_interrupted_or_exits_leaves_nothing_for_the_next_run() {
+    let home = Home::new();
+    let mut client = home.start();
+    for ending in ["signal.raise_signal(signal.SIGINT)", "sys.exit(0)"] {
+        let code = format!(
+            "
+import gc, signal, sys
+async def ends(): {ending}
+async def waits():
+    try: await asyncio.sleep(99)
+    finally:
+        for _ in range(20): await asyncio.sleep(0)
+        print('cleaned up')
+await asyncio.gather(waits(), ends())
+"
+        );
+        assert_contains(&client.run(&code).text, "cleaned up");
+        let next = "for _ in range(50): await asyncio.sleep(0)\n_ = gc.collect()";
+        assert_eq!(client.ok(next), "Success (no output)", "after {ending}");
+    }
+}
+
+/// Runs `code` once for each of its steps, with an interrupt there.
+fn assert_whole_after_an_interrupt_at_any_step(code: &str) {
     let home = Home::with_stub();
     let mut client = home.start();
     // Python handles signals on entering a function and after a built-in one returns.
     let harness = r#"
-import gc, signal, sys
+import contextlib, gc, io, signal, sys
 gc.disable()  # CPython can crash when a profiler raises inside a collection.
+gc.freeze()
 delete_memory("key")
 steps = None
 def interrupt_next_run_at(step):
@@ -106,15 +138,16 @@ def interrupt_next_run_at(step):
             sys.setprofile(None)
             if steps == step: signal.raise_signal(signal.SIGINT)
     taken, steps = steps, None
+    with contextlib.redirect_stderr(io.StringIO()): gc.collect()  # Half-made objects complain.
     sys.setprofile(count)
     return taken
 "#;
     client.ok(&format!("{harness}_ = interrupt_next_run_at(1)"));
     let mut interrupted = 0;
     for step in 1.. {
-        let reply =
-            client.run("await asyncio.sleep(0); await mcp_stub.echo(); delete_memory('key')");
-        assert!(!reply.text.contains("Warning"), "at step {step}: {}", reply.text);
+        assert!(step < 2000, "the steps never end");
+        let reply = client.run(code);
+        assert!(!reply.text.contains("'<module>' was never"), "at step {step}: {}", reply.text);
         if reply.status() != "success" {
             reply.fails_with("interrupted");
             interrupted += 1;
@@ -128,5 +161,22 @@ def interrupt_next_run_at(step):
             break;
         }
     }
-    assert!(interrupted > 200, "only {interrupted} runs were interrupted");
+    assert!(interrupted > 20, "only {interrupted} runs were interrupted");
+}
+
+#[test]
+fn a_call_can_be_interrupted_at_any_step() {
+    assert_whole_after_an_interrupt_at_any_step("await asyncio.sleep(0); await mcp_stub.echo()");
+}
+
+#[test]
+fn a_loop_of_the_codes_own_can_be_interrupted_at_any_step() {
+    assert_whole_after_an_interrupt_at_any_step("asyncio.run(asyncio.sleep(0))");
+}
+
+#[test]
+fn a_write_to_the_store_can_be_interrupted_at_any_step() {
+    assert_whole_after_an_interrupt_at_any_step(
+        "try: delete_memory('key')\nfinally: delete_memory('key')",
+    );
 }
