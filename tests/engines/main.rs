@@ -170,6 +170,23 @@ fn containers_are_unlogged_and_removed_however_the_bridge_ends() {
 }
 
 #[test]
+fn a_private_service_that_is_slow_gets_to_finish_after_the_bridge_ends() {
+    let _turn = take_turn();
+    let home = home_on("podman");
+    let temp = home.path("stub");
+    let home = home.env("TMPDIR", &temp);
+    let mut client = home.start();
+    client.ok("1");
+    let services = || processes_marked(&format!("unix://{}", temp.display()));
+    let paused = services();
+    paused.iter().for_each(|service| signal(*service, Signal::STOP));
+    client.finish();
+    paused.iter().for_each(|service| signal(*service, Signal::CONT));
+    eventually("the private service is gone", || services().is_empty());
+    assert_eq!(containers(&home, "podman"), [""; 0]);
+}
+
+#[test]
 fn dead_bridges_containers_are_swept_and_live_ones_are_not() {
     let _turn = take_turn();
     let home = home_on("docker");

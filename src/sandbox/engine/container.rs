@@ -56,7 +56,7 @@ pub(super) async fn launch(
         frames,
     };
     let (started, start) = oneshot::channel();
-    connection.lives.spawn(life.run(body, started, kill.clone()));
+    connection.spawn(life.run(body, started, kill.clone()));
     let container = Container {
         connection: connection.clone(),
         name,

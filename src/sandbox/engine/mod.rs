@@ -9,6 +9,7 @@ mod records;
 mod socket;
 mod spec;
 
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -36,6 +37,18 @@ struct Connection {
     _service: Option<PrivateService>,
 }
 
+impl Connection {
+    /// If the bridge exits before `work` is done, a private service is left to the reaper. Killed
+    /// halfway through a removal, it would leave the user's Podman unable to list containers.
+    fn spawn(self: &Arc<Self>, work: impl Future<Output = ()> + Send + 'static) {
+        let kept_alive = ManuallyDrop::new(self.clone());
+        self.lives.spawn(async move {
+            work.await;
+            drop(ManuallyDrop::into_inner(kept_alive));
+        });
+    }
+}
+
 pub struct Engine {
     host: Host,
     connection: Arc<Connection>,
@@ -60,9 +73,9 @@ impl Engine {
         };
         image::ensure(&api, &host.settings.image, progress).await?;
         let owner = Owner::claim(&api, &host.reaper)?;
-        tokio::spawn(ownership::sweep(api.docker.clone()));
         let connection =
             Arc::new(Connection { api, owner, lives: TaskTracker::new(), _service: service });
+        connection.spawn(ownership::sweep(connection.api.docker.clone()));
         Ok(Self { host, connection, machine, refuses_cpu_limit: AtomicBool::new(false) })
     }
 }

@@ -10,6 +10,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use bollard::Docker;
+use bollard::errors::Error::{self, DockerResponseServerError};
 use bollard::models::{ContainerSummary, ContainerSummaryStateEnum};
 use bollard::query_parameters::{
     KillContainerOptions, ListContainersOptions, RemoveContainerOptions,
@@ -23,6 +24,7 @@ use crate::process::reaper::Charge;
 
 pub const LABEL: &str = "mcp-bridge.owner";
 
+const REAPING_DEADLINE: Duration = Duration::from_secs(30);
 const NEVER_STARTED_SECONDS: i64 = 600;
 
 pub struct Owner {
@@ -53,17 +55,21 @@ impl Owner {
 pub async fn remove_after_exit(socket: &Path, owner: &str) {
     let Ok(docker) = socket::client(socket) else { return };
     let remove_all = || remove_where(&docker, format!("{LABEL}={owner}"), |_| true);
-    let twice = async {
-        remove_all().await;
-        // The engine may still have been creating one.
-        tokio::time::sleep(Duration::from_secs(1)).await;
-        remove_all().await;
+    let until_none_is_left = async {
+        let _ = remove_all().await;
+        loop {
+            // The engine may still be creating one, and Podman cannot list while it removes one.
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            if !matches!(remove_all().await, Ok(1..) | Err(DockerResponseServerError { .. })) {
+                return;
+            }
+        }
     };
-    let _ = tokio::time::timeout(Duration::from_secs(10), twice).await;
+    let _ = tokio::time::timeout(REAPING_DEADLINE, until_none_is_left).await;
 }
 
 pub async fn sweep(docker: Docker) {
-    remove_where(&docker, LABEL.to_owned(), is_abandoned).await;
+    let _ = remove_where(&docker, LABEL.to_owned(), is_abandoned).await;
 }
 
 fn is_abandoned(container: &ContainerSummary) -> bool {
@@ -85,19 +91,24 @@ fn is_abandoned(container: &ContainerSummary) -> bool {
     }
 }
 
-async fn remove_where(docker: &Docker, label: String, is_doomed: fn(&ContainerSummary) -> bool) {
+/// Returns how many it found.
+async fn remove_where(
+    docker: &Docker,
+    label: String,
+    is_doomed: fn(&ContainerSummary) -> bool,
+) -> Result<usize, Error> {
     let filters = HashMap::from([("label".to_owned(), vec![label])]);
     let listing = docker.list_containers(Some(ListContainersOptions {
         all: true,
         filters: Some(filters),
         ..Default::default()
     }));
-    let containers = listing.await.unwrap_or_default();
+    let containers = listing.await?;
     let doomed = containers
         .iter()
         .filter(|container| is_doomed(container))
         .filter_map(|container| container.id.as_deref());
-    join_all(doomed.map(|id| remove(docker, id))).await;
+    Ok(join_all(doomed.map(|id| remove(docker, id))).await.len())
 }
 
 /// Returns whether the engine sent it.

@@ -21,7 +21,7 @@ use crate::settings::{EngineKind, Environment};
 
 const SERVICE_DEADLINE: Duration = Duration::from_secs(20);
 
-/// A `podman system service` of our own, which ends when this is dropped.
+/// A `podman system service` of our own, which ends when this is dropped or the bridge exits.
 pub struct PrivateService {
     group: ProcessGroup,
     directory: TempDir,
