@@ -1,4 +1,4 @@
-//! An interrupt stops its own run and no other, whenever it comes. This suite runs on every runtime.
+//! An interrupt stops its own run and no other, whenever it comes.
 
 use std::fs::File;
 
