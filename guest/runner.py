@@ -96,11 +96,11 @@ class Runner:
         assert isinstance(tree, ast.Module)
         code = _compile(tree, filename)
         self._namespace.prepare_for(source, tree, filename)
-        self._loop.make_current()
         if code.co_flags & inspect.CO_COROUTINE:
             self._loop.wait_for(lambda: eval(code, self._namespace.globals))
         else:
             # Outside any loop, so that the code can start its own.
+            self._loop.make_current()
             exec(code, self._namespace.globals)
         value = self._namespace.globals.pop(_FINAL_VALUE, None)
         is_gathering = asyncio.isfuture(value) and not isinstance(value, asyncio.Task)

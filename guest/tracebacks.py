@@ -5,6 +5,7 @@ import os
 import sys
 import warnings
 from traceback import TracebackException
+from typing import TypeGuard
 
 # Far more than is shown: the host cuts it, after hiding any secret that straddles the cut.
 LONGEST_CAUSE = 8000
@@ -56,12 +57,12 @@ def _is_outside_sandbox(path: object) -> bool:
     return path.startswith(("/", "~")) and not os.path.isdir(os.path.dirname(path))
 
 
-def is_unknown_proxy(error: BaseException) -> bool:
+def is_unknown_proxy(error: BaseException) -> TypeGuard[NameError]:
     return isinstance(error, NameError) and (error.name or "").startswith("mcp_")
 
 
 def _hint(error: BaseException, names: list[str]) -> str | None:
-    if isinstance(error, NameError) and is_unknown_proxy(error):
+    if is_unknown_proxy(error):
         import difflib
 
         proxies = [name for name in names if name.startswith("mcp_") and name != "mcp_servers"]

@@ -115,8 +115,8 @@ await asyncio.gather(waits(), ends())
     }
 }
 
-/// Runs `code` once for each of its steps, with an interrupt there.
-fn assert_whole_after_an_interrupt_at_any_step(code: &str) {
+/// Runs `code` once for each of its steps, with an interrupt there. Returns those runs' replies.
+fn interrupt_at_every_step(code: &str) -> Vec<String> {
     let home = Home::with_stub();
     let mut client = home.start();
     // Python handles signals on entering a function and after a built-in one returns.
@@ -143,14 +143,13 @@ def interrupt_next_run_at(step):
     return taken
 "#;
     client.ok(&format!("{harness}_ = interrupt_next_run_at(1)"));
-    let mut interrupted = 0;
+    let mut interrupted = Vec::new();
     for step in 1.. {
         assert!(step < 2000, "the steps never end");
         let reply = client.run(code);
         assert!(!reply.text.contains("'<module>' was never"), "at step {step}: {}", reply.text);
         if reply.status() != "success" {
-            reply.fails_with("interrupted");
-            interrupted += 1;
+            interrupted.push(reply.fails_with("interrupted").text);
         }
         let lock = File::open(home.path("MCPs/user_tools/memory")).unwrap();
         assert!(lock.try_lock().is_ok(), "at step {step}, the memories stayed locked");
@@ -161,22 +160,32 @@ def interrupt_next_run_at(step):
             break;
         }
     }
-    assert!(interrupted > 20, "only {interrupted} runs were interrupted");
+    interrupted
+}
+
+#[track_caller]
+fn assert_no_warning(replies: &[String]) {
+    assert_eq!(replies.iter().find(|reply| reply.contains("Warning")), None);
 }
 
 #[test]
 fn a_call_can_be_interrupted_at_any_step() {
-    assert_whole_after_an_interrupt_at_any_step("await asyncio.sleep(0); await mcp_stub.echo()");
+    let replies = interrupt_at_every_step("await asyncio.sleep(0); await mcp_stub.echo()");
+    assert!(replies.len() > 200, "only {} runs were interrupted", replies.len());
+    assert_no_warning(&replies);
 }
 
+/// Python itself may warn here, of the code's own coroutine that was never awaited.
 #[test]
 fn a_loop_of_the_codes_own_can_be_interrupted_at_any_step() {
-    assert_whole_after_an_interrupt_at_any_step("asyncio.run(asyncio.sleep(0))");
+    let replies = interrupt_at_every_step("asyncio.run(asyncio.sleep(0))");
+    assert!(replies.len() > 200, "only {} runs were interrupted", replies.len());
 }
 
 #[test]
 fn a_write_to_the_store_can_be_interrupted_at_any_step() {
-    assert_whole_after_an_interrupt_at_any_step(
-        "try: delete_memory('key')\nfinally: delete_memory('key')",
-    );
+    let replies =
+        interrupt_at_every_step("try: delete_memory('key')\nfinally: delete_memory('key')");
+    assert!(replies.len() > 100, "only {} runs were interrupted", replies.len());
+    assert_no_warning(&replies);
 }

@@ -196,15 +196,8 @@ impl Process for Container {
     }
 
     async fn wait(&self) -> Exit {
-        let status = self
-            .status
-            .clone()
-            .wait_for(|status| status.exit.is_some())
-            .await
-            .map(|status| status.clone());
-        status
-            .ok()
-            .and_then(|status| status.exit)
-            .unwrap_or_else(|| Exit::Lost("the bridge is stopping".to_owned()))
+        self.until(|status| status.exit.is_some()).await;
+        let exit = self.status.borrow().exit.clone();
+        exit.unwrap_or_else(|| Exit::Lost("the bridge is stopping".to_owned()))
     }
 }
