@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
+use tokio::sync::Semaphore;
 
 use crate::catalog::alias::{self, Aliases};
 use crate::catalog::docs::{Detail, ToolDocs};
@@ -100,11 +101,15 @@ pub struct ServerStatus {
     /// As last listed, which may have been by an earlier process.
     pub tools: Option<Arc<ToolSet>>,
     pub connection: Option<Arc<Connection>>,
+    /// The places for calls that must not all run at once.
+    pub lane: Arc<Semaphore>,
 }
 
 impl ServerStatus {
     pub fn new(definition: Definition) -> Self {
-        Self { definition: Arc::new(definition), tools: None, connection: None }
+        let places = definition.launch.concurrency.map_or(1, |places| places.get().into());
+        let lane = Arc::new(Semaphore::new(places));
+        Self { definition: Arc::new(definition), tools: None, connection: None, lane }
     }
 }
 

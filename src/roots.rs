@@ -1,9 +1,14 @@
-//! The client's roots, which servers ask us for.
+//! The folders that servers ask us for: the client's roots, or those that an entry lists.
 
+use std::path::Path;
 use std::time::Duration;
 
+use reqwest::Url;
 use serde_json::{Value, json};
 use tokio::sync::watch;
+
+use crate::discovery::{Endpoint, Launch, Local, RootsChoice};
+use crate::settings::Environment;
 
 const CLIENT_PATIENCE: Duration = Duration::from_secs(5);
 
@@ -20,6 +25,30 @@ enum State {
 pub struct Roots(watch::Sender<State>);
 
 impl Roots {
+    /// What one server gets, when these are the client's.
+    pub fn for_server(&self, launch: &Launch, environment: &Environment) -> Self {
+        match (&launch.roots, &launch.endpoint) {
+            // Such a server swaps the folders that the user gave it for the roots.
+            (RootsChoice::Automatic, Endpoint::Local(local))
+                if names_a_folder(local, environment) =>
+            {
+                Self::default()
+            }
+            (RootsChoice::Automatic | RootsChoice::OfTheClient, _) => self.clone(),
+            (RootsChoice::Withheld, _) => Self::default(),
+            (RootsChoice::Listed(folders), _) => {
+                let uri = |folder: &String| match Url::parse(folder) {
+                    Ok(url) if url.scheme() == "file" => Some(url),
+                    _ => Url::from_file_path(environment.absolute(folder)).ok(),
+                };
+                let roots = folders.iter().filter_map(uri).map(|uri| json!({"uri": uri.as_str()}));
+                let listed = Self::default();
+                listed.set(Some(&json!({"roots": roots.collect::<Value>()})));
+                listed
+            }
+        }
+    }
+
     pub fn expect(&self) {
         self.0.send_replace(State::Requested);
     }
@@ -55,4 +84,14 @@ impl Roots {
             }
         }
     }
+}
+
+/// An absolute path that is missing here counts too: it may be made later, or lie in a container.
+fn names_a_folder(local: &Local, environment: &Environment) -> bool {
+    let directory = environment.working_dir.join(local.cwd.as_deref().unwrap_or(Path::new("")));
+    let values = local.args.iter().filter_map(|argument| argument.rsplit('=').next());
+    values.filter(|value| !value.is_empty()).any(|value| {
+        let path = environment.expand_home(value);
+        directory.join(&path).metadata().map_or(path.starts_with('/'), |found| found.is_dir())
+    })
 }

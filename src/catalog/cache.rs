@@ -3,10 +3,22 @@
 
 use std::path::{Path, PathBuf};
 
-use super::ToolSet;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::{Introduction, ToolSet};
 use crate::discovery::{Definition, Endpoint};
 use crate::telemetry::secrets::redact;
-use crate::{files, text};
+use crate::{files, json, text};
+
+const FORMAT_VERSION: u32 = 1;
+
+#[derive(Deserialize)]
+struct Stored {
+    version: u32,
+    introduction: Introduction,
+    tools: Vec<Box<RawValue>>,
+}
 
 /// Named after the definition, so that a changed one starts afresh.
 fn path(cache_dir: &Path, definition: &Definition) -> PathBuf {
@@ -26,13 +38,19 @@ fn path(cache_dir: &Path, definition: &Definition) -> PathBuf {
 }
 
 pub fn load(cache_dir: &Path, definition: &Definition) -> Option<ToolSet> {
-    let definitions =
+    let stored: Stored =
         serde_json::from_slice(&std::fs::read(path(cache_dir, definition)).ok()?).ok()?;
-    Some(ToolSet::new(definitions, |_| true))
+    let mut tools = ToolSet::new(stored.tools, |_| true);
+    tools.introduction = stored.introduction;
+    (stored.version == FORMAT_VERSION).then_some(tools)
 }
 
 pub fn store(cache_dir: &Path, definition: &Definition, tools: &ToolSet) {
-    let (path, content) = (path(cache_dir, definition), tools.to_json());
+    let (path, introduction) = (path(cache_dir, definition), json::encode(&tools.introduction));
+    let content = format!(
+        r#"{{"version":{FORMAT_VERSION},"introduction":{introduction},"tools":{}}}"#,
+        tools.to_json()
+    );
     let content = redact(&content);
     let garbles_a_name = tools.all().iter().any(|tool| redact(&tool.name) != tool.name);
     if garbles_a_name || std::fs::read(&path).is_ok_and(|stored| stored == content.as_bytes()) {

@@ -8,4 +8,4 @@ pub mod signature;
 mod terms;
 mod tools;
 
-pub use self::tools::{Tool, ToolSet};
+pub use self::tools::{Introduction, Tool, ToolSet};

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
@@ -14,6 +15,8 @@ pub struct Tool {
     pub alias: String,
     pub read_only: bool,
     pub destructive: bool,
+    /// Without annotations, nothing says whether it reads or writes.
+    pub is_annotated: bool,
     pub definition: Box<RawValue>,
     parameters: Vec<String>,
     required: Vec<String>,
@@ -33,7 +36,9 @@ impl Tool {
             name: parsed["name"].as_str()?.to_owned(),
             alias: String::new(),
             read_only: parsed["annotations"]["readOnlyHint"] == true,
-            destructive: parsed["annotations"]["destructiveHint"] == true,
+            // The specification's default is true.
+            destructive: parsed["annotations"]["destructiveHint"] != false,
+            is_annotated: parsed["annotations"].as_object().is_some_and(|hints| !hints.is_empty()),
             parameters: fields.iter().map(|field| field.name.to_owned()).collect(),
             // A server that gives a required argument a default accepts a call without it.
             required: fields
@@ -86,8 +91,16 @@ impl Tool {
     }
 }
 
+/// What a server says of itself besides its tools.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Introduction {
+    pub instructions: Option<String>,
+    pub resource_templates: Vec<Box<RawValue>>,
+}
+
 #[derive(Debug, Default)]
 pub struct ToolSet {
+    pub introduction: Introduction,
     tools: Vec<Tool>,
     /// By name and by alias.
     positions: HashMap<String, usize>,

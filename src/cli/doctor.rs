@@ -218,11 +218,9 @@ async fn policy(context: &Context) -> Vec<Check> {
                 claims_destructive: false,
             };
             let tools = server.tools().unwrap_or_default();
-            let mut subjects = tools
-                .all()
-                .iter()
-                .map(|tool| server.subject(tool))
-                .chain(["resources/list", "resources/read"].map(reading));
+            let mut subjects = tools.all().iter().map(|tool| server.subject(tool)).chain(
+                ["resources/list", "resources/templates/list", "resources/read"].map(reading),
+            );
             subjects.any(|subject| pattern.matches(subject))
         })
     };

@@ -1,6 +1,7 @@
 //! A server as its configuration defines it, whichever client's dialect it was written in.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU16;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -26,6 +27,20 @@ pub struct Launch {
     pub tool_filter: ToolFilter,
     pub startup_timeout: Option<Duration>,
     pub call_timeout: Option<Duration>,
+    pub roots: RootsChoice,
+    /// How many calls it may have at once, if its entry says.
+    pub concurrency: Option<NonZeroU16>,
+}
+
+/// Which folders a server is told to work in.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub enum RootsChoice {
+    /// The client's, unless the server's arguments name a folder.
+    #[default]
+    Automatic,
+    OfTheClient,
+    Withheld,
+    Listed(Vec<String>),
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -66,6 +81,8 @@ pub struct OAuthClient {
     pub scope: Option<String>,
     /// Zero for any.
     pub callback_port: u16,
+    /// The exact address that the client was registered with, if the entry gives one.
+    pub redirect_uri: Option<String>,
 }
 
 impl Definition {

@@ -2,12 +2,13 @@
 //! so every spelling is accepted everywhere.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde_json::Value;
 
-use super::definition::{Definition, Endpoint, Launch, Local, OAuthClient, Remote};
+use super::definition::{Definition, Endpoint, Launch, Local, OAuthClient, Remote, RootsChoice};
 use super::dialect::{self, Candidate, Dialect, Surroundings};
 use super::env_file;
 use super::variables::Place;
@@ -37,9 +38,10 @@ pub fn read(
     surroundings: &Surroundings<'_>,
 ) -> Result<Definition, String> {
     let entry = candidate.entry;
-    let endpoint = match (Reader { entry, surroundings }).endpoint() {
-        Ok(endpoint) => endpoint,
-        Err(Flaw::Unresolved(problem)) => Endpoint::Unusable(problem),
+    let reader = Reader { entry, surroundings };
+    let (endpoint, roots) = match reader.endpoint().and_then(|found| Ok((found, reader.roots()?))) {
+        Ok(read) => read,
+        Err(Flaw::Unresolved(problem)) => (Endpoint::Unusable(problem), RootsChoice::Withheld),
         Err(Flaw::Malformed(cause)) => return Err(cause),
     };
     let for_the_file = candidate.document["description"]
@@ -55,8 +57,18 @@ pub fn read(
             tool_filter: dialect::tool_filter(candidate, surroundings.dialect),
             startup_timeout,
             call_timeout,
+            roots,
+            concurrency: concurrency(&entry["concurrency"])?,
         },
     })
+}
+
+fn concurrency(value: &Value) -> Result<Option<NonZeroU16>, String> {
+    if value.is_null() {
+        return Ok(None);
+    }
+    let count = scalar(value, "").ok().and_then(|text| text.trim().parse().ok());
+    count.map(Some).ok_or_else(|| "\"concurrency\" must be a whole number from 1 to 65535".into())
 }
 
 fn timeouts(candidate: &Candidate<'_>, dialect: Dialect) -> (Option<Duration>, Option<Duration>) {
@@ -84,7 +96,7 @@ fn timeouts(candidate: &Candidate<'_>, dialect: Dialect) -> (Option<Duration>, O
             };
             (phase("startup"), phase("execution"))
         }
-        _ => (None, milliseconds(timeout)),
+        _ => (milliseconds(&entry["startupTimeout"]), milliseconds(timeout)),
     }
 }
 
@@ -148,6 +160,20 @@ impl Reader<'_> {
             }
             (_, Some(url)) => self.remote(url).map(Endpoint::Remote),
             (_, None) => malformed("it has no \"command\" and no \"url\""),
+        }
+    }
+
+    fn roots(&self) -> Read<RootsChoice> {
+        match &self.entry["roots"] {
+            Value::Null => Ok(RootsChoice::Automatic),
+            Value::Bool(true) => Ok(RootsChoice::OfTheClient),
+            Value::Bool(false) => Ok(RootsChoice::Withheld),
+            folders @ Value::Array(_) => {
+                let expand = |folder: &String| self.surroundings.expand(folder, Place::CommandLine);
+                let folders: Result<_, _> = list(folders, "roots")?.iter().map(expand).collect();
+                Ok(RootsChoice::Listed(folders?))
+            }
+            _ => malformed("\"roots\" must be true, false or a list of folders"),
         }
     }
 
@@ -313,6 +339,7 @@ impl Reader<'_> {
                 .as_u64()
                 .and_then(|port| port.try_into().ok())
                 .unwrap_or(0),
+            redirect_uri: option("redirectUri")?,
         };
         Ok(Remote {
             url,

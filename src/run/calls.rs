@@ -4,9 +4,11 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use futures::future::try_join;
 use indexmap::IndexMap;
 use serde::Deserialize;
 use serde_json::value::RawValue;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::gateway::Gateway;
 use super::observed::Observed;
@@ -14,6 +16,7 @@ use super::permission::Consent;
 use crate::catalog::docs::Detail;
 use crate::catalog::{Tool, ToolSet, alias};
 use crate::directory::Server;
+use crate::discovery::Endpoint;
 use crate::messages::upstream::Link;
 use crate::policy::Subject;
 use crate::problem::{During, Problem, Result};
@@ -34,6 +37,7 @@ struct CallFrame<'a> {
 pub enum Operation<'a> {
     Call(&'a Tool),
     ListResources,
+    ListResourceTemplates,
     ReadResource(&'a str),
 }
 
@@ -49,6 +53,7 @@ impl<'a> Request<'a> {
         match self.operation {
             Operation::Call(_) => "tools/call",
             Operation::ListResources => "resources/list",
+            Operation::ListResourceTemplates => "resources/templates/list",
             Operation::ReadResource(_) => "resources/read",
         }
     }
@@ -76,7 +81,7 @@ impl<'a> Request<'a> {
 }
 
 /// Proof that the policy lets a request through. Nothing is sent without one.
-pub struct Permitted<'a>(Observed<'a>);
+pub struct Permitted<'a>(Observed<'a>, Option<OwnedSemaphorePermit>);
 
 impl Gateway<'_> {
     pub(super) async fn call(&self, payload: Bytes) -> Answer {
@@ -106,8 +111,8 @@ impl Gateway<'_> {
         }
     }
 
-    pub(super) async fn resources(&self, server: &str, uri: Option<&str>) -> Answer {
-        let operation = uri.map_or(Operation::ListResources, Operation::ReadResource);
+    pub(super) async fn resources(&self, server: &str, operation: Operation<'_>) -> Answer {
+        let uri = if let Operation::ReadResource(uri) = operation { Some(uri) } else { None };
         let arguments =
             json::encode_bytes(&IndexMap::<_, _>::from_iter(uri.map(|uri| ("uri", uri))));
         self.perform(Request { server: &self.server(server)?, operation, arguments }).await
@@ -135,14 +140,36 @@ impl Gateway<'_> {
         consent: Consent,
     ) -> Result<Permitted<'r>, Refusal> {
         let observed = Observed::new(self, request.method(), request.server, request.name());
-        self.permit(request, consent, &observed.origin.span).await?;
-        Ok(Permitted(observed))
+        let span = &observed.origin.span;
+        let Some(lane) = self.lane_of(request) else {
+            self.permit(request, consent, span).await?;
+            return Ok(Permitted(observed, None));
+        };
+        // The call queues at once among its run's, which keeps their order whatever is asked. It
+        // joins the server's queue only when permitted, so that a question holds up no other run.
+        let order = self.call_order(request.server);
+        let turn = async { Ok(order.lock().await) };
+        let (_turn, ()) = try_join(turn, self.permit(request, consent, span)).await?;
+        let place = lane.acquire_owned().await.ok();
+        self.refuse_if_denied(request, span).await?;
+        Ok(Permitted(observed, place))
+    }
+
+    /// Many local servers lose writes that overlap, so each gets them one at a time.
+    fn lane_of(&self, request: &Request<'_>) -> Option<Arc<Semaphore>> {
+        let Operation::Call(tool) = request.operation else { return None };
+        let status = request.server.status.lock();
+        let launch = &status.definition.launch;
+        let is_local_write = matches!(launch.endpoint, Endpoint::Local(_))
+            && tool.is_annotated
+            && self.is_write(request);
+        (launch.concurrency.is_some() || is_local_write).then(|| status.lane.clone())
     }
 
     pub(super) async fn dispatch(
         &self,
         request: &Request<'_>,
-        Permitted(mut observed): Permitted<'_>,
+        Permitted(mut observed, _place): Permitted<'_>,
     ) -> Result<ToolResult, CallError> {
         observed.start(&request.arguments).await;
         let write =
@@ -162,14 +189,15 @@ impl Gateway<'_> {
     async fn send(&self, request: &Request<'_>, caller: &Caller) -> Result<ToolResult, CallError> {
         let connection =
             self.link(request.server, &self.origin).await.map_err(CallError::NotSent)?.connection;
+        let listing = |items| ToolResult { json: json::encode_bytes(&items), is_error: false };
         match request.operation {
             Operation::Call(tool) => {
                 connection.call_tool(&tool.name, request.arguments.clone(), caller).await
             }
-            Operation::ListResources => Ok(ToolResult {
-                json: json::encode_bytes(&connection.list_resources().await?),
-                is_error: false,
-            }),
+            Operation::ListResources => connection.list_resources().await.map(listing),
+            Operation::ListResourceTemplates => {
+                connection.list_resource_templates().await.map(listing)
+            }
             Operation::ReadResource(uri) => connection.read_resource(uri, caller).await,
         }
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use indexmap::{IndexMap, IndexSet};
-use tokio::sync::Semaphore;
+use tokio::sync::{Mutex, Semaphore};
 
 use super::approval::Approvals;
 use super::writes::WriteTally;
@@ -46,6 +46,7 @@ pub struct Gateway<'a> {
     requested: IndexMap<String, Arc<Server>>,
     /// How often each server's start has stopped the clock.
     waited_for: Lock<HashMap<String, u32>>,
+    call_orders: Lock<HashMap<String, Arc<Mutex<()>>>>,
     notes: Lock<IndexSet<String>>,
     wants_reset: AtomicBool,
 }
@@ -71,6 +72,7 @@ impl<'a> Gateway<'a> {
             details: Lock::default(),
             images: Lock::default(),
             waited_for: Lock::default(),
+            call_orders: Lock::default(),
             notes: Lock::default(),
             wants_reset: AtomicBool::new(false),
         }
@@ -122,6 +124,11 @@ impl<'a> Gateway<'a> {
         }
         let _pause = self.pause_for(server);
         server.connect(origin, Purpose::Use).await
+    }
+
+    /// The queue of this run's calls that must reach `server` in the order made.
+    pub fn call_order(&self, server: &Server) -> Arc<Mutex<()>> {
+        self.call_orders.lock().entry(server.name.clone()).or_default().clone()
     }
 
     /// Returns how many calls the run has now asked to make.

@@ -99,6 +99,7 @@ fn advice_on_no_match(servers: &[Arc<Server>]) -> String {
 }
 
 pub fn describe(server: &Server, tools: &ToolSet) -> Value {
+    let introduction = &tools.introduction;
     let tools = tools.all().iter().map(|tool| {
         let definition = tool.parsed();
         let description = definition["description"].as_str().unwrap_or_default();
@@ -108,5 +109,12 @@ pub fn describe(server: &Server, tools: &ToolSet) -> Value {
         Endpoint::Local(local) => local.cwd.as_ref().map(|cwd| cwd.display().to_string()),
         Endpoint::Remote(_) | Endpoint::Unusable(_) => None,
     };
-    json!({"name": server.name, "alias": server.alias, "cwd": cwd, "tools": tools.collect::<Vec<_>>()})
+    json!({
+        "name": server.name,
+        "alias": server.alias,
+        "cwd": cwd,
+        "instructions": introduction.instructions,
+        "resource_templates": introduction.resource_templates,
+        "tools": tools.collect::<Vec<_>>(),
+    })
 }

@@ -4,6 +4,7 @@ use bytes::Bytes;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::calls::Operation;
 use super::gateway::Gateway;
 use super::lookup::describe;
 use super::manual::MANUAL;
@@ -26,6 +27,7 @@ enum Query {
     DescribeServer { server: String },
     ListTools { server: String },
     ListResources { server: String },
+    ListResourceTemplates { server: String },
     ReadResource { server: String, uri: String },
     ToolDocs { server: String, tool: Option<String>, detail: Detail },
     ToolHelp { server: String, tool: String },
@@ -61,9 +63,14 @@ impl Gateway<'_> {
             Query::ListTools { server } => {
                 return Ok(self.tools(&self.server(&server)?).await?.to_json().into());
             }
-            Query::ListResources { server } => return self.resources(&server, None).await,
+            Query::ListResources { server } => {
+                return self.resources(&server, Operation::ListResources).await;
+            }
+            Query::ListResourceTemplates { server } => {
+                return self.resources(&server, Operation::ListResourceTemplates).await;
+            }
             Query::ReadResource { server, uri } => {
-                return self.resources(&server, Some(&uri)).await;
+                return self.resources(&server, Operation::ReadResource(&uri)).await;
             }
             Query::AuditLog(filter) => {
                 let _ = self.context.audit.flush().await;

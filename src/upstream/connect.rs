@@ -161,8 +161,9 @@ impl Connector {
                 ClientLifecycleMode::Discover { preferred_versions: vec![ProtocolVersion::LATEST] }
             }
         };
+        let roots = self.roots.for_server(&attempt.definition.launch, &self.settings.environment);
         let opening = serve_client_with_lifecycle(
-            Handler::new(&attempt.definition.name, self.roots.clone()),
+            Handler::new(&attempt.definition.name, roots),
             transport,
             lifecycle,
         );
@@ -188,5 +189,6 @@ fn startup_timeout(definition: &Definition) -> Duration {
 }
 
 fn too_slow(definition: &Definition) -> String {
-    format!("it was not ready within {:?}", startup_timeout(definition))
+    let setting = "\"startupTimeout\" (milliseconds) in its entry, or its client's own setting,";
+    format!("it was not ready within {:?}; {setting} allows longer", startup_timeout(definition))
 }

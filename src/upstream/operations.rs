@@ -1,11 +1,13 @@
 //! What the bridge asks of a server: listings in pages, and calls that may take several rounds.
 
 use std::collections::{HashMap, HashSet};
+use std::time::Duration;
 
 use bytes::Bytes;
 use rmcp::model::{
-    CallToolRequest, CallToolRequestParams, ClientRequest, InputResponses, ListResourcesRequest,
-    ListToolsRequest, PaginatedRequestParams, ReadResourceRequest, ReadResourceRequestParams,
+    CallToolRequest, CallToolRequestParams, ClientRequest, ErrorCode, InputResponses,
+    ListResourceTemplatesRequest, ListResourcesRequest, ListToolsRequest, PaginatedRequestParams,
+    ReadResourceRequest, ReadResourceRequestParams,
 };
 use serde::Deserialize;
 use serde_json::Value;
@@ -14,7 +16,7 @@ use serde_json::value::RawValue;
 use super::connection::Connection;
 use super::exchange::CallError;
 use super::handler::Caller;
-use crate::catalog::ToolSet;
+use crate::catalog::{Introduction, ToolSet};
 use crate::discovery::ToolFilter;
 use crate::limits::MESSAGE_BYTES;
 use crate::problem::{During, Result};
@@ -22,6 +24,7 @@ use crate::wire;
 
 const MOST_PAGES: usize = 1000;
 const MOST_ROUNDS: usize = 10;
+const TEMPLATES_DEADLINE: Duration = Duration::from_secs(2);
 
 pub struct ToolResult {
     pub json: Bytes,
@@ -42,16 +45,45 @@ struct Flags {
 impl Connection {
     pub async fn list_tools(&self, filter: &ToolFilter) -> Result<ToolSet> {
         let has_tools = self.peer.peer_info().is_some_and(|info| info.capabilities.tools.is_some());
-        match self
+        let definitions = match self
             .list("tools", |page| {
                 ClientRequest::ListToolsRequest(ListToolsRequest::with_param(page))
             })
             .await
         {
-            Ok(definitions) => Ok(ToolSet::new(definitions, |tool| filter.allows(tool))),
+            Ok(definitions) => definitions,
             // Some servers have tools without declaring them, so all are asked.
-            Err(CallError::Rejected { .. }) if !has_tools => Ok(ToolSet::default()),
-            Err(error) => Err(error.into_problem()),
+            Err(CallError::Rejected { .. }) if !has_tools => Vec::new(),
+            Err(error) => return Err(error.into_problem()),
+        };
+        let mut tools = ToolSet::new(definitions, |tool| filter.allows(tool));
+        tools.introduction = self.introduction().await;
+        Ok(tools)
+    }
+
+    /// A server that cannot list its templates is still of use.
+    async fn introduction(&self) -> Introduction {
+        let templates = tokio::time::timeout(TEMPLATES_DEADLINE, self.list_resource_templates());
+        Introduction {
+            resource_templates: templates.await.ok().and_then(Result::ok).unwrap_or_default(),
+            instructions: self.peer.peer_info().and_then(|info| info.instructions.clone()),
+        }
+    }
+
+    pub async fn list_resource_templates(&self) -> Result<Vec<Box<RawValue>>, CallError> {
+        if self.peer.peer_info().is_some_and(|info| info.capabilities.resources.is_none()) {
+            return Ok(Vec::new());
+        }
+        let request = |page| {
+            ClientRequest::ListResourceTemplatesRequest(ListResourceTemplatesRequest::with_param(
+                page,
+            ))
+        };
+        match self.list("resourceTemplates", request).await {
+            Err(CallError::Rejected { code, .. }) if code == ErrorCode::METHOD_NOT_FOUND.0 => {
+                Ok(Vec::new())
+            }
+            listed => listed,
         }
     }
 

@@ -48,7 +48,7 @@ fn an_entry_gives_its_server_arguments_environment_and_directory() {
     let described = client.value("runtime.describe_server('notes')");
     assert_eq!(
         Vec::from_iter(described.as_object().unwrap().keys()),
-        ["name", "alias", "cwd", "tools"]
+        ["name", "alias", "cwd", "instructions", "resource_templates", "tools"]
     );
     assert_eq!(described["tools"], client.value("runtime.list_tools_sync('notes')"));
     assert_eq!(described["tools"][1]["alias"], "get_user_info");
@@ -185,7 +185,7 @@ fn the_clock_stops_while_a_server_starts() {
 
 #[test]
 fn calls_beyond_the_limit_wait_and_once_cancelled_are_never_sent() {
-    let home = Home::with_stub();
+    let home = Home::with_concurrent_stub(1000);
     let code = r#"
 calls = asyncio.gather(*(mcp_stub.write(id=n, then="never") for n in range(1500)))
 while runtime.list_servers_sync() and not os.path.exists("/projects/full"): await asyncio.sleep(0.01)

@@ -62,7 +62,7 @@ fn the_run_after_256_waiting_ones_is_refused() {
 
 #[test]
 fn the_host_holds_the_limit_on_calls_in_flight_by_itself() {
-    let home = Home::with_stub();
+    let home = Home::with_concurrent_stub(1000);
     let mut client = home.start();
     let frames = r#"from guest.channel import channel
 call = lambda n: channel.request(b"call", b'{"server":"stub","tool":"write","arguments":{"id":%d,"then":"go"}}' % n)

@@ -5,6 +5,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod adopt;
 mod approvals;
 mod audit;
 mod builtin;
@@ -29,9 +30,12 @@ mod plans;
 mod policy;
 mod protocol;
 mod reload;
+mod remote;
 mod restarts;
+mod results;
 mod saved_tools;
 mod search;
+mod server_starts;
 mod sessions;
 mod soak;
 mod upstream;

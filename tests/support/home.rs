@@ -72,6 +72,15 @@ impl Home {
         Self::new().server("stub", &[])
     }
 
+    /// With a `stub` that may get `concurrency` calls at once, writes included.
+    pub fn with_concurrent_stub(concurrency: u16) -> Self {
+        let home = Self::new();
+        let mut entry = home.stub("stub", &[]);
+        entry["concurrency"] = concurrency.into();
+        home.configure("stub", entry);
+        home
+    }
+
     pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
         self.variables.insert(name.to_owned(), value.as_ref().to_owned());
         self

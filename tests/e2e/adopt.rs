@@ -1,0 +1,1 @@
+//! Moving servers out of a client's file.

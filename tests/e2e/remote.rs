@@ -1,0 +1,1 @@
+//! Remote servers as they really are, played by a scripted one.

@@ -1,0 +1,1 @@
+//! How code reads what tools return.

@@ -1,0 +1,1 @@
+//! Starting, checking and restarting servers, and what is said when that fails.
