@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use futures::future::join_all;
 use ractor::Actor;
-use tokio::sync::{Semaphore, mpsc, oneshot, watch};
-use tokio_util::sync::DropGuard;
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::Span;
 use tracing::field::Empty;
 
@@ -17,10 +18,12 @@ use crate::context::Context;
 use crate::limits::WAITING_RUNS;
 use crate::messages::session::{Job, Run, Script};
 use crate::messages::sessions::SessionsMessage;
+use crate::messages::upstream::Purpose;
 use crate::outcome::{Outcome, Status};
 use crate::problem::{Problem, Result};
 use crate::request::{Origin, Progress, RequestId, Step, child_span};
 use crate::settings::Settings;
+use crate::sync::Lock;
 use crate::telemetry::{self, spans};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -36,7 +39,23 @@ pub struct Bridge {
     /// Closed once the tree has stopped.
     stopped: watch::Receiver<()>,
     /// ractor's mailboxes have no bound, so runs are counted here, on the way in.
-    admission: Arc<Semaphore>,
+    waiting: WaitingRoom,
+}
+
+/// One token for each waiting run, which is cancelled when the run starts or is itself cancelled.
+#[derive(Default)]
+struct WaitingRoom(Lock<Vec<CancellationToken>>);
+
+impl WaitingRoom {
+    fn enter(&self, cancel: &CancellationToken) -> Option<DropGuard> {
+        let mut places = self.0.lock();
+        places.retain(|place| !place.is_cancelled());
+        (places.len() < WAITING_RUNS).then(|| {
+            let place = cancel.child_token();
+            places.push(place.clone());
+            place.drop_guard()
+        })
+    }
 }
 
 /// Who asks for a run, for its span and its audit records.
@@ -95,7 +114,7 @@ impl Bridge {
         let (running, stopped) = watch::channel(());
         tokio::spawn(keep_tree_running(context.clone(), running));
         let _ = context.directory.subscribe().wait_for(|directory| directory.generation > 0).await;
-        Self { context, stopped, admission: Arc::new(Semaphore::new(WAITING_RUNS)) }
+        Self { context, stopped, waiting: WaitingRoom::default() }
     }
 
     /// Runs of one session execute in the order of these calls. Invalid arguments get an outcome
@@ -129,8 +148,8 @@ impl Bridge {
         };
         let script = script
             .and_then(|script| self.context.directory().find_all(&script.servers).map(|_| script));
-        let refusal = match (script, self.admission.clone().try_acquire_owned()) {
-            (Ok(script), Ok(place)) => {
+        let refusal = match (script, self.waiting.enter(&cancel)) {
+            (Ok(script), Some(place)) => {
                 let _waiting = (place, child_span!(origin, "queue", session = script.session));
                 let job = Job { origin, script, cancel, questions, untold_loss: None };
                 self.context
@@ -140,7 +159,7 @@ impl Bridge {
                 return handle;
             }
             (Err(problem), _) => Outcome::failure(Status::ValidationError, &problem),
-            (Ok(_), Err(_)) => {
+            (Ok(_), None) => {
                 let problem =
                     Problem::new(format!("the limit of {WAITING_RUNS} waiting runs is reached"));
                 Outcome::failure(Status::Error, &problem.hint("wait for earlier runs to finish"))
@@ -150,6 +169,13 @@ impl Bridge {
         trail.finish(&refusal, RunDetails::default()).await;
         let _ = reply.send(refusal);
         handle
+    }
+
+    /// Waits for the servers that are starting: stopping `npx` in its first download breaks it.
+    pub async fn finish_starts(&self, origin: &Origin) {
+        let directory = self.context.directory();
+        let starting = directory.servers.values().filter(|server| server.is_starting());
+        join_all(starting.map(|server| server.connect(origin, Purpose::Index))).await;
     }
 
     /// Cancels the runs, and returns once sandboxes and servers are gone.

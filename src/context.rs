@@ -66,7 +66,7 @@ impl Context {
             discovery: Lock::default(),
             session_ends: Lock::default(),
             plans: Plans::default(),
-            indexer: Indexer::new(&settings),
+            indexer: Indexer::new(&settings, is_long_lived),
             roots: Roots::default(),
             store: Arc::new(Store::new(settings.store_dir(), settings.max_store_bytes)),
             budget: Budget::default(),

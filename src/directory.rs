@@ -1,7 +1,10 @@
 //! The discovered servers, as the Registry publishes them for everybody to read.
 
 use std::collections::HashMap;
+use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use indexmap::IndexMap;
 use tokio::sync::Semaphore;
@@ -21,6 +24,8 @@ use crate::upstream::Connection;
 
 /// How many servers are started side by side just to learn their tools.
 pub const STARTED_AT_ONCE: usize = 4;
+const SLOW_START: Duration = Duration::from_secs(5);
+const REMEMBERED_USERS: usize = 256;
 
 pub struct Directory {
     /// Zero until the first discovery.
@@ -94,6 +99,10 @@ pub struct Server {
     pub alias: String,
     pub actor: Address<UpstreamMessage>,
     pub status: Lock<ServerStatus>,
+    /// How often it has ended unasked, or been restarted by the user.
+    pub restarts: AtomicU64,
+    /// For the latest sessions to use it, what `restarts` was then.
+    pub users: Lock<IndexMap<String, u64>>,
 }
 
 pub struct ServerStatus {
@@ -101,6 +110,7 @@ pub struct ServerStatus {
     /// As last listed, which may have been by an earlier process.
     pub tools: Option<Arc<ToolSet>>,
     pub connection: Option<Arc<Connection>>,
+    pub is_starting: bool,
     /// The places for calls that must not all run at once.
     pub lane: Arc<Semaphore>,
 }
@@ -109,7 +119,13 @@ impl ServerStatus {
     pub fn new(definition: Definition) -> Self {
         let places = definition.launch.concurrency.map_or(1, |places| places.get().into());
         let lane = Arc::new(Semaphore::new(places));
-        Self { definition: Arc::new(definition), tools: None, connection: None, lane }
+        Self {
+            definition: Arc::new(definition),
+            tools: None,
+            connection: None,
+            is_starting: false,
+            lane,
+        }
     }
 }
 
@@ -144,6 +160,36 @@ impl Server {
 
     /// Starts the server if need be.
     pub async fn connect(&self, origin: &Origin, purpose: Purpose) -> Result<Link> {
-        self.actor.ask(|reply| UpstreamMessage::Connect(origin.clone(), purpose, reply)).await
+        let mut connecting =
+            pin!(self.actor.ask(|reply| UpstreamMessage::Connect(origin.clone(), purpose, reply)));
+        if let Ok(link) = tokio::time::timeout(SLOW_START, &mut connecting).await {
+            return link;
+        }
+        let name = &self.name;
+        origin
+            .progress
+            .report_delay(format!("Waiting for MCP server {name}, which may be downloading"));
+        connecting.await
+    }
+
+    pub fn is_starting(&self) -> bool {
+        self.status.lock().is_starting
+    }
+
+    pub fn restarts(&self) -> u64 {
+        self.restarts.load(Ordering::Relaxed)
+    }
+
+    /// Counts as a use, so each session hears of each restart once.
+    pub fn has_restarted_since_use_by(&self, session: &str) -> bool {
+        let (mut users, restarts) = (self.users.lock(), self.restarts());
+        if let Some(seen) = users.get_mut(session) {
+            return std::mem::replace(seen, restarts) != restarts;
+        }
+        if users.len() == REMEMBERED_USERS {
+            users.shift_remove_index(0);
+        }
+        users.insert(session.to_owned(), restarts);
+        false
     }
 }

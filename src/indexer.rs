@@ -1,5 +1,6 @@
 //! Learns the tools of servers that are not running, and keeps the search index over them all.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,11 +24,14 @@ use crate::sync::{self, Lock};
 const TURN: Duration = Duration::from_secs(2);
 /// A server that failed is tried again by a search this much later, which does not wait for it.
 const RETRY_AFTER: Duration = Duration::from_secs(60);
+/// Longer than any entry's own limit on its start.
+const UNTIL_THE_START_ENDS: Duration = Duration::from_secs(u32::MAX as u64);
 
 /// One start of a server for its tools. It goes on after the searches that wait for it give up.
 #[derive(Clone)]
 struct Attempt {
     definition: Arc<Definition>,
+    restarts: u64,
     began: Instant,
     wait_until: Instant,
     outcome: Shared<BoxFuture<'static, Result<()>>>,
@@ -37,7 +41,9 @@ pub struct Indexer {
     cache_dir: PathBuf,
     patience: Duration,
     turns: Arc<Semaphore>,
-    attempts: Lock<std::collections::HashMap<String, Attempt>>,
+    attempts: Lock<HashMap<String, Attempt>>,
+    /// The failure last given in full for each server.
+    told: Lock<HashMap<String, Problem>>,
     latest: Mutex<Option<Arc<Searchable>>>,
 }
 
@@ -80,12 +86,14 @@ impl Searchable {
 }
 
 impl Indexer {
-    pub fn new(settings: &Settings) -> Self {
+    /// A command has no later search to find a slow server, so it waits for every start to end.
+    pub fn new(settings: &Settings, is_long_lived: bool) -> Self {
         Self {
             cache_dir: settings.cache_dir(),
-            patience: settings.index_timeout,
+            patience: if is_long_lived { settings.index_timeout } else { UNTIL_THE_START_ENDS },
             turns: Arc::new(Semaphore::new(STARTED_AT_ONCE)),
             attempts: Lock::default(),
+            told: Lock::default(),
             latest: Mutex::default(),
         }
     }
@@ -127,19 +135,33 @@ impl Indexer {
                 .then(&while_waiting);
             async move {
                 let _guard = guard;
-                let too_slow = |_| {
-                    Err(Problem::new(format!("MCP server '{}' is still starting", server.name)))
-                };
-                timeout_at(attempt.wait_until, attempt.outcome).await.unwrap_or_else(too_slow).err()
+                match timeout_at(attempt.wait_until, attempt.outcome).await {
+                    Ok(outcome) => outcome.err().map(|failure| self.in_full_once(server, failure)),
+                    Err(_) => Some(Problem::new(format!(
+                        "MCP server '{}' is still starting",
+                        server.name
+                    ))),
+                }
             }
         });
         join_all(waits).await.into_iter().flatten().collect()
     }
 
+    /// Every search would otherwise spend the model's context on the same long error.
+    fn in_full_once(&self, server: &Server, failure: Problem) -> Problem {
+        let earlier = self.told.lock().insert(server.name.clone(), failure.clone());
+        if earlier.as_ref() != Some(&failure) {
+            return failure;
+        }
+        Problem::new(format!("MCP server '{}' did not start; using it says why", server.name))
+    }
+
     fn attempt(&self, server: &Arc<Server>, origin: &Origin) -> Attempt {
         let (mut attempts, definition, now) =
             (self.attempts.lock(), server.definition(), Instant::now());
-        let earlier = attempts.get(&server.name).filter(|earlier| earlier.definition == definition);
+        let earlier = attempts.get(&server.name).filter(|earlier| {
+            earlier.definition == definition && earlier.restarts == server.restarts()
+        });
         let wait_until =
             match earlier.map(|earlier| (earlier, earlier.outcome.clone().now_or_never())) {
                 Some((earlier, Some(Err(_)))) if earlier.began.elapsed() >= RETRY_AFTER => now,
@@ -158,7 +180,8 @@ impl Indexer {
             .map(|joined| joined.unwrap_or_else(|_| Err(Problem::internal("indexer"))))
             .boxed()
             .shared();
-        let attempt = Attempt { definition, began: now, wait_until, outcome };
+        let attempt =
+            Attempt { definition, restarts: server.restarts(), began: now, wait_until, outcome };
         attempts.insert(server.name.clone(), attempt.clone());
         attempt
     }

@@ -31,6 +31,7 @@ mod process;
 #[cfg(any(test, fuzzing))]
 pub mod properties;
 mod request;
+mod restarts;
 mod roots;
 mod run;
 mod sandbox;

@@ -9,6 +9,10 @@ pub const MESSAGE_BYTES: usize = 64 * MIB;
 pub const JSON_NESTING: usize = 128;
 pub const CONFIG_FILE_BYTES: usize = 64 * MIB;
 pub const WAITING_RUNS: usize = 256;
+/// Replies that the client has not read. Past the first limit requests are refused, and past the
+/// second they are left unread.
+pub const UNREAD_BYTES: usize = 16 * MIB;
+pub const UNREAD_MESSAGES: usize = 50_000;
 pub const CALLS_IN_FLIGHT: usize = 64;
 pub const IMAGES_IN_A_RUN: usize = 10;
 /// As base64 this stays within the 10 MiB that the TypeScript client buffers.

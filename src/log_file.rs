@@ -1,9 +1,10 @@
 //! A log that several bridges append to at once, and that rotates by size.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, BufRead, BufReader, Seek, SeekFrom, Write};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use crate::files;
 
@@ -50,6 +51,49 @@ impl LogFile {
             file.unlock()?;
             self.file = Some(file);
             return Ok(());
+        }
+    }
+}
+
+/// The lines that are added to a log from now on, across rotations. It blocks until there is one.
+pub struct Follower {
+    path: PathBuf,
+    reader: Option<BufReader<File>>,
+}
+
+impl Follower {
+    const PAUSE: Duration = Duration::from_millis(100);
+
+    pub fn from_the_end(path: PathBuf) -> Self {
+        let at_the_end = |mut file: File| file.seek(SeekFrom::End(0)).map(|_| BufReader::new(file));
+        Self { reader: File::open(&path).and_then(at_the_end).ok(), path }
+    }
+
+    fn is_replaced(&self) -> bool {
+        let opened = self.reader.as_ref().and_then(|reader| reader.get_ref().metadata().ok());
+        fs::metadata(&self.path)
+            .is_ok_and(|named| opened.is_none_or(|file| file.ino() != named.ino()))
+    }
+}
+
+impl Iterator for Follower {
+    type Item = String;
+
+    fn next(&mut self) -> Option<String> {
+        let mut line = Vec::new();
+        loop {
+            // Asked first, so that the old file's last lines are read before it is left.
+            let is_replaced = self.is_replaced();
+            if let Some(reader) = &mut self.reader {
+                reader.read_until(b'\n', &mut line).ok()?;
+            }
+            if let Some(whole) = line.strip_suffix(b"\n") {
+                return Some(String::from_utf8_lossy(whole).into_owned());
+            } else if is_replaced {
+                self.reader = File::open(&self.path).ok().map(BufReader::new);
+            } else {
+                std::thread::sleep(Self::PAUSE);
+            }
         }
     }
 }

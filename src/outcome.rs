@@ -59,8 +59,8 @@ pub struct Outcome {
 impl Outcome {
     pub fn failure(status: Status, problem: &Problem) -> Self {
         let redacted = |text: &String| redact(text).into_owned();
-        let error =
-            Problem { cause: redacted(&problem.cause), hint: problem.hint.as_ref().map(redacted) };
+        let hint = problem.hint.as_ref().map(redacted);
+        let error = Problem { hint, ..Problem::new(redacted(&problem.cause)) };
         Self { status, error: Some(error), ..Self::default() }
     }
 
@@ -92,10 +92,7 @@ impl Outcome {
     }
 
     pub fn has_output(&self) -> bool {
-        meaningful_lines(&self.printed.stdout)
-            .chain(meaningful_lines(&self.printed.stderr))
-            .next()
-            .is_some()
+        !(self.printed.stdout.trim().is_empty() && self.printed.stderr.trim().is_empty())
     }
 
     /// What the reader must know beyond the output: why it failed, what it wrote, and the notes.
@@ -120,16 +117,11 @@ impl Outcome {
 
     /// The summary and the rest of the error, unless a traceback has already said it.
     pub fn explanation(&self) -> Option<Problem> {
-        let Problem { cause, hint } = self.error.clone().unwrap_or(Problem::new(""));
+        let Problem { cause, hint, .. } = self.error.clone().unwrap_or(Problem::new(""));
         let is_in_traceback = self.status == Status::Error
             && self.printed.stderr.contains(cause.trim_end_matches('…'));
         let details = cause.find('\n').map_or("", |end_of_line| &cause[end_of_line..]);
         (self.status != Status::Success && !is_in_traceback)
-            .then(|| Problem { cause: self.summary() + details, hint })
+            .then(|| Problem { hint, ..Problem::new(self.summary() + details) })
     }
-}
-
-/// Lines that hold only white space or `()` are dropped.
-pub fn meaningful_lines(text: &str) -> impl Iterator<Item = &str> {
-    text.lines().filter(|line| !matches!(line.trim(), "" | "()"))
 }

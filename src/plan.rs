@@ -5,7 +5,6 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use indexmap::IndexMap;
 use serde::Deserialize;
 use tokio::sync::Mutex;
 
@@ -13,8 +12,6 @@ use crate::limits::{PLAN_BYTES, PLAN_WRITES, PLANS};
 use crate::problem::{Problem, Result};
 use crate::sync::Lock;
 use crate::text;
-
-const SAMPLE_CHARS: usize = 200;
 
 #[derive(Debug, Clone)]
 pub struct Write {
@@ -138,12 +135,7 @@ impl Plan {
         ))
     }
 
-    /// The remaining writes, counted by tool, with `samples` of each tool's arguments.
-    pub fn review(&self, samples: usize) -> String {
-        let mut by_tool: IndexMap<_, Vec<&Write>> = IndexMap::new();
-        for write in self.remaining() {
-            by_tool.entry((&write.server, &write.tool)).or_default().push(write);
-        }
+    pub fn headline(&self) -> String {
         let progress = match self.next {
             0 => "none sent".to_owned(),
             done => format!(
@@ -153,22 +145,7 @@ impl Plan {
                 self.len() - done
             ),
         };
-        let mut lines =
-            vec![format!("Plan {}: {}, {progress}", self.id, text::counted(self.len(), "write"))];
-        for ((server, tool), writes) in by_tool {
-            lines.push(format!("  {} x {server}.{tool}", writes.len()));
-            lines.extend(writes.iter().take(samples).map(|write| {
-                format!(
-                    "    {}",
-                    text::shorten(&String::from_utf8_lossy(&write.arguments), SAMPLE_CHARS)
-                )
-            }));
-            lines.extend(
-                (writes.len() > samples)
-                    .then(|| format!("    and {} more", writes.len() - samples)),
-            );
-        }
-        lines.iter().map(|line| text::escape_controls(line)).collect::<Vec<_>>().join("\n")
+        format!("Plan {}: {}, {progress}", self.id, text::counted(self.len(), "write"))
     }
 
     fn is_spent(&self) -> bool {

@@ -4,16 +4,19 @@ use std::fmt::{self, Display};
 
 pub type Result<T, E = Problem> = std::result::Result<T, E>;
 
-#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, serde::Serialize)]
 pub struct Problem {
     pub cause: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hint: Option<String>,
+    /// The cause in words that only the user may read, since they quote a server's definition.
+    #[serde(skip)]
+    pub private_cause: Option<String>,
 }
 
 impl Problem {
     pub fn new(cause: impl Into<String>) -> Self {
-        Self { cause: cause.into(), hint: None }
+        Self { cause: cause.into(), hint: None, private_cause: None }
     }
 
     pub fn hint(mut self, hint: impl Into<String>) -> Self {
@@ -23,8 +26,21 @@ impl Problem {
 
     /// Puts what was being attempted in front of the cause.
     pub fn during(mut self, attempt: impl Display) -> Self {
-        self.cause = format!("{attempt}: {}", self.cause);
+        for cause in [&mut self.cause].into_iter().chain(&mut self.private_cause) {
+            *cause = format!("{attempt}: {cause}");
+        }
         self
+    }
+
+    pub fn privately(mut self, cause: impl Into<String>) -> Self {
+        self.private_cause = Some(cause.into());
+        self
+    }
+
+    /// For the terminal and the log, and never for the sandbox.
+    pub fn for_the_user(&self) -> Self {
+        let cause = self.private_cause.as_ref().unwrap_or(&self.cause);
+        Self { hint: self.hint.clone(), ..Self::new(cause) }
     }
 
     /// Describes `error` with its sources, which is where libraries keep the real reason.

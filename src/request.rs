@@ -35,6 +35,8 @@ pub struct Step {
     pub message: String,
     /// Bytes done and bytes in all, for a download.
     pub bytes: Option<(u64, u64)>,
+    /// Whether it takes so long that a reader without a live display should hear of it too.
+    pub is_slow: bool,
 }
 
 #[derive(Clone)]
@@ -51,11 +53,15 @@ impl Progress {
     }
 
     pub fn report(&self, message: impl Into<String>) {
-        self.0(Step { message: message.into(), bytes: None });
+        self.0(Step { message: message.into(), bytes: None, is_slow: false });
+    }
+
+    pub fn report_delay(&self, message: impl Into<String>) {
+        self.0(Step { message: message.into(), bytes: None, is_slow: true });
     }
 
     pub fn report_bytes(&self, message: impl Into<String>, done: u64, total: u64) {
-        self.0(Step { message: message.into(), bytes: Some((done, total)) });
+        self.0(Step { message: message.into(), bytes: Some((done, total)), is_slow: true });
     }
 }
 

@@ -101,6 +101,8 @@ pub struct Settings {
     pub cpus: Option<f64>,
     pub runtime_idle_timeout: Option<Duration>,
     pub output_mode: OutputMode,
+    /// `None` leaves it to the client's profile.
+    pub structured_content: Option<bool>,
     /// `None` when the user chose no level, which lets commands be quieter than the server.
     pub log_level: Option<Level>,
     pub max_log_bytes: u64,
@@ -112,6 +114,7 @@ pub struct Settings {
     pub max_sessions: usize,
     pub session_idle_timeout: Option<Duration>,
     pub index_timeout: Duration,
+    pub index_linger: Duration,
     pub approval_timeout: Duration,
     pub trace_content: bool,
     pub execution_log_dir: PathBuf,
@@ -128,7 +131,8 @@ impl Settings {
         let logs = state_dir.join("logs");
         let log_level = match read.value("MCP_BRIDGE_LOG_LEVEL", LEVEL)? {
             Some(level) => Some(level),
-            None => read.value("LOG_LEVEL", LEVEL)?,
+            // Often set for other programs, with levels of their own.
+            None => read.value("LOG_LEVEL", LEVEL).unwrap_or_default(),
         };
         let python = environment.get("MCP_BRIDGE_PYTHON").unwrap_or("python3");
         let runtime = match read.value("MCP_BRIDGE_RUNTIME", RUNTIME)? {
@@ -150,6 +154,7 @@ impl Settings {
             cpus: read.value("MCP_BRIDGE_CPUS", CPUS)?,
             runtime_idle_timeout: read.idle_timeout("MCP_BRIDGE_RUNTIME_IDLE_TIMEOUT", 300)?,
             output_mode: read.value("MCP_BRIDGE_OUTPUT_MODE", MODE)?.unwrap_or(OutputMode::Compact),
+            structured_content: read.value("MCP_BRIDGE_STRUCTURED_CONTENT", FORCING)?.flatten(),
             log_level,
             max_log_bytes: read.value("MCP_BRIDGE_MAX_LOG_SIZE", SIZE)?.unwrap_or(64 << 20),
             allow_self_server: read.value("MCP_BRIDGE_ALLOW_SELF_SERVER", SWITCH)?.unwrap_or(false),
@@ -160,6 +165,7 @@ impl Settings {
             max_sessions: read.value("MCP_BRIDGE_MAX_SESSIONS", COUNT)?.unwrap_or(8),
             session_idle_timeout: read.idle_timeout("MCP_BRIDGE_SESSION_IDLE_TIMEOUT", 1800)?,
             index_timeout: read.duration("MCP_BRIDGE_INDEX_TIMEOUT", 20)?,
+            index_linger: read.duration("MCP_BRIDGE_INDEX_LINGER", 60)?,
             approval_timeout: read.duration("MCP_BRIDGE_APPROVAL_TIMEOUT", 300)?,
             trace_content: read.value("MCP_BRIDGE_TRACE_CONTENT", SWITCH)?.unwrap_or(false),
             execution_log_dir: read.path("CODEXEC_LOG_DIR").unwrap_or(logs.clone()),
@@ -177,6 +183,10 @@ impl Settings {
 
     pub fn policy_path(&self) -> PathBuf {
         self.state_dir.join("policy.toml")
+    }
+
+    pub fn restarts_path(&self) -> PathBuf {
+        self.state_dir.join("control/restarts.json")
     }
 
     pub fn console_log_path(&self) -> PathBuf {
@@ -261,6 +271,10 @@ const SWITCH: Kind<bool> = Kind("1, true, yes, 0, false or no", |text| {
             ("no", false),
         ],
     )
+});
+const FORCING: Kind<Option<bool>> = Kind("auto, always or never", |text| {
+    let named = one_of(text, &[("auto", None), ("always", Some(true)), ("never", Some(false))]);
+    named.or(SWITCH.1(text).map(Some))
 });
 const MODE: Kind<OutputMode> = Kind("compact or toon", |text| {
     one_of(text, &[("compact", OutputMode::Compact), ("toon", OutputMode::Toon)])

@@ -102,6 +102,26 @@ pub fn shorten(text: &str, limit: usize) -> Cow<'_, str> {
     Cow::Owned(format!("{}…", first_chars(text, limit.saturating_sub(1))))
 }
 
+/// Like [`shorten`], for a reader who must not overlook the cut.
+pub fn excerpt(text: &str, limit: usize) -> Cow<'_, str> {
+    let kept = first_chars(text, limit);
+    match text[kept.len()..].chars().count() {
+        0 => Cow::Borrowed(text),
+        cut => Cow::Owned(format!("{kept}… [{cut} more characters are not shown]")),
+    }
+}
+
+/// Drops the blank lines at both ends and the last line end, and keeps all other white space.
+pub fn without_blank_ends(text: &str) -> &str {
+    let (first, last) = (text.len() - text.trim_start().len(), text.trim_end().len());
+    if last == 0 {
+        return "";
+    }
+    let start = text[..first].rfind('\n').map_or(0, |newline| newline + 1);
+    let end = text[last..].find(['\r', '\n']).map_or(text.len(), |offset| last + offset);
+    &text[start..end]
+}
+
 /// The number of the line that holds the byte at `offset`.
 pub fn line_at(text: &str, offset: usize) -> usize {
     1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count()

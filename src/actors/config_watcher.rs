@@ -1,5 +1,6 @@
 //! Reads the servers and the policy at start, and again whenever their files change.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -13,7 +14,10 @@ use crate::discovery::{self, Discovery, Files, Footprint};
 use crate::fault;
 use crate::messages::config_watcher::{ConfigWatcherMessage, Scan};
 use crate::messages::registry::RegistryMessage;
+use crate::messages::upstream::UpstreamMessage;
+use crate::problem::Problem;
 use crate::request::{Origin, child_span};
+use crate::restarts::Restarts;
 use crate::sync::{self, Lock, Task};
 
 /// Lets a burst of events, as from one save, become one scan.
@@ -32,6 +36,8 @@ pub struct State {
     /// Set by the first event after a scan began; later ones need no message.
     has_changed: Arc<AtomicBool>,
     is_second_look: bool,
+    /// As last read. Requests from before the first scan were for other bridges.
+    restarts: Option<Restarts>,
     step: Option<Task>,
 }
 
@@ -48,6 +54,7 @@ impl Actor for ConfigWatcher {
             watch: Arc::default(),
             has_changed: Arc::default(),
             is_second_look: false,
+            restarts: None,
             step: None,
         })
     }
@@ -67,8 +74,9 @@ impl Actor for ConfigWatcher {
             ConfigWatcherMessage::Changed => {}
             ConfigWatcherMessage::ScanDue => self.scan(state),
             ConfigWatcherMessage::Scanned(scan) => {
-                let Scan { discovery, rules, footprint } =
+                let Scan { discovery, rules, restarts, footprint } =
                     *scan.map_err(|problem| problem.cause)?;
+                self.restart_servers(restarts, state);
                 if *self.0.rules() != rules {
                     tracing::info!(target: "bridge:policy", "Loaded {}", self.0.settings.policy_path().display());
                     *self.0.rules.lock() = Arc::new(rules);
@@ -107,7 +115,15 @@ fn is_bad_news(before: &Discovery, after: &Discovery) -> bool {
         .servers
         .values()
         .any(|old| after.servers.get(&old.name).is_none_or(|new| new.source != old.source))
-        || after.diagnostics.iter().any(|problem| !before.diagnostics.contains(problem))
+        || new_problems(Some(before), after).next().is_some()
+}
+
+fn new_problems<'a>(
+    before: Option<&'a Discovery>,
+    after: &'a Discovery,
+) -> impl Iterator<Item = &'a Problem> {
+    let known: HashSet<_> = before.iter().flat_map(|before| &before.diagnostics).collect();
+    after.diagnostics.iter().filter(move |problem| !known.contains(problem))
 }
 
 impl ConfigWatcher {
@@ -120,10 +136,20 @@ impl ConfigWatcher {
             let path = context.settings.policy_path();
             let (rules, problem) = context.rules().after_reading(files.text_if_present(&path));
             discovery.diagnostics.extend(problem.map(|problem| problem.during(path.display())));
-            Box::new(Scan { discovery, rules, footprint: files.take_footprint() })
+            let restarts = Restarts::read(&context.settings, &files);
+            Box::new(Scan { discovery, rules, restarts, footprint: files.take_footprint() })
         });
         state.step =
             Some(report_to(&state.myself, async { ConfigWatcherMessage::Scanned(scanning.await) }));
+    }
+
+    fn restart_servers(&self, restarts: Restarts, state: &mut State) {
+        let directory = self.0.directory();
+        let names = state.restarts.iter().flat_map(|earlier| restarts.since(earlier));
+        for server in names.filter_map(|name| directory.servers.get(name)) {
+            server.actor.tell(UpstreamMessage::Restart);
+        }
+        state.restarts = Some(restarts);
     }
 
     fn apply(&self, discovery: Discovery) {
@@ -136,8 +162,7 @@ impl ConfigWatcher {
             origin.span = child_span!(origin, "config reload", servers = discovery.servers.len());
         }
         discovery.register_secrets();
-        let known = applied.as_ref().map_or(&[][..], |applied| &applied.diagnostics);
-        for problem in discovery.diagnostics.iter().filter(|problem| !known.contains(problem)) {
+        for problem in new_problems(applied.as_deref(), &discovery) {
             tracing::warn!(target: "bridge:discovery", parent: &origin.span, hint = problem.hint, "{}", problem.cause);
         }
         let discovery = applied.insert(Arc::new(discovery)).clone();

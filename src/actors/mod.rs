@@ -4,6 +4,7 @@
 mod audit;
 mod config_watcher;
 mod execution;
+mod overflow_grace;
 mod registry;
 mod runtime;
 mod session;

@@ -131,6 +131,8 @@ impl Registry {
                         alias: aliases.get(name).unwrap_or_default().to_owned(),
                         actor: Address::new("connection to that server"),
                         status: Lock::new(ServerStatus::new(definition.clone())),
+                        restarts: 0.into(),
+                        users: Lock::default(),
                     });
                     self.spawn_upstream(&server, myself.clone(), state).await?;
                     server
@@ -142,10 +144,10 @@ impl Registry {
             previous.servers.values().filter(|server| !servers.contains_key(&server.name))
         {
             state.revivals.remove(&removed.name);
-            state.children.retain(|_, (name, _)| *name != removed.name);
             removed.actor.tell(UpstreamMessage::Retire);
             removed.actor.close();
         }
+        state.children.retain(|_, (name, _)| servers.contains_key(name));
         if previous.generation == 0 || previous.discovery.servers != discovery.servers {
             tracing::info!(target: "bridge:discovery", "Discovered {} MCP servers", servers.len());
         }

@@ -51,7 +51,10 @@ impl Actor for Session {
     ) -> Handled {
         fault::point("session");
         match message {
-            SessionMessage::Enqueue(run) => state.queue.push_back(run),
+            SessionMessage::Enqueue(run) => {
+                self.drop_cancelled(state);
+                state.queue.push_back(run);
+            }
             SessionMessage::Executed { session, untold_loss } => {
                 state.untold_loss = untold_loss;
                 self.on_executed(session.map(|boxed| *boxed), state);
@@ -93,6 +96,15 @@ impl Session {
         (state.session, state.is_executing) = (session, false);
         self.context.sessions.tell(SessionsMessage::RunFinished(self.name.clone()));
         self.context.runtime.tell(RuntimeMessage::Released);
+    }
+
+    /// They have given up their places, so nothing else bounds their number.
+    fn drop_cancelled(&self, state: &mut State) {
+        let queued = state.queue.len();
+        state.queue.retain(|run| !run.job.cancel.is_cancelled());
+        for _ in state.queue.len()..queued {
+            self.context.sessions.tell(SessionsMessage::RunFinished(self.name.clone()));
+        }
     }
 
     async fn execute_next(&self, myself: &ActorRef<SessionMessage>, state: &mut State) -> Handled {

@@ -2,10 +2,11 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use ractor::{Actor, ActorRef, SupervisionEvent};
 
+use super::overflow_grace::OverflowGrace;
 use super::session::Session;
 use super::{Handled, remind};
 use crate::context::Context;
@@ -18,9 +19,6 @@ use crate::sync::{self, Task};
 /// How many ended sessions are remembered, to tell their next run why its state is gone.
 const REMEMBERED_ENDS: usize = 1024;
 const INTERNAL_ERROR: &str = "of an internal error";
-
-/// An overflow may be another bridge's run, which that bridge stops well within this time.
-const OVERFLOW_GRACE: Duration = Duration::from_secs(1);
 
 pub struct Sessions(pub Arc<Context>);
 
@@ -48,13 +46,9 @@ impl Actor for Sessions {
         self.0.sessions.bind(myself.clone());
         let mut overflows = self.0.store.overflows();
         let store_watch = sync::spawn(async move {
-            let mut growing_since = None;
+            let mut grace = OverflowGrace::default();
             while overflows.changed().await.is_ok() {
-                let is_unattended = !overflows.borrow().during_a_run;
-                if is_unattended
-                    && growing_since.get_or_insert_with(Instant::now).elapsed() > OVERFLOW_GRACE
-                {
-                    growing_since = None;
+                if !overflows.borrow().during_a_run && grace.is_over(Instant::now()) {
                     let _ = myself.send_message(SessionsMessage::StoreOverflowed);
                 }
             }

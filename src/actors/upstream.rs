@@ -1,9 +1,10 @@
 //! One MCP server: started on first use, kept warm, and restarted when it ends.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use futures::future::{OptionFuture, join_all};
+use futures::future::join_all;
 use ractor::{Actor, ActorRef};
 
 use super::{Handled, report_to};
@@ -25,6 +26,8 @@ use crate::upstream::{Connection, Connector, Era};
 /// After this many failures in a row, only a use or a new definition starts the server again.
 const CRASH_LOOP: u32 = 5;
 const RELISTING_DEADLINE: Duration = Duration::from_secs(30);
+/// Time for calls to finish when the user restarts a server, which may be because it hangs.
+const RESTART_GRACE: Duration = Duration::from_secs(3);
 
 pub struct Upstream {
     pub context: Arc<Context>,
@@ -48,6 +51,8 @@ enum Phase {
         link: Link,
         since: Instant,
         _monitor: Task,
+        /// Until its first use.
+        linger: Option<Task>,
     },
 }
 
@@ -68,7 +73,8 @@ pub struct State {
 
 impl Drop for State {
     fn drop(&mut self) {
-        self.server.status.lock().connection = None;
+        self.phase = Phase::Stopped;
+        self.publish();
     }
 }
 
@@ -105,7 +111,14 @@ impl Actor for Upstream {
             UpstreamMessage::Connect(origin, purpose, reply) => {
                 self.on_connect(origin, purpose, reply, state)
             }
-            UpstreamMessage::Redefined => self.on_redefined(state),
+            UpstreamMessage::Redefined => {
+                self.server.status.lock().tools = None;
+                self.replace("with its new definition", None, state);
+            }
+            UpstreamMessage::Restart => {
+                self.server.restarts.fetch_add(1, Ordering::Relaxed);
+                self.replace("as the user asked", Some(RESTART_GRACE), state);
+            }
             UpstreamMessage::Retire => {
                 state.stop();
                 state.fail_waiters(&Problem::new(format!(
@@ -129,8 +142,11 @@ impl Actor for Upstream {
                     }
                 }
                 UpstreamEvent::Ended(reason) => self.on_ended(&reason, state),
+                UpstreamEvent::Unused if !state.is_wanted => drop(state.stop()),
+                UpstreamEvent::Unused => {}
             },
         }
+        state.publish();
         Ok(())
     }
 
@@ -143,9 +159,12 @@ impl Actor for Upstream {
 
 impl Upstream {
     fn on_connect(&self, origin: Origin, purpose: Purpose, reply: Reply<Link>, state: &mut State) {
-        if let Phase::Running { link, .. } = &state.phase
+        if let Phase::Running { link, linger, .. } = &mut state.phase
             && link.connection.is_open()
         {
+            if purpose == Purpose::Use {
+                (state.is_wanted, *linger) = (true, None);
+            }
             let _ = reply.send(Ok(link.clone()));
             return;
         }
@@ -177,7 +196,11 @@ impl Upstream {
             results: context.budget.results.clone(),
             roots: context.roots.clone(),
         };
+        // The old process may hold a port or a lock. One that is still busy is not waited for.
+        let previous = state.closing.iter().map(|(connection, _)| connection.clone());
+        let previous: Vec<_> = previous.filter(|connection| !connection.is_busy()).collect();
         let connecting = async move {
+            join_all(previous.iter().map(|connection| connection.close())).await;
             // The connection's own tasks must not hold the span open, so it is never entered.
             let result = match connector.connect(&definition, era).await {
                 Ok((connection, tools)) => Ok(Link {
@@ -188,7 +211,8 @@ impl Upstream {
             };
             if let Err(problem) = &result {
                 telemetry::mark_failed(&span, "start_failed", &problem.cause);
-                tracing::warn!(parent: &span, "MCP server {} failed to start: {}", definition.name, problem.cause);
+                let Problem { cause, hint, .. } = problem.for_the_user();
+                tracing::warn!(parent: &span, hint, "MCP server {} failed to start: {cause}", definition.name);
             } else {
                 tracing::info!(parent: &span, "Loaded MCP server {}", definition.name);
             }
@@ -214,12 +238,16 @@ impl Upstream {
             state.is_wanted |= purpose == Purpose::Use;
             let _ = reply.send(Ok(link.clone()));
         }
-        self.server.status.lock().connection = Some(link.connection.clone());
         let monitor = self.monitor(link.connection.clone(), state);
-        state.phase = Phase::Running { link, since: Instant::now(), _monitor: monitor };
-        if !state.is_wanted {
-            state.stop();
-        }
+        // A search is usually followed by a call.
+        let patience = self.context.settings.index_linger;
+        let linger = (!state.is_wanted).then(|| {
+            state.spawn(async move {
+                tokio::time::sleep(patience).await;
+                UpstreamEvent::Unused
+            })
+        });
+        state.phase = Phase::Running { link, since: Instant::now(), _monitor: monitor, linger };
     }
 
     fn monitor(&self, connection: Arc<Connection>, state: &State) -> Task {
@@ -247,7 +275,8 @@ impl Upstream {
     }
 
     fn on_ended(&self, reason: &Problem, state: &mut State) {
-        tracing::warn!("MCP server {} ended: {}", self.server.name, reason.cause);
+        tracing::warn!("MCP server {} ended: {}", self.server.name, reason.for_the_user().cause);
+        self.server.restarts.fetch_add(1, Ordering::Relaxed);
         let uptime = if let Phase::Running { since, .. } = &state.phase {
             since.elapsed()
         } else {
@@ -280,18 +309,22 @@ impl Upstream {
         };
     }
 
-    fn on_redefined(&self, state: &mut State) {
+    /// Lets calls in flight finish, within `grace` if there is one, and starts the server afresh.
+    fn replace(&self, why: &str, grace: Option<Duration>, state: &mut State) {
         let previous = state.stop();
-        self.server.status.lock().tools = None;
         (state.backoff, state.era) = Default::default();
         if !state.is_wanted && state.waiters.is_empty() {
             return;
         }
-        tracing::info!("MCP server {} restarts with its new definition", self.server.name);
+        tracing::info!("MCP server {} restarts {why}", self.server.name);
+        let is_busy = grace.is_none() && previous.as_ref().is_some_and(|old| old.is_busy());
         // The old process may hold a port or a lock, so the new one follows it.
-        let is_busy = previous.as_ref().is_some_and(|connection| connection.is_busy());
         let handover = state.spawn(async move {
-            OptionFuture::from(previous.as_deref().map(drain)).await;
+            if let Some(old) = previous {
+                let _ = tokio::time::timeout(grace.unwrap_or(Duration::MAX), old.finish_requests())
+                    .await;
+                old.close().await;
+            }
             UpstreamEvent::StartDue
         });
         state.phase = if is_busy {
@@ -311,10 +344,19 @@ impl State {
         )
     }
 
+    /// Runs use a published connection without asking, so one that is not wanted yet is withheld.
+    fn publish(&self) {
+        let mut status = self.server.status.lock();
+        status.is_starting = matches!(self.phase, Phase::Starting { .. });
+        status.connection = match &self.phase {
+            Phase::Running { link, .. } if self.is_wanted => Some(link.connection.clone()),
+            _ => None,
+        };
+    }
+
     /// Begins a new generation, and lets the current connection finish its calls and close.
     fn stop(&mut self) -> Option<Arc<Connection>> {
         self.generation += 1;
-        self.server.status.lock().connection = None;
         let Phase::Running { link, .. } = std::mem::replace(&mut self.phase, Phase::Stopped) else {
             return None;
         };

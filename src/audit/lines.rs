@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::record::{Arguments, CallEnd, FinishedRun, Record, Scan};
+use super::record::{Arguments, Call, CallEnd, FinishedRun, Record, Scan};
 use crate::outcome::Status;
 use crate::request::{RequestId, random_id};
 use crate::store::ChangeKind;
@@ -62,28 +62,22 @@ impl<'a> Lines<'a> {
         match record {
             Record::RunReceived { run, code, session, client } => {
                 let data = json!({"text": text::first_chars(&redact(code), MESSAGE_CHARS), "session": session, "client": client});
-                self.trace(run, BRIDGE, "message_received", data);
+                self.trace(run, "message_received", data);
             }
             Record::ContextLoaded { run, session_id, runtime, servers } => {
                 self.trace(
                     run,
-                    BRIDGE,
                     "context_loaded",
                     json!({"session_id": session_id, "sandbox_mode": runtime, "servers": servers}),
                 );
             }
-            Record::CallStarted { run, server, tool, arguments } => {
+            Record::CallStarted(call @ Call { run, server, tool, .. }, arguments) => {
                 self.scan_for_secrets(run, "arguments", &arguments.start, || {
                     format!("{server}/{tool}")
                 });
-                self.trace(
-                    run,
-                    server,
-                    "tool_call_start",
-                    json!({"tool": tool, "args": shown(arguments)}),
-                );
+                self.call(call, "tool_call_start", json!({"tool": tool, "args": shown(arguments)}));
             }
-            Record::CallEnded { run, server, tool, duration, end } => {
+            Record::CallEnded { call: call @ Call { tool, .. }, duration, end } => {
                 let duration_ms = milliseconds(*duration);
                 let (event, data) = match end {
                     CallEnd::Answered { success } => (
@@ -95,7 +89,7 @@ impl<'a> Lines<'a> {
                         json!({"tool": tool, "error": clean(error, LONGEST_DETAIL), "duration_ms": duration_ms}),
                     ),
                 };
-                self.trace(run, server, event, data);
+                self.call(call, event, data);
             }
             Record::RunFinished(run) => self.finished_run(run),
             Record::SessionStarted { session_id, name } => {
@@ -114,9 +108,20 @@ impl<'a> Lines<'a> {
         }
     }
 
-    fn trace(&mut self, run: &RequestId, server: &str, event: &str, data: Value) {
+    fn event(&self, run: &RequestId, server: &str, event: &str, data: Value) -> Value {
         let mut line = json!({"trace_id": run, "ts": self.time(), "mcp": server, "event": event});
         line["data"] = data;
+        line
+    }
+
+    fn trace(&mut self, run: &RequestId, event: &str, data: Value) {
+        let line = self.event(run, BRIDGE, event, data);
+        (self.emit)(Destination::Traces, line);
+    }
+
+    fn call(&mut self, call: &Call, event: &str, data: Value) {
+        let mut line = self.event(&call.run, &call.server, event, data);
+        line["call"] = call.number.into();
         (self.emit)(Destination::Traces, line);
     }
 
@@ -213,15 +218,10 @@ impl<'a> Lines<'a> {
         }
         self.file_operations(finished);
         if outcome.status != Status::Success {
-            self.trace(
-                run,
-                BRIDGE,
-                "error",
-                json!({"error": clean(&outcome.summary(), LONGEST_DETAIL)}),
-            );
+            self.trace(run, "error", json!({"error": clean(&outcome.summary(), LONGEST_DETAIL)}));
         }
-        self.trace(run, BRIDGE, "response_sent", json!({"status": outcome.status}));
-        self.trace(run, BRIDGE, "complete", json!({"duration_ms": duration_ms, "tools_used": details.tools_used, "total_steps": details.calls}));
+        self.trace(run, "response_sent", json!({"status": outcome.status}));
+        self.trace(run, "complete", json!({"duration_ms": duration_ms, "tools_used": details.tools_used, "total_steps": details.calls}));
     }
 
     fn file_operations(&mut self, finished: &FinishedRun) {

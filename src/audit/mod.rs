@@ -1,5 +1,6 @@
 //! The audit trail: records in, JSON lines on disk, and the readers of those.
 
+pub mod calls;
 mod lines;
 pub mod prune;
 pub mod query;
@@ -11,6 +12,6 @@ mod trail;
 mod writer;
 
 pub use self::queue::{Audit, Wake};
-pub use self::record::{Arguments, CallEnd, Record, Scan};
+pub use self::record::{Arguments, Call, CallEnd, Record, Scan};
 pub use self::trail::{RunDetails, RunTrail};
 pub use self::writer::Writer;

@@ -1,13 +1,17 @@
 //! Finds records in the audit files, newest first. Malformed lines are skipped.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use jiff::Timestamp;
 use serde_json::Value;
 
+use super::calls;
 use super::lines::Destination;
 use super::reverse::ReverseLines;
+use crate::catalog::alias::alias_of;
 use crate::log_file;
 use crate::settings::Settings;
 
@@ -17,13 +21,12 @@ pub enum Kind {
     Sessions,
     Files,
     Scans,
-    #[value(skip)]
-    Traces,
+    Calls,
 }
 
 impl Kind {
     pub const ALL: [Self; 5] =
-        [Self::Executions, Self::Sessions, Self::Files, Self::Scans, Self::Traces];
+        [Self::Executions, Self::Sessions, Self::Files, Self::Scans, Self::Calls];
 
     /// With their rotated parts, the most recently written first.
     pub fn files(self, settings: &Settings) -> Vec<(SystemTime, PathBuf)> {
@@ -47,13 +50,13 @@ impl Kind {
             Self::Sessions => named("session-"),
             Self::Files => parts(&Destination::Files.path(settings)),
             Self::Scans => parts(&Destination::Scans.path(settings)),
-            Self::Traces => parts(&Destination::Traces.path(settings)),
+            Self::Calls => parts(&Destination::Traces.path(settings)),
         };
         let mut files: Vec<_> = paths
             .into_iter()
             .filter_map(|path| Some((path.metadata().ok()?.modified().ok()?, path)))
             .collect();
-        files.sort_by_key(|(modified, _)| std::cmp::Reverse(*modified));
+        files.sort_by_key(|(modified, _)| Reverse(*modified));
         files
     }
 }
@@ -94,9 +97,21 @@ pub struct Filter {
     pub operation: Option<String>,
     /// The start of a request's or a session's ID.
     pub id: Option<String>,
+    /// A name or an alias.
+    pub server: Option<String>,
 }
 
 impl Filter {
+    /// The matches among `records`, which come newest first and are read no further than need be.
+    fn select(&self, records: impl Iterator<Item = Value>) -> impl Iterator<Item = Value> {
+        // A run is logged when it ends, under the time when it began, so order is only approximate.
+        let is_recent_enough = |record: &Value| {
+            let times = self.since.and_then(|since| Some((time_of(record)?, since)));
+            times.is_none_or(|(time, since)| time.as_second() + 86_400 >= since.as_second())
+        };
+        records.take_while(is_recent_enough).filter(|record| self.matches(record))
+    }
+
     fn matches(&self, record: &Value) -> bool {
         let text = |key: &str| record[key].as_str().unwrap_or_default();
         let has_failed = record["success"] == false
@@ -124,6 +139,9 @@ impl Filter {
             && self.until.is_none_or(|until| time_of(record) < Some(until))
             && self.path.as_ref().is_none_or(mentions)
             && self.operation.as_ref().is_none_or(performs)
+            && self.server.as_ref().is_none_or(|wanted| {
+                *wanted == text("server") || *wanted == alias_of(text("server"))
+            })
             && self.id.as_ref().is_none_or(|id| {
                 ["execution_id", "session_id", "trace_id", "scan_id"]
                     .iter()
@@ -134,35 +152,34 @@ impl Filter {
 
 /// The newest `limit` records that match, oldest first.
 pub fn newest(settings: &Settings, kind: Kind, filter: &Filter, limit: usize) -> Vec<Value> {
-    // Kept newest first; sessions' files overlap in time, so theirs have to be merged.
-    let mut found: Vec<Value> = Vec::new();
+    let needle = filter.id.as_deref().unwrap_or_default();
+    if kind == Kind::Calls {
+        // One stream, since a rotation can come between a call's start and its end.
+        let files = parts(&settings.trace_log_path).into_iter();
+        let events = files.flat_map(|path| records_from_the_end(&path, needle));
+        let mut found: Vec<_> = filter.select(calls::from_events(events)).take(limit).collect();
+        found.reverse();
+        return found;
+    }
+    // Sessions' files overlap in time, so their records have to be merged.
+    let (mut found, mut read_before) = (BTreeMap::new(), 0..);
     for (modified, path) in kind.files(settings) {
-        let oldest_wanted = found.get(limit.saturating_sub(1)).and_then(time_of).or(filter.since);
-        if Timestamp::try_from(modified)
-            .ok()
-            .zip(oldest_wanted)
-            .is_some_and(|(modified, oldest)| modified.as_second() + 1 < oldest.as_second())
-        {
+        let oldest_found = found.keys().next().filter(|_| found.len() == limit);
+        let oldest_wanted = oldest_found.and_then(|(time, _)| *time).or(filter.since);
+        let is_too_old = |(modified, oldest): (Timestamp, Timestamp)| {
+            modified.as_second() + 1 < oldest.as_second()
+        };
+        if Timestamp::try_from(modified).ok().zip(oldest_wanted).is_some_and(is_too_old) {
             break;
         }
-        let records = records_from_the_end(&path, filter.id.as_deref().unwrap_or_default());
-        // A run is logged when it ends, under the time when it began, so order is only approximate.
-        let is_recent_enough = |record: &Value| {
-            time_of(record)
-                .zip(filter.since)
-                .is_none_or(|(time, since)| time.as_second() + 86_400 >= since.as_second())
-        };
-        found.extend(
-            records
-                .take_while(is_recent_enough)
-                .filter(|record| filter.matches(record))
-                .take(limit),
-        );
-        found.sort_by_cached_key(|record| std::cmp::Reverse(time_of(record)));
-        found.truncate(limit);
+        for record in filter.select(records_from_the_end(&path, needle)).take(limit) {
+            found.insert((time_of(&record), Reverse(read_before.next())), record);
+            if found.len() > limit {
+                found.pop_first();
+            }
+        }
     }
-    found.reverse();
-    found
+    found.into_values().collect()
 }
 
 /// The events of the newest run whose ID starts with `id`, in order.

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::lines::clean;
-use super::{CallEnd, Record};
+use super::{Call, CallEnd, Record};
 use crate::outcome::Status;
 use crate::request::RequestId;
 use crate::text;
@@ -54,7 +54,7 @@ pub struct Recent(VecDeque<Entry>);
 impl Recent {
     pub(super) fn note(&mut self, at: Timestamp, record: &Record) {
         let (kind, run, success, duration, subject) = match record {
-            Record::CallEnded { run, server, tool, duration, end } => {
+            Record::CallEnded { call: Call { run, server, tool, .. }, duration, end } => {
                 let subject = Subject::Call { server: server.clone(), tool: tool.clone() };
                 (
                     Kind::ToolCall,

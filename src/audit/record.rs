@@ -11,13 +11,21 @@ const KEPT_ARGUMENT_BYTES: usize = 8192;
 pub enum Record {
     RunReceived { run: RequestId, code: String, session: String, client: String },
     ContextLoaded { run: RequestId, session_id: String, runtime: &'static str, servers: usize },
-    CallStarted { run: RequestId, server: String, tool: String, arguments: Arguments },
-    CallEnded { run: RequestId, server: String, tool: String, duration: Duration, end: CallEnd },
+    CallStarted(Call, Arguments),
+    CallEnded { call: Call, duration: Duration, end: CallEnd },
     RunFinished(Box<FinishedRun>),
     SessionStarted { session_id: String, name: String },
     SessionEnded { session_id: String, reason: &'static str, duration: Duration, runs: u64 },
     PackageInstalled { session_id: String, name: String, version: Option<String> },
     Scanned(Scan),
+}
+
+pub struct Call {
+    pub run: RequestId,
+    /// Counted within the run, to tell concurrent calls of one tool apart.
+    pub number: u64,
+    pub server: String,
+    pub tool: String,
 }
 
 /// The start of a call's JSON arguments.

@@ -89,7 +89,9 @@ impl RunTrail {
 
     fn complete(&mut self, outcome: Outcome, details: RunDetails) -> Option<Record> {
         let mut run = self.unfinished.take()?;
-        metrics::run_finished(outcome.status.name(), self.elapsed());
+        let error_type = (outcome.status != Status::Success).then_some("tool_error");
+        let ending = metrics::Ending { outcome: outcome.status.name(), error_type };
+        metrics::run_finished(&ending, self.elapsed());
         (run.outcome, run.details, run.duration) = (outcome, details, self.elapsed());
         Some(Record::RunFinished(run))
     }

@@ -38,6 +38,8 @@ pub fn identifier(name: &str) -> String {
 pub struct Aliases {
     by_name: HashMap<String, String>,
     taken: HashSet<String>,
+    /// Thousands of names in another script can share one base.
+    last_suffixes: HashMap<String, u32>,
 }
 
 impl Aliases {
@@ -53,10 +55,9 @@ impl Aliases {
         new.sort_by_key(|(name, base)| name != base);
         for (name, base) in new {
             let mut alias = base.clone();
-            for suffix in 2.. {
-                if self.taken.insert(alias.clone()) {
-                    break;
-                }
+            while !self.taken.insert(alias.clone()) {
+                let suffix = self.last_suffixes.entry(base.clone()).or_insert(1);
+                *suffix += 1;
                 alias = format!("{base}_{suffix}");
             }
             self.by_name.insert(name.to_owned(), alias);

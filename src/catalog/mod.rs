@@ -3,6 +3,7 @@
 pub mod alias;
 pub mod cache;
 pub mod docs;
+mod schema;
 pub mod search;
 pub mod signature;
 mod terms;

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use rust_stemmers::{Algorithm, Stemmer};
 
 use super::terms::words;
-use super::{Tool, signature};
+use super::{Tool, schema};
 use crate::text;
 
 const TOOL_NAME: f32 = 5.0;
@@ -152,7 +152,7 @@ impl Document<'_> {
         for key in ["title", "description"] {
             add(definition[key].as_str().unwrap_or_default(), DESCRIPTION);
         }
-        for field in signature::fields(&definition["inputSchema"]) {
+        for field in schema::fields(&definition["inputSchema"]) {
             add(field.name, PARAMETER_NAME);
             add(field.schema["description"].as_str().unwrap_or_default(), PARAMETER_DESCRIPTION);
         }

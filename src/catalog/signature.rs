@@ -1,17 +1,18 @@
 //! A tool's JSON Schema as a line of Python that can be called as it stands.
 
+use std::collections::HashMap;
+
 use serde::Serialize;
 use serde_json::Value;
 
 use super::alias;
+use super::schema::{Field, Walk, fields, items, variants};
 
 /// Past these, a signature says `dict` or `...`; the full schema is there for whoever needs it.
 const DEEPEST_OBJECT: usize = 2;
 const MOST_FIELDS: usize = 12;
 const MOST_CHOICES: usize = 12;
 const LONGEST_LITERAL: usize = 64;
-/// Bounds the work on cyclic and exponential references.
-const MOST_STEPS: usize = 200;
 const DEEPEST_SCHEMA: usize = 12;
 
 #[derive(Debug, PartialEq, Serialize)]
@@ -54,14 +55,16 @@ pub fn signature(server_alias: &str, tool_alias: &str, definition: &Value) -> St
 pub fn parameters(definition: &Value) -> Vec<Parameter> {
     let root = &definition["inputSchema"];
     let fields = fields(root);
+    let mut uses: HashMap<String, usize> = HashMap::new();
+    for field in &fields {
+        *uses.entry(alias::identifier(field.name)).or_default() += 1;
+    }
     let mut parameters: Vec<_> = fields
         .iter()
         .map(|field| {
             let (identifier, resolved) =
-                (alias::identifier(field.name), Types::of(root).resolve(field.schema));
-            let is_ambiguous = fields.iter().any(|other| {
-                other.name != field.name && alias::identifier(other.name) == identifier
-            });
+                (alias::identifier(field.name), Walk::of(root).resolve(field.schema));
+            let is_ambiguous = uses[&identifier] > 1;
             let about = |key| field.schema.get(key).or(resolved.get(key));
             Parameter {
                 // A quoted name has to be passed in a dict.
@@ -70,7 +73,7 @@ pub fn parameters(definition: &Value) -> Vec<Parameter> {
                 } else {
                     identifier
                 },
-                annotation: Types::of(root).name(field.schema, 0),
+                annotation: Types::of(root).of_field(field, 0),
                 required: field.required,
                 default: about("default").map(literal),
                 description: about("description").and_then(Value::as_str).map(str::to_owned),
@@ -81,78 +84,30 @@ pub fn parameters(definition: &Value) -> Vec<Parameter> {
     parameters
 }
 
-pub struct Field<'a> {
-    pub name: &'a str,
-    pub schema: &'a Value,
-    pub required: bool,
-}
-
-/// The properties of an object schema, through its references and `allOf`.
-pub fn fields(root: &Value) -> Vec<Field<'_>> {
-    Types::of(root).fields(root)
-}
-
 struct Types<'a> {
-    root: &'a Value,
-    steps: usize,
+    walk: Walk<'a>,
     nesting: usize,
 }
 
 impl<'a> Types<'a> {
     fn of(root: &'a Value) -> Self {
-        Self { root, steps: 0, nesting: 0 }
+        Self { walk: Walk::of(root), nesting: 0 }
     }
 
-    /// A broken or endless reference leads to the schema that allows anything.
-    fn resolve(&mut self, mut schema: &'a Value) -> &'a Value {
-        while let Some(reference) = schema["$ref"].as_str() {
-            self.steps += 1;
-            let target = reference.strip_prefix('#').and_then(|pointer| self.root.pointer(pointer));
-            schema = target.filter(|_| self.steps < MOST_STEPS).unwrap_or(&Value::Null);
-        }
-        schema
-    }
-
-    fn fields(&mut self, schema: &'a Value) -> Vec<Field<'a>> {
-        let schema = self.resolve(schema);
-        let mut parts = vec![schema];
-        parts.extend(items(&schema["allOf"]).map(|part| self.resolve(part)));
-        let required: indexmap::IndexSet<_> = parts
-            .iter()
-            .flat_map(|part| items(&part["required"]))
-            .filter_map(Value::as_str)
-            .collect();
-        let declared = parts.iter().filter_map(|part| part["properties"].as_object()).flatten();
-        let mut schemas: indexmap::IndexMap<_, _> =
-            declared.map(|(name, schema)| (name.as_str(), schema)).collect();
-        for name in &required {
-            schemas.entry(name).or_insert(&Value::Null);
-        }
-        schemas
-            .into_iter()
-            .map(|(name, schema)| Field { name, schema, required: required.contains(name) })
-            .collect()
+    fn of_field(&mut self, field: &Field<'a>, depth: usize) -> String {
+        union(field.schemas().map(|schema| self.name(schema, depth)))
     }
 
     /// `depth` counts the objects that this one is inside.
     fn name(&mut self, schema: &'a Value, depth: usize) -> String {
-        let schema = self.resolve(schema);
-        self.steps += 1;
-        if self.steps > MOST_STEPS || self.nesting >= DEEPEST_SCHEMA {
+        let schema = self.walk.resolve(schema);
+        if !self.walk.step() || self.nesting >= DEEPEST_SCHEMA {
             return "Any".to_owned();
         }
         self.nesting += 1;
-        let mut alternatives = self.alternatives(schema, depth);
+        let alternatives = self.alternatives(schema, depth);
         self.nesting -= 1;
-        if schema["nullable"] == true {
-            alternatives.push("None".to_owned());
-        }
-        let alternatives: indexmap::IndexSet<_> = alternatives.into_iter().collect();
-        if alternatives.is_empty() || alternatives.contains("Any") {
-            "Any".to_owned()
-        } else {
-            listed(alternatives, MOST_CHOICES, " | ")
-        }
+        union(alternatives.into_iter().chain((schema["nullable"] == true).then(|| "None".into())))
     }
 
     fn alternatives(&mut self, schema: &'a Value, depth: usize) -> Vec<String> {
@@ -163,7 +118,7 @@ impl<'a> Types<'a> {
         }
         let kinds: Vec<_> =
             items(&schema["type"]).chain([&schema["type"]]).filter_map(Value::as_str).collect();
-        let variants: Vec<_> = items(&schema["anyOf"]).chain(items(&schema["oneOf"])).collect();
+        let variants: Vec<_> = variants(schema).collect();
         match (&kinds[..], schema["allOf"].as_array().map(Vec::as_slice)) {
             _ if schema["properties"].is_object() && kinds.is_empty() => {
                 vec![self.object(schema, depth)]
@@ -199,7 +154,7 @@ impl<'a> Types<'a> {
         if depth >= DEEPEST_OBJECT {
             return "dict".to_owned();
         }
-        let fields = self.fields(schema);
+        let fields = self.walk.fields(schema);
         if fields.is_empty() {
             return match self.name(&schema["additionalProperties"], depth + 1).as_str() {
                 "Any" => "dict".to_owned(),
@@ -211,15 +166,20 @@ impl<'a> Types<'a> {
                 "{}{}: {}",
                 literal(&field.name.into()),
                 if field.required { "" } else { "?" },
-                self.name(field.schema, depth + 1)
+                self.of_field(&field, depth + 1)
             )
         });
         format!("{{{}}}", listed(fields, MOST_FIELDS, ", "))
     }
 }
 
-fn items(value: &Value) -> impl Iterator<Item = &Value> {
-    value.as_array().into_iter().flatten()
+fn union(alternatives: impl Iterator<Item = String>) -> String {
+    let alternatives: indexmap::IndexSet<_> = alternatives.collect();
+    if alternatives.is_empty() || alternatives.contains("Any") {
+        "Any".to_owned()
+    } else {
+        listed(alternatives, MOST_CHOICES, " | ")
+    }
 }
 
 fn listed(items: impl IntoIterator<Item = String>, most: usize, separator: &str) -> String {
@@ -295,6 +255,20 @@ mod tests {
             of(input),
             "await mcp_s.t(tree: {'children'?: list[{'children'?: list[dict]}]}, lost: Any = ..., loop: Any = ...)"
         );
+    }
+
+    #[test]
+    fn a_union_of_objects_gives_the_fields_of_all() {
+        let kind = |name: &str, key: &str| {
+            let properties = json!({"by": {"const": name}, key: {"type": "string"}});
+            json!({"properties": properties, "required": ["by", key]})
+        };
+        for key in ["anyOf", "oneOf"] {
+            assert_eq!(
+                of(json!({key: [kind("s", "sku"), {"allOf": [kind("b", "barcode")]}]})),
+                "await mcp_s.t(by: Literal['s'] | Literal['b'], sku: str = ..., barcode: str = ...)"
+            );
+        }
     }
 
     #[test]

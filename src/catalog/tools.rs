@@ -1,13 +1,15 @@
 //! One server's tools. Definitions stay as their JSON text, which is compact and exact.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use serde_json::value::RawValue;
+use serde_json::value::{RawValue, to_raw_value};
 
 use super::alias::{self, Aliases};
+use super::schema;
 
 #[derive(Debug)]
 pub struct Tool {
@@ -18,7 +20,9 @@ pub struct Tool {
     /// Without annotations, nothing says whether it reads or writes.
     pub is_annotated: bool,
     pub definition: Box<RawValue>,
-    parameters: Vec<String>,
+    parameters: IndexSet<String>,
+    /// Those whose names Python cannot spell, by the names that it can.
+    respelled: HashMap<String, String>,
     required: Vec<String>,
     /// The schema names its arguments and has no room for others.
     is_closed: bool,
@@ -28,7 +32,7 @@ impl Tool {
     fn parse(definition: Box<RawValue>) -> Option<Self> {
         let parsed: Value = serde_json::from_str(definition.get()).ok()?;
         let schema = &parsed["inputSchema"];
-        let fields = super::signature::fields(schema);
+        let fields = schema::fields(schema);
         let allows_others = ["additionalProperties", "patternProperties", "anyOf", "oneOf"]
             .iter()
             .any(|key| schema.get(key).is_some_and(|rule| *rule != false));
@@ -40,6 +44,12 @@ impl Tool {
             destructive: parsed["annotations"]["destructiveHint"] != false,
             is_annotated: parsed["annotations"].as_object().is_some_and(|hints| !hints.is_empty()),
             parameters: fields.iter().map(|field| field.name.to_owned()).collect(),
+            respelled: fields
+                .iter()
+                .rev()
+                .map(|field| (alias::identifier(field.name), field.name.to_owned()))
+                .filter(|(identifier, name)| identifier != name)
+                .collect(),
             // A server that gives a required argument a default accepts a call without it.
             required: fields
                 .iter()
@@ -56,7 +66,33 @@ impl Tool {
     }
 
     pub fn lacks_parameter(&self, name: &str) -> bool {
-        self.is_closed && !self.parameters.iter().any(|known| known == name)
+        self.is_closed && !self.parameters.contains(name)
+    }
+
+    /// Leaves out each `None` that stands for "not given", which strict servers would refuse.
+    pub fn omit_nulls(&self, arguments: &mut IndexMap<String, Cow<'_, RawValue>>) {
+        let may_hold_null = |value: &RawValue| {
+            let json = value.get().as_bytes();
+            !json.starts_with(b"\"") && memchr::memmem::find(json, b"null").is_some()
+        };
+        if !arguments.values().any(|value| may_hold_null(value)) {
+            return;
+        }
+        let root = &self.parsed()["inputSchema"];
+        for field in schema::fields(root) {
+            let given = arguments.get_mut(field.name).filter(|value| may_hold_null(value));
+            let Some(given) = given else { continue };
+            match serde_json::from_str(given.get()) {
+                Ok(Value::Null) if schema::omits_null(root, &field) => {
+                    drop(arguments.shift_remove(field.name))
+                }
+                Ok(mut tree) if field.alternatives.is_empty() => {
+                    schema::omit_nulls(root, field.schema, &mut tree);
+                    to_raw_value(&tree).into_iter().for_each(|json| *given = Cow::Owned(json));
+                }
+                _ => {}
+            }
+        }
     }
 
     /// Gives arguments their real names (`from` for `from_`, `user-id` for `user_id`), or
@@ -69,11 +105,9 @@ impl Tool {
             if self.parameters.contains(given) {
                 return None;
             }
-            let unfilled = self.parameters.iter().filter(|name| !arguments.contains_key(*name));
-            let declared =
-                unfilled.map(String::as_str).find(|name| alias::identifier(name) == *given);
+            let declared = self.respelled.get(given).map(String::as_str);
             let keyword = given.strip_suffix('_').filter(|name| alias::identifier(name) == *given);
-            declared.or(keyword.filter(|name| !arguments.contains_key(*name))).map(str::to_owned)
+            declared.or(keyword).filter(|name| !arguments.contains_key(*name)).map(str::to_owned)
         };
         let names: Vec<_> = arguments.keys().map(renamed).collect();
         let bound: IndexMap<_, _> = arguments

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{Format, printer};
 use crate::audit::prune;
 use crate::audit::query::{self, Filter, Kind};
-use crate::problem::Result;
+use crate::problem::{Problem, Result};
 use crate::settings::Settings;
 use crate::text;
 
@@ -17,6 +17,9 @@ pub struct Arguments {
     /// Which records to show
     #[arg(long, value_enum, default_value_t = Kind::Executions)]
     kind: Kind,
+    /// Show the calls to this MCP server
+    #[arg(long, value_name = "NAME")]
+    server: Option<String>,
     /// Only failures
     #[arg(long)]
     failed: bool,
@@ -56,11 +59,17 @@ pub fn run(arguments: Arguments, settings: &Settings) -> Result<ExitCode> {
         printer::line(format!("Deleted {deleted} from before {cutoff}."));
         return Ok(ExitCode::SUCCESS);
     }
-    let Arguments {
-        kind, failed, since, before: until, path, operation, id, limit, format, ..
-    } = arguments;
-    let records =
-        query::newest(settings, kind, &Filter { failed, since, until, path, operation, id }, limit);
+    let Arguments { failed, since, before: until, path, operation, id, server, .. } = arguments;
+    let kind = match (arguments.kind, &server) {
+        (kind, None) => kind,
+        (Kind::Executions | Kind::Calls, Some(_)) => Kind::Calls,
+        (_, Some(_)) => {
+            return Err(Problem::new("only calls have a server").hint("leave out --kind"));
+        }
+    };
+    let filter = Filter { failed, since, until, path, operation, id, server };
+    let records = query::newest(settings, kind, &filter, arguments.limit);
+    let format = arguments.format;
     format.print(&records, || print(kind, &records));
     Ok(ExitCode::SUCCESS)
 }
@@ -71,7 +80,13 @@ fn print(kind: Kind, records: &[Value]) {
     }
     // Each column shows the first of its JSON pointers that the record has.
     let columns: [(&str, &[&str]); 4] = match kind {
-        Kind::Executions | Kind::Traces => [
+        Kind::Calls => [
+            ("REQUEST", &["/trace_id"]),
+            ("STATUS", &["/status"]),
+            ("MS", &["/duration_ms"]),
+            ("CALL", &["/call"]),
+        ],
+        Kind::Executions => [
             ("REQUEST", &["/execution_id"]),
             ("STATUS", &["/status"]),
             ("MS", &["/duration_ms"]),
@@ -97,8 +112,11 @@ fn print(kind: Kind, records: &[Value]) {
         ],
     };
     let rows = records.iter().map(|record| {
+        let record = &if kind == Kind::Calls { with_label(record) } else { record.clone() };
         let [a, b, c, d] = columns.map(|(_, pointers)| {
-            let value = pointers.iter().find_map(|pointer| record.pointer(pointer));
+            let value = pointers
+                .iter()
+                .find_map(|pointer| record.pointer(pointer).filter(|value| !value.is_null()));
             let cell = value
                 .map(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned))
                 .unwrap_or_default();
@@ -113,4 +131,10 @@ fn print(kind: Kind, records: &[Value]) {
         ]
     });
     printer::table(["TIME", columns[0].0, columns[1].0, columns[2].0, columns[3].0], rows);
+}
+
+fn with_label(call: &Value) -> Value {
+    let mut labelled = call.clone();
+    labelled["call"] = super::trace::label(call).into();
+    labelled
 }

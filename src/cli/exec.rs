@@ -103,13 +103,16 @@ fn read_code(file: Option<PathBuf>) -> Result<String> {
 fn report(outcome: &Outcome) -> ExitCode {
     printer::relay(io::stdout(), &outcome.printed.stdout);
     printer::relay(io::stderr(), &outcome.printed.stderr);
-    if let Some(Problem { cause, hint }) = outcome.explanation() {
+    if let Some(problem) = outcome.explanation() {
         let usual_hint = match outcome.status {
             Status::Timeout => Some("--timeout allows longer, up to MCP_BRIDGE_MAX_TIMEOUT"),
             Status::ValidationError => Some("`mcp-bridge exec --help` lists the arguments"),
             Status::Success | Status::Error => None,
         };
-        printer::error(&Problem { cause, hint: hint.or(usual_hint.map(str::to_owned)) });
+        printer::error(&Problem {
+            hint: problem.hint.or(usual_hint.map(str::to_owned)),
+            ..problem
+        });
     }
     outcome.remarks().iter().for_each(printer::remark);
     match outcome.status {

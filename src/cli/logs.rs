@@ -8,6 +8,8 @@ use serde_json::json;
 
 use super::{Format, printer};
 use crate::audit::query::{self, Kind};
+use crate::catalog::alias::alias_of;
+use crate::log_file::Follower;
 use crate::settings::Settings;
 use crate::text;
 
@@ -15,9 +17,15 @@ const FILES_SHOWN: usize = 20;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// How many warnings and errors to show
+    /// How many lines to show
     #[arg(default_value_t = 100, value_name = "N")]
     count: usize,
+    /// Show this MCP server's stderr, starts and ends, instead of warnings and errors
+    #[arg(long, value_name = "NAME")]
+    server: Option<String>,
+    /// Go on showing new lines, until Ctrl-C
+    #[arg(long, short, conflicts_with = "json")]
+    follow: bool,
     #[command(flatten)]
     format: Format,
 }
@@ -29,8 +37,60 @@ struct LogFile {
     modified: String,
 }
 
+impl Arguments {
+    fn selects(&self, line: &str) -> bool {
+        let Some((level, context, message)) = parts_of(line) else { return false };
+        let Some(name) = self.server.as_deref().map(text::escape_controls) else {
+            return matches!(level, "WARN" | "ERROR");
+        };
+        match context.strip_prefix("mcp:") {
+            Some(server) => server == name || alias_of(server) == name,
+            None => format!("{message} ").contains(&format!("MCP server {name} ")),
+        }
+    }
+}
+
+/// The level, the context and the message.
+fn parts_of(line: &str) -> Option<(&str, &str, &str)> {
+    let (level, rest) = line.split_once("] [")?.1.split_once("] [")?;
+    let (context, message) = rest.split_once("] ")?;
+    Some((level, context, message))
+}
+
+/// The log keeps a message on one line. The indent keeps its parts from passing for other lines.
+fn with_line_ends(line: &str) -> String {
+    let is_servers_own = parts_of(line).is_some_and(|(_, context, _)| context.starts_with("mcp:"));
+    if is_servers_own { line.to_owned() } else { line.replace("\\n", "\n  ") }
+}
+
 pub fn run(arguments: &Arguments, settings: &Settings) -> ExitCode {
-    let console = query::parts(&settings.console_log_path());
+    let path = settings.console_log_path();
+    let follower = arguments.follow.then(|| Follower::from_the_end(path.clone()));
+    let parts = query::parts(&path);
+    let lines = parts.iter().flat_map(|part| query::lines_from_the_end(part));
+    let lines = lines.map(|line| String::from_utf8_lossy(&line).into_owned());
+    let mut lines: Vec<_> =
+        lines.filter(|line| arguments.selects(line)).take(arguments.count).collect();
+    lines.reverse();
+    match (&arguments.server, follower) {
+        (_, Some(follower)) => {
+            let selected = lines.into_iter().chain(follower.filter(|line| arguments.selects(line)));
+            selected.take_while(|line| printer::line_if_read(with_line_ends(line))).for_each(drop);
+        }
+        (Some(server), None) => arguments.format.print(&json!({"lines": lines}), || {
+            lines.iter().map(|line| with_line_ends(line)).for_each(printer::line);
+            if lines.is_empty() {
+                printer::remark(format!(
+                    "The log has nothing on {server}. `mcp-bridge servers` lists the names."
+                ));
+            }
+        }),
+        (None, None) => overview(&parts, &lines, &arguments.format, settings),
+    }
+    ExitCode::SUCCESS
+}
+
+fn overview(console: &[PathBuf], problems: &[String], format: &Format, settings: &Settings) {
     let audit = Kind::ALL.into_iter().flat_map(|kind| kind.files(settings)).map(|(_, path)| path);
     let files = console.iter().cloned().chain(audit).filter_map(|path| {
         let metadata = path.metadata().ok()?;
@@ -42,16 +102,7 @@ pub fn run(arguments: &Arguments, settings: &Settings) -> ExitCode {
     });
     let mut files: Vec<_> = files.collect();
     files.sort_by(|a, b| b.modified.cmp(&a.modified));
-    let lines = console
-        .iter()
-        .flat_map(|path| query::lines_from_the_end(path))
-        .map(|line| String::from_utf8_lossy(&line).into_owned());
-    let mut problems: Vec<_> = lines
-        .filter(|line| matches!(line.split(' ').nth(1), Some("[WARN]" | "[ERROR]")))
-        .take(arguments.count)
-        .collect();
-    problems.reverse();
-    arguments.format.print(&json!({"files": files, "problems": problems}), || {
+    format.print(&json!({"files": files, "problems": problems}), || {
         if files.is_empty() {
             return printer::line(format!(
                 "There are no logs yet in {}.",
@@ -77,7 +128,6 @@ pub fn run(arguments: &Arguments, settings: &Settings) -> ExitCode {
         } else {
             "\nLatest warnings and errors:"
         });
-        problems.iter().for_each(printer::line);
+        problems.iter().map(|line| with_line_ends(line)).for_each(printer::line);
     });
-    ExitCode::SUCCESS
 }

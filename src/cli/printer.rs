@@ -7,12 +7,17 @@ use crate::telemetry::secrets::redact;
 use crate::text::{escape_controls, escape_controls_in_lines};
 
 /// A closed pipe, as after `| head`, is not an error.
-fn write(mut stream: impl Write, text: &str) {
-    let _ = stream.write_all(text.as_bytes()).and_then(|()| stream.flush());
+fn write(mut stream: impl Write, text: &str) -> bool {
+    stream.write_all(text.as_bytes()).and_then(|()| stream.flush()).is_ok()
 }
 
 pub fn line(text: impl AsRef<str>) {
-    write(std::io::stdout(), &format!("{}\n", escape_controls_in_lines(&redact(text.as_ref()))));
+    line_if_read(text);
+}
+
+/// Returns whether anybody is still reading.
+pub fn line_if_read(text: impl AsRef<str>) -> bool {
+    write(std::io::stdout(), &format!("{}\n", escape_controls_in_lines(&redact(text.as_ref()))))
 }
 
 /// Prints nothing when there are no rows.
@@ -37,7 +42,7 @@ pub fn remark(text: impl AsRef<str>) {
 }
 
 pub fn error(problem: &Problem) {
-    remark(format!("error: {problem}"));
+    remark(format!("error: {}", problem.for_the_user()));
 }
 
 /// Passes on what code printed: exactly to a pipe or a file, and defused to a terminal.

@@ -1,4 +1,4 @@
-//! Shows slow steps on stderr: a live line on a terminal, and only downloads elsewhere.
+//! Shows slow steps on stderr: a live line on a terminal, and only the slowest elsewhere.
 
 use std::io::IsTerminal;
 use std::time::Duration;
@@ -40,7 +40,7 @@ fn show(bar: &ProgressBar, step: &Step) {
     }
     let message = escape_controls(&step.message).into_owned();
     if !std::io::stderr().is_terminal() {
-        if step.bytes.is_some() && bar.message() != message {
+        if step.is_slow && bar.message() != message {
             printer::remark(&message);
             bar.set_message(message);
         }

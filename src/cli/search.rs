@@ -39,7 +39,9 @@ pub async fn run(arguments: Arguments, settings: Settings) -> Result<ExitCode> {
             &arguments.format,
             &found.map(|(server, tool)| server.docs(tool, Detail::Summary)).collect::<Vec<_>>(),
         );
-        missing.iter().for_each(|problem| printer::remark(format!("not searched: {problem}")));
+        missing.iter().for_each(|problem| {
+            printer::remark(format!("not searched: {}", problem.for_the_user()))
+        });
         Ok(ExitCode::SUCCESS)
     })
     .await

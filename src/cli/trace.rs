@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use serde_json::{Value, json};
 
 use super::{Format, printer};
+use crate::audit::calls;
 use crate::audit::query::{self, Filter, Kind};
 use crate::problem::{Problem, Result};
 use crate::settings::Settings;
@@ -60,6 +61,11 @@ fn plain(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
+pub fn label(call: &Value) -> String {
+    let [server, tool, arguments] = ["server", "tool", "args"].map(|key| plain(&call[key]));
+    format!("{server}.{tool} {}", text::shorten(&arguments, 60))
+}
+
 struct Step {
     start: f64,
     /// `None` for a moment, or for a call whose end is not on record.
@@ -70,48 +76,29 @@ struct Step {
 fn timeline(events: &[Value]) -> Vec<[String; 4]> {
     let time = |event| query::time_of(event).map_or(0.0, |time| time.as_millisecond() as f64);
     let began = events.first().map_or(0.0, time);
-    let mut steps: Vec<Step> = Vec::new();
-    // Calls that have started, as their place in `steps` and their server and tool.
-    let mut open: Vec<(usize, String)> = Vec::new();
-    for event in events {
-        let (at, data) = (time(event) - began, &event["data"]);
-        let (call, took) = (
-            format!("{}.{}", plain(&event["mcp"]), plain(&data["tool"])),
-            data["duration_ms"].as_f64(),
-        );
-        let mut add = |label| steps.push(Step { start: at, took: None, label });
-        match event["event"].as_str().unwrap_or_default() {
-            "message_received" => add(format!("run_python, session {}", plain(&data["session"]))),
-            "context_loaded" => add(format!("  {} sandbox ready", plain(&data["sandbox_mode"]))),
-            "error" => add(format!("  {}", plain(&data["error"]))),
+    let took = events.iter().find(|event| event["event"] == "complete");
+    let took = took.and_then(|event| event["data"]["duration_ms"].as_f64());
+    let mut calls: Vec<_> = calls::from_events(events.iter().rev().cloned()).collect();
+    let steps = events.iter().filter_map(|event| {
+        let data = &event["data"];
+        let (took, label) = match event["event"].as_str()? {
+            "message_received" => {
+                (took, format!("run_python, session {}", plain(&data["session"])))
+            }
+            "context_loaded" => (None, format!("  {} sandbox ready", plain(&data["sandbox_mode"]))),
+            "error" => (None, format!("  {}", plain(&data["error"]))),
             "tool_call_start" => {
-                add(format!("  {call} {}", text::shorten(&plain(&data["args"]), 60)));
-                open.push((steps.len() - 1, call));
+                let call = calls.pop()?;
+                let error = text::shorten(call["error"].as_str().unwrap_or_default(), 80);
+                let has_failed = matches!(call["status"].as_str(), Some("error" | "tool_error"));
+                let failure = if has_failed { format!(" FAILED {error}") } else { String::new() };
+                (call["duration_ms"].as_f64(), format!("  {}{failure}", label(&call)))
             }
-            "tool_call_complete" | "tool_call_error" => {
-                // Concurrent calls of one tool are told apart by when this one must have started.
-                let distance = |place: usize| {
-                    (at - took.unwrap_or(0.0) - steps[open[place].0].start).abs() as u64
-                };
-                let Some(place) = (0..open.len())
-                    .filter(|place| open[*place].1 == call)
-                    .min_by_key(|place| distance(*place))
-                else {
-                    continue;
-                };
-                let step = &mut steps[open.remove(place).0];
-                step.took = took;
-                if data["success"] != true {
-                    step.label += &format!(
-                        " FAILED {}",
-                        text::shorten(data["error"].as_str().unwrap_or_default(), 80)
-                    );
-                }
-            }
-            "complete" => steps.iter_mut().take(1).for_each(|run| run.took = took),
-            _ => {}
-        }
-    }
+            _ => return None,
+        };
+        Some(Step { start: time(event) - began, took, label })
+    });
+    let steps: Vec<_> = steps.collect();
     let total = steps.iter().map(|step| step.start + step.took.unwrap_or(0.0)).fold(1.0, f64::max);
     let column =
         |milliseconds: f64| ((milliseconds / total * BAR_WIDTH as f64) as usize).min(BAR_WIDTH);

@@ -3,10 +3,12 @@
 use crate::discovery::{Discovery, Footprint};
 use crate::policy::Rules;
 use crate::problem::Result;
+use crate::restarts::Restarts;
 
 pub struct Scan {
     pub discovery: Discovery,
     pub rules: Rules,
+    pub restarts: Restarts,
     pub footprint: Footprint,
 }
 

@@ -1,7 +1,7 @@
 //! Messages for a Session.
 
-use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
-use tokio_util::sync::CancellationToken;
+use tokio::sync::{mpsc, oneshot};
+use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::Span;
 
 use crate::asking::Question;
@@ -34,7 +34,7 @@ pub struct Run {
     pub trail: RunTrail,
     pub reply: oneshot::Sender<Outcome>,
     /// Its place among the waiting runs and the span that times the wait, dropped when it starts.
-    pub _waiting: (OwnedSemaphorePermit, Span),
+    pub _waiting: (DropGuard, Span),
 }
 
 pub enum SessionMessage {

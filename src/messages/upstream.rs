@@ -19,7 +19,7 @@ pub struct Link {
 pub enum Purpose {
     /// The server is then kept warm.
     Use,
-    /// Only its tools are wanted, so it is stopped again unless somebody uses it.
+    /// Only its tools are wanted, so it is stopped again unless somebody uses it soon.
     Index,
 }
 
@@ -27,6 +27,8 @@ pub enum UpstreamMessage {
     Connect(Origin, Purpose, Reply<Link>),
     /// The server's definition has been replaced.
     Redefined,
+    /// The user has asked for a fresh process or connection.
+    Restart,
     /// The server has left the configuration; its calls in flight may finish.
     Retire,
     /// From the actor's own tasks. An event of an earlier generation is stale.
@@ -40,6 +42,8 @@ pub enum UpstreamEvent {
     Started(Result<Link>),
     ToolsListed(Arc<ToolSet>),
     Ended(Problem),
+    /// Nobody has used the server since it was started for its tools.
+    Unused,
     /// The backoff is over, or the previous definition's server has stopped.
     StartDue,
 }

@@ -20,6 +20,7 @@ pub enum Action {
 #[serde(default, deny_unknown_fields)]
 pub struct Policy {
     default: Action,
+    writes: Action,
     destructive: Action,
     deny: Vec<Pattern>,
     ask: Vec<Pattern>,
@@ -85,12 +86,15 @@ impl Policy {
             .or_else(|| restriction(&self.ask, Action::Ask, "ask"))
             .or_else(allowed);
         let decision = listed.unwrap_or_else(|| Decision::of("default", self.default));
-        let is_destructive = subject.claims_destructive && !self.is_read_only(subject);
-        if is_destructive && self.destructive > decision.action {
-            Decision::of("destructive", self.destructive)
-        } else {
-            decision
+        if self.is_read_only(subject) {
+            return decision;
         }
+        let destructive = if subject.claims_destructive { self.destructive } else { Action::Allow };
+        let floors =
+            [Decision::of("destructive", destructive), Decision::of("writes", self.writes)];
+        floors.into_iter().fold(decision, |strictest, floor| {
+            if floor.action > strictest.action { floor } else { strictest }
+        })
     }
 }
 

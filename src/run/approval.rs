@@ -5,17 +5,15 @@ use std::collections::{HashMap, HashSet};
 use bytes::Bytes;
 use serde_json::{Value, json};
 
+use super::showing;
 use crate::asking::{Asker, Turn, Unanswered};
 use crate::limits::PLAN_BYTES;
 use crate::problem::{During, Problem, Result};
 use crate::sync::Lock;
-use crate::telemetry::secrets::redact;
 use crate::{json, text};
 
 /// After this many noes in a row, the run has its answer to every other question too.
 const ENOUGH_NOES: usize = 3;
-const SHOWN_STRING_CHARS: usize = 1500;
-const SHOWN_CHARS: usize = 6000;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Verdict {
@@ -96,7 +94,7 @@ impl Approvals {
         let message = format!(
             "Allow this call?\nTool: {}\nRule: {rule}\nArguments: {}",
             text::escape_controls(tool),
-            shown(arguments)
+            showing::call_arguments(arguments)
         );
         let about = "allow: this call. allow_for_run: this tool, until this run ends.";
         let verdict = self.ask(&turn, message, &["allow", "allow_for_run", "deny"], about).await;
@@ -113,7 +111,7 @@ impl Approvals {
     }
 
     pub async fn ask_about_plan(&self, asker: &Asker, review: &str, rule: &str) -> Verdict {
-        let message = format!("Send these writes?\nRule: {rule}\n{}", redact(review));
+        let message = format!("Send these writes?\nRule: {rule}\n{review}");
         self.ask(
             &asker.turn().await,
             message,
@@ -161,31 +159,4 @@ pub fn canonical(arguments: &[u8]) -> Result<(Value, Bytes)> {
         serde_json::from_slice(arguments).during("the arguments cannot be shown for approval")?;
     let json = json::encode_bytes(&tree);
     Ok((tree, json))
-}
-
-/// Long values are cut one by one, so that a long one cannot push another out of sight.
-fn shown(arguments: &Value) -> String {
-    let members = arguments.as_object().into_iter().flatten();
-    let room = (SHOWN_CHARS / members.clone().count().max(1)).clamp(40, SHOWN_STRING_CHARS);
-    let cut = |text: &str, room| match redact(text) {
-        text if text::first_chars(&text, room).len() == text.len() => text.into_owned(),
-        text => format!(
-            "{}… [{} more characters are not shown]",
-            text::first_chars(&text, room),
-            text.chars().count() - room
-        ),
-    };
-    let lines = members.map(|(name, value)| {
-        format!(
-            "\n  {}",
-            text::escape_controls(&format!(
-                "{}: {}",
-                cut(&json::encode(name), 100),
-                cut(&value.to_string(), room)
-            ))
-        )
-    });
-    Some(cut(&lines.collect::<String>(), 2 * SHOWN_CHARS))
-        .filter(|lines| !lines.is_empty())
-        .unwrap_or("none".to_owned())
 }

@@ -1,6 +1,7 @@
 //! The one path from the guest to a server, for tool calls and resources alike. Nothing in a
 //! request is trusted: names are resolved to real ones before anything is decided.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -189,6 +190,13 @@ impl Gateway<'_> {
     async fn send(&self, request: &Request<'_>, caller: &Caller) -> Result<ToolResult, CallError> {
         let connection =
             self.link(request.server, &self.origin).await.map_err(CallError::NotSent)?.connection;
+        if request.server.has_restarted_since_use_by(self.session) {
+            self.note(format!(
+                "MCP server '{}' was restarted or reconnected since this session last used it, \
+                 so what it kept only in memory is gone.",
+                request.server.name
+            ));
+        }
         let listing = |items| ToolResult { json: json::encode_bytes(&items), is_error: false };
         match request.operation {
             Operation::Call(tool) => {
@@ -221,7 +229,7 @@ fn bind_arguments<'a>(
     server: &Server,
     tool: &Tool,
     arguments: &'a RawValue,
-) -> Result<IndexMap<String, &'a RawValue>> {
+) -> Result<IndexMap<String, Cow<'a, RawValue>>> {
     if json::is_too_deep(arguments.get().as_bytes()) {
         return Err(Problem::new(json::too_deep("an argument")));
     }
@@ -231,7 +239,8 @@ fn bind_arguments<'a>(
     }
     let given: IndexMap<String, &RawValue> =
         serde_json::from_str(arguments.get()).during("the call is malformed")?;
-    tool.bind(given).map_err(|missing| {
+    let given = given.into_iter().map(|(name, value)| (name, Cow::Borrowed(value))).collect();
+    let mut bound = tool.bind(given).map_err(|missing| {
         let signature = server.docs(tool, Detail::Summary).signature;
         Problem::new(format!(
             "{}.{} needs {}; nothing was sent",
@@ -240,5 +249,7 @@ fn bind_arguments<'a>(
             missing.join(", ")
         ))
         .hint(signature)
-    })
+    })?;
+    tool.omit_nulls(&mut bound);
+    Ok(bound)
 }

@@ -136,10 +136,12 @@ impl<'a> Gateway<'a> {
         self.calls_spent.fetch_add(1, Ordering::Relaxed) + 1
     }
 
-    pub fn count_call(&self, tool: String) {
+    /// Returns the call's number.
+    pub fn count_call(&self, tool: String) -> u64 {
         let mut details = self.details.lock();
         details.calls += 1;
         details.tools_used.insert(tool);
+        details.calls
     }
 
     /// Only a few times, or code that retries a failing server would never time out.

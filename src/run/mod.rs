@@ -11,6 +11,7 @@ mod observed;
 mod permission;
 mod plans;
 mod queries;
+mod showing;
 mod writes;
 
 use std::mem::take;

@@ -5,7 +5,7 @@ use std::time::Instant;
 use tracing::field::Empty;
 
 use super::gateway::Gateway;
-use crate::audit::{Arguments, CallEnd, Record};
+use crate::audit::{Arguments, Call, CallEnd, Record};
 use crate::directory::Server;
 use crate::discovery::Endpoint;
 use crate::request::{Origin, child_span};
@@ -19,6 +19,8 @@ pub struct Observed<'a> {
     method: &'static str,
     server: &'a str,
     tool: &'a str,
+    /// Its place among the run's calls, once it is sent.
+    number: u64,
     /// `Some` between the start and the end of sending.
     sent: Option<Instant>,
 }
@@ -55,19 +57,16 @@ impl<'a> Observed<'a> {
             method,
             server: &server.name,
             tool,
+            number: 0,
             sent: None,
         }
     }
 
     pub async fn start(&mut self, arguments: &[u8]) {
         self.add_content("gen_ai.tool.call.arguments", arguments);
-        let (run, server, tool) = self.names();
-        self.gateway.count_call(format!("{server}/{tool}"));
-        self.gateway
-            .context
-            .audit
-            .record(Record::CallStarted { run, server, tool, arguments: Arguments::of(arguments) })
-            .await;
+        self.number = self.gateway.count_call(format!("{}/{}", self.server, self.tool));
+        let started = Record::CallStarted(self.call(), Arguments::of(arguments));
+        self.gateway.context.audit.record(started).await;
         self.sent = Some(Instant::now());
     }
 
@@ -75,46 +74,41 @@ impl<'a> Observed<'a> {
         match result {
             Ok(ToolResult { json, is_error }) => {
                 self.add_content("gen_ai.tool.call.result", json);
-                self.end(
-                    if *is_error { "tool_error" } else { "success" },
-                    CallEnd::Answered { success: !is_error },
-                );
+                let outcome = if *is_error { "tool_error" } else { "success" };
+                self.end(outcome, None, CallEnd::Answered { success: !is_error });
             }
-            Err(CallError::Rejected { code, problem }) => {
-                self.end("rejected", CallEnd::Failed(problem.cause.clone()));
-                self.origin
-                    .span
-                    .record("error.type", code.to_string())
-                    .record("rpc.response.status_code", code.to_string());
-            }
-            Err(CallError::NotSent(problem)) => {
-                self.end("not_sent", CallEnd::Failed(problem.cause.clone()))
-            }
-            Err(CallError::Unknown(problem)) => {
-                self.end("no_answer", CallEnd::Failed(problem.cause.clone()))
+            Err(error) => {
+                let (outcome, code, problem) = match error {
+                    CallError::Rejected { code, problem } => ("rejected", Some(*code), problem),
+                    CallError::NotSent(problem) => ("not_sent", None, problem),
+                    CallError::Unknown(problem) => ("no_answer", None, problem),
+                };
+                self.end(outcome, code, CallEnd::Failed(problem.cause.clone()));
             }
         }
     }
 
-    fn end(&mut self, outcome: &'static str, end: CallEnd) {
+    fn end(&mut self, outcome: &'static str, code: Option<i32>, end: CallEnd) {
         let Some(duration) = self.sent.take().map(|sent| sent.elapsed()) else { return };
-        if outcome != "success" {
-            // The error's own words can quote the data.
-            telemetry::mark_failed(&self.origin.span, outcome, outcome);
+        let code = code.map(|code| code.to_string());
+        let error_type = (outcome != "success").then(|| code.as_deref().unwrap_or(outcome));
+        if let Some(error_type) = error_type {
+            // Not the error's own words, which can quote the data.
+            telemetry::mark_failed(&self.origin.span, error_type, outcome);
+            self.origin.span.record("rpc.response.status_code", &code);
         }
-        metrics::call_finished(self.method, self.server, self.tool, outcome, duration);
-        let (run, server, tool) = self.names();
+        let ending = metrics::Ending { outcome, error_type };
+        metrics::call_finished(self.method, self.server, self.tool, &ending, duration);
         self.gateway.context.audit.record_now(Record::CallEnded {
-            run,
-            server,
-            tool,
+            call: self.call(),
             duration,
             end,
         });
     }
 
-    fn names(&self) -> (crate::request::RequestId, String, String) {
-        (self.origin.request_id.clone(), self.server.to_owned(), self.tool.to_owned())
+    fn call(&self) -> Call {
+        let (server, tool) = (self.server.to_owned(), self.tool.to_owned());
+        Call { run: self.origin.request_id.clone(), number: self.number, server, tool }
     }
 
     fn add_content(&self, attribute: &'static str, content: &[u8]) {
@@ -127,7 +121,7 @@ impl<'a> Observed<'a> {
 impl Drop for Observed<'_> {
     fn drop(&mut self) {
         if self.sent.is_some() {
-            self.end("cancelled", CallEnd::Failed("cancelled, outcome unknown".to_owned()));
+            self.end("cancelled", None, CallEnd::Failed("cancelled, outcome unknown".to_owned()));
         }
     }
 }

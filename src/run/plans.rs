@@ -7,10 +7,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tracing::field::Empty;
 
-use super::approval;
 use super::calls::{Operation, Request, find_tool};
 use super::gateway::Gateway;
 use super::permission::{Consent, Ruling};
+use super::{approval, showing};
 use crate::catalog::ToolSet;
 use crate::json::encode_bytes;
 use crate::plan::{Choice, Plan, Stage, Write};
@@ -18,9 +18,6 @@ use crate::policy::Action;
 use crate::request::child_span;
 use crate::sandbox::frames::{Answer, Refusal};
 use crate::upstream::{CallError, ToolResult};
-
-const SAMPLES_FOR_THE_MODEL: usize = 2;
-const SAMPLES_FOR_THE_PERSON: usize = 10;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -45,7 +42,7 @@ impl Gateway<'_> {
                 plan.close(is_complete);
                 Value::Null
             }
-            PlanAction::Review {} => plan.review(SAMPLES_FOR_THE_MODEL).into(),
+            PlanAction::Review {} => showing::plan_for_the_model(plan).into(),
             PlanAction::Prepare { choice } => {
                 let stage = plan.stage;
                 plan.resume(choice)?;
@@ -110,7 +107,7 @@ impl Gateway<'_> {
             asking_rule = asking_rule.or((decision.action == Action::Ask).then_some(decision.rule));
         }
         if let Some(rule) = asking_rule.filter(|_| !plan.is_approved) {
-            let review = plan.review(SAMPLES_FOR_THE_PERSON);
+            let review = showing::plan_for_approval(plan);
             let verdict = self.approvals.ask_about_plan(&self.asker, &review, &rule).await;
             let ruling = Ruling {
                 about: format!("plan {}", plan.id),

@@ -8,6 +8,7 @@ use rmcp::{Peer, RoleServer};
 use serde_json::json;
 
 use super::parking::Parking;
+use super::profile::Profile;
 use super::reply;
 use crate::asking::Question;
 use crate::bridge::{RunEvent, RunHandle};
@@ -23,6 +24,7 @@ const ELICITATION: &str = "elicitation/create";
 pub async fn follow(
     mut run: RunHandle,
     request: &RequestContext<RoleServer>,
+    client: &Profile,
     parking: &Parking,
     settings: &Settings,
 ) -> CallToolResponse {
@@ -37,7 +39,7 @@ pub async fn follow(
     loop {
         match run.next().await {
             RunEvent::Finished(outcome) => {
-                return reply::render(&outcome, &run.request_id, settings.output_mode).into();
+                return reply::render(&outcome, &run.request_id, client, settings).into();
             }
             RunEvent::Progress(step) => {
                 let Some(token) = request.meta.get_progress_token() else { continue };

@@ -14,6 +14,7 @@ use rmcp::{RoleServer, ServerHandler};
 
 use super::following::{QUESTION_KEY, follow};
 use super::parking::Parking;
+use super::profile::Profile;
 use super::transport::Turn;
 use super::{arguments, roots, tool};
 use crate::bridge::{Bridge, Client};
@@ -74,10 +75,14 @@ impl Handler {
         };
         drop(turn);
         // rmcp discards the answer to a cancelled request.
-        let answer =
-            request.ct.run_until_cancelled(follow(run, &request, &self.parking, settings)).await;
+        let following = follow(run, &request, profile_of(&request), &self.parking, settings);
+        let answer = request.ct.run_until_cancelled(following).await;
         answer.ok_or_else(|| ErrorData::internal_error("cancelled", None))
     }
+}
+
+fn profile_of(request: &Request) -> &'static Profile {
+    Profile::of(&request.client_info().map(|client| client.name).unwrap_or_default())
 }
 
 fn describe_client(request: &Request) -> Client {
@@ -113,9 +118,10 @@ impl ServerHandler for Handler {
     async fn list_tools(
         &self,
         _: Option<PaginatedRequestParams>,
-        _: Request,
+        request: Request,
     ) -> Result<ListToolsResult, ErrorData> {
-        Ok(ListToolsResult::with_all_items(vec![tool::definition(&self.bridge.context.settings)]))
+        let tool = tool::definition(&self.bridge.context.settings, profile_of(&request));
+        Ok(ListToolsResult::with_all_items(vec![tool]))
     }
 
     async fn call_tool(

@@ -1,9 +1,12 @@
 //! The bridge's MCP face: one tool and one resource, on stdio.
 
 pub mod arguments;
+mod batch;
 mod following;
 mod handler;
+mod outbox;
 mod parking;
+mod profile;
 mod reply;
 mod roots;
 mod stdio;
@@ -17,10 +20,11 @@ use rmcp::ServiceExt;
 use tokio_util::sync::CancellationToken;
 
 use self::handler::Handler;
+use self::outbox::Outbox;
 use self::transport::ClientTransport;
 use crate::bridge::Bridge;
 use crate::problem::{During, Result};
-use crate::wire::{LineReader, LineWriter};
+use crate::wire::LineReader;
 
 /// After stdin closes, time for requests that are nearly done. Clients signal us after two seconds.
 const LAST_ANSWERS: Duration = Duration::from_millis(400);
@@ -28,9 +32,9 @@ const LAST_ANSWERS: Duration = Duration::from_millis(400);
 /// Serves until stdin closes.
 pub async fn serve(bridge: Arc<Bridge>) -> Result<()> {
     let reader = LineReader::new(stdio::input(), bridge.context.budget.requests.clone());
-    let (writer, writing) = LineWriter::spawn(stdio::output());
+    let (outbox, writing) = Outbox::spawn(stdio::output());
     let input_ended = CancellationToken::new();
-    let transport = ClientTransport::new(reader, writer, input_ended.clone());
+    let transport = ClientTransport::new(reader, outbox, input_ended.clone());
     let serving = async {
         match Handler::new(bridge).serve(transport).await {
             Ok(service) => drop(service.waiting().await),

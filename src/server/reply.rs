@@ -1,39 +1,56 @@
-//! An outcome as a tool result. Some clients show the model only the text and others only the
+//! An outcome as a tool result. An unknown client may show the model only the text or only the
 //! structured content, so whatever matters is in both.
 
 use rmcp::model::{CallToolResult, ContentBlock, MetaObject};
 use serde_json::{Map, Value, json};
 
-use crate::outcome::{Outcome, Status, meaningful_lines};
+use super::profile::{Profile, Shows};
+use crate::outcome::{Outcome, Status};
 use crate::problem::Problem;
 use crate::request::RequestId;
-use crate::settings::OutputMode;
+use crate::settings::{OutputMode, Settings};
+use crate::text::without_blank_ends;
 
-pub fn render(outcome: &Outcome, request_id: &RequestId, mode: OutputMode) -> CallToolResult {
-    let (text, structured) = match mode {
-        OutputMode::Compact => (compact_text(outcome), compact_fields(outcome)),
-        OutputMode::Toon => {
-            let fields = all_fields(outcome);
-            let text =
-                toon_format::encode_default(&fields).map(|toon| format!("```toon\n{toon}\n```"));
-            (text.unwrap_or_else(|_| compact_text(outcome)), fields)
-        }
+pub fn render(
+    outcome: &Outcome,
+    request_id: &RequestId,
+    client: &Profile,
+    settings: &Settings,
+) -> CallToolResult {
+    let text = match settings.output_mode {
+        OutputMode::Compact => compact_text(outcome),
+        OutputMode::Toon => toon_format::encode_default(&all_fields(outcome, every_line))
+            .map_or_else(|_| compact_text(outcome), |toon| format!("```toon\n{toon}\n```")),
     };
+    let fields = || match settings.output_mode {
+        OutputMode::Compact => compact_fields(outcome),
+        OutputMode::Toon => all_fields(outcome, meaningful_lines),
+    };
+    let is_structured = settings.structured_content.unwrap_or(client.shows == Shows::Text);
     let images = outcome
         .images
         .iter()
         .map(|image| ContentBlock::image(image.base64(), format!("image/{}", image.format)));
+    let content = [ContentBlock::text(text)].into_iter().chain(images);
     let mut result =
-        CallToolResult::success([ContentBlock::text(text)].into_iter().chain(images).collect());
-    result.structured_content = Some(structured.into());
+        CallToolResult::success(content.filter(|block| client.accepts(block)).collect());
+    result.structured_content = is_structured.then(|| fields().into());
     result.is_error = Some(outcome.status != Status::Success);
     result.meta =
         Some(MetaObject(Map::from_iter([("requestId".to_owned(), request_id.as_str().into())])));
     result
 }
 
-fn all_fields(outcome: &Outcome) -> Map<String, Value> {
-    let lines = |text| meaningful_lines(text).collect::<Value>();
+fn every_line(text: &str) -> Value {
+    without_blank_ends(text).split_terminator('\n').collect()
+}
+
+/// Programs that read the structured lists rely on these lines being left out.
+fn meaningful_lines(text: &str) -> Value {
+    text.lines().filter(|line| !matches!(line.trim(), "" | "()")).collect()
+}
+
+fn all_fields(outcome: &Outcome, lines: fn(&str) -> Value) -> Map<String, Value> {
     let fields = [
         ("status", outcome.status.name().into()),
         ("summary", outcome.summary().into()),
@@ -55,7 +72,7 @@ fn all_fields(outcome: &Outcome) -> Map<String, Value> {
 }
 
 fn compact_fields(outcome: &Outcome) -> Map<String, Value> {
-    let mut fields = all_fields(outcome);
+    let mut fields = all_fields(outcome, meaningful_lines);
     let (is_success, has_stdout) =
         (outcome.status == Status::Success, fields.contains_key("stdout"));
     fields.retain(|name, value| match name.as_str() {
@@ -78,10 +95,12 @@ fn compact_text(outcome: &Outcome) -> String {
     } else if !outcome.has_output() {
         lines.push(outcome.summary());
     }
-    lines.extend(meaningful_lines(&outcome.printed.stdout).map(str::to_owned));
-    let mut stderr = meaningful_lines(&outcome.printed.stderr).peekable();
-    lines.extend(stderr.peek().map(|_| "stderr:".to_owned()));
-    lines.extend(stderr.map(str::to_owned));
+    for (heading, printed) in
+        [("", &outcome.printed.stdout), ("stderr:\n", &outcome.printed.stderr)]
+    {
+        let printed = without_blank_ends(printed);
+        lines.extend((!printed.is_empty()).then(|| format!("{heading}{printed}")));
+    }
     lines.extend(outcome.remarks());
     lines.join("\n")
 }

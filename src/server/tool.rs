@@ -3,10 +3,13 @@
 use rmcp::model::{Tool, ToolAnnotations};
 use serde_json::json;
 
+use super::profile::Profile;
 use crate::settings::Settings;
 
 pub const NAME: &str = "run_python";
 const INSTRUCTIONS_BYTES: usize = 600;
+/// Time to start a sandbox, and to stop the code.
+const REPLY_SECONDS: u64 = 5;
 
 const DESCRIPTION: &str = "Run Python in a persistent sandbox that can call the user's MCP tools. \
 Find tools: `await runtime.search_tool_docs(\"query\")`. \
@@ -14,12 +17,12 @@ Call: `r = await mcp_<server>.<tool>(arg=...)`, then use `r.data` or `r.text`. \
 Chain calls, filter results, and print only what you need. \
 Variables persist; no network. Manual: `print(runtime.capability_summary())`.";
 
-pub fn definition(settings: &Settings) -> Tool {
-    let timeout = format!(
-        "Seconds (default {}, max {})",
-        settings.timeout_seconds.min(settings.max_timeout_seconds),
-        settings.max_timeout_seconds
-    );
+pub fn definition(settings: &Settings, client: &Profile) -> Tool {
+    // The model is not offered a run whose reply would come after its client has given up.
+    let in_time = client.patience.map_or(u64::MAX, |patience| patience.as_secs() - REPLY_SECONDS);
+    let default = settings.timeout_seconds.min(settings.max_timeout_seconds);
+    let longest = settings.max_timeout_seconds.min(in_time.max(default));
+    let timeout = format!("Seconds (default {default}, max {longest})");
     let schema = json!({
         "type": "object",
         "properties": {

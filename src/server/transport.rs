@@ -6,17 +6,20 @@ use std::sync::Arc;
 
 use rmcp::RoleServer;
 use rmcp::model::{
-    ClientJsonRpcMessage, ClientRequest, ErrorData, JsonRpcMessage, RequestId, ServerJsonRpcMessage,
+    ClientJsonRpcMessage, ClientNotification, ClientRequest, ErrorData, JsonRpcMessage, RequestId,
+    ServerJsonRpcMessage, ServerNotification,
 };
 use rmcp::transport::Transport;
 use serde_json::value::RawValue;
 use tokio::io::AsyncRead;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use super::batch::Batches;
+use super::outbox::Outbox;
 use crate::json;
 use crate::limits::CODE_BYTES;
 use crate::wire::rpc::{self, Envelope};
-use crate::wire::{self, Line, LineReader, LineWriter};
+use crate::wire::{self, Line, LineReader};
 
 /// A tool call's place in line. rmcp spawns each handler separately, in no promised order.
 #[derive(Clone)]
@@ -34,56 +37,102 @@ impl Turn {
 
 pub struct ClientTransport {
     reader: LineReader<Box<dyn AsyncRead + Send + Unpin>>,
-    writer: LineWriter,
+    outbox: Outbox,
     input_ended: CancellationToken,
     last_turn_done: CancellationToken,
-    /// Kept here until it is queued, since `receive` can be cancelled.
-    unsent_refusal: Option<bytes::Bytes>,
-    /// The rest of a batch, which one revision allows. Its messages are answered one by one.
-    batch: VecDeque<Line>,
+    /// The rest of a batch, which one revision allows.
+    unread: VecDeque<Line>,
+    batches: Batches,
 }
 
 impl ClientTransport {
     pub fn new(
         reader: LineReader<Box<dyn AsyncRead + Send + Unpin>>,
-        writer: LineWriter,
+        outbox: Outbox,
         input_ended: CancellationToken,
     ) -> Self {
         let last_turn_done = CancellationToken::new();
         last_turn_done.cancel();
-        Self {
-            reader,
-            writer,
-            input_ended,
-            last_turn_done,
-            unsent_refusal: None,
-            batch: VecDeque::new(),
-        }
+        let (unread, batches) = Default::default();
+        Self { reader, outbox, input_ended, last_turn_done, unread, batches }
     }
 
     fn take_turn(&mut self) -> Turn {
         let previous_done = std::mem::take(&mut self.last_turn_done);
         Turn { previous_done, _done: Arc::new(self.last_turn_done.clone().drop_guard()) }
     }
-}
 
-fn unbatched(line: Line) -> VecDeque<Line> {
-    if let Line::Whole(text) = &line
-        && text.starts_with(b"[")
-        && text.len() <= CODE_BYTES
-        && let Ok(messages) = serde_json::from_slice::<Vec<&RawValue>>(text)
-    {
-        return messages
-            .iter()
-            .map(|message| Line::Whole(text.slice_ref(message.get().as_bytes())))
-            .collect();
+    fn unpack(&mut self, line: Line) {
+        if let Line::Whole(text) = &line
+            && text.trim_ascii_start().starts_with(b"[")
+            && text.len() <= CODE_BYTES
+            && let Ok(messages) = serde_json::from_slice::<Vec<&RawValue>>(text)
+        {
+            let messages = messages.iter().map(|message| message.get().as_bytes());
+            let envelopes = messages.clone().filter_map(Envelope::parse);
+            let requests = envelopes.filter(|envelope| envelope.method.is_some());
+            self.batches.open(requests.filter_map(|request| request.id()).collect());
+            self.unread.extend(messages.map(|message| Line::Whole(text.slice_ref(message))));
+        } else {
+            self.unread.push_back(line);
+        }
     }
-    [line].into()
+
+    /// Returns the message that rmcp is to handle, or why it is refused.
+    #[expect(clippy::result_large_err, reason = "the message on the other side is larger")]
+    fn admit(&mut self, line: Line) -> Result<ClientJsonRpcMessage, Refused> {
+        let mut message = decode(line)?;
+        match &mut message {
+            JsonRpcMessage::Request(request) if self.outbox.is_full() => {
+                let why = "the client has stopped reading replies, so nothing was done";
+                return Err((Some(request.id.clone()), ErrorData::internal_error(why, None)));
+            }
+            JsonRpcMessage::Request(request) => {
+                if let ClientRequest::CallToolRequest(call) = &mut request.request {
+                    call.extensions.insert(self.take_turn());
+                }
+            }
+            JsonRpcMessage::Notification(notice) => {
+                if let ClientNotification::CancelledNotification(cancelled) = &notice.notification
+                    && let Some(id) = &cancelled.params.request_id
+                {
+                    let _ = self.settle(id, None);
+                }
+            }
+            JsonRpcMessage::Response(_) | JsonRpcMessage::Error(_) => {}
+        }
+        Ok(message)
+    }
+
+    fn post(&mut self, message: &ServerJsonRpcMessage) -> io::Result<()> {
+        let line = serde_json::to_vec(message)?;
+        let answered = match message {
+            JsonRpcMessage::Response(response) => Some(&response.id),
+            JsonRpcMessage::Error(error) => error.id.as_ref(),
+            JsonRpcMessage::Notification(notice)
+                if matches!(notice.notification, ServerNotification::ProgressNotification(_))
+                    && self.outbox.is_full() =>
+            {
+                return Ok(());
+            }
+            JsonRpcMessage::Request(_) | JsonRpcMessage::Notification(_) => None,
+        };
+        match answered {
+            Some(id) => self.settle(id, Some(line)),
+            None => self.outbox.push(line),
+        }
+    }
+
+    fn settle(&mut self, id: &RequestId, answer: Option<Vec<u8>>) -> io::Result<()> {
+        self.batches.settle(id, answer).map_or(Ok(()), |line| self.outbox.push(line))
+    }
 }
 
-/// The error is for the request with that ID, if one can be made out.
+/// An error for the request with that ID, if one can be made out.
+type Refused = (Option<RequestId>, ErrorData);
+
 #[expect(clippy::result_large_err, reason = "the message on the other side is larger")]
-fn decode(line: Line) -> Result<ClientJsonRpcMessage, (Option<RequestId>, ErrorData)> {
+fn decode(line: Line) -> Result<ClientJsonRpcMessage, Refused> {
     let refuse = |id, why: String| (id, ErrorData::invalid_request(why, None));
     let line = match line {
         Line::Whole(line) => line,
@@ -110,38 +159,27 @@ impl Transport<RoleServer> for ClientTransport {
         &mut self,
         message: ServerJsonRpcMessage,
     ) -> impl Future<Output = io::Result<()>> + Send + 'static {
-        let writer = self.writer.clone();
-        async move { writer.send(vec![serde_json::to_vec(&message)?.into()]).await }
+        std::future::ready(self.post(&message))
     }
 
     async fn receive(&mut self) -> Option<ClientJsonRpcMessage> {
         loop {
-            if let Some(refusal) = self.unsent_refusal.clone() {
-                let _ = self.writer.send(vec![refusal]).await;
-                self.unsent_refusal = None;
-            }
-            let Some(line) = self.batch.pop_front() else {
+            self.outbox.ready_for_requests().await;
+            let Some(line) = self.unread.pop_front() else {
                 let Some(line) = self.reader.next().await else {
                     self.input_ended.cancel();
                     return None;
                 };
-                self.batch = unbatched(line);
+                self.unpack(line);
                 continue;
             };
-            match decode(line) {
-                Ok(mut message) => {
-                    if let JsonRpcMessage::Request(request) = &mut message
-                        && let ClientRequest::CallToolRequest(call) = &mut request.request
-                    {
-                        call.extensions.insert(self.take_turn());
-                    }
-                    return Some(message);
-                }
+            match self.admit(line) {
+                Ok(message) => return Some(message),
                 Err((id, error)) => {
                     tracing::warn!("Refused a message from the client: {}", error.message);
-                    self.unsent_refusal = id.map(|id| {
-                        json::encode_bytes(&ServerJsonRpcMessage::error(error, Some(id)))
-                    });
+                    if id.is_some() {
+                        let _ = self.post(&ServerJsonRpcMessage::error(error, id));
+                    }
                 }
             }
         }

@@ -1,9 +1,6 @@
 //! Console lines, on stderr and in `bridge.log`: `[time] [LEVEL] [context] message {"json":1}`.
 
 use std::fmt::Debug;
-use std::io::Write;
-use std::sync::mpsc::{self, SyncSender};
-use std::time::Duration;
 
 use serde_json::{Map, Value};
 use tracing::field::{Field, Visit};
@@ -11,26 +8,24 @@ use tracing::{Event, Level, Metadata, Subscriber, span};
 use tracing_subscriber::layer::{Context, Layer};
 use tracing_subscriber::registry::LookupSpan;
 
+use super::outlet::Outlet;
 use super::secrets::redact;
-use crate::log_file::LogFile;
 use crate::settings::Settings;
-use crate::sync::Lock;
 use crate::text;
 
 const LONGEST_MESSAGE: usize = 4000;
 
 pub struct Console {
-    file: Lock<LogFile>,
+    file: Outlet,
     file_level: Level,
-    stderr: Stderr,
+    stderr: Outlet,
     stderr_level: Level,
 }
 
 impl Console {
-    pub fn new(settings: &Settings, stderr: Stderr, stderr_level: Level) -> Self {
-        let file = LogFile::new(settings.console_log_path(), settings.max_log_bytes);
+    pub fn new(settings: &Settings, file: Outlet, stderr: Outlet, stderr_level: Level) -> Self {
         Self {
-            file: Lock::new(file),
+            file,
             file_level: settings.log_level.unwrap_or(Level::INFO),
             stderr,
             stderr_level: settings.log_level.unwrap_or(stderr_level),
@@ -79,11 +74,10 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Console {
             fields.0.insert("request_id".into(), request_id.clone());
         }
         let line = format_line(event.metadata(), fields.0);
-        // A log that cannot be written has nowhere to say so; the audit writer warns about the disk.
-        let _ = self.file.lock().append(line.as_bytes());
         if *event.metadata().level() <= self.stderr_level {
-            self.stderr.write(line);
+            self.stderr.write(line.clone());
         }
+        self.file.write(line);
     }
 }
 
@@ -128,40 +122,5 @@ impl Visit for Fields {
 
     fn record_u64(&mut self, field: &Field, value: u64) {
         self.0.insert(field.name().into(), value.into());
-    }
-}
-
-/// Stderr behind a queue: a client that never reads it loses lines instead of hanging the bridge.
-#[derive(Clone)]
-pub struct Stderr(SyncSender<Queued>);
-
-enum Queued {
-    Line(String),
-    Flush(SyncSender<()>),
-}
-
-impl Stderr {
-    pub fn spawn() -> Self {
-        let (sender, queue) = mpsc::sync_channel(1024);
-        std::thread::spawn(move || {
-            for queued in queue {
-                match queued {
-                    Queued::Line(line) => drop(std::io::stderr().write_all(line.as_bytes())),
-                    Queued::Flush(done) => drop(done),
-                }
-            }
-        });
-        Self(sender)
-    }
-
-    fn write(&self, line: String) {
-        let _ = self.0.try_send(Queued::Line(line));
-    }
-
-    pub fn flush(&self, patience: Duration) {
-        let (done, flushed) = mpsc::sync_channel(0);
-        if self.0.try_send(Queued::Flush(done)).is_ok() {
-            let _ = flushed.recv_timeout(patience);
-        }
     }
 }

@@ -33,17 +33,28 @@ pub(super) fn install(provider: &impl MeterProvider) {
     });
 }
 
-pub fn run_finished(outcome: &'static str, duration: Duration) {
-    if let Some(instruments) = INSTRUMENTS.get() {
-        let attributes = [
-            ("gen_ai.tool.name", "run_python"),
-            ("mcp.method.name", "tools/call"),
-            ("outcome", outcome),
+/// How an operation ended: our word for it and, for a failure, the conventions' `error.type`.
+pub struct Ending<'a> {
+    pub outcome: &'static str,
+    pub error_type: Option<&'a str>,
+}
+
+impl Ending<'_> {
+    fn attributes(&self, method: &'static str, tool: &str) -> Vec<KeyValue> {
+        let always = [
+            KeyValue::new("gen_ai.tool.name", tool.to_owned()),
+            KeyValue::new("mcp.method.name", method),
+            KeyValue::new("outcome", self.outcome),
         ];
-        instruments.runs.record(
-            duration.as_secs_f64(),
-            &attributes.map(|(key, value)| KeyValue::new(key, value)),
-        );
+        let error = self.error_type.map(|kind| KeyValue::new("error.type", kind.to_owned()));
+        always.into_iter().chain(error).collect()
+    }
+}
+
+pub fn run_finished(ending: &Ending<'_>, duration: Duration) {
+    if let Some(instruments) = INSTRUMENTS.get() {
+        let attributes = ending.attributes("tools/call", "run_python");
+        instruments.runs.record(duration.as_secs_f64(), &attributes);
     }
 }
 
@@ -51,16 +62,12 @@ pub fn call_finished(
     method: &'static str,
     server: &str,
     tool: &str,
-    outcome: &'static str,
+    ending: &Ending<'_>,
     duration: Duration,
 ) {
     if let Some(instruments) = INSTRUMENTS.get() {
-        let attributes = [
-            KeyValue::new("gen_ai.tool.name", tool.to_owned()),
-            KeyValue::new("mcp.method.name", method),
-            KeyValue::new("outcome", outcome),
-            KeyValue::new("server", server.to_owned()),
-        ];
+        let mut attributes = ending.attributes(method, tool);
+        attributes.push(KeyValue::new("server", server.to_owned()));
         instruments.calls.record(duration.as_secs_f64(), &attributes);
     }
 }

@@ -3,9 +3,11 @@
 mod console;
 pub mod metrics;
 mod otlp;
+mod outlet;
 pub mod secrets;
 pub mod spans;
 
+use std::io::Write;
 use std::time::Duration;
 
 use opentelemetry::trace::TracerProvider;
@@ -14,22 +16,26 @@ use tracing_subscriber::Layer;
 use tracing_subscriber::filter::filter_fn;
 use tracing_subscriber::layer::SubscriberExt;
 
-use self::console::{Console, Stderr};
+use self::console::Console;
 use self::otlp::Exporters;
+use self::outlet::Outlet;
 pub use self::spans::mark_failed;
+use crate::log_file::LogFile;
 use crate::problem::Result;
 use crate::settings::Settings;
 
+const FLUSH_PATIENCE: Duration = Duration::from_millis(250);
+
 /// Keeps the outputs alive; [`Telemetry::finish`] flushes them.
 pub struct Telemetry {
-    stderr: Stderr,
+    outlets: [Outlet; 2],
     exporters: Exporters,
 }
 
 impl Telemetry {
     /// `stderr_level` applies unless the user chose a level.
     pub fn start(settings: &Settings, stderr_level: Level) -> Result<Self> {
-        let exporters = Exporters::from_environment(&settings.environment)?;
+        let (exporters, problems) = Exporters::from_environment(&settings.environment);
         exporters.metrics.iter().for_each(metrics::install);
         let export = exporters.traces.as_ref().map(|provider| {
             spans::start_propagating();
@@ -43,16 +49,22 @@ impl Telemetry {
             // Log lines can quote code and data, so they stay out of spans.
             layer.with_filter(filter_fn(|metadata| metadata.is_span()))
         });
-        let stderr = Stderr::spawn();
-        let console = Console::new(settings, stderr.clone(), stderr_level);
+        let mut log = LogFile::new(settings.console_log_path(), settings.max_log_bytes);
+        // A log that cannot be written has nowhere to say so; the audit writer warns about the disk.
+        let file = Outlet::spawn(move |lines| drop(log.append(lines)));
+        let stderr = Outlet::spawn(|lines| drop(std::io::stderr().write_all(lines)));
+        let console = Console::new(settings, file.clone(), stderr.clone(), stderr_level);
         let subscriber = tracing_subscriber::registry().with(export).with(console);
         tracing::subscriber::set_global_default(subscriber).expect("telemetry starts once");
         std::panic::set_hook(Box::new(|panic| tracing::error!(target: "bridge", "{panic}")));
-        Ok(Self { stderr, exporters })
+        for problem in problems {
+            tracing::warn!(hint = problem.hint, "{}", problem.cause);
+        }
+        Ok(Self { outlets: [file, stderr], exporters })
     }
 
     pub async fn finish(self) {
         self.exporters.flush().await;
-        self.stderr.flush(Duration::from_millis(100));
+        self.outlets.iter().for_each(|outlet| outlet.flush(FLUSH_PATIENCE));
     }
 }

@@ -19,7 +19,6 @@ use crate::settings::Environment;
 /// A collector on this network needs far less, and a dead one gets no more.
 const FLUSH_DEADLINE: Duration = Duration::from_millis(400);
 
-#[derive(Default)]
 pub struct Exporters {
     pub traces: Option<SdkTracerProvider>,
     pub metrics: Option<SdkMeterProvider>,
@@ -82,20 +81,30 @@ macro_rules! exporter {
     };
 }
 
+fn traces(environment: &Environment) -> Result<Option<SdkTracerProvider>> {
+    let Some(protocol) = protocol_for("TRACES", environment)? else { return Ok(None) };
+    let provider =
+        SdkTracerProvider::builder().with_batch_exporter(exporter!(SpanExporter, protocol)?);
+    Ok(Some(provider.with_resource(resource(environment)).build()))
+}
+
+fn metrics(environment: &Environment) -> Result<Option<SdkMeterProvider>> {
+    let Some(protocol) = protocol_for("METRICS", environment)? else { return Ok(None) };
+    let provider =
+        SdkMeterProvider::builder().with_periodic_exporter(exporter!(MetricExporter, protocol)?);
+    Ok(Some(provider.with_resource(resource(environment)).build()))
+}
+
 impl Exporters {
-    pub fn from_environment(environment: &Environment) -> Result<Self> {
-        let mut exporters = Self::default();
-        if let Some(protocol) = protocol_for("TRACES", environment)? {
-            let provider = SdkTracerProvider::builder()
-                .with_batch_exporter(exporter!(SpanExporter, protocol)?);
-            exporters.traces = Some(provider.with_resource(resource(environment)).build());
-        }
-        if let Some(protocol) = protocol_for("METRICS", environment)? {
-            let provider = SdkMeterProvider::builder()
-                .with_periodic_exporter(exporter!(MetricExporter, protocol)?);
-            exporters.metrics = Some(provider.with_resource(resource(environment)).build());
-        }
-        Ok(exporters)
+    /// These variables are often set for other programs, so a bad one only costs its signal.
+    pub fn from_environment(environment: &Environment) -> (Self, Vec<Problem>) {
+        let (traces, metrics) = (traces(environment), metrics(environment));
+        let failures = [("Traces", traces.as_ref().err()), ("Metrics", metrics.as_ref().err())];
+        let problems = failures.into_iter().filter_map(|(signal, problem)| {
+            Some(problem?.clone().during(format_args!("{signal} are not exported")))
+        });
+        let problems = problems.collect();
+        (Self { traces: traces.unwrap_or(None), metrics: metrics.unwrap_or(None) }, problems)
     }
 
     pub async fn flush(self) {

@@ -1,6 +1,7 @@
 //! A server that is a child process, speaking on its stdin and stdout.
 
-use std::collections::VecDeque;
+mod last_words;
+
 use std::io;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
@@ -11,17 +12,20 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::process::{ChildStderr, Command};
 use tokio::time::timeout;
 
+use self::last_words::{LastWords, quoted};
 use super::verbatim::VerbatimTransport;
 use crate::discovery::Local;
-use crate::problem::{During, Problem, Result};
+use crate::files;
+use crate::problem::{Problem, Result};
 use crate::process::reaper::Charge;
 use crate::process::{self, ProcessGroup, Reaper};
 use crate::settings::Environment;
 use crate::sync::{self, Lock, Task};
+use crate::telemetry::secrets::redact;
 use crate::wire::{LineReader, LineWriter, Pool};
-use crate::{files, text};
 
-const KEPT_STDERR_LINES: usize = 10;
+/// Hiding a word such as `run` or `-y` would garble the error and protect nothing.
+const SHORTEST_PRIVATE_WORD: usize = 6;
 const LONGEST_STDERR_LINE: u64 = 4000;
 /// A process's exit and the last of its output arrive separately, in either order.
 pub const LAST_WORDS: Duration = Duration::from_millis(200);
@@ -30,7 +34,9 @@ pub struct LocalServer {
     group: ProcessGroup,
     stdin: Task<io::Result<()>>,
     stderr: Task,
-    last_stderr: Arc<Lock<VecDeque<String>>>,
+    last_stderr: Arc<Lock<LastWords>>,
+    /// The parts of its definition that its stderr may quote, the longest first.
+    private_words: Vec<String>,
 }
 
 impl LocalServer {
@@ -44,11 +50,16 @@ impl LocalServer {
         let environment = local.environment(ours);
         let directory = ours.working_dir.join(local.cwd.as_deref().unwrap_or(Path::new("")));
         let search_path = environment.get("PATH").copied().unwrap_or(ours.search_path());
-        let mut command = Command::new(locate(&local.command, &directory, search_path)?);
+        let program = locate(&local.command, &directory, search_path)?;
+        let private_words = private_words(local, &program, search_path);
+        let mut command = Command::new(program);
         command.args(&local.args).env_clear().envs(environment).current_dir(directory);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        let mut group = ProcessGroup::spawn(&mut command, reaper, Charge::Group)
-            .during(format_args!("cannot run {}", local.command))?;
+        let mut group =
+            ProcessGroup::spawn(&mut command, reaper, Charge::Group).map_err(|error| {
+                Problem::new(format!("its command cannot be run: {error}"))
+                    .privately(format!("cannot run {}: {error}", local.command))
+            })?;
         let child = &mut group.child;
         let (Some(stdin), Some(stdout), Some(stderr)) =
             (child.stdin.take(), child.stdout.take(), child.stderr.take())
@@ -60,7 +71,7 @@ impl LocalServer {
         let stderr = sync::spawn(log_stderr(format!("mcp:{name}"), stderr, last_stderr.clone()));
         let transport =
             VerbatimTransport::new(name, LineReader::new(Box::new(stdout), pool), writer);
-        Ok((Self { group, stdin, stderr, last_stderr }, transport))
+        Ok((Self { group, stdin, stderr, last_stderr, private_words }, transport))
     }
 
     pub async fn exited(&mut self) {
@@ -69,18 +80,28 @@ impl LocalServer {
 
     /// Says how the server ended, or `otherwise` if it is still running, with its last words.
     pub async fn explain(&mut self, otherwise: &str) -> String {
+        self.explain_fully(otherwise).await.cause
+    }
+
+    pub async fn explain_fully(&mut self, otherwise: &str) -> Problem {
         let ended = async { tokio::join!(self.group.child.wait(), &mut self.stderr) };
         let _ = timeout(LAST_WORDS, ended).await;
         let status = self.group.child.try_wait().ok().flatten();
-        let mut explanation = status.map_or(otherwise.to_owned(), |status| {
+        let end = status.map_or(otherwise.to_owned(), |status| {
             format!("it {}", process::describe_status(status))
         });
         let last_stderr = self.last_stderr.lock();
-        if !last_stderr.is_empty() {
-            explanation.push_str("; its stderr ended with:");
-            explanation.extend(last_stderr.iter().map(|line| format!("\n  {line}")));
-        }
-        explanation
+        let gist = last_stderr.gist();
+        let hide = |line: &&str| {
+            self.private_words
+                .iter()
+                .fold(line.to_string(), |line, word| line.replace(word, "[hidden]"))
+        };
+        let hint = last_stderr.broken_npx_folder().map(|folder| {
+            format!("if its download was cut short, the user can delete {folder} and try again")
+        });
+        let problem = Problem::new(end.clone() + &quoted(gist.iter().map(hide)));
+        Problem { hint, ..problem.privately(end + &quoted(gist.iter())) }
     }
 
     pub async fn stop(self) {
@@ -89,26 +110,38 @@ impl LocalServer {
     }
 }
 
+fn private_words(local: &Local, program: &Path, search_path: &str) -> Vec<String> {
+    let values = local.args.iter().filter_map(|argument| Some(argument.split_once('=')?.1));
+    let words = local.args.iter().chain(local.env.values().flatten()).map(String::as_str);
+    let words = words.chain(values).chain([&*local.command, search_path]).chain(program.to_str());
+    let mut words: Vec<_> =
+        words.filter(|word| word.len() >= SHORTEST_PRIVATE_WORD).map(str::to_owned).collect();
+    words.sort_by_key(|word| std::cmp::Reverse(word.len()));
+    words
+}
+
 fn locate(command: &str, directory: &Path, search_path: &str) -> Result<PathBuf> {
     if !directory.is_dir() {
         return Err(Problem::new(format!("its cwd, {}, is not a directory", directory.display())));
     }
-    if command.contains('/') {
-        let path = directory.join(command);
-        let missing = || Problem::new(format!("{} is not an executable file", path.display()));
-        return files::find_program(&path, "").ok_or_else(missing);
-    }
-    files::find_program(Path::new(command), search_path).ok_or_else(|| {
+    let is_path = command.contains('/');
+    let path = if is_path { directory.join(command) } else { command.into() };
+    files::find_program(&path, search_path).ok_or_else(|| {
         let hint = if command.contains(' ') {
             "put only the program in \"command\", and its arguments in \"args\""
         } else {
             "give the command's full path, or set PATH in the server's \"env\": desktop apps pass a very short one"
         };
-        Problem::new(format!("the command `{command}` was not found in PATH={search_path}")).hint(hint)
+        let cause = if is_path {
+            format!("{} is not an executable file", path.display())
+        } else {
+            format!("the command `{command}` was not found in PATH={search_path}")
+        };
+        Problem::new("its command was not found").privately(cause).hint(hint)
     })
 }
 
-async fn log_stderr(context: String, stderr: ChildStderr, last_lines: Arc<Lock<VecDeque<String>>>) {
+async fn log_stderr(context: String, stderr: ChildStderr, last_words: Arc<Lock<LastWords>>) {
     let mut stderr = BufReader::new(stderr);
     let mut bytes = Vec::new();
     while (&mut stderr)
@@ -120,13 +153,7 @@ async fn log_stderr(context: String, stderr: ChildStderr, last_lines: Arc<Lock<V
         let line = String::from_utf8_lossy(bytes.trim_ascii_end());
         if !line.is_empty() {
             tracing::info!(context, "{line}");
-            let mut last_lines = last_lines.lock();
-            if last_lines.len() == KEPT_STDERR_LINES {
-                last_lines.pop_front();
-            }
-            last_lines.push_back(
-                text::shorten(&crate::telemetry::secrets::redact(&line), 300).into_owned(),
-            );
+            last_words.lock().push(&redact(&line));
         }
         bytes.clear();
         tokio::task::consume_budget().await;

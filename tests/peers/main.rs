@@ -4,9 +4,11 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod applications;
 mod chart;
 mod clients;
 mod remote;
+mod writes;
 
 use std::path::PathBuf;
 use std::process::Command;

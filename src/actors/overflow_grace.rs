@@ -1,0 +1,50 @@
+//! Decides when growth of a full store, outside our runs, must be our idle sessions' doing.
+
+use std::time::{Duration, Instant};
+
+/// The growth may be another bridge's run, which that bridge stops well within this time.
+const GRACE: Duration = Duration::from_secs(1);
+/// Growth after this long a pause is a new matter, with a grace of its own.
+const PAUSE: Duration = Duration::from_secs(2);
+/// Or code could fill the disk by pausing between its writes.
+const MOST_GRACES: u32 = 8;
+
+#[derive(Default)]
+pub struct OverflowGrace {
+    /// The first and the latest growth of the present spell.
+    spell: Option<(Instant, Instant)>,
+    graces: u32,
+}
+
+impl OverflowGrace {
+    /// Counts growth at `now`, and says whether the idle sessions must end.
+    pub fn is_over(&mut self, now: Instant) -> bool {
+        let ongoing = self.spell.filter(|(_, latest)| now - *latest < PAUSE);
+        let began = ongoing.map_or(now, |(began, _)| began);
+        self.graces += u32::from(ongoing.is_none());
+        self.spell = Some((began, now));
+        let is_over = now - began > GRACE || self.graces > MOST_GRACES;
+        if is_over {
+            *self = Self::default();
+        }
+        is_over
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn verdicts<const N: usize>(milliseconds: [u64; N]) -> [bool; N] {
+        let (mut grace, start) = (OverflowGrace::default(), Instant::now());
+        milliseconds.map(|offset| grace.is_over(start + Duration::from_millis(offset)))
+    }
+
+    #[test]
+    fn each_spell_of_growth_has_its_own_grace_but_not_for_ever() {
+        assert_eq!(verdicts([0, 600, 1200]), [false, false, true]);
+        assert_eq!(verdicts([0, 600, 60_000, 60_600]), [false; 4]);
+        let paused = verdicts::<10>(std::array::from_fn(|spell| 5000 * spell as u64));
+        assert_eq!(paused.iter().position(|is_over| *is_over), Some(8));
+    }
+}

@@ -1,0 +1,101 @@
+//! Calls and plans as their readers see them: redacted first, and with every cut stated.
+
+use indexmap::IndexMap;
+use serde_json::Value;
+
+use crate::plan::{Plan, Write};
+use crate::telemetry::secrets::redact;
+use crate::{json, text};
+
+/// About as much as a client's dialog can show.
+const SHOWN_CHARS: usize = 6000;
+const SHOWN_VALUE_CHARS: usize = 1500;
+const LEAST_VALUE_CHARS: usize = 40;
+const WRITES_FOR_THE_PERSON: usize = 50;
+const WRITES_FOR_THE_MODEL: usize = 2;
+const CHARS_FOR_THE_MODEL: usize = 200;
+
+/// An object's members as names and values, and whether any had to be cut. Long values are cut
+/// one by one, so that a long one cannot push another out of sight.
+fn members(arguments: &Value, room: usize) -> (Vec<[String; 2]>, bool) {
+    let members = arguments.as_object().into_iter().flatten();
+    let whole: Vec<_> = members
+        .map(|(name, value)| {
+            [json::encode(name), value.to_string()].map(|json| redact(&json).into_owned())
+        })
+        .collect();
+    if whole.iter().flatten().map(|json| json.chars().count()).sum::<usize>() <= room {
+        return (whole, false);
+    }
+    let share = (room / whole.len().max(1)).clamp(LEAST_VALUE_CHARS, SHOWN_VALUE_CHARS);
+    let cut = |[name, value]: &[String; 2]| {
+        [text::excerpt(name, 100).into_owned(), text::excerpt(value, share).into_owned()]
+    };
+    let shown: Vec<_> = whole.iter().map(cut).collect();
+    let is_cut = shown != whole;
+    (shown, is_cut)
+}
+
+pub fn call_arguments(arguments: &Value) -> String {
+    let (members, _) = members(arguments, SHOWN_CHARS);
+    let line = |[name, value]: &[String; 2]| {
+        format!("\n  {}", text::escape_controls(&format!("{name}: {value}")))
+    };
+    match members.iter().map(line).collect::<String>() {
+        lines if lines.is_empty() => "none".to_owned(),
+        lines => text::excerpt(&lines, 2 * SHOWN_CHARS).into_owned(),
+    }
+}
+
+/// The writes that are still to go, as far as they fit, and then what does not.
+pub fn plan_for_approval(plan: &Plan) -> String {
+    let by_tool = by_tool(plan);
+    let each = (WRITES_FOR_THE_PERSON / by_tool.len().max(1)).max(1);
+    let shown: usize = by_tool.values().map(|writes| writes.len().min(each)).sum();
+    let (room, mut shortened) = (2 * SHOWN_CHARS / shown.max(1), 0);
+    let mut review = outline(plan, each, |write| {
+        let arguments = serde_json::from_slice(&write.arguments).unwrap_or_default();
+        let (members, is_cut) = members(&arguments, room);
+        let members: Vec<_> = members.iter().map(|member| member.join(":")).collect();
+        let whole = format!("{{{}}}", members.join(","));
+        let line = text::excerpt(&whole, 4 * room.max(CHARS_FOR_THE_MODEL));
+        shortened += usize::from(is_cut || line != whole);
+        line.into_owned()
+    });
+    let hidden = plan.remaining().len() - shown;
+    if hidden + shortened > 0 {
+        review += &format!(
+            "\nNot everything is shown: {} left out, and {shortened} shortened. Allowing sends \
+             every write whole.",
+            text::counted(hidden, "write")
+        );
+    }
+    review
+}
+
+pub fn plan_for_the_model(plan: &Plan) -> String {
+    outline(plan, WRITES_FOR_THE_MODEL, |write| {
+        let arguments = String::from_utf8_lossy(&write.arguments);
+        text::excerpt(&redact(&arguments), CHARS_FOR_THE_MODEL).into_owned()
+    })
+}
+
+fn by_tool(plan: &Plan) -> IndexMap<(&str, &str), Vec<&Write>> {
+    let mut by_tool: IndexMap<_, Vec<_>> = IndexMap::new();
+    for write in plan.remaining() {
+        by_tool.entry((&*write.server, &*write.tool)).or_default().push(write);
+    }
+    by_tool
+}
+
+/// The remaining writes, counted by tool, with the first `samples` of each.
+fn outline(plan: &Plan, samples: usize, mut show: impl FnMut(&Write) -> String) -> String {
+    let mut lines = vec![plan.headline()];
+    for ((server, tool), writes) in by_tool(plan) {
+        lines.push(format!("  {} x {server}.{tool}", writes.len()));
+        lines.extend(writes.iter().take(samples).map(|write| format!("    {}", show(write))));
+        let more = writes.len().saturating_sub(samples);
+        lines.extend((more > 0).then(|| format!("    and {more} more")));
+    }
+    lines.iter().map(|line| text::escape_controls(line)).collect::<Vec<_>>().join("\n")
+}

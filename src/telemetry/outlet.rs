@@ -1,0 +1,65 @@
+//! Console lines behind a queue and a thread. A client that never reads stderr, or another
+//! process that holds the log's lock, then costs lines instead of hanging the bridge.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::mpsc::{self, Sender};
+use std::time::Duration;
+
+use crate::limits::MIB;
+
+const QUEUED_BYTES: usize = 4 * MIB;
+const LINES_IN_A_WRITE: usize = 256;
+
+#[derive(Clone)]
+pub struct Outlet {
+    queue: Sender<Queued>,
+    queued_bytes: Arc<AtomicUsize>,
+}
+
+enum Queued {
+    Line(String),
+    /// Dropped once the lines before it are written.
+    Flush {
+        _done: Sender<()>,
+    },
+}
+
+impl Outlet {
+    pub fn spawn(mut write: impl FnMut(&[u8]) + Send + 'static) -> Self {
+        let (queue, queued) = mpsc::channel();
+        let outlet = Self { queue, queued_bytes: Arc::default() };
+        let queued_bytes = outlet.queued_bytes.clone();
+        std::thread::spawn(move || {
+            for first in &queued {
+                let rest = queued.try_iter().take(LINES_IN_A_WRITE);
+                let batch: Vec<_> = [first].into_iter().chain(rest).collect();
+                let lines: String = batch.iter().map(Queued::text).collect();
+                if !lines.is_empty() {
+                    write(lines.as_bytes());
+                }
+                queued_bytes.fetch_sub(lines.len(), Ordering::Relaxed);
+            }
+        });
+        outlet
+    }
+
+    pub fn write(&self, line: String) {
+        if self.queued_bytes.load(Ordering::Relaxed) < QUEUED_BYTES {
+            self.queued_bytes.fetch_add(line.len(), Ordering::Relaxed);
+            let _ = self.queue.send(Queued::Line(line));
+        }
+    }
+
+    pub fn flush(&self, patience: Duration) {
+        let (done, flushed) = mpsc::channel();
+        let _ = self.queue.send(Queued::Flush { _done: done });
+        let _ = flushed.recv_timeout(patience);
+    }
+}
+
+impl Queued {
+    fn text(&self) -> &str {
+        if let Self::Line(line) = self { line } else { "" }
+    }
+}

@@ -1,0 +1,89 @@
+//! The bridge inside real client applications, judged by what reaches a scripted model.
+
+use serde_json::{Value, json};
+
+use crate::support::{Finished, Home, PYTHON, assert_contains, repository, runtime, succeed};
+use crate::tool;
+
+/// What the model got for each of `steps`, from `program` with the bridge installed as `client`.
+fn converse(home: &Home, client: &str, program: &str, steps: &[&str]) -> Vec<Value> {
+    // Codex and Gemini CLI would not pass these on from their own environment.
+    let python = format!("MCP_BRIDGE_PYTHON={}", PYTHON.display());
+    let runtime = format!("MCP_BRIDGE_RUNTIME={}", runtime());
+    succeed(&mut home.bridge(&["install", client, "--env", &python, "--env", &runtime]));
+    let finished = Finished::of(
+        home.command("unshare")
+            .arg("--net")
+            .arg(&*PYTHON)
+            .arg(repository().join("tests/peers/scripted_model.py"))
+            .arg(tool(&format!("clients/node_modules/.bin/{program}")))
+            .args(steps),
+    );
+    let results = finished.json().as_array().unwrap().clone();
+    assert_eq!(results.len(), steps.len(), "{finished:?}");
+    results
+}
+
+/// The README's code that reads the logs of its `files` server, which gets a folder of `home`.
+fn readme_example(home: &Home) -> String {
+    let shop = home.path("shop");
+    (1..=30).for_each(|day| home.write(&format!("shop/logs/{day}.log"), "ERROR a\nok\nERROR b\n"));
+    let command = tool("node_modules/.bin/mcp-server-filesystem");
+    home.configure("files", json!({"command": command, "args": [shop]}));
+    let blocks = include_str!("../../README.md").split("```");
+    let mut examples = blocks.filter_map(|block| block.strip_prefix("python\n"));
+    let example = examples.find(|code| code.contains("mcp_files.read_text_file")).unwrap();
+    example.replace("/srv/shop", shop.to_str().unwrap())
+}
+
+fn check(client: &str, program: &str, home: Home) {
+    let mut entry = home.stub("stub", &[]);
+    entry["env"] = json!({"REGION": "${SHOP_TOKEN_REGION}"});
+    home.configure("stub", entry);
+    let home = home.env("SHOP_TOKEN_REGION", "north");
+    let steps = [
+        "await mcp_files.list_allowed_directories(); print(6 * 7, 'quoted \"text\"\\n\\nnext')",
+        "display(await mcp_stub.picture()); print('caption', 111 * 3)",
+        "print('before', 222 * 2); raise ValueError(555 * 3)",
+        "print('region', (await mcp_stub.probe()).data['env']['REGION'])",
+        &readme_example(&home),
+    ];
+    let results = converse(&home, client, program, &steps);
+    let texts: Vec<_> = results.iter().map(|result| result["text"].as_str().unwrap()).collect();
+    for (text, once) in [
+        (texts[0], "42 quoted \"text\"\n\nnext"),
+        (texts[0], "42 quoted"),
+        (texts[1], "caption 333"),
+        (texts[2], "before 444"),
+        (texts[2], "Traceback"),
+        (texts[2], "ValueError: 1665"),
+    ] {
+        assert_eq!(text.matches(once).count(), 1, "{once:?} in {text}");
+    }
+    assert_eq!(Vec::from_iter(results.iter().map(|result| &result["images"])), [0, 1, 0, 0, 0]);
+    assert_contains(texts[3], "region north");
+    assert_contains(texts[4], "60 errors this month");
+}
+
+#[test]
+fn claude_code() {
+    check("claude-code", "claude", Home::new());
+}
+
+#[test]
+fn codex() {
+    check("codex", "codex", Home::new());
+}
+
+#[test]
+fn opencode() {
+    check("opencode", "opencode", Home::new());
+}
+
+#[test]
+fn gemini_cli() {
+    let home = Home::new();
+    let settings = json!({"security": {"auth": {"selectedType": "gemini-api-key"}}});
+    home.write(".gemini/settings.json", settings.to_string());
+    check("gemini", "gemini", home);
+}
