@@ -127,6 +127,24 @@ fn a_run_leaves_every_record() {
 }
 
 #[test]
+fn the_calls_to_one_server_are_listed_each_with_its_own_end() {
+    let home =
+        Home::new().server("My-Db", &[]).server("other", &[]).env("MCP_BRIDGE_MAX_LOG_SIZE", "1k");
+    let code = "await mcp_other.echo(); sizes = [1, None, 2, None]\n\
+        await asyncio.gather(*(mcp_my_db.big(size=size) for size in sizes), return_exceptions=True)";
+    home.cli(&["exec", "-c", code]);
+    let calls = audit(&home, &["--server=My-Db"]);
+    assert_eq!(
+        column(&calls, "args"),
+        json!([{"size": 1}, {"size": null}, {"size": 2}, {"size": null}])
+    );
+    assert_eq!(column(&calls, "status"), json!(["success", "error", "success", "error"]));
+    assert_eq!(audit(&home, &["--server=my_db", "--failed"]).len(), 2);
+    assert_eq!(audit(&home, &["--kind=calls"]).len(), 5);
+    assert_contains(&home.cli(&["audit", "--server=other"]).stdout, "  other.echo {}\n");
+}
+
+#[test]
 fn a_crash_leaves_the_start_of_the_run() {
     let home = Home::new();
     let mut client = home.start();

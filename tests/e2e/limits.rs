@@ -1,8 +1,11 @@
 //! Each fixed limit is refused by name, and the session still works.
 
+use std::io::{BufRead, BufReader, Write};
+use std::process::Stdio;
+
 use serde_json::json;
 
-use crate::support::{Home, assert_contains, eventually};
+use crate::support::{Daemon, Home, assert_contains, eventually, process_status};
 
 #[test]
 fn sizes_and_nesting_are_refused_by_name() {
@@ -58,6 +61,56 @@ fn the_run_after_256_waiting_ones_is_refused() {
             .enumerate()
             .all(|(number, id)| client.reply(id).success() == number.to_string())
     );
+}
+
+#[test]
+fn cancelled_runs_give_up_their_places() {
+    let home = Home::with_stub();
+    let mut client = home.start();
+    client.begin(json!({"code": "await mcp_stub.gate(file='go')", "timeout": 100}));
+    home.await_journal("stub", "waiting", 1);
+    for _ in 0..3 {
+        let waiting = [(); 200].map(|()| client.begin(json!({"code": "ran = True"})));
+        // Its answer shows that the runs before it have their places.
+        client.call(json!({"code": "1", "session": "other"})).success();
+        waiting.into_iter().for_each(|id| client.cancel(id));
+    }
+    let last = client.begin(json!({"code": "'ran' in globals()"}));
+    home.open_gate("go");
+    assert_eq!(client.reply(last).success(), "False");
+}
+
+#[test]
+fn a_client_that_stops_reading_has_a_bounded_cost_and_every_answer() {
+    const RUNS: usize = 1500;
+    let home = Home::new();
+    let mut command = home.bridge(&[]);
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+    let mut bridge = Daemon(command.spawn().unwrap());
+    let mut send = |id: usize, method, params| {
+        let request = json!({"jsonrpc": "2.0", "id": id, "method": method, "params": params});
+        writeln!(bridge.0.stdin.as_mut().unwrap(), "{request}").unwrap();
+    };
+    let identity = json!({"name": "deaf", "version": "1"});
+    send(
+        0,
+        "initialize",
+        json!({"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": identity}),
+    );
+    let log = |what| home.read("MCPs/logs/bridge.log").matches(what).count();
+    let code = json!({"name": "run_python", "arguments": {"code": "print('\\1' * 20_000)"}});
+    for id in 1..=RUNS {
+        send(id, "tools/call", code.clone());
+        if id % 50 == 0 {
+            eventually("all are dealt with", || log("Run finished") + log("stopped reading") == id);
+        }
+    }
+    // Each reply is 240 kB, so all of them would take 360 MB.
+    let peak = process_status(bridge.0.id(), "VmHWM").unwrap();
+    assert!(peak.trim_end_matches(" kB").parse::<u32>().unwrap() < 120_000, "{peak}");
+    let answers = BufReader::new(bridge.0.stdout.take().unwrap()).lines().take(RUNS + 1);
+    let refusals = answers.filter(|line| line.as_ref().unwrap().contains("so nothing was done"));
+    assert_eq!(refusals.count(), RUNS - log("Run finished"));
 }
 
 #[test]

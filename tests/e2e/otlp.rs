@@ -162,9 +162,12 @@ fn reloads_and_restarts_have_traces_of_their_own_and_everything_is_counted() {
         assert_eq!(roots, ["config reload", "server start", "tools/call run_python"]);
         for (metric, count) in [
             ("mcp.server.operation.duration{outcome=success}", 1),
-            ("mcp.server.operation.duration{outcome=error}", 2),
+            ("mcp.server.operation.duration{error.type=tool_error,outcome=error}", 2),
             ("mcp.client.operation.duration{outcome=success,server=stub}", 1),
-            ("mcp.client.operation.duration{outcome=no_answer,server=stub}", 1),
+            (
+                "mcp.client.operation.duration{error.type=no_answer,outcome=no_answer,server=stub}",
+                1,
+            ),
             ("mcp_bridge.server.restarts{server=stub}", 1),
             ("mcp_bridge.sandbox.exits{reason=exited,runtime=builtin}", 1),
         ] {
@@ -219,7 +222,7 @@ fn a_collector_that_never_answers_holds_up_neither_runs_nor_the_exit() {
 }
 
 #[test]
-fn export_can_be_switched_off_and_a_bad_protocol_is_named() {
+fn export_can_be_switched_off() {
     let collector = Collector::start("grpc", true);
     assert_eq!(
         exporting_to(&collector, "grpc")
@@ -229,8 +232,19 @@ fn export_can_be_switched_off_and_a_bad_protocol_is_named() {
         "1\n"
     );
     assert!(collector.received.lock().unwrap().spans.is_empty());
-    assert_contains(
-        &exporting_to(&collector, "http/json").cli(&["run"]).stderr,
-        "OTEL_EXPORTER_OTLP_PROTOCOL cannot be \"http/json\"",
-    );
+}
+
+#[test]
+fn a_value_meant_for_another_program_costs_only_the_export() {
+    let collector = Collector::start("http/protobuf", true);
+    for (name, value, warning) in [
+        ("OTEL_EXPORTER_OTLP_PROTOCOL", "http/json", "_PROTOCOL cannot be \"http/json\""),
+        ("OTEL_EXPORTER_OTLP_ENDPOINT", "localhost:4318", "_ENDPOINT cannot be \"localhost:4318\""),
+        ("OTEL_EXPORTER_OTLP_COMPRESSION", "zstd", "Traces are not exported"),
+    ] {
+        let home = exporting_to(&collector, "http/protobuf").env("LOG_LEVEL", "verbose");
+        let finished = home.env(name, value).cli(&["exec", "-c", "1"]);
+        assert_eq!((finished.code, &*finished.stdout), (0, "1\n"));
+        assert_contains(&finished.stderr, warning);
+    }
 }

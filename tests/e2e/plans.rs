@@ -49,6 +49,34 @@ fn a_hundred_writes_ask_once_and_each_succeeds_exactly_once_despite_a_failure() 
 }
 
 #[test]
+fn an_approval_shows_writes_whole_and_redacted_or_says_what_it_leaves_out() {
+    let home = Home::new().policy("writes = 'ask'");
+    let mut entry = home.stub("stub", &[]);
+    entry["env"] = json!({"API_TOKEN": "tok-12345678"});
+    home.configure("stub", entry);
+    let mut client = home.start_asking(Era::Legacy);
+    let mut question = |writes: &str| {
+        let mut shown = String::new();
+        let code =
+            format!("with runtime.plan() as plan:\n  {writes}\nprint(plan)\nawait plan.apply()");
+        let reply = client.converse(&code, |message| {
+            shown = message.to_owned();
+            choose("deny")
+        });
+        assert!(!reply.text.contains("tok-1") && !shown.contains("tok-1"), "{}", reply.text);
+        shown
+    };
+    let whole = question("await mcp_stub.write(id='x' * 187 + 'tok-' + '12345678', to='y' * 3000)");
+    assert!(
+        whole.ends_with(&format!("x[redacted]\",\"to\":\"{}\"}}", "y".repeat(3000))),
+        "{whole}"
+    );
+    let cut = question("for n in range(60): await mcp_stub.write(body='x' * 1000, id=n)");
+    assert_contains(&cut, "x… [882 more characters are not shown],\"id\":49}\n    and 10 more\n");
+    assert_contains(&cut, "Not everything is shown: 10 writes left out, and 50 shortened.");
+}
+
+#[test]
 fn a_write_of_unknown_outcome_waits_for_an_explicit_choice() {
     for (choice, expected) in [("skip", "1 2 3"), ("retry", "1 2 2 3")] {
         let home = Home::with_stub();

@@ -36,6 +36,26 @@ print(*(type(error).__name__ for error in await asyncio.gather(*attempts, return
 }
 
 #[test]
+fn writes_and_destructive_cover_tools_that_say_nothing_of_themselves() {
+    let tool = |name, annotations| json!({"name": name, "annotations": annotations});
+    let catalog = json!([
+        tool("echo", json!({"readOnlyHint": true})),
+        tool("write", json!({"destructiveHint": false})),
+        tool("delete_all", json!(null)),
+    ]);
+    let code = "calls = mcp_stub.echo(), mcp_stub.write(id=1), mcp_stub.delete_all()\n\
+        [isinstance(r, runtime.PolicyError) for r in await asyncio.gather(*calls, return_exceptions=True)]";
+    for (policy, refused) in [
+        ("destructive = 'ask'", "[False, False, True]"),
+        ("writes = 'deny'\nallow = ['*']", "[False, True, True]"),
+        ("writes = 'ask'\nread_only = ['stub/write']", "[False, False, True]"),
+    ] {
+        let home = Home::new().policy(policy).server_with_tools("stub", &catalog);
+        assert_eq!(home.start().ok(code), refused, "{policy}");
+    }
+}
+
+#[test]
 fn decisions_go_to_the_scans_and_the_spans() {
     let collector = Collector::start("http/protobuf", true);
     let home = Home::with_stub()

@@ -47,8 +47,14 @@ fn replies_are_compact() {
         assert_eq!(reply.request_id().len(), 32);
     };
     check(json!({"code": "print(1)"}), "1", json!({"stdout": ["1"]}));
+    check(json!({"code": "print(' \\n()')"}), "()", json!({"summary": "Success"}));
     check(
-        json!({"code": "print(' \\n()')"}),
+        json!({"code": "print('\\n  a \\r\\n\\n()\\n\\tb \\n \\n')"}),
+        "  a \r\n\n()\n\tb ",
+        json!({"stdout": ["  a ", "\tb "]}),
+    );
+    check(
+        json!({"code": "print(' ')"}),
         "Success (no output)",
         json!({"summary": "Success (no output)"}),
     );
@@ -82,11 +88,73 @@ fn junk_on_stdin_costs_nothing() {
         client.write_line(line);
     }
     assert_eq!(client.response(900)["error"]["code"], -32600);
-    client.write_line(r#"[{"jsonrpc":"2.0","id":901,"method":"ping"},{"jsonrpc":"2.0","id":902,"method":"ping"}]"#);
-    assert_eq!([901, 902].map(|id| client.response(id)["result"].take()), [json!({}), json!({})]);
     let unknown = client.request("tools/call", json!({"name": "run_js"}));
     assert_eq!(unknown["error"]["message"], "Unknown tool 'run_js': the only tool is run_python");
     assert_eq!(client.ok("1"), "1");
+}
+
+#[test]
+fn a_batch_is_answered_with_one_array() {
+    let home = Home::with_stub();
+    let mut client = home.start();
+    let run = |id, code| json!({"jsonrpc": "2.0", "id": id, "method": "tools/call", "params": {"name": "run_python", "arguments": {"code": code}}});
+    let batch = json!([
+        {"jsonrpc": "2.0", "id": 901, "method": "ping"},
+        {"jsonrpc": "2.0", "method": "notifications/roots/list_changed"},
+        {"jsonrpc": "2.0", "id": 902, "method": 7},
+        run(903, "6 * 7"),
+        run(904, "await mcp_stub.gate(file='never')"),
+    ]);
+    client.write_line(&batch.to_string());
+    home.await_journal("stub", "waiting", 1);
+    client.cancel(904);
+    let mut answers = client.receive(|message| message.is_array()).as_array().unwrap().clone();
+    answers.sort_by_key(|answer| answer["id"].as_u64());
+    assert_eq!(Vec::from_iter(answers.iter().map(|answer| &answer["id"])), [901, 902, 903]);
+    assert_eq!(answers[1]["error"]["code"], -32600);
+    assert_eq!(answers[2]["result"]["content"][0]["text"], "42");
+    assert!(client.unclaimed.is_empty());
+}
+
+#[test]
+fn a_client_that_hides_or_repeats_the_text_gets_no_structured_content() {
+    for (name, setting, is_structured) in [
+        ("claude-code", "auto", false),
+        ("codex-mcp-client", "", false),
+        ("gemini-cli-mcp-client", "", false),
+        ("opencode", "", true),
+        ("unheard-of", "", true),
+        ("claude-code", "always", true),
+        ("unheard-of", "never", false),
+    ] {
+        let home = Home::new().env("MCP_BRIDGE_STRUCTURED_CONTENT", setting);
+        for era in [Era::Legacy, Era::Modern] {
+            let reply = Client::start_as(name, home.bridge(&[]), era, json!({})).run("1");
+            assert_eq!((&*reply.text, reply.fields.is_object()), ("1", is_structured), "{name}");
+        }
+    }
+}
+
+#[test]
+fn the_model_is_offered_no_timeout_that_its_client_would_not_wait_for() {
+    let home = Home::new();
+    for (name, offer) in [("opencode", "(default 30, max 55)"), ("codex", "(default 30, max 120)")]
+    {
+        let mut client = Client::start_as(name, home.bridge(&[]), Era::Legacy, json!({}));
+        assert_contains(&client.request("tools/list", json!({})).to_string(), offer);
+    }
+}
+
+#[test]
+fn another_process_that_holds_the_log_holds_up_nothing() {
+    let home = Home::with_stub();
+    home.write("MCPs/logs/bridge.log", "");
+    let log = std::fs::File::open(home.path("MCPs/logs/bridge.log")).unwrap();
+    log.lock().unwrap();
+    let mut client = home.start();
+    client.ok("await mcp_stub.echo()");
+    log.unlock().unwrap();
+    home.await_log("Loaded MCP server stub");
 }
 
 #[test]
@@ -161,10 +229,10 @@ fn the_manual_is_short_and_its_examples_run() {
 #[test]
 fn toon_replies_have_every_field() {
     let home = Home::new().env("MCP_BRIDGE_OUTPUT_MODE", "toon");
-    let reply = home.start().run("print('a, b'); print(2)");
+    let reply = home.start().run("print('a, b\\n'); print(2)");
     assert_eq!(
         reply.text,
-        "```toon\nstatus: success\nsummary: Success\nexitCode: 0\nstdout[2]: \"a, b\",\"2\"\n```"
+        "```toon\nstatus: success\nsummary: Success\nexitCode: 0\nstdout[3]: \"a, b\",\"\",\"2\"\n```"
     );
     assert_eq!(
         reply.fields,

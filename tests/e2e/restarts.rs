@@ -41,6 +41,22 @@ fn a_killed_server_comes_back_unasked_and_its_grandchild_does_not_linger() {
 }
 
 #[test]
+fn each_session_that_used_a_server_is_told_once_of_its_restart() {
+    let home = Home::with_stub();
+    let mut client = home.start();
+    let mut is_told = |session, code| {
+        let reply = client.call(json!({"code": code, "session": session}));
+        reply.notes().contains("MCP server 'stub' was restarted")
+    };
+    let echo = "await mcp_stub.echo()";
+    assert_eq!([is_told("a", echo), is_told("b", "await mcp_stub.die()")], [false; 2]);
+    assert_eq!(
+        ["a", "a", "b", "new"].map(|session| is_told(session, echo)),
+        [true, false, true, false]
+    );
+}
+
+#[test]
 fn a_crash_loop_rests_until_a_use_or_a_change() {
     let home = Home::new().server("stub", &["crash-if=broken"]);
     let mut client = home.start();

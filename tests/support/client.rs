@@ -24,6 +24,7 @@ pub struct Client {
     next_id: u64,
     era: Era,
     capabilities: Value,
+    identity: Value,
     /// Messages that arrived while another was awaited.
     pub unclaimed: VecDeque<Value>,
     /// The result of `initialize` or `server/discover`.
@@ -68,7 +69,11 @@ impl Reply {
 }
 
 impl Client {
-    pub fn start(mut command: Command, era: Era, capabilities: Value) -> Self {
+    pub fn start(command: Command, era: Era, capabilities: Value) -> Self {
+        Self::start_as("test-client", command, era, capabilities)
+    }
+
+    pub fn start_as(name: &str, mut command: Command, era: Era, capabilities: Value) -> Self {
         let mut child = command
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
@@ -97,6 +102,7 @@ impl Client {
             next_id: 0,
             era,
             capabilities,
+            identity: json!({"name": name, "version": "1"}),
             unclaimed,
             greeting: Value::Null,
         };
@@ -108,7 +114,7 @@ impl Client {
         if self.era == Era::Modern {
             return self.request("server/discover", json!({}));
         }
-        let hello = json!({"protocolVersion": "2025-11-25", "capabilities": self.capabilities, "clientInfo": identity()});
+        let hello = json!({"protocolVersion": "2025-11-25", "capabilities": self.capabilities, "clientInfo": self.identity});
         let response = self.request("initialize", hello);
         self.notify("notifications/initialized", json!({}));
         response
@@ -141,7 +147,7 @@ impl Client {
             params["_meta"]["io.modelcontextprotocol/protocolVersion"] = "2026-07-28".into();
             params["_meta"]["io.modelcontextprotocol/clientCapabilities"] =
                 self.capabilities.clone();
-            params["_meta"]["io.modelcontextprotocol/clientInfo"] = identity();
+            params["_meta"]["io.modelcontextprotocol/clientInfo"] = self.identity.clone();
         }
         self.next_id += 1;
         self.write_line(
@@ -166,7 +172,7 @@ impl Client {
                 );
             };
             let message: Value = serde_json::from_str(&line).unwrap();
-            assert_eq!(message["jsonrpc"], "2.0");
+            assert_eq!(message.get(0).unwrap_or(&message)["jsonrpc"], "2.0");
             if is_wanted(&message) {
                 return message;
             }
@@ -283,10 +289,6 @@ impl Client {
         self.close_stdin();
         assert!(self.wait().success(), "{}", self.stderr());
     }
-}
-
-fn identity() -> Value {
-    json!({"name": "test-client", "version": "1"})
 }
 
 impl Drop for Client {

@@ -172,7 +172,7 @@ impl Collector {
             for (labels, count) in points {
                 let labels: Vec<_> = attributes(&labels)
                     .iter()
-                    .filter(|(key, _)| !key.contains('.'))
+                    .filter(|(key, _)| !key.contains('.') || *key == "error.type")
                     .map(|(key, value)| format!("{key}={value}"))
                     .collect();
                 *received

@@ -91,6 +91,14 @@ impl Home {
         self
     }
 
+    /// A fixture server that lists `tools`. It still answers only to the names of its own.
+    pub fn server_with_tools(self, name: &str, tools: &Value) -> Self {
+        let file = format!("stub/{name}.tools");
+        self.write(&file, tools.to_string());
+        let option = format!("catalog={}", self.path(&file).display());
+        self.server(name, &[&option])
+    }
+
     /// The fixture server's config entry; `options` are its `--stub-` switches.
     pub fn stub(&self, name: &str, options: &[&str]) -> Value {
         let mut args = vec![
