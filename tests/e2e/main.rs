@@ -31,6 +31,7 @@ mod panics;
 mod plans;
 mod policy;
 mod protocol;
+mod released;
 mod reload;
 mod remote;
 mod restarts;

@@ -1,0 +1,1 @@
+//! What programs and stored files of the last release rely on.
