@@ -5,7 +5,7 @@ from collections.abc import Coroutine, Generator, Mapping
 from typing import Any, NoReturn
 
 from .channel import channel
-from .encoding import encode
+from .encoding import encode, explain_failure
 from .errors import ToolError
 from .results import RecordedWrite, ToolResult
 from .slots import Slots
@@ -40,8 +40,13 @@ class ToolCall(Coroutine[Any, Any, ToolResult]):
         self, server: str, tool: str, arguments: Mapping[str, Any], *, raise_errors: bool
     ) -> None:
         self._name = f"{server}.{tool}"
-        # Encoded now, so that a loop which reuses one dict sends what it held at each call.
-        self._target = encode({"server": server, "tool": tool, "arguments": arguments})
+        try:
+            # Encoded now, so that a loop which reuses one dict sends what it held at each call.
+            self._target = encode({"server": server, "tool": tool, "arguments": arguments})
+        except (TypeError, ValueError) as error:
+            kind = TypeError if isinstance(error, TypeError) else ValueError
+            cause = explain_failure(arguments, error)
+            raise kind(f"{self._name} was not called: {cause}") from None
         self._plan = current_run.plan
         self._raise_errors = raise_errors
         self._coroutine: Coroutine[Any, Any, ToolResult] | None = None
@@ -94,4 +99,4 @@ class ToolCall(Coroutine[Any, Any, ToolResult]):
         raise TypeError(f"the call to {self._name} has no result yet: put `await` before it")
 
     __getitem__ = _not_awaited
-    text = data = content = get = property(_not_awaited)
+    text = data = rows = json = content = get = property(_not_awaited)

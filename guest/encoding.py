@@ -5,6 +5,8 @@ import os
 from collections.abc import Mapping, MappingView, Set
 from enum import Enum
 
+_DEEPEST_PATH = 8
+
 
 def _natural_form(value: object) -> object:
     if isinstance(value, (set, frozenset)):
@@ -45,3 +47,30 @@ _ENCODER = json.JSONEncoder(
 def encode(value: object) -> bytes:
     # A lone surrogate has no UTF-8 form, but its backslash form is also its JSON escape.
     return _ENCODER.encode(value).encode("utf-8", "backslashreplace")
+
+
+def _fails(value: object) -> bool:
+    try:
+        encode(value)
+    except (TypeError, ValueError):
+        return True
+    return False
+
+
+def explain_failure(arguments: Mapping[str, object], error: Exception) -> str:
+    """Which argument `encode` raised `error` for, and where in it."""
+    keys: list[object] = []
+    value: object = arguments
+    # The bound is for a value that contains itself.
+    while isinstance(value, (Mapping, list, tuple)) and len(keys) < _DEEPEST_PATH:
+        members = value.items() if isinstance(value, Mapping) else enumerate(value)
+        if not (culprit := next((member for member in members if _fails(member[1])), None)):
+            break
+        keys.append(culprit[0])
+        value = culprit[1]
+    if not keys:
+        return str(error)
+    path = f"{keys[0]}" + "".join(f"[{key!r}]" for key in keys[1:])
+    if isinstance(value, float):
+        return f"`{path}` is {value}, which JSON cannot hold: pass None or a finite number"
+    return f"`{path}`: {error}"

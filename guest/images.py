@@ -1,12 +1,15 @@
-"""`display`: returns images to the client."""
+"""What the client is shown besides printed text: images, and a run's final value."""
 
 import binascii
 import io
 import os
+import sys
 from collections.abc import Iterator
 from typing import Any
 
 from .channel import query_sync
+from .errors import MCPError
+from .results import ToolResult, attachments, gist
 
 _IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".svg")
 
@@ -57,4 +60,34 @@ def display(value: Any) -> None:
     for image in images:
         query_sync("display", base64=image)
     if not images:
-        print(value)
+        (show_value if isinstance(value, ToolResult) else print)(value)
+
+
+def offer(value: Any) -> None:
+    """`display`, where the code did not ask for it, and so must not fail over a limit."""
+    try:
+        display(value)
+    except MCPError as error:
+        print(f"An image was not shown: {error}", file=sys.stderr)
+
+
+def _readable(result: ToolResult) -> Any:
+    return f"The tool reported an error: {gist(result)}" if result["isError"] else gist(result)
+
+
+def show_value(value: Any) -> None:
+    """Prints a final expression. A tool result, or each in a list, gives its data and images."""
+    results = []
+    if isinstance(value, ToolResult):
+        results = [value]
+        if text := str(_readable(value)):
+            print(text)
+    elif type(value) in (list, tuple) and (
+        results := [item for item in value if isinstance(item, ToolResult)]
+    ):
+        print(type(value)(_readable(it) if isinstance(it, ToolResult) else it for it in value))
+    else:
+        print(repr(value))
+    for result in results:
+        for block in attachments(result):
+            offer(block)

@@ -10,9 +10,11 @@ from .cgroups import limits_in_force
 from .channel import EXIT_CHANNEL_LOST, channel
 from .encoding import encode
 from .interrupts import interrupts
+from .libraries import LibraryFinder
 from .namespace import Namespace
 from .packages import Packages, platform
 from .runner import Runner
+from .saved_tools import saved_tools
 from .sharing import share_with_group
 from .streams import Streams
 from .tracebacks import hide_frames_in_warnings
@@ -31,6 +33,7 @@ def serve(
         os.close(frames_out)
     streams = Streams()
     packages = Packages()
+    sys.meta_path.insert(0, LibraryFinder())
     sys.argv[:] = [""]
     hide_frames_in_warnings()
     namespace = Namespace()
@@ -55,7 +58,7 @@ def serve(
         except OSError:
             os._exit(EXIT_CHANNEL_LOST)
         interrupts.install()
-        notes = namespace.take_notes() + current_run.end()
+        notes = saved_tools.take_notes() + current_run.end()
         report = {
             "exit_code": ending.exit_code,
             "error": ending.error,

@@ -10,7 +10,7 @@ from typing import Any
 
 from .encoding import encode
 from .errors import MCPError
-from .storage import DirectoryLock, write_atomically
+from .storage import DirectoryLock, follow_links, write_atomically
 
 __all__ = [
     "delete_memory",
@@ -35,6 +35,8 @@ def _read(path: str) -> Record | None:
         if not (isinstance(record, dict) and "key" in record and "value" in record):
             raise ValueError("it has no key or no value")
     except FileNotFoundError:
+        if os.path.islink(path) or os.path.islink(_DIRECTORY):
+            follow_links(path)
         return None
     except (ValueError, RecursionError) as error:
         raise MCPError(f"the memory file {path} is corrupt ({error}): mend or remove it") from None

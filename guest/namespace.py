@@ -4,13 +4,13 @@ import ast
 import asyncio
 import json
 import sys
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 from . import memory, runtime
 from .images import display
 from .proxies import ServerProxy, install_modules, servers
-from .saved_tools import SavedTools
+from .saved_tools import saved_tools
 
 _LOADED = "LOADED_MCP_SERVERS"
 
@@ -21,11 +21,9 @@ class Namespace:
         module = sys.modules["__main__"] = ModuleType("__main__")
         self.globals = vars(module)
         self._loaded_is_used = False
-        self._notes: list[str] = []
-        self._saved_tools = SavedTools(self.globals)
-        self._has_loaded_saved_tools = False
+        saved_tools.open(self.globals)
         shared = {name: getattr(memory, name) for name in memory.__all__}
-        shared |= {"display": display, "save_tool": self._saved_tools.save_tool}
+        shared |= {"display": display, "save_tool": saved_tools.save_tool}
         vars(runtime).update(shared)
         runtime.__all__.extend(shared)
         self._provide(
@@ -42,11 +40,7 @@ class Namespace:
 
     def _provide(self, helpers: dict[str, Any]) -> None:
         self.globals.update(helpers)
-        self._saved_tools.provide(helpers)
-
-    def take_notes(self) -> list[str]:
-        notes, self._notes = self._notes, []
-        return notes
+        saved_tools.provide(helpers)
 
     def set_servers(self, names_by_alias: dict[str, str]) -> None:
         """Adds new servers' proxies. A removed server's stays, and says that it is gone."""
@@ -59,15 +53,10 @@ class Namespace:
         )
         servers.names_by_alias = names_by_alias
 
-    def prepare_for(self, source: str, tree: ast.Module, filename: str) -> None:
-        # Not at start-up: a spare sandbox may wait a long time for its session.
-        if not self._has_loaded_saved_tools:
-            self._has_loaded_saved_tools = True
-            self._notes += self._saved_tools.load()
-            self._loaded_is_used = _LOADED in self._saved_tools.loaded_source
-        self._saved_tools.note_run(source, tree, filename)
+    def prepare_for(self, source: str, tree: ast.Module, code: CodeType) -> None:
+        saved_tools.prepare_for(source, tree, code)
         # What follows is too slow for every run, so it waits until code appears to need it.
-        self._loaded_is_used |= _LOADED in source
+        self._loaded_is_used |= _LOADED in source or _LOADED in saved_tools.names_used
         if self._loaded_is_used:
             self._provide({_LOADED: runtime.list_loaded_server_metadata()})
         if "multiprocessing" in source or "ProcessPool" in source:

@@ -87,7 +87,21 @@ class ServerProxy:
     @property
     def __doc__(self) -> str:  # type: ignore[override]  # each instance has its own
         tools = query_sync("tool_docs", server=self.__server, detail="summary")
-        return "\n".join(f"{tool['signature']}\n    {tool['description']}" for tool in tools)
+        about = query_sync("describe_server", server=self.__server)
+        sections = [
+            about["instructions"],
+            "\n".join(f"{tool['signature']}\n    {tool['description']}" for tool in tools),
+        ]
+        if templates := about["resource_templates"]:
+            heading = f"Resources, for `await runtime.read_resource({about['name']!r}, uri)`:"
+            sections.append("\n".join([heading, *map(_template_help, templates)]))
+        return "\n\n".join(filter(None, sections))
+
+
+def _template_help(template: dict[str, Any]) -> str:
+    return (
+        f"{template.get('uriTemplate')}\n    {template.get('description') or template.get('name')}"
+    )
 
 
 def _tool_aliases(server: str) -> list[str]:

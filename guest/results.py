@@ -1,6 +1,9 @@
 """Tool results: plain dicts, with shortcuts to what is usually wanted."""
 
+import ast
+import contextlib
 import json
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from .errors import MCPError
@@ -27,17 +30,49 @@ def _hide_binary(value: Any) -> Any:
     return _BinaryBlock(members) if is_binary else members
 
 
+def _text_of(block: Any) -> str | None:
+    text = block.get("text") if isinstance(block, dict) else None
+    return text if isinstance(text, str) else None
+
+
+def _parse_blocks(texts: list[str], parse: Callable[[str], Any]) -> Any:
+    """The value that `texts` spell together, or else a list with one from each."""
+    try:
+        return parse("\n".join(texts))
+    except ValueError:
+        if len(texts) < 2:
+            raise
+    return [parse(text) for text in texts]
+
+
+def _parse_json_or_literal(text: str) -> Any:
+    with contextlib.suppress(ValueError):
+        return json.loads(text)
+    try:
+        return ast.literal_eval(text.strip())
+    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        raise ValueError(
+            f"the result is neither JSON nor a Python literal, so use `.text`: {text[:80]!r}"
+        ) from None
+
+
 class ToolResult(dict[str, Any]):
-    """The MCP result as the server sent it, with `.text` and `.data`."""
+    """The MCP result as the server sent it. A key that it lacks is looked up in `.data`."""
 
     _BLOCKS = "content"
 
     def __init__(self, result: Any = ()) -> None:
         super().__init__(result)
-        blocks = self.get(self._BLOCKS)
+        blocks = super().get(self._BLOCKS)
         # Only then, since walking a large result takes time. Servers repeat images as data.
         if isinstance(blocks, list) and not all("text" in b for b in blocks if isinstance(b, dict)):
             self.update(_hide_binary(self))
+
+    def _members_behind(self, key: object) -> dict[Any, Any]:
+        """Where to look for a key that the result itself lacks."""
+        if key in (self._BLOCKS, "isError", "structuredContent", "_meta"):
+            return {}
+        return data if isinstance(data := self.data, dict) else {}
 
     def __missing__(self, key: str) -> Any:
         # The protocol lets servers leave these out.
@@ -45,24 +80,86 @@ class ToolResult(dict[str, Any]):
             return False
         if key == self._BLOCKS:
             return []
+        if key in (members := self._members_behind(key)):
+            return members[key]
         raise KeyError(f"{key!r} is not in the MCP result; the tool's own value is in `.data`")
+
+    def __contains__(self, key: object) -> bool:
+        return super().__contains__(key) or key in self._members_behind(key)
+
+    def get(self, key: str, default: Any = None, /) -> Any:
+        if super().__contains__(key):
+            return self[key]
+        return self._members_behind(key).get(key, default)
+
+    def _texts(self, *, own: bool = True, embedded: bool = True) -> list[str]:
+        parts = []
+        for block in self[self._BLOCKS] or ():
+            if own:
+                parts.append(block)
+            if embedded and isinstance(block, dict):
+                parts.append(block.get("resource"))
+        return [text for part in parts if (text := _text_of(part)) is not None]
 
     @property
     def text(self) -> str:
-        """The text blocks, joined by newlines."""
-        blocks = (block for block in self[self._BLOCKS] or () if isinstance(block, dict))
-        return "\n".join(block["text"] for block in blocks if isinstance(block.get("text"), str))
+        """The text of its blocks and embedded resources, joined by newlines."""
+        return "\n".join(self._texts())
 
     @property
     def data(self) -> Any:
-        """`structuredContent`, else the text parsed as JSON, else the text."""
-        if (structured := self.get("structuredContent")) is not None:
+        """`structuredContent`, else the text as JSON (a list, if each block is), else the text."""
+        if (structured := super().get("structuredContent")) is not None:
             return structured
-        text = self.text
         try:
-            return json.loads(text)
+            return _parse_blocks(self._texts(embedded=False) or self._texts(), json.loads)
         except ValueError:
-            return text
+            return self.text
+
+    def _unwrapped(self) -> Any:
+        """`.data`, less the object that SDKs put around a value which is not one."""
+        data = self.data
+        if not (isinstance(data, dict) and list(data) in (["result"], ["content"])):
+            return data
+        # If the text has that object too, it is the tool's own.
+        with contextlib.suppress(ValueError):
+            if json.loads(self.text) == data:
+                return data
+        return next(iter(data.values()))
+
+    def json(self) -> Any:
+        """The tool's value, however it was packed. Raises `ValueError` if it is only prose."""
+        if super().get("structuredContent") is not None:
+            value = self._unwrapped()
+            return _parse_json_or_literal(value) if isinstance(value, str) else value
+        # A file often comes as an embedded resource, after a line about it.
+        embedded = self._texts(own=False)
+        try:
+            return _parse_blocks(self._texts(embedded=False), _parse_json_or_literal)
+        except ValueError:
+            if not embedded:
+                raise
+        return _parse_blocks(embedded, _parse_json_or_literal)
+
+    @property
+    def rows(self) -> list[Any]:
+        """`.json()` as a list, whether the tool gave no item, one or many."""
+        try:
+            value = self.json()
+        except ValueError:
+            return [text for text in self._texts() if text]
+        return [] if value is None else value if isinstance(value, list) else [value]
+
+
+def gist(result: ToolResult) -> Any:
+    """What a reader wants of a result: its data, with wrapped text as plain text."""
+    return text if isinstance(text := result._unwrapped(), str) else result.data
+
+
+def attachments(result: ToolResult) -> list[Any]:
+    """The blocks that `.text` leaves out, such as images and links."""
+    blocks = (block for block in result[result._BLOCKS] or () if isinstance(block, dict))
+    return [b for b in blocks if _text_of(b) is None and _text_of(b.get("resource")) is None]
 
 
 class ResourceResult(ToolResult):

@@ -4,15 +4,17 @@ import ast
 import asyncio
 import contextlib
 import inspect
+import io
 import linecache
 import os
 import sys
-from dataclasses import dataclass
 from types import CodeType
+from typing import NamedTuple
 
 from .calls import ToolCall
 from .channel import channel
 from .event_loop import SessionLoop
+from .images import show_value
 from .interrupts import interrupts, stop_children
 from .namespace import Namespace
 from .storage import release_locks
@@ -21,8 +23,7 @@ from .tracebacks import LONGEST_CAUSE, is_unknown_proxy, report_error, report_in
 _FINAL_VALUE = "__final_value__"
 
 
-@dataclass(frozen=True)
-class Ending:
+class Ending(NamedTuple):
     exit_code: int = 0
     error: str | None = None
     used_unknown_proxy: bool = False
@@ -89,13 +90,13 @@ class Runner:
 
     def _execute(self, source: str, filename: str) -> None:
         # Tracebacks read the source from here, in later runs too.
-        lines = [line + "\n" for line in source.replace("\r\n", "\n").split("\n")]
+        lines = io.StringIO(source + "\n", newline=None).readlines()
         linecache.cache[filename] = (len(source), None, lines, filename)
         # Not `ast.parse`, whose frame would show in a syntax error.
         tree = compile(source, filename, "exec", ast.PyCF_ONLY_AST, dont_inherit=True)
         assert isinstance(tree, ast.Module)
         code = _compile(tree, filename)
-        self._namespace.prepare_for(source, tree, filename)
+        self._namespace.prepare_for(source, tree, code)
         if code.co_flags & inspect.CO_COROUTINE:
             self._loop.wait_for(lambda: eval(code, self._namespace.globals))
         else:
@@ -107,6 +108,6 @@ class Runner:
         if is_gathering or isinstance(value, ToolCall) or inspect.iscoroutine(value):
             value = self._loop.wait_for(lambda: value)
         if value is not None:
-            print(repr(value))
+            show_value(value)
         if not any(isinstance(constant, CodeType) for constant in code.co_consts):
             linecache.cache.pop(filename, None)

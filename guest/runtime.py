@@ -8,6 +8,7 @@ from .channel import query_async, query_sync
 from .errors import MCPError, PolicyError, ToolError
 from .plans import Plan
 from .results import ResourceResult
+from .saved_tools import saved_tools
 
 __all__ = [
     "MCPError",
@@ -15,11 +16,14 @@ __all__ = [
     "ToolError",
     "call_tool",
     "capability_summary",
+    "delete_saved_tool",
     "describe_server",
     "discovered_servers",
     "get_audit_log",
     "list_loaded_server_metadata",
+    "list_resource_templates",
     "list_resources",
+    "list_saved_tools",
     "list_servers",
     "list_servers_sync",
     "list_tools",
@@ -34,6 +38,8 @@ __all__ = [
 ]
 
 Document = dict[str, Any]
+
+_SAVED_TOOLS_IN_SUMMARY = 20
 
 
 def __dir__() -> list[str]:
@@ -57,7 +63,10 @@ def list_servers_sync() -> tuple[str, ...]:
 
 
 def describe_server(name: str) -> Document:
-    """`{name, alias, cwd, tools: [{name, alias, description, input_schema}]}`."""
+    """`{name, alias, cwd, instructions, resource_templates, tools}`.
+
+    Each tool is `{name, alias, description, input_schema}`.
+    """
     return dict(query_sync("describe_server", server=name))
 
 
@@ -96,13 +105,18 @@ def query_tool_docs_sync(
 async def search_tool_docs(
     query: str, *, limit: int = 5, detail: str = "summary"
 ) -> list[Document]:
-    """`query_tool_docs` for the tools that best match `query`, on servers running or not."""
-    return list(await query_async("search", query=query, limit=limit, detail=detail))
+    """`query_tool_docs` for the tools that best match `query`, on servers running or not.
+
+    Saved tools are found too. Their `server` is `None`.
+    """
+    saved = saved_tools.searchable()
+    return list(await query_async("search", query=query, limit=limit, detail=detail, saved=saved))
 
 
 def search_tool_docs_sync(query: str, *, limit: int = 5, detail: str = "summary") -> list[Document]:
     """`search_tool_docs`, without `await`."""
-    return list(query_sync("search", query=query, limit=limit, detail=detail))
+    saved = saved_tools.searchable()
+    return list(query_sync("search", query=query, limit=limit, detail=detail, saved=saved))
 
 
 def call_tool(server: str, tool: str, arguments: Mapping[str, Any] | None = None) -> ToolCall:
@@ -117,6 +131,11 @@ async def list_resources(server: str) -> list[Document]:
     return list(await query_async("list_resources", server=server))
 
 
+async def list_resource_templates(server: str) -> list[Document]:
+    """The server's patterns for `read_resource`, each with its `uriTemplate`."""
+    return list(await query_async("list_resource_templates", server=server))
+
+
 async def read_resource(server: str, uri: str) -> ResourceResult:
     """The MCP result, with `contents`; `.text` and `.data` work as on a tool's."""
     return ResourceResult(await query_async("read_resource", server=server, uri=uri))
@@ -129,9 +148,28 @@ def get_audit_log(
     return list(query_sync("audit_log", limit=limit, kind=kind, server=server, failed=failed))
 
 
+def list_saved_tools() -> list[Document]:
+    """`{name, signature, description}` for each function that `save_tool` or the user stored."""
+    return saved_tools.describe()
+
+
+def delete_saved_tool(name: str) -> bool:
+    """Removes a saved function, and returns whether it was there."""
+    return saved_tools.delete(name)
+
+
 def capability_summary() -> str:
-    """The sandbox manual, in Markdown."""
-    return str(query_sync("manual"))
+    """The sandbox manual and the saved tools, in Markdown."""
+    manual, saved = str(query_sync("manual")), saved_tools.searchable()
+    if not saved:
+        return manual
+    lines = ["## Saved tools"]
+    for tool in saved[:_SAVED_TOOLS_IN_SUMMARY]:
+        first_line = tool["description"].partition("\n")[0]
+        lines.append(f"- `{tool['signature']}` {first_line[:200]}".rstrip())
+    if (more := len(saved) - _SAVED_TOOLS_IN_SUMMARY) > 0:
+        lines.append(f"- {more} more: `runtime.list_saved_tools()`")
+    return "\n".join([manual, *lines, ""])
 
 
 def plan(id: int | None = None) -> Plan:

@@ -1,200 +1,198 @@
-"""Functions that outlast the session."""
+"""Functions that outlast the session. Each is loaded when a run first names it."""
 
 import __future__
 
 import ast
 import builtins
-import contextlib
-import inspect
-import symtable
 import sys
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 from . import tool_file
-from .proxies import ToolProxy
+from .capture import Capture, History
+from .constants import is_constant
+from .interrupts import interrupts
+from .statements import FUNCTIONS, Fault, Statement
 
-_LARGEST_CONSTANT = 10_000
-
-
-def _module_level(statements: list[ast.stmt]) -> Iterator[ast.stmt]:
-    """The statements that bind globals, also inside `if`, `try` and the like."""
-    for statement in statements:
-        yield statement
-        if not isinstance(statement, tool_file.DEFINITIONS):
-            for block in ("body", "handlers", "orelse", "finalbody"):
-                yield from _module_level(getattr(statement, block, []))
+_MOST_NOTES = 6
+# Code with one of these can reach a global without naming it.
+_REFLECTION = frozenset(["__main__", "eval", "exec", "globals", "locals", "user_tools", "vars"])
 
 
-def _globals_used(table: symtable.SymbolTable) -> Iterator[str]:
-    for symbol in table.get_symbols():
-        if symbol.is_referenced() and (symbol.is_global() or table.get_type() == "module"):
-            yield symbol.get_name()
-    for child in table.get_children():
-        yield from _globals_used(child)
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names_in(constant)
 
 
-def _is_loadable(statement: ast.stmt) -> bool:
-    if isinstance(statement, (ast.Import, ast.ImportFrom, *tool_file.DEFINITIONS)):
-        return True
-    if not isinstance(statement, (ast.Assign, ast.AnnAssign)) or statement.value is None:
-        return False
-    targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
-    return all(isinstance(target, ast.Name) for target in targets) and _is_literal(statement.value)
+def _is_loadable(statement: Statement) -> bool:
+    node = statement.node
+    if isinstance(node, (ast.Assign, ast.AnnAssign)):
+        return bool(statement.binds and node.value and is_constant(node.value))
+    return bool(statement.binds)
 
 
-def _is_literal(source: str | ast.expr) -> bool:
-    try:
-        ast.literal_eval(source)
-    except (ValueError, SyntaxError, TypeError):
-        return False
-    return True
+def _is_remark(node: ast.stmt) -> bool:
+    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
 
 
-def _binds(import_line: str, name: str, value: object) -> bool:
-    """Whether this import, which may be in a branch that never ran, is what gave `value`."""
-    bound: dict[str, Any] = {}
-    with contextlib.suppress(ImportError):
-        exec(import_line, bound)
-    return name in bound and bool(
-        bound[name] is value or (callable(value) and bound[name] == value)
-    )
+def _describe(node: ast.FunctionDef | ast.AsyncFunctionDef) -> dict[str, str]:
+    start = "await " if isinstance(node, ast.AsyncFunctionDef) else ""
+    result = f" -> {ast.unparse(node.returns)}" if node.returns else ""
+    return {
+        "name": node.name,
+        "signature": f"{start}{node.name}({ast.unparse(node.args)}){result}",
+        "description": (ast.get_docstring(node) or "").encode(errors="replace").decode(),
+    }
 
 
-@dataclass(frozen=True)
-class _Definition:
-    source: str
-    filename: str
-    statement: ast.stmt
-
-    @property
-    def _first_line(self) -> int:
-        return min(
-            node.lineno for node in (self.statement, *getattr(self.statement, "decorator_list", ()))
-        )
-
-    def made(self, value: Any) -> bool:
-        code = getattr(inspect.unwrap(value), "__code__", None)
-        return code is not None and (code.co_filename, code.co_firstlineno) == (
-            self.filename,
-            self._first_line,
-        )
-
-    def text(self) -> str:
-        if self.statement.col_offset:
-            # Removing the indentation as text would also change strings.
-            return ast.unparse(self.statement)
-        lines = self.source.replace("\r\n", "\n").split("\n")
-        return "\n".join(lines[self._first_line - 1 : self.statement.end_lineno])
-
-
-class SavedTools:
+class _SavedTools:
     """Saved tools have a module of their own, so a session's variables cannot break them."""
 
-    def __init__(self, session: dict[str, Any]) -> None:
+    def open(self, session: dict[str, Any]) -> None:
         self._session = session
         self._module = sys.modules["user_tools"] = ModuleType("user_tools")
+        vars(self._module)["__getattr__"] = self._attribute
         self._helpers: dict[str, Any] = {}
-        self._definitions: defaultdict[str, deque[_Definition]] = defaultdict(
-            lambda: deque(maxlen=8)
-        )
-        self._imports: defaultdict[str, set[str]] = defaultdict(set)
-        self.loaded_source = ""
+        self._history = History()
+        self._has_read = False
+        # In the order of the file. An interrupt leaves them here, to be loaded again.
+        self._unloaded: list[Statement] = []
+        self._loaded_texts: set[str] = set()
+        self._notes: dict[str, None] = {}
+        self.names_used: set[str] = set()
 
     def provide(self, helpers: dict[str, Any]) -> None:
         self._helpers.update(helpers)
         vars(self._module).update(helpers)
 
-    def note_run(self, source: str, tree: ast.Module, filename: str) -> None:
-        """Remembers where each global may have come from, for a later `save_tool`."""
-        for statement in _module_level(tree.body):
-            if isinstance(statement, tool_file.DEFINITIONS):
-                self._definitions[statement.name].append(_Definition(source, filename, statement))
-            elif isinstance(statement, (ast.Import, ast.ImportFrom)):
-                start = f"from {statement.module} " if isinstance(statement, ast.ImportFrom) else ""
-                for alias in statement.names:
-                    line = f"{start}import {alias.name}" + (
-                        f" as {alias.asname}" if alias.asname else ""
-                    )
-                    self._imports[alias.asname or alias.name.partition(".")[0]].add(line)
+    def take_notes(self) -> list[str]:
+        notes, self._notes = list(self._notes), {}
+        if (more := len(notes) - _MOST_NOTES) > 1:
+            notes[_MOST_NOTES:] = [f"{more} more parts of {tool_file.PATH} were not loaded."]
+        return notes
 
-    def save_tool(self, func: Callable[..., Any]) -> None:
-        """Stores a function, with what it needs, so that every later session has it."""
-        if getattr(func, "__module__", None) == self._module.__name__:
-            return
-        names = [name for name in self._definitions if self._session.get(name) is func]
-        if not names:
-            raise TypeError("save_tool needs a function defined with `def` at a run's top level")
-        tool_file.store(list(self._pieces(names[0], set())))
+    def _note(self, fault: Fault) -> None:
+        note = f"{tool_file.PATH}, line {fault.line}, was not loaded: {fault.cause[:2000]}"
+        self._notes[note] = None
 
-    def _pieces(self, name: str, seen: set[str]) -> Iterator[str]:
-        """The source that brings `name` back, with what it needs first."""
-        if name in seen or name not in self._session or name.startswith("__"):
+    def prepare_for(self, source: str, tree: ast.Module, code: CodeType) -> None:
+        # Not at start-up: a spare sandbox may wait a long time for its session.
+        if not self._has_read:
+            self._read_first()
+            self._has_read = True
+        if self._unloaded:
+            self._load({*_names_in(code), *(["globals"] if "dir()" in source else [])})
+        self._history.note_run(source, tree, code.co_filename)
+
+    def _read_first(self) -> None:
+        try:
+            statements, faults = tool_file.read()
+        except OSError as error:
+            self._notes[f"Saved tools were not loaded: {error}"] = None
             return
-        seen.add(name)
-        value = self._session[name]
-        is_provided = name in vars(self._module) and vars(self._module)[name] is value
-        if self._is_reserved(name) and not is_provided:
-            raise ValueError(f"{name} is a helper or a builtin here: use another name for it")
-        # `import a.b` and `import a.c` both bind `a`, and both may be needed.
-        if imports := sorted(
-            line for line in self._imports.get(name, ()) if _binds(line, name, value)
-        ):
-            yield from imports
-        elif is_provided:
+        cause = "only imports, definitions and assignments of constants are"
+        others = (s.node for s in statements if not (_is_loadable(s) or _is_remark(s.node)))
+        for fault in sorted([*faults, *(Fault(node.lineno, cause) for node in others)]):
+            self._note(fault)
+        self._take_in(statements)
+
+    def _take_in(self, statements: list[Statement]) -> None:
+        fresh = (s for s in statements if s.text not in self._loaded_texts)
+        self._unloaded = list(filter(_is_loadable, fresh))
+
+    def _needed_for(self, names: set[str]) -> list[Statement]:
+        binders = defaultdict(list)
+        for statement in self._unloaded:
+            for name in statement.binds:
+                binders[name].append(statement)
+        # Nobody can tell which names `import *` binds.
+        needed, waiting = set(), [*names, "*"]
+        while waiting:
+            if (name := waiting.pop()) in _REFLECTION:
+                return self._unloaded
+            for statement in binders.pop(name, ()):
+                needed.add(statement)
+                waiting += statement.uses | statement.binds
+        return [statement for statement in self._unloaded if statement in needed]
+
+    def _load(self, names: set[str]) -> None:
+        if not (needed := self._needed_for(names)):
             return
-        elif isinstance(value, ToolProxy):
-            yield value.import_statement(name)
-        elif name in self._definitions and callable(value):
-            candidates = self._definitions[name]
-            source = next((c for c in candidates if c.made(value)), candidates[-1]).text()
-            for used in _globals_used(symtable.symtable(source, name, "exec")):
-                yield from self._pieces(used, seen)
-            yield source
-        elif len(text := repr(value)) <= _LARGEST_CONSTANT and _is_literal(text):
-            yield f"{name} = {text}"
-        else:
-            raise ValueError(
-                f"the function uses the global `{name}`, which cannot be saved: "
-                "create it inside the function, or pass it as an argument"
-            )
+        for statement in needed:
+            self.names_used |= statement.uses
+            try:
+                self._execute(statement.node)
+            except (Exception, SystemExit) as error:
+                self._note(Fault(statement.node.lineno, f"{type(error).__name__}: {error}"))
+        done = set(needed)
+        self._unloaded = [statement for statement in self._unloaded if statement not in done]
+        self._loaded_texts.update(statement.text for statement in needed)
+
+    def _execute(self, node: ast.stmt) -> None:
+        flags = __future__.annotations.compiler_flag
+        module, bound = vars(self._module), dict[str, Any]()
+        exec(compile(ast.Module([node], []), tool_file.PATH, "exec", flags), module, bound)
+        allowed = {name: value for name, value in bound.items() if not self._is_reserved(name)}
+        # The session keeps what it has defined itself.
+        session = self._session
+        shared = {
+            n: v for n, v in allowed.items() if n not in session or session[n] is module.get(n)
+        }
+        with interrupts:
+            module.update(allowed)
+            session.update(shared)
+        for name in bound.keys() - allowed.keys():
+            if not name.startswith("__") and bound[name] is not self._helpers.get(name):
+                raise ValueError(f"{name} would replace a helper or a builtin")
+
+    def _attribute(self, name: str) -> Any:
+        """For a file that imports from `user_tools`, since only runs are looked through."""
+        if any(name in statement.binds for statement in self._unloaded):
+            self._load({name})
+        if name not in vars(self._module):
+            raise AttributeError(f"no saved tool is called {name!r}")
+        return vars(self._module)[name]
 
     def _is_reserved(self, name: str) -> bool:
         return name in self._helpers or hasattr(builtins, name)
 
-    def load(self) -> list[str]:
-        """Defines the saved tools, and returns a note for each part that could not be."""
-        try:
-            pieces = tool_file.read()
-        except OSError as error:
-            return [f"Saved tools were not loaded: {error}"]
-        self.loaded_source = "".join(piece.text for piece in pieces)
-        notes = []
-        for piece in pieces:
-            try:
-                tree = ast.parse("\n" * (piece.line - 1) + piece.text, tool_file.PATH)
-                for statement in tree.body:
-                    self._load(statement)
-            except (Exception, SystemExit) as error:
-                cause = f"{type(error).__name__}: {error}"
-                notes.append(f"{tool_file.PATH}, line {piece.line}, was not loaded: {cause}")
-        return notes
+    def save_tool(self, func: Callable[..., Any]) -> None:
+        """Stores a function, with what it needs, so that every later session has it."""
+        provided = vars(self._module)
+        is_ours = getattr(func, "__module__", None) == self._module.__name__
+        if not (is_ours and any(func is value for value in provided.values())):
+            capture = Capture(self._history, self._session, provided, self._is_reserved)
+            tool_file.store(capture.pieces_of(func))
 
-    def _load(self, statement: ast.stmt) -> None:
-        if isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant):
-            return
-        if not _is_loadable(statement):
-            raise ValueError("only imports, definitions and literal assignments are")
-        flags = __future__.annotations.compiler_flag
-        bound: dict[str, Any] = {}
-        code = compile(ast.Module([statement], []), tool_file.PATH, "exec", flags)
-        exec(code, vars(self._module), bound)
-        allowed = {name: value for name, value in bound.items() if not self._is_reserved(name)}
-        vars(self._module).update(allowed)
-        self._session.update(allowed)
-        for name in bound.keys() - allowed.keys():
-            if not name.startswith("__") and bound[name] is not self._helpers.get(name):
-                raise ValueError(f"{name} would replace a helper or a builtin")
+    def describe(self) -> list[dict[str, str]]:
+        """Also takes in what other sessions have saved, so that a later run can call it all."""
+        statements = tool_file.read().statements
+        self._take_in(statements)
+        latest = {s.node.name: s.node for s in statements if isinstance(s.node, FUNCTIONS)}
+        return [_describe(node) for name, node in latest.items() if not self._is_reserved(name)]
+
+    def searchable(self) -> list[dict[str, str]]:
+        """The public ones. If the file cannot be read, the session's first run has said so."""
+        try:
+            return [tool for tool in self.describe() if not tool["name"].startswith("_")]
+        except OSError:
+            return []
+
+    def delete(self, name: str) -> bool:
+        if not isinstance(name, str):
+            raise TypeError("delete_saved_tool takes the tool's name, as a string")
+        if not tool_file.delete(name):
+            return False
+        self._unloaded = [statement for statement in self._unloaded if name not in statement.binds]
+        if not self._is_reserved(name):
+            loaded = vars(self._module).pop(name, None)
+            if loaded is not None and self._session.get(name) is loaded:
+                del self._session[name]
+        return True
+
+
+saved_tools = _SavedTools()

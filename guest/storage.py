@@ -72,8 +72,22 @@ class DirectoryLock:
         _sync(self._directory)
 
 
+def follow_links(path: str) -> str:
+    """The file behind `path`. One outside `/projects` is out of reach, which is not the same as
+    missing: the link must be neither passed over nor replaced."""
+    target = os.path.realpath(path)
+    if not target.startswith("/projects/"):
+        raise OSError(
+            f"{path} leads by a link out of /projects, which the sandbox cannot follow: "
+            "the user can put the file itself in the link's place"
+        )
+    return target
+
+
 def write_atomically(path: str, content: bytes) -> None:
     """Needs the directory's lock. One name for every draft means that kills leave no litter."""
+    if os.path.islink(path):
+        path = follow_links(path)
     directory = os.path.dirname(path)
     draft = f"{directory}/.draft"
     with contextlib.suppress(FileNotFoundError):

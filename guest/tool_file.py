@@ -1,122 +1,161 @@
-"""`/projects/user_tools.py` as a list of pieces, so that a broken one costs only itself."""
+"""`/projects/user_tools.py`, which is also the user's: an edit changes only what it is about."""
 
 import ast
+import os
 import re
-from dataclasses import dataclass
+from typing import NamedTuple
 
-from .storage import DirectoryLock, write_atomically
+from .statements import DEFINITIONS, FUNCTIONS, IMPORTS, Parsed, Statement, import_lines, parse
+from .storage import DirectoryLock, follow_links, write_atomically
 
 PATH = "/projects/user_tools.py"
-DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
-_STATEMENT_START = re.compile(r"(?!(else|elif|except|finally)\b)[@A-Za-z_]")
-_DEFINED_NAME = re.compile(r"^(?:(?:async )?def|class) (\w+)|\A(\w+) = ", re.MULTILINE)
+_BYTE_ORDER_MARK = "\ufeff"
 _lock = DirectoryLock("/projects")
 
 
-@dataclass
-class Piece:
+class _Edit(NamedTuple):
+    start: int
+    end: int
     text: str
-    line: int = 1
-
-    @property
-    def identity(self) -> str:
-        """What it defines, or else its text: a piece replaces those with the same identity."""
-        match = _DEFINED_NAME.search(self.text)
-        return match[1] or match[2] if match else self.text.strip()
 
 
-def _parses(text: str) -> bool:
-    try:
-        ast.parse(text)
-    except (SyntaxError, ValueError):
-        return False
-    return True
+class _File:
+    def __init__(self) -> None:
+        try:
+            with open(follow_links(PATH) if os.path.islink(PATH) else PATH, "rb") as file:
+                content = file.read().decode("utf-8", "surrogateescape")
+        except FileNotFoundError:
+            content = ""
+        self.text = content.removeprefix(_BYTE_ORDER_MARK)
+        self._mark = _BYTE_ORDER_MARK if self.text != content else ""
+
+    def edited(self, edits: list[_Edit]) -> str:
+        """Edits at one place come out in the order given, with the file's kind of line end."""
+        newline = found[0] if (found := re.search(r"\r\n?|\n", self.text)) else "\n"
+        parts, done = [], 0
+        for start, end, text in sorted(edits, key=lambda edit: (edit.start, edit.end)):
+            parts += [self.text[done:start], text.replace("\n", newline)]
+            done = end
+        return "".join([*parts, self.text[done:]])
+
+    def write(self, text: str) -> None:
+        write_atomically(PATH, (self._mark + text).encode("utf-8", "surrogateescape"))
 
 
-def _split(text: str) -> list[Piece]:
-    lines = text.split("\n")
-    starts = [0] + [
-        number
-        for number, line in enumerate(lines)
-        if number and _STATEMENT_START.match(line) and not lines[number - 1].startswith("@")
-    ]
-    bounds = zip(starts, [*starts[1:], len(lines)], strict=True)
-    blocks = [Piece("\n".join(lines[start:end]), start + 1) for start, end in bounds]
-    pieces = []
-    while blocks:
-        # A line inside a string or brackets can look like a start, so blocks may belong together.
-        joined = blocks[0].text
-        for count in range(1, min(len(blocks), 200) + 1):
-            if _parses(joined):
-                break
-            joined += "\n" + blocks[count].text if count < len(blocks) else ""
-        else:
-            joined, count = blocks[0].text, 1
-        pieces.append(Piece(joined, blocks[0].line))
-        del blocks[:count]
-    return pieces
+def read() -> Parsed:
+    return parse(text) if (text := _File().text) else Parsed([], [])
 
 
-def read() -> list[Piece]:
-    try:
-        with open(PATH, encoding="utf-8-sig", errors="surrogateescape") as file:
-            return _split(file.read())
-    except FileNotFoundError:
-        return []
+def _meaning(statement: Statement, name: str) -> object:
+    """Equal for two statements that give `name` one value, as `import a.b` and `import a` do."""
+    node = statement.node
+    if isinstance(node, IMPORTS):
+        aliases = (a for a in node.names if (a.asname or a.name.partition(".")[0]) == name)
+        return getattr(node, "module", None), [a.name if a.asname else name for a in aliases][-1]
+    if isinstance(node, (ast.Assign, ast.AnnAssign)) and node.value:
+        return ast.dump(node.value)
+    return statement.text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _trailing_comments(text: str) -> str:
-    """They describe the next piece, so they stay when this one is replaced."""
-    match = re.search(r"(\n(#.*|[ \t]*))*\Z", text)
-    return match[0].rstrip() if match and "#" in match[0] else "\n\n"
+def _does_the_work_of(old: Statement, new: Statement, name: str) -> bool:
+    if isinstance(new.node, IMPORTS):
+        return isinstance(old.node, IMPORTS) and (name, new.text) in import_lines(old.node)
+    return _meaning(old, name) == _meaning(new, name)
 
 
-def _values_bound(text: str) -> dict[str, str]:
-    """For each name that an import or an assignment in `text` binds, what it is bound to."""
-    bound = {}
-    for statement in ast.parse(text).body if _parses(text) else ():
-        if isinstance(statement, ast.Assign):
-            bound[ast.unparse(statement.targets[0])] = ast.unparse(statement.value)
-        elif isinstance(statement, (ast.Import, ast.ImportFrom)):
-            for alias in statement.names:
-                target = alias.name if alias.asname else alias.name.partition(".")[0]
-                bound[alias.asname or target] = f"{getattr(statement, 'module', '')}.{target}"
-    return bound
+def _refuse_if_used(name: str, others: list[Statement], why: str) -> None:
+    for other in others:
+        if other.binds and name in other.uses:
+            raise ValueError(f"the saved `{min(other.binds)}` uses `{name}`{why}")
 
 
-def _make_room(pieces: list[Piece], texts: list[str]) -> None:
+def _refuse_conflicts(statements: list[Statement], additions: dict[Statement, str]) -> None:
     """Saved tools share their globals, so a name can change meaning only if no other uses it."""
-    replaced = {Piece(text).identity for text in texts}
-    needed = _values_bound("\n".join(texts))
-    for piece in list(pieces):
-        bound = _values_bound(piece.text)
-        for name in (name for name in bound.keys() & needed.keys() if bound[name] != needed[name]):
-            others = (
-                other for other in pieces if other is not piece and other.identity not in replaced
-            )
-            for user in (other for other in others if re.search(rf"\b{name}\b", other.text)):
-                raise ValueError(
-                    f"the saved `{user.identity}` uses `{name}` for something else: "
-                    "use another name, or set it inside the function"
-                )
-            if len(bound) == 1 and piece.identity not in replaced:
-                pieces.remove(piece)
+    names = set(additions.values())
+    others = [statement for statement in statements if not statement.binds & names]
+    for new, name in additions.items():
+        old = next((old for old in reversed(statements) if name in old.binds), None)
+        if old is None or (isinstance(old.node, DEFINITIONS) and isinstance(new.node, DEFINITIONS)):
+            continue
+        if _meaning(old, name) != _meaning(new, name):
+            why = " for something else: use another name, or set it inside the function"
+            _refuse_if_used(name, others, why)
+
+
+def _plan(text: str, additions: dict[Statement, str]) -> list[_Edit]:
+    """Each addition takes its namesake's place, or else goes before the one that needs it."""
+    statements = parse(text).statements
+    _refuse_conflicts(statements, additions)
+    replacements: dict[Statement, str] = {}
+    insertions: list[_Edit] = []
+    appended: list[str] = []
+    position, needed_at_once = len(text), set[str]()
+    for new, name in reversed(additions.items()):
+        places, last_rival = [], -1
+        for old in (old for old in statements if name in old.binds):
+            if _does_the_work_of(old, new, name):
+                places.append(old)
+            elif _meaning(old, name) == _meaning(new, name):
+                continue
+            elif (
+                len(old.binds) > 1
+                or old in replacements
+                or (old.shares_a_line and isinstance(new.node, DEFINITIONS))
+            ):
+                # It has to stay, so the addition must also come after it.
+                last_rival = old.start
+            else:
+                replacements[old] = new.text
+                places.append(old)
+        last_place = places[-1].start if places else -1
+        if not places or (places[0].start >= position and name in needed_at_once):
+            if position < len(text):
+                insertions.insert(0, _Edit(position, position, f"{new.text}\n\n\n"))
+                last_place = max(last_place, position - 1)
+            else:
+                last_rival = position
+        if last_rival > last_place:
+            appended.insert(0, new.text)
+        position = min([position, *(place.room_above for place in places)])
+        needed_at_once |= new.uses_at_once
+    if appended:
+        ending = text[-6:].replace("\r\n", "\n").replace("\r", "\n")
+        gap = "\n" * (3 - len(ending) + len(ending.rstrip("\n"))) if text else ""
+        insertions.append(_Edit(len(text), len(text), gap + "\n\n\n".join(appended) + "\n"))
+    return insertions + [_Edit(old.start, old.end, new) for old, new in replacements.items()]
 
 
 def store(texts: list[str]) -> None:
-    """Adds or replaces `texts`, each of which may need those before it. The rest is kept."""
+    """Adds or replaces `texts`: statements that bind one name, and may need those before them."""
+    additions = {new: min(new.binds) for new in parse("\n".join(texts)).statements}
     with _lock:
-        pieces = [piece for piece in read() if piece.text.strip()]
-        _make_room(pieces, texts)
-        position = len(pieces)
-        for text in reversed(texts):
-            new = Piece(text + "\n\n")
-            same = [number for number, old in enumerate(pieces) if old.identity == new.identity]
-            for number in same:
-                pieces[number] = Piece(text + _trailing_comments(pieces[number].text))
-            if not same or same[0] > position:
-                pieces.insert(position, new)
-            position = min([position, *same])
-        content = "\n".join(piece.text for piece in pieces).rstrip() + "\n"
-        write_atomically(PATH, content.encode("utf-8", "surrogateescape"))
+        file = _File()
+        text = file.edited(_plan(file.text, additions))
+        after = parse(text).statements
+        for new, name in additions.items():
+            last = next((old for old in reversed(after) if name in old.binds), None)
+            if last is None or _meaning(last, name) != _meaning(new, name):
+                raise ValueError(
+                    f"`{name}` was not saved, because broken lines in {PATH} would swallow it: "
+                    "mend or remove them"
+                )
+        if text != file.text:
+            file.write(text)
+
+
+def delete(name: str) -> bool:
+    """Removes a function and the blank lines after it. Returns whether there was one."""
+    with _lock:
+        file = _File()
+        statements = parse(file.text).statements
+        doomed = [s for s in statements if isinstance(s.node, FUNCTIONS) and name in s.binds]
+        if not doomed:
+            return False
+        _refuse_if_used(name, [s for s in statements if s not in doomed], ": delete that first")
+        edits = []
+        for statement in doomed:
+            rest = file.text[statement.end :].lstrip("\r\n")
+            edits.append(_Edit(statement.start, len(file.text) - len(rest), ""))
+        file.write(file.edited(edits))
+    return True

@@ -17,8 +17,8 @@ pub struct Image {
 impl Image {
     /// The format comes from the bytes: clients reject a whole reply over one mislabelled image.
     pub fn admit(base64: &str, earlier: &[Image]) -> Result<Self> {
-        let total =
-            base64.len() / 4 * 3 + earlier.iter().map(|image| image.bytes.len()).sum::<usize>();
+        let size = base64.trim_end_matches('=').len() * 3 / 4;
+        let total = size + earlier.iter().map(|image| image.bytes.len()).sum::<usize>();
         if earlier.len() >= IMAGES_IN_A_RUN || total > IMAGE_BYTES_IN_A_RUN {
             let size = text::byte_size(IMAGE_BYTES_IN_A_RUN as u64);
             let cause =

@@ -2,16 +2,30 @@
 
 use std::sync::Arc;
 
+use serde::Deserialize;
+use serde_json::value::to_raw_value;
 use serde_json::{Value, json};
 
 use super::calls::find_tool;
 use super::gateway::Gateway;
 use crate::catalog::docs::{Detail, ToolDocs};
-use crate::catalog::{ToolSet, signature};
+use crate::catalog::search::{Document, Index};
+use crate::catalog::{Tool, ToolSet, signature};
 use crate::directory::Server;
 use crate::discovery::Endpoint;
 use crate::problem::Result;
 use crate::text;
+
+/// Bounds the work of a search, since the list comes from the sandbox.
+const MOST_SAVED_TOOLS: usize = 1000;
+
+/// A function in `/projects/user_tools.py`, as the guest describes it: the host never reads there.
+#[derive(Deserialize)]
+pub struct SavedTool {
+    name: String,
+    signature: String,
+    description: String,
+}
 
 impl Gateway<'_> {
     /// From the catalog if it has them, so that reading about a server does not start it.
@@ -53,7 +67,8 @@ impl Gateway<'_> {
         query: &str,
         limit: usize,
         detail: Detail,
-    ) -> Result<Vec<ToolDocs>> {
+        saved: &[SavedTool],
+    ) -> Result<Vec<Value>> {
         let indexer = &self.context.indexer;
         let usable = self.usable_servers();
         let missing = indexer.learn(&usable, &self.origin, || self.clock.pause()).await;
@@ -68,8 +83,8 @@ impl Gateway<'_> {
         let found = searchable
             .search(query)
             .filter(|(server, tool)| self.may_use(server) && !rules.denies(server.subject(tool)));
-        let hits: Vec<_> =
-            found.take(limit).map(|(server, tool)| server.docs(tool, detail)).collect();
+        let mut hits = rank_with_saved(query, &Vec::from_iter(found.take(limit)), saved, detail);
+        hits.truncate(limit);
         if hits.is_empty() && limit > 0 {
             self.note(advice_on_no_match(&usable));
             self.note_broken_configuration();
@@ -85,6 +100,50 @@ impl Gateway<'_> {
             self.note(note.to_owned());
         }
     }
+}
+
+/// Ranks the saved tools against the servers' best, and puts each that matches in its place.
+/// The servers' tools keep the order that the whole index gave them.
+fn rank_with_saved(
+    query: &str,
+    best: &[(&Server, &Tool)],
+    saved: &[SavedTool],
+    detail: Detail,
+) -> Vec<Value> {
+    let mut from_servers = best.iter().map(|(server, tool)| json!(server.docs(tool, detail)));
+    if saved.is_empty() {
+        return from_servers.collect();
+    }
+    let saved = &saved[..saved.len().min(MOST_SAVED_TOOLS)];
+    let definitions = saved.iter().filter_map(|tool| {
+        to_raw_value(&json!({"name": tool.name, "description": tool.description})).ok()
+    });
+    let as_tools = ToolSet::new(definitions.collect(), |_| true);
+    let theirs = best.iter().map(|(server, tool)| (server.name.as_str(), *tool));
+    let candidates = as_tools.all().iter().map(|tool| ("saved", tool)).chain(theirs);
+    let index = Index::new(candidates.map(|(server, tool)| Document {
+        server,
+        server_description: "",
+        tool,
+    }));
+    let docs = |tool: &Tool| {
+        let SavedTool { name, signature, .. } = saved.iter().find(|it| it.name == tool.name)?;
+        Some(json!({
+            "server": null,
+            "serverAlias": null,
+            "tool": name,
+            "toolAlias": name,
+            "description": ToolDocs::new("", "", tool, detail).description,
+            "signature": signature,
+        }))
+    };
+    let ranked = index.search(query).filter_map(|place| match as_tools.all().get(place) {
+        Some(tool) => docs(tool),
+        None => from_servers.next(),
+    });
+    let mut hits: Vec<_> = ranked.collect();
+    hits.extend(from_servers);
+    hits
 }
 
 fn advice_on_no_match(servers: &[Arc<Server>]) -> String {

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::calls::Operation;
 use super::gateway::Gateway;
-use super::lookup::describe;
+use super::lookup::{SavedTool, describe};
 use super::manual::MANUAL;
 use super::plans::PlanAction;
 use crate::audit::recent;
@@ -31,7 +31,7 @@ enum Query {
     ReadResource { server: String, uri: String },
     ToolDocs { server: String, tool: Option<String>, detail: Detail },
     ToolHelp { server: String, tool: String },
-    Search { query: String, limit: usize, detail: Detail },
+    Search { query: String, limit: usize, detail: Detail, saved: Vec<SavedTool> },
     Display { base64: String },
     AuditLog(recent::Filter),
     CreatePlan {},
@@ -80,8 +80,8 @@ impl Gateway<'_> {
                 json!(self.tool_docs(&server, tool.as_deref(), detail).await?)
             }
             Query::ToolHelp { server, tool } => self.tool_help(&server, &tool).await?,
-            Query::Search { query, limit, detail } => {
-                json!(self.search(&query, limit, detail).await?)
+            Query::Search { query, limit, detail, saved } => {
+                self.search(&query, limit, detail, &saved).await?.into()
             }
             Query::Display { base64 } => {
                 let mut images = self.images.lock();

@@ -4,7 +4,9 @@ use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
+use super::time_zone::TimeZone;
 use crate::{files, text};
 
 macro_rules! modules {
@@ -16,13 +18,16 @@ macro_rules! modules {
 const MODULES: &[(&str, &str)] = modules![
     "__init__",
     "calls",
+    "capture",
     "cgroups",
     "channel",
+    "constants",
     "encoding",
     "errors",
     "event_loop",
     "images",
     "interrupts",
+    "libraries",
     "main",
     "memory",
     "namespace",
@@ -36,6 +41,7 @@ const MODULES: &[(&str, &str)] = modules![
     "saved_tools",
     "sharing",
     "slots",
+    "statements",
     "storage",
     "streams",
     "tool_file",
@@ -44,7 +50,7 @@ const MODULES: &[(&str, &str)] = modules![
 ];
 
 /// The environment that the interpreter has on every runtime, but for the search paths.
-pub const ENVIRONMENT: &[(&str, &str)] = &[
+const ENVIRONMENT: &[(&str, &str)] = &[
     ("HOME", "/workspace"),
     ("LANG", "C.UTF-8"),
     ("PYTHONUNBUFFERED", "1"),
@@ -57,24 +63,125 @@ pub const ENVIRONMENT: &[(&str, &str)] = &[
     ("OMP_NUM_THREADS", "4"),
 ];
 
-/// Returns the directory to mount. It is named after its content, so that bridges of different
-/// versions can share a state directory.
-pub fn unpack(cache_dir: &Path) -> io::Result<PathBuf> {
+/// Named after its content, so that bridges of different versions can share a state directory.
+static DIRECTORY_NAME: LazyLock<String> = LazyLock::new(|| {
     let content: String = MODULES.iter().flat_map(|(name, source)| [*name, *source]).collect();
-    let directory = cache_dir.join(format!("guest-{}", text::digest(content, 16)));
-    let package = directory.join("guest");
-    files::create_readable_dir(&directory)?;
-    files::create_readable_dir(&package)?;
-    for (name, source) in MODULES {
-        let path = package.join(name);
-        if !fs::metadata(&path).is_ok_and(|found| found.len() == source.len() as u64) {
-            let mut draft = tempfile::NamedTempFile::new_in(&package)?;
-            io::Write::write_all(&mut draft, source.as_bytes())?;
-            draft.as_file().set_permissions(Permissions::from_mode(0o644))?;
-            draft.persist(path)?;
+    format!("guest-{}", text::digest(content, 16))
+});
+
+/// The unpacked guest.
+#[derive(Clone)]
+pub struct Guest {
+    /// What to mount.
+    pub directory: PathBuf,
+    /// The value of `TZ` inside.
+    time_zone: Option<String>,
+}
+
+impl Guest {
+    /// Also mends whatever is damaged in an earlier copy.
+    pub fn unpack(cache_dir: &Path, time_zone: Option<TimeZone>) -> io::Result<Self> {
+        let directory = cache_dir.join(&*DIRECTORY_NAME);
+        let package = directory.join("guest");
+        for path in [cache_dir, &directory, &package] {
+            if !path.is_dir() {
+                // Not a directory: another bridge may have just made one.
+                let _ = fs::remove_file(path);
+            }
+        }
+        files::create_readable_dir(&directory)?;
+        files::create_readable_dir(&package)?;
+        let bytecode = Bytecode::of(&directory);
+        for (name, source) in MODULES {
+            let path = package.join(name);
+            if !holds(&path, source.as_bytes()) {
+                replace(&path, source.as_bytes())?;
+                bytecode.discard();
+            }
+        }
+        bytecode.discard_if_damaged();
+        let time_zone = match time_zone {
+            None => None,
+            Some(TimeZone::Rule(rule)) => Some(rule),
+            Some(TimeZone::File(content)) => {
+                let name = format!("zone-{}", text::digest(&content, 16));
+                if !holds(&directory.join(&name), &content) {
+                    replace(&directory.join(&name), &content)?;
+                }
+                Some(format!(":/ipc/{name}"))
+            }
+        };
+        Ok(Self { directory, time_zone })
+    }
+
+    pub fn environment(&self) -> impl Iterator<Item = (&str, &str)> {
+        ENVIRONMENT.iter().copied().chain(self.time_zone.as_deref().map(|zone| ("TZ", zone)))
+    }
+}
+
+/// The sandbox's user is often not the file's owner, so the mode counts too.
+const READABLE: u32 = 0o644;
+
+fn holds(path: &Path, content: &[u8]) -> bool {
+    fs::metadata(path).is_ok_and(|found| found.permissions().mode() & READABLE == READABLE)
+        && fs::read(path).is_ok_and(|found| found == content)
+}
+
+fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
+    if path.is_dir() {
+        fs::remove_dir_all(path)?;
+    }
+    // Not synced to disk, which is slow: what a crash damages is unpacked again.
+    let mut draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
+    io::Write::write_all(&mut draft, content)?;
+    draft.as_file().set_permissions(Permissions::from_mode(READABLE))?;
+    draft.persist(path)?;
+    Ok(())
+}
+
+/// The guest as the host's interpreters compiled it. Python believes any file whose header is
+/// right, so a digest of them all is kept beside them. Without bytecode, a start is only slower.
+pub struct Bytecode {
+    directory: PathBuf,
+    seal: PathBuf,
+}
+
+impl Bytecode {
+    pub fn of(guest_dir: &Path) -> Self {
+        Self {
+            directory: guest_dir.join("guest/__pycache__"),
+            seal: guest_dir.join("bytecode.sha256"),
         }
     }
-    Ok(directory)
+
+    fn digest(&self) -> io::Result<String> {
+        let paths = fs::read_dir(&self.directory)?.map(|entry| Ok(entry?.path()));
+        let mut paths = paths.collect::<io::Result<Vec<_>>>()?;
+        paths.sort();
+        let contents = paths.iter().map(fs::read).collect::<io::Result<Vec<_>>>()?;
+        Ok(text::digest(contents.concat(), 64))
+    }
+
+    #[cfg(target_os = "linux")]
+    pub fn seal(&self) {
+        let _ = self.digest().and_then(|digest| replace(&self.seal, digest.as_bytes()));
+    }
+
+    #[cfg(target_os = "linux")]
+    pub fn is_sealed(&self) -> bool {
+        self.seal.is_file()
+    }
+
+    pub fn discard_if_damaged(&self) {
+        if !self.digest().is_ok_and(|digest| holds(&self.seal, digest.as_bytes())) {
+            self.discard();
+        }
+    }
+
+    fn discard(&self) {
+        let _ = fs::remove_file(&self.seal);
+        let _ = fs::remove_dir_all(&self.directory).or_else(|_| fs::remove_file(&self.directory));
+    }
 }
 
 #[cfg(test)]

@@ -20,12 +20,17 @@ const START_DEADLINE: Duration = Duration::from_secs(60);
 /// Where the guest's frames go: to the current run, if there is one.
 type Route = Arc<Lock<Option<mpsc::Sender<GuestFrame>>>>;
 
+/// The device and inode of the store and of the packages. A mount follows a directory that is
+/// moved away, so these tell whether a sandbox still has the ones that the user sees.
+pub type Mounted = [Option<(u64, u64)>; 2];
+
 /// Dropping it ends the sandbox.
 pub struct Sandbox {
     pub runtime: &'static str,
     pub greeting: Greeting,
     pub output: Arc<Output>,
     pub process: Box<dyn Process>,
+    pub(super) mounted: Mounted,
     writer: LineWriter,
     route: Route,
     _tasks: (Task, Task<std::io::Result<()>>),
@@ -33,7 +38,12 @@ pub struct Sandbox {
 
 impl Sandbox {
     /// Returns once the interpreter is ready for code.
-    pub async fn start(backend: &dyn Backend, max_output_chars: usize, pool: Pool) -> Result<Self> {
+    pub async fn start(
+        backend: &dyn Backend,
+        mounted: Mounted,
+        max_output_chars: usize,
+        pool: Pool,
+    ) -> Result<Self> {
         let output = Arc::new(Output::new(max_output_chars));
         let starting = async {
             let Launched { to_guest, from_guest, process } = backend.launch(output.clone()).await?;
@@ -55,6 +65,7 @@ impl Sandbox {
                 greeting,
                 output,
                 process,
+                mounted,
                 writer,
                 route,
                 _tasks: (routing, writing),

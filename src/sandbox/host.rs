@@ -1,10 +1,13 @@
 //! What the host lends to every runtime, and the start of a sandbox with it.
 
-use std::path::PathBuf;
+use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use super::{Backend, Sandbox, guest};
+use super::guest::Guest;
+use super::handle::Mounted;
+use super::time_zone::TimeZone;
+use super::{Backend, Sandbox};
 use crate::problem::{During, Result};
 use crate::process::Reaper;
 use crate::request::{Origin, child_span};
@@ -25,12 +28,12 @@ pub struct Host {
 }
 
 impl Host {
-    /// Creates the directories that sandboxes mount read-only, and returns the guest's.
-    pub(super) async fn prepare_mounts(&self) -> Result<PathBuf> {
+    /// Creates the directories that sandboxes mount read-only, and returns the guest.
+    pub(super) async fn prepare_mounts(&self) -> Result<Guest> {
         let settings = self.settings.clone();
         let preparing = sync::blocking(move || {
             files::create_readable_dir(&settings.packages_dir())?;
-            guest::unpack(&settings.cache_dir())
+            Guest::unpack(&settings.cache_dir(), TimeZone::of_the_user(&settings.environment))
         });
         let prepared = preparing
             .await?
@@ -41,7 +44,14 @@ impl Host {
     }
 
     pub async fn start(&self, backend: &dyn Backend) -> Result<Sandbox> {
-        Sandbox::start(backend, self.settings.max_output_chars, self.requests.clone()).await
+        let (max_output_chars, pool) = (self.settings.max_output_chars, self.requests.clone());
+        Sandbox::start(backend, self.mounted(), max_output_chars, pool).await
+    }
+
+    /// What a sandbox that started now would mount.
+    fn mounted(&self) -> Mounted {
+        [self.settings.store_dir(), self.settings.packages_dir()]
+            .map(|path| path.metadata().ok().map(|found| (found.dev(), found.ino())))
     }
 
     pub async fn adopt_or_start(
@@ -55,6 +65,7 @@ impl Host {
         if let Some(spare) = spare
             && let Ok(Ok(sandbox)) = spare.await
             && sandbox.exit().is_none()
+            && sandbox.mounted == self.mounted()
         {
             return Ok(sandbox);
         }

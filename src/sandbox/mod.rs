@@ -9,6 +9,7 @@ mod guest;
 mod handle;
 mod host;
 pub mod output;
+mod time_zone;
 
 use std::sync::Arc;
 

@@ -1,10 +1,13 @@
 //! What is particular to the builtin sandbox.
 #![cfg(target_os = "linux")]
 
-use std::path::PathBuf;
+use std::fs;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::support::{Finished, Home, PYTHON, assert_contains, eventually, succeed};
+use crate::support::{
+    Finished, Home, PYTHON, assert_contains, eventually, processes_marked, succeed,
+};
 
 fn home() -> Home {
     Home::new().env("MCP_BRIDGE_RUNTIME", "builtin")
@@ -96,4 +99,65 @@ fn where_user_namespaces_are_forbidden_the_error_names_the_ways_out() {
     assert_eq!((finished.code, &*finished.stdout), (1, ""));
     assert_contains(&finished.stderr, "cannot create namespaces");
     assert_contains(&finished.stderr, "install Podman or Docker, or allow user namespaces");
+}
+
+#[test]
+fn extended_attributes_cannot_be_written() {
+    let code = "import errno, os\ntry: os.setxattr('/projects', 'user.a', b'1')\n\
+                except OSError as error: print(error.errno == errno.ENOTSUP)";
+    assert_eq!(home().start().ok(code), "True");
+}
+
+fn find_in(directory: &Path, prefix: &str) -> PathBuf {
+    let mut paths = fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path());
+    paths.find(|path| path.file_name().unwrap().to_str().unwrap().starts_with(prefix)).unwrap()
+}
+
+#[test]
+fn a_damaged_cache_is_rebuilt() {
+    let home = home();
+    let works = || assert_eq!(home.cli(&["exec", "-c", "6 * 7"]).stdout, "42\n");
+    works();
+    let package = find_in(&home.path("MCPs/cache"), "guest-").join("guest");
+    let bytecode = find_in(&package.join("__pycache__"), "runner.");
+    let answer = find_in(&home.path("MCPs/cache/python"), "");
+    for path in [&bytecode, &package.join("runner.py"), &answer] {
+        let sound = fs::read(path).unwrap();
+        let half = &sound[..sound.len() / 2];
+        for damaged in [half.to_vec(), [half, &vec![0; sound.len() - half.len()]].concat()] {
+            fs::write(path, &damaged).unwrap();
+            works();
+            assert_ne!(fs::read(path).unwrap(), damaged, "{}", path.display());
+        }
+    }
+
+    let mut well_formed: serde_json::Value =
+        serde_json::from_slice(&fs::read(&answer).unwrap()).unwrap();
+    well_formed["interpreter"]["executable"] = "/bin/sh".into();
+    fs::write(&answer, well_formed.to_string()).unwrap();
+    works();
+
+    fs::remove_dir_all(&package).unwrap();
+    fs::write(&package, "not a directory").unwrap();
+    works();
+    assert!(bytecode.exists());
+}
+
+#[test]
+fn a_new_session_uses_a_store_that_was_restored_from_a_copy() {
+    let home = home();
+    let mut client = home.start();
+    client.ok("1");
+    let name = home.path("").file_name().unwrap().to_str().unwrap().to_owned();
+    eventually("a spare sandbox has mounted the store", || {
+        let mounts = |pid| fs::read_to_string(format!("/proc/{pid}/mountinfo")).unwrap_or_default();
+        let interpreters = processes_marked("guest.main").into_iter();
+        interpreters.filter(|pid| mounts(*pid).contains(&name)).count() == 2
+    });
+    fs::rename(home.path("MCPs/user_tools"), home.path("moved")).unwrap();
+    home.write("MCPs/user_tools/restored", "");
+    let code = "import os; open('/projects/new', 'w').close(); sorted(os.listdir('/projects'))";
+    let reply = client.call(serde_json::json!({"code": code, "session": "new"}));
+    assert_eq!(reply.success(), "['new', 'restored']");
+    assert!(!home.path("moved/new").exists());
 }

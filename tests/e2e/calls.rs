@@ -221,3 +221,18 @@ fn new_tools_underscored_tools_and_an_argument_called_self_work() {
     let code = "from mcp.servers.odd import *\nawait mcp_stub.grow()\n(await mcp_stub.sprouted()).text, (await mcp_stub.echo(self=1)).data, _list, mcp_odd._";
     assert_eq!(home.start().ok(code), "('new', {'self': 1}, <tool odd._list>, <tool odd._>)");
 }
+
+#[test]
+fn an_argument_that_json_cannot_hold_is_named_with_its_tool() {
+    let home = Home::with_stub();
+    let mut client = home.start();
+    for (arguments, cause) in [
+        ("price=float('nan')", "ValueError: stub.write was not called: `price` is nan, which JSON"),
+        ("rows=[{}, {'x': -1e999}]", "stub.write was not called: `rows[1]['x']` is -inf"),
+        ("tags=[object()]", "TypeError: stub.write was not called: `tags[0]`: a value of type"),
+        ("loop=(a := [], a.append(a))", "Circular reference"),
+    ] {
+        client.run(&format!("await mcp_stub.write(id=1, {arguments})")).fails_with(cause);
+    }
+    assert!(home.journal("stub", "write").is_empty());
+}

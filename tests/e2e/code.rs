@@ -10,7 +10,7 @@ fn a_final_expression_is_shown_and_a_final_call_awaited() {
     let mut client = home.start();
     assert_eq!(client.ok("x = 'a'\nx * 2"), "'aa'");
     assert_eq!(client.ok("None"), "Success (no output)");
-    assert_contains(&client.ok("mcp_stub.echo(n=1)"), "'structuredContent': {'n': 1}");
+    assert_eq!(client.ok("mcp_stub.echo(n=1)"), "{'n': 1}");
     assert_eq!(client.ok("async def main(): return 5\nmain()"), "5");
 }
 
@@ -140,4 +140,55 @@ fn warnings_show_the_users_lines_and_none_of_ours() {
     let dropped_by_us = client.ok("async def f(): pass\n[f()]");
     assert_contains(&dropped_by_us, "stderr:\nRuntimeWarning: coroutine 'f' was never awaited");
     assert_contains(&client.ok("f(); None"), "<run 2>:1: RuntimeWarning: coroutine 'f'");
+}
+
+#[test]
+fn the_standard_librarys_file_operations_work_wherever_code_can_write() {
+    let home = Home::new();
+    let mut client = home.start();
+    client.ok(include_str!("../fixtures/file_operations.py"));
+    for directory in ["/workspace", "/tmp", "/projects"] {
+        assert_eq!(client.ok(&format!("exercise('{directory}')")), "'done'");
+    }
+}
+
+#[test]
+fn a_file_with_extended_attributes_can_be_copied() {
+    let home = Home::new();
+    home.write("MCPs/user_tools/report.csv", "a,b");
+    let (path, flags) = (home.path("MCPs/user_tools/report.csv"), rustix::fs::XattrFlags::empty());
+    rustix::fs::setxattr(path, "user.origin", b"a download", flags).unwrap();
+    let code = "import shutil; open(shutil.copy2('/projects/report.csv', '/workspace')).read()";
+    assert_eq!(home.start().ok(code), "'a,b'");
+}
+
+/// A zone file for a place that is always 5 hours 45 minutes ahead, and that no image knows.
+fn zone_file() -> Vec<u8> {
+    let counts = [0_u32, 0, 0, 0, 1, 4].map(u32::to_be_bytes).concat();
+    [b"TZif", &[0; 16][..], &counts, &20_700_i32.to_be_bytes(), &[0, 0], b"OWN\0"].concat()
+}
+
+#[test]
+fn the_clock_is_in_the_users_time_zone() {
+    let code = "import datetime; print(f'{datetime.datetime.now().astimezone():%Z %z}')";
+    for (zone, expected) in [
+        ("Own/Place", "OWN +0545"),
+        (":$HOME/zones/Own/Place", "OWN +0545"),
+        ("JST-9", "JST +0900"),
+    ] {
+        let home = Home::new();
+        home.write("zones/Own/Place", zone_file());
+        let (zone, zones) =
+            (zone.replace("$HOME", home.path("").to_str().unwrap()), home.path("zones"));
+        assert_eq!(home.env("TZ", &zone).env("TZDIR", zones).start().ok(code), expected, "{zone}");
+    }
+}
+
+#[test]
+fn a_time_zone_that_names_another_kind_of_file_brings_nothing_in() {
+    let home = Home::new();
+    home.write("diary", "private");
+    let diary = home.path("diary");
+    let code = "import os; os.environ.get('TZ'), [n for n in os.listdir('/ipc') if 'zone' in n]";
+    assert_eq!(home.env("TZ", diary).start().ok(code), "(None, [])");
 }

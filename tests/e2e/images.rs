@@ -47,3 +47,12 @@ fn exec_saves_them() {
     assert_contains(&finished.stderr, "image: out/image-1.png");
     assert!(std::fs::read(home.path("project/out/image-1.png")).unwrap().starts_with(b"\x89PNG"));
 }
+
+#[test]
+fn the_size_limit_is_exact() {
+    let home = Home::new();
+    let mut client = home.start();
+    let display = |size: usize| format!("display(b'\\x89PNG'.ljust({size}))");
+    assert_eq!(client.run(&display(5 << 20)).result["content"][1]["mimeType"], "image/png");
+    client.run(&display((5 << 20) + 1)).fails_with("over the display limit");
+}

@@ -189,3 +189,47 @@ fn a_write_to_the_store_can_be_interrupted_at_any_step() {
     assert!(replies.len() > 100, "only {} runs were interrupted", replies.len());
     assert_no_warning(&replies);
 }
+
+#[test]
+fn loading_saved_tools_can_be_interrupted_at_any_step() {
+    let home = Home::new();
+    home.write("MCPs/user_tools/user_tools.py", "def area(): return SIDE\nSIDE = 3\n");
+    // Opening the saved tools again puts them as they are before a session's first run.
+    let harness = r#"
+import gc, signal, sys
+gc.disable()
+tools = sys.modules["guest.saved_tools"].saved_tools
+def interrupt_first_run_at(step):
+    for name in ("area", "SIDE"): globals().pop(name, None)
+    tools.open(globals())
+    sys.modules["guest.statements"].parse.cache_clear()
+    steps = None
+    def count(frame, event, _):
+        nonlocal steps
+        if (event, frame.f_code.co_name) == ("call", "prepare_for") and steps is None: steps = 0
+        if steps is None or event not in ("call", "c_return"): return
+        steps += 1
+        if steps == step or frame.f_code.co_name == "disarm":
+            sys.setprofile(None)
+            if frame.f_code.co_name != "disarm": signal.raise_signal(signal.SIGINT)
+    sys.setprofile(count)
+"#;
+    let mut client = home.start();
+    client.ok(harness);
+    let mut interrupted = 0;
+    // Python drops an interrupt that comes as it closes a generator, so one success is no end.
+    let mut successes_in_a_row = 0;
+    for step in 1.. {
+        client.ok(&format!("interrupt_first_run_at({step})"));
+        if client.run("area()").status() == "success" {
+            successes_in_a_row += 1;
+        } else {
+            (interrupted, successes_in_a_row) = (interrupted + 1, 0);
+        }
+        assert_eq!(client.ok("area()"), "3", "after step {step}");
+        if successes_in_a_row == 10 {
+            break;
+        }
+    }
+    assert!(interrupted > 200, "only {interrupted} runs were interrupted");
+}

@@ -91,3 +91,16 @@ fn a_kill_during_saves_leaves_each_key_old_or_new() {
         assert_eq!(client.ok("[(len(value), len(set(value))) for value in map(load_memory, 'abc')] == [(50_000, 1)] * 3"), "True");
     }
 }
+
+#[test]
+fn a_memory_that_is_a_link_out_of_the_store_is_neither_missing_nor_replaced() {
+    let home = Home::new();
+    home.write("MCPs/user_tools/memory/other.txt", "");
+    let link = home.path("MCPs/user_tools/memory/repo.json");
+    std::os::unix::fs::symlink(home.path("dotfiles/repo.json"), &link).unwrap();
+    let mut client = home.start();
+    for code in ["load_memory('repo')", "save_memory('repo', 1)"] {
+        client.run(code).fails_with("leads by a link out of /projects");
+    }
+    assert!(link.is_symlink());
+}

@@ -120,3 +120,25 @@ fn docs_and_introspection_show_the_signature() {
         .run("runtime.query_tool_docs_sync('my_hub', detail='all')")
         .fails_with("expected `summary` or `full`");
 }
+
+#[test]
+fn instructions_and_resource_templates_reach_the_model_also_from_the_cache() {
+    let templates = json!([{"uriTemplate": "note://{title}", "name": "note"}]);
+    for era in ["legacy", "modern"] {
+        let home = Home::new().server("stub", &[era]);
+        for source in ["the server", "the cache"] {
+            let starts = || home.journal("stub", "start").len();
+            let (starts_before, mut client) = (starts(), home.start());
+            let about = client.value("runtime.describe_server('stub')");
+            assert_eq!(about["instructions"], "Record IDs are whole numbers.", "{era}, {source}");
+            assert_eq!(about["resource_templates"], templates, "{era}, {source}");
+            let help = client.ok("help(mcp_stub)");
+            for part in ["Record IDs are whole", "read_resource('stub', uri)", "note://{title}"] {
+                assert_contains(&help, part);
+            }
+            assert_eq!(starts() == starts_before, source == "the cache", "{era}, {source}");
+            assert_eq!(client.value("await runtime.list_resource_templates('stub')"), templates);
+            client.finish();
+        }
+    }
+}

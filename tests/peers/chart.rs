@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{Home, repository, succeed};
+use crate::support::{Client, Home, repository, succeed};
 use crate::tool;
 
 #[test]
@@ -22,4 +22,49 @@ fn pandas_and_matplotlib_chart_what_a_real_server_returns() {
     assert!(image["mimeType"] == "image/png" && image["data"].as_str().unwrap().len() > 10_000);
     let pillow = client.run("from PIL import Image; display(Image.new('CMYK', (8, 8)))");
     assert_eq!(pillow.result["content"][1]["mimeType"], "image/png");
+    showing_a_plot_returns_it_once(&mut client);
+    a_wide_frame_prints_every_column(&mut client);
+    frames_are_written_and_read_back(&mut client);
+}
+
+fn showing_a_plot_returns_it_once(client: &mut Client) {
+    let code = "
+import matplotlib
+matplotlib.use('Agg')
+import matplotlib.pyplot as plt
+plt.plot([1, 2]); plt.figure(); plt.bar([1], [2]); plt.show()
+plt.show()
+plt.subplots()[0].show()
+";
+    let reply = client.call(json!({"code": code, "session": "plots", "timeout": 120}));
+    assert_eq!(reply.result["content"].as_array().unwrap().len(), 1 + 3);
+    assert_eq!(reply.success(), "Success");
+}
+
+fn a_wide_frame_prints_every_column(client: &mut Client) {
+    let names: Vec<_> = (0..40).map(|number| format!("column_{number}")).collect();
+    let printed = client.ok(&format!("pd.DataFrame([range(40)], columns={names:?})"));
+    assert_eq!(Vec::from_iter(printed.lines().next().unwrap().split_whitespace()), names);
+}
+
+fn frames_are_written_and_read_back(client: &mut Client) {
+    let code = r#"
+import contextlib, numpy, sqlite3
+frame = pd.DataFrame({"a": [1, 2], "b": ["x", "é"]})
+for directory in ("/workspace", "/tmp", "/projects"):
+    for suffix in ("", ".gz", ".zip", ".tar"):
+        frame.to_csv(path := f"{directory}/frame.csv{suffix}", index=False)
+        assert pd.read_csv(path).equals(frame), path
+    assert pd.read_csv(f"{directory}/frame.csv", memory_map=True).equals(frame)
+    frame.to_json(path := f"{directory}/frame.json")
+    assert pd.read_json(path).equals(frame)
+    frame.to_pickle(path := f"{directory}/frame.pickle")
+    assert pd.read_pickle(path).equals(frame)
+    with contextlib.closing(sqlite3.connect(f"{directory}/frame.db")) as database:
+        frame.to_sql("frame", database, index=False)
+        assert pd.read_sql("select * from frame", database).equals(frame)
+    numpy.save(path := f"{directory}/a.npy", frame.a)
+    assert numpy.load(path, mmap_mode="r+").sum() == 3
+"#;
+    assert_eq!(client.ok(code), "Success (no output)");
 }

@@ -11,8 +11,9 @@ use serde::{Deserialize, Serialize};
 use tokio::process::Command;
 
 use crate::problem::{During, Problem, Result};
+use crate::sandbox::guest::Bytecode;
 use crate::settings::Settings;
-use crate::{files, process, text};
+use crate::{files, json, process, sync, text};
 
 const PROBE: &str = include_str!("probe.py");
 const HINT: &str = "install Python 3.10 or newer, or name one in MCP_BRIDGE_PYTHON";
@@ -29,6 +30,20 @@ pub struct Interpreter {
     pub library_dirs: Vec<PathBuf>,
     /// A virtual environment's packages, which work from anywhere.
     pub site_dirs: Vec<PathBuf>,
+}
+
+/// An answer on disk. Damage can leave it well-formed, so it carries its own digest.
+#[derive(PartialEq, Serialize, Deserialize)]
+struct Kept {
+    version: u32,
+    interpreter: Interpreter,
+    digest: String,
+}
+
+impl Kept {
+    fn new(interpreter: Interpreter) -> Self {
+        Self { version: 1, digest: text::digest(json::encode(&interpreter), 16), interpreter }
+    }
 }
 
 struct Probe {
@@ -63,7 +78,8 @@ impl Interpreter {
                 .cache_dir()
                 .join(format!("python/{}.json", text::digest(identity, 16))),
         };
-        let Some(kept) = probe.kept_answer() else {
+        let is_compiled = Bytecode::of(&probe.guest_dir).is_sealed();
+        let Some(kept) = probe.kept_answer().filter(|_| is_compiled) else {
             return probe.run().await.map_err(|problem| problem.hint(HINT));
         };
         tokio::spawn(async move {
@@ -80,30 +96,39 @@ fn stamp(path: &Path) -> Option<(u64, i64, i64)> {
 
 impl Probe {
     fn kept_answer(&self) -> Option<Interpreter> {
-        let kept: Interpreter =
-            serde_json::from_slice(&std::fs::read(&self.answer_file).ok()?).ok()?;
+        let file: Kept = serde_json::from_slice(&std::fs::read(&self.answer_file).ok()?).ok()?;
+        let kept = file.interpreter.clone();
         let is_there = kept
             .library_dirs
             .iter()
             .chain(&kept.site_dirs)
             .chain([&kept.executable])
             .all(|path| path.exists());
-        is_there.then_some(kept)
+        (is_there && file == Kept::new(kept.clone())).then_some(kept)
     }
 
     async fn run(&self) -> Result<Interpreter> {
+        // Or the seal would cover damage that came since the guest was unpacked.
+        let bytecode = Bytecode::of(&self.guest_dir);
+        let bytecode = sync::blocking(move || {
+            bytecode.discard_if_damaged();
+            bytecode
+        })
+        .await?;
         // Isolated and from `/`, so that a cloned repository cannot choose or feed the interpreter.
         let mut command = Command::new(&self.python);
         command.args(["-I", "-c", PROBE]).arg(&self.guest_dir).current_dir("/");
         let printed = process::output_of(&mut command, Duration::from_secs(30)).await?;
+        sync::blocking(move || bytecode.seal()).await?;
         // A site hook may have printed before the probe did.
         let answer =
             printed.trim_ascii_end().rsplit(|byte| *byte == b'\n').next().unwrap_or_default();
-        let interpreter = serde_json::from_slice(answer)
+        let interpreter: Interpreter = serde_json::from_slice(answer)
             .during(format_args!("{} is not a Python interpreter", self.python.display()))?;
         if self.kept_answer().as_ref() != Some(&interpreter) {
             // Without it, the next start is only slower.
-            let _ = files::write_atomically(&self.answer_file, answer, files::PRIVATE);
+            let kept = json::encode_bytes(&Kept::new(interpreter.clone()));
+            let _ = files::write_atomically(&self.answer_file, &kept, files::PRIVATE);
         }
         Ok(interpreter)
     }

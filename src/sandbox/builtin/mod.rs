@@ -39,10 +39,8 @@ pub struct Builtin {
 
 impl Builtin {
     pub async fn detect(host: Host) -> Result<Self> {
-        Ok(Self {
-            interpreter: Interpreter::find(&host.settings, host.prepare_mounts().await?).await?,
-            host,
-        })
+        let guest = host.prepare_mounts().await?;
+        Ok(Self { interpreter: Interpreter::find(&host.settings, guest.directory).await?, host })
     }
 }
 
@@ -62,7 +60,7 @@ impl Backend for Builtin {
 
     async fn launch(&self, output: Arc<Output>) -> Result<Launched> {
         let plan =
-            Plan::new(&self.host.settings, &self.interpreter, self.host.prepare_mounts().await?);
+            Plan::new(&self.host.settings, &self.interpreter, &self.host.prepare_mounts().await?);
         let access = if plan.drops_root { Access::Owner(plan.user) } else { Access::HostUser };
         self.host.store.prepare(access).await?;
         start_keeper(&plan, output).await.during("cannot start the sandbox")

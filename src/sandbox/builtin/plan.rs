@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::interpreter::Interpreter;
-use crate::sandbox::guest;
+use crate::sandbox::guest::Guest;
 use crate::settings::{Settings, User};
 
 pub const VARIABLE: &str = "MCP_BRIDGE_SANDBOX_PLAN";
@@ -42,9 +42,9 @@ impl Bind {
 }
 
 impl Plan {
-    pub fn new(settings: &Settings, interpreter: &Interpreter, guest_dir: PathBuf) -> Self {
+    pub fn new(settings: &Settings, interpreter: &Interpreter, guest: &Guest) -> Self {
         let mut binds = vec![
-            Bind::code(guest_dir, "/ipc"),
+            Bind::code(&guest.directory, "/ipc"),
             Bind::code(settings.packages_dir(), "/packages"),
             Bind {
                 source: settings.store_dir(),
@@ -67,9 +67,8 @@ impl Plan {
             ("PATH".to_owned(), format!("{PYTHON_LINKS}:/usr/local/bin:/usr/bin:/bin")),
             ("PYTHONPATH".to_owned(), python_path.join(":")),
         ];
-        environment.extend(
-            guest::ENVIRONMENT.iter().map(|(name, value)| (name.to_string(), value.to_string())),
-        );
+        environment
+            .extend(guest.environment().map(|(name, value)| (name.to_string(), value.to_string())));
         Self {
             user: settings.container_user,
             drops_root: is_real_root(),

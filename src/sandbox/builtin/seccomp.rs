@@ -70,19 +70,41 @@ const ALLOWED_HERE: &[c_long] = &[
 #[cfg(not(target_arch = "x86_64"))]
 const ALLOWED_HERE: &[c_long] = &[38, 71, 163, 164, 223];
 
+/// Extended attributes take disk space that the store's limit does not count, and can open a file
+/// to other users. Writing one fails as on a file system without them, which `shutil` expects.
+#[rustfmt::skip]
+const UNSUPPORTED: &[c_long] = &[
+    SYS_setxattr, SYS_lsetxattr, SYS_fsetxattr, SYS_removexattr, SYS_lremovexattr, SYS_fremovexattr,
+];
+
+type Rules = BTreeMap<c_long, Vec<SeccompRule>>;
+
 pub fn install() -> io::Result<()> {
-    let program = compile().map_err(io::Error::other)?;
-    seccompiler::apply_filter(&program).map_err(io::Error::other)
+    let programs = compile().map_err(io::Error::other)?;
+    programs
+        .iter()
+        .try_for_each(|program| seccompiler::apply_filter(program).map_err(io::Error::other))
 }
 
-fn compile() -> Result<BpfProgram, BackendError> {
-    let (refuse, allow) = (SeccompAction::Errno(ENOSYS as u32), SeccompAction::Allow);
-    SeccompFilter::new(rules()?, refuse, allow, std::env::consts::ARCH.try_into()?)?.try_into()
+/// A filter has one error, and a call must pass both. The allow-list forbids adding another, so
+/// it comes last.
+fn compile() -> Result<[BpfProgram; 2], BackendError> {
+    use SeccompAction::{Allow, Errno};
+    let filter = |rules, others, listed| {
+        SeccompFilter::new(rules, others, listed, std::env::consts::ARCH.try_into()?)?.try_into()
+    };
+    Ok([
+        filter(always(&[UNSUPPORTED]), Allow, Errno(ENOTSUP as u32))?,
+        filter(allow_list()?, Errno(ENOSYS as u32), Allow)?,
+    ])
 }
 
-fn rules() -> Result<BTreeMap<c_long, Vec<SeccompRule>>, BackendError> {
-    let mut rules: BTreeMap<_, _> =
-        ALLOWED.iter().chain(ALLOWED_HERE).map(|call| (*call, Vec::new())).collect();
+fn always(lists: &[&[c_long]]) -> Rules {
+    lists.concat().into_iter().map(|call| (call, Vec::new())).collect()
+}
+
+fn allow_list() -> Result<Rules, BackendError> {
+    let mut rules = always(&[ALLOWED, ALLOWED_HERE, UNSUPPORTED]);
     let namespaces = CLONE_NEWUSER
         | CLONE_NEWNS
         | CLONE_NEWPID

@@ -1,7 +1,7 @@
 //! The container that gives the same isolation as every other runtime.
 
 use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use bollard::models::{ContainerCreateBody, HostConfig, HostConfigLogConfig};
 use rustix::process::{getegid, geteuid};
@@ -10,7 +10,7 @@ use super::ownership::{LABEL, Owner};
 use super::socket::Api;
 use crate::limits::{SHARED_MEMORY_BYTES, TMP_BYTES, WORKSPACE_BYTES};
 use crate::problem::{Problem, Result};
-use crate::sandbox::guest;
+use crate::sandbox::guest::Guest;
 use crate::settings::{EngineKind, Settings};
 use crate::store::Access;
 
@@ -21,7 +21,7 @@ pub struct Spec<'a> {
     settings: &'a Settings,
     api: &'a Api,
     owner: &'a Owner,
-    guest_dir: PathBuf,
+    guest: Guest,
     pub access: Access,
     pub cpus: Option<f64>,
 }
@@ -31,7 +31,7 @@ impl<'a> Spec<'a> {
         settings: &'a Settings,
         api: &'a Api,
         owner: &'a Owner,
-        guest_dir: PathBuf,
+        guest: Guest,
     ) -> Result<Self> {
         if settings.state_dir.to_str().is_none_or(|path| path.contains(':')) {
             let cause = format!("containers cannot mount {}", settings.state_dir.display());
@@ -44,7 +44,7 @@ impl<'a> Spec<'a> {
             (_, false) if geteuid().is_root() => Access::Owner(settings.container_user),
             _ => Access::Group,
         };
-        Ok(Self { settings, api, owner, guest_dir, access, cpus: None })
+        Ok(Self { settings, api, owner, guest, access, cpus: None })
     }
 
     pub fn body(&self) -> ContainerCreateBody {
@@ -55,9 +55,10 @@ impl<'a> Spec<'a> {
             "from guest.pid1 import main; main()".to_owned(),
         ];
         command.extend((self.access == Access::Group).then(|| "--share-with-group".to_owned()));
-        let ours = guest::ENVIRONMENT
-            .iter()
-            .chain(&[("PYTHONPATH", "/ipc")])
+        let ours = self
+            .guest
+            .environment()
+            .chain([("PYTHONPATH", "/ipc")])
             .map(|(name, value)| format!("{name}={value}"));
         let proxies = PROXY_VARIABLES
             .iter()
@@ -131,7 +132,7 @@ impl<'a> Spec<'a> {
         // Docker refuses these on a bind mount.
         let inert = if self.api.kind == EngineKind::Podman { ",noexec,nosuid,nodev" } else { "" };
         vec![
-            format!("{}:/ipc:ro{label}", self.guest_dir.display()),
+            format!("{}:/ipc:ro{label}", self.guest.directory.display()),
             format!("{}:/packages:ro{label}", self.settings.packages_dir().display()),
             format!("{}:/projects:{store_mode}{inert}{label}", self.settings.store_dir().display()),
         ]
