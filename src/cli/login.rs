@@ -31,7 +31,7 @@ pub async fn log_in(Arguments { server }: Arguments, settings: &Settings) -> Res
             .stderr(Stdio::null())
             .spawn();
     };
-    let logging_in = oauth::log_in(&remote(&server, settings)?, settings, show).await;
+    let logging_in = oauth::log_in(&server, &remote(&server, settings)?, settings, show).await;
     logging_in.map_err(|problem| problem.during(format_args!("cannot log in to {server}")))?;
     printer::line(format!(
         "Logged in to {server}. Running bridges use the login from their next call."

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use reqwest::StatusCode;
 use rmcp::RoleClient;
 use rmcp::model::ProtocolVersion;
 use rmcp::service::{
@@ -11,11 +12,11 @@ use rmcp::service::{
 use rmcp::transport::Transport;
 use tokio::time::{Instant, timeout_at};
 
-use super::connection::{Carrier, Connection};
+use super::codec::NO_ANSWER;
+use super::connection::Connection;
 use super::handler::Handler;
-use super::http::{HttpClient, HttpError};
+use super::http::{HttpClient, HttpError, HttpTransport, Kind};
 use super::local::LocalServer;
-use super::sse;
 use crate::catalog::ToolSet;
 use crate::discovery::{Definition, Endpoint, Local, Remote};
 use crate::problem::{Problem, Result};
@@ -46,9 +47,42 @@ pub struct Connector {
 }
 
 enum Failure {
-    /// The server answered the opening request with an error, so it may be of the other era.
+    /// The server answered the opening request, but not with a yes. It may be of the other era.
     Rejected(Problem),
+    /// The server is out of reach, or turns us away however we ask.
+    Barred(Problem),
     Other(Problem),
+}
+
+impl Failure {
+    fn into_problem(self) -> Problem {
+        let (Self::Rejected(problem) | Self::Barred(problem) | Self::Other(problem)) = self;
+        problem
+    }
+
+    /// The first failure says the most, unless it came only from asking in the wrong way.
+    fn or(self, second: Self) -> Self {
+        match (self, second) {
+            (_, second @ Self::Barred(_)) => second,
+            (Self::Other(problem), Self::Rejected(_)) => Self::Rejected(problem),
+            (first, _) => first,
+        }
+    }
+}
+
+impl From<HttpError> for Failure {
+    fn from(HttpError { kind, problem }: HttpError) -> Self {
+        match kind {
+            Kind::NotSent => Self::Barred(problem),
+            Kind::Refused { status, .. } => match status {
+                StatusCode::UNAUTHORIZED | StatusCode::TOO_MANY_REQUESTS => Self::Barred(problem),
+                // Gateways also say this of a method that the path does not have.
+                StatusCode::FORBIDDEN => Self::Other(problem),
+                _ => Self::Rejected(problem),
+            },
+            Kind::Unknown => Self::Other(problem),
+        }
+    }
 }
 
 impl From<Problem> for Failure {
@@ -77,10 +111,11 @@ impl Connector {
         let other_era = if likely_era == Era::Legacy { Era::Modern } else { Era::Legacy };
         let connection = match self.open(attempt).await {
             Ok(connection) => connection,
-            Err(Failure::Rejected(problem)) => {
-                self.open(Attempt { era: other_era, ..attempt }).await.map_err(|_| problem)?
+            Err(first @ Failure::Rejected(_)) => {
+                let second = self.open(Attempt { era: other_era, ..attempt }).await;
+                second.map_err(|second| first.or(second).into_problem())?
             }
-            Err(Failure::Other(problem)) => return Err(problem),
+            Err(failure) => return Err(failure.into_problem()),
         };
         let listing =
             timeout_at(deadline, connection.list_tools(&definition.launch.tool_filter)).await;
@@ -100,7 +135,7 @@ impl Connector {
         let (name, environment) = (&attempt.definition.name, &self.settings.environment);
         let (mut server, transport) =
             LocalServer::spawn(name, local, environment, &self.reaper, self.results.clone())?;
-        match self.handshake(attempt, transport, None).await {
+        match self.handshake(attempt, transport).await {
             Ok(service) => Ok(Connection::local(attempt, service, server)),
             Err(Failure::Other(problem)) => {
                 Err(Problem::new(server.explain(&problem.cause).await).into())
@@ -117,9 +152,15 @@ impl Connector {
     ) -> Result<Connection, Failure> {
         let opening = async {
             let http = HttpClient::new(&attempt.definition.name, remote, &self.settings).await?;
+            let http = Arc::new(http);
+            // HTTP+SSE was gone before the modern era began.
+            if attempt.era == Era::Modern {
+                return self.open_http(attempt, http, false).await;
+            }
             match self.open_http(attempt, http.clone(), remote.prefers_sse).await {
-                Err(failure) if attempt.era == Era::Legacy && http.lost.borrow().is_none() => {
-                    self.open_http(attempt, http, !remote.prefers_sse).await.map_err(|_| failure)
+                Err(first @ (Failure::Rejected(_) | Failure::Other(_))) => {
+                    let second = self.open_http(attempt, http, !remote.prefers_sse).await;
+                    second.map_err(|second| first.or(second))
                 }
                 opened => opened,
             }
@@ -132,28 +173,23 @@ impl Connector {
     async fn open_http(
         &self,
         attempt: Attempt<'_>,
-        http: HttpClient,
+        http: Arc<HttpClient>,
         is_sse: bool,
     ) -> Result<Connection, Failure> {
-        let lost = http.lost.subscribe();
-        let (service, carrier) = if is_sse {
-            let (transport, relay) =
-                sse::open(&attempt.definition.name, http.clone(), self.results.clone()).await?;
-            (self.handshake(attempt, transport, None).await?, Carrier::Sse { http, _relay: relay })
+        let (name, pool) = (&attempt.definition.name, self.results.clone());
+        let transport = if is_sse {
+            HttpTransport::sse(name, http, pool).await?
         } else {
-            (
-                self.handshake(attempt, http.clone().into_transport(), Some(&http)).await?,
-                Carrier::StreamableHttp(http),
-            )
+            HttpTransport::streamable(name, http, pool)
         };
-        Ok(Connection::remote(attempt, carrier, service, lost))
+        let session = transport.session();
+        Ok(Connection::remote(attempt, self.handshake(attempt, transport).await?, session))
     }
 
     async fn handshake(
         &self,
         attempt: Attempt<'_>,
         transport: impl Transport<RoleClient> + 'static,
-        http: Option<&HttpClient>,
     ) -> Result<Service, Failure> {
         let lifecycle = match attempt.era {
             Era::Legacy => ClientLifecycleMode::Initialize,
@@ -169,13 +205,16 @@ impl Connector {
         );
         match timeout_at(attempt.deadline, opening).await {
             Ok(Ok(service)) => Ok(service),
+            Ok(Err(ClientInitializeError::JsonRpcError(error))) if error.code == NO_ANSWER => {
+                Err(Failure::Rejected(Problem::new(error.message).during("its handshake failed")))
+            }
             Ok(Err(ClientInitializeError::JsonRpcError(error))) => Err(Failure::Rejected(
                 Problem::new(format!("it refused the handshake: {}", error.message)),
             )),
             Ok(Err(ClientInitializeError::TransportError { error, .. })) => {
-                Err(match http.zip(error.error.downcast_ref::<HttpError>()) {
-                    Some((http, error)) => http.describe(error).into(),
-                    None => Problem::from_error(&*error.error).into(),
+                Err(match error.error.downcast::<HttpError>() {
+                    Ok(error) => (*error).into(),
+                    Err(error) => Problem::from_error(&*error).into(),
                 })
             }
             Ok(Err(error)) => Err(Problem::from_error(&error).into()),

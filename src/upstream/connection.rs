@@ -1,8 +1,10 @@
 //! An open connection to one server, and how it ends.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use rmcp::{Peer, RoleClient};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -10,10 +12,11 @@ use tokio_util::task::TaskTracker;
 
 use super::connect::{Attempt, Era, Service};
 use super::handler::Inbox;
-use super::http::HttpClient;
+use super::http::Session;
 use super::local::{LAST_WORDS, LocalServer};
+use super::operations::Demands;
 use crate::problem::Problem;
-use crate::sync::{self, Task};
+use crate::sync::{self, Lock, Task};
 
 /// Time to tell a remote server that its session is over.
 const GOODBYE: Duration = Duration::from_millis(500);
@@ -21,23 +24,16 @@ const GOODBYE: Duration = Duration::from_millis(500);
 /// Says why the connection ended. Dropped once nothing is left of it.
 type EndReporter = watch::Sender<Option<Problem>>;
 
-pub(super) enum Carrier {
-    Stdio,
-    Sse {
-        http: HttpClient,
-        _relay: Task,
-    },
-    /// The one carrier on which arguments and results go through rmcp's types.
-    StreamableHttp(HttpClient),
-}
-
 /// Dropping it kills the server; [`Connection::close`] lets the server exit.
 pub struct Connection {
     pub era: Era,
-    pub(super) carrier: Carrier,
+    /// `None` for a local server.
+    pub(super) session: Option<Arc<Session>>,
     pub(super) peer: Peer<RoleClient>,
     pub(super) inbox: Arc<Inbox>,
     pub(super) call_timeout: Option<Duration>,
+    /// By tool, as last listed.
+    pub(super) demands: Lock<HashMap<String, Demands>>,
     pub(super) requests: TaskTracker,
     end: watch::Receiver<Option<Problem>>,
     closing: CancellationToken,
@@ -46,7 +42,7 @@ pub struct Connection {
 
 impl Connection {
     pub(super) fn local(attempt: Attempt<'_>, service: Service, mut server: LocalServer) -> Self {
-        Self::new(attempt, Carrier::Stdio, service, |service, end, closing| async move {
+        Self::new(attempt, None, service, |service, end, closing| async move {
             let mut stream_ended = Box::pin(service.waiting());
             let reason = tokio::select! {
                 () = closing.cancelled() => "the bridge stopped it".to_owned(),
@@ -62,33 +58,29 @@ impl Connection {
         })
     }
 
-    pub(super) fn remote(
-        attempt: Attempt<'_>,
-        carrier: Carrier,
-        service: Service,
-        mut lost: watch::Receiver<Option<Problem>>,
-    ) -> Self {
-        Self::new(attempt, carrier, service, |service, end, closing| async move {
+    pub(super) fn remote(attempt: Attempt<'_>, service: Service, session: Arc<Session>) -> Self {
+        let mut lost = session.lost.subscribe();
+        Self::new(attempt, Some(session), service, |service, end, closing| async move {
             let stop = service.cancellation_token();
-            let mut stream_ended = Box::pin(service.waiting());
-            let is_running = tokio::select! {
-                () = closing.cancelled() => true,
-                _ = lost.wait_for(Option::is_some) => true,
-                _ = &mut stream_ended => false,
-            };
-            end.send_replace(Some(
-                lost.borrow().clone().unwrap_or_else(|| Problem::new("the connection was closed")),
-            ));
-            if is_running {
+            let service_ended = service.waiting().boxed().map(drop).shared();
+            tokio::select! {
+                () = closing.cancelled() => {}
+                _ = lost.wait_for(Option::is_some) => {}
+                () = service_ended.clone() => {}
+            }
+            let reason = lost.borrow().clone();
+            end.send_replace(reason.or_else(|| Some(Problem::new("the connection was closed"))));
+            // Responses that are under way can still arrive.
+            if closing.run_until_cancelled(service_ended.clone()).await.is_none() {
                 stop.cancel();
-                let _ = tokio::time::timeout(GOODBYE, stream_ended).await;
+                let _ = tokio::time::timeout(GOODBYE, service_ended).await;
             }
         })
     }
 
     fn new<F: Future<Output = ()> + Send + 'static>(
         attempt: Attempt<'_>,
-        carrier: Carrier,
+        session: Option<Arc<Session>>,
         service: Service,
         lifecycle: impl FnOnce(Service, EndReporter, CancellationToken) -> F,
     ) -> Self {
@@ -103,7 +95,8 @@ impl Connection {
         let call_timeout = attempt.definition.launch.call_timeout;
         Self {
             era,
-            carrier,
+            session,
+            demands: Lock::default(),
             peer,
             inbox,
             call_timeout,
@@ -115,7 +108,7 @@ impl Connection {
     }
 
     pub fn is_open(&self) -> bool {
-        let is_lost = matches!(&self.carrier, Carrier::Sse { http, .. } | Carrier::StreamableHttp(http) if http.lost.borrow().is_some());
+        let is_lost = self.session.as_deref().is_some_and(Session::is_lost);
         self.end.borrow().is_none()
             && !is_lost
             && !self.closing.is_cancelled()

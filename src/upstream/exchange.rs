@@ -1,24 +1,32 @@
 //! One request and its answer, and what a failure says about whether the server acted on it.
 
+use std::time::Duration;
+
 use bytes::Bytes;
-use rmcp::model::{ClientRequest, GetExtensions, GetMeta, ProgressToken, ServerResult};
+use reqwest::StatusCode;
+use rmcp::model::{
+    ClientRequest, ErrorCode, ErrorData, GetExtensions, GetMeta, ListToolsRequest,
+    PaginatedRequestParams, ProgressToken, ServerResult,
+};
 use rmcp::service::{PeerRequestOptions, RequestHandle};
 use rmcp::{RoleClient, ServiceError};
 
-use super::connection::{Carrier, Connection};
+use super::codec::{self, NO_ANSWER, Verbatim};
+use super::connection::Connection;
 use super::handler::{Caller, Inbox};
-use super::http::{self, HttpError};
+use super::http::{HttpError, Kind, Session};
 use super::local::LAST_WORDS;
-use super::verbatim::Verbatim;
-use crate::problem::{During, Problem};
+use crate::json;
+use crate::problem::Problem;
 use crate::telemetry::spans;
-use crate::{json, text};
+
+const SESSION_CHECK_DEADLINE: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Clone)]
 pub enum CallError {
     /// The server never saw the request.
     NotSent(Problem),
-    /// The server answered with this JSON-RPC error.
+    /// The server answered with this JSON-RPC error, or refused with this HTTP status.
     Rejected { code: i32, problem: Problem },
     /// The server may have acted on the request.
     Unknown(Problem),
@@ -29,6 +37,15 @@ impl CallError {
         Self::Unknown(Problem::new(cause))
     }
 
+    pub(super) fn timed_out(timeout: Duration) -> Self {
+        Self::unknown(format!("no answer within its configured timeout of {timeout:?}"))
+    }
+
+    /// Whether the server rejected what was asked, and not who asked or how often.
+    pub(super) fn is_about_the_request(&self) -> bool {
+        matches!(self, Self::Rejected { code, .. } if !matches!(code, 401 | 403 | 429))
+    }
+
     pub fn into_problem(self) -> Problem {
         let (Self::NotSent(problem) | Self::Rejected { problem, .. } | Self::Unknown(problem)) =
             self;
@@ -36,58 +53,46 @@ impl CallError {
     }
 }
 
+enum Failure {
+    /// The connection had ended before the request.
+    Closed,
+    /// The connection ended after the request.
+    Ended,
+    TimedOut(Duration),
+    Http(HttpError),
+    Rpc(ErrorData),
+}
+
+impl From<ServiceError> for Failure {
+    fn from(error: ServiceError) -> Self {
+        match error {
+            ServiceError::McpError(error) => Self::Rpc(error),
+            ServiceError::TransportSend(sending) => {
+                sending.error.downcast().map_or(Self::Ended, |error| Self::Http(*error))
+            }
+            _ => Self::Ended,
+        }
+    }
+}
+
 impl Connection {
-    /// Returns the result, which is a JSON object within the limits. `arguments` are a tool call's.
+    /// Returns the result, which is a JSON object within the limits.
     pub(super) async fn exchange(
         &self,
-        mut request: ClientRequest,
-        arguments: Option<Bytes>,
+        request: ClientRequest,
+        verbatim: Verbatim,
         caller: Option<&Caller>,
     ) -> Result<Bytes, CallError> {
-        if let (Carrier::StreamableHttp(_), ClientRequest::CallToolRequest(call), Some(arguments)) =
-            (&self.carrier, &mut request, &arguments)
-        {
-            call.params.arguments = serde_json::from_slice(arguments)
-                .during("the arguments cannot be sent")
-                .map_err(CallError::NotSent)?;
+        if let Some(session) = &self.session {
+            self.check(session).await;
         }
-        let span = caller.map(|caller| &caller.origin.span);
-        for (key, value) in span.into_iter().flat_map(spans::context_of) {
-            request.get_meta_mut().insert(key, value.into());
-        }
-        let verbatim = Verbatim { arguments, ..Verbatim::default() };
-        let (result, _abandon) = (verbatim.result.clone(), verbatim.abandoned.clone().drop_guard());
-        request.extensions_mut().insert(verbatim);
-        let sent = if self.is_open() {
-            self.peer.send_request_with_option(request, PeerRequestOptions::no_options()).await.ok()
-        } else {
-            None
-        };
-        let Some(handle) = sent else { return Err(CallError::NotSent(self.ended().await)) };
-        if let Some((span, server)) = span.zip(self.peer.peer_info()) {
-            span.record("jsonrpc.request.id", tracing::field::display(&handle.id))
-                .record("mcp.protocol.version", server.protocol_version.as_str());
-        }
-        let mut in_flight = InFlight::new(handle, &self.inbox, caller);
-        let patience = self.call_timeout.filter(|_| caller.is_some());
-        let answer = tokio::select! {
-            biased;
-            answer = in_flight.answer() => answer,
-            // If this very request ended the connection, its own error says more.
-            _ = self.ended() => tokio::time::timeout(LAST_WORDS, in_flight.answer()).await.unwrap_or(Err(ServiceError::TransportClosed)),
-            () = async { tokio::time::sleep(patience.unwrap_or_default()).await }, if patience.is_some() => {
-                return Err(CallError::unknown(format!("no answer within its configured timeout of {:?}", patience.unwrap_or_default())));
+        let json = match self.ask(request, verbatim, caller).await {
+            Ok(json) => json,
+            Err(failure) if self.was_for_a_forgotten_session(&failure).await => {
+                return Err(CallError::NotSent(self.ended().await));
             }
+            Err(failure) => return Err(self.classify(failure).await),
         };
-        let typed = match answer {
-            Ok(typed) => typed,
-            Err(error) => return Err(self.classify(error).await),
-        };
-        let json = result
-            .lock()
-            .take()
-            .unwrap_or_else(|| Ok(json::encode_bytes(&typed)))
-            .map_err(CallError::unknown)?;
         if json::is_too_deep(&json) {
             return Err(CallError::unknown(json::too_deep("the result")));
         }
@@ -98,35 +103,101 @@ impl Connection {
         }
     }
 
-    async fn classify(&self, error: ServiceError) -> CallError {
-        match (&error, &self.carrier) {
-            (ServiceError::McpError(error), _) => {
-                let data = error
-                    .data
-                    .as_ref()
-                    .map(|data| format!(" {}", text::shorten(&data.to_string(), 1000)))
-                    .unwrap_or_default();
-                let problem = Problem::new(format!(
-                    "{} (MCP error {}){data}",
-                    text::shorten(&error.message, 4000),
-                    error.code.0
-                ));
+    async fn ask(
+        &self,
+        mut request: ClientRequest,
+        verbatim: Verbatim,
+        caller: Option<&Caller>,
+    ) -> Result<Bytes, Failure> {
+        let span = caller.map(|caller| &caller.origin.span);
+        for (key, value) in span.into_iter().flat_map(spans::context_of) {
+            request.get_meta_mut().insert(key, value.into());
+        }
+        let (result, _abandon) = (verbatim.result.clone(), verbatim.abandoned.clone().drop_guard());
+        request.extensions_mut().insert(verbatim);
+        if !self.is_open() {
+            return Err(Failure::Closed);
+        }
+        let sending = self.peer.send_request_with_option(request, PeerRequestOptions::no_options());
+        let handle = sending.await.map_err(|_| Failure::Closed)?;
+        if let Some((span, server)) = span.zip(self.peer.peer_info()) {
+            span.record("jsonrpc.request.id", tracing::field::display(&handle.id))
+                .record("mcp.protocol.version", server.protocol_version.as_str());
+        }
+        let mut in_flight = InFlight::new(handle, &self.inbox, caller);
+        let patience = self.call_timeout.filter(|_| caller.is_some());
+        let shares_a_stream = self.session.as_deref().is_none_or(Session::is_sse);
+        tokio::select! {
+            biased;
+            answer = in_flight.answer() => answer?,
+            // If this very request ended the connection, its own error says more.
+            _ = self.ended(), if shares_a_stream => {
+                let answer = tokio::time::timeout(LAST_WORDS, in_flight.answer()).await;
+                answer.map_err(|_| Failure::Ended)??
+            }
+            () = tokio::time::sleep(patience.unwrap_or_default()), if patience.is_some() => {
+                return Err(Failure::TimedOut(patience.unwrap_or_default()));
+            }
+        };
+        result.lock().take().ok_or(Failure::Ended)
+    }
+
+    /// Servers say in many ways that they have forgotten a session, so any failure casts doubt on
+    /// it. But only a 404 says that the request was turned away unread.
+    async fn was_for_a_forgotten_session(&self, failure: &Failure) -> bool {
+        let Some(session) = self.session.as_ref().filter(|it| it.is_stateful()) else {
+            return false;
+        };
+        match failure {
+            Failure::Http(error) if error.is_refusal_with(StatusCode::TOO_MANY_REQUESTS) => false,
+            Failure::Http(error) if error.is_refusal_with(StatusCode::NOT_FOUND) => {
+                session.set_in_doubt(true);
+                self.check(session).await;
+                session.is_lost()
+            }
+            _ => {
+                session.set_in_doubt(true);
+                false
+            }
+        }
+    }
+
+    /// Settles a doubt about the session with a harmless request that has worked before.
+    async fn check(&self, session: &Session) {
+        let _turn = session.checking.lock().await;
+        if !session.is_in_doubt() {
+            return;
+        }
+        let listing = ListToolsRequest::with_param(PaginatedRequestParams::default());
+        let asking = self.ask(ClientRequest::ListToolsRequest(listing), Verbatim::default(), None);
+        match tokio::time::timeout(SESSION_CHECK_DEADLINE, asking).await {
+            Ok(Err(Failure::Http(error)))
+                if error.is_refusal_with(StatusCode::TOO_MANY_REQUESTS) => {}
+            Ok(Err(Failure::Rpc(error))) if error.code == ErrorCode::METHOD_NOT_FOUND => {}
+            Ok(Err(failure)) => {
+                let problem = self.classify(failure).await.into_problem();
+                session.lose(problem.during("its session is over"));
+            }
+            Ok(Ok(_)) | Err(_) => {}
+        }
+        session.set_in_doubt(false);
+    }
+
+    async fn classify(&self, failure: Failure) -> CallError {
+        match failure {
+            Failure::Closed => CallError::NotSent(self.ended().await),
+            Failure::Ended => CallError::Unknown(self.ended().await),
+            Failure::TimedOut(timeout) => CallError::timed_out(timeout),
+            Failure::Http(HttpError { kind, problem }) => match kind {
+                Kind::NotSent => CallError::NotSent(problem),
+                Kind::Refused { code, .. } => CallError::Rejected { code, problem },
+                Kind::Unknown => CallError::Unknown(problem),
+            },
+            Failure::Rpc(error) if error.code == NO_ANSWER => CallError::unknown(error.message),
+            Failure::Rpc(error) => {
+                let problem = Problem::new(codec::describe_error(&error));
                 CallError::Rejected { code: error.code.0, problem }
             }
-            (ServiceError::TransportSend(sending), Carrier::StreamableHttp(client)) => {
-                match sending.error.downcast_ref::<HttpError>() {
-                    Some(error) if http::never_arrived(error) => {
-                        CallError::NotSent(client.describe(error))
-                    }
-                    Some(error) => CallError::Unknown(client.describe(error)),
-                    None => CallError::Unknown(Problem::from_error(&error)),
-                }
-            }
-            // One broken response leaves the connection as a whole open.
-            (_, Carrier::StreamableHttp(_)) if self.is_open() => {
-                CallError::unknown("the response broke off")
-            }
-            _ => CallError::Unknown(self.ended().await),
         }
     }
 }

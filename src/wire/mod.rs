@@ -1,14 +1,19 @@
-//! Line-delimited messages on byte streams, in bounded memory.
+//! Messages on byte streams, in bounded memory.
 //!
-//! The client, stdio servers and sandboxes all speak in lines, and all draw on one [`Budget`].
+//! The client, stdio servers and sandboxes speak in lines, and remote servers in events and
+//! bodies. All draw on one [`Budget`].
 
 mod budget;
+mod draft;
+mod events;
 mod reader;
 pub mod rpc;
 mod writer;
 
 pub use budget::{Budget, Pool};
-pub use reader::{Line, LineReader};
+pub use draft::{Line, read_body};
+pub use events::{Bookmark, Event, EventReader};
+pub use reader::LineReader;
 pub use writer::LineWriter;
 
 pub fn too_large(what: &str) -> String {

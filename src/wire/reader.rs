@@ -1,95 +1,35 @@
 //! Reads lines of any length without ever holding more than the message limit.
 
-use std::mem::take;
-use std::time::Duration;
-
-use bytes::Bytes;
 use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
 
-use super::budget::{Pool, Reservation};
-use crate::limits::{KIB, MESSAGE_BYTES};
-
-/// Lines up to this size are bounded by their number, and skip the budget.
-const SMALL_LINE: usize = 64 * KIB;
-/// How much of each end of an oversized line is kept, to find the request that it belongs to.
-const KEPT_END: usize = 256;
-/// A peer that pauses this long inside a large line gives back the room it is not using.
-const STALL: Duration = Duration::from_secs(1);
-
-#[derive(Debug, PartialEq)]
-pub enum Line {
-    Whole(Bytes),
-    Oversized { head: Vec<u8>, tail: Vec<u8> },
-}
+use super::budget::Pool;
+use super::draft::{Draft, Line, SMALL_LINE};
 
 pub struct LineReader<R> {
     source: BufReader<R>,
-    pool: Pool,
-    reservation: Reservation,
-    line: Vec<u8>,
-    /// Set while the rest of an oversized line is being skipped; `line` then holds its tail.
-    oversized_head: Option<Vec<u8>>,
+    line: Draft,
 }
 
 impl<R: AsyncRead + Unpin> LineReader<R> {
     pub fn new(source: R, pool: Pool) -> Self {
-        Self {
-            source: BufReader::with_capacity(SMALL_LINE, source),
-            pool,
-            reservation: Reservation::default(),
-            line: Vec::new(),
-            oversized_head: None,
-        }
+        Self { source: BufReader::with_capacity(SMALL_LINE, source), line: Draft::new(pool) }
     }
 
     /// The next line that is not blank, or `None` once the stream ends or breaks. Cancel safe.
     pub async fn next(&mut self) -> Option<Line> {
         loop {
-            let at_end = !self.wait_for_data().await;
-            if !at_end && !self.consume_up_to_newline().await {
-                continue;
+            let available = self.line.wait_for(&mut self.source).await.unwrap_or_default();
+            if available.is_empty() {
+                return self.line.finish();
             }
-            let (line, reservation) = (take(&mut self.line), take(&mut self.reservation));
-            if let Some(head) = self.oversized_head.take() {
-                return Some(Line::Oversized { head, tail: line });
-            }
-            if !line.trim_ascii().is_empty() {
-                return Some(Line::Whole(reservation.hold(line)));
-            }
-            if at_end {
-                return None;
+            let newline = memchr::memchr(b'\n', available);
+            let length = newline.unwrap_or(available.len());
+            self.line.extend(&available[..length]).await;
+            self.source.consume(length + usize::from(newline.is_some()));
+            if let Some(line) = newline.and_then(|_| self.line.finish()) {
+                return Some(line);
             }
         }
-    }
-
-    async fn wait_for_data(&mut self) -> bool {
-        while self.reservation.bytes() > self.line.len()
-            && tokio::time::timeout(STALL, self.source.fill_buf()).await.is_err()
-        {
-            self.pool.pause(&mut self.reservation, self.line.len());
-        }
-        self.source.fill_buf().await.is_ok_and(|data| !data.is_empty())
-    }
-
-    /// Moves buffered data into the line, and says whether the line is complete.
-    async fn consume_up_to_newline(&mut self) -> bool {
-        let newline = memchr::memchr(b'\n', self.source.buffer());
-        let length = newline.unwrap_or(self.source.buffer().len());
-        if self.oversized_head.is_none() {
-            if self.line.len() + length > MESSAGE_BYTES {
-                self.oversized_head = Some(self.line[..KEPT_END].to_vec());
-                self.line = self.line[self.line.len() - KEPT_END..].to_vec();
-                self.reservation = Reservation::default();
-            } else if self.line.len() + length > SMALL_LINE {
-                self.pool.fill(&mut self.reservation).await;
-            }
-        }
-        self.line.extend_from_slice(&self.source.buffer()[..length]);
-        self.source.consume(length + usize::from(newline.is_some()));
-        if self.oversized_head.is_some() {
-            self.line.drain(..self.line.len().saturating_sub(KEPT_END));
-        }
-        newline.is_some()
     }
 }
 
@@ -99,6 +39,8 @@ mod tests {
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
     use super::*;
+    use crate::limits::MESSAGE_BYTES;
+    use crate::wire::draft::STALL;
 
     fn filler(length: usize) -> impl AsyncRead + Unpin {
         tokio::io::repeat(b'x').take(length as u64)

@@ -1,5 +1,7 @@
 //! The outside of a JSON-RPC message, read without parsing what is inside.
 
+use std::borrow::Cow;
+
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
@@ -12,6 +14,8 @@ pub struct Envelope<'a> {
     pub method: Option<&'a RawValue>,
     #[serde(borrow)]
     pub result: Option<&'a RawValue>,
+    #[serde(borrow)]
+    pub error: Option<&'a RawValue>,
 }
 
 impl<'a> Envelope<'a> {
@@ -27,6 +31,33 @@ impl<'a> Envelope<'a> {
 
 pub fn without_bom(message: &[u8]) -> &[u8] {
     message.strip_prefix(b"\xef\xbb\xbf").unwrap_or(message)
+}
+
+/// `json` with U+FFFD for each half of a surrogate pair that stands alone. JavaScript writes one
+/// when it cuts a text inside an emoji, and no Rust string can hold it.
+pub fn well_formed(json: &[u8]) -> Cow<'_, [u8]> {
+    const ESCAPE: usize = br"\ud83d".len();
+    let unit_at = |start: usize| {
+        let digits = json.get(start..start + ESCAPE)?.strip_prefix(br"\u")?;
+        u16::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()
+    };
+    let (mut mended, mut next) = (Cow::Borrowed(json), 0);
+    for start in memchr::memchr_iter(b'\\', json) {
+        if start < next {
+            continue;
+        }
+        next = start + 2;
+        match unit_at(start) {
+            Some(0xd800..0xdc00) if matches!(unit_at(start + ESCAPE), Some(0xdc00..0xe000)) => {
+                next = start + 2 * ESCAPE;
+            }
+            Some(0xd800..0xe000) => {
+                mended.to_mut()[start..start + ESCAPE].copy_from_slice(br"\ufffd");
+            }
+            _ => {}
+        }
+    }
+    mended
 }
 
 /// The ID of a message that cannot be parsed, from its two ends. Some SDKs write it before the
@@ -50,6 +81,12 @@ pub fn salvage_id<Id: DeserializeOwned>(head: &[u8], tail: &[u8]) -> Option<Id> 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_lone_surrogates_are_replaced() {
+        let mended = well_formed(br#""\ud83d\ude00 \\ud83d \uD83D\ud83d\ude00 \ude00 \ud83d""#);
+        assert_eq!(&*mended, br#""\ud83d\ude00 \\ud83d \ufffd\ud83d\ude00 \ufffd \ufffd""#);
+    }
 
     #[test]
     fn the_id_is_found_at_either_end_and_never_inside_the_body() {

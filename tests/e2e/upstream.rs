@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{Client, Daemon, Era, Home, PYTHON, eventually, free_port, repository};
+use crate::support::{Client, Era, Home, eventually};
 
 const SERVER_ERAS: [&str; 2] = ["legacy", "modern"];
 
@@ -72,18 +72,4 @@ fn servers_get_the_clients_roots() {
         let id = client.send("tools/call", call);
         assert_eq!(client.reply(id).success().parse::<serde_json::Value>().unwrap(), roots);
     }
-}
-
-#[test]
-fn an_sse_servers_refusal_of_one_message_fails_only_that_call() {
-    let (home, port) = (Home::new(), free_port());
-    let mut server = home.command(&*PYTHON);
-    server.arg(repository().join("tests/fixtures/sse_server.py")).arg(port.to_string());
-    let _server = Daemon::listening(&mut server, port);
-    home.configure("old", json!({"type": "sse", "url": format!("http://127.0.0.1:{port}/sse")}));
-    let mut client = home.start();
-    let count_streams = "(await mcp_old.streams()).data";
-    let opened = client.ok(count_streams);
-    client.run("await mcp_old.busy()").fails_with("HTTP 429 Too Many Requests");
-    assert_eq!(client.ok(count_streams), opened);
 }

@@ -4,7 +4,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use serde_json::json;
 
-use crate::support::{Daemon, Home, assert_contains, eventually, free_port, succeed};
+use crate::support::{Daemon, Era, Home, assert_contains, eventually, free_port, succeed};
 use crate::{node, python, tool};
 
 const EVERYTHING: &str = "node_modules/.bin/mcp-server-everything";
@@ -58,6 +58,23 @@ fn server_everything_works_remotely_and_after_a_restart() {
         client.run(TOUR).fails_with("Connection refused");
         let _server = start();
         assert_eq!(client.ok(TOUR), TOUR_OUTPUT, "{mode}");
+    }
+}
+
+#[test]
+fn a_tool_that_requires_a_task_works_and_may_ask_the_user() {
+    let (home, port) = (Home::new(), free_port());
+    let mut server = home.command(tool(EVERYTHING));
+    let _server =
+        Daemon::listening(server.arg("streamableHttp").env("PORT", port.to_string()), port);
+    home.configure("far", json!({"url": format!("http://127.0.0.1:{port}/mcp")}));
+    home.configure("near", json!({"command": tool(EVERYTHING)}));
+    let mut client = home.start_asking(Era::Legacy);
+    for server in ["far", "near"] {
+        let call = format!("mcp_{server}.simulate_research_query(topic='python', ambiguous=True)");
+        let choice = |_: &str| json!({"action": "accept", "content": {"interpretation": "snake"}});
+        let reply = client.converse(&format!("print((await {call}).text)"), choice);
+        assert_contains(&reply.success(), "# Research Report: python (snake)");
     }
 }
 

@@ -1,0 +1,125 @@
+//! Sends HTTP requests to one server with its credentials, and explains their refusal.
+
+use std::io;
+
+use futures::{StreamExt, TryStreamExt};
+use reqwest::header::{ACCEPT, CONTENT_TYPE, WWW_AUTHENTICATE};
+use reqwest::{Method, RequestBuilder, Response, StatusCode, Url};
+use rmcp::transport::auth::WWWAuthenticateParams;
+use tokio::io::AsyncBufRead;
+use tokio_util::io::StreamReader;
+
+use super::credentials::{Credentials, Proof};
+use super::error::{HttpError, Kind, quote};
+use crate::discovery::Remote;
+use crate::problem::{During, Result};
+use crate::settings::Settings;
+use crate::upstream::network;
+
+pub const EVENT_STREAM: &str = "text/event-stream";
+
+pub type Body = Box<dyn AsyncBufRead + Send + Unpin>;
+
+pub struct HttpClient {
+    client: reqwest::Client,
+    pub url: Url,
+    credentials: Credentials,
+}
+
+impl HttpClient {
+    pub async fn new(server: &str, remote: &Remote, settings: &Settings) -> Result<Self> {
+        let builder = network::client_builder(&settings.environment);
+        Ok(Self {
+            client: builder.build().during("cannot set up HTTP")?,
+            url: Url::parse(&remote.url).during("its URL is invalid")?,
+            credentials: Credentials::new(server, remote, settings).await?,
+        })
+    }
+
+    pub fn get_events(&self) -> RequestBuilder {
+        self.client.get(self.url.clone()).header(ACCEPT, EVENT_STREAM)
+    }
+
+    pub fn post(&self, url: &Url, message: Vec<u8>) -> RequestBuilder {
+        let request = self.client.post(url.clone()).header(CONTENT_TYPE, "application/json");
+        request.header(ACCEPT, "application/json, text/event-stream").body(message)
+    }
+
+    pub fn delete(&self) -> RequestBuilder {
+        self.client.request(Method::DELETE, self.url.clone())
+    }
+
+    /// Returns a successful response. The same credentials are never tried twice, but a request
+    /// whose credentials had run out is sent once more with new ones.
+    pub async fn send(&self, request: RequestBuilder) -> Result<Response, HttpError> {
+        let proof = self.credentials.current().await.map_err(HttpError::not_sent)?;
+        let spare = request.try_clone();
+        let mut response = self.send_with(request, &proof).await?;
+        if let (status @ StatusCode::UNAUTHORIZED, Some(request)) = (response.status(), spare) {
+            let kind = Kind::Refused { status, code: status.as_u16().into() };
+            let renewed = self.credentials.renewed(&proof).await;
+            if let Some(proof) = renewed.map_err(|problem| HttpError { kind, problem })? {
+                response = self.send_with(request, &proof).await?;
+            }
+        }
+        if response.status().is_success() {
+            Ok(response)
+        } else {
+            Err(self.explain(response).await)
+        }
+    }
+
+    async fn send_with(&self, request: RequestBuilder, proof: &Proof) -> reqwest::Result<Response> {
+        let mut request = proof.token.iter().fold(request, RequestBuilder::bearer_auth).build()?;
+        for (name, value) in &proof.headers {
+            request.headers_mut().entry(name).or_insert_with(|| value.clone());
+        }
+        self.client.execute(request).await
+    }
+
+    /// How the server challenges somebody who has not logged in. Many do so only for a POST.
+    pub async fn challenge(mut self) -> Result<Option<String>> {
+        self.credentials.login = None;
+        let ping = self.post(&self.url, br#"{"jsonrpc":"2.0","id":0,"method":"ping"}"#.into());
+        let response = self.send_with(ping, &self.credentials.current().await?).await;
+        Ok(challenge_in(&response.map_err(|error| HttpError::from(error).problem)?))
+    }
+
+    async fn explain(&self, response: Response) -> HttpError {
+        let challenge = challenge_in(&response).unwrap_or_default();
+        let challenge = WWWAuthenticateParams::parse(&challenge, &self.url);
+        let mut error = HttpError::from_response(response).await;
+        let login = self.credentials.login.as_deref();
+        if challenge.is_insufficient_scope() {
+            let scope = challenge.scope.unwrap_or_default();
+            let lack = format!("its credentials lack the scope {:?}", quote(&scope, 300));
+            error.problem = error.problem.during(lack);
+            if let Some(login) = login {
+                error.problem = error.problem.hint(login.ask_next_time_for(&scope).await);
+            }
+        } else if error.is_refusal_with(StatusCode::UNAUTHORIZED) {
+            let refusal = error.problem.during("it refused the credentials");
+            error.problem = match login {
+                Some(login) => login.needed(),
+                None => refusal.hint("check the headers in its definition"),
+            };
+        }
+        error
+    }
+}
+
+fn challenge_in(response: &Response) -> Option<String> {
+    let challenges = response.headers().get_all(WWW_AUTHENTICATE).iter();
+    let challenges: Vec<_> = challenges.filter_map(|value| value.to_str().ok()).collect();
+    (!challenges.is_empty()).then(|| challenges.join(", "))
+}
+
+pub fn is_event_stream(response: &Response) -> bool {
+    let kind = response.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
+    kind.is_some_and(|kind| kind.to_ascii_lowercase().starts_with(EVENT_STREAM))
+}
+
+pub fn body_of(response: Response) -> Body {
+    let chunks = response.bytes_stream().map_err(|error| io::Error::other(error.without_url()));
+    Box::new(StreamReader::new(chunks.boxed()))
+}

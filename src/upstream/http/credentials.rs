@@ -1,0 +1,97 @@
+//! The headers that say who we are: those of the entry, its helper's, and the token of a login.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
+use tokio::process::Command;
+use tokio::sync::Mutex;
+
+use crate::discovery::{self, Remote};
+use crate::problem::{Problem, Result};
+use crate::process;
+use crate::settings::Settings;
+use crate::telemetry::secrets;
+use crate::upstream::oauth::Login;
+
+const HELPER_DEADLINE: Duration = Duration::from_secs(10);
+
+pub struct Credentials {
+    server: String,
+    remote: Remote,
+    /// Locked while the helper runs, so that calls which are refused together run it once.
+    configured: Mutex<HeaderMap>,
+    /// `None` if the entry brings its own authorization.
+    pub login: Option<Arc<Login>>,
+}
+
+/// What one request is sent with.
+#[derive(PartialEq)]
+pub struct Proof {
+    pub headers: HeaderMap,
+    pub token: Option<String>,
+}
+
+impl Credentials {
+    pub async fn new(server: &str, remote: &Remote, settings: &Settings) -> Result<Self> {
+        let headers = configured_headers(server, remote).await?;
+        let uses_oauth = remote.oauth.is_some() && !headers.contains_key(AUTHORIZATION);
+        Ok(Self {
+            server: server.to_owned(),
+            remote: remote.clone(),
+            configured: Mutex::new(headers),
+            login: uses_oauth.then(|| Arc::new(Login::new(server, remote, settings))),
+        })
+    }
+
+    pub async fn current(&self) -> Result<Proof> {
+        let headers = self.configured.lock().await.clone();
+        Ok(Proof { headers, token: self.token(None).await? })
+    }
+
+    /// Credentials other than the `refused` ones, if there are any to be had.
+    pub async fn renewed(&self, refused: &Proof) -> Result<Option<Proof>> {
+        let mut headers = self.configured.lock().await;
+        if *headers == refused.headers {
+            *headers = configured_headers(&self.server, &self.remote).await?;
+        }
+        let token = self.token(refused.token.clone()).await?;
+        Ok(Some(Proof { headers: headers.clone(), token }).filter(|proof| proof != refused))
+    }
+
+    async fn token(&self, refused: Option<String>) -> Result<Option<String>> {
+        let Some(login) = &self.login else { return Ok(None) };
+        login.token(refused).await
+    }
+}
+
+pub async fn configured_headers(server: &str, remote: &Remote) -> Result<HeaderMap> {
+    let helped = run_helper(server, remote).await?;
+    let mut headers = HeaderMap::new();
+    for (name, value) in remote.headers.iter().chain(&helped) {
+        let parsed = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value.trim()).ok());
+        let (name, mut value) = parsed.ok_or_else(|| {
+            Problem::new(format!("its header {name:?} has a character that HTTP forbids"))
+        })?;
+        value.set_sensitive(true);
+        headers.insert(name, value);
+    }
+    Ok(headers)
+}
+
+async fn run_helper(server: &str, remote: &Remote) -> Result<BTreeMap<String, String>> {
+    let Some(helper) = &remote.headers_helper else { return Ok(BTreeMap::new()) };
+    let mut command = Command::new("/bin/sh");
+    // Claude Code's names, with which one script serves several servers.
+    command
+        .args(["-c", helper])
+        .env("CLAUDE_CODE_MCP_SERVER_NAME", server)
+        .env("CLAUDE_CODE_MCP_SERVER_URL", &remote.url);
+    let printed = process::output_of(&mut command, HELPER_DEADLINE).await;
+    let printed = printed.map_err(|problem| problem.during("its headersHelper failed"))?;
+    let headers = serde_json::from_slice(&printed)
+        .map_err(|_| Problem::new("its headersHelper must print a JSON object of strings"))?;
+    secrets::register(discovery::header_secrets(&headers));
+    Ok(headers)
+}

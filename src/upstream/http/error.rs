@@ -1,0 +1,109 @@
+//! How an HTTP request failed, and what that says about whether the server acted on it.
+
+use std::fmt::{self, Display};
+use std::time::Duration;
+
+use reqwest::header::RETRY_AFTER;
+use reqwest::{Response, StatusCode};
+use tokio::io::AsyncReadExt;
+
+use super::client::body_of;
+use crate::limits::KIB;
+use crate::problem::Problem;
+use crate::telemetry::secrets;
+use crate::text;
+use crate::upstream::codec;
+use crate::wire::rpc::Envelope;
+
+const LONGEST_EXPLANATION: u64 = 64 * KIB as u64;
+const EXPLANATION_DEADLINE: Duration = Duration::from_secs(2);
+
+#[derive(Debug, Clone)]
+pub struct HttpError {
+    pub kind: Kind,
+    pub problem: Problem,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Kind {
+    /// There was no connection, or there were no credentials to send.
+    NotSent,
+    /// The server said no. The code is its JSON-RPC error's, or else the status.
+    Refused { status: StatusCode, code: i32 },
+    /// The server may have acted on the request.
+    Unknown,
+}
+
+impl HttpError {
+    pub fn not_sent(problem: Problem) -> Self {
+        Self { kind: Kind::NotSent, problem }
+    }
+
+    pub fn unknown(problem: Problem) -> Self {
+        Self { kind: Kind::Unknown, problem }
+    }
+
+    pub fn is_refusal_with(&self, wanted: StatusCode) -> bool {
+        matches!(self.kind, Kind::Refused { status, .. } if status == wanted)
+    }
+
+    /// Reads a response whose status is not a success.
+    pub async fn from_response(response: Response) -> Self {
+        let status = response.status();
+        let mut cause = format!("HTTP {status}");
+        if let Some(delay) = response.headers().get(RETRY_AFTER) {
+            let delay = quote(&String::from_utf8_lossy(delay.as_bytes()), 40);
+            let unit = if delay.parse::<u64>().is_ok() { " seconds" } else { "" };
+            cause = format!("{cause} (Retry-After: {delay}{unit})");
+        }
+        let mut body = Vec::new();
+        let mut source = body_of(response).take(LONGEST_EXPLANATION);
+        // The status stands, whatever becomes of the body.
+        let _ = tokio::time::timeout(EXPLANATION_DEADLINE, source.read_to_end(&mut body)).await;
+        let envelope = Envelope::parse(&body);
+        let error = envelope.as_ref().and_then(|envelope| envelope.error).map(codec::read_error);
+        let error = error.filter(|error| error.code.0 != 0);
+        let explanation = match &error {
+            Some(error) => secrets::redact(&codec::describe_error(error)).into_owned(),
+            None => quote(&String::from_utf8_lossy(&body), 300),
+        };
+        // A gateway's page of HTML adds nothing to its status.
+        if !explanation.is_empty() && !explanation.starts_with('<') {
+            cause = format!("{cause}: {explanation}");
+        }
+        let has_id = envelope.is_some_and(|envelope| envelope.id::<i64>().is_some());
+        let refused = |code| Kind::Refused { status, code };
+        let kind = match (status.as_u16(), error) {
+            (number @ (401 | 403 | 429), _) => refused(number.into()),
+            (_, Some(error)) if has_id => refused(error.code.0),
+            // Gateways also say this when they stop waiting for the server.
+            (408, _) => Kind::Unknown,
+            (number @ 400..500, error) => refused(error.map_or(number.into(), |it| it.code.0)),
+            _ => Kind::Unknown,
+        };
+        Self { kind, problem: Problem::new(cause) }
+    }
+}
+
+impl From<reqwest::Error> for HttpError {
+    fn from(error: reqwest::Error) -> Self {
+        let kind = if error.is_connect() { Kind::NotSent } else { Kind::Unknown };
+        // The URL's path or query may be a credential.
+        let origin = error.url().map(|url| url.origin().ascii_serialization());
+        let problem = Problem::from_error(&error.without_url());
+        Self { kind, problem: origin.into_iter().fold(problem, Problem::during) }
+    }
+}
+
+impl Display for HttpError {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.problem.fmt(formatter)
+    }
+}
+
+impl std::error::Error for HttpError {}
+
+/// A server's words, which may repeat the credentials that it was sent.
+pub fn quote(words: &str, limit: usize) -> String {
+    text::shorten(&text::escape_controls(&secrets::redact(words.trim())), limit).into_owned()
+}

@@ -1,0 +1,18 @@
+//! Remote servers, over Streamable HTTP or the older HTTP+SSE.
+//!
+//! rmcp's own transport parses every result into its types, and hides the status and headers that
+//! say whether a request was acted on.
+
+mod client;
+mod credentials;
+mod error;
+mod inbound;
+pub mod routing;
+mod session;
+mod sse;
+mod transport;
+
+pub use self::client::HttpClient;
+pub use self::error::{HttpError, Kind};
+pub use self::session::Session;
+pub use self::transport::HttpTransport;

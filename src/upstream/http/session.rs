@@ -1,0 +1,99 @@
+//! What a remote server knows of us between requests, and whether it still does.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use reqwest::header::{HeaderMap, HeaderValue};
+use reqwest::{RequestBuilder, Response, Url};
+use rmcp::model::ProtocolVersion;
+use tokio::sync::{Mutex, watch};
+
+use super::client::HttpClient;
+use super::error::{HttpError, Kind};
+use crate::problem::Problem;
+use crate::sync::Lock;
+
+const SESSION_ID: &str = "mcp-session-id";
+const PROTOCOL_VERSION: &str = "mcp-protocol-version";
+
+pub struct Session {
+    pub(super) http: Arc<HttpClient>,
+    /// Where messages go over HTTP+SSE, whose answers all come on one stream.
+    pub(super) sse_endpoint: Option<Url>,
+    pub(super) id: Lock<Option<HeaderValue>>,
+    pub(super) version: Lock<Option<ProtocolVersion>>,
+    is_in_doubt: AtomicBool,
+    /// Held while a doubt is being settled.
+    pub checking: Mutex<()>,
+    /// Why the server's end of the session is gone, once it is.
+    pub lost: watch::Sender<Option<Problem>>,
+}
+
+impl Session {
+    pub(super) fn new(http: Arc<HttpClient>, sse_endpoint: Option<Url>) -> Self {
+        Self {
+            http,
+            sse_endpoint,
+            id: Lock::default(),
+            version: Lock::default(),
+            is_in_doubt: AtomicBool::new(false),
+            checking: Mutex::default(),
+            lost: watch::Sender::default(),
+        }
+    }
+
+    /// Otherwise each request has a response of its own, which may outlast the session.
+    pub fn is_sse(&self) -> bool {
+        self.sse_endpoint.is_some()
+    }
+
+    pub(super) fn is_modern(&self) -> bool {
+        self.version.lock().as_ref().is_some_and(|version| !version.has_initialize())
+    }
+
+    /// Whether there is anything for the server to forget.
+    pub fn is_stateful(&self) -> bool {
+        self.is_sse() || self.id.lock().is_some()
+    }
+
+    pub fn is_in_doubt(&self) -> bool {
+        self.is_in_doubt.load(Ordering::Relaxed) && !self.is_lost()
+    }
+
+    pub fn set_in_doubt(&self, is_in_doubt: bool) {
+        self.is_in_doubt.store(is_in_doubt && self.is_stateful(), Ordering::Relaxed);
+    }
+
+    pub fn is_lost(&self) -> bool {
+        self.lost.borrow().is_some()
+    }
+
+    /// A server that comes back may have other tools, so it gets a whole new connection.
+    pub fn lose(&self, reason: Problem) {
+        self.lost.send_replace(Some(reason));
+    }
+
+    pub(super) async fn send(&self, request: RequestBuilder) -> Result<Response, HttpError> {
+        let response = self.http.send(request.headers(self.headers())).await;
+        if let Err(HttpError { kind: Kind::NotSent, problem }) = &response {
+            self.lose(problem.clone());
+        }
+        response
+    }
+
+    /// Takes the ID from the response to `initialize`.
+    pub(super) fn begin(&self, response: &Response) {
+        *self.id.lock() = response.headers().get(SESSION_ID).cloned();
+    }
+
+    fn headers(&self) -> HeaderMap {
+        let mut headers = HeaderMap::new();
+        if let Some(id) = self.id.lock().clone() {
+            headers.insert(SESSION_ID, id);
+        }
+        if let Some(Ok(version)) = self.version.lock().as_ref().map(|it| it.as_str().try_into()) {
+            headers.insert(PROTOCOL_VERSION, version);
+        }
+        headers
+    }
+}

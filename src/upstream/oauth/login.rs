@@ -1,0 +1,119 @@
+//! The authorization-code flow, in the user's browser.
+
+use indexmap::IndexSet;
+use reqwest::Url;
+use rmcp::transport::auth::OAuthClientConfig;
+use rmcp::transport::{CredentialStore, StoredCredentials};
+
+use super::authority::{Authority, REQUEST_DEADLINE};
+use super::callback::{Callback, parameter};
+use super::tokens::{Stored, TokenFile};
+use crate::discovery::{OAuthClient, Remote};
+use crate::problem::{During, Problem, Result};
+use crate::settings::Settings;
+use crate::upstream::http::HttpClient;
+
+const FAILED: &str = "the login failed";
+/// Some authorization servers give a refresh token only for this scope.
+const OFFLINE_ACCESS: &str = "offline_access";
+
+/// `show` gets the address that the user must visit.
+pub async fn log_in(
+    server: &str,
+    remote: &Remote,
+    settings: &Settings,
+    show: impl FnOnce(&str),
+) -> Result<()> {
+    let client = remote.oauth.as_ref();
+    let client = client.ok_or_else(|| Problem::new("its definition switches OAuth off"))?;
+    let file = TokenFile::of(remote, settings);
+    // If the tokens have nowhere to go, say so before the user does anything.
+    file.turn().await?;
+    let callback = Callback::listen(client).await?;
+    let asking = HttpClient::new(server, remote, settings).await?.challenge();
+    let challenge = tokio::time::timeout(REQUEST_DEADLINE, asking).await.unwrap_or(Ok(None))?;
+    let mut authority =
+        Authority::find(remote, challenge.as_deref(), &settings.environment).await?;
+    let scopes = choose_scopes(&authority, client, file.load().ok().flatten()).await;
+    let scopes: Vec<_> = scopes.iter().map(String::as_str).collect();
+    let client_secret = identify(&mut authority, client, &callback.redirect_uri, &scopes).await?;
+    let address = authority.manager.get_authorization_url(&scopes).await.during(FAILED)?;
+    let address = Url::parse(&address).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    let address =
+        address.ok_or_else(|| Problem::new("its authorization address is not a web address"))?;
+    show(address.as_str());
+    let visit = callback.wait(parameter(&address, "state")).await?;
+    let finishing = async {
+        let mut stored = Stored::new(redeem(&authority, &visit.address).await?);
+        (stored.client_secret, stored.challenge) = (client_secret, challenge);
+        file.turn().await?.save(&stored).await
+    };
+    let result = finishing.await;
+    let page = match result {
+        Ok(()) => "You are logged in, and can close this page.",
+        Err(_) => "The login failed; see the terminal.",
+    };
+    visit.show(page).await;
+    result
+}
+
+/// The entry's scopes, or else the least that the server asks for. Once it has asked for more,
+/// that is added to what was granted.
+async fn choose_scopes(
+    authority: &Authority,
+    client: &OAuthClient,
+    previous: Option<Stored>,
+) -> IndexSet<String> {
+    let configured = client.scope.iter().flat_map(|scope| scope.split_whitespace());
+    let mut scopes: IndexSet<_> = configured.map(str::to_owned).collect();
+    if scopes.is_empty() {
+        scopes.extend(authority.manager.select_initial_scopes(&[]).await);
+    }
+    if let Some(previous) = previous.filter(|previous| !previous.wanted_scopes.is_empty()) {
+        scopes.extend(previous.credentials.granted_scopes);
+        scopes.extend(previous.wanted_scopes);
+    }
+    let mut supported = authority.metadata.scopes_supported.iter().flatten();
+    if !scopes.is_empty() && supported.any(|scope| scope == OFFLINE_ACCESS) {
+        scopes.insert(OFFLINE_ACCESS.to_owned());
+    }
+    scopes
+}
+
+/// Uses the entry's client, or registers one. Returns the secret that a registration gave.
+async fn identify(
+    Authority { manager, .. }: &mut Authority,
+    client: &OAuthClient,
+    redirect_uri: &str,
+    scopes: &[&str],
+) -> Result<Option<String>> {
+    const ADD_ID: &str = r#"add "oauth": {"clientId": "..."} to its definition"#;
+    match (&client.id, &client.secret) {
+        (Some(id), secret) => {
+            let mut config = OAuthClientConfig::new(id, redirect_uri);
+            config.client_secret = secret.clone();
+            manager.configure_client(config).during(FAILED)?;
+            Ok(None)
+        }
+        (None, Some(_)) => Err(Problem::new("it has a client secret but no ID").hint(ADD_ID)),
+        (None, None) => match manager.register_client("mcp-bridge", redirect_uri, scopes).await {
+            Ok(registered) => Ok(registered.client_secret),
+            Err(error) => Err(Problem::from_error(&error)
+                .hint(format!("if the server wants a registered client, {ADD_ID}"))),
+        },
+    }
+}
+
+/// Trades the code in the browser's `address` for tokens.
+async fn redeem(authority: &Authority, address: &Url) -> Result<StoredCredentials> {
+    let given = |name| parameter(address, name).unwrap_or_default();
+    if let Some(error) = parameter(address, "error") {
+        let description = given("error_description");
+        return Err(Problem::new(format!("the login was refused: {error} {description}")));
+    }
+    let (code, state, issuer) = (given("code"), given("state"), parameter(address, "iss"));
+    let manager = &authority.manager;
+    let trading = manager.exchange_code_for_token_with_issuer(&code, &state, issuer.as_deref());
+    trading.await.during(FAILED)?;
+    authority.store.load().await.during(FAILED)?.ok_or_else(|| Problem::internal("login"))
+}

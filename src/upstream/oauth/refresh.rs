@@ -1,0 +1,139 @@
+//! Uses a stored login. The file is read for every request, so a new login counts at once.
+
+use std::sync::Arc;
+
+use oauth2::TokenResponse;
+use rmcp::transport::auth::OAuthClientConfig;
+use rmcp::transport::{AuthError, CredentialStore, StoredCredentials};
+
+use super::authority::Authority;
+use super::tokens::{Stored, TokenFile};
+use crate::discovery::Remote;
+use crate::problem::{During, Problem, Result};
+use crate::settings::{Environment, Settings};
+use crate::telemetry::secrets;
+
+/// A token is replaced this long before it runs out, or half-way if it is short-lived.
+const MARGIN_SECONDS: u64 = 30;
+const MOST_WANTED_SCOPES: usize = 100;
+const REFRESHING: &str = "cannot refresh its login";
+
+pub struct Login {
+    server: String,
+    remote: Remote,
+    environment: Environment,
+    file: TokenFile,
+}
+
+impl Login {
+    pub fn new(server: &str, remote: &Remote, settings: &Settings) -> Self {
+        Self {
+            server: server.to_owned(),
+            remote: remote.clone(),
+            environment: settings.environment.clone(),
+            file: TokenFile::of(remote, settings),
+        }
+    }
+
+    pub fn needed(&self) -> Problem {
+        Problem::new("it needs a login").hint(self.how_to_log_in())
+    }
+
+    fn how_to_log_in(&self) -> String {
+        let name = shlex::try_quote(&self.server).unwrap_or_default();
+        format!("the user can run `mcp-bridge login {name}`")
+    }
+
+    /// A token other than the `refused` one, or `None` if nobody has logged in.
+    pub async fn token(self: &Arc<Self>, refused: Option<String>) -> Result<Option<String>> {
+        let Some(stored) = self.file.load()? else { return Ok(None) };
+        let token = match usable_token(&stored.credentials, refused.as_deref()) {
+            Some(token) => token,
+            None => {
+                let login = self.clone();
+                // Detached, because a refresh that is dropped before it is saved loses the login.
+                let refreshing = tokio::spawn(async move { login.refresh(refused).await });
+                refreshing.await.map_err(|_| Problem::internal("login"))??
+            }
+        };
+        secrets::register(stored.client_secret.iter().chain([&token]).map(String::as_str));
+        Ok(Some(token))
+    }
+
+    async fn refresh(&self, refused: Option<String>) -> Result<String> {
+        let turn = self.file.turn().await?;
+        let mut stored = self.file.load()?.ok_or_else(|| self.needed())?;
+        // Another call or another bridge may have had its turn first.
+        if let Some(token) = usable_token(&stored.credentials, refused.as_deref()) {
+            return Ok(token);
+        }
+        // If the new tokens cannot be stored, find out while the old ones are still good.
+        turn.save(&stored).await?;
+        let Authority { manager, store, .. } = self.authority_of(&stored).await?;
+        store.save(stored.credentials.clone()).await.during(REFRESHING)?;
+        let tokens = match manager.refresh_token().await {
+            Err(AuthError::AuthorizationRequired | AuthError::TokenRefreshRejected(_)) => {
+                return Err(self.needed());
+            }
+            refreshed => refreshed.during(REFRESHING).map_err(|it| self.may_pass(it))?,
+        };
+        stored.credentials = store.load().await.during(REFRESHING)?.unwrap_or(stored.credentials);
+        turn.save(&stored).await?;
+        Ok(tokens.access_token().secret().clone())
+    }
+
+    /// The authorization server that issued the login, with the client that it was issued to.
+    async fn authority_of(&self, stored: &Stored) -> Result<Authority> {
+        let finding = Authority::find(&self.remote, stored.challenge.as_deref(), &self.environment);
+        let mut authority = finding.await.map_err(|it| self.may_pass(it.during(REFRESHING)))?;
+        let StoredCredentials { client_id, issuer, .. } = &stored.credentials;
+        let metadata = &authority.metadata;
+        if *issuer != metadata.issuer && issuer.as_ref() != Some(&metadata.token_endpoint) {
+            let problem = Problem::new("the authorization server that issued it was not found");
+            return Err(self.may_pass(problem.during(REFRESHING)));
+        }
+        let configured = self.remote.oauth.as_ref().filter(|it| it.id.as_ref() == Some(client_id));
+        let mut client = OAuthClientConfig::new(client_id, &self.remote.url);
+        client.client_secret =
+            configured.and_then(|it| it.secret.clone()).or_else(|| stored.client_secret.clone());
+        authority.manager.configure_client(client).during(REFRESHING)?;
+        Ok(authority)
+    }
+
+    fn may_pass(&self, problem: Problem) -> Problem {
+        problem.hint(format!("the login is kept; if this lasts, {}", self.how_to_log_in()))
+    }
+
+    /// Notes a `scope` that the server wants, and returns what to tell the model.
+    pub async fn ask_next_time_for(&self, scope: &str) -> String {
+        let noting = async {
+            let turn = self.file.turn().await?;
+            let Some(mut stored) = self.file.load()? else { return Ok(()) };
+            let wanted = &mut stored.wanted_scopes;
+            for scope in scope.split_whitespace().map(str::to_owned) {
+                if wanted.len() < MOST_WANTED_SCOPES && !wanted.contains(&scope) {
+                    wanted.push(scope);
+                }
+            }
+            turn.save(&stored).await
+        };
+        match noting.await {
+            Ok(()) => format!("{} again, which will ask for it", self.how_to_log_in()),
+            Err(Problem { cause, .. }) => {
+                format!("a new login could grant it, but the bridge {cause}")
+            }
+        }
+    }
+}
+
+fn usable_token(credentials: &StoredCredentials, refused: Option<&str>) -> Option<String> {
+    let tokens = credentials.token_response.as_ref()?;
+    let now = jiff::Timestamp::now().as_second().unsigned_abs();
+    let age = credentials.token_received_at.map(|received| now.saturating_sub(received));
+    let lifetime = tokens.expires_in().map(|lifetime| lifetime.as_secs());
+    let is_stale = age
+        .zip(lifetime)
+        .is_some_and(|(age, lifetime)| age >= lifetime - MARGIN_SECONDS.min(lifetime / 2));
+    let token = tokens.access_token().secret();
+    (!is_stale && refused != Some(token)).then(|| token.clone())
+}

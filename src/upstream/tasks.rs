@@ -1,0 +1,104 @@
+//! Tools that run only as a task: the call starts one, and its result is fetched when it ends.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use rmcp::model::{ClientRequest, CustomRequest};
+use rmcp::{Peer, RoleClient};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use super::codec::{self, Verbatim};
+use super::connection::Connection;
+use super::exchange::CallError;
+use super::handler::Caller;
+use crate::problem::During;
+
+const USUAL_POLL_MILLISECONDS: f64 = 500.0;
+const CANCEL_DEADLINE: Duration = Duration::from_secs(5);
+
+#[derive(Deserialize)]
+struct Started {
+    task: Task,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Task {
+    task_id: String,
+    status: String,
+    status_message: Option<String>,
+    poll_interval: Option<f64>,
+}
+
+impl Task {
+    fn poll_interval(&self) -> Duration {
+        let milliseconds = self.poll_interval.unwrap_or(USUAL_POLL_MILLISECONDS);
+        Duration::from_secs_f64(milliseconds.clamp(50.0, 10_000.0) / 1000.0)
+    }
+}
+
+impl Connection {
+    /// Returns the tool's result. Dropping the future cancels the task.
+    pub(super) async fn run_task(
+        &self,
+        tool: &str,
+        arguments: Verbatim,
+        caller: &Caller,
+    ) -> Result<Bytes, CallError> {
+        let began = Instant::now();
+        let call = request("tools/call", json!({"name": tool, "task": {}}));
+        let answer = self.exchange(call, arguments, Some(caller)).await?;
+        // A server may answer at once after all, as when the arguments are wrong.
+        let Ok(Started { mut task }) = codec::parse(&answer) else { return Ok(answer) };
+        let id = json!({"taskId": task.task_id});
+        let mut running = Running { peer: &self.peer, id: Some(id.clone()) };
+        let ask =
+            |method| self.exchange(request(method, id.clone()), Verbatim::default(), Some(caller));
+        // The task has started, so no later failure proves that it did nothing.
+        let lost_track = |error: CallError| {
+            CallError::Unknown(error.into_problem().during("lost track of its task"))
+        };
+        while task.status == "working" {
+            if let Some(message) = &task.status_message {
+                caller.origin.progress.report(format!("{tool}: {message}"));
+            }
+            self.pause(task.poll_interval(), began).await?;
+            let state = codec::parse(&ask("tasks/get").await.map_err(lost_track)?);
+            task = state.during("its task is unreadable").map_err(CallError::Unknown)?;
+        }
+        // If the task needs input, its questions come while this request waits.
+        let result = ask("tasks/result").await;
+        running.id = None;
+        match (result, task.status.as_str()) {
+            (Err(CallError::Rejected { code, problem }), "failed" | "cancelled") => {
+                let reason = task.status_message.unwrap_or(format!("its task {}", task.status));
+                Err(CallError::Rejected { code, problem: problem.during(reason) })
+            }
+            (result, _) => result.map_err(lost_track),
+        }
+    }
+}
+
+fn request(method: &str, params: Value) -> ClientRequest {
+    ClientRequest::CustomRequest(CustomRequest::new(method, Some(params)))
+}
+
+/// Dropped while it has the task's ID, it tells the server to stop.
+struct Running<'a> {
+    peer: &'a Peer<RoleClient>,
+    id: Option<Value>,
+}
+
+impl Drop for Running<'_> {
+    fn drop(&mut self) {
+        if let (Some(id), Ok(runtime)) = (self.id.take(), tokio::runtime::Handle::try_current()) {
+            let peer = self.peer.clone();
+            runtime.spawn(async move {
+                let cancelling = peer.send_request(request("tasks/cancel", id));
+                let _ = tokio::time::timeout(CANCEL_DEADLINE, cancelling).await;
+            });
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! A message that is still arriving. Every framing gathers its messages here, within the budget.
+
+use std::io;
+use std::mem::take;
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::io::{AsyncBufRead, AsyncBufReadExt};
+
+use super::budget::{Pool, Reservation};
+use crate::limits::{KIB, MESSAGE_BYTES};
+
+/// Messages up to this size are bounded by their number, and skip the budget.
+pub(super) const SMALL_LINE: usize = 64 * KIB;
+/// How much of each end of an oversized message is kept, to find the request that it belongs to.
+const KEPT_END: usize = 256;
+/// A peer that pauses this long inside a large message gives back the room it is not using.
+pub(super) const STALL: Duration = Duration::from_secs(1);
+
+/// One message, whether it came as a line, an event or a body.
+#[derive(Debug, PartialEq)]
+pub enum Line {
+    Whole(Bytes),
+    Oversized { head: Vec<u8>, tail: Vec<u8> },
+}
+
+pub(super) struct Draft {
+    pool: Pool,
+    reservation: Reservation,
+    bytes: Vec<u8>,
+    /// Set while the rest of an oversized message is being skipped; `bytes` then holds its tail.
+    oversized_head: Option<Vec<u8>>,
+}
+
+impl Draft {
+    pub fn new(pool: Pool) -> Self {
+        Self { pool, reservation: Reservation::default(), bytes: Vec::new(), oversized_head: None }
+    }
+
+    /// Waits for what `source` has next, which is empty at its end. Cancel safe.
+    pub async fn wait_for<'a>(
+        &mut self,
+        source: &'a mut (impl AsyncBufRead + Unpin),
+    ) -> io::Result<&'a [u8]> {
+        while self.reservation.bytes() > self.bytes.len() {
+            match tokio::time::timeout(STALL, source.fill_buf()).await {
+                Ok(Ok(_)) => break,
+                Ok(Err(error)) => return Err(error),
+                Err(_) => self.pool.pause(&mut self.reservation, self.bytes.len()),
+            }
+        }
+        source.fill_buf().await
+    }
+
+    /// Cancel safe: `part` is added whole or not at all.
+    pub async fn extend(&mut self, part: &[u8]) {
+        let length = self.bytes.len() + part.len();
+        if self.oversized_head.is_none() {
+            if length > MESSAGE_BYTES {
+                self.oversized_head =
+                    Some(self.bytes.iter().chain(part).take(KEPT_END).copied().collect());
+                self.bytes = self.bytes[self.bytes.len().saturating_sub(KEPT_END)..].to_vec();
+                self.reservation = Reservation::default();
+            } else if length > SMALL_LINE {
+                self.pool.fill(&mut self.reservation).await;
+            }
+        }
+        self.bytes.extend_from_slice(part);
+        if self.oversized_head.is_some() {
+            self.bytes.drain(..self.bytes.len().saturating_sub(KEPT_END));
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.bytes.is_empty()
+    }
+
+    /// Takes the message, unless it is blank, and starts the next.
+    pub fn finish(&mut self) -> Option<Line> {
+        let (bytes, reservation) = (take(&mut self.bytes), take(&mut self.reservation));
+        match self.oversized_head.take() {
+            Some(head) => Some(Line::Oversized { head, tail: bytes }),
+            None if bytes.trim_ascii().is_empty() => None,
+            None => Some(Line::Whole(reservation.hold(bytes))),
+        }
+    }
+}
+
+/// All of `source` as one message, unless it is blank.
+pub async fn read_body(
+    mut source: impl AsyncBufRead + Unpin,
+    pool: Pool,
+) -> io::Result<Option<Line>> {
+    let mut draft = Draft::new(pool);
+    while draft.oversized_head.is_none() {
+        let part = draft.wait_for(&mut source).await?;
+        let length = part.len();
+        if length == 0 {
+            break;
+        }
+        draft.extend(part).await;
+        source.consume(length);
+    }
+    Ok(draft.finish())
+}

@@ -1,0 +1,129 @@
+//! Logging in to the scripted server, and keeping the login.
+
+use std::path::PathBuf;
+
+use serde_json::{Value, json};
+
+use super::{SESSIONS, Scripted, USER_AGENT};
+use crate::support::{Finished, PYTHON, assert_contains, binary, free_port, succeed};
+
+const VISIT: &str = "import sys, urllib.request as web; \
+                     web.build_opener(web.ProxyHandler({})).open(sys.argv[1])";
+
+impl Scripted {
+    fn needing_login() -> Self {
+        let mut far = Self::on("json");
+        far.script(json!({"epoch": 1}));
+        let browser = format!("#!/bin/sh\nexec {} -c '{VISIT}' \"$1\"", PYTHON.display());
+        let browser = far.home.write_program("browser", &browser);
+        far.home = far.home.env("BROWSER", browser);
+        far
+    }
+
+    /// Returns what the authorization server was asked for.
+    fn log_in(&self) -> Value {
+        succeed(&mut self.home.bridge(&["login", "far"]));
+        self.journal("authorize").last().unwrap().parse().unwrap()
+    }
+
+    fn token_file(&self) -> PathBuf {
+        let files = std::fs::read_dir(self.home.path("MCPs/tokens")).unwrap();
+        let mut paths = files.map(|file| file.unwrap().path());
+        paths.find(|path| path.extension() == Some("json".as_ref())).unwrap()
+    }
+}
+
+#[test]
+fn a_login_asks_for_the_challenged_scope_and_later_for_the_missing_one() {
+    let far = Scripted::needing_login();
+    let mut client = far.home.start();
+    client.run(SESSIONS).fails_with("it needs a login");
+    assert_eq!(far.log_in()["scope"], "read");
+    client
+        .run("await mcp_far.needs_scope()")
+        .fails_with("lack the scope \"write\"")
+        .fails_with("`mcp-bridge login far` again");
+    assert_eq!(far.log_in()["scope"], "read write");
+    client.ok("await mcp_far.needs_scope()");
+}
+
+#[test]
+fn a_registered_secret_refreshes_the_login_with_our_name_and_no_proxy() {
+    let (mut far, proxy) = (Scripted::needing_login(), Scripted::on("json"));
+    far.home = far.home.env("HTTP_PROXY", proxy.url(""));
+    far.log_in();
+    for epoch in [2, 3] {
+        far.script(json!({"epoch": epoch}));
+        far.home.start().ok(SESSIONS);
+    }
+    assert_eq!(far.journal("token refresh_token").len(), 2);
+    assert_eq!(proxy.journal("request"), [""; 0]);
+    for request in far.journal("request").iter().filter(|it| !it.starts_with("/authorize")) {
+        assert_contains(request, USER_AGENT);
+    }
+}
+
+#[test]
+fn a_login_outlives_an_outage_of_its_authorization_server() {
+    let far = Scripted::needing_login();
+    far.log_in();
+    for status in [403, 404] {
+        far.script(json!({"epoch": 1, "discovery_status": status}));
+        far.home.start().ok(SESSIONS);
+        far.script(json!({"epoch": 2, "discovery_status": status}));
+        far.home.start().run(SESSIONS).fails_with("the login is kept");
+    }
+    far.script(json!({"epoch": 2}));
+    far.home.start().ok(SESSIONS);
+}
+
+#[test]
+fn a_refresh_token_is_not_spent_if_the_next_cannot_be_stored() {
+    let far = Scripted::needing_login();
+    far.log_in();
+    far.script(json!({"epoch": 2}));
+    // Unlike permissions, this stops root too.
+    let on_a_full_disk = r#"trap '' XFSZ; ulimit -f 0; exec "$0" tools far"#;
+    let failed = Finished::of(far.home.command("sh").args(["-c", on_a_full_disk]).arg(binary()));
+    let complaint = format!("cannot store its login in {}", far.token_file().display());
+    assert_contains(&(failed.stdout + &failed.stderr), &complaint);
+    assert_eq!(far.journal("token refresh_token").len(), 0);
+    far.home.start().ok(SESSIONS);
+}
+
+#[test]
+fn a_pre_registered_client_returns_to_the_address_that_was_registered() {
+    let (far, port) = (Scripted::needing_login(), free_port());
+    let configure = |key: &str, value: Value| {
+        let oauth = json!({"clientId": "known", "clientSecret": "known-secret", key: value});
+        far.home.configure("far", json!({"url": far.url("json"), "oauth": oauth}));
+    };
+    configure("callbackPort", port.into());
+    assert_eq!(far.log_in()["redirect_uri"], format!("http://localhost:{port}/callback"));
+    for address in
+        [format!("http://127.0.0.1:{port}/oauth/back"), format!("http://localhost:{port}")]
+    {
+        configure("redirectUri", address.as_str().into());
+        assert_eq!(far.log_in()["redirect_uri"], address);
+    }
+    assert!(!std::fs::read_to_string(far.token_file()).unwrap().contains("known-secret"));
+    configure("redirectUri", "https://app.invalid/back".into());
+    assert_contains(&far.home.cli(&["login", "far"]).stderr, "does not lead to this machine");
+}
+
+#[test]
+fn a_login_with_only_the_first_formats_fields_is_used_and_refreshed() {
+    let far = Scripted::needing_login();
+    let oauth = json!({"clientId": "known", "clientSecret": "known-secret"});
+    far.home.configure("far", json!({"url": far.url("json"), "oauth": oauth}));
+    far.log_in();
+    let tokens = json!({"access_token": "token-1", "refresh_token": "token-1",
+        "token_type": "bearer", "expires_in": 3600});
+    let credentials = json!({"client_id": "known", "token_response": tokens,
+        "granted_scopes": ["read"], "token_received_at": 1_700_000_000,
+        "issuer": far.url("").trim_end_matches('/')});
+    let stored = json!({"version": 1, "credentials": credentials});
+    std::fs::write(far.token_file(), stored.to_string()).unwrap();
+    far.home.start().ok(SESSIONS);
+    assert_eq!(far.journal("token refresh_token").len(), 1);
+}
