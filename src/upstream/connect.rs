@@ -49,6 +49,8 @@ pub struct Connector {
 enum Failure {
     /// The server answered the opening request, but not with a yes. It may be of the other era.
     Rejected(Problem),
+    /// Nothing at its URL takes this kind of request.
+    Misdirected(Problem),
     /// The server is out of reach, or turns us away however we ask.
     Barred(Problem),
     Other(Problem),
@@ -56,15 +58,23 @@ enum Failure {
 
 impl Failure {
     fn into_problem(self) -> Problem {
-        let (Self::Rejected(problem) | Self::Barred(problem) | Self::Other(problem)) = self;
+        let (Self::Rejected(problem)
+        | Self::Misdirected(problem)
+        | Self::Barred(problem)
+        | Self::Other(problem)) = self;
         problem
     }
 
     /// The first failure says the most, unless it came only from asking in the wrong way.
     fn or(self, second: Self) -> Self {
         match (self, second) {
-            (_, second @ Self::Barred(_)) => second,
-            (Self::Other(problem), Self::Rejected(_)) => Self::Rejected(problem),
+            (_, second @ Self::Barred(_)) | (Self::Misdirected(_), second @ Self::Rejected(_)) => {
+                second
+            }
+            // The other era is still worth a try.
+            (Self::Other(problem), Self::Rejected(_) | Self::Misdirected(_)) => {
+                Self::Rejected(problem)
+            }
             (first, _) => first,
         }
     }
@@ -78,6 +88,9 @@ impl From<HttpError> for Failure {
                 StatusCode::UNAUTHORIZED | StatusCode::TOO_MANY_REQUESTS => Self::Barred(problem),
                 // Gateways also say this of a method that the path does not have.
                 StatusCode::FORBIDDEN => Self::Other(problem),
+                StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED => {
+                    Self::Misdirected(problem)
+                }
                 _ => Self::Rejected(problem),
             },
             Kind::Unknown => Self::Other(problem),
@@ -111,7 +124,7 @@ impl Connector {
         let other_era = if likely_era == Era::Legacy { Era::Modern } else { Era::Legacy };
         let connection = match self.open(attempt).await {
             Ok(connection) => connection,
-            Err(first @ Failure::Rejected(_)) => {
+            Err(first @ (Failure::Rejected(_) | Failure::Misdirected(_))) => {
                 let second = self.open(Attempt { era: other_era, ..attempt }).await;
                 second.map_err(|second| first.or(second).into_problem())?
             }
@@ -158,7 +171,7 @@ impl Connector {
                 return self.open_http(attempt, http, false).await;
             }
             match self.open_http(attempt, http.clone(), remote.prefers_sse).await {
-                Err(first @ (Failure::Rejected(_) | Failure::Other(_))) => {
+                Err(first) if !matches!(first, Failure::Barred(_)) => {
                     let second = self.open_http(attempt, http, !remote.prefers_sse).await;
                     second.map_err(|second| first.or(second))
                 }

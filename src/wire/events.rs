@@ -132,8 +132,8 @@ mod tests {
 
     #[tokio::test]
     async fn events_are_the_same_with_any_line_end_and_in_any_chunks() {
-        let stream = "\u{feff}data: /post\nevent: endpoint\n\n: alive\n\nid: 7\nretry: 20\ndata:\n\n\
-                      data:{\n: inside\ndata:}\n\ndata: {}";
+        let stream = "\u{feff}data: /post\nevent: endpoint\n\n: alive\n\n\
+                      id: 7\nretry: 20\ndata:\n\ndata:{\n: inside\ndata:}\n\ndata: {}";
         let events = vec![event("endpoint", "/post"), event("", "{ }"), event("", "{}")];
         let bookmark =
             Bookmark { last_id: Some("7".into()), retry: Some(Duration::from_millis(20)) };

@@ -39,7 +39,7 @@ impl Callback {
         let is_direct = url.scheme() == "http" && (is_localhost || loopback.is_some());
         if !is_direct && client.callback_port == 0 {
             return Err(Problem::new("its redirectUri does not lead to this machine").hint(
-                "use http://localhost:PORT/…, or set callbackPort to the port that it forwards to",
+                "use http://localhost:PORT, or set callbackPort to the port that it forwards to",
             ));
         }
         let port = url.port().filter(|_| is_direct).unwrap_or(client.callback_port);
