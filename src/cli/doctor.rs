@@ -1,5 +1,6 @@
 //! `mcp-bridge doctor`.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -10,7 +11,8 @@ use super::{Format, exec, printer, with_bridge};
 use crate::bridge::{Bridge, Lifetime};
 use crate::context::Context;
 use crate::directory::STARTED_AT_ONCE;
-use crate::discovery::Endpoint;
+use crate::discovery::{Endpoint, Files, Scan};
+use crate::install::{self, BridgeEntry};
 use crate::messages::runtime::RuntimeMessage;
 use crate::messages::session::Script;
 use crate::messages::upstream::Purpose;
@@ -67,6 +69,7 @@ pub async fn run(arguments: Arguments, settings: Settings) -> Result<ExitCode> {
             checks.extend(limits(&context.settings, &findings));
         }
         checks.extend(configuration(context));
+        checks.extend(clients(context));
         checks.extend(policy(context).await);
         if arguments.servers {
             checks.extend(servers(context).await);
@@ -157,10 +160,12 @@ fn configuration(context: &Context) -> Vec<Check> {
             .iter()
             .map(|problem| check("configuration", Verdict::Warning, problem.clone())),
     );
-    let mut guarded =
-        vec![context.settings.state_dir.clone(), context.settings.environment.home.join("MCPs")];
-    guarded
-        .extend(directory.discovery.servers.values().map(|definition| definition.source.clone()));
+    let own = [context.settings.state_dir.clone(), context.settings.environment.home.join("MCPs")];
+    let sources = directory.discovery.servers.values().map(|definition| &definition.source);
+    let guarded: BTreeMap<_, _> = BTreeSet::from_iter(own.iter().chain(sources))
+        .into_iter()
+        .filter_map(|path| Some((path.canonicalize().ok()?, path.clone())))
+        .collect();
     for definition in directory.discovery.servers.values() {
         let problem = match &definition.launch.endpoint {
             Endpoint::Unusable(problem) => Some(problem.clone()),
@@ -189,11 +194,16 @@ fn configuration(context: &Context) -> Vec<Check> {
 }
 
 /// A server that can write our configuration lets sandboxed code name a command for the host.
-fn exposure(arguments: impl Iterator<Item = PathBuf>, guarded: &[PathBuf]) -> Option<Problem> {
+/// `guarded` maps real paths to the names by which the user knows them.
+fn exposure(
+    arguments: impl Iterator<Item = PathBuf>,
+    guarded: &BTreeMap<PathBuf, PathBuf>,
+) -> Option<Problem> {
     let mut folders =
         arguments.filter_map(|path| path.canonicalize().ok()).filter(|path| path.is_dir());
     folders.find_map(|folder| {
-        let exposed = guarded.iter().find(|path| path.canonicalize().is_ok_and(|path| path.starts_with(&folder)))?;
+        let next = guarded.range(folder.clone()..).next();
+        let (_, exposed) = next.filter(|(real, _)| real.starts_with(&folder))?;
         let cause = format!(
             "it is given {}, which includes {}; code that can write there can add servers that run outside the sandbox",
             folder.display(),
@@ -201,6 +211,32 @@ fn exposure(arguments: impl Iterator<Item = PathBuf>, guarded: &[PathBuf]) -> Op
         );
         Some(Problem::new(cause).hint("give it narrower folders, or deny its write tools in policy.toml"))
     })
+}
+
+/// A server that works in this shell may lack its variables when a client starts the bridge.
+fn clients(context: &Context) -> Vec<Check> {
+    let (environment, files) = (&context.settings.environment, Files::default());
+    let (scan, directory) = (Scan::new(environment, &files), context.directory());
+    let client_files = install::client_files(&scan);
+    let bridges = client_files.iter().filter_map(|file| file.bridge_entry(&scan));
+    let warnings = bridges.filter_map(|bridge| {
+        let names = Vec::from_iter(bridge.withheld_variables(&directory.discovery, environment));
+        let cause = format!("it is not set up to pass {} on to the bridge", names.join(", "));
+        let problem = Problem::new(cause).hint(how_to_pass_variables(&bridge));
+        let subject = format!("client {}", bridge.file.client);
+        (!names.is_empty()).then(|| check(subject, Verdict::Warning, problem))
+    });
+    warnings.collect()
+}
+
+fn how_to_pass_variables(bridge: &BridgeEntry<'_>) -> String {
+    let mut arguments = bridge.entry["args"].as_array().into_iter().flatten();
+    let mode = if arguments.any(|word| word == "--read-only") { " --read-only" } else { "" };
+    let command = format!("run `mcp-bridge install {}{mode}`", bridge.file.client);
+    match bridge.name.as_str() {
+        install::ENTRY => command,
+        other => format!("rename the entry '{other}' to {}, then {command}", install::ENTRY),
+    }
 }
 
 /// A rule that matches nothing is usually a slip, such as an alias in place of a real name.

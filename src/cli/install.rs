@@ -3,8 +3,9 @@
 use std::process::ExitCode;
 
 use super::{Format, printer};
-use crate::install::{ClientFile, Edit, Registration, client_files};
-use crate::problem::{During, Problem, Result};
+use crate::discovery::{self, Discovery, Files, Scan};
+use crate::install::{Client, Edit, Program, Registration, client_files};
+use crate::problem::Result;
 use crate::settings::Settings;
 
 #[derive(clap::Args)]
@@ -43,81 +44,87 @@ fn parse_variable(text: &str) -> Result<(String, String), &'static str> {
 }
 
 pub fn install(arguments: InstallArguments, settings: &Settings) -> Result<ExitCode> {
-    let Some(client) = &arguments.client else { return Ok(list(&arguments.format, settings)) };
+    let files = Files::default();
+    let scan = Scan::new(&settings.environment, &files);
+    let Some(name) = &arguments.client else { return Ok(list(&arguments.format, &scan)) };
     // A bad value would otherwise show only as a bridge that does not start.
     let mut environment = settings.environment.clone();
     environment.variables.extend(arguments.env.iter().cloned());
-    Settings::read(environment)?;
-    let program =
-        std::env::current_exe().during("cannot find this program")?.into_os_string().into_string();
-    let registration = Registration {
-        program: program.map_err(|_| Problem::new("this program's path is not UTF-8"))?,
-        arguments: ["run"]
-            .into_iter()
-            .chain(arguments.read_only.then_some("--read-only"))
-            .map(str::to_owned)
-            .collect(),
-        env: arguments.env,
-    };
-    let files = files_of(client, settings)?;
-    let file = files
-        .iter()
-        .find(|file| file.has_bridge())
-        .or(files.iter().find(|file| file.path.exists()))
-        .unwrap_or(&files[0]);
-    let edit = file.edit(Some(&registration))?;
-    if !edit.changes_anything() {
-        printer::line(format!("mcp-bridge is already registered in {}.", file.path.display()));
-    } else if carry_out(file, &edit, arguments.dry_run, settings)? {
+    let found = discovery::discover(&Settings::read(environment)?, &files);
+    found.register_secrets();
+    let client = Client::named(name, &scan)?;
+    let registration = registration(arguments.env, arguments.read_only, settings)?;
+    if register(&client, &registration, &found, arguments.dry_run, settings)? {
         printer::line(format!(
-            "Restart {client} to use it. `mcp-bridge servers` lists the servers that it will offer."
+            "Restart {name} to use it. `mcp-bridge servers` lists the servers that it will offer."
         ));
     }
     Ok(ExitCode::SUCCESS)
 }
 
+pub(super) fn registration(
+    env: Vec<(String, String)>,
+    is_read_only: bool,
+    settings: &Settings,
+) -> Result<Registration> {
+    let arguments = ["run"].into_iter().chain(is_read_only.then_some("--read-only"));
+    let arguments = arguments.map(str::to_owned).collect();
+    Ok(Registration { program: Program::find(settings)?, arguments, env })
+}
+
+/// Returns whether the client's file was changed.
+pub(super) fn register(
+    client: &Client,
+    registration: &Registration,
+    found: &Discovery,
+    is_dry_run: bool,
+    settings: &Settings,
+) -> Result<bool> {
+    let edit = client.main_file().register(registration, found, &settings.environment)?;
+    let program = &registration.program;
+    if program.needs_copying() {
+        let verb = if is_dry_run { "Would copy" } else { program.copy().map(|()| "Copied")? };
+        printer::line(format!("{verb} this program out of its cache, to {}.", program.path));
+    }
+    if !edit.changes_anything() {
+        printer::line(format!("mcp-bridge is already registered in {}.", edit.path.display()));
+    }
+    carry_out(&edit, is_dry_run, settings)?;
+    Ok(edit.changes_anything() && !is_dry_run)
+}
+
 pub fn uninstall(arguments: &UninstallArguments, settings: &Settings) -> Result<ExitCode> {
-    let mut was_registered = false;
-    for file in files_of(&arguments.client, settings)? {
-        let edit = file.edit(None)?;
-        if edit.changes_anything() {
-            was_registered = true;
-            carry_out(&file, &edit, arguments.dry_run, settings)?;
-        }
+    let files = Files::default();
+    let client = Client::named(&arguments.client, &Scan::new(&settings.environment, &files))?;
+    let (name, mut was_registered) = (client.name, false);
+    for file in client.user_files() {
+        let edit = file.unregister()?;
+        was_registered |= edit.changes_anything();
+        carry_out(&edit, arguments.dry_run, settings)?;
     }
     if !was_registered {
-        printer::line(format!("mcp-bridge is not registered with {}.", arguments.client));
+        printer::line(format!("mcp-bridge is not registered with {name}."));
+    }
+    if discovery::adopted::path(name, &settings.environment).exists() {
+        printer::line(format!("To give {name} its servers back: mcp-bridge adopt {name} --undo"));
     }
     Ok(ExitCode::SUCCESS)
 }
 
-fn files_of(client: &str, settings: &Settings) -> Result<Vec<ClientFile>> {
-    let (files, others): (Vec<_>, Vec<_>) =
-        client_files(&settings.environment).into_iter().partition(|file| file.client == client);
-    if files.is_empty() {
-        let known: std::collections::BTreeSet<_> = others.iter().map(|file| file.client).collect();
-        return Err(Problem::new(format!("unknown client '{client}'"))
-            .hint(format!("use one of {}", Vec::from_iter(known).join(", "))));
+/// Does nothing, and says nothing, if the edit changes nothing.
+pub(super) fn carry_out(edit: &Edit, is_dry_run: bool, settings: &Settings) -> Result<()> {
+    if !edit.changes_anything() {
+        return Ok(());
     }
-    Ok(files)
-}
-
-/// Returns whether the file was changed.
-fn carry_out(
-    file: &ClientFile,
-    edit: &Edit,
-    is_dry_run: bool,
-    settings: &Settings,
-) -> Result<bool> {
     if is_dry_run {
-        printer::line(format!("Would change {}:", file.path.display()));
+        printer::line(format!("Would change {}:", edit.path.display()));
         print_difference(&edit.before, &edit.after);
-        return Ok(false);
+        return Ok(());
     }
     let backup =
         edit.apply(settings)?.map(|backup| format!(" The old file is {}.", backup.display()));
-    printer::line(format!("Updated {}.{}", file.path.display(), backup.unwrap_or_default()));
-    Ok(true)
+    printer::line(format!("Updated {}.{}", edit.path.display(), backup.unwrap_or_default()));
+    Ok(())
 }
 
 /// An edit is in one place, so the lines between the common start and end are all of it.
@@ -144,8 +151,8 @@ struct Row {
     file: String,
 }
 
-fn list(format: &Format, settings: &Settings) -> ExitCode {
-    let found: Vec<_> = client_files(&settings.environment)
+fn list(format: &Format, scan: &Scan<'_>) -> ExitCode {
+    let found: Vec<_> = client_files(scan)
         .iter()
         .filter(|file| file.path.exists())
         .map(|file| Row {

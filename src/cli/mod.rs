@@ -1,5 +1,6 @@
 //! The command line: one module for each command.
 
+mod adopt;
 mod audit;
 mod doctor;
 mod exec;
@@ -60,6 +61,8 @@ enum Command {
     Install(install::InstallArguments),
     /// Remove the bridge from an MCP client
     Uninstall(install::UninstallArguments),
+    /// Move servers out of a client's files, so that their tools cost it no context
+    Adopt(adopt::Arguments),
     /// Run Python once, as the run_python tool would
     Exec(exec::Arguments),
     /// List the MCP servers, where each is defined, and why any was skipped
@@ -139,6 +142,7 @@ async fn run(cli: Cli) -> Result<ExitCode> {
         Command::Run(arguments) => serve::run(arguments, settings?).await,
         Command::Install(arguments) => install::install(arguments, &settings?),
         Command::Uninstall(arguments) => install::uninstall(&arguments, &settings?),
+        Command::Adopt(arguments) => adopt::run(&arguments, settings?),
         Command::Exec(arguments) => exec::run(arguments, settings?).await,
         Command::Servers(format) => Ok(servers::run(&format, &settings?)),
         Command::Tools(arguments) => tools::run(arguments, settings?).await,

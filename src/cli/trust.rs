@@ -18,15 +18,15 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments, mut settings: Settings) -> Result<ExitCode> {
     settings.read_other_clients = true;
     let project = settings.environment.working_dir.display();
+    let found = discovery::discover(&settings, &Files::default());
     if arguments.revoke {
-        trust::save(&settings, &[])?;
+        trust::revoke(&settings, &found.project_entries)?;
         printer::line(format!("No server of {project} is trusted now."));
         return Ok(ExitCode::SUCCESS);
     }
-    let found = discovery::discover(&settings, &Files::default());
     found.diagnostics.iter().for_each(|problem| printer::remark(format!("warning: {problem}")));
     if found.project_entries.is_empty() {
-        let hint = "run this where there is a .mcp.json, .vscode/mcp.json or mcp-servers/*.json";
+        let hint = "run this in a project with a file of servers, such as .mcp.json";
         return Err(Problem::new(format!("{project} defines no servers")).hint(hint));
     }
     trust::save(&settings, &found.project_entries)?;

@@ -1,13 +1,14 @@
 //! A server as its configuration defines it, whichever client's dialect it was written in.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU16;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::tool_filter::ToolFilter;
 use crate::problem::Problem;
 use crate::settings::Environment;
-use crate::telemetry::secrets::looks_secret;
+use crate::telemetry::secrets::{is_secret_header, looks_secret};
 
 /// Set for every server, so that a bridge started through a wrapper script knows not to recurse.
 pub const NESTING_MARKER: &str = "MCP_BRIDGE_NESTED";
@@ -18,6 +19,8 @@ pub struct Definition {
     pub description: String,
     pub source: PathBuf,
     pub launch: Launch,
+    /// The names of the environment variables that its entry uses, set or not.
+    pub variables: BTreeSet<String>,
 }
 
 /// The part of a definition whose change restarts the server.
@@ -107,16 +110,9 @@ impl Definition {
     }
 }
 
-/// Each value, and the token in one such as `Bearer TOKEN`.
+/// Each value that is a credential, and the token in one such as `Bearer TOKEN`.
 pub fn header_secrets(headers: &BTreeMap<String, String>) -> impl Iterator<Item = &str> {
-    const HARMLESS: [&str; 3] = ["accept", "content-type", "user-agent"];
-    // Hiding the `issues` of `X-Toolsets: issues` would garble every reply that has the word.
-    let is_word =
-        |part: &str| part.len() <= 12 && part.bytes().all(|byte| byte.is_ascii_lowercase());
-    let values = headers.iter().filter(move |(name, value)| {
-        looks_secret(name)
-            || !(HARMLESS.contains(&name.to_lowercase().as_str()) || value.split(',').all(is_word))
-    });
+    let values = headers.iter().filter(|(name, value)| is_secret_header(name, value));
     values.flat_map(|(_, value)| {
         [value.as_str(), value.split_once(' ').map_or("", |(_, token)| token)]
     })
@@ -143,7 +139,7 @@ const BASELINE: &[&str] = &[
 ];
 
 impl Inherit {
-    fn passes(self, name: &str) -> bool {
+    pub fn passes(self, name: &str) -> bool {
         match self {
             Self::All => true,
             Self::AllButSecrets => !looks_secret(name),
@@ -167,25 +163,5 @@ impl Local {
         let own = self.env.iter().filter_map(|(name, value)| Some((name, value.as_ref()?)));
         let variables = inherited.chain(own).map(|(name, value)| (name.as_str(), value.as_str()));
         variables.chain([(NESTING_MARKER, "1")]).collect()
-    }
-}
-
-/// Tool names, in which `*` stands for anything.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct ToolFilter {
-    pub only: Option<Vec<String>>,
-    pub except: Vec<String>,
-}
-
-impl ToolFilter {
-    pub fn allows(&self, tool: &str) -> bool {
-        let matches = |pattern: &String| {
-            pattern == tool
-                || pattern.contains('*')
-                    && globset::Glob::new(pattern)
-                        .is_ok_and(|glob| glob.compile_matcher().is_match(tool))
-        };
-        self.only.as_ref().is_none_or(|only| only.iter().any(matches))
-            && !self.except.iter().any(matches)
     }
 }

@@ -1,5 +1,6 @@
 //! A configuration file's text as a JSON value, whether it is JSON, JSONC or TOML.
 
+use std::collections::HashMap;
 use std::path::Path;
 
 use indexmap::IndexMap;
@@ -10,18 +11,8 @@ use serde_json::{Map, Value};
 use crate::json;
 use crate::text::line_at;
 
-/// Above this, a strict JSON file is not kept whole: `~/.claude.json` grows to many megabytes.
+/// Above this, Claude Code's state file is not kept whole: it grows to many megabytes.
 const LARGE: usize = 256 * crate::limits::KIB;
-const KEYS_OF_SERVERS: [&str; 8] = [
-    "mcpServers",
-    "servers",
-    "mcp",
-    "mcp.servers",
-    "context_servers",
-    "tools",
-    "description",
-    "projects",
-];
 
 /// Comments and trailing commas, and nothing else that JSON forbids.
 pub const JSONC: ParseOptions = ParseOptions {
@@ -68,14 +59,18 @@ pub struct Document {
 }
 
 impl Document {
-    /// Of a large file's `projects`, only `project` is kept.
-    pub fn parse(text: &str, format: Format, project: &Path) -> Result<Self, SyntaxError> {
+    /// `project` is for Claude Code's state file: of a large one, only that project is kept.
+    pub fn parse(text: &str, format: Format, project: Option<&Path>) -> Result<Self, SyntaxError> {
         Self::parse_exactly(text, format, project)
             .or_else(|_| Self::parse_exactly(&without_paste_damage(text), format, project))
     }
 
-    fn parse_exactly(text: &str, format: Format, project: &Path) -> Result<Self, SyntaxError> {
-        if format == Format::Json
+    fn parse_exactly(
+        text: &str,
+        format: Format,
+        project: Option<&Path>,
+    ) -> Result<Self, SyntaxError> {
+        if let Some(project) = project
             && text.len() > LARGE
             && let Ok(value) = parse_selectively(text, project)
         {
@@ -94,31 +89,31 @@ impl Document {
         self.text.trim().is_empty() && self.value.as_object().is_none_or(Map::is_empty)
     }
 
-    /// The line of the key at the end of `key_path`.
-    pub fn line_of(&self, key_path: &[&str]) -> Option<usize> {
-        let (last, parents) = key_path.split_last()?;
-        let offset = match self.format {
+    /// The line of each key of the map that `section` leads to.
+    pub fn lines_of_keys(&self, section: &[&str]) -> HashMap<String, usize> {
+        let line_ends: Vec<_> = memchr::memchr_iter(b'\n', self.text.as_bytes()).collect();
+        let line = |offset| 1 + line_ends.partition_point(|end| *end < offset);
+        let offsets = self.offsets_of_keys(section).into_iter().flatten();
+        offsets.map(|(key, offset)| (key, line(offset))).collect()
+    }
+
+    fn offsets_of_keys(&self, section: &[&str]) -> Option<Vec<(String, usize)>> {
+        match self.format {
             Format::Json => {
                 let root = parse_jsonc(&self.text).ok()??;
-                parents
-                    .iter()
-                    .try_fold(root.as_object()?, |object, key| object.get_object(key))?
-                    .get(last)?
-                    .range
-                    .start
+                let map =
+                    section.iter().try_fold(root.as_object()?, |it, key| it.get_object(key))?;
+                let members = map.properties.iter();
+                Some(members.map(|it| (it.name.as_str().to_owned(), it.range.start)).collect())
             }
             Format::Toml => {
                 let root = toml_edit::Document::parse(self.text.as_str()).ok()?;
-                parents
-                    .iter()
-                    .try_fold(root.as_item(), |item, key| item.get(key))?
-                    .as_table_like()?
-                    .key(last)?
-                    .span()?
-                    .start
+                let map = section.iter().try_fold(root.as_item(), |item, key| item.get(key))?;
+                let map = map.as_table_like()?;
+                let offset = |key: &str| Some((key.to_owned(), map.key(key)?.span()?.start));
+                Some(map.iter().filter_map(|(key, _)| offset(key)).collect())
             }
-        };
-        Some(line_at(&self.text, offset))
+        }
     }
 }
 
@@ -153,7 +148,7 @@ fn parse_selectively(text: &str, project: &Path) -> serde_json::Result<Value> {
     let members = serde_json::from_str::<IndexMap<String, &RawValue>>;
     let mut kept = Map::new();
     for (key, value) in
-        members(text)?.into_iter().filter(|(key, _)| KEYS_OF_SERVERS.contains(&key.as_str()))
+        members(text)?.into_iter().filter(|(key, _)| key == "mcpServers" || key == "projects")
     {
         let value = if key == "projects" {
             let ours =

@@ -4,100 +4,60 @@
 use std::collections::BTreeMap;
 use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use serde_json::Value;
 
-use super::definition::{Definition, Endpoint, Launch, Local, OAuthClient, Remote, RootsChoice};
-use super::dialect::{self, Candidate, Dialect, Surroundings};
-use super::env_file;
-use super::variables::Place;
+use super::definition::{Definition, Endpoint, Launch, Local, Remote, RootsChoice};
+use super::dialect::Dialect;
+use super::tool_filter::ToolFilter;
+use super::variables::{Needs, Place, Surroundings};
+use super::{env_file, oauth, timeouts};
+use crate::files::find_program;
 use crate::problem::{During, Problem};
 
-enum Flaw {
-    /// The entry is skipped, and does not claim its name.
-    Malformed(String),
-    /// The entry is sound, but something that it refers to is missing.
-    Unresolved(Problem),
-}
-
-impl From<Problem> for Flaw {
-    fn from(problem: Problem) -> Self {
-        Self::Unresolved(problem)
-    }
-}
-
-type Read<T> = Result<T, Flaw>;
+/// An error says how the entry is malformed. It is then skipped, and does not claim its name.
+type Read<T> = Result<T, String>;
 
 fn malformed<T>(cause: impl Into<String>) -> Read<T> {
-    Err(Flaw::Malformed(cause.into()))
+    Err(cause.into())
 }
 
 pub fn read(
-    candidate: &Candidate<'_>,
-    surroundings: &Surroundings<'_>,
-) -> Result<Definition, String> {
-    let entry = candidate.entry;
-    let reader = Reader { entry, surroundings };
-    let (endpoint, roots) = match reader.endpoint().and_then(|found| Ok((found, reader.roots()?))) {
-        Ok(read) => read,
-        Err(Flaw::Unresolved(problem)) => (Endpoint::Unusable(problem), RootsChoice::Withheld),
-        Err(Flaw::Malformed(cause)) => return Err(cause),
-    };
-    let for_the_file = candidate.document["description"]
+    name: &str,
+    entry: &Value,
+    tool_filter: ToolFilter,
+    surroundings: Surroundings<'_>,
+) -> Read<Definition> {
+    let reader = Reader { entry, surroundings: &surroundings };
+    let (endpoint, roots) = (reader.endpoint()?, reader.roots()?);
+    let for_the_file = surroundings.document["description"]
         .as_str()
         .filter(|_| surroundings.dialect == Dialect::Bridge);
-    let (startup_timeout, call_timeout) = timeouts(candidate, surroundings.dialect);
+    let timeouts = timeouts::read(entry, &surroundings);
+    let source = surroundings.path.to_owned();
+    let Needs { variables, obstacle } = surroundings.into_needs();
     Ok(Definition {
-        name: candidate.name.to_owned(),
+        name: name.to_owned(),
         description: entry["description"].as_str().or(for_the_file).unwrap_or_default().to_owned(),
-        source: surroundings.path.to_owned(),
+        source,
         launch: Launch {
-            endpoint,
-            tool_filter: dialect::tool_filter(candidate, surroundings.dialect),
-            startup_timeout,
-            call_timeout,
+            endpoint: obstacle.map_or(endpoint, Endpoint::Unusable),
+            tool_filter,
+            startup_timeout: timeouts.startup,
+            call_timeout: timeouts.call,
             roots,
             concurrency: concurrency(&entry["concurrency"])?,
         },
+        variables,
     })
 }
 
-fn concurrency(value: &Value) -> Result<Option<NonZeroU16>, String> {
+fn concurrency(value: &Value) -> Read<Option<NonZeroU16>> {
     if value.is_null() {
         return Ok(None);
     }
     let count = scalar(value, "").ok().and_then(|text| text.trim().parse().ok());
     count.map(Some).ok_or_else(|| "\"concurrency\" must be a whole number from 1 to 65535".into())
-}
-
-fn timeouts(candidate: &Candidate<'_>, dialect: Dialect) -> (Option<Duration>, Option<Duration>) {
-    const LONGEST_SECONDS: f64 = 1e6;
-    let seconds = |value: &Value, unit: f64| {
-        let count = value
-            .as_f64()
-            .or_else(|| value.as_str()?.trim().parse().ok())
-            .filter(|count| *count > 0.0)?;
-        Some(Duration::from_secs_f64((count * unit).min(LONGEST_SECONDS)))
-    };
-    let milliseconds = |value: &Value| seconds(value, 1e-3);
-    let (entry, timeout) = (candidate.entry, &candidate.entry["timeout"]);
-    match dialect {
-        Dialect::Codex => (
-            seconds(&entry["startup_timeout_sec"], 1.0)
-                .or_else(|| milliseconds(&entry["startup_timeout_ms"])),
-            seconds(&entry["tool_timeout_sec"], 1.0),
-        ),
-        Dialect::Zed => (None, seconds(timeout, 1.0)),
-        Dialect::OpenCode => {
-            let shared = &candidate.document["mcp"]["timeout"];
-            let phase = |name: &str| {
-                [&timeout[name], timeout, &shared[name], shared].into_iter().find_map(milliseconds)
-            };
-            (phase("startup"), phase("execution"))
-        }
-        _ => (milliseconds(&entry["startupTimeout"]), milliseconds(timeout)),
-    }
 }
 
 /// Numbers and booleans count as their JSON text.
@@ -170,8 +130,7 @@ impl Reader<'_> {
             Value::Bool(false) => Ok(RootsChoice::Withheld),
             folders @ Value::Array(_) => {
                 let expand = |folder: &String| self.surroundings.expand(folder, Place::CommandLine);
-                let folders: Result<_, _> = list(folders, "roots")?.iter().map(expand).collect();
-                Ok(RootsChoice::Listed(folders?))
+                Ok(RootsChoice::Listed(list(folders, "roots")?.iter().map(expand).collect()))
             }
             _ => malformed("\"roots\" must be true, false or a list of folders"),
         }
@@ -190,9 +149,7 @@ impl Reader<'_> {
         let arguments = list(&self.launch_fields()["args"], "args")?;
         let mut words = match &self.entry["command"] {
             Value::String(line) if self.is_whole_command_line(line) && arguments.is_empty() => {
-                shlex::split(line).ok_or_else(|| {
-                    Flaw::Malformed("\"command\" has an unclosed quote".to_owned())
-                })?
+                shlex::split(line).ok_or("\"command\" has an unclosed quote")?
             }
             Value::Object(nested) => {
                 vec![scalar(nested.get("path").unwrap_or(&Value::Null), "command.path")?]
@@ -207,20 +164,13 @@ impl Reader<'_> {
 
     /// Cursor's install links put the arguments in `command` too.
     fn is_whole_command_line(&self, command: &str) -> bool {
-        let names_a_file = || {
-            self.surroundings
-                .expand(command, Place::CommandLine)
-                .is_ok_and(|path| Path::new(&path).is_file())
-        };
+        let names_a_file =
+            || Path::new(&self.surroundings.expand(command, Place::CommandLine)).is_file();
         self.surroundings.dialect == Dialect::Cursor && command.contains(' ') && !names_a_file()
     }
 
-    fn path(&self, key: &str) -> Read<Option<PathBuf>> {
-        Ok(self
-            .text(key)
-            .map(|path| self.surroundings.expand(path, Place::CommandLine))
-            .transpose()?
-            .map(PathBuf::from))
+    fn path(&self, key: &str) -> Option<PathBuf> {
+        Some(self.surroundings.expand(self.text(key)?, Place::CommandLine).into())
     }
 
     fn local(&self, words: Vec<String>) -> Read<Local> {
@@ -230,10 +180,9 @@ impl Reader<'_> {
             pairs(&self.entry["environment"], "environment")?,
         ]
         .concat();
-        let mut env = self.forwarded_variables()?;
+        let mut env = self.forwarded_variables();
         for (name, value) in own {
-            let mut value =
-                value.map(|value| self.surroundings.expand(&value, Place::EnvValue)).transpose()?;
+            let mut value = value.map(|value| self.surroundings.expand(&value, Place::EnvValue));
             if let (Some(path), "PATH", Dialect::VsCode | Dialect::VsCodeSettings) =
                 (&mut value, name.as_str(), dialect)
             {
@@ -244,23 +193,44 @@ impl Reader<'_> {
                 env.insert(name, value);
             }
         }
-        let mut args: Vec<_> = words
-            .iter()
-            .map(|word| self.surroundings.expand(word, Place::CommandLine))
-            .collect::<Result<_, _>>()?;
-        Ok(Local {
-            command: args.remove(0),
-            args,
+        let mut words = words.iter().flat_map(|word| self.surroundings.expand_argument(word));
+        let local = Local {
+            command: words.next().unwrap_or_default(),
+            args: words.collect(),
             env,
             inherit: dialect.inherit(),
-            cwd: self.path("cwd")?,
-        })
+            cwd: self.path("cwd"),
+        };
+        if self.has_arguments_in_command(&local) {
+            let hint =
+                r#"keep only the program there, as in "command": "npx", "args": ["-y", "NAME"]"#;
+            let problem = Problem::new("its \"command\" has the arguments inside").hint(hint);
+            self.surroundings.obstruct(problem);
+        }
+        Ok(local)
+    }
+
+    /// A path may have spaces too, and its program may be missing for now.
+    fn has_arguments_in_command(&self, local: &Local) -> bool {
+        let Some((first_word, _)) = local.command.trim().split_once(' ') else { return false };
+        let ours = self.surroundings.environment;
+        let directory = ours.working_dir.join(local.cwd.as_deref().unwrap_or(Path::new("")));
+        let search_path = local.env.get("PATH").and_then(Option::as_deref);
+        let search_path = search_path.unwrap_or(ours.search_path());
+        let exists = |command: &str| {
+            directory.join(command).is_file()
+                || find_program(Path::new(command), search_path).is_some()
+        };
+        !exists(&local.command) && (!first_word.contains('/') || exists(first_word))
     }
 
     /// What the entry's own `env` overrides.
-    fn forwarded_variables(&self) -> Read<BTreeMap<String, Option<String>>> {
-        let Surroundings { environment, dialect, files, path } = self.surroundings;
-        let mut variables = Vec::new();
+    fn forwarded_variables(&self) -> BTreeMap<String, Option<String>> {
+        let surroundings = self.surroundings;
+        let Surroundings { environment, dialect, files, path, bundle, .. } = surroundings;
+        let exported = bundle.iter().flat_map(|bundle| bundle.exported());
+        let mut variables: Vec<_> =
+            exported.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
         if matches!(
             dialect,
             Dialect::ClaudeCode | Dialect::ClaudeCodeLocal | Dialect::ClaudeCodeProject
@@ -270,83 +240,63 @@ impl Reader<'_> {
                 environment.working_dir.display().to_string(),
             ));
         }
-        let names = self.entry["env_vars"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .filter_map(|item| item.as_str().or(item["name"].as_str()));
-        variables.extend(
-            names.filter_map(|name| {
-                Some((name.to_owned(), environment.variables.get(name)?.clone()))
-            }),
-        );
-        if let Some(file) = self.path("envFile")? {
-            let file = if *dialect == Dialect::Bridge {
-                path.with_file_name("")
-            } else {
-                environment.working_dir.clone()
-            }
-            .join(file);
-            let content = files.text(&file).during(format_args!(
-                "{} names the envFile {}",
-                path.display(),
-                file.display()
-            ))?;
+        let names = names_in_env_vars(self.entry);
+        variables
+            .extend(names.filter_map(|name| Some((name.to_owned(), surroundings.variable(name)?))));
+        if let Some(file) = self.path("envFile") {
+            let file = match dialect {
+                Dialect::Bridge => path.with_file_name("").join(file),
+                _ => environment.working_dir.join(file),
+            };
+            let attempt = format!("{} names the envFile {}", path.display(), file.display());
+            let content = surroundings.or_obstruct(files.text(&file).during(attempt));
             variables.extend(env_file::parse(&content));
         }
-        Ok(variables.into_iter().map(|(name, value)| (name, Some(value))).collect())
+        variables.into_iter().map(|(name, value)| (name, Some(value))).collect()
     }
 
     fn remote(&self, url: &str) -> Read<Remote> {
         let surroundings = self.surroundings;
-        let expand = |text: &str| surroundings.expand(text, Place::Other);
-        let mut headers = BTreeMap::new();
-        for (name, value) in [
-            pairs(&self.entry["headers"], "headers")?,
-            pairs(&self.entry["http_headers"], "http_headers")?,
-        ]
-        .concat()
-        {
-            headers.extend(value.as_deref().map(expand).transpose()?.map(|value| (name, value)));
-        }
-        for (name, variable) in pairs(&self.entry["env_http_headers"], "env_http_headers")? {
-            headers.extend(
-                surroundings
-                    .environment
-                    .get(&variable.unwrap_or_default())
-                    .map(|value| (name, value.to_owned())),
-            );
-        }
-        if let Some(variable) = self.text("bearer_token_env_var") {
-            headers.insert(
-                "Authorization".to_owned(),
-                format!("Bearer {}", surroundings.required_variable(variable)?),
-            );
-        }
-        let url = expand(url.trim())?;
+        let headers = self.headers()?;
+        let url = surroundings.expand(url.trim(), Place::Other);
         if self.text("type") == Some("ws")
             || !["http://", "https://"].iter().any(|scheme| url.to_lowercase().starts_with(scheme))
         {
-            return Err(Problem::new("only http:// and https:// servers are supported").into());
+            surroundings.obstruct(Problem::new("only http:// and https:// servers are supported"));
         }
-        let options = &self.entry["oauth"];
-        let option = |key: &str| options[key].as_str().map(expand).transpose();
-        let oauth = OAuthClient {
-            id: option("clientId")?,
-            secret: option("clientSecret")?,
-            scope: option("scope")?,
-            callback_port: options["callbackPort"]
-                .as_u64()
-                .and_then(|port| port.try_into().ok())
-                .unwrap_or(0),
-            redirect_uri: option("redirectUri")?,
-        };
+        let helper = self.text("headersHelper").or(self.text("http_headers_helper"));
         Ok(Remote {
             url,
             headers,
-            headers_helper: self.text("headersHelper").map(str::to_owned),
+            headers_helper: helper.map(|command| surroundings.shell_command(command)),
             prefers_sse: self.text("type") == Some("sse") && self.text("httpUrl").is_none(),
-            oauth: (*options != false).then_some(oauth),
+            oauth: oauth::read(self.entry, surroundings)?,
         })
     }
+
+    fn headers(&self) -> Read<BTreeMap<String, String>> {
+        let surroundings = self.surroundings;
+        let mut headers = BTreeMap::new();
+        for key in ["headers", "http_headers"] {
+            for (name, value) in pairs(&self.entry[key], key)? {
+                headers
+                    .extend(value.map(|value| (name, surroundings.expand(&value, Place::Other))));
+            }
+        }
+        for (name, variable) in pairs(&self.entry["env_http_headers"], "env_http_headers")? {
+            let value = variable.and_then(|variable| surroundings.variable(&variable));
+            headers.extend(value.filter(|value| !value.is_empty()).map(|value| (name, value)));
+        }
+        if let Some(variable) = self.text("bearer_token_env_var") {
+            let token = surroundings.or_obstruct(surroundings.required_variable(variable));
+            headers.insert("Authorization".to_owned(), format!("Bearer {token}"));
+        }
+        Ok(headers)
+    }
+}
+
+/// The variables that Codex passes on to an entry's server.
+pub fn names_in_env_vars(entry: &Value) -> impl Iterator<Item = &str> {
+    let items = entry["env_vars"].as_array().into_iter().flatten();
+    items.filter_map(|item| item.as_str().or(item["name"].as_str()))
 }

@@ -10,6 +10,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use indexmap::IndexMap;
+
 use super::document::{Document, Format, has_extension};
 use crate::limits::CONFIG_FILE_BYTES;
 use crate::problem::Problem;
@@ -29,7 +31,8 @@ pub struct Footprint {
 pub struct Files {
     documents: RefCell<HashMap<PathBuf, Cached>>,
     footprint: RefCell<Footprint>,
-    problems: RefCell<Vec<Problem>>,
+    /// By cause, since a file may be looked at more than once.
+    problems: RefCell<IndexMap<String, Problem>>,
 }
 
 type Stamp = (u64, u64, i64, i64);
@@ -37,6 +40,8 @@ type Stamp = (u64, u64, i64, i64);
 #[derive(Default)]
 struct Cached {
     stamp: Option<Stamp>,
+    /// The project for which a state file was read.
+    project: Option<PathBuf>,
     last_good: Option<Arc<Document>>,
     problem: Option<Problem>,
 }
@@ -56,18 +61,23 @@ impl Files {
     }
 
     pub(super) fn take_problems(&self) -> Vec<Problem> {
-        self.problems.take()
+        self.problems.take().into_values().collect()
     }
 
     pub(super) fn report(&self, problem: Problem) {
-        let mut problems = self.problems.borrow_mut();
-        if !problems.contains(&problem) {
-            problems.push(problem);
+        self.problems.borrow_mut().entry(problem.cause.clone()).or_insert(problem);
+    }
+
+    fn report_if_dangling(&self, path: &Path) {
+        if let Ok(target) = path.read_link() {
+            let (path, target) = (path.display(), target.display());
+            let problem = Problem::new(format!("{path}: it links to {target}, which is missing"));
+            self.report(problem.hint("mend the link, or delete it"));
         }
     }
 
     pub(super) fn require(&self, path: &Path) -> PathBuf {
-        if !path.exists() {
+        if !path.exists() && !path.is_symlink() {
             self.report(
                 Problem::new(format!("{}: no such file", path.display()))
                     .hint("check MCP_SERVERS_CONFIG"),
@@ -111,13 +121,16 @@ impl Files {
                 if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
             {
                 self.documents.borrow_mut().remove(path);
+                self.report_if_dangling(path);
                 return None;
             }
             metadata => metadata.ok().as_ref().and_then(stamp),
         };
+        let project = path.ends_with(".claude.json").then_some(project);
         let mut documents = self.documents.borrow_mut();
         let cached = documents.entry(path.to_owned()).or_default();
-        if stamp.is_none() || cached.stamp != stamp {
+        if stamp.is_none() || cached.stamp != stamp || cached.project.as_deref() != project {
+            cached.project = project.map(Path::to_owned);
             (cached.stamp, cached.problem) = (stamp, None);
             match self.parse(path, project) {
                 // Editors empty a file before they write it.
@@ -137,7 +150,7 @@ impl Files {
         cached.last_good.clone()
     }
 
-    fn parse(&self, path: &Path, project: &Path) -> Result<Document, Problem> {
+    fn parse(&self, path: &Path, project: Option<&Path>) -> Result<Document, Problem> {
         let text =
             self.text(path).map_err(|error| Problem::from_error(&error).during(path.display()))?;
         Document::parse(&text, Format::of(path), project).map_err(|error| {
@@ -147,8 +160,12 @@ impl Files {
 
     fn list(&self, directory: &Path) -> BTreeSet<PathBuf> {
         self.footprint.borrow_mut().listed_directories.insert(directory.to_owned());
-        let paths =
-            fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path());
+        let entries = fs::read_dir(directory).inspect_err(|error| {
+            if error.kind() == ErrorKind::NotFound {
+                self.report_if_dangling(directory);
+            }
+        });
+        let paths = entries.into_iter().flatten().flatten().map(|entry| entry.path());
         // Hidden files are editors' locks and macOS's `._` companions.
         paths
             .filter(|path| {
@@ -157,10 +174,10 @@ impl Files {
             .collect()
     }
 
-    pub(super) fn json_files_in(&self, directory: &Path) -> Vec<PathBuf> {
+    pub(super) fn files_in(&self, directory: &Path, extension: &str) -> Vec<PathBuf> {
         self.list(directory)
             .into_iter()
-            .filter(|path| has_extension(path, "json") && !path.is_dir())
+            .filter(|path| has_extension(path, extension) && !path.is_dir())
             .collect()
     }
 

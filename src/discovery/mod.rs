@@ -1,15 +1,27 @@
 //! Finds the user's MCP servers: configuration files in, definitions and diagnostics out.
 
+pub mod adopted;
+mod bundle;
+mod claude_code;
+mod claude_desktop;
 mod definition;
 pub mod dialect;
 pub mod document;
 mod entry;
 mod env_file;
 mod files;
+mod listing;
+mod oauth;
+mod repository;
+mod scan;
 pub mod self_reference;
+mod slips;
 pub mod sources;
+mod switches;
 #[cfg(test)]
 mod tests;
+mod timeouts;
+mod tool_filter;
 pub mod trust;
 mod variables;
 pub mod watch;
@@ -18,11 +30,15 @@ use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
 use serde::Serialize;
+use serde_json::Value;
 
 pub use self::definition::*;
-use self::dialect::{Candidate, Surroundings};
+use self::dialect::Dialect;
+pub use self::entry::names_in_env_vars;
 pub use self::files::{Files, Footprint};
-use self::sources::{Location, Source};
+pub use self::listing::{Listing, Reading};
+pub use self::scan::Scan;
+pub use self::tool_filter::ToolFilter;
 use self::trust::Trust;
 use crate::problem::Problem;
 use crate::settings::Settings;
@@ -61,23 +77,20 @@ pub fn discover(settings: &Settings, files: &Files) -> Discovery {
             ..Default::default()
         };
     }
+    let scan = Scan::new(&settings.environment, files);
     let mut collector = Collector {
         settings,
-        files,
+        scan: &scan,
         trust: None,
         found: Discovery::default(),
         untrusted: Vec::new(),
     };
-    for source in sources::all(settings) {
-        let paths = match &source.location {
-            Location::File(path) => vec![path.clone()],
-            Location::Required(path) => vec![files.require(path)],
-            Location::JsonFilesIn(directory) => files.json_files_in(directory),
-            Location::InEachFolderOf(directory, name) => {
-                files.folders_in(directory).iter().map(|folder| folder.join(name)).collect()
+    for source in sources::all(settings, &scan.client_sources) {
+        for listing in Listing::all_of(&source, &scan) {
+            for (name, entry) in &listing.entries {
+                collector.consider(name, entry, &listing);
             }
-        };
-        paths.iter().for_each(|path| collector.read(&source, path));
+        }
     }
     // Last, so that they hide nothing.
     for definition in std::mem::take(&mut collector.untrusted) {
@@ -89,7 +102,7 @@ pub fn discover(settings: &Settings, files: &Files) -> Discovery {
 
 struct Collector<'a> {
     settings: &'a Settings,
-    files: &'a Files,
+    scan: &'a Scan<'a>,
     /// Loaded at the first project entry.
     trust: Option<Trust>,
     found: Discovery,
@@ -97,71 +110,46 @@ struct Collector<'a> {
 }
 
 impl Collector<'_> {
-    fn read(&mut self, source: &Source, path: &Path) {
-        let environment = &self.settings.environment;
-        let Some(document) = self.files.document(path, &environment.working_dir) else { return };
-        let surroundings =
-            Surroundings { environment, files: self.files, path, dialect: source.dialect };
-        let candidates =
-            dialect::candidates(&document.value, &surroundings).unwrap_or_else(|problem| {
-                self.found.diagnostics.push(problem.during(path.display()));
-                Vec::new()
-            });
-        for candidate in candidates {
-            if let Err(cause) = self.consider(&candidate, source, &surroundings) {
-                let line = document
-                    .line_of(&candidate.key_path)
-                    .map(|line| format!(":{line}"))
-                    .unwrap_or_default();
-                let cause = format!(
-                    "{}{line}: server '{}' is skipped: {cause}",
-                    path.display(),
-                    candidate.name
-                );
-                self.found.diagnostics.push(Problem::new(cause));
+    fn consider(&mut self, name: &str, entry: &Value, listing: &Listing) {
+        let place = || format!("{}: server '{name}'", listing.place_of(name, self.scan));
+        if listing.dialect == Dialect::Bridge {
+            let slips = slips::in_entry(entry).into_iter().map(|slip| slip.during(place()));
+            self.found.diagnostics.extend(slips);
+        }
+        match listing.read(name, entry, self.scan) {
+            Reading::Defined(definition) => self.admit(*definition, entry, listing),
+            Reading::Skipped(reason) => self.skip(name, &listing.file, reason.to_owned()),
+            Reading::Malformed(cause) => {
+                let problem = Problem::new(format!("{} is skipped: {cause}", place()));
+                self.found.diagnostics.push(problem);
             }
         }
     }
 
-    fn consider(
-        &mut self,
-        candidate: &Candidate<'_>,
-        source: &Source,
-        surroundings: &Surroundings<'_>,
-    ) -> Result<(), String> {
-        let (name, path) = (candidate.name, surroundings.path);
-        if let Some(reason) = candidate.reason_to_skip {
-            self.skip(name, path, reason.to_owned());
-            return Ok(());
-        }
-        let mut definition = entry::read(candidate, surroundings)?;
+    fn admit(&mut self, mut definition: Definition, entry: &Value, listing: &Listing) {
+        let environment = self.scan.environment;
         if !self.settings.allow_self_server
-            && self_reference::is_the_bridge(&definition, surroundings.environment)
+            && self_reference::is_the_bridge(&definition, environment)
         {
-            self.skip(
-                name,
-                path,
-                "it is this bridge (MCP_BRIDGE_ALLOW_SELF_SERVER=1 allows that)".to_owned(),
-            );
-            return Ok(());
+            let reason = "it is this bridge (MCP_BRIDGE_ALLOW_SELF_SERVER=1 allows that)";
+            return self.skip(&definition.name, &listing.file, reason.to_owned());
         }
-        if source.is_project {
-            let entry = trust::ProjectEntry::new(name, path, candidate.entry);
+        if listing.needs_trust {
+            let entry = trust::ProjectEntry::new(&definition.name, &listing.file, entry);
             let is_trusted = self
                 .trust
-                .get_or_insert_with(|| Trust::load(self.settings, self.files))
+                .get_or_insert_with(|| Trust::load(self.settings, self.scan.files))
                 .covers(&entry);
             self.found.project_entries.push(entry);
             if !is_trusted {
                 definition.launch.endpoint =
-                    Endpoint::Unusable(trust::refusal(&surroundings.environment.working_dir));
+                    Endpoint::Unusable(trust::refusal(&environment.working_dir));
                 definition.description = "From an untrusted project file".to_owned();
-                self.untrusted.push(definition);
-                return Ok(());
+                definition.variables.clear();
+                return self.untrusted.push(definition);
             }
         }
         self.add(definition);
-        Ok(())
     }
 
     fn add(&mut self, definition: Definition) {
@@ -196,30 +184,32 @@ pub fn read_in_every_dialect(bytes: &[u8]) -> usize {
         ..Default::default()
     };
     let (files, path) = (Files::default(), Path::new("/nowhere/config"));
-    let mut entries = 0;
+    let scan = Scan::new(&environment, &files);
+    let dialects = scan.client_sources.iter().map(|source| source.dialect).chain([Dialect::Bridge]);
+    let dialects: indexmap::IndexSet<_> = dialects.collect();
+    let mut count = 0;
     for document in [Format::Json, Format::Toml]
         .into_iter()
-        .filter_map(|format| Document::parse(&text, format, path).ok())
+        .filter_map(|format| Document::parse(&text, format, None).ok())
+        .map(std::sync::Arc::new)
     {
-        for dialect in sources::of_other_clients(&environment)
-            .iter()
-            .map(|source| source.dialect)
-            .chain([dialect::Dialect::Bridge])
-        {
-            let surroundings =
-                Surroundings { environment: &environment, files: &files, path, dialect };
-            for candidate in dialect::candidates(&document.value, &surroundings).unwrap_or_default()
-            {
-                entries += 1;
-                match entry::read(&candidate, &surroundings) {
-                    Ok(definition) => drop((
+        drop(adopted::decode(&document.value));
+        for dialect in dialects.iter().copied() {
+            let entries = dialect::entries(&document.value, dialect, scan.project());
+            let mut listing = Listing::new(path, dialect, entries.unwrap_or_default());
+            listing.document = Some(document.clone());
+            count += listing.entries.len();
+            for (name, entry) in &listing.entries {
+                slips::in_entry(entry);
+                match listing.read(name, entry, &scan) {
+                    Reading::Defined(definition) => drop((
                         definition.secrets(),
                         self_reference::is_the_bridge(&definition, &environment),
                     )),
-                    Err(_) => drop(document.line_of(&candidate.key_path)),
+                    _ => drop(listing.place_of(name, &scan)),
                 }
             }
         }
     }
-    entries
+    count
 }

@@ -41,7 +41,7 @@ struct TrustFile {
     projects: BTreeMap<String, BTreeSet<String>>,
 }
 
-/// The trusted entries of the working directory.
+/// The entries trusted in the working directory or in a folder above it, whose files it shares.
 pub struct Trust(BTreeSet<String>);
 
 fn path(settings: &Settings) -> PathBuf {
@@ -70,11 +70,9 @@ impl Trust {
             files.report(problem);
             TrustFile::default()
         });
-        Self(
-            file.projects
-                .remove(&*settings.environment.working_dir.to_string_lossy())
-                .unwrap_or_default(),
-        )
+        let folders = settings.environment.working_dir.ancestors();
+        let trusted = folders.filter_map(|folder| file.projects.remove(&*folder.to_string_lossy()));
+        Self(trusted.flatten().collect())
     }
 
     pub fn covers(&self, entry: &ProjectEntry) -> bool {
@@ -84,11 +82,28 @@ impl Trust {
 
 /// Makes `entries` the only trusted ones of the working directory.
 pub fn save(settings: &Settings, entries: &[ProjectEntry]) -> Result<()> {
+    let project = settings.environment.working_dir.to_string_lossy().into_owned();
+    let fingerprints = entries.iter().map(ProjectEntry::fingerprint).collect();
+    update(settings, |file| drop(file.projects.insert(project, fingerprints)))
+}
+
+/// Withdraws the working directory's trust, and whatever `entries` have from a folder above it.
+pub fn revoke(settings: &Settings, entries: &[ProjectEntry]) -> Result<()> {
+    let here = &settings.environment.working_dir;
+    let revoked: BTreeSet<_> = entries.iter().map(ProjectEntry::fingerprint).collect();
+    update(settings, |file| {
+        file.projects.remove(&*here.to_string_lossy());
+        for (_, trusted) in file.projects.iter_mut().filter(|(above, _)| here.starts_with(above)) {
+            trusted.retain(|fingerprint| !revoked.contains(fingerprint));
+        }
+    })
+}
+
+fn update(settings: &Settings, change: impl FnOnce(&mut TrustFile)) -> Result<()> {
     let path = path(settings);
     let _lock = files::lock(&path.with_extension("lock")).during(path.display())?;
     let mut file = TrustFile { version: FORMAT_VERSION, ..read(settings, &Files::default())? };
-    let project = settings.environment.working_dir.to_string_lossy().into_owned();
-    file.projects.insert(project, entries.iter().map(ProjectEntry::fingerprint).collect());
+    change(&mut file);
     file.projects.retain(|_, fingerprints| !fingerprints.is_empty());
     files::write_atomically(&path, crate::json::encode(&file).as_bytes(), files::PRIVATE)
         .during(path.display())

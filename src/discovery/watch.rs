@@ -8,6 +8,7 @@ use std::sync::Arc;
 use notify::{Event, RecommendedWatcher, RecursiveMode, Watcher};
 
 use super::Footprint;
+use super::document::has_extension;
 use crate::sync::Lock;
 
 const MOST_LINKS: usize = 40;
@@ -64,10 +65,9 @@ impl Interest {
     }
 
     fn covers(&self, changed: &Path) -> bool {
-        let is_listed = changed
-            .parent()
-            .is_some_and(|parent| self.listed_directories.contains(parent))
-            && changed.extension().is_none_or(|extension| extension.eq_ignore_ascii_case("json"));
+        let is_listed =
+            changed.parent().is_some_and(|parent| self.listed_directories.contains(parent))
+                && may_be_listed(changed);
         is_listed
             || self
                 .paths
@@ -75,6 +75,13 @@ impl Interest {
                 .next()
                 .is_some_and(|path| path.starts_with(changed))
     }
+}
+
+/// A config file or a folder, whose name may have dots too. Editors' swap files are neither.
+fn may_be_listed(path: &Path) -> bool {
+    path.extension().is_none()
+        || ["json", "toml"].iter().any(|extension| has_extension(path, extension))
+        || path.is_dir()
 }
 
 pub struct Watch {

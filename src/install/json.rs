@@ -3,27 +3,29 @@
 use jsonc_parser::cst::{CstInputValue, CstObject, CstRootNode};
 use serde_json::Value;
 
-use super::{ENTRY, not_a_map};
-use crate::discovery::dialect::Dialect;
+use super::edit::{Change, Section};
+use super::not_a_map;
 use crate::discovery::document::JSONC;
 use crate::problem::{During, Result};
 
-pub fn edit(text: &str, dialect: Dialect, fields: Option<&Value>) -> Result<String> {
+pub fn edit(text: &str, section: Section<'_>, changes: &[Change<'_>]) -> Result<String> {
     let root = CstRootNode::parse(text, &JSONC).during("it cannot be parsed")?;
     let document = root.value().and_then(|value| value.to_serde_value()).unwrap_or_default();
-    let section = dialect.section(&document, "");
-    let Some(fields) = fields else {
+    let keys = section.dialect.section(&document, section.project);
+    for (name, fields) in changes {
+        if let Some(fields) = fields {
+            let top = root.object_value_or_create().ok_or_else(|| not_a_map("the top level"))?;
+            merge(&keys.iter().chain([name]).try_fold(top, |it, key| child(&it, key))?, fields)?;
+            continue;
+        }
         let servers = root
             .object_value()
-            .and_then(|root| section.iter().try_fold(root, |object, key| object.object_value(key)));
-        servers.and_then(|servers| servers.get(ENTRY)).into_iter().for_each(|entry| entry.remove());
-        return Ok(root.to_string());
-    };
-    let top = root.object_value_or_create().ok_or_else(|| not_a_map("the top level"))?;
-    merge(
-        &section.iter().chain(&[ENTRY]).try_fold(top, |object, key| child(&object, key))?,
-        fields,
-    )?;
+            .and_then(|top| keys.iter().try_fold(top, |object, key| object.object_value(key)));
+        // A name may be there twice, and the one left behind would take over.
+        while let Some(entry) = servers.as_ref().and_then(|servers| servers.get(name)) {
+            entry.remove();
+        }
+    }
     Ok(root.to_string())
 }
 
@@ -55,6 +57,12 @@ fn merge(object: &CstObject, fields: &Value) -> Result<()> {
 fn input(value: &Value) -> CstInputValue {
     match value {
         Value::Array(items) => CstInputValue::Array(items.iter().map(input).collect()),
-        text => CstInputValue::String(text.as_str().unwrap_or_default().to_owned()),
+        Value::Object(members) => CstInputValue::Object(
+            members.iter().map(|(key, value)| (key.clone(), input(value))).collect(),
+        ),
+        Value::String(text) => CstInputValue::String(text.clone()),
+        Value::Number(number) => CstInputValue::Number(number.to_string()),
+        Value::Bool(flag) => CstInputValue::Bool(*flag),
+        Value::Null => CstInputValue::Null,
     }
 }

@@ -1,47 +1,81 @@
 //! Registers the bridge in a client's configuration, changing nothing else in the file.
 
+pub mod adoption;
+mod edit;
+mod forwarding;
 mod json;
+mod program;
 mod toml;
 
-use std::fs;
-use std::io::ErrorKind;
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::collections::BTreeSet;
+use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
+pub use self::edit::Edit;
+use self::edit::Section;
+pub use self::program::Program;
 use crate::discovery::dialect::Dialect;
-use crate::discovery::document::Format;
-use crate::discovery::sources::{self, Location};
-use crate::problem::{During, Problem, Result};
-use crate::settings::{Environment, Settings};
-use crate::{files, text};
+use crate::discovery::self_reference::{is_our_name, is_the_bridge};
+use crate::discovery::sources::{Location, Source};
+use crate::discovery::{Discovery, Listing, Reading, Scan};
+use crate::problem::{Problem, Result};
+use crate::settings::Environment;
 
-const ENTRY: &str = "mcp-bridge";
+pub const ENTRY: &str = "mcp-bridge";
+
+pub struct Client {
+    pub name: &'static str,
+    /// In the client's own order of priority. At least one of them can register the bridge.
+    files: Vec<ClientFile>,
+}
 
 #[derive(Debug, Clone)]
 pub struct ClientFile {
     pub client: &'static str,
     pub path: PathBuf,
-    dialect: Dialect,
+    source: Source,
 }
 
-/// Each client's files, in the client's own order of priority.
-pub fn client_files(environment: &Environment) -> Vec<ClientFile> {
-    let files =
-        sources::of_other_clients(environment).into_iter().filter_map(|source| {
-            match source.location {
-                Location::File(path) => {
-                    Some(ClientFile { client: source.client?, path, dialect: source.dialect })
-                }
-                _ => None,
-            }
-        });
-    files.collect()
+fn writable_files<'a>(scan: &'a Scan<'_>) -> impl Iterator<Item = ClientFile> + 'a {
+    scan.client_sources.iter().filter_map(|source| {
+        let Location::File(path) = &source.location else { return None };
+        Some(ClientFile { client: source.client?, path: path.clone(), source: source.clone() })
+    })
+}
+
+/// Every file in which the bridge can be registered.
+pub fn client_files(scan: &Scan<'_>) -> Vec<ClientFile> {
+    writable_files(scan).filter(ClientFile::is_for_every_project).collect()
+}
+
+impl Client {
+    pub fn named(name: &str, scan: &Scan<'_>) -> Result<Self> {
+        let files: Vec<_> = writable_files(scan).filter(|file| file.client == name).collect();
+        let Some(first) = files.first() else {
+            let known: BTreeSet<_> = writable_files(scan).map(|file| file.client).collect();
+            return Err(Problem::new(format!("unknown client '{name}'"))
+                .hint(format!("use one of {}", Vec::from_iter(known).join(", "))));
+        };
+        Ok(Self { name: first.client, files })
+    }
+
+    pub fn user_files(&self) -> impl Iterator<Item = &ClientFile> {
+        self.files.iter().filter(|file| file.is_for_every_project())
+    }
+
+    /// Where the bridge's entry belongs.
+    pub fn main_file(&self) -> &ClientFile {
+        let with_bridge = self.user_files().find(|file| file.has_bridge());
+        with_bridge
+            .or_else(|| self.user_files().find(|file| file.path.exists()))
+            .or_else(|| self.user_files().next())
+            .expect("every client has a user file")
+    }
 }
 
 pub struct Registration {
-    pub program: String,
+    pub program: Program,
     pub arguments: Vec<String>,
     pub env: Vec<(String, String)>,
 }
@@ -49,15 +83,16 @@ pub struct Registration {
 impl Registration {
     /// The fields to set, in the client's own shape.
     fn fields(&self, dialect: Dialect) -> Value {
+        let program = &self.program.path;
         let (mut fields, env_key) = match dialect {
             Dialect::OpenCode => {
-                let command = [std::slice::from_ref(&self.program), &self.arguments].concat();
+                let command = [std::slice::from_ref(program), &self.arguments].concat();
                 (json!({"type": "local", "command": command}), "environment")
             }
             Dialect::ClaudeCode | Dialect::VsCode => {
-                (json!({"type": "stdio", "command": self.program, "args": self.arguments}), "env")
+                (json!({"type": "stdio", "command": program, "args": self.arguments}), "env")
             }
-            _ => (json!({"command": self.program, "args": self.arguments}), "env"),
+            _ => (json!({"command": program, "args": self.arguments}), "env"),
         };
         if !self.env.is_empty() {
             fields[env_key] = self.env.iter().cloned().collect();
@@ -66,78 +101,89 @@ impl Registration {
     }
 }
 
-/// A change that has been worked out, and not yet made.
-pub struct Edit {
-    path: PathBuf,
-    client: &'static str,
-    original: Option<Vec<u8>>,
-    pub before: String,
-    pub after: String,
+/// An entry that starts the bridge, whether `install` wrote it or the user did.
+pub struct BridgeEntry<'a> {
+    pub file: &'a ClientFile,
+    pub name: String,
+    pub entry: Value,
 }
 
 impl ClientFile {
-    /// Sets the bridge's entry, or removes it if there is no `registration`.
-    pub fn edit(&self, registration: Option<&Registration>) -> Result<Edit> {
-        let refuse = |problem: Problem| {
-            problem.during(self.path.display()).hint("mend the file first; nothing was changed")
-        };
-        let original = match fs::read(&self.path) {
-            Err(error) if error.kind() == ErrorKind::NotFound && !self.path.is_symlink() => None,
-            read => Some(read.during("cannot read it").map_err(refuse)?),
-        };
-        let before = text::decode(original.as_deref().unwrap_or_default())
-            .ok_or_else(|| refuse(Problem::new("it is not text")))?;
-        let fields = registration.map(|registration| registration.fields(self.dialect));
-        let edit = if Format::of(&self.path) == Format::Toml { toml::edit } else { json::edit };
-        let after = edit(&before, self.dialect, fields.as_ref()).map_err(refuse)?;
-        // Through a link, so that a dotfiles repository keeps its file.
-        let path = self.path.canonicalize().unwrap_or(self.path.clone());
-        Ok(Edit { path, client: self.client, original, before, after })
+    fn is_for_every_project(&self) -> bool {
+        self.source.dialect != Dialect::ClaudeCodeLocal
+    }
+
+    fn section(&self) -> Section<'static> {
+        Section { dialect: self.source.dialect, project: "" }
+    }
+
+    fn listing(&self, scan: &Scan<'_>) -> Option<Listing> {
+        Listing::all_of(&self.source, scan).pop()
+    }
+
+    pub fn register(
+        &self,
+        registration: &Registration,
+        found: &Discovery,
+        environment: &Environment,
+    ) -> Result<Edit> {
+        let mut edit = Edit::open(&self.path, self.client)?;
+        edit.change(self.section(), &[(ENTRY, Some(&registration.fields(self.source.dialect)))])?;
+        let entry = edit.servers(self.section())[ENTRY].clone();
+        BridgeEntry { file: self, name: ENTRY.to_owned(), entry }.pass_variables(
+            edit,
+            found,
+            environment,
+        )
+    }
+
+    pub fn unregister(&self) -> Result<Edit> {
+        let mut edit = Edit::open(&self.path, self.client)?;
+        edit.change(self.section(), &[(ENTRY, None)])?;
+        Ok(edit)
     }
 
     pub fn has_bridge(&self) -> bool {
-        self.edit(None).is_ok_and(|removal| removal.changes_anything())
+        self.unregister().is_ok_and(|removal| removal.changes_anything())
+    }
+
+    pub fn bridge_entry(&self, scan: &Scan<'_>) -> Option<BridgeEntry<'_>> {
+        let listing = self.listing(scan)?;
+        let (name, entry) = listing.entries.iter().find(|(name, entry)| {
+            is_our_name(name)
+                || matches!(listing.read(name, entry, scan),
+                    Reading::Defined(server) if is_the_bridge(&server, scan.environment))
+        })?;
+        Some(BridgeEntry { file: self, name: name.clone(), entry: entry.clone() })
+    }
+
+    /// Whether the client's own switches keep it from starting this entry.
+    pub fn switches_off(&self, name: &str, entry: &Value, scan: &Scan<'_>) -> bool {
+        scan.switches(self.source.dialect).is_off(name, entry)
     }
 }
 
-impl Edit {
-    pub fn changes_anything(&self) -> bool {
-        self.before != self.after
+impl BridgeEntry<'_> {
+    /// The variables that servers use, and that the client would keep from the bridge.
+    pub fn withheld_variables<'a>(
+        &self,
+        found: &'a Discovery,
+        environment: &Environment,
+    ) -> BTreeSet<&'a str> {
+        forwarding::missing(self.file.source.dialect, &self.entry, found, environment)
     }
 
-    /// Returns where the backup is, if there was a file to back up.
-    pub fn apply(&self, settings: &Settings) -> Result<Option<PathBuf>> {
-        let backup = self
-            .original
-            .as_deref()
-            .map(|original| self.back_up(original, &settings.state_dir))
-            .transpose()?;
-        // Claude Code rewrites its file all the time.
-        if fs::read(&self.path).ok() != self.original {
-            return Err(Problem::new(format!(
-                "{} changed meanwhile, so it was left alone",
-                self.path.display()
-            ))
-            .hint("try again"));
-        }
-        let mode = fs::metadata(&self.path)
-            .map_or(files::PRIVATE, |file| file.permissions().mode() & 0o777);
-        let content = text::encode_like(self.original.as_deref().unwrap_or_default(), &self.after);
-        files::write_atomically(&self.path, &content, mode)
-            .during(format_args!("cannot write {}", self.path.display()))?;
-        Ok(backup)
-    }
-
-    fn back_up(&self, original: &[u8], state_dir: &Path) -> Result<PathBuf> {
-        let (time, extension) = (
-            jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.6f"),
-            self.path.extension().unwrap_or_default(),
-        );
-        let backup =
-            state_dir.join(format!("backups/{}-{time}.{}", self.client, extension.display()));
-        files::write_atomically(&backup, original, files::PRIVATE)
-            .during(format_args!("cannot write {}", backup.display()))?;
-        Ok(backup)
+    /// Adds to `edit` whatever makes the client pass those variables on.
+    pub fn pass_variables(
+        &self,
+        mut edit: Edit,
+        found: &Discovery,
+        environment: &Environment,
+    ) -> Result<Edit> {
+        let (names, mut fields) = (self.withheld_variables(found, environment), json!({}));
+        forwarding::add(&names, self.file.source.dialect, &self.entry, &mut fields);
+        edit.change(self.file.section(), &[(&self.name, Some(&fields))])?;
+        Ok(edit)
     }
 }
 

@@ -1,23 +1,25 @@
 //! Edits TOML in place, keeping its comments and layout.
 
+use serde::Deserialize;
+use serde::de::IntoDeserializer;
 use serde_json::Value;
-use toml_edit::{Array, DocumentMut, Item, Table, TableLike};
+use toml_edit::{DocumentMut, Item, Table, TableLike};
 
-use super::{ENTRY, not_a_map};
-use crate::discovery::dialect::Dialect;
+use super::edit::{Change, Section};
+use super::not_a_map;
 use crate::problem::{During, Result};
 
-pub fn edit(text: &str, dialect: Dialect, fields: Option<&Value>) -> Result<String> {
+pub fn edit(text: &str, section: Section<'_>, changes: &[Change<'_>]) -> Result<String> {
     let mut document: DocumentMut = text.parse().during("it cannot be parsed")?;
     let unchanged = document.to_string();
-    let servers = dialect
-        .section(&Value::Null, "")
-        .into_iter()
-        .try_fold(document.as_table_mut() as &mut dyn TableLike, child)?;
-    match fields {
-        Some(fields) => merge(child(servers, ENTRY)?, fields)?,
-        None if servers.remove(ENTRY).is_none() => return Ok(text.to_owned()),
-        None => {}
+    let keys = section.dialect.section(&Value::Null, section.project);
+    let servers =
+        keys.into_iter().try_fold(document.as_table_mut() as &mut dyn TableLike, child)?;
+    for (name, fields) in changes {
+        match fields {
+            Some(fields) => merge(child(servers, name)?, fields)?,
+            None => drop(servers.remove(name)),
+        }
     }
     // toml_edit writes its own line ends.
     Ok(match document.to_string() {
@@ -36,22 +38,33 @@ fn child<'a>(table: &'a mut dyn TableLike, key: &str) -> Result<&'a mut dyn Tabl
     table.get_mut(key).and_then(Item::as_table_like_mut).ok_or_else(|| not_a_map(key))
 }
 
+/// Members that `fields` does not name stay, and so does the spelling of those that it repeats.
 fn merge(table: &mut dyn TableLike, fields: &Value) -> Result<()> {
     for (key, value) in fields.as_object().into_iter().flatten() {
         let present = table.get(key).and_then(Item::as_value);
-        match value {
-            Value::Array(items) => {
-                let wanted = items.iter().filter_map(Value::as_str);
-                if !present.and_then(toml_edit::Value::as_array).is_some_and(|array| {
-                    array.iter().filter_map(toml_edit::Value::as_str).eq(wanted.clone())
-                }) {
-                    table.insert(key, toml_edit::value(wanted.collect::<Array>()));
-                }
-            }
-            Value::String(text) if present.and_then(toml_edit::Value::as_str) == Some(text) => {}
-            Value::String(text) => drop(table.insert(key, toml_edit::value(text))),
-            nested => merge(child(table, key)?, nested)?,
+        let present =
+            present.and_then(|it| Value::deserialize(it.clone().into_deserializer()).ok());
+        if value.is_object() {
+            merge(child(table, key)?, value)?;
+        } else if let Some(new) = to_toml(value).filter(|_| present.as_ref() != Some(value)) {
+            table.insert(key, Item::Value(new));
         }
     }
     Ok(())
+}
+
+/// TOML has no null.
+fn to_toml(value: &Value) -> Option<toml_edit::Value> {
+    Some(match value {
+        Value::Null => return None,
+        Value::Bool(flag) => (*flag).into(),
+        Value::Number(number) => {
+            number.as_i64().map(Into::into).or(number.as_f64().map(Into::into))?
+        }
+        Value::String(text) => text.into(),
+        Value::Array(items) => items.iter().filter_map(to_toml).collect(),
+        Value::Object(members) => {
+            members.iter().filter_map(|(key, value)| Some((key, to_toml(value)?))).collect()
+        }
+    })
 }

@@ -60,17 +60,60 @@ pub fn redact(text: &str) -> Cow<'_, str> {
     Cow::Owned(redacted)
 }
 
-/// Whether an environment variable's name suggests that its value is a credential.
+/// Whether the name of a variable or a header suggests that its value is a credential.
 pub fn looks_secret(name: &str) -> bool {
     const ENDINGS: [&str; 6] = ["TOKEN", "SECRET", "PASSWORD", "PASSWD", "KEY", "CREDENTIALS"];
     const WORDS: [&str; 8] =
         ["PASS", "PASSPHRASE", "PAT", "AUTH", "AUTHORIZATION", "CREDENTIAL", "COOKIE", "DSN"];
-    const LOCATIONS: [&str; 5] = ["_FILE", "_PATH", "_DIR", "_SOCK", "_URL"];
     let name = name.to_ascii_uppercase();
     let is_secret_word =
         |word: &str| WORDS.contains(&word) || ENDINGS.iter().any(|ending| word.ends_with(ending));
-    !LOCATIONS.iter().any(|ending| name.ends_with(ending))
-        && name.split(['_', '-']).any(is_secret_word)
+    !is_descriptive(&name) && words(&name).any(is_secret_word)
+}
+
+fn words(name: &str) -> impl DoubleEndedIterator<Item = &str> {
+    name.split(['_', '-'])
+}
+
+/// `KEY_FILE` and `AUTH_MODE` say something about a credential, and are not one.
+fn is_descriptive(uppercase_name: &str) -> bool {
+    const LAST_WORDS: [&str; 9] =
+        ["FILE", "PATH", "DIR", "SOCK", "URL", "METHOD", "MODE", "TYPE", "VERSION"];
+    words(uppercase_name).next_back().is_some_and(|word| LAST_WORDS.contains(&word))
+}
+
+/// Hiding a harmless value, such as the date in `Notion-Version`, would garble every reply that
+/// has it. So the name or the value must look like a credential.
+pub fn is_secret_header(name: &str, value: &str) -> bool {
+    const WORDS: [&str; 4] = ["AUTHENTICATION", "JWT", "SESSION", "SIGNATURE"];
+    let name = name.to_ascii_uppercase();
+    let has_scheme = value.split_once(' ').is_some_and(|(scheme, _)| {
+        ["basic", "bearer", "token"].iter().any(|known| scheme.eq_ignore_ascii_case(known))
+    });
+    // A workspace's ID is random too, and comes back in most replies.
+    let is_label = is_descriptive(&name) || words(&name).next_back() == Some("ID");
+    looks_secret(&name)
+        || words(&name).any(|word| WORDS.contains(&word))
+        || has_scheme
+        || has_password(value)
+        || !is_label && looks_random(value)
+}
+
+fn has_password(url: &str) -> bool {
+    reqwest::Url::parse(url).is_ok_and(|url| url.password().is_some())
+}
+
+fn looks_random(value: &str) -> bool {
+    value.split(|character: char| !character.is_ascii_alphanumeric()).any(|run| {
+        let digits = run.bytes().filter(u8::is_ascii_digit).count();
+        run.len() >= 20 || run.len() >= 12 && digits > 0 || run.len() >= 8 && is_mixed(run, digits)
+    })
+}
+
+/// Words with a number, such as `postgres16`, have it at the end.
+fn is_mixed(run: &str, digits: usize) -> bool {
+    let trailing_digits = run.bytes().rev().take_while(u8::is_ascii_digit).count();
+    digits > trailing_digits + 1
 }
 
 #[cfg(test)]
@@ -99,8 +142,33 @@ mod tests {
         for name in ["GITHUB_TOKEN", "apiKey", "DB_PASS", "AWS_SECRET_ACCESS_KEY"] {
             assert!(looks_secret(name), "{name}");
         }
-        for name in ["PATH", "KEY_FILE", "SSH_AUTH_SOCK", "GIT_AUTHOR_NAME", "MAX_TOKENS"] {
+        for name in
+            ["PATH", "KEY_FILE", "SSH_AUTH_SOCK", "GIT_AUTHOR_NAME", "MAX_TOKENS", "AUTH_MODE"]
+        {
             assert!(!looks_secret(name), "{name}");
+        }
+    }
+
+    #[test]
+    fn headers_are_secret_by_their_name_or_their_value() {
+        let uuid = "3f2b8c1e-7a4d-4e9b-b6c2-9d1e5f7a3c80";
+        for (name, value, is_secret) in [
+            ("Notion-Version", "2022-06-28", false),
+            ("X-Auth-Version", "2022-06-28", false),
+            ("anthropic-beta", "context-1m-2025-08-07", false),
+            ("X-Region", "eu-west-1", false),
+            ("X-Team", "Platform Engineering", false),
+            ("X-Toolsets", "issues,pull_requests", false),
+            ("X-Workspace-Id", uuid, false),
+            ("Accept", "application/json", false),
+            ("X-Api-Key", "swordfish", true),
+            ("X-Session-Id", uuid, true),
+            ("X-Upstream", "Bearer swordfish", true),
+            ("X-Subscription", uuid, true),
+            ("X-Access", "a8Fk29xQ", true),
+            ("X-Database-Url", "postgres://me:swordfish@db/shop", true),
+        ] {
+            assert_eq!(is_secret_header(name, value), is_secret, "{name}");
         }
     }
 }

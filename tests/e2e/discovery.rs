@@ -140,3 +140,11 @@ fn an_untrusted_project_server_cannot_take_a_users_alias() {
     let untrusted = listed.as_array().unwrap().iter().find(|row| row["name"] == "my_db").unwrap();
     assert_eq!(untrusted["alias"], "my_db_2");
 }
+
+#[test]
+fn only_credentials_among_headers_are_hidden_in_output() {
+    let home = Home::new();
+    let headers = json!({"Notion-Version": "2022-06-28", "Authorization": "Bearer sesame-4711"});
+    home.configure("notes", json!({"url": "http://127.0.0.1:9/mcp", "headers": headers}));
+    assert_eq!(home.start().ok("print('2022-06-28 sesame-4711')"), "2022-06-28 [redacted]");
+}

@@ -124,3 +124,57 @@ fn bad_files_clients_and_settings_are_refused() {
     errors += &home.cli(&["install", "zed", "--env", "MCP_BRIDGE_MEMORY=lots"]).stderr;
     insta::assert_snapshot!(home.mask(&errors));
 }
+
+#[test]
+fn codex_and_gemini_are_told_to_pass_variables_by_name_and_doctor_notices_a_new_one() {
+    let home = Home::new().env("WIKI_TOKEN", "sesame-4711").env("XDG_CONFIG_HOME", "~/.config");
+    let env = json!({"A": "${UNSET}", "B": "${WIKI_TOKEN}", "C": "${HOME}${LEVEL:-1}"});
+    home.configure("wiki", json!({"command": "x", "env": env}));
+    home.write("project/.mcp.json", r#"{"mcpServers": {"untrusted": {"command": "${AWS_KEY}"}}}"#);
+    home.write(".codex/config.toml", "[mcp_servers.mcp-bridge]\nenv_vars = [{name = 'UNSET'}]\n");
+    let install_both = || {
+        for client in ["codex", "gemini"] {
+            succeed(&mut home.bridge(&["install", client, "--read-only", "--env", "LEVEL=2"]));
+        }
+    };
+    install_both();
+    assert_contains(
+        &home.read(".codex/config.toml"),
+        r#"env_vars = [{ name = "UNSET" }, "WIKI_TOKEN", "XDG_CONFIG_HOME"]"#,
+    );
+    let gemini: serde_json::Value = home.read(".gemini/settings.json").parse().unwrap();
+    assert_eq!(
+        gemini["mcpServers"]["mcp-bridge"]["env"],
+        json!({"LEVEL": "2", "UNSET": "${UNSET}", "WIKI_TOKEN": "${WIKI_TOKEN}"})
+    );
+
+    home.configure("new", json!({"url": "http://127.0.0.1:9", "headersHelper": "echo $NEW"}));
+    let report = home.cli(&["doctor"]).stdout;
+    for client in ["codex", "gemini"] {
+        assert_contains(&report, &format!("client {client}: it is not set up to pass NEW on"));
+        assert_contains(&report, &format!("run `mcp-bridge install {client} --read-only`"));
+    }
+    install_both();
+    assert!(!home.cli(&["doctor"]).stdout.contains("is not set up to pass"));
+}
+
+/// The folders are laid out as uv lays them out; uv itself is not run.
+#[test]
+fn a_program_in_a_launchers_cache_is_registered_as_a_lasting_copy() {
+    let home = Home::new();
+    home.write("cache/CACHEDIR.TAG", "");
+    let registered_from = |environment: &str| {
+        home.write(&format!("{environment}/pyvenv.cfg"), "");
+        home.write(&format!("{environment}/CACHEDIR.TAG"), "");
+        let program = home.path(&format!("{environment}/bin/mcp-bridge"));
+        succeed(home.command("install").arg("-D").arg(binary()).arg(&program));
+        succeed(home.command(program).args(["install", "cursor"]));
+        let file: serde_json::Value = home.read(".cursor/mcp.json").parse().unwrap();
+        home.mask(file["mcpServers"]["mcp-bridge"]["command"].as_str().unwrap())
+    };
+    assert_eq!(registered_from("tools/bridge"), "$HOME/tools/bridge/bin/mcp-bridge");
+    assert_eq!(registered_from("cache/archive-v0/abc"), "$HOME/MCPs/bin/mcp-bridge");
+    fs::remove_dir_all(home.path("cache")).unwrap();
+    let command = home.command(home.path("MCPs/bin/mcp-bridge"));
+    assert_eq!(Client::start(command, Era::Legacy, json!({})).ok("6 * 7"), "42");
+}

@@ -141,3 +141,55 @@ fn where_watching_fails_the_files_are_polled() {
     home.write("MCPs/a.json", file_with(&home, "a"));
     home.await_log("Discovered 1 MCP servers");
 }
+
+#[test]
+fn plugins_extensions_parents_and_switches_are_watched() {
+    let home = Home::new();
+    let mut client = home.start();
+    let installed = json!({"plugins": {"p@shop": [{"installPath": home.path("plugin")}]}});
+    home.write("plugin/.mcp.json", file_with(&home, "a"));
+    home.write(".claude/plugins/installed_plugins.json", installed.to_string());
+    home.write(".claude/settings.json", r#"{"enabledPlugins": {"p@shop": true}}"#);
+    await_servers(&mut client, &["plugin:p:a"]);
+
+    let deny = |rule: &str| {
+        let settings = json!({"permissions": {"deny": [rule]}});
+        home.write("project/.claude/settings.local.json", settings.to_string());
+    };
+    client.ok("await mcp_plugin_p_a.echo()");
+    deny("mcp__plugin_p_a__echo");
+    eventually("the tool is denied", || {
+        client.run("await mcp_plugin_p_a.echo()").text.contains("has no tool")
+    });
+    deny("mcp__plugin_p_a");
+    await_servers(&mut client, &[]);
+
+    home.write(".mcp.json", file_with(&home, "above"));
+    await_servers(&mut client, &["above"]);
+    for name in ["first", "second"] {
+        let manifest = json!({"name": name, "server": {"mcp_config": home.stub(name, &[])}});
+        let extensions = ".config/Claude/Claude Extensions";
+        home.write(&format!("{extensions} Settings/x.{name}.json"), r#"{"isEnabled": true}"#);
+        home.write(&format!("{extensions}/x.{name}/manifest.json"), manifest.to_string());
+        eventually("the extension loads", || client.ok("list(mcp_servers)").contains(name));
+    }
+}
+
+#[test]
+fn a_server_keeps_running_when_it_is_adopted() {
+    let home = Home::new();
+    home.write(".cursor/mcp.json", file_with(&home, "a"));
+    let mut client = home.start();
+    client.ok("await mcp_a.echo()");
+    assert_eq!(home.cli(&["adopt", "cursor"]).code, 0);
+    let kept = home.read("MCPs/adopted/cursor.json");
+    home.write(
+        "MCPs/adopted/cursor.json",
+        kept.replace("\"args\"", "\"description\": \"Moved\", \"args\""),
+    );
+    eventually("the edit shows", || {
+        client.ok("runtime.discovered_servers(detailed=True)").contains("Moved")
+    });
+    client.ok("await mcp_a.echo()");
+    assert_eq!(home.journal("a", "start").len(), 1);
+}

@@ -1,5 +1,9 @@
 //! Dialect rules beyond the end-to-end cases, and proof that no input panics a dialect.
 
+mod fields;
+mod projects;
+mod switches;
+
 use std::time::Duration;
 
 use proptest::prelude::*;
@@ -36,6 +40,21 @@ impl Case {
 
     fn discover(&self) -> Discovery {
         discover(&self.settings, &Files::default())
+    }
+
+    fn path(&self, relative: &str) -> String {
+        self.home.path().join(relative).display().to_string()
+    }
+
+    fn names(&self) -> Vec<String> {
+        self.discover().servers.into_keys().collect()
+    }
+
+    fn obstacle(&self, name: &str) -> String {
+        match self.launch(name).endpoint {
+            Endpoint::Unusable(problem) => problem.cause,
+            other => panic!("{name} is usable: {other:?}"),
+        }
     }
 
     fn launch(&self, name: &str) -> Launch {
@@ -87,9 +106,9 @@ fn messages_have_the_path_the_line_and_the_cause() {
         .with(".codex/config.toml", "\n[mcp_servers.c]\nargs = []");
     let expected = [
         "~/MCPs/b.json:3: server 'b' is skipped: \"args\" must be a list",
-        "~/MCPs/c.json: it has no \"mcpServers\" key",
         "~/.codex/config.toml:2: server 'c' is skipped: it has no \"command\" and no \"url\"",
         "~/MCPs/a.json:3: Expected comma",
+        "~/MCPs/c.json: it has no \"mcpServers\" key",
         "~/MCPs/d.json:1: the file is over the JSON nesting limit of 128",
     ];
     assert_eq!(case.diagnostics(), expected);
@@ -106,10 +125,8 @@ fn an_unresolved_variable_leaves_the_server_listed_with_an_error() {
     for (name, parts) in
         [("a", ["MISSING", "MCPs/a.json"]), ("b", ["${input:path}", "p1/mcp.json"])]
     {
-        let Endpoint::Unusable(problem) = case.launch(name).endpoint else {
-            panic!("{name} is usable")
-        };
-        assert!(parts.iter().all(|part| problem.cause.contains(part)), "{problem}");
+        let cause = case.obstacle(name);
+        assert!(parts.iter().all(|part| cause.contains(part)), "{cause}");
     }
 }
 
@@ -128,7 +145,7 @@ fn claude_codes_scopes_and_switches_apply_to_the_working_directory_in_a_file_of_
             .with("project/.mcp.json", servers(json!({"c": {"command": "x"}})))
             .with(
                 "Library/Application Support/Claude Code/claude_code_config.json",
-                servers(json!({"b": {"command": "older"}})),
+                servers(json!({"b": {"command": "x"}, "d": {"command": "older"}})),
             );
         let commands =
             case.discover().servers.into_values().map(|server| match server.launch.endpoint {
@@ -209,6 +226,14 @@ fn the_bridge_is_skipped_but_a_folder_of_its_name_is_no_reason() {
     };
     assert_eq!(names(&[]), ["files", "git"]);
     assert_eq!(names(&[("MCP_BRIDGE_ALLOW_SELF_SERVER", "yes")]).len(), 5);
+}
+
+#[test]
+fn an_empty_variable_counts_as_unset_only_under_gemini() {
+    let entries = servers(json!({"a": {"command": "x", "args": ["${TOKEN}"]}}));
+    let case = |variables| Case::new(variables).with("MCPs/a.json", &entries);
+    assert!(matches!(case(&[("TOKEN", "")]).launch("a").endpoint, Endpoint::Local(_)));
+    assert!(case(&[("TOKEN", ""), ("GEMINI_CLI", "1")]).obstacle("a").contains("TOKEN"));
 }
 
 #[test]

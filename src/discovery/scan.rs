@@ -1,0 +1,59 @@
+//! One look at the configuration, with whatever its files share worked out once.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::path::Path;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::dialect::Dialect;
+use super::document::Document;
+use super::files::Files;
+use super::repository::Repository;
+use super::sources::{self, Location, Source};
+use super::switches::Switches;
+use crate::settings::Environment;
+
+pub struct Scan<'a> {
+    pub environment: &'a Environment,
+    pub files: &'a Files,
+    pub repository: Repository,
+    /// In order of priority.
+    pub client_sources: Vec<Source>,
+    switches: RefCell<HashMap<Dialect, Rc<Switches>>>,
+}
+
+impl<'a> Scan<'a> {
+    pub fn new(environment: &'a Environment, files: &'a Files) -> Self {
+        let repository = Repository::around(&environment.working_dir, files);
+        let client_sources = sources::of_other_clients(environment, &repository);
+        Self { environment, files, repository, client_sources, switches: RefCell::default() }
+    }
+
+    /// The key under which Claude Code keeps this project's state.
+    pub fn project(&self) -> &str {
+        self.repository.main.to_str().unwrap_or_default()
+    }
+
+    pub fn document(&self, path: &Path) -> Option<Arc<Document>> {
+        self.files.document(path, &self.repository.main)
+    }
+
+    /// A client's user files or its project files, in order of priority.
+    pub(super) fn documents_of(&self, dialect: Dialect, is_project: bool) -> Vec<Arc<Document>> {
+        let sources = self.client_sources.iter();
+        sources
+            .filter(|source| source.dialect == dialect && source.is_project == is_project)
+            .filter_map(|source| match &source.location {
+                Location::File(path) => self.document(path),
+                _ => None,
+            })
+            .collect()
+    }
+
+    /// Read at a client's first entry, so that a client with no servers costs nothing.
+    pub fn switches(&self, dialect: Dialect) -> Rc<Switches> {
+        let mut switches = self.switches.borrow_mut();
+        switches.entry(dialect).or_insert_with(|| Rc::new(Switches::read(dialect, self))).clone()
+    }
+}

@@ -1,0 +1,253 @@
+//! How each client switches servers and tools off, in an entry or outside it.
+//!
+//! A project's files count without being trusted, because here they can only take away.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::dialect::Dialect::{self, *};
+use super::document::Document;
+use super::scan::Scan;
+use super::tool_filter::{self, Rule, RuleList, ServerRules, ToolFilter, for_a_model};
+use super::{claude_code, sources};
+
+pub struct Switches {
+    dialect: Dialect,
+    denied: Servers,
+    /// A server must be in each of these.
+    allowed: Vec<Servers>,
+    rule_lists: Vec<RuleList>,
+    /// The filters in a project's entries, which also bind the user's entries of those names.
+    adjustments: HashMap<String, Vec<ToolFilter>>,
+}
+
+#[derive(Default)]
+struct Servers {
+    names: HashSet<String>,
+    lowercase_names: HashSet<String>,
+    command_lines: HashSet<Vec<String>>,
+    url_patterns: Vec<String>,
+}
+
+impl Servers {
+    /// Each item is a name, or one of Claude Code's objects that describe a server.
+    fn add(&mut self, list: &Value) {
+        for item in items(list) {
+            self.names.extend(item.as_str().or(item["serverName"].as_str()).map(str::to_owned));
+            self.command_lines.extend(item.get("serverCommand").map(strings));
+            self.url_patterns.extend(item["serverUrl"].as_str().map(str::to_owned));
+        }
+    }
+
+    fn include(&self, name: &str, entry: &Value) -> bool {
+        let has_url = |url| self.url_patterns.iter().any(|it| tool_filter::matches(it, url));
+        let has_command = |command: &str| {
+            self.command_lines.contains(&[vec![command.into()], strings(&entry["args"])].concat())
+        };
+        self.names.contains(name)
+            || self.lowercase_names.contains(&name.trim().to_lowercase())
+            || entry["url"].as_str().is_some_and(has_url)
+            || entry["command"].as_str().is_some_and(has_command)
+    }
+}
+
+impl Switches {
+    pub(super) fn read(dialect: Dialect, scan: &Scan<'_>) -> Self {
+        let mut switches = Self {
+            dialect,
+            denied: Servers::default(),
+            allowed: Vec::new(),
+            rule_lists: Vec::new(),
+            adjustments: HashMap::new(),
+        };
+        match dialect {
+            ClaudeCode | ClaudeCodeLocal | ClaudeCodeProject => switches.read_claude_code(scan),
+            Codex => switches.read_adjustments(scan),
+            Cursor => switches.read_cursor(scan),
+            Gemini => switches.read_gemini(scan),
+            OpenCode => switches.read_opencode(scan),
+            Zed => switches.read_zed(scan),
+            Bridge | ClaudeDesktop | OldOpenCode | VsCode | VsCodeSettings | Windsurf => {}
+        }
+        switches
+    }
+
+    pub fn is_off(&self, name: &str, entry: &Value) -> bool {
+        says_off(entry)
+            || self.denied.include(name, entry)
+            || !self.allowed.iter().all(|servers| servers.include(name, entry))
+            || self.rules_for(name).iter().any(ServerRules::deny_every_tool)
+    }
+
+    pub(super) fn tool_filter(&self, name: &str, entry: &Value) -> ToolFilter {
+        let mut filter = ToolFilter { client_rules: self.rules_for(name), ..filter_in(entry) };
+        for adjustment in self.adjustments.get(name).into_iter().flatten() {
+            filter.except.extend(adjustment.except.iter().cloned());
+            if let Some(only) = &adjustment.only {
+                let kept = only.iter().filter(|tool| !tool.contains('*') && filter.allows(tool));
+                filter.only = Some(kept.cloned().collect());
+            }
+        }
+        filter
+    }
+
+    fn rules_for(&self, name: &str) -> Vec<ServerRules> {
+        let prefix = match self.dialect {
+            Cursor => format!("{name}:"),
+            Gemini => format!("mcp_{}_", for_a_model(name)),
+            OpenCode => format!("{}_", for_a_model(name)),
+            Zed => format!("mcp:{name}:"),
+            _ => format!("mcp__{}__", for_a_model(name)),
+        };
+        self.rule_lists.iter().filter_map(|list| list.for_server(&prefix)).collect()
+    }
+
+    fn read_claude_code(&mut self, scan: &Scan<'_>) {
+        let state = scan.document(&sources::claude_state_file(scan.environment));
+        let project = state.as_ref().map(|state| &state.value["projects"][scan.project()]);
+        let settings = claude_code::settings(scan);
+        for options in settings.iter().map(|file| &file.document.value).chain(project) {
+            self.denied.add(&options["disabledMcpServers"]);
+            self.denied.add(&options["deniedMcpServers"]);
+            if self.dialect == ClaudeCodeProject {
+                self.denied.add(&options["disabledMcpjsonServers"]);
+            }
+            let rules = strings(&options["permissions"]["deny"]).into_iter().map(|rule| {
+                let is_server = rule.strip_prefix("mcp__").is_some_and(|it| !it.contains("__"));
+                Rule::deny(if is_server && !rule.ends_with('*') { rule + "__*" } else { rule })
+            });
+            self.rule_lists.push(rules.collect());
+        }
+        let users_own = settings.iter().filter(|file| !file.is_project);
+        self.allow_only(users_own.map(|file| &file.document.value["allowedMcpServers"]));
+    }
+
+    fn read_cursor(&mut self, scan: &Scan<'_>) {
+        let environment = scan.environment;
+        let files = [
+            environment.home.join(".cursor/cli-config.json"),
+            environment.working_dir.join(".cursor/cli.json"),
+        ];
+        for document in files.iter().filter_map(|file| scan.document(file)) {
+            let denied = strings(&document.value["permissions"]["deny"]);
+            let denied = denied.iter().filter_map(|it| it.strip_prefix("Mcp(")?.strip_suffix(')'));
+            self.rule_lists.push(denied.map(Rule::deny).collect());
+        }
+    }
+
+    fn read_gemini(&mut self, scan: &Scan<'_>) {
+        for document in all_documents(Gemini, scan) {
+            self.denied.add(&document.value["mcp"]["excluded"]);
+            self.allow_only([&document.value["mcp"]["allowed"]].into_iter());
+            let excluded = strings(&document.value["tools"]["exclude"]);
+            self.rule_lists.push(excluded.into_iter().map(Rule::deny).collect());
+        }
+        let folder = sources::gemini_folder(scan.environment);
+        if let Some(enablement) = scan.document(&folder.join("mcp-server-enablement.json")) {
+            let off = members(&enablement.value).filter(|(_, state)| says_off(state));
+            self.denied.lowercase_names.extend(off.map(|(name, _)| name.clone()));
+        }
+        let policies = scan.files.files_in(&folder.join("policies"), "toml");
+        let policies: Vec<_> = policies.iter().filter_map(|file| scan.document(file)).collect();
+        let mut rules: Vec<_> = policies.iter().flat_map(|it| items(&it.value["rule"])).collect();
+        rules.sort_by_key(|rule| (rule["priority"].as_i64(), rule["decision"] == "deny"));
+        self.rule_lists.push(rules.into_iter().flat_map(gemini_policy_rules).collect());
+    }
+
+    fn read_opencode(&mut self, scan: &Scan<'_>) {
+        self.read_adjustments(scan);
+        for is_project in [false, true] {
+            let documents = scan.documents_of(OpenCode, is_project);
+            for key in ["tools", "permission"] {
+                let switches = documents.iter().rev().flat_map(|it| members(&it.value[key]));
+                let rules = switches.map(|(pattern, state)| Rule {
+                    pattern: pattern.clone(),
+                    allows: *state != false && *state != "deny" && state["*"] != "deny",
+                });
+                self.rule_lists.push(rules.collect());
+            }
+        }
+    }
+
+    fn read_zed(&mut self, scan: &Scan<'_>) {
+        self.read_adjustments(scan);
+        for document in all_documents(Zed, scan) {
+            let tools = members(&document.value["agent"]["tool_permissions"]["tools"]);
+            let denied = tools.filter(|(_, permission)| permission["default"] == "deny");
+            self.rule_lists.push(denied.map(|(tool, _)| Rule::deny(tool)).collect());
+        }
+    }
+
+    /// For clients that merge a project's entry into the user's entry of the same name.
+    fn read_adjustments(&mut self, scan: &Scan<'_>) {
+        for document in scan.documents_of(self.dialect, true) {
+            let section = self.dialect.section(&document.value, scan.project());
+            let entries = section.iter().fold(&document.value, |value, key| &value[key]);
+            for (name, entry) in members(entries) {
+                self.denied.names.extend(says_off(entry).then(|| name.clone()));
+                self.adjustments.entry(name.clone()).or_default().push(filter_in(entry));
+            }
+        }
+    }
+
+    /// If any of `lists` is there, a server must be in one of them.
+    fn allow_only<'a>(&mut self, lists: impl Iterator<Item = &'a Value>) {
+        let mut allowed = None::<Servers>;
+        lists.filter(|list| list.is_array()).for_each(|it| allowed.get_or_insert_default().add(it));
+        self.allowed.extend(allowed);
+    }
+}
+
+/// A rule that depends on the call or on Gemini's mode says nothing about the tool as a whole.
+fn gemini_policy_rules(rule: &Value) -> Vec<Rule> {
+    const UNCONDITIONAL: [&str; 6] =
+        ["mcpName", "toolName", "decision", "priority", "denyMessage", "deny_message"];
+    if !members(rule).all(|(key, _)| UNCONDITIONAL.contains(&key.as_str())) {
+        return Vec::new();
+    }
+    let prefix = match rule["mcpName"].as_str() {
+        Some("*") => "mcp_*_".to_owned(),
+        Some(server) => format!("mcp_{}_", for_a_model(server)),
+        None => String::new(),
+    };
+    let tools = match &rule["toolName"] {
+        Value::Null => vec!["*".to_owned()],
+        Value::String(tool) => vec![tool.clone()],
+        tools => strings(tools),
+    };
+    let allows = rule["decision"] != "deny";
+    tools.iter().map(|tool| Rule { pattern: format!("{prefix}{tool}"), allows }).collect()
+}
+
+fn says_off(entry: &Value) -> bool {
+    let says = |key: &str, flag: bool| entry[key] == flag || entry[key] == flag.to_string();
+    says("disabled", true) || says("enabled", false)
+}
+
+fn filter_in(entry: &Value) -> ToolFilter {
+    let names = |key: &&str| entry[key].is_array().then(|| strings(&entry[key]));
+    let except = ["disabledTools", "excludeTools", "disabled_tools"].iter().filter_map(names);
+    ToolFilter {
+        only: ["includeTools", "enabled_tools"].iter().find_map(names),
+        except: except.flatten().collect(),
+        client_rules: Vec::new(),
+    }
+}
+
+fn all_documents(dialect: Dialect, scan: &Scan<'_>) -> Vec<Arc<Document>> {
+    [false, true].map(|is_project| scan.documents_of(dialect, is_project)).concat()
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+fn members(object: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    object.as_object().into_iter().flatten()
+}
+
+fn strings(list: &Value) -> Vec<String> {
+    items(list).filter_map(Value::as_str).map(str::to_owned).collect()
+}

@@ -1,0 +1,99 @@
+//! Which of a server's tools its entry and its client let through.
+
+use std::collections::BTreeMap;
+
+/// Tool names, in which `*` stands for anything.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct ToolFilter {
+    pub only: Option<Vec<String>>,
+    pub except: Vec<String>,
+    /// A tool must pass every one of these too.
+    pub client_rules: Vec<ServerRules>,
+}
+
+impl ToolFilter {
+    pub fn allows(&self, tool: &str) -> bool {
+        let names_it = |pattern: &String| matches(pattern, tool);
+        self.only.as_ref().is_none_or(|only| only.iter().any(names_it))
+            && !self.except.iter().any(names_it)
+            && self.client_rules.iter().all(|rules| rules.allow(tool))
+    }
+}
+
+pub fn matches(pattern: &str, text: &str) -> bool {
+    pattern == text
+        || pattern.contains('*')
+            && globset::Glob::new(pattern).is_ok_and(|glob| glob.compile_matcher().is_match(text))
+}
+
+/// A name as clients give it to a model, and so as their rules spell it.
+pub fn for_a_model(name: &str) -> String {
+    name.replace(|letter: char| !letter.is_ascii_alphanumeric() && letter != '-', "_")
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Rule {
+    /// Of a tool's full name, which starts with a prefix that names its server.
+    pub pattern: String,
+    pub allows: bool,
+}
+
+impl Rule {
+    pub fn deny(pattern: impl Into<String>) -> Self {
+        Self { pattern: pattern.into(), allows: false }
+    }
+}
+
+/// A client's rules for all its servers. The last one that matches a tool decides.
+pub struct RuleList {
+    /// By the text before the first `*`, so that no server has to look at every rule.
+    by_start: BTreeMap<String, Vec<(usize, Rule)>>,
+}
+
+impl FromIterator<Rule> for RuleList {
+    fn from_iter<Rules: IntoIterator<Item = Rule>>(rules: Rules) -> Self {
+        let mut by_start = BTreeMap::<_, Vec<_>>::new();
+        for (position, rule) in rules.into_iter().enumerate() {
+            let start = rule.pattern.split('*').next().unwrap_or_default().to_owned();
+            by_start.entry(start).or_default().push((position, rule));
+        }
+        Self { by_start }
+    }
+}
+
+impl RuleList {
+    /// `None` if no rule could deny one of the server's tools.
+    pub fn for_server(&self, prefix: &str) -> Option<ServerRules> {
+        let shorter =
+            prefix.char_indices().filter_map(|(end, _)| self.by_start.get(&prefix[..end]));
+        let longer = self.by_start.range(prefix.to_owned()..);
+        let longer = longer.map_while(|(start, rules)| start.starts_with(prefix).then_some(rules));
+        let mut found: Vec<_> = shorter.chain(longer).flatten().collect();
+        found.sort_by_key(|(position, _)| position);
+        let rules: Vec<_> = found.into_iter().map(|(_, rule)| rule.clone()).collect();
+        let denies = rules.iter().any(|rule| !rule.allows);
+        denies.then(|| ServerRules { prefix: prefix.to_owned(), rules })
+    }
+}
+
+/// The part of a [`RuleList`] that concerns one server.
+#[derive(Debug, Clone, PartialEq)]
+pub struct ServerRules {
+    prefix: String,
+    rules: Vec<Rule>,
+}
+
+impl ServerRules {
+    fn allow(&self, tool: &str) -> bool {
+        let names = [tool, &for_a_model(tool)].map(|tool| format!("{}{tool}", self.prefix));
+        let applies = |rule: &&Rule| names.iter().any(|name| matches(&rule.pattern, name));
+        self.rules.iter().rfind(applies).is_none_or(|rule| rule.allows)
+    }
+
+    pub fn deny_every_tool(&self) -> bool {
+        let mut final_denials = self.rules.iter().rev().take_while(|rule| !rule.allows);
+        final_denials.any(|rule| {
+            rule.pattern.strip_suffix('*').is_some_and(|start| self.prefix.starts_with(start))
+        })
+    }
+}
