@@ -126,6 +126,9 @@ fn ensure_bridge(
         let registration = registration(Vec::new(), false, settings)?;
         return register(client, &registration, found, is_dry_run, settings).map(drop);
     };
+    if bridge.is_read_only() {
+        printer::remark("warning: the bridge is read-only there, so moved servers cannot write");
+    }
     let edit = Edit::open(&bridge.file.path, client.name)?;
     carry_out(&bridge.pass_variables(edit, found, scan.environment)?, is_dry_run, settings)
 }

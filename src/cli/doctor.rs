@@ -230,8 +230,7 @@ fn clients(context: &Context) -> Vec<Check> {
 }
 
 fn how_to_pass_variables(bridge: &BridgeEntry<'_>) -> String {
-    let mut arguments = bridge.entry["args"].as_array().into_iter().flatten();
-    let mode = if arguments.any(|word| word == "--read-only") { " --read-only" } else { "" };
+    let mode = if bridge.is_read_only() { " --read-only" } else { "" };
     let command = format!("run `mcp-bridge install {}{mode}`", bridge.file.client);
     match bridge.name.as_str() {
         install::ENTRY => command,

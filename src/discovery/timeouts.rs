@@ -19,7 +19,7 @@ pub fn read(entry: &Value, surroundings: &Surroundings<'_>) -> Timeouts {
     let (startup, call) = match surroundings.dialect {
         ClaudeCode | ClaudeCodeLocal | ClaudeCodeProject => {
             let variable = |name| milliseconds(&surroundings.environment.get(name)?.into());
-            // Claude Code ignores less than a second, which its author surely did not mean.
+            // Claude Code ignores a limit of less than a second.
             let own = milliseconds(timeout).filter(|limit| limit.as_secs() >= 1);
             (variable("MCP_TIMEOUT"), own.or_else(|| variable("MCP_TOOL_TIMEOUT")))
         }

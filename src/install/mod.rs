@@ -164,6 +164,12 @@ impl ClientFile {
 }
 
 impl BridgeEntry<'_> {
+    pub fn is_read_only(&self) -> bool {
+        // OpenCode keeps the arguments in `command`.
+        let lists = ["args", "command"].into_iter().filter_map(|key| self.entry[key].as_array());
+        lists.flatten().any(|word| word == "--read-only")
+    }
+
     /// The variables that servers use, and that the client would keep from the bridge.
     pub fn withheld_variables<'a>(
         &self,

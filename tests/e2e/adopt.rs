@@ -32,7 +32,8 @@ fn client_files(home: &Home) -> [(&'static str, &'static str, String); 5] {
     let stub = home.stub("db", &[]);
     let launch = format!(r#""command": {}, "args": {}"#, stub["command"], stub["args"]);
     let claude = format!(
-        r#"{{"mcpServers": {{"db": {{{launch}, "env": {{"GOT": "${{API_KEY}}"}}, "timeout": 1000}}}}}}"#
+        r#"{{"mcpServers": {{"db": {{{launch}, "env": {{"GOT": "${{API_KEY}}"}},
+        "timeout": 1000}}}}}}"#
     );
     let codex = format!(
         "# Mine\n[mcp_servers.db]\ncommand = {} # why\nargs = {}\nenv_vars = ['API_KEY']\n\
@@ -40,7 +41,8 @@ fn client_files(home: &Home) -> [(&'static str, &'static str, String); 5] {
         stub["command"], stub["args"]
     );
     let gemini = format!(
-        "{{\"mcpServers\": {{\n  \"db\": {{ // Mine\n    {launch}, \"env\": {{\"GOT\": \"$API_KEY\"}},\n    \
+        "{{\"mcpServers\": {{\n  \"db\": {{ // Mine\n    {launch}, \
+         \"env\": {{\"GOT\": \"$API_KEY\"}},\n    \
          \"excludeTools\": [\"write\"], \"timeout\": 500}}\n}}}}\n"
     );
     let opencode = format!(
@@ -199,4 +201,13 @@ fn nothing_is_overwritten_or_put_out_of_reach() {
     home.write(kept, stored.replace("\"version\": 1", "\"version\": 2"));
     assert_contains(&refusal(&home, &["gemini"]), "written by a newer mcp-bridge");
     assert_contains(&home.cli(&["servers"]).stdout, "written by a newer mcp-bridge");
+}
+
+#[test]
+fn a_read_only_bridge_stays_so_with_a_warning() {
+    let home = Home::new();
+    home.write(".cursor/mcp.json", r#"{"mcpServers": {"a": {"command": "x"}}}"#);
+    succeed(&mut home.bridge(&["install", "cursor", "--read-only"]));
+    assert_contains(&home.cli(&["adopt", "cursor"]).stderr, "moved servers cannot write");
+    assert_contains(&home.read(".cursor/mcp.json"), "--read-only");
 }

@@ -94,7 +94,8 @@ fn enabled_plugins_give_their_servers_under_claude_codes_names() {
     let at = |folder| json!([{"scope": "user", "installPath": case.path(folder)}]);
     let elsewhere = json!([{"projectPath": case.path("other"), "installPath": case.path("plain")}]);
     let installed = json!({"version": 2, "plugins": {
-        "db@shop": at("db"), "off@shop": at("plain"), "pushed@shop": at("plain"), "far@shop": elsewhere,
+        "db@shop": at("db"), "off@shop": at("plain"), "pushed@shop": at("plain"),
+        "far@shop": elsewhere,
     }});
     let settings = json!({
         "enabledPlugins": {"db@shop": true, "off@shop": false, "far@shop": true},
