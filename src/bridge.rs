@@ -108,13 +108,18 @@ pub enum RunEvent {
 }
 
 impl Bridge {
-    /// Returns once the servers are discovered. No runtime is touched and no server started.
-    pub async fn start(settings: Arc<Settings>, lifetime: Lifetime) -> Self {
+    /// No runtime is touched and no server started.
+    pub fn start(settings: Arc<Settings>, lifetime: Lifetime) -> Self {
         let context = Arc::new(Context::new(settings, lifetime == Lifetime::Server));
         let (running, stopped) = watch::channel(());
         tokio::spawn(keep_tree_running(context.clone(), running));
-        let _ = context.directory.subscribe().wait_for(|directory| directory.generation > 0).await;
         Self { context, stopped, waiting: WaitingRoom::default() }
+    }
+
+    /// Returns once the configuration has been read, which a hung disk can put off for ever.
+    pub async fn configured(&self) {
+        let mut directory = self.context.directory.subscribe();
+        let _ = directory.wait_for(|directory| directory.generation > 0).await;
     }
 
     /// Runs of one session execute in the order of these calls. Invalid arguments get an outcome

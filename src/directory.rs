@@ -142,8 +142,22 @@ impl Server {
         Subject {
             server: &self.name,
             tool: &tool.name,
+            server_alias: &self.alias,
+            tool_alias: &tool.alias,
             claims_read_only: tool.read_only,
             claims_destructive: tool.destructive,
+        }
+    }
+
+    /// Rules name a request for resources by its method, as if that were a tool that only reads.
+    pub fn reading<'a>(&'a self, method: &'a str) -> Subject<'a> {
+        Subject {
+            server: &self.name,
+            tool: method,
+            server_alias: &self.alias,
+            tool_alias: method,
+            claims_read_only: true,
+            claims_destructive: false,
         }
     }
 

@@ -16,7 +16,7 @@ use crate::install::{self, BridgeEntry};
 use crate::messages::runtime::RuntimeMessage;
 use crate::messages::session::Script;
 use crate::messages::upstream::Purpose;
-use crate::policy::{Pattern, Subject};
+use crate::policy::Pattern;
 use crate::problem::{Problem, Result};
 use crate::request::Origin;
 use crate::sandbox::detect::Findings;
@@ -50,7 +50,7 @@ struct Check {
 }
 
 fn check(subject: impl Into<String>, verdict: Verdict, finding: Problem) -> Check {
-    Check { subject: subject.into(), verdict, finding }
+    Check { subject: subject.into(), verdict, finding: finding.for_the_user() }
 }
 
 fn ok(subject: impl Into<String>, finding: impl Into<String>) -> Check {
@@ -238,25 +238,21 @@ fn how_to_pass_variables(bridge: &BridgeEntry<'_>) -> String {
     }
 }
 
-/// A rule that matches nothing is usually a slip, such as an alias in place of a real name.
+/// A rule that matches nothing is usually a slip, such as an alias in `allow`.
 async fn policy(context: &Context) -> Vec<Check> {
     let rules = context.rules();
     let Some(policy) = rules.policy() else { return Vec::new() };
     let servers: Vec<_> = context.directory().servers.values().cloned().collect();
     let unknown = context.indexer.learn(&servers, &Origin::background(), || ()).await.len();
-    let is_used = |pattern: &Pattern| {
+    let is_used = |list, pattern: &Pattern| {
         servers.iter().any(|server| {
-            let reading = |tool| Subject {
-                server: &server.name,
-                tool,
-                claims_read_only: true,
-                claims_destructive: false,
-            };
+            let methods = ["resources/list", "resources/templates/list", "resources/read"];
             let tools = server.tools().unwrap_or_default();
-            let mut subjects = tools.all().iter().map(|tool| server.subject(tool)).chain(
-                ["resources/list", "resources/templates/list", "resources/read"].map(reading),
-            );
-            subjects.any(|subject| pattern.matches(subject))
+            let subjects = tools.all().iter().map(|tool| server.subject(tool));
+            subjects.chain(methods.map(|it| server.reading(it))).any(|subject| match list {
+                "deny" | "ask" => pattern.matches_any_spelling(subject),
+                _ => pattern.matches(subject),
+            })
         })
     };
     let caveat = if unknown > 0 {
@@ -264,12 +260,13 @@ async fn policy(context: &Context) -> Vec<Check> {
     } else {
         String::new()
     };
-    let unused = policy.rules().filter(|(_, pattern)| !is_used(pattern)).map(|(list, pattern)| {
+    let unused = policy.rules().filter(|(list, pattern)| !is_used(list, pattern));
+    let unused = unused.map(|(list, pattern)| {
         let problem = Problem::new(format!("\"{pattern}\" in {list} matches no tool{caveat}"));
         check(
             "policy",
             Verdict::Warning,
-            problem.hint("rules use real names, which `mcp-bridge tools --json` shows"),
+            problem.hint("`mcp-bridge tools --json` shows the real names"),
         )
     });
     [ok("policy", text::counted(policy.rules().count(), "rule"))]

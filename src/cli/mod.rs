@@ -20,16 +20,22 @@ mod trust;
 
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::time::Duration;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::timeout;
 use tracing::Level;
 
+use self::progress::StepDisplay;
 use crate::bridge::{Bridge, Lifetime};
 use crate::problem::{During, Result};
 use crate::process::{allocator, reaper};
 use crate::settings::{Environment, Settings};
 use crate::telemetry::Telemetry;
+
+/// A client that gets no handshake gives up on the bridge altogether.
+const CONFIGURATION_PATIENCE: Duration = Duration::from_secs(5);
 
 const EXAMPLES: &str = "\
 Examples:
@@ -66,7 +72,7 @@ enum Command {
     /// Run Python once, as the run_python tool would
     Exec(exec::Arguments),
     /// List the MCP servers, where each is defined, and why any was skipped
-    Servers(Format),
+    Servers(servers::Arguments),
     /// List tools with their signatures
     Tools(tools::Arguments),
     /// Find tools by what they do
@@ -144,7 +150,7 @@ async fn run(cli: Cli) -> Result<ExitCode> {
         Command::Uninstall(arguments) => install::uninstall(&arguments, &settings?),
         Command::Adopt(arguments) => adopt::run(&arguments, settings?),
         Command::Exec(arguments) => exec::run(arguments, settings?).await,
-        Command::Servers(format) => Ok(servers::run(&format, &settings?)),
+        Command::Servers(arguments) => servers::run(arguments, settings?).await,
         Command::Tools(arguments) => tools::run(arguments, settings?).await,
         Command::Search(arguments) => search::run(arguments, settings?).await,
         Command::Packages(action) => packages::run(action, settings?).await,
@@ -182,10 +188,23 @@ async fn with_bridge(
         Lifetime::Listing => Level::ERROR,
     };
     let telemetry = Telemetry::start(&settings, stderr_level)?;
-    let bridge = Arc::new(Bridge::start(Arc::new(settings), lifetime).await);
+    let bridge = Arc::new(Bridge::start(Arc::new(settings), lifetime));
+    let working = async {
+        if lifetime == Lifetime::Server {
+            if timeout(CONFIGURATION_PATIENCE, bridge.configured()).await.is_err() {
+                tracing::warn!("A configuration file is slow to open; its servers will follow");
+            }
+            return work(bridge.clone()).await;
+        }
+        bridge.configured().await;
+        let result = work(bridge.clone()).await;
+        let display = StepDisplay::new();
+        bridge.finish_starts(&display.origin()).await;
+        result
+    };
     let signalled = |number: i32| Ok(ExitCode::from(128 + number as u8));
     let result = tokio::select! {
-        result = work(bridge.clone()) => result,
+        result = working => result,
         _ = interrupt.recv() => signalled(libc::SIGINT),
         _ = terminate.recv() => signalled(libc::SIGTERM),
         _ = hangup.recv() => signalled(libc::SIGHUP),

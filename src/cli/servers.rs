@@ -3,16 +3,52 @@
 use std::path::Path;
 use std::process::ExitCode;
 
+use futures::future::join_all;
 use serde::Serialize;
 use serde_json::json;
 
-use super::{Format, printer};
+use super::progress::StepDisplay;
+use super::{Format, printer, with_bridge};
+use crate::bridge::Lifetime;
 use crate::catalog::alias::Aliases;
 use crate::directory::assign_aliases;
 use crate::discovery::{self, Definition, Endpoint, Files};
-use crate::problem::Problem;
+use crate::messages::upstream::Purpose;
+use crate::problem::{Problem, Result};
+use crate::restarts::Restarts;
 use crate::settings::Settings;
-use crate::text::escape_controls;
+use crate::text::{counted, escape_controls};
+
+#[derive(clap::Args)]
+#[command(args_conflicts_with_subcommands = true)]
+pub struct Arguments {
+    #[command(subcommand)]
+    action: Option<Action>,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Start servers side by side, and fail if one does not start
+    Check {
+        /// [default: all]
+        #[arg(value_name = "NAME")]
+        names: Vec<String>,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Have every running bridge start this server afresh
+    Restart { name: String },
+}
+
+pub async fn run(arguments: Arguments, settings: Settings) -> Result<ExitCode> {
+    match arguments.action {
+        None => Ok(list(&arguments.format, &settings)),
+        Some(Action::Check { names, format }) => check(&names, &format, settings).await,
+        Some(Action::Restart { name }) => restart(&name, settings).await,
+    }
+}
 
 #[derive(Serialize)]
 struct Row<'a> {
@@ -46,7 +82,7 @@ impl<'a> Row<'a> {
     }
 }
 
-pub fn run(format: &Format, settings: &Settings) -> ExitCode {
+fn list(format: &Format, settings: &Settings) -> ExitCode {
     let found = discovery::discover(settings, &Files::default());
     found.register_secrets();
     let mut aliases = Aliases::for_servers();
@@ -71,4 +107,60 @@ pub fn run(format: &Format, settings: &Settings) -> ExitCode {
         found.diagnostics.iter().for_each(|problem| printer::line(format!("problem: {problem}")));
     });
     ExitCode::SUCCESS
+}
+
+#[derive(Serialize)]
+struct Checked<'a> {
+    name: &'a str,
+    tools: Option<usize>,
+    problem: Option<Problem>,
+}
+
+async fn check(names: &[String], format: &Format, settings: Settings) -> Result<ExitCode> {
+    with_bridge(settings, Lifetime::Listing, async |bridge| {
+        let directory = bridge.context.directory();
+        let servers = match names {
+            [] => directory.servers.values().cloned().collect(),
+            names => directory.find_all(names)?,
+        };
+        let display = StepDisplay::new();
+        let origin = display.origin();
+        let rows = join_all(servers.iter().map(async |server| {
+            let started = server.connect(&origin, Purpose::Index).await;
+            let tools = started.as_ref().ok().map(|link| link.tools.all().len());
+            Checked {
+                name: &server.name,
+                tools,
+                problem: started.err().map(|it| it.for_the_user()),
+            }
+        }));
+        let rows = rows.await;
+        drop(display);
+        format.print(&rows, || print_checks(&rows));
+        let all_start = rows.iter().all(|row| row.problem.is_none());
+        Ok(if all_start { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    })
+    .await
+}
+
+fn print_checks(rows: &[Checked<'_>]) {
+    if rows.is_empty() {
+        printer::remark("No MCP servers were found. Add one in ~/MCPs/NAME.json.");
+    }
+    for Checked { name, tools, problem } in rows {
+        printer::line(match problem {
+            None => format!("ok      {name}: {}", counted(tools.unwrap_or_default(), "tool")),
+            Some(problem) => format!("FAILED  {}", problem.to_string().replace('\n', "\n        ")),
+        });
+    }
+}
+
+async fn restart(name: &str, settings: Settings) -> Result<ExitCode> {
+    with_bridge(settings, Lifetime::Listing, async |bridge| {
+        let server = bridge.context.directory().find(name)?;
+        Restarts::request(&server.name, &bridge.context.settings)?;
+        printer::line(format!("Asked every running bridge to restart {}.", server.name));
+        Ok(ExitCode::SUCCESS)
+    })
+    .await
 }

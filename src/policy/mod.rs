@@ -29,11 +29,13 @@ pub struct Policy {
     max_calls_per_run: Option<u64>,
 }
 
-/// A tool by its real names, with its server's own claims about it.
+/// A tool by its real names and its Python names, with its server's own claims about it.
 #[derive(Debug, Clone, Copy)]
 pub struct Subject<'a> {
     pub server: &'a str,
     pub tool: &'a str,
+    pub server_alias: &'a str,
+    pub tool_alias: &'a str,
     pub claims_read_only: bool,
     pub claims_destructive: bool,
 }
@@ -71,9 +73,9 @@ impl Policy {
 
     /// The strictest rule that applies wins.
     fn decide(&self, subject: Subject<'_>) -> Decision {
-        // A slip in letter case may make the policy stricter, never looser.
+        // Another spelling of a name may make the policy stricter, never looser.
         let restriction = |patterns: &[Pattern], action, list| {
-            let pattern = patterns.iter().find(|pattern| pattern.matches_in_any_case(subject))?;
+            let pattern = patterns.iter().find(|pattern| pattern.matches_any_spelling(subject))?;
             Some(Decision { action, rule: format!("{list} = [\"{pattern}\"]") })
         };
         let allowed = || {
@@ -189,6 +191,8 @@ mod tests {
         let decision = rules.decide(Subject {
             server,
             tool,
+            server_alias: &server.replace('-', "_"),
+            tool_alias: &tool.replace('-', "_"),
             claims_read_only: tool == "list",
             claims_destructive: tool.starts_with("drop"),
         });
@@ -209,6 +213,14 @@ mod tests {
         ] {
             assert_eq!(decide(&rules, server, tool), (action, rule.to_owned()), "{server} {tool}");
         }
+    }
+
+    #[test]
+    fn python_names_restrict_and_never_allow() {
+        let text = "default = 'ask'\nallow = ['my_db/*']\ndeny = ['my_db/a_b', 'mcp_my_db/c-d']";
+        let rules = read(&Rules::default(), text);
+        let actions = ["a-b", "c-d", "e"].map(|tool| decide(&rules, "my-db", tool).0);
+        assert_eq!(actions, [Action::Deny, Action::Deny, Action::Ask]);
     }
 
     #[test]

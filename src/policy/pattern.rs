@@ -43,19 +43,24 @@ impl TryFrom<String> for Pattern {
     }
 }
 
-fn matches(splits: &Splits, subject: Subject<'_>) -> bool {
-    splits
-        .iter()
-        .any(|[server, tool]| server.is_match(subject.server) && tool.is_match(subject.tool))
+fn matches(splits: &Splits, servers: &[&str], tools: &[&str]) -> bool {
+    let any = |glob: &GlobMatcher, names: &[&str]| names.iter().any(|name| glob.is_match(name));
+    splits.iter().any(|[server, tool]| any(server, servers) && any(tool, tools))
 }
 
 impl Pattern {
     pub fn matches(&self, subject: Subject<'_>) -> bool {
-        matches(&self.exact, subject)
+        matches(&self.exact, &[subject.server], &[subject.tool])
     }
 
-    pub fn matches_in_any_case(&self, subject: Subject<'_>) -> bool {
-        matches(&self.any_case, subject)
+    /// Real names and the Python names that we print, in any letter case.
+    pub fn matches_any_spelling(&self, subject: Subject<'_>) -> bool {
+        let Subject { server, server_alias, tool, tool_alias, .. } = subject;
+        // Only a rule that spells the prefix out means it: `m*/*` must not match every server.
+        let has_prefix = self.text.starts_with("mcp_");
+        let proxy = has_prefix.then(|| format!("mcp_{server_alias}"));
+        let servers = [server, server_alias, proxy.as_deref().unwrap_or(server)];
+        matches(&self.any_case, &servers, &[tool, tool_alias])
     }
 }
 

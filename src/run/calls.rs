@@ -71,12 +71,7 @@ impl<'a> Request<'a> {
     pub fn subject(&self) -> Subject<'a> {
         match self.operation {
             Operation::Call(tool) => self.server.subject(tool),
-            _ => Subject {
-                server: &self.server.name,
-                tool: self.name(),
-                claims_read_only: true,
-                claims_destructive: false,
-            },
+            _ => self.server.reading(self.method()),
         }
     }
 }

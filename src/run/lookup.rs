@@ -73,10 +73,7 @@ impl Gateway<'_> {
         let usable = self.usable_servers();
         let missing = indexer.learn(&usable, &self.origin, || self.clock.pause()).await;
         for problem in missing {
-            self.note(format!(
-                "Not searched: {}",
-                text::shorten(&problem.to_string().replace('\n', " "), 400)
-            ));
+            self.note(format!("Not searched: {}", problem.to_string().replace('\n', " ")));
         }
         let searchable = indexer.searchable(self.context.directory().servers.values()).await?;
         let rules = self.context.rules();

@@ -150,9 +150,7 @@ impl Connector {
             LocalServer::spawn(name, local, environment, &self.reaper, self.results.clone())?;
         match self.handshake(attempt, transport).await {
             Ok(service) => Ok(Connection::local(attempt, service, server)),
-            Err(Failure::Other(problem)) => {
-                Err(Problem::new(server.explain(&problem.cause).await).into())
-            }
+            Err(Failure::Other(problem)) => Err(server.explain(&problem.cause).await.into()),
             Err(rejected) => Err(rejected),
         }
     }

@@ -45,7 +45,7 @@ impl Connection {
         Self::new(attempt, None, service, |service, end, closing| async move {
             let mut stream_ended = Box::pin(service.waiting());
             let reason = tokio::select! {
-                () = closing.cancelled() => "the bridge stopped it".to_owned(),
+                () = closing.cancelled() => Problem::new("the bridge stopped it"),
                 _ = &mut stream_ended => server.explain("it closed its stdout").await,
                 // A grandchild can keep the stream open.
                 () = server.exited() => {
@@ -53,7 +53,7 @@ impl Connection {
                     server.explain("it exited").await
                 }
             };
-            end.send_replace(Some(Problem::new(reason)));
+            end.send_replace(Some(reason));
             server.stop().await;
         })
     }

@@ -79,11 +79,7 @@ impl LocalServer {
     }
 
     /// Says how the server ended, or `otherwise` if it is still running, with its last words.
-    pub async fn explain(&mut self, otherwise: &str) -> String {
-        self.explain_fully(otherwise).await.cause
-    }
-
-    pub async fn explain_fully(&mut self, otherwise: &str) -> Problem {
+    pub async fn explain(&mut self, otherwise: &str) -> Problem {
         let ended = async { tokio::join!(self.group.child.wait(), &mut self.stderr) };
         let _ = timeout(LAST_WORDS, ended).await;
         let status = self.group.child.try_wait().ok().flatten();

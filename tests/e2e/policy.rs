@@ -36,6 +36,15 @@ print(*(type(error).__name__ for error in await asyncio.gather(*attempts, return
 }
 
 #[test]
+fn a_rule_in_the_names_that_we_print_holds() {
+    for rule in ["my_db/write", "mcp_my_db/write"] {
+        let home = Home::new().server("My-Db", &[]).policy(&format!("deny = ['{rule}']"));
+        home.start().run("await mcp_my_db.write(id=1)").fails_with("policy denies it");
+        assert!(home.journal("My-Db", "write").is_empty());
+    }
+}
+
+#[test]
 fn writes_and_destructive_cover_tools_that_say_nothing_of_themselves() {
     let tool = |name, annotations| json!({"name": name, "annotations": annotations});
     let catalog = json!([
@@ -139,10 +148,10 @@ fn each_run_has_a_budget_of_calls() {
 fn doctor_warns_of_a_rule_that_matches_nothing_and_the_example_loads() {
     let report = Home::new()
         .server("My-Db", &[])
-        .policy("deny = ['my_db/write', 'My-Db/write']")
+        .policy("deny = ['my_db/write', 'My-Db/write']\nallow = ['my_db/write']")
         .cli(&["doctor"])
         .stdout;
-    assert_contains(&report, "WARNING  policy: \"my_db/write\" in deny matches no tool");
+    assert_contains(&report, "WARNING  policy: \"my_db/write\" in allow matches no tool");
     assert_eq!(report.matches("WARNING  policy").count(), 1);
     assert_contains(
         &Home::new().policy(include_str!("../../config/policy.toml")).cli(&["doctor"]).stdout,

@@ -8,7 +8,7 @@ const FIND_PROFILE: &str = "[hit['server'] for hit in await runtime.search_tool_
 
 #[test]
 fn the_first_search_indexes_servers_and_later_bridges_start_none() {
-    let home = Home::new().server("a", &[]).server("b", &[]);
+    let home = Home::new().server("a", &[]).server("b", &[]).env("MCP_BRIDGE_INDEX_LINGER", "1");
     let mut secretive = home.stub("c", &[]);
     secretive["env"] = json!({"API_TOKEN": "Looks up a"});
     home.configure("c", secretive);
@@ -48,7 +48,7 @@ fn failing_and_hanging_servers_are_named_and_block_nothing() {
     let reply = client.run(FIND_PROFILE);
     assert_eq!(reply.fields["stdout"], json!(["['working']"]));
     assert_contains(&reply.notes(), "Not searched: MCP server 'h4' is still starting");
-    assert_contains(&reply.notes(), "`no-such-server` was not found");
+    assert_contains(&reply.notes(), "its command was not found");
     home.open_gate("go");
     eventually("the late servers are searched", || {
         client.run(FIND_PROFILE).text.starts_with("['h1', 'h2', 'h3', 'h4', 'working']")
