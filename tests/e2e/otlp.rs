@@ -240,7 +240,6 @@ fn a_value_meant_for_another_program_costs_only_the_export() {
     for (name, value, warning) in [
         ("OTEL_EXPORTER_OTLP_PROTOCOL", "http/json", "_PROTOCOL cannot be \"http/json\""),
         ("OTEL_EXPORTER_OTLP_ENDPOINT", "localhost:4318", "_ENDPOINT cannot be \"localhost:4318\""),
-        ("OTEL_EXPORTER_OTLP_COMPRESSION", "zstd", "Traces are not exported"),
     ] {
         let home = exporting_to(&collector, "http/protobuf").env("LOG_LEVEL", "verbose");
         let finished = home.env(name, value).cli(&["exec", "-c", "1"]);

@@ -7,6 +7,8 @@ use serde_json::{Value, json};
 
 use crate::support::{Client, Daemon, Home, PYTHON, free_port, repository};
 
+const RECONNECTED: &str = "\nnote: MCP server 'far' was restarted or reconnected since this \
+    session last used it, so what it kept only in memory is gone.";
 const SESSIONS: &str = "(await mcp_far.session()).data";
 const USER_AGENT: &str = concat!("mcp-bridge/", env!("CARGO_PKG_VERSION"));
 
@@ -79,7 +81,7 @@ fn a_write_that_fails_is_never_sent_again() {
         assert_eq!(client.ok(SESSIONS), "1");
         far.script(json!({"forgotten": {"status": 400, "body": body}}));
         client.run(&write(json!({"status": 400, "body": body, "forget": true}))).fails_with("400");
-        assert_eq!(client.ok(SESSIONS), "2");
+        assert_eq!(client.ok(SESSIONS), format!("2{RECONNECTED}"));
         assert_eq!(far.journal("write").len(), 5);
     }
 }
@@ -116,7 +118,7 @@ fn however_a_session_is_forgotten_the_next_call_opens_a_new_one() {
         let mut client = far.home.start();
         client.ok("await mcp_far.forget()");
         client.run(SESSIONS).fails_with("far.session failed");
-        assert_eq!(client.ok(SESSIONS), "2", "{status}");
+        assert_eq!(client.ok(SESSIONS), format!("2{RECONNECTED}"), "{status}");
     }
 }
 
@@ -128,7 +130,7 @@ fn calls_that_meet_a_404_for_their_session_go_to_a_new_one() {
         let mut client = far.home.start();
         client.ok("await mcp_far.forget()");
         let calls = "[r.data for r in await asyncio.gather(*(mcp_far.session() for _ in 'abc'))]";
-        assert_eq!(client.ok(calls), "[2, 2, 2]", "{transport}");
+        assert_eq!(client.ok(calls), format!("[2, 2, 2]{RECONNECTED}"), "{transport}");
     }
 }
 
