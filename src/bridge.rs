@@ -11,19 +11,19 @@ use tracing::Span;
 use tracing::field::Empty;
 
 use crate::actors::Supervisor;
-use crate::asking::Question;
+use crate::actors::backoff::Backoff;
 use crate::audit::{RunDetails, RunTrail};
-use crate::backoff::Backoff;
+use crate::base::limits::WAITING_RUNS;
+use crate::base::problem::{Problem, Result};
+use crate::base::sync::Lock;
 use crate::context::Context;
-use crate::limits::WAITING_RUNS;
 use crate::messages::session::{Job, Run, Script};
 use crate::messages::sessions::SessionsMessage;
 use crate::messages::upstream::Purpose;
-use crate::outcome::{Outcome, Status};
-use crate::problem::{Problem, Result};
+use crate::request::asking::Question;
+use crate::request::outcome::{Outcome, Status};
 use crate::request::{Origin, Progress, RequestId, Step, child_span};
 use crate::settings::Settings;
-use crate::sync::Lock;
 use crate::telemetry::{self, spans};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

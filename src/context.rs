@@ -7,9 +7,10 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::audit::Audit;
+use crate::base::sync::Lock;
 use crate::directory::Directory;
+use crate::directory::indexer::Indexer;
 use crate::discovery::Discovery;
-use crate::indexer::Indexer;
 use crate::messages::Address;
 use crate::messages::audit::AuditMessage;
 use crate::messages::registry::RegistryMessage;
@@ -18,10 +19,9 @@ use crate::messages::sessions::SessionsMessage;
 use crate::plan::Plans;
 use crate::policy::Rules;
 use crate::process::Reaper;
-use crate::roots::Roots;
 use crate::settings::Settings;
 use crate::store::Store;
-use crate::sync::Lock;
+use crate::upstream::roots::Roots;
 use crate::wire::Budget;
 
 pub struct Context {

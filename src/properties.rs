@@ -20,7 +20,7 @@ pub fn check_frames(bytes: &[u8]) {
             assert!(payload.is_ok_and(|payload| expected.ends_with(&payload)));
         }
         rpc::salvage_id::<u64>(expected, expected);
-        crate::json::is_too_deep(expected);
+        crate::base::json::is_too_deep(expected);
     }
     assert_eq!(reader.next().now_or_never(), Some(None));
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tracing::Level;
 
-use crate::problem::{During, Problem, Result};
+use crate::base::problem::{During, Problem, Result};
 
 /// A snapshot of the process environment, so that nothing else reads it behind our back.
 #[derive(Debug, Clone, Default)]

@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use ractor::{Actor, ActorRef};
 
+use super::fault;
 use super::{Handled, remind, report_to};
 use crate::audit::{Wake, Writer};
+use crate::base::problem::Result;
+use crate::base::sync::{self, Lock, Task};
 use crate::context::Context;
-use crate::fault;
 use crate::messages::audit::AuditMessage;
-use crate::problem::Result;
-use crate::sync::{self, Lock, Task};
 
 const GATHERING: Duration = Duration::from_millis(20);
 

@@ -7,18 +7,18 @@ use std::time::Duration;
 
 use ractor::{Actor, ActorRef};
 
+use super::fault;
 use super::{Handled, remind, report_to};
+use crate::base::problem::Problem;
+use crate::base::sync::{self, Lock, Task};
 use crate::context::Context;
+use crate::discovery::restarts::Restarts;
 use crate::discovery::watch::Watch;
 use crate::discovery::{self, Discovery, Files, Footprint};
-use crate::fault;
 use crate::messages::config_watcher::{ConfigWatcherMessage, Scan};
 use crate::messages::registry::RegistryMessage;
 use crate::messages::upstream::UpstreamMessage;
-use crate::problem::Problem;
 use crate::request::{Origin, child_span};
-use crate::restarts::Restarts;
-use crate::sync::{self, Lock, Task};
 
 /// Lets a burst of events, as from one save, become one scan.
 const DEBOUNCE: Duration = Duration::from_millis(100);

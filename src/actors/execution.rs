@@ -8,15 +8,15 @@ use ractor::{Actor, ActorRef};
 use tokio::sync::oneshot;
 use tracing::Instrument;
 
+use super::fault;
 use super::{Handled, report_to};
+use crate::base::sync::Task;
 use crate::context::Context;
-use crate::fault;
 use crate::messages::execution::ExecutionMessage;
 use crate::messages::session::{Run, SessionMessage};
-use crate::outcome::Outcome;
+use crate::messages::session_state::SessionState;
+use crate::request::outcome::Outcome;
 use crate::run;
-use crate::session_state::SessionState;
-use crate::sync::Task;
 
 pub struct Execution {
     pub context: Arc<Context>,

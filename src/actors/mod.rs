@@ -2,8 +2,10 @@
 //! work and gets a message back.
 
 mod audit;
+pub mod backoff;
 mod config_watcher;
 mod execution;
+mod fault;
 mod overflow_grace;
 mod registry;
 mod runtime;
@@ -17,7 +19,7 @@ use std::time::Duration;
 use ractor::{ActorRef, Message};
 
 pub use self::supervisor::Supervisor;
-use crate::sync::{self, Task};
+use crate::base::sync::{self, Task};
 
 type Handled<T = ()> = Result<T, ractor::ActorProcessingErr>;
 

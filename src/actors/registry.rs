@@ -9,18 +9,18 @@ use ractor::{Actor, ActorCell, ActorId, ActorRef, SupervisionEvent};
 
 use tracing::Instrument;
 
+use super::backoff::Backoff;
+use super::fault;
 use super::upstream::Upstream;
 use super::{Handled, remind};
-use crate::backoff::Backoff;
+use crate::base::sync::{Lock, Task};
 use crate::context::Context;
 use crate::directory::{Directory, Server, ServerStatus, assign_aliases};
 use crate::discovery::{Definition, Discovery};
-use crate::fault;
 use crate::messages::Address;
 use crate::messages::registry::RegistryMessage;
 use crate::messages::upstream::UpstreamMessage;
 use crate::request::Origin;
-use crate::sync::{Lock, Task};
 
 pub struct Registry(pub Arc<Context>);
 

@@ -6,16 +6,16 @@ use std::time::Instant;
 use ractor::{Actor, ActorRef};
 use tokio::task::JoinSet;
 
+use super::fault;
 use super::{Handled, remind, report_to};
+use crate::base::problem::Result;
+use crate::base::sync::{self, Task};
 use crate::context::Context;
-use crate::fault;
 use crate::messages::Reply;
 use crate::messages::runtime::RuntimeMessage;
-use crate::problem::Result;
 use crate::request::Origin;
 use crate::sandbox::detect::{self, Findings, Working};
 use crate::sandbox::{Backend, Host, Sandbox};
-use crate::sync::{self, Task};
 
 pub struct Runtime(pub Arc<Context>);
 

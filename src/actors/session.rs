@@ -7,12 +7,12 @@ use ractor::{Actor, ActorRef, SupervisionEvent};
 
 use super::Handled;
 use super::execution::Execution;
+use super::fault;
 use crate::context::Context;
-use crate::fault;
 use crate::messages::runtime::RuntimeMessage;
 use crate::messages::session::{Run, SessionMessage};
+use crate::messages::session_state::{EndReason, SessionState};
 use crate::messages::sessions::SessionsMessage;
-use crate::session_state::{EndReason, SessionState};
 
 pub struct Session {
     pub context: Arc<Context>,

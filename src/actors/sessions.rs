@@ -6,15 +6,15 @@ use std::time::Instant;
 
 use ractor::{Actor, ActorRef, SupervisionEvent};
 
+use super::fault;
 use super::overflow_grace::OverflowGrace;
 use super::session::Session;
 use super::{Handled, remind};
+use crate::base::sync::{self, Task};
 use crate::context::Context;
-use crate::fault;
 use crate::messages::session::{Run, SessionMessage};
+use crate::messages::session_state::EndReason;
 use crate::messages::sessions::SessionsMessage;
-use crate::session_state::EndReason;
-use crate::sync::{self, Task};
 
 /// How many ended sessions are remembered, to tell their next run why its state is gone.
 const REMEMBERED_ENDS: usize = 1024;

@@ -7,16 +7,16 @@ use std::time::{Duration, Instant};
 use ractor::{Actor, ActorCell, ActorRef, SpawnErr, SupervisionEvent};
 
 use super::audit::Audit;
+use super::backoff::Backoff;
 use super::config_watcher::ConfigWatcher;
+use super::fault;
 use super::registry::Registry;
 use super::runtime::Runtime;
 use super::sessions::Sessions;
 use super::{Handled, remind};
-use crate::backoff::Backoff;
+use crate::base::sync::Task;
 use crate::context::Context;
-use crate::fault;
 use crate::messages::supervisor::{Child, SupervisorMessage};
-use crate::sync::Task;
 
 const START_ORDER: [Child; 5] =
     [Child::Audit, Child::Runtime, Child::Registry, Child::ConfigWatcher, Child::Sessions];

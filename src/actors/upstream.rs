@@ -7,19 +7,19 @@ use std::time::{Duration, Instant};
 use futures::future::join_all;
 use ractor::{Actor, ActorRef};
 
+use super::backoff::Backoff;
+use super::fault;
 use super::{Handled, report_to};
-use crate::backoff::Backoff;
+use crate::base::problem::{Problem, Result};
+use crate::base::sync::{self, Task};
 use crate::catalog::{ToolSet, cache};
 use crate::context::Context;
 use crate::directory::Server;
 use crate::discovery::Definition;
-use crate::fault;
 use crate::messages::Reply;
 use crate::messages::upstream::{Link, Purpose, UpstreamEvent, UpstreamMessage};
-use crate::problem::{Problem, Result};
 use crate::request::{Origin, child_span};
 use crate::settings::Settings;
-use crate::sync::{self, Task};
 use crate::telemetry;
 use crate::upstream::{Connection, Connector, Era};
 

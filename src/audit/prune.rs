@@ -8,7 +8,7 @@ use std::path::Path;
 use jiff::Timestamp;
 
 use super::query::{Kind, time_of};
-use crate::problem::{During, Result};
+use crate::base::problem::{During, Result};
 use crate::settings::Settings;
 
 /// Returns how many records were deleted.

@@ -11,8 +11,8 @@ use serde_json::Value;
 use super::calls;
 use super::lines::Destination;
 use super::reverse::ReverseLines;
+use crate::base::log_file;
 use crate::catalog::alias::alias_of;
-use crate::log_file;
 use crate::settings::Settings;
 
 #[derive(Debug, Clone, Copy, PartialEq, clap::ValueEnum)]

@@ -7,7 +7,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use super::Record;
 use super::recent::Recent;
-use crate::sync::Lock;
+use crate::base::sync::Lock;
 
 const CAPACITY: usize = 1024;
 /// A finished run's record is far larger than the others.

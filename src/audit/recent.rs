@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use super::lines::clean;
 use super::{Call, CallEnd, Record};
-use crate::outcome::Status;
+use crate::base::text;
 use crate::request::RequestId;
-use crate::text;
+use crate::request::outcome::Status;
 
 const KEPT: usize = 1000;
 const LONGEST_TEXT: usize = 200;

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use crate::outcome::Outcome;
 use crate::request::RequestId;
+use crate::request::outcome::Outcome;
 
 /// More than is shown, so that a secret at the cut is still recognised.
 const KEPT_ARGUMENT_BYTES: usize = 8192;
@@ -82,7 +82,8 @@ impl Scan {
         path: String,
         kind: &'static str,
     ) -> Self {
-        let (content_hash, content_length) = (crate::text::digest(content, 16), content.len());
+        let (content_hash, content_length) =
+            (crate::base::text::digest(content, 16), content.len());
         Self {
             run: run.clone(),
             source,

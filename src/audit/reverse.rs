@@ -4,7 +4,7 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use crate::limits::{KIB, MIB};
+use crate::base::limits::{KIB, MIB};
 
 const BLOCK: usize = 64 * KIB;
 /// No record is this long, so such a line is damage, and is not kept in memory.

@@ -9,12 +9,12 @@ use tokio::sync::oneshot;
 
 use super::record::FinishedRun;
 use super::{Audit, Record};
-use crate::outcome::{Outcome, Status};
-use crate::problem::Problem;
+use crate::base::problem::Problem;
+use crate::base::text;
 use crate::request::RequestId;
+use crate::request::outcome::{Outcome, Status};
 use crate::store::Change;
 use crate::telemetry::metrics;
-use crate::text;
 
 /// What only a run that reached a sandbox has.
 #[derive(Default)]

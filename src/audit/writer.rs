@@ -8,9 +8,9 @@ use indexmap::IndexMap;
 
 use super::Audit;
 use super::lines::{Destination, Lines};
-use crate::log_file::LogFile;
+use crate::base::log_file::LogFile;
+use crate::base::{json, text};
 use crate::settings::Settings;
-use crate::{json, text};
 
 /// Sessions and days come and go, and their files must not stay open for ever.
 const MOST_OPEN_FILES: usize = 16;

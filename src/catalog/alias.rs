@@ -71,7 +71,7 @@ impl Aliases {
 
 /// Completes "there is no X": with the nearest of `known`, or with all of them if they are few.
 pub fn suggest<'a>(wanted: &str, known: impl Iterator<Item = &'a str>) -> Option<String> {
-    let wanted = alias_of(crate::text::first_chars(wanted, 100));
+    let wanted = alias_of(crate::base::text::first_chars(wanted, 100));
     let similarity = |name: &str| {
         let alias = alias_of(name);
         let contained = alias.contains(&wanted) || wanted.contains(&alias);

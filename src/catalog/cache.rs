@@ -7,9 +7,9 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::{Introduction, ToolSet};
+use crate::base::{files, json, text};
 use crate::discovery::{Definition, Endpoint};
 use crate::telemetry::secrets::redact;
-use crate::{files, json, text};
 
 const FORMAT_VERSION: u32 = 1;
 

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::Tool;
 use super::signature::signature;
-use crate::text;
+use crate::base::text;
 
 const SUMMARY_CHARS: usize = 200;
 

@@ -6,7 +6,7 @@ use rust_stemmers::{Algorithm, Stemmer};
 
 use super::terms::words;
 use super::{Tool, schema};
-use crate::text;
+use crate::base::text;
 
 const TOOL_NAME: f32 = 5.0;
 const SERVER_NAME: f32 = 2.0;

@@ -197,7 +197,7 @@ fn literal(value: &Value) -> String {
         // Single quotes need no escaping when the signature is printed as JSON.
         Value::String(text) => format!(
             "'{}'",
-            crate::text::escape_controls(&text.replace('\\', "\\\\").replace('\'', "\\'"))
+            crate::base::text::escape_controls(&text.replace('\\', "\\\\").replace('\'', "\\'"))
         ),
         Value::Array(items) => {
             format!("[{}]", listed(items.iter().map(literal), MOST_CHOICES, ", "))

@@ -165,7 +165,9 @@ impl ToolSet {
 
     /// The definitions, as a JSON list.
     pub fn to_json(&self) -> String {
-        crate::json::encode(&self.tools.iter().map(|tool| &tool.definition).collect::<Vec<_>>())
+        crate::base::json::encode(
+            &self.tools.iter().map(|tool| &tool.definition).collect::<Vec<_>>(),
+        )
     }
 
     pub fn all(&self) -> &[Tool] {

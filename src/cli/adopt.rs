@@ -4,13 +4,13 @@ use std::process::ExitCode;
 
 use super::install::{carry_out, register, registration};
 use super::printer;
+use crate::base::problem::{Problem, Result};
+use crate::base::text::{counted, escape_controls};
 use crate::discovery::adopted::Adopted;
 use crate::discovery::{self, Discovery, Files, Scan};
 use crate::install::adoption::{Adoptions, Survey};
 use crate::install::{Client, ENTRY, Edit};
-use crate::problem::{Problem, Result};
 use crate::settings::Settings;
-use crate::text::{counted, escape_controls};
 
 #[derive(clap::Args)]
 pub struct Arguments {

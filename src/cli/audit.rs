@@ -8,9 +8,9 @@ use serde_json::Value;
 use super::{Format, printer};
 use crate::audit::prune;
 use crate::audit::query::{self, Filter, Kind};
-use crate::problem::{Problem, Result};
+use crate::base::problem::{Problem, Result};
+use crate::base::text;
 use crate::settings::Settings;
-use crate::text;
 
 #[derive(clap::Args)]
 pub struct Arguments {

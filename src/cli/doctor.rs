@@ -8,6 +8,8 @@ use futures::{StreamExt, stream};
 use serde::Serialize;
 
 use super::{Format, exec, printer, with_bridge};
+use crate::base::problem::{Problem, Result};
+use crate::base::text;
 use crate::bridge::{Bridge, Lifetime};
 use crate::context::Context;
 use crate::directory::STARTED_AT_ONCE;
@@ -17,11 +19,9 @@ use crate::messages::runtime::RuntimeMessage;
 use crate::messages::session::Script;
 use crate::messages::upstream::Purpose;
 use crate::policy::Pattern;
-use crate::problem::{Problem, Result};
 use crate::request::Origin;
 use crate::sandbox::detect::Findings;
 use crate::settings::Settings;
-use crate::text;
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -8,12 +8,12 @@ use serde_json::{Map, json};
 
 use super::progress::StepDisplay;
 use super::{printer, prompt, with_bridge};
+use crate::base::limits::CODE_BYTES;
+use crate::base::problem::{During, Problem, Result};
 use crate::bridge::{Bridge, Client, Lifetime, RunEvent};
-use crate::image::Image;
-use crate::limits::CODE_BYTES;
 use crate::messages::session::Script;
-use crate::outcome::{Outcome, Status};
-use crate::problem::{During, Problem, Result};
+use crate::request::image::Image;
+use crate::request::outcome::{Outcome, Status};
 use crate::server::arguments;
 use crate::settings::Settings;
 
@@ -70,7 +70,7 @@ pub async fn execute(bridge: &Bridge, script: Result<Script>) -> Outcome {
             RunEvent::Progress(step) => display.show(&step),
             RunEvent::Question(question) => {
                 drop(display);
-                let _ = crate::sync::blocking(|| prompt::ask(question)).await;
+                let _ = crate::base::sync::blocking(|| prompt::ask(question)).await;
                 display = StepDisplay::new();
             }
             RunEvent::Finished(outcome) => return outcome,
@@ -96,7 +96,7 @@ fn read_code(file: Option<PathBuf>) -> Result<String> {
     reading.during(format_args!("cannot read {name}")).map_err(|problem| {
         problem.hint("give a Python file's path, or the code itself after -c")
     })?;
-    crate::text::decode(&bytes)
+    crate::base::text::decode(&bytes)
         .ok_or_else(|| Problem::new(format!("{name} is not text")).hint("save it as UTF-8"))
 }
 
@@ -128,7 +128,7 @@ fn save_images(images: &[Image], directory: Option<PathBuf>) -> io::Result<()> {
         return Ok(());
     }
     let directory = directory
-        .map_or_else(|| crate::files::private_temp_dir().map(tempfile::TempDir::keep), Ok)?;
+        .map_or_else(|| crate::base::files::private_temp_dir().map(tempfile::TempDir::keep), Ok)?;
     std::fs::create_dir_all(&directory)?;
     for (number, image) in (1..).zip(images) {
         let path = directory.join(format!("image-{number}.{}", image.format));

@@ -3,9 +3,9 @@
 use std::process::ExitCode;
 
 use super::{Format, printer};
+use crate::base::problem::Result;
 use crate::discovery::{self, Discovery, Files, Scan};
 use crate::install::{Client, Edit, Program, Registration, client_files};
-use crate::problem::Result;
 use crate::settings::Settings;
 
 #[derive(clap::Args)]

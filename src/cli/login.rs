@@ -3,9 +3,9 @@
 use std::process::{Command, ExitCode, Stdio};
 
 use super::printer;
+use crate::base::problem::{During, Problem, Result};
 use crate::catalog::alias;
 use crate::discovery::{self, Endpoint, Files, Remote};
-use crate::problem::{During, Problem, Result};
 use crate::settings::Settings;
 use crate::upstream::{TokenFile, oauth};
 

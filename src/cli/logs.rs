@@ -8,10 +8,10 @@ use serde_json::json;
 
 use super::{Format, printer};
 use crate::audit::query::{self, Kind};
+use crate::base::log_file::Follower;
+use crate::base::text;
 use crate::catalog::alias::alias_of;
-use crate::log_file::Follower;
 use crate::settings::Settings;
-use crate::text;
 
 const FILES_SHOWN: usize = 20;
 

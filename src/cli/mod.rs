@@ -28,8 +28,8 @@ use tokio::time::timeout;
 use tracing::Level;
 
 use self::progress::StepDisplay;
+use crate::base::problem::{During, Result};
 use crate::bridge::{Bridge, Lifetime};
-use crate::problem::{During, Result};
 use crate::process::{allocator, reaper};
 use crate::settings::{Environment, Settings};
 use crate::telemetry::Telemetry;

@@ -5,10 +5,10 @@ use std::process::ExitCode;
 use super::progress::StepDisplay;
 use super::{Format, printer, with_bridge};
 use crate::audit::Record;
+use crate::base::problem::Result;
 use crate::bridge::Lifetime;
 use crate::messages::runtime::RuntimeMessage;
 use crate::packages::{Package, Packages, project_name};
-use crate::problem::Result;
 use crate::request::random_id;
 use crate::settings::Settings;
 

@@ -2,9 +2,9 @@
 
 use std::io::{IsTerminal, Write};
 
-use crate::problem::Problem;
+use crate::base::problem::Problem;
+use crate::base::text::{escape_controls, escape_controls_in_lines};
 use crate::telemetry::secrets::redact;
-use crate::text::{escape_controls, escape_controls_in_lines};
 
 /// A closed pipe, as after `| head`, is not an error.
 fn write(mut stream: impl Write, text: &str) -> bool {

@@ -5,8 +5,8 @@ use std::io::{self, BufRead, BufReader, IsTerminal, Write};
 
 use serde_json::{Map, Value, json};
 
-use crate::asking::Question;
-use crate::text::{escape_controls, escape_controls_in_lines};
+use crate::base::text::{escape_controls, escape_controls_in_lines};
+use crate::request::asking::Question;
 
 /// Without a terminal the question is dropped, which means that nobody can be asked.
 pub fn ask(question: Question) {

@@ -4,9 +4,9 @@ use std::process::ExitCode;
 
 use super::progress::StepDisplay;
 use super::{Format, printer, tools, with_bridge};
+use crate::base::problem::Result;
 use crate::bridge::Lifetime;
 use crate::catalog::docs::Detail;
-use crate::problem::Result;
 use crate::settings::Settings;
 
 #[derive(clap::Args)]

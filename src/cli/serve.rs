@@ -4,8 +4,8 @@ use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use super::{printer, with_bridge};
+use crate::base::problem::Result;
 use crate::bridge::Lifetime;
-use crate::problem::Result;
 use crate::server;
 use crate::settings::Settings;
 

@@ -9,15 +9,15 @@ use serde_json::json;
 
 use super::progress::StepDisplay;
 use super::{Format, printer, with_bridge};
+use crate::base::problem::{Problem, Result};
+use crate::base::text::{counted, escape_controls};
 use crate::bridge::Lifetime;
 use crate::catalog::alias::Aliases;
 use crate::directory::assign_aliases;
+use crate::discovery::restarts::Restarts;
 use crate::discovery::{self, Definition, Endpoint, Files};
 use crate::messages::upstream::Purpose;
-use crate::problem::{Problem, Result};
-use crate::restarts::Restarts;
 use crate::settings::Settings;
-use crate::text::{counted, escape_controls};
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true)]

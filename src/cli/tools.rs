@@ -6,11 +6,11 @@ use futures::{StreamExt, stream};
 
 use super::progress::StepDisplay;
 use super::{Format, printer, with_bridge};
+use crate::base::problem::Result;
 use crate::bridge::Lifetime;
 use crate::catalog::docs::{Detail, ToolDocs};
 use crate::directory::STARTED_AT_ONCE;
 use crate::messages::upstream::Purpose;
-use crate::problem::Result;
 use crate::settings::Settings;
 
 #[derive(clap::Args)]

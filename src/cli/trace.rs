@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 use super::{Format, printer};
 use crate::audit::calls;
 use crate::audit::query::{self, Filter, Kind};
-use crate::problem::{Problem, Result};
+use crate::base::problem::{Problem, Result};
+use crate::base::text;
 use crate::settings::Settings;
-use crate::text;
 
 const BAR_WIDTH: usize = 24;
 

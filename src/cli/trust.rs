@@ -3,10 +3,10 @@
 use std::process::ExitCode;
 
 use super::printer;
+use crate::base::problem::{Problem, Result};
+use crate::base::text;
 use crate::discovery::{self, Files, trust};
-use crate::problem::{Problem, Result};
 use crate::settings::Settings;
-use crate::text;
 
 #[derive(clap::Args)]
 pub struct Arguments {

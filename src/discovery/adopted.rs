@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 use super::dialect::Dialect;
 use super::listing::Listing;
 use super::scan::Scan;
-use crate::problem::{Problem, Result};
+use crate::base::problem::{Problem, Result};
 use crate::settings::Environment;
 
 const FORMAT_VERSION: u64 = 1;

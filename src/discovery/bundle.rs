@@ -6,7 +6,7 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use crate::problem::{Problem, Result};
+use crate::base::problem::{Problem, Result};
 
 const SETTING: &str = "user_config.";
 

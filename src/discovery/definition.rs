@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::tool_filter::ToolFilter;
-use crate::problem::Problem;
+use crate::base::problem::Problem;
 use crate::settings::Environment;
 use crate::telemetry::secrets::{is_secret_header, looks_secret};
 

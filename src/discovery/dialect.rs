@@ -4,7 +4,7 @@ use serde_json::{Map, Value};
 
 use super::definition::Inherit;
 use super::slips;
-use crate::problem::{Problem, Result};
+use crate::base::problem::{Problem, Result};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Dialect {

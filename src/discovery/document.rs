@@ -8,11 +8,11 @@ use jsonc_parser::{CollectOptions, ParseOptions, ast};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
-use crate::json;
-use crate::text::line_at;
+use crate::base::json;
+use crate::base::text::line_at;
 
 /// Above this, Claude Code's state file is not kept whole: it grows to many megabytes.
-const LARGE: usize = 256 * crate::limits::KIB;
+const LARGE: usize = 256 * crate::base::limits::KIB;
 
 /// Comments and trailing commas, and nothing else that JSON forbids.
 pub const JSONC: ParseOptions = ParseOptions {

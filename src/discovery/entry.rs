@@ -12,8 +12,8 @@ use super::dialect::Dialect;
 use super::tool_filter::ToolFilter;
 use super::variables::{Needs, Place, Surroundings};
 use super::{env_file, oauth, timeouts};
-use crate::files::find_program;
-use crate::problem::{During, Problem};
+use crate::base::files::find_program;
+use crate::base::problem::{During, Problem};
 
 /// An error says how the entry is malformed. It is then skipped, and does not claim its name.
 type Read<T> = Result<T, String>;

@@ -13,9 +13,9 @@ use std::time::Duration;
 use indexmap::IndexMap;
 
 use super::document::{Document, Format, has_extension};
-use crate::limits::CONFIG_FILE_BYTES;
-use crate::problem::Problem;
-use crate::text;
+use crate::base::limits::CONFIG_FILE_BYTES;
+use crate::base::problem::Problem;
+use crate::base::text;
 
 /// File times are coarse, so a file this fresh may change again without its stamp changing.
 const SETTLING_TIME: Duration = Duration::from_millis(50);

@@ -13,6 +13,7 @@ mod files;
 mod listing;
 mod oauth;
 mod repository;
+pub mod restarts;
 mod scan;
 pub mod self_reference;
 mod slips;
@@ -40,7 +41,7 @@ pub use self::listing::{Listing, Reading};
 pub use self::scan::Scan;
 pub use self::tool_filter::ToolFilter;
 use self::trust::Trust;
-use crate::problem::Problem;
+use crate::base::problem::Problem;
 use crate::settings::Settings;
 
 #[derive(Debug, Default, PartialEq)]
@@ -176,7 +177,7 @@ impl Collector<'_> {
 #[cfg(any(test, fuzzing))]
 pub fn read_in_every_dialect(bytes: &[u8]) -> usize {
     use self::document::{Document, Format};
-    let Some(text) = crate::text::decode(bytes) else { return 0 };
+    let Some(text) = crate::base::text::decode(bytes) else { return 0 };
     env_file::parse(&text);
     let environment = crate::settings::Environment {
         home: "/nowhere".into(),

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::definition::{Definition, Endpoint, Local};
-use crate::files;
+use crate::base::files;
 use crate::settings::Environment;
 
 const OUR_NAMES: [&str; 2] = ["mcp-bridge", "mcp-server-code-execution-mode"];

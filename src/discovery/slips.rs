@@ -5,7 +5,7 @@
 
 use serde_json::Value;
 
-use crate::problem::Problem;
+use crate::base::problem::Problem;
 
 #[rustfmt::skip]
 const ENTRY_KEYS: &[&str] = &[
@@ -63,7 +63,7 @@ fn meant_by<'a>(key: &str, known: &[&'a str]) -> Option<&'a str> {
         return None;
     }
     let plain = |key: &str| key.replace(['_', '-'], "").to_lowercase();
-    let key = plain(crate::text::first_chars(key, 100));
+    let key = plain(crate::base::text::first_chars(key, 100));
     let distances = known.iter().map(|it| (strsim::osa_distance(&key, &plain(it)), *it));
     let (distance, nearest) = distances.min_by_key(|(distance, _)| *distance)?;
     (distance <= if nearest.len() > 6 { 2 } else { 1 }).then_some(nearest)

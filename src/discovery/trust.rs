@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::files::Files;
-use crate::problem::{During, Problem, Result};
+use crate::base::problem::{During, Problem, Result};
+use crate::base::{files, text};
 use crate::settings::Settings;
-use crate::{files, text};
 
 const FORMAT_VERSION: u32 = 1;
 
@@ -30,7 +30,10 @@ impl ProjectEntry {
     fn fingerprint(&self) -> String {
         let mut entry = self.entry.clone();
         entry.sort_all_objects();
-        text::digest(crate::json::encode(&(self.source.to_string_lossy(), &self.name, entry)), 64)
+        text::digest(
+            crate::base::json::encode(&(self.source.to_string_lossy(), &self.name, entry)),
+            64,
+        )
     }
 }
 
@@ -105,7 +108,7 @@ fn update(settings: &Settings, change: impl FnOnce(&mut TrustFile)) -> Result<()
     let mut file = TrustFile { version: FORMAT_VERSION, ..read(settings, &Files::default())? };
     change(&mut file);
     file.projects.retain(|_, fingerprints| !fingerprints.is_empty());
-    files::write_atomically(&path, crate::json::encode(&file).as_bytes(), files::PRIVATE)
+    files::write_atomically(&path, crate::base::json::encode(&file).as_bytes(), files::PRIVATE)
         .during(path.display())
 }
 

@@ -11,7 +11,7 @@ use super::dialect::Dialect::{self, *};
 use super::files::Files;
 use super::listing::Listing;
 use super::scan::Scan;
-use crate::problem::{During, Problem, Result};
+use crate::base::problem::{During, Problem, Result};
 use crate::settings::Environment;
 
 /// What one entry may refer to.
@@ -118,7 +118,7 @@ impl<'a> Surroundings<'a> {
     fn reference_at(&self, text: &str, place: Place) -> Option<(Result<String>, usize)> {
         let opening = if self.dialect == OpenCode { "{" } else { "${" };
         if let Some(after) = text.strip_prefix(opening) {
-            let (inside, _) = crate::text::first_chars(after, 4096).split_once('}')?;
+            let (inside, _) = crate::base::text::first_chars(after, 4096).split_once('}')?;
             return Some((self.resolve(inside, place)?, opening.len() + inside.len() + 1));
         }
         let after = text.strip_prefix('$').filter(|_| self.dialect == Gemini)?;

@@ -9,7 +9,7 @@ use notify::{Event, RecommendedWatcher, RecursiveMode, Watcher};
 
 use super::Footprint;
 use super::document::has_extension;
-use crate::sync::Lock;
+use crate::base::sync::Lock;
 
 const MOST_LINKS: usize = 40;
 

@@ -11,13 +11,13 @@ use serde_json::Value;
 
 use super::Client;
 use super::edit::{Edit, Section};
+use crate::base::files;
+use crate::base::problem::{During, Problem, Result};
 use crate::discovery::adopted::{self, Adopted};
 use crate::discovery::dialect::Dialect;
 use crate::discovery::document::{Document, Format};
 use crate::discovery::self_reference::{is_our_name, is_the_bridge};
 use crate::discovery::{Definition, Discovery, Endpoint, Files, Launch, Reading, Scan};
-use crate::files;
-use crate::problem::{During, Problem, Result};
 use crate::settings::Settings;
 
 const BACKUPS_TRIED: usize = 10;

@@ -8,11 +8,11 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use super::{json, toml};
+use crate::base::problem::{During, Problem, Result};
+use crate::base::{files, text};
 use crate::discovery::dialect::Dialect;
 use crate::discovery::document::{Document, Format};
-use crate::problem::{During, Problem, Result};
 use crate::settings::Settings;
-use crate::{files, text};
 
 /// An entry's name, and the fields to set in it, or `None` to remove it.
 pub type Change<'a> = (&'a str, Option<&'a Value>);

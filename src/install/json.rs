@@ -5,8 +5,8 @@ use serde_json::Value;
 
 use super::edit::{Change, Section};
 use super::not_a_map;
+use crate::base::problem::{During, Result};
 use crate::discovery::document::JSONC;
-use crate::problem::{During, Result};
 
 pub fn edit(text: &str, section: Section<'_>, changes: &[Change<'_>]) -> Result<String> {
     let root = CstRootNode::parse(text, &JSONC).during("it cannot be parsed")?;

@@ -15,11 +15,11 @@ use serde_json::{Value, json};
 pub use self::edit::Edit;
 use self::edit::Section;
 pub use self::program::Program;
+use crate::base::problem::{Problem, Result};
 use crate::discovery::dialect::Dialect;
 use crate::discovery::self_reference::{is_our_name, is_the_bridge};
 use crate::discovery::sources::{Location, Source};
 use crate::discovery::{Discovery, Listing, Reading, Scan};
-use crate::problem::{Problem, Result};
 use crate::settings::Environment;
 
 pub const ENTRY: &str = "mcp-bridge";

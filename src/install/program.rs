@@ -3,8 +3,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::files;
-use crate::problem::{During, Problem, Result};
+use crate::base::files;
+use crate::base::problem::{During, Problem, Result};
 use crate::settings::Settings;
 
 pub struct Program {

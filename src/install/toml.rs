@@ -7,7 +7,7 @@ use toml_edit::{DocumentMut, Item, Table, TableLike};
 
 use super::edit::{Change, Section};
 use super::not_a_map;
-use crate::problem::{During, Result};
+use crate::base::problem::{During, Result};
 
 pub fn edit(text: &str, section: Section<'_>, changes: &[Change<'_>]) -> Result<String> {
     let mut document: DocumentMut = text.parse().during("it cannot be parsed")?;

@@ -4,7 +4,7 @@ use ractor::{ActorRef, Message, MessagingErr};
 use tokio::sync::{oneshot, watch};
 
 use super::Reply;
-use crate::problem::{Problem, Result};
+use crate::base::problem::{Problem, Result};
 
 pub struct Address<M> {
     role: &'static str,

@@ -1,9 +1,9 @@
 //! Messages for the ConfigWatcher, in the order of its cycle.
 
+use crate::base::problem::Result;
+use crate::discovery::restarts::Restarts;
 use crate::discovery::{Discovery, Footprint};
 use crate::policy::Rules;
-use crate::problem::Result;
-use crate::restarts::Restarts;
 
 pub struct Scan {
     pub discovery: Discovery,

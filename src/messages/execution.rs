@@ -1,7 +1,7 @@
 //! Messages for an Execution.
 
-use crate::outcome::Outcome;
-use crate::session_state::SessionState;
+use crate::messages::session_state::SessionState;
+use crate::request::outcome::Outcome;
 
 pub enum ExecutionMessage {
     Finished(Box<Outcome>, Option<Box<SessionState>>),

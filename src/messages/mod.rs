@@ -9,10 +9,11 @@ pub mod execution;
 pub mod registry;
 pub mod runtime;
 pub mod session;
+pub mod session_state;
 pub mod sessions;
 pub mod supervisor;
 pub mod upstream;
 
 pub use self::address::Address;
 
-pub type Reply<T> = tokio::sync::oneshot::Sender<crate::problem::Result<T>>;
+pub type Reply<T> = tokio::sync::oneshot::Sender<crate::base::problem::Result<T>>;

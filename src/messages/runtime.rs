@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Reply;
-use crate::problem::Result;
+use crate::base::problem::Result;
 use crate::request::Origin;
 use crate::sandbox::detect::{Findings, Working};
 use crate::sandbox::{Backend, Sandbox};

@@ -4,11 +4,11 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::Span;
 
-use crate::asking::Question;
 use crate::audit::RunTrail;
-use crate::outcome::Outcome;
+use crate::messages::session_state::{EndReason, SessionState};
 use crate::request::Origin;
-use crate::session_state::{EndReason, SessionState};
+use crate::request::asking::Question;
+use crate::request::outcome::Outcome;
 
 /// The validated arguments of `run_python`.
 #[derive(Debug, Clone, PartialEq)]

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::Reply;
+use crate::base::problem::{Problem, Result};
 use crate::catalog::ToolSet;
-use crate::problem::{Problem, Result};
 use crate::request::Origin;
 use crate::upstream::Connection;
 

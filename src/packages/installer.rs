@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use tokio::process::Command;
 
-use crate::files;
-use crate::problem::{During, Problem, Result};
+use crate::base::files;
+use crate::base::problem::{During, Problem, Result};
 use crate::process::{describe_status, output_of};
 use crate::sandbox::frames::Platform;
 use crate::settings::Settings;

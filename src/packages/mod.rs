@@ -12,8 +12,8 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-use crate::files;
-use crate::problem::{During, Problem, Result};
+use crate::base::files;
+use crate::base::problem::{During, Problem, Result};
 use crate::sandbox::frames::Platform;
 use crate::settings::Settings;
 

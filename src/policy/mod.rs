@@ -5,7 +5,7 @@ mod pattern;
 use serde::Deserialize;
 
 pub use self::pattern::Pattern;
-use crate::problem::{Problem, Result};
+use crate::base::problem::{Problem, Result};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -50,7 +50,7 @@ pub struct Decision {
 impl Policy {
     pub fn parse(text: &str) -> Result<Self> {
         toml_edit::de::from_str(text).map_err(|error| {
-            let line = crate::text::line_at(text, error.span().map_or(0, |span| span.start));
+            let line = crate::base::text::line_at(text, error.span().map_or(0, |span| span.start));
             Problem::new(format!("line {line}: {}", error.message().trim()))
         })
     }

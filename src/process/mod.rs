@@ -12,8 +12,8 @@ use tokio::process::Command;
 
 pub use self::group::ProcessGroup;
 pub use self::reaper::Reaper;
-use crate::problem::{During, Problem, Result};
-use crate::text;
+use crate::base::problem::{During, Problem, Result};
+use crate::base::text;
 
 /// This program again, as one of its internal helpers.
 pub fn helper_command(role: &str) -> std::io::Result<Command> {

@@ -14,7 +14,7 @@ use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
 
 use super::group::terminate;
-use crate::sync::Lock;
+use crate::base::sync::Lock;
 
 pub const ROLE: &str = "__reaper";
 

@@ -6,11 +6,11 @@ use bytes::Bytes;
 use serde_json::{Value, json};
 
 use super::showing;
-use crate::asking::{Asker, Turn, Unanswered};
-use crate::limits::PLAN_BYTES;
-use crate::problem::{During, Problem, Result};
-use crate::sync::Lock;
-use crate::{json, text};
+use crate::base::limits::PLAN_BYTES;
+use crate::base::problem::{During, Problem, Result};
+use crate::base::sync::Lock;
+use crate::base::{json, text};
+use crate::request::asking::{Asker, Turn, Unanswered};
 
 /// After this many noes in a row, the run has its answer to every other question too.
 const ENOUGH_NOES: usize = 3;

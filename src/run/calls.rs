@@ -14,16 +14,16 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use super::gateway::Gateway;
 use super::observed::Observed;
 use super::permission::Consent;
+use crate::base::problem::{During, Problem, Result};
+use crate::base::{json, text};
 use crate::catalog::docs::Detail;
 use crate::catalog::{Tool, ToolSet, alias};
 use crate::directory::Server;
 use crate::discovery::Endpoint;
 use crate::messages::upstream::Link;
 use crate::policy::Subject;
-use crate::problem::{During, Problem, Result};
 use crate::sandbox::frames::{Answer, Refusal};
 use crate::upstream::{CallError, Caller, ToolResult};
-use crate::{json, text};
 
 #[derive(Deserialize)]
 struct CallFrame<'a> {

@@ -15,9 +15,9 @@ use super::gateway::Gateway;
 use super::interrupt::{Interruption, Kill, interrupt_until};
 use crate::context::Context;
 use crate::messages::session::Job;
+use crate::messages::session_state::SessionState;
 use crate::sandbox::frames::{GuestFrame, HostFrame, Refusal, Report, RunOrder};
 use crate::sandbox::{Exit, Sandbox};
-use crate::session_state::SessionState;
 use crate::store::Change;
 
 /// Beyond this many unanswered requests, the guest's frames are left unread.
@@ -131,7 +131,7 @@ impl Driver<'_> {
                     GuestFrame::Cancel { id } => aborts.remove(&id).iter().for_each(AbortHandle::abort),
                     GuestFrame::Done { run, report } if run == number => {
                         if !aborts.is_empty() && report.exit_code == 0 {
-                            let unfinished = crate::text::counted(aborts.len(), "request");
+                            let unfinished = crate::base::text::counted(aborts.len(), "request");
                             gateway.note(format!("The code ended with {unfinished} unfinished, now cancelled: await tasks and join threads."));
                         }
                         return Ok(Ok(report));

@@ -11,19 +11,19 @@ use tokio::sync::{Mutex, Semaphore};
 
 use super::approval::Approvals;
 use super::writes::WriteTally;
-use crate::asking::Asker;
 use crate::audit::RunDetails;
-use crate::clock::{Clock, Pause};
+use crate::base::limits::CALLS_IN_FLIGHT;
+use crate::base::problem::{Problem, Result};
+use crate::base::sync::Lock;
 use crate::context::Context;
 use crate::directory::Server;
-use crate::image::Image;
-use crate::limits::CALLS_IN_FLIGHT;
 use crate::messages::session::Job;
 use crate::messages::upstream::{Link, Purpose};
-use crate::problem::{Problem, Result};
+use crate::request::asking::Asker;
+use crate::request::clock::{Clock, Pause};
+use crate::request::image::Image;
 use crate::request::{Origin, child_span};
 use crate::sandbox::frames::{Answer, Refusal, RequestKind};
-use crate::sync::Lock;
 
 const PAUSES_FOR_A_SERVER: u32 = 3;
 const MOST_NOTES: usize = 20;

@@ -8,13 +8,13 @@ use serde_json::{Value, json};
 
 use super::calls::find_tool;
 use super::gateway::Gateway;
+use crate::base::problem::Result;
+use crate::base::text;
 use crate::catalog::docs::{Detail, ToolDocs};
 use crate::catalog::search::{Document, Index};
 use crate::catalog::{Tool, ToolSet, signature};
 use crate::directory::Server;
 use crate::discovery::Endpoint;
-use crate::problem::Result;
-use crate::text;
 
 /// Bounds the work of a search, since the list comes from the sandbox.
 const MOST_SAVED_TOOLS: usize = 1000;

@@ -24,18 +24,18 @@ use self::driver::Ending;
 use self::gateway::Gateway;
 use self::interrupt::Interruption;
 use crate::audit::{Record, RunDetails, RunTrail};
+use crate::base::problem::{Problem, Result};
+use crate::base::text;
 use crate::context::Context;
 use crate::directory::Server;
 use crate::messages::runtime::RuntimeMessage;
 use crate::messages::session::Job;
+use crate::messages::session_state::{EndReason, SessionState};
 use crate::messages::upstream::Purpose;
-use crate::outcome::{Outcome, Status};
-use crate::problem::{Problem, Result};
+use crate::request::outcome::{Outcome, Status};
 use crate::sandbox::Exit;
 use crate::sandbox::frames::Report;
-use crate::session_state::{EndReason, SessionState};
 use crate::telemetry::{self, secrets::redact};
-use crate::text;
 
 /// The guest's notes are untrusted, and outside the output limit.
 const MOST_GUEST_NOTES: usize = 10;

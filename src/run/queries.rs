@@ -10,11 +10,11 @@ use super::lookup::{SavedTool, describe};
 use super::manual::MANUAL;
 use super::plans::PlanAction;
 use crate::audit::recent;
+use crate::base::json::encode_bytes;
+use crate::base::problem::During;
 use crate::catalog::docs::Detail;
 use crate::directory::Server;
-use crate::image::Image;
-use crate::json::encode_bytes;
-use crate::problem::During;
+use crate::request::image::Image;
 use crate::sandbox::frames::Answer;
 
 #[derive(Deserialize)]

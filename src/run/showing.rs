@@ -3,9 +3,9 @@
 use indexmap::IndexMap;
 use serde_json::Value;
 
+use crate::base::{json, text};
 use crate::plan::{Plan, Write};
 use crate::telemetry::secrets::redact;
-use crate::{json, text};
 
 /// About as much as a client's dialog can show.
 const SHOWN_CHARS: usize = 6000;

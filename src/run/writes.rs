@@ -2,8 +2,8 @@
 
 use indexmap::IndexMap;
 
-use crate::outcome::Writes;
-use crate::sync::Lock;
+use crate::base::sync::Lock;
+use crate::request::outcome::Writes;
 use crate::upstream::{CallError, ToolResult};
 
 #[derive(Default)]

@@ -7,7 +7,7 @@ use tracing::Instrument;
 
 use super::engine::Engine;
 use super::{Backend, Host, Sandbox};
-use crate::problem::{Problem, Result};
+use crate::base::problem::{Problem, Result};
 use crate::request::{Origin, child_span};
 use crate::settings::{EngineKind, RuntimeChoice};
 use crate::telemetry;

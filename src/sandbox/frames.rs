@@ -6,8 +6,8 @@ use bytes::Bytes;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use crate::json;
-use crate::limits::{KIB, MESSAGE_BYTES};
+use crate::base::json;
+use crate::base::limits::{KIB, MESSAGE_BYTES};
 use crate::wire::{self, Line};
 
 /// Reports are parsed into lists, which take many times the room of their JSON.
@@ -123,8 +123,8 @@ pub enum Refusal {
     Policy(String),
 }
 
-impl From<crate::problem::Problem> for Refusal {
-    fn from(problem: crate::problem::Problem) -> Self {
+impl From<crate::base::problem::Problem> for Refusal {
+    fn from(problem: crate::base::problem::Problem) -> Self {
         Self::Error(problem.to_string())
     }
 }

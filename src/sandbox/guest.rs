@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use super::time_zone::TimeZone;
-use crate::{files, text};
+use crate::base::{files, text};
 
 macro_rules! modules {
     ($($name:literal),* $(,)?) => {

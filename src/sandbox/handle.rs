@@ -10,8 +10,8 @@ use tokio::sync::mpsc;
 use super::frames::{Greeting, GuestFrame, HostFrame, Refusal};
 use super::output::Output;
 use super::{Backend, Exit, KILLED, Launched, Process};
-use crate::problem::{Problem, Result};
-use crate::sync::{self, Lock, Task};
+use crate::base::problem::{Problem, Result};
+use crate::base::sync::{self, Lock, Task};
 use crate::telemetry::metrics;
 use crate::wire::{LineReader, LineWriter, Pool};
 
@@ -115,7 +115,7 @@ fn start_failure(exit: &Exit, output: &Output) -> Problem {
     let stderr = output.take().stderr;
     match stderr.trim() {
         "" => Problem::new(exit.describe()),
-        stderr => Problem::new(crate::text::last_chars(stderr, 2000)),
+        stderr => Problem::new(crate::base::text::last_chars(stderr, 2000)),
     }
 }
 

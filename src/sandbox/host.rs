@@ -8,14 +8,15 @@ use super::guest::Guest;
 use super::handle::Mounted;
 use super::time_zone::TimeZone;
 use super::{Backend, Sandbox};
-use crate::problem::{During, Result};
+use crate::base::files;
+use crate::base::problem::{During, Result};
+use crate::base::sync::{self, Task};
 use crate::process::Reaper;
 use crate::request::{Origin, child_span};
 use crate::settings::Settings;
 use crate::store::Store;
-use crate::sync::{self, Task};
+use crate::telemetry;
 use crate::wire::Pool;
-use crate::{files, telemetry};
 
 #[derive(Clone)]
 pub struct Host {

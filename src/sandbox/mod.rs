@@ -20,7 +20,7 @@ use self::frames::ObservedLimits;
 pub use self::handle::Sandbox;
 pub use self::host::Host;
 use self::output::Output;
-use crate::problem::Result;
+use crate::base::problem::Result;
 
 /// A way to make sandboxes. Every one gives the same isolation, checked by one test suite.
 #[async_trait]

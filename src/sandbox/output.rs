@@ -2,9 +2,9 @@
 
 use std::collections::VecDeque;
 
-use crate::sync::Lock;
+use crate::base::sync::Lock;
+use crate::base::text;
 use crate::telemetry::secrets::redact;
-use crate::text;
 
 /// Kept beyond what can be shown, so that a secret which straddles the cut is still recognised.
 const MARGIN_BYTES: usize = 4096;

@@ -2,11 +2,11 @@
 
 use serde_json::{Map, Value};
 
-use crate::limits::{CODE_BYTES, SESSION_NAME_CHARS};
+use crate::base::limits::{CODE_BYTES, SESSION_NAME_CHARS};
+use crate::base::problem::{Problem, Result};
+use crate::base::text;
 use crate::messages::session::Script;
-use crate::problem::{Problem, Result};
 use crate::settings::Settings;
-use crate::text;
 
 pub fn parse(mut arguments: Map<String, Value>, settings: &Settings) -> Result<Script> {
     let mut take = |name| arguments.remove(name).unwrap_or_default();

@@ -10,12 +10,12 @@ use serde_json::json;
 use super::parking::Parking;
 use super::profile::Profile;
 use super::reply;
-use crate::asking::Question;
+use crate::base::text;
 use crate::bridge::{RunEvent, RunHandle};
 use crate::request::Step;
+use crate::request::asking::Question;
 use crate::settings::Settings;
 use crate::telemetry::secrets::redact;
-use crate::text;
 
 /// The key of our question in `inputRequests`, and of its answer in `inputResponses`.
 pub const QUESTION_KEY: &str = "question";

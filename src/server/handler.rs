@@ -17,10 +17,10 @@ use super::parking::Parking;
 use super::profile::Profile;
 use super::transport::Turn;
 use super::{arguments, roots, tool};
+use crate::base::problem::Problem;
+use crate::base::text;
 use crate::bridge::{Bridge, Client};
-use crate::problem::Problem;
 use crate::run::manual::MANUAL;
-use crate::text;
 
 const MANUAL_URI: &str = "resource://mcp-server-code-execution-mode/capabilities";
 const MARKDOWN: &str = "text/markdown";

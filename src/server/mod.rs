@@ -22,8 +22,8 @@ use tokio_util::sync::CancellationToken;
 use self::handler::Handler;
 use self::outbox::Outbox;
 use self::transport::ClientTransport;
+use crate::base::problem::{During, Result};
 use crate::bridge::Bridge;
-use crate::problem::{During, Result};
 use crate::wire::LineReader;
 
 /// After stdin closes, time for requests that are nearly done. Clients signal us after two seconds.

@@ -7,8 +7,8 @@ use tokio::io::{AsyncWrite, AsyncWriteExt, BufWriter};
 use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
 
-use crate::limits::{UNREAD_BYTES, UNREAD_MESSAGES};
-use crate::sync::{self, Task};
+use crate::base::limits::{UNREAD_BYTES, UNREAD_MESSAGES};
+use crate::base::sync::{self, Task};
 
 /// A client that takes nothing for this long has stopped reading, and is not just slow.
 const STALL: Duration = Duration::from_secs(1);

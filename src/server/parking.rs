@@ -7,10 +7,10 @@ use indexmap::IndexMap;
 use serde_json::Value;
 use tokio::sync::oneshot;
 
+use crate::base::limits::WAITING_RUNS;
+use crate::base::sync::{self, Lock, Task};
 use crate::bridge::RunHandle;
-use crate::limits::WAITING_RUNS;
 use crate::request::random_id;
-use crate::sync::{self, Lock, Task};
 
 /// How long after its question expires a run's outcome can still be collected. Without it, the
 /// model would never learn what the run had already written.

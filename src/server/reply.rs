@@ -5,11 +5,11 @@ use rmcp::model::{CallToolResult, ContentBlock, MetaObject};
 use serde_json::{Map, Value, json};
 
 use super::profile::{Profile, Shows};
-use crate::outcome::{Outcome, Status};
-use crate::problem::Problem;
+use crate::base::problem::Problem;
+use crate::base::text::without_blank_ends;
 use crate::request::RequestId;
+use crate::request::outcome::{Outcome, Status};
 use crate::settings::{OutputMode, Settings};
-use crate::text::without_blank_ends;
 
 pub fn render(
     outcome: &Outcome,

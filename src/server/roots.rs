@@ -5,7 +5,7 @@ use rmcp::model::{CallToolRequestParams, InputRequest, InputRequiredResult};
 use rmcp::service::RequestContext;
 use rmcp::{Peer, RoleServer};
 
-use crate::roots::Roots;
+use crate::upstream::roots::Roots;
 
 const KEY: &str = "roots";
 

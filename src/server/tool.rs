@@ -51,7 +51,7 @@ pub fn instructions<'a>(servers: impl ExactSizeIterator<Item = &'a str>) -> Stri
     }
     let mut text = "Use run_python to reach these MCP servers: ".to_owned();
     let mut named = 0;
-    for name in servers.map(crate::text::escape_controls) {
+    for name in servers.map(crate::base::text::escape_controls) {
         if text.len() + name.len() + ROOM_FOR_THE_REST <= INSTRUCTIONS_BYTES {
             text += if named == 0 { "" } else { ", " };
             text += &name;

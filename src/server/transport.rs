@@ -16,8 +16,8 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::batch::Batches;
 use super::outbox::Outbox;
-use crate::json;
-use crate::limits::CODE_BYTES;
+use crate::base::json;
+use crate::base::limits::CODE_BYTES;
 use crate::wire::rpc::{self, Envelope};
 use crate::wire::{self, Line, LineReader};
 

@@ -13,7 +13,7 @@ use rustix::fs::FileType;
 use super::access::Access;
 use super::events::Events;
 use super::tree::{self, Entry, Visitor};
-use crate::sync::Lock;
+use crate::base::sync::Lock;
 
 /// An empty file counts as a block, which also bounds the number of files.
 const SMALLEST_ENTRY: u64 = 4096;

@@ -16,9 +16,9 @@ use tokio::sync::{Mutex, watch};
 pub use self::access::Access;
 use self::ledger::Ledger;
 pub use self::ledger::{Change, ChangeKind, Recording};
-use crate::problem::{During, Result};
-use crate::sync::{self, Lock, Task};
-use crate::{files, text};
+use crate::base::problem::{During, Result};
+use crate::base::sync::{self, Lock, Task};
+use crate::base::{files, text};
 
 /// Bounds the work that a sandbox can cause by writing constantly.
 const PAUSE_BETWEEN_UPDATES: Duration = Duration::from_millis(50);

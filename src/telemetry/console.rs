@@ -10,8 +10,8 @@ use tracing_subscriber::registry::LookupSpan;
 
 use super::outlet::Outlet;
 use super::secrets::redact;
+use crate::base::text;
 use crate::settings::Settings;
-use crate::text;
 
 const LONGEST_MESSAGE: usize = 4000;
 

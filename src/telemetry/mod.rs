@@ -20,8 +20,8 @@ use self::console::Console;
 use self::otlp::Exporters;
 use self::outlet::Outlet;
 pub use self::spans::mark_failed;
-use crate::log_file::LogFile;
-use crate::problem::Result;
+use crate::base::log_file::LogFile;
+use crate::base::problem::Result;
 use crate::settings::Settings;
 
 const FLUSH_PATIENCE: Duration = Duration::from_millis(250);

@@ -13,7 +13,7 @@ use opentelemetry_sdk::metrics::exporter::PushMetricExporter;
 use opentelemetry_sdk::metrics::{SdkMeterProvider, Temporality};
 use opentelemetry_sdk::trace::{self, SdkTracerProvider, SpanData};
 
-use crate::problem::{During, Problem, Result};
+use crate::base::problem::{During, Problem, Result};
 use crate::settings::Environment;
 
 /// A collector on this network needs far less, and a dead one gets no more.

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{self, Sender};
 use std::time::Duration;
 
-use crate::limits::MIB;
+use crate::base::limits::MIB;
 
 const QUEUED_BYTES: usize = 4 * MIB;
 const LINES_IN_A_WRITE: usize = 256;

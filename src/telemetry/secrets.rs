@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use aho_corasick::{AhoCorasick, MatchKind};
 
-use crate::sync::Lock;
+use crate::base::sync::Lock;
 
 /// Hiding a value such as `1` or `true` would mangle every output and protect nothing.
 const SHORTEST_SECRET: usize = 6;
@@ -31,7 +31,7 @@ pub fn register<'a>(secrets: impl IntoIterator<Item = &'a str>) {
 
 /// As it is, inside JSON with and without Python's `\u` escapes, and inside Python's `repr`.
 fn spellings(secret: &str) -> [String; 5] {
-    let quoted = crate::json::encode(&secret);
+    let quoted = crate::base::json::encode(&secret);
     let json = &quoted[1..quoted.len() - 1];
     let escape = |unit: u16| match u8::try_from(unit) {
         Ok(byte) if byte.is_ascii() => char::from(byte).to_string(),

@@ -9,7 +9,7 @@ use tracing::Span;
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 
 use super::secrets::redact;
-use crate::text;
+use crate::base::text;
 
 const LONGEST_CONTENT: usize = 8000;
 

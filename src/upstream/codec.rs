@@ -17,10 +17,10 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 use tokio_util::sync::CancellationToken;
 
-use crate::sync::Lock;
+use crate::base::sync::Lock;
+use crate::base::{json, text};
 use crate::wire::rpc::{self, Envelope};
 use crate::wire::{self, Line};
-use crate::{json, text};
 
 /// Marks an error as ours and not the server's: its answer was unreadable, or never came.
 pub const NO_ANSWER: ErrorCode = ErrorCode(i32::MIN);

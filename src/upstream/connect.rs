@@ -17,12 +17,12 @@ use super::connection::Connection;
 use super::handler::Handler;
 use super::http::{HttpClient, HttpError, HttpTransport, Kind};
 use super::local::LocalServer;
+use crate::base::problem::{Problem, Result};
 use crate::catalog::ToolSet;
 use crate::discovery::{Definition, Endpoint, Local, Remote};
-use crate::problem::{Problem, Result};
 use crate::process::Reaper;
-use crate::roots::Roots;
 use crate::settings::Settings;
+use crate::upstream::roots::Roots;
 use crate::wire::Pool;
 
 /// Generous, because `npx` and `uvx` may have to download the server first.

@@ -15,8 +15,8 @@ use super::handler::Inbox;
 use super::http::Session;
 use super::local::{LAST_WORDS, LocalServer};
 use super::operations::Demands;
-use crate::problem::Problem;
-use crate::sync::{self, Lock, Task};
+use crate::base::problem::Problem;
+use crate::base::sync::{self, Lock, Task};
 
 /// Time to tell a remote server that its session is over.
 const GOODBYE: Duration = Duration::from_millis(500);

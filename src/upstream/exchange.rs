@@ -16,8 +16,8 @@ use super::connection::Connection;
 use super::handler::{Caller, Inbox};
 use super::http::{HttpError, Kind, Session};
 use super::local::LAST_WORDS;
-use crate::json;
-use crate::problem::Problem;
+use crate::base::json;
+use crate::base::problem::Problem;
 use crate::telemetry::spans;
 
 const SESSION_CHECK_DEADLINE: Duration = Duration::from_secs(5);

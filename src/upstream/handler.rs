@@ -13,11 +13,11 @@ use serde_json::{Value, json};
 use tokio::sync::Notify;
 
 use super::connect::Era;
-use crate::asking::Asker;
+use crate::base::sync::Lock;
+use crate::base::text;
 use crate::request::Origin;
-use crate::roots::Roots;
-use crate::sync::Lock;
-use crate::text;
+use crate::request::asking::Asker;
+use crate::upstream::roots::Roots;
 
 /// The run behind a request, which hears of its progress and its questions.
 #[derive(Clone)]

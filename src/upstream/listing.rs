@@ -14,10 +14,10 @@ use super::codec::{self, Verbatim};
 use super::connection::Connection;
 use super::exchange::CallError;
 use super::operations::Demands;
+use crate::base::limits::MESSAGE_BYTES;
+use crate::base::problem::{During, Result};
 use crate::catalog::{Introduction, ToolSet};
 use crate::discovery::ToolFilter;
-use crate::limits::MESSAGE_BYTES;
-use crate::problem::{During, Result};
 use crate::wire::{self, rpc};
 
 const MOST_PAGES: usize = 1000;

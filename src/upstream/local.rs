@@ -14,13 +14,13 @@ use tokio::time::timeout;
 
 use self::last_words::{LastWords, quoted};
 use super::verbatim::VerbatimTransport;
+use crate::base::files;
+use crate::base::problem::{Problem, Result};
+use crate::base::sync::{self, Lock, Task};
 use crate::discovery::Local;
-use crate::files;
-use crate::problem::{Problem, Result};
 use crate::process::reaper::Charge;
 use crate::process::{self, ProcessGroup, Reaper};
 use crate::settings::Environment;
-use crate::sync::{self, Lock, Task};
 use crate::telemetry::secrets::redact;
 use crate::wire::{LineReader, LineWriter, Pool};
 

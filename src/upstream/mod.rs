@@ -11,6 +11,7 @@ mod local;
 mod network;
 pub mod oauth;
 mod operations;
+pub mod roots;
 mod tasks;
 mod verbatim;
 

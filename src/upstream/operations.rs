@@ -18,8 +18,8 @@ use super::connection::Connection;
 use super::exchange::CallError;
 use super::handler::Caller;
 use super::http::routing;
+use crate::base::problem::During;
 use crate::catalog::Tool;
-use crate::problem::During;
 
 const MOST_ROUNDS: usize = 10;
 const FIRST_PAUSE: Duration = Duration::from_millis(50);

@@ -13,7 +13,7 @@ use super::codec::{self, Verbatim};
 use super::connection::Connection;
 use super::exchange::CallError;
 use super::handler::Caller;
-use crate::problem::During;
+use crate::base::problem::During;
 
 const USUAL_POLL_MILLISECONDS: f64 = 500.0;
 const CANCEL_DEADLINE: Duration = Duration::from_secs(5);

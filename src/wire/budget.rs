@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::limits::MESSAGE_BYTES;
+use crate::base::limits::MESSAGE_BYTES;
 
 /// Half is for requests and half for results. If requests could take it all, they would wait
 /// for ever on results that there is no room to read.

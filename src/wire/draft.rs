@@ -8,7 +8,7 @@ use bytes::Bytes;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt};
 
 use super::budget::{Pool, Reservation};
-use crate::limits::{KIB, MESSAGE_BYTES};
+use crate::base::limits::{KIB, MESSAGE_BYTES};
 
 /// Messages up to this size are bounded by their number, and skip the budget.
 pub(super) const SMALL_LINE: usize = 64 * KIB;

@@ -10,7 +10,7 @@ use tokio::io::{AsyncBufRead, AsyncBufReadExt};
 use super::budget::Pool;
 use super::draft::{Draft, Line};
 use super::rpc;
-use crate::limits::KIB;
+use crate::base::limits::KIB;
 
 const DATA: &[u8] = b"data:";
 /// The rest of a longer line is dropped, unless it is data.

@@ -17,6 +17,6 @@ pub use reader::LineReader;
 pub use writer::LineWriter;
 
 pub fn too_large(what: &str) -> String {
-    let limit = crate::text::byte_size(crate::limits::MESSAGE_BYTES as u64);
+    let limit = crate::base::text::byte_size(crate::base::limits::MESSAGE_BYTES as u64);
     format!("{what} is over the message limit of {limit}")
 }

@@ -39,7 +39,7 @@ mod tests {
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
     use super::*;
-    use crate::limits::MESSAGE_BYTES;
+    use crate::base::limits::MESSAGE_BYTES;
     use crate::wire::draft::STALL;
 
     fn filler(length: usize) -> impl AsyncRead + Unpin {

@@ -7,7 +7,7 @@ use tokio::io::{AsyncWrite, AsyncWriteExt, BufWriter};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use crate::sync::{self, Task};
+use crate::base::sync::{self, Task};
 
 const QUEUED_LINES: usize = 64;
 

@@ -60,7 +60,7 @@ fn the_nearest_mcp_json_wins_and_trust_reaches_down() {
 fn a_trust_file_of_version_1_keeps_its_meaning() {
     let case = Case::new(&[]).with("project/.mcp.json", servers(json!({"a": running("x")})));
     let identity = format!(r#"["{}","a",{{"command":"x"}}]"#, case.path("project/.mcp.json"));
-    let projects = json!({case.path("project"): [crate::text::digest(identity, 64)]});
+    let projects = json!({case.path("project"): [crate::base::text::digest(identity, 64)]});
     let file = json!({"version": 1, "projects": projects}).to_string();
     assert_eq!(case.with("MCPs/trust/projects.json", file).local("a").command, "x");
 }

@@ -10,10 +10,11 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tokio::process::Command;
 
-use crate::problem::{During, Problem, Result};
+use crate::base::problem::{During, Problem, Result};
+use crate::base::{files, json, sync, text};
+use crate::process;
 use crate::sandbox::guest::Bytecode;
 use crate::settings::Settings;
-use crate::{files, json, process, sync, text};
 
 const PROBE: &str = include_str!("probe.py");
 const HINT: &str = "install Python 3.10 or newer, or name one in MCP_BRIDGE_PYTHON";

@@ -9,7 +9,7 @@ use rustix::process::{Pid, Signal, WaitOptions, getegid, geteuid, kill_process, 
 use super::init;
 use super::plan::{self, Plan};
 use super::signals::Signals;
-use crate::problem::{During, Problem, Result};
+use crate::base::problem::{During, Problem, Result};
 
 pub const ROLE: &str = "__sandbox";
 

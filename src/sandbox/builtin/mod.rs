@@ -28,7 +28,7 @@ use self::sender::FirstSender;
 use super::frames::ObservedLimits;
 use super::output::Output;
 use super::{Backend, Host, Launched};
-use crate::problem::{During, Result};
+use crate::base::problem::{During, Result};
 use crate::process::helper_command;
 use crate::store::Access;
 

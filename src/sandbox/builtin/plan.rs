@@ -74,7 +74,10 @@ impl Plan {
             drops_root: is_real_root(),
             memory_bytes: settings.memory_bytes,
             pids: settings.pids,
-            max_file_bytes: settings.max_store_bytes.max(crate::limits::WORKSPACE_BYTES as u64) + 1,
+            max_file_bytes: settings
+                .max_store_bytes
+                .max(crate::base::limits::WORKSPACE_BYTES as u64)
+                + 1,
             executable: interpreter.executable.clone(),
             binds,
             environment,

@@ -11,11 +11,11 @@ use tokio::process::Child;
 use tokio::sync::watch;
 
 use super::plan::EXIT_OUT_OF_MEMORY;
-use crate::limits::{KIB, MIB};
+use crate::base::limits::{KIB, MIB};
+use crate::base::sync::{self, Task};
 use crate::process::shell_code;
 use crate::sandbox::output::{Output, Stream};
 use crate::sandbox::{Exit, Process};
-use crate::sync::{self, Task};
 
 /// The most that an unprivileged process can make a pipe hold.
 const LARGEST_PIPE: usize = MIB;

@@ -11,7 +11,7 @@ use rustix::mount::{self, MountFlags, MountPropagationFlags, UnmountFlags};
 use rustix::process::{pivot_root, umask};
 
 use super::plan::{Bind, PYTHON_LINKS, Plan};
-use crate::limits::{SHARED_MEMORY_BYTES, TMP_BYTES, WORKSPACE_BYTES};
+use crate::base::limits::{SHARED_MEMORY_BYTES, TMP_BYTES, WORKSPACE_BYTES};
 
 /// Where the host's root is while the new one is being built.
 const HOST: &str = "/host";

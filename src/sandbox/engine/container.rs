@@ -15,8 +15,8 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::records::{Record, Records};
 use super::{Connection, ownership};
-use crate::limits::KIB;
-use crate::problem::{Problem, Result};
+use crate::base::limits::KIB;
+use crate::base::problem::{Problem, Result};
 use crate::request::random_id;
 use crate::sandbox::output::Output;
 use crate::sandbox::{Exit, KILLED, Launched, Process};

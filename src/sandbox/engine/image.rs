@@ -7,7 +7,7 @@ use bollard::query_parameters::CreateImageOptions;
 use futures::StreamExt;
 
 use super::socket::Api;
-use crate::problem::{Problem, Result};
+use crate::base::problem::{Problem, Result};
 use crate::request::Progress;
 
 /// Podman says nothing while a layer downloads, so this must cover a whole one.

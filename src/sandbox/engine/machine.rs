@@ -9,7 +9,7 @@ use serde_json::Value;
 use tokio::process::Command;
 
 use super::socket::Api;
-use crate::problem::{During, Problem, Result};
+use crate::base::problem::{During, Problem, Result};
 use crate::process::output_of;
 use crate::request::Progress;
 use crate::sandbox::Host;

@@ -24,7 +24,7 @@ use self::spec::Spec;
 use super::frames::ObservedLimits;
 use super::output::Output;
 use super::{Backend, Host, Launched};
-use crate::problem::{Problem, Result};
+use crate::base::problem::{Problem, Result};
 use crate::request::Progress;
 use crate::settings::EngineKind;
 

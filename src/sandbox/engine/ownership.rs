@@ -18,7 +18,7 @@ use bollard::query_parameters::{
 use futures::future::join_all;
 
 use super::socket::{self, Api};
-use crate::problem::{During, Result};
+use crate::base::problem::{During, Result};
 use crate::process::Reaper;
 use crate::process::reaper::Charge;
 
@@ -37,7 +37,7 @@ impl Owner {
     pub fn claim(api: &Api, reaper: &Reaper) -> Result<Self> {
         let claim = || {
             reaper.ensure_running()?;
-            let directory = crate::files::private_temp_dir()?.keep();
+            let directory = crate::base::files::private_temp_dir()?.keep();
             let lock = File::open(&directory)?;
             lock.lock()?;
             let label = directory.display().to_string();

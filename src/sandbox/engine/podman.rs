@@ -11,8 +11,8 @@ use tokio::time::{Instant, sleep};
 
 use super::machine::Machine;
 use super::socket::{Api, socket_at};
-use crate::files;
-use crate::problem::{During, Problem, Result};
+use crate::base::files;
+use crate::base::problem::{During, Problem, Result};
 use crate::process::reaper::Charge;
 use crate::process::{ProcessGroup, Reaper};
 use crate::request::Progress;
@@ -105,7 +105,7 @@ impl PrivateService {
                 }
                 let cause = format!(
                     "`podman system service` did not start: {}",
-                    crate::text::last_chars(log.trim(), 1000)
+                    crate::base::text::last_chars(log.trim(), 1000)
                 );
                 return Err(Problem::new(cause).hint("check that `podman info` works"));
             }

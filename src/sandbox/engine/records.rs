@@ -2,7 +2,7 @@
 
 use bytes::{Buf, Bytes, BytesMut};
 
-use crate::limits::KIB;
+use crate::base::limits::KIB;
 use crate::sandbox::Exit;
 use crate::sandbox::output::Stream;
 

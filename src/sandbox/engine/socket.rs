@@ -9,9 +9,9 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::time::timeout;
 
-use crate::problem::{During, Problem, Result};
+use crate::base::problem::{During, Problem, Result};
+use crate::base::text;
 use crate::settings::{EngineKind, Environment};
-use crate::text;
 
 /// A live engine answers far sooner, even one that its socket has to start.
 const ANSWER_DEADLINE: Duration = Duration::from_secs(5);

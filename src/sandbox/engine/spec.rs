@@ -8,8 +8,8 @@ use rustix::process::{getegid, geteuid};
 
 use super::ownership::{LABEL, Owner};
 use super::socket::Api;
-use crate::limits::{SHARED_MEMORY_BYTES, TMP_BYTES, WORKSPACE_BYTES};
-use crate::problem::{Problem, Result};
+use crate::base::limits::{SHARED_MEMORY_BYTES, TMP_BYTES, WORKSPACE_BYTES};
+use crate::base::problem::{Problem, Result};
 use crate::sandbox::guest::Guest;
 use crate::settings::{EngineKind, Settings};
 use crate::store::Access;

@@ -11,8 +11,8 @@ use tokio_util::io::StreamReader;
 
 use super::credentials::{Credentials, Proof};
 use super::error::{HttpError, Kind, quote};
+use crate::base::problem::{During, Result};
 use crate::discovery::Remote;
-use crate::problem::{During, Result};
 use crate::settings::Settings;
 use crate::upstream::network;
 

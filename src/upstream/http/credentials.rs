@@ -8,8 +8,8 @@ use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
 use tokio::process::Command;
 use tokio::sync::Mutex;
 
+use crate::base::problem::{Problem, Result};
 use crate::discovery::{self, Remote};
-use crate::problem::{Problem, Result};
 use crate::process;
 use crate::settings::Settings;
 use crate::telemetry::secrets;

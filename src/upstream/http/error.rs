@@ -8,10 +8,10 @@ use reqwest::{Response, StatusCode};
 use tokio::io::AsyncReadExt;
 
 use super::client::body_of;
-use crate::limits::KIB;
-use crate::problem::Problem;
+use crate::base::limits::KIB;
+use crate::base::problem::Problem;
+use crate::base::text;
 use crate::telemetry::secrets;
-use crate::text;
 use crate::upstream::codec;
 use crate::wire::rpc::Envelope;
 

@@ -12,8 +12,8 @@ use tokio_util::sync::CancellationToken;
 use super::client::{Body, body_of, is_event_stream};
 use super::error::HttpError;
 use super::session::Session;
-use crate::backoff::Backoff;
-use crate::problem::{During, Problem, Result};
+use crate::actors::backoff::Backoff;
+use crate::base::problem::{During, Problem, Result};
 use crate::upstream::codec::Codec;
 use crate::wire::{self, Bookmark, Event, EventReader, Line, Pool};
 

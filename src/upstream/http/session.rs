@@ -10,8 +10,8 @@ use tokio::sync::{Mutex, watch};
 
 use super::client::HttpClient;
 use super::error::{HttpError, Kind};
-use crate::problem::Problem;
-use crate::sync::Lock;
+use crate::base::problem::Problem;
+use crate::base::sync::Lock;
 
 const SESSION_ID: &str = "mcp-session-id";
 const PROTOCOL_VERSION: &str = "mcp-protocol-version";

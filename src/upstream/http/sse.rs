@@ -6,7 +6,7 @@ use reqwest::Url;
 use super::client::{HttpClient, body_of};
 use super::error::HttpError;
 use super::inbound::{Events, Inbound};
-use crate::problem::{During, Problem, Result};
+use crate::base::problem::{During, Problem, Result};
 use crate::wire::{Bookmark, Event, EventReader, Line, Pool};
 
 const BROKE: &str = "its event stream broke";

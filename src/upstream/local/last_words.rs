@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use crate::text;
+use crate::base::text;
 
 /// Enough to reach back over a long stack to the message above it.
 const KEPT_LINES: usize = 200;

@@ -9,8 +9,8 @@ use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use rmcp::transport::AuthorizationManager;
 use rmcp::transport::auth::{AuthorizationMetadata, InMemoryCredentialStore, OAuthAddressPolicy};
 
+use crate::base::problem::{During, Problem, Result};
 use crate::discovery::Remote;
-use crate::problem::{During, Problem, Result};
 use crate::settings::Environment;
 use crate::upstream::network;
 

@@ -8,8 +8,8 @@ use reqwest::Url;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 
+use crate::base::problem::{During, Problem, Result};
 use crate::discovery::OAuthClient;
-use crate::problem::{During, Problem, Result};
 
 const LISTENING: &str = "cannot listen for the browser";
 

@@ -8,8 +8,8 @@ use rmcp::transport::{CredentialStore, StoredCredentials};
 use super::authority::{Authority, REQUEST_DEADLINE};
 use super::callback::{Callback, parameter};
 use super::tokens::{Stored, TokenFile};
+use crate::base::problem::{During, Problem, Result};
 use crate::discovery::{OAuthClient, Remote};
-use crate::problem::{During, Problem, Result};
 use crate::settings::Settings;
 use crate::upstream::http::HttpClient;
 

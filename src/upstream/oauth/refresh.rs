@@ -8,8 +8,8 @@ use rmcp::transport::{AuthError, CredentialStore, StoredCredentials};
 
 use super::authority::Authority;
 use super::tokens::{Stored, TokenFile};
+use crate::base::problem::{During, Problem, Result};
 use crate::discovery::Remote;
-use crate::problem::{During, Problem, Result};
 use crate::settings::{Environment, Settings};
 use crate::telemetry::secrets;
 

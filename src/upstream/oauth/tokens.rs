@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use rmcp::transport::StoredCredentials;
 use serde::{Deserialize, Serialize};
 
+use crate::base::problem::{During, Result};
+use crate::base::{files, json, sync, text};
 use crate::discovery::Remote;
-use crate::problem::{During, Result};
 use crate::settings::Settings;
-use crate::{files, json, sync, text};
 
 const FORMAT_VERSION: u32 = 1;
 

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::base::problem::{During, Result};
+use crate::base::{files, json};
 use crate::discovery::Files;
-use crate::problem::{During, Result};
 use crate::request::random_id;
 use crate::settings::Settings;
-use crate::{files, json};
 
 const FORMAT_VERSION: u32 = 1;
 

@@ -10,15 +10,15 @@ use futures::future::{BoxFuture, Shared, join_all};
 use tokio::sync::{Mutex, Semaphore};
 use tokio::time::{Instant, timeout, timeout_at};
 
+use crate::base::problem::{Problem, Result};
+use crate::base::sync::{self, Lock};
 use crate::catalog::search::{Document, Index};
 use crate::catalog::{Tool, ToolSet, cache};
 use crate::directory::{STARTED_AT_ONCE, Server};
 use crate::discovery::Definition;
 use crate::messages::upstream::Purpose;
-use crate::problem::{Problem, Result};
 use crate::request::Origin;
 use crate::settings::Settings;
-use crate::sync::{self, Lock};
 
 /// A server that takes longer than this to start stops holding up the next one.
 const TURN: Duration = Duration::from_secs(2);

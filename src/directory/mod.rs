@@ -1,5 +1,7 @@
 //! The discovered servers, as the Registry publishes them for everybody to read.
 
+pub mod indexer;
+
 use std::collections::HashMap;
 use std::pin::pin;
 use std::sync::Arc;
@@ -9,6 +11,9 @@ use std::time::Duration;
 use indexmap::IndexMap;
 use tokio::sync::Semaphore;
 
+use crate::base::problem::{Problem, Result};
+use crate::base::sync::Lock;
+use crate::base::text;
 use crate::catalog::alias::{self, Aliases};
 use crate::catalog::docs::{Detail, ToolDocs};
 use crate::catalog::{Tool, ToolSet};
@@ -16,10 +21,7 @@ use crate::discovery::{Definition, Discovery, Endpoint};
 use crate::messages::Address;
 use crate::messages::upstream::{Link, Purpose, UpstreamMessage};
 use crate::policy::Subject;
-use crate::problem::{Problem, Result};
 use crate::request::Origin;
-use crate::sync::Lock;
-use crate::text;
 use crate::upstream::Connection;
 
 /// How many servers are started side by side just to learn their tools.

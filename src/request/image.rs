@@ -3,9 +3,9 @@
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
-use crate::limits::{IMAGE_BYTES_IN_A_RUN, IMAGES_IN_A_RUN};
-use crate::problem::{During, Problem, Result};
-use crate::text;
+use crate::base::limits::{IMAGE_BYTES_IN_A_RUN, IMAGES_IN_A_RUN};
+use crate::base::problem::{During, Problem, Result};
+use crate::base::text;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Image {

@@ -4,7 +4,7 @@ use std::sync::{MutexGuard, PoisonError};
 
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::problem::{Problem, Result};
+use crate::base::problem::{Problem, Result};
 
 /// A mutex that ignores poisoning: a panic costs one request, not everything that shares state.
 #[derive(Debug, Default)]

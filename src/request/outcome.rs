@@ -2,8 +2,8 @@
 
 use serde::Serialize;
 
-use crate::image::Image;
-use crate::problem::Problem;
+use crate::base::problem::Problem;
+use crate::request::image::Image;
 use crate::sandbox::output::Printed;
 use crate::telemetry::secrets::redact;
 

@@ -8,10 +8,10 @@ use bytes::Bytes;
 use serde::Deserialize;
 use tokio::sync::Mutex;
 
-use crate::limits::{PLAN_BYTES, PLAN_WRITES, PLANS};
-use crate::problem::{Problem, Result};
-use crate::sync::Lock;
-use crate::text;
+use crate::base::limits::{PLAN_BYTES, PLAN_WRITES, PLANS};
+use crate::base::problem::{Problem, Result};
+use crate::base::sync::Lock;
+use crate::base::text;
 
 #[derive(Debug, Clone)]
 pub struct Write {

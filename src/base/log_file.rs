@@ -6,7 +6,7 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::files;
+use crate::base::files;
 
 pub struct LogFile {
     path: PathBuf,

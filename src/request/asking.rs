@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tokio::sync::{Mutex, MutexGuard, mpsc, oneshot};
 
-use crate::clock::{Clock, Pause};
+use crate::request::clock::{Clock, Pause};
 
 /// An MCP form elicitation.
 pub struct Question {

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use serde::Serialize;
 
-use crate::limits::JSON_NESTING;
+use crate::base::limits::JSON_NESTING;
 
 /// Serializes one of our own types, all of which have string keys and so cannot fail.
 pub fn encode(value: &impl Serialize) -> String {
