@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 from .channel import channel
 from .encoding import encode, explain_failure
-from .errors import ToolError
+from .errors import RecordedError, ToolError
 from .results import RecordedWrite, ToolResult
 from .slots import Slots
 
@@ -60,12 +60,11 @@ class ToolCall(Coroutine[Any, Any, ToolResult]):
         slots = current_run.slots
         await slots.acquire()
         try:
-            answer = await channel.request(b"call", payload)
+            result = ToolResult(await channel.request(b"call", payload))
+        except RecordedError as error:
+            return RecordedWrite(str(error))  # type: ignore[return-value]  # stands in for a result
         finally:
             slots.release()
-        if isinstance(answer, str):
-            return RecordedWrite(answer)  # type: ignore[return-value]  # stands in for a result
-        result = ToolResult(answer)
         if self._raise_errors and result["isError"]:
             raise ToolError(f"{self._name} failed: {result.text or result.data}", result)
         return result
@@ -98,5 +97,6 @@ class ToolCall(Coroutine[Any, Any, ToolResult]):
     def _not_awaited(self, *_: object) -> NoReturn:
         raise TypeError(f"the call to {self._name} has no result yet: put `await` before it")
 
+    # Code that forgot `await` uses the call as if it were its result, so these say what is wrong.
     __getitem__ = _not_awaited
     text = data = rows = json = content = get = property(_not_awaited)

@@ -1,4 +1,4 @@
-"""The link to the host: one line per frame, as `KIND ID JSON`.
+"""The link to the host: one line per frame, as `TAG ID JSON`.
 
 Event loops, threads and the idle interpreter all share it, so it has no reader of its own:
 whoever is waiting reads, and hands each frame to its owner. That spares every call a thread switch.
@@ -14,17 +14,24 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal, cast
 
 from .encoding import encode
-from .errors import MCPError, PolicyError, RunEndedError
+from .errors import MCPError, PolicyError, RecordedError, RunEndedError
 from .interrupts import interrupts
+from .protocol import GuestTag, HostTag, Query
 
-Frame = tuple[bytes, int, bytes]
+# "ended" never crosses the channel: it releases a request that a run left waiting.
+Frame = tuple[HostTag | Literal[b"ended"], int, bytes]
 
 _READ_SIZE = 1 << 16
 EXIT_CHANNEL_LOST = 250
-_ERRORS = {b"error": MCPError, b"refused": PolicyError, b"ended": RunEndedError}
+_ERRORS = {
+    b"error": MCPError,
+    b"refused": PolicyError,
+    b"recorded": RecordedError,
+    b"ended": RunEndedError,
+}
 
 
 class _Inbox:
@@ -65,16 +72,16 @@ class _Channel:
     def next_command(self) -> Frame:
         return self._wait(self._commands)
 
-    def request_sync(self, kind: bytes, payload: bytes) -> Any:
+    def request_sync(self, tag: GuestTag, payload: bytes) -> Any:
         inbox, request_id = _Inbox(), self._new_id()
         try:
             self._waiters[request_id] = inbox.put
-            self.send(kind, request_id, payload)
+            self.send(tag, request_id, payload)
             return _unwrap(self._wait(inbox))
         finally:
             self._abandon(request_id)
 
-    async def request(self, kind: bytes, payload: bytes) -> Any:
+    async def request(self, tag: GuestTag, payload: bytes) -> Any:
         loop, request_id = asyncio.get_running_loop(), self._new_id()
         if loop not in self._watching_loops:
             self._watching_loops.add(loop)
@@ -93,7 +100,7 @@ class _Channel:
 
         try:
             self._waiters[request_id] = deliver
-            self.send(kind, request_id, payload)
+            self.send(tag, request_id, payload)
             return _unwrap(await future)
         finally:
             self._abandon(request_id)
@@ -104,9 +111,9 @@ class _Channel:
             if deliver := self._waiters.pop(request_id, None):
                 deliver((b"ended", request_id, encode("the run that made this request has ended")))
 
-    def send(self, kind: bytes, frame_id: int, payload: bytes) -> None:
+    def send(self, tag: GuestTag, frame_id: int, payload: bytes) -> None:
         # The leading newline ends any stray bytes that user code wrote to the descriptor.
-        unsent = memoryview(b"\n%s %d %s\n" % (kind, frame_id, payload))
+        unsent = memoryview(b"\n%s %d %s\n" % (tag, frame_id, payload))
         with interrupts, self._write_lock:
             while unsent:
                 try:
@@ -157,28 +164,28 @@ class _Channel:
             if rest:
                 self._partial_line.append(rest)
             for line in lines:
-                kind, frame_id, payload = line.split(b" ", 2)
-                frame = (kind, int(frame_id), payload)
-                if kind != b"ok" and kind not in _ERRORS:
+                tag, frame_id, payload = line.split(b" ", 2)
+                frame = (cast(HostTag, tag), int(frame_id), payload)
+                if tag in (b"run", b"share"):
                     self._commands.put(frame)
                 elif deliver := self._waiters.pop(frame[1], None):
                     deliver(frame)
 
 
 def _unwrap(frame: Frame) -> Any:
-    kind, _, payload = frame
+    tag, _, payload = frame
     value = json.loads(payload.decode("utf-8", "replace"))
-    if kind == b"ok":
+    if tag == b"ok":
         return value
-    raise _ERRORS[kind](value)
+    raise _ERRORS[tag](value)
 
 
 channel = _Channel()
 
 
-async def query_async(operation: str, **arguments: object) -> Any:
+async def query_async(operation: Query, **arguments: object) -> Any:
     return await channel.request(b"query", encode({operation: arguments}))
 
 
-def query_sync(operation: str, **arguments: object) -> Any:
+def query_sync(operation: Query, **arguments: object) -> Any:
     return channel.request_sync(b"query", encode({operation: arguments}))

@@ -23,6 +23,10 @@ class RunEndedError(MCPError):
     """The run ended while a task or thread that it left behind was waiting."""
 
 
+class RecordedError(MCPError):
+    """The call was recorded in a plan, so it has no result yet."""
+
+
 class PolicyError(MCPError):
     """The user's policy, or the user, refused the call. Nothing was sent."""
 

@@ -129,6 +129,7 @@ class SessionLoop:
                 task.cancel()
             waiting = self._loop.create_task(asyncio.wait(tasks, timeout=_CLEAN_UP_SECONDS))
             while not waiting.done():
-                # One task's is raised again in each that awaits it.
+                # A task that was interrupted or exited passes that exception on to every task that
+                # awaits it, and each time it escapes from the loop.
                 with contextlib.suppress(KeyboardInterrupt, SystemExit):
                     self._run_until_done(waiting)

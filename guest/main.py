@@ -46,7 +46,7 @@ def serve(
         command, number, payload = channel.next_command()
         if command == b"share":
             share_with_group()
-            channel.send(b"ready", 0, greeting)
+            channel.send(b"shared", 0, b"null")
             continue
         order = json.loads(payload)
         if "servers" in order:

@@ -1,7 +1,7 @@
 """PID 1 of a container, which has only stdin, stdout and stderr to work with.
 
 The interpreter keeps stdin and stdout for its frames. This process drains what it prints, even
-while it hangs or after it crashes, and sends that on stderr as records: a kind, a length, the data.
+while it hangs or after it crashes, and sends that on stderr as packets: a kind, a length, the data.
 """
 
 import contextlib
@@ -17,9 +17,9 @@ _CHUNKS_IN_A_PIPE = 16
 
 
 def _emit(kind: int, data: bytes) -> None:
-    record = memoryview(bytes([kind]) + len(data).to_bytes(4, "big") + data)
-    while record:
-        record = record[os.write(2, record) :]
+    packet = memoryview(bytes([kind]) + len(data).to_bytes(4, "big") + data)
+    while packet:
+        packet = packet[os.write(2, packet) :]
 
 
 def _drain(outputs: dict[int, int]) -> None:
@@ -43,7 +43,7 @@ def _supervise(interpreter: int, outputs: dict[int, int], run_ends: int) -> None
     for descriptor in (*outputs, waker):
         os.set_blocking(descriptor, False)
     signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
-    # These only wake the loop: a handler that sent a record could tear another.
+    # These only wake the loop: a handler that sent a packet could tear another.
     signal.signal(signal.SIGCHLD, lambda *_: None)
     signal.signal(signal.SIGINT, lambda *_: None)
     signal.signal(signal.SIGTERM, lambda *_: os._exit(128 + signal.SIGTERM))

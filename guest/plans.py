@@ -5,6 +5,7 @@ from typing import Any
 from .calls import current_run
 from .channel import query_async, query_sync
 from .errors import MCPError, ToolError
+from .protocol import PlanAction, PlanStep
 from .results import ToolResult
 
 
@@ -37,8 +38,8 @@ class Plan:
     def __repr__(self) -> str:
         return str(query_sync("plan", id=self.id, action={"review": {}}))
 
-    async def _ask(self, **action: object) -> Any:
-        return await query_async("plan", id=self.id, action=action)
+    async def _ask(self, action: PlanAction, **arguments: object) -> Any:
+        return await query_async("plan", id=self.id, action={action: arguments})
 
     async def apply(self, *, retry: bool = False, skip: bool = False) -> list[ToolResult | None]:
         """Sends the writes in order, and returns their results, with `None` for any skipped.
@@ -48,10 +49,14 @@ class Plan:
         """
         if retry and skip:
             raise ValueError("choose one of retry=True and skip=True")
-        count = await self._ask(prepare={"choice": "retry" if retry else "skip" if skip else None})
-        while sent := await self._ask(send_next={}):
-            position, error, result = sent[0], sent[1], ToolResult(sent[2])
-            if error:
+        count = await self._ask("prepare", choice="retry" if retry else "skip" if skip else None)
+        while True:
+            sent = await self._ask("send_next")
+            step: PlanStep = sent["step"]
+            if step == "finished":
+                return [self._results.get(position) for position in range(count)]
+            result = ToolResult(sent["result"])
+            if step == "failed":
+                error = sent["problem"]
                 raise ToolError(f"{error['cause']}: {result.text}\nhint: {error['hint']}", result)
-            self._results[position] = result
-        return [self._results.get(position) for position in range(count)]
+            self._results[sent["position"]] = result

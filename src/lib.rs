@@ -8,7 +8,6 @@ mod base;
 mod bridge;
 mod catalog;
 mod cli;
-mod context;
 mod directory;
 mod discovery;
 mod install;
@@ -26,7 +25,18 @@ mod server;
 mod settings;
 mod store;
 mod telemetry;
+mod tenant;
 mod upstream;
 mod wire;
 
 pub use cli::main;
+
+/// For the test that runs two tenants in its own process. No release promises any of it.
+#[doc(hidden)]
+pub mod internals {
+    pub use crate::bridge::{Bridge, Lifetime};
+    pub use crate::messages::session::Script;
+    pub use crate::process::HELPER_PROGRAM;
+    pub use crate::settings::{Environment, Settings};
+    pub use crate::tenant::{Requester, RunEvent, Tenant};
+}

@@ -1,4 +1,4 @@
-//! The only writer of audit files. It gathers records briefly, unless somebody waits for them.
+//! Writes one user's audit records. It gathers records briefly, unless somebody waits for them.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,15 +7,21 @@ use ractor::{Actor, ActorRef};
 
 use super::fault;
 use super::{Handled, remind, report_to};
-use crate::audit::{Wake, Writer};
+use crate::audit::{AuditQueue, Wake, Writer};
 use crate::base::problem::Result;
 use crate::base::sync::{self, Lock, Task};
-use crate::context::Context;
+use crate::messages::Address;
 use crate::messages::audit::AuditMessage;
+use crate::settings::Settings;
 
 const GATHERING: Duration = Duration::from_millis(20);
 
-pub struct Audit(pub Arc<Context>);
+#[derive(Clone)]
+pub struct Audit {
+    address: Address<AuditMessage>,
+    settings: Arc<Settings>,
+    pub queue: Arc<AuditQueue>,
+}
 
 enum Phase {
     Idle,
@@ -29,8 +35,15 @@ pub struct State {
 }
 
 impl Audit {
+    pub fn new(settings: Arc<Settings>) -> Self {
+        let address = Address::new("audit writer");
+        let waker = address.clone();
+        let queue = Arc::new(AuditQueue::new(move |wake| waker.tell(AuditMessage::Wake(wake))));
+        Self { address, settings, queue }
+    }
+
     fn write(&self, state: &State) -> impl Future<Output = Result<()>> + use<> {
-        let (writer, audit) = (state.writer.clone(), self.0.audit.clone());
+        let (writer, audit) = (state.writer.clone(), self.queue.clone());
         sync::blocking(move || writer.lock().write_queued(&audit))
     }
 }
@@ -43,9 +56,9 @@ impl Actor for Audit {
     async fn pre_start(&self, myself: ActorRef<Self::Msg>, (): ()) -> Handled<State> {
         // After a restart, records may be waiting.
         myself.send_message(AuditMessage::Written(Ok(())))?;
-        self.0.audit_writer.bind(myself);
+        self.address.bind(myself);
         Ok(State {
-            writer: Arc::new(Lock::new(Writer::new(self.0.settings.clone()))),
+            writer: Arc::new(Lock::new(Writer::new(self.settings.clone()))),
             phase: Phase::Idle,
         })
     }
@@ -62,7 +75,7 @@ impl Actor for Audit {
             AuditMessage::Written(result) => {
                 result.map_err(|problem| problem.cause)?;
                 state.phase = Phase::Idle;
-                self.0.audit.urgency()
+                self.queue.urgency()
             }
         };
         match (wake, &state.phase) {

@@ -6,19 +6,18 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use ractor::{Actor, ActorRef};
+use tokio::sync::watch;
 
 use super::fault;
 use super::{Handled, remind, report_to};
 use crate::base::problem::Problem;
 use crate::base::sync::{self, Lock, Task};
-use crate::context::Context;
-use crate::discovery::restarts::Restarts;
 use crate::discovery::watch::Watch;
 use crate::discovery::{self, Discovery, Files, Footprint};
-use crate::messages::config_watcher::{ConfigWatcherMessage, Scan};
-use crate::messages::registry::RegistryMessage;
-use crate::messages::upstream::UpstreamMessage;
+use crate::messages::config_watcher::{ConfigWatcherMessage, Configuration};
+use crate::policy::Rules;
 use crate::request::{Origin, child_span};
+use crate::settings::Settings;
 
 /// Lets a burst of events, as from one save, become one scan.
 const DEBOUNCE: Duration = Duration::from_millis(100);
@@ -26,7 +25,15 @@ const DEBOUNCE: Duration = Duration::from_millis(100);
 const SECOND_LOOK: Duration = Duration::from_millis(250);
 const POLL_INTERVAL: Duration = Duration::from_millis(400);
 
-pub struct ConfigWatcher(pub Arc<Context>);
+#[derive(Clone)]
+pub struct ConfigWatcher {
+    pub settings: Arc<Settings>,
+    /// Whether more runs may follow, so that the files are worth watching.
+    pub is_long_lived: bool,
+    /// `None` until the first scan.
+    pub discovery: watch::Sender<Option<Arc<Discovery>>>,
+    pub rules: watch::Sender<Arc<Rules>>,
+}
 
 pub struct State {
     myself: ActorRef<ConfigWatcherMessage>,
@@ -36,8 +43,6 @@ pub struct State {
     /// Set by the first event after a scan began; later ones need no message.
     has_changed: Arc<AtomicBool>,
     is_second_look: bool,
-    /// As last read. Requests from before the first scan were for other bridges.
-    restarts: Option<Restarts>,
     step: Option<Task>,
 }
 
@@ -54,7 +59,6 @@ impl Actor for ConfigWatcher {
             watch: Arc::default(),
             has_changed: Arc::default(),
             is_second_look: false,
-            restarts: None,
             step: None,
         })
     }
@@ -74,25 +78,20 @@ impl Actor for ConfigWatcher {
             ConfigWatcherMessage::Changed => {}
             ConfigWatcherMessage::ScanDue => self.scan(state),
             ConfigWatcherMessage::Scanned(scan) => {
-                let Scan { discovery, rules, restarts, footprint } =
+                let Configuration { discovery, rules, footprint } =
                     *scan.map_err(|problem| problem.cause)?;
-                self.restart_servers(restarts, state);
-                if *self.0.rules() != rules {
-                    tracing::info!(target: "bridge:policy", "Loaded {}", self.0.settings.policy_path().display());
-                    *self.0.rules.lock() = Arc::new(rules);
+                if **self.rules.borrow() != rules {
+                    tracing::info!(target: "bridge:policy", "Loaded {}", self.settings.policy_path().display());
+                    self.rules.send_replace(Arc::new(rules));
                 }
-                let is_doubtful = self
-                    .0
-                    .discovery
-                    .lock()
-                    .as_ref()
-                    .is_some_and(|applied| is_bad_news(applied, &discovery));
+                let applied = self.discovery.borrow().clone();
+                let is_doubtful = applied.is_some_and(|applied| is_bad_news(&applied, &discovery));
                 state.is_second_look = is_doubtful && !state.is_second_look;
                 if state.is_second_look {
                     state.step = scan_after(SECOND_LOOK);
                 } else {
                     self.apply(discovery);
-                    state.step = self.0.is_long_lived.then(|| state.cover(footprint));
+                    state.step = self.is_long_lived.then(|| state.cover(footprint));
                 }
             }
             ConfigWatcherMessage::Covered { must_poll: true } => {
@@ -129,31 +128,21 @@ fn new_problems<'a>(
 impl ConfigWatcher {
     fn scan(&self, state: &mut State) {
         state.has_changed.store(false, Ordering::Relaxed);
-        let (context, files) = (self.0.clone(), state.files.clone());
+        let (settings, files) = (self.settings.clone(), state.files.clone());
+        let rules = self.rules.borrow().clone();
         let scanning = sync::blocking(move || {
-            let files = files.lock();
-            let mut discovery = discovery::discover(&context.settings, &files);
-            let path = context.settings.policy_path();
-            let (rules, problem) = context.rules().after_reading(files.text_if_present(&path));
+            let (files, path) = (files.lock(), settings.policy_path());
+            let mut discovery = discovery::discover(&settings, &files);
+            let (rules, problem) = rules.after_reading(files.text_if_present(&path));
             discovery.diagnostics.extend(problem.map(|problem| problem.during(path.display())));
-            let restarts = Restarts::read(&context.settings, &files);
-            Box::new(Scan { discovery, rules, restarts, footprint: files.take_footprint() })
+            Box::new(Configuration { discovery, rules, footprint: files.take_footprint() })
         });
         state.step =
             Some(report_to(&state.myself, async { ConfigWatcherMessage::Scanned(scanning.await) }));
     }
 
-    fn restart_servers(&self, restarts: Restarts, state: &mut State) {
-        let directory = self.0.directory();
-        let names = state.restarts.iter().flat_map(|earlier| restarts.since(earlier));
-        for server in names.filter_map(|name| directory.servers.get(name)) {
-            server.actor.tell(UpstreamMessage::Restart);
-        }
-        state.restarts = Some(restarts);
-    }
-
     fn apply(&self, discovery: Discovery) {
-        let mut applied = self.0.discovery.lock();
+        let applied = self.discovery.borrow().clone();
         if applied.as_deref() == Some(&discovery) {
             return;
         }
@@ -165,8 +154,10 @@ impl ConfigWatcher {
         for problem in new_problems(applied.as_deref(), &discovery) {
             tracing::warn!(target: "bridge:discovery", parent: &origin.span, hint = problem.hint, "{}", problem.cause);
         }
-        let discovery = applied.insert(Arc::new(discovery)).clone();
-        self.0.registry.tell(RegistryMessage::Apply(discovery, origin));
+        if applied.is_none_or(|applied| applied.servers != discovery.servers) {
+            tracing::info!(target: "bridge:discovery", parent: &origin.span, "Discovered {} MCP servers", discovery.servers.len());
+        }
+        self.discovery.send_replace(Some(Arc::new(discovery)));
     }
 }
 

@@ -11,15 +11,14 @@ use tracing::Instrument;
 use super::fault;
 use super::{Handled, report_to};
 use crate::base::sync::Task;
-use crate::context::Context;
 use crate::messages::execution::ExecutionMessage;
 use crate::messages::session::{Run, SessionMessage};
 use crate::messages::session_state::SessionState;
 use crate::request::outcome::Outcome;
-use crate::run;
+use crate::run::Runner;
 
 pub struct Execution {
-    pub context: Arc<Context>,
+    pub runner: Arc<Runner>,
     pub session: ActorRef<SessionMessage>,
 }
 
@@ -39,9 +38,9 @@ impl Actor for Execution {
         (run, mut session): Self::Arguments,
     ) -> Handled<State> {
         let Run { job, trail, reply, .. } = *run;
-        let (context, span) = (self.context.clone(), job.origin.span.clone());
+        let (runner, span) = (self.runner.clone(), job.origin.span.clone());
         let work = async move {
-            let outcome = run::execute(&context, job, trail, &mut session).await;
+            let outcome = runner.execute(job, trail, &mut session).await;
             ExecutionMessage::Finished(Box::new(outcome), session.map(Box::new))
         };
         let work = AssertUnwindSafe(work.instrument(span)).catch_unwind();

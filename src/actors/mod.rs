@@ -1,8 +1,7 @@
 //! The actors, which own state and lifecycle. None awaits slow work in `handle`: it spawns the
-//! work and gets a message back.
+//! work and gets a message back. An actor's fields are its handles, which outlast its restarts.
 
 mod audit;
-pub mod backoff;
 mod config_watcher;
 mod execution;
 mod fault;
@@ -18,7 +17,12 @@ use std::time::Duration;
 
 use ractor::{ActorRef, Message};
 
-pub use self::supervisor::Supervisor;
+pub use self::audit::Audit;
+pub use self::config_watcher::ConfigWatcher;
+pub use self::registry::Registry;
+pub use self::runtime::Runtime;
+pub use self::sessions::Sessions;
+pub use self::supervisor::{Child, Supervisor};
 use crate::base::sync::{self, Task};
 
 type Handled<T = ()> = Result<T, ractor::ActorProcessingErr>;

@@ -5,29 +5,33 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use indexmap::IndexMap;
-use ractor::{Actor, ActorCell, ActorId, ActorRef, SupervisionEvent};
+use ractor::{Actor, ActorId, ActorRef, SupervisionEvent};
+use tokio::sync::watch;
 
-use tracing::Instrument;
-
-use super::backoff::Backoff;
-use super::fault;
 use super::upstream::Upstream;
-use super::{Handled, remind};
-use crate::base::sync::{Lock, Task};
-use crate::context::Context;
+use super::{Handled, fault, remind};
+use crate::base::backoff::Backoff;
+use crate::base::sync::{self, Lock, Task};
 use crate::directory::{Directory, Server, ServerStatus, assign_aliases};
-use crate::discovery::{Definition, Discovery};
-use crate::messages::Address;
+use crate::discovery::Discovery;
 use crate::messages::registry::RegistryMessage;
 use crate::messages::upstream::UpstreamMessage;
-use crate::request::Origin;
+use crate::upstream::Connector;
 
-pub struct Registry(pub Arc<Context>);
+#[derive(Clone)]
+pub struct Registry {
+    discovery: watch::Receiver<Option<Arc<Discovery>>>,
+    connector: Connector,
+    directory: watch::Sender<Arc<Directory>>,
+    /// By server, for starting its actor again.
+    upstreams: Arc<Lock<HashMap<String, Upstream>>>,
+}
 
 #[derive(Default)]
 pub struct State {
     children: HashMap<ActorId, (String, Instant)>,
     revivals: HashMap<String, (Backoff, Option<Task>)>,
+    _following: Option<Task>,
 }
 
 impl Actor for Registry {
@@ -37,14 +41,18 @@ impl Actor for Registry {
 
     /// After a restart, the published directory is the state to go on from.
     async fn pre_start(&self, myself: ActorRef<Self::Msg>, (): ()) -> Handled<State> {
-        let mut state = State::default();
-        for server in self.0.directory().servers.values() {
-            self.spawn_upstream(server, myself.get_cell(), &mut state).await?;
+        let (mut state, directory) = (State::default(), self.directory.borrow().clone());
+        for name in directory.servers.keys() {
+            self.spawn_upstream(name, &myself, &mut state).await?;
         }
-        if let Some(discovery) = self.0.discovery.lock().clone() {
-            myself.send_message(RegistryMessage::Apply(discovery, Origin::background()))?;
-        }
-        self.0.registry.bind(myself);
+        let mut discovery = self.discovery.clone();
+        discovery.mark_changed();
+        state._following = Some(sync::spawn(async move {
+            while discovery.changed().await.is_ok() {
+                let latest = discovery.borrow_and_update().clone();
+                latest.map(|latest| myself.send_message(RegistryMessage::Apply(latest)));
+            }
+        }));
         Ok(state)
     }
 
@@ -56,13 +64,8 @@ impl Actor for Registry {
     ) -> Handled {
         fault::point("registry");
         match message {
-            RegistryMessage::Apply(discovery, origin) => {
-                self.apply(discovery, myself.get_cell(), state).instrument(origin.span).await
-            }
-            RegistryMessage::Revive(name) => match self.0.directory().servers.get(&name) {
-                Some(server) => self.spawn_upstream(server, myself.get_cell(), state).await,
-                None => Ok(()),
-            },
+            RegistryMessage::Apply(discovery) => self.apply(discovery, &myself, state).await,
+            RegistryMessage::Revive(name) => self.spawn_upstream(&name, &myself, state).await,
         }
     }
 
@@ -100,75 +103,72 @@ impl Actor for Registry {
 }
 
 impl Registry {
+    pub fn new(discovery: watch::Receiver<Option<Arc<Discovery>>>, connector: Connector) -> Self {
+        Self {
+            discovery,
+            connector,
+            directory: watch::Sender::default(),
+            upstreams: Arc::default(),
+        }
+    }
+
+    pub fn directory(&self) -> watch::Receiver<Arc<Directory>> {
+        self.directory.subscribe()
+    }
+
     async fn spawn_upstream(
         &self,
-        server: &Arc<Server>,
-        parent: ActorCell,
+        name: &str,
+        myself: &ActorRef<RegistryMessage>,
         state: &mut State,
     ) -> Handled {
-        let upstream = Upstream { context: self.0.clone(), server: server.clone() };
-        let (actor, _) = Actor::spawn_linked(None, upstream, (), parent).await?;
-        state.children.insert(actor.get_id(), (server.name.clone(), Instant::now()));
+        let Some(upstream) = self.upstreams.lock().get(name).cloned() else { return Ok(()) };
+        let (actor, _) = Actor::spawn_linked(None, upstream, (), myself.get_cell()).await?;
+        state.children.insert(actor.get_id(), (name.to_owned(), Instant::now()));
+        // It may have missed a change while it was down.
+        if let Some(definition) = self.directory.borrow().discovery.servers.get(name) {
+            actor.send_message(UpstreamMessage::Redefine(definition.clone().into()))?;
+        }
         Ok(())
     }
 
     async fn apply(
         &self,
         discovery: Arc<Discovery>,
-        myself: ActorCell,
+        myself: &ActorRef<RegistryMessage>,
         state: &mut State,
     ) -> Handled {
-        let previous = self.0.directory();
+        let previous = self.directory.borrow().clone();
         let mut aliases = previous.aliases.clone();
         assign_aliases(&mut aliases, &discovery);
         let mut servers = IndexMap::new();
         for (name, definition) in &discovery.servers {
-            let server = match previous.servers.get(name) {
-                Some(server) => redefine(server, definition),
-                None => {
-                    let server = Arc::new(Server {
-                        name: name.clone(),
-                        alias: aliases.get(name).unwrap_or_default().to_owned(),
-                        actor: Address::new("connection to that server"),
-                        status: Lock::new(ServerStatus::new(definition.clone())),
-                        restarts: 0.into(),
-                        users: Lock::default(),
-                    });
-                    self.spawn_upstream(&server, myself.clone(), state).await?;
-                    server
-                }
-            };
-            servers.insert(name.clone(), server);
+            let definition = Arc::new(definition.clone());
+            if let Some(server) = previous.servers.get(name) {
+                server.actor.tell(UpstreamMessage::Redefine(definition));
+                servers.insert(name.clone(), server.clone());
+                continue;
+            }
+            let (status, reader) = watch::channel(ServerStatus::new(definition));
+            let server = Arc::new(Server::new(name, aliases.get(name).unwrap_or_default(), reader));
+            servers.insert(name.clone(), server.clone());
+            let upstream = Upstream { connector: self.connector.clone(), server, status };
+            self.upstreams.lock().insert(name.clone(), upstream);
+            self.spawn_upstream(name, myself, state).await?;
         }
-        for removed in
-            previous.servers.values().filter(|server| !servers.contains_key(&server.name))
-        {
+        for removed in previous.servers.values().filter(|it| !servers.contains_key(&it.name)) {
             state.revivals.remove(&removed.name);
+            self.upstreams.lock().remove(&removed.name);
             removed.actor.tell(UpstreamMessage::Retire);
             removed.actor.close();
         }
         state.children.retain(|_, (name, _)| servers.contains_key(name));
-        if previous.generation == 0 || previous.discovery.servers != discovery.servers {
-            tracing::info!(target: "bridge:discovery", "Discovered {} MCP servers", servers.len());
+        let restarted = discovery.restarts.since(&previous.discovery.restarts);
+        for server in restarted.filter_map(|name| previous.servers.get(name)) {
+            server.actor.tell(UpstreamMessage::Restart);
         }
-        self.0.directory.send_replace(Arc::new(Directory::new(
-            previous.generation + 1,
-            discovery,
-            aliases,
-            servers,
-        )));
+        let directory = Directory::new(previous.generation + 1, discovery, aliases, servers);
+        self.directory.send_replace(Arc::new(directory));
         Ok(())
     }
-}
-
-/// A new description, or a move to another file, restarts nothing.
-fn redefine(server: &Arc<Server>, definition: &Definition) -> Arc<Server> {
-    let mut status = server.status.lock();
-    if status.definition.launch != definition.launch {
-        *status = ServerStatus::new(definition.clone());
-        server.actor.tell(UpstreamMessage::Redefined);
-    } else if *status.definition != *definition {
-        status.definition = Arc::new(definition.clone());
-    }
-    server.clone()
 }

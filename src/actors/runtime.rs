@@ -5,19 +5,25 @@ use std::time::Instant;
 
 use ractor::{Actor, ActorRef};
 use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
 
 use super::fault;
 use super::{Handled, remind, report_to};
 use crate::base::problem::Result;
 use crate::base::sync::{self, Task};
-use crate::context::Context;
-use crate::messages::Reply;
-use crate::messages::runtime::RuntimeMessage;
-use crate::request::Origin;
+use crate::messages::Address;
+use crate::messages::runtime::{RuntimeMessage, SandboxOrder};
 use crate::sandbox::detect::{self, Findings, Working};
-use crate::sandbox::{Backend, Host, Sandbox};
+use crate::sandbox::{Backend, Host, Mounts, Sandbox};
 
-pub struct Runtime(pub Arc<Context>);
+#[derive(Clone)]
+pub struct Runtime {
+    pub address: Address<RuntimeMessage>,
+    pub host: Host,
+    /// Whether more runs may follow, so that a spare sandbox is worth having.
+    pub is_long_lived: bool,
+    pub shutdown: CancellationToken,
+}
 
 enum Phase {
     Unknown,
@@ -37,7 +43,7 @@ pub struct State {
     phase: Phase,
     findings: Findings,
     /// Requests that wait for the phase to become `Ready`.
-    waiters: Vec<(Origin, Reply<Sandbox>)>,
+    waiters: Vec<SandboxOrder>,
     /// Requests whose sandboxes are starting.
     starting: JoinSet<()>,
     spare: Option<Task<Result<Sandbox>>>,
@@ -51,18 +57,10 @@ impl Actor for Runtime {
     type Arguments = ();
 
     async fn pre_start(&self, myself: ActorRef<Self::Msg>, (): ()) -> Handled<State> {
-        let context = &self.0;
-        context.runtime.bind(myself.clone());
-        let host = Host {
-            settings: context.settings.clone(),
-            store: context.store.clone(),
-            reaper: context.reaper.clone(),
-            requests: context.budget.requests.clone(),
-            started_machine: Arc::default(),
-        };
+        self.address.bind(myself.clone());
         Ok(State {
             myself,
-            host,
+            host: self.host.clone(),
             phase: Phase::Unknown,
             findings: Findings::default(),
             waiters: Vec::new(),
@@ -82,19 +80,19 @@ impl Actor for Runtime {
         fault::point("runtime");
         while state.starting.try_join_next().is_some() {}
         match message {
-            RuntimeMessage::Acquire(origin, reply) => state.acquire(origin, reply),
-            RuntimeMessage::Released => {
+            RuntimeMessage::Acquire(order) => state.acquire(order),
+            RuntimeMessage::Released(mounts) => {
                 state.last_used = Instant::now();
                 state.watch_idleness();
-                if self.0.is_long_lived && !self.0.shutdown.is_cancelled() {
-                    state.start_spare();
+                if self.is_long_lived && !self.shutdown.is_cancelled() {
+                    state.start_spare(mounts);
                 }
             }
             RuntimeMessage::Lost => state.forget_backend(),
             RuntimeMessage::Describe(reply) => drop(reply.send(Ok(state.findings.clone()))),
-            RuntimeMessage::Redetect(origin, reply) => {
+            RuntimeMessage::Redetect(order) => {
                 state.forget_backend();
-                state.acquire(origin, reply);
+                state.acquire(order);
             }
             RuntimeMessage::Detected(findings, result) => {
                 state.findings = findings;
@@ -121,63 +119,61 @@ impl Actor for Runtime {
 }
 
 impl State {
-    fn acquire(&mut self, origin: Origin, reply: Reply<Sandbox>) {
+    fn acquire(&mut self, order: SandboxOrder) {
         self.last_used = Instant::now();
         let (host, myself) = (self.host.clone(), self.myself.clone());
         match &self.phase {
             Phase::Ready(backend) => {
                 let (backend, spare) = (backend.clone(), self.spare.take());
                 self.starting.spawn(async move {
-                    match host.adopt_or_start(spare, &*backend, &origin).await {
-                        Ok(sandbox) => drop(reply.send(Ok(sandbox))),
+                    match host.adopt_or_start(spare, &*backend, &order.mounts, &order.origin).await {
+                        Ok(sandbox) => drop(order.reply.send(Ok(sandbox))),
                         Err(problem) => {
-                            tracing::warn!(parent: &origin.span, "The {} runtime failed: {}", backend.name(), problem.cause);
-                            let _ = myself.send_message(RuntimeMessage::Redetect(origin, reply));
+                            tracing::warn!(parent: &order.origin.span, "The {} runtime failed: {}", backend.name(), problem.cause);
+                            let _ = myself.send_message(RuntimeMessage::Redetect(order));
                         }
                     }
                 });
             }
             Phase::Unknown => {
-                self.waiters.push((origin.clone(), reply));
+                let (origin, mounts) = (order.origin.clone(), order.mounts.clone());
+                self.waiters.push(order);
                 let detection = report_to(&myself, async move {
-                    let (findings, result) = detect::detect(&host, &origin).await;
+                    let (findings, result) = detect::detect(&host, &mounts, &origin).await;
                     RuntimeMessage::Detected(findings, result.map(Box::new))
                 });
                 self.phase = Phase::Detecting { _detection: detection };
             }
             Phase::Detecting { .. } | Phase::Resting { .. } => {
-                self.waiters.retain(|(_, reply)| !reply.is_closed());
-                self.waiters.push((origin, reply));
+                self.waiters.retain(|order| !order.reply.is_closed());
+                self.waiters.push(order);
             }
         }
     }
 
     fn on_detected(&mut self, result: Result<Box<Working>>) {
-        self.waiters.retain(|(_, reply)| !reply.is_closed());
+        self.waiters.retain(|order| !order.reply.is_closed());
         match result.map(|working| *working) {
             Ok((backend, sandbox)) => {
                 self.phase = Phase::Ready(backend);
-                if self.waiters.is_empty() {
-                    self.spare = Some(sync::spawn(async { Ok(sandbox) }));
-                } else {
-                    let _ = self.waiters.remove(0).1.send(Ok(sandbox));
+                match self.waiters.iter().position(|order| sandbox.is_for(&order.mounts)) {
+                    Some(first) => drop(self.waiters.remove(first).reply.send(Ok(sandbox))),
+                    None => self.spare = Some(sync::spawn(async { Ok(sandbox) })),
                 }
                 self.watch_idleness();
                 self.serve_waiters();
             }
             Err(problem) => {
                 self.phase = Phase::Unknown;
-                for (_, reply) in self.waiters.drain(..) {
-                    let _ = reply.send(Err(problem.clone()));
+                for order in self.waiters.drain(..) {
+                    let _ = order.reply.send(Err(problem.clone()));
                 }
             }
         }
     }
 
     fn serve_waiters(&mut self) {
-        for (origin, reply) in std::mem::take(&mut self.waiters) {
-            self.acquire(origin, reply);
-        }
+        std::mem::take(&mut self.waiters).into_iter().for_each(|order| self.acquire(order));
     }
 
     fn forget_backend(&mut self) {
@@ -186,10 +182,10 @@ impl State {
         }
     }
 
-    fn start_spare(&mut self) {
+    fn start_spare(&mut self, mounts: Mounts) {
         if let (Phase::Ready(backend), None) = (&self.phase, &self.spare) {
             let (host, backend) = (self.host.clone(), backend.clone());
-            self.spare = Some(sync::spawn(async move { host.start(&*backend).await }));
+            self.spare = Some(sync::spawn(async move { host.start(&*backend, &mounts).await }));
         }
     }
 

@@ -8,14 +8,14 @@ use ractor::{Actor, ActorRef, SupervisionEvent};
 use super::Handled;
 use super::execution::Execution;
 use super::fault;
-use crate::context::Context;
-use crate::messages::runtime::RuntimeMessage;
 use crate::messages::session::{Run, SessionMessage};
 use crate::messages::session_state::{EndReason, SessionState};
 use crate::messages::sessions::SessionsMessage;
+use crate::run::Runner;
 
 pub struct Session {
-    pub context: Arc<Context>,
+    pub runner: Arc<Runner>,
+    pub sessions: ActorRef<SessionsMessage>,
     pub name: String,
 }
 
@@ -94,8 +94,7 @@ impl Actor for Session {
 impl Session {
     fn on_executed(&self, session: Option<SessionState>, state: &mut State) {
         (state.session, state.is_executing) = (session, false);
-        self.context.sessions.tell(SessionsMessage::RunFinished(self.name.clone()));
-        self.context.runtime.tell(RuntimeMessage::Released);
+        let _ = self.sessions.send_message(SessionsMessage::RunFinished(self.name.clone()));
     }
 
     /// They have given up their places, so nothing else bounds their number.
@@ -103,7 +102,7 @@ impl Session {
         let queued = state.queue.len();
         state.queue.retain(|run| !run.job.cancel.is_cancelled());
         for _ in state.queue.len()..queued {
-            self.context.sessions.tell(SessionsMessage::RunFinished(self.name.clone()));
+            let _ = self.sessions.send_message(SessionsMessage::RunFinished(self.name.clone()));
         }
     }
 
@@ -113,7 +112,7 @@ impl Session {
         {
             state.is_executing = true;
             run.job.untold_loss = run.job.untold_loss.or(state.untold_loss.take());
-            let execution = Execution { context: self.context.clone(), session: myself.clone() };
+            let execution = Execution { runner: self.runner.clone(), session: myself.clone() };
             Actor::spawn_linked(None, execution, (run, state.session.take()), myself.get_cell())
                 .await?;
         }

@@ -4,35 +4,45 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Instant;
 
+use indexmap::IndexMap;
 use ractor::{Actor, ActorRef, SupervisionEvent};
 
 use super::fault;
 use super::overflow_grace::OverflowGrace;
 use super::session::Session;
 use super::{Handled, remind};
-use crate::base::sync::{self, Task};
-use crate::context::Context;
+use crate::base::sync::{self, Lock, Task};
+use crate::messages::Address;
 use crate::messages::session::{Run, SessionMessage};
 use crate::messages::session_state::EndReason;
 use crate::messages::sessions::SessionsMessage;
+use crate::run::Runner;
 
 /// How many ended sessions are remembered, to tell their next run why its state is gone.
 const REMEMBERED_ENDS: usize = 1024;
 const INTERNAL_ERROR: &str = "of an internal error";
 
-pub struct Sessions(pub Arc<Context>);
+/// Why sessions ended, by name, until their next run is told.
+type Ends = Arc<Lock<IndexMap<String, String>>>;
 
-struct Entry {
+#[derive(Clone)]
+pub struct Sessions {
+    pub address: Address<SessionsMessage>,
+    runner: Arc<Runner>,
+    ends: Ends,
+}
+
+struct Seat {
     actor: ActorRef<SessionMessage>,
     unfinished_runs: usize,
     idle_since: Instant,
 }
 
 pub struct State {
-    sessions: HashMap<String, Entry>,
+    sessions: HashMap<String, Seat>,
     /// Runs that need a new session while all are busy, in arrival order.
     waiting: VecDeque<Box<Run>>,
-    context: Arc<Context>,
+    ends: Ends,
     idle_timer: Option<Task>,
     _store_watch: Task,
 }
@@ -43,8 +53,8 @@ impl Actor for Sessions {
     type Arguments = ();
 
     async fn pre_start(&self, myself: ActorRef<Self::Msg>, (): ()) -> Handled<State> {
-        self.0.sessions.bind(myself.clone());
-        let mut overflows = self.0.store.overflows();
+        self.address.bind(myself.clone());
+        let mut overflows = self.runner.mounts.store.overflows();
         let store_watch = sync::spawn(async move {
             let mut grace = OverflowGrace::default();
             while overflows.changed().await.is_ok() {
@@ -56,7 +66,7 @@ impl Actor for Sessions {
         Ok(State {
             sessions: HashMap::new(),
             waiting: VecDeque::new(),
-            context: self.0.clone(),
+            ends: self.ends.clone(),
             idle_timer: None,
             _store_watch: store_watch,
         })
@@ -79,7 +89,7 @@ impl Actor for Sessions {
             }
             SessionsMessage::IdleTimerFired => {
                 state.idle_timer = None;
-                let timeout = self.0.settings.session_idle_timeout.unwrap_or_default();
+                let timeout = self.runner.mounts.settings.session_idle_timeout.unwrap_or_default();
                 while let Some((name, _)) =
                     state.longest_idle().filter(|(_, since)| since.elapsed() >= timeout)
                 {
@@ -95,7 +105,7 @@ impl Actor for Sessions {
                     state.end(
                         name,
                         EndReason::ProcessExit,
-                        &format!("between runs, {}", self.0.store.describe_overflow()),
+                        &format!("between runs, {}", self.runner.mounts.store.describe_overflow()),
                     );
                 }
             }
@@ -129,6 +139,10 @@ impl Actor for Sessions {
 }
 
 impl Sessions {
+    pub fn new(runner: Arc<Runner>) -> Self {
+        Self { address: Address::new("session manager"), runner, ends: Ends::default() }
+    }
+
     /// Hands every waiting run that can have a session to it.
     async fn dispatch(&self, myself: &ActorRef<SessionsMessage>, state: &mut State) -> Handled {
         for mut run in std::mem::take(&mut state.waiting) {
@@ -137,13 +151,14 @@ impl Sessions {
                 continue;
             }
             if !state.sessions.contains_key(&name) && self.make_room(state) {
-                let session = Session { context: self.0.clone(), name: name.clone() };
+                let (runner, sessions) = (self.runner.clone(), myself.clone());
+                let session = Session { runner, sessions, name: name.clone() };
                 let (actor, _) = Actor::spawn_linked(None, session, (), myself.get_cell()).await?;
                 state.sessions.insert(
                     name.clone(),
-                    Entry { actor, unfinished_runs: 0, idle_since: Instant::now() },
+                    Seat { actor, unfinished_runs: 0, idle_since: Instant::now() },
                 );
-                run.job.untold_loss = self.0.session_ends.lock().shift_remove(&name);
+                run.job.untold_loss = self.ends.lock().shift_remove(&name);
             }
             match state.sessions.get_mut(&name) {
                 Some(entry) => {
@@ -153,7 +168,9 @@ impl Sessions {
                 None => state.waiting.push_back(run),
             }
         }
-        if let (Some(timeout), None) = (self.0.settings.session_idle_timeout, &state.idle_timer) {
+        if let (Some(timeout), None) =
+            (self.runner.mounts.settings.session_idle_timeout, &state.idle_timer)
+        {
             let remaining =
                 state.longest_idle().map(|(_, since)| timeout.saturating_sub(since.elapsed()));
             state.idle_timer = remaining
@@ -163,7 +180,7 @@ impl Sessions {
     }
 
     fn make_room(&self, state: &mut State) -> bool {
-        let cap = self.0.settings.max_sessions;
+        let cap = self.runner.mounts.settings.max_sessions;
         if state.sessions.len() >= cap
             && let Some((name, _)) = state.longest_idle()
         {
@@ -186,7 +203,7 @@ impl State {
         if let Some(entry) = self.sessions.remove(&name) {
             let _ = entry.actor.send_message(SessionMessage::End(reason));
         }
-        let mut ends = self.context.session_ends.lock();
+        let mut ends = self.ends.lock();
         if ends.len() == REMEMBERED_ENDS {
             ends.shift_remove_index(0);
         }

@@ -1,29 +1,42 @@
-//! The root of the tree: restarts a failed child with backoff, and stops them all in order.
+//! The root of a tree: restarts a failed child with backoff, and stops them all in order.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures::future::{BoxFuture, join_all};
 use ractor::{Actor, ActorCell, ActorRef, SpawnErr, SupervisionEvent};
+use tokio_util::sync::CancellationToken;
 
-use super::audit::Audit;
-use super::backoff::Backoff;
-use super::config_watcher::ConfigWatcher;
-use super::fault;
-use super::registry::Registry;
-use super::runtime::Runtime;
-use super::sessions::Sessions;
-use super::{Handled, remind};
+use super::{Handled, fault, remind};
+use crate::base::backoff::Backoff;
 use crate::base::sync::Task;
-use crate::context::Context;
-use crate::messages::supervisor::{Child, SupervisorMessage};
+use crate::messages::supervisor::SupervisorMessage;
 
-const START_ORDER: [Child; 5] =
-    [Child::Audit, Child::Runtime, Child::Registry, Child::ConfigWatcher, Child::Sessions];
-/// What a child has not ended by then is left to drop guards and the reaper.
-const STOP_DEADLINE: Duration = Duration::from_millis(1200);
+type Starting = BoxFuture<'static, Result<ActorCell, SpawnErr>>;
 
-pub struct Supervisor(pub Arc<Context>);
+/// How to start an actor under a parent, as often as need be.
+pub struct Child {
+    name: &'static str,
+    start: Box<dyn Fn(ActorCell) -> Starting + Send + Sync>,
+}
+
+impl Child {
+    pub fn new(name: &'static str, actor: impl Actor<Arguments = ()> + Clone) -> Self {
+        let start = move |parent| -> Starting {
+            let starting = Actor::spawn_linked(None, actor.clone(), (), parent);
+            Box::pin(async { Ok(starting.await?.0.get_cell()) })
+        };
+        Self { name, start: Box::new(start) }
+    }
+}
+
+#[derive(Clone)]
+pub struct Supervisor {
+    /// The first is stopped last, and the others side by side.
+    pub children: Arc<[Child]>,
+    /// What a child has not ended by then is left to drop guards and the reaper.
+    pub stop_deadline: Duration,
+}
 
 pub struct Supervised {
     actor: ActorCell,
@@ -32,69 +45,62 @@ pub struct Supervised {
     restart: Option<Task>,
 }
 
-type State = HashMap<Child, Supervised>;
-
 impl Supervisor {
-    async fn start(
+    /// Returns after `shutdown`, once the tree has stopped. Nothing is above a Supervisor, so this
+    /// restarts it when it fails.
+    pub async fn keep_running(self, shutdown: CancellationToken) {
+        let mut backoff = Backoff::default();
+        while !shutdown.is_cancelled() {
+            let started = Instant::now();
+            if let Ok((supervisor, ended)) = Actor::spawn(None, self.clone(), ()).await
+                && shutdown.run_until_cancelled(ended).await.is_none()
+            {
+                return drop(supervisor.stop_and_wait(None, None).await);
+            }
+            tracing::error!("The Supervisor failed, and restarts with all of its actors");
+            shutdown.run_until_cancelled(tokio::time::sleep(backoff.fail(started.elapsed()))).await;
+        }
+    }
+
+    fn restart_later(
         &self,
-        child: Child,
+        position: usize,
+        supervised: &mut Supervised,
+        error: &dyn std::fmt::Display,
         myself: &ActorRef<SupervisorMessage>,
-    ) -> Result<ActorCell, SpawnErr> {
-        let (context, parent) = (self.0.clone(), myself.get_cell());
-        Ok(match child {
-            Child::Audit => {
-                Actor::spawn_linked(None, Audit(context), (), parent).await?.0.get_cell()
-            }
-            Child::Runtime => {
-                Actor::spawn_linked(None, Runtime(context), (), parent).await?.0.get_cell()
-            }
-            Child::Registry => {
-                Actor::spawn_linked(None, Registry(context), (), parent).await?.0.get_cell()
-            }
-            Child::ConfigWatcher => {
-                Actor::spawn_linked(None, ConfigWatcher(context), (), parent).await?.0.get_cell()
-            }
-            Child::Sessions => {
-                Actor::spawn_linked(None, Sessions(context), (), parent).await?.0.get_cell()
-            }
-        })
+    ) {
+        let uptime = std::mem::replace(&mut supervised.started, Instant::now()).elapsed();
+        let (name, delay) = (self.children[position].name, supervised.backoff.fail(uptime));
+        tracing::error!("The {name} actor failed and restarts in {delay:?}: {error}");
+        supervised.restart = Some(remind(myself, delay, SupervisorMessage::Restart(position)));
     }
 }
 
 impl Actor for Supervisor {
     type Msg = SupervisorMessage;
-    type State = State;
+    type State = Vec<Supervised>;
     type Arguments = ();
 
-    async fn pre_start(&self, myself: ActorRef<Self::Msg>, (): ()) -> Handled<State> {
-        let mut children = State::new();
-        for child in START_ORDER {
-            let actor = self.start(child, &myself).await?;
-            children.insert(
-                child,
-                Supervised {
-                    actor,
-                    started: Instant::now(),
-                    backoff: Backoff::default(),
-                    restart: None,
-                },
-            );
+    async fn pre_start(&self, myself: ActorRef<Self::Msg>, (): ()) -> Handled<Self::State> {
+        let mut running = Vec::new();
+        for child in &*self.children {
+            let (actor, started) = ((child.start)(myself.get_cell()).await?, Instant::now());
+            running.push(Supervised { actor, started, backoff: Backoff::default(), restart: None });
         }
-        Ok(children)
+        Ok(running)
     }
 
     async fn handle(
         &self,
         myself: ActorRef<Self::Msg>,
-        message: Self::Msg,
-        children: &mut State,
+        SupervisorMessage::Restart(position): Self::Msg,
+        running: &mut Self::State,
     ) -> Handled {
         fault::point("supervisor");
-        let SupervisorMessage::Restart(child) = message;
-        let Some(supervised) = children.get_mut(&child) else { return Ok(()) };
-        match self.start(child, &myself).await {
+        let supervised = &mut running[position];
+        match (self.children[position].start)(myself.get_cell()).await {
             Ok(actor) => (supervised.actor, supervised.started) = (actor, Instant::now()),
-            Err(error) => supervised.schedule_restart(child, &error, &myself),
+            Err(error) => self.restart_later(position, supervised, &error, &myself),
         }
         Ok(())
     }
@@ -103,40 +109,21 @@ impl Actor for Supervisor {
         &self,
         myself: ActorRef<Self::Msg>,
         event: SupervisionEvent,
-        children: &mut State,
+        running: &mut Self::State,
     ) -> Handled {
         if let SupervisionEvent::ActorFailed(failed, error) = event
-            && let Some((child, supervised)) =
-                children.iter_mut().find(|(_, supervised)| supervised.actor == failed)
+            && let Some(position) = running.iter().position(|it| it.actor == failed)
         {
-            supervised.schedule_restart(*child, &error, &myself);
+            self.restart_later(position, &mut running[position], &error, &myself);
         }
         Ok(())
     }
 
-    async fn post_stop(&self, _: ActorRef<Self::Msg>, children: &mut State) -> Handled {
-        let stop = |child| {
-            let actor = children.get(&child).map(|supervised| supervised.actor.clone());
-            async move { actor?.stop_and_wait(None, Some(STOP_DEADLINE)).await.ok() }
-        };
-        stop(Child::ConfigWatcher).await;
-        let sandboxes = async { (stop(Child::Sessions).await, stop(Child::Runtime).await) };
-        tokio::join!(sandboxes, stop(Child::Registry));
-        stop(Child::Audit).await;
+    async fn post_stop(&self, _: ActorRef<Self::Msg>, running: &mut Self::State) -> Handled {
+        for group in [&running[1..], &running[..1]] {
+            join_all(group.iter().map(|it| it.actor.stop_and_wait(None, Some(self.stop_deadline))))
+                .await;
+        }
         Ok(())
-    }
-}
-
-impl Supervised {
-    fn schedule_restart(
-        &mut self,
-        child: Child,
-        error: &dyn std::fmt::Display,
-        supervisor: &ActorRef<SupervisorMessage>,
-    ) {
-        let delay =
-            self.backoff.fail(std::mem::replace(&mut self.started, Instant::now()).elapsed());
-        tracing::error!("The {child:?} actor failed and restarts in {delay:?}: {error}");
-        self.restart = Some(remind(supervisor, delay, SupervisorMessage::Restart(child)));
     }
 }

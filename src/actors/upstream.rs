@@ -1,20 +1,19 @@
 //! One MCP server: started on first use, kept warm, and restarted when it ends.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use futures::future::join_all;
 use ractor::{Actor, ActorRef};
+use tokio::sync::watch;
 
-use super::backoff::Backoff;
 use super::fault;
 use super::{Handled, report_to};
+use crate::base::backoff::Backoff;
 use crate::base::problem::{Problem, Result};
 use crate::base::sync::{self, Task};
 use crate::catalog::{ToolSet, cache};
-use crate::context::Context;
-use crate::directory::Server;
+use crate::directory::{Activity, Server, ServerStatus};
 use crate::discovery::Definition;
 use crate::messages::Reply;
 use crate::messages::upstream::{Link, Purpose, UpstreamEvent, UpstreamMessage};
@@ -29,9 +28,11 @@ const RELISTING_DEADLINE: Duration = Duration::from_secs(30);
 /// Time for calls to finish when the user restarts a server, which may be because it hangs.
 const RESTART_GRACE: Duration = Duration::from_secs(3);
 
+#[derive(Clone)]
 pub struct Upstream {
-    pub context: Arc<Context>,
+    pub connector: Connector,
     pub server: Arc<Server>,
+    pub status: watch::Sender<ServerStatus>,
 }
 
 enum Phase {
@@ -58,7 +59,7 @@ enum Phase {
 
 pub struct State {
     myself: ActorRef<UpstreamMessage>,
-    server: Arc<Server>,
+    status: watch::Sender<ServerStatus>,
     phase: Phase,
     generation: u64,
     era: Era,
@@ -87,7 +88,7 @@ impl Actor for Upstream {
         self.server.actor.bind(myself.clone());
         Ok(State {
             myself,
-            server: self.server.clone(),
+            status: self.status.clone(),
             phase: Phase::Stopped,
             generation: 0,
             era: Era::default(),
@@ -111,12 +112,17 @@ impl Actor for Upstream {
             UpstreamMessage::Connect(origin, purpose, reply) => {
                 self.on_connect(origin, purpose, reply, state)
             }
-            UpstreamMessage::Redefined => {
-                self.server.status.lock().tools = None;
-                self.replace("with its new definition", None, state);
+            UpstreamMessage::Redefine(definition) => {
+                if self.status.send_if_modified(|status| status.redefine(definition)) {
+                    self.replace("with its new definition", None, state);
+                }
+            }
+            UpstreamMessage::Recalled { definition, tools, reply } => {
+                self.status.send_modify(|status| status.recall(&definition, tools));
+                let _ = reply.send(Ok(()));
             }
             UpstreamMessage::Restart => {
-                self.server.restarts.fetch_add(1, Ordering::Relaxed);
+                self.status.send_modify(ServerStatus::count_restart);
                 self.replace("as the user asked", Some(RESTART_GRACE), state);
             }
             UpstreamMessage::Retire => {
@@ -138,7 +144,7 @@ impl Actor for Upstream {
                 UpstreamEvent::Started(result) => self.on_started(result, state),
                 UpstreamEvent::ToolsListed(tools) => {
                     if let Phase::Running { link, .. } = &mut state.phase {
-                        link.tools = self.server.status.lock().tools.insert(tools).clone();
+                        link.tools = tools;
                     }
                 }
                 UpstreamEvent::Ended(reason) => self.on_ended(&reason, state),
@@ -189,13 +195,8 @@ impl Upstream {
             server = self.server.name,
             restart = state.is_wanted
         );
-        let (context, definition, era) = (&self.context, self.server.definition(), state.era);
-        let connector = Connector {
-            settings: context.settings.clone(),
-            reaper: context.reaper.clone(),
-            results: context.budget.results.clone(),
-            roots: context.roots.clone(),
-        };
+        let (connector, definition, era) =
+            (self.connector.clone(), self.server.definition(), state.era);
         // The old process may hold a port or a lock. One that is still busy is not waited for.
         let previous = state.closing.iter().map(|(connection, _)| connection.clone());
         let previous: Vec<_> = previous.filter(|connection| !connection.is_busy()).collect();
@@ -232,7 +233,6 @@ impl Upstream {
                 return self.back_off(Duration::ZERO, state);
             }
         };
-        self.server.status.lock().tools = Some(link.tools.clone());
         state.era = link.connection.era;
         for (_, purpose, reply) in state.waiters.drain(..) {
             state.is_wanted |= purpose == Purpose::Use;
@@ -240,7 +240,7 @@ impl Upstream {
         }
         let monitor = self.monitor(link.connection.clone(), state);
         // A search is usually followed by a call.
-        let patience = self.context.settings.index_linger;
+        let patience = self.connector.settings.index_linger;
         let linger = (!state.is_wanted).then(|| {
             state.spawn(async move {
                 tokio::time::sleep(patience).await;
@@ -253,7 +253,7 @@ impl Upstream {
     fn monitor(&self, connection: Arc<Connection>, state: &State) -> Task {
         let (myself, generation, definition) =
             (state.myself.clone(), state.generation, self.server.definition());
-        let settings = self.context.settings.clone();
+        let settings = self.connector.settings.clone();
         state.spawn(async move {
             let follow_tools = async {
                 loop {
@@ -276,7 +276,7 @@ impl Upstream {
 
     fn on_ended(&self, reason: &Problem, state: &mut State) {
         tracing::warn!("MCP server {} ended: {}", self.server.name, reason.for_the_user().cause);
-        self.server.restarts.fetch_add(1, Ordering::Relaxed);
+        self.status.send_modify(ServerStatus::count_restart);
         let uptime = if let Phase::Running { since, .. } = &state.phase {
             since.elapsed()
         } else {
@@ -346,12 +346,16 @@ impl State {
 
     /// Runs use a published connection without asking, so one that is not wanted yet is withheld.
     fn publish(&self) {
-        let mut status = self.server.status.lock();
-        status.is_starting = matches!(self.phase, Phase::Starting { .. });
-        status.connection = match &self.phase {
-            Phase::Running { link, .. } if self.is_wanted => Some(link.connection.clone()),
-            _ => None,
+        let (activity, link) = match &self.phase {
+            Phase::Running { link, .. } if self.is_wanted => {
+                (Activity::Serving(link.connection.clone()), Some(link))
+            }
+            Phase::Running { link, .. } => (Activity::Idle, Some(link)),
+            Phase::Starting { .. } => (Activity::Starting, None),
+            _ => (Activity::Idle, None),
         };
+        self.status
+            .send_modify(|status| status.show(activity, link.map(|link| link.tools.clone())));
     }
 
     /// Begins a new generation, and lets the current connection finish its calls and close.

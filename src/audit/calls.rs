@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde_json::{Value, json};
 
-use super::query::time_of;
+use super::lines::time_of;
 
 /// Turns events into calls. Both come newest first, so an end waits for its start.
 pub fn from_events(events: impl Iterator<Item = Value>) -> impl Iterator<Item = Value> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::record::{Arguments, Call, CallEnd, FinishedRun, Record, Scan};
+use super::record::{Arguments, Call, CallEnd, Finding, FinishedRun, Record};
 use crate::base::text;
 use crate::request::outcome::Status;
 use crate::request::{RequestId, random_id};
@@ -36,6 +36,15 @@ pub struct Lines<'a> {
 
 fn milliseconds(duration: Duration) -> f64 {
     duration.as_micros() as f64 / 1000.0
+}
+
+/// When a line of any kind was written.
+pub fn time_of(record: &Value) -> Option<Timestamp> {
+    ["executed_at", "timestamp", "ts", "at", "started_at"]
+        .iter()
+        .find_map(|key| record[key].as_str())?
+        .parse()
+        .ok()
 }
 
 /// Hides secrets, then cuts, noting the full length.
@@ -136,7 +145,7 @@ impl<'a> Lines<'a> {
         (self.emit)(Destination::Session(session_id.to_owned()), line.into());
     }
 
-    fn scan(&mut self, scan: &Scan) {
+    fn scan(&mut self, scan: &Finding) {
         let line = json!({
             "scan_id": random_id(),
             "timestamp": self.time(),
@@ -165,9 +174,9 @@ impl<'a> Lines<'a> {
 
     /// The hash is of the text without its secret, or it could confirm a guess.
     fn redaction(&mut self, run: &RequestId, source: &'static str, redacted: &str, path: String) {
-        self.scan(&Scan {
+        self.scan(&Finding {
             snippet: "[redacted]".to_owned(),
-            ..Scan::of(run, source, redacted.as_bytes(), path, "secret")
+            ..Finding::of(run, source, redacted.as_bytes(), path, "secret")
         });
     }
 

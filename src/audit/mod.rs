@@ -11,7 +11,8 @@ mod reverse;
 mod trail;
 mod writer;
 
-pub use self::queue::{Audit, Wake};
-pub use self::record::{Arguments, Call, CallEnd, Record, Scan};
+pub use self::lines::time_of;
+pub use self::queue::{AuditQueue, Wake};
+pub use self::record::{Arguments, Call, CallEnd, Finding, Record};
 pub use self::trail::{RunDetails, RunTrail};
 pub use self::writer::Writer;

@@ -7,7 +7,8 @@ use std::path::Path;
 
 use jiff::Timestamp;
 
-use super::query::{Kind, time_of};
+use super::lines::time_of;
+use super::query::Kind;
 use crate::base::problem::{During, Result};
 use crate::settings::Settings;
 

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::calls;
-use super::lines::Destination;
+use super::lines::{Destination, time_of};
 use super::reverse::ReverseLines;
 use crate::base::log_file;
 use crate::catalog::alias::alias_of;
@@ -78,14 +78,6 @@ fn records_from_the_end<'a>(path: &Path, needle: &'a str) -> impl Iterator<Item 
     let lines = lines_from_the_end(path)
         .filter(|line| memchr::memmem::find(line, needle.as_bytes()).is_some());
     lines.filter_map(|line| serde_json::from_slice(&line).ok().filter(Value::is_object))
-}
-
-pub fn time_of(record: &Value) -> Option<Timestamp> {
-    ["executed_at", "timestamp", "ts", "at", "started_at"]
-        .iter()
-        .find_map(|key| record[key].as_str())?
-        .parse()
-        .ok()
 }
 
 #[derive(Default)]

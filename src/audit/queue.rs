@@ -28,14 +28,14 @@ pub struct Batch {
     flushes: Vec<oneshot::Sender<()>>,
 }
 
-pub struct Audit {
+pub struct AuditQueue {
     batch: Lock<Batch>,
     room: Arc<Semaphore>,
     wake: Box<dyn Fn(Wake) + Send + Sync>,
     pub recent: Lock<Recent>,
 }
 
-impl Audit {
+impl AuditQueue {
     pub fn new(wake: impl Fn(Wake) + Send + Sync + 'static) -> Self {
         Self {
             batch: Lock::default(),

@@ -1,4 +1,4 @@
-//! This process's latest runs and tool calls, for `runtime.get_audit_log`. The files themselves
+//! One user's latest runs and tool calls, for `runtime.get_audit_log`. The files themselves
 //! hold other bridges' records too, and stay out of the sandbox's reach.
 
 use std::collections::VecDeque;
@@ -17,14 +17,14 @@ const LONGEST_TEXT: usize = 200;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Kind {
+pub enum RecentKind {
     Run,
     ToolCall,
 }
 
 #[derive(Clone, Serialize)]
 pub struct Entry {
-    kind: Kind,
+    kind: RecentKind,
     request_id: RequestId,
     at: String,
     success: bool,
@@ -41,9 +41,9 @@ enum Subject {
 }
 
 #[derive(Deserialize)]
-pub struct Filter {
+pub struct Selection {
     limit: usize,
-    kind: Option<Kind>,
+    kind: Option<RecentKind>,
     server: Option<String>,
     failed: bool,
 }
@@ -57,7 +57,7 @@ impl Recent {
             Record::CallEnded { call: Call { run, server, tool, .. }, duration, end } => {
                 let subject = Subject::Call { server: server.clone(), tool: tool.clone() };
                 (
-                    Kind::ToolCall,
+                    RecentKind::ToolCall,
                     run,
                     matches!(end, CallEnd::Answered { success: true }),
                     duration,
@@ -68,7 +68,7 @@ impl Recent {
                 let [summary, code] = [&finished.outcome.summary(), &finished.code]
                     .map(|text| clean(text, LONGEST_TEXT));
                 (
-                    Kind::Run,
+                    RecentKind::Run,
                     &finished.run,
                     finished.outcome.status == Status::Success,
                     &finished.duration,
@@ -91,7 +91,7 @@ impl Recent {
     }
 
     /// The newest entries that match, oldest first.
-    pub fn select(&self, filter: &Filter) -> Vec<Entry> {
+    pub fn select(&self, filter: &Selection) -> Vec<Entry> {
         let matches = |entry: &&Entry| {
             let is_of = |wanted: &String| matches!(&entry.subject, Subject::Call { server, .. } if server == wanted);
             filter.kind.is_none_or(|kind| kind == entry.kind)

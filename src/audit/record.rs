@@ -17,7 +17,7 @@ pub enum Record {
     SessionStarted { session_id: String, name: String },
     SessionEnded { session_id: String, reason: &'static str, duration: Duration, runs: u64 },
     PackageInstalled { session_id: String, name: String, version: Option<String> },
-    Scanned(Scan),
+    Scanned(Finding),
 }
 
 pub struct Call {
@@ -60,7 +60,7 @@ pub struct FinishedRun {
 }
 
 /// A policy decision other than a plain allow, or a redaction.
-pub struct Scan {
+pub struct Finding {
     pub run: RequestId,
     pub source: &'static str,
     pub content_hash: String,
@@ -73,7 +73,7 @@ pub struct Scan {
     pub latency: Duration,
 }
 
-impl Scan {
+impl Finding {
     /// A finding about `content`, of which only a hash is kept.
     pub fn of(
         run: &RequestId,

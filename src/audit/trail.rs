@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use tokio::sync::oneshot;
 
 use super::record::FinishedRun;
-use super::{Audit, Record};
+use super::{AuditQueue, Record};
 use crate::base::problem::Problem;
 use crate::base::text;
 use crate::request::RequestId;
@@ -27,7 +27,7 @@ pub struct RunDetails {
 }
 
 pub struct RunTrail {
-    audit: Arc<Audit>,
+    audit: Arc<AuditQueue>,
     received: Instant,
     start_written: Option<oneshot::Receiver<()>>,
     /// `None` once it is recorded.
@@ -36,7 +36,7 @@ pub struct RunTrail {
 
 impl RunTrail {
     pub async fn begin(
-        audit: &Arc<Audit>,
+        audit: &Arc<AuditQueue>,
         run: &RequestId,
         code: &str,
         session: &str,
@@ -90,7 +90,7 @@ impl RunTrail {
     fn complete(&mut self, outcome: Outcome, details: RunDetails) -> Option<Record> {
         let mut run = self.unfinished.take()?;
         let error_type = (outcome.status != Status::Success).then_some("tool_error");
-        let ending = metrics::Ending { outcome: outcome.status.name(), error_type };
+        let ending = metrics::Conclusion { outcome: outcome.status.name(), error_type };
         metrics::run_finished(&ending, self.elapsed());
         (run.outcome, run.details, run.duration) = (outcome, details, self.elapsed());
         Some(Record::RunFinished(run))

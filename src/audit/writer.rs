@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
-use super::Audit;
+use super::AuditQueue;
 use super::lines::{Destination, Lines};
 use crate::base::log_file::LogFile;
 use crate::base::{json, text};
@@ -40,7 +40,7 @@ impl Writer {
         Self { settings, files: HashMap::new(), has_warned: false }
     }
 
-    pub fn write_queued(&mut self, audit: &Audit) {
+    pub fn write_queued(&mut self, audit: &AuditQueue) {
         let batch = audit.take();
         let mut texts: IndexMap<Destination, String> = IndexMap::new();
         for (at, record) in &batch.records {

@@ -1,5 +1,6 @@
 //! File operations with the care that the user's own files and ours deserve.
 
+use std::env;
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
@@ -47,16 +48,10 @@ pub fn lock(path: &Path) -> io::Result<File> {
 
 /// Finds `command` as a shell would, given the value of `PATH`.
 pub fn find_program(command: &Path, search_path: &str) -> Option<PathBuf> {
-    let is_program = |path: &PathBuf| {
-        fs::metadata(path)
-            .is_ok_and(|found| found.is_file() && found.permissions().mode() & 0o111 != 0)
-    };
-    if command.components().count() > 1 {
-        return Some(command.to_owned()).filter(is_program);
-    }
-    // A relative entry would run whatever a cloned repository put there.
-    let directories = std::env::split_paths(search_path).filter(|entry| entry.is_absolute());
-    directories.map(|directory| directory.join(command)).find(is_program)
+    // A relative or empty entry would run whatever a cloned repository put there.
+    let entries = env::split_paths(search_path).filter(|entry| entry.is_absolute());
+    let entries = env::join_paths(entries).ok().filter(|entries| !entries.is_empty());
+    which::which_in(command, entries, env::current_dir().ok()?).ok()
 }
 
 pub fn private_temp_dir() -> io::Result<tempfile::TempDir> {

@@ -1,5 +1,6 @@
 //! What any part may use, and what knows of no other part.
 
+pub mod backoff;
 pub mod files;
 pub mod json;
 pub mod limits;

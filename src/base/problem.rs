@@ -1,11 +1,30 @@
-//! The error that people and models read: a cause and, where there is one, the fix.
+//! An error: a kind for code to match on and, for people and models, a cause and a fix.
 
 use std::fmt::{self, Display};
 
 pub type Result<T, E = Problem> = std::result::Result<T, E>;
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum ProblemKind {
+    /// The server never saw the request.
+    NotSent,
+    /// The server answered with this JSON-RPC error, or refused with this HTTP status.
+    Refused {
+        code: i32,
+    },
+    /// The server may have acted on the request.
+    OutcomeUnknown,
+    /// The policy or the person stopped the request.
+    Denied,
+    /// The call was recorded in a plan, so it has no result yet.
+    Deferred,
+    Other,
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, Hash, serde::Serialize)]
 pub struct Problem {
+    #[serde(skip)]
+    pub kind: ProblemKind,
     pub cause: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hint: Option<String>,
@@ -16,7 +35,11 @@ pub struct Problem {
 
 impl Problem {
     pub fn new(cause: impl Into<String>) -> Self {
-        Self { cause: cause.into(), hint: None, private_cause: None }
+        Self { kind: ProblemKind::Other, cause: cause.into(), hint: None, private_cause: None }
+    }
+
+    pub fn of_kind(self, kind: ProblemKind) -> Self {
+        Self { kind, ..self }
     }
 
     pub fn hint(mut self, hint: impl Into<String>) -> Self {

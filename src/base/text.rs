@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use encoding_rs::{Encoding, UTF_8, UTF_16BE};
+
 /// Escapes whatever could move a cursor, start a new log line or reorder what is displayed.
 pub fn escape_controls(text: &str) -> Cow<'_, str> {
     escape_where(text, is_control)
@@ -34,55 +36,19 @@ fn escape_where(text: &str, needs_escape: impl Fn(char) -> bool) -> Cow<'_, str>
     Cow::Owned(escaped)
 }
 
-const BOM: &str = "\u{feff}";
-
-#[derive(Clone, Copy)]
-enum Encoding {
-    Utf8,
-    Utf16 { is_big_endian: bool },
-}
-
-impl Encoding {
-    fn of(bytes: &[u8]) -> Self {
-        match bytes {
-            [0xff, 0xfe, ..] | [1..=255, 0, ..] => Self::Utf16 { is_big_endian: false },
-            [0xfe, 0xff, ..] | [0, 1..=255, ..] => Self::Utf16 { is_big_endian: true },
-            _ => Self::Utf8,
-        }
-    }
-
-    fn encode(self, text: &str) -> Vec<u8> {
-        match self {
-            Self::Utf8 => text.into(),
-            Self::Utf16 { is_big_endian } => text
-                .encode_utf16()
-                .flat_map(if is_big_endian { u16::to_be_bytes } else { u16::to_le_bytes })
-                .collect(),
-        }
-    }
-}
-
-/// Reads a file as editors and shells save it: UTF-8 or UTF-16, with or without a BOM.
+/// Reads a file as editors and shells save it: UTF-8, or UTF-16 with its byte-order mark.
 pub fn decode(bytes: &[u8]) -> Option<String> {
-    let encoding = Encoding::of(bytes);
-    let bytes = bytes.strip_prefix(&*encoding.encode(BOM)).unwrap_or(bytes);
-    let Encoding::Utf16 { is_big_endian } = encoding else {
-        return String::from_utf8(bytes.into()).ok();
-    };
-    let (pairs, []) = bytes.as_chunks() else { return None };
-    let units = pairs.iter().copied().map(if is_big_endian {
-        u16::from_be_bytes
-    } else {
-        u16::from_le_bytes
-    });
-    char::decode_utf16(units).map(Result::ok).collect()
+    let (text, _, is_malformed) = UTF_8.decode(bytes);
+    (!is_malformed && !text.contains('\0')).then(|| text.into_owned())
 }
 
-/// `text` in the encoding of `original`, with a BOM if that has one.
+/// `text` in the encoding of `original`. `encoding_rs` cannot write UTF-16.
 pub fn encode_like(original: &[u8], text: &str) -> Vec<u8> {
-    let encoding = Encoding::of(original);
-    let bom = if original.starts_with(&encoding.encode(BOM)) { BOM } else { "" };
-    encoding.encode(&format!("{bom}{text}"))
+    let (encoding, bom_bytes) = Encoding::for_bom(original).unwrap_or((UTF_8, 0));
+    let order = if encoding == UTF_16BE { u16::to_be_bytes } else { u16::to_le_bytes };
+    let utf16 = || text.encode_utf16().flat_map(order).collect();
+    let encoded: Vec<u8> = if encoding == UTF_8 { text.into() } else { utf16() };
+    [&original[..bom_bytes], &encoded].concat()
 }
 
 pub fn first_chars(text: &str, count: usize) -> &str {

@@ -20,7 +20,7 @@ const CORRECTED: f32 = 0.6;
 const LONGEST_FIELD: usize = 4000;
 const LONGEST_QUERY: usize = 500;
 
-pub struct Document<'a> {
+pub struct Candidate<'a> {
     pub server: &'a str,
     pub server_description: &'a str,
     pub tool: &'a Tool,
@@ -39,7 +39,7 @@ pub struct Index {
 }
 
 impl Index {
-    pub fn new<'a>(documents: impl Iterator<Item = Document<'a>>) -> Self {
+    pub fn new<'a>(documents: impl Iterator<Item = Candidate<'a>>) -> Self {
         let (mut index, stemmer) = (Self::default(), Stemmer::create(Algorithm::English));
         let mut terms_by_word: HashMap<String, Term> = HashMap::new();
         let mut lengths = Vec::new();
@@ -143,7 +143,7 @@ fn letters(word: &str) -> u32 {
     word.bytes().fold(0, |set, byte| set | 1 << (byte % 32))
 }
 
-impl Document<'_> {
+impl Candidate<'_> {
     fn for_each_field(&self, mut add: impl FnMut(&str, f32)) {
         let definition = self.tool.parsed();
         add(&self.tool.name, TOOL_NAME);
@@ -178,7 +178,7 @@ mod tests {
             to_raw_value(&json!({"name": name, "description": description})).unwrap()
         });
         let tools = ToolSet::new(definitions.into(), |_| true);
-        let index = Index::new(tools.all().iter().map(|tool| Document {
+        let index = Index::new(tools.all().iter().map(|tool| Candidate {
             server: "hub",
             server_description: "",
             tool,

@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::{Format, printer};
 use crate::audit::prune;
 use crate::audit::query::{self, Filter, Kind};
+use crate::audit::time_of;
 use crate::base::problem::{Problem, Result};
 use crate::base::text;
 use crate::settings::Settings;
@@ -123,7 +124,7 @@ fn print(kind: Kind, records: &[Value]) {
             text::shorten(cell.trim(), 70).into_owned()
         });
         [
-            query::time_of(record).map(text::time).unwrap_or_default(),
+            time_of(record).map(text::time).unwrap_or_default(),
             text::first_chars(&a, 12).to_owned(),
             b,
             c,

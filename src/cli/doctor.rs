@@ -10,8 +10,7 @@ use serde::Serialize;
 use super::{Format, exec, printer, with_bridge};
 use crate::base::problem::{Problem, Result};
 use crate::base::text;
-use crate::bridge::{Bridge, Lifetime};
-use crate::context::Context;
+use crate::bridge::Lifetime;
 use crate::directory::STARTED_AT_ONCE;
 use crate::discovery::{Endpoint, Files, Scan};
 use crate::install::{self, BridgeEntry};
@@ -22,6 +21,7 @@ use crate::policy::Pattern;
 use crate::request::Origin;
 use crate::sandbox::detect::Findings;
 use crate::settings::Settings;
+use crate::tenant::Tenant;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -58,21 +58,21 @@ fn ok(subject: impl Into<String>, finding: impl Into<String>) -> Check {
 }
 
 pub async fn run(arguments: Arguments, settings: Settings) -> Result<ExitCode> {
-    with_bridge(settings, Lifetime::Listing, async |bridge| {
-        let context = &bridge.context;
-        let test_run = test_run(&bridge).await;
+    with_bridge(settings, Lifetime::Listing, async |bridge, tenant| {
+        let tenant = &*tenant;
+        let test_run = test_run(tenant).await;
         let can_run = test_run.verdict == Verdict::Ok;
-        let findings = context.runtime.ask(RuntimeMessage::Describe).await?;
+        let findings = bridge.runtime.ask(RuntimeMessage::Describe).await?;
         let mut checks = runtimes(&findings);
         checks.push(test_run);
         if findings.chosen.is_some() {
-            checks.extend(limits(&context.settings, &findings));
+            checks.extend(limits(tenant.settings(), &findings));
         }
-        checks.extend(configuration(context));
-        checks.extend(clients(context));
-        checks.extend(policy(context).await);
+        checks.extend(configuration(tenant));
+        checks.extend(clients(tenant));
+        checks.extend(policy(tenant).await);
         if arguments.servers {
-            checks.extend(servers(context).await);
+            checks.extend(servers(tenant).await);
         }
         arguments.format.print(&checks, || checks.iter().for_each(print_check));
         Ok(if can_run { ExitCode::SUCCESS } else { ExitCode::FAILURE })
@@ -91,16 +91,15 @@ fn print_check(check: &Check) {
     printer::line(format!("{verdict:8} {}: {finding}", text::escape_controls(&check.subject)));
 }
 
-async fn test_run(bridge: &Bridge) -> Check {
+async fn test_run(tenant: &Tenant) -> Check {
     let code = "import os; print(6 * 7, os.access('/projects', os.W_OK))".to_owned();
     let script =
         Script { code, servers: Vec::new(), timeout_seconds: 30, session: "doctor".to_owned() };
-    let outcome = exec::execute(bridge, Ok(script)).await;
+    let outcome = exec::execute(tenant, Ok(script)).await;
     match outcome.printed.stdout.trim() {
         "42 True" => ok("test run", "code runs, and can write /projects"),
         "42 False" => {
-            let fix =
-                format!("make {} writable for you", bridge.context.settings.store_dir().display());
+            let fix = format!("make {} writable for you", tenant.settings().store_dir().display());
             check(
                 "test run",
                 Verdict::Failed,
@@ -147,8 +146,8 @@ fn limits(settings: &Settings, findings: &Findings) -> [Check; 3] {
     })
 }
 
-fn configuration(context: &Context) -> Vec<Check> {
-    let directory = context.directory();
+fn configuration(tenant: &Tenant) -> Vec<Check> {
+    let directory = tenant.directory();
     let mut checks = vec![ok(
         "configuration",
         format!("{} discovered", text::counted(directory.servers.len(), "MCP server")),
@@ -160,7 +159,8 @@ fn configuration(context: &Context) -> Vec<Check> {
             .iter()
             .map(|problem| check("configuration", Verdict::Warning, problem.clone())),
     );
-    let own = [context.settings.state_dir.clone(), context.settings.environment.home.join("MCPs")];
+    let own =
+        [tenant.settings().state_dir.clone(), tenant.settings().environment.home.join("MCPs")];
     let sources = directory.discovery.servers.values().map(|definition| &definition.source);
     let guarded: BTreeMap<_, _> = BTreeSet::from_iter(own.iter().chain(sources))
         .into_iter()
@@ -171,8 +171,8 @@ fn configuration(context: &Context) -> Vec<Check> {
             Endpoint::Unusable(problem) => Some(problem.clone()),
             Endpoint::Remote(_) => None,
             Endpoint::Local(local) => {
-                let base = context
-                    .settings
+                let base = tenant
+                    .settings()
                     .environment
                     .working_dir
                     .join(local.cwd.as_deref().unwrap_or(Path::new("")));
@@ -181,7 +181,7 @@ fn configuration(context: &Context) -> Vec<Check> {
                     .iter()
                     .map(|argument| argument.rsplit('=').next().unwrap_or(argument));
                 exposure(
-                    values.map(|value| base.join(context.settings.environment.expand_home(value))),
+                    values.map(|value| base.join(tenant.settings().environment.expand_home(value))),
                     &guarded,
                 )
             }
@@ -214,9 +214,9 @@ fn exposure(
 }
 
 /// A server that works in this shell may lack its variables when a client starts the bridge.
-fn clients(context: &Context) -> Vec<Check> {
-    let (environment, files) = (&context.settings.environment, Files::default());
-    let (scan, directory) = (Scan::new(environment, &files), context.directory());
+fn clients(tenant: &Tenant) -> Vec<Check> {
+    let (environment, files) = (&tenant.settings().environment, Files::default());
+    let (scan, directory) = (Scan::new(environment, &files), tenant.directory());
     let client_files = install::client_files(&scan);
     let bridges = client_files.iter().filter_map(|file| file.bridge_entry(&scan));
     let warnings = bridges.filter_map(|bridge| {
@@ -239,11 +239,11 @@ fn how_to_pass_variables(bridge: &BridgeEntry<'_>) -> String {
 }
 
 /// A rule that matches nothing is usually a slip, such as an alias in `allow`.
-async fn policy(context: &Context) -> Vec<Check> {
-    let rules = context.rules();
+async fn policy(tenant: &Tenant) -> Vec<Check> {
+    let rules = tenant.rules();
     let Some(policy) = rules.policy() else { return Vec::new() };
-    let servers: Vec<_> = context.directory().servers.values().cloned().collect();
-    let unknown = context.indexer.learn(&servers, &Origin::background(), || ()).await.len();
+    let servers: Vec<_> = tenant.directory().servers.values().cloned().collect();
+    let unknown = tenant.indexer().learn(&servers, &Origin::background(), || ()).await.len();
     let is_used = |list, pattern: &Pattern| {
         servers.iter().any(|server| {
             let methods = ["resources/list", "resources/templates/list", "resources/read"];
@@ -275,8 +275,8 @@ async fn policy(context: &Context) -> Vec<Check> {
         .collect()
 }
 
-async fn servers(context: &Context) -> Vec<Check> {
-    let directory = context.directory();
+async fn servers(tenant: &Tenant) -> Vec<Check> {
+    let directory = tenant.directory();
     let checks = stream::iter(directory.servers.values()).map(async |server| {
         let subject = format!("server {}", server.name);
         match server.connect(&Origin::background(), Purpose::Index).await {

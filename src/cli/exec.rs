@@ -10,12 +10,13 @@ use super::progress::StepDisplay;
 use super::{printer, prompt, with_bridge};
 use crate::base::limits::CODE_BYTES;
 use crate::base::problem::{During, Problem, Result};
-use crate::bridge::{Bridge, Client, Lifetime, RunEvent};
+use crate::bridge::Lifetime;
 use crate::messages::session::Script;
 use crate::request::image::Image;
 use crate::request::outcome::{Outcome, Status};
 use crate::server::arguments;
 use crate::settings::Settings;
+use crate::tenant::{Requester, RunEvent, Tenant};
 
 /// What `timeout(1)` exits with.
 const EXIT_TIMEOUT: u8 = 124;
@@ -50,8 +51,8 @@ pub async fn run(given: Arguments, settings: Settings) -> Result<ExitCode> {
         Map::from_iter(fields.map(|(name, value)| (name.to_owned(), value))),
         &settings,
     );
-    with_bridge(settings, Lifetime::OneRun, async |bridge| {
-        let outcome = execute(&bridge, script).await;
+    with_bridge(settings, Lifetime::OneRun, async |_, tenant| {
+        let outcome = execute(&tenant, script).await;
         let code = report(&outcome);
         save_images(&outcome.images, given.images).during("cannot save the images")?;
         Ok(code)
@@ -60,9 +61,9 @@ pub async fn run(given: Arguments, settings: Settings) -> Result<ExitCode> {
 }
 
 /// One run, with its slow steps shown.
-pub async fn execute(bridge: &Bridge, script: Result<Script>) -> Outcome {
-    let mut run = bridge
-        .submit(script, &Client { name: "mcp-bridge exec".to_owned(), ..Client::default() })
+pub async fn execute(tenant: &Tenant, script: Result<Script>) -> Outcome {
+    let mut run = tenant
+        .submit(script, &Requester { name: "mcp-bridge exec".to_owned(), ..Requester::default() })
         .await;
     let mut display = StepDisplay::new();
     loop {

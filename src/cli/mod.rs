@@ -33,6 +33,7 @@ use crate::bridge::{Bridge, Lifetime};
 use crate::process::{allocator, reaper};
 use crate::settings::{Environment, Settings};
 use crate::telemetry::Telemetry;
+use crate::tenant::Tenant;
 
 /// A client that gets no handshake gives up on the bridge altogether.
 const CONFIGURATION_PATIENCE: Duration = Duration::from_secs(5);
@@ -170,11 +171,11 @@ async fn run(cli: Cli) -> Result<ExitCode> {
     }
 }
 
-/// Runs `work` with a bridge, and stops the bridge after it or on a signal to end.
+/// Runs `work` with a bridge and its one tenant, and stops the bridge after it or on a signal to end.
 async fn with_bridge(
     settings: Settings,
     lifetime: Lifetime,
-    work: impl AsyncFnOnce(Arc<Bridge>) -> Result<ExitCode>,
+    work: impl AsyncFnOnce(&Bridge, Arc<Tenant>) -> Result<ExitCode>,
 ) -> Result<ExitCode> {
     let listen = |kind| signal(kind).during("cannot handle signals");
     let (mut interrupt, mut terminate, mut hangup) = (
@@ -188,18 +189,20 @@ async fn with_bridge(
         Lifetime::Listing => Level::ERROR,
     };
     let telemetry = Telemetry::start(&settings, stderr_level)?;
-    let bridge = Arc::new(Bridge::start(Arc::new(settings), lifetime));
+    let settings = Arc::new(settings);
+    let bridge = Bridge::start(settings.clone(), lifetime);
+    let tenant = Arc::new(bridge.add_tenant(settings));
     let working = async {
         if lifetime == Lifetime::Server {
-            if timeout(CONFIGURATION_PATIENCE, bridge.configured()).await.is_err() {
+            if timeout(CONFIGURATION_PATIENCE, tenant.configured()).await.is_err() {
                 tracing::warn!("A configuration file is slow to open; its servers will follow");
             }
-            return work(bridge.clone()).await;
+            return work(&bridge, tenant.clone()).await;
         }
-        bridge.configured().await;
-        let result = work(bridge.clone()).await;
+        tenant.configured().await;
+        let result = work(&bridge, tenant.clone()).await;
         let display = StepDisplay::new();
-        bridge.finish_starts(&display.origin()).await;
+        tenant.finish_starts(&display.origin()).await;
         result
     };
     let signalled = |number: i32| Ok(ExitCode::from(128 + number as u8));

@@ -7,7 +7,6 @@ use super::{Format, printer, with_bridge};
 use crate::audit::Record;
 use crate::base::problem::Result;
 use crate::bridge::Lifetime;
-use crate::messages::runtime::RuntimeMessage;
 use crate::packages::{Package, Packages, project_name};
 use crate::request::random_id;
 use crate::settings::Settings;
@@ -29,20 +28,12 @@ pub enum Action {
 }
 
 pub async fn run(action: Action, settings: Settings) -> Result<ExitCode> {
-    with_bridge(settings, Lifetime::Listing, async |bridge| {
-        let context = &bridge.context;
+    with_bridge(settings, Lifetime::Listing, async |_, tenant| {
         // Only a real sandbox can say which interpreter the wheels must fit.
-        let platform = {
-            let display = StepDisplay::new();
-            context
-                .runtime
-                .ask(|reply| RuntimeMessage::Acquire(display.origin(), reply))
-                .await?
-                .greeting
-                .platform
-                .clone()
-        };
-        let packages = Packages { settings: &context.settings, platform: &platform };
+        let display = StepDisplay::new();
+        let platform = tenant.sandbox(&display.origin()).await?.greeting.platform.clone();
+        drop(display);
+        let packages = Packages { settings: tenant.settings(), platform: &platform };
         match &action {
             Action::Add { requirements } => {
                 let result = packages.add(requirements).await;
@@ -53,8 +44,8 @@ pub async fn run(action: Action, settings: Settings) -> Result<ExitCode> {
                         .iter()
                         .find(|package| package.name == name)
                         .map(|package| package.version.clone());
-                    context
-                        .audit
+                    tenant
+                        .audit()
                         .record(Record::PackageInstalled {
                             session_id: session_id.clone(),
                             name,

@@ -22,15 +22,14 @@ pub struct Arguments {
 }
 
 pub async fn run(arguments: Arguments, settings: Settings) -> Result<ExitCode> {
-    with_bridge(settings, Lifetime::Listing, async |bridge| {
-        let context = &bridge.context;
-        let servers: Vec<_> = context.directory().servers.values().cloned().collect();
+    with_bridge(settings, Lifetime::Listing, async |_, tenant| {
+        let servers: Vec<_> = tenant.directory().servers.values().cloned().collect();
         let display = StepDisplay::new();
-        let missing = context.indexer.learn(&servers, &display.origin(), || ()).await;
+        let missing = tenant.indexer().learn(&servers, &display.origin(), || ()).await;
         drop(display);
         let (searchable, query) =
-            (context.indexer.searchable(servers.iter()).await?, arguments.query.join(" "));
-        let rules = context.rules();
+            (tenant.indexer().searchable(servers.iter()).await?, arguments.query.join(" "));
+        let rules = tenant.rules();
         let found = searchable
             .search(&query)
             .filter(|(server, tool)| !rules.denies(server.subject(tool)))

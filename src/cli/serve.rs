@@ -24,8 +24,8 @@ pub async fn run(arguments: Arguments, mut settings: Settings) -> Result<ExitCod
              To try it here: mcp-bridge exec -c 'print(1)'. For more: mcp-bridge --help",
         );
     }
-    with_bridge(settings, Lifetime::Server, async |bridge| {
-        server::serve(bridge).await.map(|()| ExitCode::SUCCESS)
+    with_bridge(settings, Lifetime::Server, async |bridge, tenant| {
+        server::serve(tenant, bridge.budget.requests.clone()).await.map(|()| ExitCode::SUCCESS)
     })
     .await
 }

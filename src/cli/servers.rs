@@ -117,8 +117,8 @@ struct Checked<'a> {
 }
 
 async fn check(names: &[String], format: &Format, settings: Settings) -> Result<ExitCode> {
-    with_bridge(settings, Lifetime::Listing, async |bridge| {
-        let directory = bridge.context.directory();
+    with_bridge(settings, Lifetime::Listing, async |_, tenant| {
+        let directory = tenant.directory();
         let servers = match names {
             [] => directory.servers.values().cloned().collect(),
             names => directory.find_all(names)?,
@@ -156,9 +156,9 @@ fn print_checks(rows: &[Checked<'_>]) {
 }
 
 async fn restart(name: &str, settings: Settings) -> Result<ExitCode> {
-    with_bridge(settings, Lifetime::Listing, async |bridge| {
-        let server = bridge.context.directory().find(name)?;
-        Restarts::request(&server.name, &bridge.context.settings)?;
+    with_bridge(settings, Lifetime::Listing, async |_, tenant| {
+        let server = tenant.directory().find(name)?;
+        Restarts::request(&server.name, tenant.settings())?;
         printer::line(format!("Asked every running bridge to restart {}.", server.name));
         Ok(ExitCode::SUCCESS)
     })

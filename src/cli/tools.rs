@@ -22,8 +22,8 @@ pub struct Arguments {
 }
 
 pub async fn run(arguments: Arguments, settings: Settings) -> Result<ExitCode> {
-    with_bridge(settings, Lifetime::Listing, async |bridge| {
-        let directory = bridge.context.directory();
+    with_bridge(settings, Lifetime::Listing, async |_, tenant| {
+        let directory = tenant.directory();
         let servers = match &arguments.server {
             Some(name) => vec![directory.find(name)?],
             None => directory.servers.values().cloned().collect(),

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::{Format, printer};
 use crate::audit::calls;
 use crate::audit::query::{self, Filter, Kind};
+use crate::audit::time_of;
 use crate::base::problem::{Problem, Result};
 use crate::base::text;
 use crate::settings::Settings;
@@ -28,8 +29,8 @@ pub fn run(arguments: &Arguments, settings: &Settings) -> Result<ExitCode> {
             .hint("`mcp-bridge audit` lists the latest runs"));
     };
     let id = first["trace_id"].as_str().unwrap_or_default();
-    let since = query::time_of(first)
-        .and_then(|start| start.checked_sub(std::time::Duration::from_secs(1)).ok());
+    let since =
+        time_of(first).and_then(|start| start.checked_sub(std::time::Duration::from_secs(1)).ok());
     let filter = Filter { id: Some(id.to_owned()), since, ..Filter::default() };
     let execution = query::newest(settings, Kind::Executions, &filter, 1).pop();
     let scans = query::newest(settings, Kind::Scans, &filter, 100);
@@ -74,7 +75,7 @@ struct Step {
 }
 
 fn timeline(events: &[Value]) -> Vec<[String; 4]> {
-    let time = |event| query::time_of(event).map_or(0.0, |time| time.as_millisecond() as f64);
+    let time = |event| time_of(event).map_or(0.0, |time| time.as_millisecond() as f64);
     let began = events.first().map_or(0.0, time);
     let took = events.iter().find(|event| event["event"] == "complete");
     let took = took.and_then(|event| event["data"]["duration_ms"].as_f64());

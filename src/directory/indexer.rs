@@ -10,13 +10,13 @@ use futures::future::{BoxFuture, Shared, join_all};
 use tokio::sync::{Mutex, Semaphore};
 use tokio::time::{Instant, timeout, timeout_at};
 
+use super::{STARTED_AT_ONCE, Server};
 use crate::base::problem::{Problem, Result};
 use crate::base::sync::{self, Lock};
-use crate::catalog::search::{Document, Index};
+use crate::catalog::search::{Candidate, Index};
 use crate::catalog::{Tool, ToolSet, cache};
-use crate::directory::{STARTED_AT_ONCE, Server};
 use crate::discovery::Definition;
-use crate::messages::upstream::Purpose;
+use crate::messages::upstream::{Purpose, UpstreamMessage};
 use crate::request::Origin;
 use crate::settings::Settings;
 
@@ -68,7 +68,7 @@ impl Searchable {
             .flat_map(|(server, count)| (0..count).map(move |tool| (server, tool)))
             .collect();
         let documents = servers.iter().flat_map(|Indexed { definition, tools, .. }| {
-            tools.all().iter().map(|tool| Document {
+            tools.all().iter().map(|tool| Candidate {
                 server: &definition.name,
                 server_description: &definition.description,
                 tool,
@@ -106,17 +106,15 @@ impl Indexer {
             return;
         }
         let cache_dir = self.cache_dir.clone();
-        let recalling = sync::blocking(move || {
-            for server in unknown {
-                let definition = server.definition();
-                let tools = cache::load(&cache_dir, &definition).map(Arc::new);
-                let mut status = server.status.lock();
-                if status.tools.is_none() && status.definition == definition {
-                    status.tools = tools;
-                }
-            }
-        });
-        let _ = recalling.await;
+        let load = move |server: Arc<Server>| {
+            let definition = server.definition();
+            Some((Arc::new(cache::load(&cache_dir, &definition)?), definition, server))
+        };
+        let found = sync::blocking(move || Vec::from_iter(unknown.into_iter().filter_map(load)));
+        join_all(found.await.into_iter().flatten().map(|(tools, definition, server)| async move {
+            server.actor.ask(|reply| UpstreamMessage::Recalled { definition, tools, reply }).await
+        }))
+        .await;
     }
 
     /// Learns the tools of all `servers` by the deadline, and says why any are still unknown.
@@ -160,7 +158,7 @@ impl Indexer {
         let (mut attempts, definition, now) =
             (self.attempts.lock(), server.definition(), Instant::now());
         let earlier = attempts.get(&server.name).filter(|earlier| {
-            earlier.definition == definition && earlier.restarts == server.restarts()
+            earlier.definition == definition && earlier.restarts == server.status().restarts()
         });
         let wait_until =
             match earlier.map(|earlier| (earlier, earlier.outcome.clone().now_or_never())) {
@@ -180,8 +178,13 @@ impl Indexer {
             .map(|joined| joined.unwrap_or_else(|_| Err(Problem::internal("indexer"))))
             .boxed()
             .shared();
-        let attempt =
-            Attempt { definition, restarts: server.restarts(), began: now, wait_until, outcome };
+        let attempt = Attempt {
+            definition,
+            restarts: server.status().restarts(),
+            began: now,
+            wait_until,
+            outcome,
+        };
         attempts.insert(server.name.clone(), attempt.clone());
         attempt
     }

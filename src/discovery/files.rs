@@ -97,8 +97,9 @@ impl Files {
             let limit = text::byte_size(CONFIG_FILE_BYTES as u64);
             return Err(io::Error::other(format!("it is over the config file limit of {limit}")));
         }
-        text::decode(&fs::read(path)?)
-            .ok_or_else(|| io::Error::other("it is not UTF-8 or UTF-16 text; save it as UTF-8"))
+        text::decode(&fs::read(path)?).ok_or_else(|| {
+            io::Error::other("it is not UTF-8, or UTF-16 with a byte-order mark; save it as UTF-8")
+        })
     }
 
     /// A dangling link is present: somebody meant there to be a file.

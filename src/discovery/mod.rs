@@ -38,6 +38,7 @@ use self::dialect::Dialect;
 pub use self::entry::names_in_env_vars;
 pub use self::files::{Files, Footprint};
 pub use self::listing::{Listing, Reading};
+use self::restarts::Restarts;
 pub use self::scan::Scan;
 pub use self::tool_filter::ToolFilter;
 use self::trust::Trust;
@@ -53,6 +54,7 @@ pub struct Discovery {
     pub diagnostics: Vec<Problem>,
     /// Every usable entry of the working directory's project files, trusted or not.
     pub project_entries: Vec<trust::ProjectEntry>,
+    pub restarts: Restarts,
 }
 
 impl Discovery {
@@ -83,7 +85,7 @@ pub fn discover(settings: &Settings, files: &Files) -> Discovery {
         settings,
         scan: &scan,
         trust: None,
-        found: Discovery::default(),
+        found: Discovery { restarts: Restarts::read(settings, files), ..Discovery::default() },
         untrusted: Vec::new(),
     };
     for source in sources::all(settings, &scan.client_sources) {

@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::files::Files;
 use crate::base::problem::{During, Result};
 use crate::base::{files, json};
-use crate::discovery::Files;
 use crate::request::random_id;
 use crate::settings::Settings;
 
 const FORMAT_VERSION: u32 = 1;
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Restarts {
     version: u32,
     /// For each server, an ID that is new with each request.

@@ -1,21 +1,19 @@
 //! Messages for the ConfigWatcher, in the order of its cycle.
 
 use crate::base::problem::Result;
-use crate::discovery::restarts::Restarts;
 use crate::discovery::{Discovery, Footprint};
 use crate::policy::Rules;
 
-pub struct Scan {
+pub struct Configuration {
     pub discovery: Discovery,
     pub rules: Rules,
-    pub restarts: Restarts,
     pub footprint: Footprint,
 }
 
 pub enum ConfigWatcherMessage {
     Changed,
     ScanDue,
-    Scanned(Result<Box<Scan>>),
+    Scanned(Result<Box<Configuration>>),
     /// The watches now match the last scan's footprint, as far as they can.
     Covered {
         must_poll: bool,

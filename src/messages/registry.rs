@@ -3,11 +3,10 @@
 use std::sync::Arc;
 
 use crate::discovery::Discovery;
-use crate::request::Origin;
 
 pub enum RegistryMessage {
     /// The configuration as it now stands.
-    Apply(Arc<Discovery>, Origin),
+    Apply(Arc<Discovery>),
     /// The backoff of the named server's failed actor is over.
     Revive(String),
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use crate::audit::{Audit, Record};
+use crate::audit::{AuditQueue, Record};
 use crate::request::random_id;
 use crate::sandbox::Sandbox;
 
@@ -23,11 +23,11 @@ pub struct SessionState {
     pub known_generation: Option<u64>,
     started: Instant,
     end_reason: EndReason,
-    audit: Arc<Audit>,
+    audit: Arc<AuditQueue>,
 }
 
 impl SessionState {
-    pub fn new(name: &str, sandbox: Sandbox, audit: Arc<Audit>) -> Self {
+    pub fn new(name: &str, sandbox: Sandbox, audit: Arc<AuditQueue>) -> Self {
         let id = random_id();
         audit.record_now(Record::SessionStarted { session_id: id.clone(), name: name.to_owned() });
         Self {

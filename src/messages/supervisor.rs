@@ -1,15 +1,6 @@
-//! Messages for the Supervisor.
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Child {
-    Audit,
-    Runtime,
-    Registry,
-    ConfigWatcher,
-    Sessions,
-}
+//! Messages for a Supervisor.
 
 pub enum SupervisorMessage {
-    /// A failed child's backoff is over.
-    Restart(Child),
+    /// The backoff of the child at this position is over.
+    Restart(usize),
 }

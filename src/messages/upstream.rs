@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::Reply;
 use crate::base::problem::{Problem, Result};
 use crate::catalog::ToolSet;
+use crate::discovery::Definition;
 use crate::request::Origin;
 use crate::upstream::Connection;
 
@@ -25,8 +26,13 @@ pub enum Purpose {
 
 pub enum UpstreamMessage {
     Connect(Origin, Purpose, Reply<Link>),
-    /// The server's definition has been replaced.
-    Redefined,
+    Redefine(Arc<Definition>),
+    /// What the cache holds for that definition.
+    Recalled {
+        definition: Arc<Definition>,
+        tools: Arc<ToolSet>,
+        reply: Reply<()>,
+    },
     /// The user has asked for a fresh process or connection.
     Restart,
     /// The server has left the configuration; its calls in flight may finish.

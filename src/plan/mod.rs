@@ -21,7 +21,7 @@ pub struct Write {
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub enum Stage {
+enum Stage {
     #[default]
     Recording,
     /// Its block raised, so it may be only half of what was meant.
@@ -44,8 +44,8 @@ pub enum Choice {
 #[derive(Debug, Default)]
 pub struct Plan {
     pub id: u64,
-    pub stage: Stage,
-    pub is_approved: bool,
+    stage: Stage,
+    is_approved: bool,
     writes: Vec<Write>,
     bytes: usize,
     /// The writes before this one are completed or skipped.
@@ -81,43 +81,66 @@ impl Plan {
         &self.writes[self.next..]
     }
 
-    pub fn position(&self) -> usize {
-        self.next
+    pub fn is_approved(&self) -> bool {
+        self.is_approved
     }
 
     pub fn len(&self) -> usize {
         self.writes.len()
     }
 
-    /// Makes the plan ready to go on, or says why it is not.
-    pub fn resume(&mut self, choice: Option<Choice>) -> Result<()> {
+    /// Takes the code's choice about the write at which the plan stopped, or says why it cannot go
+    /// on. A write that is to be retried keeps its stage until [`Plan::resume`].
+    pub fn choose(&mut self, choice: Option<Choice>) -> Result<()> {
+        self.require_closed()?;
         match (self.stage, choice) {
-            (Stage::Recording, _) => {
-                return Err(Problem::new("the plan is still recording")
-                    .hint("apply it after the `with` block"));
-            }
-            (Stage::Abandoned, _) => {
-                return Err(Problem::new("the plan's block raised, so the plan is incomplete")
-                    .hint("record it again"));
-            }
             (Stage::Unknown, None) => return Err(self.stopped("may or may not have happened")),
             (Stage::Failed | Stage::Unknown, Some(Choice::Skip)) => {
-                (self.next, self.skipped) = (self.next + 1, self.skipped + 1)
+                (self.next, self.skipped, self.stage) =
+                    (self.next + 1, self.skipped + 1, Stage::Ready);
             }
             // The person approved each write once, and this one might now happen twice.
             (Stage::Unknown, Some(Choice::Retry)) => self.is_approved = false,
-            (Stage::Failed | Stage::Ready, _) => {}
+            _ => {}
         }
-        self.stage = Stage::Ready;
         Ok(())
     }
 
-    pub fn complete_next(&mut self) {
-        (self.next, self.stage) = (self.next + 1, Stage::Ready);
+    /// The policy lets the remaining writes through, perhaps because the person approved them.
+    pub fn resume(&mut self, was_approved: bool) -> Result<()> {
+        self.require_closed()?;
+        (self.stage, self.is_approved) = (Stage::Ready, self.is_approved || was_approved);
+        Ok(())
+    }
+
+    fn require_closed(&self) -> Result<()> {
+        let (cause, hint) = match self.stage {
+            Stage::Recording => ("the plan is still recording", "apply it after the `with` block"),
+            Stage::Abandoned => {
+                ("the plan's block raised, so the plan is incomplete", "record it again")
+            }
+            Stage::Ready | Stage::Failed | Stage::Unknown => return Ok(()),
+        };
+        Err(Problem::new(cause).hint(hint))
+    }
+
+    /// The write that may be sent now, unless none is left.
+    pub fn next_write(&self) -> Result<Option<&Write>> {
+        match self.stage {
+            Stage::Ready => Ok(self.remaining().first()),
+            _ => Err(self.stopped("has stopped the plan")),
+        }
+    }
+
+    /// The next write's outcome is unknown from now on, unless the `Sending` says otherwise.
+    pub fn begin_sending(&mut self) -> Result<Sending<'_>> {
+        self.next_write()?.ok_or_else(|| Problem::new("the plan has no write left"))?;
+        self.stage = Stage::Unknown;
+        Ok(Sending(self))
     }
 
     /// Says where the plan stopped and how to go on.
-    pub fn stopped(&self, what_happened: &str) -> Problem {
+    fn stopped(&self, what_happened: &str) -> Problem {
         let name = self
             .remaining()
             .first()
@@ -153,9 +176,29 @@ impl Plan {
     }
 }
 
+/// A write on its way. If the run is stopped meanwhile, its outcome stays unknown.
+pub struct Sending<'a>(&'a mut Plan);
+
+impl Sending<'_> {
+    /// Returns the write's position.
+    pub fn completed(self) -> usize {
+        (self.0.next, self.0.stage) = (self.0.next + 1, Stage::Ready);
+        self.0.next - 1
+    }
+
+    pub fn failed(self, how: &str) -> Problem {
+        self.0.stage = Stage::Failed;
+        self.0.stopped(how)
+    }
+
+    pub fn unanswered(self, why: &str) -> Problem {
+        self.0.stopped(&format!("may or may not have happened: {why}"))
+    }
+}
+
 pub type SharedPlan = Arc<Mutex<Plan>>;
 
-/// The bridge's latest plans.
+/// One user's latest plans.
 #[derive(Default)]
 pub struct Plans(Lock<VecDeque<Kept>>);
 

@@ -3,15 +3,14 @@
 use std::io;
 use std::time::Duration;
 
-use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
+use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::process::{Child, Command};
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
-use super::reaper::{Charge, Reaper, Ward};
+use super::reaper::{Charge, Reaper, Ward, terminate};
 
-/// Clients kill us two seconds after closing stdin, so both waits must fit well inside that.
+/// Clients kill us two seconds after closing stdin, so this and SIGTERM must fit well inside that.
 const EOF_GRACE: Duration = Duration::from_millis(400);
-const TERM_GRACE: Duration = Duration::from_millis(500);
 
 /// Dropping it kills the whole group.
 pub struct ProcessGroup {
@@ -38,19 +37,6 @@ impl ProcessGroup {
     pub async fn stop(mut self) {
         let _ = timeout(EOF_GRACE, self.child.wait()).await;
         tokio::join!(terminate(self.leader), self.child.wait()).1.ok();
-    }
-}
-
-pub(super) async fn terminate(leader: Pid) {
-    let emptied = async {
-        while test_kill_process_group(leader).is_ok() {
-            sleep(Duration::from_millis(10)).await;
-        }
-    };
-    if kill_process_group(leader, Signal::TERM).is_ok()
-        && timeout(TERM_GRACE, emptied).await.is_err()
-    {
-        let _ = kill_process_group(leader, Signal::KILL);
     }
 }
 

@@ -8,15 +8,17 @@ use std::io::{self, BufRead, PipeWriter, Write};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::future::join_all;
-use rustix::process::Pid;
+use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
 use serde::{Deserialize, Serialize};
+use tokio::time::{sleep, timeout};
 
-use super::group::terminate;
 use crate::base::sync::Lock;
 
 pub const ROLE: &str = "__reaper";
+const TERM_GRACE: Duration = Duration::from_millis(500);
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Charge {
@@ -130,5 +132,18 @@ pub async fn serve(remove_containers: impl AsyncFn(&Path, &str)) {
     join_all(services).await;
     for directory in directories {
         let _ = std::fs::remove_dir_all(directory);
+    }
+}
+
+pub(super) async fn terminate(leader: Pid) {
+    let emptied = async {
+        while test_kill_process_group(leader).is_ok() {
+            sleep(Duration::from_millis(10)).await;
+        }
+    };
+    if kill_process_group(leader, Signal::TERM).is_ok()
+        && timeout(TERM_GRACE, emptied).await.is_err()
+    {
+        let _ = kill_process_group(leader, Signal::KILL);
     }
 }

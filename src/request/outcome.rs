@@ -4,7 +4,6 @@ use serde::Serialize;
 
 use crate::base::problem::Problem;
 use crate::request::image::Image;
-use crate::sandbox::output::Printed;
 use crate::telemetry::secrets::redact;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
@@ -26,6 +25,13 @@ impl Status {
             Self::ValidationError => "validation_error",
         }
     }
+}
+
+#[derive(Debug, Default, Clone, PartialEq)]
+pub struct Printed {
+    pub stdout: String,
+    pub stderr: String,
+    pub was_redacted: bool,
 }
 
 /// The calls of one tool that may have changed something.

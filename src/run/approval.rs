@@ -10,7 +10,7 @@ use crate::base::limits::PLAN_BYTES;
 use crate::base::problem::{During, Problem, Result};
 use crate::base::sync::Lock;
 use crate::base::{json, text};
-use crate::request::asking::{Asker, Turn, Unanswered};
+use crate::request::asking::{Asker, Floor, Unanswered};
 
 /// After this many noes in a row, the run has its answer to every other question too.
 const ENOUGH_NOES: usize = 3;
@@ -84,7 +84,7 @@ impl Approvals {
     ) -> Verdict {
         let refusal = || self.0.lock().refusals.get(tool).copied();
         let refusal_on_arrival = refusal();
-        let turn = asker.turn().await;
+        let floor = asker.take_floor().await;
         if self.is_allowed_for_run(tool) {
             return Verdict::ApprovedForRun;
         }
@@ -97,7 +97,7 @@ impl Approvals {
             showing::call_arguments(arguments)
         );
         let about = "allow: this call. allow_for_run: this tool, until this run ends.";
-        let verdict = self.ask(&turn, message, &["allow", "allow_for_run", "deny"], about).await;
+        let verdict = self.ask(&floor, message, &["allow", "allow_for_run", "deny"], about).await;
         let mut answers = self.0.lock();
         match verdict {
             Verdict::Approved => {}
@@ -113,7 +113,7 @@ impl Approvals {
     pub async fn ask_about_plan(&self, asker: &Asker, review: &str, rule: &str) -> Verdict {
         let message = format!("Send these writes?\nRule: {rule}\n{review}");
         self.ask(
-            &asker.turn().await,
+            &asker.take_floor().await,
             message,
             &["allow", "deny"],
             "allow: send them all, in order.",
@@ -123,7 +123,7 @@ impl Approvals {
 
     async fn ask(
         &self,
-        turn: &Turn<'_>,
+        floor: &Floor<'_>,
         message: String,
         choices: &[&str],
         about: &str,
@@ -133,7 +133,7 @@ impl Approvals {
         }
         let decision =
             json!({"type": "string", "title": "Decision", "description": about, "enum": choices});
-        let verdict = Verdict::of(turn.ask(message, json!({"type": "object", "properties": {"decision": decision}, "required": ["decision"]})).await);
+        let verdict = Verdict::of(floor.ask(message, json!({"type": "object", "properties": {"decision": decision}, "required": ["decision"]})).await);
         let mut answers = self.0.lock();
         answers.noes_in_a_row = match verdict {
             Verdict::Approved | Verdict::ApprovedForRun => 0,

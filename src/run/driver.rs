@@ -7,18 +7,20 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::future::{AbortHandle, abortable, try_join};
 use futures::stream::FuturesUnordered;
+use tokio::sync::Semaphore;
 use tokio::sync::mpsc::Receiver;
 use tokio::time::{Instant, interval_at, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::gateway::Gateway;
 use super::interrupt::{Interruption, Kill, interrupt_until};
-use crate::context::Context;
+use crate::base::limits::CALLS_IN_FLIGHT;
+use crate::base::problem::Problem;
 use crate::messages::session::Job;
 use crate::messages::session_state::SessionState;
-use crate::sandbox::frames::{GuestFrame, HostFrame, Refusal, Report, RunOrder};
+use crate::sandbox::frames::{GuestFrame, HostFrame, Report, RunOrder};
 use crate::sandbox::{Exit, Sandbox};
-use crate::store::Change;
+use crate::store::{Change, Store};
 
 /// Beyond this many unanswered requests, the guest's frames are left unread.
 const MOST_OPEN_REQUESTS: usize = 1024;
@@ -35,48 +37,50 @@ pub struct Ending {
 }
 
 struct Driver<'a> {
-    context: &'a Context,
     job: &'a Job,
     gateway: &'a Gateway<'a>,
+    store: &'a Store,
+    shutdown: &'a CancellationToken,
     sandbox: &'a Sandbox,
     number: u64,
     frames: Receiver<GuestFrame>,
 }
 
 pub async fn drive(
-    context: &Context,
     job: &Job,
     gateway: &Gateway<'_>,
+    store: &Store,
+    shutdown: &CancellationToken,
     session: &mut SessionState,
 ) -> Ending {
     session.runs += 1;
-    let directory = context.directory();
+    let directory = gateway.scope.directory();
     let has_new_servers =
         session.known_generation.replace(directory.generation) != Some(directory.generation);
     let names_by_alias =
         || directory.servers.values().map(|server| (&*server.alias, &*server.name)).collect();
     let order = RunOrder { code: &job.script.code, servers: has_new_servers.then(names_by_alias) };
 
-    let recording = context.store.record().await;
-    let overflows = context.store.overflows();
-    let sandbox = &session.sandbox;
+    let recording = store.record().await;
+    let overflows = store.overflows();
+    let (sandbox, number) = (&session.sandbox, session.runs);
     let mut driver =
-        Driver { context, job, gateway, sandbox, number: session.runs, frames: sandbox.attach() };
+        Driver { job, gateway, store, shutdown, sandbox, number, frames: sandbox.attach() };
     let mut ending = match driver.serve(order).await {
         Ok(report) => Ending { interruption: None, report, kill: None, changes: Vec::new() },
         Err(interruption) => driver.interrupt(interruption).await,
     };
     if ending.report.is_ok()
-        && timeout(DRAIN_DEADLINE, sandbox.process.drain(session.runs)).await.is_err()
+        && timeout(DRAIN_DEADLINE, sandbox.process.drain(number)).await.is_err()
     {
-        gateway.note(
+        gateway.scope.note(
             "Some output may be missing: the sandbox did not confirm the end of it.".to_owned(),
         );
     }
-    context.store.update().await;
+    store.update().await;
     if ending.report.is_ok() && recording.shuts_host_out() {
         let _ = timeout(SHARING_DEADLINE, driver.share_files()).await;
-        context.store.update().await;
+        store.update().await;
     }
     if overflows.has_changed().unwrap_or(false) {
         ending.interruption.get_or_insert(Interruption::StoreFull);
@@ -93,25 +97,27 @@ pub async fn drive(
 impl Driver<'_> {
     /// Returning drops the requests that are still open, which cancels their tool calls.
     async fn serve(&mut self, order: RunOrder<'_>) -> Result<Result<Report, Exit>, Interruption> {
-        let Self { context, job, gateway, sandbox, number, .. } = *self;
+        let Self { job, gateway, store, sandbox, number, .. } = *self;
+        // For each kind of request, so that helpers do not wait behind slow tools.
+        let slots = &[(); 2].map(|()| Semaphore::new(CALLS_IN_FLIGHT));
         let mut requests = FuturesUnordered::new();
         let mut aborts: HashMap<u64, AbortHandle> = HashMap::new();
-        let mut overflows = context.store.overflows();
+        let mut overflows = store.overflows();
         let mut stopped = pin!(async {
             tokio::select! {
                 biased;
                 // The order first: a guest that never got it could not report, and would be killed.
                 never = async {
                     sandbox.send(HostFrame::Run { number, order }).await;
-                    heartbeat(context, job).await
+                    heartbeat(store, job).await
                 } => never,
                 () = job.cancel.cancelled() => Interruption::Cancelled,
-                () = gateway.clock.expired() => Interruption::Timeout,
+                () = gateway.scope.clock.expired() => Interruption::Timeout,
                 _ = overflows.changed() => Interruption::StoreFull,
             }
         });
         let mut exited = sandbox.process.wait();
-        gateway.clock.start();
+        gateway.scope.clock.start();
         loop {
             tokio::select! {
                 biased;
@@ -120,8 +126,8 @@ impl Driver<'_> {
                 Some(frame) = self.frames.recv(), if requests.len() < MOST_OPEN_REQUESTS => match frame {
                     GuestFrame::Request { id, kind, payload } => {
                         let (request, abort) = abortable(async move {
-                            let _slot = gateway.slots[kind as usize].acquire().await;
-                            let answer = gateway.answer(kind, payload).await;
+                            let _slot = slots[kind as usize].acquire().await;
+                            let answer = async { gateway.answer(kind, payload?).await }.await;
                             sandbox.send(HostFrame::Answer { id, answer }).await;
                             id
                         });
@@ -132,12 +138,12 @@ impl Driver<'_> {
                     GuestFrame::Done { run, report } if run == number => {
                         if !aborts.is_empty() && report.exit_code == 0 {
                             let unfinished = crate::base::text::counted(aborts.len(), "request");
-                            gateway.note(format!("The code ended with {unfinished} unfinished, now cancelled: await tasks and join threads."));
+                            gateway.scope.note(format!("The code ended with {unfinished} unfinished, now cancelled: await tasks and join threads."));
                         }
                         return Ok(Ok(report));
                     }
-                    GuestFrame::Done { .. } | GuestFrame::Ready(_) | GuestFrame::Malformed => {
-                        gateway.note("Malformed frames were ignored: the code wrote to the bridge's private descriptor.".to_owned());
+                    GuestFrame::Done { .. } | GuestFrame::Ready(_) | GuestFrame::Shared | GuestFrame::Malformed => {
+                        gateway.scope.note("Malformed frames were ignored: the code wrote to the bridge's private descriptor.".to_owned());
                     }
                 },
                 Some(answered) = requests.next() => {
@@ -152,7 +158,7 @@ impl Driver<'_> {
 
     /// Interrupts the code, and kills the sandbox if that does not stop it.
     async fn interrupt(&mut self, interruption: Interruption) -> Ending {
-        let (process, shutdown) = (&*self.sandbox.process, &self.context.shutdown);
+        let (process, shutdown) = (&*self.sandbox.process, self.shutdown);
         let has_stopped = CancellationToken::new();
         let reported = async {
             let report = self.wait_for_report().await;
@@ -189,13 +195,13 @@ impl Driver<'_> {
 
     async fn share_files(&mut self) {
         self.sandbox.send(HostFrame::Share).await;
-        while !matches!(self.next_refusing_requests().await, Some(GuestFrame::Ready(_)) | None) {}
+        while !matches!(self.next_refusing_requests().await, Some(GuestFrame::Shared) | None) {}
     }
 
     async fn next_refusing_requests(&mut self) -> Option<GuestFrame> {
         let frame = self.frames.recv().await?;
         if let GuestFrame::Request { id, .. } = frame {
-            let answer = Err(Refusal::Error("the run is ending".to_owned()));
+            let answer = Err(Problem::new("the run is ending"));
             self.sandbox.send(HostFrame::Answer { id, answer }).await;
         }
         Some(frame)
@@ -203,12 +209,12 @@ impl Driver<'_> {
 }
 
 /// Tells the client that a long run is alive, and measures the store where no events do.
-async fn heartbeat<Never>(context: &Context, job: &Job) -> Never {
+async fn heartbeat<Never>(store: &Store, job: &Job) -> Never {
     let started = Instant::now();
     let mut ticks = interval_at(started + HEARTBEAT, HEARTBEAT);
     loop {
         ticks.tick().await;
         job.origin.progress.report(format!("Running for {}s", started.elapsed().as_secs()));
-        context.store.update().await;
+        store.update().await;
     }
 }

@@ -1,173 +1,189 @@
-//! All that sandboxed code can reach on the host, for the length of one run.
+//! All that sandboxed code can ask of the host, and which part of the run answers it.
 
-use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::time::Duration;
 
 use bytes::Bytes;
-use indexmap::{IndexMap, IndexSet};
-use tokio::sync::{Mutex, Semaphore};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+use strum::VariantNames;
 
-use super::approval::Approvals;
-use super::writes::WriteTally;
-use crate::audit::RunDetails;
-use crate::base::limits::CALLS_IN_FLIGHT;
-use crate::base::problem::{Problem, Result};
+use super::calls::Calls;
+use super::lookup::{Lookups, SavedTool, describe};
+use super::manual::MANUAL;
+use super::outgoing::{Operation, Request, bind_arguments, find_tool};
+use super::permission::Permission;
+use super::plans::{PlanAction, Planner};
+use super::scope::Scope;
+use crate::audit::{AuditQueue, recent};
+use crate::base::json::encode_bytes;
+use crate::base::problem::During;
 use crate::base::sync::Lock;
-use crate::context::Context;
+use crate::base::text;
+use crate::catalog::docs::Detail;
 use crate::directory::Server;
-use crate::messages::session::Job;
-use crate::messages::upstream::{Link, Purpose};
-use crate::request::asking::Asker;
-use crate::request::clock::{Clock, Pause};
+use crate::messages::upstream::Link;
 use crate::request::image::Image;
-use crate::request::{Origin, child_span};
-use crate::sandbox::frames::{Answer, Refusal, RequestKind};
+use crate::sandbox::frames::{Answer, RequestKind};
 
-const PAUSES_FOR_A_SERVER: u32 = 3;
-const MOST_NOTES: usize = 20;
-
-pub struct Gateway<'a> {
-    pub context: &'a Arc<Context>,
-    /// The job's, within the span of the execution.
-    pub origin: Origin,
-    pub session: &'a str,
-    pub clock: Arc<Clock>,
-    pub asker: Arc<Asker>,
-    pub approvals: Approvals,
-    calls_spent: AtomicU64,
-    /// For each kind of request, so that helpers do not wait behind slow tools.
-    pub slots: [Semaphore; 2],
-    pub writes: WriteTally,
-    pub details: Lock<RunDetails>,
-    pub images: Lock<Vec<Image>>,
-    /// Empty when the run may use any server.
-    requested: IndexMap<String, Arc<Server>>,
-    /// How often each server's start has stopped the clock.
-    waited_for: Lock<HashMap<String, u32>>,
-    call_orders: Lock<HashMap<String, Arc<Mutex<()>>>>,
-    notes: Lock<IndexSet<String>>,
-    wants_reset: AtomicBool,
+#[derive(Deserialize)]
+struct CallFrame<'a> {
+    server: String,
+    tool: String,
+    #[serde(borrow)]
+    arguments: &'a RawValue,
+    /// The plan that is being recorded.
+    plan: Option<u64>,
 }
 
-impl<'a> Gateway<'a> {
-    pub fn new(context: &'a Arc<Context>, job: &'a Job, requested: Vec<Arc<Server>>) -> Self {
-        let clock = Arc::new(Clock::new(Duration::from_secs(job.script.timeout_seconds)));
-        Self {
-            context,
-            session: &job.script.session,
-            asker: Arc::new(Asker::new(
-                job.questions.clone(),
-                clock.clone(),
-                context.settings.approval_timeout,
-            )),
-            approvals: Approvals::default(),
-            calls_spent: AtomicU64::new(0),
-            requested: requested.into_iter().map(|server| (server.name.clone(), server)).collect(),
-            origin: job.origin.within(child_span!(job.origin, "execution")),
-            clock,
-            slots: [(); 2].map(|()| Semaphore::new(CALLS_IN_FLIGHT)),
-            writes: WriteTally::default(),
-            details: Lock::default(),
-            images: Lock::default(),
-            waited_for: Lock::default(),
-            call_orders: Lock::default(),
-            notes: Lock::default(),
-            wants_reset: AtomicBool::new(false),
-        }
-    }
+/// `guest/protocol.py` declares the same set.
+#[derive(Deserialize, VariantNames)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+enum Query {
+    DiscoveredServers {},
+    ListServers {},
+    LoadedServers {},
+    ResolveServer { server: String },
+    DescribeServer { server: String },
+    ListTools { server: String },
+    ListResources { server: String },
+    ListResourceTemplates { server: String },
+    ReadResource { server: String, uri: String },
+    ToolDocs { server: String, tool: Option<String>, detail: Detail },
+    ToolHelp { server: String, tool: String },
+    Search { query: String, limit: usize, detail: Detail, saved: Vec<SavedTool> },
+    Display { base64: String },
+    AuditLog(recent::Selection),
+    CreatePlan {},
+    Plan { id: u64, action: PlanAction },
+    Manual {},
+    Reset {},
+}
 
-    pub async fn answer(&self, kind: RequestKind, payload: Result<Bytes, String>) -> Answer {
-        let payload = payload.map_err(Refusal::Error)?;
+/// What the code has asked for at the end of its run.
+#[derive(Default)]
+pub struct Wishes {
+    pub images: Vec<Image>,
+    pub reset: bool,
+}
+
+pub struct Gateway<'a> {
+    pub scope: &'a Scope<'a>,
+    pub permission: &'a Permission<'a>,
+    pub calls: &'a Calls<'a>,
+    pub lookups: Lookups<'a>,
+    pub planner: Planner<'a>,
+    pub audit: &'a AuditQueue,
+    pub wishes: Lock<Wishes>,
+}
+
+impl Gateway<'_> {
+    pub async fn answer(&self, kind: RequestKind, payload: Bytes) -> Answer {
         match kind {
-            RequestKind::Call => self.call(payload).await,
-            RequestKind::Query => self.query(payload).await,
+            RequestKind::Call => {
+                self.call(serde_json::from_slice(&payload).during("the call is malformed")?).await
+            }
+            RequestKind::Query => {
+                self.query(serde_json::from_slice(&payload).during("invalid argument")?).await
+            }
         }
     }
 
-    pub fn may_use(&self, server: &Server) -> bool {
-        self.requested.is_empty() || self.requested.contains_key(&server.name)
-    }
-
-    pub fn usable_servers(&self) -> Vec<Arc<Server>> {
-        self.context
-            .directory()
-            .servers
-            .values()
-            .filter(|server| self.may_use(server))
-            .cloned()
-            .collect()
-    }
-
-    /// Any configured server, whether or not this run may use it.
-    pub fn find_server(&self, name_or_alias: &str) -> Result<Arc<Server>> {
-        let found = self.context.directory().find(name_or_alias);
-        found.inspect_err(|_| self.note_broken_configuration())
-    }
-
-    pub fn server(&self, name_or_alias: &str) -> Result<Arc<Server>> {
-        let server = self.find_server(name_or_alias)?;
-        if !self.may_use(&server) {
-            let cause = format!("MCP server '{}' is not among this run's `servers`", server.name);
-            return Err(
-                Problem::new(cause).hint("add it, or leave `servers` out to allow them all")
-            );
+    async fn call(&self, frame: CallFrame<'_>) -> Answer {
+        let server = self.scope.server(&frame.server)?;
+        let Link { connection, mut tools } = self.scope.link(&server).await?;
+        if tools.find(&frame.tool).is_none() {
+            // The call before this one may have added it, and the catalog is not refreshed yet.
+            let definition = server.definition();
+            tools =
+                connection.list_tools(&definition.launch.tool_filter).await.map_or(tools, Arc::new);
         }
-        Ok(server)
-    }
-
-    /// The running server, started if need be.
-    pub async fn link(&self, server: &Server, origin: &Origin) -> Result<Link> {
-        if let Some(link) = server.link() {
-            return Ok(link);
+        let tool = find_tool(&server, &tools, &frame.tool)?;
+        let arguments = bind_arguments(&server, tool, frame.arguments)?;
+        // Most servers ignore one without a word, and answer another question than was asked.
+        if let Some(stray) = arguments.keys().find(|name| tool.lacks_parameter(name)) {
+            let (stray, signature) =
+                (text::shorten(stray, 100), server.docs(tool, Detail::Summary).signature);
+            self.scope.note(format!("`{stray}` was sent, but is not an argument of {signature}"));
         }
-        let _pause = self.pause_for(server);
-        server.connect(origin, Purpose::Use).await
-    }
-
-    /// The queue of this run's calls that must reach `server` in the order made.
-    pub fn call_order(&self, server: &Server) -> Arc<Mutex<()>> {
-        self.call_orders.lock().entry(server.name.clone()).or_default().clone()
-    }
-
-    /// Returns how many calls the run has now asked to make.
-    pub fn spend_a_call(&self) -> u64 {
-        self.calls_spent.fetch_add(1, Ordering::Relaxed) + 1
-    }
-
-    /// Returns the call's number.
-    pub fn count_call(&self, tool: String) -> u64 {
-        let mut details = self.details.lock();
-        details.calls += 1;
-        details.tools_used.insert(tool);
-        details.calls
-    }
-
-    /// Only a few times, or code that retries a failing server would never time out.
-    fn pause_for(&self, server: &Server) -> Option<Pause<'_>> {
-        let mut waited_for = self.waited_for.lock();
-        let pauses = waited_for.entry(server.name.clone()).or_default();
-        *pauses += 1;
-        (*pauses <= PAUSES_FOR_A_SERVER).then(|| self.clock.pause())
-    }
-
-    pub fn note(&self, note: String) {
-        let mut notes = self.notes.lock();
-        if notes.len() < MOST_NOTES {
-            notes.insert(crate::telemetry::secrets::redact(&note).into_owned());
+        let request = Request::call(&server, tool, encode_bytes(&arguments));
+        match frame.plan.filter(|_| self.permission.is_write(&request)) {
+            Some(plan) => self.planner.record(plan, &request, &tools).await,
+            None => self.calls.perform(request).await,
         }
     }
 
-    pub fn take_notes(&self) -> IndexSet<String> {
-        std::mem::take(&mut self.notes.lock())
+    async fn query(&self, query: Query) -> Answer {
+        let Self { scope, calls, lookups, planner, .. } = self;
+        let answer = match query {
+            Query::DiscoveredServers {} => {
+                let describe = |it: &Server| json!({"name": it.name, "description": it.definition().description});
+                scope.directory().servers.values().map(|server| describe(server)).collect()
+            }
+            Query::ListServers {} => scope.usable_servers().iter().map(|it| &*it.name).collect(),
+            Query::LoadedServers {} => {
+                let running = |server: &Server| server.status().link().map(|link| link.tools);
+                let servers = scope.usable_servers();
+                servers.iter().filter_map(|it| Some(describe(it, &*running(it)?))).collect()
+            }
+            Query::ResolveServer { server } => scope.find_server(&server)?.name.as_str().into(),
+            Query::DescribeServer { server } => {
+                let (server, tools) = lookups.tools(&server).await?;
+                describe(&server, &tools)
+            }
+            Query::ListTools { server } => {
+                return Ok(lookups.tools(&server).await?.1.to_json().into());
+            }
+            Query::ListResources { server } => {
+                return calls.resources(&server, Operation::ListResources).await;
+            }
+            Query::ListResourceTemplates { server } => {
+                return calls.resources(&server, Operation::ListResourceTemplates).await;
+            }
+            Query::ReadResource { server, uri } => {
+                return calls.resources(&server, Operation::ReadResource(&uri)).await;
+            }
+            Query::AuditLog(selection) => {
+                let _ = self.audit.flush().await;
+                json!(self.audit.recent.lock().select(&selection))
+            }
+            Query::ToolDocs { server, tool, detail } => {
+                json!(lookups.tool_docs(&server, tool.as_deref(), detail).await?)
+            }
+            Query::ToolHelp { server, tool } => lookups.tool_help(&server, &tool).await?,
+            Query::Search { query, limit, detail, saved } => {
+                lookups.search(&query, limit, detail, &saved).await?.into()
+            }
+            Query::Display { base64 } => {
+                let images = &mut self.wishes.lock().images;
+                images.push(Image::admit(&base64, images)?);
+                Value::Null
+            }
+            Query::CreatePlan {} => planner.plans.create(scope.session).into(),
+            Query::Plan { id, action } => return planner.act(id, action).await,
+            Query::Manual {} => MANUAL.into(),
+            Query::Reset {} => {
+                self.wishes.lock().reset = true;
+                Value::Null
+            }
+        };
+        Ok(encode_bytes(&answer))
     }
+}
 
-    pub fn request_reset(&self) {
-        self.wants_reset.store(true, Ordering::Relaxed);
-    }
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::run::plans::PlanStep;
+    use crate::sandbox::frames::{GuestTag, HostTag};
 
-    pub fn wants_reset(&self) -> bool {
-        self.wants_reset.load(Ordering::Relaxed)
+    #[test]
+    fn the_guest_declares_the_same_messages() {
+        let sets = include_str!("../../guest/protocol.py").split("= Literal[").skip(1);
+        let declared = sets.map(|set| Vec::from_iter(set.split('"').skip(1).step_by(2)));
+        let (tags, plans) =
+            ([GuestTag::VARIANTS, HostTag::VARIANTS], [PlanAction::VARIANTS, PlanStep::VARIANTS]);
+        assert_eq!(Vec::from_iter(declared), [&tags[..], &[Query::VARIANTS], &plans].concat());
     }
 }

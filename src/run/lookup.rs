@@ -5,16 +5,19 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::value::to_raw_value;
 use serde_json::{Value, json};
+use tokio::sync::watch;
 
-use super::calls::find_tool;
-use super::gateway::Gateway;
+use super::outgoing::find_tool;
+use super::scope::Scope;
 use crate::base::problem::Result;
 use crate::base::text;
 use crate::catalog::docs::{Detail, ToolDocs};
-use crate::catalog::search::{Document, Index};
+use crate::catalog::search::{Candidate, Index};
 use crate::catalog::{Tool, ToolSet, signature};
 use crate::directory::Server;
+use crate::directory::indexer::Indexer;
 use crate::discovery::Endpoint;
+use crate::policy::Rules;
 
 /// Bounds the work of a search, since the list comes from the sandbox.
 const MOST_SAVED_TOOLS: usize = 1000;
@@ -27,24 +30,31 @@ pub struct SavedTool {
     description: String,
 }
 
-impl Gateway<'_> {
+pub struct Lookups<'a> {
+    pub scope: &'a Scope<'a>,
+    pub indexer: &'a Indexer,
+    pub rules: &'a watch::Receiver<Arc<Rules>>,
+}
+
+impl Lookups<'_> {
     /// From the catalog if it has them, so that reading about a server does not start it.
-    pub(super) async fn tools(&self, server: &Arc<Server>) -> Result<Arc<ToolSet>> {
-        self.context.indexer.recall(std::slice::from_ref(server)).await;
-        match server.tools() {
-            Some(tools) => Ok(tools),
-            None => Ok(self.link(server, &self.origin).await?.tools),
-        }
+    pub async fn tools(&self, server: &str) -> Result<(Arc<Server>, Arc<ToolSet>)> {
+        let server = self.scope.server(server)?;
+        self.indexer.recall(std::slice::from_ref(&server)).await;
+        let tools = match server.tools() {
+            Some(tools) => tools,
+            None => self.scope.link(&server).await?.tools,
+        };
+        Ok((server, tools))
     }
 
-    pub(super) async fn tool_docs(
+    pub async fn tool_docs(
         &self,
         server: &str,
         tool: Option<&str>,
         detail: Detail,
     ) -> Result<Vec<ToolDocs>> {
-        let server = self.server(server)?;
-        let tools = self.tools(&server).await?;
+        let (server, tools) = self.tools(server).await?;
         let chosen = match tool {
             Some(name) => std::slice::from_ref(find_tool(&server, &tools, name)?),
             None => tools.all(),
@@ -53,49 +63,39 @@ impl Gateway<'_> {
     }
 
     /// What `help()` and `inspect.signature` show.
-    pub(super) async fn tool_help(&self, server: &str, tool: &str) -> Result<Value> {
-        let server = self.server(server)?;
-        let tools = self.tools(&server).await?;
+    pub async fn tool_help(&self, server: &str, tool: &str) -> Result<Value> {
+        let (server, tools) = self.tools(server).await?;
         let tool = find_tool(&server, &tools, tool)?;
         Ok(
             json!({"docs": server.docs(tool, Detail::Full), "parameters": signature::parameters(&tool.parsed())}),
         )
     }
 
-    pub(super) async fn search(
+    pub async fn search(
         &self,
         query: &str,
         limit: usize,
         detail: Detail,
         saved: &[SavedTool],
     ) -> Result<Vec<Value>> {
-        let indexer = &self.context.indexer;
-        let usable = self.usable_servers();
-        let missing = indexer.learn(&usable, &self.origin, || self.clock.pause()).await;
+        let Self { scope, indexer, rules } = self;
+        let usable = scope.usable_servers();
+        let missing = indexer.learn(&usable, &scope.origin, || scope.clock.pause()).await;
         for problem in missing {
-            self.note(format!("Not searched: {}", problem.to_string().replace('\n', " ")));
+            scope.note(format!("Not searched: {}", problem.to_string().replace('\n', " ")));
         }
-        let searchable = indexer.searchable(self.context.directory().servers.values()).await?;
-        let rules = self.context.rules();
+        let searchable = indexer.searchable(scope.directory().servers.values()).await?;
+        let rules = rules.borrow().clone();
         let found = searchable
             .search(query)
-            .filter(|(server, tool)| self.may_use(server) && !rules.denies(server.subject(tool)));
+            .filter(|(server, tool)| scope.may_use(server) && !rules.denies(server.subject(tool)));
         let mut hits = rank_with_saved(query, &Vec::from_iter(found.take(limit)), saved, detail);
         hits.truncate(limit);
         if hits.is_empty() && limit > 0 {
-            self.note(advice_on_no_match(&usable));
-            self.note_broken_configuration();
+            scope.note(advice_on_no_match(&usable));
+            scope.note_broken_configuration();
         }
         Ok(hits)
-    }
-
-    /// The problems themselves can quote a configuration file, so they are for the user alone.
-    pub(super) fn note_broken_configuration(&self) {
-        if !self.context.directory().discovery.diagnostics.is_empty() {
-            let note = "Part of the configuration cannot be read, so a server may be missing. \
-                    The user can see why with `mcp-bridge servers`.";
-            self.note(note.to_owned());
-        }
     }
 }
 
@@ -118,7 +118,7 @@ fn rank_with_saved(
     let as_tools = ToolSet::new(definitions.collect(), |_| true);
     let theirs = best.iter().map(|(server, tool)| (server.name.as_str(), *tool));
     let candidates = as_tools.all().iter().map(|tool| ("saved", tool)).chain(theirs);
-    let index = Index::new(candidates.map(|(server, tool)| Document {
+    let index = Index::new(candidates.map(|(server, tool)| Candidate {
         server,
         server_description: "",
         tool,

@@ -4,20 +4,29 @@ use std::time::Instant;
 
 use tracing::field::Empty;
 
-use super::gateway::Gateway;
-use crate::audit::{Arguments, Call, CallEnd, Record};
-use crate::directory::Server;
+use super::outgoing::{Operation, Request};
+use crate::audit::{Arguments, AuditQueue, Call, CallEnd, Record, RunDetails};
+use crate::base::problem::{ProblemKind, Result};
+use crate::base::sync::Lock;
 use crate::discovery::Endpoint;
 use crate::request::{Origin, child_span};
 use crate::telemetry::{self, metrics, spans};
-use crate::upstream::{CallError, ToolResult};
+use crate::upstream::ToolResult;
+
+pub struct Observer<'a> {
+    pub origin: &'a Origin,
+    pub audit: &'a AuditQueue,
+    pub traces_content: bool,
+    pub details: Lock<RunDetails>,
+}
 
 /// Dropped without [`Observed::finish`], it records a cancellation.
 pub struct Observed<'a> {
-    gateway: &'a Gateway<'a>,
+    observer: &'a Observer<'a>,
     pub origin: Origin,
     method: &'static str,
     server: &'a str,
+    /// For a method other than `tools/call`, the method again.
     tool: &'a str,
     /// Its place among the run's calls, once it is sent.
     number: u64,
@@ -25,18 +34,13 @@ pub struct Observed<'a> {
     sent: Option<Instant>,
 }
 
-impl<'a> Observed<'a> {
-    /// For a method other than `tools/call`, `tool` is the method again.
-    pub fn new(
-        gateway: &'a Gateway<'a>,
-        method: &'static str,
-        server: &'a Server,
-        tool: &'a str,
-    ) -> Self {
-        let is_tool = method != tool;
+impl Observer<'_> {
+    pub fn observe<'a>(&'a self, request: &Request<'a>) -> Observed<'a> {
+        let (method, server, tool) = (request.method(), request.server, request.name());
+        let is_tool = matches!(request.operation, Operation::Call(_));
         let is_local = matches!(server.definition().launch.endpoint, Endpoint::Local(_));
         let span = child_span!(
-            gateway.origin,
+            self.origin,
             "request",
             otel.name = if is_tool { format!("{method} {tool}") } else { method.to_owned() },
             otel.kind = "client",
@@ -51,37 +55,40 @@ impl<'a> Observed<'a> {
             policy.decision = Empty,
             policy.rule = Empty,
         );
-        Self {
-            origin: gateway.origin.within(span),
-            gateway,
-            method,
-            server: &server.name,
-            tool,
-            number: 0,
-            sent: None,
-        }
+        let (origin, server) = (self.origin.within(span), &server.name);
+        Observed { observer: self, origin, method, server, tool, number: 0, sent: None }
     }
 
+    /// Returns the call's number.
+    fn count_call(&self, tool: String) -> u64 {
+        let mut details = self.details.lock();
+        details.calls += 1;
+        details.tools_used.insert(tool);
+        details.calls
+    }
+}
+
+impl Observed<'_> {
     pub async fn start(&mut self, arguments: &[u8]) {
         self.add_content("gen_ai.tool.call.arguments", arguments);
-        self.number = self.gateway.count_call(format!("{}/{}", self.server, self.tool));
+        self.number = self.observer.count_call(format!("{}/{}", self.server, self.tool));
         let started = Record::CallStarted(self.call(), Arguments::of(arguments));
-        self.gateway.context.audit.record(started).await;
+        self.observer.audit.record(started).await;
         self.sent = Some(Instant::now());
     }
 
-    pub fn finish(&mut self, result: &Result<ToolResult, CallError>) {
+    pub fn finish(&mut self, result: &Result<ToolResult>) {
         match result {
             Ok(ToolResult { json, is_error }) => {
                 self.add_content("gen_ai.tool.call.result", json);
                 let outcome = if *is_error { "tool_error" } else { "success" };
                 self.end(outcome, None, CallEnd::Answered { success: !is_error });
             }
-            Err(error) => {
-                let (outcome, code, problem) = match error {
-                    CallError::Rejected { code, problem } => ("rejected", Some(*code), problem),
-                    CallError::NotSent(problem) => ("not_sent", None, problem),
-                    CallError::Unknown(problem) => ("no_answer", None, problem),
+            Err(problem) => {
+                let (outcome, code) = match problem.kind {
+                    ProblemKind::Refused { code } => ("rejected", Some(code)),
+                    ProblemKind::NotSent => ("not_sent", None),
+                    _ => ("no_answer", None),
                 };
                 self.end(outcome, code, CallEnd::Failed(problem.cause.clone()));
             }
@@ -97,13 +104,9 @@ impl<'a> Observed<'a> {
             telemetry::mark_failed(&self.origin.span, error_type, outcome);
             self.origin.span.record("rpc.response.status_code", &code);
         }
-        let ending = metrics::Ending { outcome, error_type };
+        let ending = metrics::Conclusion { outcome, error_type };
         metrics::call_finished(self.method, self.server, self.tool, &ending, duration);
-        self.gateway.context.audit.record_now(Record::CallEnded {
-            call: self.call(),
-            duration,
-            end,
-        });
+        self.observer.audit.record_now(Record::CallEnded { call: self.call(), duration, end });
     }
 
     fn call(&self) -> Call {
@@ -112,7 +115,7 @@ impl<'a> Observed<'a> {
     }
 
     fn add_content(&self, attribute: &'static str, content: &[u8]) {
-        if self.gateway.context.settings.trace_content {
+        if self.observer.traces_content {
             spans::add_content(&self.origin.span, attribute, content);
         }
     }

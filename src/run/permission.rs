@@ -1,13 +1,18 @@
 //! Applies the policy to a request, and records each decision other than a plain allow.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
-use super::approval::{self, Verdict};
-use super::calls::Request;
-use super::gateway::Gateway;
-use crate::audit::{Record, Scan};
-use crate::policy::{Action, Decision};
-use crate::sandbox::frames::Refusal;
+use tokio::sync::watch;
+use tracing::Span;
+
+use super::approval::{self, Approvals, Verdict};
+use super::outgoing::Request;
+use super::scope::Scope;
+use crate::audit::{AuditQueue, Finding, Record};
+use crate::base::problem::{Problem, ProblemKind, Result};
+use crate::policy::{Action, Decision, Rules};
 use crate::telemetry;
 
 /// Who has already agreed to a request.
@@ -19,24 +24,54 @@ pub enum Consent {
 }
 
 /// One decision about some content, for the audit trail and a span.
-pub struct Ruling<'a> {
-    pub about: String,
-    pub content: &'a [u8],
-    pub rule: &'a str,
-    pub span: &'a tracing::Span,
-    pub began: Instant,
+struct Ruling<'a> {
+    about: String,
+    content: &'a [u8],
+    rule: &'a str,
+    span: &'a Span,
+    began: Instant,
 }
 
-impl Gateway<'_> {
+impl<'a> Ruling<'a> {
+    fn on(request: &'a Request, rule: &'a str, span: &'a Span, began: Instant) -> Self {
+        Self { about: request.path(), content: &request.arguments, rule, span, began }
+    }
+}
+
+pub struct Permission<'a> {
+    scope: &'a Scope<'a>,
+    rules: &'a watch::Receiver<Arc<Rules>>,
+    audit: &'a AuditQueue,
+    approvals: Approvals,
+    calls_spent: AtomicU64,
+}
+
+impl<'a> Permission<'a> {
+    pub fn new(
+        scope: &'a Scope,
+        rules: &'a watch::Receiver<Arc<Rules>>,
+        audit: &'a AuditQueue,
+    ) -> Self {
+        Self { scope, rules, audit, approvals: Approvals::default(), calls_spent: 0.into() }
+    }
+
+    pub fn rules(&self) -> Arc<Rules> {
+        self.rules.borrow().clone()
+    }
+
+    pub fn is_write(&self, request: &Request<'_>) -> bool {
+        !self.rules().is_read_only(request.subject())
+    }
+
     /// May replace the arguments with the form that the person saw.
-    pub(super) async fn permit(
+    pub async fn permit(
         &self,
         request: &mut Request<'_>,
         consent: Consent,
-        span: &tracing::Span,
-    ) -> Result<(), Refusal> {
+        span: &Span,
+    ) -> Result<()> {
         let began = Instant::now();
-        let Decision { action, rule } = self.context.rules().decide(request.subject());
+        let Decision { action, rule } = self.rules().decide(request.subject());
         if action == Action::Ask && consent == Consent::Nobody {
             let about = request.path();
             let verdict = if self.approvals.is_allowed_for_run(&about) {
@@ -44,71 +79,55 @@ impl Gateway<'_> {
             } else {
                 let tree;
                 (tree, request.arguments) = approval::canonical(&request.arguments)?;
-                self.approvals.ask_about_call(&self.asker, &about, &tree, &rule).await
+                self.approvals.ask_about_call(&self.scope.asker, &about, &tree, &rule).await
             };
-            self.rule_on(
-                Ruling { about, content: &request.arguments, rule: &rule, span, began },
-                verdict.name(),
-                verdict.objection(),
-            )
-            .await?;
+            let ruling = Ruling::on(request, &rule, span, began);
+            self.rule_on(ruling, verdict.name(), verdict.objection()).await?;
         }
         // Checked last, since the policy may have changed while the person was deciding.
         self.refuse_if_denied(request, span).await?;
-        if let Some(budget) =
-            self.context.rules().call_budget().filter(|budget| self.spend_a_call() > *budget)
-        {
-            let ruling = Ruling {
-                about: request.path(),
-                content: &request.arguments,
-                rule: &format!("max_calls_per_run = {budget}"),
-                span,
-                began,
-            };
-            self.rule_on(ruling, "over_budget", Some("this run has used up its calls")).await?;
-        }
-        Ok(())
+        let is_spent = |budget: &u64| self.calls_spent.fetch_add(1, Ordering::Relaxed) >= *budget;
+        let Some(budget) = self.rules().call_budget().filter(is_spent) else { return Ok(()) };
+        let rule = format!("max_calls_per_run = {budget}");
+        let ruling = Ruling::on(request, &rule, span, began);
+        self.rule_on(ruling, "over_budget", Some("this run has used up its calls")).await
     }
 
-    pub(super) async fn refuse_if_denied(
-        &self,
-        request: &Request<'_>,
-        span: &tracing::Span,
-    ) -> Result<(), Refusal> {
+    pub async fn permit_plan(&self, id: u64, review: &str, rule: &str, span: &Span) -> Result<()> {
+        let (about, began) = (format!("plan {id}"), Instant::now());
+        let verdict = self.approvals.ask_about_plan(&self.scope.asker, review, rule).await;
+        let ruling = Ruling { about, content: review.as_bytes(), rule, span, began };
+        self.rule_on(ruling, verdict.name(), verdict.objection()).await
+    }
+
+    pub async fn refuse_if_denied(&self, request: &Request<'_>, span: &Span) -> Result<()> {
         let began = Instant::now();
-        let decision = self.context.rules().decide(request.subject());
-        if decision.action != Action::Deny {
+        let Decision { action: Action::Deny, rule } = self.rules().decide(request.subject()) else {
             return Ok(());
-        }
-        let ruling = Ruling {
-            about: request.path(),
-            content: &request.arguments,
-            rule: &decision.rule,
-            span,
-            began,
         };
+        let ruling = Ruling::on(request, &rule, span, began);
         self.rule_on(ruling, "denied", Some("the user's policy denies it")).await
     }
 
     /// Records the outcome, and refuses if there is an objection.
-    pub(super) async fn rule_on(
+    async fn rule_on(
         &self,
         ruling: Ruling<'_>,
         outcome: &'static str,
         objection: Option<&str>,
-    ) -> Result<(), Refusal> {
+    ) -> Result<()> {
         let Ruling { about, content, rule, span, began } = ruling;
         span.record("policy.decision", outcome).record("policy.rule", rule);
-        let scan = Scan::of(&self.origin.request_id, "policy", content, about.clone(), outcome);
-        let scan = Scan {
+        let finding = Finding {
             safe: objection.is_none(),
             snippet: rule.to_owned(),
             latency: began.elapsed(),
-            ..scan
+            ..Finding::of(&self.scope.origin.request_id, "policy", content, about.clone(), outcome)
         };
-        self.context.audit.record(Record::Scanned(scan)).await;
+        self.audit.record(Record::Scanned(finding)).await;
         let Some(objection) = objection else { return Ok(()) };
         telemetry::mark_failed(span, outcome, rule);
-        Err(Refusal::Policy(format!("{about} was not sent: {objection} (rule: {rule})")))
+        let cause = format!("{about} was not sent: {objection} (rule: {rule})");
+        Err(Problem::new(cause).of_kind(ProblemKind::Denied))
     }
 }

@@ -2,9 +2,10 @@
 
 use indexmap::IndexMap;
 
+use crate::base::problem::{ProblemKind, Result};
 use crate::base::sync::Lock;
 use crate::request::outcome::Writes;
-use crate::upstream::{CallError, ToolResult};
+use crate::upstream::ToolResult;
 
 #[derive(Default)]
 pub struct WriteTally(Lock<IndexMap<(String, String), Writes>>);
@@ -25,13 +26,13 @@ impl WriteTally {
         position
     }
 
-    pub fn settle(&self, position: usize, result: &Result<ToolResult, CallError>) {
+    pub fn settle(&self, position: usize, result: &Result<ToolResult>) {
         let writes = &mut self.0.lock()[position];
-        match result {
+        match result.as_ref().map_err(|problem| problem.kind) {
             Ok(ToolResult { is_error: false, .. }) => writes.completed += 1,
-            Ok(_) | Err(CallError::Rejected { .. }) => writes.failed += 1,
-            Err(CallError::NotSent(_)) => {}
-            Err(CallError::Unknown(_)) => return,
+            Ok(_) | Err(ProblemKind::Refused { .. }) => writes.failed += 1,
+            Err(ProblemKind::NotSent) => {}
+            Err(_) => return,
         }
         writes.in_flight -= 1;
     }

@@ -6,7 +6,7 @@ use serde::Serialize;
 use tracing::Instrument;
 
 use super::engine::Engine;
-use super::{Backend, Host, Sandbox};
+use super::{Backend, Host, Mounts, Sandbox};
 use crate::base::problem::{Problem, Result};
 use crate::request::{Origin, child_span};
 use crate::settings::{EngineKind, RuntimeChoice};
@@ -25,7 +25,7 @@ pub struct Findings {
 /// A runtime counts as working once a sandbox has started on it, so that one comes with it.
 pub type Working = (Arc<dyn Backend>, Sandbox);
 
-pub async fn detect(host: &Host, origin: &Origin) -> (Findings, Result<Working>) {
+pub async fn detect(host: &Host, mounts: &Mounts, origin: &Origin) -> (Findings, Result<Working>) {
     let engine = |kind: EngineKind| RuntimeChoice::Engine(kind, kind.name().into());
     let candidates = match &host.settings.runtime {
         RuntimeChoice::Auto => {
@@ -37,7 +37,7 @@ pub async fn detect(host: &Host, origin: &Origin) -> (Findings, Result<Working>)
     for candidate in &candidates {
         let name =
             if let RuntimeChoice::Engine(kind, _) = candidate { kind.name() } else { "builtin" };
-        match try_runtime(host, name, candidate, origin).await {
+        match try_runtime(host, mounts, name, candidate, origin).await {
             Ok((backend, sandbox)) => {
                 let description =
                     format!("{}, Python {}", backend.describe(), sandbox.greeting.platform.python);
@@ -61,6 +61,7 @@ pub async fn detect(host: &Host, origin: &Origin) -> (Findings, Result<Working>)
 
 async fn try_runtime(
     host: &Host,
+    mounts: &Mounts,
     name: &str,
     candidate: &RuntimeChoice,
     origin: &Origin,
@@ -81,7 +82,7 @@ async fn try_runtime(
     let backend = backend
         .inspect_err(|problem| telemetry::mark_failed(&span, "unavailable", &problem.cause))?;
     drop(span);
-    let sandbox = host.adopt_or_start(None, &*backend, origin).await?;
+    let sandbox = host.adopt_or_start(None, &*backend, mounts, origin).await?;
     Ok((backend, sandbox))
 }
 

@@ -1,27 +1,54 @@
-//! What the host and the guest say to each other: one line per frame, as `KIND ID JSON`.
+//! What the host and the guest say to each other: one line per frame, as `TAG ID JSON`.
 //!
 //! With the ID outside the JSON, a payload that is too large or broken still gets its answer.
+//! `guest/protocol.py` declares the same tags.
 
 use bytes::Bytes;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
+use strum::{Display, EnumString, VariantNames};
 
 use crate::base::json;
 use crate::base::limits::{KIB, MESSAGE_BYTES};
+use crate::base::problem::{Problem, ProblemKind, Result};
+use crate::telemetry::secrets::redact;
 use crate::wire::{self, Line};
 
 /// Reports are parsed into lists, which take many times the room of their JSON.
 const REPORT_BYTES: usize = 1024 * KIB;
 
+#[derive(EnumString, VariantNames)]
+#[strum(serialize_all = "lowercase")]
+pub enum GuestTag {
+    Ready,
+    Call,
+    Query,
+    Cancel,
+    Done,
+    Shared,
+}
+
+#[derive(Display, VariantNames)]
+#[strum(serialize_all = "lowercase")]
+pub enum HostTag {
+    Run,
+    Share,
+    Ok,
+    Error,
+    Refused,
+    Recorded,
+}
+
 #[derive(Debug, PartialEq)]
 pub enum GuestFrame {
-    /// The guest waits for a command.
     Ready(Greeting),
+    /// The answer to [`HostFrame::Share`].
+    Shared,
     /// The payload is parsed by whoever answers, or is the reason for refusing it unread.
     Request {
         id: u64,
         kind: RequestKind,
-        payload: Result<Bytes, String>,
+        payload: Result<Bytes>,
     },
     Cancel {
         id: u64,
@@ -39,7 +66,7 @@ pub enum RequestKind {
     Query,
 }
 
-/// The first one comes before any user code has run, so it can be believed.
+/// It comes before any user code has run, so it can be believed.
 #[derive(Debug, PartialEq, Deserialize)]
 pub struct Greeting {
     pub platform: Platform,
@@ -86,24 +113,26 @@ impl GuestFrame {
 
     fn parse_parts(line: &Bytes, is_whole: bool) -> Option<Self> {
         let mut parts = line.splitn(3, |byte| *byte == b' ');
-        let (kind, id, payload) = (parts.next()?, parts.next()?, parts.next()?);
+        let (tag, id, payload) = (parts.next()?, parts.next()?, parts.next()?);
         let id = str::from_utf8(id).ok()?.parse().ok()?;
         let request = |kind| {
             let payload = if is_whole {
                 Ok(line.slice_ref(payload))
             } else {
-                Err(wire::too_large("the request"))
+                Err(Problem::new(wire::too_large("the request")))
             };
             Some(Self::Request { id, kind, payload })
         };
-        match kind {
-            b"call" => request(RequestKind::Call),
-            b"query" => request(RequestKind::Query),
+        match str::from_utf8(tag).ok()?.parse().ok()? {
+            GuestTag::Call => request(RequestKind::Call),
+            GuestTag::Query => request(RequestKind::Query),
             _ if !is_whole || payload.len() > REPORT_BYTES => None,
-            b"ready" => Some(Self::Ready(serde_json::from_slice(payload).ok()?)),
-            b"cancel" => Some(Self::Cancel { id }),
-            b"done" => Some(Self::Done { run: id, report: serde_json::from_slice(payload).ok()? }),
-            _ => None,
+            GuestTag::Ready => Some(Self::Ready(serde_json::from_slice(payload).ok()?)),
+            GuestTag::Cancel => Some(Self::Cancel { id }),
+            GuestTag::Shared => Some(Self::Shared),
+            GuestTag::Done => {
+                Some(Self::Done { run: id, report: serde_json::from_slice(payload).ok()? })
+            }
         }
     }
 }
@@ -116,27 +145,7 @@ pub struct RunOrder<'a> {
     pub servers: Option<IndexMap<&'a str, &'a str>>,
 }
 
-/// Why a request got no result, which decides the exception that the guest raises.
-#[derive(Debug, Clone, PartialEq)]
-pub enum Refusal {
-    Error(String),
-    Policy(String),
-}
-
-impl From<crate::base::problem::Problem> for Refusal {
-    fn from(problem: crate::base::problem::Problem) -> Self {
-        Self::Error(problem.to_string())
-    }
-}
-
-impl Refusal {
-    pub fn message(&self) -> &str {
-        let (Self::Error(message) | Self::Policy(message)) = self;
-        message
-    }
-}
-
-pub type Answer = Result<Bytes, Refusal>;
+pub type Answer = Result<Bytes>;
 
 pub enum HostFrame<'a> {
     Run {
@@ -153,24 +162,24 @@ pub enum HostFrame<'a> {
 
 impl HostFrame<'_> {
     pub fn encode(self) -> Vec<Bytes> {
-        let (kind, id, payload) = match self {
-            Self::Run { number, order } => ("run", number, json::encode_bytes(&order)),
-            Self::Share => ("share", 0, "null".into()),
+        let (tag, id, payload) = match self {
+            Self::Run { number, order } => (HostTag::Run, number, json::encode_bytes(&order)),
+            Self::Share => (HostTag::Share, 0, "null".into()),
             Self::Answer { id, answer: Ok(result) } if result.len() > MESSAGE_BYTES => {
-                ("error", id, json::encode_bytes(&wire::too_large("the answer")))
+                (HostTag::Error, id, json::encode_bytes(&wire::too_large("the answer")))
             }
-            Self::Answer { id, answer: Ok(result) } => ("ok", id, result),
-            Self::Answer { id, answer: Err(refusal) } => {
-                let kind = if matches!(refusal, Refusal::Policy(_)) { "refused" } else { "error" };
+            Self::Answer { id, answer: Ok(result) } => (HostTag::Ok, id, result),
+            Self::Answer { id, answer: Err(problem) } => {
+                let tag = match problem.kind {
+                    ProblemKind::Denied => HostTag::Refused,
+                    ProblemKind::Deferred => HostTag::Recorded,
+                    _ => HostTag::Error,
+                };
                 // Errors quote servers' stderr and URLs, and credentials stay on the host.
-                (
-                    kind,
-                    id,
-                    json::encode_bytes(&crate::telemetry::secrets::redact(refusal.message())),
-                )
+                (tag, id, json::encode_bytes(&redact(&problem.to_string())))
             }
         };
-        vec![format!("{kind} {id} ").into(), payload]
+        vec![format!("{tag} {id} ").into(), payload]
     }
 }
 
@@ -181,7 +190,7 @@ mod tests {
     #[test]
     fn an_oversized_request_keeps_its_id() {
         let line = Line::Oversized { head: b"call 7 {\"server\"".to_vec(), tail: Vec::new() };
-        let payload = Err("the request is over the message limit of 64 MiB".to_owned());
+        let payload = Err(Problem::new("the request is over the message limit of 64 MiB"));
         assert_eq!(
             GuestFrame::parse(line),
             GuestFrame::Request { id: 7, kind: RequestKind::Call, payload }

@@ -34,6 +34,7 @@ const MODULES: &[(&str, &str)] = modules![
     "packages",
     "pid1",
     "plans",
+    "protocol",
     "proxies",
     "results",
     "runner",

@@ -7,7 +7,8 @@ use futures::FutureExt;
 use tokio::io::AsyncRead;
 use tokio::sync::mpsc;
 
-use super::frames::{Greeting, GuestFrame, HostFrame, Refusal};
+use super::frames::{Greeting, GuestFrame, HostFrame};
+use super::mounts::{Mounted, Mounts};
 use super::output::Output;
 use super::{Backend, Exit, KILLED, Launched, Process};
 use crate::base::problem::{Problem, Result};
@@ -19,10 +20,6 @@ const START_DEADLINE: Duration = Duration::from_secs(60);
 
 /// Where the guest's frames go: to the current run, if there is one.
 type Route = Arc<Lock<Option<mpsc::Sender<GuestFrame>>>>;
-
-/// The device and inode of the store and of the packages. A mount follows a directory that is
-/// moved away, so these tell whether a sandbox still has the ones that the user sees.
-pub type Mounted = [Option<(u64, u64)>; 2];
 
 /// Dropping it ends the sandbox.
 pub struct Sandbox {
@@ -38,15 +35,12 @@ pub struct Sandbox {
 
 impl Sandbox {
     /// Returns once the interpreter is ready for code.
-    pub async fn start(
-        backend: &dyn Backend,
-        mounted: Mounted,
-        max_output_chars: usize,
-        pool: Pool,
-    ) -> Result<Self> {
-        let output = Arc::new(Output::new(max_output_chars));
+    pub async fn start(backend: &dyn Backend, mounts: &Mounts, pool: Pool) -> Result<Self> {
+        let output = Arc::new(Output::new(mounts.settings.max_output_chars));
+        let mounted = mounts.mounted();
         let starting = async {
-            let Launched { to_guest, from_guest, process } = backend.launch(output.clone()).await?;
+            let Launched { to_guest, from_guest, process } =
+                backend.launch(mounts, output.clone()).await?;
             let mut reader = LineReader::new(from_guest, pool);
             let Some(GuestFrame::Ready(greeting)) = reader.next().await.map(GuestFrame::parse)
             else {
@@ -74,6 +68,11 @@ impl Sandbox {
         let too_slow =
             |_| Problem::new(format!("the sandbox did not start in {}s", START_DEADLINE.as_secs()));
         tokio::time::timeout(START_DEADLINE, starting).await.map_err(too_slow)?
+    }
+
+    /// Whether it was started with that user's folders.
+    pub fn is_for(&self, mounts: &Mounts) -> bool {
+        self.mounted[0].0 == mounts.settings.store_dir()
     }
 
     /// The guest's frames from now until the receiver is dropped.
@@ -132,7 +131,7 @@ async fn route_frames(
             None => Some(frame),
         };
         if let Some(GuestFrame::Request { id, .. }) = unrouted {
-            let answer = Err(Refusal::Error("tools cannot be used between runs".to_owned()));
+            let answer = Err(Problem::new("tools cannot be used between runs"));
             let _ = writer.send(HostFrame::Answer { id, answer }.encode()).await;
         }
     }

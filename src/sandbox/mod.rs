@@ -8,6 +8,7 @@ pub mod frames;
 mod guest;
 mod handle;
 mod host;
+mod mounts;
 pub mod output;
 mod time_zone;
 
@@ -19,6 +20,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use self::frames::ObservedLimits;
 pub use self::handle::Sandbox;
 pub use self::host::Host;
+pub use self::mounts::Mounts;
 use self::output::Output;
 use crate::base::problem::Result;
 
@@ -28,7 +30,7 @@ pub trait Backend: Send + Sync {
     fn name(&self) -> &'static str;
 
     /// Starts the guest, with whatever it prints going to `output`.
-    async fn launch(&self, output: Arc<Output>) -> Result<Launched>;
+    async fn launch(&self, mounts: &Mounts, output: Arc<Output>) -> Result<Launched>;
 
     /// Which one it is, for the log and `doctor`.
     fn describe(&self) -> String;

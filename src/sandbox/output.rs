@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use crate::base::sync::Lock;
 use crate::base::text;
+use crate::request::outcome::Printed;
 use crate::telemetry::secrets::redact;
 
 /// Kept beyond what can be shown, so that a secret which straddles the cut is still recognised.
@@ -18,13 +19,6 @@ pub enum Stream {
 pub struct Output {
     max_chars: usize,
     streams: Lock<[Capture; 2]>,
-}
-
-#[derive(Debug, Default, Clone, PartialEq)]
-pub struct Printed {
-    pub stdout: String,
-    pub stderr: String,
-    pub was_redacted: bool,
 }
 
 impl Output {

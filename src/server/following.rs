@@ -11,11 +11,11 @@ use super::parking::Parking;
 use super::profile::Profile;
 use super::reply;
 use crate::base::text;
-use crate::bridge::{RunEvent, RunHandle};
 use crate::request::Step;
 use crate::request::asking::Question;
 use crate::settings::Settings;
 use crate::telemetry::secrets::redact;
+use crate::tenant::{RunEvent, RunHandle};
 
 /// The key of our question in `inputRequests`, and of its answer in `inputResponses`.
 pub const QUESTION_KEY: &str = "question";

@@ -19,8 +19,8 @@ use super::transport::Turn;
 use super::{arguments, roots, tool};
 use crate::base::problem::Problem;
 use crate::base::text;
-use crate::bridge::{Bridge, Client};
 use crate::run::manual::MANUAL;
+use crate::tenant::{Requester, Tenant};
 
 const MANUAL_URI: &str = "resource://mcp-server-code-execution-mode/capabilities";
 const MARKDOWN: &str = "text/markdown";
@@ -28,13 +28,13 @@ const MARKDOWN: &str = "text/markdown";
 type Request = RequestContext<RoleServer>;
 
 pub struct Handler {
-    bridge: Arc<Bridge>,
+    tenant: Arc<Tenant>,
     parking: Parking,
 }
 
 impl Handler {
-    pub fn new(bridge: Arc<Bridge>) -> Self {
-        Self { bridge, parking: Parking::default() }
+    pub fn new(tenant: Arc<Tenant>) -> Self {
+        Self { tenant, parking: Parking::default() }
     }
 
     async fn run_python(
@@ -54,7 +54,7 @@ impl Handler {
             );
             return Err(ErrorData::invalid_params(message, None));
         }
-        let settings = &self.bridge.context.settings;
+        let settings = self.tenant.settings();
         let run = if let Some(ticket) = &call.request_state {
             let answer =
                 call.input_responses.as_mut().and_then(|responses| responses.remove(QUESTION_KEY));
@@ -66,12 +66,12 @@ impl Handler {
             };
             self.parking.resume(ticket, answer.unwrap_or_default()).ok_or_else(unknown)?
         } else if let Some(question) =
-            roots::obtain_from_modern_client(&self.bridge.context.roots, &call, &request)
+            roots::obtain_from_modern_client(&self.tenant.roots, &call, &request)
         {
             return Ok(question.into());
         } else {
             let script = arguments::parse(call.arguments.unwrap_or_default(), settings);
-            self.bridge.submit(script, &describe_client(&request)).await
+            self.tenant.submit(script, &describe_client(&request)).await
         };
         drop(turn);
         // rmcp discards the answer to a cancelled request.
@@ -85,11 +85,11 @@ fn profile_of(request: &Request) -> &'static Profile {
     Profile::of(&request.client_info().map(|client| client.name).unwrap_or_default())
 }
 
-fn describe_client(request: &Request) -> Client {
+fn describe_client(request: &Request) -> Requester {
     let trace_context = ["traceparent", "tracestate"]
         .into_iter()
         .filter_map(|key| Some((key.to_owned(), request.meta.get(key)?.as_str()?.to_owned())));
-    Client {
+    Requester {
         name: request
             .client_info()
             .map_or("unknown".into(), |client| text::shorten(&client.name, 100).into_owned()),
@@ -101,18 +101,18 @@ fn describe_client(request: &Request) -> Client {
 
 impl ServerHandler for Handler {
     fn get_info(&self) -> ServerConfig {
-        let directory = self.bridge.context.directory();
+        let directory = self.tenant.directory();
         ServerConfig::new(ServerCapabilities::builder().enable_tools().enable_resources().build())
             .with_server_info(Implementation::new("mcp-bridge", env!("CARGO_PKG_VERSION")))
             .with_instructions(tool::instructions(directory.servers.keys().map(String::as_str)))
     }
 
     async fn on_initialized(&self, client: NotificationContext<RoleServer>) {
-        roots::obtain_from_legacy_client(&self.bridge.context.roots, &client.peer).await;
+        roots::obtain_from_legacy_client(&self.tenant.roots, &client.peer).await;
     }
 
     async fn on_roots_list_changed(&self, client: NotificationContext<RoleServer>) {
-        roots::obtain_from_legacy_client(&self.bridge.context.roots, &client.peer).await;
+        roots::obtain_from_legacy_client(&self.tenant.roots, &client.peer).await;
     }
 
     async fn list_tools(
@@ -120,7 +120,7 @@ impl ServerHandler for Handler {
         _: Option<PaginatedRequestParams>,
         request: Request,
     ) -> Result<ListToolsResult, ErrorData> {
-        let tool = tool::definition(&self.bridge.context.settings, profile_of(&request));
+        let tool = tool::definition(self.tenant.settings(), profile_of(&request));
         Ok(ListToolsResult::with_all_items(vec![tool]))
     }
 

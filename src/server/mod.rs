@@ -23,20 +23,20 @@ use self::handler::Handler;
 use self::outbox::Outbox;
 use self::transport::ClientTransport;
 use crate::base::problem::{During, Result};
-use crate::bridge::Bridge;
-use crate::wire::LineReader;
+use crate::tenant::Tenant;
+use crate::wire::{LineReader, Pool};
 
 /// After stdin closes, time for requests that are nearly done. Clients signal us after two seconds.
 const LAST_ANSWERS: Duration = Duration::from_millis(400);
 
 /// Serves until stdin closes.
-pub async fn serve(bridge: Arc<Bridge>) -> Result<()> {
-    let reader = LineReader::new(stdio::input(), bridge.context.budget.requests.clone());
+pub async fn serve(tenant: Arc<Tenant>, requests: Pool) -> Result<()> {
+    let reader = LineReader::new(stdio::input(), requests);
     let (outbox, writing) = Outbox::spawn(stdio::output());
     let input_ended = CancellationToken::new();
     let transport = ClientTransport::new(reader, outbox, input_ended.clone());
     let serving = async {
-        match Handler::new(bridge).serve(transport).await {
+        match Handler::new(tenant).serve(transport).await {
             Ok(service) => drop(service.waiting().await),
             Err(_) if input_ended.is_cancelled() => {}
             Err(error) => return Err(error).during("the client's handshake failed"),

@@ -9,8 +9,8 @@ use tokio::sync::oneshot;
 
 use crate::base::limits::WAITING_RUNS;
 use crate::base::sync::{self, Lock, Task};
-use crate::bridge::RunHandle;
 use crate::request::random_id;
+use crate::tenant::RunHandle;
 
 /// How long after its question expires a run's outcome can still be collected. Without it, the
 /// model would never learn what the run had already written.

@@ -142,7 +142,7 @@ fn decode(line: Line) -> Result<ClientJsonRpcMessage, Refused> {
     };
     let message = rpc::without_bom(&line);
     serde_json::from_slice(message).map_err(|error| match Envelope::parse(message) {
-        Some(envelope) if error.to_string().contains("recursion limit") => {
+        Some(envelope) if is_too_deep_to_parse(message) => {
             refuse(envelope.id(), json::too_deep("the request"))
         }
         Some(envelope) => refuse(envelope.id(), format!("not a valid MCP message: {error}")),
@@ -150,6 +150,11 @@ fn decode(line: Line) -> Result<ClientJsonRpcMessage, Refused> {
             (rpc::salvage_id(message, message), ErrorData::parse_error(error.to_string(), None))
         }
     })
+}
+
+/// The parser's own limit is one level below ours.
+fn is_too_deep_to_parse(message: &[u8]) -> bool {
+    json::is_too_deep(&[b"[", message].concat())
 }
 
 impl Transport<RoleServer> for ClientTransport {

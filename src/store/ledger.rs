@@ -171,7 +171,7 @@ impl Ledger {
 
     fn rescan(&mut self, path: &Path) {
         let is_first = self.stamps.is_empty();
-        let mut scan = Scan {
+        let mut scan = Walk {
             access: self.access,
             is_first,
             events: &mut self.events,
@@ -215,14 +215,14 @@ impl Ledger {
     }
 }
 
-struct Scan<'a> {
+struct Walk<'a> {
     access: Access,
     is_first: bool,
     events: &'a mut Option<Events>,
     found: BTreeMap<PathBuf, Stamp>,
 }
 
-impl Visitor for Scan<'_> {
+impl Visitor for Walk<'_> {
     #[allow(clippy::unnecessary_cast, reason = "the widths of `stat`'s fields vary by platform")]
     fn visit(&mut self, entry: &Entry<'_>) {
         self.access.repair(entry, self.is_first);

@@ -34,12 +34,12 @@ pub(super) fn install(provider: &impl MeterProvider) {
 }
 
 /// How an operation ended: our word for it and, for a failure, the conventions' `error.type`.
-pub struct Ending<'a> {
+pub struct Conclusion<'a> {
     pub outcome: &'static str,
     pub error_type: Option<&'a str>,
 }
 
-impl Ending<'_> {
+impl Conclusion<'_> {
     fn attributes(&self, method: &'static str, tool: &str) -> Vec<KeyValue> {
         let always = [
             KeyValue::new("gen_ai.tool.name", tool.to_owned()),
@@ -51,7 +51,7 @@ impl Ending<'_> {
     }
 }
 
-pub fn run_finished(ending: &Ending<'_>, duration: Duration) {
+pub fn run_finished(ending: &Conclusion<'_>, duration: Duration) {
     if let Some(instruments) = INSTRUMENTS.get() {
         let attributes = ending.attributes("tools/call", "run_python");
         instruments.runs.record(duration.as_secs_f64(), &attributes);
@@ -62,7 +62,7 @@ pub fn call_finished(
     method: &'static str,
     server: &str,
     tool: &str,
-    ending: &Ending<'_>,
+    ending: &Conclusion<'_>,
     duration: Duration,
 ) {
     if let Some(instruments) = INSTRUMENTS.get() {

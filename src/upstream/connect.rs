@@ -3,21 +3,18 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use reqwest::StatusCode;
 use rmcp::RoleClient;
 use rmcp::model::ProtocolVersion;
-use rmcp::service::{
-    ClientInitializeError, ClientLifecycleMode, RunningService, serve_client_with_lifecycle,
-};
+use rmcp::service::{ClientInitializeError, ClientLifecycleMode, serve_client_with_lifecycle};
 use rmcp::transport::Transport;
 use tokio::time::{Instant, timeout_at};
 
 use super::codec::NO_ANSWER;
-use super::connection::Connection;
-use super::handler::Handler;
-use super::http::{HttpClient, HttpError, HttpTransport, Kind};
+use super::connection::{Attempt, Connection, Service};
+use super::handler::{ClientSide, Era};
+use super::http::{HttpClient, HttpError, HttpTransport};
 use super::local::LocalServer;
-use crate::base::problem::{Problem, Result};
+use crate::base::problem::{Problem, ProblemKind, Result};
 use crate::catalog::ToolSet;
 use crate::discovery::{Definition, Endpoint, Local, Remote};
 use crate::process::Reaper;
@@ -27,16 +24,6 @@ use crate::wire::Pool;
 
 /// Generous, because `npx` and `uvx` may have to download the server first.
 const STARTUP_TIMEOUT: Duration = Duration::from_secs(60);
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Era {
-    /// Opened by `initialize`. Tried first, since `server/discover` kills some of these servers.
-    #[default]
-    Legacy,
-    Modern,
-}
-
-pub(super) type Service = RunningService<RoleClient, Handler>;
 
 #[derive(Clone)]
 pub struct Connector {
@@ -81,19 +68,14 @@ impl Failure {
 }
 
 impl From<HttpError> for Failure {
-    fn from(HttpError { kind, problem }: HttpError) -> Self {
-        match kind {
-            Kind::NotSent => Self::Barred(problem),
-            Kind::Refused { status, .. } => match status {
-                StatusCode::UNAUTHORIZED | StatusCode::TOO_MANY_REQUESTS => Self::Barred(problem),
-                // Gateways also say this of a method that the path does not have.
-                StatusCode::FORBIDDEN => Self::Other(problem),
-                StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED => {
-                    Self::Misdirected(problem)
-                }
-                _ => Self::Rejected(problem),
-            },
-            Kind::Unknown => Self::Other(problem),
+    fn from(HttpError { refusal, problem }: HttpError) -> Self {
+        match refusal.map(|status| status.as_u16()) {
+            None if problem.kind == ProblemKind::NotSent => Self::Barred(problem),
+            Some(401 | 429) => Self::Barred(problem),
+            // Gateways also say 403 of a method that the path does not have.
+            None | Some(403) => Self::Other(problem),
+            Some(404 | 405) => Self::Misdirected(problem),
+            Some(_) => Self::Rejected(problem),
         }
     }
 }
@@ -102,14 +84,6 @@ impl From<Problem> for Failure {
     fn from(problem: Problem) -> Self {
         Self::Other(problem)
     }
-}
-
-/// One try at connecting.
-#[derive(Clone, Copy)]
-pub(super) struct Attempt<'a> {
-    pub definition: &'a Definition,
-    pub era: Era,
-    pub deadline: Instant,
 }
 
 impl Connector {
@@ -210,7 +184,7 @@ impl Connector {
         };
         let roots = self.roots.for_server(&attempt.definition.launch, &self.settings.environment);
         let opening = serve_client_with_lifecycle(
-            Handler::new(&attempt.definition.name, roots),
+            ClientSide::new(&attempt.definition.name, roots),
             transport,
             lifecycle,
         );

@@ -5,24 +5,36 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
+use rmcp::service::RunningService;
 use rmcp::{Peer, RoleClient};
 use tokio::sync::watch;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::connect::{Attempt, Era, Service};
-use super::handler::Inbox;
+use super::demands::Demands;
+use super::handler::{ClientSide, Era, Inbox};
 use super::http::Session;
 use super::local::{LAST_WORDS, LocalServer};
-use super::operations::Demands;
 use crate::base::problem::Problem;
 use crate::base::sync::{self, Lock, Task};
+use crate::discovery::Definition;
 
 /// Time to tell a remote server that its session is over.
 const GOODBYE: Duration = Duration::from_millis(500);
 
 /// Says why the connection ended. Dropped once nothing is left of it.
 type EndReporter = watch::Sender<Option<Problem>>;
+
+pub(super) type Service = RunningService<RoleClient, ClientSide>;
+
+/// One try at connecting.
+#[derive(Clone, Copy)]
+pub(super) struct Attempt<'a> {
+    pub definition: &'a Definition,
+    pub era: Era,
+    pub deadline: Instant,
+}
 
 /// Dropping it kills the server; [`Connection::close`] lets the server exit.
 pub struct Connection {

@@ -14,43 +14,21 @@ use rmcp::{RoleClient, ServiceError};
 use super::codec::{self, NO_ANSWER, Verbatim};
 use super::connection::Connection;
 use super::handler::{Caller, Inbox};
-use super::http::{HttpError, Kind, Session};
+use super::http::{HttpError, Session};
 use super::local::LAST_WORDS;
 use crate::base::json;
-use crate::base::problem::Problem;
+use crate::base::problem::ProblemKind::{NotSent, OutcomeUnknown, Refused};
+use crate::base::problem::{Problem, Result};
 use crate::telemetry::spans;
 
 const SESSION_CHECK_DEADLINE: Duration = Duration::from_secs(5);
 
-#[derive(Debug, Clone)]
-pub enum CallError {
-    /// The server never saw the request.
-    NotSent(Problem),
-    /// The server answered with this JSON-RPC error, or refused with this HTTP status.
-    Rejected { code: i32, problem: Problem },
-    /// The server may have acted on the request.
-    Unknown(Problem),
+pub(super) fn outcome_unknown(cause: impl Into<String>) -> Problem {
+    Problem::new(cause).of_kind(OutcomeUnknown)
 }
 
-impl CallError {
-    pub fn unknown(cause: impl Into<String>) -> Self {
-        Self::Unknown(Problem::new(cause))
-    }
-
-    pub(super) fn timed_out(timeout: Duration) -> Self {
-        Self::unknown(format!("no answer within its configured timeout of {timeout:?}"))
-    }
-
-    /// Whether the server rejected what was asked, and not who asked or how often.
-    pub(super) fn is_about_the_request(&self) -> bool {
-        matches!(self, Self::Rejected { code, .. } if !matches!(code, 401 | 403 | 429))
-    }
-
-    pub fn into_problem(self) -> Problem {
-        let (Self::NotSent(problem) | Self::Rejected { problem, .. } | Self::Unknown(problem)) =
-            self;
-        problem
-    }
+pub(super) fn timed_out(timeout: Duration) -> Problem {
+    outcome_unknown(format!("no answer within its configured timeout of {timeout:?}"))
 }
 
 enum Failure {
@@ -82,24 +60,24 @@ impl Connection {
         request: ClientRequest,
         verbatim: Verbatim,
         caller: Option<&Caller>,
-    ) -> Result<Bytes, CallError> {
+    ) -> Result<Bytes> {
         if let Some(session) = &self.session {
             self.check(session).await;
         }
         let json = match self.ask(request, verbatim, caller).await {
             Ok(json) => json,
             Err(failure) if self.was_for_a_forgotten_session(&failure).await => {
-                return Err(CallError::NotSent(self.ended().await));
+                return Err(self.ended().await.of_kind(NotSent));
             }
             Err(failure) => return Err(self.classify(failure).await),
         };
         if json::is_too_deep(&json) {
-            return Err(CallError::unknown(json::too_deep("the result")));
+            return Err(outcome_unknown(json::too_deep("the result")));
         }
         if json.starts_with(b"{") {
             Ok(json)
         } else {
-            Err(CallError::unknown("the result is not a JSON object"))
+            Err(outcome_unknown("the result is not a JSON object"))
         }
     }
 
@@ -175,28 +153,22 @@ impl Connection {
                 if error.is_refusal_with(StatusCode::TOO_MANY_REQUESTS) => {}
             Ok(Err(Failure::Rpc(error))) if error.code == ErrorCode::METHOD_NOT_FOUND => {}
             Ok(Err(failure)) => {
-                let problem = self.classify(failure).await.into_problem();
-                session.lose(problem.during("its session is over"));
+                session.lose(self.classify(failure).await.during("its session is over"));
             }
             Ok(Ok(_)) | Err(_) => {}
         }
         session.set_in_doubt(false);
     }
 
-    async fn classify(&self, failure: Failure) -> CallError {
+    async fn classify(&self, failure: Failure) -> Problem {
         match failure {
-            Failure::Closed => CallError::NotSent(self.ended().await),
-            Failure::Ended => CallError::Unknown(self.ended().await),
-            Failure::TimedOut(timeout) => CallError::timed_out(timeout),
-            Failure::Http(HttpError { kind, problem }) => match kind {
-                Kind::NotSent => CallError::NotSent(problem),
-                Kind::Refused { code, .. } => CallError::Rejected { code, problem },
-                Kind::Unknown => CallError::Unknown(problem),
-            },
-            Failure::Rpc(error) if error.code == NO_ANSWER => CallError::unknown(error.message),
+            Failure::Closed => self.ended().await.of_kind(NotSent),
+            Failure::Ended => self.ended().await.of_kind(OutcomeUnknown),
+            Failure::TimedOut(timeout) => timed_out(timeout),
+            Failure::Http(error) => error.problem,
+            Failure::Rpc(error) if error.code == NO_ANSWER => outcome_unknown(error.message),
             Failure::Rpc(error) => {
-                let problem = Problem::new(codec::describe_error(&error));
-                CallError::Rejected { code: error.code.0, problem }
+                Problem::new(codec::describe_error(&error)).of_kind(Refused { code: error.code.0 })
             }
         }
     }

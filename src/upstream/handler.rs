@@ -12,12 +12,19 @@ use rmcp::{Peer, RoleClient, Service};
 use serde_json::{Value, json};
 use tokio::sync::Notify;
 
-use super::connect::Era;
+use super::roots::Roots;
 use crate::base::sync::Lock;
 use crate::base::text;
 use crate::request::Origin;
 use crate::request::asking::Asker;
-use crate::upstream::roots::Roots;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Era {
+    /// Opened by `initialize`. Tried first, since `server/discover` kills some of these servers.
+    #[default]
+    Legacy,
+    Modern,
+}
 
 /// The run behind a request, which hears of its progress and its questions.
 #[derive(Clone)]
@@ -27,7 +34,7 @@ pub struct Caller {
 }
 
 #[derive(Clone)]
-pub struct Handler(pub Arc<Inbox>);
+pub struct ClientSide(pub Arc<Inbox>);
 
 pub struct Inbox {
     server: String,
@@ -37,7 +44,7 @@ pub struct Inbox {
     pub tools_changed: Notify,
 }
 
-impl Handler {
+impl ClientSide {
     pub fn new(server: &str, roots: Roots) -> Self {
         Self(Arc::new(Inbox {
             server: server.to_owned(),
@@ -79,7 +86,7 @@ impl Inbox {
         );
         caller?
             .asker
-            .turn()
+            .take_floor()
             .await
             .ask(message, schema.clone())
             .await
@@ -125,7 +132,7 @@ impl Inbox {
     }
 }
 
-impl Service<RoleClient> for Handler {
+impl Service<RoleClient> for ClientSide {
     fn get_info(&self) -> ClientConfig {
         let mut capabilities = json!({"elicitation": {"form": {}}});
         // A server that is told of roots may drop its own folders for them.

@@ -12,10 +12,11 @@ use serde_json::value::RawValue;
 
 use super::codec::{self, Verbatim};
 use super::connection::Connection;
-use super::exchange::CallError;
-use super::operations::Demands;
+use super::demands::Demands;
+use super::exchange::outcome_unknown;
 use crate::base::limits::MESSAGE_BYTES;
-use crate::base::problem::{During, Result};
+use crate::base::problem::ProblemKind::{OutcomeUnknown, Refused};
+use crate::base::problem::{During, Problem, Result};
 use crate::catalog::{Introduction, ToolSet};
 use crate::discovery::ToolFilter;
 use crate::wire::{self, rpc};
@@ -34,8 +35,8 @@ impl Connection {
         {
             Ok(definitions) => definitions,
             // Some servers have tools without declaring them, so all are asked.
-            Err(error) if error.is_about_the_request() && !has_tools => Vec::new(),
-            Err(error) => return Err(error.into_problem()),
+            Err(error) if is_about_the_request(&error) && !has_tools => Vec::new(),
+            Err(error) => return Err(error),
         };
         let mut tools = ToolSet::new(definitions, |tool| filter.allows(tool));
         *self.demands.lock() = tools.all().iter().filter_map(Demands::of).collect();
@@ -52,7 +53,7 @@ impl Connection {
         }
     }
 
-    pub async fn list_resource_templates(&self) -> Result<Vec<Box<RawValue>>, CallError> {
+    pub async fn list_resource_templates(&self) -> Result<Vec<Box<RawValue>>> {
         if self.peer.peer_info().is_some_and(|info| info.capabilities.resources.is_none()) {
             return Ok(Vec::new());
         }
@@ -62,14 +63,14 @@ impl Connection {
             ))
         };
         match self.list("resourceTemplates", request).await {
-            Err(CallError::Rejected { code, .. }) if code == ErrorCode::METHOD_NOT_FOUND.0 => {
+            Err(error) if error.kind == (Refused { code: ErrorCode::METHOD_NOT_FOUND.0 }) => {
                 Ok(Vec::new())
             }
             listed => listed,
         }
     }
 
-    pub async fn list_resources(&self) -> Result<Vec<Box<RawValue>>, CallError> {
+    pub async fn list_resources(&self) -> Result<Vec<Box<RawValue>>> {
         if self.peer.peer_info().is_some_and(|info| info.capabilities.resources.is_none()) {
             return Ok(Vec::new());
         }
@@ -84,7 +85,7 @@ impl Connection {
         &self,
         key: &str,
         request: impl Fn(PaginatedRequestParams) -> ClientRequest,
-    ) -> Result<Vec<Box<RawValue>>, CallError> {
+    ) -> Result<Vec<Box<RawValue>>> {
         let (mut items, mut cursors, mut total_bytes) = (Vec::new(), HashSet::new(), 0);
         let mut cursor: Option<String> = None;
         loop {
@@ -93,18 +94,18 @@ impl Connection {
             let may_be_over = cursor.as_deref() == Some("");
             let request = request(PaginatedRequestParams::default().with_cursor(cursor));
             let page = match self.exchange(request, Verbatim::default(), None).await {
-                Err(error) if may_be_over && error.is_about_the_request() => return Ok(items),
+                Err(error) if may_be_over && is_about_the_request(&error) => return Ok(items),
                 page => page?,
             };
             let (page_items, next_cursor) = parse_page(&page, key)
                 .during(format_args!("its list of {key} is unreadable"))
-                .map_err(CallError::Unknown)?;
+                .map_err(|it| it.of_kind(OutcomeUnknown))?;
             if may_be_over && first_name(&page_items) == first_name(&items) {
                 return Ok(items);
             }
             total_bytes += page.len();
             if total_bytes > MESSAGE_BYTES || cursors.len() >= MOST_PAGES {
-                return Err(CallError::unknown(format!(
+                return Err(outcome_unknown(format!(
                     "{}, or {MOST_PAGES} pages",
                     wire::too_large(&format!("its list of {key}"))
                 )));
@@ -116,6 +117,11 @@ impl Connection {
             }
         }
     }
+}
+
+/// Whether the server refused what was asked, and not who asked or how often.
+fn is_about_the_request(problem: &Problem) -> bool {
+    matches!(problem.kind, Refused { code } if !matches!(code, 401 | 403 | 429))
 }
 
 /// What tells the first of `items` from others.

@@ -3,6 +3,7 @@
 mod codec;
 mod connect;
 mod connection;
+mod demands;
 mod exchange;
 mod handler;
 mod http;
@@ -15,9 +16,8 @@ pub mod roots;
 mod tasks;
 mod verbatim;
 
-pub use self::connect::{Connector, Era};
+pub use self::connect::Connector;
 pub use self::connection::Connection;
-pub use self::exchange::CallError;
-pub use self::handler::Caller;
+pub use self::handler::{Caller, Era};
 pub use self::oauth::TokenFile;
 pub use self::operations::ToolResult;

@@ -13,13 +13,12 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::codec::{self, Verbatim};
-use super::connect::Era;
 use super::connection::Connection;
-use super::exchange::CallError;
-use super::handler::Caller;
+use super::exchange::{outcome_unknown, timed_out};
+use super::handler::{Caller, Era};
 use super::http::routing;
-use crate::base::problem::During;
-use crate::catalog::Tool;
+use crate::base::problem::ProblemKind::{NotSent, OutcomeUnknown};
+use crate::base::problem::{During, Result};
 
 const MOST_ROUNDS: usize = 10;
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
@@ -28,28 +27,6 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 pub struct ToolResult {
     pub json: Bytes,
     pub is_error: bool,
-}
-
-/// What a tool's definition asks of the way in which it is called.
-#[derive(Clone, Default)]
-pub(super) struct Demands {
-    needs_task: bool,
-    /// Its input schema, if that has arguments repeated in headers.
-    mirroring: Option<Value>,
-}
-
-impl Demands {
-    /// With the tool's name. Most tools have none, and are not parsed again.
-    pub fn of(tool: &Tool) -> Option<(String, Self)> {
-        let mentions = |key| tool.definition.get().contains(key);
-        let mirrors = mentions("x-mcp-header");
-        let definition = (mirrors || mentions("taskSupport")).then(|| tool.parsed())?;
-        let demands = Self {
-            needs_task: definition["execution"]["taskSupport"] == "required",
-            mirroring: mirrors.then(|| definition["inputSchema"].clone()),
-        };
-        Some((tool.name.clone(), demands))
-    }
 }
 
 /// The members of a result that concern the bridge.
@@ -64,8 +41,10 @@ struct Flags {
 }
 
 impl Flags {
-    fn of(result: &[u8]) -> Result<Self, CallError> {
-        codec::parse(result).during("its result is unreadable").map_err(CallError::Unknown)
+    fn of(result: &[u8]) -> Result<Self> {
+        codec::parse(result)
+            .during("its result is unreadable")
+            .map_err(|it| it.of_kind(OutcomeUnknown))
     }
 }
 
@@ -76,7 +55,7 @@ impl Connection {
         tool: &str,
         arguments: Bytes,
         caller: &Caller,
-    ) -> Result<ToolResult, CallError> {
+    ) -> Result<ToolResult> {
         let _tracked = self.requests.token();
         let demands = self.demands.lock().get(tool).cloned().unwrap_or_default();
         let mirrored = demands.mirroring.map(|schema| routing::mirrored(&schema, &arguments));
@@ -97,7 +76,7 @@ impl Connection {
         self.converse(request, caller).await
     }
 
-    pub async fn read_resource(&self, uri: &str, caller: &Caller) -> Result<ToolResult, CallError> {
+    pub async fn read_resource(&self, uri: &str, caller: &Caller) -> Result<ToolResult> {
         let _tracked = self.requests.token();
         let request = |input_responses, request_state| {
             let mut read = ReadResourceRequestParams::new(uri);
@@ -116,13 +95,13 @@ impl Connection {
         &self,
         request: impl Fn(Option<InputResponses>, Option<String>) -> (ClientRequest, Verbatim),
         caller: &Caller,
-    ) -> Result<ToolResult, CallError> {
+    ) -> Result<ToolResult> {
         let (mut next, mut is_first) = (request(None, None), true);
         let (mut rounds, mut pause, mut last_input) = (0, FIRST_PAUSE, Instant::now());
         while rounds < MOST_ROUNDS {
             let json = match self.exchange(next.0, next.1, Some(caller)).await {
-                Err(CallError::NotSent(problem)) if !is_first => {
-                    return Err(CallError::Unknown(problem));
+                Err(problem) if problem.kind == NotSent && !is_first => {
+                    return Err(problem.of_kind(OutcomeUnknown));
                 }
                 answer => answer?,
             };
@@ -135,7 +114,7 @@ impl Connection {
             if questions.is_empty() {
                 let state = flags
                     .request_state
-                    .ok_or_else(|| CallError::unknown("it wants input, but does not say what"))?;
+                    .ok_or_else(|| outcome_unknown("it wants input, but does not say what"))?;
                 self.pause(pause, last_input).await?;
                 pause = LONGEST_PAUSE.min(2 * pause);
                 next = request(None, Some(state));
@@ -144,20 +123,20 @@ impl Connection {
             let mut responses = InputResponses::new();
             for (key, question) in questions {
                 let answer = self.inbox.answer(&question, Some(caller)).await;
-                responses.insert(key, answer.map_err(|error| CallError::unknown(error.message))?);
+                responses.insert(key, answer.map_err(|error| outcome_unknown(error.message))?);
             }
             (rounds, last_input) = (rounds + 1, Instant::now());
             next = request(Some(responses), flags.request_state);
         }
-        Err(CallError::unknown(format!("it still wanted input after {MOST_ROUNDS} rounds")))
+        Err(outcome_unknown(format!("it still wanted input after {MOST_ROUNDS} rounds")))
     }
 
     /// Waits between two requests of one call, whose timeout counts from `began`.
-    pub(super) async fn pause(&self, delay: Duration, began: Instant) -> Result<(), CallError> {
+    pub(super) async fn pause(&self, delay: Duration, began: Instant) -> Result<()> {
         let left = self.call_timeout.map(|timeout| timeout.saturating_sub(began.elapsed()));
         tokio::time::sleep(delay.min(left.unwrap_or(delay))).await;
         match self.call_timeout {
-            Some(timeout) if began.elapsed() >= timeout => Err(CallError::timed_out(timeout)),
+            Some(timeout) if began.elapsed() >= timeout => Err(timed_out(timeout)),
             _ => Ok(()),
         }
     }

@@ -11,9 +11,9 @@ use tokio::time::Instant;
 
 use super::codec::{self, Verbatim};
 use super::connection::Connection;
-use super::exchange::CallError;
 use super::handler::Caller;
-use crate::base::problem::During;
+use crate::base::problem::ProblemKind::{OutcomeUnknown, Refused};
+use crate::base::problem::{During, Problem, Result};
 
 const USUAL_POLL_MILLISECONDS: f64 = 500.0;
 const CANCEL_DEADLINE: Duration = Duration::from_secs(5);
@@ -46,7 +46,7 @@ impl Connection {
         tool: &str,
         arguments: Verbatim,
         caller: &Caller,
-    ) -> Result<Bytes, CallError> {
+    ) -> Result<Bytes> {
         let began = Instant::now();
         let call = request("tools/call", json!({"name": tool, "task": {}}));
         let answer = self.exchange(call, arguments, Some(caller)).await?;
@@ -57,24 +57,24 @@ impl Connection {
         let ask =
             |method| self.exchange(request(method, id.clone()), Verbatim::default(), Some(caller));
         // The task has started, so no later failure proves that it did nothing.
-        let lost_track = |error: CallError| {
-            CallError::Unknown(error.into_problem().during("lost track of its task"))
-        };
+        let lost_track =
+            |problem: Problem| problem.during("lost track of its task").of_kind(OutcomeUnknown);
         while task.status == "working" {
             if let Some(message) = &task.status_message {
                 caller.origin.progress.report(format!("{tool}: {message}"));
             }
             self.pause(task.poll_interval(), began).await?;
             let state = codec::parse(&ask("tasks/get").await.map_err(lost_track)?);
-            task = state.during("its task is unreadable").map_err(CallError::Unknown)?;
+            task =
+                state.during("its task is unreadable").map_err(|it| it.of_kind(OutcomeUnknown))?;
         }
         // If the task needs input, its questions come while this request waits.
         let result = ask("tasks/result").await;
         running.id = None;
         match (result, task.status.as_str()) {
-            (Err(CallError::Rejected { code, problem }), "failed" | "cancelled") => {
+            (Err(problem @ Problem { kind: Refused { .. }, .. }), "failed" | "cancelled") => {
                 let reason = task.status_message.unwrap_or(format!("its task {}", task.status));
-                Err(CallError::Rejected { code, problem: problem.during(reason) })
+                Err(problem.during(reason))
             }
             (result, _) => result.map_err(lost_track),
         }

@@ -18,8 +18,8 @@ pub struct Budget {
 #[derive(Clone)]
 pub struct Pool {
     room: Arc<Semaphore>,
-    /// How much of the room paused messages may hold. The rest fits any one message, so whoever is
-    /// first in line never waits for those behind it.
+    /// Paused messages may hold only half of the room. The other half fits any one message, so
+    /// they can never all be stuck waiting for each other's room.
     paused: Arc<Semaphore>,
 }
 
@@ -55,7 +55,8 @@ impl Pool {
         }
     }
 
-    /// Gives back all but the `bytes` of a half-read message, if it is sure to get the rest again.
+    /// Frees the room that a stalled sender has not used, so that it holds up no other message.
+    /// If stalled messages already hold all that they may, this one keeps its room instead.
     pub fn pause(&self, reservation: &mut Reservation, bytes: usize) {
         if let Ok(pause) = self.paused.clone().try_acquire_many_owned(bytes as u32) {
             reservation.pause = Some(pause);

@@ -87,7 +87,6 @@ fn files_as_people_save_them_give_the_same_servers() {
         format!("```json\r{}```", text.replace("\r\n", "\r").replace(' ', "\u{a0}")).into_bytes(),
         utf16(&with_bom, u16::to_le_bytes),
         utf16(&with_bom, u16::to_be_bytes),
-        utf16(text, u16::to_le_bytes),
     ] {
         assert_eq!(Case::new(&[]).with("MCPs/a.JSON", bytes).launch("café"), clean);
     }

@@ -13,18 +13,18 @@ use rustix::process::{
 };
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
 
-use super::plan::{EXIT_OUT_OF_MEMORY, Plan};
+use super::blueprint::{Blueprint, EXIT_OUT_OF_MEMORY};
 use super::signals::{self, Signals};
 use super::watchdog::Watchdog;
 use super::{root, seccomp};
 
-pub fn isolate(plan: &Plan) -> io::Result<()> {
+pub fn isolate(blueprint: &Blueprint) -> io::Result<()> {
     process::setsid()?;
     rustix::system::sethostname(b"sandbox")?;
     raise_loopback()?;
-    root::enter(plan)?;
-    drop_privileges(plan)?;
-    set_limits(plan)?;
+    root::enter(blueprint)?;
+    drop_privileges(blueprint)?;
+    set_limits(blueprint)?;
     // Set last, because a change of user resets both.
     process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     process::set_parent_process_death_signal(Some(Signal::KILL))?;
@@ -44,7 +44,7 @@ fn raise_loopback() -> io::Result<()> {
     if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
-fn drop_privileges(plan: &Plan) -> io::Result<()> {
+fn drop_privileges(blueprint: &Blueprint) -> io::Result<()> {
     for number in 0..u64::BITS {
         match thread::remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(
             1 << number,
@@ -54,8 +54,8 @@ fn drop_privileges(plan: &Plan) -> io::Result<()> {
             result => result?,
         }
     }
-    if plan.drops_root {
-        let (uid, gid) = (Uid::from_raw(plan.user.uid), Gid::from_raw(plan.user.gid));
+    if blueprint.drops_root {
+        let (uid, gid) = (Uid::from_raw(blueprint.user.uid), Gid::from_raw(blueprint.user.gid));
         // So that code can open `/dev/stdout`.
         for pipe in [rustix::stdio::stdout(), rustix::stdio::stderr()] {
             rustix::fs::fchown(pipe, Some(uid), Some(gid))?;
@@ -72,14 +72,14 @@ fn drop_privileges(plan: &Plan) -> io::Result<()> {
     Ok(thread::set_no_new_privs(true)?)
 }
 
-fn set_limits(plan: &Plan) -> io::Result<()> {
+fn set_limits(blueprint: &Blueprint) -> io::Result<()> {
     // Only a backstop for the watchdog: it counts what is reserved, such as thread stacks and
     // NumPy's buffers, and not what is used.
-    let reserved_bytes = 2 * plan.memory_bytes + plan.pids * (8 << 20) + (1 << 30);
+    let reserved_bytes = 2 * blueprint.memory_bytes + blueprint.pids * (8 << 20) + (1 << 30);
     for (resource, limit) in [
-        (Resource::Nproc, plan.pids),
+        (Resource::Nproc, blueprint.pids),
         (Resource::Data, reserved_bytes),
-        (Resource::Fsize, plan.max_file_bytes),
+        (Resource::Fsize, blueprint.max_file_bytes),
         (Resource::Nofile, 4096),
         (Resource::Core, 0),
     ] {
@@ -91,9 +91,9 @@ fn set_limits(plan: &Plan) -> io::Result<()> {
 }
 
 /// Returns the sandbox's exit code. Init's exit ends every other process in it.
-pub fn supervise(plan: &Plan, signals: &Signals) -> io::Result<i32> {
-    let interpreter = start_interpreter(plan)?;
-    let mut watchdog = Watchdog::new(plan.memory_bytes, interpreter)?;
+pub fn supervise(blueprint: &Blueprint, signals: &Signals) -> io::Result<i32> {
+    let interpreter = start_interpreter(blueprint)?;
+    let mut watchdog = Watchdog::new(blueprint.memory_bytes, interpreter)?;
     let channel = rustix::stdio::stdin();
     loop {
         let patience =
@@ -122,12 +122,12 @@ pub fn supervise(plan: &Plan, signals: &Signals) -> io::Result<i32> {
     }
 }
 
-fn start_interpreter(plan: &Plan) -> io::Result<Pid> {
-    let mut command = Command::new(&plan.executable);
+fn start_interpreter(blueprint: &Blueprint) -> io::Result<Pid> {
+    let mut command = Command::new(&blueprint.executable);
     command
         .args(["-s", "-c", "from guest.main import serve; serve()"])
         .env_clear()
-        .envs(plan.environment.iter().cloned())
+        .envs(blueprint.environment.iter().cloned())
         .current_dir("/workspace");
     // SAFETY: the hook only makes one system call, which is async-signal-safe.
     unsafe {
@@ -137,7 +137,7 @@ fn start_interpreter(plan: &Plan) -> io::Result<Pid> {
         })
     };
     let child = command.spawn().map_err(|error| {
-        let (python, uid) = (plan.executable.display(), plan.user.uid);
+        let (python, uid) = (blueprint.executable.display(), blueprint.user.uid);
         io::Error::other(format!("user {uid} cannot run {python}: {error}"))
     })?;
     Ok(Pid::from_child(&child))

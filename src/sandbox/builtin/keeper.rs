@@ -6,8 +6,8 @@ use std::io::{self, Read, Write};
 
 use rustix::process::{Pid, Signal, WaitOptions, getegid, geteuid, kill_process, waitpid};
 
+use super::blueprint::{self, Blueprint};
 use super::init;
-use super::plan::{self, Plan};
 use super::signals::Signals;
 use crate::base::problem::{During, Problem, Result};
 
@@ -21,8 +21,9 @@ const NO_NAMESPACES_HINT: &str = "install Podman or Docker, or allow user namesp
 /// Must be called while the process has one thread. Returns the exit code, in the keeper and in
 /// init alike; a problem goes to stderr, where the bridge reads it.
 pub fn main() -> Result<i32> {
-    let plan = std::env::var(plan::VARIABLE).during("the sandbox has no plan")?;
-    let plan: Plan = serde_json::from_str(&plan).during("the sandbox's plan is unreadable")?;
+    let blueprint = std::env::var(blueprint::VARIABLE).during("the sandbox has no blueprint")?;
+    let blueprint: Blueprint =
+        serde_json::from_str(&blueprint).during("the sandbox's blueprint is unreadable")?;
     close_inherited_descriptors().during("cannot close inherited descriptors")?;
     let signals = Signals::block().during("cannot block signals")?;
     let (mut mapped, mut tell_mapped) = io::pipe().during("cannot make a pipe")?;
@@ -33,10 +34,12 @@ pub fn main() -> Result<i32> {
         // If the keeper failed, it has said why.
         let Ok(()) = mapped.read_exact(&mut [0]) else { return Ok(1) };
         drop(mapped);
-        init::isolate(&plan).map_err(|error| forbidden("cannot set up the sandbox", &error))?;
-        return init::supervise(&plan, &signals).during("the sandbox's init failed");
+        init::isolate(&blueprint)
+            .map_err(|error| forbidden("cannot set up the sandbox", &error))?;
+        return init::supervise(&blueprint, &signals).during("the sandbox's init failed");
     };
-    map_user(init, &plan).map_err(|error| forbidden("cannot map the sandbox's user", &error))?;
+    map_user(init, &blueprint)
+        .map_err(|error| forbidden("cannot map the sandbox's user", &error))?;
     tell_mapped.write_all(&[0]).during("the sandbox's init is gone")?;
     keep(init, &signals).during("the sandbox's keeper failed")
 }
@@ -90,14 +93,14 @@ fn fork_into_namespaces() -> io::Result<Option<Pid>> {
     }
 }
 
-fn map_user(init: Pid, plan: &Plan) -> io::Result<()> {
+fn map_user(init: Pid, blueprint: &Blueprint) -> io::Result<()> {
     let write = |file: &str, content: &str| {
         fs::write(format!("/proc/{}/{file}", init.as_raw_pid()), content)
     };
-    if !plan.drops_root {
+    if !blueprint.drops_root {
         write("setgroups", "deny")?;
-        write("uid_map", &format!("{} {} 1", plan.user.uid, geteuid().as_raw()))?;
-        return write("gid_map", &format!("{} {} 1", plan.user.gid, getegid().as_raw()));
+        write("uid_map", &format!("{} {} 1", blueprint.user.uid, geteuid().as_raw()))?;
+        return write("gid_map", &format!("{} {} 1", blueprint.user.gid, getegid().as_raw()));
     }
     // Init stays root until the mounts are made, since the interpreter may be under `/root`.
     for file in ["uid_map", "gid_map"] {

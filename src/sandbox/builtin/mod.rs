@@ -3,10 +3,10 @@
 //! The bridge runs itself again as a `keeper`, so that nothing forks inside tokio. The keeper's
 //! child is `init`, PID 1 of the new namespaces, and its child is the interpreter.
 
+mod blueprint;
 mod init;
 mod interpreter;
 pub mod keeper;
-mod plan;
 mod process;
 mod root;
 mod seccomp;
@@ -21,13 +21,13 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use tokio::net::UnixStream;
 
+use self::blueprint::Blueprint;
 use self::interpreter::Interpreter;
-use self::plan::Plan;
 use self::process::BuiltinProcess;
 use self::sender::FirstSender;
 use super::frames::ObservedLimits;
 use super::output::Output;
-use super::{Backend, Host, Launched};
+use super::{Backend, Host, Launched, Mounts};
 use crate::base::problem::{During, Result};
 use crate::process::helper_command;
 use crate::store::Access;
@@ -39,7 +39,7 @@ pub struct Builtin {
 
 impl Builtin {
     pub async fn detect(host: Host) -> Result<Self> {
-        let guest = host.prepare_mounts().await?;
+        let guest = host.unpack_guest().await?;
         Ok(Self { interpreter: Interpreter::find(&host.settings, guest.directory).await?, host })
     }
 }
@@ -58,23 +58,24 @@ impl Backend for Builtin {
         Vec::from_iter(self.host.settings.cpus.map(|_| "MCP_BRIDGE_CPUS"))
     }
 
-    async fn launch(&self, output: Arc<Output>) -> Result<Launched> {
-        let plan =
-            Plan::new(&self.host.settings, &self.interpreter, &self.host.prepare_mounts().await?);
-        let access = if plan.drops_root { Access::Owner(plan.user) } else { Access::HostUser };
-        self.host.store.prepare(access).await?;
-        start_keeper(&plan, output).await.during("cannot start the sandbox")
+    async fn launch(&self, mounts: &Mounts, output: Arc<Output>) -> Result<Launched> {
+        let guest = self.host.unpack_guest().await?;
+        let blueprint = Blueprint::new(&mounts.settings, &self.interpreter, &guest);
+        let access =
+            if blueprint.drops_root { Access::Owner(blueprint.user) } else { Access::HostUser };
+        mounts.prepare(access).await?;
+        start_keeper(&blueprint, output).await.during("cannot start the sandbox")
     }
 }
 
-async fn start_keeper(plan: &Plan, output: Arc<Output>) -> std::io::Result<Launched> {
+async fn start_keeper(blueprint: &Blueprint, output: Arc<Output>) -> std::io::Result<Launched> {
     let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
     ours.set_nonblocking(true)?;
     let channel = UnixStream::from_std(ours)?;
     let sender = FirstSender::expect(&channel)?;
     let keeper = helper_command(keeper::ROLE)?
         // Unlike a command line, init's environment is unreadable from inside.
-        .env(plan::VARIABLE, serde_json::to_string(plan)?)
+        .env(blueprint::VARIABLE, serde_json::to_string(blueprint)?)
         .stdin(OwnedFd::from(theirs))
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())

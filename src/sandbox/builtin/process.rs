@@ -10,7 +10,7 @@ use tokio::net::unix::pipe;
 use tokio::process::Child;
 use tokio::sync::watch;
 
-use super::plan::EXIT_OUT_OF_MEMORY;
+use super::blueprint::EXIT_OUT_OF_MEMORY;
 use crate::base::limits::{KIB, MIB};
 use crate::base::sync::{self, Task};
 use crate::process::shell_code;

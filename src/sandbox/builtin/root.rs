@@ -10,7 +10,7 @@ use rustix::fs::{Mode, StatVfsMountFlags};
 use rustix::mount::{self, MountFlags, MountPropagationFlags, UnmountFlags};
 use rustix::process::{pivot_root, umask};
 
-use super::plan::{Bind, PYTHON_LINKS, Plan};
+use super::blueprint::{Bind, Blueprint, PYTHON_LINKS};
 use crate::base::limits::{SHARED_MEMORY_BYTES, TMP_BYTES, WORKSPACE_BYTES};
 
 /// Where the host's root is while the new one is being built.
@@ -37,10 +37,10 @@ pub const SCRATCH: [(&str, usize); 3] =
 
 const INERT: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
 
-pub fn enter(plan: &Plan) -> io::Result<()> {
+pub fn enter(blueprint: &Blueprint) -> io::Result<()> {
     umask(Mode::from_raw_mode(0o022));
     // Links must be resolved while absolute ones still mean what they say.
-    let sources: Vec<PathBuf> = plan
+    let sources: Vec<PathBuf> = blueprint
         .binds
         .iter()
         .map(|bind| at(&bind.source, fs::canonicalize(&bind.source)))
@@ -49,7 +49,7 @@ pub fn enter(plan: &Plan) -> io::Result<()> {
     for (path, bytes) in SCRATCH {
         let options = format!(
             "size={bytes},nr_inodes=65536,mode=1777,uid={},gid={}",
-            plan.user.uid, plan.user.gid
+            blueprint.user.uid, blueprint.user.gid
         );
         at(path, mount_new("tmpfs", path, INERT | MountFlags::NOEXEC, &options))?;
     }
@@ -57,11 +57,11 @@ pub fn enter(plan: &Plan) -> io::Result<()> {
     for path in SYSTEM_PATHS {
         at(path, mirror_system_path(path))?;
     }
-    for (bind, source) in plan.binds.iter().zip(sources) {
+    for (bind, source) in blueprint.binds.iter().zip(sources) {
         at(&bind.source, mount_bind(&on_host(source), bind))?;
     }
     add_devices()?;
-    add_identity(plan)?;
+    add_identity(blueprint)?;
     mount::unmount(HOST, UnmountFlags::DETACH)?;
     fs::remove_dir(HOST)?;
     Ok(mount::mount_remount("/", MountFlags::BIND | MountFlags::RDONLY | INERT, "")?)
@@ -162,8 +162,8 @@ fn add_devices() -> io::Result<()> {
     Ok(())
 }
 
-fn add_identity(plan: &Plan) -> io::Result<()> {
-    let (uid, gid) = (plan.user.uid, plan.user.gid);
+fn add_identity(blueprint: &Blueprint) -> io::Result<()> {
+    let (uid, gid) = (blueprint.user.uid, blueprint.user.gid);
     fs::create_dir_all("/etc")?;
     fs::write("/etc/passwd", format!("nobody:x:{uid}:{gid}::/workspace:/bin/sh\n"))?;
     fs::write("/etc/group", format!("nogroup:x:{gid}:\n"))?;
@@ -171,5 +171,5 @@ fn add_identity(plan: &Plan) -> io::Result<()> {
     fs::create_dir_all(PYTHON_LINKS)?;
     ["python", "python3"]
         .iter()
-        .try_for_each(|name| symlink(&plan.executable, Path::new(PYTHON_LINKS).join(name)))
+        .try_for_each(|name| symlink(&blueprint.executable, Path::new(PYTHON_LINKS).join(name)))
 }

@@ -13,8 +13,8 @@ use tokio::sync::{oneshot, watch};
 use tokio::time::timeout;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::records::{Record, Records};
-use super::{Connection, ownership};
+use super::packets::{Packet, Packets};
+use super::{Attachment, ownership};
 use crate::base::limits::KIB;
 use crate::base::problem::{Problem, Result};
 use crate::request::random_id;
@@ -32,7 +32,7 @@ struct Status {
 }
 
 struct Container {
-    connection: Arc<Connection>,
+    attachment: Arc<Attachment>,
     name: String,
     status: watch::Receiver<Status>,
     kill: CancellationToken,
@@ -41,7 +41,7 @@ struct Container {
 
 /// The container's life is a task of its own, so that it is removed even if the caller gives up.
 pub(super) async fn launch(
-    connection: &Arc<Connection>,
+    attachment: &Arc<Attachment>,
     body: ContainerCreateBody,
     output: &Arc<Output>,
 ) -> Result<Launched> {
@@ -49,16 +49,16 @@ pub(super) async fn launch(
     let (status_sender, status) = watch::channel(Status::default());
     let (frames, from_guest) = tokio::io::duplex(256 * KIB);
     let life = Life {
-        connection: connection.clone(),
+        attachment: attachment.clone(),
         name: name.clone(),
         output: output.clone(),
         status: status_sender,
         frames,
     };
     let (started, start) = oneshot::channel();
-    connection.spawn(life.run(body, started, kill.clone()));
+    attachment.spawn(life.run(body, started, kill.clone()));
     let container = Container {
-        connection: connection.clone(),
+        attachment: attachment.clone(),
         name,
         status,
         _kill_on_drop: kill.clone().drop_guard(),
@@ -69,7 +69,7 @@ pub(super) async fn launch(
 }
 
 struct Life {
-    connection: Arc<Connection>,
+    attachment: Arc<Attachment>,
     name: String,
     output: Arc<Output>,
     status: watch::Sender<Status>,
@@ -94,8 +94,8 @@ impl Life {
                 None
             }
         };
-        let Self { connection, name, status, .. } = self;
-        let mut removal = std::pin::pin!(ownership::remove(&connection.api.docker, &name));
+        let Self { attachment, name, status, .. } = self;
+        let mut removal = std::pin::pin!(ownership::remove(&attachment.api.docker, &name));
         let is_removed = timeout(ENGINE_PATIENCE, &mut removal).await.is_ok();
         status.send_modify(|status| status.exit = Some(exit.unwrap_or(Exit::Code(KILLED))));
         if !is_removed {
@@ -108,8 +108,8 @@ impl Life {
         &self,
         body: ContainerCreateBody,
     ) -> Result<AttachContainerResults, bollard::errors::Error> {
-        let docker = &self.connection.api.docker;
-        let turn = self.connection.api.turn_to_create().await;
+        let docker = &self.attachment.api.docker;
+        let turn = self.attachment.api.turn_to_create().await;
         docker
             .create_container(
                 Some(CreateContainerOptions {
@@ -136,20 +136,20 @@ impl Life {
         &mut self,
         mut chunks: impl Stream<Item = Result<LogOutput, bollard::errors::Error>> + Unpin,
     ) -> Exit {
-        let mut records = Records::default();
+        let mut packets = Packets::default();
         while let Some(Ok(chunk)) = chunks.next().await {
             match chunk {
                 LogOutput::StdOut { message } => drop(self.frames.write_all(&message).await),
-                other => records.push(other.as_ref()),
+                other => packets.push(other.as_ref()),
             }
-            for record in &mut records {
-                match record {
-                    Record::Output(stream, bytes) => self.output.push(stream, &bytes),
-                    Record::Drained(run) => {
+            for packet in &mut packets {
+                match packet {
+                    Packet::Output(stream, bytes) => self.output.push(stream, &bytes),
+                    Packet::Drained(run) => {
                         self.status.send_modify(|status| status.drained_run = Some(run))
                     }
-                    Record::Interrupted => self.status.send_modify(|status| status.interrupts += 1),
-                    Record::Exited(exit) => return exit,
+                    Packet::Interrupted => self.status.send_modify(|status| status.interrupts += 1),
+                    Packet::Exited(exit) => return exit,
                 }
             }
         }
@@ -158,7 +158,7 @@ impl Life {
 
     /// PID 1 did not get to report, so the cause is outside the container.
     async fn explain_silent_end(&self) -> Exit {
-        let api = &self.connection.api;
+        let api = &self.attachment.api;
         let state = timeout(ENGINE_PATIENCE, api.docker.inspect_container(&self.name, None)).await;
         match state.ok().and_then(|details| details.ok()?.state) {
             Some(state) if state.oom_killed == Some(true) => Exit::OutOfMemory,
@@ -182,7 +182,7 @@ impl Process for Container {
     async fn interrupt(&self) {
         let earlier = self.status.borrow().interrupts;
         // The engine signals PID 1, which may be slow to pass it on.
-        if ownership::signal(&self.connection.api.docker, &self.name, "SIGINT").await {
+        if ownership::signal(&self.attachment.api.docker, &self.name, "SIGINT").await {
             self.until(|status| status.interrupts > earlier).await;
         }
     }

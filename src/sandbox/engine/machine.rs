@@ -34,7 +34,7 @@ impl Machine {
     ) -> Result<(Self, Api)> {
         let mut machine =
             Self { program, name: String::new(), is_ours_to_stop: host.started_machine.clone() };
-        let guest_dir = host.prepare_mounts().await?.directory;
+        let guest_dir = host.unpack_guest().await?.directory;
         let state_dir = host.settings.state_dir.display().to_string();
         if machine.choose().await?.is_none() {
             progress.report("Creating a Podman machine; the first time takes some minutes");

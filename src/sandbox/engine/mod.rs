@@ -4,14 +4,13 @@ mod container;
 mod image;
 mod machine;
 pub mod ownership;
+mod packets;
 mod podman;
-mod records;
 mod socket;
 mod spec;
 
 use std::mem::ManuallyDrop;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
 use tokio_util::task::TaskTracker;
@@ -23,13 +22,13 @@ use self::socket::Api;
 use self::spec::Spec;
 use super::frames::ObservedLimits;
 use super::output::Output;
-use super::{Backend, Host, Launched};
+use super::{Backend, Host, Launched, Mounts};
 use crate::base::problem::{Problem, Result};
 use crate::request::Progress;
 use crate::settings::EngineKind;
 
-/// Containers share it with the backend, so that it lasts until the last of them is gone.
-struct Connection {
+/// Our hold on an engine. Containers share it with the backend, so that it lasts until the last of them is gone.
+struct Attachment {
     api: Api,
     owner: Owner,
     /// The tasks that create, relay and remove containers.
@@ -37,7 +36,7 @@ struct Connection {
     _service: Option<PrivateService>,
 }
 
-impl Connection {
+impl Attachment {
     /// If the bridge exits before `work` is done, a private service is left to the reaper. Killed
     /// halfway through a removal, it would leave the user's Podman unable to list containers.
     fn spawn(self: &Arc<Self>, work: impl Future<Output = ()> + Send + 'static) {
@@ -51,10 +50,10 @@ impl Connection {
 
 pub struct Engine {
     host: Host,
-    connection: Arc<Connection>,
+    attachment: Arc<Attachment>,
     machine: Option<Machine>,
     /// Rootless engines refuse a CPU limit unless that controller is delegated to the user.
-    refuses_cpu_limit: AtomicBool,
+    takes_cpu_limit: OnceLock<bool>,
 }
 
 impl Engine {
@@ -73,21 +72,21 @@ impl Engine {
         };
         image::ensure(&api, &host.settings.image, progress).await?;
         let owner = Owner::claim(&api, &host.reaper)?;
-        let connection =
-            Arc::new(Connection { api, owner, lives: TaskTracker::new(), _service: service });
-        connection.spawn(ownership::sweep(connection.api.docker.clone()));
-        Ok(Self { host, connection, machine, refuses_cpu_limit: AtomicBool::new(false) })
+        let attachment =
+            Arc::new(Attachment { api, owner, lives: TaskTracker::new(), _service: service });
+        attachment.spawn(ownership::sweep(attachment.api.docker.clone()));
+        Ok(Self { host, attachment, machine, takes_cpu_limit: OnceLock::new() })
     }
 }
 
 #[async_trait]
 impl Backend for Engine {
     fn name(&self) -> &'static str {
-        self.connection.api.kind.name()
+        self.attachment.api.kind.name()
     }
 
     fn describe(&self) -> String {
-        let api = &self.connection.api;
+        let api = &self.attachment.api;
         let mode = if api.is_rootless { "rootless" } else { "rootful" };
         format!(
             "version {}, {mode}, at {}, image {}",
@@ -109,32 +108,29 @@ impl Backend for Engine {
         limits.into_iter().filter(|(_, holds)| !holds).map(|(name, _)| name).collect()
     }
 
-    async fn launch(&self, output: Arc<Output>) -> Result<Launched> {
-        let Connection { api, owner, .. } = &*self.connection;
-        let settings = &self.host.settings;
-        let mut spec = Spec::new(settings, api, owner, self.host.prepare_mounts().await?)?;
-        self.host.store.prepare(spec.access).await?;
-        spec.cpus = settings.cpus.filter(|_| !self.refuses_cpu_limit.load(Ordering::Relaxed));
-        let mut launched = container::launch(&self.connection, spec.body(), &output).await;
-        if spec.cpus.take().is_some()
-            && launched.as_ref().is_err_and(|problem| problem.cause.to_lowercase().contains("cpu"))
-        {
-            self.refuses_cpu_limit.store(true, Ordering::Relaxed);
-            launched = container::launch(&self.connection, spec.body(), &output).await;
+    async fn launch(&self, mounts: &Mounts, output: Arc<Output>) -> Result<Launched> {
+        let (Attachment { api, owner, .. }, settings) = (&*self.attachment, &mounts.settings);
+        let mut spec = Spec::new(settings, api, owner, self.host.unpack_guest().await?)?;
+        mounts.prepare(spec.access).await?;
+        spec.cpus = settings.cpus.filter(|_| self.takes_cpu_limit.get() != Some(&false));
+        let mut launched = container::launch(&self.attachment, spec.body(), &output).await;
+        // Only for the first sandbox, whose limits are then checked and reported.
+        if launched.is_err() && self.takes_cpu_limit.get().is_none() && spec.cpus.take().is_some() {
+            launched = container::launch(&self.attachment, spec.body(), &output).await;
         }
-        launched
+        launched.inspect(|_| drop(self.takes_cpu_limit.set(spec.cpus.is_some())))
     }
 
     async fn rest(&self) -> bool {
         match &self.machine {
-            Some(machine) => machine.stop_if_ours_and_unused(&self.connection.api).await,
+            Some(machine) => machine.stop_if_ours_and_unused(&self.attachment.api).await,
             None => false,
         }
     }
 
     async fn close(&self) {
-        self.connection.lives.close();
-        self.connection.lives.wait().await;
+        self.attachment.lives.close();
+        self.attachment.lives.wait().await;
     }
 }
 

@@ -97,6 +97,7 @@ impl PrivateService {
             if Instant::now() > deadline || !matches!(service.group.child.try_wait(), Ok(None)) {
                 let log =
                     std::fs::read_to_string(service.directory.path().join(log)).unwrap_or_default();
+                // Podman exits with the same code whatever is wrong, so only its words can tell.
                 if ["unrecognized command", "unknown command", "unknown flag"]
                     .iter()
                     .any(|words| log.contains(words))

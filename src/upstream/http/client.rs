@@ -10,7 +10,7 @@ use tokio::io::AsyncBufRead;
 use tokio_util::io::StreamReader;
 
 use super::credentials::{Credentials, Proof};
-use super::error::{HttpError, Kind, quote};
+use super::error::{HttpError, quote};
 use crate::base::problem::{During, Result};
 use crate::discovery::Remote;
 use crate::settings::Settings;
@@ -56,9 +56,9 @@ impl HttpClient {
         let spare = request.try_clone();
         let mut response = self.send_with(request, &proof).await?;
         if let (status @ StatusCode::UNAUTHORIZED, Some(request)) = (response.status(), spare) {
-            let kind = Kind::Refused { status, code: status.as_u16().into() };
+            let refused = |problem| HttpError::refused(status, status.as_u16().into(), problem);
             let renewed = self.credentials.renewed(&proof).await;
-            if let Some(proof) = renewed.map_err(|problem| HttpError { kind, problem })? {
+            if let Some(proof) = renewed.map_err(refused)? {
                 response = self.send_with(request, &proof).await?;
             }
         }

@@ -10,6 +10,7 @@ use tokio::io::AsyncReadExt;
 use super::client::body_of;
 use crate::base::limits::KIB;
 use crate::base::problem::Problem;
+use crate::base::problem::ProblemKind::{NotSent, OutcomeUnknown, Refused};
 use crate::base::text;
 use crate::telemetry::secrets;
 use crate::upstream::codec;
@@ -20,31 +21,27 @@ const EXPLANATION_DEADLINE: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Clone)]
 pub struct HttpError {
-    pub kind: Kind,
+    /// `None` unless the server refused the request.
+    pub refusal: Option<StatusCode>,
     pub problem: Problem,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Kind {
-    /// There was no connection, or there were no credentials to send.
-    NotSent,
-    /// The server said no. The code is its JSON-RPC error's, or else the status.
-    Refused { status: StatusCode, code: i32 },
-    /// The server may have acted on the request.
-    Unknown,
-}
-
 impl HttpError {
+    /// There was no connection, or there were no credentials to send.
     pub fn not_sent(problem: Problem) -> Self {
-        Self { kind: Kind::NotSent, problem }
+        Self { refusal: None, problem: problem.of_kind(NotSent) }
     }
 
     pub fn unknown(problem: Problem) -> Self {
-        Self { kind: Kind::Unknown, problem }
+        Self { refusal: None, problem: problem.of_kind(OutcomeUnknown) }
     }
 
-    pub fn is_refusal_with(&self, wanted: StatusCode) -> bool {
-        matches!(self.kind, Kind::Refused { status, .. } if status == wanted)
+    pub fn refused(status: StatusCode, code: i32, problem: Problem) -> Self {
+        Self { refusal: Some(status), problem: problem.of_kind(Refused { code }) }
+    }
+
+    pub fn is_refusal_with(&self, status: StatusCode) -> bool {
+        self.refusal == Some(status)
     }
 
     /// Reads a response whose status is not a success.
@@ -72,26 +69,26 @@ impl HttpError {
             cause = format!("{cause}: {explanation}");
         }
         let has_id = envelope.is_some_and(|envelope| envelope.id::<i64>().is_some());
-        let refused = |code| Kind::Refused { status, code };
-        let kind = match (status.as_u16(), error) {
+        let refused = |code| Self::refused(status, code, Problem::new(&cause));
+        match (status.as_u16(), error) {
             (number @ (401 | 403 | 429), _) => refused(number.into()),
             (_, Some(error)) if has_id => refused(error.code.0),
-            // Gateways also say this when they stop waiting for the server.
-            (408, _) => Kind::Unknown,
-            (number @ 400..500, error) => refused(error.map_or(number.into(), |it| it.code.0)),
-            _ => Kind::Unknown,
-        };
-        Self { kind, problem: Problem::new(cause) }
+            // Not 408, which gateways also say when they stop waiting for the server.
+            (number @ (400..=407 | 409..500), error) => {
+                refused(error.map_or(number.into(), |it| it.code.0))
+            }
+            _ => Self::unknown(Problem::new(&cause)),
+        }
     }
 }
 
 impl From<reqwest::Error> for HttpError {
     fn from(error: reqwest::Error) -> Self {
-        let kind = if error.is_connect() { Kind::NotSent } else { Kind::Unknown };
+        let classify = if error.is_connect() { Self::not_sent } else { Self::unknown };
         // The URL's path or query may be a credential.
         let origin = error.url().map(|url| url.origin().ascii_serialization());
         let problem = Problem::from_error(&error.without_url());
-        Self { kind, problem: origin.into_iter().fold(problem, Problem::during) }
+        classify(origin.into_iter().fold(problem, Problem::during))
     }
 }
 

@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 use super::client::{Body, body_of, is_event_stream};
 use super::error::HttpError;
 use super::session::Session;
-use crate::actors::backoff::Backoff;
+use crate::base::backoff::Backoff;
 use crate::base::problem::{During, Problem, Result};
 use crate::upstream::codec::Codec;
 use crate::wire::{self, Bookmark, Event, EventReader, Line, Pool};

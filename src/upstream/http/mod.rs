@@ -13,6 +13,6 @@ mod sse;
 mod transport;
 
 pub use self::client::HttpClient;
-pub use self::error::{HttpError, Kind};
+pub use self::error::HttpError;
 pub use self::session::Session;
 pub use self::transport::HttpTransport;

@@ -9,8 +9,8 @@ use rmcp::model::ProtocolVersion;
 use tokio::sync::{Mutex, watch};
 
 use super::client::HttpClient;
-use super::error::{HttpError, Kind};
-use crate::base::problem::Problem;
+use super::error::HttpError;
+use crate::base::problem::{Problem, ProblemKind};
 use crate::base::sync::Lock;
 
 const SESSION_ID: &str = "mcp-session-id";
@@ -75,7 +75,9 @@ impl Session {
 
     pub(super) async fn send(&self, request: RequestBuilder) -> Result<Response, HttpError> {
         let response = self.http.send(request.headers(self.headers())).await;
-        if let Err(HttpError { kind: Kind::NotSent, problem }) = &response {
+        if let Err(HttpError { problem, .. }) = &response
+            && problem.kind == ProblemKind::NotSent
+        {
             self.lose(problem.clone());
         }
         response

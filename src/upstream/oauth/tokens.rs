@@ -42,7 +42,7 @@ impl Stored {
 pub struct TokenFile(PathBuf);
 
 /// The right to change the file. A refresh token may be good for one use, so bridges take turns.
-pub(super) struct Turn<'a> {
+pub(super) struct LockedTokens<'a> {
     file: &'a TokenFile,
     _lock: File,
 }
@@ -74,9 +74,9 @@ impl TokenFile {
         }
     }
 
-    pub(super) async fn turn(&self) -> Result<Turn<'_>> {
+    pub(super) async fn turn(&self) -> Result<LockedTokens<'_>> {
         let lock = self.change(|path| files::lock(&path.with_extension("lock"))).await?;
-        Ok(Turn { file: self, _lock: lock })
+        Ok(LockedTokens { file: self, _lock: lock })
     }
 
     async fn change<T: Send + 'static>(
@@ -91,7 +91,7 @@ impl TokenFile {
     }
 }
 
-impl Turn<'_> {
+impl LockedTokens<'_> {
     pub async fn save(&self, stored: &Stored) -> Result<()> {
         let content = json::encode_bytes(stored);
         self.file.change(move |path| files::write_atomically(path, &content, files::PRIVATE)).await

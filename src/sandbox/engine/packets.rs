@@ -10,7 +10,7 @@ const HEADER: usize = 5;
 const LONGEST_DATA: usize = 64 * KIB;
 
 #[derive(Debug, PartialEq)]
-pub enum Record {
+pub enum Packet {
     Output(Stream, Bytes),
     /// All that was printed up to the end of this run has been sent.
     Drained(u64),
@@ -20,19 +20,19 @@ pub enum Record {
 }
 
 #[derive(Default)]
-pub struct Records(BytesMut);
+pub struct Packets(BytesMut);
 
-impl Records {
+impl Packets {
     pub fn push(&mut self, bytes: &[u8]) {
         self.0.extend_from_slice(bytes);
     }
 }
 
-impl Iterator for Records {
-    type Item = Record;
+impl Iterator for Packets {
+    type Item = Packet;
 
-    /// What is not a record is plain stderr, such as Python's complaint when it cannot start.
-    fn next(&mut self) -> Option<Record> {
+    /// What is not a packet is plain stderr, such as Python's complaint when it cannot start.
+    fn next(&mut self) -> Option<Packet> {
         let kind = *self.0.first()?;
         let length = if (1..=5).contains(&kind) {
             self.0.get(1..HEADER)?.get_u32() as usize
@@ -40,7 +40,7 @@ impl Iterator for Records {
             usize::MAX
         };
         if length > LONGEST_DATA {
-            return Some(Record::Output(Stream::Stderr, self.0.split().freeze()));
+            return Some(Packet::Output(Stream::Stderr, self.0.split().freeze()));
         }
         if self.0.len() < HEADER + length {
             return None;
@@ -49,11 +49,11 @@ impl Iterator for Records {
         let data = self.0.split_to(length).freeze();
         let number = || str::from_utf8(&data).ok()?.parse::<u32>().ok();
         Some(match kind {
-            1 => Record::Output(Stream::Stdout, data),
-            2 => Record::Output(Stream::Stderr, data),
-            3 => Record::Drained(number().unwrap_or(0).into()),
-            4 => Record::Exited(number().map_or(Exit::OutOfMemory, |code| Exit::Code(code as i32))),
-            _ => Record::Interrupted,
+            1 => Packet::Output(Stream::Stdout, data),
+            2 => Packet::Output(Stream::Stderr, data),
+            3 => Packet::Drained(number().unwrap_or(0).into()),
+            4 => Packet::Exited(number().map_or(Exit::OutOfMemory, |code| Exit::Code(code as i32))),
+            _ => Packet::Interrupted,
         })
     }
 }
@@ -64,18 +64,18 @@ mod tests {
 
     #[test]
     fn records_are_put_together_across_chunks() {
-        let mut records = Records::default();
+        let mut packets = Packets::default();
         let mut seen = Vec::new();
         for byte in b"\x01\0\0\0\x02hi\x03\0\0\0\x017!\x05\0\0\0\0\x04\0\0\0\x06memory" {
-            records.push(&[*byte]);
-            seen.extend(&mut records);
+            packets.push(&[*byte]);
+            seen.extend(&mut packets);
         }
         let expected = [
-            Record::Output(Stream::Stdout, "hi".into()),
-            Record::Drained(7),
-            Record::Output(Stream::Stderr, "!".into()),
-            Record::Interrupted,
-            Record::Exited(Exit::OutOfMemory),
+            Packet::Output(Stream::Stdout, "hi".into()),
+            Packet::Drained(7),
+            Packet::Output(Stream::Stderr, "!".into()),
+            Packet::Interrupted,
+            Packet::Exited(Exit::OutOfMemory),
         ];
         assert_eq!(seen, expected);
     }

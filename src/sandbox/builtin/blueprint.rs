@@ -15,7 +15,7 @@ pub const EXIT_OUT_OF_MEMORY: i32 = 251;
 pub const PYTHON_LINKS: &str = "/opt/python/bin";
 
 #[derive(Serialize, Deserialize)]
-pub struct Plan {
+pub struct Blueprint {
     pub user: User,
     /// Root is exempt from the process limit, so it becomes `user` on the host too.
     pub drops_root: bool,
@@ -41,7 +41,7 @@ impl Bind {
     }
 }
 
-impl Plan {
+impl Blueprint {
     pub fn new(settings: &Settings, interpreter: &Interpreter, guest: &Guest) -> Self {
         let mut binds = vec![
             Bind::code(&guest.directory, "/ipc"),

@@ -1,0 +1,28 @@
+"""Every message between the guest and the host. A test checks that the host has the same sets."""
+
+from typing import Literal
+
+GuestTag = Literal[b"ready", b"call", b"query", b"cancel", b"done", b"shared"]
+HostTag = Literal[b"run", b"share", b"ok", b"error", b"refused", b"recorded"]
+Query = Literal[
+    "discovered_servers",
+    "list_servers",
+    "loaded_servers",
+    "resolve_server",
+    "describe_server",
+    "list_tools",
+    "list_resources",
+    "list_resource_templates",
+    "read_resource",
+    "tool_docs",
+    "tool_help",
+    "search",
+    "display",
+    "audit_log",
+    "create_plan",
+    "plan",
+    "manual",
+    "reset",
+]
+PlanAction = Literal["close", "review", "prepare", "send_next"]
+PlanStep = Literal["completed", "failed", "finished"]

@@ -1,0 +1,62 @@
+//! Turns the way that a run ended into its outcome.
+
+use super::driver::Ending;
+use super::interrupt::Interruption;
+use crate::base::problem::Problem;
+use crate::base::text;
+use crate::request::outcome::{Outcome, Status};
+use crate::sandbox::Mounts;
+use crate::sandbox::frames::Report;
+use crate::telemetry::secrets::redact;
+
+/// The guest's notes are untrusted, and outside the output limit.
+const MOST_GUEST_NOTES: usize = 10;
+
+pub fn judge(
+    ending: &Ending,
+    timeout_seconds: u64,
+    Mounts { settings, store }: &Mounts,
+) -> Outcome {
+    let error = |cause: &str| Outcome::failure(Status::Error, &Problem::new(cause));
+    let mut outcome = match (ending.interruption, &ending.report) {
+        (Some(Interruption::Timeout), _) => Outcome {
+            status: Status::Timeout,
+            timeout_seconds: Some(timeout_seconds),
+            ..Outcome::default()
+        },
+        (Some(Interruption::Cancelled), _) => error("the run was cancelled"),
+        (Some(Interruption::StoreFull), _) => {
+            let problem =
+                Problem::new(store.describe_overflow()).hint("delete files from /projects");
+            Outcome::failure(Status::Error, &problem)
+        }
+        (None, Ok(Report { exit_code: 0, .. })) => {
+            Outcome { exit_code: Some(0), ..Outcome::default() }
+        }
+        (None, Ok(report)) => {
+            let cause = redact(report.error.as_deref().unwrap_or("the code failed"));
+            Outcome { exit_code: Some(report.exit_code), ..error(&text::shorten(&cause, 300)) }
+        }
+        (None, Err(exit)) => Outcome { exit_code: exit.code(), ..error(&exit.describe()) },
+    };
+    // A longer timeout would be clamped in silence, and the retry wasted.
+    if outcome.timeout_seconds == Some(settings.max_timeout_seconds) {
+        let note = "MCP_BRIDGE_MAX_TIMEOUT allows no longer: split the work into several runs.";
+        outcome.notes.push(note.to_owned());
+    }
+    match &ending.report {
+        Ok(report) => {
+            let notes = report.notes.iter().take(MOST_GUEST_NOTES);
+            outcome.notes.extend(notes.map(|note| text::shorten(&redact(note), 500).into_owned()));
+        }
+        Err(exit) => {
+            let why =
+                ending.kill.map_or_else(|| exit.describe(), |kill| kill.describe().to_owned());
+            outcome.notes.push(format!(
+                "The session's variables and /workspace were lost because {why}. /projects is kept."
+            ));
+            outcome.state_loss = Some(why);
+        }
+    }
+    outcome
+}

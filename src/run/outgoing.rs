@@ -1,0 +1,103 @@
+//! A request to a server, exactly as it would be sent. Nothing from the guest is trusted: names
+//! are resolved to real ones before anything is decided.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use indexmap::IndexMap;
+use serde_json::value::RawValue;
+
+use crate::base::problem::{During, Problem, Result};
+use crate::base::{json, text};
+use crate::catalog::docs::Detail;
+use crate::catalog::{Tool, ToolSet, alias};
+use crate::directory::Server;
+use crate::policy::Subject;
+
+pub enum Operation<'a> {
+    Call(&'a Tool),
+    ListResources,
+    ListResourceTemplates,
+    ReadResource(&'a str),
+}
+
+pub struct Request<'a> {
+    pub server: &'a Arc<Server>,
+    pub operation: Operation<'a>,
+    pub arguments: Bytes,
+}
+
+impl<'a> Request<'a> {
+    pub fn call(server: &'a Arc<Server>, tool: &'a Tool, arguments: Bytes) -> Self {
+        Self { server, operation: Operation::Call(tool), arguments }
+    }
+
+    pub fn method(&self) -> &'static str {
+        match self.operation {
+            Operation::Call(_) => "tools/call",
+            Operation::ListResources => "resources/list",
+            Operation::ListResourceTemplates => "resources/templates/list",
+            Operation::ReadResource(_) => "resources/read",
+        }
+    }
+
+    /// What policy rules and logs call it.
+    pub fn name(&self) -> &'a str {
+        if let Operation::Call(tool) = self.operation { &tool.name } else { self.method() }
+    }
+
+    pub fn path(&self) -> String {
+        format!("{}/{}", self.server.name, self.name())
+    }
+
+    pub fn subject(&self) -> Subject<'a> {
+        match self.operation {
+            Operation::Call(tool) => self.server.subject(tool),
+            _ => self.server.reading(self.method()),
+        }
+    }
+}
+
+pub fn find_tool<'a>(server: &Server, tools: &'a ToolSet, name: &str) -> Result<&'a Tool> {
+    tools.find(name).ok_or_else(|| {
+        let hint = alias::suggest(name, tools.all().iter().map(|tool| tool.alias.as_str()));
+        let hint = hint.unwrap_or_else(|| format!("dir(mcp_{}) lists its tools", server.alias));
+        Problem::new(format!(
+            "MCP server '{}' has no tool '{}'",
+            server.name,
+            text::shorten(name, 100)
+        ))
+        .hint(hint)
+    })
+}
+
+/// Returns the arguments as they will be sent.
+pub fn bind_arguments<'a>(
+    server: &Server,
+    tool: &Tool,
+    arguments: &'a RawValue,
+) -> Result<IndexMap<String, Cow<'a, RawValue>>> {
+    if json::is_too_deep(arguments.get().as_bytes()) {
+        return Err(Problem::new(json::too_deep("an argument")));
+    }
+    // Some servers end a line at a carriage return, which would make an argument a request.
+    if arguments.get().contains('\r') {
+        return Err(Problem::new("the call is malformed: its JSON must be one line"));
+    }
+    let given: IndexMap<String, &RawValue> =
+        serde_json::from_str(arguments.get()).during("the call is malformed")?;
+    let given = given.into_iter().map(|(name, value)| (name, Cow::Borrowed(value))).collect();
+    let mut bound = tool.bind(given).map_err(|missing| {
+        let signature = server.docs(tool, Detail::Summary).signature;
+        Problem::new(format!(
+            "{}.{} needs {}; nothing was sent",
+            server.name,
+            tool.name,
+            missing.join(", ")
+        ))
+        .hint(signature)
+    })?;
+    tool.omit_nulls(&mut bound);
+    Ok(bound)
+}

@@ -1,0 +1,122 @@
+//! What every part of one run works within: its servers, its clock, its person and its notes.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use indexmap::IndexSet;
+use tokio::sync::watch;
+
+use crate::base::problem::{Problem, ProblemKind, Result};
+use crate::base::sync::Lock;
+use crate::directory::{Directory, Server};
+use crate::messages::session::Job;
+use crate::messages::upstream::{Link, Purpose};
+use crate::request::asking::Asker;
+use crate::request::clock::{Clock, Pause};
+use crate::request::{Origin, child_span};
+use crate::telemetry::secrets::redact;
+
+const PAUSES_FOR_A_SERVER: u32 = 3;
+const MOST_NOTES: usize = 20;
+
+pub struct Scope<'a> {
+    /// The job's, within the span of the execution.
+    pub origin: Origin,
+    pub session: &'a str,
+    pub clock: Arc<Clock>,
+    pub asker: Arc<Asker>,
+    directory: &'a watch::Receiver<Arc<Directory>>,
+    /// Empty when the run may use any server.
+    requested: &'a [String],
+    /// How often each server's start has stopped the clock.
+    waited_for: Lock<HashMap<String, u32>>,
+    notes: Lock<IndexSet<String>>,
+}
+
+impl<'a> Scope<'a> {
+    pub fn new(
+        job: &'a Job,
+        requested: &'a [String],
+        directory: &'a watch::Receiver<Arc<Directory>>,
+        approval_timeout: Duration,
+    ) -> Self {
+        let clock = Arc::new(Clock::new(Duration::from_secs(job.script.timeout_seconds)));
+        Self {
+            origin: job.origin.within(child_span!(job.origin, "execution")),
+            session: &job.script.session,
+            asker: Arc::new(Asker::new(job.questions.clone(), clock.clone(), approval_timeout)),
+            clock,
+            directory,
+            requested,
+            waited_for: Lock::default(),
+            notes: Lock::default(),
+        }
+    }
+
+    pub fn directory(&self) -> Arc<Directory> {
+        self.directory.borrow().clone()
+    }
+
+    pub fn may_use(&self, server: &Server) -> bool {
+        self.requested.is_empty() || self.requested.contains(&server.name)
+    }
+
+    pub fn usable_servers(&self) -> Vec<Arc<Server>> {
+        self.directory().servers.values().filter(|server| self.may_use(server)).cloned().collect()
+    }
+
+    /// Any configured server, whether or not this run may use it.
+    pub fn find_server(&self, name_or_alias: &str) -> Result<Arc<Server>> {
+        self.directory().find(name_or_alias).inspect_err(|_| self.note_broken_configuration())
+    }
+
+    pub fn server(&self, name_or_alias: &str) -> Result<Arc<Server>> {
+        let server = self.find_server(name_or_alias)?;
+        if !self.may_use(&server) {
+            let cause = format!("MCP server '{}' is not among this run's `servers`", server.name);
+            return Err(
+                Problem::new(cause).hint("add it, or leave `servers` out to allow them all")
+            );
+        }
+        Ok(server)
+    }
+
+    /// The running server, started if need be.
+    pub async fn link(&self, server: &Server) -> Result<Link> {
+        if let Some(link) = server.status().link() {
+            return Ok(link);
+        }
+        let _pause = self.pause_for(server);
+        let connected = server.connect(&self.origin, Purpose::Use).await;
+        connected.map_err(|problem| problem.of_kind(ProblemKind::NotSent))
+    }
+
+    /// Only a few times, or code that retries a failing server would never time out.
+    fn pause_for(&self, server: &Server) -> Option<Pause<'_>> {
+        let mut waited_for = self.waited_for.lock();
+        let pauses = waited_for.entry(server.name.clone()).or_default();
+        *pauses += 1;
+        (*pauses <= PAUSES_FOR_A_SERVER).then(|| self.clock.pause())
+    }
+
+    pub fn note(&self, note: String) {
+        let mut notes = self.notes.lock();
+        if notes.len() < MOST_NOTES {
+            notes.insert(redact(&note).into_owned());
+        }
+    }
+
+    pub fn take_notes(&self) -> IndexSet<String> {
+        std::mem::take(&mut self.notes.lock())
+    }
+
+    /// The problems themselves can quote a configuration file, so they are for the user alone.
+    pub fn note_broken_configuration(&self) {
+        if !self.directory().discovery.diagnostics.is_empty() {
+            let note = "Part of the configuration cannot be read, so a server may be missing. \
+                    The user can see why with `mcp-bridge servers`.";
+            self.note(note.to_owned());
+        }
+    }
+}

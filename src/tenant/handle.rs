@@ -1,0 +1,69 @@
+//! A run in progress, as its requester follows it.
+
+use tokio::sync::{mpsc, oneshot};
+use tokio_util::sync::DropGuard;
+use tracing::Span;
+
+use crate::base::problem::Problem;
+use crate::request::asking::Question;
+use crate::request::outcome::{Outcome, Status};
+use crate::request::{RequestId, Step};
+use crate::telemetry::{self, spans};
+
+/// Dropping it cancels the run.
+pub struct RunHandle {
+    pub request_id: RequestId,
+    pub(super) span: Span,
+    pub(super) traces_content: bool,
+    pub(super) steps: mpsc::Receiver<Step>,
+    pub(super) outcome: oneshot::Receiver<Outcome>,
+    pub(super) questions: mpsc::Receiver<Question>,
+    pub(super) notes: Vec<String>,
+    pub(super) cancel: DropGuard,
+}
+
+pub enum RunEvent {
+    Progress(Step),
+    Question(Question),
+    Finished(Outcome),
+}
+
+impl RunHandle {
+    /// Stops the run, whose outcome still comes.
+    pub fn cancel(&self) {
+        self.cancel.token().cancel();
+    }
+
+    pub fn add_note(&mut self, note: &str) {
+        self.notes.push(note.to_owned());
+    }
+
+    /// Must not be called again after `Finished`. Cancel safe.
+    pub async fn next(&mut self) -> RunEvent {
+        let outcome = tokio::select! {
+            biased;
+            Some(step) = self.steps.recv() => return RunEvent::Progress(step),
+            outcome = &mut self.outcome => outcome,
+            Some(question) = self.questions.recv() => return RunEvent::Question(question),
+        };
+        let mut outcome = outcome.unwrap_or_else(|_| Outcome {
+            notes: vec![
+                "The session's state may be lost, and the code may have run in part.".to_owned(),
+            ],
+            ..Outcome::failure(Status::Error, &Problem::internal("session"))
+        });
+        outcome.notes.append(&mut self.notes);
+        if outcome.status != Status::Success {
+            // Not the summary, which can quote the data that the code handled.
+            telemetry::mark_failed(&self.span, "tool_error", outcome.status.name());
+        }
+        if self.traces_content {
+            spans::add_content(
+                &self.span,
+                "gen_ai.tool.call.result",
+                outcome.printed.stdout.as_bytes(),
+            );
+        }
+        RunEvent::Finished(outcome)
+    }
+}

@@ -1,0 +1,182 @@
+//! One user's side of the bridge, as the MCP server and the commands use it. It holds that user's
+//! handles alone, so it cannot name another's session, plan, server or record.
+
+mod handle;
+
+use std::sync::Arc;
+
+use futures::future::join_all;
+use tokio::sync::{mpsc, oneshot};
+use tokio_util::sync::{CancellationToken, DropGuard};
+use tracing::Span;
+use tracing::field::Empty;
+
+pub use self::handle::{RunEvent, RunHandle};
+use crate::audit::{AuditQueue, RunDetails, RunTrail};
+use crate::base::limits::WAITING_RUNS;
+use crate::base::problem::{Problem, Result};
+use crate::base::sync::Lock;
+use crate::directory::Directory;
+use crate::directory::indexer::Indexer;
+use crate::messages::Address;
+use crate::messages::session::{Job, Run, Script};
+use crate::messages::sessions::SessionsMessage;
+use crate::messages::upstream::Purpose;
+use crate::policy::Rules;
+use crate::request::outcome::{Outcome, Status};
+use crate::request::{Origin, Progress, RequestId, child_span};
+use crate::run::Runner;
+use crate::sandbox::Sandbox;
+use crate::settings::Settings;
+use crate::telemetry::spans;
+use crate::upstream::roots::Roots;
+
+pub struct Tenant {
+    pub roots: Roots,
+    runner: Arc<Runner>,
+    sessions: Address<SessionsMessage>,
+    /// ractor's mailboxes have no bound, so runs are counted here, on the way in.
+    waiting: WaitingRoom,
+}
+
+/// One token for each waiting run, which is cancelled when the run starts or is itself cancelled.
+#[derive(Default)]
+struct WaitingRoom(Lock<Vec<CancellationToken>>);
+
+impl WaitingRoom {
+    fn enter(&self, cancel: &CancellationToken) -> Option<DropGuard> {
+        let mut places = self.0.lock();
+        places.retain(|place| !place.is_cancelled());
+        (places.len() < WAITING_RUNS).then(|| {
+            let place = cancel.child_token();
+            places.push(place.clone());
+            place.drop_guard()
+        })
+    }
+}
+
+/// Who asks for a run, for its span and its audit records.
+#[derive(Default)]
+pub struct Requester {
+    pub name: String,
+    pub jsonrpc_id: Option<String>,
+    pub protocol_version: Option<String>,
+    pub trace_context: spans::TraceContext,
+}
+
+impl Requester {
+    fn span(&self, request_id: &RequestId) -> Span {
+        let span = tracing::info_span!(
+            parent: None,
+            "tools/call run_python",
+            request_id = request_id.as_str(),
+            otel.kind = "server",
+            otel.status_description = Empty,
+            "error.type" = Empty,
+            mcp.method.name = "tools/call",
+            mcp.protocol.version = self.protocol_version,
+            gen_ai.tool.name = "run_python",
+            gen_ai.operation.name = "execute_tool",
+            jsonrpc.request.id = self.jsonrpc_id,
+            network.transport = "pipe",
+            client = self.name,
+        );
+        spans::continue_trace(&span, &self.trace_context);
+        span
+    }
+}
+
+impl Tenant {
+    pub fn new(runner: Arc<Runner>, roots: Roots, sessions: Address<SessionsMessage>) -> Self {
+        Self { roots, runner, sessions, waiting: WaitingRoom::default() }
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.runner.mounts.settings
+    }
+
+    pub fn directory(&self) -> Arc<Directory> {
+        self.runner.directory.borrow().clone()
+    }
+
+    pub fn rules(&self) -> Arc<Rules> {
+        self.runner.rules.borrow().clone()
+    }
+
+    pub fn indexer(&self) -> &Indexer {
+        &self.runner.indexer
+    }
+
+    pub fn audit(&self) -> &Arc<AuditQueue> {
+        &self.runner.audit
+    }
+
+    /// One that belongs to no session.
+    pub async fn sandbox(&self, origin: &Origin) -> Result<Sandbox> {
+        self.runner.runtime.acquire(origin, &self.runner.mounts).await
+    }
+
+    /// Returns once the configuration has been read, which a hung disk can put off for ever.
+    pub async fn configured(&self) {
+        let _ = self.runner.directory.clone().wait_for(|directory| directory.generation > 0).await;
+    }
+
+    /// Runs of one session execute in the order of these calls. Invalid arguments get an outcome
+    /// by the same path as any other.
+    pub async fn submit(&self, script: Result<Script>, client: &Requester) -> RunHandle {
+        let request_id = RequestId::random();
+        let span = client.span(&request_id);
+        let (code, session) =
+            script.as_ref().map_or(("", ""), |script| (&script.code, &script.session));
+        let traces_content = self.settings().trace_content;
+        if traces_content {
+            spans::add_content(&span, "gen_ai.tool.call.arguments", code.as_bytes());
+        }
+        let trail = RunTrail::begin(self.audit(), &request_id, code, session, &client.name).await;
+        let (step_sender, steps) = mpsc::channel(16);
+        let progress = Progress::new(move |step| drop(step_sender.try_send(step)));
+        let origin = Origin { request_id: request_id.clone(), span: span.clone(), progress };
+        let (questions, asked) = mpsc::channel(1);
+        let (reply, outcome) = oneshot::channel();
+        let cancel = self.runner.shutdown.child_token();
+        let handle = RunHandle {
+            request_id,
+            span,
+            traces_content,
+            steps,
+            outcome,
+            questions: asked,
+            notes: Vec::new(),
+            cancel: cancel.clone().drop_guard(),
+        };
+        let script =
+            script.and_then(|script| self.directory().find_all(&script.servers).map(|_| script));
+        let refusal = match (script, self.waiting.enter(&cancel)) {
+            (Ok(script), Some(place)) => {
+                let _waiting = (place, child_span!(origin, "queue", session = script.session));
+                let job = Job { origin, script, cancel, questions, untold_loss: None };
+                self.sessions
+                    .send(SessionsMessage::Submit(Box::new(Run { job, trail, reply, _waiting })))
+                    .await;
+                return handle;
+            }
+            (Err(problem), _) => Outcome::failure(Status::ValidationError, &problem),
+            (Ok(_), None) => {
+                let problem =
+                    Problem::new(format!("the limit of {WAITING_RUNS} waiting runs is reached"));
+                Outcome::failure(Status::Error, &problem.hint("wait for earlier runs to finish"))
+            }
+        };
+        tracing::info!(target: "bridge:run", parent: &origin.span, "Run refused: {}", refusal.summary());
+        trail.finish(&refusal, RunDetails::default()).await;
+        let _ = reply.send(refusal);
+        handle
+    }
+
+    /// Waits for the servers that are starting: stopping `npx` in its first download breaks it.
+    pub async fn finish_starts(&self, origin: &Origin) {
+        let directory = self.directory();
+        let starting = directory.servers.values().filter(|server| server.status().is_starting());
+        join_all(starting.map(|server| server.connect(origin, Purpose::Index))).await;
+    }
+}
