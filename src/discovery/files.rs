@@ -151,6 +151,12 @@ impl Files {
         cached.last_good.clone()
     }
 
+    /// Whether [`Files::document`] found the file, and has no good content of it.
+    pub(super) fn is_unreadable(&self, path: &Path) -> bool {
+        let is_broken = |cached: &Cached| cached.problem.is_some() && cached.last_good.is_none();
+        self.documents.borrow().get(path).is_some_and(is_broken) && path.is_file()
+    }
+
     fn parse(&self, path: &Path, project: Option<&Path>) -> Result<Document, Problem> {
         let text =
             self.text(path).map_err(|error| Problem::from_error(&error).during(path.display()))?;

@@ -84,7 +84,11 @@ impl Listing {
             return Reading::Skipped(reason);
         }
         let tool_filter = switches.tool_filter(name, entry);
-        match entry::read(name, entry, tool_filter, Surroundings::new(self, scan)) {
+        let surroundings = Surroundings::new(self, scan);
+        if let Some(doubt) = switches.doubt() {
+            surroundings.obstruct(doubt);
+        }
+        match entry::read(name, entry, tool_filter, surroundings) {
             Ok(definition) => Reading::Defined(Box::new(definition)),
             Err(cause) => Reading::Malformed(cause),
         }

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -21,13 +21,16 @@ pub struct Scan<'a> {
     /// In order of priority.
     pub client_sources: Vec<Source>,
     switches: RefCell<HashMap<Dialect, Rc<Switches>>>,
+    /// The last file that was there, but could not be read.
+    unreadable: RefCell<Option<PathBuf>>,
 }
 
 impl<'a> Scan<'a> {
     pub fn new(environment: &'a Environment, files: &'a Files) -> Self {
         let repository = Repository::around(&environment.working_dir, files);
         let client_sources = sources::of_other_clients(environment, &repository);
-        Self { environment, files, repository, client_sources, switches: RefCell::default() }
+        let (switches, unreadable) = Default::default();
+        Self { environment, files, repository, client_sources, switches, unreadable }
     }
 
     /// The key under which Claude Code keeps this project's state.
@@ -36,7 +39,11 @@ impl<'a> Scan<'a> {
     }
 
     pub fn document(&self, path: &Path) -> Option<Arc<Document>> {
-        self.files.document(path, &self.repository.main)
+        let document = self.files.document(path, &self.repository.main);
+        if self.files.is_unreadable(path) {
+            self.unreadable.replace(Some(path.to_owned()));
+        }
+        document
     }
 
     /// A client's user files or its project files, in order of priority.
@@ -53,7 +60,12 @@ impl<'a> Scan<'a> {
 
     /// Read at a client's first entry, so that a client with no servers costs nothing.
     pub fn switches(&self, dialect: Dialect) -> Rc<Switches> {
-        let mut switches = self.switches.borrow_mut();
-        switches.entry(dialect).or_insert_with(|| Rc::new(Switches::read(dialect, self))).clone()
+        let read = || {
+            self.unreadable.take();
+            let mut switches = Switches::read(dialect, self);
+            switches.unreadable = self.unreadable.take();
+            Rc::new(switches)
+        };
+        self.switches.borrow_mut().entry(dialect).or_insert_with(read).clone()
     }
 }

@@ -3,6 +3,7 @@
 //! A project's files count without being trusted, because here they can only take away.
 
 use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde_json::Value;
@@ -12,6 +13,7 @@ use super::document::Document;
 use super::scan::Scan;
 use super::tool_filter::{self, Rule, RuleList, ServerRules, ToolFilter, for_a_model};
 use super::{claude_code, sources};
+use crate::base::problem::Problem;
 
 pub struct Switches {
     dialect: Dialect,
@@ -21,6 +23,8 @@ pub struct Switches {
     rule_lists: Vec<RuleList>,
     /// The filters in a project's entries, which also bind the user's entries of those names.
     adjustments: HashMap<String, Vec<ToolFilter>>,
+    /// A file that may hold more switches.
+    pub(super) unreadable: Option<PathBuf>,
 }
 
 #[derive(Default)]
@@ -61,6 +65,7 @@ impl Switches {
             allowed: Vec::new(),
             rule_lists: Vec::new(),
             adjustments: HashMap::new(),
+            unreadable: None,
         };
         match dialect {
             ClaudeCode | ClaudeCodeLocal | ClaudeCodeProject => switches.read_claude_code(scan),
@@ -79,6 +84,13 @@ impl Switches {
             || self.denied.include(name, entry)
             || !self.allowed.iter().all(|servers| servers.include(name, entry))
             || self.rules_for(name).iter().any(ServerRules::deny_every_tool)
+    }
+
+    /// Why none of the client's servers may run: it is not known what the user switched off.
+    pub(super) fn doubt(&self) -> Option<Problem> {
+        let file = self.unreadable.as_ref()?.display();
+        let problem = Problem::new(format!("{file} may switch it off, and cannot be read"));
+        Some(problem.hint("mend that file; `mcp-bridge servers` says what is wrong with it"))
     }
 
     pub(super) fn tool_filter(&self, name: &str, entry: &Value) -> ToolFilter {
@@ -158,6 +170,16 @@ impl Switches {
 
     fn read_opencode(&mut self, scan: &Scan<'_>) {
         self.read_adjustments(scan);
+        // It merges the user's files too, so the first that has a server's switch decides.
+        let mut decided = HashSet::new();
+        for document in scan.documents_of(OpenCode, false) {
+            for (name, entry) in self.entries_in(&document, scan) {
+                let has_switch = ["enabled", "disabled"].iter().any(|key| !entry[key].is_null());
+                if has_switch && decided.insert(name.clone()) && says_off(entry) {
+                    self.denied.names.insert(name.clone());
+                }
+            }
+        }
         for is_project in [false, true] {
             let documents = scan.documents_of(OpenCode, is_project);
             for key in ["tools", "permission"] {
@@ -183,13 +205,20 @@ impl Switches {
     /// For clients that merge a project's entry into the user's entry of the same name.
     fn read_adjustments(&mut self, scan: &Scan<'_>) {
         for document in scan.documents_of(self.dialect, true) {
-            let section = self.dialect.section(&document.value, scan.project());
-            let entries = section.iter().fold(&document.value, |value, key| &value[key]);
-            for (name, entry) in members(entries) {
+            for (name, entry) in self.entries_in(&document, scan) {
                 self.denied.names.extend(says_off(entry).then(|| name.clone()));
                 self.adjustments.entry(name.clone()).or_default().push(filter_in(entry));
             }
         }
+    }
+
+    fn entries_in<'a>(
+        &self,
+        document: &'a Document,
+        scan: &Scan<'_>,
+    ) -> impl Iterator<Item = (&'a String, &'a Value)> + use<'a> {
+        let section = self.dialect.section(&document.value, scan.project());
+        members(section.iter().fold(&document.value, |value, key| &value[key]))
     }
 
     /// If any of `lists` is there, a server must be in one of them.

@@ -13,10 +13,13 @@ pub struct ToolFilter {
 
 impl ToolFilter {
     pub fn allows(&self, tool: &str) -> bool {
-        let names_it = |pattern: &String| matches(pattern, tool);
-        self.only.as_ref().is_none_or(|only| only.iter().any(names_it))
-            && !self.except.iter().any(names_it)
+        self.only.as_ref().is_none_or(|only| only.iter().any(|pattern| matches(pattern, tool)))
+            && !self.excepts(tool)
             && self.client_rules.iter().all(|rules| rules.allow(tool))
+    }
+
+    pub fn excepts(&self, name: &str) -> bool {
+        self.except.iter().any(|pattern| matches(pattern, name))
     }
 }
 

@@ -17,6 +17,7 @@ use super::exchange::outcome_unknown;
 use crate::base::limits::MESSAGE_BYTES;
 use crate::base::problem::ProblemKind::{OutcomeUnknown, Refused};
 use crate::base::problem::{During, Problem, Result};
+use crate::catalog::alias::alias_of;
 use crate::catalog::{Introduction, ToolSet};
 use crate::discovery::ToolFilter;
 use crate::wire::{self, rpc};
@@ -38,7 +39,9 @@ impl Connection {
             Err(error) if is_about_the_request(&error) && !has_tools => Vec::new(),
             Err(error) => return Err(error),
         };
-        let mut tools = ToolSet::new(definitions, |tool| filter.allows(tool));
+        // People copy the alias that we print into `disabledTools`.
+        let is_offered = |tool: &str| filter.allows(tool) && !filter.excepts(&alias_of(tool));
+        let mut tools = ToolSet::new(definitions, is_offered);
         *self.demands.lock() = tools.all().iter().filter_map(Demands::of).collect();
         tools.introduction = self.introduction().await;
         Ok(tools)

@@ -148,3 +148,15 @@ fn only_credentials_among_headers_are_hidden_in_output() {
     home.configure("notes", json!({"url": "http://127.0.0.1:9/mcp", "headers": headers}));
     assert_eq!(home.start().ok("print('2022-06-28 sesame-4711')"), "2022-06-28 [redacted]");
 }
+
+#[test]
+fn a_tool_that_its_entry_hides_by_name_or_alias_cannot_be_called() {
+    let home = Home::new();
+    for name in ["get-user.Info", "get_user_info"] {
+        let mut entry = home.stub("stub", &[]);
+        entry["disabledTools"] = json!([name]);
+        home.configure("stub", entry);
+        let call = "await runtime.call_tool('stub', 'get-user.Info', {'user-id': 1})";
+        home.start().run(call).fails_with("has no tool");
+    }
+}

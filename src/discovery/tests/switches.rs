@@ -111,3 +111,34 @@ fn zeds_tool_permissions() {
         .with("project/.zed/settings.json", r#"{"context_servers": {"off": {"enabled": false}}}"#)
         .assert_is_restricted();
 }
+
+#[test]
+fn a_file_of_switches_that_cannot_be_read_stops_only_its_clients_servers() {
+    let opencode = json!({"mcp": three_servers()}).to_string();
+    for (file, content, broken) in [
+        (".claude.json", servers(three_servers()), ".claude/settings.json"),
+        (".cursor/mcp.json", servers(three_servers()), "project/.cursor/cli.json"),
+        (".gemini/settings.json", servers(three_servers()), ".gemini/policies/mine.toml"),
+        (".config/opencode/opencode.json", opencode, "project/opencode.json"),
+    ] {
+        let case = Case::new(&[])
+            .with("MCPs/a.json", servers(json!({"own": {"command": "x"}})))
+            .with("MCPs/b.json", "{")
+            .with(file, content)
+            .with(broken, "{");
+        let expected = format!("{} may switch it off, and cannot be read", case.path(broken));
+        assert_eq!(case.obstacle("my"), expected);
+        assert!(matches!(case.launch("own").endpoint, Endpoint::Local(_)));
+        assert!(matches!(case.with(broken, "").launch("my").endpoint, Endpoint::Local(_)));
+    }
+}
+
+#[test]
+fn opencodes_user_files_switch_each_others_servers() {
+    let file = |entries: Value| json!({"mcp": entries}).to_string();
+    let (on, off) = (json!({"command": "x", "enabled": true}), json!({"enabled": false}));
+    let case = Case::new(&[])
+        .with(".config/opencode/opencode.jsonc", file(json!({"a": off, "b": on})))
+        .with(".config/opencode/opencode.json", file(json!({"a": on, "b": off})));
+    assert_eq!(case.names(), ["b"]);
+}
