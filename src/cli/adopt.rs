@@ -9,7 +9,7 @@ use crate::base::text::{counted, escape_controls};
 use crate::discovery::adopted::Adopted;
 use crate::discovery::{self, Discovery, Files, Scan};
 use crate::install::adoption::{Adoptions, Survey};
-use crate::install::{Client, ENTRY, Edit};
+use crate::install::{Client, ENTRY, Edit, Program};
 use crate::settings::Settings;
 
 #[derive(clap::Args)]
@@ -128,6 +128,13 @@ fn ensure_bridge(
     };
     if bridge.is_read_only() {
         printer::remark("warning: the bridge is read-only there, so moved servers cannot write");
+    }
+    if !bridge.starts(&Program::find(settings)?, scan.environment) {
+        printer::remark(escape_controls(&format!(
+            "warning: its entry '{}' starts another copy of the bridge, which may be too old to \
+             find moved servers; `mcp-bridge install {}` registers this one",
+            bridge.name, client.name
+        )));
     }
     let edit = Edit::open(&bridge.file.path, client.name)?;
     carry_out(&bridge.pass_variables(edit, found, scan.environment)?, is_dry_run, settings)

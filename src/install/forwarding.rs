@@ -7,8 +7,15 @@ use serde_json::{Value, json};
 
 use crate::discovery::dialect::Dialect;
 use crate::discovery::sources::LOCATION_VARIABLES;
-use crate::discovery::{Discovery, Inherit, names_in_env_vars};
+use crate::discovery::{Discovery, Endpoint, Inherit, names_in_env_vars};
 use crate::settings::Environment;
+
+/// With which the bridge reaches a remote server, as the client itself would.
+#[rustfmt::skip]
+const NETWORK_VARIABLES: [&str; 10] = [
+    "ALL_PROXY", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "SSL_CERT_DIR", "SSL_CERT_FILE",
+    "all_proxy", "http_proxy", "https_proxy", "no_proxy",
+];
 
 /// The variables that would not reach a bridge started by `entry`.
 pub fn missing<'a>(
@@ -19,10 +26,13 @@ pub fn missing<'a>(
 ) -> BTreeSet<&'a str> {
     let used = found.servers.values().flat_map(|server| &server.variables).map(String::as_str);
     let mut names: BTreeSet<_> = match dialect {
-        // Without these the bridge would look for clients' files in the wrong place.
         Dialect::Codex => {
-            let locations = LOCATION_VARIABLES.into_iter();
-            used.chain(locations.filter(|name| environment.get(name).is_some())).collect()
+            let mut endpoints = found.servers.values().map(|server| &server.launch.endpoint);
+            let has_remote = endpoints.any(|endpoint| matches!(endpoint, Endpoint::Remote(_)));
+            let network = NETWORK_VARIABLES.into_iter().filter(|_| has_remote);
+            // Without the locations, the bridge would look for clients' files in the wrong place.
+            let our_own = LOCATION_VARIABLES.into_iter().chain(network);
+            used.chain(our_own.filter(|name| environment.get(name).is_some())).collect()
         }
         // All of them, since it also holds variables back for what their values look like.
         Dialect::Gemini => used.collect(),

@@ -8,13 +8,14 @@ mod program;
 mod toml;
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
 pub use self::edit::Edit;
 use self::edit::Section;
 pub use self::program::Program;
+use crate::base::files::find_program;
 use crate::base::problem::{Problem, Result};
 use crate::discovery::dialect::Dialect;
 use crate::discovery::self_reference::{is_our_name, is_the_bridge};
@@ -149,10 +150,12 @@ impl ClientFile {
 
     pub fn bridge_entry(&self, scan: &Scan<'_>) -> Option<BridgeEntry<'_>> {
         let listing = self.listing(scan)?;
-        let (name, entry) = listing.entries.iter().find(|(name, entry)| {
-            is_our_name(name)
-                || matches!(listing.read(name, entry, scan),
-                    Reading::Defined(server) if is_the_bridge(&server, scan.environment))
+        let (name, entry) = listing.entries.get_key_value(ENTRY).or_else(|| {
+            listing.entries.iter().find(|(name, entry)| {
+                is_our_name(name)
+                    || matches!(listing.read(name, entry, scan),
+                        Reading::Defined(server) if is_the_bridge(&server, scan.environment))
+            })
         })?;
         Some(BridgeEntry { file: self, name: name.clone(), entry: entry.clone() })
     }
@@ -168,6 +171,16 @@ impl BridgeEntry<'_> {
         // OpenCode keeps the arguments in `command`.
         let lists = ["args", "command"].into_iter().filter_map(|key| self.entry[key].as_array());
         lists.flatten().any(|word| word == "--read-only")
+    }
+
+    /// If not, it may start an older bridge, or the Python one.
+    pub fn starts(&self, program: &Program, environment: &Environment) -> bool {
+        let command = &self.entry["command"];
+        let command = command.as_str().or(command[0].as_str()).unwrap_or_default();
+        let resolve = |name: &str| {
+            find_program(Path::new(name), environment.search_path())?.canonicalize().ok()
+        };
+        resolve(command).is_some_and(|started| Some(started) == resolve(&program.path))
     }
 
     /// The variables that servers use, and that the client would keep from the bridge.

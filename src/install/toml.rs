@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde::de::IntoDeserializer;
 use serde_json::Value;
-use toml_edit::{DocumentMut, Item, Table, TableLike};
+use toml_edit::{DocumentMut, Item, RawString, Table, TableLike};
 
 use super::edit::{Change, Section};
 use super::not_a_map;
@@ -13,13 +13,19 @@ pub fn edit(text: &str, section: Section<'_>, changes: &[Change<'_>]) -> Result<
     let mut document: DocumentMut = text.parse().during("it cannot be parsed")?;
     let unchanged = document.to_string();
     let keys = section.dialect.section(&Value::Null, section.project);
+    let mut notes = Vec::new();
     let servers =
         keys.into_iter().try_fold(document.as_table_mut() as &mut dyn TableLike, child)?;
     for (name, fields) in changes {
         match fields {
             Some(fields) => merge(child(servers, name)?, fields)?,
-            None => drop(servers.remove(name)),
+            None => notes.extend(servers.remove(name).as_ref().and_then(notes_above)),
         }
+    }
+    // From the bottom up, so that notes which end up together keep their order.
+    notes.sort();
+    for (position, notes) in notes.iter().rev() {
+        put_back(&mut document, *position, notes);
     }
     // toml_edit writes its own line ends.
     Ok(match document.to_string() {
@@ -27,6 +33,47 @@ pub fn edit(text: &str, section: Section<'_>, changes: &[Change<'_>]) -> Result<
         edited if text.contains("\r\n") => edited.replace("\r\n", "\n").replace('\n', "\r\n"),
         edited => edited,
     })
+}
+
+/// toml_edit counts all comments above a table as the table's, though they may be about anything.
+/// Returns them with the table's position in the file.
+fn notes_above(entry: &Item) -> Option<(isize, String)> {
+    let table = entry.as_table()?;
+    let notes = table.decor().prefix()?.as_str().filter(|prefix| prefix.contains('#'))?;
+    Some((table.position()?, notes.trim_end().to_owned() + "\n"))
+}
+
+/// Puts `notes` above the first table after `position`, or else at the end.
+fn put_back(document: &mut DocumentMut, position: isize, notes: &str) {
+    let mut positions = Vec::new();
+    for_each_header(document, &mut |table| positions.extend(table.position()));
+    let Some(next) = positions.into_iter().filter(|other| *other > position).min() else {
+        let own = document.trailing().as_str().unwrap_or_default();
+        return document.set_trailing(format!("{notes}{own}"));
+    };
+    for_each_header(document, &mut |table| {
+        if table.position() == Some(next) {
+            let own = table.decor().prefix().and_then(RawString::as_str).unwrap_or_default();
+            let prefix = format!("{notes}{own}");
+            table.decor_mut().set_prefix(prefix);
+        }
+    });
+}
+
+fn for_each_header(parent: &mut Table, visit: &mut impl FnMut(&mut Table)) {
+    for (_, item) in parent.iter_mut() {
+        let tables = match item {
+            Item::Table(table) => vec![table],
+            Item::ArrayOfTables(tables) => tables.iter_mut().collect(),
+            _ => continue,
+        };
+        for table in tables {
+            if !table.is_implicit() && !table.is_dotted() {
+                visit(table);
+            }
+            for_each_header(table, visit);
+        }
+    }
 }
 
 fn child<'a>(table: &'a mut dyn TableLike, key: &str) -> Result<&'a mut dyn TableLike> {

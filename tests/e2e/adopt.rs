@@ -211,3 +211,47 @@ fn a_read_only_bridge_stays_so_with_a_warning() {
     assert_contains(&home.cli(&["adopt", "cursor"]).stderr, "moved servers cannot write");
     assert_contains(&home.read(".cursor/mcp.json"), "--read-only");
 }
+
+#[test]
+fn a_bridge_that_may_not_know_of_adoption_is_warned_of() {
+    let home = Home::new();
+    let old = json!({"command": "uvx", "args": ["mcp-server-code-execution-mode"]});
+    home.write(
+        ".cursor/mcp.json",
+        json!({"mcpServers": {"old": old, "a": {"command": "x"}}}).to_string(),
+    );
+    let warnings = || home.cli(&["adopt", "cursor", "--dry-run"]).stderr;
+    assert_contains(&warnings(), "'old' starts another copy of the bridge");
+    succeed(&mut home.bridge(&["install", "cursor"]));
+    assert_eq!(warnings(), "");
+}
+
+#[test]
+fn comments_around_a_moved_entry_stay() {
+    let home = Home::new();
+    let toml = "model = 'a'\n# model = 'b'\n\n[mcp_servers.one]\ncommand = 'x'\n\n\
+                # [mcp_servers.paused]\n[mcp_servers.two]\ncommand = 'x'\n\n\
+                [[skills.config]]\npath = 'p'\n\n# Last\n[mcp_servers.three]\ncommand = 'x'\n";
+    let json = "{\"context_servers\": {\n  // \"paused\": {},\n  \"four\": {\"command\": \"x\"},\n  \
+                // Between\n\n  \"five\": {\"command\": \"x\"}\n  // Last\n}}\n";
+    for (client, file, content) in
+        [("codex", ".codex/config.toml", toml), ("zed", ".config/zed/settings.json", json)]
+    {
+        home.write(file, content);
+        adopt(&home, &[client]);
+        succeed(&mut home.bridge(&["uninstall", client]));
+        let is_kept =
+            |line: &&str| line.trim_start().starts_with(['#', '/']) || line.contains("skills");
+        let kept = |text: &str| Vec::from_iter(text.lines().filter(is_kept)).join("\n");
+        assert_eq!(kept(&home.read(file)), kept(content));
+        assert!(!home.read(file).contains("command"), "{}", home.read(file));
+    }
+}
+
+#[test]
+fn a_remote_server_taken_from_codex_keeps_the_users_proxy() {
+    let home = Home::new().env("https_proxy", "http://127.0.0.1:9");
+    home.write(".codex/config.toml", "[mcp_servers.wiki]\nurl = 'https://wiki.invalid/mcp'\n");
+    adopt(&home, &["codex"]);
+    assert_contains(&home.read(".codex/config.toml"), r#"env_vars = ["https_proxy"]"#);
+}
