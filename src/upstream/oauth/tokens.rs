@@ -57,7 +57,9 @@ impl TokenFile {
         self.0.exists()
     }
 
+    /// Waits for a refresh that is under way, which would bring the file back.
     pub fn remove(&self) -> io::Result<()> {
+        let _turn = files::lock(&self.0.with_extension("lock"));
         std::fs::remove_file(&self.0)
     }
 

@@ -127,3 +127,25 @@ fn a_login_with_only_the_first_formats_fields_is_used_and_refreshed() {
     far.home.start().ok(SESSIONS);
     assert_eq!(far.journal("token refresh_token").len(), 1);
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_logout_is_not_undone_by_a_refresh_that_is_under_way() {
+    let far = Scripted::needing_login();
+    far.log_in();
+    let tokens = far.token_file();
+    far.script(json!({"epoch": 2, "holds_tokens": true}));
+    let mut client = far.home.start();
+    let run = client.begin(json!({"code": SESSIONS}));
+    far.home.await_journal("scripted", "token refresh_token", 1);
+    let mut logout = far.home.bridge(&["logout", "far"]).spawn().unwrap();
+    let waiter = format!(" {} ", logout.id());
+    crate::support::eventually("logout has ended, or waits for its turn", || {
+        logout.try_wait().unwrap().is_some()
+            || std::fs::read_to_string("/proc/locks").unwrap().contains(&waiter)
+    });
+    far.script(json!({"epoch": 2}));
+    client.reply(run);
+    assert!(logout.wait().unwrap().success());
+    assert!(!tokens.exists());
+}
