@@ -140,6 +140,8 @@ class Capture:
         self._provided = provided
         self._is_reserved = is_reserved
         self._seen: dict[str, Any] = {}
+        # The provided names that the pieces rely on.
+        self.borrowed: set[str] = set()
 
     def pieces_of(self, function: Any) -> list[str]:
         names = [name for name in self._history.definitions if self._session.get(name) is function]
@@ -188,7 +190,7 @@ class Capture:
         if imports := sorted(line for line in lines if _binds(line, name, value)):
             yield from imports
         elif is_provided:
-            return
+            self.borrowed.add(name)
         elif isinstance(value, ToolProxy):
             yield value.import_statement(name)
         elif isinstance(value, ModuleType) and sys.modules.get(name) is value:

@@ -20,6 +20,8 @@ def _encoded_in(value: Any) -> Iterator[str]:
         for item in value:
             yield from _encoded_in(item)
     elif isinstance(value, dict):
+        # A result would also answer with the keys of its data, which may only describe an image.
+        value = dict(value)
         if value.get("type") == "image" or str(value.get("mimeType")).startswith("image/"):
             yield "".join(str(value.get("data") or value.get("blob")).split())
         for key in ("content", "contents", "resource"):

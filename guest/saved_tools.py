@@ -101,8 +101,13 @@ class _SavedTools:
         self._take_in(statements)
 
     def _take_in(self, statements: list[Statement]) -> None:
+        self._loaded_texts &= {statement.text for statement in statements}
         fresh = (s for s in statements if s.text not in self._loaded_texts)
         self._unloaded = list(filter(_is_loadable, fresh))
+        # What has changed since it was loaded cannot wait to be named: loaded tools may use it.
+        bound = {name for statement in self._unloaded for name in statement.binds}
+        if changed := (bound & vars(self._module).keys()) - self._helpers.keys():
+            self._load(changed)
 
     def _needed_for(self, names: set[str]) -> list[Statement]:
         binders = defaultdict(list)
@@ -164,9 +169,19 @@ class _SavedTools:
         """Stores a function, with what it needs, so that every later session has it."""
         provided = vars(self._module)
         is_ours = getattr(func, "__module__", None) == self._module.__name__
-        if not (is_ours and any(func is value for value in provided.values())):
-            capture = Capture(self._history, self._session, provided, self._is_reserved)
-            tool_file.store(capture.pieces_of(func))
+        capture = Capture(self._history, self._session, provided, self._is_reserved)
+        if is_ours and (names := {name for name, value in provided.items() if value is func}):
+            self._require_in_file(names)
+            return
+        pieces = capture.pieces_of(func)
+        self._require_in_file(capture.borrowed - self._helpers.keys())
+        tool_file.store(pieces)
+        self._take_in(tool_file.read().statements)
+
+    def _require_in_file(self, names: set[str]) -> None:
+        bound = {name for statement in tool_file.read().statements for name in statement.binds}
+        if "*" not in bound and (gone := names - bound):
+            raise ValueError(f"the saved `{min(gone)}` was deleted meanwhile: define it again")
 
     def describe(self) -> list[dict[str, str]]:
         """Also takes in what other sessions have saved, so that a later run can call it all."""

@@ -1,6 +1,7 @@
 """`/projects/user_tools.py`, which is also the user's: an edit changes only what it is about."""
 
 import ast
+import codecs
 import os
 import re
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from .storage import DirectoryLock, follow_links, write_atomically
 PATH = "/projects/user_tools.py"
 
 _BYTE_ORDER_MARK = "\ufeff"
+_WIDE_ENCODINGS = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 _lock = DirectoryLock("/projects")
 
 
@@ -24,9 +26,12 @@ class _File:
     def __init__(self) -> None:
         try:
             with open(follow_links(PATH) if os.path.islink(PATH) else PATH, "rb") as file:
-                content = file.read().decode("utf-8", "surrogateescape")
+                saved = file.read()
         except FileNotFoundError:
-            content = ""
+            saved = b""
+        wide = _WIDE_ENCODINGS.get(saved[:2]) if len(saved) % 2 == 0 else None
+        self._codec = (wide, "surrogatepass") if wide else ("utf-8", "surrogateescape")
+        content = saved.decode(*self._codec)
         self.text = content.removeprefix(_BYTE_ORDER_MARK)
         self._mark = _BYTE_ORDER_MARK if self.text != content else ""
 
@@ -40,7 +45,7 @@ class _File:
         return "".join([*parts, self.text[done:]])
 
     def write(self, text: str) -> None:
-        write_atomically(PATH, (self._mark + text).encode("utf-8", "surrogateescape"))
+        write_atomically(PATH, (self._mark + text).encode(*self._codec))
 
 
 def read() -> Parsed:

@@ -107,3 +107,11 @@ fn a_final_result_shows_its_data_and_all_that_came_with_it() {
     let too_many = client.ok("[await mcp_stub.picture()] * 11");
     assert_contains(&too_many, "An image was not shown: over the display limit");
 }
+
+#[test]
+fn data_that_only_describes_an_image_is_displayed_as_data() {
+    let home = Home::with_stub();
+    let mut client = home.start();
+    receive(&mut client, &texts(&[r#"{"mimeType": "image/png"}"#]));
+    assert_eq!(client.ok("display(r)"), "{'mimeType': 'image/png'}");
+}

@@ -259,6 +259,43 @@ fn a_changed_constant_takes_only_its_own_place() {
     assert_eq!(home.start().ok("area(), SIDE"), "(2, 2)");
 }
 
+#[test]
+fn a_loaded_tool_uses_the_helper_that_was_saved_last() {
+    let home = Home::new();
+    home.write(FILE, "def rate(): return 1\ndef price(): return 10 * rate()\n");
+    let mut client = home.start();
+    assert_eq!(client.ok("price()"), "10");
+    for rate in [2, 1] {
+        let code = format!("def rate(): return {rate}\nsave_tool(rate); price()");
+        assert_eq!(client.ok(&code), format!("{rate}0"));
+    }
+}
+
+#[test]
+fn a_save_does_not_rely_on_what_another_session_deleted() {
+    let home = Home::new();
+    home.write(FILE, "def rate(): return 1\n");
+    let mut client = home.start();
+    client.ok("def price(): return 10 * rate()");
+    home.start().ok("runtime.delete_saved_tool('rate')");
+    for name in ["price", "rate"] {
+        client.run(&format!("save_tool({name})")).fails_with("the saved `rate` was deleted");
+    }
+}
+
+#[test]
+fn a_file_in_utf_16_is_read_and_stays_so() {
+    let home = Home::new();
+    for order in [u16::to_le_bytes, u16::to_be_bytes] {
+        let encoded = |text: &str| Vec::from_iter(text.encode_utf16().flat_map(order));
+        let old = "\u{feff}def old(): return 'é'\r\n";
+        home.write(FILE, encoded(old));
+        assert_eq!(home.start().ok("def new(): return old()\nsave_tool(new); new()"), "'é'");
+        let expected = encoded(&format!("{old}\r\n\r\ndef new(): return old()\r\n"));
+        assert_eq!(std::fs::read(home.path(FILE)).unwrap(), expected);
+    }
+}
+
 /// What people keep beside their tools, sound and broken.
 const NEIGHBOURS: &[&[u8]] = &[
     "π = 3.14\n".as_bytes(),
