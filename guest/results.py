@@ -48,12 +48,13 @@ def _parse_blocks(texts: list[str], parse: Callable[[str], Any]) -> Any:
 def _parse_json_or_literal(text: str) -> Any:
     with contextlib.suppress(ValueError):
         return json.loads(text)
-    try:
-        return ast.literal_eval(text.strip())
-    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-        raise ValueError(
-            f"the result is neither JSON nor a Python literal, so use `.text`: {text[:80]!r}"
-        ) from None
+    # Only what `repr` writes: Python would also take prose such as "1, 2" or "...".
+    if (source := text.strip()).startswith(tuple("[{('\"")) or source in ("None", "True", "False"):
+        with contextlib.suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+            return ast.literal_eval(source)
+    raise ValueError(
+        f"the result is neither JSON nor a Python literal, so use `.text`: {text[:80]!r}"
+    )
 
 
 class ToolResult(dict[str, Any]):

@@ -12,11 +12,11 @@ from typing import Any
 
 from . import tool_file
 from .capture import Capture, History
-from .constants import is_constant
 from .interrupts import interrupts
-from .statements import FUNCTIONS, Fault, Statement
+from .statements import FUNCTIONS, Fault, Statement, parse
 
 _MOST_NOTES = 6
+_LONGEST_QUOTE = 2000
 # Code with one of these can reach a global without naming it.
 _REFLECTION = frozenset(["__main__", "eval", "exec", "globals", "locals", "user_tools", "vars"])
 
@@ -29,10 +29,7 @@ def _names_in(code: CodeType) -> Iterator[str]:
 
 
 def _is_loadable(statement: Statement) -> bool:
-    node = statement.node
-    if isinstance(node, (ast.Assign, ast.AnnAssign)):
-        return bool(statement.binds and node.value and is_constant(node.value))
-    return bool(statement.binds)
+    return bool(statement.binds) and not tool_file.is_computed(statement)
 
 
 def _is_remark(node: ast.stmt) -> bool:
@@ -72,11 +69,13 @@ class _SavedTools:
     def take_notes(self) -> list[str]:
         notes, self._notes = list(self._notes), {}
         if (more := len(notes) - _MOST_NOTES) > 1:
-            notes[_MOST_NOTES:] = [f"{more} more parts of {tool_file.PATH} were not loaded."]
+            notes[_MOST_NOTES:] = [f"{more} more notes on {tool_file.PATH} are left out."]
         return notes
 
     def _note(self, fault: Fault) -> None:
-        note = f"{tool_file.PATH}, line {fault.line}, was not loaded: {fault.cause[:2000]}"
+        note = (
+            f"{tool_file.PATH}, line {fault.line}, was not loaded: {fault.cause[:_LONGEST_QUOTE]}"
+        )
         self._notes[note] = None
 
     def prepare_for(self, source: str, tree: ast.Module, code: CodeType) -> None:
@@ -175,7 +174,11 @@ class _SavedTools:
             return
         pieces = capture.pieces_of(func)
         self._require_in_file(capture.borrowed - self._helpers.keys())
-        tool_file.store(pieces)
+        asked_for = parse(pieces[-1]).statements[0].binds
+        if others := [old.text for old in tool_file.store(pieces) if old.binds != asked_for]:
+            were = "\n".join(others)[:_LONGEST_QUOTE]
+            note = f"save_tool also replaced these in {tool_file.PATH}, for every tool:\n{were}"
+            self._notes[note] = None
         self._take_in(tool_file.read().statements)
 
     def _require_in_file(self, names: set[str]) -> None:

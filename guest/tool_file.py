@@ -6,6 +6,7 @@ import os
 import re
 from typing import NamedTuple
 
+from .constants import is_constant
 from .statements import DEFINITIONS, FUNCTIONS, IMPORTS, Parsed, Statement, import_lines, parse
 from .storage import DirectoryLock, follow_links, write_atomically
 
@@ -69,6 +70,13 @@ def _does_the_work_of(old: Statement, new: Statement, name: str) -> bool:
     return _meaning(old, name) == _meaning(new, name)
 
 
+def is_computed(statement: Statement) -> bool:
+    """An assignment that is never loaded, so only the user can have written it."""
+    if not isinstance(node := statement.node, (ast.Assign, ast.AnnAssign)):
+        return False
+    return not (node.value and is_constant(node.value))
+
+
 def _refuse_if_used(name: str, others: list[Statement], why: str) -> None:
     for other in others:
         if other.binds and name in other.uses:
@@ -106,6 +114,7 @@ def _plan(text: str, additions: dict[Statement, str]) -> list[_Edit]:
             elif (
                 len(old.binds) > 1
                 or old in replacements
+                or is_computed(old)
                 or (old.shares_a_line and isinstance(new.node, DEFINITIONS))
             ):
                 # It has to stay, so the addition must also come after it.
@@ -131,11 +140,15 @@ def _plan(text: str, additions: dict[Statement, str]) -> list[_Edit]:
     return insertions + [_Edit(old.start, old.end, new) for old, new in replacements.items()]
 
 
-def store(texts: list[str]) -> None:
-    """Adds or replaces `texts`: statements that bind one name, and may need those before them."""
+def store(texts: list[str]) -> list[Statement]:
+    """Adds or replaces `texts`: statements that bind one name, and may need those before them.
+
+    Returns the statements that are gone from the file.
+    """
     additions = {new: min(new.binds) for new in parse("\n".join(texts)).statements}
     with _lock:
         file = _File()
+        before = parse(file.text).statements
         text = file.edited(_plan(file.text, additions))
         after = parse(text).statements
         for new, name in additions.items():
@@ -147,6 +160,8 @@ def store(texts: list[str]) -> None:
                 )
         if text != file.text:
             file.write(text)
+    kept = {statement.text for statement in after}
+    return [statement for statement in before if statement.text not in kept]
 
 
 def delete(name: str) -> bool:

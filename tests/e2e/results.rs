@@ -52,7 +52,7 @@ fn data_json_and_rows_of_every_shape() {
         receive(&mut client, &result);
         assert_eq!(client.value("[r.data, r.json(), r.rows]"), expected, "{result}");
     }
-    for prose in [&[][..], &["no rows"], &["ann", "bob"]] {
+    for prose in [&[][..], &["no rows"], &["ann", "bob"], &["1,200"], &["..."]] {
         receive(&mut client, &texts(prose));
         assert_eq!(client.value("[r.data, r.rows]"), json!([prose.join("\n"), prose]));
         client.run("r.json()").fails_with("neither JSON nor a Python literal, so use `.text`");

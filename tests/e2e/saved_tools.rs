@@ -260,6 +260,18 @@ fn a_changed_constant_takes_only_its_own_place() {
 }
 
 #[test]
+fn namesakes_of_what_a_tool_needs_are_kept_or_quoted() {
+    let home = Home::new();
+    home.write(FILE, "RATE = compute()\nSIDE = 1\ndef half(): return 0\ndef area(): return 0\n");
+    let code = "RATE, SIDE = 3, 4\ndef half(): return SIDE / 2\n\
+                def area(): return RATE * half()\nsave_tool(area)";
+    let reply = home.start().run(code);
+    assert!(reply.text.ends_with("every tool:\nSIDE = 1\ndef half(): return 0"), "{}", reply.text);
+    assert!(home.read(FILE).starts_with("RATE = compute()\n"));
+    assert_eq!(home.start().run("area()").fields["stdout"], json!(["6.0"]));
+}
+
+#[test]
 fn a_loaded_tool_uses_the_helper_that_was_saved_last() {
     let home = Home::new();
     home.write(FILE, "def rate(): return 1\ndef price(): return 10 * rate()\n");
