@@ -153,7 +153,7 @@ impl<'a> Adoptions<'a> {
                 edit.after = text;
                 return Ok(());
             }
-            servers.iter().try_for_each(|server| self.insert(edit, server))
+            self.insert(edit, servers)
         })
     }
 
@@ -218,13 +218,19 @@ impl<'a> Adoptions<'a> {
         Ok(())
     }
 
-    fn insert(&self, edit: &mut Edit, server: &Adopted) -> Result<()> {
-        let section = self.section(server.project.as_deref());
-        if edit.servers(section).get(&server.name).is_some_and(|entry| *entry != server.entry) {
-            let cause = format!("{} now has another '{}'", edit.path.display(), server.name);
-            return Err(Problem::new(cause).hint("rename or remove it; nothing was changed"));
+    fn insert(&self, edit: &mut Edit, servers: &[&Adopted]) -> Result<()> {
+        for scope in servers.chunk_by(|one, next| one.project == next.project) {
+            let section = self.section(scope[0].project.as_deref());
+            let present = edit.servers(section);
+            let has_rival = |it: &Adopted| present.get(&it.name).is_some_and(|e| *e != it.entry);
+            if let Some(server) = scope.iter().find(|server| has_rival(server)) {
+                let cause = format!("{} now has another '{}'", edit.path.display(), server.name);
+                return Err(Problem::new(cause).hint("rename or remove it; nothing was changed"));
+            }
+            let entries = scope.iter().map(|it| (it.name.as_str(), Some(&it.entry)));
+            edit.change(section, &Vec::from_iter(entries))?;
         }
-        edit.change(section, &[(&server.name, Some(&server.entry))])
+        Ok(())
     }
 
     /// A backup that differs from the file only by `servers` has their comments and layout too.
