@@ -7,7 +7,7 @@ use crate::base::problem::{During, Problem, Result};
 use crate::catalog::alias;
 use crate::discovery::{self, Endpoint, Files, Remote};
 use crate::settings::Settings;
-use crate::upstream::{TokenFile, oauth};
+use crate::upstream::{self, TokenFile};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -31,7 +31,7 @@ pub async fn log_in(Arguments { server }: Arguments, settings: &Settings) -> Res
             .stderr(Stdio::null())
             .spawn();
     };
-    let logging_in = oauth::log_in(&server, &remote(&server, settings)?, settings, show).await;
+    let logging_in = upstream::log_in(&server, &remote(&server, settings)?, settings, show).await;
     logging_in.map_err(|problem| problem.during(format_args!("cannot log in to {server}")))?;
     printer::line(format!(
         "Logged in to {server}. Running bridges use the login from their next call."

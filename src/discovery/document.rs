@@ -161,3 +161,8 @@ fn parse_selectively(text: &str, project: &Path) -> serde_json::Result<Value> {
     }
     Ok(kept.into())
 }
+
+/// A positive number, in quotes or not.
+pub fn count(value: &Value) -> Option<f64> {
+    value.as_f64().or_else(|| value.as_str()?.trim().parse().ok()).filter(|count| *count > 0.0)
+}

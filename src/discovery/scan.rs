@@ -1,9 +1,7 @@
 //! One look at the configuration, with whatever its files share worked out once.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
 use std::sync::Arc;
 
 use super::dialect::Dialect;
@@ -11,7 +9,6 @@ use super::document::Document;
 use super::files::Files;
 use super::repository::Repository;
 use super::sources::{self, Location, Source};
-use super::switches::Switches;
 use crate::settings::Environment;
 
 pub struct Scan<'a> {
@@ -20,17 +17,15 @@ pub struct Scan<'a> {
     pub repository: Repository,
     /// In order of priority.
     pub client_sources: Vec<Source>,
-    switches: RefCell<HashMap<Dialect, Rc<Switches>>>,
     /// The last file that was there, but could not be read.
-    unreadable: RefCell<Option<PathBuf>>,
+    pub(super) unreadable: RefCell<Option<PathBuf>>,
 }
 
 impl<'a> Scan<'a> {
     pub fn new(environment: &'a Environment, files: &'a Files) -> Self {
         let repository = Repository::around(&environment.working_dir, files);
         let client_sources = sources::of_other_clients(environment, &repository);
-        let (switches, unreadable) = Default::default();
-        Self { environment, files, repository, client_sources, switches, unreadable }
+        Self { environment, files, repository, client_sources, unreadable: RefCell::default() }
     }
 
     /// The key under which Claude Code keeps this project's state.
@@ -56,16 +51,5 @@ impl<'a> Scan<'a> {
                 _ => None,
             })
             .collect()
-    }
-
-    /// Read at a client's first entry, so that a client with no servers costs nothing.
-    pub fn switches(&self, dialect: Dialect) -> Rc<Switches> {
-        let read = || {
-            self.unreadable.take();
-            let mut switches = Switches::read(dialect, self);
-            switches.unreadable = self.unreadable.take();
-            Rc::new(switches)
-        };
-        self.switches.borrow_mut().entry(dialect).or_insert_with(read).clone()
     }
 }

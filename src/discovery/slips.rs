@@ -36,7 +36,7 @@ pub fn in_entry(entry: &Value) -> Vec<Problem> {
         }
     };
     for key in ["timeout", "startupTimeout"] {
-        expect(key, |value| super::timeouts::count(value).is_some(), "milliseconds, such as 30000");
+        expect(key, |value| super::document::count(value).is_some(), "milliseconds, such as 30000");
     }
     for key in TOOL_LISTS {
         expect(key, Value::is_array, "a list of names");

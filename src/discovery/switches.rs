@@ -58,7 +58,8 @@ impl Servers {
 }
 
 impl Switches {
-    pub(super) fn read(dialect: Dialect, scan: &Scan<'_>) -> Self {
+    pub fn read(dialect: Dialect, scan: &Scan<'_>) -> Self {
+        scan.unreadable.take();
         let mut switches = Self {
             dialect,
             denied: Servers::default(),
@@ -76,7 +77,7 @@ impl Switches {
             Zed => switches.read_zed(scan),
             Bridge | ClaudeDesktop | OldOpenCode | VsCode | VsCodeSettings | Windsurf => {}
         }
-        switches
+        Self { unreadable: scan.unreadable.take(), ..switches }
     }
 
     pub fn is_off(&self, name: &str, entry: &Value) -> bool {
@@ -251,7 +252,7 @@ fn gemini_policy_rules(rule: &Value) -> Vec<Rule> {
 }
 
 fn says_off(entry: &Value) -> bool {
-    let says = |key: &str, flag: bool| entry[key] == flag || entry[key] == flag.to_string();
+    let says = |key: &str, flag: bool| entry[key] == flag || entry[key] == *flag.to_string();
     says("disabled", true) || says("enabled", false)
 }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::dialect::Dialect::*;
+use super::document::count;
 use super::variables::Surroundings;
 
 const LONGEST_SECONDS: f64 = 1e6;
@@ -38,11 +39,6 @@ pub fn read(entry: &Value, surroundings: &Surroundings<'_>) -> Timeouts {
         _ => (None, milliseconds(timeout)),
     };
     Timeouts { startup: milliseconds(&entry["startupTimeout"]).or(startup), call }
-}
-
-/// A positive number, in quotes or not.
-pub fn count(value: &Value) -> Option<f64> {
-    value.as_f64().or_else(|| value.as_str()?.trim().parse().ok()).filter(|count| *count > 0.0)
 }
 
 fn seconds(value: &Value) -> Option<Duration> {

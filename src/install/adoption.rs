@@ -10,7 +10,8 @@ use indexmap::IndexSet;
 use serde_json::Value;
 
 use super::Client;
-use super::edit::{Edit, Section};
+use super::edit::Edit;
+use super::section::Section;
 use crate::base::files;
 use crate::base::problem::{During, Problem, Result};
 use crate::discovery::adopted::{self, Adopted};

@@ -7,23 +7,12 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
+use super::section::{Change, Section};
 use super::{json, toml};
 use crate::base::problem::{During, Problem, Result};
 use crate::base::{files, text};
-use crate::discovery::dialect::Dialect;
 use crate::discovery::document::{Document, Format};
 use crate::settings::Settings;
-
-/// An entry's name, and the fields to set in it, or `None` to remove it.
-pub type Change<'a> = (&'a str, Option<&'a Value>);
-
-/// Which of a file's maps of servers is meant.
-#[derive(Clone, Copy)]
-pub struct Section<'a> {
-    pub dialect: Dialect,
-    /// Only Claude Code has a map for each project.
-    pub project: &'a str,
-}
 
 #[derive(Clone)]
 pub struct Edit {

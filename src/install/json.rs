@@ -3,8 +3,8 @@
 use jsonc_parser::cst::{CstInputValue, CstObject, CstRootNode};
 use serde_json::Value;
 
-use super::edit::{Change, Section};
 use super::not_a_map;
+use super::section::{Change, Section};
 use crate::base::problem::{During, Result};
 use crate::discovery::document::JSONC;
 

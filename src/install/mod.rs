@@ -5,6 +5,7 @@ mod edit;
 mod forwarding;
 mod json;
 mod program;
+mod section;
 mod toml;
 
 use std::collections::BTreeSet;
@@ -13,14 +14,14 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 
 pub use self::edit::Edit;
-use self::edit::Section;
 pub use self::program::Program;
+use self::section::Section;
 use crate::base::files::find_program;
 use crate::base::problem::{Problem, Result};
 use crate::discovery::dialect::Dialect;
 use crate::discovery::self_reference::{is_our_name, is_the_bridge};
 use crate::discovery::sources::{Location, Source};
-use crate::discovery::{Discovery, Listing, Reading, Scan};
+use crate::discovery::{Discovery, Listing, Reading, Scan, Switches};
 use crate::settings::Environment;
 
 pub const ENTRY: &str = "mcp-bridge";
@@ -162,7 +163,7 @@ impl ClientFile {
 
     /// Whether the client's own switches keep it from starting this entry.
     pub fn switches_off(&self, name: &str, entry: &Value, scan: &Scan<'_>) -> bool {
-        scan.switches(self.source.dialect).is_off(name, entry)
+        Switches::read(self.source.dialect, scan).is_off(name, entry)
     }
 }
 

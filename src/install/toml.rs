@@ -5,8 +5,8 @@ use serde::de::IntoDeserializer;
 use serde_json::Value;
 use toml_edit::{DocumentMut, Item, RawString, Table, TableLike};
 
-use super::edit::{Change, Section};
 use super::not_a_map;
+use super::section::{Change, Section};
 use crate::base::problem::{During, Result};
 
 pub fn edit(text: &str, section: Section<'_>, changes: &[Change<'_>]) -> Result<String> {

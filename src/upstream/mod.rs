@@ -1,5 +1,6 @@
 //! The bridge as an MCP client: connecting to the user's servers and calling them.
 
+mod callback;
 mod codec;
 mod connect;
 mod connection;
@@ -9,8 +10,9 @@ mod handler;
 mod http;
 mod listing;
 mod local;
+mod login;
 mod network;
-pub mod oauth;
+mod oauth;
 mod operations;
 pub mod roots;
 mod tasks;
@@ -19,5 +21,6 @@ mod verbatim;
 pub use self::connect::Connector;
 pub use self::connection::Connection;
 pub use self::handler::{Caller, Era};
+pub use self::login::log_in;
 pub use self::oauth::TokenFile;
 pub use self::operations::ToolResult;

@@ -118,7 +118,9 @@ impl Backend for Engine {
         if launched.is_err() && self.takes_cpu_limit.get().is_none() && spec.cpus.take().is_some() {
             launched = container::launch(&self.attachment, spec.body(), &output).await;
         }
-        launched.inspect(|_| drop(self.takes_cpu_limit.set(spec.cpus.is_some())))
+        let launched = launched?;
+        self.takes_cpu_limit.get_or_init(|| spec.cpus.is_some());
+        Ok(launched)
     }
 
     async fn rest(&self) -> bool {

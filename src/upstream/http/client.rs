@@ -1,13 +1,8 @@
 //! Sends HTTP requests to one server with its credentials, and explains their refusal.
 
-use std::io;
-
-use futures::{StreamExt, TryStreamExt};
 use reqwest::header::{ACCEPT, CONTENT_TYPE, WWW_AUTHENTICATE};
 use reqwest::{Method, RequestBuilder, Response, StatusCode, Url};
 use rmcp::transport::auth::WWWAuthenticateParams;
-use tokio::io::AsyncBufRead;
-use tokio_util::io::StreamReader;
 
 use super::credentials::{Credentials, Proof};
 use super::error::{HttpError, quote};
@@ -17,8 +12,6 @@ use crate::settings::Settings;
 use crate::upstream::network;
 
 pub const EVENT_STREAM: &str = "text/event-stream";
-
-pub type Body = Box<dyn AsyncBufRead + Send + Unpin>;
 
 pub struct HttpClient {
     client: reqwest::Client,
@@ -117,9 +110,4 @@ fn challenge_in(response: &Response) -> Option<String> {
 pub fn is_event_stream(response: &Response) -> bool {
     let kind = response.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
     kind.is_some_and(|kind| kind.to_ascii_lowercase().starts_with(EVENT_STREAM))
-}
-
-pub fn body_of(response: Response) -> Body {
-    let chunks = response.bytes_stream().map_err(|error| io::Error::other(error.without_url()));
-    Box::new(StreamReader::new(chunks.boxed()))
 }

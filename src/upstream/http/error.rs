@@ -7,7 +7,7 @@ use reqwest::header::RETRY_AFTER;
 use reqwest::{Response, StatusCode};
 use tokio::io::AsyncReadExt;
 
-use super::client::body_of;
+use super::body::body_of;
 use crate::base::limits::KIB;
 use crate::base::problem::Problem;
 use crate::base::problem::ProblemKind::{NotSent, OutcomeUnknown, Refused};

@@ -9,7 +9,8 @@ use rmcp::model::{RequestId, ServerJsonRpcMessage};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use super::client::{Body, body_of, is_event_stream};
+use super::body::{Body, body_of};
+use super::client::is_event_stream;
 use super::error::HttpError;
 use super::session::Session;
 use crate::base::backoff::Backoff;

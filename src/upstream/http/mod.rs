@@ -3,6 +3,7 @@
 //! rmcp's own transport parses every result into its types, and hides the status and headers that
 //! say whether a request was acted on.
 
+mod body;
 mod client;
 mod credentials;
 mod error;

@@ -3,7 +3,8 @@
 
 use reqwest::Url;
 
-use super::client::{HttpClient, body_of};
+use super::body::body_of;
+use super::client::HttpClient;
 use super::error::HttpError;
 use super::inbound::{Events, Inbound};
 use crate::base::problem::{During, Problem, Result};

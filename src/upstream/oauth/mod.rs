@@ -1,11 +1,8 @@
-//! OAuth for remote servers: logging in, and keeping the token fresh.
+//! OAuth for remote servers: where tokens come from, and keeping them fresh.
 
-mod authority;
-mod callback;
-mod login;
+pub mod authority;
 mod refresh;
-mod tokens;
+pub mod tokens;
 
-pub use self::login::log_in;
 pub(super) use self::refresh::Login;
 pub use self::tokens::TokenFile;

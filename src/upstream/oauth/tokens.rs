@@ -15,7 +15,7 @@ use crate::settings::Settings;
 const FORMAT_VERSION: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Stored {
+pub struct Stored {
     version: u32,
     pub credentials: StoredCredentials,
     /// The secret that came with the bridge's own registration. One from an entry is not copied.
@@ -42,7 +42,7 @@ impl Stored {
 pub struct TokenFile(PathBuf);
 
 /// The right to change the file. A refresh token may be good for one use, so bridges take turns.
-pub(super) struct LockedTokens<'a> {
+pub struct LockedTokens<'a> {
     file: &'a TokenFile,
     _lock: File,
 }
@@ -64,7 +64,7 @@ impl TokenFile {
     }
 
     /// A damaged file is as good as none: a new login replaces it.
-    pub(super) fn load(&self) -> Result<Option<Stored>> {
+    pub fn load(&self) -> Result<Option<Stored>> {
         match std::fs::read(&self.0) {
             Ok(bytes) => Ok(serde_json::from_slice(&bytes).ok()),
             Err(error)
@@ -76,7 +76,7 @@ impl TokenFile {
         }
     }
 
-    pub(super) async fn turn(&self) -> Result<LockedTokens<'_>> {
+    pub async fn turn(&self) -> Result<LockedTokens<'_>> {
         let lock = self.change(|path| files::lock(&path.with_extension("lock"))).await?;
         Ok(LockedTokens { file: self, _lock: lock })
     }

@@ -5,13 +5,13 @@ use reqwest::Url;
 use rmcp::transport::auth::OAuthClientConfig;
 use rmcp::transport::{CredentialStore, StoredCredentials};
 
-use super::authority::{Authority, REQUEST_DEADLINE};
 use super::callback::{Callback, parameter};
-use super::tokens::{Stored, TokenFile};
+use super::http::HttpClient;
+use super::oauth::authority::{Authority, REQUEST_DEADLINE};
+use super::oauth::tokens::{Stored, TokenFile};
 use crate::base::problem::{During, Problem, Result};
 use crate::discovery::{OAuthClient, Remote};
 use crate::settings::Settings;
-use crate::upstream::http::HttpClient;
 
 const FAILED: &str = "the login failed";
 /// Some authorization servers give a refresh token only for this scope.
