@@ -142,3 +142,13 @@ fn opencodes_user_files_switch_each_others_servers() {
         .with(".config/opencode/opencode.json", file(json!({"a": on, "b": off})));
     assert_eq!(case.names(), ["b"]);
 }
+
+#[test]
+fn a_switch_in_quotes_counts() {
+    let entries = json!({
+        "a": {"command": "x", "disabled": "true"},
+        "b": {"command": "x", "enabled": "false"},
+        "c": {"command": "x", "disabled": "false"},
+    });
+    assert_eq!(Case::new(&[]).with("MCPs/a.json", servers(entries)).names(), ["c"]);
+}
