@@ -121,7 +121,7 @@ impl Connection {
     }
 
     /// Servers say in many ways that they have forgotten a session, so any failure casts doubt on
-    /// it. But only a 404 says that the request was turned away unread.
+    /// it. But only a 404, to this request and then to a check, shows that it was turned away unread.
     async fn was_for_a_forgotten_session(&self, failure: &Failure) -> bool {
         let Some(session) = self.session.as_ref().filter(|it| it.is_stateful()) else {
             return false;
@@ -131,7 +131,7 @@ impl Connection {
             Failure::Http(error) if error.is_refusal_with(StatusCode::NOT_FOUND) => {
                 session.set_in_doubt(true);
                 self.check(session).await;
-                session.is_lost()
+                session.is_forgotten()
             }
             _ => {
                 session.set_in_doubt(true);
@@ -153,7 +153,12 @@ impl Connection {
                 if error.is_refusal_with(StatusCode::TOO_MANY_REQUESTS) => {}
             Ok(Err(Failure::Rpc(error))) if error.code == ErrorCode::METHOD_NOT_FOUND => {}
             Ok(Err(failure)) => {
-                session.lose(self.classify(failure).await.during("its session is over"));
+                let is_forgotten = match &failure {
+                    Failure::Http(error) => error.is_refusal_with(StatusCode::NOT_FOUND),
+                    failure => session.is_sse() && matches!(failure, Failure::Closed | Failure::Ended),
+                };
+                let reason = self.classify(failure).await.during("its session is over");
+                session.lose(reason.of_kind(if is_forgotten { NotSent } else { OutcomeUnknown }));
             }
             Ok(Ok(_)) | Err(_) => {}
         }

@@ -88,7 +88,7 @@ fn a_write_of_unknown_outcome_waits_for_an_explicit_choice() {
             .fails_with("write 2 of 3 (stub.write) may or may not have happened");
         std::fs::remove_file(home.path("stub/die-2")).unwrap();
         client.run("await plan.apply()").fails_with("apply(retry=True) or apply(skip=True)");
-        client.run("await plan._ask(send_next={})").fails_with("has stopped the plan");
+        client.run("await plan._ask('send_next')").fails_with("has stopped the plan");
         assert_eq!(home.journal("stub", "write"), ["1", "2"]);
         client.ok(&format!("await plan.apply({choice}=True)"));
         assert_eq!(home.journal("stub", "write").join(" "), expected);

@@ -82,7 +82,10 @@ fn a_write_that_fails_is_never_sent_again() {
         far.script(json!({"forgotten": {"status": 400, "body": body}}));
         client.run(&write(json!({"status": 400, "body": body, "forget": true}))).fails_with("400");
         assert_eq!(client.ok(SESSIONS), format!("2{RECONNECTED}"));
-        assert_eq!(far.journal("write").len(), 5);
+        // A 404 that was not about the session, from a server that then fails its check.
+        far.script(json!({"forgotten": {"status": 503}}));
+        client.run(&write(json!({"status": 404, "forget": true}))).fails_with("404");
+        assert_eq!(far.journal("write").len(), 6);
     }
 }
 

@@ -93,7 +93,7 @@ impl HttpClient {
         } else if error.is_refusal_with(StatusCode::UNAUTHORIZED) {
             let refusal = error.problem.during("it refused the credentials");
             error.problem = match login {
-                Some(login) => login.needed(),
+                Some(login) => login.needed().of_kind(refusal.kind),
                 None => refusal.hint("check the headers in its definition"),
             };
         }

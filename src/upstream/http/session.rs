@@ -68,6 +68,11 @@ impl Session {
         self.lost.borrow().is_some()
     }
 
+    /// Whether it is lost because the server no longer knows it, and not because the server failed.
+    pub fn is_forgotten(&self) -> bool {
+        self.lost.borrow().as_ref().is_some_and(|reason| reason.kind != ProblemKind::OutcomeUnknown)
+    }
+
     /// A server that comes back may have other tools, so it gets a whole new connection.
     pub fn lose(&self, reason: Problem) {
         self.lost.send_replace(Some(reason));
@@ -78,7 +83,7 @@ impl Session {
         if let Err(HttpError { problem, .. }) = &response
             && problem.kind == ProblemKind::NotSent
         {
-            self.lose(problem.clone());
+            self.lose(problem.clone().of_kind(ProblemKind::OutcomeUnknown));
         }
         response
     }
