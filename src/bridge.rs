@@ -24,7 +24,7 @@ use crate::upstream::Connector;
 use crate::upstream::roots::Roots;
 use crate::wire::Budget;
 
-/// A runtime may use it twice: once while the sessions end, and once to remove their containers.
+/// The runtime gets twice this, since it removes containers after their sessions have ended.
 const STOP_DEADLINE: Duration = Duration::from_millis(1200);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -59,7 +59,8 @@ pub enum RuntimeChoice {
     Engine(EngineKind, PathBuf),
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum EngineKind {
     Podman,
     Docker,
@@ -67,10 +68,7 @@ pub enum EngineKind {
 
 impl EngineKind {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Podman => "podman",
-            Self::Docker => "docker",
-        }
+        self.into()
     }
 }
 
@@ -214,10 +212,10 @@ pub const NOBODY: User = User { uid: 65534, gid: 65534 };
 struct Reader<'a>(&'a Environment);
 
 /// What a kind of value may be, in words, and how to read one.
-struct Kind<T>(&'static str, fn(&str) -> Option<T>);
+struct Syntax<T>(&'static str, fn(&str) -> Option<T>);
 
 impl Reader<'_> {
-    fn value<T>(&self, name: &str, Kind(allowed, parse): Kind<T>) -> Result<Option<T>> {
+    fn value<T>(&self, name: &str, Syntax(allowed, parse): Syntax<T>) -> Result<Option<T>> {
         let refuse = |value| {
             Problem::new(format!("{name} cannot be {value:?}")).hint(format!("use {allowed}"))
         };
@@ -233,66 +231,53 @@ impl Reader<'_> {
     }
 
     fn idle_timeout(&self, name: &str, default: u64) -> Result<Option<Duration>> {
-        let kind = Kind("a number of seconds, or 0 for never", parse_seconds);
-        let seconds = self.value(name, kind)?.unwrap_or(default);
+        let syntax = Syntax("a number of seconds, or 0 for never", parse_seconds);
+        let seconds = self.value(name, syntax)?.unwrap_or(default);
         Ok((seconds > 0).then(|| Duration::from_secs(seconds)))
     }
 }
 
-const SECONDS: Kind<u64> = Kind("a whole number of seconds from 1, such as 30 or 30s", |text| {
-    parse_seconds(text).filter(|seconds| *seconds > 0)
-});
-const COUNT: Kind<usize> = Kind("a whole number from 1", |text| {
+const SECONDS: Syntax<u64> =
+    Syntax("a whole number of seconds from 1, such as 30 or 30s", |text| {
+        parse_seconds(text).filter(|seconds| *seconds > 0)
+    });
+const COUNT: Syntax<usize> = Syntax("a whole number from 1", |text| {
     text.parse::<u32>().ok().filter(|count| *count > 0).map(|count| count as usize)
 });
-const PIDS: Kind<u64> = Kind("a whole number from 4", |text| {
+const PIDS: Syntax<u64> = Syntax("a whole number from 4", |text| {
     text.parse::<u32>().ok().filter(|count| *count >= 4).map(u64::from)
 });
-const CPUS: Kind<f64> = Kind("a number of cores, such as 2 or 0.5", |text| {
+const CPUS: Syntax<f64> = Syntax("a number of cores, such as 2 or 0.5", |text| {
     text.parse().ok().filter(|cpus| (0.01..=4096.0).contains(cpus))
 });
-const SIZE: Kind<u64> = Kind("a size such as 64m or 1g", parse_size);
-const MEMORY: Kind<u64> = Kind("a size of at least 32m, such as 512m or 2g", |text| {
+const SIZE: Syntax<u64> = Syntax("a size such as 64m or 1g", parse_size);
+const MEMORY: Syntax<u64> = Syntax("a size of at least 32m, such as 512m or 2g", |text| {
     parse_size(text).filter(|bytes| *bytes >= 32 << 20)
 });
-const USER: Kind<User> = Kind("numeric UID:GID other than root's, such as 65534:65534", |text| {
-    let (uid, gid) = text.split_once(':').unwrap_or((text, text));
-    Some(User { uid: uid.parse().ok()?, gid: gid.parse().ok()? }).filter(|user| user.uid != 0)
+const USER: Syntax<User> =
+    Syntax("numeric UID:GID other than root's, such as 65534:65534", |text| {
+        let (uid, gid) = text.split_once(':').unwrap_or((text, text));
+        Some(User { uid: uid.parse().ok()?, gid: gid.parse().ok()? }).filter(|user| user.uid != 0)
+    });
+const SWITCH: Syntax<bool> = Syntax("1, true, yes, 0, false or no", |text| {
+    let on = one_of(text, &[("1", true), ("true", true), ("yes", true)]);
+    on.or(one_of(text, &[("0", false), ("false", false), ("no", false)]))
 });
-const SWITCH: Kind<bool> = Kind("1, true, yes, 0, false or no", |text| {
-    one_of(
-        text,
-        &[
-            ("1", true),
-            ("true", true),
-            ("yes", true),
-            ("0", false),
-            ("false", false),
-            ("no", false),
-        ],
-    )
-});
-const FORCING: Kind<Option<bool>> = Kind("auto, always or never", |text| {
+const FORCING: Syntax<Option<bool>> = Syntax("auto, always or never", |text| {
     let named = one_of(text, &[("auto", None), ("always", Some(true)), ("never", Some(false))]);
     named.or(SWITCH.1(text).map(Some))
 });
-const MODE: Kind<OutputMode> = Kind("compact or toon", |text| {
+const MODE: Syntax<OutputMode> = Syntax("compact or toon", |text| {
     one_of(text, &[("compact", OutputMode::Compact), ("toon", OutputMode::Toon)])
 });
-const DISCOVERY: Kind<bool> =
-    Kind("all or own", |text| one_of(text, &[("all", true), ("own", false)]));
-const LEVEL: Kind<Level> = Kind("DEBUG, INFO, WARN, WARNING or ERROR", |text| {
-    let levels = [
-        ("debug", Level::DEBUG),
-        ("info", Level::INFO),
-        ("warn", Level::WARN),
-        ("warning", Level::WARN),
-        ("error", Level::ERROR),
-    ];
-    one_of(text, &levels)
+const DISCOVERY: Syntax<bool> =
+    Syntax("all or own", |text| one_of(text, &[("all", true), ("own", false)]));
+const LEVEL: Syntax<Level> = Syntax("DEBUG, INFO, WARN, WARNING or ERROR", |text| {
+    let levels = [("debug", Level::DEBUG), ("info", Level::INFO), ("error", Level::ERROR)];
+    one_of(text, &levels).or(one_of(text, &[("warn", Level::WARN), ("warning", Level::WARN)]))
 });
-const RUNTIME: Kind<RuntimeChoice> =
-    Kind("auto, podman, docker, builtin, or the path of a podman or docker program", |text| {
+const RUNTIME: Syntax<RuntimeChoice> =
+    Syntax("auto, podman, docker, builtin, or the path of a podman or docker program", |text| {
         let engines = [EngineKind::Podman, EngineKind::Docker];
         if text.contains('/') {
             let file_name = Path::new(text).file_name()?.to_str()?;

@@ -3,18 +3,21 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ractor::{Actor, ActorRef};
+use ractor::Actor;
 
-use super::fault;
-use super::{Handled, remind, report_to};
+use super::{Handled, Ref, fault, remind, report_to};
 use crate::audit::{AuditQueue, Wake, Writer};
 use crate::base::problem::Result;
 use crate::base::sync::{self, Lock, Task};
 use crate::messages::Address;
-use crate::messages::audit::AuditMessage;
 use crate::settings::Settings;
 
 const GATHERING: Duration = Duration::from_millis(20);
+
+pub enum AuditMessage {
+    Wake(Wake),
+    Written(Result<()>),
+}
 
 #[derive(Clone)]
 pub struct Audit {
@@ -53,7 +56,7 @@ impl Actor for Audit {
     type State = State;
     type Arguments = ();
 
-    async fn pre_start(&self, myself: ActorRef<Self::Msg>, (): ()) -> Handled<State> {
+    async fn pre_start(&self, myself: Ref<Self>, (): ()) -> Handled<State> {
         // After a restart, records may be waiting.
         myself.send_message(AuditMessage::Written(Ok(())))?;
         self.address.bind(myself);
@@ -63,12 +66,7 @@ impl Actor for Audit {
         })
     }
 
-    async fn handle(
-        &self,
-        myself: ActorRef<Self::Msg>,
-        message: Self::Msg,
-        state: &mut State,
-    ) -> Handled {
+    async fn handle(&self, myself: Ref<Self>, message: Self::Msg, state: &mut State) -> Handled {
         fault::point("audit");
         let wake = match message {
             AuditMessage::Wake(wake) => Some(wake),
@@ -95,7 +93,7 @@ impl Actor for Audit {
         Ok(())
     }
 
-    async fn post_stop(&self, _: ActorRef<Self::Msg>, state: &mut State) -> Handled {
+    async fn post_stop(&self, _: Ref<Self>, state: &mut State) -> Handled {
         Ok(self.write(state).await.map_err(|problem| problem.cause)?)
     }
 }

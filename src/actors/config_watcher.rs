@@ -8,13 +8,11 @@ use std::time::Duration;
 use ractor::{Actor, ActorRef};
 use tokio::sync::watch;
 
-use super::fault;
-use super::{Handled, remind, report_to};
-use crate::base::problem::Problem;
+use super::{Handled, Ref, fault, remind, report_to};
+use crate::base::problem::{Problem, Result};
 use crate::base::sync::{self, Lock, Task};
 use crate::discovery::watch::Watch;
 use crate::discovery::{self, Discovery, Files, Footprint};
-use crate::messages::config_watcher::{ConfigWatcherMessage, Configuration};
 use crate::policy::Rules;
 use crate::request::{Origin, child_span};
 use crate::settings::Settings;
@@ -24,6 +22,22 @@ const DEBOUNCE: Duration = Duration::from_millis(100);
 /// A file that is gone or broken may be in the middle of a save, so bad news is checked again.
 const SECOND_LOOK: Duration = Duration::from_millis(250);
 const POLL_INTERVAL: Duration = Duration::from_millis(400);
+
+pub struct Configuration {
+    pub discovery: Discovery,
+    pub rules: Rules,
+    pub footprint: Footprint,
+}
+
+pub enum ConfigWatcherMessage {
+    Changed,
+    ScanDue,
+    Scanned(Result<Box<Configuration>>),
+    /// The watches now match the last scan's footprint, as far as they can.
+    Covered {
+        must_poll: bool,
+    },
+}
 
 #[derive(Clone)]
 pub struct ConfigWatcher {
@@ -51,7 +65,7 @@ impl Actor for ConfigWatcher {
     type State = State;
     type Arguments = ();
 
-    async fn pre_start(&self, myself: ActorRef<Self::Msg>, (): ()) -> Handled<State> {
+    async fn pre_start(&self, myself: Ref<Self>, (): ()) -> Handled<State> {
         myself.send_message(ConfigWatcherMessage::ScanDue)?;
         Ok(State {
             myself,
@@ -63,12 +77,7 @@ impl Actor for ConfigWatcher {
         })
     }
 
-    async fn handle(
-        &self,
-        myself: ActorRef<Self::Msg>,
-        message: Self::Msg,
-        state: &mut State,
-    ) -> Handled {
+    async fn handle(&self, myself: Ref<Self>, message: Self::Msg, state: &mut State) -> Handled {
         fault::point("config_watcher");
         let scan_after = |delay| Some(remind(&myself, delay, ConfigWatcherMessage::ScanDue));
         match message {
@@ -98,11 +107,8 @@ impl Actor for ConfigWatcher {
                 state.step = scan_after(POLL_INTERVAL)
             }
             ConfigWatcherMessage::Covered { must_poll: false } => {
-                state.step = state
-                    .has_changed
-                    .load(Ordering::Relaxed)
-                    .then(|| scan_after(DEBOUNCE))
-                    .flatten();
+                let has_changed = state.has_changed.load(Ordering::Relaxed);
+                state.step = scan_after(DEBOUNCE).filter(|_| has_changed);
             }
         }
         Ok(())

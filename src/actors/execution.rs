@@ -8,14 +8,17 @@ use ractor::{Actor, ActorRef};
 use tokio::sync::oneshot;
 use tracing::Instrument;
 
-use super::fault;
-use super::{Handled, report_to};
+use super::{Handled, Ref, fault, report_to};
 use crate::base::sync::Task;
-use crate::messages::execution::ExecutionMessage;
 use crate::messages::session::{Run, SessionMessage};
 use crate::messages::session_state::SessionState;
 use crate::request::outcome::Outcome;
 use crate::run::Runner;
+
+pub enum ExecutionMessage {
+    Finished(Box<Outcome>, Option<Box<SessionState>>),
+    Panicked,
+}
 
 pub struct Execution {
     pub runner: Arc<Runner>,
@@ -34,7 +37,7 @@ impl Actor for Execution {
 
     async fn pre_start(
         &self,
-        myself: ActorRef<Self::Msg>,
+        myself: Ref<Self>,
         (run, mut session): Self::Arguments,
     ) -> Handled<State> {
         let Run { job, trail, reply, .. } = *run;
@@ -49,12 +52,7 @@ impl Actor for Execution {
         Ok(State { reply: Some(reply), _work: work })
     }
 
-    async fn handle(
-        &self,
-        myself: ActorRef<Self::Msg>,
-        message: Self::Msg,
-        state: &mut State,
-    ) -> Handled {
+    async fn handle(&self, myself: Ref<Self>, message: Self::Msg, state: &mut State) -> Handled {
         fault::point("execution");
         let ExecutionMessage::Finished(outcome, session) = message else {
             return Err("its work panicked".into());

@@ -15,7 +15,7 @@ mod upstream;
 
 use std::time::Duration;
 
-use ractor::{ActorRef, Message};
+use ractor::{Actor, ActorRef, Message};
 
 pub use self::audit::Audit;
 pub use self::config_watcher::ConfigWatcher;
@@ -25,6 +25,7 @@ pub use self::sessions::Sessions;
 pub use self::supervisor::{Child, Supervisor};
 use crate::base::sync::{self, Task};
 
+type Ref<A> = ActorRef<<A as Actor>::Msg>;
 type Handled<T = ()> = Result<T, ractor::ActorProcessingErr>;
 
 /// Sends `actor` the message that `work` ends with, unless the task is dropped first.

@@ -5,18 +5,24 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use indexmap::IndexMap;
-use ractor::{Actor, ActorId, ActorRef, SupervisionEvent};
+use ractor::{Actor, ActorId, SupervisionEvent};
 use tokio::sync::watch;
 
 use super::upstream::Upstream;
-use super::{Handled, fault, remind};
+use super::{Handled, Ref, fault, remind};
 use crate::base::backoff::Backoff;
 use crate::base::sync::{self, Lock, Task};
 use crate::directory::{Directory, Server, ServerStatus, assign_aliases};
 use crate::discovery::Discovery;
-use crate::messages::registry::RegistryMessage;
 use crate::messages::upstream::UpstreamMessage;
 use crate::upstream::Connector;
+
+pub enum RegistryMessage {
+    /// The configuration as it now stands.
+    Apply(Arc<Discovery>),
+    /// The backoff of the named server's failed actor is over.
+    Revive(String),
+}
 
 #[derive(Clone)]
 pub struct Registry {
@@ -40,7 +46,7 @@ impl Actor for Registry {
     type Arguments = ();
 
     /// After a restart, the published directory is the state to go on from.
-    async fn pre_start(&self, myself: ActorRef<Self::Msg>, (): ()) -> Handled<State> {
+    async fn pre_start(&self, myself: Ref<Self>, (): ()) -> Handled<State> {
         let (mut state, directory) = (State::default(), self.directory.borrow().clone());
         for name in directory.servers.keys() {
             self.spawn_upstream(name, &myself, &mut state).await?;
@@ -56,12 +62,7 @@ impl Actor for Registry {
         Ok(state)
     }
 
-    async fn handle(
-        &self,
-        myself: ActorRef<Self::Msg>,
-        message: Self::Msg,
-        state: &mut State,
-    ) -> Handled {
+    async fn handle(&self, myself: Ref<Self>, message: Self::Msg, state: &mut State) -> Handled {
         fault::point("registry");
         match message {
             RegistryMessage::Apply(discovery) => self.apply(discovery, &myself, state).await,
@@ -71,7 +72,7 @@ impl Actor for Registry {
 
     async fn handle_supervisor_evt(
         &self,
-        myself: ActorRef<Self::Msg>,
+        myself: Ref<Self>,
         event: SupervisionEvent,
         state: &mut State,
     ) -> Handled {
@@ -85,18 +86,15 @@ impl Actor for Registry {
                 };
                 tracing::error!("The actor of MCP server {name} failed: {error}");
                 let (backoff, revival) = state.revivals.entry(name.clone()).or_default();
-                *revival = Some(remind(
-                    &myself,
-                    backoff.fail(started.elapsed()),
-                    RegistryMessage::Revive(name),
-                ));
+                let delay = backoff.fail(started.elapsed());
+                *revival = Some(remind(&myself, delay, RegistryMessage::Revive(name)));
             }
             _ => {}
         }
         Ok(())
     }
 
-    async fn post_stop(&self, myself: ActorRef<Self::Msg>, _: &mut State) -> Handled {
+    async fn post_stop(&self, myself: Ref<Self>, _: &mut State) -> Handled {
         myself.stop_children_and_wait(None, None).await;
         Ok(())
     }
@@ -104,24 +102,15 @@ impl Actor for Registry {
 
 impl Registry {
     pub fn new(discovery: watch::Receiver<Option<Arc<Discovery>>>, connector: Connector) -> Self {
-        Self {
-            discovery,
-            connector,
-            directory: watch::Sender::default(),
-            upstreams: Arc::default(),
-        }
+        let (directory, upstreams) = Default::default();
+        Self { discovery, connector, directory, upstreams }
     }
 
     pub fn directory(&self) -> watch::Receiver<Arc<Directory>> {
         self.directory.subscribe()
     }
 
-    async fn spawn_upstream(
-        &self,
-        name: &str,
-        myself: &ActorRef<RegistryMessage>,
-        state: &mut State,
-    ) -> Handled {
+    async fn spawn_upstream(&self, name: &str, myself: &Ref<Self>, state: &mut State) -> Handled {
         let Some(upstream) = self.upstreams.lock().get(name).cloned() else { return Ok(()) };
         let (actor, _) = Actor::spawn_linked(None, upstream, (), myself.get_cell()).await?;
         state.children.insert(actor.get_id(), (name.to_owned(), Instant::now()));
@@ -135,7 +124,7 @@ impl Registry {
     async fn apply(
         &self,
         discovery: Arc<Discovery>,
-        myself: &ActorRef<RegistryMessage>,
+        myself: &Ref<Self>,
         state: &mut State,
     ) -> Handled {
         let previous = self.directory.borrow().clone();

@@ -7,8 +7,7 @@ use ractor::{Actor, ActorRef};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use super::fault;
-use super::{Handled, remind, report_to};
+use super::{Handled, Ref, fault, remind, report_to};
 use crate::base::problem::Result;
 use crate::base::sync::{self, Task};
 use crate::messages::Address;
@@ -56,7 +55,7 @@ impl Actor for Runtime {
     type State = State;
     type Arguments = ();
 
-    async fn pre_start(&self, myself: ActorRef<Self::Msg>, (): ()) -> Handled<State> {
+    async fn pre_start(&self, myself: Ref<Self>, (): ()) -> Handled<State> {
         self.address.bind(myself.clone());
         Ok(State {
             myself,
@@ -71,12 +70,7 @@ impl Actor for Runtime {
         })
     }
 
-    async fn handle(
-        &self,
-        _: ActorRef<Self::Msg>,
-        message: Self::Msg,
-        state: &mut State,
-    ) -> Handled {
+    async fn handle(&self, _: Ref<Self>, message: Self::Msg, state: &mut State) -> Handled {
         fault::point("runtime");
         while state.starting.try_join_next().is_some() {}
         match message {
@@ -108,7 +102,7 @@ impl Actor for Runtime {
         Ok(())
     }
 
-    async fn post_stop(&self, _: ActorRef<Self::Msg>, state: &mut State) -> Handled {
+    async fn post_stop(&self, _: Ref<Self>, state: &mut State) -> Handled {
         state.starting.abort_all();
         discard(state.spare.take().filter(|spare| spare.is_finished())).await;
         if let Phase::Ready(backend) = &state.phase {

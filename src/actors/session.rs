@@ -5,9 +5,8 @@ use std::sync::Arc;
 
 use ractor::{Actor, ActorRef, SupervisionEvent};
 
-use super::Handled;
 use super::execution::Execution;
-use super::fault;
+use super::{Handled, Ref, fault};
 use crate::messages::session::{Run, SessionMessage};
 use crate::messages::session_state::{EndReason, SessionState};
 use crate::messages::sessions::SessionsMessage;
@@ -19,6 +18,7 @@ pub struct Session {
     pub name: String,
 }
 
+#[derive(Default)]
 pub struct State {
     queue: VecDeque<Box<Run>>,
     is_executing: bool,
@@ -33,22 +33,11 @@ impl Actor for Session {
     type State = State;
     type Arguments = ();
 
-    async fn pre_start(&self, _: ActorRef<Self::Msg>, (): ()) -> Handled<State> {
-        Ok(State {
-            queue: VecDeque::new(),
-            is_executing: false,
-            session: None,
-            untold_loss: None,
-            end_reason: EndReason::ProcessExit,
-        })
+    async fn pre_start(&self, _: Ref<Self>, (): ()) -> Handled<State> {
+        Ok(State::default())
     }
 
-    async fn handle(
-        &self,
-        myself: ActorRef<Self::Msg>,
-        message: Self::Msg,
-        state: &mut State,
-    ) -> Handled {
+    async fn handle(&self, myself: Ref<Self>, message: Self::Msg, state: &mut State) -> Handled {
         fault::point("session");
         match message {
             SessionMessage::Enqueue(run) => {
@@ -69,7 +58,7 @@ impl Actor for Session {
 
     async fn handle_supervisor_evt(
         &self,
-        myself: ActorRef<Self::Msg>,
+        myself: Ref<Self>,
         event: SupervisionEvent,
         state: &mut State,
     ) -> Handled {
@@ -79,7 +68,7 @@ impl Actor for Session {
         self.execute_next(&myself, state).await
     }
 
-    async fn post_stop(&self, myself: ActorRef<Self::Msg>, state: &mut State) -> Handled {
+    async fn post_stop(&self, myself: Ref<Self>, state: &mut State) -> Handled {
         // The bridge is stopping, which cancels a run: let it answer and leave its record.
         for execution in myself.get_children() {
             let _ = execution.wait(None).await;

@@ -7,10 +7,9 @@ use std::time::Instant;
 use indexmap::IndexMap;
 use ractor::{Actor, ActorRef, SupervisionEvent};
 
-use super::fault;
 use super::overflow_grace::OverflowGrace;
 use super::session::Session;
-use super::{Handled, remind};
+use super::{Handled, Ref, fault, remind};
 use crate::base::sync::{self, Lock, Task};
 use crate::messages::Address;
 use crate::messages::session::{Run, SessionMessage};
@@ -52,7 +51,7 @@ impl Actor for Sessions {
     type State = State;
     type Arguments = ();
 
-    async fn pre_start(&self, myself: ActorRef<Self::Msg>, (): ()) -> Handled<State> {
+    async fn pre_start(&self, myself: Ref<Self>, (): ()) -> Handled<State> {
         self.address.bind(myself.clone());
         let mut overflows = self.runner.mounts.store.overflows();
         let store_watch = sync::spawn(async move {
@@ -72,19 +71,14 @@ impl Actor for Sessions {
         })
     }
 
-    async fn handle(
-        &self,
-        myself: ActorRef<Self::Msg>,
-        message: Self::Msg,
-        state: &mut State,
-    ) -> Handled {
+    async fn handle(&self, myself: Ref<Self>, message: Self::Msg, state: &mut State) -> Handled {
         fault::point("sessions");
         match message {
             SessionsMessage::Submit(run) => state.waiting.push_back(run),
             SessionsMessage::RunFinished(name) => {
-                if let Some(entry) = state.sessions.get_mut(&name) {
-                    entry.unfinished_runs = entry.unfinished_runs.saturating_sub(1);
-                    entry.idle_since = Instant::now();
+                if let Some(seat) = state.sessions.get_mut(&name) {
+                    seat.unfinished_runs = seat.unfinished_runs.saturating_sub(1);
+                    seat.idle_since = Instant::now();
                 }
             }
             SessionsMessage::IdleTimerFired => {
@@ -93,20 +87,16 @@ impl Actor for Sessions {
                 while let Some((name, _)) =
                     state.longest_idle().filter(|(_, since)| since.elapsed() >= timeout)
                 {
-                    let why = format!(
-                        "it was idle for {}s (MCP_BRIDGE_SESSION_IDLE_TIMEOUT)",
-                        timeout.as_secs()
-                    );
+                    let seconds = timeout.as_secs();
+                    let why =
+                        format!("it was idle for {seconds}s (MCP_BRIDGE_SESSION_IDLE_TIMEOUT)");
                     state.end(name, EndReason::IdleTimeout, &why);
                 }
             }
             SessionsMessage::StoreOverflowed => {
+                let why = format!("between runs, {}", self.runner.mounts.store.describe_overflow());
                 while let Some((name, _)) = state.longest_idle() {
-                    state.end(
-                        name,
-                        EndReason::ProcessExit,
-                        &format!("between runs, {}", self.runner.mounts.store.describe_overflow()),
-                    );
+                    state.end(name, EndReason::ProcessExit, &why);
                 }
             }
         }
@@ -115,24 +105,20 @@ impl Actor for Sessions {
 
     async fn handle_supervisor_evt(
         &self,
-        myself: ActorRef<Self::Msg>,
+        myself: Ref<Self>,
         event: SupervisionEvent,
         state: &mut State,
     ) -> Handled {
         let SupervisionEvent::ActorFailed(failed, error) = event else { return Ok(()) };
-        let name = state
-            .sessions
-            .iter()
-            .find(|(_, entry)| entry.actor.get_id() == failed.get_id())
-            .map(|(name, _)| name.clone());
-        if let Some(name) = name {
+        let found = state.sessions.iter().find(|(_, seat)| seat.actor.get_id() == failed.get_id());
+        if let Some(name) = found.map(|(name, _)| name.clone()) {
             tracing::error!("The actor of session {name} failed: {error}");
             state.end(name, EndReason::ProcessExit, INTERNAL_ERROR);
         }
         self.dispatch(&myself, state).await
     }
 
-    async fn post_stop(&self, myself: ActorRef<Self::Msg>, _: &mut State) -> Handled {
+    async fn post_stop(&self, myself: Ref<Self>, _: &mut State) -> Handled {
         myself.stop_children_and_wait(None, None).await;
         Ok(())
     }
@@ -154,16 +140,14 @@ impl Sessions {
                 let (runner, sessions) = (self.runner.clone(), myself.clone());
                 let session = Session { runner, sessions, name: name.clone() };
                 let (actor, _) = Actor::spawn_linked(None, session, (), myself.get_cell()).await?;
-                state.sessions.insert(
-                    name.clone(),
-                    Seat { actor, unfinished_runs: 0, idle_since: Instant::now() },
-                );
+                let seat = Seat { actor, unfinished_runs: 0, idle_since: Instant::now() };
+                state.sessions.insert(name.clone(), seat);
                 run.job.untold_loss = self.ends.lock().shift_remove(&name);
             }
             match state.sessions.get_mut(&name) {
-                Some(entry) => {
-                    entry.unfinished_runs += 1;
-                    let _ = entry.actor.send_message(SessionMessage::Enqueue(run));
+                Some(seat) => {
+                    seat.unfinished_runs += 1;
+                    let _ = seat.actor.send_message(SessionMessage::Enqueue(run));
                 }
                 None => state.waiting.push_back(run),
             }
@@ -194,14 +178,14 @@ impl Sessions {
 
 impl State {
     fn longest_idle(&self) -> Option<(String, Instant)> {
-        let idle = self.sessions.iter().filter(|(_, entry)| entry.unfinished_runs == 0);
-        idle.min_by_key(|(_, entry)| entry.idle_since)
-            .map(|(name, entry)| (name.clone(), entry.idle_since))
+        let idle = self.sessions.iter().filter(|(_, seat)| seat.unfinished_runs == 0);
+        idle.min_by_key(|(_, seat)| seat.idle_since)
+            .map(|(name, seat)| (name.clone(), seat.idle_since))
     }
 
     fn end(&mut self, name: String, reason: EndReason, why: &str) {
-        if let Some(entry) = self.sessions.remove(&name) {
-            let _ = entry.actor.send_message(SessionMessage::End(reason));
+        if let Some(seat) = self.sessions.remove(&name) {
+            let _ = seat.actor.send_message(SessionMessage::End(reason));
         }
         let mut ends = self.ends.lock();
         if ends.len() == REMEMBERED_ENDS {

@@ -4,13 +4,15 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::future::{BoxFuture, join_all};
-use ractor::{Actor, ActorCell, ActorRef, SpawnErr, SupervisionEvent};
+use ractor::{Actor, ActorCell, SpawnErr, SupervisionEvent};
 use tokio_util::sync::CancellationToken;
 
-use super::{Handled, fault, remind};
+use super::{Handled, Ref, fault, remind};
 use crate::base::backoff::Backoff;
 use crate::base::sync::Task;
-use crate::messages::supervisor::SupervisorMessage;
+
+/// The backoff of the child at this position is over.
+pub struct Restart(usize);
 
 type Starting = BoxFuture<'static, Result<ActorCell, SpawnErr>>;
 
@@ -67,21 +69,21 @@ impl Supervisor {
         position: usize,
         supervised: &mut Supervised,
         error: &dyn std::fmt::Display,
-        myself: &ActorRef<SupervisorMessage>,
+        myself: &Ref<Self>,
     ) {
         let uptime = std::mem::replace(&mut supervised.started, Instant::now()).elapsed();
         let (name, delay) = (self.children[position].name, supervised.backoff.fail(uptime));
         tracing::error!("The {name} actor failed and restarts in {delay:?}: {error}");
-        supervised.restart = Some(remind(myself, delay, SupervisorMessage::Restart(position)));
+        supervised.restart = Some(remind(myself, delay, Restart(position)));
     }
 }
 
 impl Actor for Supervisor {
-    type Msg = SupervisorMessage;
+    type Msg = Restart;
     type State = Vec<Supervised>;
     type Arguments = ();
 
-    async fn pre_start(&self, myself: ActorRef<Self::Msg>, (): ()) -> Handled<Self::State> {
+    async fn pre_start(&self, myself: Ref<Self>, (): ()) -> Handled<Self::State> {
         let mut running = Vec::new();
         for child in &*self.children {
             let (actor, started) = ((child.start)(myself.get_cell()).await?, Instant::now());
@@ -92,8 +94,8 @@ impl Actor for Supervisor {
 
     async fn handle(
         &self,
-        myself: ActorRef<Self::Msg>,
-        SupervisorMessage::Restart(position): Self::Msg,
+        myself: Ref<Self>,
+        Restart(position): Restart,
         running: &mut Self::State,
     ) -> Handled {
         fault::point("supervisor");
@@ -107,7 +109,7 @@ impl Actor for Supervisor {
 
     async fn handle_supervisor_evt(
         &self,
-        myself: ActorRef<Self::Msg>,
+        myself: Ref<Self>,
         event: SupervisionEvent,
         running: &mut Self::State,
     ) -> Handled {
@@ -119,7 +121,7 @@ impl Actor for Supervisor {
         Ok(())
     }
 
-    async fn post_stop(&self, _: ActorRef<Self::Msg>, running: &mut Self::State) -> Handled {
+    async fn post_stop(&self, _: Ref<Self>, running: &mut Self::State) -> Handled {
         for group in [&running[1..], &running[..1]] {
             join_all(group.iter().map(|it| it.actor.stop_and_wait(None, Some(self.stop_deadline))))
                 .await;

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures::FutureExt;
 use futures::future::join_all;
 use ractor::{Actor, ActorRef};
 use tokio::sync::watch;
 
-use super::fault;
-use super::{Handled, report_to};
+use super::{Handled, Ref, fault, report_to};
 use crate::base::backoff::Backoff;
 use crate::base::problem::{Problem, Result};
 use crate::base::sync::{self, Task};
@@ -84,7 +84,7 @@ impl Actor for Upstream {
     type State = State;
     type Arguments = ();
 
-    async fn pre_start(&self, myself: ActorRef<Self::Msg>, (): ()) -> Handled<State> {
+    async fn pre_start(&self, myself: Ref<Self>, (): ()) -> Handled<State> {
         self.server.actor.bind(myself.clone());
         Ok(State {
             myself,
@@ -100,12 +100,7 @@ impl Actor for Upstream {
         })
     }
 
-    async fn handle(
-        &self,
-        myself: ActorRef<Self::Msg>,
-        message: Self::Msg,
-        state: &mut State,
-    ) -> Handled {
+    async fn handle(&self, myself: Ref<Self>, message: Self::Msg, state: &mut State) -> Handled {
         fault::point("upstream");
         state.closing.retain(|(_, closing)| !closing.is_finished());
         match message {
@@ -127,10 +122,8 @@ impl Actor for Upstream {
             }
             UpstreamMessage::Retire => {
                 state.stop();
-                state.fail_waiters(&Problem::new(format!(
-                    "MCP server '{}' is no longer configured",
-                    self.server.name
-                )));
+                let cause = format!("MCP server '{}' is no longer configured", self.server.name);
+                state.fail_waiters(&Problem::new(cause));
                 let closing: Vec<_> =
                     state.closing.iter().map(|(connection, _)| connection.clone()).collect();
                 state._retirement = Some(sync::spawn(async move {
@@ -156,7 +149,7 @@ impl Actor for Upstream {
         Ok(())
     }
 
-    async fn post_stop(&self, _: ActorRef<Self::Msg>, state: &mut State) -> Handled {
+    async fn post_stop(&self, _: Ref<Self>, state: &mut State) -> Handled {
         state.stop();
         join_all(state.closing.iter().map(|(connection, _)| connection.close())).await;
         Ok(())
@@ -189,12 +182,8 @@ impl Upstream {
         }
         let origin =
             state.waiters.first().map_or_else(Origin::background, |(origin, ..)| origin.clone());
-        let span = child_span!(
-            origin,
-            "server start",
-            server = self.server.name,
-            restart = state.is_wanted
-        );
+        let (server, restart) = (&self.server.name, state.is_wanted);
+        let span = child_span!(origin, "server start", server, restart);
         let (connector, definition, era) =
             (self.connector.clone(), self.server.definition(), state.era);
         // The old process may hold a port or a lock. One that is still busy is not waited for.
@@ -203,13 +192,14 @@ impl Upstream {
         let connecting = async move {
             join_all(previous.iter().map(|connection| connection.close())).await;
             // The connection's own tasks must not hold the span open, so it is never entered.
-            let result = match connector.connect(&definition, era).await {
-                Ok((connection, tools)) => Ok(Link {
+            let result = async {
+                let (connection, tools) = connector.connect(&definition, era).await?;
+                Ok(Link {
                     connection,
                     tools: catalogue(&connector.settings, &definition, tools).await,
-                }),
-                Err(problem) => Err(problem),
+                })
             };
+            let result: Result<Link> = result.await;
             if let Err(problem) = &result {
                 telemetry::mark_failed(&span, "start_failed", &problem.cause);
                 let Problem { cause, hint, .. } = problem.for_the_user();
@@ -241,12 +231,7 @@ impl Upstream {
         let monitor = self.monitor(link.connection.clone(), state);
         // A search is usually followed by a call.
         let patience = self.connector.settings.index_linger;
-        let linger = (!state.is_wanted).then(|| {
-            state.spawn(async move {
-                tokio::time::sleep(patience).await;
-                UpstreamEvent::Unused
-            })
-        });
+        let linger = (!state.is_wanted).then(|| state.remind(patience, UpstreamEvent::Unused));
         state.phase = Phase::Running { link, since: Instant::now(), _monitor: monitor, linger };
     }
 
@@ -277,13 +262,9 @@ impl Upstream {
     fn on_ended(&self, reason: &Problem, state: &mut State) {
         tracing::warn!("MCP server {} ended: {}", self.server.name, reason.for_the_user().cause);
         self.status.send_modify(ServerStatus::count_restart);
-        let uptime = if let Phase::Running { since, .. } = &state.phase {
-            since.elapsed()
-        } else {
-            Duration::ZERO
-        };
+        let Phase::Running { since, .. } = state.phase else { return };
         state.stop();
-        self.back_off(uptime, state);
+        self.back_off(since.elapsed(), state);
     }
 
     fn back_off(&self, uptime: Duration, state: &mut State) {
@@ -299,11 +280,7 @@ impl Upstream {
             );
         }
         state.phase = if state.is_wanted && !is_looping {
-            let timer = async move {
-                tokio::time::sleep(delay).await;
-                UpstreamEvent::StartDue
-            };
-            Phase::Waiting { _timer: state.spawn(timer) }
+            Phase::Waiting { _timer: state.remind(delay, UpstreamEvent::StartDue) }
         } else {
             Phase::Stopped
         };
@@ -338,10 +315,12 @@ impl Upstream {
 impl State {
     fn spawn(&self, work: impl Future<Output = UpstreamEvent> + Send + 'static) -> Task {
         let generation = self.generation;
-        report_to(
-            &self.myself,
-            async move { UpstreamMessage::Event { generation, event: work.await } },
-        )
+        let message = move |event| UpstreamMessage::Event { generation, event };
+        report_to(&self.myself, work.map(message))
+    }
+
+    fn remind(&self, delay: Duration, event: UpstreamEvent) -> Task {
+        self.spawn(tokio::time::sleep(delay).map(|()| event))
     }
 
     /// Runs use a published connection without asking, so one that is not wanted yet is withheld.

@@ -40,11 +40,8 @@ fn milliseconds(duration: Duration) -> f64 {
 
 /// When a line of any kind was written.
 pub fn time_of(record: &Value) -> Option<Timestamp> {
-    ["executed_at", "timestamp", "ts", "at", "started_at"]
-        .iter()
-        .find_map(|key| record[key].as_str())?
-        .parse()
-        .ok()
+    let keys = ["executed_at", "timestamp", "ts", "at", "started_at"];
+    keys.iter().find_map(|key| record[key].as_str())?.parse().ok()
 }
 
 /// Hides secrets, then cuts, noting the full length.
@@ -270,12 +267,8 @@ fn artifacts(finished: &FinishedRun, kind: ChangeKind) -> Vec<String> {
 fn shown(arguments: &Arguments) -> Value {
     let redacted = redact(&arguments.start);
     if arguments.bytes > LONGEST_DETAIL {
-        return format!(
-            "{}… [cut; {} bytes in all]",
-            text::first_chars(&redacted, LONGEST_DETAIL),
-            arguments.bytes
-        )
-        .into();
+        let start = text::first_chars(&redacted, LONGEST_DETAIL);
+        return format!("{start}… [cut; {} bytes in all]", arguments.bytes).into();
     }
     // Readers must be able to parse the line around them, too.
     let is_shallow = memchr::memchr2_iter(b'[', b'{', redacted.as_bytes()).count() < 100;

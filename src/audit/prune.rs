@@ -40,12 +40,8 @@ fn prune(path: &Path, cutoff: Timestamp) -> io::Result<usize> {
     for line in BufReader::new(&file).split(b'\n') {
         let line = line?;
         // A line without a date may be anything, so it stays.
-        if serde_json::from_slice(&line)
-            .ok()
-            .as_ref()
-            .and_then(time_of)
-            .is_some_and(|time| time < cutoff)
-        {
+        let time = serde_json::from_slice(&line).ok().as_ref().and_then(time_of);
+        if time.is_some_and(|time| time < cutoff) {
             deleted += 1;
         } else {
             kept += 1;

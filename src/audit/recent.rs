@@ -30,12 +30,12 @@ pub struct Entry {
     success: bool,
     duration_ms: u128,
     #[serde(flatten)]
-    subject: Subject,
+    subject: About,
 }
 
 #[derive(Clone, Serialize)]
 #[serde(untagged)]
-enum Subject {
+enum About {
     Run { summary: String, code: String },
     Call { server: String, tool: String },
 }
@@ -55,45 +55,30 @@ impl Recent {
     pub(super) fn note(&mut self, at: Timestamp, record: &Record) {
         let (kind, run, success, duration, subject) = match record {
             Record::CallEnded { call: Call { run, server, tool, .. }, duration, end } => {
-                let subject = Subject::Call { server: server.clone(), tool: tool.clone() };
-                (
-                    RecentKind::ToolCall,
-                    run,
-                    matches!(end, CallEnd::Answered { success: true }),
-                    duration,
-                    subject,
-                )
+                let subject = About::Call { server: server.clone(), tool: tool.clone() };
+                let success = matches!(end, CallEnd::Answered { success: true });
+                (RecentKind::ToolCall, run, success, duration, subject)
             }
             Record::RunFinished(finished) => {
                 let [summary, code] = [&finished.outcome.summary(), &finished.code]
                     .map(|text| clean(text, LONGEST_TEXT));
-                (
-                    RecentKind::Run,
-                    &finished.run,
-                    finished.outcome.status == Status::Success,
-                    &finished.duration,
-                    Subject::Run { summary, code },
-                )
+                let (success, subject) =
+                    (finished.outcome.status == Status::Success, About::Run { summary, code });
+                (RecentKind::Run, &finished.run, success, &finished.duration, subject)
             }
             _ => return,
         };
         if self.0.len() == KEPT {
             self.0.pop_front();
         }
-        self.0.push_back(Entry {
-            kind,
-            request_id: run.clone(),
-            at: text::time(at),
-            success,
-            duration_ms: duration.as_millis(),
-            subject,
-        });
+        let (request_id, at, duration_ms) = (run.clone(), text::time(at), duration.as_millis());
+        self.0.push_back(Entry { kind, request_id, at, success, duration_ms, subject });
     }
 
     /// The newest entries that match, oldest first.
     pub fn select(&self, filter: &Selection) -> Vec<Entry> {
         let matches = |entry: &&Entry| {
-            let is_of = |wanted: &String| matches!(&entry.subject, Subject::Call { server, .. } if server == wanted);
+            let is_of = |wanted: &String| matches!(&entry.subject, About::Call { server, .. } if server == wanted);
             filter.kind.is_none_or(|kind| kind == entry.kind)
                 && filter.server.as_ref().is_none_or(is_of)
                 && !(filter.failed && entry.success)

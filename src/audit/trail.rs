@@ -43,25 +43,13 @@ impl RunTrail {
         client: &str,
     ) -> Self {
         let (run, client) = (run.clone(), client.to_owned());
-        let start = text::first_chars(code, 1000).to_owned();
-        audit
-            .record(Record::RunReceived {
-                run: run.clone(),
-                code: start,
-                session: session.to_owned(),
-                client: client.clone(),
-            })
-            .await;
-        let (began, duration, outcome) = (Timestamp::now(), Duration::ZERO, Outcome::default());
-        let unfinished = FinishedRun {
-            run,
-            code: code.to_owned(),
-            client,
-            began,
-            duration,
-            outcome,
-            details: RunDetails::default(),
-        };
+        let (start, session) = (text::first_chars(code, 1000).to_owned(), session.to_owned());
+        let received =
+            Record::RunReceived { run: run.clone(), code: start, session, client: client.clone() };
+        audit.record(received).await;
+        let (code, began) = (code.to_owned(), Timestamp::now());
+        let (duration, outcome, details) = Default::default();
+        let unfinished = FinishedRun { run, code, client, began, duration, outcome, details };
         Self {
             audit: audit.clone(),
             received: Instant::now(),
@@ -99,16 +87,12 @@ impl RunTrail {
 
 impl Drop for RunTrail {
     fn drop(&mut self) {
-        if self.unfinished.is_some() {
-            let outcome = Outcome::failure(
-                Status::Error,
-                &Problem::new(
-                    "the run was abandoned: it was cancelled, or the bridge stopped or failed",
-                ),
-            );
-            self.complete(outcome, RunDetails::default())
-                .into_iter()
-                .for_each(|record| self.audit.record_now(record));
+        let why = "the run was abandoned: it was cancelled, or the bridge stopped or failed";
+        let abandoned = || Outcome::failure(Status::Error, &Problem::new(why));
+        if self.unfinished.is_some()
+            && let Some(record) = self.complete(abandoned(), RunDetails::default())
+        {
+            self.audit.record_now(record);
         }
     }
 }

@@ -29,17 +29,9 @@ pub struct Parameter {
 /// type is that of the result's `.data`.
 pub fn signature(server_alias: &str, tool_alias: &str, definition: &Value) -> String {
     let parameters = parameters(definition).into_iter().map(|parameter| {
-        let default = if parameter.required {
-            None
-        } else {
-            Some(parameter.default.unwrap_or("...".to_owned()))
-        };
-        format!(
-            "{}: {}{}",
-            parameter.name,
-            parameter.annotation,
-            default.map(|default| format!(" = {default}")).unwrap_or_default()
-        )
+        let default = format!(" = {}", parameter.default.as_deref().unwrap_or("..."));
+        let default = if parameter.required { "" } else { &default };
+        format!("{}: {}{default}", parameter.name, parameter.annotation)
     });
     let output = definition
         .get("outputSchema")
@@ -162,12 +154,8 @@ impl<'a> Types<'a> {
             };
         }
         let fields = fields.into_iter().take(MOST_FIELDS + 1).map(|field| {
-            format!(
-                "{}{}: {}",
-                literal(&field.name.into()),
-                if field.required { "" } else { "?" },
-                self.of_field(&field, depth + 1)
-            )
+            let mark = if field.required { "" } else { "?" };
+            format!("{}{mark}: {}", literal(&field.name.into()), self.of_field(&field, depth + 1))
         });
         format!("{{{}}}", listed(fields, MOST_FIELDS, ", "))
     }

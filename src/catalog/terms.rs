@@ -21,12 +21,8 @@ pub fn words(text: &str) -> Vec<String> {
             (false, true) => {
                 let parts = camel_case_parts(run);
                 let whole = (parts.len() > 1).then_some(run);
-                words.extend(
-                    parts
-                        .into_iter()
-                        .chain(whole)
-                        .map(|part| String::from_iter(part).to_lowercase()),
-                );
+                let parts = parts.into_iter().chain(whole);
+                words.extend(parts.map(|part| String::from_iter(part).to_lowercase()));
             }
             (false, false) => {}
         }

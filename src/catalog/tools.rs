@@ -115,12 +115,8 @@ impl Tool {
             .zip(names)
             .map(|((given, value), name)| (name.unwrap_or(given), value))
             .collect();
-        let missing: Vec<_> = self
-            .required
-            .iter()
-            .map(String::as_str)
-            .filter(|name| !bound.contains_key(*name))
-            .collect();
+        let required = self.required.iter().map(String::as_str);
+        let missing: Vec<_> = required.filter(|name| !bound.contains_key(*name)).collect();
         if missing.is_empty() { Ok(bound) } else { Err(missing) }
     }
 }

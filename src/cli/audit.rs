@@ -123,13 +123,8 @@ fn print(kind: Kind, records: &[Value]) {
                 .unwrap_or_default();
             text::shorten(cell.trim(), 70).into_owned()
         });
-        [
-            time_of(record).map(text::time).unwrap_or_default(),
-            text::first_chars(&a, 12).to_owned(),
-            b,
-            c,
-            d,
-        ]
+        let time = time_of(record).map(text::time).unwrap_or_default();
+        [time, text::first_chars(&a, 12).to_owned(), b, c, d]
     });
     printer::table(["TIME", columns[0].0, columns[1].0, columns[2].0, columns[3].0], rows);
 }

@@ -1,7 +1,7 @@
 //! `mcp-bridge doctor`.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use futures::{StreamExt, stream};
@@ -99,11 +99,12 @@ async fn test_run(tenant: &Tenant) -> Check {
     match outcome.printed.stdout.trim() {
         "42 True" => ok("test run", "code runs, and can write /projects"),
         "42 False" => {
-            let fix = format!("make {} writable for you", tenant.settings().store_dir().display());
+            let store = tenant.settings().store_dir();
+            let problem = Problem::new("code cannot write /projects");
             check(
                 "test run",
                 Verdict::Failed,
-                Problem::new("code cannot write /projects").hint(fix),
+                problem.hint(format!("make {} writable for you", store.display())),
             )
         }
         _ => check("test run", Verdict::Failed, Problem::new(outcome.summary())),
@@ -112,29 +113,18 @@ async fn test_run(tenant: &Tenant) -> Check {
 
 fn runtimes(findings: &Findings) -> Vec<Check> {
     let verdict = if findings.chosen.is_some() { Verdict::Skipped } else { Verdict::Failed };
-    let passed_over = findings
-        .passed_over
-        .iter()
-        .map(|(name, problem)| check(format!("runtime {name}"), verdict, problem.clone()));
-    passed_over
-        .chain(
-            findings
-                .chosen
-                .iter()
-                .map(|(name, description)| ok(format!("runtime {name}"), description)),
-        )
-        .collect()
+    let passed_over = findings.passed_over.iter().map(|(name, why)| (name, verdict, why.clone()));
+    let chosen = findings.chosen.iter().map(|(name, what)| (name, Verdict::Ok, Problem::new(what)));
+    let row = |(name, verdict, finding)| check(format!("runtime {name}"), verdict, finding);
+    passed_over.chain(chosen).map(row).collect()
 }
 
 fn limits(settings: &Settings, findings: &Findings) -> [Check; 3] {
+    let cpus = settings.cpus.map_or("none set".to_owned(), |cpus| cpus.to_string());
     let limits = [
         ("memory limit", "MCP_BRIDGE_MEMORY", text::byte_size(settings.memory_bytes)),
         ("process limit", "MCP_BRIDGE_PIDS", settings.pids.to_string()),
-        (
-            "CPU limit",
-            "MCP_BRIDGE_CPUS",
-            settings.cpus.map_or("none set".to_owned(), |cpus| cpus.to_string()),
-        ),
+        ("CPU limit", "MCP_BRIDGE_CPUS", cpus),
     ];
     limits.map(|(subject, setting, value)| {
         if !findings.unenforced.contains(&setting) {
@@ -148,19 +138,12 @@ fn limits(settings: &Settings, findings: &Findings) -> [Check; 3] {
 
 fn configuration(tenant: &Tenant) -> Vec<Check> {
     let directory = tenant.directory();
-    let mut checks = vec![ok(
-        "configuration",
-        format!("{} discovered", text::counted(directory.servers.len(), "MCP server")),
-    )];
-    checks.extend(
-        directory
-            .discovery
-            .diagnostics
-            .iter()
-            .map(|problem| check("configuration", Verdict::Warning, problem.clone())),
-    );
-    let own =
-        [tenant.settings().state_dir.clone(), tenant.settings().environment.home.join("MCPs")];
+    let Settings { state_dir, environment, .. } = tenant.settings();
+    let count = text::counted(directory.servers.len(), "MCP server");
+    let mut checks = vec![ok("configuration", format!("{count} discovered"))];
+    let problems = directory.discovery.diagnostics.iter().cloned();
+    checks.extend(problems.map(|problem| check("configuration", Verdict::Warning, problem)));
+    let own = [state_dir.clone(), environment.home.join("MCPs")];
     let sources = directory.discovery.servers.values().map(|definition| &definition.source);
     let guarded: BTreeMap<_, _> = BTreeSet::from_iter(own.iter().chain(sources))
         .into_iter()
@@ -171,19 +154,8 @@ fn configuration(tenant: &Tenant) -> Vec<Check> {
             Endpoint::Unusable(problem) => Some(problem.clone()),
             Endpoint::Remote(_) => None,
             Endpoint::Local(local) => {
-                let base = tenant
-                    .settings()
-                    .environment
-                    .working_dir
-                    .join(local.cwd.as_deref().unwrap_or(Path::new("")));
-                let values = local
-                    .args
-                    .iter()
-                    .map(|argument| argument.rsplit('=').next().unwrap_or(argument));
-                exposure(
-                    values.map(|value| base.join(tenant.settings().environment.expand_home(value))),
-                    &guarded,
-                )
+                let directory = local.directory(environment);
+                exposure(local.paths(environment).map(|path| directory.join(path)), &guarded)
             }
         };
         checks.extend(problem.map(|problem| {
@@ -255,24 +227,16 @@ async fn policy(tenant: &Tenant) -> Vec<Check> {
             })
         })
     };
-    let caveat = if unknown > 0 {
-        format!("; {} could not be asked", text::counted(unknown, "server"))
-    } else {
-        String::new()
-    };
+    let caveat = format!("; {} could not be asked", text::counted(unknown, "server"));
+    let caveat = if unknown > 0 { &caveat } else { "" };
     let unused = policy.rules().filter(|(list, pattern)| !is_used(list, pattern));
     let unused = unused.map(|(list, pattern)| {
         let problem = Problem::new(format!("\"{pattern}\" in {list} matches no tool{caveat}"));
-        check(
-            "policy",
-            Verdict::Warning,
-            problem.hint("`mcp-bridge tools --json` shows the real names"),
-        )
+        let hint = "`mcp-bridge tools --json` shows the real names";
+        check("policy", Verdict::Warning, problem.hint(hint))
     });
-    [ok("policy", text::counted(policy.rules().count(), "rule"))]
-        .into_iter()
-        .chain(unused)
-        .collect()
+    let count = ok("policy", text::counted(policy.rules().count(), "rule"));
+    [count].into_iter().chain(unused).collect()
 }
 
 async fn servers(tenant: &Tenant) -> Vec<Check> {
@@ -280,10 +244,10 @@ async fn servers(tenant: &Tenant) -> Vec<Check> {
     let checks = stream::iter(directory.servers.values()).map(async |server| {
         let subject = format!("server {}", server.name);
         match server.connect(&Origin::background(), Purpose::Index).await {
-            Ok(link) => ok(
-                subject,
-                format!("starts, with {}", text::counted(link.tools.all().len(), "tool")),
-            ),
+            Ok(link) => {
+                let tools = text::counted(link.tools.all().len(), "tool");
+                ok(subject, format!("starts, with {tools}"))
+            }
             Err(problem) => check(subject, Verdict::Failed, problem),
         }
     });

@@ -110,11 +110,8 @@ fn overview(console: &[PathBuf], problems: &[String], format: &Format, settings:
             ));
         }
         let rows = files.iter().take(FILES_SHOWN).map(|file| {
-            [
-                file.modified.clone(),
-                text::byte_size(file.size_bytes),
-                file.path.display().to_string(),
-            ]
+            let size = text::byte_size(file.size_bytes);
+            [file.modified.clone(), size, file.path.display().to_string()]
         });
         printer::table(["MODIFIED", "SIZE", "FILE"], rows);
         if files.len() > FILES_SHOWN {

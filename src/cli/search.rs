@@ -34,10 +34,8 @@ pub async fn run(arguments: Arguments, settings: Settings) -> Result<ExitCode> {
             .search(&query)
             .filter(|(server, tool)| !rules.denies(server.subject(tool)))
             .take(arguments.limit);
-        tools::print(
-            &arguments.format,
-            &found.map(|(server, tool)| server.docs(tool, Detail::Summary)).collect::<Vec<_>>(),
-        );
+        let found = found.map(|(server, tool)| server.docs(tool, Detail::Summary));
+        tools::print(&arguments.format, &Vec::from_iter(found));
         missing.iter().for_each(|problem| {
             printer::remark(format!("not searched: {}", problem.for_the_user()))
         });

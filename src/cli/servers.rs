@@ -71,14 +71,8 @@ impl<'a> Row<'a> {
             Endpoint::Unusable(problem) => (None, Some(problem)),
         };
         let Definition { name, description, source, .. } = definition;
-        Self {
-            name,
-            alias: aliases.get(name).unwrap_or_default(),
-            description,
-            source,
-            transport,
-            problem,
-        }
+        let alias = aliases.get(name).unwrap_or_default();
+        Self { name, alias, description, source, transport, problem }
     }
 }
 

@@ -34,27 +34,18 @@ pub fn run(arguments: &Arguments, settings: &Settings) -> Result<ExitCode> {
     let filter = Filter { id: Some(id.to_owned()), since, ..Filter::default() };
     let execution = query::newest(settings, Kind::Executions, &filter, 1).pop();
     let scans = query::newest(settings, Kind::Scans, &filter, 100);
-    arguments.format.print(
-        &json!({"execution": execution, "events": events, "scans": scans}),
-        || {
-            let status = execution.as_ref().and_then(|execution| execution["status"].as_str());
-            printer::line(format!(
-                "Run {id} at {}: {}\n",
-                first["ts"].as_str().unwrap_or_default(),
-                status.unwrap_or("no end was recorded")
-            ));
-            printer::table(["START", "TOOK", "", "STEP"], timeline(&events).into_iter());
-            for threat in scans.iter().map(|scan| &scan["threats"][0]) {
-                printer::line(text::escape_controls(&format!(
-                    "{}: {} ({})",
-                    plain(&threat["type"]),
-                    plain(&threat["path"]),
-                    plain(&threat["snippet"])
-                )));
-            }
-            execution.iter().for_each(print_details);
-        },
-    );
+    let data = json!({"execution": execution, "events": events, "scans": scans});
+    arguments.format.print(&data, || {
+        let status = execution.as_ref().and_then(|execution| execution["status"].as_str());
+        let status = status.unwrap_or("no end was recorded");
+        printer::line(format!("Run {id} at {}: {status}\n", plain(&first["ts"])));
+        printer::table(["START", "TOOK", "", "STEP"], timeline(&events).into_iter());
+        for threat in scans.iter().map(|scan| &scan["threats"][0]) {
+            let [kind, path, rule] = ["type", "path", "snippet"].map(|key| plain(&threat[key]));
+            printer::line(text::escape_controls(&format!("{kind}: {path} ({rule})")));
+        }
+        execution.iter().for_each(print_details);
+    });
     Ok(ExitCode::SUCCESS)
 }
 

@@ -30,13 +30,8 @@ pub fn run(arguments: &Arguments, mut settings: Settings) -> Result<ExitCode> {
         return Err(Problem::new(format!("{project} defines no servers")).hint(hint));
     }
     trust::save(&settings, &found.project_entries)?;
-    for entry in &found.project_entries {
-        printer::line(text::escape_controls(&format!(
-            "{} ({}): {}",
-            entry.name,
-            entry.source.display(),
-            entry.entry
-        )));
+    for trust::ProjectEntry { name, source, entry, .. } in &found.project_entries {
+        printer::line(text::escape_controls(&format!("{name} ({}): {entry}", source.display())));
     }
     let count = text::counted(found.project_entries.len(), "server");
     printer::line(format!(

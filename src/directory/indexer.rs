@@ -132,13 +132,10 @@ impl Indexer {
             let guard = (attempt.wait_until > Instant::now() && attempt.outcome.peek().is_none())
                 .then(&while_waiting);
             async move {
-                let _guard = guard;
+                let (_guard, name) = (guard, &server.name);
                 match timeout_at(attempt.wait_until, attempt.outcome).await {
                     Ok(outcome) => outcome.err().map(|failure| self.in_full_once(server, failure)),
-                    Err(_) => Some(Problem::new(format!(
-                        "MCP server '{}' is still starting",
-                        server.name
-                    ))),
+                    Err(_) => Some(Problem::new(format!("MCP server '{name}' is still starting"))),
                 }
             }
         });
@@ -195,11 +192,8 @@ impl Indexer {
         servers: impl Iterator<Item = &'a Arc<Server>>,
     ) -> Result<Arc<Searchable>> {
         let current = servers.filter_map(|server| {
-            Some(Indexed {
-                tools: server.tools()?,
-                definition: server.definition(),
-                server: server.clone(),
-            })
+            let (tools, definition) = (server.tools()?, server.definition());
+            Some(Indexed { tools, definition, server: server.clone() })
         });
         let current: Vec<_> = current.collect();
         let identity = |indexed: &Indexed| {

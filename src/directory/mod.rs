@@ -63,24 +63,19 @@ impl Directory {
 
     pub fn find(&self, name_or_alias: &str) -> Result<Arc<Server>> {
         let found = self.servers.get(name_or_alias).or_else(|| self.by_alias.get(name_or_alias));
-        found.cloned().ok_or_else(|| {
-            if self.aliases.get(name_or_alias).is_some() {
-                return Problem::new(format!(
-                    "MCP server '{name_or_alias}' is no longer configured"
-                ));
-            }
-            let hint = alias::suggest(name_or_alias, self.servers.keys().map(String::as_str))
-                .unwrap_or_else(|| {
-                    let none = "no servers are configured; the user can add one in ~/MCPs/*.json";
-                    if self.servers.is_empty() {
-                        none
-                    } else {
-                        "runtime.discovered_servers() lists them"
-                    }
-                    .to_owned()
-                });
-            Problem::new(format!("Unknown MCP server '{}'", text::shorten(name_or_alias, 100)))
-                .hint(hint)
-        })
+        found.cloned().ok_or_else(|| self.why_missing(name_or_alias))
+    }
+
+    fn why_missing(&self, name: &str) -> Problem {
+        if self.aliases.get(name).is_some() {
+            return Problem::new(format!("MCP server '{name}' is no longer configured"));
+        }
+        let usual = match self.servers.len() {
+            0 => "no servers are configured; the user can add one in ~/MCPs/*.json",
+            _ => "runtime.discovered_servers() lists them",
+        };
+        let nearest = alias::suggest(name, self.servers.keys().map(String::as_str));
+        let problem = Problem::new(format!("Unknown MCP server '{}'", text::shorten(name, 100)));
+        problem.hint(nearest.unwrap_or(usual.to_owned()))
     }
 }

@@ -91,12 +91,10 @@ pub struct OAuthClient {
 impl Definition {
     pub fn secrets(&self) -> Vec<&str> {
         match &self.launch.endpoint {
-            Endpoint::Local(local) => local
-                .env
-                .iter()
-                .filter(|(name, _)| looks_secret(name))
-                .filter_map(|(_, value)| value.as_deref())
-                .collect(),
+            Endpoint::Local(local) => {
+                let secret = local.env.iter().filter(|(name, _)| looks_secret(name));
+                secret.filter_map(|(_, value)| value.as_deref()).collect()
+            }
             Endpoint::Remote(remote) => {
                 let query =
                     remote.url.split(['?', '&']).skip(1).filter_map(|pair| pair.split_once('='));
@@ -154,6 +152,16 @@ impl Inherit {
 }
 
 impl Local {
+    pub fn directory(&self, ours: &Environment) -> PathBuf {
+        ours.working_dir.join(self.cwd.clone().unwrap_or_default())
+    }
+
+    /// Each argument's value, as the path that it might be.
+    pub fn paths(&self, ours: &Environment) -> impl Iterator<Item = PathBuf> {
+        let values = self.args.iter().filter_map(|argument| argument.rsplit('=').next());
+        values.filter(|value| !value.is_empty()).map(|value| ours.expand_home(value).into())
+    }
+
     /// The server's whole environment.
     pub fn environment<'a>(&'a self, ours: &'a Environment) -> BTreeMap<&'a str, &'a str> {
         let inherited = ours

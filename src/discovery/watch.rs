@@ -68,12 +68,8 @@ impl Interest {
         let is_listed =
             changed.parent().is_some_and(|parent| self.listed_directories.contains(parent))
                 && may_be_listed(changed);
-        is_listed
-            || self
-                .paths
-                .range(changed.to_owned()..)
-                .next()
-                .is_some_and(|path| path.starts_with(changed))
+        let next = self.paths.range(changed.to_owned()..).next();
+        is_listed || next.is_some_and(|path| path.starts_with(changed))
     }
 }
 

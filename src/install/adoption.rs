@@ -175,11 +175,8 @@ impl<'a> Adoptions<'a> {
             fs::remove_file(&self.path)
         } else {
             let path = self.path.canonicalize().unwrap_or(self.path.clone());
-            files::write_atomically(
-                &path,
-                adopted::encode(&self.servers).as_bytes(),
-                files::PRIVATE,
-            )
+            let content = adopted::encode(&self.servers);
+            files::write_atomically(&path, content.as_bytes(), files::PRIVATE)
         };
         saved.during(format_args!("cannot write {}", self.path.display()))
     }

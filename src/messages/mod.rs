@@ -1,17 +1,12 @@
-//! What actors say to each other. Each message about a run carries its [`Origin`].
+//! What actors are sent by others. Each message about a run carries its [`Origin`].
 //!
 //! [`Origin`]: crate::request::Origin
 
 mod address;
-pub mod audit;
-pub mod config_watcher;
-pub mod execution;
-pub mod registry;
 pub mod runtime;
 pub mod session;
 pub mod session_state;
 pub mod sessions;
-pub mod supervisor;
 pub mod upstream;
 
 pub use self::address::Address;

@@ -7,10 +7,12 @@ use crate::audit::{AuditQueue, Record};
 use crate::request::random_id;
 use crate::sandbox::Sandbox;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum EndReason {
     Manual,
     IdleTimeout,
+    #[default]
     ProcessExit,
 }
 
@@ -30,15 +32,8 @@ impl SessionState {
     pub fn new(name: &str, sandbox: Sandbox, audit: Arc<AuditQueue>) -> Self {
         let id = random_id();
         audit.record_now(Record::SessionStarted { session_id: id.clone(), name: name.to_owned() });
-        Self {
-            id,
-            sandbox,
-            runs: 0,
-            known_generation: None,
-            started: Instant::now(),
-            end_reason: EndReason::ProcessExit,
-            audit,
-        }
+        let (started, end_reason) = (Instant::now(), EndReason::ProcessExit);
+        Self { id, sandbox, runs: 0, known_generation: None, started, end_reason, audit }
     }
 
     /// Returns once the sandbox is gone.
@@ -50,14 +45,9 @@ impl SessionState {
 
 impl Drop for SessionState {
     fn drop(&mut self) {
-        let reason = match self.end_reason {
-            EndReason::Manual => "manual",
-            EndReason::IdleTimeout => "idle_timeout",
-            EndReason::ProcessExit => "process_exit",
-        };
         self.audit.record_now(Record::SessionEnded {
             session_id: self.id.clone(),
-            reason,
+            reason: self.end_reason.into(),
             duration: self.started.elapsed(),
             runs: self.runs,
         });

@@ -78,15 +78,10 @@ impl Policy {
             let pattern = patterns.iter().find(|pattern| pattern.matches_any_spelling(subject))?;
             Some(Decision { action, rule: format!("{list} = [\"{pattern}\"]") })
         };
-        let allowed = || {
-            self.allow
-                .iter()
-                .any(|pattern| pattern.matches(subject))
-                .then(|| Decision::of("", Action::Allow))
-        };
+        let is_allowed = || self.allow.iter().any(|pattern| pattern.matches(subject));
         let listed = restriction(&self.deny, Action::Deny, "deny")
             .or_else(|| restriction(&self.ask, Action::Ask, "ask"))
-            .or_else(allowed);
+            .or_else(|| is_allowed().then(|| Decision::of("", Action::Allow)));
         let decision = listed.unwrap_or_else(|| Decision::of("default", self.default));
         if self.is_read_only(subject) {
             return decision;
@@ -131,13 +126,10 @@ impl Rules {
         let (file, problem) = match (parsed, &self.file) {
             (Some(Ok(policy)), _) => (Some(Ok(policy)), None),
             (None, None) => (None, None),
-            (None, kept) => (
-                kept.clone(),
-                Some(
-                    Problem::new("it is gone or empty")
-                        .hint("its last rules hold until the bridge restarts"),
-                ),
-            ),
+            (None, kept) => {
+                let hint = "its last rules hold until the bridge restarts";
+                (kept.clone(), Some(Problem::new("it is gone or empty").hint(hint)))
+            }
             (Some(Err(problem)), kept @ Some(Ok(_))) => {
                 (kept.clone(), Some(problem.hint("its last good rules hold until it is mended")))
             }

@@ -60,9 +60,7 @@ impl Floor<'_> {
             questions.send(Question { message, schema, reply }).await.ok()?;
             answer.await.ok()
         };
-        tokio::time::timeout(*patience, asking)
-            .await
-            .map_err(|_| Unanswered::Expired)?
-            .ok_or(Unanswered::CannotAsk)
+        let answer = tokio::time::timeout(*patience, asking).await;
+        answer.map_err(|_| Unanswered::Expired)?.ok_or(Unanswered::CannotAsk)
     }
 }

@@ -6,8 +6,9 @@ use crate::base::problem::Problem;
 use crate::request::image::Image;
 use crate::telemetry::secrets::redact;
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Status {
     #[default]
     Success,
@@ -18,12 +19,7 @@ pub enum Status {
 
 impl Status {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Success => "success",
-            Self::Error => "error",
-            Self::Timeout => "timeout",
-            Self::ValidationError => "validation_error",
-        }
+        self.into()
     }
 }
 
@@ -72,15 +68,9 @@ impl Outcome {
 
     /// The part that the audit trail keeps.
     pub fn for_the_record(&self) -> Self {
-        let Self { status, exit_code, .. } = *self;
-        Self {
-            status,
-            exit_code,
-            timeout_seconds: self.timeout_seconds,
-            error: self.error.clone(),
-            printed: self.printed.clone(),
-            ..Self::default()
-        }
+        let Self { status, exit_code, timeout_seconds, .. } = *self;
+        let (error, printed) = (self.error.clone(), self.printed.clone());
+        Self { status, exit_code, timeout_seconds, error, printed, ..Self::default() }
     }
 
     pub fn summary(&self) -> String {
@@ -103,21 +93,14 @@ impl Outcome {
 
     /// What the reader must know beyond the output: why it failed, what it wrote, and the notes.
     pub fn remarks(&self) -> Vec<String> {
-        let writes = self.writes.iter().map(|writes| {
-            let counts =
-                [(writes.failed, "failed"), (writes.in_flight, "in flight, outcome unknown")];
-            let others = counts
-                .iter()
-                .filter(|(count, _)| *count > 0)
-                .map(|(count, what)| format!(", {count} {what}"));
-            format!(
-                "writes: {}.{}: {} completed{}",
-                writes.server,
-                writes.tool,
-                writes.completed,
-                others.collect::<String>()
-            )
-        });
+        let writes =
+            self.writes.iter().map(|Writes { server, tool, completed, in_flight, failed }| {
+                let counts = [(*failed, "failed"), (*in_flight, "in flight, outcome unknown")];
+                let others = counts.into_iter().filter(|(count, _)| *count > 0);
+                let others: String =
+                    others.map(|(count, what)| format!(", {count} {what}")).collect();
+                format!("writes: {server}.{tool}: {completed} completed{others}")
+            });
         writes.chain(self.notes.iter().map(|note| format!("note: {note}"))).collect()
     }
 

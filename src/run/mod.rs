@@ -91,13 +91,8 @@ impl Runner {
         };
         outcome.notes.splice(..0, earlier_loss.as_deref().map(tell));
         outcome.state_loss = outcome.state_loss.or(earlier_loss);
-        let duration_ms = trail.elapsed().as_millis() as u64;
-        tracing::info!(
-            session = job.script.session,
-            duration_ms,
-            "Run finished: {}",
-            outcome.summary()
-        );
+        let (duration_ms, summary) = (trail.elapsed().as_millis() as u64, outcome.summary());
+        tracing::info!(session = job.script.session, duration_ms, "Run finished: {summary}");
         trail.finish(&outcome, details).await;
         if let Some(reason) =
             end_reason.or(self.shutdown.is_cancelled().then_some(EndReason::ProcessExit))

@@ -63,12 +63,8 @@ pub fn find_tool<'a>(server: &Server, tools: &'a ToolSet, name: &str) -> Result<
     tools.find(name).ok_or_else(|| {
         let hint = alias::suggest(name, tools.all().iter().map(|tool| tool.alias.as_str()));
         let hint = hint.unwrap_or_else(|| format!("dir(mcp_{}) lists its tools", server.alias));
-        Problem::new(format!(
-            "MCP server '{}' has no tool '{}'",
-            server.name,
-            text::shorten(name, 100)
-        ))
-        .hint(hint)
+        let name = text::shorten(name, 100);
+        Problem::new(format!("MCP server '{}' has no tool '{name}'", server.name)).hint(hint)
     })
 }
 
@@ -89,14 +85,9 @@ pub fn bind_arguments<'a>(
         serde_json::from_str(arguments.get()).during("the call is malformed")?;
     let given = given.into_iter().map(|(name, value)| (name, Cow::Borrowed(value))).collect();
     let mut bound = tool.bind(given).map_err(|missing| {
-        let signature = server.docs(tool, Detail::Summary).signature;
-        Problem::new(format!(
-            "{}.{} needs {}; nothing was sent",
-            server.name,
-            tool.name,
-            missing.join(", ")
-        ))
-        .hint(signature)
+        let (name, missing) = (format!("{}.{}", server.name, tool.name), missing.join(", "));
+        let problem = Problem::new(format!("{name} needs {missing}; nothing was sent"));
+        problem.hint(server.docs(tool, Detail::Summary).signature)
     })?;
     tool.omit_nulls(&mut bound);
     Ok(bound)

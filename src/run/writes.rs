@@ -14,15 +14,10 @@ impl WriteTally {
     /// Counts the write as in flight until it is settled, which a cancelled one never is.
     pub fn begin(&self, server: &str, tool: &str) -> usize {
         let mut tally = self.0.lock();
-        let entry = tally.entry((server.to_owned(), tool.to_owned()));
+        let (server, tool) = (server.to_owned(), tool.to_owned());
+        let entry = tally.entry((server.clone(), tool.clone()));
         let position = entry.index();
-        entry
-            .or_insert_with(|| Writes {
-                server: server.to_owned(),
-                tool: tool.to_owned(),
-                ..Writes::default()
-            })
-            .in_flight += 1;
+        entry.or_insert(Writes { server, tool, ..Writes::default() }).in_flight += 1;
         position
     }
 
@@ -38,11 +33,7 @@ impl WriteTally {
     }
 
     pub fn summary(&self) -> Vec<Writes> {
-        self.0
-            .lock()
-            .values()
-            .filter(|writes| writes.completed + writes.failed + writes.in_flight > 0)
-            .cloned()
-            .collect()
+        let was_sent = |it: &&Writes| it.completed + it.failed + it.in_flight > 0;
+        self.0.lock().values().filter(was_sent).cloned().collect()
     }
 }

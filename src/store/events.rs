@@ -43,11 +43,8 @@ mod inotify {
                 | WatchFlags::MODIFY
                 | WatchFlags::MOVE
                 | WatchFlags::ATTRIB;
-            let watch = inotify::add_watch(
-                &self.inotify,
-                format!("/proc/self/fd/{}", directory.as_raw_fd()),
-                kinds,
-            );
+            let opened = format!("/proc/self/fd/{}", directory.as_raw_fd());
+            let watch = inotify::add_watch(&self.inotify, opened, kinds);
             watch.map(|watch| self.directories.insert(watch, path.to_owned())).is_ok()
         }
 

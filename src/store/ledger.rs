@@ -78,23 +78,17 @@ impl Recording {
 
     pub fn changes(&self) -> Vec<Change> {
         let differences = self.0.lock();
-        let changes = differences.iter().filter_map(
-            |(path, Difference { at_start: before, now, is_uncertain })| {
-                let file = |stamp: &Option<Stamp>| stamp.filter(|stamp| !stamp.is_directory);
-                let (kind, size) = match (file(before), file(now)) {
-                    (None, Some(now)) => (ChangeKind::Created, now.size),
-                    (Some(_), Some(now)) => (ChangeKind::Modified, now.size),
-                    (Some(_), None) => (ChangeKind::Deleted, 0),
-                    (None, None) => return None,
-                };
-                Some(Change {
-                    path: format!("/projects/{}", path.display()),
-                    kind,
-                    size,
-                    is_uncertain: *is_uncertain,
-                })
-            },
-        );
+        let changes = differences.iter().filter_map(|(path, difference)| {
+            let file = |stamp: Option<Stamp>| stamp.filter(|stamp| !stamp.is_directory);
+            let (kind, size) = match (file(difference.at_start), file(difference.now)) {
+                (None, Some(now)) => (ChangeKind::Created, now.size),
+                (Some(_), Some(now)) => (ChangeKind::Modified, now.size),
+                (Some(_), None) => (ChangeKind::Deleted, 0),
+                (None, None) => return None,
+            };
+            let path = format!("/projects/{}", path.display());
+            Some(Change { path, kind, size, is_uncertain: difference.is_uncertain })
+        });
         changes.collect()
     }
 }
@@ -179,11 +173,8 @@ impl Ledger {
         };
         tree::walk(self.root.as_fd(), path, &mut scan);
         let found = scan.found;
-        let known = self
-            .stamps
-            .range(path.to_owned()..)
-            .map(|(known, _)| known)
-            .take_while(|known| known.starts_with(path));
+        let later = self.stamps.range(path.to_owned()..).map(|(known, _)| known);
+        let known = later.take_while(|known| known.starts_with(path));
         let gone: Vec<_> = known.filter(|known| !found.contains_key(*known)).cloned().collect();
         gone.into_iter().for_each(|path| self.set(path, None));
         found.into_iter().for_each(|(path, stamp)| self.set(path, Some(stamp)));

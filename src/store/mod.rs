@@ -39,13 +39,8 @@ pub struct Store {
 
 impl Store {
     pub fn new(root: PathBuf, limit_bytes: u64) -> Self {
-        Self {
-            root,
-            limit_bytes,
-            ledger: Arc::default(),
-            overflows: watch::Sender::default(),
-            follower: Lock::default(),
-        }
+        let (ledger, overflows, follower) = Default::default();
+        Self { root, limit_bytes, ledger, overflows, follower }
     }
 
     /// Creates the store, and makes what is in it writable for a sandbox with this `access`.
@@ -98,10 +93,8 @@ impl Store {
     }
 
     pub fn describe_overflow(&self) -> String {
-        format!(
-            "/projects grew past its limit of {} (MCP_BRIDGE_MAX_STORE)",
-            text::byte_size(self.limit_bytes)
-        )
+        let limit = text::byte_size(self.limit_bytes);
+        format!("/projects grew past its limit of {limit} (MCP_BRIDGE_MAX_STORE)")
     }
 }
 

@@ -58,11 +58,8 @@ impl RunHandle {
             telemetry::mark_failed(&self.span, "tool_error", outcome.status.name());
         }
         if self.traces_content {
-            spans::add_content(
-                &self.span,
-                "gen_ai.tool.call.result",
-                outcome.printed.stdout.as_bytes(),
-            );
+            let stdout = outcome.printed.stdout.as_bytes();
+            spans::add_content(&self.span, "gen_ai.tool.call.result", stdout);
         }
         RunEvent::Finished(outcome)
     }

@@ -183,11 +183,8 @@ impl Connector {
             }
         };
         let roots = self.roots.for_server(&attempt.definition.launch, &self.settings.environment);
-        let opening = serve_client_with_lifecycle(
-            ClientSide::new(&attempt.definition.name, roots),
-            transport,
-            lifecycle,
-        );
+        let client = ClientSide::new(&attempt.definition.name, roots);
+        let opening = serve_client_with_lifecycle(client, transport, lifecycle);
         match timeout_at(attempt.deadline, opening).await {
             Ok(Ok(service)) => Ok(service),
             Ok(Err(ClientInitializeError::JsonRpcError(error))) if error.code == NO_ANSWER => {

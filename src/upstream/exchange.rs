@@ -155,7 +155,9 @@ impl Connection {
             Ok(Err(failure)) => {
                 let is_forgotten = match &failure {
                     Failure::Http(error) => error.is_refusal_with(StatusCode::NOT_FOUND),
-                    failure => session.is_sse() && matches!(failure, Failure::Closed | Failure::Ended),
+                    failure => {
+                        session.is_sse() && matches!(failure, Failure::Closed | Failure::Ended)
+                    }
                 };
                 let reason = self.classify(failure).await.during("its session is over");
                 session.lose(reason.of_kind(if is_forgotten { NotSent } else { OutcomeUnknown }));

@@ -65,15 +65,14 @@ impl Inbox {
         match question["method"].as_str().unwrap_or_default() {
             "ping" => Ok(json!({})),
             "roots/list" => Ok(self.roots.answer().await),
-            "elicitation/create" => Ok(self
-                .elicit(&question["params"], caller)
-                .await
-                .unwrap_or(json!({"action": "cancel"}))),
-            method => Err(ErrorData::new(
-                ErrorCode::METHOD_NOT_FOUND,
-                format!("the bridge does not offer {method}"),
-                None,
-            )),
+            "elicitation/create" => {
+                let answer = self.elicit(&question["params"], caller).await;
+                Ok(answer.unwrap_or(json!({"action": "cancel"})))
+            }
+            method => {
+                let message = format!("the bridge does not offer {method}");
+                Err(ErrorData::new(ErrorCode::METHOD_NOT_FOUND, message, None))
+            }
         }
     }
 
@@ -84,14 +83,8 @@ impl Inbox {
             text::escape_controls(&self.server),
             text::escape_controls_in_lines(&text::shorten(message, 4000))
         );
-        caller?
-            .asker
-            .take_floor()
-            .await
-            .ask(message, schema.clone())
-            .await
-            .ok()
-            .filter(|answer| answer["action"].is_string())
+        let answer = caller?.asker.take_floor().await.ask(message, schema.clone()).await;
+        answer.ok().filter(|answer| answer["action"].is_string())
     }
 
     fn pass_on_progress(&self, report: ProgressNotificationParam) {
@@ -99,12 +92,8 @@ impl Inbox {
             self.callers.lock().iter().find(|(token, _)| *token == report.progress_token)
         {
             let total = report.total.map(|total| format!("/{total}")).unwrap_or_default();
-            let message = format!(
-                "{}: {}{total} {}",
-                self.server,
-                report.progress,
-                report.message.unwrap_or_default()
-            );
+            let (done, words) = (report.progress, report.message.unwrap_or_default());
+            let message = format!("{}: {done}{total} {words}", self.server);
             caller.origin.progress.report(message.trim_end());
         }
     }

@@ -48,7 +48,7 @@ impl LocalServer {
         pool: Pool,
     ) -> Result<(Self, VerbatimTransport)> {
         let environment = local.environment(ours);
-        let directory = ours.working_dir.join(local.cwd.as_deref().unwrap_or(Path::new("")));
+        let directory = local.directory(ours);
         let search_path = environment.get("PATH").copied().unwrap_or(ours.search_path());
         let program = locate(&local.command, &directory, search_path)?;
         let private_words = private_words(local, &program, search_path);
@@ -140,12 +140,9 @@ fn locate(command: &str, directory: &Path, search_path: &str) -> Result<PathBuf>
 async fn log_stderr(context: String, stderr: ChildStderr, last_words: Arc<Lock<LastWords>>) {
     let mut stderr = BufReader::new(stderr);
     let mut bytes = Vec::new();
-    while (&mut stderr)
-        .take(LONGEST_STDERR_LINE)
-        .read_until(b'\n', &mut bytes)
-        .await
-        .is_ok_and(|read| read > 0)
-    {
+    loop {
+        let mut limited = (&mut stderr).take(LONGEST_STDERR_LINE);
+        let Ok(1..) = limited.read_until(b'\n', &mut bytes).await else { return };
         let line = String::from_utf8_lossy(bytes.trim_ascii_end());
         if !line.is_empty() {
             tracing::info!(context, "{line}");

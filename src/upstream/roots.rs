@@ -1,6 +1,5 @@
 //! The folders that servers ask us for: the client's roots, or those that an entry lists.
 
-use std::path::Path;
 use std::time::Duration;
 
 use reqwest::Url;
@@ -64,11 +63,8 @@ impl Roots {
 
     pub async fn answer(&self) -> Value {
         let mut state = self.0.subscribe();
-        let _ = tokio::time::timeout(
-            CLIENT_PATIENCE,
-            state.wait_for(|state| !matches!(state, State::Requested)),
-        )
-        .await;
+        let answered = state.wait_for(|state| !matches!(state, State::Requested));
+        let _ = tokio::time::timeout(CLIENT_PATIENCE, answered).await;
         match &*state.borrow() {
             State::Known(answer) => answer.clone(),
             State::NotOffered | State::Requested => json!({"roots": []}),
@@ -88,10 +84,8 @@ impl Roots {
 
 /// An absolute path that is missing here counts too: it may be made later, or lie in a container.
 fn names_a_folder(local: &Local, environment: &Environment) -> bool {
-    let directory = environment.working_dir.join(local.cwd.as_deref().unwrap_or(Path::new("")));
-    let values = local.args.iter().filter_map(|argument| argument.rsplit('=').next());
-    values.filter(|value| !value.is_empty()).any(|value| {
-        let path = environment.expand_home(value);
-        directory.join(&path).metadata().map_or(path.starts_with('/'), |found| found.is_dir())
-    })
+    let directory = local.directory(environment);
+    local
+        .paths(environment)
+        .any(|path| directory.join(&path).metadata().map_or(path.is_absolute(), |it| it.is_dir()))
 }

@@ -110,15 +110,9 @@ impl Life {
     ) -> Result<AttachContainerResults, bollard::errors::Error> {
         let docker = &self.attachment.api.docker;
         let turn = self.attachment.api.turn_to_create().await;
-        docker
-            .create_container(
-                Some(CreateContainerOptions {
-                    name: Some(self.name.clone()),
-                    ..Default::default()
-                }),
-                body,
-            )
-            .await?;
+        let options =
+            CreateContainerOptions { name: Some(self.name.clone()), ..Default::default() };
+        docker.create_container(Some(options), body).await?;
         drop(turn);
         let everything = AttachContainerOptions {
             stream: true,

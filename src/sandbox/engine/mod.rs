@@ -88,12 +88,8 @@ impl Backend for Engine {
     fn describe(&self) -> String {
         let api = &self.attachment.api;
         let mode = if api.is_rootless { "rootless" } else { "rootful" };
-        format!(
-            "version {}, {mode}, at {}, image {}",
-            api.version,
-            api.socket.display(),
-            self.host.settings.image
-        )
+        let (socket, image) = (api.socket.display(), &self.host.settings.image);
+        format!("version {}, {mode}, at {socket}, image {image}", api.version)
     }
 
     fn unenforced(&self, observed: &ObservedLimits) -> Vec<&'static str> {
