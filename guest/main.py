@@ -12,7 +12,7 @@ from .encoding import encode
 from .interrupts import interrupts
 from .libraries import LibraryFinder
 from .namespace import Namespace
-from .packages import Packages, platform
+from .packages import packages, platform
 from .runner import Runner
 from .saved_tools import saved_tools
 from .sharing import share_with_group
@@ -32,7 +32,7 @@ def serve(
     if frames_out:
         os.close(frames_out)
     streams = Streams()
-    packages = Packages()
+    packages.open()
     sys.meta_path.insert(0, LibraryFinder())
     sys.argv[:] = [""]
     hide_frames_in_warnings()

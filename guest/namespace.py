@@ -8,6 +8,7 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from . import memory, runtime
+from .deliveries import deliver
 from .images import display
 from .proxies import ServerProxy, install_modules, servers
 from .saved_tools import saved_tools
@@ -24,8 +25,12 @@ class Namespace:
         saved_tools.open(self.globals)
         shared = {name: getattr(memory, name) for name in memory.__all__}
         shared |= {"display": display, "save_tool": saved_tools.save_tool}
-        vars(runtime).update(shared)
-        runtime.__all__.extend(shared)
+        # Users' files may have saved tools of these names, which must go on working.
+        replaceable = {"deliver": deliver}
+        self.globals.update(replaceable)
+        saved_tools.provide_replaceable(replaceable)
+        vars(runtime).update(shared | replaceable)
+        runtime.__all__.extend(shared | replaceable)
         self._provide(
             {
                 **shared,

@@ -25,10 +25,14 @@ def platform() -> dict[str, object]:
     }
 
 
-class Packages:
-    def __init__(self) -> None:
-        self._link = f"/packages/{platform()['tag']}"
-        self._installation: str | None = None
+def _replace(paths: list[str], old: str, new: str) -> list[str]:
+    """The code may have taken `old` out."""
+    return [new if path == old else path for path in paths] if old in paths else [*paths, new]
+
+
+class _Packages:
+    def open(self) -> None:
+        self._link = self._installation = f"/packages/{platform()['tag']}"
         own_code, *environments = os.environ["PYTHONPATH"].split(":")
         for directory in environments:
             site.addsitedir(directory)
@@ -37,11 +41,19 @@ class Packages:
         os.environ["PYTHONPATH"] = ":".join([own_code, self._link, *environments])
 
     def refresh(self) -> None:
+        """Imports bypass the link, so that a package's later parts are of its own version."""
         try:
-            installation = os.readlink(self._link)
+            new = os.path.join("/packages", os.readlink(self._link))
         except OSError:
             return
-        if installation != self._installation:
-            self._installation = installation
-            site.addsitedir(self._link)
-            importlib.invalidate_caches()
+        if new == self._installation:
+            return
+        old, self._installation = self._installation, new
+        sys.path[:] = _replace(sys.path, old, new)
+        inherited = [path for path in os.environ.get("PYTHONPATH", "").split(":") if path]
+        os.environ["PYTHONPATH"] = ":".join(_replace(inherited, old, new))
+        site.addsitedir(new)
+        importlib.invalidate_caches()
+
+
+packages = _Packages()

@@ -18,11 +18,15 @@ Query = Literal[
     "tool_help",
     "search",
     "display",
+    "deliver",
+    "last_output",
+    "install",
     "audit_log",
     "create_plan",
     "plan",
     "manual",
     "reset",
 ]
+DeliveryStep = Literal["begin", "append", "finish", "abandon"]
 PlanAction = Literal["close", "review", "prepare", "send_next"]
 PlanStep = Literal["completed", "failed", "finished"]

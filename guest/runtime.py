@@ -6,6 +6,7 @@ from typing import Any
 from .calls import ToolCall
 from .channel import query_async, query_sync
 from .errors import MCPError, PolicyError, ToolError
+from .packages import packages
 from .plans import Plan
 from .results import ResourceResult
 from .saved_tools import saved_tools
@@ -20,6 +21,8 @@ __all__ = [
     "describe_server",
     "discovered_servers",
     "get_audit_log",
+    "install",
+    "last_output",
     "list_loaded_server_metadata",
     "list_resource_templates",
     "list_resources",
@@ -170,6 +173,23 @@ def capability_summary() -> str:
     if (more := len(saved) - _SAVED_TOOLS_IN_SUMMARY) > 0:
         lines.append(f"- {more} more: `runtime.list_saved_tools()`")
     return "\n".join([manual, *lines, ""])
+
+
+def last_output() -> str:
+    """All that this session's previous run printed to stdout, up to 10 MiB."""
+    return str(query_sync("last_output"))
+
+
+async def install(*requirements: str) -> dict[str, str]:
+    """Asks the user to add packages, such as "pandas" or "numpy>=2", and returns their versions.
+
+    They can be imported at once, and in later sessions.
+    """
+    if not all(isinstance(requirement, str) for requirement in requirements):
+        raise TypeError('give each package as a str, as in install("pandas", "openpyxl")')
+    versions = await query_async("install", requirements=requirements)
+    packages.refresh()
+    return dict(versions)
 
 
 def plan(id: int | None = None) -> Plan:

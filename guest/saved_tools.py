@@ -54,6 +54,7 @@ class _SavedTools:
         self._module = sys.modules["user_tools"] = ModuleType("user_tools")
         vars(self._module)["__getattr__"] = self._attribute
         self._helpers: dict[str, Any] = {}
+        self._replaceable: set[str] = set()
         self._history = History()
         self._has_read = False
         # In the order of the file. An interrupt leaves them here, to be loaded again.
@@ -64,6 +65,10 @@ class _SavedTools:
 
     def provide(self, helpers: dict[str, Any]) -> None:
         self._helpers.update(helpers)
+        vars(self._module).update(helpers)
+
+    def provide_replaceable(self, helpers: dict[str, Any]) -> None:
+        self._replaceable.update(helpers)
         vars(self._module).update(helpers)
 
     def take_notes(self) -> list[str]:
@@ -173,7 +178,7 @@ class _SavedTools:
             self._require_in_file(names)
             return
         pieces = capture.pieces_of(func)
-        self._require_in_file(capture.borrowed - self._helpers.keys())
+        self._require_in_file(capture.borrowed - self._helpers.keys() - self._replaceable)
         asked_for = parse(pieces[-1]).statements[0].binds
         if others := [old.text for old in tool_file.store(pieces) if old.binds != asked_for]:
             were = "\n".join(others)[:_LONGEST_QUOTE]

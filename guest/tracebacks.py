@@ -15,11 +15,17 @@ _HIDDEN = (os.path.dirname(__file__) + "/", os.path.dirname(asyncio.__file__) + 
 _NOT_AWAITABLE = ("can't be used in 'await' expression", "object can't be awaited")
 # Well-known modules whose package has another name.
 _PACKAGES = {
+    "Crypto": "pycryptodome",
     "PIL": "pillow",
     "bs4": "beautifulsoup4",
     "cv2": "opencv-python-headless",
     "dateutil": "python-dateutil",
     "docx": "python-docx",
+    "dotenv": "python-dotenv",
+    "fitz": "pymupdf",
+    "jwt": "pyjwt",
+    "pptx": "python-pptx",
+    "skimage": "scikit-image",
     "sklearn": "scikit-learn",
     "yaml": "pyyaml",
 }
@@ -61,6 +67,19 @@ def is_unknown_proxy(error: BaseException) -> TypeGuard[NameError]:
     return isinstance(error, NameError) and (error.name or "").startswith("mcp_")
 
 
+def _missing_package(error: BaseException) -> str | None:
+    # A library such as pandas words the lack of an optional package in its own way.
+    if type(error) is ImportError and error.__context__:
+        error = error.__context__
+    if not (isinstance(error, ModuleNotFoundError) and error.name):
+        return None
+    top = error.name.partition(".")[0]
+    # Whatever an index has under such a name is not what the code wants.
+    if top in sys.stdlib_module_names or top in sys.modules or top.startswith(("_", "mcp_")):
+        return None
+    return _PACKAGES.get(top, top)
+
+
 def _hint(error: BaseException, names: list[str]) -> str | None:
     if is_unknown_proxy(error):
         import difflib
@@ -70,11 +89,8 @@ def _hint(error: BaseException, names: list[str]) -> str | None:
         if nearest:
             return f"the nearest servers are {', '.join(nearest)}"
         return "runtime.discovered_servers() lists the servers"
-    if isinstance(error, ModuleNotFoundError) and error.name:
-        package = _PACKAGES.get(top := error.name.partition(".")[0], top)
-        return (
-            f"the sandbox cannot install it; the user can run `mcp-bridge packages add {package}`"
-        )
+    if package := _missing_package(error):
+        return f'`await runtime.install("{package}")` asks the user to add it'
     if isinstance(error, RuntimeError) and str(error) == "no running event loop":
         return "the loop runs only in code with a top-level `await`; add `await asyncio.sleep(0)`"
     if isinstance(error, EOFError):

@@ -90,6 +90,7 @@ impl Bridge {
             directory: registry.directory(),
             rules: self.rules.clone(),
             plans: Plans::default(),
+            reaper: self.reaper.clone(),
             audit: audit.queue.clone(),
             shutdown: self.shutdown.clone(),
         });

@@ -12,6 +12,7 @@ mod directory;
 mod discovery;
 mod install;
 mod messages;
+mod outputs;
 mod packages;
 mod plan;
 mod policy;

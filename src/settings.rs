@@ -109,6 +109,7 @@ pub struct Settings {
     pub read_other_clients: bool,
     pub max_output_chars: usize,
     pub max_store_bytes: u64,
+    pub max_outputs_bytes: u64,
     pub max_sessions: usize,
     pub session_idle_timeout: Option<Duration>,
     pub index_timeout: Duration,
@@ -160,6 +161,7 @@ impl Settings {
             read_other_clients: read.value("MCP_BRIDGE_DISCOVERY", DISCOVERY)?.unwrap_or(true),
             max_output_chars: read.value("MCP_BRIDGE_MAX_OUTPUT", COUNT)?.unwrap_or(24_000),
             max_store_bytes: read.value("MCP_BRIDGE_MAX_STORE", SIZE)?.unwrap_or(1 << 30),
+            max_outputs_bytes: read.value("MCP_BRIDGE_MAX_OUTPUTS", SIZE)?.unwrap_or(1 << 30),
             max_sessions: read.value("MCP_BRIDGE_MAX_SESSIONS", COUNT)?.unwrap_or(8),
             session_idle_timeout: read.idle_timeout("MCP_BRIDGE_SESSION_IDLE_TIMEOUT", 1800)?,
             index_timeout: read.duration("MCP_BRIDGE_INDEX_TIMEOUT", 20)?,
@@ -194,6 +196,11 @@ impl Settings {
     /// Holds only what can be made again.
     pub fn cache_dir(&self) -> PathBuf {
         self.state_dir.join("cache")
+    }
+
+    /// Where `deliver()` puts files.
+    pub fn outputs_dir(&self) -> PathBuf {
+        self.state_dir.join("outputs")
     }
 
     /// `/packages`, as the host sees it.

@@ -110,6 +110,13 @@ impl<'a> Lines<'a> {
                 let fields = json!({"package_name": name, "version": version, "success": version.is_some(), "at": self.time()});
                 self.session("package_install", session_id, fields);
             }
+            Record::FileDelivered { run, file } => {
+                self.trace(
+                    run,
+                    "file_delivered",
+                    json!({"path": file.path, "size_bytes": file.size}),
+                );
+            }
             Record::Scanned(scan) => self.scan(scan),
         }
     }

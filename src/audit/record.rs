@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::request::RequestId;
-use crate::request::outcome::Outcome;
+use crate::request::outcome::{DeliveredFile, Outcome};
 
 /// More than is shown, so that a secret at the cut is still recognised.
 const KEPT_ARGUMENT_BYTES: usize = 8192;
@@ -17,6 +17,7 @@ pub enum Record {
     SessionStarted { session_id: String, name: String },
     SessionEnded { session_id: String, reason: &'static str, duration: Duration, runs: u64 },
     PackageInstalled { session_id: String, name: String, version: Option<String> },
+    FileDelivered { run: RequestId, file: DeliveredFile },
     Scanned(Finding),
 }
 

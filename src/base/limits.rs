@@ -17,6 +17,14 @@ pub const CALLS_IN_FLIGHT: usize = 64;
 pub const IMAGES_IN_A_RUN: usize = 10;
 /// As base64 this stays within the 10 MiB that the TypeScript client buffers.
 pub const IMAGE_BYTES_IN_A_RUN: usize = 5 * MIB;
+pub const FILES_IN_A_RUN: usize = 100;
+/// A delivered file that `resources/read` serves. As base64 this too stays within 10 MiB.
+pub const SERVED_FILE_BYTES: usize = 7 * MIB;
+/// What `runtime.last_output()` returns. With JSON's longest escapes it still fits one message.
+pub const LAST_OUTPUT_BYTES: usize = 10 * MIB;
+pub const INSTALLS_IN_A_RUN: usize = 10;
+pub const PACKAGES_IN_AN_INSTALL: usize = 20;
+pub const INSTALL_MINUTES: u64 = 15;
 pub const PLANS: usize = 16;
 pub const PLAN_WRITES: usize = 10_000;
 /// The arguments of one plan, or of one call that needs approval.

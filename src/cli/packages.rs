@@ -4,10 +4,10 @@ use std::process::ExitCode;
 
 use super::progress::StepDisplay;
 use super::{Format, printer, with_bridge};
-use crate::audit::Record;
 use crate::base::problem::Result;
 use crate::bridge::Lifetime;
-use crate::packages::{Package, Packages, project_name};
+use crate::packages::{Attempt, Package, Packages, project_name};
+use crate::process::Reaper;
 use crate::request::random_id;
 use crate::settings::Settings;
 
@@ -33,35 +33,24 @@ pub async fn run(action: Action, settings: Settings) -> Result<ExitCode> {
         let display = StepDisplay::new();
         let platform = tenant.sandbox(&display.origin()).await?.greeting.platform.clone();
         drop(display);
-        let packages = Packages { settings: tenant.settings(), platform: &platform };
+        let reaper = &Reaper::default();
+        let packages = Packages { settings: tenant.settings(), platform: &platform, reaper };
+        let listener = &|line: &str| printer::remark(line);
         match &action {
             Action::Add { requirements } => {
-                let result = packages.add(requirements).await;
-                let (session_id, installed) =
-                    (random_id(), if result.is_ok() { packages.list() } else { Vec::new() });
-                for name in requirements.iter().map(|requirement| project_name(requirement)) {
-                    let version = installed
-                        .iter()
-                        .find(|package| package.name == name)
-                        .map(|package| package.version.clone());
-                    tenant
-                        .audit()
-                        .record(Record::PackageInstalled {
-                            session_id: session_id.clone(),
-                            name,
-                            version,
-                        })
-                        .await;
-                }
-                result?;
+                let (id, names) = (random_id(), requirements.iter().map(|it| project_name(it)));
+                let attempt = Attempt::new(tenant.audit(), &id, names);
+                packages.add(requirements, listener).await?;
+                attempt.succeeded(&packages.list());
             }
-            Action::Remove { names } => packages.remove(names).await?,
+            Action::Remove { names } => packages.remove(names, listener).await?,
             Action::List(format) => {
                 let installed = packages.list();
                 format.print(&installed, || print(&installed));
                 return Ok(ExitCode::SUCCESS);
             }
         }
+        packages.tidy().await;
         print(&packages.list());
         Ok(ExitCode::SUCCESS)
     })

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use crate::audit::{AuditQueue, Record};
+use crate::packages::Leases;
 use crate::request::random_id;
 use crate::sandbox::Sandbox;
 
@@ -23,6 +24,7 @@ pub struct SessionState {
     pub runs: u64,
     /// The generation of the directory whose proxies the guest has.
     pub known_generation: Option<u64>,
+    pub leases: Arc<Leases>,
     started: Instant,
     end_reason: EndReason,
     audit: Arc<AuditQueue>,
@@ -33,7 +35,8 @@ impl SessionState {
         let id = random_id();
         audit.record_now(Record::SessionStarted { session_id: id.clone(), name: name.to_owned() });
         let (started, end_reason) = (Instant::now(), EndReason::ProcessExit);
-        Self { id, sandbox, runs: 0, known_generation: None, started, end_reason, audit }
+        let leases = Arc::default();
+        Self { id, sandbox, runs: 0, known_generation: None, leases, started, end_reason, audit }
     }
 
     /// Returns once the sandbox is gone.

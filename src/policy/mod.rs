@@ -6,6 +6,7 @@ use serde::Deserialize;
 
 pub use self::pattern::Pattern;
 use crate::base::problem::{Problem, Result};
+use crate::packages::{PackageName, Requirement};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -27,6 +28,8 @@ pub struct Policy {
     allow: Vec<Pattern>,
     read_only: Vec<Pattern>,
     max_calls_per_run: Option<u64>,
+    /// What code may install without asking.
+    packages: Vec<PackageName>,
 }
 
 /// A tool by its real names and its Python names, with its server's own claims about it.
@@ -168,6 +171,21 @@ impl Rules {
             Some(Ok(policy)) => policy.decide(subject),
             None => Decision::of("", Action::Allow),
         }
+    }
+
+    pub fn decide_install(&self, wanted: &[Requirement]) -> Decision {
+        let listed = self.policy().map_or(&[][..], |policy| &policy.packages);
+        let (action, rule) = match &self.file {
+            Some(Err(problem)) => {
+                (Action::Deny, format!("policy.toml is invalid, {}", problem.cause))
+            }
+            _ if self.read_only_mode => (Action::Deny, "--read-only".to_owned()),
+            _ if wanted.iter().all(|it| listed.contains(&it.name)) => {
+                (Action::Allow, String::new())
+            }
+            _ => (Action::Ask, "not listed under packages in policy.toml".to_owned()),
+        };
+        Decision { action, rule }
     }
 }
 

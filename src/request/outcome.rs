@@ -1,8 +1,9 @@
 //! How a run ended, before it is rendered for a client or a terminal.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::base::problem::Problem;
+use crate::base::text;
 use crate::request::image::Image;
 use crate::telemetry::secrets::redact;
 
@@ -43,6 +44,17 @@ pub struct Writes {
     pub failed: u64,
 }
 
+/// A file that the code handed to the user.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DeliveredFile {
+    pub name: String,
+    /// On the host.
+    pub path: String,
+    pub size: u64,
+    pub mime_type: String,
+}
+
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Outcome {
     pub status: Status,
@@ -56,6 +68,7 @@ pub struct Outcome {
     /// Why the session lost its state, in case this reply goes unread.
     pub state_loss: Option<String>,
     pub images: Vec<Image>,
+    pub files: Vec<DeliveredFile>,
 }
 
 impl Outcome {
@@ -76,8 +89,9 @@ impl Outcome {
     pub fn summary(&self) -> String {
         let cause =
             self.error.as_ref().and_then(|error| error.cause.lines().next()).unwrap_or_default();
+        let has_attachments = !(self.images.is_empty() && self.files.is_empty());
         match self.status {
-            Status::Success if self.has_output() || !self.images.is_empty() => "Success".to_owned(),
+            Status::Success if self.has_output() || has_attachments => "Success".to_owned(),
             Status::Success => "Success (no output)".to_owned(),
             Status::Error => format!("Sandbox error: {cause}"),
             Status::Timeout => {
@@ -91,7 +105,7 @@ impl Outcome {
         !(self.printed.stdout.trim().is_empty() && self.printed.stderr.trim().is_empty())
     }
 
-    /// What the reader must know beyond the output: why it failed, what it wrote, and the notes.
+    /// What the reader must know beyond the output: its files, what it wrote, and the notes.
     pub fn remarks(&self) -> Vec<String> {
         let writes =
             self.writes.iter().map(|Writes { server, tool, completed, in_flight, failed }| {
@@ -101,7 +115,10 @@ impl Outcome {
                     others.map(|(count, what)| format!(", {count} {what}")).collect();
                 format!("writes: {server}.{tool}: {completed} completed{others}")
             });
-        writes.chain(self.notes.iter().map(|note| format!("note: {note}"))).collect()
+        let files = self.files.iter();
+        let files =
+            files.map(|file| format!("file: {} ({})", file.path, text::byte_size(file.size)));
+        files.chain(writes).chain(self.notes.iter().map(|note| format!("note: {note}"))).collect()
     }
 
     /// The summary and the rest of the error, unless a traceback has already said it.

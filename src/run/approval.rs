@@ -121,6 +121,12 @@ impl Approvals {
         .await
     }
 
+    pub async fn ask_about_install(&self, asker: &Asker, list: &str, rule: &str) -> Verdict {
+        let message = format!("Install these Python packages?\nRule: {rule}\nPackages: {list}");
+        let about = "allow: download them and what they need, for this and later sandboxes.";
+        self.ask(&asker.take_floor().await, message, &["allow", "deny"], about).await
+    }
+
     async fn ask(
         &self,
         floor: &Floor<'_>,

@@ -9,6 +9,8 @@ use serde_json::{Value, json};
 use strum::VariantNames;
 
 use super::calls::Calls;
+use super::deliveries::{Deliveries, DeliveryStep};
+use super::installs::Installs;
 use super::lookup::{Lookups, SavedTool, describe};
 use super::manual::MANUAL;
 use super::outgoing::{Operation, Request, bind_arguments, find_tool};
@@ -25,6 +27,7 @@ use crate::directory::Server;
 use crate::messages::upstream::Link;
 use crate::request::image::Image;
 use crate::sandbox::frames::{Answer, RequestKind};
+use crate::sandbox::output::Output;
 
 #[derive(Deserialize)]
 struct CallFrame<'a> {
@@ -54,6 +57,9 @@ enum Query {
     ToolHelp { server: String, tool: String },
     Search { query: String, limit: usize, detail: Detail, saved: Vec<SavedTool> },
     Display { base64: String },
+    Deliver(DeliveryStep),
+    LastOutput {},
+    Install { requirements: Vec<String> },
     AuditLog(recent::Selection),
     CreatePlan {},
     Plan { id: u64, action: PlanAction },
@@ -74,6 +80,9 @@ pub struct Gateway<'a> {
     pub calls: &'a Calls<'a>,
     pub lookups: Lookups<'a>,
     pub planner: Planner<'a>,
+    pub deliveries: Deliveries<'a>,
+    pub installs: Installs<'a>,
+    pub output: &'a Output,
     pub audit: &'a AuditQueue,
     pub wishes: Lock<Wishes>,
 }
@@ -160,6 +169,9 @@ impl Gateway<'_> {
                 images.push(Image::admit(&base64, images)?);
                 Value::Null
             }
+            Query::Deliver(step) => self.deliveries.take_step(step).await?,
+            Query::LastOutput {} => return Ok(self.output.last_as_json()),
+            Query::Install { requirements } => self.installs.install(&requirements).await?,
             Query::CreatePlan {} => planner.plans.create(scope.session).into(),
             Query::Plan { id, action } => return planner.act(id, action).await,
             Query::Manual {} => MANUAL.into(),
@@ -184,6 +196,7 @@ mod tests {
         let declared = sets.map(|set| Vec::from_iter(set.split('"').skip(1).step_by(2)));
         let (tags, plans) =
             ([GuestTag::VARIANTS, HostTag::VARIANTS], [PlanAction::VARIANTS, PlanStep::VARIANTS]);
-        assert_eq!(Vec::from_iter(declared), [&tags[..], &[Query::VARIANTS], &plans].concat());
+        let queries = [Query::VARIANTS, DeliveryStep::VARIANTS];
+        assert_eq!(Vec::from_iter(declared), [tags, queries, plans].concat());
     }
 }

@@ -2,8 +2,10 @@
 
 mod approval;
 mod calls;
+mod deliveries;
 mod driver;
 mod gateway;
+mod installs;
 mod interrupt;
 mod judging;
 mod lookup;
@@ -25,7 +27,9 @@ use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use self::calls::Calls;
+use self::deliveries::Deliveries;
 use self::gateway::{Gateway, Wishes};
+use self::installs::Installs;
 use self::lookup::Lookups;
 use self::observed::Observer;
 use self::permission::Permission;
@@ -41,8 +45,10 @@ use crate::messages::runtime::RuntimeMessage;
 use crate::messages::session::Job;
 use crate::messages::session_state::{EndReason, SessionState};
 use crate::messages::upstream::Purpose;
+use crate::packages::Packages;
 use crate::plan::Plans;
 use crate::policy::Rules;
+use crate::process::Reaper;
 use crate::request::outcome::{Outcome, Status};
 use crate::sandbox::{Exit, Mounts};
 use crate::telemetry;
@@ -55,6 +61,7 @@ pub struct Runner {
     pub rules: watch::Receiver<Arc<Rules>>,
     pub indexer: Indexer,
     pub plans: Plans,
+    pub reaper: Reaper,
     pub audit: Arc<AuditQueue>,
     pub shutdown: CancellationToken,
 }
@@ -145,14 +152,36 @@ impl Runner {
         let calls = &Calls::new(scope, permission, observer);
         let lookups = Lookups { scope, indexer, rules };
         let (planner, wishes) = (Planner { scope, permission, calls, plans }, Lock::default());
-        let gateway = Gateway { scope, permission, calls, lookups, planner, audit, wishes };
+        let (output, leases) = (&state.sandbox.output.clone(), &state.leases.clone());
+        let (settings, platform) = (&mounts.settings, &state.sandbox.greeting.platform.clone());
+        let deliveries = Deliveries::new(scope, settings, audit);
+        let (packages, begun) = (Packages { settings, platform, reaper: &self.reaper }, 0.into());
+        let installs =
+            Installs { scope, permission, audit, packages, session_id: &session_id, leases, begun };
+        let gateway = Gateway {
+            scope,
+            permission,
+            calls,
+            lookups,
+            planner,
+            deliveries,
+            installs,
+            output,
+            audit,
+            wishes,
+        };
+        gateway.installs.lease();
         let driving = driver::drive(job, &gateway, &mounts.store, shutdown, state);
         let ending = driving.instrument(origin.span.clone()).await;
+        // Again, since the packages may have changed just before the guest looked.
+        gateway.installs.lease();
 
         let Wishes { images, reset } = take(&mut *gateway.wishes.lock());
         let judged = judging::judge(&ending, job.script.timeout_seconds, mounts);
-        let printed = state.sandbox.output.take();
-        let mut outcome = Outcome { printed, servers: servers.clone(), images, ..judged };
+        let printed =
+            if ending.report.is_ok() && !reset { output.take_and_keep() } else { output.take() };
+        let files = gateway.deliveries.take_files();
+        let mut outcome = Outcome { printed, servers: servers.clone(), images, files, ..judged };
         if ending.report.as_ref().is_ok_and(|report| report.used_unknown_proxy) {
             scope.note_broken_configuration();
         }
@@ -176,7 +205,7 @@ impl Runner {
             Ok(_) => None,
         };
         let details = RunDetails {
-            session_id: Some(session_id),
+            session_id: Some(session_id.clone()),
             runtime: Some(runtime),
             changes: ending.changes,
             ..take(&mut observer.details.lock())

@@ -100,6 +100,22 @@ impl<'a> Permission<'a> {
         self.rule_on(ruling, verdict.name(), verdict.objection()).await
     }
 
+    pub async fn permit_install(&self, list: &str, decision: Decision, span: &Span) -> Result<()> {
+        let (about, began) = (format!("the request to install {list}"), Instant::now());
+        let rule = &decision.rule;
+        let ruling = Ruling { about, content: list.as_bytes(), rule, span, began };
+        match decision.action {
+            Action::Allow => Ok(()),
+            Action::Deny => {
+                self.rule_on(ruling, "denied", Some("the user's policy denies it")).await
+            }
+            Action::Ask => {
+                let verdict = self.approvals.ask_about_install(&self.scope.asker, list, rule).await;
+                self.rule_on(ruling, verdict.name(), verdict.objection()).await
+            }
+        }
+    }
+
     pub async fn refuse_if_denied(&self, request: &Request<'_>, span: &Span) -> Result<()> {
         let began = Instant::now();
         let Decision { action: Action::Deny, rule } = self.rules().decide(request.subject()) else {

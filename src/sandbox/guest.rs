@@ -22,6 +22,7 @@ const MODULES: &[(&str, &str)] = modules![
     "cgroups",
     "channel",
     "constants",
+    "deliveries",
     "encoding",
     "errors",
     "event_loop",

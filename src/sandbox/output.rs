@@ -1,14 +1,19 @@
-//! What a sandbox prints, kept in bounded memory: the head and the tail of each stream.
+//! What a sandbox prints, kept in bounded memory: the head and the tail of each stream for the
+//! reply, and much more of stdout for the next run.
 
 use std::collections::VecDeque;
 
+use bytes::Bytes;
+
+use crate::base::limits::LAST_OUTPUT_BYTES;
 use crate::base::sync::Lock;
-use crate::base::text;
+use crate::base::{json, text};
 use crate::request::outcome::Printed;
 use crate::telemetry::secrets::redact;
 
 /// Kept beyond what can be shown, so that a secret which straddles the cut is still recognised.
 const MARGIN_BYTES: usize = 4096;
+const PRINT_LESS: &str = "print less";
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Stream {
@@ -19,29 +24,91 @@ pub enum Stream {
 pub struct Output {
     max_chars: usize,
     streams: Lock<[Capture; 2]>,
+    transcript: Lock<Transcript>,
+    last: Lock<Transcript>,
 }
 
 impl Output {
     pub fn new(max_chars: usize) -> Self {
-        Self { max_chars, streams: Lock::default() }
+        Self {
+            max_chars,
+            streams: Lock::default(),
+            transcript: Lock::default(),
+            last: Lock::default(),
+        }
     }
 
     pub fn push(&self, stream: Stream, bytes: &[u8]) {
         let kept_bytes = self.max_chars * char::MAX.len_utf8() + MARGIN_BYTES;
         self.streams.lock()[stream as usize].push(bytes, kept_bytes);
+        if stream == Stream::Stdout {
+            self.transcript.lock().push(bytes);
+        }
     }
 
     /// Takes everything printed so far, cut so that both streams together fit the limit.
     pub fn take(&self) -> Printed {
+        *self.transcript.lock() = Transcript::default();
+        self.cut(PRINT_LESS)
+    }
+
+    /// Like [`Self::take`], for a session that goes on, and so can ask for what was cut.
+    pub fn take_and_keep(&self) -> Printed {
+        let transcript = std::mem::take(&mut *self.transcript.lock());
+        let part = if transcript.total_bytes > LAST_OUTPUT_BYTES {
+            format!("the first {}", text::byte_size(LAST_OUTPUT_BYTES as u64))
+        } else {
+            "all".to_owned()
+        };
+        *self.last.lock() = transcript;
+        self.cut(&format!("in the next run, `out = runtime.last_output()` gets {part} of it"))
+    }
+
+    /// The stdout that [`Self::take_and_keep`] last took.
+    pub fn last_as_json(&self) -> Bytes {
+        self.last.lock().as_json()
+    }
+
+    fn cut(&self, advice_for_stdout: &str) -> Printed {
         let [stdout, stderr] = std::mem::take(&mut *self.streams.lock()).map(Capture::decode);
         // A flood on stdout must not push out the traceback.
         let stderr_share =
             stderr.chars.min(self.max_chars.saturating_sub(stdout.chars).max(self.max_chars / 4));
         Printed {
             was_redacted: stdout.was_redacted || stderr.was_redacted,
-            stdout: stdout.cut_to(self.max_chars - stderr_share),
-            stderr: stderr.cut_to(stderr_share),
+            stdout: stdout.cut_to(self.max_chars - stderr_share, advice_for_stdout),
+            stderr: stderr.cut_to(stderr_share, PRINT_LESS),
         }
+    }
+}
+
+#[derive(Default)]
+struct Transcript {
+    start: Vec<u8>,
+    total_bytes: usize,
+    /// Made once, so that any number of requests share it.
+    json: Option<Bytes>,
+}
+
+impl Transcript {
+    fn push(&mut self, bytes: &[u8]) {
+        let room = LAST_OUTPUT_BYTES + MARGIN_BYTES - self.start.len();
+        self.start.extend_from_slice(&bytes[..bytes.len().min(room)]);
+        self.total_bytes += bytes.len();
+    }
+
+    fn as_json(&mut self) -> Bytes {
+        let encode = || {
+            let start = std::mem::take(&mut self.start);
+            let mut text = redact(&String::from_utf8_lossy(&start)).into_owned();
+            if self.total_bytes > LAST_OUTPUT_BYTES {
+                text.truncate(text.floor_char_boundary(LAST_OUTPUT_BYTES));
+                let lost = self.total_bytes - LAST_OUTPUT_BYTES;
+                text += &format!("\n[… {lost} more bytes were not kept …]\n");
+            }
+            json::encode_bytes(&text)
+        };
+        self.json.get_or_insert_with(encode).clone()
     }
 }
 
@@ -88,14 +155,14 @@ struct Decoded {
 }
 
 impl Decoded {
-    fn cut_to(self, limit: usize) -> String {
+    fn cut_to(self, limit: usize, advice: &str) -> String {
         if self.chars <= limit {
             return self.text;
         }
         let head = text::first_chars(&self.text, limit / 2);
         let tail = text::last_chars(&self.text[head.len()..], limit - limit / 2);
         let cut = self.chars - head.chars().count() - tail.chars().count();
-        format!("{head}\n[… {cut} characters cut: over the output limit; print less …]\n{tail}")
+        format!("{head}\n[… {cut} characters cut: over the output limit; {advice} …]\n{tail}")
     }
 }
 

@@ -16,7 +16,7 @@ use super::following::{QUESTION_KEY, follow};
 use super::parking::Parking;
 use super::profile::Profile;
 use super::transport::Turn;
-use super::{arguments, roots, tool};
+use super::{arguments, files, roots, tool};
 use crate::base::problem::Problem;
 use crate::base::text;
 use crate::run::manual::MANUAL;
@@ -153,10 +153,8 @@ impl ServerHandler for Handler {
         _: Request,
     ) -> Result<ReadResourceResponse, ErrorData> {
         if read.uri != MANUAL_URI {
-            return Err(ErrorData::resource_not_found(
-                format!("the only resource is {MANUAL_URI}"),
-                None,
-            ));
+            let file = files::read(&read.uri, self.tenant.settings()).await?;
+            return Ok(ReadResourceResult::new(vec![file]).into());
         }
         Ok(ReadResourceResult::new(vec![
             ResourceContents::text(MANUAL, MANUAL_URI).with_mime_type(MARKDOWN),

@@ -2,6 +2,7 @@
 
 pub mod arguments;
 mod batch;
+mod files;
 mod following;
 mod handler;
 mod outbox;

@@ -4,6 +4,7 @@
 use rmcp::model::{CallToolResult, ContentBlock, MetaObject};
 use serde_json::{Map, Value, json};
 
+use super::files;
 use super::profile::{Profile, Shows};
 use crate::base::problem::Problem;
 use crate::base::text::without_blank_ends;
@@ -31,7 +32,8 @@ pub fn render(
         .images
         .iter()
         .map(|image| ContentBlock::image(image.base64(), format!("image/{}", image.format)));
-    let content = [ContentBlock::text(text)].into_iter().chain(images);
+    let links = outcome.files.iter().filter_map(files::link);
+    let content = [ContentBlock::text(text)].into_iter().chain(images).chain(links);
     let mut result =
         CallToolResult::success(content.filter(|block| client.accepts(block)).collect());
     result.structured_content = is_structured.then(|| fields().into());
@@ -60,6 +62,7 @@ fn all_fields(outcome: &Outcome, lines: fn(&str) -> Value) -> Map<String, Value>
         ("servers", json!(outcome.servers)),
         ("error", outcome.error.as_ref().map(Problem::to_string).into()),
         ("timeoutSeconds", outcome.timeout_seconds.into()),
+        ("files", json!(outcome.files)),
         ("writes", json!(outcome.writes)),
         ("notes", json!(outcome.notes)),
     ];

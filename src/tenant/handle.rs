@@ -22,6 +22,7 @@ pub struct RunHandle {
     pub(super) cancel: DropGuard,
 }
 
+#[allow(clippy::large_enum_variant, reason = "the large one is moved once in a run")]
 pub enum RunEvent {
     Progress(Step),
     Question(Question),

@@ -22,7 +22,7 @@ fn wheels_are_added_for_running_sessions_and_removed_whole() {
     let index = home.path("project");
     let home = home.env("PIP_FIND_LINKS", index);
     let mut client = home.start();
-    client.run("import greeter").fails_with("the user can run `mcp-bridge packages add greeter`");
+    client.run("import greeter").fails_with("`await runtime.install(\"greeter\")`");
 
     let added = succeed(&mut home.bridge(&["packages", "add", "greeter"]));
     assert_eq!(

@@ -1,0 +1,103 @@
+//! `deliver()`: a file comes through the channel in pieces, so the host opens no path of the guest's.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde::Deserialize;
+use serde_json::Value;
+use strum::VariantNames;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use super::scope::Scope;
+use crate::audit::{AuditQueue, Record};
+use crate::base::limits::FILES_IN_A_RUN;
+use crate::base::problem::{During, Problem, Result};
+use crate::base::sync::{Lock, blocking};
+use crate::outputs::{Draft, Name, Outputs};
+use crate::request::outcome::DeliveredFile;
+use crate::request::random_id;
+use crate::settings::Settings;
+use crate::telemetry::secrets::redact;
+
+#[derive(Deserialize, VariantNames)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum DeliveryStep {
+    Begin { name: String, size: u64 },
+    Append { id: String, base64: String },
+    Finish { id: String },
+    Abandon { id: String },
+}
+
+/// A draft, and its place among the run's files.
+type Open = (Draft, OwnedSemaphorePermit);
+
+pub struct Deliveries<'a> {
+    scope: &'a Scope<'a>,
+    settings: &'a Settings,
+    audit: &'a AuditQueue,
+    places: Arc<Semaphore>,
+    /// A step takes its draft out, so one that fails or is cancelled ends the delivery.
+    open: Lock<HashMap<String, Open>>,
+    delivered: Lock<Vec<DeliveredFile>>,
+}
+
+impl<'a> Deliveries<'a> {
+    pub fn new(scope: &'a Scope, settings: &'a Settings, audit: &'a AuditQueue) -> Self {
+        let places = Arc::new(Semaphore::new(FILES_IN_A_RUN));
+        Self { scope, settings, audit, places, open: Lock::default(), delivered: Lock::default() }
+    }
+
+    pub async fn take_step(&self, step: DeliveryStep) -> Result<Value> {
+        Ok(match step {
+            DeliveryStep::Begin { name, size } => self.begin(&name, size).await?.into(),
+            DeliveryStep::Append { id, base64 } => self.append(id, base64).await?.into(),
+            DeliveryStep::Finish { id } => self.finish(&id).await?.into(),
+            DeliveryStep::Abandon { id } => self.take(&id).is_ok().into(),
+        })
+    }
+
+    pub fn take_files(&self) -> Vec<DeliveredFile> {
+        std::mem::take(&mut self.delivered.lock())
+    }
+
+    async fn begin(&self, name: &str, size: u64) -> Result<String> {
+        let (name, outputs) = (Name::proposed(&redact(name))?, Outputs::of(self.settings));
+        let place = self.places.clone().try_acquire_owned().map_err(|_| {
+            Problem::new(format!("over the limit of {FILES_IN_A_RUN} delivered files in one run"))
+                .hint("put them in one zip file")
+        })?;
+        let (id, draft) = (random_id(), blocking(move || outputs.reserve(name, size)).await??);
+        self.open.lock().insert(id.clone(), (draft, place));
+        Ok(id)
+    }
+
+    async fn append(&self, id: String, base64: String) -> Result<()> {
+        let (mut draft, place) = self.take(&id)?;
+        let writing = blocking(move || {
+            let bytes = BASE64_STANDARD.decode(base64).during("the piece is not base64")?;
+            draft.append(&bytes).map(|()| draft)
+        });
+        let draft = writing.await??;
+        self.open.lock().insert(id, (draft, place));
+        Ok(())
+    }
+
+    async fn finish(&self, id: &str) -> Result<String> {
+        let (draft, place) = self.take(id)?;
+        let file = blocking(|| draft.seal()).await??.publish()?;
+        place.forget();
+        let run = self.scope.origin.request_id.clone();
+        self.audit.record_now(Record::FileDelivered { run, file: file.clone() });
+        self.delivered.lock().push(file.clone());
+        Ok(file.path)
+    }
+
+    fn take(&self, id: &str) -> Result<Open> {
+        self.open.lock().remove(id).ok_or_else(|| {
+            Problem::new("this delivery has ended").hint("deliver a file within one run")
+        })
+    }
+}

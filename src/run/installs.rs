@@ -1,0 +1,124 @@
+//! `runtime.install()`: with the user's consent, the host adds wheels for a running session.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use serde_json::Value;
+use tracing::field::Empty;
+
+use super::permission::Permission;
+use super::scope::Scope;
+use crate::audit::AuditQueue;
+use crate::base::limits::{INSTALL_MINUTES, INSTALLS_IN_A_RUN, PACKAGES_IN_AN_INSTALL};
+use crate::base::problem::{Problem, Result};
+use crate::base::sync::Lock;
+use crate::base::text;
+use crate::packages::{Attempt, Leases, Package, Packages, Requirement};
+use crate::request::child_span;
+use crate::telemetry;
+
+const LINES_IN_AN_ERROR: usize = 6;
+
+pub struct Installs<'a> {
+    pub scope: &'a Scope<'a>,
+    pub permission: &'a Permission<'a>,
+    pub audit: &'a AuditQueue,
+    pub packages: Packages<'a>,
+    pub session_id: &'a str,
+    pub leases: &'a Leases,
+    /// Each stops the clock, so code that retries for ever would never time out.
+    pub begun: AtomicUsize,
+}
+
+impl Installs<'_> {
+    /// Keeps the present installation for as long as the session lives.
+    pub fn lease(&self) {
+        self.packages.lease(self.leases);
+    }
+
+    /// Returns each package's version by its name.
+    pub async fn install(&self, given: &[String]) -> Result<Value> {
+        if !(1..=PACKAGES_IN_AN_INSTALL).contains(&given.len()) {
+            return Err(Problem::new(format!("name from 1 to {PACKAGES_IN_AN_INSTALL} packages")));
+        }
+        let wanted: Vec<_> =
+            given.iter().map(|it| Requirement::parse(it)).collect::<Result<_>>()?;
+        let list = wanted.iter().map(Requirement::to_string).collect::<Vec<_>>().join(" ");
+        let span = child_span!(
+            self.scope.origin,
+            "install",
+            packages = list,
+            policy.decision = Empty,
+            policy.rule = Empty
+        );
+        let decision = self.permission.rules().decide_install(&wanted);
+        self.permission.permit_install(&list, decision, &span).await.map_err(|refusal| {
+            let quoted = shlex::try_join(list.split(' ')).unwrap_or_default();
+            refusal.hint(format!("the user can run `mcp-bridge packages add {quoted}`"))
+        })?;
+        if self.begun.fetch_add(1, Ordering::Relaxed) >= INSTALLS_IN_A_RUN {
+            let cause = format!("over the limit of {INSTALLS_IN_A_RUN} installs in one run");
+            return Err(Problem::new(cause).hint("name all the packages in one call"));
+        }
+
+        let _pause = self.scope.clock.pause();
+        self.scope.origin.progress.report_delay(format!("Installing {list}"));
+        let names = || wanted.iter().map(|it| it.name.as_str());
+        let attempt = Attempt::new(self.audit, self.session_id, names().map(str::to_owned));
+        let before = self.packages.list();
+        let failed =
+            |_: &Problem| telemetry::mark_failed(&span, "install_failed", "install_failed");
+        self.run_installer(&wanted).await.inspect_err(failed)?;
+        self.lease();
+        let after = self.packages.list();
+        attempt.succeeded(&after);
+        self.note_new_versions(&before, &after);
+        self.packages.tidy().await;
+        let asked_for = after.into_iter().filter(|it| names().any(|name| name == it.name));
+        Ok(asked_for.map(|it| (it.name, it.version)).collect())
+    }
+
+    async fn run_installer(&self, wanted: &[Requirement]) -> Result<()> {
+        let last_lines = Lock::<VecDeque<_>>::default();
+        let listener = |line: &str| {
+            let (line, mut last_lines) = (without_urls(line), last_lines.lock());
+            if line.is_empty() {
+                return;
+            }
+            self.scope.origin.progress.report(&line);
+            if last_lines.len() == LINES_IN_AN_ERROR {
+                last_lines.pop_front();
+            }
+            last_lines.push_back(line);
+        };
+        let patience = Duration::from_secs(60 * INSTALL_MINUTES);
+        let adding = tokio::time::timeout(patience, self.packages.supplement(wanted, &listener));
+        let result = adding.await.unwrap_or_else(|_| {
+            Err(Problem::new(format!("the install was stopped after {INSTALL_MINUTES} minutes"))
+                .hint("the user can run `mcp-bridge packages add`, which has no limit"))
+        });
+        result.map_err(|mut problem| {
+            problem.cause.extend(last_lines.lock().iter().map(|line| format!("\n  {line}")));
+            problem
+        })
+    }
+
+    fn note_new_versions(&self, before: &[Package], after: &[Package]) {
+        for Package { name, version: old, .. } in before {
+            if let Some(new) = after.iter().find(|it| it.name == *name && it.version != *old) {
+                self.scope.note(format!(
+                    "{name} went from {old} to {}. If this session had imported it, it keeps {old} until runtime.reset().",
+                    new.version
+                ));
+            }
+        }
+    }
+}
+
+/// The address of a private index can hold its password, and credentials stay on the host.
+fn without_urls(line: &str) -> String {
+    let words =
+        line.split_whitespace().map(|word| if word.contains("://") { "[URL]" } else { word });
+    text::shorten(&text::escape_controls(&words.collect::<Vec<_>>().join(" ")), 300).into_owned()
+}
