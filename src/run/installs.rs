@@ -83,7 +83,8 @@ impl Installs<'_> {
         let last_lines = Lock::<VecDeque<_>>::default();
         let listener = |line: &str| {
             let (line, mut last_lines) = (without_urls(line), last_lines.lock());
-            if line.is_empty() {
+            // A second try, with no version held, often fails in the same words.
+            if line.is_empty() || last_lines.contains(&line) {
                 return;
             }
             self.scope.origin.progress.report(&line);
