@@ -1,4 +1,5 @@
 """The code that runs inside the sandbox. Standard library only, for Python 3.10 to 3.14.
 
-Nothing here is trusted: the host enforces every limit and rule again.
+Only the `broker` is trusted, since code cannot reach its process. The host enforces every other
+limit and rule again.
 """

@@ -1,4 +1,4 @@
-"""Adjusts libraries that expect a screen, as they are imported."""
+"""Adjusts libraries that expect what the sandbox lacks, as they are imported."""
 
 import contextlib
 from collections.abc import Sequence
@@ -26,6 +26,19 @@ def _show_figures(backend_bases: Any) -> None:
 
 
 _ADJUSTMENTS = {"pandas": _show_every_column, "matplotlib.backend_bases": _show_figures}
+
+
+def avoid_unix_sockets() -> None:
+    """For a sandbox that may make none: `multiprocessing` can do with `fork` and the loopback."""
+
+    def use_loopback(connection: Any) -> None:
+        connection.default_family = "AF_INET"
+
+    def use_fork(context: Any) -> None:
+        context._default_context._default_context = context._concrete_contexts["fork"]
+
+    _ADJUSTMENTS["multiprocessing.connection"] = use_loopback
+    _ADJUSTMENTS["multiprocessing.context"] = use_fork
 
 
 class LibraryFinder:

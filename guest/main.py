@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Callable
 
+from . import folders
 from .calls import current_run
 from .cgroups import limits_in_force
 from .channel import EXIT_CHANNEL_LOST, channel
@@ -39,7 +40,9 @@ def serve(
     namespace = Namespace()
     runner = Runner(namespace)
     workspace = Workspace()
-    greeting = encode({"platform": platform(), "limits": limits_in_force()})
+    greeting = encode(
+        {"platform": platform(), "limits": limits_in_force(), "closed_folders": folders.closed()}
+    )
     mark_end_of_output(0)
     channel.send(b"ready", 0, greeting)
     while True:

@@ -10,7 +10,12 @@ import select
 import signal
 import sys
 
-_STDOUT, _STDERR, _DRAINED, _EXITED, _INTERRUPTED = 1, 2, 3, 4, 5
+# Not `typing`'s, whose import would delay every start.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .broker import Broker
+
+_STDOUT, _STDERR, _DRAINED, _EXITED, _INTERRUPTED, _CHANGED = 1, 2, 3, 4, 5, 6
 _CHUNK = 1 << 16
 # A pipe holds at most 1 MiB, so this much covers all that was written before, even if more comes.
 _CHUNKS_IN_A_PIPE = 16
@@ -29,7 +34,7 @@ def _drain(outputs: dict[int, int]) -> None:
                 _emit(kind, os.read(descriptor, _CHUNK))
 
 
-def _reap(interpreter: int) -> int | None:
+def reap(interpreter: int) -> int | None:
     """Collects every dead child, and returns the interpreter's exit code if it is among them."""
     while (child := os.waitpid(-1, os.WNOHANG))[0]:
         if child[0] == interpreter:
@@ -38,7 +43,9 @@ def _reap(interpreter: int) -> int | None:
     return None
 
 
-def _supervise(interpreter: int, outputs: dict[int, int], run_ends: int) -> None:
+def _supervise(
+    interpreter: int, outputs: dict[int, int], run_ends: int, broker: "Broker | None"
+) -> None:
     woken, waker = os.pipe()
     for descriptor in (*outputs, waker):
         os.set_blocking(descriptor, False)
@@ -52,10 +59,16 @@ def _supervise(interpreter: int, outputs: dict[int, int], run_ends: int) -> None
         poll.register(descriptor, select.POLLIN)
     # Stdin is the interpreter's to read; here it only tells that the bridge is gone.
     poll.register(0, getattr(select, "POLLRDHUP", 0))
-    while (code := _reap(interpreter)) is None:
+    if broker and broker.take_over(interpreter):
+        poll.register(broker.listener, select.POLLIN)
+    while (code := reap(interpreter)) is None:
         ready = dict(poll.poll())
         if 0 in ready:
             return
+        if broker and ready.pop(broker.listener, 0) & select.POLLIN:
+            broker.answer_one()
+            if not ready:
+                continue
         if woken in ready and signal.SIGINT in os.read(woken, _CHUNK):
             os.kill(interpreter, signal.SIGINT)
             _emit(_INTERRUPTED, b"")
@@ -76,9 +89,14 @@ def main() -> None:
     if "--share-with-group" in sys.argv:
         os.umask(0o007)
     stdout, stderr, run_ends = os.pipe(), os.pipe(), os.pipe()
+    broker = None
+    if "--folders" in sys.argv:
+        from .broker import Broker
+
+        broker = Broker(lambda change: _emit(_CHANGED, change))
     if interpreter := os.fork():
         # The write ends stay open here, so that the pipes never read as closed.
-        _supervise(interpreter, {stdout[0]: _STDOUT, stderr[0]: _STDERR}, run_ends[0])
+        _supervise(interpreter, {stdout[0]: _STDOUT, stderr[0]: _STDERR}, run_ends[0], broker)
         os._exit(0)
     frames_out = os.dup(1)
     os.dup2(stdout[1], 1)
@@ -87,4 +105,6 @@ def main() -> None:
         os.close(descriptor)
     from .main import serve
 
+    if broker:
+        broker.confine_child()
     serve(frames_out, lambda number: os.write(run_ends[1], b"%d\n" % number))

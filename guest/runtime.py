@@ -6,6 +6,7 @@ from typing import Any
 from .calls import ToolCall
 from .channel import query_async, query_sync
 from .errors import MCPError, PolicyError, ToolError
+from .folders import granted, summary
 from .packages import packages
 from .plans import Plan
 from .results import ResourceResult
@@ -20,6 +21,7 @@ __all__ = [
     "delete_saved_tool",
     "describe_server",
     "discovered_servers",
+    "folders",
     "get_audit_log",
     "install",
     "last_output",
@@ -151,6 +153,11 @@ def get_audit_log(
     return list(query_sync("audit_log", limit=limit, kind=kind, server=server, failed=failed))
 
 
+def folders() -> list[Document]:
+    """`{path, write}` for each of the user's folders that this session has, at its host path."""
+    return granted()
+
+
 def list_saved_tools() -> list[Document]:
     """`{name, signature, description}` for each function that `save_tool` or the user stored."""
     return saved_tools.describe()
@@ -162,8 +169,8 @@ def delete_saved_tool(name: str) -> bool:
 
 
 def capability_summary() -> str:
-    """The sandbox manual and the saved tools, in Markdown."""
-    manual, saved = str(query_sync("manual")), saved_tools.searchable()
+    """The sandbox manual, the user's folders and the saved tools, in Markdown."""
+    manual, saved = str(query_sync("manual")) + summary(), saved_tools.searchable()
     if not saved:
         return manual
     lines = ["## Saved tools"]

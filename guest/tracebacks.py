@@ -1,11 +1,14 @@
 """Tracebacks and warnings that show the user's frames and none of ours."""
 
 import asyncio
+import errno
 import os
 import sys
 import warnings
 from traceback import TracebackException
 from typing import TypeGuard
+
+from . import folders
 
 # Far more than is shown: the host cuts it, after hiding any secret that straddles the cut.
 LONGEST_CAUSE = 8000
@@ -57,12 +60,6 @@ def hide_frames_in_warnings() -> None:
     warnings.formatwarning = format_warning
 
 
-def _is_outside_sandbox(path: object) -> bool:
-    if not isinstance(path, str) or path.startswith(("/projects/", "/workspace/")):
-        return False
-    return path.startswith(("/", "~")) and not os.path.isdir(os.path.dirname(path))
-
-
 def is_unknown_proxy(error: BaseException) -> TypeGuard[NameError]:
     return isinstance(error, NameError) and (error.name or "").startswith("mcp_")
 
@@ -107,8 +104,10 @@ def _hint(error: BaseException, names: list[str]) -> str | None:
         and hasattr("", error.name or "")
     ):
         return f"this is a dict with the keys {list(error.obj)[:5]}; a tool's text is in `.text`"
-    if isinstance(error, FileNotFoundError) and _is_outside_sandbox(error.filename):
-        return "the user's files are not in the sandbox; reach them through an MCP tool"
+    if isinstance(error, FileNotFoundError):
+        return folders.hint_for_missing(error.filename)
+    if isinstance(error, OSError) and error.errno == errno.EROFS:
+        return folders.hint_for_read_only(error.filename)
     return None
 
 

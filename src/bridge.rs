@@ -10,6 +10,7 @@ use tokio_util::task::TaskTracker;
 use crate::actors::{Audit, Child, ConfigWatcher, Registry, Runtime, Sessions, Supervisor};
 use crate::directory::indexer::Indexer;
 use crate::discovery::Discovery;
+use crate::folders::Folders;
 use crate::messages::Address;
 use crate::messages::runtime::RuntimeMessage;
 use crate::plan::Plans;
@@ -41,6 +42,7 @@ pub struct Bridge {
     is_long_lived: bool,
     discovery: watch::Receiver<Option<Arc<Discovery>>>,
     rules: watch::Receiver<Arc<Rules>>,
+    folders: Arc<Folders>,
     reaper: Reaper,
     trees: TaskTracker,
     shutdown: CancellationToken,
@@ -52,12 +54,14 @@ impl Bridge {
         let (is_long_lived, shutdown) = (lifetime == Lifetime::Server, CancellationToken::new());
         let no_policy = Rules { file: None, read_only_mode: settings.read_only };
         let (discovery, rules) = (watch::Sender::default(), watch::Sender::new(no_policy.into()));
+        let folders = Arc::new(Folders::new(settings.clone()));
         let bridge = Self {
             runtime: Address::new("sandbox runtime"),
             budget: Budget::default(),
             is_long_lived,
             discovery: discovery.subscribe(),
             rules: rules.subscribe(),
+            folders: folders.clone(),
             reaper: Reaper::default(),
             trees: TaskTracker::new(),
             shutdown: shutdown.clone(),
@@ -66,7 +70,7 @@ impl Bridge {
         let host =
             Host { settings: settings.clone(), reaper, requests, started_machine: Arc::default() };
         let runtime = Runtime { address: bridge.runtime.clone(), host, is_long_lived, shutdown };
-        let watcher = ConfigWatcher { settings, is_long_lived, discovery, rules };
+        let watcher = ConfigWatcher { settings, is_long_lived, discovery, rules, folders };
         let children = [Child::new("Runtime", runtime), Child::new("ConfigWatcher", watcher)];
         bridge.supervise(children.into(), 2 * STOP_DEADLINE);
         bridge
@@ -86,7 +90,7 @@ impl Bridge {
         let runner = Arc::new(Runner {
             runtime: self.runtime.clone(),
             indexer: Indexer::new(&settings, self.is_long_lived),
-            mounts: Mounts { settings, store },
+            mounts: Mounts { settings, store, folders: self.folders.clone() },
             directory: registry.directory(),
             rules: self.rules.clone(),
             plans: Plans::default(),

@@ -10,6 +10,7 @@ mod catalog;
 mod cli;
 mod directory;
 mod discovery;
+mod folders;
 mod install;
 mod messages;
 mod outputs;

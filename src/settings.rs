@@ -110,6 +110,7 @@ pub struct Settings {
     pub max_output_chars: usize,
     pub max_store_bytes: u64,
     pub max_outputs_bytes: u64,
+    pub workspace_bytes: u64,
     pub max_sessions: usize,
     pub session_idle_timeout: Option<Duration>,
     pub index_timeout: Duration,
@@ -162,6 +163,7 @@ impl Settings {
             max_output_chars: read.value("MCP_BRIDGE_MAX_OUTPUT", COUNT)?.unwrap_or(24_000),
             max_store_bytes: read.value("MCP_BRIDGE_MAX_STORE", SIZE)?.unwrap_or(1 << 30),
             max_outputs_bytes: read.value("MCP_BRIDGE_MAX_OUTPUTS", SIZE)?.unwrap_or(1 << 30),
+            workspace_bytes: read.value("MCP_BRIDGE_MAX_WORKSPACE", SIZE)?.unwrap_or(128 << 20),
             max_sessions: read.value("MCP_BRIDGE_MAX_SESSIONS", COUNT)?.unwrap_or(8),
             session_idle_timeout: read.idle_timeout("MCP_BRIDGE_SESSION_IDLE_TIMEOUT", 1800)?,
             index_timeout: read.duration("MCP_BRIDGE_INDEX_TIMEOUT", 20)?,
@@ -183,6 +185,10 @@ impl Settings {
 
     pub fn policy_path(&self) -> PathBuf {
         self.state_dir.join("policy.toml")
+    }
+
+    pub fn folders_path(&self) -> PathBuf {
+        self.state_dir.join("folders.toml")
     }
 
     pub fn restarts_path(&self) -> PathBuf {

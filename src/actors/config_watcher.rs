@@ -1,4 +1,4 @@
-//! Reads the servers and the policy at start, and again whenever their files change.
+//! Reads the servers, the policy and the folders at start, and again whenever their files change.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -13,6 +13,7 @@ use crate::base::problem::{Problem, Result};
 use crate::base::sync::{self, Lock, Task};
 use crate::discovery::watch::Watch;
 use crate::discovery::{self, Discovery, Files, Footprint};
+use crate::folders::Folders;
 use crate::policy::Rules;
 use crate::request::{Origin, child_span};
 use crate::settings::Settings;
@@ -47,6 +48,7 @@ pub struct ConfigWatcher {
     /// `None` until the first scan.
     pub discovery: watch::Sender<Option<Arc<Discovery>>>,
     pub rules: watch::Sender<Arc<Rules>>,
+    pub folders: Arc<Folders>,
 }
 
 pub struct State {
@@ -135,12 +137,13 @@ impl ConfigWatcher {
     fn scan(&self, state: &mut State) {
         state.has_changed.store(false, Ordering::Relaxed);
         let (settings, files) = (self.settings.clone(), state.files.clone());
-        let rules = self.rules.borrow().clone();
+        let (rules, folders) = (self.rules.borrow().clone(), self.folders.clone());
         let scanning = sync::blocking(move || {
             let (files, path) = (files.lock(), settings.policy_path());
             let mut discovery = discovery::discover(&settings, &files);
             let (rules, problem) = rules.after_reading(files.text_if_present(&path));
             discovery.diagnostics.extend(problem.map(|problem| problem.during(path.display())));
+            folders.reload(&files);
             Box::new(Configuration { discovery, rules, footprint: files.take_footprint() })
         });
         state.step =

@@ -243,7 +243,7 @@ impl<'a> Lines<'a> {
                 "timestamp": self.time(),
                 "operation": change.kind.operation(),
                 "path": clean(&change.path, LONGEST_DETAIL),
-                "domain": if change.path.starts_with("/projects/") { "granted" } else { "workspace" },
+                "domain": domain(&change.path),
                 "agent_id": finished.client,
                 "session_id": finished.details.session_id,
                 "success": true,
@@ -255,6 +255,14 @@ impl<'a> Lines<'a> {
             }
             (self.emit)(Destination::Files, line);
         }
+    }
+}
+
+fn domain(path: &str) -> &'static str {
+    match path.split('/').nth(1) {
+        Some("projects") => "granted",
+        Some("workspace") => "workspace",
+        _ => "folder",
     }
 }
 

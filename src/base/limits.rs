@@ -33,4 +33,3 @@ pub const SESSION_NAME_CHARS: usize = 128;
 
 pub const TMP_BYTES: usize = 64 * MIB;
 pub const SHARED_MEMORY_BYTES: usize = 64 * MIB;
-pub const WORKSPACE_BYTES: usize = 128 * MIB;

@@ -60,11 +60,14 @@ fn ok(subject: impl Into<String>, finding: impl Into<String>) -> Check {
 pub async fn run(arguments: Arguments, settings: Settings) -> Result<ExitCode> {
     with_bridge(settings, Lifetime::Listing, async |bridge, tenant| {
         let tenant = &*tenant;
-        let test_run = test_run(tenant).await;
+        let (test_run, notes) = test_run(tenant).await;
         let can_run = test_run.verdict == Verdict::Ok;
         let findings = bridge.runtime.ask(RuntimeMessage::Describe).await?;
         let mut checks = runtimes(&findings);
         checks.push(test_run);
+        checks.extend(
+            notes.iter().map(|note| check("test run", Verdict::Warning, Problem::new(note))),
+        );
         if findings.chosen.is_some() {
             checks.extend(limits(tenant.settings(), &findings));
         }
@@ -91,12 +94,13 @@ fn print_check(check: &Check) {
     printer::line(format!("{verdict:8} {}: {finding}", text::escape_controls(&check.subject)));
 }
 
-async fn test_run(tenant: &Tenant) -> Check {
+/// Also returns the run's notes, which name the folders that this runtime refuses.
+async fn test_run(tenant: &Tenant) -> (Check, Vec<String>) {
     let code = "import os; print(6 * 7, os.access('/projects', os.W_OK))".to_owned();
     let script =
         Script { code, servers: Vec::new(), timeout_seconds: 30, session: "doctor".to_owned() };
     let outcome = exec::execute(tenant, Ok(script)).await;
-    match outcome.printed.stdout.trim() {
+    let check = match outcome.printed.stdout.trim() {
         "42 True" => ok("test run", "code runs, and can write /projects"),
         "42 False" => {
             let store = tenant.settings().store_dir();
@@ -108,7 +112,8 @@ async fn test_run(tenant: &Tenant) -> Check {
             )
         }
         _ => check("test run", Verdict::Failed, Problem::new(outcome.summary())),
-    }
+    };
+    (check, outcome.notes)
 }
 
 fn runtimes(findings: &Findings) -> Vec<Check> {

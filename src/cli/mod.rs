@@ -4,6 +4,7 @@ mod adopt;
 mod audit;
 mod doctor;
 mod exec;
+mod folders;
 mod install;
 mod login;
 mod logs;
@@ -81,6 +82,9 @@ enum Command {
     /// Manage the sandbox's Python packages
     #[command(subcommand)]
     Packages(packages::Action),
+    /// Manage the folders of yours that code can use
+    #[command(subcommand)]
+    Folders(folders::Action),
     /// Allow the servers that this directory's project files define
     Trust(trust::Arguments),
     /// Log in to a remote server with OAuth
@@ -155,6 +159,7 @@ async fn run(cli: Cli) -> Result<ExitCode> {
         Command::Tools(arguments) => tools::run(arguments, settings?).await,
         Command::Search(arguments) => search::run(arguments, settings?).await,
         Command::Packages(action) => packages::run(action, settings?).await,
+        Command::Folders(action) => folders::run(&action, &settings?),
         Command::Trust(arguments) => trust::run(&arguments, settings?),
         Command::Login(arguments) => login::log_in(arguments, &settings?).await,
         Command::Logout(arguments) => login::log_out(arguments, &settings?),

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use super::Files;
 use super::dialect::Dialect;
 use super::repository::Repository;
 use crate::settings::{Environment, Settings};
@@ -71,6 +72,27 @@ pub(super) fn all(settings: &Settings, of_other_clients: &[Source]) -> Vec<Sourc
     };
     sources.extend(of_other_clients.iter().filter(is_read).cloned());
     sources
+}
+
+/// Every file and folder from which servers start without `mcp-bridge trust`, or could.
+pub fn places_of_the_user(settings: &Settings) -> Vec<PathBuf> {
+    let environment = &settings.environment;
+    let own = all(settings, &[]).into_iter().filter(|source| !source.is_project);
+    let places = own.chain(of_the_user(environment)).flat_map(|source| match source.location {
+        Location::File(path) | Location::Required(path) | Location::InEachFolderOf(path, _) => {
+            vec![path]
+        }
+        // Each may be a link to elsewhere.
+        Location::JsonFilesIn(directory) => {
+            [vec![directory.clone()], Files::default().files_in(&directory, "json")].concat()
+        }
+        Location::Adopted(_) => Vec::new(),
+        Location::ClaudeCodePlugins => {
+            ["plugins", "settings.json"].map(|name| claude_folder(environment).join(name)).into()
+        }
+        Location::ClaudeDesktopExtensions(app) => vec![app],
+    });
+    places.collect()
 }
 
 pub(super) fn claude_state_file(environment: &Environment) -> PathBuf {

@@ -90,6 +90,7 @@ pub async fn drive(
     ending.changes = claimed
         .filter(|change| change.path.starts_with("/workspace/"))
         .chain(recording.changes())
+        .chain(sandbox.take_folder_changes().await)
         .collect();
     ending
 }

@@ -15,7 +15,7 @@ const MOST_GUEST_NOTES: usize = 10;
 pub fn judge(
     ending: &Ending,
     timeout_seconds: u64,
-    Mounts { settings, store }: &Mounts,
+    Mounts { settings, store, .. }: &Mounts,
 ) -> Outcome {
     let error = |cause: &str| Outcome::failure(Status::Error, &Problem::new(cause));
     let mut outcome = match (ending.interruption, &ending.report) {

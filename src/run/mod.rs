@@ -75,7 +75,9 @@ impl Runner {
         session: &mut Option<SessionState>,
     ) -> Outcome {
         let mut earlier_loss = job.untold_loss.clone();
-        if let Some(exit) = session.as_ref().and_then(|state| state.sandbox.exit()) {
+        if let Some(state) = session
+            && let Some(exit) = state.sandbox.exit_before_a_run().await
+        {
             earlier_loss = Some(exit.describe());
             end(session, EndReason::ProcessExit).await;
         }
@@ -186,6 +188,7 @@ impl Runner {
             scope.note_broken_configuration();
         }
         outcome.notes.extend(scope.take_notes());
+        outcome.notes.extend(state.sandbox.take_folder_notes(outcome.status != Status::Success));
         let writes = calls.writes.summary();
         if outcome.status != Status::Success || writes.iter().any(|writes| writes.in_flight > 0) {
             outcome.writes = writes;

@@ -71,6 +71,9 @@ pub enum RequestKind {
 pub struct Greeting {
     pub platform: Platform,
     pub limits: ObservedLimits,
+    /// The granted folders that the sandbox's user may not read.
+    #[serde(default)]
+    pub closed_folders: Vec<String>,
 }
 
 /// What a wheel has to fit.

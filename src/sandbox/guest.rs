@@ -17,15 +17,20 @@ macro_rules! modules {
 
 const MODULES: &[(&str, &str)] = modules![
     "__init__",
+    "broker",
+    "brokered",
     "calls",
     "capture",
     "cgroups",
     "channel",
+    "confinement",
     "constants",
     "deliveries",
     "encoding",
     "errors",
     "event_loop",
+    "folder_calls",
+    "folders",
     "images",
     "interrupts",
     "libraries",
@@ -46,6 +51,7 @@ const MODULES: &[(&str, &str)] = modules![
     "statements",
     "storage",
     "streams",
+    "syscalls",
     "tool_file",
     "tracebacks",
     "workspace"

@@ -7,12 +7,15 @@ use futures::FutureExt;
 use tokio::io::AsyncRead;
 use tokio::sync::mpsc;
 
+use super::folders::FolderMounts;
 use super::frames::{Greeting, GuestFrame, HostFrame};
+use super::lease::Lease;
 use super::mounts::{Mounted, Mounts};
 use super::output::Output;
 use super::{Backend, Exit, KILLED, Launched, Process};
 use crate::base::problem::{Problem, Result};
 use crate::base::sync::{self, Lock, Task};
+use crate::store::Change;
 use crate::telemetry::metrics;
 use crate::wire::{LineReader, LineWriter, Pool};
 
@@ -28,6 +31,7 @@ pub struct Sandbox {
     pub output: Arc<Output>,
     pub process: Box<dyn Process>,
     pub(super) mounted: Mounted,
+    lease: Lease,
     writer: LineWriter,
     route: Route,
     _tasks: (Task, Task<std::io::Result<()>>),
@@ -35,12 +39,17 @@ pub struct Sandbox {
 
 impl Sandbox {
     /// Returns once the interpreter is ready for code.
-    pub async fn start(backend: &dyn Backend, mounts: &Mounts, pool: Pool) -> Result<Self> {
+    pub(super) async fn start(
+        backend: &dyn Backend,
+        mounts: &Mounts,
+        mounted: Mounted,
+        folders: &FolderMounts,
+        pool: Pool,
+    ) -> Result<Self> {
         let output = Arc::new(Output::new(mounts.settings.max_output_chars));
-        let mounted = mounts.mounted();
         let starting = async {
             let Launched { to_guest, from_guest, process } =
-                backend.launch(mounts, output.clone()).await?;
+                backend.launch(mounts, folders, output.clone()).await?;
             let mut reader = LineReader::new(from_guest, pool);
             let Some(GuestFrame::Ready(greeting)) = reader.next().await.map(GuestFrame::parse)
             else {
@@ -54,12 +63,15 @@ impl Sandbox {
             output.take();
             metrics::sandbox_started(backend.name());
             let (runtime, output) = (backend.name(), output.clone());
+            let lease =
+                Lease::new(mounts.folders.clone(), &mounted, folders, &greeting.closed_folders);
             Ok(Self {
                 runtime,
                 greeting,
                 output,
-                process,
+                process: lease.bind(process),
                 mounted,
+                lease,
                 writer,
                 route,
                 _tasks: (routing, writing),
@@ -72,7 +84,7 @@ impl Sandbox {
 
     /// Whether it was started with that user's folders.
     pub fn is_for(&self, mounts: &Mounts) -> bool {
-        self.mounted[0].0 == mounts.settings.store_dir()
+        self.mounted.own[0].0 == mounts.settings.store_dir()
     }
 
     /// The guest's frames from now until the receiver is dropped.
@@ -96,12 +108,34 @@ impl Sandbox {
     pub fn exit(&self) -> Option<Exit> {
         self.process.wait().now_or_never()
     }
+
+    /// [`Self::exit`], after a look at whether the user has just taken a folder back.
+    pub async fn exit_before_a_run(&self) -> Option<Exit> {
+        self.lease.why_it_ended().await.map(Exit::Revoked).or_else(|| self.exit())
+    }
+
+    /// What the model should know of the user's folders after a run.
+    pub fn take_folder_notes(&self, has_failed: bool) -> Vec<String> {
+        self.lease.take_notes(has_failed)
+    }
+
+    /// What the code changed in the user's folders since the last call.
+    pub async fn take_folder_changes(&self) -> Vec<Change> {
+        let touched = self.output.journal.lock().take();
+        if touched.is_empty() {
+            return Vec::new();
+        }
+        if touched.is_incomplete {
+            tracing::warn!("A run changed more files in granted folders than the audit can name");
+        }
+        sync::blocking(move || touched.changes()).await.unwrap_or_default()
+    }
 }
 
 impl Drop for Sandbox {
     fn drop(&mut self) {
         let reason = match self.exit() {
-            None | Some(Exit::Code(KILLED)) => "stopped",
+            None | Some(Exit::Code(KILLED) | Exit::Revoked(_)) => "stopped",
             Some(Exit::Code(_)) => "exited",
             Some(Exit::OutOfMemory) => "out_of_memory",
             Some(Exit::Lost(_)) => "runtime_lost",

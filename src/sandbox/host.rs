@@ -37,8 +37,22 @@ impl Host {
         })
     }
 
+    /// Folders that the runtime cannot mount safely cost a note, and not the sandbox.
     pub async fn start(&self, backend: &dyn Backend, mounts: &Mounts) -> Result<Sandbox> {
-        Sandbox::start(backend, mounts, self.requests.clone()).await
+        let wanted = mounts.mounted(backend).await?;
+        let mut folders = wanted.folders.clone();
+        loop {
+            let pool = self.requests.clone();
+            match Sandbox::start(backend, mounts, wanted.clone(), &folders, pool).await {
+                Ok(sandbox) => {
+                    folders.notes.iter().for_each(|note| tracing::warn!("{note}"));
+                    return Ok(sandbox);
+                }
+                Err(problem) => {
+                    folders = folders.reduced(backend.name(), &problem).ok_or(problem)?
+                }
+            }
+        }
     }
 
     pub async fn adopt_or_start(
@@ -53,7 +67,7 @@ impl Host {
         if let Some(spare) = spare
             && let Ok(Ok(sandbox)) = spare.await
             && sandbox.exit().is_none()
-            && sandbox.mounted == mounts.mounted()
+            && sandbox.mounted == mounts.mounted(backend).await?
         {
             return Ok(sandbox);
         }

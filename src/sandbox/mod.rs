@@ -4,10 +4,13 @@
 pub mod builtin;
 pub mod detect;
 pub mod engine;
+mod folders;
 pub mod frames;
 mod guest;
 mod handle;
 mod host;
+mod journal;
+mod lease;
 mod mounts;
 pub mod output;
 mod time_zone;
@@ -17,6 +20,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use tokio::io::{AsyncRead, AsyncWrite};
 
+use self::folders::{FolderMounts, Mount};
 use self::frames::ObservedLimits;
 pub use self::handle::Sandbox;
 pub use self::host::Host;
@@ -29,8 +33,16 @@ use crate::base::problem::Result;
 pub trait Backend: Send + Sync {
     fn name(&self) -> &'static str;
 
+    /// Refuses a folder that it cannot mount as granted, beside those that it already has.
+    fn admit(&self, folder: &Mount, admitted: &[Mount]) -> Result<()>;
+
     /// Starts the guest, with whatever it prints going to `output`.
-    async fn launch(&self, mounts: &Mounts, output: Arc<Output>) -> Result<Launched>;
+    async fn launch(
+        &self,
+        mounts: &Mounts,
+        folders: &FolderMounts,
+        output: Arc<Output>,
+    ) -> Result<Launched>;
 
     /// Which one it is, for the log and `doctor`.
     fn describe(&self) -> String;
@@ -79,6 +91,8 @@ pub enum Exit {
     OutOfMemory,
     /// The runtime went away, so it has to be detected again.
     Lost(String),
+    /// The user took back a folder that it had.
+    Revoked(String),
 }
 
 impl Exit {
@@ -86,7 +100,7 @@ impl Exit {
         match self {
             Self::Code(code) => Some(*code),
             Self::OutOfMemory => Some(KILLED),
-            Self::Lost(_) => None,
+            Self::Lost(_) | Self::Revoked(_) => None,
         }
     }
 
@@ -97,7 +111,7 @@ impl Exit {
             Self::OutOfMemory => {
                 "the sandbox ran out of memory (MCP_BRIDGE_MEMORY sets the limit)".to_owned()
             }
-            Self::Lost(reason) => reason.clone(),
+            Self::Lost(reason) | Self::Revoked(reason) => reason.clone(),
         }
     }
 }

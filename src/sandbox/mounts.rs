@@ -4,8 +4,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use crate::base::files;
+use super::Backend;
+use super::folders::{FolderMounts, Found};
 use crate::base::problem::{During, Result};
+use crate::base::{files, sync};
+use crate::discovery::Files;
+use crate::folders::{Folders, Grants};
 use crate::settings::Settings;
 use crate::store::{Access, Store};
 
@@ -13,11 +17,18 @@ use crate::store::{Access, Store};
 pub struct Mounts {
     pub settings: Arc<Settings>,
     pub store: Arc<Store>,
+    pub folders: Arc<Folders>,
 }
 
-/// Each mounted folder's path, device and inode. A mount follows a folder that is moved away, so
-/// these tell whether a sandbox still has the ones that the user sees.
-pub type Mounted = [(PathBuf, Option<(u64, u64)>); 2];
+/// What a sandbox is meant to mount.
+#[derive(Clone, PartialEq)]
+pub struct Mounted {
+    /// The path, device and inode of the store and of the packages. A mount follows a folder that
+    /// is moved away, so these tell whether a sandbox still has the ones that the user sees.
+    pub own: [(PathBuf, Option<(u64, u64)>); 2],
+    pub grants: Arc<Grants>,
+    pub folders: FolderMounts,
+}
 
 impl Mounts {
     pub(super) async fn prepare(&self, access: Access) -> Result<()> {
@@ -27,10 +38,17 @@ impl Mounts {
     }
 
     /// What a sandbox that started now would mount.
-    pub(super) fn mounted(&self) -> Mounted {
-        [self.settings.store_dir(), self.settings.packages_dir()].map(|path| {
+    pub(super) async fn mounted(&self, backend: &dyn Backend) -> Result<Mounted> {
+        let own = [self.settings.store_dir(), self.settings.packages_dir()].map(|path| {
             let identity = path.metadata().ok().map(|found| (found.dev(), found.ino()));
             (path, identity)
+        });
+        let source = self.folders.clone();
+        let (grants, found) = sync::blocking(move || {
+            let grants = source.reload(&Files::default());
+            (grants.clone(), Found::of(&grants))
         })
+        .await?;
+        Ok(Mounted { own, folders: FolderMounts::choose(&grants, found, backend), grants })
     }
 }

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 
 use bytes::Bytes;
 
+use super::journal::Journal;
 use crate::base::limits::LAST_OUTPUT_BYTES;
 use crate::base::sync::Lock;
 use crate::base::{json, text};
@@ -26,6 +27,7 @@ pub struct Output {
     streams: Lock<[Capture; 2]>,
     transcript: Lock<Transcript>,
     last: Lock<Transcript>,
+    pub(super) journal: Lock<Journal>,
 }
 
 impl Output {
@@ -35,6 +37,7 @@ impl Output {
             streams: Lock::default(),
             transcript: Lock::default(),
             last: Lock::default(),
+            journal: Lock::default(),
         }
     }
 

@@ -102,9 +102,10 @@ fn describe_client(request: &Request) -> Requester {
 impl ServerHandler for Handler {
     fn get_info(&self) -> ServerConfig {
         let directory = self.tenant.directory();
+        let servers = directory.servers.keys().map(String::as_str);
         ServerConfig::new(ServerCapabilities::builder().enable_tools().enable_resources().build())
             .with_server_info(Implementation::new("mcp-bridge", env!("CARGO_PKG_VERSION")))
-            .with_instructions(tool::instructions(directory.servers.keys().map(String::as_str)))
+            .with_instructions(tool::instructions(servers, &self.tenant.grants()))
     }
 
     async fn on_initialized(&self, client: NotificationContext<RoleServer>) {

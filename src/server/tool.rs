@@ -4,6 +4,7 @@ use rmcp::model::{Tool, ToolAnnotations};
 use serde_json::json;
 
 use super::profile::Profile;
+use crate::folders::{Grant, Grants};
 use crate::settings::Settings;
 
 pub const NAME: &str = "run_python";
@@ -41,8 +42,35 @@ pub fn definition(settings: &Settings, client: &Profile) -> Tool {
     }
 }
 
-/// Names as many servers as fit, so that a model knows that they exist.
-pub fn instructions<'a>(servers: impl ExactSizeIterator<Item = &'a str>) -> String {
+/// Names as many servers and folders as fit, so that a model knows that they exist.
+pub fn instructions<'a>(
+    servers: impl ExactSizeIterator<Item = &'a str>,
+    grants: &Grants,
+) -> String {
+    let folders = name_folders(grants);
+    name_servers(servers, INSTRUCTIONS_BYTES - folders.len()) + &folders
+}
+
+fn name_folders(grants: &Grants) -> String {
+    let (mut room, mut names, mut unnamed) = (INSTRUCTIONS_BYTES / 3, Vec::new(), 0);
+    for Grant { path, write } in grants.usable() {
+        let name = format!("{}{}", path.display(), if *write { "" } else { " (read-only)" });
+        match room.checked_sub(name.len() + ", ".len()) {
+            Some(left) => {
+                room = left;
+                names.push(name);
+            }
+            None => unnamed += 1,
+        }
+    }
+    names.extend((unnamed > 0).then(|| format!("{unnamed} more in runtime.folders()")));
+    match names.join(", ") {
+        names if names.is_empty() => names,
+        names => format!(" Its code can use these folders of the user's: {names}."),
+    }
+}
+
+fn name_servers<'a>(servers: impl ExactSizeIterator<Item = &'a str>, bytes: usize) -> String {
     const ROOM_FOR_THE_REST: usize = 64;
     let total = servers.len();
     if total == 0 {
@@ -52,7 +80,7 @@ pub fn instructions<'a>(servers: impl ExactSizeIterator<Item = &'a str>) -> Stri
     let mut text = "Use run_python to reach these MCP servers: ".to_owned();
     let mut named = 0;
     for name in servers.map(crate::base::text::escape_controls) {
-        if text.len() + name.len() + ROOM_FOR_THE_REST <= INSTRUCTIONS_BYTES {
+        if text.len() + name.len() + ROOM_FOR_THE_REST <= bytes {
             text += if named == 0 { "" } else { ", " };
             text += &name;
             named += 1;
@@ -67,18 +95,23 @@ pub fn instructions<'a>(servers: impl ExactSizeIterator<Item = &'a str>) -> Stri
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::folders::Listed;
 
     #[test]
     fn instructions_fit_however_many_servers_there_are() {
         assert_eq!(
-            instructions(["a", "b\n"].into_iter()),
+            instructions(["a", "b\n"].into_iter(), &Grants::default()),
             "Use run_python to reach these MCP servers: a, b\\n."
         );
         let names: Vec<_> = (0..5000).map(|number| format!("天気-{number}")).collect();
-        let text = instructions(names.iter().map(String::as_str));
+        let grant = |name| Grant { path: format!("/{name}").into(), write: false };
+        let listed = names.iter().map(|name| Listed { grant: grant(name), problem: None });
+        let grants = Grants { listed: listed.collect(), problem: None };
+        let text = instructions(names.iter().map(String::as_str), &grants);
         assert!(
             text.len() <= INSTRUCTIONS_BYTES
-                && text.ends_with("more; runtime.discovered_servers() has them all."),
+                && text.contains("more; runtime.discovered_servers() has them all.")
+                && text.ends_with("more in runtime.folders()."),
             "{text}"
         );
     }

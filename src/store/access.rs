@@ -13,6 +13,8 @@ pub enum Access {
     HostUser,
     /// The bridge is root, and gives the files to this user.
     Owner(User),
+    /// The same, but the sandbox is another user in that one's group, and keeps what it makes.
+    OwnersGroup(User),
     /// They differ, and the sandbox is in the host user's group.
     Group,
 }
@@ -38,6 +40,9 @@ impl Access {
             Self::Owner(user) if stat.st_uid != user.uid && (is_first_walk || stat.st_uid == 0) => {
                 (Some(Uid::from_raw(user.uid)), Some(Gid::from_raw(user.gid)))
             }
+            Self::OwnersGroup(user) if stat.st_gid != user.gid => {
+                (None, Some(Gid::from_raw(user.gid)))
+            }
             Self::Group
                 if stat.st_uid == geteuid().as_raw() && stat.st_gid != getegid().as_raw() =>
             {
@@ -51,9 +56,13 @@ impl Access {
         let mode = Mode::from_raw_mode(stat.st_mode);
         let mut wanted = match (entry.file_type(), self) {
             (FileType::Symlink, _) => return,
-            (FileType::Directory, Self::Group) => mode | Mode::RWXU | Mode::RWXG | Mode::SGID,
+            (FileType::Directory, Self::Group | Self::OwnersGroup(_)) => {
+                mode | Mode::RWXU | Mode::RWXG | Mode::SGID
+            }
             (FileType::Directory, _) => mode | Mode::RWXU,
-            (_, Self::Group) => (mode | Mode::RGRP | Mode::WGRP) - Mode::SUID - Mode::SGID,
+            (_, Self::Group | Self::OwnersGroup(_)) => {
+                (mode | Mode::RGRP | Mode::WGRP) - Mode::SUID - Mode::SGID
+            }
             (_, _) => (mode | Mode::RUSR) - Mode::SUID - Mode::SGID,
         };
         wanted -= if entry.path.as_os_str().is_empty() { Mode::RWXO } else { Mode::WOTH };

@@ -18,6 +18,7 @@ use crate::base::problem::{Problem, Result};
 use crate::base::sync::Lock;
 use crate::directory::Directory;
 use crate::directory::indexer::Indexer;
+use crate::folders::Grants;
 use crate::messages::Address;
 use crate::messages::session::{Job, Run, Script};
 use crate::messages::sessions::SessionsMessage;
@@ -101,6 +102,10 @@ impl Tenant {
 
     pub fn rules(&self) -> Arc<Rules> {
         self.runner.rules.borrow().clone()
+    }
+
+    pub fn grants(&self) -> Arc<Grants> {
+        self.runner.mounts.folders.latest()
     }
 
     pub fn indexer(&self) -> &Indexer {

@@ -1,18 +1,55 @@
 //! Each promise of the sandbox, tried from inside. This suite runs unchanged on every runtime,
-//! as root and as an ordinary user.
+//! as root and as an ordinary user, both without folders and with some granted.
 
 use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::Path;
 
-use rustix::process::Signal;
+use rustix::process::{Signal, getegid, geteuid};
 use serde_json::json;
 
+use crate::folders::grant;
 use crate::support::{
     Client, Home, assert_contains, eventually, is_running, processes_marked, runtime, signal,
 };
 
+macro_rules! both_ways {
+    ($($test:ident),* $(,)?) => {
+        mod without_folders {
+            $(#[test] fn $test() { super::$test(None) })*
+        }
+        mod with_folders {
+            $(#[test] fn $test() { super::$test(Some(crate::folders::outside_tmp().path())) })*
+        }
+    };
+}
+
+both_ways![
+    there_is_no_network,
+    there_are_no_privileges_and_none_to_be_had,
+    nothing_of_the_host_is_in_sight,
+    only_scratch_space_and_projects_are_writable,
+    scratch_space_is_small_and_cannot_run_programs,
+    projects_is_shared_with_the_host_user_and_nobody_else,
+    a_run_that_overfills_projects_is_stopped,
+    the_memory_limit_covers_all_processes_together,
+    the_process_limit_covers_each_sandbox_separately,
+    nothing_outlives_the_bridge,
+];
+
+/// Given a folder, grants it for writing, and one in the home for reading.
+fn home(folder: Option<&Path>) -> Home {
+    let home = Home::new();
+    if let Some(folder) = folder {
+        home.write("reference/file", "");
+        grant(&home, folder, true);
+        grant(&home, &home.path("reference"), false);
+    }
+    home
+}
+
 /// Starts a client whose session has `refused(action)`, which says whether the system refuses it.
-fn start(home: &Home) -> Client {
+pub fn start(home: &Home) -> Client {
     let mut client = home.start();
     client.ok(r#"
 import os, shutil, socket, subprocess, sys
@@ -23,6 +60,8 @@ def refused(action):
 def mount_options(path):
     return [line.split()[5].split(",") for line in open("/proc/self/mountinfo") if line.split()[4] == path][-1]
 "#);
+    let granted = home.cli(&["folders", "list", "--json"]).json();
+    assert_eq!(client.value("runtime.folders()"), granted);
     client
 }
 
@@ -35,9 +74,18 @@ fn is_enforced(home: &Home, limit: &str) -> bool {
     is_expected
 }
 
-#[test]
-fn there_is_no_network() {
-    let home = Home::new();
+/// An engine that cannot map users runs code that has folders as their owner.
+fn expected_user(has_folders: bool) -> (u32, u32) {
+    let is_rootless = std::env::var_os("MCP_BRIDGE_TEST_NO_CGROUPS").is_some();
+    match (has_folders, &*runtime(), is_rootless) {
+        (false, ..) | (_, "builtin", _) | (_, "podman", true) => (65534, 65534),
+        (_, _, true) => (0, 0),
+        (_, _, false) => (geteuid().as_raw(), getegid().as_raw()),
+    }
+}
+
+fn there_is_no_network(folder: Option<&Path>) {
+    let home = home(folder);
     let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let port = listener.local_addr().unwrap().port();
     let mut client = start(&home);
@@ -54,19 +102,20 @@ fn there_is_no_network() {
     );
 }
 
-#[test]
-fn there_are_no_privileges_and_none_to_be_had() {
-    let home = Home::new();
+fn there_are_no_privileges_and_none_to_be_had(folder: Option<&Path>) {
+    let home = home(folder);
     let mut client = start(&home);
     let status = client.value("dict(line.split(':\\t', 1) for line in open('/proc/self/status').read().splitlines() if ':\\t' in line)");
     for set in ["CapInh", "CapPrm", "CapEff", "CapBnd", "CapAmb"] {
         assert_eq!(status[set], "0000000000000000", "{set}");
     }
     assert_eq!((&status["NoNewPrivs"], &status["Seccomp"]), (&json!("1"), &json!("2")));
+    let (uid, gid) = expected_user(folder.is_some());
     assert_eq!(
-        client.ok("os.getresuid() + os.getresgid() == (65534,) * 6, refused(lambda: os.setuid(0))"),
-        "(True, True)"
+        client.value("os.getresuid() + os.getresgid()"),
+        json!([uid, uid, uid, gid, gid, gid])
     );
+    assert_eq!(client.ok(&format!("refused(lambda: os.setuid({}))", u32::from(uid == 0))), "True");
     let attempts = r#"
 import ctypes
 libc = ctypes.CDLL(None)
@@ -75,9 +124,8 @@ libc.mount(b"none", b"/tmp", b"tmpfs", 0, None), libc.chroot(b"/tmp"), libc.unsh
     assert_eq!(client.ok(attempts), "(-1, -1, -1)");
 }
 
-#[test]
-fn nothing_of_the_host_is_in_sight() {
-    let home = Home::with_stub().env("HOST_SECRET", "hunter2");
+fn nothing_of_the_host_is_in_sight(folder: Option<&Path>) {
+    let home = home(folder).server("stub", &[]).env("HOST_SECRET", "hunter2");
     home.write("private.txt", "mine");
     let mut client = start(&home);
     let paths = json!([
@@ -97,14 +145,15 @@ readable = [f"/proc/{pid}/{file}" for pid in pids for file in ("environ", "cmdli
 seen = b"".join(open(path, "rb").read() for path in readable if not refused(lambda: open(path, "rb").read()))
 len(pids), b"hunter2" in seen, b"server.py" in seen, "HOST_SECRET" in os.environ
 "#;
-    assert_eq!(client.ok(code), "(2, False, False, False)");
+    // In a container, PID 1 is the broker too.
+    let processes = 2 + u8::from(folder.is_some() && runtime() == "builtin");
+    assert_eq!(client.ok(code), format!("({processes}, False, False, False)"));
 }
 
-#[test]
-fn only_scratch_space_and_projects_are_writable() {
-    let home = Home::new();
+fn only_scratch_space_and_projects_are_writable(folder: Option<&Path>) {
+    let home = home(folder);
     let mut client = start(&home);
-    let writable = "[path for path in ['/', '/etc', '/run', '/var/tmp', '/usr', '/ipc', '/ipc/guest', os.path.dirname(os.__file__), '/tmp', '/workspace', '/projects'] \
+    let writable = "[path for path in ['/', '/dev', '/etc', '/run', '/var/tmp', '/usr', '/ipc', '/ipc/guest', os.path.dirname(os.__file__), '/tmp', '/workspace', '/projects'] \
                     if not refused(lambda: open(path + '/probe', 'w'))]";
     assert_eq!(client.value(writable), json!(["/tmp", "/workspace", "/projects"]));
     assert_eq!(
@@ -117,9 +166,8 @@ fn only_scratch_space_and_projects_are_writable() {
     );
 }
 
-#[test]
-fn scratch_space_is_small_and_cannot_run_programs() {
-    let home = Home::new();
+fn scratch_space_is_small_and_cannot_run_programs(folder: Option<&Path>) {
+    let home = home(folder);
     let mut client = start(&home);
     assert_eq!(
         client.ok("[shutil.disk_usage(path).total >> 20 for path in ('/tmp', '/workspace')]"),
@@ -141,9 +189,8 @@ fn scratch_space_is_small_and_cannot_run_programs() {
     );
 }
 
-#[test]
-fn projects_is_shared_with_the_host_user_and_nobody_else() {
-    let home = Home::new();
+fn projects_is_shared_with_the_host_user_and_nobody_else(folder: Option<&Path>) {
+    let home = home(folder);
     home.write("MCPs/user_tools/old/file", "from the host");
     fs::set_permissions(home.path("MCPs/user_tools/old/file"), fs::Permissions::from_mode(0o600))
         .unwrap();
@@ -167,9 +214,8 @@ refused(lambda: os.chmod("/projects", 0o777))
     fs::remove_dir_all(home.path("MCPs/user_tools")).unwrap();
 }
 
-#[test]
-fn a_run_that_overfills_projects_is_stopped() {
-    let home = Home::new().env("MCP_BRIDGE_MAX_STORE", "4m");
+fn a_run_that_overfills_projects_is_stopped(folder: Option<&Path>) {
+    let home = home(folder).env("MCP_BRIDGE_MAX_STORE", "4m");
     let mut client = start(&home);
     let code = "import time\nfor n in range(2000): open(f'/projects/{n}', 'wb').write(bytes(1 << 20)); time.sleep(0.02)";
     client.run(code).fails_with("/projects grew past its limit of 4 MiB (MCP_BRIDGE_MAX_STORE)");
@@ -183,9 +229,8 @@ fn a_run_that_overfills_projects_is_stopped() {
         .fails_with("MCP_BRIDGE_MAX_STORE");
 }
 
-#[test]
-fn the_memory_limit_covers_all_processes_together() {
-    let home = Home::new().env("MCP_BRIDGE_MEMORY", "200m");
+fn the_memory_limit_covers_all_processes_together(folder: Option<&Path>) {
+    let home = home(folder).env("MCP_BRIDGE_MEMORY", "200m");
     let mut client = start(&home);
     if !is_enforced(&home, "MCP_BRIDGE_MEMORY") {
         return;
@@ -209,9 +254,8 @@ for child in children: child.kill()
     assert_eq!(client.ok("len(b'x' * (100 << 20)) >> 20"), "100");
 }
 
-#[test]
-fn the_process_limit_covers_each_sandbox_separately() {
-    let home = Home::new().env("MCP_BRIDGE_PIDS", "20");
+fn the_process_limit_covers_each_sandbox_separately(folder: Option<&Path>) {
+    let home = home(folder).env("MCP_BRIDGE_PIDS", "20");
     let mut client = start(&home);
     if !is_enforced(&home, "MCP_BRIDGE_PIDS") {
         return;
@@ -228,10 +272,9 @@ except OSError: print(len(children))
     }
 }
 
-#[test]
-fn nothing_outlives_the_bridge() {
+fn nothing_outlives_the_bridge(folder: Option<&Path>) {
     for ending in [None, Some(Signal::TERM), Some(Signal::KILL)] {
-        let home = Home::new().server("stub", &["stubborn"]);
+        let home = home(folder).server("stub", &["stubborn"]);
         let mut client = start(&home);
         let code = format!(
             "await mcp_stub.echo()\nsubprocess.Popen(['sh', '-c', 'sleep 600; : {}'], start_new_session=True)\nwhile True: pass",
@@ -254,4 +297,16 @@ fn nothing_outlives_the_bridge() {
             !pids.iter().copied().any(is_running)
         });
     }
+}
+
+#[test]
+fn the_size_of_the_workspace_is_a_setting() {
+    let home = Home::new().env("MCP_BRIDGE_MAX_WORKSPACE", "3m").env("MCP_BRIDGE_MAX_STORE", "1m");
+    let fits =
+        "[not refused(lambda: open('file', 'wb').write(bytes(size << 20))) for size in (3, 4)]";
+    let mut client = start(&home);
+    assert_eq!(
+        client.ok(&format!("shutil.disk_usage('.').total >> 20, {fits}")),
+        "(3, [True, False])"
+    );
 }

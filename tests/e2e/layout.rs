@@ -11,7 +11,7 @@ const LAYERS: [&str; 7] = [
     "bridge tenant",
     "actors",
     "run plan directory messages",
-    "sandbox upstream discovery install catalog policy store outputs packages audit",
+    "sandbox upstream discovery install catalog policy folders store outputs packages audit",
     "request telemetry process wire",
     "settings base",
 ];

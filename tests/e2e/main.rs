@@ -17,6 +17,7 @@ mod discovery;
 mod doctor;
 mod exec;
 mod faults;
+mod folders;
 mod help;
 mod hints;
 mod images;

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::interpreter::Interpreter;
+use crate::sandbox::folders::{FolderMounts, Mount};
 use crate::sandbox::guest::Guest;
 use crate::settings::{Settings, User};
 
@@ -22,8 +23,10 @@ pub struct Blueprint {
     pub memory_bytes: u64,
     pub pids: u64,
     pub max_file_bytes: u64,
+    pub workspace_bytes: u64,
     pub executable: PathBuf,
     pub binds: Vec<Bind>,
+    pub folders: Vec<Mount>,
     pub environment: Vec<(String, String)>,
 }
 
@@ -42,7 +45,12 @@ impl Bind {
 }
 
 impl Blueprint {
-    pub fn new(settings: &Settings, interpreter: &Interpreter, guest: &Guest) -> Self {
+    pub fn new(
+        settings: &Settings,
+        interpreter: &Interpreter,
+        guest: &Guest,
+        folders: &FolderMounts,
+    ) -> Self {
         let mut binds = vec![
             Bind::code(&guest.directory, "/ipc"),
             Bind::code(settings.packages_dir(), "/packages"),
@@ -69,19 +77,24 @@ impl Blueprint {
         ];
         environment
             .extend(guest.environment().map(|(name, value)| (name.to_string(), value.to_string())));
+        environment.extend(folders.variable());
         Self {
             user: settings.container_user,
             drops_root: is_real_root(),
             memory_bytes: settings.memory_bytes,
             pids: settings.pids,
-            max_file_bytes: settings
-                .max_store_bytes
-                .max(crate::base::limits::WORKSPACE_BYTES as u64)
-                + 1,
+            max_file_bytes: settings.max_store_bytes.max(settings.workspace_bytes) + 1,
+            workspace_bytes: settings.workspace_bytes,
             executable: interpreter.executable.clone(),
             binds,
+            folders: folders.all(),
             environment,
         }
+    }
+
+    /// With folders, the interpreter is the child of a process that makes its calls in them.
+    pub fn has_broker(&self) -> bool {
+        !self.folders.is_empty()
     }
 }
 

@@ -14,21 +14,22 @@ use rustix::process::{
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
 
 use super::blueprint::{Blueprint, EXIT_OUT_OF_MEMORY};
+use super::folders::Trees;
 use super::signals::{self, Signals};
 use super::watchdog::Watchdog;
 use super::{root, seccomp};
 
-pub fn isolate(blueprint: &Blueprint) -> io::Result<()> {
+pub fn isolate(blueprint: &Blueprint, trees: Option<Trees>) -> io::Result<()> {
     process::setsid()?;
     rustix::system::sethostname(b"sandbox")?;
     raise_loopback()?;
-    root::enter(blueprint)?;
+    root::enter(blueprint, trees.map_or_else(|| Trees::clone_all(blueprint), Ok)?)?;
     drop_privileges(blueprint)?;
     set_limits(blueprint)?;
     // Set last, because a change of user resets both.
     process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     process::set_parent_process_death_signal(Some(Signal::KILL))?;
-    seccomp::install()
+    seccomp::install(blueprint.has_broker())
 }
 
 /// Containers without a network still have a loopback of their own, and libraries expect one.
@@ -77,7 +78,7 @@ fn set_limits(blueprint: &Blueprint) -> io::Result<()> {
     // NumPy's buffers, and not what is used.
     let reserved_bytes = 2 * blueprint.memory_bytes + blueprint.pids * (8 << 20) + (1 << 30);
     for (resource, limit) in [
-        (Resource::Nproc, blueprint.pids),
+        (Resource::Nproc, blueprint.pids + u64::from(blueprint.has_broker())),
         (Resource::Data, reserved_bytes),
         (Resource::Fsize, blueprint.max_file_bytes),
         (Resource::Nofile, 4096),
@@ -93,7 +94,8 @@ fn set_limits(blueprint: &Blueprint) -> io::Result<()> {
 /// Returns the sandbox's exit code. Init's exit ends every other process in it.
 pub fn supervise(blueprint: &Blueprint, signals: &Signals) -> io::Result<i32> {
     let interpreter = start_interpreter(blueprint)?;
-    let mut watchdog = Watchdog::new(blueprint.memory_bytes, interpreter)?;
+    let mut watchdog =
+        Watchdog::new(blueprint.memory_bytes, 1 + usize::from(blueprint.has_broker()));
     let channel = rustix::stdio::stdin();
     loop {
         let patience =
@@ -123,9 +125,13 @@ pub fn supervise(blueprint: &Blueprint, signals: &Signals) -> io::Result<i32> {
 }
 
 fn start_interpreter(blueprint: &Blueprint) -> io::Result<Pid> {
+    let start = match blueprint.has_broker() {
+        true => "from guest.brokered import main; main()",
+        false => "from guest.main import serve; serve()",
+    };
     let mut command = Command::new(&blueprint.executable);
     command
-        .args(["-s", "-c", "from guest.main import serve; serve()"])
+        .args(["-s", "-c", start])
         .env_clear()
         .envs(blueprint.environment.iter().cloned())
         .current_dir("/workspace");

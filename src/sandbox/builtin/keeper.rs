@@ -7,8 +7,9 @@ use std::io::{self, Read, Write};
 use rustix::process::{Pid, Signal, WaitOptions, getegid, geteuid, kill_process, waitpid};
 
 use super::blueprint::{self, Blueprint};
-use super::init;
+use super::folders::Trees;
 use super::signals::Signals;
+use super::{fork, init};
 use crate::base::problem::{During, Problem, Result};
 
 pub const ROLE: &str = "__sandbox";
@@ -25,19 +26,23 @@ pub fn main() -> Result<i32> {
     let blueprint: Blueprint =
         serde_json::from_str(&blueprint).during("the sandbox's blueprint is unreadable")?;
     close_inherited_descriptors().during("cannot close inherited descriptors")?;
+    // Only root outside the namespaces can map owners, and anybody else can mount only inside.
+    let trees = blueprint.drops_root.then(|| Trees::clone_all(&blueprint)).transpose();
+    let trees = trees.during("cannot mount a folder")?;
     let signals = Signals::block().during("cannot block signals")?;
     let (mut mapped, mut tell_mapped) = io::pipe().during("cannot make a pipe")?;
-    let Some(init) =
-        fork_into_namespaces().map_err(|error| forbidden("cannot create namespaces", &error))?
+    let Some(init) = fork::into_namespaces(fork::ALL)
+        .map_err(|error| forbidden("cannot create namespaces", &error))?
     else {
         drop(tell_mapped);
         // If the keeper failed, it has said why.
         let Ok(()) = mapped.read_exact(&mut [0]) else { return Ok(1) };
         drop(mapped);
-        init::isolate(&blueprint)
+        init::isolate(&blueprint, trees)
             .map_err(|error| forbidden("cannot set up the sandbox", &error))?;
         return init::supervise(&blueprint, &signals).during("the sandbox's init failed");
     };
+    drop(trees);
     map_user(init, &blueprint)
         .map_err(|error| forbidden("cannot map the sandbox's user", &error))?;
     tell_mapped.write_all(&[0]).during("the sandbox's init is gone")?;
@@ -64,33 +69,6 @@ fn close_inherited_descriptors() -> io::Result<()> {
         unsafe { libc::close(descriptor) };
     }
     Ok(())
-}
-
-/// Like `fork`: the parent gets the child's ID, and the child `None`.
-fn fork_into_namespaces() -> io::Result<Option<Pid>> {
-    let flags = libc::CLONE_NEWUSER
-        | libc::CLONE_NEWNS
-        | libc::CLONE_NEWPID
-        | libc::CLONE_NEWNET
-        | libc::CLONE_NEWIPC
-        | libc::CLONE_NEWUTS
-        | libc::CLONE_NEWCGROUP
-        | libc::SIGCHLD;
-    // SAFETY: without a new stack or `CLONE_VM` this is a fork, and there is no other thread
-    // whose locks the child could inherit.
-    match unsafe {
-        libc::syscall(
-            libc::SYS_clone,
-            libc::c_long::from(flags),
-            0_usize,
-            0_usize,
-            0_usize,
-            0_usize,
-        )
-    } {
-        -1 => Err(io::Error::last_os_error()),
-        child => Ok(Pid::from_raw(child as i32)),
-    }
 }
 
 fn map_user(init: Pid, blueprint: &Blueprint) -> io::Result<()> {

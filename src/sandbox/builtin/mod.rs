@@ -4,9 +4,12 @@
 //! child is `init`, PID 1 of the new namespaces, and its child is the interpreter.
 
 mod blueprint;
+mod folders;
+mod fork;
 mod init;
 mod interpreter;
 pub mod keeper;
+mod mounting;
 mod process;
 mod root;
 mod seccomp;
@@ -14,21 +17,26 @@ mod sender;
 mod signals;
 mod watchdog;
 
-use std::os::fd::OwnedFd;
+use std::io::IoSlice;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::PathBuf;
 use std::process::Stdio;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 use tokio::net::UnixStream;
 
 use self::blueprint::Blueprint;
 use self::interpreter::Interpreter;
 use self::process::BuiltinProcess;
 use self::sender::FirstSender;
+use super::folders::{FolderMounts, Mount};
 use super::frames::ObservedLimits;
 use super::output::Output;
 use super::{Backend, Host, Launched, Mounts};
-use crate::base::problem::{During, Result};
+use crate::base::problem::{During, Problem, Result};
 use crate::process::helper_command;
 use crate::store::Access;
 
@@ -58,9 +66,28 @@ impl Backend for Builtin {
         Vec::from_iter(self.host.settings.cpus.map(|_| "MCP_BRIDGE_CPUS"))
     }
 
-    async fn launch(&self, mounts: &Mounts, output: Arc<Output>) -> Result<Launched> {
+    fn admit(&self, folder: &Mount, _: &[Mount]) -> Result<()> {
+        let Interpreter { executable, library_dirs, site_dirs } = &self.interpreter;
+        let overlaps =
+            |own: &&PathBuf| own.starts_with(&folder.path) || folder.path.starts_with(own);
+        let cause = if let Some(own) = library_dirs.iter().chain([executable]).find(overlaps) {
+            format!("it would cover the sandbox's Python, {}", own.display())
+        } else if let Some(own) = site_dirs.iter().find(overlaps).filter(|_| folder.write) {
+            format!("code could change {}, which the host's Python loads", own.display())
+        } else {
+            return Ok(());
+        };
+        Err(Problem::new(cause).hint("name a Python outside the folder in MCP_BRIDGE_PYTHON"))
+    }
+
+    async fn launch(
+        &self,
+        mounts: &Mounts,
+        folders: &FolderMounts,
+        output: Arc<Output>,
+    ) -> Result<Launched> {
         let guest = self.host.unpack_guest().await?;
-        let blueprint = Blueprint::new(&mounts.settings, &self.interpreter, &guest);
+        let blueprint = Blueprint::new(&mounts.settings, &self.interpreter, &guest, folders);
         let access =
             if blueprint.drops_root { Access::Owner(blueprint.user) } else { Access::HostUser };
         mounts.prepare(access).await?;
@@ -70,6 +97,7 @@ impl Backend for Builtin {
 
 async fn start_keeper(blueprint: &Blueprint, output: Arc<Output>) -> std::io::Result<Launched> {
     let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
+    let journal = blueprint.has_broker().then(|| send_journal(&ours)).transpose()?;
     ours.set_nonblocking(true)?;
     let channel = UnixStream::from_std(ours)?;
     let sender = FirstSender::expect(&channel)?;
@@ -80,9 +108,20 @@ async fn start_keeper(blueprint: &Blueprint, output: Arc<Output>) -> std::io::Re
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())
         .spawn()?;
-    let mut process = Box::new(BuiltinProcess::watch(keeper, output)?);
+    let mut process = Box::new(BuiltinProcess::watch(keeper, journal, output)?);
     // The first to write is the interpreter, with its greeting, before any user code has run.
     process.interpreter = sender.identify().await?;
     let (from_guest, to_guest) = channel.into_split();
     Ok(Launched { to_guest: Box::new(to_guest), from_guest: Box::new(from_guest), process })
+}
+
+/// The broker takes this pipe's other end from the channel, before the interpreter exists.
+fn send_journal(channel: impl AsFd) -> std::io::Result<OwnedFd> {
+    let (ours, theirs) = std::io::pipe()?;
+    let descriptors = [theirs.as_fd()];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut ancillary = SendAncillaryBuffer::new(&mut space);
+    ancillary.push(SendAncillaryMessage::ScmRights(&descriptors));
+    sendmsg(channel, &[IoSlice::new(b".")], &mut ancillary, SendFlags::empty())?;
+    Ok(ours.into())
 }

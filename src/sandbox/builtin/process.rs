@@ -25,19 +25,30 @@ pub struct BuiltinProcess {
     /// Its pidfd, once it has started. A signal relayed by the keeper could arrive at any time.
     pub interpreter: Option<OwnedFd>,
     exit: watch::Receiver<Option<Exit>>,
-    pipes: [Arc<Pipe>; 2],
-    _readers: [Task; 2],
+    pipes: Vec<Arc<Pipe>>,
+    _readers: Vec<Task>,
 }
 
 impl BuiltinProcess {
-    pub fn watch(mut keeper: Child, output: Arc<Output>) -> io::Result<Self> {
+    pub fn watch(
+        mut keeper: Child,
+        journal: Option<OwnedFd>,
+        output: Arc<Output>,
+    ) -> io::Result<Self> {
         let missing = || io::Error::other("the keeper has no pipes");
         let stdout = keeper.stdout.take().ok_or_else(missing)?.into_owned_fd()?;
         let stderr = keeper.stderr.take().ok_or_else(missing)?.into_owned_fd()?;
-        let pipes = [
-            Pipe::new(stdout, Stream::Stdout, &output)?,
-            Pipe::new(stderr, Stream::Stderr, &output)?,
+        let mut pipes = vec![
+            Pipe::new(stdout, |output, bytes| output.push(Stream::Stdout, bytes), &output)?,
+            Pipe::new(stderr, |output, bytes| output.push(Stream::Stderr, bytes), &output)?,
         ];
+        if let Some(journal) = journal {
+            pipes.push(Pipe::new(
+                journal,
+                |output, bytes| output.journal.lock().push(bytes),
+                &output,
+            )?);
+        }
         let pid = keeper.id().and_then(|id| Pid::from_raw(id as i32)).ok_or_else(missing)?;
         let (exited, exit) = watch::channel(None);
         tokio::spawn(async move {
@@ -47,7 +58,11 @@ impl BuiltinProcess {
                 Err(error) => Exit::Lost(format!("the sandbox could not be watched: {error}")),
             }));
         });
-        let readers = pipes.clone().map(|pipe| sync::spawn(async move { pipe.follow().await }));
+        let readers = pipes
+            .iter()
+            .cloned()
+            .map(|pipe| sync::spawn(async move { pipe.follow().await }))
+            .collect();
         Ok(Self { keeper: pid, interpreter: None, exit, pipes, _readers: readers })
     }
 }
@@ -87,9 +102,11 @@ impl Drop for BuiltinProcess {
     }
 }
 
+type Sink = fn(&Output, &[u8]);
+
 struct Pipe {
     descriptor: pipe::Receiver,
-    stream: Stream,
+    sink: Sink,
     output: Arc<Output>,
 }
 
@@ -99,9 +116,9 @@ enum PipeState {
 }
 
 impl Pipe {
-    fn new(descriptor: OwnedFd, stream: Stream, output: &Arc<Output>) -> io::Result<Arc<Self>> {
+    fn new(descriptor: OwnedFd, sink: Sink, output: &Arc<Output>) -> io::Result<Arc<Self>> {
         let descriptor = pipe::Receiver::from_owned_fd(descriptor)?;
-        Ok(Arc::new(Self { descriptor, stream, output: output.clone() }))
+        Ok(Arc::new(Self { descriptor, sink, output: output.clone() }))
     }
 
     /// Reads all that the pipe held when called, but does not chase an endless writer.
@@ -113,7 +130,7 @@ impl Pipe {
             match rustix::io::read(&self.descriptor, &mut buffer)? {
                 ([], _) => return Ok(PipeState::Closed),
                 (bytes, _) => {
-                    self.output.push(self.stream, bytes);
+                    (self.sink)(&self.output, bytes);
                     total += bytes.len();
                 }
             }

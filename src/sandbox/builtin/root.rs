@@ -11,7 +11,10 @@ use rustix::mount::{self, MountFlags, MountPropagationFlags, UnmountFlags};
 use rustix::process::{pivot_root, umask};
 
 use super::blueprint::{Bind, Blueprint, PYTHON_LINKS};
-use crate::base::limits::{SHARED_MEMORY_BYTES, TMP_BYTES, WORKSPACE_BYTES};
+use super::folders::Trees;
+use super::mounting::{at, create_mount_point};
+use crate::base::limits::{SHARED_MEMORY_BYTES, TMP_BYTES};
+use crate::folders::paths::mount_points;
 
 /// Where the host's root is while the new one is being built.
 const HOST: &str = "/host";
@@ -32,12 +35,11 @@ const DEVICES: &[&str] = &["/dev/null", "/dev/zero", "/dev/full", "/dev/random",
 /// These describe the host even in new namespaces.
 const MASKED: &[&str] =
     &["/proc/cmdline", "/proc/keys", "/proc/key-users", "/proc/sched_debug", "/proc/timer_list"];
-pub const SCRATCH: [(&str, usize); 3] =
-    [("/tmp", TMP_BYTES), ("/workspace", WORKSPACE_BYTES), ("/dev/shm", SHARED_MEMORY_BYTES)];
+pub const SCRATCH: [&str; 3] = ["/tmp", "/workspace", "/dev/shm"];
 
 const INERT: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
 
-pub fn enter(blueprint: &Blueprint) -> io::Result<()> {
+pub fn enter(blueprint: &Blueprint, folders: Trees) -> io::Result<()> {
     umask(Mode::from_raw_mode(0o022));
     // Links must be resolved while absolute ones still mean what they say.
     let sources: Vec<PathBuf> = blueprint
@@ -46,7 +48,8 @@ pub fn enter(blueprint: &Blueprint) -> io::Result<()> {
         .map(|bind| at(&bind.source, fs::canonicalize(&bind.source)))
         .collect::<io::Result<_>>()?;
     pivot_to_empty_root()?;
-    for (path, bytes) in SCRATCH {
+    let sizes = [TMP_BYTES as u64, blueprint.workspace_bytes, SHARED_MEMORY_BYTES as u64];
+    for (path, bytes) in SCRATCH.into_iter().zip(sizes) {
         let options = format!(
             "size={bytes},nr_inodes=65536,mode=1777,uid={},gid={}",
             blueprint.user.uid, blueprint.user.gid
@@ -64,13 +67,8 @@ pub fn enter(blueprint: &Blueprint) -> io::Result<()> {
     add_identity(blueprint)?;
     mount::unmount(HOST, UnmountFlags::DETACH)?;
     fs::remove_dir(HOST)?;
+    folders.attach(blueprint)?;
     Ok(mount::mount_remount("/", MountFlags::BIND | MountFlags::RDONLY | INERT, "")?)
-}
-
-fn at<T>(path: impl AsRef<Path>, result: io::Result<T>) -> io::Result<T> {
-    result.map_err(|error| {
-        io::Error::new(error.kind(), format!("{}: {error}", path.as_ref().display()))
-    })
 }
 
 fn on_host(path: impl AsRef<Path>) -> PathBuf {
@@ -105,17 +103,6 @@ fn mirror_system_path(path: &str) -> io::Result<()> {
     }
 }
 
-fn create_mount_point(source: &Path, target: &Path) -> io::Result<()> {
-    if source.is_dir() {
-        return fs::create_dir_all(target);
-    }
-    if !target.exists() {
-        target.parent().map_or(Ok(()), fs::create_dir_all)?;
-        File::create(target)?;
-    }
-    Ok(())
-}
-
 fn mount_bind(source: &Path, bind: &Bind) -> io::Result<()> {
     create_mount_point(source, &bind.target)?;
     let mut flags = INERT;
@@ -126,11 +113,8 @@ fn mount_bind(source: &Path, bind: &Bind) -> io::Result<()> {
     }
     // A directory with mounts below it can only be bound with them, and each has its own flags.
     mount::mount_bind_recursive(source, &bind.target)?;
-    let mounts = fs::read_to_string("/proc/self/mountinfo")?;
-    let points = mounts.lines().filter_map(|line| line.split(' ').nth(4));
-    let points =
-        points.map(|point| PathBuf::from(point.replace("\\040", " ").replace("\\134", "\\")));
-    points
+    mount_points()?
+        .into_iter()
         .filter(|point| point.starts_with(&bind.target))
         .try_for_each(|point| restrict(&point, flags))
 }

@@ -77,10 +77,14 @@ const UNSUPPORTED: &[c_long] = &[
     SYS_setxattr, SYS_lsetxattr, SYS_fsetxattr, SYS_removexattr, SYS_lremovexattr, SYS_fremovexattr,
 ];
 
+/// With these the guest closes the user's folders to the code. They can only take rights away.
+const CONFINING: &[c_long] =
+    &[SYS_seccomp, SYS_landlock_create_ruleset, SYS_landlock_add_rule, SYS_landlock_restrict_self];
+
 type Rules = BTreeMap<c_long, Vec<SeccompRule>>;
 
-pub fn install() -> io::Result<()> {
-    let programs = compile().map_err(io::Error::other)?;
+pub fn install(has_broker: bool) -> io::Result<()> {
+    let programs = compile(has_broker).map_err(io::Error::other)?;
     programs
         .iter()
         .try_for_each(|program| seccompiler::apply_filter(program).map_err(io::Error::other))
@@ -88,14 +92,14 @@ pub fn install() -> io::Result<()> {
 
 /// A filter has one error, and a call must pass both. The allow-list forbids adding another, so
 /// it comes last.
-fn compile() -> Result<[BpfProgram; 2], BackendError> {
+fn compile(has_broker: bool) -> Result<[BpfProgram; 2], BackendError> {
     use SeccompAction::{Allow, Errno};
     let filter = |rules, others, listed| {
         SeccompFilter::new(rules, others, listed, std::env::consts::ARCH.try_into()?)?.try_into()
     };
     Ok([
         filter(always(&[UNSUPPORTED]), Allow, Errno(ENOTSUP as u32))?,
-        filter(allow_list()?, Errno(ENOSYS as u32), Allow)?,
+        filter(allow_list(has_broker)?, Errno(ENOSYS as u32), Allow)?,
     ])
 }
 
@@ -103,16 +107,10 @@ fn always(lists: &[&[c_long]]) -> Rules {
     lists.concat().into_iter().map(|call| (call, Vec::new())).collect()
 }
 
-fn allow_list() -> Result<Rules, BackendError> {
-    let mut rules = always(&[ALLOWED, ALLOWED_HERE, UNSUPPORTED]);
-    let namespaces = CLONE_NEWUSER
-        | CLONE_NEWNS
-        | CLONE_NEWPID
-        | CLONE_NEWNET
-        | CLONE_NEWIPC
-        | CLONE_NEWUTS
-        | CLONE_NEWCGROUP;
-    rules.insert(SYS_clone, vec![when(&[(0, MaskedEq(namespaces as u64), 0)])?]);
+fn allow_list(has_broker: bool) -> Result<Rules, BackendError> {
+    let mut rules =
+        always(&[ALLOWED, ALLOWED_HERE, UNSUPPORTED, if has_broker { CONFINING } else { &[] }]);
+    rules.insert(SYS_clone, vec![when(&[(0, MaskedEq(super::fork::ALL as u64), 0)])?]);
     rules.insert(SYS_socketpair, vec![when(&[(0, Eq, AF_UNIX)])?]);
     let sockets = [
         when(&[(0, Eq, AF_UNIX)])?,

@@ -33,9 +33,11 @@ impl<'a> FirstSender<'a> {
 
     fn peek(&self) -> io::Result<Option<Pid>> {
         // At the end of the stream the kernel gives a process ID of zero, which is no `Pid`.
-        if rustix::net::recv(self.0, &mut [0], RecvFlags::PEEK)?.0 == 0 {
-            return Ok(None);
-        }
+        match rustix::net::recv(self.0, &mut [0], RecvFlags::PEEK) {
+            // A reset is an end too, of a sandbox that left something of ours unread.
+            Ok((0, _)) | Err(Errno::CONNRESET) => return Ok(None),
+            peeked => peeked?,
+        };
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmCredentials(1))];
         let mut ancillary = RecvAncillaryBuffer::new(&mut space);
         recvmsg(self.0, &mut [IoSliceMut::new(&mut [0])], &mut ancillary, RecvFlags::PEEK)?;

@@ -6,10 +6,8 @@
 
 use std::fs;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
-
-use rustix::process::Pid;
 
 use super::root::SCRATCH;
 
@@ -19,33 +17,17 @@ const IDLE_INTERVAL: Duration = Duration::from_secs(2);
 
 pub struct Watchdog {
     limit_bytes: u64,
-    clock: libc::clockid_t,
-    timer: libc::timer_t,
+    /// How many processes an idle sandbox has beside init. The interpreter is the last of them.
+    own_processes: usize,
+    /// `None` until the interpreter has started.
+    timer: Option<CpuTimer>,
     last_check: Instant,
-    last_cpu_time: (libc::time_t, libc::c_long),
     is_idle: bool,
 }
 
-fn check(result: libc::c_int) -> io::Result<()> {
-    if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
-}
-
 impl Watchdog {
-    pub fn new(limit_bytes: u64, interpreter: Pid) -> io::Result<Self> {
-        let (mut clock, mut timer) = (0, std::ptr::null_mut());
-        // SAFETY: both calls write only to the locals given; a null event means SIGALRM.
-        unsafe {
-            check(libc::clock_getcpuclockid(interpreter.as_raw_pid(), &mut clock))?;
-            check(libc::timer_create(clock, std::ptr::null_mut(), &mut timer))?;
-        }
-        Ok(Self {
-            limit_bytes,
-            clock,
-            timer,
-            last_check: Instant::now(),
-            last_cpu_time: (0, 0),
-            is_idle: false,
-        })
+    pub fn new(limit_bytes: u64, own_processes: usize) -> Self {
+        Self { limit_bytes, own_processes, timer: None, last_check: Instant::now(), is_idle: false }
     }
 
     pub fn wake(&mut self) {
@@ -62,17 +44,18 @@ impl Watchdog {
         if !self.time_to_next_check().is_zero() {
             return Ok(false);
         }
-        let is_guest = |entry: &fs::DirEntry| {
-            entry
-                .file_name()
-                .to_str()
-                .and_then(|name| name.parse::<u32>().ok())
-                .is_some_and(|pid| pid > 1)
-        };
+        let pid_of = |entry: fs::DirEntry| entry.file_name().to_str()?.parse::<i32>().ok();
+        let pids = fs::read_dir("/proc")?.flatten().filter_map(pid_of);
+        // The kernel lists them in order.
+        let pids: Vec<_> = pids.filter(|pid| *pid > 1).collect();
+        if let (None, Some(interpreter)) = (&self.timer, pids.get(self.own_processes - 1)) {
+            self.timer = CpuTimer::of(*interpreter).ok();
+        }
+        // The timer fails once the interpreter is gone, which ends the sandbox anyway.
+        let was_busy = self.timer.as_mut().is_none_or(|timer| timer.rearm().unwrap_or(true));
+        self.is_idle = pids.len() == self.own_processes && !was_busy;
         let processes: Vec<_> =
-            fs::read_dir("/proc")?.flatten().filter(is_guest).map(|entry| entry.path()).collect();
-        let interpreter_was_busy = self.rearm_timer()?;
-        self.is_idle = processes.len() == 1 && !interpreter_was_busy;
+            pids.iter().map(|pid| PathBuf::from(format!("/proc/{pid}"))).collect();
         self.last_check = Instant::now();
         let scratch_bytes = scratch_bytes()?;
         let exceeds = |measure: fn(&Path) -> u64| {
@@ -82,9 +65,32 @@ impl Watchdog {
         // Forked processes share pages; the measure that knows it is slow, so it only confirms.
         Ok(exceeds(resident_bytes) && exceeds(proportional_bytes))
     }
+}
 
-    /// Returns whether the interpreter has run since the last call.
-    fn rearm_timer(&mut self) -> io::Result<bool> {
+/// Sends SIGALRM as soon as a process uses the processor.
+struct CpuTimer {
+    clock: libc::clockid_t,
+    timer: libc::timer_t,
+    last_cpu_time: (libc::time_t, libc::c_long),
+}
+
+fn check(result: libc::c_int) -> io::Result<()> {
+    if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
+
+impl CpuTimer {
+    fn of(pid: i32) -> io::Result<Self> {
+        let (mut clock, mut timer) = (0, std::ptr::null_mut());
+        // SAFETY: both calls write only to the locals given; a null event means SIGALRM.
+        unsafe {
+            check(libc::clock_getcpuclockid(pid, &mut clock))?;
+            check(libc::timer_create(clock, std::ptr::null_mut(), &mut timer))?;
+        }
+        Ok(Self { clock, timer, last_cpu_time: (0, 0) })
+    }
+
+    /// Returns whether the process has run since the last call.
+    fn rearm(&mut self) -> io::Result<bool> {
         // SAFETY: all zeros is a valid time, and the clock and the timer are ours.
         let now = unsafe {
             let mut setting: libc::itimerspec = std::mem::zeroed();
@@ -99,7 +105,7 @@ impl Watchdog {
 }
 
 fn scratch_bytes() -> io::Result<u64> {
-    let used = |(path, _)| {
+    let used = |path| {
         rustix::fs::statvfs(path).map(|space| (space.f_blocks - space.f_bfree) * space.f_frsize)
     };
     Ok(SCRATCH.into_iter().map(used).sum::<Result<u64, _>>()?)

@@ -143,6 +143,7 @@ impl Life {
                         self.status.send_modify(|status| status.drained_run = Some(run))
                     }
                     Packet::Interrupted => self.status.send_modify(|status| status.interrupts += 1),
+                    Packet::Changed(bytes) => self.output.journal.lock().push(&bytes),
                     Packet::Exited(exit) => return exit,
                 }
             }

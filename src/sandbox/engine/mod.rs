@@ -1,6 +1,7 @@
 //! Sandboxes as Podman or Docker containers, through the API that both serve.
 
 mod container;
+mod identity;
 mod image;
 mod machine;
 pub mod ownership;
@@ -20,6 +21,7 @@ use self::ownership::Owner;
 use self::podman::PrivateService;
 use self::socket::Api;
 use self::spec::Spec;
+use super::folders::{FolderMounts, Mount};
 use super::frames::ObservedLimits;
 use super::output::Output;
 use super::{Backend, Host, Launched, Mounts};
@@ -104,10 +106,20 @@ impl Backend for Engine {
         limits.into_iter().filter(|(_, holds)| !holds).map(|(name, _)| name).collect()
     }
 
-    async fn launch(&self, mounts: &Mounts, output: Arc<Output>) -> Result<Launched> {
+    fn admit(&self, folder: &Mount, admitted: &[Mount]) -> Result<()> {
+        spec::check_spelling(&self.attachment.api, &folder.path)?;
+        identity::admit(&self.attachment.api, folder, admitted)
+    }
+
+    async fn launch(
+        &self,
+        mounts: &Mounts,
+        folders: &FolderMounts,
+        output: Arc<Output>,
+    ) -> Result<Launched> {
         let (Attachment { api, owner, .. }, settings) = (&*self.attachment, &mounts.settings);
-        let mut spec = Spec::new(settings, api, owner, self.host.unpack_guest().await?)?;
-        mounts.prepare(spec.access).await?;
+        let mut spec = Spec::new(settings, api, owner, self.host.unpack_guest().await?, folders)?;
+        mounts.prepare(spec.identity.access).await?;
         spec.cpus = settings.cpus.filter(|_| self.takes_cpu_limit.get() != Some(&false));
         let mut launched = container::launch(&self.attachment, spec.body(), &output).await;
         // Only for the first sandbox, whose limits are then checked and reported.

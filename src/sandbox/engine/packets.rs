@@ -17,6 +17,8 @@ pub enum Packet {
     Exited(Exit),
     /// A SIGINT was passed on to the interpreter.
     Interrupted,
+    /// For the journal of changes in the user's folders.
+    Changed(Bytes),
 }
 
 #[derive(Default)]
@@ -34,7 +36,7 @@ impl Iterator for Packets {
     /// What is not a packet is plain stderr, such as Python's complaint when it cannot start.
     fn next(&mut self) -> Option<Packet> {
         let kind = *self.0.first()?;
-        let length = if (1..=5).contains(&kind) {
+        let length = if (1..=6).contains(&kind) {
             self.0.get(1..HEADER)?.get_u32() as usize
         } else {
             usize::MAX
@@ -53,7 +55,8 @@ impl Iterator for Packets {
             2 => Packet::Output(Stream::Stderr, data),
             3 => Packet::Drained(number().unwrap_or(0).into()),
             4 => Packet::Exited(number().map_or(Exit::OutOfMemory, |code| Exit::Code(code as i32))),
-            _ => Packet::Interrupted,
+            5 => Packet::Interrupted,
+            _ => Packet::Changed(data),
         })
     }
 }
@@ -63,7 +66,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn records_are_put_together_across_chunks() {
+    fn packets_are_put_together_across_chunks() {
         let mut packets = Packets::default();
         let mut seen = Vec::new();
         for byte in b"\x01\0\0\0\x02hi\x03\0\0\0\x017!\x05\0\0\0\0\x04\0\0\0\x06memory" {

@@ -3,13 +3,14 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use bollard::models::{ContainerCreateBody, HostConfig, HostConfigLogConfig};
-use rustix::process::{getegid, geteuid};
+use bollard::models::{ContainerCreateBody, HostConfig, HostConfigLogConfig, Mount, MountType};
 
+use super::identity::Identity;
 use super::ownership::{LABEL, Owner};
 use super::socket::Api;
-use crate::base::limits::{SHARED_MEMORY_BYTES, TMP_BYTES, WORKSPACE_BYTES};
+use crate::base::limits::{SHARED_MEMORY_BYTES, TMP_BYTES};
 use crate::base::problem::{Problem, Result};
+use crate::sandbox::folders::FolderMounts;
 use crate::sandbox::guest::Guest;
 use crate::settings::{EngineKind, Settings};
 use crate::store::Access;
@@ -22,7 +23,8 @@ pub struct Spec<'a> {
     api: &'a Api,
     owner: &'a Owner,
     guest: Guest,
-    pub access: Access,
+    folders: &'a FolderMounts,
+    pub identity: Identity,
     pub cpus: Option<f64>,
 }
 
@@ -32,6 +34,7 @@ impl<'a> Spec<'a> {
         api: &'a Api,
         owner: &'a Owner,
         guest: Guest,
+        folders: &'a FolderMounts,
     ) -> Result<Self> {
         if settings.state_dir.to_str().is_none_or(|path| path.contains(':')) {
             let cause = format!("containers cannot mount {}", settings.state_dir.display());
@@ -39,26 +42,30 @@ impl<'a> Spec<'a> {
                 Problem::new(cause).hint("set MCP_BRIDGE_STATE_DIR to a path without a colon")
             );
         }
-        let access = match (api.kind, api.is_rootless) {
-            (EngineKind::Podman, true) => Access::HostUser,
-            (_, false) if geteuid().is_root() => Access::Owner(settings.container_user),
-            _ => Access::Group,
-        };
-        Ok(Self { settings, api, owner, guest, access, cpus: None })
+        for path in folders.all().iter().map(|mount| &mount.path) {
+            check_spelling(api, path).map_err(|problem| problem.during(path.display()))?;
+        }
+        let identity = Identity::choose(api, settings.container_user, &folders.folders);
+        Ok(Self { settings, api, owner, guest, folders, identity, cpus: None })
     }
 
     pub fn body(&self) -> ContainerCreateBody {
-        let user = self.settings.container_user;
+        let (Identity { user, access, .. }, folders) = (&self.identity, self.folders.variable());
         let mut command = vec![
             "-s".to_owned(),
             "-c".to_owned(),
             "from guest.pid1 import main; main()".to_owned(),
         ];
-        command.extend((self.access == Access::Group).then(|| "--share-with-group".to_owned()));
+        command.extend(match (&folders, access) {
+            (Some(_), _) => Some("--folders".to_owned()),
+            (None, Access::Group) => Some("--share-with-group".to_owned()),
+            (None, _) => None,
+        });
         let ours = self
             .guest
             .environment()
             .chain([("PYTHONPATH", "/ipc")])
+            .chain(folders.iter().map(|(name, value)| (&**name, &**value)))
             .map(|(name, value)| format!("{name}={value}"));
         let proxies = PROXY_VARIABLES
             .iter()
@@ -88,18 +95,18 @@ impl<'a> Spec<'a> {
     }
 
     fn host_config(&self) -> HostConfig {
-        let (settings, user) = (self.settings, self.settings.container_user);
+        let (settings, Identity { user, groups, access }) = (self.settings, &self.identity);
         let scratch = |path: &str, bytes| {
             (path.to_owned(), format!("rw,noexec,nosuid,nodev,mode=1777,size={bytes}"))
         };
-        let mut tmpfs =
-            HashMap::from([scratch("/tmp", TMP_BYTES), scratch("/workspace", WORKSPACE_BYTES)]);
+        let mut tmpfs = HashMap::from([
+            scratch("/tmp", TMP_BYTES as u64),
+            scratch("/workspace", settings.workspace_bytes),
+        ]);
         if self.api.kind == EngineKind::Podman {
             // Under a read-only root it would add a writable one of its own.
             tmpfs.insert("/var/tmp".to_owned(), "ro,size=4096".to_owned());
         }
-        // Under rootless Docker, the host user's group is the container's group 0.
-        let host_group = if self.api.is_rootless { 0 } else { getegid().as_raw() };
         HostConfig {
             network_mode: Some("none".to_owned()),
             cap_drop: Some(vec!["ALL".to_owned()]),
@@ -109,13 +116,14 @@ impl<'a> Spec<'a> {
             tmpfs: Some(tmpfs),
             shm_size: Some(SHARED_MEMORY_BYTES as i64),
             binds: Some(self.binds()),
+            mounts: Some(self.folder_mounts()),
             memory: Some(settings.memory_bytes as i64),
             memory_swap: Some(settings.memory_bytes as i64),
             pids_limit: Some(settings.pids as i64),
             cpu_period: self.cpus.map(|_| 100_000),
             cpu_quota: self.cpus.map(|cpus| (cpus * 100_000.0) as i64),
-            group_add: (self.access == Access::Group).then(|| vec![host_group.to_string()]),
-            userns_mode: match self.access {
+            group_add: Some(groups.iter().map(u32::to_string).collect()),
+            userns_mode: match access {
                 Access::HostUser => Some(format!("keep-id:uid={},gid={}", user.uid, user.gid)),
                 _ => self.api.remaps_users.then(|| "host".to_owned()),
             },
@@ -125,16 +133,47 @@ impl<'a> Spec<'a> {
         }
     }
 
+    /// Not as binds, for which Docker would create a missing folder. Never relabelled.
+    fn folder_mounts(&self) -> Vec<Mount> {
+        let mounts = self.folders.all().into_iter().filter(|it| !needs_bind(self.api, &it.path));
+        let mounts = mounts.map(|mount| Mount {
+            typ: Some(MountType::BIND),
+            source: Some(mount.path.display().to_string()),
+            target: Some(mount.path.display().to_string()),
+            read_only: Some(!mount.write),
+            ..Default::default()
+        });
+        mounts.collect()
+    }
+
     fn binds(&self) -> Vec<String> {
         // The shared label, since sessions share these. Relabelling alters files, so only with SELinux.
         let label = if Path::new("/sys/fs/selinux/enforce").exists() { ",z" } else { "" };
         let store_mode = if self.settings.read_only { "ro" } else { "rw" };
         // Docker refuses these on a bind mount.
         let inert = if self.api.kind == EngineKind::Podman { ",noexec,nosuid,nodev" } else { "" };
-        vec![
+        let folders = self.folders.all().into_iter().filter(|it| needs_bind(self.api, &it.path));
+        let folders = folders.map(|folder| {
+            format!("{0}:{0}:{1}", folder.path.display(), if folder.write { "rw" } else { "ro" })
+        });
+        let own = [
             format!("{}:/ipc:ro{label}", self.guest.directory.display()),
             format!("{}:/packages:ro{label}", self.settings.packages_dir().display()),
             format!("{}:/projects:{store_mode}{inert}{label}", self.settings.store_dir().display()),
-        ]
+        ];
+        own.into_iter().chain(folders).collect()
     }
+}
+
+/// Podman pastes a mount's path into a list of options, where these would start another.
+fn needs_bind(api: &Api, path: &Path) -> bool {
+    api.kind == EngineKind::Podman && path.to_string_lossy().contains([',', '"', '=', '\n', '\r'])
+}
+
+pub fn check_spelling(api: &Api, path: &Path) -> Result<()> {
+    if needs_bind(api, path) && path.to_string_lossy().contains(':') {
+        let cause = "Podman cannot mount a path with both a colon and a comma, a quote or `=`";
+        return Err(Problem::new(cause).hint("rename the folder"));
+    }
+    Ok(())
 }

@@ -1,0 +1,88 @@
+"""The interpreter's parent, where folders are granted: it answers the code's file calls.
+
+Landlock keeps the code from tracing it or reaching its descriptors. It must be an ancestor,
+since many systems let no other process read a caller's memory.
+"""
+
+import contextlib
+import errno
+import fcntl
+import os
+import socket
+import struct
+import sys
+from collections.abc import Callable
+
+from . import folders, syscalls
+from .confinement import confine
+from .folder_calls import CALLS, Call, NotOurs, Opened
+
+_RECEIVE, _SEND, _ADD_DESCRIPTOR, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40182103, 0x40082104
+_NOTICE = struct.Struct("QIIiIQ6q")
+_CONTINUE, _ADD_AND_SEND, _WAKE_ON_THIS_CORE = 1, 2, 1
+
+_HANDLERS = {syscalls.NUMBERS[name]: CALLS[name] for name in CALLS.keys() & syscalls.NUMBERS}
+
+
+class Broker:
+    """Made before the fork. The child then calls `confine_child`, and the parent `take_over`."""
+
+    def __init__(self, journal: Callable[[bytes], object]) -> None:
+        self._journal = journal
+        self._parent_end, self._child_end = socket.socketpair()
+        self.listener = -1
+
+    def confine_child(self) -> None:
+        self._parent_end.close()
+        try:
+            _check_mounts()
+            listener = confine()
+            socket.send_fds(self._child_end, [b"."], [listener])
+            os.close(listener)
+            self._child_end.close()
+        except OSError as error:
+            sys.exit(f"the sandbox cannot guard the folders: {error}")
+
+    def take_over(self, child: int) -> bool:
+        """Returns false if the child gave up, and has said why."""
+        self._child_end.close()
+        with self._parent_end:
+            received = socket.recv_fds(self._parent_end, 1, 1)[1]
+        if received:
+            self.listener = received[0]
+            try:
+                os.close(os.open(f"/proc/{child}/mem", os.O_RDONLY))
+            except PermissionError:
+                sys.exit("folders need a process to read its child (kernel.yama.ptrace_scope < 2)")
+            # Only faster, and new in Linux 6.6.
+            with contextlib.suppress(OSError):
+                fcntl.ioctl(self.listener, _SET_FLAGS, _WAKE_ON_THIS_CORE)
+        return bool(received)
+
+    def answer_one(self) -> None:
+        notice = bytearray(_NOTICE.size)
+        # Either step fails if the caller was interrupted or killed.
+        with contextlib.suppress(FileNotFoundError, InterruptedError):
+            fcntl.ioctl(self.listener, _RECEIVE, notice)
+            ticket, thread, _, number, _, _, *arguments = _NOTICE.unpack(notice)
+            error, flags = 0, 0
+            try:
+                with contextlib.closing(Call(thread, self._journal)) as call:
+                    if opened := _HANDLERS[number](call, arguments):
+                        return self._hand_over(ticket, opened)
+            except NotOurs:
+                flags = _CONTINUE
+            except OSError as failure:
+                error = failure.errno or errno.EIO
+            fcntl.ioctl(self.listener, _SEND, struct.pack("QqiI", ticket, 0, -error, flags))
+
+    def _hand_over(self, ticket: int, opened: Opened) -> None:
+        fields = (ticket, _ADD_AND_SEND, opened.descriptor, 0, opened.flags & os.O_CLOEXEC)
+        fcntl.ioctl(self.listener, _ADD_DESCRIPTOR, struct.pack("QIIII", *fields))
+
+
+def _check_mounts() -> None:
+    """A link could have taken a folder's place since the host looked at it."""
+    for path, inode in folders.order["inodes"].items():
+        if os.stat(path).st_ino != inode:
+            sys.exit(f"the runtime has another folder at {path}")

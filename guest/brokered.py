@@ -1,0 +1,39 @@
+"""The start of a builtin sandbox that has folders. In a container, PID 1 is the broker."""
+
+import os
+import select
+import signal
+import socket
+
+from . import syscalls
+from .broker import Broker
+from .pid1 import reap
+
+
+def main() -> None:
+    # A pipe to the host, for the paths that the code changes.
+    with socket.socket(fileno=os.dup(0)) as channel:
+        [journal] = socket.recv_fds(channel, 1, 1)[1]
+    broker = Broker(lambda change: os.write(journal, change))
+    syscalls.adopt_orphans()
+    if not (interpreter := os.fork()):
+        os.close(journal)
+        from .main import serve
+
+        broker.confine_child()
+        return serve()
+    woken, waker = os.pipe2(os.O_NONBLOCK)
+    signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    poll = select.poll()
+    poll.register(woken, select.POLLIN)
+    if broker.take_over(interpreter):
+        poll.register(broker.listener, select.POLLIN)
+    while (code := reap(interpreter)) is None:
+        ready = dict(poll.poll())
+        if ready.get(broker.listener, 0) & select.POLLIN:
+            broker.answer_one()
+        if woken in ready:
+            os.read(woken, 4096)
+    os._exit(code)

@@ -1,0 +1,276 @@
+"""The file calls that the broker makes for the code, and the ones that it will not.
+
+Each pins its file or directory with a descriptor, judges where that really is, and then acts on
+the descriptor, so the code gains nothing by changing a path or a link meanwhile.
+"""
+
+import errno
+import os
+import stat
+from collections.abc import Callable
+from typing import NamedTuple
+
+from . import folders, syscalls
+from .folders import is_within
+
+_HERE = -100
+_NO_FOLLOW, _REMOVE_DIRECTORY, _FOLLOW_LINK = 0x100, 0x200, 0x400
+_NO_REPLACE, _EXCHANGE = 1, 2
+_LONGEST_PATH = 4096
+_MOST_LINKS = 8
+# Paths that mean the caller, and would mean the broker here.
+_OWN = {"/proc/self": "", "/proc/thread-self": "", "/dev/fd": "/fd"}
+_OWN |= {"/dev/stdin": "/fd/0", "/dev/stdout": "/fd/1", "/dev/stderr": "/fd/2"}
+
+_GRANTED = [folder["path"] for folder in folders.granted()]
+# Landlock cannot open `/tmp` to the code without opening a folder inside it.
+_SERVED = _GRANTED + ["/tmp"] * any(is_within(path, "/tmp") for path in _GRANTED)
+# Folded, since some file systems ignore case.
+_PROTECTED = [path.casefold() for path in folders.order["protected"]]
+_FIXED = _PROTECTED + [path.casefold() for path in _GRANTED]
+
+
+class NotOurs(Exception):
+    """The kernel gets the call back, and Landlock refuses it if it concerns a folder."""
+
+
+class Opened(NamedTuple):
+    descriptor: int
+    flags: int
+
+
+class _Entry(NamedTuple):
+    directory: int
+    name: str
+    path: str
+
+    def exists(self) -> bool:
+        return os.access(self.name, os.F_OK, dir_fd=self.directory, follow_symlinks=False)
+
+
+def _link_to(descriptor: int) -> str:
+    return f"/proc/self/fd/{descriptor}"
+
+
+def _is_granted(path: str) -> bool:
+    return any(is_within(path, folder) for folder in _GRANTED)
+
+
+def _check_not_gits(path: str) -> None:
+    folded = path.casefold()
+    is_git = ".git" in folded.split("/") and _is_granted(path)
+    if is_git or any(is_within(folded, each) for each in _PROTECTED):
+        raise OSError(errno.EROFS, "git's own")
+
+
+def _check_changeable(path: str) -> None:
+    _check_not_gits(path)
+    if any(is_within(each, path.casefold()) for each in _FIXED):
+        raise OSError(errno.EBUSY, "on the way to what must stay where it is")
+
+
+class Call:
+    """One call of one thread. `journal` gets each path that it changes."""
+
+    def __init__(self, thread: int, journal: Callable[[bytes], object]) -> None:
+        self._process = f"/proc/{thread}"
+        self._journal = journal
+        self._held: list[int] = []
+
+    def close(self) -> None:
+        for descriptor in self._held:
+            os.close(descriptor)
+
+    def _hold(self, descriptor: int) -> int:
+        self._held.append(descriptor)
+        return descriptor
+
+    def _text(self, address: int) -> str:
+        try:
+            memory = self._hold(os.open(self._process + "/mem", os.O_RDONLY))
+            text, end, _ = os.pread(memory, _LONGEST_PATH, address).partition(b"\0")
+        except (OSError, OverflowError):
+            raise NotOurs from None
+        if not (text and end):
+            raise NotOurs
+        return os.fsdecode(text)
+
+    def _path(self, directory: int, address: int) -> str:
+        path = self._text(address)
+        if not path.startswith("/"):
+            is_here = directory & 0xFFFFFFFF == _HERE & 0xFFFFFFFF
+            start = "cwd" if is_here else f"fd/{directory & 0xFFFFFFFF}"
+            return f"{self._process}/{start}/{path}"
+        if path.startswith(("/proc/", "/dev/")):
+            for own, meant in _OWN.items():
+                if is_within(path, own):
+                    return self._process + meant + path[len(own) :]
+        return path
+
+    def _pin(self, path: str, flags: int = 0) -> tuple[int, str]:
+        """Returns a descriptor that opens nothing yet, and the real path."""
+        try:
+            pinned = self._hold(os.open(path, os.O_PATH | flags))
+            real = os.readlink(_link_to(pinned))
+        except OSError as error:
+            raise NotOurs from error
+        if not any(is_within(real, folder) for folder in _SERVED):
+            raise NotOurs
+        return pinned, real
+
+    def _pin_file(self, path: str, flags: int = 0) -> tuple[int, str]:
+        pinned, real = self._pin(path, flags)
+        if not stat.S_ISREG(os.fstat(pinned).st_mode):
+            raise NotOurs
+        return pinned, real
+
+    def _entry(self, path: str) -> _Entry:
+        parent, _, name = path.rstrip("/").rpartition("/")
+        if name in ("", ".", ".."):
+            raise NotOurs
+        directory, real = self._pin(parent or "/", os.O_DIRECTORY)
+        return _Entry(directory, name + "/" * path.endswith("/"), f"{real}/{name}")
+
+    def _new_entry(self, path: str) -> _Entry:
+        entry = self._entry(path)
+        if entry.exists():
+            raise OSError(errno.EEXIST, "it exists")
+        _check_changeable(entry.path)
+        return entry
+
+    def _take_umask(self) -> None:
+        status = os.read(self._hold(os.open(self._process + "/status", os.O_RDONLY)), 512)
+        os.umask(int(status.partition(b"\nUmask:")[2].split()[0], 8))
+
+    def _record(self, path: str, existed: bool) -> None:
+        if _is_granted(path):
+            self._journal((b"=" if existed else b"+") + os.fsencode(path) + b"\0")
+
+    def open(self, directory: int, address: int, flags: int, mode: int) -> Opened:
+        path, flags, mode = self._path(directory, address), flags & 0x7FFFFFFF, mode & 0o777
+        if flags & os.O_TMPFILE == os.O_TMPFILE:
+            pinned, real = self._pin(path, os.O_DIRECTORY)
+            _check_changeable(real + "/unnamed")
+            self._take_umask()
+            return Opened(self._hold(os.open(".", flags, mode, dir_fd=pinned)), flags)
+        for _ in range(_MOST_LINKS):
+            if not flags & os.O_CREAT or (os.path.exists(path) and not flags & os.O_EXCL):
+                return self._open_existing(path, flags)
+            try:
+                return self._create(path, flags, mode)
+            except FileExistsError:
+                if flags & os.O_EXCL:
+                    raise
+            # Somebody else has just made it, or it is a link to a file that is yet to be made.
+            if os.path.islink(path) and not flags & os.O_NOFOLLOW:
+                path = os.path.join(os.path.dirname(path), os.readlink(path))
+        raise NotOurs
+
+    def _open_existing(self, path: str, flags: int) -> Opened:
+        pinned, real = self._pin_file(path, flags & os.O_NOFOLLOW)
+        if writes := flags & (os.O_WRONLY | os.O_RDWR | os.O_TRUNC):
+            _check_changeable(real)
+        opened = self._hold(os.open(_link_to(pinned), flags & ~(os.O_NOFOLLOW | os.O_CREAT)))
+        if writes:
+            self._record(real, existed=True)
+        return Opened(opened, flags)
+
+    def _create(self, path: str, flags: int, mode: int) -> Opened:
+        entry = self._new_entry(path)
+        self._take_umask()
+        opened = self._hold(os.open(entry.name, flags | os.O_EXCL, mode, dir_fd=entry.directory))
+        self._record(entry.path, existed=False)
+        return Opened(opened, flags)
+
+    def truncate(self, address: int, length: int) -> None:
+        pinned, real = self._pin_file(self._path(_HERE, address))
+        _check_changeable(real)
+        os.truncate(_link_to(pinned), length)
+        self._record(real, existed=True)
+
+    def make_directory(self, directory: int, address: int, mode: int) -> None:
+        entry = self._new_entry(self._path(directory, address))
+        self._take_umask()
+        os.mkdir(entry.name, mode & 0o1777, dir_fd=entry.directory)
+
+    def remove(self, directory: int, address: int, flags: int) -> None:
+        entry = self._entry(self._path(directory, address))
+        _check_changeable(entry.path)
+        if flags & _REMOVE_DIRECTORY:
+            os.rmdir(entry.name, dir_fd=entry.directory)
+        else:
+            os.unlink(entry.name, dir_fd=entry.directory)
+            self._record(entry.path, existed=True)
+
+    def rename(self, old_in: int, old_at: int, new_in: int, new_at: int, flags: int) -> None:
+        old, new = self._entry(self._path(old_in, old_at)), self._entry(self._path(new_in, new_at))
+        if flags & 0xFFFFFFFF not in (0, _NO_REPLACE, _EXCHANGE):
+            raise NotOurs
+        _check_changeable(old.path)
+        _check_changeable(new.path)
+        replaces = new.exists()
+        old_name, new_name = os.fsencode(old.name), os.fsencode(new.name)
+        syscalls.call("renameat2", old.directory, old_name, new.directory, new_name, flags & 3)
+        self._record(old.path, existed=True)
+        self._record(new.path, replaces)
+
+    def link(self, old_in: int, old_at: int, new_in: int, new_at: int, flags: int) -> None:
+        following = 0 if flags & _FOLLOW_LINK else os.O_NOFOLLOW
+        pinned, real = self._pin(self._path(old_in, old_at), following)
+        new = self._new_entry(self._path(new_in, new_at))
+        # A second name would be a way to write it.
+        _check_changeable(real)
+        os.link(_link_to(pinned), new.name, dst_dir_fd=new.directory)
+        self._record(new.path, existed=False)
+
+    def symlink(self, target_at: int, directory: int, address: int) -> None:
+        entry = self._new_entry(self._path(directory, address))
+        os.symlink(self._text(target_at), entry.name, dir_fd=entry.directory)
+        self._record(entry.path, existed=False)
+
+    def change_mode(self, directory: int, address: int | None, mode: int, flags: int) -> None:
+        """Landlock knows nothing of modes, so this call never goes back to the kernel."""
+        try:
+            own = f"{self._process}/fd/{directory & 0xFFFFFFFF}"
+            path = own if address is None else self._path(directory, address)
+        except NotOurs:
+            raise OSError(errno.ENOENT, "no path") from None
+        pinned = self._hold(os.open(path, os.O_PATH | (os.O_NOFOLLOW if flags & _NO_FOLLOW else 0)))
+        real, kind = os.readlink(_link_to(pinned)), stat.S_IFMT(os.fstat(pinned).st_mode)
+        _check_not_gits(real)
+        if kind == stat.S_IFLNK:
+            raise OSError(errno.ENOTSUP, "a link has no mode")
+        # Such a program would run as the user for whoever starts it on the host.
+        sets_id = mode & (stat.S_ISUID | stat.S_ISGID) and kind != stat.S_IFDIR
+        is_special = kind not in (stat.S_IFREG, stat.S_IFDIR) and _is_granted(real)
+        # Modes in `/proc` are the whole machine's, and user 0 needs no capability to change them.
+        if sets_id or is_special or is_within(real, "/proc"):
+            raise OSError(errno.EPERM, "it would reach the host")
+        os.chmod(_link_to(pinned), mode & 0o7777)
+
+
+_CREATE = os.O_CREAT | os.O_WRONLY | os.O_TRUNC
+
+# What to do for each call, given its six arguments.
+CALLS: dict[str, Callable[[Call, list[int]], Opened | None]] = {
+    "openat": lambda call, given: call.open(*given[:4]),
+    "open": lambda call, given: call.open(_HERE, *given[:3]),
+    "creat": lambda call, given: call.open(_HERE, given[0], _CREATE, given[1]),
+    "truncate": lambda call, given: call.truncate(*given[:2]),
+    "mkdirat": lambda call, given: call.make_directory(*given[:3]),
+    "mkdir": lambda call, given: call.make_directory(_HERE, *given[:2]),
+    "unlinkat": lambda call, given: call.remove(*given[:3]),
+    "unlink": lambda call, given: call.remove(_HERE, given[0], 0),
+    "rmdir": lambda call, given: call.remove(_HERE, given[0], _REMOVE_DIRECTORY),
+    "renameat2": lambda call, given: call.rename(*given[:5]),
+    "renameat": lambda call, given: call.rename(given[0], given[1], given[2], given[3], 0),
+    "rename": lambda call, given: call.rename(_HERE, given[0], _HERE, given[1], 0),
+    "linkat": lambda call, given: call.link(*given[:5]),
+    "link": lambda call, given: call.link(_HERE, given[0], _HERE, given[1], 0),
+    "symlinkat": lambda call, given: call.symlink(*given[:3]),
+    "symlink": lambda call, given: call.symlink(given[0], _HERE, given[1]),
+    "fchmodat2": lambda call, given: call.change_mode(*given[:4]),
+    "fchmodat": lambda call, given: call.change_mode(given[0], given[1], given[2], 0),
+    "fchmod": lambda call, given: call.change_mode(given[0], None, given[1], 0),
+    "chmod": lambda call, given: call.change_mode(_HERE, given[0], given[1], 0),
+}

@@ -1,0 +1,68 @@
+"""The user's folders that this sandbox was started with."""
+
+import json
+import os
+from typing import Any
+
+_VARIABLE = "MCP_BRIDGE_FOLDERS"
+
+# `folders`, `inodes`, `protected` and `newest_landlock`, or nothing where no folder is granted.
+order: dict[str, Any] = json.loads(os.environ.pop(_VARIABLE, "{}"))
+
+
+def granted() -> list[dict[str, Any]]:
+    return [dict(each) for each in order.get("folders", [])]
+
+
+def closed() -> list[str]:
+    return [each["path"] for each in granted() if not os.access(each["path"], os.R_OK | os.X_OK)]
+
+
+def is_within(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(folder + "/")
+
+
+def _holder(path: str) -> dict[str, Any] | None:
+    """The innermost folder that holds `path`. They come outermost first."""
+    return next((each for each in granted()[::-1] if is_within(path, each["path"])), None)
+
+
+def _command(folder: str) -> str:
+    import shlex
+
+    home, rest = ("~/", folder[2:]) if folder.startswith("~/") else ("", folder)
+    return f"mcp-bridge folders add {home}{shlex.quote(rest)}"
+
+
+def hint_for_missing(path: object) -> str | None:
+    if not isinstance(path, str | os.PathLike):
+        return None
+    path = os.path.normpath(os.fsdecode(path))
+    parent = os.path.dirname(path)
+    if not path.startswith(("/", "~/")) or path.startswith(("/projects/", "/workspace/")):
+        return None
+    # What leads to a granted folder is there, but empty.
+    leads_to_one = any(is_within(each["path"], parent) for each in granted()) and parent != "/tmp"
+    if _holder(path) or (os.path.isdir(parent) and not leads_to_one):
+        return None
+    folder = parent if os.path.splitext(path)[1] else path
+    return (
+        "those files are outside the sandbox; reach them through an MCP tool, "
+        f"or the user can run `{_command(folder)}`"
+    )
+
+
+def hint_for_read_only(path: object) -> str | None:
+    if not isinstance(path, str) or not (holder := _holder(os.path.realpath(path))):
+        return None
+    if holder["write"]:
+        return "git's own files stay read-only in a granted folder"
+    if not os.access("/projects", os.W_OK):
+        return "the bridge runs with --read-only, so write to /workspace"
+    return f"that folder is read-only; the user can run `{_command(holder['path'])} --write`"
+
+
+def summary() -> str:
+    """For the manual."""
+    lines = [f"- `{each['path']}`{'' if each['write'] else ' (read-only)'}\n" for each in granted()]
+    return "".join(["\n## The user's folders\n", *lines]) if lines else ""

@@ -1,0 +1,80 @@
+//! `mcp-bridge folders`.
+
+use std::process::ExitCode;
+
+use super::{Format, printer};
+use crate::base::problem::Result;
+use crate::discovery::Files;
+use crate::folders::paths::Route;
+use crate::folders::{Grant, Grants, Limits, Listed, file};
+use crate::settings::Settings;
+
+#[derive(clap::Subcommand)]
+pub enum Action {
+    /// Let code read a folder, at the same path as here
+    Add {
+        #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
+        path: String,
+        /// Also let it create, change and delete files there
+        #[arg(long)]
+        write: bool,
+    },
+    /// List the granted folders
+    List(Format),
+    /// Take a folder back, which ends the sessions that have it
+    Remove {
+        #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
+        path: String,
+    },
+}
+
+pub fn run(action: &Action, settings: &Settings) -> Result<ExitCode> {
+    let spellings = |path| {
+        let typed = settings.environment.absolute(path);
+        [typed.components().collect(), typed.canonicalize().unwrap_or(Route::of(&typed).end)]
+    };
+    match action {
+        Action::Add { path, write } => {
+            let [_, path] = spellings(path);
+            let grant = Grant { path, write: *write };
+            Limits::of(settings).check(&grant)?;
+            file::add(&grant, settings)?;
+            let (verb, path) = (access(&grant), grant.path.display());
+            printer::line(format!("New sessions can {verb} {path}, at that path."));
+        }
+        Action::Remove { path } => {
+            let spellings = spellings(path);
+            let path = file::remove(&spellings, settings)?;
+            printer::line(format!("Took back {}. The sessions that had it end.", path.display()));
+            let grants = Grants::read(settings, &Files::default());
+            if let Some(outer) = grants.usable().filter(|it| path.starts_with(&it.path)).last() {
+                let (verb, outer) = (access(outer), outer.path.display());
+                printer::line(format!("Code can still {verb} it, as part of {outer}."));
+            }
+        }
+        Action::List(format) => {
+            let Grants { listed, problem } = Grants::read(settings, &Files::default());
+            problem.map_or(Ok(()), Err)?;
+            format.print(&listed, || print(&listed));
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn access(grant: &Grant) -> &'static str {
+    if grant.write { "read and write" } else { "read" }
+}
+
+fn print(listed: &[Listed]) {
+    if listed.is_empty() {
+        printer::line("No folder is granted. To grant one: mcp-bridge folders add PATH");
+    }
+    let row = |Listed { grant, problem }: &Listed| {
+        let access = if problem.is_some() { "none" } else { access(grant) };
+        [grant.path.display().to_string(), access.to_owned()]
+    };
+    printer::table(["FOLDER", "ACCESS"], listed.iter().map(row));
+    for problem in listed.iter().filter_map(|listed| listed.problem.as_ref()) {
+        printer::remark(format!("warning: {problem}"));
+    }
+}

@@ -1,0 +1,51 @@
+//! Where a path really leads, and where file systems are mounted.
+
+use std::ffi::OsString;
+use std::path::{Component, Path, PathBuf};
+
+const MOST_LINKS: usize = 40;
+
+/// Whoever can change one of these places decides what the path means.
+pub struct Route {
+    pub links: Vec<PathBuf>,
+    /// It need not exist.
+    pub end: PathBuf,
+}
+
+impl Route {
+    pub fn of(path: &Path) -> Self {
+        let backwards = |path: &Path| -> Vec<OsString> {
+            let steps = path.components().filter(|step| *step != Component::CurDir);
+            steps.rev().map(|step| step.as_os_str().to_owned()).collect()
+        };
+        let (mut links, mut end, mut ahead) = (Vec::new(), PathBuf::new(), backwards(path));
+        while let Some(step) = ahead.pop() {
+            if step == ".." {
+                end.pop();
+                continue;
+            }
+            end.push(step);
+            if let Some(target) = end.read_link().ok().filter(|_| links.len() < MOST_LINKS) {
+                links.push(end.clone());
+                end.pop();
+                ahead.extend(backwards(&target));
+            }
+        }
+        Self { links, end }
+    }
+
+    pub fn places(self) -> impl Iterator<Item = PathBuf> {
+        self.links.into_iter().chain([self.end])
+    }
+}
+
+/// Only Linux has this list.
+pub fn mount_points() -> std::io::Result<Vec<PathBuf>> {
+    let mounts = std::fs::read("/proc/self/mountinfo")?;
+    let unescape = |point: &str| {
+        let escapes = [("\\040", " "), ("\\011", "\t"), ("\\012", "\n"), ("\\134", "\\")];
+        escapes.iter().fold(point.to_owned(), |point, (from, to)| point.replace(from, to)).into()
+    };
+    let mounts = String::from_utf8_lossy(&mounts);
+    Ok(mounts.lines().filter_map(|line| line.split(' ').nth(4)).map(unescape).collect())
+}

@@ -1,0 +1,94 @@
+//! Mounts the user's folders: cloned while the host's are in reach, attached once they are not.
+#![allow(unsafe_code)]
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::fd::{AsRawFd, OwnedFd};
+
+use rustix::fs::CWD;
+use rustix::mount::{MoveMountFlags, OpenTreeFlags, move_mount, open_tree};
+use rustix::process::{WaitOptions, waitpid};
+
+use super::blueprint::Blueprint;
+use super::mounting::{at, create_mount_point};
+use crate::sandbox::folders::Mount;
+use crate::settings::User;
+
+/// A mount that is attached nowhere, for each of the blueprint's.
+pub struct Trees(Vec<OwnedFd>);
+
+impl Trees {
+    pub fn clone_all(blueprint: &Blueprint) -> io::Result<Self> {
+        let trees =
+            blueprint.folders.iter().map(|mount| at(&mount.path, clone_one(mount, blueprint)));
+        trees.collect::<io::Result<_>>().map(Self)
+    }
+
+    pub fn attach(self, blueprint: &Blueprint) -> io::Result<()> {
+        for (tree, Mount { path, .. }) in self.0.into_iter().zip(&blueprint.folders) {
+            let source = format!("/proc/self/fd/{}", tree.as_raw_fd());
+            at(path, create_mount_point(source.as_ref(), path))?;
+            let attached = move_mount(tree, "", CWD, path, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH);
+            at(path, attached.map_err(io::Error::from))?;
+        }
+        Ok(())
+    }
+}
+
+fn clone_one(mount: &Mount, blueprint: &Blueprint) -> io::Result<OwnedFd> {
+    let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
+    let tree = open_tree(CWD, &mount.path, flags)?;
+    let inert = libc::MOUNT_ATTR_NOSUID | libc::MOUNT_ATTR_NODEV | libc::MOUNT_ATTR_NOEXEC;
+    set_attributes(&tree, inert | if mount.write { 0 } else { libc::MOUNT_ATTR_RDONLY }, None)?;
+    if blueprint.drops_root {
+        // The sandbox's user is then the owner in this folder, and nowhere else.
+        let mapped = mapping(mount.owner, blueprint.user)
+            .and_then(|users| set_attributes(&tree, libc::MOUNT_ATTR_IDMAP, Some(&users)));
+        if let (Err(error), true) = (mapped, mount.write) {
+            let cause = "its file system cannot give new files to the folder's owner";
+            return Err(io::Error::other(format!("{cause} ({error})")));
+        }
+    }
+    Ok(tree)
+}
+
+fn set_attributes(tree: &OwnedFd, attributes: u64, users: Option<&File>) -> io::Result<()> {
+    let request = libc::mount_attr {
+        attr_set: attributes,
+        attr_clr: 0,
+        // Or what is mounted on a clone would appear on the host too.
+        propagation: libc::MS_PRIVATE,
+        userns_fd: users.map_or(0, |users| users.as_raw_fd() as u64),
+    };
+    // SAFETY: the kernel only reads the empty path and `request`, whose size it is given.
+    let result = unsafe {
+        let (tree, size) = (tree.as_raw_fd(), size_of_val(&request));
+        libc::syscall(
+            libc::SYS_mount_setattr,
+            tree,
+            c"".as_ptr(),
+            libc::AT_EMPTY_PATH,
+            &request,
+            size,
+        )
+    };
+    if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
+
+/// The kernel takes a mapping only as a user namespace, and only a process can make one.
+fn mapping(on_disk: User, seen_as: User) -> io::Result<File> {
+    let (mut until_closed, keep_alive) = io::pipe()?;
+    let Some(child) = super::fork::into_namespaces(libc::CLONE_NEWUSER)? else {
+        drop(keep_alive);
+        let _ = until_closed.read(&mut [0]);
+        std::process::exit(0)
+    };
+    let process = format!("/proc/{}", child.as_raw_pid());
+    let write = |file, from, to| fs::write(format!("{process}/{file}"), format!("{from} {to} 1"));
+    let users = write("uid_map", on_disk.uid, seen_as.uid)
+        .and_then(|()| write("gid_map", on_disk.gid, seen_as.gid))
+        .and_then(|()| File::open(format!("{process}/ns/user")));
+    drop(keep_alive);
+    waitpid(Some(child), WaitOptions::empty())?;
+    users
+}

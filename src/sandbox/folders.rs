@@ -1,0 +1,161 @@
+//! The user's folders as one sandbox mounts them.
+
+use std::collections::BTreeMap;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::Backend;
+use crate::base::problem::Problem;
+use crate::folders::{Grant, Grants, git};
+use crate::settings::User;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Mount {
+    /// The same on both sides.
+    pub path: PathBuf,
+    pub write: bool,
+    pub owner: User,
+    inode: u64,
+}
+
+impl Mount {
+    fn of(path: &Path, write: bool) -> Option<Self> {
+        let found = path.symlink_metadata().ok().filter(|it| it.is_dir() || it.is_file())?;
+        let owner = User { uid: found.uid(), gid: found.gid() };
+        Some(Self { path: path.to_owned(), write, owner, inode: found.ino() })
+    }
+}
+
+/// What is on disk for some grants.
+pub struct Found {
+    folders: Vec<Mount>,
+    /// Git's own places, each with its mount if it is a file or a directory.
+    of_git: BTreeMap<PathBuf, Option<Mount>>,
+}
+
+impl Found {
+    /// Blocks.
+    pub fn of(grants: &Grants) -> Self {
+        let places = grants.usable().flat_map(|grant| git::own_places(&grant.path));
+        Self {
+            folders: grants.usable().filter_map(|it| Mount::of(&it.path, it.write)).collect(),
+            of_git: places.map(|place| (place.clone(), Mount::of(&place, false))).collect(),
+        }
+    }
+}
+
+#[derive(Debug, Default, Clone, PartialEq)]
+pub struct FolderMounts {
+    /// A folder comes before those inside it.
+    pub folders: Vec<Mount>,
+    /// What git owns in the writable ones, whether or not it exists.
+    protected: Vec<PathBuf>,
+    /// The mounts that make those read-only, modes included, where they do exist.
+    seals: Vec<Mount>,
+    /// What is granted and is not here, and why.
+    pub notes: Vec<String>,
+}
+
+impl FolderMounts {
+    pub fn choose(grants: &Grants, found: Found, backend: &dyn Backend) -> Self {
+        let mut chosen = Self::default();
+        let refusals = grants.listed.iter().filter_map(|listed| listed.problem.as_ref());
+        chosen.notes.extend(grants.problem.iter().chain(refusals).map(left_out));
+        for mut folder in found.folders {
+            let name = folder.path.display().to_string();
+            let mut admitted = backend.admit(&folder, &chosen.folders);
+            if let (Err(problem), true) = (&admitted, folder.write) {
+                let note = only_readable(&problem.clone().during(&name));
+                folder.write = false;
+                admitted =
+                    backend.admit(&folder, &chosen.folders).map(|()| chosen.notes.push(note));
+            }
+            match admitted {
+                Ok(()) => chosen.folders.push(folder),
+                Err(problem) => chosen.notes.push(left_out(&problem.during(name))),
+            }
+        }
+        chosen.protect(found.of_git);
+        chosen
+    }
+
+    fn protect(&mut self, places: BTreeMap<PathBuf, Option<Mount>>) {
+        for (place, mount) in places {
+            let is_covered = self.protected.iter().any(|outer| place.starts_with(outer));
+            let holder = self.folders.iter().rfind(|folder| place.starts_with(&folder.path));
+            let is_writable = holder.is_some_and(|folder| folder.write);
+            let holds_writable =
+                self.folders.iter().any(|it| it.write && it.path.starts_with(&place));
+            if is_covered || !(is_writable || holds_writable) {
+                continue;
+            }
+            let is_folder = self.folders.iter().any(|folder| folder.path == place);
+            self.seals.extend(mount.filter(|_| is_writable && !is_folder));
+            self.protected.push(place);
+        }
+    }
+
+    /// The next best thing to try after a start failed with `problem`: no writing, then nothing.
+    pub fn reduced(&self, runtime: &str, problem: &Problem) -> Option<Self> {
+        let is_lost = |folder: &&Mount| folder.write || self.folders.iter().all(|it| !it.write);
+        let names = self.folders.iter().filter(is_lost).map(|it| it.path.display().to_string());
+        let names = names.collect::<Vec<_>>().join(", ");
+        let problem = Problem::new(format!("{names}, on the {runtime} runtime: {}", problem.cause));
+        let (folders, note) = match &self.folders[..] {
+            [] => return None,
+            folders if folders.iter().all(|it| !it.write) => (Vec::new(), left_out(&problem)),
+            folders => {
+                let read_only = folders.iter().map(|it| Mount { write: false, ..it.clone() });
+                (read_only.collect(), only_readable(&problem))
+            }
+        };
+        Some(Self { folders, notes: vec![note], ..Self::default() })
+    }
+
+    /// In the order in which to mount them.
+    pub fn all(&self) -> Vec<Mount> {
+        let mut all = [&self.folders[..], &self.seals].concat();
+        all.sort_by(|one, other| one.path.cmp(&other.path));
+        all
+    }
+
+    pub fn grants(&self) -> Vec<Grant> {
+        self.folders.iter().map(|it| Grant { path: it.path.clone(), write: it.write }).collect()
+    }
+
+    /// What tells the guest of them.
+    pub fn variable(&self) -> Option<(String, String)> {
+        let text = |path: &Path| path.to_string_lossy().into_owned();
+        // Elsewhere the engine is in a virtual machine, whose numbers are its own.
+        let mounts = self.all().into_iter().filter(|_| cfg!(target_os = "linux"));
+        let order = json!({
+            "folders": self.grants(),
+            "inodes": mounts.map(|it| (text(&it.path), it.inode)).collect::<BTreeMap<_, _>>(),
+            "protected": self.protected.iter().map(|path| text(path)).collect::<Vec<_>>(),
+            "newest_landlock": newest_landlock(),
+        });
+        (!self.folders.is_empty()).then(|| ("MCP_BRIDGE_FOLDERS".to_owned(), order.to_string()))
+    }
+}
+
+/// Lets tests show a debug build's sandboxes the Landlock of an older kernel.
+fn newest_landlock() -> Option<u32> {
+    let version = cfg!(debug_assertions).then(|| std::env::var("MCP_BRIDGE_FAULT_LANDLOCK"));
+    version?.ok()?.parse().ok()
+}
+
+pub(super) fn left_out(problem: &Problem) -> String {
+    note("A granted folder is not in this session", problem)
+}
+
+fn only_readable(problem: &Problem) -> String {
+    note("A folder granted with --write is read-only in this session", problem)
+}
+
+fn note(what: &str, Problem { cause, hint, .. }: &Problem) -> String {
+    let hint = hint.as_ref().map(|hint| format!(" The user can {hint}.")).unwrap_or_default();
+    format!("{what}: {cause}.{hint}")
+}

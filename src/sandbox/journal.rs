@@ -1,0 +1,100 @@
+//! What code changed in the user's folders. The guest's broker makes each change and names it
+//! here, on a channel that the code cannot reach: `+` for a new path or `=`, the path, a zero.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use crate::base::limits::{KIB, MIB};
+use crate::store::{Change, ChangeKind};
+
+const MOST_BYTES: usize = 4 * MIB;
+const LONGEST_RECORD: usize = 8 * KIB;
+const BYTES_BESIDE_A_PATH: usize = 64;
+
+#[derive(Default)]
+pub struct Journal {
+    unfinished: Vec<u8>,
+    touched: Touched,
+}
+
+#[derive(Default)]
+pub struct Touched {
+    /// Whether each existed before it was first touched.
+    paths: BTreeMap<PathBuf, bool>,
+    bytes: usize,
+    pub is_incomplete: bool,
+}
+
+impl Journal {
+    pub fn push(&mut self, bytes: &[u8]) {
+        for piece in bytes.split_inclusive(|byte| *byte == 0) {
+            self.unfinished.extend_from_slice(piece);
+            if let [kind, path @ .., 0] = &self.unfinished[..] {
+                self.touched.add(Path::new(OsStr::from_bytes(path)), *kind == b'=');
+                self.unfinished.clear();
+            }
+            self.unfinished.truncate(LONGEST_RECORD);
+        }
+    }
+
+    pub fn take(&mut self) -> Touched {
+        std::mem::take(&mut self.touched)
+    }
+}
+
+impl Touched {
+    fn add(&mut self, path: &Path, existed: bool) {
+        if self.paths.contains_key(path) {
+            return;
+        }
+        self.is_incomplete = self.bytes >= MOST_BYTES;
+        if !self.is_incomplete {
+            self.bytes += path.as_os_str().len() + BYTES_BESIDE_A_PATH;
+            self.paths.insert(path.to_owned(), existed);
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.paths.is_empty()
+    }
+
+    /// Blocks, to look at each path.
+    pub fn changes(self) -> Vec<Change> {
+        let changes = self.paths.into_iter().filter_map(|(path, existed)| {
+            let (kind, size) = match (existed, size_without_links(&path)) {
+                (false, Some(size)) => (ChangeKind::Created, size),
+                (true, Some(size)) => (ChangeKind::Modified, size),
+                (true, None) => (ChangeKind::Deleted, 0),
+                (false, None) => return None,
+            };
+            Some(Change { path: path.display().to_string(), kind, size, is_uncertain: false })
+        });
+        changes.collect()
+    }
+}
+
+fn size_without_links(path: &Path) -> Option<u64> {
+    let parents: Vec<_> = path.ancestors().skip(1).collect();
+    if parents.into_iter().rev().any(Path::is_symlink) {
+        return None;
+    }
+    path.symlink_metadata().ok().map(|found| if found.is_dir() { 0 } else { found.len() })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn records_are_joined_across_reads_and_bounded() {
+        let mut journal = Journal::default();
+        b"=/gone/a\0+/gone/b\0=/gone/b\0".iter().for_each(|byte| journal.push(&[*byte]));
+        let changes = journal.take().changes();
+        assert_eq!((changes.len(), &*changes[0].path), (1, "/gone/a"));
+        (0..100_000).for_each(|number| journal.push(format!("+/{number}\0").as_bytes()));
+        let touched = journal.take();
+        assert!(touched.is_incomplete && touched.paths.len() < 100_000);
+    }
+}

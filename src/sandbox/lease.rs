@@ -1,0 +1,116 @@
+//! A sandbox's hold on the user's folders: it ends the sandbox when the user takes one back.
+
+use std::sync::{Arc, OnceLock};
+
+use async_trait::async_trait;
+
+use super::folders::{FolderMounts, left_out};
+use super::mounts::Mounted;
+use super::{Exit, Process};
+use crate::base::problem::Problem;
+use crate::base::sync::{self, Lock, Task};
+use crate::folders::{Folders, Grant};
+
+pub struct Lease {
+    folders: Arc<Folders>,
+    held: Vec<Grant>,
+    /// What was granted when the sandbox started, which may be more than it got.
+    offered: Vec<Grant>,
+    untold: Lock<Vec<String>>,
+    told_of: Lock<Vec<Grant>>,
+}
+
+impl Lease {
+    pub fn new(
+        folders: Arc<Folders>,
+        wanted: &Mounted,
+        got: &FolderMounts,
+        closed: &[String],
+    ) -> Self {
+        let fallback = got.notes.iter().filter(|_| *got != wanted.folders);
+        let closed = closed.iter().map(|path| {
+            left_out(&Problem::new(format!("{path}: the sandbox's user may not read it here")))
+        });
+        let notes = wanted.folders.notes.iter().chain(fallback).cloned().chain(closed);
+        Self {
+            folders,
+            held: got.grants(),
+            offered: wanted.grants.usable().cloned().collect(),
+            untold: Lock::new(notes.collect()),
+            told_of: Lock::default(),
+        }
+    }
+
+    /// Makes `process` end with the lease.
+    pub fn bind(&self, process: Box<dyn Process>) -> Box<dyn Process> {
+        if self.held.is_empty() {
+            return process;
+        }
+        let (process, reason) = (Arc::<dyn Process>::from(process), Arc::<OnceLock<_>>::default());
+        let (mut grants, held) = (self.folders.subscribe(), self.held.clone());
+        let (doomed, verdict) = (Arc::downgrade(&process), reason.clone());
+        let watch = sync::spawn(async move {
+            let why = loop {
+                let withdrawn = grants.borrow_and_update().withdrawn_from(&held);
+                match withdrawn {
+                    Some(why) => break why,
+                    None if grants.changed().await.is_err() => return,
+                    None => {}
+                }
+            };
+            let _ = verdict.set(why);
+            doomed.upgrade().inspect(|process| process.kill());
+        });
+        Box::new(Leased { process, reason, _watch: watch })
+    }
+
+    /// Looks at the file itself, so that no run starts between an edit and the watcher's news.
+    pub async fn why_it_ended(&self) -> Option<String> {
+        let _ = self.folders.catch_up().await;
+        self.folders.latest().withdrawn_from(&self.held)
+    }
+
+    /// Each is said once. A newer grant is also named after each failure, which it may explain.
+    pub fn take_notes(&self, has_failed: bool) -> Vec<String> {
+        let mut notes = std::mem::take(&mut *self.untold.lock());
+        let is_new = |now: &&Grant| {
+            !self.offered.iter().any(|old| old.path == now.path && old.write >= now.write)
+        };
+        let newer: Vec<_> = self.folders.latest().usable().filter(is_new).cloned().collect();
+        let told_of = std::mem::replace(&mut *self.told_of.lock(), newer.clone());
+        for grant in newer.iter().filter(|grant| has_failed || !told_of.contains(grant)) {
+            let (path, how) = (grant.path.display(), if grant.write { " for writing" } else { "" });
+            notes.push(format!(
+                "The user granted {path}{how} after this session began. To get it, use a new \
+                 `session`, or run `runtime.reset()`, which drops the variables."
+            ));
+        }
+        notes
+    }
+}
+
+struct Leased {
+    process: Arc<dyn Process>,
+    reason: Arc<OnceLock<String>>,
+    _watch: Task,
+}
+
+#[async_trait]
+impl Process for Leased {
+    async fn interrupt(&self) {
+        self.process.interrupt().await
+    }
+
+    fn kill(&self) {
+        self.process.kill()
+    }
+
+    async fn drain(&self, run: u64) {
+        self.process.drain(run).await
+    }
+
+    async fn wait(&self) -> Exit {
+        let exit = self.process.wait().await;
+        self.reason.get().cloned().map_or(exit, Exit::Revoked)
+    }
+}
