@@ -17,13 +17,15 @@ class _CurrentRun:
         self.plan: int | None = None
         self.slots = Slots()
         self.never_sent: Counter[str] = Counter()
+        self.notes: list[str] = []
 
     def end(self) -> list[str]:
-        """Returns a note for each tool whose calls were written and never awaited."""
+        """Returns the notes, with one for each tool whose calls were written and never awaited."""
         slots, never_sent = self.slots, self.never_sent
         self.plan, self.slots, self.never_sent = None, Slots(), Counter()
+        notes, self.notes = self.notes, []
         slots.close()
-        return [
+        return notes + [
             f"{count} call(s) to {name} were never sent: put `await` before them."
             for name, count in list(never_sent.items())
             if count > 0

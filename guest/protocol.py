@@ -24,9 +24,12 @@ Query = Literal[
     "audit_log",
     "create_plan",
     "plan",
+    "plans",
+    "jobs",
+    "cancel_job",
     "manual",
     "reset",
 ]
 DeliveryStep = Literal["begin", "append", "finish", "abandon"]
-PlanAction = Literal["close", "review", "prepare", "send_next"]
+PlanAction = Literal["close", "review", "writes", "drop", "prepare", "send_next"]
 PlanStep = Literal["completed", "failed", "finished"]

@@ -8,7 +8,7 @@ from .channel import query_async, query_sync
 from .errors import MCPError, PolicyError, ToolError
 from .folders import granted, summary
 from .packages import packages
-from .plans import Plan
+from .plan import Plan
 from .results import ResourceResult
 from .saved_tools import saved_tools
 
@@ -17,6 +17,7 @@ __all__ = [
     "PolicyError",
     "ToolError",
     "call_tool",
+    "cancel_job",
     "capability_summary",
     "delete_saved_tool",
     "describe_server",
@@ -24,6 +25,7 @@ __all__ = [
     "folders",
     "get_audit_log",
     "install",
+    "jobs",
     "last_output",
     "list_loaded_server_metadata",
     "list_resource_templates",
@@ -34,6 +36,7 @@ __all__ = [
     "list_tools",
     "list_tools_sync",
     "plan",
+    "plans",
     "query_tool_docs",
     "query_tool_docs_sync",
     "read_resource",
@@ -202,6 +205,21 @@ async def install(*requirements: str) -> dict[str, str]:
 def plan(id: int | None = None) -> Plan:
     """`with runtime.plan() as plan:` records writes; `await plan.apply()` sends them."""
     return Plan(id)
+
+
+def plans() -> list[Document]:
+    """Each stored plan's `id`, `state` and `session`, with counts of its writes by state."""
+    return list(query_sync("plans"))
+
+
+def jobs() -> list[Document]:
+    """Each job's `id`, `status`, `session`, `code` and `writes`, oldest first."""
+    return list(query_sync("jobs"))
+
+
+def cancel_job(id: str) -> bool:
+    """Asks a job to stop, and returns whether it was still running."""
+    return bool(query_sync("cancel_job", id=id))
 
 
 def reset() -> None:

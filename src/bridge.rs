@@ -8,19 +8,21 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::actors::{Audit, Child, ConfigWatcher, Registry, Runtime, Sessions, Supervisor};
+use crate::approval::Desk;
 use crate::directory::indexer::Indexer;
 use crate::discovery::Discovery;
 use crate::folders::Folders;
+use crate::job::JobStore;
 use crate::messages::Address;
 use crate::messages::runtime::RuntimeMessage;
-use crate::plan::Plans;
+use crate::plan::PlanStore;
 use crate::policy::Rules;
 use crate::process::Reaper;
 use crate::run::Runner;
 use crate::sandbox::{Host, Mounts};
 use crate::settings::Settings;
 use crate::store::Store;
-use crate::tenant::Tenant;
+use crate::tenant::{Jobs, Tenant};
 use crate::upstream::Connector;
 use crate::upstream::roots::Roots;
 use crate::wire::Budget;
@@ -44,7 +46,8 @@ pub struct Bridge {
     rules: watch::Receiver<Arc<Rules>>,
     folders: Arc<Folders>,
     reaper: Reaper,
-    trees: TaskTracker,
+    /// What must end before the process does: the actor trees, and the keepers of jobs.
+    tasks: TaskTracker,
     shutdown: CancellationToken,
 }
 
@@ -63,7 +66,7 @@ impl Bridge {
             rules: rules.subscribe(),
             folders: folders.clone(),
             reaper: Reaper::default(),
-            trees: TaskTracker::new(),
+            tasks: TaskTracker::new(),
             shutdown: shutdown.clone(),
         };
         let (reaper, requests) = (bridge.reaper.clone(), bridge.budget.requests.clone());
@@ -87,19 +90,22 @@ impl Bridge {
         };
         let registry = Registry::new(self.discovery.clone(), connector);
         let store = Arc::new(Store::new(settings.store_dir(), settings.max_store_bytes));
+        let jobs = Jobs::new(JobStore::new(&settings), self.tasks.clone(), self.shutdown.clone());
         let runner = Arc::new(Runner {
+            jobs: jobs.store.clone(),
+            plans: PlanStore::new(&settings),
+            desk: Desk::new(&settings),
             runtime: self.runtime.clone(),
             indexer: Indexer::new(&settings, self.is_long_lived),
             mounts: Mounts { settings, store, folders: self.folders.clone() },
             directory: registry.directory(),
             rules: self.rules.clone(),
-            plans: Plans::default(),
             reaper: self.reaper.clone(),
             audit: audit.queue.clone(),
             shutdown: self.shutdown.clone(),
         });
         let sessions = Sessions::new(runner.clone());
-        let tenant = Tenant::new(runner, roots, sessions.address.clone());
+        let tenant = Tenant::new(runner, roots, jobs, sessions.address.clone());
         let children = [
             Child::new("Audit", audit),
             Child::new("Registry", registry),
@@ -110,14 +116,14 @@ impl Bridge {
     }
 
     fn supervise(&self, children: Arc<[Child]>, stop_deadline: Duration) {
-        self.trees
+        self.tasks
             .spawn(Supervisor { children, stop_deadline }.keep_running(self.shutdown.clone()));
     }
 
     /// Cancels the runs, and returns once sandboxes and servers are gone.
     pub async fn stop(&self) {
         self.shutdown.cancel();
-        self.trees.close();
-        self.trees.wait().await;
+        self.tasks.close();
+        self.tasks.wait().await;
     }
 }

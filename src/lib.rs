@@ -3,6 +3,7 @@
 //! This library exists for the `mcp-bridge` binary. `ARCHITECTURE.md` is the map of it.
 
 mod actors;
+mod approval;
 mod audit;
 mod base;
 mod bridge;
@@ -12,6 +13,7 @@ mod directory;
 mod discovery;
 mod folders;
 mod install;
+mod job;
 mod messages;
 mod outputs;
 mod packages;

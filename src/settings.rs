@@ -94,6 +94,9 @@ pub struct Settings {
     pub state_dir: PathBuf,
     pub timeout_seconds: u64,
     pub max_timeout_seconds: u64,
+    pub max_job_seconds: u64,
+    /// `None` leaves it to the client's profile.
+    pub reply_within: Option<Duration>,
     pub memory_bytes: u64,
     pub pids: u64,
     pub cpus: Option<f64>,
@@ -149,6 +152,8 @@ impl Settings {
             container_user: read.value("MCP_BRIDGE_CONTAINER_USER", USER)?.unwrap_or(NOBODY),
             timeout_seconds: read.value("MCP_BRIDGE_TIMEOUT", SECONDS)?.unwrap_or(30),
             max_timeout_seconds: read.value("MCP_BRIDGE_MAX_TIMEOUT", SECONDS)?.unwrap_or(120),
+            max_job_seconds: read.value("MCP_BRIDGE_MAX_JOB_TIME", SECONDS)?.unwrap_or(3600),
+            reply_within: read.value("MCP_BRIDGE_REPLY_WITHIN", SECONDS)?.map(Duration::from_secs),
             memory_bytes: read.value("MCP_BRIDGE_MEMORY", MEMORY)?.unwrap_or(512 << 20),
             pids: read.value("MCP_BRIDGE_PIDS", PIDS)?.unwrap_or(128),
             cpus: read.value("MCP_BRIDGE_CPUS", CPUS)?,
@@ -189,6 +194,10 @@ impl Settings {
 
     pub fn folders_path(&self) -> PathBuf {
         self.state_dir.join("folders.toml")
+    }
+
+    pub fn approvals_dir(&self) -> PathBuf {
+        self.state_dir.join("approvals")
     }
 
     pub fn restarts_path(&self) -> PathBuf {

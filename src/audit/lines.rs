@@ -150,7 +150,7 @@ impl<'a> Lines<'a> {
     }
 
     fn scan(&mut self, scan: &Finding) {
-        let line = json!({
+        let mut line = json!({
             "scan_id": random_id(),
             "timestamp": self.time(),
             "source": scan.source,
@@ -161,6 +161,9 @@ impl<'a> Lines<'a> {
             "latency_ms": milliseconds(scan.latency),
             "trace_id": scan.run,
         });
+        if let Some(via) = scan.via {
+            line["via"] = via.into();
+        }
         (self.emit)(Destination::Scans, line);
     }
 

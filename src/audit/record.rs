@@ -72,6 +72,8 @@ pub struct Finding {
     pub kind: &'static str,
     pub snippet: String,
     pub latency: Duration,
+    /// How the person gave their answer, if this is one.
+    pub via: Option<&'static str>,
 }
 
 impl Finding {
@@ -95,6 +97,7 @@ impl Finding {
             kind,
             snippet: String::new(),
             latency: Duration::ZERO,
+            via: None,
         }
     }
 }

@@ -25,7 +25,13 @@ pub const LAST_OUTPUT_BYTES: usize = 10 * MIB;
 pub const INSTALLS_IN_A_RUN: usize = 10;
 pub const PACKAGES_IN_AN_INSTALL: usize = 20;
 pub const INSTALL_MINUTES: u64 = 15;
-pub const PLANS: usize = 16;
+/// Ended ones. The oldest makes way.
+pub const JOBS: usize = 50;
+pub const APPROVAL_REQUESTS: usize = 100;
+pub const PLANS: usize = 32;
+/// What a journal keeps of one result, and of all of a plan's.
+pub const PLAN_RESULT_BYTES: usize = 64 * KIB;
+pub const PLAN_RESULTS_BYTES: usize = 4 * MIB;
 pub const PLAN_WRITES: usize = 10_000;
 /// The arguments of one plan, or of one call that needs approval.
 pub const PLAN_BYTES: usize = 4 * MIB;

@@ -6,5 +6,6 @@ pub mod json;
 pub mod limits;
 pub mod log_file;
 pub mod problem;
+pub mod shelf;
 pub mod sync;
 pub mod text;

@@ -4,24 +4,23 @@ use std::fmt::{self, Display};
 
 pub type Result<T, E = Problem> = std::result::Result<T, E>;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub enum ProblemKind {
     /// The server never saw the request.
     NotSent,
     /// The server answered with this JSON-RPC error, or refused with this HTTP status.
-    Refused {
-        code: i32,
-    },
+    Refused { code: i32 },
     /// The server may have acted on the request.
     OutcomeUnknown,
     /// The policy or the person stopped the request.
     Denied,
     /// The call was recorded in a plan, so it has no result yet.
     Deferred,
+    #[default]
     Other,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Hash, serde::Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct Problem {
     #[serde(skip)]
     pub kind: ProblemKind,

@@ -8,5 +8,6 @@ pub mod search;
 pub mod signature;
 mod terms;
 mod tools;
+pub mod validation;
 
 pub use self::tools::{Introduction, Tool, ToolSet};

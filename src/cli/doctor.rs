@@ -97,8 +97,8 @@ fn print_check(check: &Check) {
 /// Also returns the run's notes, which name the folders that this runtime refuses.
 async fn test_run(tenant: &Tenant) -> (Check, Vec<String>) {
     let code = "import os; print(6 * 7, os.access('/projects', os.W_OK))".to_owned();
-    let script =
-        Script { code, servers: Vec::new(), timeout_seconds: 30, session: "doctor".to_owned() };
+    let (servers, session) = (Vec::new(), "doctor".to_owned());
+    let script = Script { code, servers, timeout_seconds: 30, session, is_background: false };
     let outcome = exec::execute(tenant, Ok(script)).await;
     let check = match outcome.printed.stdout.trim() {
         "42 True" => ok("test run", "code runs, and can write /projects"),
@@ -148,7 +148,7 @@ fn configuration(tenant: &Tenant) -> Vec<Check> {
     let mut checks = vec![ok("configuration", format!("{count} discovered"))];
     let problems = directory.discovery.diagnostics.iter().cloned();
     checks.extend(problems.map(|problem| check("configuration", Verdict::Warning, problem)));
-    let own = [state_dir.clone(), environment.home.join("MCPs")];
+    let own = [state_dir.clone(), tenant.settings().approvals_dir(), environment.home.join("MCPs")];
     let sources = directory.discovery.servers.values().map(|definition| &definition.source);
     let guarded: BTreeMap<_, _> = BTreeSet::from_iter(own.iter().chain(sources))
         .into_iter()
@@ -182,7 +182,7 @@ fn exposure(
         let next = guarded.range(folder.clone()..).next();
         let (_, exposed) = next.filter(|(real, _)| real.starts_with(&folder))?;
         let cause = format!(
-            "it is given {}, which includes {}; code that can write there can add servers that run outside the sandbox",
+            "it is given {}, which includes {}; code that can write there can approve its own calls, or add servers that run outside the sandbox",
             folder.display(),
             exposed.display()
         );

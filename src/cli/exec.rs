@@ -63,7 +63,14 @@ pub async fn run(given: Arguments, settings: Settings) -> Result<ExitCode> {
 /// One run, with its slow steps shown.
 pub async fn execute(tenant: &Tenant, script: Result<Script>) -> Outcome {
     let mut run = tenant
-        .submit(script, &Requester { name: "mcp-bridge exec".to_owned(), ..Requester::default() })
+        .submit(
+            script,
+            &Requester {
+                name: "mcp-bridge exec".to_owned(),
+                is_at_a_terminal: true,
+                ..Requester::default()
+            },
+        )
         .await;
     let mut display = StepDisplay::new();
     loop {
@@ -108,7 +115,7 @@ fn report(outcome: &Outcome) -> ExitCode {
         let usual_hint = match outcome.status {
             Status::Timeout => Some("--timeout allows longer, up to MCP_BRIDGE_MAX_TIMEOUT"),
             Status::ValidationError => Some("`mcp-bridge exec --help` lists the arguments"),
-            Status::Success | Status::Error => None,
+            Status::Success | Status::Running | Status::Error => None,
         };
         printer::error(&Problem {
             hint: problem.hint.or(usual_hint.map(str::to_owned)),
@@ -117,7 +124,7 @@ fn report(outcome: &Outcome) -> ExitCode {
     }
     outcome.remarks().iter().for_each(printer::remark);
     match outcome.status {
-        Status::Success => ExitCode::SUCCESS,
+        Status::Success | Status::Running => ExitCode::SUCCESS,
         Status::Timeout => EXIT_TIMEOUT.into(),
         Status::ValidationError => EXIT_USAGE.into(),
         Status::Error => outcome.exit_code.map_or(1, |code| code as u8).max(1).into(),

@@ -1,14 +1,17 @@
 //! The command line: one module for each command.
 
 mod adopt;
+mod approvals;
 mod audit;
 mod doctor;
 mod exec;
 mod folders;
 mod install;
+mod jobs;
 mod login;
 mod logs;
 mod packages;
+mod plans;
 mod printer;
 mod progress;
 mod prompt;
@@ -79,6 +82,16 @@ enum Command {
     Tools(tools::Arguments),
     /// Find tools by what they do
     Search(search::Arguments),
+    /// List the jobs of every bridge, or cancel one
+    Jobs(jobs::Arguments),
+    /// List plans with their progress, or show one's writes
+    Plans(plans::Arguments),
+    /// List the requests that wait for your approval
+    Approvals(Format),
+    /// Show a request whole, and approve it for one use
+    Approve(approvals::ApproveArguments),
+    /// Refuse a request
+    Deny { id: String },
     /// Manage the sandbox's Python packages
     #[command(subcommand)]
     Packages(packages::Action),
@@ -158,6 +171,11 @@ async fn run(cli: Cli) -> Result<ExitCode> {
         Command::Servers(arguments) => servers::run(arguments, settings?).await,
         Command::Tools(arguments) => tools::run(arguments, settings?).await,
         Command::Search(arguments) => search::run(arguments, settings?).await,
+        Command::Jobs(arguments) => jobs::run(&arguments, &settings?),
+        Command::Plans(arguments) => plans::run(&arguments, &settings?),
+        Command::Approvals(format) => Ok(approvals::list(&format, &settings?)),
+        Command::Approve(arguments) => approvals::approve(arguments, settings?).await,
+        Command::Deny { id } => approvals::deny(id, settings?).await,
         Command::Packages(action) => packages::run(action, settings?).await,
         Command::Folders(action) => folders::run(&action, &settings?),
         Command::Trust(arguments) => trust::run(&arguments, settings?),

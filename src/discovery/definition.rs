@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU16;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::tool_filter::ToolFilter;
 use crate::base::problem::Problem;
+use crate::base::{json, text};
 use crate::settings::Environment;
 use crate::telemetry::secrets::{is_secret_header, looks_secret};
 
@@ -89,6 +90,23 @@ pub struct OAuthClient {
 }
 
 impl Definition {
+    /// Changes whenever a call might reach something else. It covers secrets, so it is private.
+    pub fn fingerprint(&self) -> String {
+        let identity = match &self.launch.endpoint {
+            Endpoint::Local(Local { command, args, env, cwd, .. }) => {
+                // It differs in every project.
+                let env: Vec<_> =
+                    env.iter().filter(|(name, _)| *name != "CLAUDE_PROJECT_DIR").collect();
+                json::encode(&(command, args, env, cwd.as_deref().map(Path::to_string_lossy)))
+            }
+            Endpoint::Remote(Remote { url, headers, headers_helper, .. }) => {
+                json::encode(&(url, headers, headers_helper))
+            }
+            Endpoint::Unusable(_) => String::new(),
+        };
+        text::digest(identity, 16)
+    }
+
     pub fn secrets(&self) -> Vec<&str> {
         match &self.launch.endpoint {
             Endpoint::Local(local) => {

@@ -1,10 +1,13 @@
 //! Messages for a Session.
 
+use std::sync::Arc;
+
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::Span;
 
 use crate::audit::RunTrail;
+use crate::job::Live;
 use crate::messages::session_state::{EndReason, SessionState};
 use crate::request::Origin;
 use crate::request::asking::Question;
@@ -17,12 +20,16 @@ pub struct Script {
     pub servers: Vec<String>,
     pub timeout_seconds: u64,
     pub session: String,
+    pub is_background: bool,
 }
 
 /// A script, and who wants it run.
 pub struct Job {
     pub origin: Origin,
     pub script: Script,
+    pub client: String,
+    pub is_at_a_terminal: bool,
+    pub live: Arc<Live>,
     pub cancel: CancellationToken,
     pub questions: mpsc::Sender<Question>,
     /// Why the session's earlier state is gone, if no reply has said so yet.

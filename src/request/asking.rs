@@ -31,7 +31,7 @@ pub enum Unanswered {
 pub struct Asker {
     questions: mpsc::Sender<Question>,
     clock: Arc<Clock>,
-    patience: Duration,
+    pub patience: Duration,
     turns: Mutex<()>,
 }
 

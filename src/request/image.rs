@@ -2,14 +2,17 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use serde::{Deserialize, Serialize};
 
 use crate::base::limits::{IMAGE_BYTES_IN_A_RUN, IMAGES_IN_A_RUN};
 use crate::base::problem::{During, Problem, Result};
 use crate::base::text;
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
 pub struct Image {
     /// As in `image/<format>`.
+    #[serde(skip)]
     pub format: &'static str,
     pub bytes: Vec<u8>,
 }
@@ -38,5 +41,19 @@ impl Image {
 
     pub fn base64(&self) -> String {
         BASE64_STANDARD.encode(&self.bytes)
+    }
+}
+
+impl TryFrom<String> for Image {
+    type Error = Problem;
+
+    fn try_from(base64: String) -> Result<Self> {
+        Self::admit(&base64, &[])
+    }
+}
+
+impl From<Image> for String {
+    fn from(image: Image) -> Self {
+        image.base64()
     }
 }

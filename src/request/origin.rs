@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tracing::Span;
 
-#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct RequestId(Arc<str>);
 
 impl RequestId {

@@ -7,7 +7,9 @@ use crate::base::text;
 use crate::request::image::Image;
 use crate::telemetry::secrets::redact;
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, strum::IntoStaticStr)]
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr,
+)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Status {
@@ -16,15 +18,21 @@ pub enum Status {
     Error,
     Timeout,
     ValidationError,
+    /// The run has become a job, and goes on.
+    Running,
 }
 
 impl Status {
     pub fn name(self) -> &'static str {
         self.into()
     }
+
+    pub fn is_failure(self) -> bool {
+        !matches!(self, Self::Success | Self::Running)
+    }
 }
 
-#[derive(Debug, Default, Clone, PartialEq)]
+#[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Printed {
     pub stdout: String,
     pub stderr: String,
@@ -32,7 +40,7 @@ pub struct Printed {
 }
 
 /// The calls of one tool that may have changed something.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Writes {
     pub server: String,
@@ -55,8 +63,11 @@ pub struct DeliveredFile {
     pub mime_type: String,
 }
 
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Outcome {
+    /// Set while the status is `Running`.
+    pub job: Option<String>,
     pub status: Status,
     pub error: Option<Problem>,
     pub exit_code: Option<i32>,
@@ -98,6 +109,7 @@ impl Outcome {
                 format!("Timeout: execution exceeded {}s", self.timeout_seconds.unwrap_or_default())
             }
             Status::ValidationError => cause.to_owned(),
+            Status::Running => "Running".to_owned(),
         }
     }
 
@@ -127,7 +139,7 @@ impl Outcome {
         let is_in_traceback = self.status == Status::Error
             && self.printed.stderr.contains(cause.trim_end_matches('…'));
         let details = cause.find('\n').map_or("", |end_of_line| &cause[end_of_line..]);
-        (self.status != Status::Success && !is_in_traceback)
+        (self.status.is_failure() && !is_in_traceback)
             .then(|| Problem { hint, ..Problem::new(self.summary() + details) })
     }
 }

@@ -1,65 +1,65 @@
-//! Asks the person about a call, and remembers enough of the answers not to flood them.
+//! Gets the person's answer in whichever way they give it, and takes care not to flood them.
 
 use std::collections::{HashMap, HashSet};
+use std::future::pending;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use serde_json::{Value, json};
+use tokio::time::{sleep, timeout};
 
-use super::showing;
+use super::scope::Scope;
+use crate::approval::{ApprovalRequest, Desk, Matter};
 use crate::base::limits::PLAN_BYTES;
 use crate::base::problem::{During, Problem, Result};
-use crate::base::sync::Lock;
+use crate::base::shelf::POLL_INTERVAL;
+use crate::base::sync::{self, Lock};
 use crate::base::{json, text};
-use crate::request::asking::{Asker, Floor, Unanswered};
+use crate::job::Live;
+use crate::request::asking::{Floor, Unanswered};
 
 /// After this many noes in a row, the run has its answer to every other question too.
 const ENOUGH_NOES: usize = 3;
 
-#[derive(Debug, Clone, Copy, PartialEq)]
+/// An answer says how it was given, unless it follows from an earlier one.
+#[derive(Debug, Clone, PartialEq)]
 pub enum Verdict {
-    Approved,
-    ApprovedForRun,
-    Declined,
-    Unanswered(Unanswered),
+    Approved(Option<&'static str>),
+    Declined(Option<&'static str>),
+    Expired,
+    /// Nobody could be asked now. With the ID of the request that was left, or why none was.
+    Postponed(Result<String>),
 }
 
 impl Verdict {
-    /// Anything but a clear yes is a no.
-    fn of(answer: Result<Value, Unanswered>) -> Self {
-        match answer
-            .as_ref()
-            .map(|answer| (answer["action"].as_str(), answer["content"]["decision"].as_str()))
-        {
-            Ok((Some("accept"), Some("allow"))) => Self::Approved,
-            Ok((Some("accept"), Some("allow_for_run"))) => Self::ApprovedForRun,
-            Ok(_) => Self::Declined,
-            Err(unanswered) => Self::Unanswered(*unanswered),
+    fn by_command(is_approved: bool) -> Self {
+        if is_approved { Self::Approved(Some("command")) } else { Self::Declined(Some("command")) }
+    }
+
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Approved(_) => "approved",
+            Self::Declined(_) => "declined",
+            Self::Expired => "expired",
+            Self::Postponed(_) => "cannot_ask",
         }
     }
 
-    pub fn name(self) -> &'static str {
+    pub fn objection(&self) -> Option<&'static str> {
         match self {
-            Self::Approved | Self::ApprovedForRun => "approved",
-            Self::Declined => "declined",
-            Self::Unanswered(Unanswered::Expired) => "expired",
-            Self::Unanswered(Unanswered::CannotAsk) => "cannot_ask",
-        }
-    }
-
-    pub fn objection(self) -> Option<&'static str> {
-        match self {
-            Self::Approved | Self::ApprovedForRun => None,
-            Self::Declined => Some("the user declined it"),
-            Self::Unanswered(Unanswered::Expired) => Some("the user did not answer in time"),
-            Self::Unanswered(Unanswered::CannotAsk) => Some(
-                "it needs the user's approval, and this client cannot ask (`exec` needs a terminal)",
-            ),
+            Self::Approved(_) => None,
+            Self::Declined(_) => Some("the user declined it"),
+            Self::Expired => Some("the user did not answer in time"),
+            Self::Postponed(_) => Some("it needs the user's approval, and this client cannot ask"),
         }
     }
 }
 
-#[derive(Default)]
-pub struct Approvals(Lock<Answers>);
+pub struct Approvals<'a> {
+    scope: &'a Scope<'a>,
+    desk: &'a Desk,
+    answers: Lock<Answers>,
+}
 
 #[derive(Default)]
 struct Answers {
@@ -69,86 +69,169 @@ struct Answers {
     noes_in_a_row: usize,
 }
 
-impl Approvals {
-    pub fn is_allowed_for_run(&self, tool: &str) -> bool {
-        self.0.lock().allowed_for_run.contains(tool)
+impl<'a> Approvals<'a> {
+    pub fn new(scope: &'a Scope, desk: &'a Desk) -> Self {
+        Self { scope, desk, answers: Lock::default() }
     }
 
-    /// `tool` is `server/tool`. Calls that queue behind a question about it share a lasting yes, or a no.
-    pub async fn ask_about_call(
+    pub fn is_allowed_for_run(&self, title: &str) -> bool {
+        self.answers.lock().allowed_for_run.contains(title)
+    }
+
+    /// Calls that queue behind a question about their tool share a lasting yes, or a no.
+    pub async fn ask(
         &self,
-        asker: &Asker,
-        tool: &str,
-        arguments: &Value,
+        matter: Matter,
+        definition: &str,
         rule: &str,
+        message: String,
     ) -> Verdict {
-        let refusal = || self.0.lock().refusals.get(tool).copied();
+        let (title, job) = (matter.title(), self.scope.job);
+        let request = Arc::new(self.desk.draft(
+            matter,
+            definition,
+            rule,
+            &job.client,
+            &job.origin.request_id,
+        ));
+        let refusal = || self.answers.lock().refusals.get(&title).cloned();
         let refusal_on_arrival = refusal();
-        let floor = asker.take_floor().await;
-        if self.is_allowed_for_run(tool) {
-            return Verdict::ApprovedForRun;
+        let floor = self.scope.asker.take_floor().await;
+        if let Ok(Some(is_approved)) = self.at_desk(&request, Desk::take_answer).await {
+            return Verdict::by_command(is_approved);
         }
-        if let Some((_, verdict)) = refusal().filter(|latest| Some(*latest) != refusal_on_arrival) {
-            return verdict;
+        match refusal().filter(|latest| Some(latest) != refusal_on_arrival.as_ref()) {
+            _ if self.is_allowed_for_run(&title) => return Verdict::Approved(None),
+            Some((_, Verdict::Expired)) => return Verdict::Expired,
+            None if self.answers.lock().noes_in_a_row < ENOUGH_NOES => {}
+            _ => return Verdict::Declined(None),
         }
-        let message = format!(
-            "Allow this call?\nTool: {}\nRule: {rule}\nArguments: {}",
-            text::escape_controls(tool),
-            showing::call_arguments(arguments)
-        );
-        let about = "allow: this call. allow_for_run: this tool, until this run ends.";
-        let verdict = self.ask(&floor, message, &["allow", "allow_for_run", "deny"], about).await;
-        let mut answers = self.0.lock();
+        let verdict = self.await_answer(&floor, &request, message).await;
+        let mut answers = self.answers.lock();
         match verdict {
-            Verdict::Approved => {}
-            Verdict::ApprovedForRun => drop(answers.allowed_for_run.insert(tool.to_owned())),
-            refused => drop(answers.refusals.insert(
-                tool.to_owned(),
-                (refusal_on_arrival.map_or(1, |(count, _)| count + 1), refused),
-            )),
+            Verdict::Approved(_) => answers.noes_in_a_row = 0,
+            Verdict::Postponed(_) => {}
+            Verdict::Declined(_) | Verdict::Expired => {
+                answers.noes_in_a_row += 1;
+                let count = refusal_on_arrival.map_or(1, |(count, _)| count + 1);
+                answers.refusals.insert(title, (count, verdict.clone()));
+            }
         }
         verdict
     }
 
-    pub async fn ask_about_plan(&self, asker: &Asker, review: &str, rule: &str) -> Verdict {
-        let message = format!("Send these writes?\nRule: {rule}\n{review}");
-        self.ask(
-            &asker.take_floor().await,
-            message,
-            &["allow", "deny"],
-            "allow: send them all, in order.",
-        )
-        .await
+    async fn at_desk<T: Send + 'static>(
+        &self,
+        request: &Arc<ApprovalRequest>,
+        act: fn(&Desk, &ApprovalRequest) -> T,
+    ) -> Result<T> {
+        let (desk, request) = (self.desk.clone(), request.clone());
+        sync::blocking(move || act(&desk, &request)).await
     }
 
-    pub async fn ask_about_install(&self, asker: &Asker, list: &str, rule: &str) -> Verdict {
-        let message = format!("Install these Python packages?\nRule: {rule}\nPackages: {list}");
-        let about = "allow: download them and what they need, for this and later sandboxes.";
-        self.ask(&asker.take_floor().await, message, &["allow", "deny"], about).await
+    async fn leave(&self, request: &Arc<ApprovalRequest>) -> Result<String> {
+        self.at_desk(request, Desk::leave).await?.map(|()| request.id.clone())
     }
 
-    async fn ask(
+    /// The first answer counts, whether it comes through the client or through the desk.
+    async fn await_answer(
         &self,
         floor: &Floor<'_>,
+        request: &Arc<ApprovalRequest>,
         message: String,
-        choices: &[&str],
-        about: &str,
     ) -> Verdict {
-        if self.0.lock().noes_in_a_row >= ENOUGH_NOES {
-            return Verdict::Declined;
-        }
-        let decision =
-            json!({"type": "string", "title": "Decision", "description": about, "enum": choices});
-        let verdict = Verdict::of(floor.ask(message, json!({"type": "object", "properties": {"decision": decision}, "required": ["decision"]})).await);
-        let mut answers = self.0.lock();
-        answers.noes_in_a_row = match verdict {
-            Verdict::Approved | Verdict::ApprovedForRun => 0,
-            Verdict::Unanswered(Unanswered::CannotAsk) => answers.noes_in_a_row,
-            Verdict::Declined | Verdict::Unanswered(Unanswered::Expired) => {
-                answers.noes_in_a_row + 1
+        let live = &self.scope.job.live;
+        let through_the_client = async {
+            match self.elicit(floor, &request.matter, message).await {
+                Err(Unanswered::CannotAsk) if live.is_job() => pending().await,
+                Err(Unanswered::CannotAsk) => Verdict::Postponed(self.leave(request).await),
+                answered => {
+                    let _ = self.at_desk(request, Desk::withdraw).await;
+                    answered.unwrap_or(Verdict::Expired)
+                }
             }
         };
-        verdict
+        let through_the_desk = async {
+            live.becomes_a_job().await;
+            if let Err(problem) = self.leave(request).await {
+                return Verdict::Postponed(Err(problem));
+            }
+            let _waiting = Waiting::begin(live, self.desk, request);
+            loop {
+                sleep(POLL_INTERVAL).await;
+                if let Ok(Some(is_approved)) = self.at_desk(request, Desk::take_answer).await {
+                    return Verdict::by_command(is_approved);
+                }
+            }
+        };
+        let _pause = self.scope.clock.pause();
+        let first = async {
+            tokio::select! {
+                verdict = through_the_client => verdict,
+                verdict = through_the_desk => verdict,
+            }
+        };
+        timeout(self.scope.asker.patience, first).await.unwrap_or(Verdict::Expired)
+    }
+
+    /// Anything but a clear yes is a no.
+    async fn elicit(
+        &self,
+        floor: &Floor<'_>,
+        matter: &Matter,
+        message: String,
+    ) -> Result<Verdict, Unanswered> {
+        let (choices, about): (&[_], _) = match matter {
+            Matter::Call { .. } => (
+                &["allow", "allow_for_run", "deny"],
+                "allow: this call. allow_for_run: this tool, until this run ends.",
+            ),
+            Matter::Plan { .. } => (&["allow", "deny"], "allow: send them all, in order."),
+            Matter::Packages(_) => (
+                &["allow", "deny"],
+                "allow: download them and what they need, for this and later sandboxes.",
+            ),
+        };
+        let decision =
+            json!({"type": "string", "title": "Decision", "description": about, "enum": choices});
+        let schema = json!({"type": "object", "properties": {"decision": decision}, "required": ["decision"]});
+        let answer = floor.ask(message, schema).await?;
+        let via = Some(if self.scope.job.is_at_a_terminal { "terminal" } else { "elicitation" });
+        let decision = answer["content"]["decision"].as_str().filter(|it| choices.contains(it));
+        Ok(match decision.filter(|_| answer["action"] == "accept") {
+            Some("allow") => Verdict::Approved(via),
+            Some("allow_for_run") => {
+                self.answers.lock().allowed_for_run.insert(matter.title());
+                Verdict::Approved(via)
+            }
+            _ => Verdict::Declined(via),
+        })
+    }
+}
+
+/// A job's wait at the desk, which its looks tell of. Its request ends with it.
+struct Waiting<'a> {
+    live: &'a Live,
+    desk: &'a Desk,
+    request: &'a Arc<ApprovalRequest>,
+}
+
+impl<'a> Waiting<'a> {
+    fn begin(live: &'a Live, desk: &'a Desk, request: &'a Arc<ApprovalRequest>) -> Self {
+        let (title, id) = (request.matter.title(), &request.id);
+        let note = format!(
+            "The job waits for approval of {title}: have the user run `mcp-bridge approve {id}`."
+        );
+        *live.waiting_for.lock() = Some(note);
+        Self { live, desk, request }
+    }
+}
+
+impl Drop for Waiting<'_> {
+    /// Not on another thread, where it could remove the request of an identical call that follows.
+    fn drop(&mut self) {
+        self.live.waiting_for.lock().take();
+        self.desk.withdraw(self.request);
     }
 }
 

@@ -11,7 +11,6 @@ use super::observed::{Observed, Observer};
 use super::outgoing::{Operation, Request};
 use super::permission::{Consent, Permission};
 use super::scope::Scope;
-use super::writes::WriteTally;
 use crate::base::json;
 use crate::base::problem::{ProblemKind, Result};
 use crate::base::sync::Lock;
@@ -23,7 +22,6 @@ pub struct Calls<'a> {
     scope: &'a Scope<'a>,
     permission: &'a Permission<'a>,
     observer: &'a Observer<'a>,
-    pub writes: WriteTally,
     /// For each server, the queue of this run's calls that must reach it in the order made.
     orders: Lock<HashMap<String, Arc<Mutex<()>>>>,
 }
@@ -33,7 +31,7 @@ pub struct Permitted<'a>(Observed<'a>, Option<OwnedSemaphorePermit>);
 
 impl<'a> Calls<'a> {
     pub fn new(scope: &'a Scope, permission: &'a Permission, observer: &'a Observer) -> Self {
-        Self { scope, permission, observer, writes: WriteTally::default(), orders: Lock::default() }
+        Self { scope, permission, observer, orders: Lock::default() }
     }
 
     pub async fn resources(&self, server: &str, operation: Operation<'_>) -> Answer {
@@ -89,7 +87,12 @@ impl<'a> Calls<'a> {
     ) -> Result<ToolResult> {
         observed.start(&request.arguments).await;
         let is_write = self.permission.is_write(request);
-        let write = is_write.then(|| self.writes.begin(&request.server.name, request.name()));
+        let live = &self.scope.job.live;
+        let write = is_write.then(|| live.writes.begin(&request.server.name, request.name()));
+        if is_write {
+            // So that the record of a job whose bridge dies lacks no write.
+            live.store_progress().await;
+        }
         let caller = Caller { origin: observed.origin.clone(), asker: self.scope.asker.clone() };
         let was_running = request.server.status().link().is_some();
         let result = match self.send(request, &caller).await {
@@ -99,14 +102,14 @@ impl<'a> Calls<'a> {
             }
             result => result,
         };
-        write.into_iter().for_each(|write| self.writes.settle(write, &result));
+        write.into_iter().for_each(|write| live.writes.settle(write, &result));
         observed.finish(&result);
         result
     }
 
     async fn send(&self, request: &Request<'_>, caller: &Caller) -> Result<ToolResult> {
         let connection = self.scope.link(request.server).await?.connection;
-        if request.server.has_restarted_since_use_by(self.scope.session) {
+        if request.server.has_restarted_since_use_by(&self.scope.job.script.session) {
             self.scope.note(format!(
                 "MCP server '{}' was restarted or reconnected since this session last used it, \
                  so what it kept only in memory is gone.",

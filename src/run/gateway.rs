@@ -20,10 +20,11 @@ use super::scope::Scope;
 use crate::audit::{AuditQueue, recent};
 use crate::base::json::encode_bytes;
 use crate::base::problem::During;
-use crate::base::sync::Lock;
+use crate::base::sync::{self, Lock};
 use crate::base::text;
 use crate::catalog::docs::Detail;
 use crate::directory::Server;
+use crate::job::JobStore;
 use crate::messages::upstream::Link;
 use crate::request::image::Image;
 use crate::sandbox::frames::{Answer, RequestKind};
@@ -63,6 +64,9 @@ enum Query {
     AuditLog(recent::Selection),
     CreatePlan {},
     Plan { id: u64, action: PlanAction },
+    Plans {},
+    Jobs {},
+    CancelJob { id: String },
     Manual {},
     Reset {},
 }
@@ -83,6 +87,7 @@ pub struct Gateway<'a> {
     pub deliveries: Deliveries<'a>,
     pub installs: Installs<'a>,
     pub output: &'a Output,
+    pub jobs: &'a JobStore,
     pub audit: &'a AuditQueue,
     pub wishes: Lock<Wishes>,
 }
@@ -172,8 +177,17 @@ impl Gateway<'_> {
             Query::Deliver(step) => self.deliveries.take_step(step).await?,
             Query::LastOutput {} => return Ok(self.output.last_as_json()),
             Query::Install { requirements } => self.installs.install(&requirements).await?,
-            Query::CreatePlan {} => planner.plans.create(scope.session).into(),
+            Query::CreatePlan {} => planner.create().await?.into(),
             Query::Plan { id, action } => return planner.act(id, action).await,
+            Query::Plans {} => json!(planner.list().await?),
+            Query::Jobs {} => {
+                let jobs = self.jobs.clone();
+                json!(sync::blocking(move || jobs.list()).await?)
+            }
+            Query::CancelJob { id } => {
+                let jobs = self.jobs.clone();
+                sync::blocking(move || jobs.cancel(&id)).await??.into()
+            }
             Query::Manual {} => MANUAL.into(),
             Query::Reset {} => {
                 self.wishes.lock().reset = true;

@@ -55,7 +55,9 @@ impl Installs<'_> {
         let decision = self.permission.rules().decide_install(&wanted);
         self.permission.permit_install(&list, decision, &span).await.map_err(|refusal| {
             let quoted = shlex::try_join(list.split(' ')).unwrap_or_default();
-            refusal.hint(format!("the user can run `mcp-bridge packages add {quoted}`"))
+            let other_way =
+                refusal.hint.iter().map(|hint| format!("{hint}. Or ")).collect::<String>();
+            refusal.hint(format!("{other_way}the user can run `mcp-bridge packages add {quoted}`"))
         })?;
         if self.begun.fetch_add(1, Ordering::Relaxed) >= INSTALLS_IN_A_RUN {
             let cause = format!("over the limit of {INSTALLS_IN_A_RUN} installs in one run");

@@ -4,6 +4,7 @@ use super::driver::Ending;
 use super::interrupt::Interruption;
 use crate::base::problem::Problem;
 use crate::base::text;
+use crate::messages::session::Script;
 use crate::request::outcome::{Outcome, Status};
 use crate::sandbox::Mounts;
 use crate::sandbox::frames::Report;
@@ -12,16 +13,12 @@ use crate::telemetry::secrets::redact;
 /// The guest's notes are untrusted, and outside the output limit.
 const MOST_GUEST_NOTES: usize = 10;
 
-pub fn judge(
-    ending: &Ending,
-    timeout_seconds: u64,
-    Mounts { settings, store, .. }: &Mounts,
-) -> Outcome {
+pub fn judge(ending: &Ending, script: &Script, Mounts { settings, store, .. }: &Mounts) -> Outcome {
     let error = |cause: &str| Outcome::failure(Status::Error, &Problem::new(cause));
     let mut outcome = match (ending.interruption, &ending.report) {
         (Some(Interruption::Timeout), _) => Outcome {
             status: Status::Timeout,
-            timeout_seconds: Some(timeout_seconds),
+            timeout_seconds: Some(script.timeout_seconds),
             ..Outcome::default()
         },
         (Some(Interruption::Cancelled), _) => error("the run was cancelled"),
@@ -40,8 +37,15 @@ pub fn judge(
         (None, Err(exit)) => Outcome { exit_code: exit.code(), ..error(&exit.describe()) },
     };
     // A longer timeout would be clamped in silence, and the retry wasted.
-    if outcome.timeout_seconds == Some(settings.max_timeout_seconds) {
-        let note = "MCP_BRIDGE_MAX_TIMEOUT allows no longer: split the work into several runs.";
+    let (longest, note) = if script.is_background {
+        (settings.max_job_seconds, "MCP_BRIDGE_MAX_JOB_TIME allows no longer: split the work.")
+    } else {
+        (
+            settings.max_timeout_seconds,
+            "MCP_BRIDGE_MAX_TIMEOUT allows no longer: use `background: true`.",
+        )
+    };
+    if outcome.timeout_seconds == Some(longest) {
         outcome.notes.push(note.to_owned());
     }
     match &ending.report {

@@ -16,7 +16,6 @@ mod permission;
 mod plans;
 mod scope;
 mod showing;
-mod writes;
 
 use std::mem::take;
 use std::sync::Arc;
@@ -35,18 +34,20 @@ use self::observed::Observer;
 use self::permission::Permission;
 use self::plans::Planner;
 use self::scope::Scope;
+use crate::approval::Desk;
 use crate::audit::{AuditQueue, Record, RunDetails, RunTrail};
 use crate::base::problem::{Problem, Result};
 use crate::base::sync::Lock;
 use crate::directory::Directory;
 use crate::directory::indexer::Indexer;
+use crate::job::JobStore;
 use crate::messages::Address;
 use crate::messages::runtime::RuntimeMessage;
 use crate::messages::session::Job;
 use crate::messages::session_state::{EndReason, SessionState};
 use crate::messages::upstream::Purpose;
 use crate::packages::Packages;
-use crate::plan::Plans;
+use crate::plan::PlanStore;
 use crate::policy::Rules;
 use crate::process::Reaper;
 use crate::request::outcome::{Outcome, Status};
@@ -60,8 +61,10 @@ pub struct Runner {
     pub directory: watch::Receiver<Arc<Directory>>,
     pub rules: watch::Receiver<Arc<Rules>>,
     pub indexer: Indexer,
-    pub plans: Plans,
     pub reaper: Reaper,
+    pub plans: PlanStore,
+    pub jobs: JobStore,
+    pub desk: Desk,
     pub audit: Arc<AuditQueue>,
     pub shutdown: CancellationToken,
 }
@@ -139,7 +142,8 @@ impl Runner {
         state: &mut SessionState,
         servers: Vec<String>,
     ) -> (Outcome, RunDetails, Option<EndReason>) {
-        let Self { mounts, directory, rules, indexer, plans, audit, shutdown, .. } = self;
+        let Self { mounts, directory, rules, indexer, plans, jobs, desk, audit, shutdown, .. } =
+            self;
         let (session_id, runtime) = (state.id.clone(), state.sandbox.runtime);
         audit.record_now(Record::ContextLoaded {
             run: job.origin.request_id.clone(),
@@ -150,10 +154,10 @@ impl Runner {
         let scope = &Scope::new(job, &servers, directory, mounts.settings.approval_timeout);
         let (origin, traces_content) = (&scope.origin, mounts.settings.trace_content);
         let observer = &Observer { origin, audit, traces_content, details: Lock::default() };
-        let permission = &Permission::new(scope, rules, audit);
+        let permission = &Permission::new(scope, rules, audit, desk);
         let calls = &Calls::new(scope, permission, observer);
         let lookups = Lookups { scope, indexer, rules };
-        let (planner, wishes) = (Planner { scope, permission, calls, plans }, Lock::default());
+        let (planner, wishes) = (Planner::new(scope, permission, calls, plans), Lock::default());
         let (output, leases) = (&state.sandbox.output.clone(), &state.leases.clone());
         let (settings, platform) = (&mounts.settings, &state.sandbox.greeting.platform.clone());
         let deliveries = Deliveries::new(scope, settings, audit);
@@ -169,17 +173,20 @@ impl Runner {
             deliveries,
             installs,
             output,
+            jobs,
             audit,
             wishes,
         };
         gateway.installs.lease();
+        *job.live.output.lock() = Some(output.clone());
         let driving = driver::drive(job, &gateway, &mounts.store, shutdown, state);
         let ending = driving.instrument(origin.span.clone()).await;
         // Again, since the packages may have changed just before the guest looked.
         gateway.installs.lease();
 
         let Wishes { images, reset } = take(&mut *gateway.wishes.lock());
-        let judged = judging::judge(&ending, job.script.timeout_seconds, mounts);
+        job.live.output.lock().take();
+        let judged = judging::judge(&ending, &job.script, mounts);
         let printed =
             if ending.report.is_ok() && !reset { output.take_and_keep() } else { output.take() };
         let files = gateway.deliveries.take_files();
@@ -189,7 +196,7 @@ impl Runner {
         }
         outcome.notes.extend(scope.take_notes());
         outcome.notes.extend(state.sandbox.take_folder_notes(outcome.status != Status::Success));
-        let writes = calls.writes.summary();
+        let writes = job.live.writes.summary();
         if outcome.status != Status::Success || writes.iter().any(|writes| writes.in_flight > 0) {
             outcome.writes = writes;
         }

@@ -10,8 +10,11 @@ use tracing::Span;
 use super::approval::{self, Approvals, Verdict};
 use super::outgoing::Request;
 use super::scope::Scope;
+use super::showing;
+use crate::approval::{Desk, Matter};
 use crate::audit::{AuditQueue, Finding, Record};
 use crate::base::problem::{Problem, ProblemKind, Result};
+use crate::base::text;
 use crate::policy::{Action, Decision, Rules};
 use crate::telemetry;
 
@@ -30,11 +33,12 @@ struct Ruling<'a> {
     rule: &'a str,
     span: &'a Span,
     began: Instant,
+    via: Option<&'static str>,
 }
 
 impl<'a> Ruling<'a> {
     fn on(request: &'a Request, rule: &'a str, span: &'a Span, began: Instant) -> Self {
-        Self { about: request.path(), content: &request.arguments, rule, span, began }
+        Self { about: request.path(), content: &request.arguments, rule, span, began, via: None }
     }
 }
 
@@ -42,7 +46,7 @@ pub struct Permission<'a> {
     scope: &'a Scope<'a>,
     rules: &'a watch::Receiver<Arc<Rules>>,
     audit: &'a AuditQueue,
-    approvals: Approvals,
+    approvals: Approvals<'a>,
     calls_spent: AtomicU64,
 }
 
@@ -51,8 +55,9 @@ impl<'a> Permission<'a> {
         scope: &'a Scope,
         rules: &'a watch::Receiver<Arc<Rules>>,
         audit: &'a AuditQueue,
+        desk: &'a Desk,
     ) -> Self {
-        Self { scope, rules, audit, approvals: Approvals::default(), calls_spent: 0.into() }
+        Self { scope, rules, audit, approvals: Approvals::new(scope, desk), calls_spent: 0.into() }
     }
 
     pub fn rules(&self) -> Arc<Rules> {
@@ -73,16 +78,12 @@ impl<'a> Permission<'a> {
         let began = Instant::now();
         let Decision { action, rule } = self.rules().decide(request.subject());
         if action == Action::Ask && consent == Consent::Nobody {
-            let about = request.path();
-            let verdict = if self.approvals.is_allowed_for_run(&about) {
-                Verdict::ApprovedForRun
+            let verdict = if self.approvals.is_allowed_for_run(&request.path()) {
+                Verdict::Approved(None)
             } else {
-                let tree;
-                (tree, request.arguments) = approval::canonical(&request.arguments)?;
-                self.approvals.ask_about_call(&self.scope.asker, &about, &tree, &rule).await
+                self.ask_about_call(request, &rule).await?
             };
-            let ruling = Ruling::on(request, &rule, span, began);
-            self.rule_on(ruling, verdict.name(), verdict.objection()).await?;
+            self.follow(verdict, Ruling::on(request, &rule, span, began)).await?;
         }
         // Checked last, since the policy may have changed while the person was deciding.
         self.refuse_if_denied(request, span).await?;
@@ -93,25 +94,67 @@ impl<'a> Permission<'a> {
         self.rule_on(ruling, "over_budget", Some("this run has used up its calls")).await
     }
 
-    pub async fn permit_plan(&self, id: u64, review: &str, rule: &str, span: &Span) -> Result<()> {
-        let (about, began) = (format!("plan {id}"), Instant::now());
-        let verdict = self.approvals.ask_about_plan(&self.scope.asker, review, rule).await;
-        let ruling = Ruling { about, content: review.as_bytes(), rule, span, began };
-        self.rule_on(ruling, verdict.name(), verdict.objection()).await
+    async fn ask_about_call(&self, request: &mut Request<'_>, rule: &str) -> Result<Verdict> {
+        let arguments;
+        (arguments, request.arguments) = approval::canonical(&request.arguments)?;
+        let (path, shown) = (request.path(), showing::call_arguments(&arguments));
+        let path = text::escape_controls(&path);
+        let message = format!("Allow this call?\nTool: {path}\nRule: {rule}\nArguments: {shown}");
+        let (server, tool) = (request.server.name.clone(), request.name().to_owned());
+        let definition = request.server.definition().fingerprint();
+        Ok(self
+            .approvals
+            .ask(Matter::Call { server, tool, arguments }, &definition, rule, message)
+            .await)
+    }
+
+    /// For what is not one call. `message` puts the question, and `content` is what it is about.
+    pub async fn permit_matter(
+        &self,
+        matter: Matter,
+        message: String,
+        content: &str,
+        rule: &str,
+        span: &Span,
+    ) -> Result<()> {
+        let (about, began) = (matter.title(), Instant::now());
+        let verdict = self.approvals.ask(matter, "", rule, message).await;
+        self.follow(
+            verdict,
+            Ruling { about, content: content.as_bytes(), rule, span, began, via: None },
+        )
+        .await
+    }
+
+    async fn follow(&self, verdict: Verdict, mut ruling: Ruling<'_>) -> Result<()> {
+        if let Verdict::Approved(via) | Verdict::Declined(via) = verdict {
+            ruling.via = via;
+        }
+        let ruled = self.rule_on(ruling, verdict.name(), verdict.objection()).await;
+        ruled.map_err(|refusal| match verdict {
+            Verdict::Postponed(Ok(id)) => refusal.hint(format!(
+                "have the user run `mcp-bridge approve {id}` in a terminal, and then make the same call again"
+            )),
+            Verdict::Postponed(Err(why)) => refusal.hint(format!("no request was left for the user: {}", why.cause)),
+            _ => refusal,
+        })
     }
 
     pub async fn permit_install(&self, list: &str, decision: Decision, span: &Span) -> Result<()> {
-        let (about, began) = (format!("the request to install {list}"), Instant::now());
-        let rule = &decision.rule;
-        let ruling = Ruling { about, content: list.as_bytes(), rule, span, began };
+        let (matter, rule) =
+            (Matter::Packages(list.split(' ').map(str::to_owned).collect()), &decision.rule);
         match decision.action {
             Action::Allow => Ok(()),
             Action::Deny => {
+                let (about, began) = (matter.title(), Instant::now());
+                let ruling =
+                    Ruling { about, content: list.as_bytes(), rule, span, began, via: None };
                 self.rule_on(ruling, "denied", Some("the user's policy denies it")).await
             }
             Action::Ask => {
-                let verdict = self.approvals.ask_about_install(&self.scope.asker, list, rule).await;
-                self.rule_on(ruling, verdict.name(), verdict.objection()).await
+                let message =
+                    format!("Install these Python packages?\nRule: {rule}\nPackages: {list}");
+                self.permit_matter(matter, message, list, rule, span).await
             }
         }
     }
@@ -132,12 +175,13 @@ impl<'a> Permission<'a> {
         outcome: &'static str,
         objection: Option<&str>,
     ) -> Result<()> {
-        let Ruling { about, content, rule, span, began } = ruling;
+        let Ruling { about, content, rule, span, began, via } = ruling;
         span.record("policy.decision", outcome).record("policy.rule", rule);
         let finding = Finding {
             safe: objection.is_none(),
             snippet: rule.to_owned(),
             latency: began.elapsed(),
+            via,
             ..Finding::of(&self.scope.origin.request_id, "policy", content, about.clone(), outcome)
         };
         self.audit.record(Record::Scanned(finding)).await;

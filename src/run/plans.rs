@@ -1,23 +1,35 @@
 //! The guest's side of plans. It may only ask for the next write; the host knows which that is.
 
+use std::collections::HashMap;
+use std::sync::Arc;
+
 use bytes::Bytes;
 use serde::Deserialize;
+use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 use strum::{Display, VariantNames};
+use tokio::sync::Mutex;
 use tracing::field::Empty;
 
 use super::calls::Calls;
-use super::outgoing::{Request, find_tool};
+use super::outgoing::{Operation, Request, find_tool};
 use super::permission::{Consent, Permission};
 use super::scope::Scope;
 use super::{approval, showing};
+use crate::approval::Matter;
 use crate::base::json::encode_bytes;
-use crate::base::problem::{Problem, ProblemKind, Result};
-use crate::catalog::ToolSet;
-use crate::plan::{Choice, Plan, Plans, Write};
+use crate::base::limits::{PLAN_RESULT_BYTES, PLAN_RESULTS_BYTES};
+use crate::base::problem::{During, Problem, ProblemKind, Result};
+use crate::base::sync::{self, Lock};
+use crate::base::text;
+use crate::catalog::validation::Validator;
+use crate::catalog::{Tool, ToolSet};
+use crate::directory::Server;
+use crate::plan::{Choice, Event, OpenPlan, Plan, PlanStore, PlanSummary, PlannedWrite, Write};
 use crate::policy::Action;
 use crate::request::child_span;
 use crate::sandbox::frames::Answer;
+use crate::telemetry::secrets::{redact, redact_tree};
 use crate::upstream::ToolResult;
 
 #[derive(Deserialize, VariantNames)]
@@ -28,11 +40,20 @@ pub enum PlanAction {
         is_complete: bool,
     },
     Review {},
-    /// Checks the remaining writes against the policy, and asks if it must.
+    Writes {},
+    Drop {
+        numbers: Vec<usize>,
+    },
+    /// Checks the remaining writes against their servers and the policy, and asks if it must.
     Prepare {
         choice: Option<Choice>,
+        check: bool,
     },
-    SendNext {},
+    SendNext {
+        /// The number of the last write that this `apply` has tried.
+        #[serde(default)]
+        passed: usize,
+    },
 }
 
 /// The answer to [`PlanAction::SendNext`].
@@ -46,36 +67,122 @@ pub enum PlanStep {
 
 impl PlanStep {
     /// Put together as bytes, so that the result is not parsed.
-    fn with(self, key: &str, value: Value, result: &[u8]) -> Bytes {
-        let start = format!(r#"{{"step":"{self}","{key}":{value},"result":"#);
+    fn about(self, number: usize, problem: Option<Problem>, result: &[u8]) -> Bytes {
+        let problem = json!(problem);
+        let start = format!(r#"{{"step":"{self}","number":{number},"problem":{problem},"result":"#);
         [start.as_bytes(), result, b"}"].concat().into()
     }
 }
 
-pub struct Planner<'a> {
-    pub scope: &'a Scope<'a>,
-    pub permission: &'a Permission<'a>,
-    pub calls: &'a Calls<'a>,
-    pub plans: &'a Plans,
+/// A plan that this run has claimed, and keeps until it ends.
+struct Held {
+    open: Arc<Lock<OpenPlan>>,
+    /// One request at a time, in the order made.
+    turn: Mutex<()>,
 }
 
-impl Planner<'_> {
+impl Held {
+    fn read<T>(&self, read: impl FnOnce(&Plan) -> T) -> T {
+        read(self.open.lock().plan())
+    }
+
+    /// Once begun, it is finished even if the run is stopped.
+    async fn append(&self, event: Event) -> Result<()> {
+        let open = self.open.clone();
+        sync::blocking(move || open.lock().append(event)).await?
+    }
+}
+
+pub struct Planner<'a> {
+    scope: &'a Scope<'a>,
+    permission: &'a Permission<'a>,
+    calls: &'a Calls<'a>,
+    store: &'a PlanStore,
+    held: Mutex<HashMap<u64, Arc<Held>>>,
+    /// By `server/tool`.
+    validators: Lock<HashMap<String, Option<Validator>>>,
+}
+
+impl<'a> Planner<'a> {
+    pub fn new(
+        scope: &'a Scope,
+        permission: &'a Permission,
+        calls: &'a Calls,
+        store: &'a PlanStore,
+    ) -> Self {
+        let (held, validators) = Default::default();
+        Self { scope, permission, calls, store, held, validators }
+    }
+
+    async fn in_store<T: Send + 'static>(
+        &self,
+        act: impl FnOnce(PlanStore) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let store = self.store.clone();
+        sync::blocking(move || act(store)).await?
+    }
+
+    pub async fn create(&self) -> Result<u64> {
+        // Otherwise a run that makes many plans would keep its finished ones from making way.
+        let is_in_use = |held: &Arc<Held>| Arc::strong_count(held) > 1;
+        self.held.lock().await.retain(|_, held| is_in_use(held));
+        let session = self.scope.job.script.session.clone();
+        self.in_store(move |store| store.create(&session)).await
+    }
+
+    pub async fn list(&self) -> Result<Vec<PlanSummary>> {
+        self.in_store(|store| Ok(store.all().flatten().map(|it| PlanSummary::of(&it)).collect()))
+            .await
+    }
+
+    fn require_own(&self, Plan { id, session, .. }: &Plan) -> Result<()> {
+        if *session == self.scope.job.script.session {
+            return Ok(());
+        }
+        let problem = Problem::new(format!("this session has no plan {id}"));
+        Err(problem.hint(format!("it belongs to `session: {}`", json!(session))))
+    }
+
+    async fn read(&self, id: u64) -> Result<Plan> {
+        let plan = self.in_store(move |store| store.read(id)).await?;
+        self.require_own(&plan).map(|()| plan)
+    }
+
+    async fn hold(&self, id: u64) -> Result<Arc<Held>> {
+        let mut held = self.held.lock().await;
+        if let Some(plan) = held.get(&id) {
+            return Ok(plan.clone());
+        }
+        let open = self.in_store(move |store| store.open(id)).await?;
+        self.require_own(open.plan())?;
+        let plan = Arc::new(Held { open: Arc::new(Lock::new(open)), turn: Mutex::default() });
+        held.insert(id, plan.clone());
+        Ok(plan)
+    }
+
     pub async fn act(&self, id: u64, action: PlanAction) -> Answer {
-        let plan = self.plans.find(id, self.scope.session)?;
-        let plan = &mut *plan.lock().await;
         let answer = match action {
+            PlanAction::Review {} => showing::plan_for_the_model(&self.read(id).await?).into(),
+            PlanAction::Writes {} => {
+                let mut writes =
+                    self.read(id).await?.writes().iter().map(PlannedWrite::to_json).collect();
+                redact_tree(&mut writes);
+                writes
+            }
             PlanAction::Close { is_complete } => {
-                plan.close(is_complete);
-                Value::Null
+                json!(self.close(&*self.hold(id).await?, is_complete).await?)
             }
-            PlanAction::Review {} => showing::plan_for_the_model(plan).into(),
-            PlanAction::Prepare { choice } => {
-                plan.choose(choice)?;
-                let was_approved = self.approve(plan).await?;
-                plan.resume(was_approved)?;
-                plan.len().into()
+            PlanAction::Drop { numbers } => {
+                let held = self.hold(id).await?;
+                let _turn = held.turn.lock().await;
+                json!(held.append(Event::Dropped(numbers)).await?)
             }
-            PlanAction::SendNext {} => return self.send_next(plan).await,
+            PlanAction::Prepare { choice, check } => {
+                self.prepare(&*self.hold(id).await?, choice, check).await?.into()
+            }
+            PlanAction::SendNext { passed } => {
+                return self.send_next(&*self.hold(id).await?, passed).await;
+            }
         };
         Ok(encode_bytes(&answer))
     }
@@ -95,59 +202,147 @@ impl Planner<'_> {
                  call it before the block, or have the user add read_only = [\"{server}/{tool}\"] to policy.toml"
             ));
         }
-        let write = Write { server, tool, arguments: approval::canonical(&request.arguments)?.1 };
-        self.plans.find(id, self.scope.session)?.lock().await.record(write)?;
+        let (tree, _) = approval::canonical(&request.arguments)?;
+        let (mismatch, definition) =
+            (self.mismatch(request, &tree), request.server.definition().fingerprint());
+        let arguments = to_raw_value(&tree).during("the arguments cannot be recorded")?;
+        let held = self.hold(id).await?;
+        let _turn = held.turn.lock().await;
+        held.append(Event::Recorded(Write { server, tool, arguments, definition, mismatch }))
+            .await?;
         Err(problem.of_kind(ProblemKind::Deferred))
     }
 
+    fn mismatch(&self, request: &Request<'_>, arguments: &Value) -> Option<String> {
+        let Operation::Call(tool) = request.operation else { return None };
+        let mut validators = self.validators.lock();
+        let validator = validators.entry(request.path()).or_insert_with(|| Validator::of(tool));
+        validator.as_ref()?.mismatch(arguments)
+    }
+
+    async fn close(&self, held: &Held, is_complete: bool) -> Result<()> {
+        let _turn = held.turn.lock().await;
+        held.append(Event::Closed { is_complete }).await?;
+        if !is_complete {
+            return Ok(());
+        }
+        let plan = held.read(Plan::clone);
+        showing::mismatches(&plan).into_iter().for_each(|it| self.scope.note(it.to_string()));
+        let id = plan.id;
+        for (other, count) in self.in_store(move |store| Ok(store.repeated_by(&plan))).await? {
+            self.scope.note(format!(
+                "Plan {id} repeats {} that unfinished plan {other} has completed. Go on with \
+                 runtime.plan({other}), or drop them from this one.",
+                text::counted(count, "write")
+            ));
+        }
+        Ok(())
+    }
+
+    /// Returns how many writes the plan has.
+    async fn prepare(&self, held: &Held, choice: Option<Choice>, check: bool) -> Result<usize> {
+        let _turn = held.turn.lock().await;
+        let mut retrying = None;
+        match held.read(|plan| plan.choose(choice))? {
+            // Only once it is approved: until then the outcome stays as unknown as it was.
+            Some(event @ Event::Retrying(_)) => retrying = Some(event),
+            Some(event) => held.append(event).await?,
+            None => {}
+        }
+        let plan = held.read(Plan::clone);
+        if let Some(problem) = showing::mismatches(&plan).filter(|_| check) {
+            return Err(problem.during("nothing was sent"));
+        }
+        let was_approved = self.approve(&plan, plan.is_approved() && retrying.is_none()).await?;
+        for event in retrying.into_iter().chain(was_approved.then_some(Event::Approved)) {
+            held.append(event).await?;
+        }
+        Ok(plan.writes().len())
+    }
+
+    /// The server must be the one that the write was recorded for.
+    async fn target_of(&self, write: &Write) -> Result<(Arc<Server>, Arc<ToolSet>)> {
+        let server = self.scope.server(&write.server)?;
+        if server.definition().fingerprint() != write.definition {
+            let cause = format!(
+                "the definition of MCP server '{}' has changed since the plan was recorded",
+                server.name
+            );
+            return Err(Problem::new(cause).hint(
+                "have the user restore it, or record the remaining plan.writes() in a new plan",
+            ));
+        }
+        let tools = self.scope.link(&server).await?.tools;
+        Ok((server, tools))
+    }
+
     /// Returns whether the person was asked, and agreed.
-    async fn approve(&self, plan: &Plan) -> Result<bool> {
+    async fn approve(&self, plan: &Plan, is_approved: bool) -> Result<bool> {
+        let writes: Vec<_> = plan.remaining().map(|it| it.number).collect();
         let span = child_span!(
             self.scope.origin,
             "plan approval",
-            writes = plan.remaining().len(),
+            writes = writes.len(),
             policy.decision = Empty,
             policy.rule = Empty
         );
         let mut asking_rule = None;
-        for write in plan.remaining() {
-            let server = self.scope.server(&write.server)?;
-            let tools = self.scope.link(&server).await?.tools;
-            let tool = find_tool(&server, &tools, &write.tool)?;
-            let request = Request::call(&server, tool, write.arguments.clone());
+        for PlannedWrite { write, .. } in plan.remaining() {
+            let (server, tools) = self.target_of(write).await?;
+            let request = request_for(write, &server, find_tool(&server, &tools, &write.tool)?);
             self.permission.refuse_if_denied(&request, &span).await?;
             let decision = self.permission.rules().decide(request.subject());
             asking_rule = asking_rule.or((decision.action == Action::Ask).then_some(decision.rule));
         }
-        let Some(rule) = asking_rule.filter(|_| !plan.is_approved()) else { return Ok(false) };
-        let review = showing::plan_for_approval(plan);
-        self.permission.permit_plan(plan.id, &review, &rule, &span).await.map(|()| true)
+        let Some(rule) = asking_rule.filter(|_| !is_approved) else { return Ok(false) };
+        let (matter, review) =
+            (Matter::Plan { id: plan.id, writes }, showing::plan_for_approval(plan));
+        let message = format!("Send these writes?\nRule: {rule}\n{review}");
+        self.permission.permit_matter(matter, message, &review, &rule, &span).await.map(|()| true)
     }
 
-    async fn send_next(&self, plan: &mut Plan) -> Answer {
-        let Some(write) = plan.next_write()?.cloned() else {
-            return Ok(encode_bytes(&json!({"step": PlanStep::Finished.to_string()})));
+    async fn send_next(&self, held: &Held, passed: usize) -> Answer {
+        let _turn = held.turn.lock().await;
+        let next = held.read(|plan| plan.next_write(passed).map(Option::<&_>::cloned))?;
+        let Some(PlannedWrite { number, write, .. }) = next else {
+            return Ok(PlanStep::Finished.about(0, None, b"null"));
         };
-        let server = self.scope.server(&write.server)?;
-        let tools = self.scope.link(&server).await?.tools;
-        let tool = find_tool(&server, &tools, &write.tool)?;
-        let mut request = Request::call(&server, tool, write.arguments);
-        let consent = if plan.is_approved() { Consent::Plan } else { Consent::Nobody };
+        let (server, tools) = self.target_of(&write).await?;
+        let mut request = request_for(&write, &server, find_tool(&server, &tools, &write.tool)?);
+        let consent = if held.read(Plan::is_approved) { Consent::Plan } else { Consent::Nobody };
         let permitted = self.calls.admit(&mut request, consent).await?;
-        let sending = plan.begin_sending()?;
-        match self.calls.dispatch(&request, permitted).await {
-            Ok(ToolResult { json, is_error: false }) => {
-                Ok(PlanStep::Completed.with("position", sending.completed().into(), &json))
-            }
-            Ok(ToolResult { json, is_error: true }) => {
-                Ok(PlanStep::Failed.with("problem", json!(sending.failed("failed")), &json))
+        held.append(Event::Sending(number)).await?;
+        let stopped = |how: &str| held.read(|plan| plan.stopped_at(number, how));
+        let (json, error) = match self.calls.dispatch(&request, permitted).await {
+            Ok(ToolResult { json, is_error }) => {
+                (Some(json), is_error.then(|| "failed".to_owned()))
             }
             Err(Problem {
                 kind: ProblemKind::NotSent | ProblemKind::Refused { .. },
                 cause,
                 ..
-            }) => Err(sending.failed(&format!("failed: {cause}"))),
-            Err(problem) => Err(sending.unanswered(&problem.cause)),
-        }
+            }) => (None, Some(format!("failed: {}", redact(&cause)))),
+            Err(it) => return Err(stopped(&format!("may or may not have happened: {}", it.cause))),
+        };
+        let result =
+            json.as_deref().and_then(|json| worth_keeping(json, held.read(Plan::result_bytes)));
+        let (step, event) = match error.clone() {
+            None => (PlanStep::Completed, Event::Completed { number, result }),
+            Some(error) => (PlanStep::Failed, Event::Failed { number, result, error }),
+        };
+        held.append(event).await.map_err(|it| it.during(format_args!("write {number} {step}")))?;
+        Ok(step.about(number, error.as_deref().map(stopped), json.as_deref().unwrap_or(b"null")))
     }
+}
+
+fn request_for<'a>(write: &Write, server: &'a Arc<Server>, tool: &'a Tool) -> Request<'a> {
+    Request::call(server, tool, write.arguments.get().to_owned().into())
+}
+
+/// A result as the journal keeps it: redacted, on one line, and only within its limits.
+fn worth_keeping(result: &[u8], kept_bytes: usize) -> Option<Box<RawValue>> {
+    let fits = result.len() <= PLAN_RESULT_BYTES && kept_bytes + result.len() <= PLAN_RESULTS_BYTES;
+    let mut tree = fits.then(|| serde_json::from_slice(result).ok())??;
+    redact_tree(&mut tree);
+    to_raw_value(&tree).ok()
 }

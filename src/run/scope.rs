@@ -23,7 +23,7 @@ const MOST_NOTES: usize = 20;
 pub struct Scope<'a> {
     /// The job's, within the span of the execution.
     pub origin: Origin,
-    pub session: &'a str,
+    pub job: &'a Job,
     pub clock: Arc<Clock>,
     pub asker: Arc<Asker>,
     directory: &'a watch::Receiver<Arc<Directory>>,
@@ -44,7 +44,7 @@ impl<'a> Scope<'a> {
         let clock = Arc::new(Clock::new(Duration::from_secs(job.script.timeout_seconds)));
         Self {
             origin: job.origin.within(child_span!(job.origin, "execution")),
-            session: &job.script.session,
+            job,
             asker: Arc::new(Asker::new(job.questions.clone(), clock.clone(), approval_timeout)),
             clock,
             directory,

@@ -3,8 +3,9 @@
 use indexmap::IndexMap;
 use serde_json::Value;
 
+use crate::base::problem::Problem;
 use crate::base::{json, text};
-use crate::plan::{Plan, Write};
+use crate::plan::{Plan, PlannedWrite, Write};
 use crate::telemetry::secrets::redact;
 
 /// About as much as a client's dialog can show.
@@ -13,6 +14,7 @@ const SHOWN_VALUE_CHARS: usize = 1500;
 const LEAST_VALUE_CHARS: usize = 40;
 const WRITES_FOR_THE_PERSON: usize = 50;
 const WRITES_FOR_THE_MODEL: usize = 2;
+const MISMATCHES_SHOWN: usize = 3;
 const CHARS_FOR_THE_MODEL: usize = 200;
 
 /// An object's members as names and values, and whether any had to be cut. Long values are cut
@@ -54,7 +56,7 @@ pub fn plan_for_approval(plan: &Plan) -> String {
     let shown: usize = by_tool.values().map(|writes| writes.len().min(each)).sum();
     let (room, mut shortened) = (2 * SHOWN_CHARS / shown.max(1), 0);
     let mut review = outline(plan, each, |write| {
-        let arguments = serde_json::from_slice(&write.arguments).unwrap_or_default();
+        let arguments = serde_json::from_str(write.arguments.get()).unwrap_or_default();
         let (members, is_cut) = members(&arguments, room);
         let members: Vec<_> = members.iter().map(|member| member.join(":")).collect();
         let whole = format!("{{{}}}", members.join(","));
@@ -62,7 +64,7 @@ pub fn plan_for_approval(plan: &Plan) -> String {
         shortened += usize::from(is_cut || line != whole);
         line.into_owned()
     });
-    let hidden = plan.remaining().len() - shown;
+    let hidden = plan.remaining().count() - shown;
     if hidden + shortened > 0 {
         review += &format!(
             "\nNot everything is shown: {} left out, and {shortened} shortened. Allowing sends \
@@ -75,14 +77,31 @@ pub fn plan_for_approval(plan: &Plan) -> String {
 
 pub fn plan_for_the_model(plan: &Plan) -> String {
     outline(plan, WRITES_FOR_THE_MODEL, |write| {
-        let arguments = String::from_utf8_lossy(&write.arguments);
-        text::excerpt(&redact(&arguments), CHARS_FOR_THE_MODEL).into_owned()
+        text::excerpt(&redact(write.arguments.get()), CHARS_FOR_THE_MODEL).into_owned()
     })
+}
+
+/// The writes that are still to go and do not fit their tools' schemas, if there are any.
+pub fn mismatches(plan: &Plan) -> Option<Problem> {
+    let all =
+        plan.remaining().filter_map(|it| Some((it.number, &it.write, it.write.mismatch.as_ref()?)));
+    let lines = all.map(|(number, write, how)| {
+        format!("\n  write {number} ({}.{}): {how}", write.server, write.tool)
+    });
+    let lines: Vec<_> = lines.collect();
+    let (id, count) = (plan.id, text::counted(lines.len(), "write"));
+    let first = lines.get(..MISMATCHES_SHOWN).unwrap_or(&lines).concat();
+    let hint = "record the plan again, or plan.drop(w for w in plan.writes() if w[\"mismatch\"]); \
+                apply(check=False) sends them as they are";
+    let cause = format!(
+        "plan {id} has {count} with arguments that the tool's schema does not allow:{first}"
+    );
+    (!lines.is_empty()).then(|| Problem::new(cause).hint(hint))
 }
 
 fn by_tool(plan: &Plan) -> IndexMap<(&str, &str), Vec<&Write>> {
     let mut by_tool: IndexMap<_, Vec<_>> = IndexMap::new();
-    for write in plan.remaining() {
+    for PlannedWrite { write, .. } in plan.remaining() {
         by_tool.entry((&*write.server, &*write.tool)).or_default().push(write);
     }
     by_tool

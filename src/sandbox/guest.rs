@@ -39,7 +39,7 @@ const MODULES: &[(&str, &str)] = modules![
     "namespace",
     "packages",
     "pid1",
-    "plans",
+    "plan",
     "protocol",
     "proxies",
     "results",

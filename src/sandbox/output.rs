@@ -10,7 +10,7 @@ use crate::base::limits::LAST_OUTPUT_BYTES;
 use crate::base::sync::Lock;
 use crate::base::{json, text};
 use crate::request::outcome::Printed;
-use crate::telemetry::secrets::redact;
+use crate::telemetry::secrets::{redact, settled_length};
 
 /// Kept beyond what can be shown, so that a secret which straddles the cut is still recognised.
 const MARGIN_BYTES: usize = 4096;
@@ -28,25 +28,40 @@ pub struct Output {
     transcript: Lock<Transcript>,
     last: Lock<Transcript>,
     pub(super) journal: Lock<Journal>,
+    /// What is new since the last look at a job, once there has been one.
+    unread: Lock<Option<[Capture; 2]>>,
 }
 
 impl Output {
     pub fn new(max_chars: usize) -> Self {
-        Self {
-            max_chars,
-            streams: Lock::default(),
-            transcript: Lock::default(),
-            last: Lock::default(),
-            journal: Lock::default(),
-        }
+        let (streams, transcript, last, unread, journal) = Default::default();
+        Self { max_chars, streams, transcript, last, unread, journal }
     }
 
     pub fn push(&self, stream: Stream, bytes: &[u8]) {
         let kept_bytes = self.max_chars * char::MAX.len_utf8() + MARGIN_BYTES;
-        self.streams.lock()[stream as usize].push(bytes, kept_bytes);
         if stream == Stream::Stdout {
             self.transcript.lock().push(bytes);
         }
+        let mut streams = self.streams.lock();
+        for captures in [&mut *streams].into_iter().chain(&mut *self.unread.lock()) {
+            captures[stream as usize].push(bytes, kept_bytes);
+        }
+    }
+
+    /// All that a run which goes on has printed.
+    pub fn so_far(&self) -> Printed {
+        let mut captures = self.streams.lock().clone();
+        captures.iter_mut().for_each(|capture| drop(capture.split_off_unsettled()));
+        self.shown(captures, PRINT_LESS)
+    }
+
+    /// The same, less what an earlier call returned.
+    pub fn take_unread(&self) -> Printed {
+        let (streams, mut unread) = (self.streams.lock(), self.unread.lock());
+        let mut captures = unread.take().unwrap_or_else(|| streams.clone());
+        *unread = Some(captures.each_mut().map(Capture::split_off_unsettled));
+        self.shown(captures, PRINT_LESS)
     }
 
     /// Takes everything printed so far, cut so that both streams together fit the limit.
@@ -73,7 +88,12 @@ impl Output {
     }
 
     fn cut(&self, advice_for_stdout: &str) -> Printed {
-        let [stdout, stderr] = std::mem::take(&mut *self.streams.lock()).map(Capture::decode);
+        self.unread.lock().take();
+        self.shown(std::mem::take(&mut *self.streams.lock()), advice_for_stdout)
+    }
+
+    fn shown(&self, captures: [Capture; 2], advice_for_stdout: &str) -> Printed {
+        let [stdout, stderr] = captures.map(Capture::decode);
         // A flood on stdout must not push out the traceback.
         let stderr_share =
             stderr.chars.min(self.max_chars.saturating_sub(stdout.chars).max(self.max_chars / 4));
@@ -115,7 +135,7 @@ impl Transcript {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Capture {
     head: Vec<u8>,
     tail: VecDeque<u8>,
@@ -129,6 +149,18 @@ impl Capture {
         self.tail.extend(for_tail);
         let excess = self.tail.len().saturating_sub(kept_bytes);
         self.dropped_chars += self.tail.drain(..excess).filter(starts_character).count();
+    }
+
+    /// Takes off the end if it is half of a secret or of a character.
+    fn split_off_unsettled(&mut self) -> Self {
+        let backwards = self.head.iter().chain(&self.tail).rev();
+        let mut end: Vec<u8> = backwards.take(MARGIN_BYTES).copied().collect();
+        end.reverse();
+        let half = end.utf8_chunks().last().map_or(0, |chunk| chunk.invalid().len());
+        let unsettled = end.split_off(settled_length(&end).min(end.len() - half));
+        self.head.truncate(self.head.len() - unsettled.len().saturating_sub(self.tail.len()));
+        self.tail.truncate(self.tail.len().saturating_sub(unsettled.len()));
+        Self { head: unsettled, ..Self::default() }
     }
 
     fn decode(mut self) -> Decoded {

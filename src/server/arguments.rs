@@ -1,5 +1,7 @@
 //! Reads `run_python`'s arguments, accepting the slips whose meaning is plain.
 
+use std::time::Duration;
+
 use serde_json::{Map, Value};
 
 use crate::base::limits::{CODE_BYTES, SESSION_NAME_CHARS};
@@ -8,16 +10,58 @@ use crate::base::text;
 use crate::messages::session::Script;
 use crate::settings::Settings;
 
+pub enum Wish {
+    Run(Result<Script>),
+    Look { job: String, wait: Duration },
+}
+
+pub fn parse_call(mut arguments: Map<String, Value>, settings: &Settings) -> Wish {
+    let mut take = |name| arguments.remove(name).unwrap_or_default();
+    // Some models fill in every argument, with an empty string for those that they do not mean.
+    let is_blank =
+        |value: &Value| value.is_null() || value.as_str().is_some_and(|it| it.trim().is_empty());
+    let job = take("job");
+    if is_blank(&job) {
+        return Wish::Run(parse(arguments, settings));
+    }
+    let job = job.as_str().map_or_else(|| job.to_string(), |id| id.trim().to_owned());
+    let refuse = |cause| Wish::Run(Err(Problem::new(cause)));
+    match timeout(&take("timeout")) {
+        _ if !is_blank(&take("code")) => {
+            refuse("give 'code' to run it, or 'job' to wait for one, but not both")
+        }
+        Ok(seconds) => {
+            let seconds = seconds.unwrap_or(settings.timeout_seconds).min(settings.max_job_seconds);
+            Wish::Look { job, wait: Duration::from_secs(seconds) }
+        }
+        Err(problem) => Wish::Run(Err(problem)),
+    }
+}
+
 pub fn parse(mut arguments: Map<String, Value>, settings: &Settings) -> Result<Script> {
     let mut take = |name| arguments.remove(name).unwrap_or_default();
+    let is_background = background(&take("background"))?;
+    let (usual, longest) = if is_background {
+        (settings.max_job_seconds, settings.max_job_seconds)
+    } else {
+        (settings.timeout_seconds, settings.max_timeout_seconds)
+    };
     Ok(Script {
         code: code(take("code"))?,
         servers: servers(take("servers"))?,
-        timeout_seconds: timeout(&take("timeout"))?
-            .unwrap_or(settings.timeout_seconds)
-            .clamp(1, settings.max_timeout_seconds),
+        timeout_seconds: timeout(&take("timeout"))?.unwrap_or(usual).clamp(1, longest),
         session: session(take("session"))?,
+        is_background,
     })
+}
+
+fn background(value: &Value) -> Result<bool> {
+    let word = value.as_str().map_or_else(|| value.to_string(), |it| it.trim().to_lowercase());
+    match word.as_str() {
+        "true" | "1" => Ok(true),
+        "false" | "0" | "null" | "" => Ok(false),
+        _ => Err(Problem::new("'background' must be true or false")),
+    }
 }
 
 fn code(value: Value) -> Result<String> {

@@ -1,4 +1,6 @@
-//! Follows a run for the request that waits on it: its progress, its questions and its reply.
+//! Follows a run or a job for the request that waits on it: its progress, questions and reply.
+
+use std::future::pending;
 
 use rmcp::model::{
     CallToolResponse, CustomRequest, InputRequiredResult, ProgressNotificationParam, ServerRequest,
@@ -6,71 +8,109 @@ use rmcp::model::{
 use rmcp::service::{PeerRequestOptions, RequestContext};
 use rmcp::{Peer, RoleServer};
 use serde_json::json;
+use tokio::time::{Instant, sleep_until};
 
-use super::parking::Parking;
+use super::parking::{Followed, Parking};
 use super::profile::Profile;
 use super::reply;
 use crate::base::text;
 use crate::request::Step;
 use crate::request::asking::Question;
-use crate::settings::Settings;
 use crate::telemetry::secrets::redact;
-use crate::tenant::{RunEvent, RunHandle};
+use crate::tenant::{Look, RunEvent, Tenant};
 
 /// The key of our question in `inputRequests`, and of its answer in `inputResponses`.
 pub const QUESTION_KEY: &str = "question";
 const ELICITATION: &str = "elicitation/create";
 
-pub async fn follow(
-    mut run: RunHandle,
-    request: &RequestContext<RoleServer>,
-    client: &Profile,
-    parking: &Parking,
-    settings: &Settings,
-) -> CallToolResponse {
-    let can_ask = || {
-        request
-            .client_capabilities()
-            .and_then(|offered| offered.elicitation)
-            .is_some_and(|modes| modes.supports_form())
-    };
-    // Progress must rise, and the steps of a run have no common unit.
-    let mut steps = 0.0;
-    loop {
-        match run.next().await {
-            RunEvent::Finished(outcome) => {
-                return reply::render(&outcome, &run.request_id, client, settings).into();
-            }
-            RunEvent::Progress(step) => {
-                let Some(token) = request.meta.get_progress_token() else { continue };
-                steps += 1.0;
-                let _ = request
-                    .peer
-                    .notify_progress(
-                        ProgressNotificationParam::new(token, steps).with_message(describe(&step)),
+pub struct Follower<'a> {
+    pub request: &'a RequestContext<RoleServer>,
+    pub client: &'static Profile,
+    pub parking: &'a Parking,
+    pub tenant: &'a Tenant,
+}
+
+impl Follower<'_> {
+    pub fn is_legacy(&self) -> bool {
+        self.request.protocol_version().is_none_or(|version| version.has_initialize())
+    }
+
+    fn can_ask(&self) -> bool {
+        let offered = self.request.client_capabilities().and_then(|offered| offered.elicitation);
+        offered.is_some_and(|modes| modes.supports_form())
+    }
+
+    /// Puts the question if that takes no reply of ours, and otherwise hands it back.
+    pub fn ask(&self, question: Question) -> Option<Question> {
+        if self.can_ask() && self.is_legacy() {
+            tokio::spawn(elicit(self.request.peer.clone(), question));
+            return None;
+        }
+        self.can_ask().then_some(question)
+    }
+
+    /// Gives the job instead of a response if the run has not ended by `deadline`.
+    pub async fn follow(
+        &self,
+        mut followed: Followed,
+        deadline: Option<Instant>,
+    ) -> Result<CallToolResponse, Look> {
+        let (request, settings) = (self.request, self.tenant.settings());
+        // Progress must rise, and the steps of a run have no common unit.
+        let mut steps = 0.0;
+        loop {
+            let too_late = async {
+                if let Some(deadline) = deadline {
+                    sleep_until(deadline).await
+                } else {
+                    pending().await
+                }
+            };
+            let event = tokio::select! {
+                biased;
+                event = followed.next() => event,
+                () = too_late => break,
+            };
+            match event {
+                RunEvent::Finished(outcome) => {
+                    return Ok(reply::render(
+                        &outcome,
+                        followed.request_id(),
+                        self.client,
+                        settings,
                     )
-                    .await;
-            }
-            RunEvent::Question(_) if !can_ask() => {}
-            RunEvent::Question(question)
-                if request.protocol_version().is_none_or(|version| version.has_initialize()) =>
-            {
-                tokio::spawn(elicit(request.peer.clone(), question));
-            }
-            RunEvent::Question(question) => {
-                let Ok(elicitation) = serde_json::from_value(
-                    json!({"method": ELICITATION, "params": question.params()}),
-                ) else {
-                    continue;
-                };
-                let ticket = parking.park(run, question.reply, settings.approval_timeout);
-                return InputRequiredResult::new(
-                    Some([(QUESTION_KEY.to_owned(), elicitation)].into()),
-                    Some(ticket),
-                )
-                .into();
+                    .into());
+                }
+                RunEvent::Progress(step) => {
+                    let Some(token) = request.meta.get_progress_token() else { continue };
+                    steps += 1.0;
+                    let progress = ProgressNotificationParam::new(token, steps);
+                    let _ =
+                        request.peer.notify_progress(progress.with_message(describe(&step))).await;
+                }
+                RunEvent::Question(question) => {
+                    let Some(question) = self.ask(question) else { continue };
+                    let elicitation = json!({"method": ELICITATION, "params": question.params()});
+                    let Ok(elicitation) = serde_json::from_value(elicitation) else { continue };
+                    let ticket =
+                        self.parking.park(followed, question.reply, settings.approval_timeout);
+                    let questions = [(QUESTION_KEY.to_owned(), elicitation)].into();
+                    return Ok(InputRequiredResult::new(Some(questions), Some(ticket)).into());
+                }
             }
         }
+        Err(match followed {
+            Followed::Run(run) => self.tenant.jobs.adopt(run).await,
+            Followed::Job(look) => look,
+        })
+    }
+
+    pub fn say_it_goes_on(&self, look: &Look) -> CallToolResponse {
+        let (mut outcome, id) = (look.so_far(), look.record.id());
+        outcome.notes.push(format!(
+            "It is still running. To wait for it, call run_python with `job: \"{id}\"` and no code."
+        ));
+        reply::render(&outcome, &look.record.request_id, self.client, self.tenant.settings()).into()
     }
 }
 

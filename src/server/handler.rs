@@ -2,27 +2,34 @@
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::FutureExt;
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, ErrorData, Implementation, ListResourcesResult,
-    ListToolsResult, PaginatedRequestParams, ReadResourceRequestParams, ReadResourceResponse,
-    ReadResourceResult, Resource, ResourceContents, ServerCapabilities, ServerConfig,
+    CallToolRequestParams, CallToolResponse, CustomRequest, CustomResult, ErrorCode, ErrorData,
+    Implementation, ListResourcesResult, ListToolsResult, PaginatedRequestParams,
+    ReadResourceRequestParams, ReadResourceResponse, ReadResourceResult, Resource,
+    ResourceContents, ServerCapabilities, ServerConfig,
 };
 use rmcp::service::{NotificationContext, RequestContext};
 use rmcp::{RoleServer, ServerHandler};
+use serde_json::{Value, json};
+use tokio::time::Instant;
 
-use super::following::{QUESTION_KEY, follow};
-use super::parking::Parking;
+use super::arguments::Wish;
+use super::following::{Follower, QUESTION_KEY};
+use super::parking::{Followed, Parking};
 use super::profile::Profile;
 use super::transport::Turn;
-use super::{arguments, files, roots, tool};
+use super::{arguments, files, roots, tasks, tool};
 use crate::base::problem::Problem;
 use crate::base::text;
 use crate::run::manual::MANUAL;
 use crate::tenant::{Requester, Tenant};
 
 const MANUAL_URI: &str = "resource://mcp-server-code-execution-mode/capabilities";
+/// Background code that ends within this time is answered as any other.
+const BACKGROUND_WAIT: Duration = Duration::from_secs(1);
 const MARKDOWN: &str = "text/markdown";
 
 type Request = RequestContext<RoleServer>;
@@ -37,48 +44,95 @@ impl Handler {
         Self { tenant, parking: Parking::default() }
     }
 
+    fn follower<'a>(&'a self, request: &'a Request) -> Follower<'a> {
+        Follower {
+            request,
+            client: profile_of(request),
+            parking: &self.parking,
+            tenant: &self.tenant,
+        }
+    }
+
     async fn run_python(
         &self,
         mut call: CallToolRequestParams,
         mut request: Request,
     ) -> Result<CallToolResponse, ErrorData> {
-        let turn = request.extensions.remove::<Turn>();
+        let (arrived, turn) = (Instant::now(), request.extensions.remove::<Turn>());
         if let Some(turn) = &turn {
             turn.wait().await;
         }
-        if call.name != tool::NAME {
-            let message = format!(
-                "Unknown tool '{}': the only tool is {}",
-                text::shorten(&call.name, 100),
-                tool::NAME
-            );
-            return Err(ErrorData::invalid_params(message, None));
-        }
-        let settings = self.tenant.settings();
-        let run = if let Some(ticket) = &call.request_state {
+        require_our_tool(&call)?;
+        let (settings, follower) = (self.tenant.settings(), self.follower(&request));
+        let wish = arguments::parse_call(call.arguments.take().unwrap_or_default(), settings);
+        let wait = match &wish {
+            Wish::Run(script) => {
+                script.as_ref().is_ok_and(|it| it.is_background).then_some(BACKGROUND_WAIT)
+            }
+            Wish::Look { wait, .. } => Some(*wait),
+        };
+        let is_run = matches!(wish, Wish::Run(_));
+        let followed = if let Some(ticket) = &call.request_state {
             let answer =
                 call.input_responses.as_mut().and_then(|responses| responses.remove(QUESTION_KEY));
-            let unknown = || {
-                ErrorData::invalid_params(
-                    "this requestState is unknown, used or long expired; nothing was run",
-                    None,
-                )
-            };
-            self.parking.resume(ticket, answer.unwrap_or_default()).ok_or_else(unknown)?
+            let why = "this requestState is unknown, used or long expired; nothing was run";
+            let resumed = self.parking.resume(ticket, answer.unwrap_or_default());
+            resumed.ok_or_else(|| ErrorData::invalid_params(why, None))?
         } else if let Some(question) =
             roots::obtain_from_modern_client(&self.tenant.roots, &call, &request)
         {
             return Ok(question.into());
         } else {
-            let script = arguments::parse(call.arguments.unwrap_or_default(), settings);
-            self.tenant.submit(script, &describe_client(&request)).await
+            self.begin(wish, &request).await
         };
         drop(turn);
-        // rmcp discards the answer to a cancelled request.
-        let following = follow(run, &request, profile_of(&request), &self.parking, settings);
-        let answer = request.ct.run_until_cancelled(following).await;
-        answer.ok_or_else(|| ErrorData::internal_error("cancelled", None))
+        let wait = wait.into_iter().chain(follower.client.reply_within(settings)).min();
+        let following = follower.follow(followed, wait.map(|wait| arrived + wait));
+        let takes_tasks = request.client_capabilities().is_some_and(|it| it.supports_tasks());
+        match request.ct.run_until_cancelled(following).await {
+            Some(Ok(response)) => Ok(response),
+            Some(Err(look)) if is_run && takes_tasks && !follower.is_legacy() => {
+                Ok(CallToolResponse::Task(tasks::created(&look)))
+            }
+            Some(Err(look)) => Ok(follower.say_it_goes_on(&look)),
+            // rmcp discards the answer to a cancelled request.
+            None => Err(ErrorData::internal_error("cancelled", None)),
+        }
     }
+
+    async fn begin(&self, wish: Wish, request: &Request) -> Followed {
+        let script = match wish {
+            Wish::Run(script) => script,
+            Wish::Look { job, .. } => match self.tenant.jobs.look(&job).await {
+                Ok(look) => return Followed::Job(look),
+                Err(problem) => Err(problem),
+            },
+        };
+        Followed::Run(self.tenant.submit(script, &describe_client(request)).await)
+    }
+
+    /// For a legacy client that asks for a task.
+    async fn start_task(&self, params: Value, request: &Request) -> Result<Value, ErrorData> {
+        let call: CallToolRequestParams = serde_json::from_value(params)
+            .map_err(|error| ErrorData::invalid_params(error.to_string(), None))?;
+        require_our_tool(&call)?;
+        let mut given = call.arguments.unwrap_or_default();
+        given.insert("background".to_owned(), true.into());
+        let look =
+            match self.begin(arguments::parse_call(given, self.tenant.settings()), request).await {
+                Followed::Run(run) => self.tenant.jobs.adopt(run).await,
+                Followed::Job(look) => look,
+            };
+        Ok(json!({"task": tasks::legacy_task(&look)}))
+    }
+}
+
+fn require_our_tool(call: &CallToolRequestParams) -> Result<(), ErrorData> {
+    if call.name == tool::NAME {
+        return Ok(());
+    }
+    let (name, ours) = (text::shorten(&call.name, 100), tool::NAME);
+    Err(ErrorData::invalid_params(format!("Unknown tool '{name}': the only tool is {ours}"), None))
 }
 
 fn profile_of(request: &Request) -> &'static Profile {
@@ -93,6 +147,7 @@ fn describe_client(request: &Request) -> Requester {
         name: request
             .client_info()
             .map_or("unknown".into(), |client| text::shorten(&client.name, 100).into_owned()),
+        is_at_a_terminal: false,
         jsonrpc_id: Some(request.id.to_string()),
         protocol_version: request.protocol_version().map(|version| version.to_string()),
         trace_context: trace_context.collect(),
@@ -103,7 +158,10 @@ impl ServerHandler for Handler {
     fn get_info(&self) -> ServerConfig {
         let directory = self.tenant.directory();
         let servers = directory.servers.keys().map(String::as_str);
-        ServerConfig::new(ServerCapabilities::builder().enable_tools().enable_resources().build())
+        let mut capabilities =
+            ServerCapabilities::builder().enable_tools().enable_resources().enable_tasks().build();
+        capabilities.extra.extend([tasks::legacy_capability()]);
+        ServerConfig::new(capabilities)
             .with_server_info(Implementation::new("mcp-bridge", env!("CARGO_PKG_VERSION")))
             .with_instructions(tool::instructions(servers, &self.tenant.grants()))
     }
@@ -119,9 +177,9 @@ impl ServerHandler for Handler {
     async fn list_tools(
         &self,
         _: Option<PaginatedRequestParams>,
-        request: Request,
+        _: Request,
     ) -> Result<ListToolsResult, ErrorData> {
-        let tool = tool::definition(self.tenant.settings(), profile_of(&request));
+        let tool = tool::definition(self.tenant.settings());
         Ok(ListToolsResult::with_all_items(vec![tool]))
     }
 
@@ -135,6 +193,30 @@ impl ServerHandler for Handler {
         answer.unwrap_or_else(|_| {
             Err(ErrorData::internal_error(Problem::internal("request handler").to_string(), None))
         })
+    }
+
+    async fn on_custom_request(
+        &self,
+        custom: CustomRequest,
+        request: Request,
+    ) -> Result<CustomResult, ErrorData> {
+        let (method, params) = (custom.method, custom.params.unwrap_or_default());
+        let answering = async {
+            match method.strip_prefix(tasks::DIVERTED).unwrap_or_default() {
+                "tools/call" => self.start_task(params, &request).await,
+                method @ ("tasks/get" | "tasks/result" | "tasks/cancel" | "tasks/update") => {
+                    let id = params["taskId"].as_str().unwrap_or_default();
+                    tasks::answer(&self.follower(&request), method, id).await
+                }
+                _ => Err(ErrorData::new(
+                    ErrorCode::METHOD_NOT_FOUND,
+                    method.replace(tasks::DIVERTED, ""),
+                    None,
+                )),
+            }
+        };
+        let answer = request.ct.run_until_cancelled(answering).await;
+        answer.unwrap_or(Err(ErrorData::internal_error("cancelled", None))).map(CustomResult)
     }
 
     async fn list_resources(

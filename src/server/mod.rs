@@ -11,6 +11,7 @@ mod profile;
 mod reply;
 mod roots;
 mod stdio;
+mod tasks;
 mod tool;
 mod transport;
 

@@ -9,15 +9,37 @@ use tokio::sync::oneshot;
 
 use crate::base::limits::WAITING_RUNS;
 use crate::base::sync::{self, Lock, Task};
-use crate::request::random_id;
-use crate::tenant::RunHandle;
+use crate::request::{RequestId, random_id};
+use crate::tenant::{Look, RunEvent, RunHandle};
 
 /// How long after its question expires a run's outcome can still be collected. Without it, the
 /// model would never learn what the run had already written.
 const KEPT_AFTER_EXPIRY: Duration = Duration::from_secs(3600);
 
+/// What a request waits on.
+pub enum Followed {
+    Run(RunHandle),
+    Job(Look),
+}
+
+impl Followed {
+    pub async fn next(&mut self) -> RunEvent {
+        match self {
+            Self::Run(run) => run.next().await,
+            Self::Job(look) => look.next().await,
+        }
+    }
+
+    pub fn request_id(&self) -> &RequestId {
+        match self {
+            Self::Run(run) => &run.request_id,
+            Self::Job(look) => &look.record.request_id,
+        }
+    }
+}
+
 struct Parked {
-    run: RunHandle,
+    run: Followed,
     /// `None` once the question has expired.
     reply: Option<oneshot::Sender<Value>>,
     _expiry: Task,
@@ -28,12 +50,7 @@ pub struct Parking(Arc<Lock<IndexMap<String, Parked>>>);
 
 impl Parking {
     /// Returns the ticket: unguessable, and good for one use.
-    pub fn park(
-        &self,
-        run: RunHandle,
-        reply: oneshot::Sender<Value>,
-        patience: Duration,
-    ) -> String {
+    pub fn park(&self, run: Followed, reply: oneshot::Sender<Value>, patience: Duration) -> String {
         let ticket = random_id();
         let expiry = sync::spawn(expire(Arc::downgrade(&self.0), ticket.clone(), patience));
         let mut parked = self.0.lock();
@@ -44,9 +61,11 @@ impl Parking {
         ticket
     }
 
-    pub fn resume(&self, ticket: &str, answer: Value) -> Option<RunHandle> {
+    pub fn resume(&self, ticket: &str, answer: Value) -> Option<Followed> {
         let Parked { mut run, reply, .. } = self.0.lock().shift_remove(ticket)?;
-        if reply.is_none_or(|reply| reply.send(answer).is_err()) {
+        if reply.is_none_or(|reply| reply.send(answer).is_err())
+            && let Followed::Run(run) = &mut run
+        {
             run.add_note("The answer came after its question had expired, so it was not used.");
         }
         Some(run)
@@ -63,7 +82,9 @@ async fn expire(parking: Weak<Lock<IndexMap<String, Parked>>>, ticket: String, p
         .and_then(|parked| parked.get_mut(&ticket))
     {
         // Nobody is listening, so the code must not go on to other things.
-        parked.run.cancel();
+        if let Followed::Run(run) = &parked.run {
+            run.cancel();
+        }
         parked.reply = None;
     }
     tokio::time::sleep(KEPT_AFTER_EXPIRY).await;

@@ -4,6 +4,11 @@ use std::time::Duration;
 
 use rmcp::model::ContentBlock;
 
+use crate::settings::Settings;
+
+/// For the reply to reach a client whose clock started before ours.
+const MARGIN: Duration = Duration::from_secs(5);
+
 /// What the model gets of a reply that has both text and `structuredContent`.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Shows {
@@ -28,7 +33,7 @@ pub struct Profile {
     pub shows: Shows,
     accepts: &'static [Content],
     /// How long it waits for a call, unless the user sets otherwise.
-    pub patience: Option<Duration>,
+    patience: Option<Duration>,
 }
 
 const ALL: &[Content] = &[Content::Image, Content::ResourceLink];
@@ -52,6 +57,11 @@ const UNKNOWN: Profile = Profile { name: "", shows: Shows::Text, accepts: ALL, p
 impl Profile {
     pub fn of(client_name: &str) -> &'static Self {
         KNOWN.iter().find(|known| client_name.starts_with(known.name)).unwrap_or(&UNKNOWN)
+    }
+
+    /// How long a request may take before it is answered with a job.
+    pub fn reply_within(&self, settings: &Settings) -> Option<Duration> {
+        settings.reply_within.or(self.patience.map(|patience| patience - MARGIN))
     }
 
     pub fn accepts(&self, block: &ContentBlock) -> bool {

@@ -37,7 +37,7 @@ pub fn render(
     let mut result =
         CallToolResult::success(content.filter(|block| client.accepts(block)).collect());
     result.structured_content = is_structured.then(|| fields().into());
-    result.is_error = Some(outcome.status != Status::Success);
+    result.is_error = Some(outcome.status.is_failure());
     result.meta =
         Some(MetaObject(Map::from_iter([("requestId".to_owned(), request_id.as_str().into())])));
     result
@@ -55,6 +55,7 @@ fn meaningful_lines(text: &str) -> Value {
 fn all_fields(outcome: &Outcome, lines: fn(&str) -> Value) -> Map<String, Value> {
     let fields = [
         ("status", outcome.status.name().into()),
+        ("job", json!(outcome.job)),
         ("summary", outcome.summary().into()),
         ("exitCode", outcome.exit_code.into()),
         ("stdout", lines(&outcome.printed.stdout)),
@@ -91,6 +92,7 @@ fn compact_text(outcome: &Outcome) -> String {
     let mut lines = Vec::new();
     if outcome.status != Status::Success {
         lines.push(format!("status: {}", outcome.status.name()));
+        lines.extend(outcome.job.iter().map(|id| format!("job: {id}")));
         lines.extend(
             outcome.exit_code.filter(|code| *code != 0).map(|code| format!("exit: {code}")),
         );

@@ -3,14 +3,11 @@
 use rmcp::model::{Tool, ToolAnnotations};
 use serde_json::json;
 
-use super::profile::Profile;
 use crate::folders::{Grant, Grants};
 use crate::settings::Settings;
 
 pub const NAME: &str = "run_python";
 const INSTRUCTIONS_BYTES: usize = 600;
-/// Time to start a sandbox, and to stop the code.
-const REPLY_SECONDS: u64 = 5;
 
 const DESCRIPTION: &str = "Run Python in a persistent sandbox that can call the user's MCP tools. \
 Find tools: `await runtime.search_tool_docs(\"query\")`. \
@@ -18,21 +15,20 @@ Call: `r = await mcp_<server>.<tool>(arg=...)`, then use `r.data` or `r.text`. \
 Chain calls, filter results, and print only what you need. \
 Variables persist; no network. Manual: `print(runtime.capability_summary())`.";
 
-pub fn definition(settings: &Settings, client: &Profile) -> Tool {
-    // The model is not offered a run whose reply would come after its client has given up.
-    let in_time = client.patience.map_or(u64::MAX, |patience| patience.as_secs() - REPLY_SECONDS);
-    let default = settings.timeout_seconds.min(settings.max_timeout_seconds);
-    let longest = settings.max_timeout_seconds.min(in_time.max(default));
+pub fn definition(settings: &Settings) -> Tool {
+    let longest = settings.max_timeout_seconds;
+    let default = settings.timeout_seconds.min(longest);
     let timeout = format!("Seconds (default {default}, max {longest})");
     let schema = json!({
         "type": "object",
         "properties": {
-            "code": {"type": "string", "description": "Python; top-level await works"},
+            "code": {"type": "string", "description": "Python; await works"},
             "servers": {"type": "array", "items": {"type": "string"}, "description": "Only these (default all)"},
             "timeout": {"type": "integer", "description": timeout},
             "session": {"type": "string", "description": "Separate state"},
+            "background": {"type": "boolean"},
+            "job": {"type": "string", "description": "ID to wait for"},
         },
-        "required": ["code"],
     });
     let tool = Tool::new(NAME, DESCRIPTION, rmcp::model::object(schema));
     if settings.read_only {

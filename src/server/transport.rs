@@ -16,6 +16,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::batch::Batches;
 use super::outbox::Outbox;
+use super::tasks;
 use crate::base::json;
 use crate::base::limits::CODE_BYTES;
 use crate::wire::rpc::{self, Envelope};
@@ -105,7 +106,8 @@ impl ClientTransport {
     }
 
     fn post(&mut self, message: &ServerJsonRpcMessage) -> io::Result<()> {
-        let line = serde_json::to_vec(message)?;
+        let with_tasks = tasks::offer(message).map(|list| serde_json::to_vec(&list));
+        let line = with_tasks.unwrap_or_else(|| serde_json::to_vec(message))?;
         let answered = match message {
             JsonRpcMessage::Response(response) => Some(&response.id),
             JsonRpcMessage::Error(error) => error.id.as_ref(),
@@ -141,7 +143,11 @@ fn decode(line: Line) -> Result<ClientJsonRpcMessage, Refused> {
         }
     };
     let message = rpc::without_bom(&line);
-    serde_json::from_slice(message).map_err(|error| match Envelope::parse(message) {
+    let parsed = serde_json::from_slice(message).map(|mut parsed| {
+        tasks::divert(&mut parsed, message);
+        parsed
+    });
+    parsed.map_err(|error| match Envelope::parse(message) {
         Some(envelope) if is_too_deep_to_parse(message) => {
             refuse(envelope.id(), json::too_deep("the request"))
         }

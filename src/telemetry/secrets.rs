@@ -8,6 +8,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use aho_corasick::{AhoCorasick, MatchKind};
+use serde_json::Value;
 
 use crate::base::sync::Lock;
 
@@ -58,6 +59,29 @@ pub fn redact(text: &str) -> Cow<'_, str> {
         true
     });
     Cow::Owned(redacted)
+}
+
+/// Keeps the tree valid, where redacting its JSON might not.
+pub fn redact_tree(tree: &mut Value) {
+    match tree {
+        Value::Array(items) => items.iter_mut().for_each(redact_tree),
+        Value::Object(members) => members.values_mut().for_each(redact_tree),
+        Value::String(text) => *text = redact(text).into_owned(),
+        _ => {}
+    }
+}
+
+/// How much of a text that is still growing can be redacted now: its end may be half of a secret.
+pub fn settled_length(text: &[u8]) -> usize {
+    let start_of_half = |secret: &String| {
+        let mut starts = text.len().saturating_sub(secret.len() - 1)..text.len();
+        starts.find(|start| secret.as_bytes().starts_with(&text[*start..]))
+    };
+    let cut = KNOWN.lock().iter().filter_map(start_of_half).min().unwrap_or(text.len());
+    // The half may be the end of a whole one, which must stay in one piece.
+    let matcher = MATCHER.lock().clone();
+    let mut whole = matcher.iter().flat_map(|matcher| matcher.find_iter(text));
+    whole.find(|found| found.range().contains(&cut)).map_or(cut, |found| found.start())
 }
 
 /// Whether the name of a variable or a header suggests that its value is a credential.
@@ -127,6 +151,14 @@ mod tests {
             redact("on s3\"cret-value \"s3\\\"cret-value\""),
             "on [redacted] \"[redacted]\""
         );
+    }
+
+    #[test]
+    fn a_growing_text_is_not_cut_inside_a_secret() {
+        register(["qq-first-zz", "zz-second"]);
+        let lengths =
+            ["1 qq-fi", "1 qq-first-zz", "1 qq-first-zz!"].map(|it| settled_length(it.as_bytes()));
+        assert_eq!(lengths, [2, 2, 14]);
     }
 
     #[test]

@@ -1,10 +1,13 @@
 //! A run in progress, as its requester follows it.
 
+use std::sync::Arc;
+
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::DropGuard;
 use tracing::Span;
 
 use crate::base::problem::Problem;
+use crate::job::{JobRecord, Live};
 use crate::request::asking::Question;
 use crate::request::outcome::{Outcome, Status};
 use crate::request::{RequestId, Step};
@@ -14,6 +17,9 @@ use crate::telemetry::{self, spans};
 pub struct RunHandle {
     pub request_id: RequestId,
     pub(super) span: Span,
+    pub(super) live: Arc<Live>,
+    /// What it would be stored as, if it became a job.
+    pub(super) record: JobRecord,
     pub(super) traces_content: bool,
     pub(super) steps: mpsc::Receiver<Step>,
     pub(super) outcome: oneshot::Receiver<Outcome>,
@@ -22,7 +28,7 @@ pub struct RunHandle {
     pub(super) cancel: DropGuard,
 }
 
-#[allow(clippy::large_enum_variant, reason = "the large one is moved once in a run")]
+#[expect(clippy::large_enum_variant, reason = "events are matched at once, and never kept")]
 pub enum RunEvent {
     Progress(Step),
     Question(Question),

@@ -2,6 +2,7 @@
 //! handles alone, so it cannot name another's session, plan, server or record.
 
 mod handle;
+mod jobs;
 
 use std::sync::Arc;
 
@@ -12,13 +13,16 @@ use tracing::Span;
 use tracing::field::Empty;
 
 pub use self::handle::{RunEvent, RunHandle};
+pub use self::jobs::{Jobs, Look};
 use crate::audit::{AuditQueue, RunDetails, RunTrail};
 use crate::base::limits::WAITING_RUNS;
 use crate::base::problem::{Problem, Result};
 use crate::base::sync::Lock;
+use crate::base::text;
 use crate::directory::Directory;
 use crate::directory::indexer::Indexer;
 use crate::folders::Grants;
+use crate::job::{JobRecord, Live};
 use crate::messages::Address;
 use crate::messages::session::{Job, Run, Script};
 use crate::messages::sessions::SessionsMessage;
@@ -29,11 +33,13 @@ use crate::request::{Origin, Progress, RequestId, child_span};
 use crate::run::Runner;
 use crate::sandbox::Sandbox;
 use crate::settings::Settings;
+use crate::telemetry::secrets::redact;
 use crate::telemetry::spans;
 use crate::upstream::roots::Roots;
 
 pub struct Tenant {
     pub roots: Roots,
+    pub jobs: Jobs,
     runner: Arc<Runner>,
     sessions: Address<SessionsMessage>,
     /// ractor's mailboxes have no bound, so runs are counted here, on the way in.
@@ -45,14 +51,17 @@ pub struct Tenant {
 struct WaitingRoom(Lock<Vec<CancellationToken>>);
 
 impl WaitingRoom {
-    fn enter(&self, cancel: &CancellationToken) -> Option<DropGuard> {
+    fn enter(&self, cancel: &CancellationToken) -> Result<DropGuard> {
         let mut places = self.0.lock();
         places.retain(|place| !place.is_cancelled());
-        (places.len() < WAITING_RUNS).then(|| {
-            let place = cancel.child_token();
-            places.push(place.clone());
-            place.drop_guard()
-        })
+        if places.len() >= WAITING_RUNS {
+            let problem =
+                Problem::new(format!("the limit of {WAITING_RUNS} waiting runs is reached"));
+            return Err(problem.hint("wait for earlier runs to finish"));
+        }
+        let place = cancel.child_token();
+        places.push(place.clone());
+        Ok(place.drop_guard())
     }
 }
 
@@ -60,6 +69,7 @@ impl WaitingRoom {
 #[derive(Default)]
 pub struct Requester {
     pub name: String,
+    pub is_at_a_terminal: bool,
     pub jsonrpc_id: Option<String>,
     pub protocol_version: Option<String>,
     pub trace_context: spans::TraceContext,
@@ -88,8 +98,13 @@ impl Requester {
 }
 
 impl Tenant {
-    pub fn new(runner: Arc<Runner>, roots: Roots, sessions: Address<SessionsMessage>) -> Self {
-        Self { roots, runner, sessions, waiting: WaitingRoom::default() }
+    pub fn new(
+        runner: Arc<Runner>,
+        roots: Roots,
+        jobs: Jobs,
+        sessions: Address<SessionsMessage>,
+    ) -> Self {
+        Self { roots, jobs, runner, sessions, waiting: WaitingRoom::default() }
     }
 
     pub fn settings(&self) -> &Settings {
@@ -144,7 +159,20 @@ impl Tenant {
         let (questions, asked) = mpsc::channel(1);
         let (reply, outcome) = oneshot::channel();
         let cancel = self.runner.shutdown.child_token();
+        let live = Arc::<Live>::default();
+        let record = JobRecord {
+            request_id: request_id.clone(),
+            session: session.to_owned(),
+            client: client.name.clone(),
+            code: text::shorten(&redact(text::first_chars(code, 5000)), 200).into_owned(),
+            started_at: jiff::Timestamp::now(),
+            was_cancelled: false,
+            outcome: Outcome::default(),
+        };
+        let room = self.jobs.check_room_for(session, self.settings().max_sessions);
         let handle = RunHandle {
+            live: live.clone(),
+            record,
             request_id,
             span,
             traces_content,
@@ -156,21 +184,30 @@ impl Tenant {
         };
         let script =
             script.and_then(|script| self.directory().find_all(&script.servers).map(|_| script));
-        let refusal = match (script, self.waiting.enter(&cancel)) {
-            (Ok(script), Some(place)) => {
+        let place = room.and_then(|()| self.waiting.enter(&cancel));
+        let refusal = match (script, place) {
+            (Ok(script), Ok(place)) => {
+                if script.is_background {
+                    live.detach();
+                }
                 let _waiting = (place, child_span!(origin, "queue", session = script.session));
-                let job = Job { origin, script, cancel, questions, untold_loss: None };
-                self.sessions
-                    .send(SessionsMessage::Submit(Box::new(Run { job, trail, reply, _waiting })))
-                    .await;
+                let (is_at_a_terminal, client) = (client.is_at_a_terminal, client.name.clone());
+                let job = Job {
+                    origin,
+                    script,
+                    client,
+                    is_at_a_terminal,
+                    live,
+                    cancel,
+                    questions,
+                    untold_loss: None,
+                };
+                let run = Box::new(Run { job, trail, reply, _waiting });
+                self.sessions.send(SessionsMessage::Submit(run)).await;
                 return handle;
             }
             (Err(problem), _) => Outcome::failure(Status::ValidationError, &problem),
-            (Ok(_), None) => {
-                let problem =
-                    Problem::new(format!("the limit of {WAITING_RUNS} waiting runs is reached"));
-                Outcome::failure(Status::Error, &problem.hint("wait for earlier runs to finish"))
-            }
+            (_, Err(problem)) => Outcome::failure(Status::Error, &problem),
         };
         tracing::info!(target: "bridge:run", parent: &origin.span, "Run refused: {}", refusal.summary());
         trail.finish(&refusal, RunDetails::default()).await;

@@ -73,10 +73,11 @@ await channel.request(b"call", b'{"server":"stub","tool":"write","arguments":{"n
 
 #[test]
 fn concurrent_and_repeated_asks_do_not_flood_the_person() {
-    let gathered = "await asyncio.gather(*(mcp_stub.write(id=n) for n in range(20)), return_exceptions=True); None";
+    // The last call shows that the others have reached the bridge.
+    let gathered = "await asyncio.gather(*(mcp_stub.write(id=n) for n in range(20)), mcp_other.write(id=0), return_exceptions=True); None";
     let stubborn = "for n in range(20):\n  try: await mcp_stub.write(id=n)\n  except runtime.PolicyError: pass";
     for era in ERAS {
-        let home = home();
+        let home = home().server("other", &[]);
         let mut client = home.start_asking(era);
         for (code, decision, questions, writes) in [
             (gathered, "deny", 1, 0),
@@ -85,7 +86,9 @@ fn concurrent_and_repeated_asks_do_not_flood_the_person() {
             (gathered, "deny", 1, 20),
         ] {
             let mut asked = 0;
+            let marks = home.journal("other", "write").len() + usize::from(code == gathered);
             let count = |_: &str| {
+                home.await_journal("other", "write", marks);
                 asked += 1;
                 choose(decision)
             };

@@ -70,5 +70,5 @@ fn a_timeout_says_when_asking_for_longer_is_no_use() {
     let mut sleep_past =
         |timeout| client.call(json!({"code": "await asyncio.sleep(600)", "timeout": timeout}));
     assert_eq!(sleep_past(1).fields.get("notes"), None);
-    assert_contains(&sleep_past(600).notes(), "MCP_BRIDGE_MAX_TIMEOUT allows no longer");
+    assert_contains(&sleep_past(600).notes(), "allows no longer: use `background: true`");
 }

@@ -10,7 +10,7 @@ const LAYERS: [&str; 7] = [
     "cli server",
     "bridge tenant",
     "actors",
-    "run plan directory messages",
+    "run plan job approval directory messages",
     "sandbox upstream discovery install catalog policy folders store outputs packages audit",
     "request telemetry process wire",
     "settings base",

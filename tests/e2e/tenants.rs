@@ -21,7 +21,8 @@ fn settings(home: &Home, state: &str) -> Arc<Settings> {
 
 async fn run(tenant: &Tenant, code: &str) -> String {
     let (code, session) = (code.to_owned(), "default".to_owned());
-    let script = Script { code, servers: Vec::new(), timeout_seconds: 60, session };
+    let script =
+        Script { code, servers: Vec::new(), timeout_seconds: 60, session, is_background: false };
     let mut run = tenant.submit(Ok(script), &Requester::default()).await;
     loop {
         if let RunEvent::Finished(outcome) = run.next().await {
@@ -47,7 +48,7 @@ async fn two_tenants_share_no_session_plan_server_file_or_audit_query() {
     assert_eq!(run(&first, look).await, "True 1 1 2");
     // The spare that the first tenant's run left has that tenant's /projects.
     assert_eq!(run(&second, look).await, "False None 0 0");
-    assert_contains(&run(&second, "await runtime.plan(1).apply()").await, "has no plan 1");
+    assert_contains(&run(&second, "await runtime.plan(1).apply()").await, "there is no plan 1");
     assert!(home.journal("stub", "write").is_empty());
 
     run(&second, "await mcp_stub.echo()").await;

@@ -20,7 +20,7 @@ fn converse(home: &Home, client: &str, program: &str, steps: &[&str]) -> Vec<Val
             .args(steps),
     );
     let results = finished.json().as_array().unwrap().clone();
-    assert_eq!(results.len(), steps.len(), "{finished:?}");
+    assert!(results.len() >= steps.len(), "{finished:?}");
     results
 }
 
@@ -78,6 +78,27 @@ fn codex() {
 #[test]
 fn opencode() {
     check("opencode", "opencode", Home::new());
+}
+
+/// OpenCode gives up on a call after 60 seconds.
+fn check_a_long_task(home: Home, seconds: u32) {
+    let code = format!("await asyncio.sleep({seconds}); print('slept', 6 * 7)");
+    let results = converse(&home, "opencode", "opencode", &[&code]);
+    let (end, looks) = results.split_last().unwrap();
+    assert!(looks.len() >= 2, "{results:?}");
+    looks.iter().for_each(|look| assert_contains(look["text"].as_str().unwrap(), "still running"));
+    assert_eq!(end["text"], "slept 42");
+}
+
+#[test]
+fn a_task_longer_than_the_clients_patience_reaches_the_model() {
+    check_a_long_task(Home::new().env("MCP_BRIDGE_REPLY_WITHIN", "2"), 15);
+}
+
+#[test]
+#[ignore = "takes three minutes; the test above does the same with short limits"]
+fn a_three_minute_task_reaches_the_model() {
+    check_a_long_task(Home::new().env("MCP_BRIDGE_MAX_TIMEOUT", "600"), 180);
 }
 
 #[test]

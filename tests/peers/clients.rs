@@ -59,6 +59,17 @@ fn the_typescript_client_works() {
 }
 
 #[test]
+fn the_typescript_client_gets_a_job_as_a_task() {
+    let home = Home::new();
+    let mut client = node(&home, "typescript_tasks.cjs");
+    let seen = Finished::of(client.arg(binary()).arg("await asyncio.sleep(2); 6 * 7")).json();
+    assert_eq!(
+        seen,
+        json!(["taskCreated working", "taskStatus working", "taskStatus completed", "result 42"])
+    );
+}
+
+#[test]
 fn a_virtual_environment_made_by_uv_works() {
     let home = Home::new();
     succeed(

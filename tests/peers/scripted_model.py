@@ -2,13 +2,14 @@
 
 Usage: scripted_model.py PROGRAM CODE...
 
-The model asks for `run_python` once for each CODE. Start this in a network namespace of its own,
-so that the client can reach nothing but the model.
+The model asks for `run_python` once for each CODE, and waits for any job that it is told of.
+Start this in a network namespace of its own, so that the client can reach nothing but the model.
 """
 
 import fcntl
 import json
 import os
+import re
 import socket
 import struct
 import subprocess
@@ -118,6 +119,16 @@ def find_tool(request):
     return None
 
 
+def next_arguments(results):
+    jobs = [re.search(r"status: running\njob: (\w+)", result["text"]) for result in results]
+    if jobs and jobs[-1]:
+        return {"job": jobs[-1][1], "timeout": 600}
+    done = jobs.count(None)
+    if done == len(STEPS):
+        return None
+    return {"code": STEPS[done], "timeout": 600}
+
+
 class Model(BaseHTTPRequestHandler):
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
@@ -126,7 +137,7 @@ class Model(BaseHTTPRequestHandler):
         # Side requests, such as for a title, offer no tools.
         if tool:
             seen[:] = results
-            arguments = {"code": STEPS[len(results)]} if len(results) < len(STEPS) else None
+            arguments = next_arguments(results)
         self.send_response(200)
         self.send_header("Content-Type", "text/event-stream")
         self.end_headers()

@@ -42,12 +42,24 @@ impl Reply {
     #[track_caller]
     pub fn status(&self) -> &str {
         let status = self.fields["status"].as_str().unwrap_or("success");
-        assert_eq!(self.result["isError"], status != "success", "{}", self.result);
+        assert_eq!(
+            self.result["isError"],
+            !["success", "running"].contains(&status),
+            "{}",
+            self.result
+        );
         status
     }
 
     pub fn request_id(&self) -> &str {
         self.result["_meta"]["requestId"].as_str().unwrap()
+    }
+
+    /// The ID of the job that the run goes on as.
+    #[track_caller]
+    pub fn job(&self) -> String {
+        assert_eq!(self.status(), "running", "{}", self.text);
+        self.fields["job"].as_str().unwrap().to_owned()
     }
 
     pub fn notes(&self) -> String {
@@ -271,6 +283,20 @@ impl Client {
     pub fn value(&mut self, expression: &str) -> Value {
         let text = self.ok(&format!("print(json.dumps({expression}))"));
         serde_json::from_str(&text).unwrap_or_else(|_| panic!("not JSON: {text}"))
+    }
+
+    pub fn background(&mut self, code: &str) -> String {
+        self.call(json!({"code": code, "background": true})).job()
+    }
+
+    pub fn look(&mut self, job: &str, seconds: u64) -> Reply {
+        self.call(json!({"job": job, "timeout": seconds}))
+    }
+
+    /// As `kill -9` does.
+    pub fn kill(mut self) {
+        self.child.kill().unwrap();
+        self.child.wait().unwrap();
     }
 
     pub fn close_stdin(&mut self) {

@@ -1,0 +1,106 @@
+"""`runtime.plan()`: record writes, review them, then send them with one approval."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from .calls import current_run
+from .channel import query_async, query_sync
+from .errors import MCPError, ToolError
+from .protocol import PlanAction, PlanStep
+from .results import ToolResult
+
+_Named = int | Mapping[str, Any]
+
+
+class Plan:
+    """Inside its `with` block, reads run and writes are only recorded.
+
+    `runtime.plan(id)` gives an earlier plan of this session back, even in another bridge.
+    """
+
+    def __init__(self, id: int | None = None) -> None:
+        self.id: int = query_sync("create_plan") if id is None else id
+        self._results: dict[int, ToolResult] = {}
+
+    def __enter__(self) -> "Plan":
+        if current_run.plan is not None:
+            raise MCPError("plans cannot be nested: end the other `with` block first")
+        current_run.plan = self.id
+        return self
+
+    def __exit__(self, error_type: object, *_: object) -> None:
+        current_run.plan = None
+        query_sync("plan", id=self.id, action={"close": {"is_complete": error_type is None}})
+
+    async def __aenter__(self) -> "Plan":
+        return self.__enter__()
+
+    async def __aexit__(self, error_type: object, *_: object) -> None:
+        self.__exit__(error_type)
+
+    def __repr__(self) -> str:
+        return str(query_sync("plan", id=self.id, action={"review": {}}))
+
+    async def _ask(self, action: PlanAction, **arguments: object) -> Any:
+        return await query_async("plan", id=self.id, action={action: arguments})
+
+    def writes(self) -> list[dict[str, Any]]:
+        """Each write's `number`, `server`, `tool`, `arguments`, `state`, `result` and `error`.
+
+        `state` is "pending", "completed", "failed", "skipped" or "unknown". `mismatch` says how
+        the arguments differ from the tool's schema.
+        """
+        writes = query_sync("plan", id=self.id, action={"writes": {}})
+        return [{**it, "result": it["result"] and ToolResult(it["result"])} for it in writes]
+
+    def drop(self, *writes: "_Named | Iterable[_Named]") -> None:
+        """Skips these writes for good. Give their numbers, or items of `writes()`."""
+        groups = [[it] if isinstance(it, (int, Mapping)) else it for it in writes]
+        named = [it for group in groups for it in group]
+        if numbers := sorted({it["number"] if isinstance(it, Mapping) else it for it in named}):
+            query_sync("plan", id=self.id, action={"drop": {"numbers": numbers}})
+
+    async def apply(
+        self,
+        *,
+        retry: bool = False,
+        skip: bool = False,
+        keep_going: bool = False,
+        check: bool = True,
+    ) -> list[ToolResult | None]:
+        """Sends the writes in order, and returns the results, with `None` for any that has none.
+
+        It raises at the first failure, unless `keep_going`. Called again, it tries the failed
+        writes and never repeats a completed one. A write of unknown outcome needs `retry=True` or
+        `skip=True`. `check=False` also sends arguments that do not fit their tool's schema.
+        """
+        if retry and skip:
+            raise ValueError("choose one of retry=True and skip=True")
+        choice = "retry" if retry else "skip" if skip else None
+        count = await self._ask("prepare", choice=choice, check=bool(check))
+        passed, failures = 0, []
+        while True:
+            sent = await self._ask("send_next", passed=passed)
+            step: PlanStep = sent["step"]
+            if step == "finished":
+                break
+            passed = sent["number"]
+            if step == "completed":
+                self._results[passed] = ToolResult(sent["result"])
+            elif keep_going:
+                failures.append(passed)
+            else:
+                raise _failure(sent["problem"], sent["result"])
+        if failures:
+            current_run.notes.append(
+                f"{len(failures)} of plan {self.id}'s writes failed, first write {failures[0]}. "
+                "plan.writes() says why, and apply() tries them again."
+            )
+        return [self._results.get(number) for number in range(1, count + 1)]
+
+
+def _failure(problem: Mapping[str, str], answer: Any) -> MCPError:
+    if answer is None:
+        return MCPError(f"{problem['cause']}\nhint: {problem['hint']}")
+    result = ToolResult(answer)
+    return ToolError(f"{problem['cause']}: {result.text}\nhint: {problem['hint']}", result)

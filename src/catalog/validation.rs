@@ -1,0 +1,38 @@
+//! Checks arguments against a tool's input schema.
+
+use boon::{Compiler, SchemaIndex, Schemas, SchemeUrlLoader, ValidationError};
+use serde_json::Value;
+
+use super::Tool;
+use crate::base::text;
+
+const LOCATION: &str = "mem:///input";
+
+pub struct Validator(Schemas, SchemaIndex);
+
+impl Validator {
+    /// `None` for a schema that is itself invalid, as many servers' are.
+    pub fn of(tool: &Tool) -> Option<Self> {
+        let (mut compiler, mut schemas) = (Compiler::new(), Schemas::new());
+        // The default loader would read whatever file a server's `$ref` names.
+        compiler.use_loader(Box::new(SchemeUrlLoader::new()));
+        compiler.add_resource(LOCATION, tool.parsed()["inputSchema"].take()).ok()?;
+        let index = compiler.compile(LOCATION, &mut schemas).ok()?;
+        Some(Self(schemas, index))
+    }
+
+    /// The first place at which `arguments` do not fit, and how.
+    pub fn mismatch(&self, arguments: &Value) -> Option<String> {
+        let error = self.0.validate(arguments, self.1).err()?;
+        let ValidationError { instance_location, kind, .. } = deepest(&error);
+        let place = instance_location.to_string();
+        let place = place.strip_prefix('/').unwrap_or("arguments");
+        Some(text::shorten(&format!("{place}: {kind}"), 200).into_owned())
+    }
+}
+
+/// Of a union's kinds, the one that fitted furthest says the most.
+fn deepest<'a, 's, 'v>(error: &'a ValidationError<'s, 'v>) -> &'a ValidationError<'s, 'v> {
+    let causes = error.causes.iter().rev().map(deepest);
+    causes.max_by_key(|cause| cause.instance_location.tokens.len()).unwrap_or(error)
+}

@@ -1,0 +1,134 @@
+//! `mcp-bridge approvals`, `approve` and `deny`.
+
+use std::io::{self, IsTerminal};
+use std::process::ExitCode;
+
+use serde_json::{Value, json};
+
+use super::{Format, plans, printer, with_bridge};
+use crate::approval::{ApprovalRequest, Desk, Matter};
+use crate::audit::{Finding, Record};
+use crate::base::problem::{During, Problem, Result};
+use crate::base::sync;
+use crate::base::text::{self, escape_controls};
+use crate::bridge::Lifetime;
+use crate::plan::PlanStore;
+use crate::settings::Settings;
+use crate::tenant::Tenant;
+
+#[derive(clap::Args)]
+pub struct ApproveArguments {
+    id: String,
+    /// Do not ask
+    #[arg(short, long)]
+    yes: bool,
+}
+
+pub fn list(format: &Format, settings: &Settings) -> ExitCode {
+    let requests = Desk::new(settings).open_requests();
+    format.print(&requests.iter().map(to_json).collect::<Value>(), || {
+        if requests.is_empty() {
+            printer::remark("No request is waiting for approval.");
+        }
+        let rows = requests.iter().map(|request| {
+            let detail = match &request.matter {
+                Matter::Call { arguments, .. } => text::shorten(&arguments.to_string(), 60).into(),
+                Matter::Plan { writes, .. } => text::counted(writes.len(), "write"),
+                Matter::Packages(_) => String::new(),
+            };
+            let ApprovalRequest { id, client, asked_at, matter, .. } = request;
+            [id.clone(), text::time(*asked_at), client.clone(), matter.title(), detail]
+        });
+        printer::table(["ID", "ASKED", "CLIENT", "FOR", "DETAIL"], rows);
+    });
+    ExitCode::SUCCESS
+}
+
+fn to_json(request: &ApprovalRequest) -> Value {
+    let ApprovalRequest { id, rule, client, asked_at, expires_at, .. } = request;
+    let mut row = match &request.matter {
+        Matter::Call { server, tool, arguments } => {
+            json!({"id": id, "server": server, "tool": tool, "arguments": arguments})
+        }
+        Matter::Plan { id: plan, writes } => {
+            json!({"id": id, "server": null, "tool": null, "plan": plan, "writes": writes.len()})
+        }
+        Matter::Packages(names) => {
+            json!({"id": id, "server": null, "tool": null, "packages": names})
+        }
+    };
+    (row["rule"], row["client"]) = (json!(rule), json!(client));
+    (row["time"], row["expires"]) = (text::time(*asked_at).into(), text::time(*expires_at).into());
+    row
+}
+
+pub async fn approve(arguments: ApproveArguments, settings: Settings) -> Result<ExitCode> {
+    with_bridge(settings, Lifetime::Listing, async |_, tenant| {
+        let request = Desk::new(tenant.settings()).find(&arguments.id)?;
+        show(&request, tenant.settings())?;
+        if !arguments.yes && !confirm().await? {
+            printer::line(format!("It stays open; `mcp-bridge deny {}` refuses it.", request.id));
+            return Ok(ExitCode::FAILURE);
+        }
+        answer(&request, true, &tenant).await?;
+        printer::line(
+            "Approved, for one use. A job goes on by itself; otherwise have the model call again.",
+        );
+        Ok(ExitCode::SUCCESS)
+    })
+    .await
+}
+
+pub async fn deny(id: String, settings: Settings) -> Result<ExitCode> {
+    with_bridge(settings, Lifetime::Listing, async |_, tenant| {
+        let request = Desk::new(tenant.settings()).find(&id)?;
+        answer(&request, false, &tenant).await?;
+        printer::line(format!("Denied {}.", escape_controls(&request.matter.title())));
+        Ok(ExitCode::SUCCESS)
+    })
+    .await
+}
+
+/// Whole, however long it is.
+fn show(request: &ApprovalRequest, settings: &Settings) -> Result<()> {
+    let ApprovalRequest { matter, rule, client, .. } = request;
+    printer::line(escape_controls(&format!(
+        "{client} needs approval of {} (rule: {rule})",
+        matter.title()
+    )));
+    match matter {
+        Matter::Call { arguments, .. } => printer::json(arguments),
+        Matter::Plan { id, writes } => {
+            let plan = PlanStore::new(settings).read(*id)?;
+            let asked = plan.writes().iter().filter(|it| writes.binary_search(&it.number).is_ok());
+            asked.for_each(plans::print_write);
+        }
+        Matter::Packages(_) => {}
+    }
+    Ok(())
+}
+
+async fn confirm() -> Result<bool> {
+    if !io::stdin().is_terminal() {
+        return Err(Problem::new("there is no terminal to ask on").hint("add --yes to approve"));
+    }
+    printer::relay(io::stderr(), "Approve? [y/N] ");
+    let line = sync::blocking(|| io::stdin().lines().next().transpose()).await?;
+    let line = line.during("cannot read the answer")?.unwrap_or_default();
+    Ok(matches!(line.trim().to_lowercase().as_str(), "y" | "yes"))
+}
+
+/// The answer is audited now, since the call that would use it may never be made.
+async fn answer(request: &ApprovalRequest, is_approved: bool, tenant: &Tenant) -> Result<()> {
+    Desk::new(tenant.settings()).answer(request, is_approved)?;
+    let (content, kind) =
+        (to_json(request).to_string(), if is_approved { "approved" } else { "declined" });
+    let finding =
+        Finding::of(&request.run, "approval", content.as_bytes(), request.matter.title(), kind);
+    let (snippet, via) = (request.rule.clone(), Some("command"));
+    tenant
+        .audit()
+        .record(Record::Scanned(Finding { safe: is_approved, snippet, via, ..finding }))
+        .await;
+    Ok(())
+}

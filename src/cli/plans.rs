@@ -1,0 +1,70 @@
+//! `mcp-bridge plans`.
+
+use std::process::ExitCode;
+
+use serde_json::json;
+
+use super::{Format, printer};
+use crate::base::problem::Result;
+use crate::base::text::escape_controls;
+use crate::discovery::{self, Files};
+use crate::plan::{PlanStore, PlanSummary, PlannedWrite};
+use crate::settings::Settings;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Show every write of this plan
+    id: Option<u64>,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub fn run(arguments: &Arguments, settings: &Settings) -> Result<ExitCode> {
+    let store = PlanStore::new(settings);
+    let Some(id) = arguments.id else { return Ok(list(&store, &arguments.format)) };
+    // A journal holds the arguments as they will be sent.
+    discovery::discover(settings, &Files::default()).register_secrets();
+    let plan = store.read(id)?;
+    let mut data = json!(PlanSummary::of(&plan));
+    data["writes"] = plan.writes().iter().map(PlannedWrite::to_json).collect();
+    arguments.format.print(&data, || {
+        printer::line(plan.headline());
+        plan.writes().iter().for_each(print_write);
+    });
+    Ok(ExitCode::SUCCESS)
+}
+
+pub fn print_write(planned: &PlannedWrite) {
+    let PlannedWrite { number, write, progress, .. } = planned;
+    let (state, arguments) = (<&str>::from(progress), write.arguments.get());
+    let mismatch = write.mismatch.iter().map(|how| format!("  ({how})")).collect::<String>();
+    let line =
+        format!("{number:>5}  {state:9}  {}.{} {arguments}{mismatch}", write.server, write.tool);
+    printer::line(escape_controls(&line));
+}
+
+fn list(store: &PlanStore, format: &Format) -> ExitCode {
+    let readable = store.all().filter_map(|plan| plan.inspect_err(printer::error).ok());
+    let plans: Vec<_> = readable.map(|plan| PlanSummary::of(&plan)).collect();
+    format.print(&plans, || {
+        if plans.is_empty() {
+            printer::remark("There are no plans. Code records one with `runtime.plan()`.");
+        }
+        let rows = plans.iter().map(|plan| {
+            let others =
+                [(plan.failed, "failed"), (plan.unknown, "unknown"), (plan.skipped, "skipped")];
+            let others = others.iter().filter(|(count, _)| *count > 0);
+            let others: String = others.map(|(count, what)| format!(", {count} {what}")).collect();
+            let progress = format!("{} of {} completed{others}", plan.completed, plan.total);
+            [
+                plan.id.to_string(),
+                plan.state.into(),
+                plan.created_at.clone(),
+                plan.session.clone(),
+                progress,
+            ]
+        });
+        printer::table(["PLAN", "STATE", "CREATED", "SESSION", "WRITES"], rows);
+    });
+    ExitCode::SUCCESS
+}

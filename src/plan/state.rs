@@ -1,0 +1,340 @@
+//! A plan as the sum of its events. An event that is not a legal step is refused.
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use crate::base::limits::{PLAN_BYTES, PLAN_WRITES};
+use crate::base::problem::{Problem, Result};
+use crate::base::text;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Write {
+    pub server: String,
+    pub tool: String,
+    pub arguments: Box<RawValue>,
+    /// The fingerprint of the server's definition when it was recorded.
+    pub definition: String,
+    /// How its arguments differ from the tool's schema.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mismatch: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, strum::IntoStaticStr)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Progress {
+    Pending,
+    /// Sent, and no answer came.
+    Unknown,
+    Completed,
+    /// Answered with an error, or provably not sent.
+    Failed,
+    /// Dropped, or passed over after it had stopped the plan.
+    Skipped,
+}
+
+#[derive(Debug, Clone)]
+pub struct PlannedWrite {
+    /// From 1.
+    pub number: usize,
+    pub write: Write,
+    pub progress: Progress,
+    result: Option<Box<RawValue>>,
+    error: Option<String>,
+}
+
+impl PlannedWrite {
+    pub fn to_json(&self) -> Value {
+        let Self { number, write, progress, result, error } = self;
+        let Write { server, tool, arguments, mismatch, .. } = write;
+        json!({
+            "number": number, "server": server, "tool": tool, "arguments": arguments,
+            "state": progress, "result": result, "error": error, "mismatch": mismatch,
+        })
+    }
+}
+
+/// One line of a journal. A number is a write's.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Event {
+    Recorded(Write),
+    /// A block that raised may have recorded only half of what was meant.
+    Closed {
+        is_complete: bool,
+    },
+    Approved,
+    /// The intent to send, which is on the disk before the write leaves.
+    Sending(usize),
+    Completed {
+        number: usize,
+        result: Option<Box<RawValue>>,
+    },
+    Failed {
+        number: usize,
+        result: Option<Box<RawValue>>,
+        error: String,
+    },
+    Skipped(usize),
+    Dropped(Vec<usize>),
+    /// The code accepts that this write may happen twice.
+    Retrying(usize),
+    /// The journal was cut short here, so this write may have been sent.
+    Torn(usize),
+}
+
+/// What to do with the write at which a plan has stopped.
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Choice {
+    Retry,
+    Skip,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+enum Stage {
+    #[default]
+    Recording,
+    Abandoned,
+    Closed,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Plan {
+    pub id: u64,
+    pub session: String,
+    pub created_at: String,
+    stage: Stage,
+    is_approved: bool,
+    is_torn: bool,
+    writes: Vec<PlannedWrite>,
+    /// The one write whose outcome is unknown. Nothing else is sent while there is one.
+    unknown: Option<usize>,
+    /// No write before this position is still to go.
+    settled: usize,
+    argument_bytes: usize,
+    result_bytes: usize,
+}
+
+impl Plan {
+    pub fn new(id: u64, session: String, created_at: String) -> Self {
+        Self { id, session, created_at, ..Self::default() }
+    }
+
+    /// Says why `event` is not a legal step now, if it is not.
+    pub(super) fn check(&self, event: &Event) -> Result<()> {
+        use Progress::{Failed, Pending, Unknown};
+        match event {
+            Event::Recorded(write) => return self.check_room_for(write),
+            Event::Closed { .. } => return Ok(()),
+            _ => self.require_closed()?,
+        }
+        match event {
+            Event::Sending(_) | Event::Torn(_) if self.unknown.is_some() => {
+                Err(self.stopped("has stopped the plan"))
+            }
+            Event::Sending(number) | Event::Torn(number) => {
+                self.require(*number, &[Pending, Failed])
+            }
+            Event::Completed { number, .. } | Event::Failed { number, .. } => {
+                self.require(*number, &[Unknown])
+            }
+            Event::Retrying(number) => self.require(*number, &[Unknown]),
+            Event::Skipped(number) => self.require(*number, &[Failed, Unknown]),
+            Event::Dropped(numbers) => {
+                numbers.iter().try_for_each(|it| self.require(*it, &[Pending, Failed, Unknown]))
+            }
+            Event::Recorded(_) | Event::Closed { .. } | Event::Approved => Ok(()),
+        }
+    }
+
+    /// Only for an event that has passed [`Plan::check`].
+    pub(super) fn apply(&mut self, event: Event) {
+        // The person approved exactly these writes, each of them once.
+        self.is_approved &= !matches!(event, Event::Dropped(_) | Event::Retrying(_));
+        self.is_torn = matches!(event, Event::Torn(_));
+        match event {
+            Event::Recorded(write) => {
+                self.argument_bytes += write.arguments.get().len();
+                let (number, progress) = (self.writes.len() + 1, Progress::Pending);
+                self.writes.push(PlannedWrite {
+                    number,
+                    write,
+                    progress,
+                    result: None,
+                    error: None,
+                });
+            }
+            Event::Closed { .. } if self.stage != Stage::Recording => {}
+            Event::Closed { is_complete: true } => self.stage = Stage::Closed,
+            Event::Closed { is_complete: false } => self.stage = Stage::Abandoned,
+            Event::Approved => self.is_approved = true,
+            Event::Sending(number) | Event::Torn(number) => {
+                self.set(number, Progress::Unknown, None, None)
+            }
+            Event::Completed { number, result } => {
+                self.set(number, Progress::Completed, result, None)
+            }
+            Event::Failed { number, result, error } => {
+                self.set(number, Progress::Failed, result, Some(error))
+            }
+            Event::Retrying(number) => self.set(number, Progress::Pending, None, None),
+            Event::Skipped(number) => self.set(number, Progress::Skipped, None, None),
+            Event::Dropped(numbers) => {
+                numbers.into_iter().for_each(|it| self.set(it, Progress::Skipped, None, None))
+            }
+        }
+    }
+
+    fn set(
+        &mut self,
+        number: usize,
+        progress: Progress,
+        result: Option<Box<RawValue>>,
+        error: Option<String>,
+    ) {
+        self.result_bytes += result.as_ref().map_or(0, |result| result.get().len());
+        let entry = &mut self.writes[number - 1];
+        (entry.progress, entry.result, entry.error) = (progress, result, error);
+        let other = self.unknown.filter(|unknown| *unknown != number);
+        self.unknown = if progress == Progress::Unknown { Some(number) } else { other };
+        let first = self.remaining().next().map(|first| first.number - 1);
+        self.settled = first.unwrap_or(self.writes.len());
+    }
+
+    fn check_room_for(&self, write: &Write) -> Result<()> {
+        if self.stage != Stage::Recording {
+            return Err(Problem::new("this call belongs to a plan whose block has ended")
+                .hint("await it inside the `with` block"));
+        }
+        if self.writes.len() >= PLAN_WRITES
+            || self.argument_bytes + write.arguments.get().len() > PLAN_BYTES
+        {
+            let size = text::byte_size(PLAN_BYTES as u64);
+            let cause =
+                format!("over the plan limit of {PLAN_WRITES} writes or {size} of arguments");
+            return Err(Problem::new(cause).hint("make several plans"));
+        }
+        Ok(())
+    }
+
+    fn require_closed(&self) -> Result<()> {
+        let (cause, hint) = match self.stage {
+            Stage::Recording => (
+                "the plan is still recording",
+                "apply it after the `with` block; if that was cut short, record it again",
+            ),
+            Stage::Abandoned => {
+                ("the plan's block raised, so the plan is incomplete", "record it again")
+            }
+            Stage::Closed => return Ok(()),
+        };
+        Err(Problem::new(cause).hint(hint))
+    }
+
+    fn require(&self, number: usize, allowed: &[Progress]) -> Result<()> {
+        let cause = match self.writes.get(number.wrapping_sub(1)) {
+            Some(entry) if allowed.contains(&entry.progress) => return Ok(()),
+            Some(entry) => format!("write {number} is {}", <&str>::from(entry.progress)),
+            None => format!("there is no write {number}"),
+        };
+        Err(Problem::new(cause).hint("plan.writes() gives each write's number and state"))
+    }
+
+    /// The event, if any, by which the plan goes on after the code's choice, or why it cannot.
+    pub fn choose(&self, choice: Option<Choice>) -> Result<Option<Event>> {
+        self.require_closed()?;
+        match (self.stopping_write(), choice) {
+            (Some(write), Some(Choice::Skip)) => Ok(Some(Event::Skipped(write.number))),
+            _ if self.unknown.is_none() => Ok(None),
+            (_, Some(_)) => Ok(self.unknown.map(Event::Retrying)),
+            _ if self.is_torn => {
+                Err(self.stopped("may or may not have happened: the journal is torn there"))
+            }
+            _ => Err(self.stopped("may or may not have happened")),
+        }
+    }
+
+    /// The write to send now. Those up to number `passed` that have failed are left as they are.
+    pub fn next_write(&self, passed: usize) -> Result<Option<&PlannedWrite>> {
+        self.require_closed()?;
+        if self.unknown.is_some() {
+            return Err(self.stopped("has stopped the plan"));
+        }
+        Ok(self.remaining().find(|it| it.progress == Progress::Pending || it.number > passed))
+    }
+
+    fn stopping_write(&self) -> Option<&PlannedWrite> {
+        let failed = || self.remaining().next().filter(|first| first.progress == Progress::Failed);
+        self.unknown.map(|number| &self.writes[number - 1]).or_else(failed)
+    }
+
+    fn stopped(&self, what_happened: &str) -> Problem {
+        self.stopped_at(self.unknown.unwrap_or(1), what_happened)
+    }
+
+    /// Says where the plan stopped and how to go on.
+    pub fn stopped_at(&self, number: usize, what_happened: &str) -> Problem {
+        let (id, Write { server, tool, .. }) = (self.id, &self.writes[number - 1].write);
+        let hint = if self.unknown.is_some() {
+            "check whether it happened, then use apply(retry=True) or apply(skip=True)"
+        } else {
+            "apply() tries it again and goes on; apply(skip=True) passes over it, and apply(keep_going=True) over every failure"
+        };
+        let cause =
+            format!("write {number} of {} ({server}.{tool}) {what_happened}", self.writes.len());
+        Problem::new(cause)
+            .hint(format!("{hint}. No earlier write is repeated. runtime.plan({id}) is this plan"))
+    }
+
+    pub fn writes(&self) -> &[PlannedWrite] {
+        &self.writes
+    }
+
+    /// Those that are neither completed nor skipped.
+    pub fn remaining(&self) -> impl Iterator<Item = &PlannedWrite> {
+        let unsettled = self.writes[self.settled..].iter();
+        unsettled.filter(|it| !matches!(it.progress, Progress::Completed | Progress::Skipped))
+    }
+
+    pub fn count(&self, progress: Progress) -> usize {
+        self.writes.iter().filter(|it| it.progress == progress).count()
+    }
+
+    pub fn is_approved(&self) -> bool {
+        self.is_approved
+    }
+
+    pub fn result_bytes(&self) -> usize {
+        self.result_bytes
+    }
+
+    /// Some of it has been sent, or may have been, and some has not.
+    pub fn is_half_applied(&self) -> bool {
+        let has_begun = self.unknown.is_some() || self.count(Progress::Completed) > 0;
+        has_begun && self.remaining().next().is_some()
+    }
+
+    pub fn state(&self) -> &'static str {
+        match self.stage {
+            Stage::Recording => "recording",
+            Stage::Abandoned => "abandoned",
+            Stage::Closed if self.remaining().next().is_none() => "finished",
+            Stage::Closed if self.is_half_applied() || self.count(Progress::Failed) > 0 => {
+                "unfinished"
+            }
+            Stage::Closed => "ready",
+        }
+    }
+
+    pub fn headline(&self) -> String {
+        let [completed, skipped] =
+            [Progress::Completed, Progress::Skipped].map(|it| self.count(it));
+        let progress = match self.remaining().count() {
+            left if left == self.writes.len() && self.unknown.is_none() => "none sent".to_owned(),
+            left => format!("{completed} completed, {skipped} skipped, {left} to go"),
+        };
+        format!("Plan {}: {}, {progress}", self.id, text::counted(self.writes.len(), "write"))
+    }
+}

@@ -1,0 +1,126 @@
+//! Jobs as MCP tasks: those of revision 2025-11-25, and the extension that replaces them.
+//!
+//! rmcp knows only the extension, so the transport hands it all of these as custom requests.
+
+use futures::FutureExt;
+use rmcp::model::{
+    ClientJsonRpcMessage, ClientRequest, CreateTaskResult, CustomRequest, ErrorData, GetExtensions,
+    JsonRpcMessage, ServerJsonRpcMessage, ServerResult, Task, TaskStatus,
+};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+
+use super::following::Follower;
+use super::reply;
+use crate::base::problem::Problem;
+use crate::base::{sync, text};
+use crate::tenant::{Look, RunEvent};
+
+/// rmcp refuses a custom request whose method it knows.
+pub const DIVERTED: &str = "diverted/";
+const POLL_MILLISECONDS: u64 = 500;
+
+#[derive(Deserialize)]
+struct Outside {
+    method: String,
+    params: Option<TaskWish>,
+}
+
+#[derive(Deserialize)]
+struct TaskWish {
+    task: Option<IgnoredAny>,
+}
+
+/// Makes a request that is about a task a custom one. `line` is its JSON.
+pub fn divert(message: &mut ClientJsonRpcMessage, line: &[u8]) {
+    let JsonRpcMessage::Request(request) = message else { return };
+    let Ok(Outside { method, params }) = serde_json::from_slice(line) else { return };
+    let wants_one = method == "tools/call" && params.is_some_and(|it| it.task.is_some());
+    if wants_one || method.starts_with("tasks/") {
+        let params = serde_json::from_slice::<Value>(line).ok().map(|mut it| it["params"].take());
+        let mut custom = CustomRequest::new(format!("{DIVERTED}{method}"), params);
+        custom.extensions = std::mem::take(request.request.extensions_mut());
+        request.request = ClientRequest::CustomRequest(custom);
+    }
+}
+
+/// A list of tools for a legacy client, which may ask for a task only if the tool says so.
+pub fn offer(message: &ServerJsonRpcMessage) -> Option<Value> {
+    let JsonRpcMessage::Response(response) = message else { return None };
+    let ServerResult::ListToolsResult(list) = &response.result else { return None };
+    let mut message = list.result_type.is_none().then(|| json!(message))?;
+    message["result"]["tools"][0]["execution"] = json!({"taskSupport": "optional"});
+    Some(message)
+}
+
+pub fn legacy_capability() -> (String, Value) {
+    ("tasks".to_owned(), json!({"cancel": {}, "requests": {"tools": {"call": {}}}}))
+}
+
+fn task_of(look: &Look) -> Task {
+    let record = &look.record;
+    let status = match (record.is_running(), record.was_cancelled) {
+        (true, _) => TaskStatus::Working,
+        (false, true) => TaskStatus::Cancelled,
+        // Code that failed too: a client fetches the result, with its traceback, only then.
+        (false, false) => TaskStatus::Completed,
+    };
+    let (created, now) = (text::time(record.started_at), text::time(jiff::Timestamp::now()));
+    let mut task = Task::new(record.id(), status, created, now);
+    task.status_message = record.is_running().then(|| look.notes().pop()).flatten();
+    task.with_poll_interval_ms(POLL_MILLISECONDS)
+}
+
+pub fn created(look: &Look) -> CreateTaskResult {
+    CreateTaskResult::new(task_of(look))
+}
+
+pub fn legacy_task(look: &Look) -> Value {
+    let mut task = json!(task_of(look));
+    for (name, legacy_name) in [("ttlMs", "ttl"), ("pollIntervalMs", "pollInterval")] {
+        task[legacy_name] = task.as_object_mut().and_then(|it| it.remove(name)).unwrap_or_default();
+    }
+    task
+}
+
+pub async fn answer(follower: &Follower<'_>, method: &str, id: &str) -> Result<Value, ErrorData> {
+    let refuse = |problem: Problem| ErrorData::invalid_params(problem.to_string(), None);
+    let jobs = &follower.tenant.jobs;
+    let mut look = jobs.look(id).await.map_err(refuse)?;
+    if method == "tasks/cancel" {
+        let (store, id) = (jobs.store.clone(), id.to_owned());
+        let was_running =
+            sync::blocking(move || store.cancel(&id)).await.flatten().map_err(refuse)?;
+        if !was_running && follower.is_legacy() {
+            return Err(refuse(Problem::new("the task has ended already")));
+        }
+    }
+    // A modern client's questions are left to `mcp-bridge approve`.
+    let waits = matches!(method, "tasks/result" | "tasks/cancel");
+    while let Some(RunEvent::Question(question)) =
+        if waits { Some(look.next().await) } else { look.next().now_or_never() }
+    {
+        follower.ask(question);
+    }
+    let (record, settings) = (&look.record, follower.tenant.settings());
+    let mut result =
+        json!(reply::render(&record.outcome, &record.request_id, follower.client, settings));
+    Ok(match (method, follower.is_legacy()) {
+        ("tasks/get" | "tasks/cancel", true) => legacy_task(&look),
+        ("tasks/result", true) => {
+            result["_meta"]["io.modelcontextprotocol/related-task"] = json!({"taskId": id});
+            result.as_object_mut().map(|result| result.remove("resultType"));
+            result
+        }
+        ("tasks/get", false) => {
+            let mut task = json!(task_of(&look));
+            if task["status"] == "completed" {
+                task["result"] = result;
+            }
+            task["resultType"] = "complete".into();
+            task
+        }
+        _ => json!({"resultType": "complete"}),
+    })
+}

@@ -1,0 +1,204 @@
+//! Keeps runs going after their request has been answered, and lets later requests look at them.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use indexmap::IndexMap;
+use tokio::sync::{Mutex, mpsc, watch};
+use tokio::time::{MissedTickBehavior, interval, sleep};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use super::handle::{RunEvent, RunHandle};
+use crate::base::limits::JOBS;
+use crate::base::problem::{Problem, Result};
+use crate::base::shelf::POLL_INTERVAL;
+use crate::base::sync::{self, Lock};
+use crate::job::{JobRecord, JobStore, Live};
+use crate::request::asking::Question;
+use crate::request::outcome::Outcome;
+use crate::sandbox::output::Output;
+
+/// How far a dead bridge's record of a job's output can be behind.
+const STORING_INTERVAL: Duration = Duration::from_millis(250);
+
+/// A job of this bridge. It stays in memory after its end only if that could not be stored.
+struct OwnJob {
+    live: Arc<Live>,
+    /// They wait here for a look that can put them to the person.
+    questions: Mutex<mpsc::Receiver<Question>>,
+    record: watch::Receiver<JobRecord>,
+}
+
+pub struct Jobs {
+    pub store: JobStore,
+    own: Arc<Lock<IndexMap<String, Arc<OwnJob>>>>,
+    keepers: TaskTracker,
+    shutdown: CancellationToken,
+}
+
+impl Jobs {
+    pub fn new(store: JobStore, keepers: TaskTracker, shutdown: CancellationToken) -> Self {
+        Self { store, own: Arc::default(), keepers, shutdown }
+    }
+
+    /// A run that could start only after a job has ended is told so at once.
+    pub(super) fn check_room_for(&self, session: &str, most_sessions: usize) -> Result<()> {
+        let own = self.own.lock();
+        let mut busy = HashSet::new();
+        for (id, job) in own.iter().filter(|(_, job)| job.record.borrow().is_running()) {
+            if job.record.borrow().session == session {
+                let cause = format!("the code did not run, because job {id} is using this session");
+                return Err(Problem::new(cause).hint(format!(
+                    "wait for it with `job: \"{id}\"`, use another `session`, or cancel it from \
+                     another with runtime.cancel_job(\"{id}\")"
+                )));
+            }
+            busy.insert(job.record.borrow().session.clone());
+        }
+        if busy.len() < most_sessions {
+            return Ok(());
+        }
+        let cause =
+            "the code did not run, because jobs are using every session (MCP_BRIDGE_MAX_SESSIONS)";
+        Err(Problem::new(cause)
+            .hint("wait for one, or have the user run `mcp-bridge jobs cancel ID`"))
+    }
+
+    /// Makes `run` a job. It goes on even if it cannot be stored, which its looks then say.
+    pub async fn adopt(&self, mut run: RunHandle) -> Look {
+        let (live, store) = (run.live.clone(), self.store.clone());
+        live.detach();
+        let id = run.record.id().to_owned();
+        let mut record =
+            JobRecord { outcome: live.outcome(&id, |_| Default::default()), ..run.record.clone() };
+        let stored = live.store_as(store.clone(), record.clone()).await;
+        record.outcome.notes = Vec::from_iter(stored.err().map(not_stored));
+        let (publisher, record) = watch::channel(record);
+        let questions = Mutex::new(std::mem::replace(&mut run.questions, mpsc::channel(1).1));
+        let job = Arc::new(OwnJob { live, questions, record });
+        self.own.lock().insert(id.clone(), job.clone());
+        let (own, shutdown) = (self.own.clone(), self.shutdown.clone());
+        self.keepers.spawn(async move {
+            let mut record = keep(&mut run, &store).await;
+            if shutdown.is_cancelled() && record.outcome.status.is_failure() {
+                record.outcome.notes.push("The job's bridge was stopped.".to_owned());
+            }
+            let stored = run.live.store_end(store, record.clone()).await;
+            let mut own = own.lock();
+            if stored.is_ok() || own.len() > JOBS {
+                own.shift_remove(&id);
+            }
+            record.outcome.notes.extend(stored.err().map(not_stored));
+            publisher.send_replace(record);
+        });
+        let record = job.record.borrow().clone();
+        Look { record, own: Some(job), store: self.store.clone() }
+    }
+
+    /// At a job of any bridge that shares the state folder.
+    pub async fn look(&self, id: &str) -> Result<Look> {
+        let (own, store) = (self.own.lock().get(id).cloned(), self.store.clone());
+        let record = match &own {
+            Some(job) => job.record.borrow().clone(),
+            None => find(&store, id).await?,
+        };
+        Ok(Look { record, own, store })
+    }
+}
+
+fn not_stored(problem: Problem) -> String {
+    format!("Only this bridge knows of the job, which could not be stored: {}", problem.cause)
+}
+
+async fn find(store: &JobStore, id: &str) -> Result<JobRecord> {
+    let (store, id) = (store.clone(), id.to_owned());
+    sync::blocking(move || store.find(&id)).await?
+}
+
+/// Follows the run to its end, storing its progress and passing on a request to cancel it.
+async fn keep(run: &mut RunHandle, store: &JobStore) -> JobRecord {
+    let (mut record, mut ticks) = (run.record.clone(), interval(STORING_INTERVAL));
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    loop {
+        tokio::select! {
+            event = run.next() => if let RunEvent::Finished(outcome) = event {
+                let outcome = Outcome { writes: run.live.writes.summary(), ..outcome };
+                return JobRecord { outcome, ..record };
+            },
+            _ = ticks.tick() => {
+                run.live.store_progress().await;
+                let (store, id) = (store.clone(), record.id().to_owned());
+                if sync::blocking(move || store.is_cancelled(&id)).await == Ok(true) {
+                    record.was_cancelled = true;
+                    run.cancel();
+                }
+            }
+        }
+    }
+}
+
+/// One request's view of a job. Dropping it does nothing to the job.
+pub struct Look {
+    /// As last seen.
+    pub record: JobRecord,
+    own: Option<Arc<OwnJob>>,
+    store: JobStore,
+}
+
+impl Look {
+    /// Never gives `Progress`. Cancel safe.
+    pub async fn next(&mut self) -> RunEvent {
+        while self.record.is_running() {
+            let Some(job) = &self.own else {
+                sleep(POLL_INTERVAL).await;
+                if let Ok(record) = find(&self.store, self.record.id()).await {
+                    self.record = record;
+                }
+                continue;
+            };
+            let mut record = job.record.clone();
+            let ended = async { record.wait_for(|it| !it.is_running()).await.map(|it| it.clone()) };
+            tokio::select! {
+                biased;
+                ended = ended => match ended {
+                    Ok(ended) => self.record = ended,
+                    // Its keeper has panicked, and the store now says so.
+                    Err(_) => self.own = None,
+                },
+                question = job.next_question() => return RunEvent::Question(question),
+            }
+        }
+        RunEvent::Finished(self.record.outcome.clone())
+    }
+
+    /// With the output that is new since the last look. Another bridge's job gives all so far.
+    pub fn so_far(&self) -> Outcome {
+        let mut outcome = self.record.outcome.clone();
+        if let Some(job) = &self.own {
+            let live = job.live.outcome(self.record.id(), Output::take_unread);
+            outcome = Outcome { notes: [outcome.notes, live.notes.clone()].concat(), ..live };
+        }
+        outcome
+    }
+
+    /// What the job waits for, without taking its output.
+    pub fn notes(&self) -> Vec<String> {
+        let waiting = self.own.iter().filter_map(|job| job.live.waiting_for.lock().clone());
+        self.record.outcome.notes.iter().cloned().chain(waiting).collect()
+    }
+}
+
+impl OwnJob {
+    /// Passes over those that have been answered in another way.
+    async fn next_question(&self) -> Question {
+        let mut questions = self.questions.lock().await;
+        while let Some(question) = questions.recv().await {
+            if !question.reply.is_closed() {
+                return question;
+            }
+        }
+        std::future::pending().await
+    }
+}

@@ -1,0 +1,48 @@
+//! Jobs as MCP tasks. `tests/peers` does the same through the official SDK.
+
+use serde_json::{Value, json};
+
+use crate::support::{Client, Era, Home, assert_contains, choose, eventually};
+
+fn call(code: &str) -> Value {
+    json!({"name": "run_python", "arguments": {"code": code, "background": true}, "task": {}})
+}
+
+#[test]
+fn a_legacy_task_asks_its_questions_and_can_be_cancelled() {
+    let home = Home::with_stub().policy("writes = 'ask'");
+    let mut client = home.start_asking(Era::Legacy);
+    let tools = client.request("tools/list", json!({}));
+    assert_eq!(tools["result"]["tools"][0]["execution"]["taskSupport"], "optional");
+    let created = client.request("tools/call", call("(await mcp_stub.write(id=1)).data"));
+    let task = json!({"taskId": created["result"]["task"]["taskId"]});
+    let waiting = client.send("tasks/result", task.clone());
+    let question = client.incoming("elicitation/create");
+    client.respond(&question, choose("allow"));
+    assert_contains(&client.reply(waiting).success(), "{'written': 1}");
+    assert_eq!(client.request("tasks/cancel", task)["error"]["code"], -32602);
+
+    let created = client.request("tools/call", call("await asyncio.sleep(600)"));
+    let task = json!({"taskId": created["result"]["task"]["taskId"]});
+    assert_eq!(client.request("tasks/cancel", task)["result"]["status"], "cancelled");
+    let unknown = client.request("tasks/get", json!({"taskId": "ab"}));
+    assert_contains(&unknown["error"].to_string(), "there is no job");
+}
+
+#[test]
+fn a_modern_client_with_the_extension_gets_a_task_instead_of_running() {
+    let home = Home::with_stub();
+    let capabilities = json!({"extensions": {"io.modelcontextprotocol/tasks": {}}});
+    let mut client = Client::start(home.bridge(&[]), Era::Modern, capabilities);
+    assert_eq!(client.ok("1"), "1");
+    let mut params = call("await mcp_stub.write(id=1, then='go'); 1 / 0");
+    params.as_object_mut().unwrap().remove("task");
+    let created = client.request("tools/call", params)["result"].take();
+    assert_eq!((&created["resultType"], &created["status"]), (&json!("task"), &json!("working")));
+    home.open_gate("go");
+    let mut get =
+        || client.request("tasks/get", json!({"taskId": created["taskId"]}))["result"].take();
+    eventually("the task ends", || get()["status"] == "completed");
+    let task: rmcp::model::GetTaskResult = serde_json::from_value(get()).unwrap();
+    assert_contains(&json!(task)["result"]["content"].to_string(), "ZeroDivisionError");
+}
