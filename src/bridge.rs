@@ -36,6 +36,8 @@ pub enum Lifetime {
     OneRun,
     /// A command that reports problems itself, so that the log need not.
     Listing,
+    /// Like a listing, but it lasts and follows the configuration.
+    Console,
 }
 
 pub struct Bridge {
@@ -54,7 +56,8 @@ pub struct Bridge {
 impl Bridge {
     /// No runtime is touched and no server started.
     pub fn start(settings: Arc<Settings>, lifetime: Lifetime) -> Self {
-        let (is_long_lived, shutdown) = (lifetime == Lifetime::Server, CancellationToken::new());
+        let (is_long_lived, shutdown) =
+            (matches!(lifetime, Lifetime::Server | Lifetime::Console), CancellationToken::new());
         let no_policy = Rules { file: None, read_only_mode: settings.read_only };
         let (discovery, rules) = (watch::Sender::default(), watch::Sender::new(no_policy.into()));
         let folders = Arc::new(Folders::new(settings.clone()));

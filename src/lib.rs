@@ -9,6 +9,8 @@ mod base;
 mod bridge;
 mod catalog;
 mod cli;
+mod console;
+mod diagnosis;
 mod directory;
 mod discovery;
 mod folders;

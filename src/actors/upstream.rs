@@ -13,6 +13,7 @@ use crate::base::backoff::Backoff;
 use crate::base::problem::{Problem, Result};
 use crate::base::sync::{self, Task};
 use crate::catalog::{ToolSet, cache};
+use crate::directory::health::HealthFile;
 use crate::directory::{Activity, Server, ServerStatus};
 use crate::discovery::Definition;
 use crate::messages::Reply;
@@ -204,6 +205,9 @@ impl Upstream {
                 telemetry::mark_failed(&span, "start_failed", &problem.cause);
                 let Problem { cause, hint, .. } = problem.for_the_user();
                 tracing::warn!(parent: &span, hint, "MCP server {} failed to start: {cause}", definition.name);
+                let (health, problem) =
+                    (HealthFile::of(&definition.name, &connector.settings), problem.clone());
+                let _ = sync::blocking(move || health.note_failure(&problem)).await;
             } else {
                 tracing::info!(parent: &span, "Loaded MCP server {}", definition.name);
             }
@@ -240,6 +244,8 @@ impl Upstream {
             (state.myself.clone(), state.generation, self.server.definition());
         let settings = self.connector.settings.clone();
         state.spawn(async move {
+            let health = HealthFile::of(&definition.name, &settings);
+            let _presence = sync::blocking(move || health.note_start()).await;
             let follow_tools = async {
                 loop {
                     connection.tools_changed().await;
@@ -262,6 +268,9 @@ impl Upstream {
     fn on_ended(&self, reason: &Problem, state: &mut State) {
         tracing::warn!("MCP server {} ended: {}", self.server.name, reason.for_the_user().cause);
         self.status.send_modify(ServerStatus::count_restart);
+        let (health, reason) =
+            (HealthFile::of(&self.server.name, &self.connector.settings), reason.clone());
+        tokio::task::spawn_blocking(move || health.note_failure(&reason));
         let Phase::Running { since, .. } = state.phase else { return };
         state.stop();
         self.back_off(since.elapsed(), state);

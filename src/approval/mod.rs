@@ -7,10 +7,11 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::audit::{AuditQueue, Finding, Record};
 use crate::base::limits::APPROVAL_REQUESTS;
 use crate::base::problem::{During, Problem, Result};
 use crate::base::shelf::Shelf;
-use crate::base::{json, text};
+use crate::base::{json, sync, text};
 use crate::request::RequestId;
 use crate::settings::Settings;
 use crate::telemetry::secrets::redact_tree;
@@ -42,6 +43,20 @@ impl Matter {
     }
 }
 
+#[derive(Debug, Clone, Copy, Serialize, Deserialize, strum::IntoStaticStr)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Via {
+    Command,
+    Console,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Answer {
+    pub is_approved: bool,
+    pub via: Via,
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 pub struct ApprovalRequest {
     /// The same for the same matter, so that asking again makes no second request.
@@ -56,10 +71,10 @@ pub struct ApprovalRequest {
     pub asked_at: Timestamp,
     pub expires_at: Timestamp,
     lifetime_seconds: u64,
-    is_approved: Option<bool>,
+    answer: Option<Answer>,
 }
 
-/// Every method that takes a request or an ID blocks.
+/// Its methods block, except the one that is `async`.
 #[derive(Clone)]
 pub struct Desk {
     shelf: Shelf<ApprovalRequest>,
@@ -96,7 +111,7 @@ impl Desk {
             asked_at: now,
             expires_at: now,
             lifetime_seconds: self.lifetime.as_secs(),
-            is_approved: None,
+            answer: None,
         }
     }
 
@@ -122,7 +137,7 @@ impl Desk {
     pub fn leave(&self, request: &ApprovalRequest) -> Result<()> {
         let _lock = self.shelf.lock()?;
         match self.stored(request) {
-            Some(stored) if stored.is_approved.is_some() => return Ok(()),
+            Some(stored) if stored.answer.is_some() => return Ok(()),
             Some(stored) => return self.renew(stored),
             None => {}
         }
@@ -139,12 +154,12 @@ impl Desk {
         self.renew(request.clone())
     }
 
-    /// Whether the person approved, if they have answered. Each answer is given out once.
-    pub fn take_answer(&self, request: &ApprovalRequest) -> Option<bool> {
-        self.stored(request)?.is_approved?;
+    /// Each answer is given out once.
+    pub fn take_answer(&self, request: &ApprovalRequest) -> Option<Answer> {
+        self.stored(request)?.answer?;
         let _lock = self.shelf.lock().ok()?;
-        let is_approved = self.stored(request)?.is_approved?;
-        self.remove(&request.id).ok().map(|()| is_approved)
+        let answer = self.stored(request)?.answer?;
+        self.remove(&request.id).ok().map(|()| answer)
     }
 
     /// For a request that has been answered in another way, or that nobody waits for.
@@ -165,11 +180,13 @@ impl Desk {
     pub fn find(&self, id: &str) -> Result<ApprovalRequest> {
         let id = &*text::shorten(id, 40);
         let cause = match self.shelf.read(id)? {
-            None => format!("there is no request '{id}': it may have been used or withdrawn"),
+            None => format!(
+                "there is no request '{id}': it was answered and used, or its run has ended"
+            ),
             Some(request) if request.expires_at <= Timestamp::now() => {
                 format!("request {id} has expired (MCP_BRIDGE_APPROVAL_TIMEOUT)")
             }
-            Some(request) if request.is_approved.is_some() => {
+            Some(request) if request.answer.is_some() => {
                 format!("request {id} has been answered already")
             }
             Some(request) => return Ok(request),
@@ -179,8 +196,26 @@ impl Desk {
         ))
     }
 
-    /// `shown` is the request as the person saw it.
-    pub fn answer(&self, shown: &ApprovalRequest, is_approved: bool) -> Result<()> {
+    /// `shown` is the request as the person saw it. The answer is audited now, since the call
+    /// that would use it may never be made.
+    pub async fn answer(
+        &self,
+        shown: &ApprovalRequest,
+        answer: Answer,
+        audit: &AuditQueue,
+    ) -> Result<()> {
+        let (desk, request) = (self.clone(), shown.clone());
+        sync::blocking(move || desk.store_answer(&request, answer)).await??;
+        let kind = if answer.is_approved { "approved" } else { "declined" };
+        let content = json::encode_bytes(&shown.matter);
+        let finding = Finding::of(&shown.run, "approval", &content, shown.matter.title(), kind);
+        let (safe, snippet, via) =
+            (answer.is_approved, shown.rule.clone(), Some(answer.via.into()));
+        audit.record(Record::Scanned(Finding { safe, snippet, via, ..finding })).await;
+        Ok(())
+    }
+
+    fn store_answer(&self, shown: &ApprovalRequest, answer: Answer) -> Result<()> {
         let _lock = self.shelf.lock()?;
         let request = self.find(&shown.id)?;
         if request.digest != shown.digest {
@@ -188,6 +223,6 @@ impl Desk {
                 Problem::new("the request changed while it was shown").hint("look at it again")
             );
         }
-        self.renew(ApprovalRequest { is_approved: Some(is_approved), ..request })
+        self.renew(ApprovalRequest { answer: Some(answer), ..request })
     }
 }

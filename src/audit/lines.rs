@@ -223,6 +223,11 @@ impl<'a> Lines<'a> {
                 "deleted": artifacts(finished, ChangeKind::Deleted),
             },
             "executed_at": text::time(finished.began),
+            "client": finished.client,
+            "servers": details.servers_used,
+            "error": outcome.status.is_failure().then(|| clean(&outcome.summary(), LONGEST_DETAIL)),
+            "tool_bytes": details.tool_bytes,
+            "reply_bytes": details.reply_bytes,
         });
         (self.emit)(
             Destination::Executions(jiff::tz::Offset::UTC.to_datetime(finished.began).date()),

@@ -1,6 +1,7 @@
 //! The audit trail: records in, JSON lines on disk, and the readers of those.
 
 pub mod calls;
+pub mod console_log;
 mod lines;
 pub mod prune;
 pub mod query;
@@ -8,6 +9,7 @@ mod queue;
 pub mod recent;
 mod record;
 mod reverse;
+pub mod totals;
 mod trail;
 mod writer;
 

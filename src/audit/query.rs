@@ -3,9 +3,10 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use jiff::Timestamp;
+use memchr::memmem::Finder;
 use serde_json::Value;
 
 use super::calls;
@@ -75,8 +76,8 @@ pub fn lines_from_the_end(path: &Path) -> impl Iterator<Item = Vec<u8>> + use<> 
 
 /// Lines without `needle` are passed over unparsed.
 fn records_from_the_end<'a>(path: &Path, needle: &'a str) -> impl Iterator<Item = Value> + use<'a> {
-    let lines = lines_from_the_end(path)
-        .filter(|line| memchr::memmem::find(line, needle.as_bytes()).is_some());
+    let (mut file, needle) = (ReverseLines::open(path).ok(), Finder::new(needle));
+    let lines = std::iter::from_fn(move || file.as_mut()?.next_containing(&needle));
     lines.filter_map(|line| serde_json::from_slice(&line).ok().filter(Value::is_object))
 }
 
@@ -91,6 +92,10 @@ pub struct Filter {
     pub id: Option<String>,
     /// A name or an alias.
     pub server: Option<String>,
+    pub status: Option<String>,
+    pub client: Option<String>,
+    /// In a run's code, output or error, in any letter case.
+    pub text: Option<String>,
 }
 
 impl Filter {
@@ -132,7 +137,15 @@ impl Filter {
             && self.path.as_ref().is_none_or(mentions)
             && self.operation.as_ref().is_none_or(performs)
             && self.server.as_ref().is_none_or(|wanted| {
-                *wanted == text("server") || *wanted == alias_of(text("server"))
+                let of_a_run = record["servers"].as_array().into_iter().flatten();
+                let mut names = of_a_run.filter_map(Value::as_str).chain([text("server")]);
+                names.any(|name| wanted == name || *wanted == alias_of(name))
+            })
+            && self.status.as_ref().is_none_or(|status| status == text("status"))
+            && self.client.as_ref().is_none_or(|client| text("client").contains(client))
+            && self.text.as_ref().map(|wanted| wanted.to_lowercase()).is_none_or(|wanted| {
+                let keys = ["code", "stdout", "stderr", "error", "execution_id"];
+                keys.iter().any(|key| text(key).to_lowercase().contains(&wanted))
             })
             && self.id.as_ref().is_none_or(|id| {
                 ["execution_id", "session_id", "trace_id", "scan_id"]
@@ -174,8 +187,28 @@ pub fn newest(settings: &Settings, kind: Kind, filter: &Filter, limit: usize) ->
     found.into_values().collect()
 }
 
-/// The events of the newest run whose ID starts with `id`, in order.
-pub fn trace(settings: &Settings, id: &str) -> Vec<Value> {
+/// All that the files hold of one run.
+#[derive(serde::Serialize)]
+pub struct RecordedRun {
+    /// `None` if its end is not on record.
+    pub execution: Option<Value>,
+    /// In order, and never empty.
+    pub events: Vec<Value>,
+    pub scans: Vec<Value>,
+}
+
+/// The newest run whose ID starts with `id`.
+pub fn run(settings: &Settings, id: &str) -> Option<RecordedRun> {
+    let events = trace(settings, id);
+    let first = events.first()?;
+    let since = time_of(first).and_then(|start| start.checked_sub(Duration::from_secs(1)).ok());
+    let filter =
+        Filter { id: first["trace_id"].as_str().map(Into::into), since, ..Filter::default() };
+    let execution = newest(settings, Kind::Executions, &filter, 1).pop();
+    Some(RecordedRun { execution, scans: newest(settings, Kind::Scans, &filter, 100), events })
+}
+
+fn trace(settings: &Settings, id: &str) -> Vec<Value> {
     let records = parts(&settings.trace_log_path)
         .into_iter()
         .flat_map(|path| records_from_the_end(&path, id));

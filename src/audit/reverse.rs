@@ -4,6 +4,8 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
+use memchr::memmem::Finder;
+
 use crate::base::limits::{KIB, MIB};
 
 const BLOCK: usize = 64 * KIB;
@@ -21,6 +23,20 @@ impl ReverseLines {
     pub fn open(path: &Path) -> std::io::Result<Self> {
         let file = File::open(path)?;
         Ok(Self { position: file.metadata()?.len(), file, buffer: Vec::new() })
+    }
+
+    /// Passes over whole blocks that lack `needle`, without splitting them into lines.
+    pub fn next_containing(&mut self, needle: &Finder<'_>) -> Option<Vec<u8>> {
+        loop {
+            if needle.find(&self.buffer).is_none() {
+                let first_line = memchr::memchr(b'\n', &self.buffer);
+                self.buffer.truncate(first_line.unwrap_or(self.buffer.len()));
+            }
+            let line = self.next()?;
+            if needle.find(&line).is_some() {
+                return Some(line);
+            }
+        }
     }
 }
 

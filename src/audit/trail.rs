@@ -24,6 +24,10 @@ pub struct RunDetails {
     pub changes: Vec<Change>,
     pub tools_used: BTreeSet<String>,
     pub calls: u64,
+    pub servers_used: BTreeSet<String>,
+    /// Of the servers' results, as JSON.
+    pub tool_bytes: u64,
+    pub reply_bytes: u64,
 }
 
 pub struct RunTrail {
@@ -70,6 +74,7 @@ impl RunTrail {
     }
 
     pub async fn finish(mut self, outcome: &Outcome, details: RunDetails) {
+        let details = RunDetails { reply_bytes: outcome.size(), ..details };
         if let Some(record) = self.complete(outcome.for_the_record(), details) {
             self.audit.record(record).await;
         }

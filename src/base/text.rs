@@ -15,7 +15,8 @@ pub fn escape_controls_in_lines(text: &str) -> Cow<'_, str> {
 }
 
 fn is_control(character: char) -> bool {
-    character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    character.is_control()
+        || matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// The escapes are JSON's, so that escaping a JSON document leaves it valid.

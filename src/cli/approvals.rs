@@ -6,15 +6,13 @@ use std::process::ExitCode;
 use serde_json::{Value, json};
 
 use super::{Format, plans, printer, with_bridge};
-use crate::approval::{ApprovalRequest, Desk, Matter};
-use crate::audit::{Finding, Record};
+use crate::approval::{Answer, ApprovalRequest, Desk, Matter, Via};
 use crate::base::problem::{During, Problem, Result};
 use crate::base::sync;
 use crate::base::text::{self, escape_controls};
 use crate::bridge::Lifetime;
 use crate::plan::PlanStore;
 use crate::settings::Settings;
-use crate::tenant::Tenant;
 
 #[derive(clap::Args)]
 pub struct ApproveArguments {
@@ -64,13 +62,15 @@ fn to_json(request: &ApprovalRequest) -> Value {
 
 pub async fn approve(arguments: ApproveArguments, settings: Settings) -> Result<ExitCode> {
     with_bridge(settings, Lifetime::Listing, async |_, tenant| {
-        let request = Desk::new(tenant.settings()).find(&arguments.id)?;
+        let desk = Desk::new(tenant.settings());
+        let request = desk.find(&arguments.id)?;
         show(&request, tenant.settings())?;
         if !arguments.yes && !confirm().await? {
             printer::line(format!("It stays open; `mcp-bridge deny {}` refuses it.", request.id));
             return Ok(ExitCode::FAILURE);
         }
-        answer(&request, true, &tenant).await?;
+        desk.answer(&request, Answer { is_approved: true, via: Via::Command }, tenant.audit())
+            .await?;
         printer::line(
             "Approved, for one use. A job goes on by itself; otherwise have the model call again.",
         );
@@ -81,8 +81,10 @@ pub async fn approve(arguments: ApproveArguments, settings: Settings) -> Result<
 
 pub async fn deny(id: String, settings: Settings) -> Result<ExitCode> {
     with_bridge(settings, Lifetime::Listing, async |_, tenant| {
-        let request = Desk::new(tenant.settings()).find(&id)?;
-        answer(&request, false, &tenant).await?;
+        let desk = Desk::new(tenant.settings());
+        let request = desk.find(&id)?;
+        desk.answer(&request, Answer { is_approved: false, via: Via::Command }, tenant.audit())
+            .await?;
         printer::line(format!("Denied {}.", escape_controls(&request.matter.title())));
         Ok(ExitCode::SUCCESS)
     })
@@ -116,19 +118,4 @@ async fn confirm() -> Result<bool> {
     let line = sync::blocking(|| io::stdin().lines().next().transpose()).await?;
     let line = line.during("cannot read the answer")?.unwrap_or_default();
     Ok(matches!(line.trim().to_lowercase().as_str(), "y" | "yes"))
-}
-
-/// The answer is audited now, since the call that would use it may never be made.
-async fn answer(request: &ApprovalRequest, is_approved: bool, tenant: &Tenant) -> Result<()> {
-    Desk::new(tenant.settings()).answer(request, is_approved)?;
-    let (content, kind) =
-        (to_json(request).to_string(), if is_approved { "approved" } else { "declined" });
-    let finding =
-        Finding::of(&request.run, "approval", content.as_bytes(), request.matter.title(), kind);
-    let (snippet, via) = (request.rule.clone(), Some("command"));
-    tenant
-        .audit()
-        .record(Record::Scanned(Finding { safe: is_approved, snippet, via, ..finding }))
-        .await;
-    Ok(())
 }

@@ -68,7 +68,7 @@ pub fn run(arguments: Arguments, settings: &Settings) -> Result<ExitCode> {
             return Err(Problem::new("only calls have a server").hint("leave out --kind"));
         }
     };
-    let filter = Filter { failed, since, until, path, operation, id, server };
+    let filter = Filter { failed, since, until, path, operation, id, server, ..Filter::default() };
     let records = query::newest(settings, kind, &filter, arguments.limit);
     let format = arguments.format;
     format.print(&records, || print(kind, &records));

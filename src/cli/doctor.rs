@@ -1,25 +1,15 @@
 //! `mcp-bridge doctor`.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
 use std::process::ExitCode;
-
-use futures::{StreamExt, stream};
-use serde::Serialize;
 
 use super::{Format, exec, printer, with_bridge};
 use crate::base::problem::{Problem, Result};
 use crate::base::text;
 use crate::bridge::Lifetime;
-use crate::directory::STARTED_AT_ONCE;
-use crate::discovery::{Endpoint, Files, Scan};
-use crate::install::{self, BridgeEntry};
+use crate::diagnosis::{self, Check, Verdict, check, ok};
 use crate::messages::runtime::RuntimeMessage;
 use crate::messages::session::Script;
-use crate::messages::upstream::Purpose;
-use crate::policy::Pattern;
 use crate::request::Origin;
-use crate::sandbox::detect::Findings;
 use crate::settings::Settings;
 use crate::tenant::Tenant;
 
@@ -32,50 +22,22 @@ pub struct Arguments {
     format: Format,
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize)]
-#[serde(rename_all = "lowercase")]
-enum Verdict {
-    Ok,
-    Skipped,
-    Warning,
-    Failed,
-}
-
-#[derive(Serialize)]
-struct Check {
-    subject: String,
-    verdict: Verdict,
-    #[serde(flatten)]
-    finding: Problem,
-}
-
-fn check(subject: impl Into<String>, verdict: Verdict, finding: Problem) -> Check {
-    Check { subject: subject.into(), verdict, finding: finding.for_the_user() }
-}
-
-fn ok(subject: impl Into<String>, finding: impl Into<String>) -> Check {
-    check(subject, Verdict::Ok, Problem::new(finding))
-}
-
 pub async fn run(arguments: Arguments, settings: Settings) -> Result<ExitCode> {
     with_bridge(settings, Lifetime::Listing, async |bridge, tenant| {
         let tenant = &*tenant;
         let (test_run, notes) = test_run(tenant).await;
         let can_run = test_run.verdict == Verdict::Ok;
         let findings = bridge.runtime.ask(RuntimeMessage::Describe).await?;
-        let mut checks = runtimes(&findings);
-        checks.push(test_run);
-        checks.extend(
-            notes.iter().map(|note| check("test run", Verdict::Warning, Problem::new(note))),
-        );
-        if findings.chosen.is_some() {
-            checks.extend(limits(tenant.settings(), &findings));
+        let notes =
+            notes.iter().map(|note| check("test run", Verdict::Warning, Problem::new(note)));
+        if tenant.rules().policy().is_some() {
+            let servers = Vec::from_iter(tenant.directory().servers.values().cloned());
+            tenant.indexer().learn(&servers, &Origin::background(), || ()).await;
         }
-        checks.extend(configuration(tenant));
-        checks.extend(clients(tenant));
-        checks.extend(policy(tenant).await);
+        let mut checks =
+            diagnosis::examine(tenant, &findings, [test_run].into_iter().chain(notes).collect());
         if arguments.servers {
-            checks.extend(servers(tenant).await);
+            checks.extend(diagnosis::servers(tenant).await);
         }
         arguments.format.print(&checks, || checks.iter().for_each(print_check));
         Ok(if can_run { ExitCode::SUCCESS } else { ExitCode::FAILURE })
@@ -114,147 +76,4 @@ async fn test_run(tenant: &Tenant) -> (Check, Vec<String>) {
         _ => check("test run", Verdict::Failed, Problem::new(outcome.summary())),
     };
     (check, outcome.notes)
-}
-
-fn runtimes(findings: &Findings) -> Vec<Check> {
-    let verdict = if findings.chosen.is_some() { Verdict::Skipped } else { Verdict::Failed };
-    let passed_over = findings.passed_over.iter().map(|(name, why)| (name, verdict, why.clone()));
-    let chosen = findings.chosen.iter().map(|(name, what)| (name, Verdict::Ok, Problem::new(what)));
-    let row = |(name, verdict, finding)| check(format!("runtime {name}"), verdict, finding);
-    passed_over.chain(chosen).map(row).collect()
-}
-
-fn limits(settings: &Settings, findings: &Findings) -> [Check; 3] {
-    let cpus = settings.cpus.map_or("none set".to_owned(), |cpus| cpus.to_string());
-    let limits = [
-        ("memory limit", "MCP_BRIDGE_MEMORY", text::byte_size(settings.memory_bytes)),
-        ("process limit", "MCP_BRIDGE_PIDS", settings.pids.to_string()),
-        ("CPU limit", "MCP_BRIDGE_CPUS", cpus),
-    ];
-    limits.map(|(subject, setting, value)| {
-        if !findings.unenforced.contains(&setting) {
-            return ok(subject, value);
-        }
-        let fix = "use a rootful engine, or a rootless one on cgroups v2 with the controller delegated; \
-                   the builtin runtime holds the memory and process limits without cgroups";
-        check(subject, Verdict::Warning, Problem::new(format!("{setting}={value} is not enforced")).hint(fix))
-    })
-}
-
-fn configuration(tenant: &Tenant) -> Vec<Check> {
-    let directory = tenant.directory();
-    let Settings { state_dir, environment, .. } = tenant.settings();
-    let count = text::counted(directory.servers.len(), "MCP server");
-    let mut checks = vec![ok("configuration", format!("{count} discovered"))];
-    let problems = directory.discovery.diagnostics.iter().cloned();
-    checks.extend(problems.map(|problem| check("configuration", Verdict::Warning, problem)));
-    let own = [state_dir.clone(), tenant.settings().approvals_dir(), environment.home.join("MCPs")];
-    let sources = directory.discovery.servers.values().map(|definition| &definition.source);
-    let guarded: BTreeMap<_, _> = BTreeSet::from_iter(own.iter().chain(sources))
-        .into_iter()
-        .filter_map(|path| Some((path.canonicalize().ok()?, path.clone())))
-        .collect();
-    for definition in directory.discovery.servers.values() {
-        let problem = match &definition.launch.endpoint {
-            Endpoint::Unusable(problem) => Some(problem.clone()),
-            Endpoint::Remote(_) => None,
-            Endpoint::Local(local) => {
-                let directory = local.directory(environment);
-                exposure(local.paths(environment).map(|path| directory.join(path)), &guarded)
-            }
-        };
-        checks.extend(problem.map(|problem| {
-            check(format!("server {}", definition.name), Verdict::Warning, problem)
-        }));
-    }
-    checks
-}
-
-/// A server that can write our configuration lets sandboxed code name a command for the host.
-/// `guarded` maps real paths to the names by which the user knows them.
-fn exposure(
-    arguments: impl Iterator<Item = PathBuf>,
-    guarded: &BTreeMap<PathBuf, PathBuf>,
-) -> Option<Problem> {
-    let mut folders =
-        arguments.filter_map(|path| path.canonicalize().ok()).filter(|path| path.is_dir());
-    folders.find_map(|folder| {
-        let next = guarded.range(folder.clone()..).next();
-        let (_, exposed) = next.filter(|(real, _)| real.starts_with(&folder))?;
-        let cause = format!(
-            "it is given {}, which includes {}; code that can write there can approve its own calls, or add servers that run outside the sandbox",
-            folder.display(),
-            exposed.display()
-        );
-        Some(Problem::new(cause).hint("give it narrower folders, or deny its write tools in policy.toml"))
-    })
-}
-
-/// A server that works in this shell may lack its variables when a client starts the bridge.
-fn clients(tenant: &Tenant) -> Vec<Check> {
-    let (environment, files) = (&tenant.settings().environment, Files::default());
-    let (scan, directory) = (Scan::new(environment, &files), tenant.directory());
-    let client_files = install::client_files(&scan);
-    let bridges = client_files.iter().filter_map(|file| file.bridge_entry(&scan));
-    let warnings = bridges.filter_map(|bridge| {
-        let names = Vec::from_iter(bridge.withheld_variables(&directory.discovery, environment));
-        let cause = format!("it is not set up to pass {} on to the bridge", names.join(", "));
-        let problem = Problem::new(cause).hint(how_to_pass_variables(&bridge));
-        let subject = format!("client {}", bridge.file.client);
-        (!names.is_empty()).then(|| check(subject, Verdict::Warning, problem))
-    });
-    warnings.collect()
-}
-
-fn how_to_pass_variables(bridge: &BridgeEntry<'_>) -> String {
-    let mode = if bridge.is_read_only() { " --read-only" } else { "" };
-    let command = format!("run `mcp-bridge install {}{mode}`", bridge.file.client);
-    match bridge.name.as_str() {
-        install::ENTRY => command,
-        other => format!("rename the entry '{other}' to {}, then {command}", install::ENTRY),
-    }
-}
-
-/// A rule that matches nothing is usually a slip, such as an alias in `allow`.
-async fn policy(tenant: &Tenant) -> Vec<Check> {
-    let rules = tenant.rules();
-    let Some(policy) = rules.policy() else { return Vec::new() };
-    let servers: Vec<_> = tenant.directory().servers.values().cloned().collect();
-    let unknown = tenant.indexer().learn(&servers, &Origin::background(), || ()).await.len();
-    let is_used = |list, pattern: &Pattern| {
-        servers.iter().any(|server| {
-            let methods = ["resources/list", "resources/templates/list", "resources/read"];
-            let tools = server.tools().unwrap_or_default();
-            let subjects = tools.all().iter().map(|tool| server.subject(tool));
-            subjects.chain(methods.map(|it| server.reading(it))).any(|subject| match list {
-                "deny" | "ask" => pattern.matches_any_spelling(subject),
-                _ => pattern.matches(subject),
-            })
-        })
-    };
-    let caveat = format!("; {} could not be asked", text::counted(unknown, "server"));
-    let caveat = if unknown > 0 { &caveat } else { "" };
-    let unused = policy.rules().filter(|(list, pattern)| !is_used(list, pattern));
-    let unused = unused.map(|(list, pattern)| {
-        let problem = Problem::new(format!("\"{pattern}\" in {list} matches no tool{caveat}"));
-        let hint = "`mcp-bridge tools --json` shows the real names";
-        check("policy", Verdict::Warning, problem.hint(hint))
-    });
-    let count = ok("policy", text::counted(policy.rules().count(), "rule"));
-    [count].into_iter().chain(unused).collect()
-}
-
-async fn servers(tenant: &Tenant) -> Vec<Check> {
-    let directory = tenant.directory();
-    let checks = stream::iter(directory.servers.values()).map(async |server| {
-        let subject = format!("server {}", server.name);
-        match server.connect(&Origin::background(), Purpose::Index).await {
-            Ok(link) => {
-                let tools = text::counted(link.tools.all().len(), "tool");
-                ok(subject, format!("starts, with {tools}"))
-            }
-            Err(problem) => check(subject, Verdict::Failed, problem),
-        }
-    });
-    checks.buffered(STARTED_AT_ONCE).collect().await
 }

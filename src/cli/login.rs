@@ -1,8 +1,8 @@
 //! `mcp-bridge login` and `logout`.
 
-use std::process::{Command, ExitCode, Stdio};
+use std::process::ExitCode;
 
-use super::printer;
+use super::{browser, printer};
 use crate::base::problem::{During, Problem, Result};
 use crate::catalog::alias;
 use crate::discovery::{self, Endpoint, Files, Remote};
@@ -16,20 +16,9 @@ pub struct Arguments {
 }
 
 pub async fn log_in(Arguments { server }: Arguments, settings: &Settings) -> Result<ExitCode> {
-    let browser = settings.environment.get("BROWSER").unwrap_or(if cfg!(target_os = "macos") {
-        "open"
-    } else {
-        "xdg-open"
-    });
     let show = |address: &str| {
         printer::remark(format!("Open this address to log in; Ctrl-C gives up:\n  {address}"));
-        // Without a browser, the printed address will do.
-        let _ = Command::new(browser)
-            .arg(address)
-            .stdin(Stdio::null())
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .spawn();
+        browser::open(address, &settings.environment);
     };
     let logging_in = upstream::log_in(&server, &remote(&server, settings)?, settings, show).await;
     logging_in.map_err(|problem| problem.during(format_args!("cannot log in to {server}")))?;

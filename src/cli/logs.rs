@@ -7,10 +7,10 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::{Format, printer};
+use crate::audit::console_log::{latest, selects, with_line_ends};
 use crate::audit::query::{self, Kind};
 use crate::base::log_file::Follower;
 use crate::base::text;
-use crate::catalog::alias::alias_of;
 use crate::settings::Settings;
 
 const FILES_SHOWN: usize = 20;
@@ -37,44 +37,15 @@ struct LogFile {
     modified: String,
 }
 
-impl Arguments {
-    fn selects(&self, line: &str) -> bool {
-        let Some((level, context, message)) = parts_of(line) else { return false };
-        let Some(name) = self.server.as_deref().map(text::escape_controls) else {
-            return matches!(level, "WARN" | "ERROR");
-        };
-        match context.strip_prefix("mcp:") {
-            Some(server) => server == name || alias_of(server) == name,
-            None => format!("{message} ").contains(&format!("MCP server {name} ")),
-        }
-    }
-}
-
-/// The level, the context and the message.
-fn parts_of(line: &str) -> Option<(&str, &str, &str)> {
-    let (level, rest) = line.split_once("] [")?.1.split_once("] [")?;
-    let (context, message) = rest.split_once("] ")?;
-    Some((level, context, message))
-}
-
-/// The log keeps a message on one line. The indent keeps its parts from passing for other lines.
-fn with_line_ends(line: &str) -> String {
-    let is_servers_own = parts_of(line).is_some_and(|(_, context, _)| context.starts_with("mcp:"));
-    if is_servers_own { line.to_owned() } else { line.replace("\\n", "\n  ") }
-}
-
 pub fn run(arguments: &Arguments, settings: &Settings) -> ExitCode {
     let path = settings.console_log_path();
     let follower = arguments.follow.then(|| Follower::from_the_end(path.clone()));
     let parts = query::parts(&path);
-    let lines = parts.iter().flat_map(|part| query::lines_from_the_end(part));
-    let lines = lines.map(|line| String::from_utf8_lossy(&line).into_owned());
-    let mut lines: Vec<_> =
-        lines.filter(|line| arguments.selects(line)).take(arguments.count).collect();
-    lines.reverse();
+    let server = arguments.server.as_deref();
+    let lines = latest(settings, server, arguments.count);
     match (&arguments.server, follower) {
         (_, Some(follower)) => {
-            let selected = lines.into_iter().chain(follower.filter(|line| arguments.selects(line)));
+            let selected = lines.into_iter().chain(follower.filter(|line| selects(line, server)));
             selected.take_while(|line| printer::line_if_read(with_line_ends(line))).for_each(drop);
         }
         (Some(server), None) => arguments.format.print(&json!({"lines": lines}), || {

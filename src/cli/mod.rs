@@ -3,6 +3,8 @@
 mod adopt;
 mod approvals;
 mod audit;
+mod browser;
+mod console;
 mod doctor;
 mod exec;
 mod folders;
@@ -82,6 +84,8 @@ enum Command {
     Tools(tools::Arguments),
     /// Find tools by what they do
     Search(search::Arguments),
+    /// Open a page with approvals, runs, jobs and servers
+    Console(console::Arguments),
     /// List the jobs of every bridge, or cancel one
     Jobs(jobs::Arguments),
     /// List plans with their progress, or show one's writes
@@ -171,6 +175,7 @@ async fn run(cli: Cli) -> Result<ExitCode> {
         Command::Servers(arguments) => servers::run(arguments, settings?).await,
         Command::Tools(arguments) => tools::run(arguments, settings?).await,
         Command::Search(arguments) => search::run(arguments, settings?).await,
+        Command::Console(arguments) => console::run(arguments, settings?).await,
         Command::Jobs(arguments) => jobs::run(&arguments, &settings?),
         Command::Plans(arguments) => plans::run(&arguments, &settings?),
         Command::Approvals(format) => Ok(approvals::list(&format, &settings?)),
@@ -209,7 +214,7 @@ async fn with_bridge(
     let stderr_level = match lifetime {
         Lifetime::Server => Level::INFO,
         Lifetime::OneRun => Level::WARN,
-        Lifetime::Listing => Level::ERROR,
+        Lifetime::Listing | Lifetime::Console => Level::ERROR,
     };
     let telemetry = Telemetry::start(&settings, stderr_level)?;
     let settings = Arc::new(settings);

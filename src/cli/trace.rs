@@ -2,11 +2,11 @@
 
 use std::process::ExitCode;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{Format, printer};
 use crate::audit::calls;
-use crate::audit::query::{self, Filter, Kind};
+use crate::audit::query::{self, RecordedRun};
 use crate::audit::time_of;
 use crate::base::problem::{Problem, Result};
 use crate::base::text;
@@ -23,23 +23,17 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments, settings: &Settings) -> Result<ExitCode> {
-    let events = query::trace(settings, &arguments.id);
-    let Some(first) = events.first() else {
-        return Err(Problem::new(format!("no run has the ID {}", arguments.id))
-            .hint("`mcp-bridge audit` lists the latest runs"));
-    };
-    let id = first["trace_id"].as_str().unwrap_or_default();
-    let since =
-        time_of(first).and_then(|start| start.checked_sub(std::time::Duration::from_secs(1)).ok());
-    let filter = Filter { id: Some(id.to_owned()), since, ..Filter::default() };
-    let execution = query::newest(settings, Kind::Executions, &filter, 1).pop();
-    let scans = query::newest(settings, Kind::Scans, &filter, 100);
-    let data = json!({"execution": execution, "events": events, "scans": scans});
-    arguments.format.print(&data, || {
+    let run = query::run(settings, &arguments.id).ok_or_else(|| {
+        let problem = Problem::new(format!("no run has the ID {}", arguments.id));
+        problem.hint("`mcp-bridge audit` lists the latest runs")
+    })?;
+    arguments.format.print(&run, || {
+        let RecordedRun { execution, events, scans } = &run;
+        let (first, id) = (&events[0], plain(&events[0]["trace_id"]));
         let status = execution.as_ref().and_then(|execution| execution["status"].as_str());
         let status = status.unwrap_or("no end was recorded");
         printer::line(format!("Run {id} at {}: {status}\n", plain(&first["ts"])));
-        printer::table(["START", "TOOK", "", "STEP"], timeline(&events).into_iter());
+        printer::table(["START", "TOOK", "", "STEP"], timeline(events).into_iter());
         for threat in scans.iter().map(|scan| &scan["threats"][0]) {
             let [kind, path, rule] = ["type", "path", "snippet"].map(|key| plain(&threat[key]));
             printer::line(text::escape_controls(&format!("{kind}: {path} ({rule})")));

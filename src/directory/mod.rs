@@ -1,5 +1,6 @@
 //! One user's servers, as the Registry publishes them, and the search over their tools.
 
+pub mod health;
 pub mod indexer;
 mod server;
 mod status;

@@ -49,8 +49,8 @@ impl Outputs {
         self.folder.join(name.to_string())
     }
 
-    /// `None` for anything but a plain file.
-    pub fn read(&self, name: &Name) -> Result<Option<Vec<u8>>> {
+    /// With its size. `None` for anything but a plain file.
+    pub fn open(&self, name: &Name) -> Result<Option<(File, u64)>> {
         let path = self.path_of(name);
         let attempt = format!("cannot read {}", path.display());
         let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
@@ -61,16 +61,21 @@ impl Outputs {
             opened => opened.during(&attempt)?,
         };
         let found = file.metadata().during(&attempt)?;
-        if !found.is_file() {
-            return Ok(None);
-        }
-        if found.len() > SERVED_FILE_BYTES as u64 {
-            let [size, limit] = [found.len(), SERVED_FILE_BYTES as u64].map(text::byte_size);
+        Ok(found.is_file().then_some((file, found.len())))
+    }
+
+    pub fn read(&self, name: &Name) -> Result<Option<Vec<u8>>> {
+        let Some((file, size)) = self.open(name)? else { return Ok(None) };
+        let path = self.path_of(name);
+        if size > SERVED_FILE_BYTES as u64 {
+            let [size, limit] = [size, SERVED_FILE_BYTES as u64].map(text::byte_size);
             let cause = format!("{name} is {size}, over the limit of {limit} for a resource");
             return Err(Problem::new(cause).hint(format!("open {}", path.display())));
         }
-        let mut content = Vec::with_capacity(found.len() as usize);
-        file.take(found.len()).read_to_end(&mut content).during(&attempt)?;
+        let mut content = Vec::with_capacity(size as usize);
+        file.take(size)
+            .read_to_end(&mut content)
+            .during(format_args!("cannot read {}", path.display()))?;
         Ok(Some(content))
     }
 

@@ -6,5 +6,5 @@ mod state;
 mod store;
 
 pub use self::journal::OpenPlan;
-pub use self::state::{Choice, Event, Plan, PlannedWrite, Write};
+pub use self::state::{Choice, Event, Plan, PlannedWrite, Progress, Write};
 pub use self::store::{PlanStore, PlanSummary};

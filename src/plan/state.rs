@@ -45,6 +45,14 @@ pub struct PlannedWrite {
 }
 
 impl PlannedWrite {
+    /// The server's words for a failure, or else ours.
+    pub fn failure(&self) -> Option<String> {
+        let result =
+            self.result.as_ref().and_then(|it| serde_json::from_str::<Value>(it.get()).ok());
+        let words = || Some(result.as_ref()?["content"][0]["text"].as_str()?.to_owned());
+        self.error.as_ref().map(|error| words().unwrap_or(error.clone()))
+    }
+
     pub fn to_json(&self) -> Value {
         let Self { number, write, progress, result, error } = self;
         let Write { server, tool, arguments, mismatch, .. } = write;
@@ -265,7 +273,7 @@ impl Plan {
         Ok(self.remaining().find(|it| it.progress == Progress::Pending || it.number > passed))
     }
 
-    fn stopping_write(&self) -> Option<&PlannedWrite> {
+    pub fn stopping_write(&self) -> Option<&PlannedWrite> {
         let failed = || self.remaining().next().filter(|first| first.progress == Progress::Failed);
         self.unknown.map(|number| &self.writes[number - 1]).or_else(failed)
     }

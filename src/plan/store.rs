@@ -125,6 +125,10 @@ impl PlanStore {
         Ok(Replay::of(&self.file(id, false)?, &self.path(id))?.plan)
     }
 
+    pub fn is_in_use(&self, id: u64) -> bool {
+        Claim::is_held(&self.path(id))
+    }
+
     pub fn open(&self, id: u64) -> Result<OpenPlan> {
         let deadline = Instant::now() + CLAIM_PATIENCE;
         while Instant::now() < deadline {

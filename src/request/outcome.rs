@@ -113,6 +113,14 @@ impl Outcome {
         }
     }
 
+    /// The bytes that the reader gets: text, and images as they are sent.
+    pub fn size(&self) -> u64 {
+        let words = self.remarks().into_iter().chain(self.explanation().map(|it| it.to_string()));
+        let images = self.images.iter().map(|image| image.bytes.len().div_ceil(3) * 4);
+        let printed = self.printed.stdout.len() + self.printed.stderr.len();
+        (printed + words.map(|text| text.len()).chain(images).sum::<usize>()) as u64
+    }
+
     pub fn has_output(&self) -> bool {
         !(self.printed.stdout.trim().is_empty() && self.printed.stderr.trim().is_empty())
     }

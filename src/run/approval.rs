@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
 use super::scope::Scope;
-use crate::approval::{ApprovalRequest, Desk, Matter};
+use crate::approval::{Answer, ApprovalRequest, Desk, Matter};
 use crate::base::limits::PLAN_BYTES;
 use crate::base::problem::{During, Problem, Result};
 use crate::base::shelf::POLL_INTERVAL;
@@ -32,8 +32,12 @@ pub enum Verdict {
 }
 
 impl Verdict {
-    fn by_command(is_approved: bool) -> Self {
-        if is_approved { Self::Approved(Some("command")) } else { Self::Declined(Some("command")) }
+    fn of(Answer { is_approved, via }: Answer) -> Self {
+        if is_approved {
+            Self::Approved(Some(via.into()))
+        } else {
+            Self::Declined(Some(via.into()))
+        }
     }
 
     pub fn name(&self) -> &'static str {
@@ -97,8 +101,8 @@ impl<'a> Approvals<'a> {
         let refusal = || self.answers.lock().refusals.get(&title).cloned();
         let refusal_on_arrival = refusal();
         let floor = self.scope.asker.take_floor().await;
-        if let Ok(Some(is_approved)) = self.at_desk(&request, Desk::take_answer).await {
-            return Verdict::by_command(is_approved);
+        if let Ok(Some(answer)) = self.at_desk(&request, Desk::take_answer).await {
+            return Verdict::of(answer);
         }
         match refusal().filter(|latest| Some(latest) != refusal_on_arrival.as_ref()) {
             _ if self.is_allowed_for_run(&title) => return Verdict::Approved(None),
@@ -159,8 +163,8 @@ impl<'a> Approvals<'a> {
             let _waiting = Waiting::begin(live, self.desk, request);
             loop {
                 sleep(POLL_INTERVAL).await;
-                if let Ok(Some(is_approved)) = self.at_desk(request, Desk::take_answer).await {
-                    return Verdict::by_command(is_approved);
+                if let Ok(Some(answer)) = self.at_desk(request, Desk::take_answer).await {
+                    return Verdict::of(answer);
                 }
             }
         };
@@ -220,7 +224,7 @@ impl<'a> Waiting<'a> {
     fn begin(live: &'a Live, desk: &'a Desk, request: &'a Arc<ApprovalRequest>) -> Self {
         let (title, id) = (request.matter.title(), &request.id);
         let note = format!(
-            "The job waits for approval of {title}: have the user run `mcp-bridge approve {id}`."
+            "The job waits for approval of {title}: have the user run `mcp-bridge approve {id}`, or open `mcp-bridge console`."
         );
         *live.waiting_for.lock() = Some(note);
         Self { live, desk, request }

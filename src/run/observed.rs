@@ -60,10 +60,11 @@ impl Observer<'_> {
     }
 
     /// Returns the call's number.
-    fn count_call(&self, tool: String) -> u64 {
+    fn count_call(&self, server: &str, tool: &str) -> u64 {
         let mut details = self.details.lock();
         details.calls += 1;
-        details.tools_used.insert(tool);
+        details.tools_used.insert(format!("{server}/{tool}"));
+        details.servers_used.insert(server.to_owned());
         details.calls
     }
 }
@@ -71,7 +72,7 @@ impl Observer<'_> {
 impl Observed<'_> {
     pub async fn start(&mut self, arguments: &[u8]) {
         self.add_content("gen_ai.tool.call.arguments", arguments);
-        self.number = self.observer.count_call(format!("{}/{}", self.server, self.tool));
+        self.number = self.observer.count_call(self.server, self.tool);
         let started = Record::CallStarted(self.call(), Arguments::of(arguments));
         self.observer.audit.record(started).await;
         self.sent = Some(Instant::now());
@@ -81,6 +82,7 @@ impl Observed<'_> {
         match result {
             Ok(ToolResult { json, is_error }) => {
                 self.add_content("gen_ai.tool.call.result", json);
+                self.observer.details.lock().tool_bytes += json.len() as u64;
                 let outcome = if *is_error { "tool_error" } else { "success" };
                 self.end(outcome, None, CallEnd::Answered { success: !is_error });
             }

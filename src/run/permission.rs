@@ -133,7 +133,7 @@ impl<'a> Permission<'a> {
         let ruled = self.rule_on(ruling, verdict.name(), verdict.objection()).await;
         ruled.map_err(|refusal| match verdict {
             Verdict::Postponed(Ok(id)) => refusal.hint(format!(
-                "have the user run `mcp-bridge approve {id}` in a terminal, and then make the same call again"
+                "have the user run `mcp-bridge approve {id}` in a terminal, or approve it in `mcp-bridge console`, and then make the same call again"
             )),
             Verdict::Postponed(Err(why)) => refusal.hint(format!("no request was left for the user: {}", why.cause)),
             _ => refusal,

@@ -7,8 +7,8 @@ type Module = Vec<String>;
 
 /// From the top down. A module may import those on its own line or a later one.
 const LAYERS: [&str; 7] = [
-    "cli server",
-    "bridge tenant",
+    "cli server console",
+    "bridge tenant diagnosis",
     "actors",
     "run plan job approval directory messages",
     "sandbox upstream discovery install catalog policy folders store outputs packages audit",

@@ -1,0 +1,44 @@
+//! `mcp-bridge console`.
+
+use std::net::Ipv4Addr;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use tokio::net::TcpListener;
+
+use super::{browser, printer, with_bridge};
+use crate::base::problem::{During, Result};
+use crate::bridge::Lifetime;
+use crate::console::{self, Gate};
+use crate::settings::Settings;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The port on 127.0.0.1 [default: any that is free]
+    #[arg(long, value_name = "N")]
+    port: Option<u16>,
+    /// Only print the address
+    #[arg(long)]
+    no_open: bool,
+}
+
+pub async fn run(arguments: Arguments, mut settings: Settings) -> Result<ExitCode> {
+    let port = arguments.port.unwrap_or(0);
+    let listening = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await;
+    let listener = listening
+        .during(format_args!("cannot listen on port {port}"))
+        .map_err(|it| it.hint("choose another, or leave --port out"))?;
+    let gate = Gate::new(listener.local_addr().during("cannot listen")?.port());
+    // A server that was started for a check must not keep a port or a lock from a real bridge.
+    settings.index_linger = Duration::ZERO;
+    with_bridge(settings, Lifetime::Console, async |bridge, tenant| {
+        printer::line(gate.address());
+        printer::remark("Whoever has this address can approve writes. Ctrl-C stops the console.");
+        if !arguments.no_open {
+            browser::open(&gate.address(), &tenant.settings().environment);
+        }
+        let serving = console::serve(listener, gate, tenant, bridge.runtime.clone());
+        serving.await.map(|()| ExitCode::SUCCESS)
+    })
+    .await
+}

@@ -1,0 +1,141 @@
+//! Open requests, each with a page on which it is seen whole and answered.
+
+use axum::Form;
+use axum::extract::{Path, Query, State};
+use axum::http::StatusCode;
+use axum::response::Redirect;
+use maud::{Markup, html};
+use serde::{Deserialize, Serialize};
+
+use super::page::{Page, Section, render};
+use super::parts::{self, shown};
+use super::plans::{self, WriteFilter};
+use super::state::Shared;
+use crate::approval::{Answer, ApprovalRequest, Desk, Matter, Via};
+use crate::base::problem::Problem;
+use crate::base::text;
+use crate::plan::PlanStore;
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Choice {
+    Approve,
+    Deny,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Done {
+    done: Option<Choice>,
+}
+
+#[derive(Deserialize)]
+pub struct Filled {
+    choice: Choice,
+    /// When the request on the page was made. Another may have its ID by now.
+    shown: String,
+}
+
+fn headline(matter: &Matter) -> String {
+    match matter {
+        Matter::Call { server, tool, .. } => format!("Call {server}/{tool}"),
+        Matter::Plan { id, writes } => {
+            format!("Send plan {id}: {}", text::counted(writes.len(), "write"))
+        }
+        Matter::Packages(names) => format!("Install {}", names.join(", ")),
+    }
+}
+
+fn facts(request: &ApprovalRequest) -> Markup {
+    parts::facts(&[
+        ("Client", html! { (shown(&request.client)) }),
+        ("Rule", html! { code { (shown(&request.rule)) } }),
+        ("Asked", html! { a href={ "/runs/" (request.run) } { (parts::time(request.asked_at)) } }),
+        ("Expires", parts::time(request.expires_at)),
+    ])
+}
+
+/// It has no buttons to answer with: when a request goes, the next one moves under the pointer.
+pub async fn list(State(console): Shared, Query(Done { done }): Query<Done>) -> Page {
+    render(console, Section::Approvals, move |console| {
+        let requests = Desk::new(console.tenant.settings()).open_requests();
+        let content = html! {
+            @if let Some(choice) = done {
+                p.notice.good #done role="status" {
+                    @if choice == Choice::Approve {
+                        "Approved, for one use. A job goes on by itself; otherwise tell the model to call again."
+                    } @else { "Denied. Nothing was sent." }
+                }
+            }
+            @if requests.is_empty() {
+                (parts::empty("Nothing is waiting for you", "Calls appear here when `policy.toml` says to ask, as with `writes = \"ask\"`, and your client cannot ask or the run is a job."))
+            }
+            @for request in &requests {
+                article.card id={ "request-" (request.id) } {
+                    div.spread {
+                        h2 { (shown(&headline(&request.matter))) }
+                        a.button.primary href={ "/approvals/" (request.id) } { "Review" }
+                    }
+                    @if let Matter::Call { arguments, .. } = &request.matter {
+                        pre { (parts::brief(&arguments.to_string(), 300)) }
+                    }
+                    (facts(request))
+                }
+            }
+        };
+        Ok(Page::new(Section::Approvals, "Approvals", content))
+    })
+    .await
+}
+
+pub async fn show(
+    State(console): Shared,
+    Path(id): Path<String>,
+    Query(filter): Query<WriteFilter>,
+) -> Page {
+    render(console, Section::Approvals, move |console| {
+        let settings = console.tenant.settings();
+        let request = Desk::new(settings).find(&id)?;
+        let whole = match &request.matter {
+            Matter::Call { arguments, .. } => parts::output("Arguments", &format!("{arguments:#}")),
+            Matter::Packages(names) => parts::output("Packages", &names.join("\n")),
+            Matter::Plan { id, writes } => {
+                let plan = PlanStore::new(settings).read(*id)?;
+                let asked = plan.writes().iter().filter(|it| writes.binary_search(&it.number).is_ok());
+                plans::writes(&Vec::from_iter(asked), &filter)
+            }
+        };
+        let content = html! {
+            form.card.spread #answer method="post" action={ "/approvals/" (request.id) } {
+                (facts(&request))
+                input type="hidden" name="shown" value=(request.asked_at);
+                div.actions {
+                    button name="choice" value="deny" { "Deny" }
+                    button.primary name="choice" value="approve" {
+                        @if let Matter::Plan { writes, .. } = &request.matter { "Approve all " (writes.len()) } @else { "Approve" }
+                    }
+                }
+            }
+            (whole)
+        };
+        Ok(Page::new(Section::Approvals, headline(&request.matter), content))
+    })
+    .await
+}
+
+pub async fn answer(
+    State(console): Shared,
+    Path(id): Path<String>,
+    Form(Filled { choice, shown }): Form<Filled>,
+) -> Result<Redirect, Page> {
+    let refuse = |problem| Page::problem(Section::Approvals, StatusCode::CONFLICT, &problem);
+    let desk = Desk::new(console.tenant.settings());
+    let request = desk.find(&id).map_err(refuse)?;
+    if request.asked_at.to_string() != shown {
+        return Err(refuse(
+            Problem::new("the request changed while it was shown").hint("look at it again"),
+        ));
+    }
+    let answer = Answer { is_approved: choice == Choice::Approve, via: Via::Console };
+    desk.answer(&request, answer, console.tenant.audit()).await.map_err(refuse)?;
+    Ok(Redirect::to(&parts::address("/approvals", &Done { done: Some(choice) })))
+}

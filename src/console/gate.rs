@@ -1,0 +1,97 @@
+//! Lets in only the browser that has the key, and only from the console's own pages.
+
+use std::sync::Arc;
+
+use axum::extract::{Request, State};
+use axum::http::header::{COOKIE, HOST, LOCATION, ORIGIN, REFRESH, SET_COOKIE};
+use axum::http::{HeaderValue, Method, StatusCode};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use subtle::ConstantTimeEq;
+
+use crate::request::random_id;
+
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
+    connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
+const HEADERS: [(&str, &str); 7] = [
+    ("content-security-policy", POLICY),
+    ("x-frame-options", "DENY"),
+    ("x-content-type-options", "nosniff"),
+    ("cross-origin-resource-policy", "same-origin"),
+    ("cross-origin-opener-policy", "same-origin"),
+    // Not `no-referrer`, under which a form's `Origin` is `null`.
+    ("referrer-policy", "same-origin"),
+    ("cache-control", "no-store"),
+];
+const NO_KEY: &str = "This page needs the console's key.\n\n\
+    Open the address that `mcp-bridge console` printed when it started.\n";
+
+pub struct Gate {
+    port: u16,
+    key: String,
+    /// With its name, which has the port: browsers share cookies among a host's ports.
+    cookie: String,
+}
+
+fn is_same(given: &str, secret: &str) -> bool {
+    given.as_bytes().ct_eq(secret.as_bytes()).into()
+}
+
+impl Gate {
+    pub fn new(port: u16) -> Self {
+        Self { port, key: random_id(), cookie: format!("mcp-bridge-{port}={}", random_id()) }
+    }
+
+    pub fn address(&self) -> String {
+        format!("http://127.0.0.1:{}/?key={}", self.port, self.key)
+    }
+
+    /// The response to a request that may not go on to a page.
+    fn stop(&self, request: &Request) -> Option<Response> {
+        let header =
+            |name: &str| request.headers().get(name).map(|it| it.to_str().unwrap_or_default());
+        let refuse = |why: &'static str| Some((StatusCode::FORBIDDEN, why).into_response());
+        let host = header(HOST.as_str()).unwrap_or_default();
+        let (name, port) = host.rsplit_once(':').unwrap_or((host, "80"));
+        if !matches!(name, "127.0.0.1" | "localhost") || port != self.port.to_string() {
+            return refuse(
+                "The console answers only to 127.0.0.1 and localhost, on its own port.\n",
+            );
+        }
+        let only_reads = matches!(*request.method(), Method::GET | Method::HEAD);
+        if !header(ORIGIN.as_str())
+            .map_or(only_reads, |origin| origin.strip_prefix("http://") == Some(host))
+        {
+            return refuse("The console takes requests only from its own pages.\n");
+        }
+        let key = request.uri().query().and_then(|query| query.strip_prefix("key="));
+        if only_reads && key.is_some_and(|key| is_same(key, &self.key)) {
+            let cookie =
+                (SET_COOKIE, format!("{}; HttpOnly; SameSite=Strict; Path=/", self.cookie));
+            // After a link from another site, a redirect would go without the cookie.
+            return Some(match header("sec-fetch-site") {
+                Some("cross-site") => [cookie, (REFRESH, "0; url=/".into())].into_response(),
+                _ => (StatusCode::SEE_OTHER, [cookie, (LOCATION, "/".into())]).into_response(),
+            });
+        }
+        let cookies = request
+            .headers()
+            .get_all(COOKIE)
+            .iter()
+            .map(|it| String::from_utf8_lossy(it.as_bytes()));
+        let cookies = cookies.collect::<Vec<_>>().join(";");
+        let has_cookie = cookies.split(';').any(|cookie| is_same(cookie.trim(), &self.cookie));
+        (!has_cookie).then(|| (StatusCode::UNAUTHORIZED, NO_KEY).into_response())
+    }
+}
+
+pub async fn guard(State(gate): State<Arc<Gate>>, request: Request, next: Next) -> Response {
+    let mut response = match gate.stop(&request) {
+        Some(response) => response,
+        None => next.run(request).await,
+    };
+    for (name, value) in HEADERS {
+        response.headers_mut().insert(name, HeaderValue::from_static(value));
+    }
+    response
+}

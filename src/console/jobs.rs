@@ -1,0 +1,108 @@
+//! Jobs and plans, as they go.
+
+use axum::extract::{Path, State};
+use axum::http::StatusCode;
+use axum::response::Redirect;
+use maud::{Markup, html};
+
+use super::page::{Page, Section, render};
+use super::parts::{self, shown};
+use super::state::Shared;
+use super::{highlight, plans, run};
+use crate::base::sync;
+use crate::job::JobSummary;
+use crate::plan::{PlanStore, PlanSummary};
+
+pub async fn list(State(console): Shared) -> Page {
+    render(console, Section::Jobs, |console| {
+        let jobs = console.tenant.jobs.store.list();
+        let store = PlanStore::new(console.tenant.settings());
+        let (mut plans, mut problems) = (Vec::new(), Vec::new());
+        for plan in store.all() {
+            plan.map_or_else(|it| problems.push(it), |it| plans.push(PlanSummary::of(&it)));
+        }
+        let content = html! {
+            section {
+                h2 { "Jobs" }
+                @if jobs.is_empty() {
+                    (parts::empty("No jobs yet", "Ask the model to run long work in the background. A run that would outlast its client becomes a job too."))
+                } @else {
+                    (parts::table(&["Status", "Code", "Client", "Started"], html! { @for job in jobs.iter().rev() { (job_row(job)) } }))
+                }
+            }
+            section {
+                h2 { "Plans" }
+                @for problem in &problems { (parts::problem(problem)) }
+                @if plans.is_empty() {
+                    (parts::empty("No plans yet", "Ask the model to make its writes with `runtime.plan()`. You then approve them once, and none is ever repeated."))
+                } @else {
+                    (parts::table(&["State", "Plan", "Completed", "Created"], html! { @for plan in plans.iter().rev() { (plan_row(plan, store.is_in_use(plan.id))) } }))
+                }
+            }
+        };
+        Ok(Page::new(Section::Jobs, "Jobs and plans", content))
+    })
+    .await
+}
+
+fn job_row(job: &JobSummary) -> Markup {
+    html! {
+        tr id={ "job-" (job.id) } {
+            td { (parts::status(job.status)) }
+            td.wide {
+                a href={ "/jobs/" (job.id) } { code { (run::first_line(&job.code)) } }
+                @if job.status.is_failure() { p.error { (parts::brief(&job.summary, 120)) } }
+            }
+            td { (shown(&job.client)) }
+            td.muted { (job.started_at.parse().map(parts::time).unwrap_or_default()) }
+        }
+    }
+}
+
+fn plan_row(plan: &PlanSummary, is_in_use: bool) -> Markup {
+    html! {
+        tr id={ "plan-" (plan.id) } {
+            td { (plans::state(plan, is_in_use)) }
+            td { a href={ "/plans/" (plan.id) } { "Plan " (plan.id) } }
+            td.wide { (plans::progress(plan)) }
+            td.muted { (plan.created_at.parse().map(parts::time).unwrap_or_default()) }
+        }
+    }
+}
+
+pub async fn show(State(console): Shared, Path(id): Path<String>) -> Page {
+    render(console, Section::Jobs, move |console| {
+        let job = console.tenant.jobs.store.find(&id)?;
+        let outcome = &job.outcome;
+        let content = html! {
+            div.card.spread {
+                (parts::facts(&[
+                    ("Status", parts::status(outcome.status)),
+                    ("Client", html! { (shown(&job.client)) }),
+                    ("Session", html! { (shown(&job.session)) }),
+                    ("Started", parts::time(job.started_at)),
+                ]))
+                form.actions method="post" action={ "/jobs/" (job.id()) "/cancel" } {
+                    a.button href={ "/runs/" (job.request_id) } { "Tool calls" }
+                    @if job.is_running() { button.danger { "Cancel job" } }
+                }
+            }
+            div {
+                @if let Some(problem) = outcome.explanation() { (parts::problem(&problem)) }
+                @for remark in outcome.remarks() { p.notice { (parts::sentence(&remark)) } }
+            }
+            section { h2 { "Start of the code" } (highlight::python(&job.code)) }
+            div { (parts::output("Output", &outcome.printed.stdout)) }
+            div { (parts::output("Errors", &outcome.printed.stderr)) }
+        };
+        Ok(Page::new(Section::Jobs, format!("Job {}", job.id()), content))
+    })
+    .await
+}
+
+pub async fn cancel(State(console): Shared, Path(id): Path<String>) -> Result<Redirect, Page> {
+    let store = console.tenant.jobs.store.clone();
+    let cancelled = sync::blocking(move || store.cancel(&id).map(|_| id)).await.flatten();
+    let id = cancelled.map_err(|it| Page::problem(Section::Jobs, StatusCode::CONFLICT, &it))?;
+    Ok(Redirect::to(&format!("/jobs/{id}")))
+}

@@ -1,0 +1,143 @@
+//! What several pages are made of. All text from elsewhere goes through [`shown`].
+
+use jiff::Timestamp;
+use maud::{Markup, html};
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::base::problem::Problem;
+use crate::base::text;
+use crate::request::outcome::Status;
+use crate::telemetry::secrets::redact;
+
+/// On one line, redacted, and with control and direction characters made visible.
+pub fn shown(text: &str) -> String {
+    text::escape_controls(&redact(text)).into_owned()
+}
+
+pub fn shown_in_lines(text: &str) -> String {
+    text::escape_controls_in_lines(&redact(text).replace("\r\n", "\n")).into_owned()
+}
+
+/// Redacted before it is cut, so that no half of a secret is left.
+pub fn brief(text: &str, limit: usize) -> String {
+    text::shorten(&shown(text), limit).into_owned()
+}
+
+pub fn field<'a>(record: &'a Value, key: &str) -> &'a str {
+    record[key].as_str().unwrap_or_default()
+}
+
+pub fn address(path: &str, query: &impl Serialize) -> String {
+    format!("{path}?{}", serde_urlencoded::to_string(query).unwrap_or_default())
+}
+
+#[derive(Clone, Copy, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
+pub enum Tone {
+    Good,
+    Busy,
+    Warning,
+    Bad,
+    Quiet,
+}
+
+pub fn badge(tone: Tone, words: &str) -> Markup {
+    html! { span.badge.(<&str>::from(tone)) { (words) } }
+}
+
+pub fn status(status: Status) -> Markup {
+    match status {
+        Status::Success => badge(Tone::Good, "Success"),
+        Status::Running => badge(Tone::Busy, "Running"),
+        Status::Error => badge(Tone::Bad, "Error"),
+        Status::Timeout => badge(Tone::Warning, "Timeout"),
+        Status::ValidationError => badge(Tone::Warning, "Invalid"),
+    }
+}
+
+pub fn status_of(execution: &Value) -> Markup {
+    let known = serde_json::from_value(execution["status"].clone());
+    known.map_or_else(|_| badge(Tone::Quiet, "No end recorded"), status)
+}
+
+/// The script puts it in the reader's own zone.
+pub fn time(time: Timestamp) -> Markup {
+    html! { time datetime=(text::time(time)) { (time.strftime("%Y-%m-%d %H:%M:%S UTC")) } }
+}
+
+pub fn duration(milliseconds: f64) -> String {
+    match milliseconds {
+        ..10.0 => format!("{milliseconds:.1} ms"),
+        ..1000.0 => format!("{milliseconds:.0} ms"),
+        ..120_000.0 => format!("{:.1} s", milliseconds / 1000.0),
+        _ => format!("{:.0} min", milliseconds / 60_000.0),
+    }
+}
+
+/// Words between backticks are set as code.
+pub fn prose(text: &str) -> Markup {
+    let text = shown_in_lines(text);
+    let parts = if text.matches('`').count().is_multiple_of(2) {
+        text.split('`').collect()
+    } else {
+        vec![&*text]
+    };
+    html! { @for (index, part) in parts.iter().enumerate() { @if index % 2 == 1 { code { (part) } } @else { (part) } } }
+}
+
+pub fn sentence(text: &str) -> Markup {
+    let first = text::first_chars(text, 1);
+    prose(&(first.to_uppercase() + &text[first.len()..]))
+}
+
+pub fn problem(problem: &Problem) -> Markup {
+    html! {
+        div.notice.bad {
+            p.lines { (sentence(&problem.cause)) }
+            @if let Some(hint) = &problem.hint { p.muted { (sentence(hint)) } }
+        }
+    }
+}
+
+pub fn empty(what: &str, what_next: &str) -> Markup {
+    html! { div.empty { p { strong { (what) } } p { (prose(what_next)) } } }
+}
+
+/// A titled block of output, unless there is none.
+pub fn output(title: &str, text: &str) -> Markup {
+    html! { @if !text.trim().is_empty() { section { h2 { (title) } pre { (shown_in_lines(text.trim_end())) } } } }
+}
+
+/// On a narrow screen a row's cells flow into lines, and the `wide` one gets a line of its own.
+pub fn table(headings: &[&str], rows: Markup) -> Markup {
+    html! {
+        div.card.flush { table {
+            thead { tr { @for heading in headings { th scope="col" { (heading) } } } }
+            tbody { (rows) }
+        } }
+    }
+}
+
+pub fn facts(facts: &[(&str, Markup)]) -> Markup {
+    html! { dl.facts { @for (name, value) in facts { div { dt { (name) } dd { (value) } } } } }
+}
+
+pub fn input(label: &str, name: &str, kind: &str, value: &str) -> Markup {
+    html! { label.(name) { (label) input type=(kind) name=(name) value=(value) autocomplete="off"; } }
+}
+
+/// `choices` are values with their words.
+pub fn select(label: &str, name: &str, chosen: &str, choices: &[(&str, &str)]) -> Markup {
+    html! {
+        label { (label) select name=(name) {
+            option value="" { "Any" }
+            @for (value, words) in choices { option value=(value) selected[*value == chosen] { (shown(words)) } }
+        } }
+    }
+}
+
+/// The script applies it as it is typed.
+pub fn filters(fields: Markup) -> Markup {
+    html! { form #filters role="search" { (fields) noscript { button { "Filter" } } } }
+}

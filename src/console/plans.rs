@@ -1,0 +1,139 @@
+//! One plan: where it stands, and its writes.
+
+use axum::extract::{Path, Query, State};
+use indexmap::IndexMap;
+use maud::{Markup, html};
+use serde::{Deserialize, Serialize};
+
+use super::page::{Page, Section, render};
+use super::parts::{self, Tone, badge, shown};
+use super::state::Shared;
+use crate::base::problem::Problem;
+use crate::plan::{Plan, PlanStore, PlanSummary, PlannedWrite, Progress};
+
+const WRITES_ON_A_PAGE: usize = 200;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct WriteFilter {
+    q: String,
+    page: usize,
+}
+
+pub fn state(plan: &PlanSummary, is_in_use: bool) -> Markup {
+    match plan.state {
+        "finished" => badge(Tone::Good, "Finished"),
+        "recording" => badge(Tone::Quiet, "Recording"),
+        "abandoned" => badge(Tone::Quiet, "Abandoned"),
+        _ if is_in_use => badge(Tone::Busy, "In use"),
+        "ready" => badge(Tone::Quiet, "Not sent"),
+        _ => badge(Tone::Bad, "Stopped"),
+    }
+}
+
+pub fn progress(plan: &PlanSummary) -> Markup {
+    html! {
+        span.progress {
+            progress max=(plan.total.max(1)) value=(plan.completed + plan.skipped) aria-label="Writes settled" {}
+            (plan.completed) " of " (plan.total)
+            @if plan.failed > 0 { ", " (plan.failed) " failed" }
+            @if plan.skipped > 0 { ", " (plan.skipped) " skipped" }
+        }
+    }
+}
+
+fn why_it_stopped(plan: &Plan) -> Option<Problem> {
+    let Some(stop) = plan.stopping_write() else {
+        let next = plan.remaining().next().filter(|_| plan.is_half_applied())?;
+        let problem = Problem::new(format!("its run ended before write {}", next.number));
+        return Some(
+            problem.hint(format!(
+                "the model can go on with `await runtime.plan({}).apply()`",
+                plan.id
+            )),
+        );
+    };
+    let what = stop
+        .failure()
+        .map_or("may or may not have happened".into(), |why| format!("failed: {why}"));
+    Some(plan.stopped_at(stop.number, &what))
+}
+
+pub async fn show(
+    State(console): Shared,
+    Path(id): Path<u64>,
+    Query(filter): Query<WriteFilter>,
+) -> Page {
+    render(console, Section::Jobs, move |console| {
+        let store = PlanStore::new(console.tenant.settings());
+        let (is_in_use, plan) = (store.is_in_use(id), store.read(id)?);
+        let summary = PlanSummary::of(&plan);
+        let content = html! {
+            div.card { (parts::facts(&[
+                ("State", state(&summary, is_in_use)),
+                ("Completed", progress(&summary)),
+                ("Session", html! { (shown(&plan.session)) }),
+                ("Created", plan.created_at.parse().map(parts::time).unwrap_or_default()),
+            ])) }
+            div { @if let Some(problem) = why_it_stopped(&plan).filter(|_| !is_in_use) { (parts::problem(&problem)) } }
+            (writes(&Vec::from_iter(plan.writes()), &filter))
+        };
+        Ok(Page::new(Section::Jobs, format!("Plan {id}"), content))
+    })
+    .await
+}
+
+/// Counted by tool first, so that one odd write among thousands cannot hide on a later page.
+pub fn writes(all: &[&PlannedWrite], filter: &WriteFilter) -> Markup {
+    let tool_of = |it: &PlannedWrite| format!("{}.{}", it.write.server, it.write.tool);
+    let mut tools = IndexMap::<_, usize>::new();
+    all.iter().for_each(|it| *tools.entry(tool_of(it)).or_default() += 1);
+    let words = filter.q.to_lowercase();
+    let matches = |it: &&&PlannedWrite| {
+        let row = || {
+            shown(&format!("{} {} {}", <&str>::from(it.progress), tool_of(it), it.write.arguments))
+        };
+        words.is_empty() || row().to_lowercase().contains(&words)
+    };
+    let found: Vec<_> = all.iter().filter(matches).collect();
+    let pages = found.len().div_ceil(WRITES_ON_A_PAGE);
+    let page = filter.page.clamp(1, pages.max(1));
+    let link = |q: &str, page| parts::address("", &WriteFilter { q: q.to_owned(), page });
+    let rows = found.iter().skip((page - 1) * WRITES_ON_A_PAGE).take(WRITES_ON_A_PAGE);
+    html! {
+        section #writes {
+            h2 { "Writes" }
+            p.chips { @for (tool, count) in &tools { a href=(link(&shown(tool), 1)) { (count) " × " code { (shown(tool)) } } } }
+            (parts::filters(parts::input("Filter by state, tool or argument", "q", "search", &filter.q)))
+            nav.spread.muted aria-label="Pages of writes" {
+                span role="status" { (found.len()) " of " (all.len()) @if pages > 1 { ", page " (page) " of " (pages) } }
+                span.actions {
+                    @if page > 1 { a.button href=(link(&filter.q, page - 1)) { "Previous" } }
+                    @if page < pages { a.button href=(link(&filter.q, page + 1)) { "Next" } }
+                }
+            }
+            (parts::table(&["No.", "State", "Tool", "Arguments"], html! { @for planned in rows { (row(planned, &tool_of(planned))) } }))
+        }
+    }
+}
+
+fn row(planned: &PlannedWrite, tool: &str) -> Markup {
+    let state = match planned.progress {
+        Progress::Pending => badge(Tone::Quiet, "Pending"),
+        Progress::Unknown => badge(Tone::Warning, "Unknown"),
+        Progress::Completed => badge(Tone::Good, "Completed"),
+        Progress::Failed => badge(Tone::Bad, "Failed"),
+        Progress::Skipped => badge(Tone::Quiet, "Skipped"),
+    };
+    html! {
+        tr id={ "write-" (planned.number) } {
+            td.muted { (planned.number) }
+            td { (state) }
+            td { code { (shown(tool)) } }
+            td.wide {
+                code { (shown(planned.write.arguments.get())) }
+                @for why in planned.write.mismatch.iter().chain(&planned.failure()) { p.error { (parts::brief(why, 300)) } }
+            }
+        }
+    }
+}

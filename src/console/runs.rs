@@ -1,0 +1,116 @@
+//! The runs of every bridge, newest first.
+
+use axum::extract::{Query, State};
+use jiff::Timestamp;
+use jiff::civil::Date;
+use jiff::tz::Offset;
+use maud::{Markup, html};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::page::{Page, Section, render};
+use super::parts::{self, field, shown};
+use super::run::first_line;
+use super::state::Shared;
+use crate::audit::query::{self, Filter, Kind};
+use crate::audit::time_of;
+
+const RUNS_ON_A_PAGE: usize = 50;
+const STATUSES: [(&str, &str); 5] = [
+    ("success", "Success"),
+    ("failed", "Any failure"),
+    ("error", "Error"),
+    ("timeout", "Timeout"),
+    ("validation_error", "Invalid"),
+];
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RunFilter {
+    q: String,
+    status: String,
+    client: String,
+    server: String,
+    /// UTC days, as in the audit files.
+    from: String,
+    to: String,
+    /// Where an older page begins: a time, so that new runs do not shift it.
+    before: Option<Timestamp>,
+}
+
+impl RunFilter {
+    fn for_the_query(&self) -> Filter {
+        let given = |text: &str| Some(text.trim().to_owned()).filter(|text| !text.is_empty());
+        let midnight = |day: Date| Offset::UTC.to_timestamp(day.into()).ok();
+        let end = self.to.parse::<Date>().and_then(Date::tomorrow).ok().and_then(midnight);
+        Filter {
+            failed: self.status == "failed",
+            status: given(&self.status).filter(|status| status != "failed"),
+            client: given(&self.client),
+            server: given(&self.server),
+            text: given(&self.q),
+            since: self.from.parse().ok().and_then(midnight),
+            until: self.before.into_iter().chain(end).min(),
+            ..Filter::default()
+        }
+    }
+}
+
+/// Where the next page begins. Runs of that very millisecond go with it, so that none is left out.
+fn split_off_older(runs: &mut Vec<Value>) -> Option<Timestamp> {
+    let first_older = time_of(runs.get(RUNS_ON_A_PAGE)?)?;
+    let newer = runs.partition_point(|run| time_of(run) > Some(first_older));
+    runs.truncate(if newer > 0 { newer } else { RUNS_ON_A_PAGE });
+    time_of(runs.last()?)
+}
+
+pub async fn list(State(console): Shared, Query(filter): Query<RunFilter>) -> Page {
+    render(console, Section::Runs, move |console| {
+        let (settings, directory) = (console.tenant.settings(), console.tenant.directory());
+        let mut runs = query::newest(settings, Kind::Executions, &filter.for_the_query(), RUNS_ON_A_PAGE + 1);
+        runs.reverse();
+        let before = split_off_older(&mut runs);
+        let servers: Vec<_> = directory.servers.keys().map(|name| (&**name, &**name)).collect();
+        let content = html! {
+            (parts::filters(html! {
+                (parts::input("Code or output", "q", "search", &filter.q))
+                (parts::select("Status", "status", &filter.status, &STATUSES))
+                (parts::input("Client", "client", "search", &filter.client))
+                (parts::select("Server", "server", &filter.server, &servers))
+                (parts::input("From (UTC)", "from", "date", &filter.from))
+                (parts::input("To (UTC)", "to", "date", &filter.to))
+            }))
+            @if !runs.is_empty() {
+                (parts::table(&["Status", "Code", "Servers", "Client", "Took", "Started"], html! { @for run in &runs { (row(run)) } }))
+            } @else if filter == RunFilter::default() {
+                (parts::empty("No runs yet", "Ask your model to use `run_python`, or try `mcp-bridge exec -c 'print(6 * 7)'`."))
+            } @else {
+                (parts::empty("No run matches", "Clear a filter, or try other words."))
+            }
+            @if before.is_some() {
+                p.actions { a.button href=(parts::address("/runs", &RunFilter { before, ..filter.clone() })) { "Older runs" } }
+            }
+        };
+        Ok(Page::new(Section::Runs, "Runs", content))
+    })
+    .await
+}
+
+fn row(run: &Value) -> Markup {
+    let id = shown(field(run, "execution_id"));
+    let servers: Vec<_> =
+        run["servers"].as_array().into_iter().flatten().filter_map(Value::as_str).collect();
+    html! {
+        tr id={ "run-" (id) } {
+            td { (parts::status_of(run)) }
+            td.wide {
+                a href={ "/runs/" (id) } { code { (first_line(field(run, "code"))) } }
+                @if let Some(error) = run["error"].as_str() { p.error { (parts::brief(error, 120)) } }
+            }
+            td { (parts::brief(&servers.join(", "), 30)) }
+            td { (parts::brief(field(run, "client"), 24)) }
+            td.muted { (run["duration_ms"].as_f64().map(parts::duration).unwrap_or_default()) }
+            td.muted { (time_of(run).map(parts::time).unwrap_or_default()) }
+        }
+    }
+}

@@ -1,0 +1,192 @@
+//! The servers, how they have fared, and their tools with what the policy says of each.
+
+use std::sync::Arc;
+
+use axum::extract::{Query, State};
+use axum::http::StatusCode;
+use axum::response::Redirect;
+use maud::{Markup, html};
+use serde::Deserialize;
+
+use super::page::{Page, Section, render};
+use super::parts::{self, Tone, badge, shown};
+use super::state::{Console, Shared};
+use crate::audit::console_log;
+use crate::base::problem::Problem;
+use crate::base::text;
+use crate::catalog::Tool;
+use crate::catalog::docs::Detail;
+use crate::directory::Server;
+use crate::directory::health::{Health, HealthFile};
+use crate::discovery::Endpoint;
+use crate::messages::upstream::Purpose;
+use crate::policy::{Action, Decision, Rules};
+use crate::request::Origin;
+
+const LOG_LINES: usize = 30;
+const TOOLS_FOUND: usize = 30;
+
+/// A name can hold anything, such as slashes and dots, so it is no part of the path.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Wanted {
+    name: String,
+    q: String,
+}
+
+fn address(server: &str) -> String {
+    parts::address("/server", &[("name", server)])
+}
+
+struct Condition {
+    badge: Markup,
+    health: Health,
+    /// Why it is of no use now.
+    obstacle: Option<Problem>,
+}
+
+impl Condition {
+    fn of(server: &Server, console: &Console) -> Self {
+        let file = HealthFile::of(&server.name, console.tenant.settings());
+        let (health, is_starting) = (file.read(), server.status().is_starting());
+        let failure = health.failure.clone().map(|(_, problem)| problem);
+        let (badge, obstacle) = match &server.definition().launch.endpoint {
+            Endpoint::Unusable(problem) => {
+                (badge(Tone::Warning, "Unusable"), Some(problem.for_the_user()))
+            }
+            _ if is_starting => (badge(Tone::Busy, "Starting"), None),
+            _ if file.is_running() => (badge(Tone::Good, "Running"), None),
+            _ if health.is_failing() => (badge(Tone::Bad, "Failed"), failure),
+            _ if health.started_at.is_some() => (badge(Tone::Quiet, "Idle"), None),
+            _ => (badge(Tone::Quiet, "Not started"), None),
+        };
+        Self { badge, health, obstacle }
+    }
+}
+
+/// From the cache, so that looking starts nothing.
+async fn known_servers(console: &Console) -> Vec<Arc<Server>> {
+    let servers = Vec::from_iter(console.tenant.directory().servers.values().cloned());
+    console.tenant.indexer().recall(&servers).await;
+    servers
+}
+
+pub async fn list(State(console): Shared, Query(Wanted { q, .. }): Query<Wanted>) -> Page {
+    let servers = known_servers(&console).await;
+    let searchable = console.tenant.indexer().searchable(servers.iter()).await;
+    render(console, Section::Servers, move |console| {
+        let (searchable, rules) = (searchable?, console.tenant.rules());
+        let found: Vec<_> = searchable.search(&q).take(TOOLS_FOUND).collect();
+        let content = html! {
+            (parts::filters(parts::input("Search every server's tools", "q", "search", &q)))
+            @if !q.trim().is_empty() {
+                @if found.is_empty() {
+                    (parts::empty("No tool matches", "Try other words. A server's tools are known once it has been started or checked."))
+                } @else { (tools(&found, &rules)) }
+            } @else if servers.is_empty() {
+                (parts::empty("No servers were found", "Add one in `~/MCPs/NAME.json`, or move your client's with `mcp-bridge adopt`."))
+            } @else {
+                (parts::table(&["State", "Server", "Tools", "Defined in"], html! { @for server in &servers { (row(server, console)) } }))
+            }
+            @for problem in &console.tenant.directory().discovery.diagnostics { (parts::problem(problem)) }
+        };
+        Ok(Page::new(Section::Servers, "Servers", content))
+    })
+    .await
+}
+
+fn source(server: &Server, console: &Console) -> Markup {
+    let (source, home) = (&server.definition().source, &console.tenant.settings().environment.home);
+    let short = source.strip_prefix(home).map(|rest| format!("~/{}", rest.display()));
+    html! { code { (shown(&short.unwrap_or(source.display().to_string()))) } }
+}
+
+fn row(server: &Server, console: &Console) -> Markup {
+    let Condition { badge, obstacle, .. } = Condition::of(server, console);
+    html! {
+        tr id={ "server-" (server.alias) } {
+            td { (badge) }
+            td.wide {
+                a href=(address(&server.name)) { (shown(&server.name)) }
+                @if let Some(problem) = obstacle { p.error { (parts::brief(problem.cause.lines().next().unwrap_or_default(), 140)) } }
+            }
+            td { @if let Some(tools) = server.tools() { (text::counted(tools.all().len(), "tool")) } }
+            td.muted.path { (source(server, console)) }
+        }
+    }
+}
+
+fn tools(tools: &[(&Server, &Tool)], rules: &Rules) -> Markup {
+    let rows = html! {
+        @for (server, tool) in tools {
+            @let docs = server.docs(tool, Detail::Summary);
+            @let Decision { action, rule } = rules.decide(server.subject(tool));
+            tr {
+                td { @match action {
+                    Action::Allow => (badge(Tone::Good, "Allowed")),
+                    Action::Ask => (badge(Tone::Warning, "Asks")),
+                    Action::Deny => (badge(Tone::Bad, "Denied")),
+                } }
+                td.wide {
+                    code { (shown(docs.signature.trim_start_matches("await "))) }
+                    p.muted { (shown(&docs.description)) }
+                }
+                td { @if rules.is_read_only(server.subject(tool)) { "Reads" } @else { "May write" } }
+                td.muted { code { (parts::brief(&rule, 48)) } }
+            }
+        }
+    };
+    parts::table(&["Policy", "Tool", "Kind", "Rule"], rows)
+}
+
+pub async fn show(State(console): Shared, Query(Wanted { name, q }): Query<Wanted>) -> Page {
+    known_servers(&console).await;
+    render(console, Section::Servers, move |console| {
+        let server = console.tenant.directory().find(&name)?;
+        let Condition { badge, health, obstacle } = Condition::of(&server, console);
+        let log = console_log::latest(console.tenant.settings(), Some(&server.name), LOG_LINES);
+        let log: Vec<_> = log.iter().map(|line| console_log::with_line_ends(line)).collect();
+        let (known, words) = (server.tools().unwrap_or_default(), q.to_lowercase());
+        let matches = |tool: &&Tool| {
+            let docs = server.docs(tool, Detail::Summary);
+            format!("{} {}", docs.signature, docs.description).to_lowercase().contains(&words)
+        };
+        let found: Vec<_> = known.all().iter().filter(matches).map(|tool| (&*server, tool)).collect();
+        let content = html! {
+            form.card.spread method="post" action=(address(&server.name)) {
+                (parts::facts(&[
+                    ("State", badge),
+                    ("In Python", html! { code { "mcp_" (server.alias) } }),
+                    ("Defined in", source(&server, console)),
+                    ("Last started", health.started_at.map_or(html! { "Never" }, parts::time)),
+                ]))
+                button { "Check now" }
+            }
+            div {
+                @if let Some(problem) = &obstacle { (parts::problem(problem)) }
+                @else if let Some((time, problem)) = &health.failure { h2 { "Last error, " (parts::time(*time)) } (parts::problem(problem)) }
+            }
+            div { (parts::output("Recent stderr, starts and ends", &log.join("\n"))) }
+            section #tools {
+                h2 { "Tools" }
+                @if known.all().is_empty() { (parts::empty("No tools are known", "Check the server to list them.")) } @else {
+                    (parts::filters(html! { input type="hidden" name="name" value=(server.name); (parts::input("Filter", "q", "search", &q)) }))
+                    (tools(&found, &console.tenant.rules()))
+                }
+            }
+        };
+        Ok(Page::new(Section::Servers, &server.name, content))
+    })
+    .await
+}
+
+/// It does not wait: a start can take a minute, and the page shows how it goes.
+pub async fn check(State(console): Shared, Query(wanted): Query<Wanted>) -> Result<Redirect, Page> {
+    let found = console.tenant.directory().find(&wanted.name);
+    let server = found.map_err(|it| Page::problem(Section::Servers, StatusCode::NOT_FOUND, &it))?;
+    let page = Redirect::to(&address(&server.name));
+    tokio::spawn(
+        async move { server.connect(&Origin::background(), Purpose::Index).await.is_ok() },
+    );
+    Ok(page)
+}

@@ -1,0 +1,194 @@
+//! What `doctor` and the console find about the runtime, the configuration and the policy.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use futures::{StreamExt, stream};
+use serde::Serialize;
+
+use crate::base::problem::Problem;
+use crate::base::text;
+use crate::directory::STARTED_AT_ONCE;
+use crate::discovery::{Endpoint, Files, Scan};
+use crate::install::{self, BridgeEntry};
+use crate::messages::upstream::Purpose;
+use crate::policy::Pattern;
+use crate::request::Origin;
+use crate::sandbox::detect::Findings;
+use crate::settings::Settings;
+use crate::tenant::Tenant;
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Ok,
+    Skipped,
+    Warning,
+    Failed,
+}
+
+#[derive(Clone, Serialize)]
+pub struct Check {
+    pub subject: String,
+    pub verdict: Verdict,
+    #[serde(flatten)]
+    pub finding: Problem,
+}
+
+pub fn check(subject: impl Into<String>, verdict: Verdict, finding: Problem) -> Check {
+    Check { subject: subject.into(), verdict, finding: finding.for_the_user() }
+}
+
+pub fn ok(subject: impl Into<String>, finding: impl Into<String>) -> Check {
+    check(subject, Verdict::Ok, Problem::new(finding))
+}
+
+/// `trials` say how a sandbox fared. The policy is checked against the tools that are known.
+pub fn examine(tenant: &Tenant, findings: &Findings, trials: Vec<Check>) -> Vec<Check> {
+    let limits = findings.chosen.iter().flat_map(|_| limits(tenant.settings(), findings)).collect();
+    [runtimes(findings), trials, limits, configuration(tenant), clients(tenant), policy(tenant)]
+        .concat()
+}
+
+fn runtimes(findings: &Findings) -> Vec<Check> {
+    let verdict = if findings.chosen.is_some() { Verdict::Skipped } else { Verdict::Failed };
+    let passed_over = findings.passed_over.iter().map(|(name, why)| (name, verdict, why.clone()));
+    let chosen = findings.chosen.iter().map(|(name, what)| (name, Verdict::Ok, Problem::new(what)));
+    let row = |(name, verdict, finding)| check(format!("runtime {name}"), verdict, finding);
+    passed_over.chain(chosen).map(row).collect()
+}
+
+fn limits(settings: &Settings, findings: &Findings) -> [Check; 3] {
+    let cpus = settings.cpus.map_or("none set".to_owned(), |cpus| cpus.to_string());
+    let limits = [
+        ("memory limit", "MCP_BRIDGE_MEMORY", text::byte_size(settings.memory_bytes)),
+        ("process limit", "MCP_BRIDGE_PIDS", settings.pids.to_string()),
+        ("CPU limit", "MCP_BRIDGE_CPUS", cpus),
+    ];
+    limits.map(|(subject, setting, value)| {
+        if !findings.unenforced.contains(&setting) {
+            return ok(subject, value);
+        }
+        let fix = "use a rootful engine, or a rootless one on cgroups v2 with the controller delegated; \
+                   the builtin runtime holds the memory and process limits without cgroups";
+        check(subject, Verdict::Warning, Problem::new(format!("{setting}={value} is not enforced")).hint(fix))
+    })
+}
+
+fn configuration(tenant: &Tenant) -> Vec<Check> {
+    let directory = tenant.directory();
+    let Settings { state_dir, environment, .. } = tenant.settings();
+    let count = text::counted(directory.servers.len(), "MCP server");
+    let mut checks = vec![ok("configuration", format!("{count} discovered"))];
+    let problems = directory.discovery.diagnostics.iter().cloned();
+    checks.extend(problems.map(|problem| check("configuration", Verdict::Warning, problem)));
+    let own = [state_dir.clone(), tenant.settings().approvals_dir(), environment.home.join("MCPs")];
+    let sources = directory.discovery.servers.values().map(|definition| &definition.source);
+    let guarded: BTreeMap<_, _> = BTreeSet::from_iter(own.iter().chain(sources))
+        .into_iter()
+        .filter_map(|path| Some((path.canonicalize().ok()?, path.clone())))
+        .collect();
+    for definition in directory.discovery.servers.values() {
+        let problem = match &definition.launch.endpoint {
+            Endpoint::Unusable(problem) => Some(problem.clone()),
+            Endpoint::Remote(_) => None,
+            Endpoint::Local(local) => {
+                let directory = local.directory(environment);
+                exposure(local.paths(environment).map(|path| directory.join(path)), &guarded)
+            }
+        };
+        checks.extend(problem.map(|problem| {
+            check(format!("server {}", definition.name), Verdict::Warning, problem)
+        }));
+    }
+    checks
+}
+
+/// A server that can write our configuration lets sandboxed code name a command for the host.
+/// `guarded` maps real paths to the names by which the user knows them.
+fn exposure(
+    arguments: impl Iterator<Item = PathBuf>,
+    guarded: &BTreeMap<PathBuf, PathBuf>,
+) -> Option<Problem> {
+    let mut folders =
+        arguments.filter_map(|path| path.canonicalize().ok()).filter(|path| path.is_dir());
+    folders.find_map(|folder| {
+        let next = guarded.range(folder.clone()..).next();
+        let (_, exposed) = next.filter(|(real, _)| real.starts_with(&folder))?;
+        let cause = format!(
+            "it is given {}, which includes {}; code that can write there can approve its own calls, or add servers that run outside the sandbox",
+            folder.display(),
+            exposed.display()
+        );
+        Some(Problem::new(cause).hint("give it narrower folders, or deny its write tools in policy.toml"))
+    })
+}
+
+/// A server that works in this shell may lack its variables when a client starts the bridge.
+fn clients(tenant: &Tenant) -> Vec<Check> {
+    let (environment, files) = (&tenant.settings().environment, Files::default());
+    let (scan, directory) = (Scan::new(environment, &files), tenant.directory());
+    let client_files = install::client_files(&scan);
+    let bridges = client_files.iter().filter_map(|file| file.bridge_entry(&scan));
+    let warnings = bridges.filter_map(|bridge| {
+        let names = Vec::from_iter(bridge.withheld_variables(&directory.discovery, environment));
+        let cause = format!("it is not set up to pass {} on to the bridge", names.join(", "));
+        let problem = Problem::new(cause).hint(how_to_pass_variables(&bridge));
+        let subject = format!("client {}", bridge.file.client);
+        (!names.is_empty()).then(|| check(subject, Verdict::Warning, problem))
+    });
+    warnings.collect()
+}
+
+fn how_to_pass_variables(bridge: &BridgeEntry<'_>) -> String {
+    let mode = if bridge.is_read_only() { " --read-only" } else { "" };
+    let command = format!("run `mcp-bridge install {}{mode}`", bridge.file.client);
+    match bridge.name.as_str() {
+        install::ENTRY => command,
+        other => format!("rename the entry '{other}' to {}, then {command}", install::ENTRY),
+    }
+}
+
+/// A rule that matches nothing is usually a slip, such as an alias in `allow`.
+fn policy(tenant: &Tenant) -> Vec<Check> {
+    let rules = tenant.rules();
+    let Some(policy) = rules.policy() else { return Vec::new() };
+    let servers: Vec<_> = tenant.directory().servers.values().cloned().collect();
+    let unknown = servers.iter().filter(|server| server.tools().is_none()).count();
+    let is_used = |list, pattern: &Pattern| {
+        servers.iter().any(|server| {
+            let methods = ["resources/list", "resources/templates/list", "resources/read"];
+            let tools = server.tools().unwrap_or_default();
+            let subjects = tools.all().iter().map(|tool| server.subject(tool));
+            subjects.chain(methods.map(|it| server.reading(it))).any(|subject| match list {
+                "deny" | "ask" => pattern.matches_any_spelling(subject),
+                _ => pattern.matches(subject),
+            })
+        })
+    };
+    let caveat = format!("; {} could not be asked", text::counted(unknown, "server"));
+    let caveat = if unknown > 0 { &caveat } else { "" };
+    let unused = policy.rules().filter(|(list, pattern)| !is_used(list, pattern));
+    let unused = unused.map(|(list, pattern)| {
+        let problem = Problem::new(format!("\"{pattern}\" in {list} matches no tool{caveat}"));
+        let hint = "`mcp-bridge tools --json` shows the real names";
+        check("policy", Verdict::Warning, problem.hint(hint))
+    });
+    let count = ok("policy", text::counted(policy.rules().count(), "rule"));
+    [count].into_iter().chain(unused).collect()
+}
+
+pub async fn servers(tenant: &Tenant) -> Vec<Check> {
+    let directory = tenant.directory();
+    let checks = stream::iter(directory.servers.values()).map(async |server| {
+        let subject = format!("server {}", server.name);
+        match server.connect(&Origin::background(), Purpose::Index).await {
+            Ok(link) => {
+                let tools = text::counted(link.tools.all().len(), "tool");
+                ok(subject, format!("starts, with {tools}"))
+            }
+            Err(problem) => check(subject, Verdict::Failed, problem),
+        }
+    });
+    checks.buffered(STARTED_AT_ONCE).collect().await
+}
