@@ -4,12 +4,17 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use ractor::{Actor, ActorRef, SupervisionEvent};
+use tokio::sync::watch;
 
 use super::execution::Execution;
-use super::{Handled, Ref, fault};
+use super::{Handled, Ref, fault, report_to};
+use crate::audit::RunDetails;
+use crate::base::sync::Task;
+use crate::job;
 use crate::messages::session::{Run, SessionMessage};
 use crate::messages::session_state::{EndReason, SessionState};
 use crate::messages::sessions::SessionsMessage;
+use crate::request::outcome::{Outcome, Status};
 use crate::run::Runner;
 
 pub struct Session {
@@ -21,7 +26,9 @@ pub struct Session {
 #[derive(Default)]
 pub struct State {
     queue: VecDeque<Box<Run>>,
-    is_executing: bool,
+    /// While a run is executing, its ID as a job, once it is one.
+    executing: Option<watch::Receiver<Option<String>>>,
+    job_watch: Option<Task>,
     /// `None` before the first run, after a loss, and while an execution has it.
     session: Option<SessionState>,
     untold_loss: Option<String>,
@@ -48,6 +55,7 @@ impl Actor for Session {
                 state.untold_loss = untold_loss;
                 self.on_executed(session.map(|boxed| *boxed), state);
             }
+            SessionMessage::BecameJob => {}
             SessionMessage::End(reason) => {
                 state.end_reason = reason;
                 myself.stop(None);
@@ -82,7 +90,7 @@ impl Actor for Session {
 
 impl Session {
     fn on_executed(&self, session: Option<SessionState>, state: &mut State) {
-        (state.session, state.is_executing) = (session, false);
+        (state.session, state.executing, state.job_watch) = (session, None, None);
         let _ = self.sessions.send_message(SessionsMessage::RunFinished(self.name.clone()));
     }
 
@@ -96,15 +104,36 @@ impl Session {
     }
 
     async fn execute_next(&self, myself: &ActorRef<SessionMessage>, state: &mut State) -> Handled {
-        if !state.is_executing
+        if state.executing.is_none()
             && let Some(mut run) = state.queue.pop_front()
         {
-            state.is_executing = true;
+            state.executing = Some(run.job.live.job_id());
             run.job.untold_loss = run.job.untold_loss.or(state.untold_loss.take());
             let execution = Execution { runner: self.runner.clone(), session: myself.clone() };
             Actor::spawn_linked(None, execution, (run, state.session.take()), myself.get_cell())
                 .await?;
         }
+        self.refuse_runs_behind_a_job(myself, state);
         Ok(())
+    }
+
+    /// They might otherwise wait for an hour.
+    fn refuse_runs_behind_a_job(&self, myself: &Ref<Self>, state: &mut State) {
+        let Some(mut job_id) = state.executing.clone().filter(|_| !state.queue.is_empty()) else {
+            return;
+        };
+        let Some(id) = job_id.borrow_and_update().clone() else {
+            let changed = async move { (job_id.changed().await, SessionMessage::BecameJob).1 };
+            state.job_watch.get_or_insert_with(|| report_to(myself, changed));
+            return;
+        };
+        for Run { trail, reply, .. } in state.queue.drain(..).map(|run| *run) {
+            let _ = self.sessions.send_message(SessionsMessage::RunFinished(self.name.clone()));
+            let refusal = Outcome::failure(Status::Error, &job::session_is_busy(&id));
+            tokio::spawn(async move {
+                trail.finish(&refusal, RunDetails::default()).await;
+                reply.send(refusal).is_ok()
+            });
+        }
     }
 }

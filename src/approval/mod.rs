@@ -147,9 +147,7 @@ impl Desk {
         }
         // None makes way, or code could push out a request that the person is reading.
         if ids.len() >= APPROVAL_REQUESTS {
-            return Err(Problem::new(format!(
-                "{APPROVAL_REQUESTS} requests are open already; a plan needs only one"
-            )));
+            return Err(Problem::new(format!("{APPROVAL_REQUESTS} requests are open already")));
         }
         self.renew(request.clone())
     }
@@ -160,6 +158,14 @@ impl Desk {
         let _lock = self.shelf.lock().ok()?;
         let answer = self.stored(request)?.answer?;
         self.remove(&request.id).ok().map(|()| answer)
+    }
+
+    /// For one who waits. An identical call may have used or withdrawn the request.
+    pub fn take_answer_or_insist(&self, request: &ApprovalRequest) -> Option<Answer> {
+        if !matches!(self.unexpired(&request.id), Ok(Some(_))) {
+            let _ = self.leave(request);
+        }
+        self.take_answer(request)
     }
 
     /// For a request that has been answered in another way, or that nobody waits for.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU16;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use super::tool_filter::ToolFilter;
@@ -91,13 +91,10 @@ pub struct OAuthClient {
 
 impl Definition {
     /// Changes whenever a call might reach something else. It covers secrets, so it is private.
-    pub fn fingerprint(&self) -> String {
+    pub fn fingerprint(&self, ours: &Environment) -> String {
         let identity = match &self.launch.endpoint {
-            Endpoint::Local(Local { command, args, env, cwd, .. }) => {
-                // It differs in every project.
-                let env: Vec<_> =
-                    env.iter().filter(|(name, _)| *name != "CLAUDE_PROJECT_DIR").collect();
-                json::encode(&(command, args, env, cwd.as_deref().map(Path::to_string_lossy)))
+            Endpoint::Local(local @ Local { command, args, env, .. }) => {
+                json::encode(&(command, args, env, local.directory(ours).to_string_lossy()))
             }
             Endpoint::Remote(Remote { url, headers, headers_helper, .. }) => {
                 json::encode(&(url, headers, headers_helper))

@@ -1,8 +1,9 @@
 //! A run as it goes: what it has printed and written, and what it waits for.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::writes::WriteTally;
@@ -22,6 +23,9 @@ pub struct Live {
     pub waiting_for: Lock<Option<String>>,
     /// Cancelled once nobody waits for the run, so that it may wait for the person.
     detached: CancellationToken,
+    /// Set once a request has been answered with it.
+    job_id: watch::Sender<Option<String>>,
+    has_begun: AtomicBool,
     /// `None` unless the run is a job.
     stored: Arc<Mutex<Option<Stored>>>,
 }
@@ -33,6 +37,18 @@ struct Stored {
 }
 
 impl Live {
+    pub fn begin(&self) {
+        self.has_begun.store(true, Ordering::Relaxed);
+    }
+
+    pub fn has_begun(&self) -> bool {
+        self.has_begun.load(Ordering::Relaxed)
+    }
+
+    pub fn job_id(&self) -> watch::Receiver<Option<String>> {
+        self.job_id.subscribe()
+    }
+
     pub fn detach(&self) {
         self.detached.cancel();
     }
@@ -60,6 +76,7 @@ impl Live {
     /// From now on, [`Live::store_progress`] keeps the record up to date.
     pub async fn store_as(&self, store: JobStore, mut record: JobRecord) -> Result<()> {
         let mut slot = self.stored.clone().lock_owned().await;
+        self.job_id.send_replace(Some(record.id().to_owned()));
         record.outcome = self.outcome(record.id(), Output::so_far);
         let storing = sync::blocking(move || {
             let claim = store.claim(record.id())?;

@@ -71,6 +71,15 @@ impl JobRecord {
     }
 }
 
+pub fn session_is_busy(id: &str) -> Problem {
+    let problem =
+        Problem::new(format!("the code did not run, because job {id} is using this session"));
+    problem.hint(format!(
+        "wait for it with `job: \"{id}\"`, use another `session`, or cancel it from another with \
+         runtime.cancel_job(\"{id}\")"
+    ))
+}
+
 /// Every method blocks.
 #[derive(Clone)]
 pub struct JobStore(Shelf<JobRecord>);

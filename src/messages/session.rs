@@ -51,6 +51,8 @@ pub enum SessionMessage {
         session: Option<Box<SessionState>>,
         untold_loss: Option<String>,
     },
+    /// The run that is executing has become a job.
+    BecameJob,
     /// Sent only to a session without runs.
     End(EndReason),
 }

@@ -1,5 +1,8 @@
 //! A plan as the sum of its events. An event that is not a legal step is refused.
 
+use std::time::Duration;
+
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -72,7 +75,7 @@ pub enum Event {
     Closed {
         is_complete: bool,
     },
-    Approved,
+    Approved(Timestamp),
     /// The intent to send, which is on the disk before the write leaves.
     Sending(usize),
     Completed {
@@ -114,7 +117,7 @@ pub struct Plan {
     pub session: String,
     pub created_at: String,
     stage: Stage,
-    is_approved: bool,
+    approved_at: Option<Timestamp>,
     is_torn: bool,
     writes: Vec<PlannedWrite>,
     /// The one write whose outcome is unknown. Nothing else is sent while there is one.
@@ -153,14 +156,22 @@ impl Plan {
             Event::Dropped(numbers) => {
                 numbers.iter().try_for_each(|it| self.require(*it, &[Pending, Failed, Unknown]))
             }
-            Event::Recorded(_) | Event::Closed { .. } | Event::Approved => Ok(()),
+            Event::Recorded(_) | Event::Closed { .. } | Event::Approved(_) => Ok(()),
         }
+    }
+
+    /// The plan as it would be.
+    pub fn after(&self, event: Option<Event>) -> Result<Self> {
+        let mut plan = self.clone();
+        event.iter().try_for_each(|event| self.check(event))?;
+        event.into_iter().for_each(|event| plan.apply(event));
+        Ok(plan)
     }
 
     /// Only for an event that has passed [`Plan::check`].
     pub(super) fn apply(&mut self, event: Event) {
         // The person approved exactly these writes, each of them once.
-        self.is_approved &= !matches!(event, Event::Dropped(_) | Event::Retrying(_));
+        self.approved_at.take_if(|_| matches!(event, Event::Dropped(_) | Event::Retrying(_)));
         self.is_torn = matches!(event, Event::Torn(_));
         match event {
             Event::Recorded(write) => {
@@ -177,7 +188,7 @@ impl Plan {
             Event::Closed { .. } if self.stage != Stage::Recording => {}
             Event::Closed { is_complete: true } => self.stage = Stage::Closed,
             Event::Closed { is_complete: false } => self.stage = Stage::Abandoned,
-            Event::Approved => self.is_approved = true,
+            Event::Approved(time) => self.approved_at = Some(time),
             Event::Sending(number) | Event::Torn(number) => {
                 self.set(number, Progress::Unknown, None, None)
             }
@@ -310,8 +321,9 @@ impl Plan {
         self.writes.iter().filter(|it| it.progress == progress).count()
     }
 
-    pub fn is_approved(&self) -> bool {
-        self.is_approved
+    pub fn is_approved_within(&self, lifetime: Duration) -> bool {
+        self.approved_at
+            .is_some_and(|time| time.duration_until(Timestamp::now()).unsigned_abs() < lifetime)
     }
 
     pub fn result_bytes(&self) -> usize {

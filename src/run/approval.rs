@@ -20,6 +20,8 @@ use crate::request::asking::{Floor, Unanswered};
 
 /// After this many noes in a row, the run has its answer to every other question too.
 const ENOUGH_NOES: usize = 3;
+/// So that one `gather` cannot take the places of every other run's requests.
+const REQUESTS_OF_A_RUN: usize = 10;
 
 /// An answer says how it was given, unless it follows from an earlier one.
 #[derive(Debug, Clone, PartialEq)]
@@ -71,6 +73,7 @@ struct Answers {
     /// How many times each tool was refused, and the last refusal.
     refusals: HashMap<String, (usize, Verdict)>,
     noes_in_a_row: usize,
+    requests_left: HashSet<String>,
 }
 
 impl<'a> Approvals<'a> {
@@ -134,7 +137,14 @@ impl<'a> Approvals<'a> {
     }
 
     async fn leave(&self, request: &Arc<ApprovalRequest>) -> Result<String> {
-        self.at_desk(request, Desk::leave).await?.map(|()| request.id.clone())
+        if self.answers.lock().requests_left.len() >= REQUESTS_OF_A_RUN {
+            return Err(Problem::new(format!(
+                "a run may leave {REQUESTS_OF_A_RUN}; a plan needs only one"
+            )));
+        }
+        self.at_desk(request, Desk::leave).await??;
+        self.answers.lock().requests_left.insert(request.id.clone());
+        Ok(request.id.clone())
     }
 
     /// The first answer counts, whether it comes through the client or through the desk.
@@ -147,7 +157,12 @@ impl<'a> Approvals<'a> {
         let live = &self.scope.job.live;
         let through_the_client = async {
             match self.elicit(floor, &request.matter, message).await {
-                Err(Unanswered::CannotAsk) if live.is_job() => pending().await,
+                Err(Unanswered::CannotAsk) if live.is_job() => {
+                    match self.at_desk(request, Desk::leave).await.flatten() {
+                        Ok(()) => pending().await,
+                        Err(problem) => Verdict::Postponed(Err(problem)),
+                    }
+                }
                 Err(Unanswered::CannotAsk) => Verdict::Postponed(self.leave(request).await),
                 answered => {
                     let _ = self.at_desk(request, Desk::withdraw).await;
@@ -157,15 +172,12 @@ impl<'a> Approvals<'a> {
         };
         let through_the_desk = async {
             live.becomes_a_job().await;
-            if let Err(problem) = self.leave(request).await {
-                return Verdict::Postponed(Err(problem));
-            }
             let _waiting = Waiting::begin(live, self.desk, request);
             loop {
-                sleep(POLL_INTERVAL).await;
-                if let Ok(Some(answer)) = self.at_desk(request, Desk::take_answer).await {
+                if let Ok(Some(answer)) = self.at_desk(request, Desk::take_answer_or_insist).await {
                     return Verdict::of(answer);
                 }
+                sleep(POLL_INTERVAL).await;
             }
         };
         let _pause = self.scope.clock.pause();

@@ -77,6 +77,7 @@ impl Runner {
         mut trail: RunTrail,
         session: &mut Option<SessionState>,
     ) -> Outcome {
+        job.live.begin();
         let mut earlier_loss = job.untold_loss.clone();
         if let Some(state) = session
             && let Some(exit) = state.sandbox.exit_before_a_run().await
@@ -151,7 +152,7 @@ impl Runner {
             runtime,
             servers: directory.borrow().servers.len(),
         });
-        let scope = &Scope::new(job, &servers, directory, mounts.settings.approval_timeout);
+        let scope = &Scope::new(job, &servers, directory, &mounts.settings);
         let (origin, traces_content) = (&scope.origin, mounts.settings.trace_content);
         let observer = &Observer { origin, audit, traces_content, details: Lock::default() };
         let permission = &Permission::new(scope, rules, audit, desk);

@@ -101,7 +101,7 @@ impl<'a> Permission<'a> {
         let path = text::escape_controls(&path);
         let message = format!("Allow this call?\nTool: {path}\nRule: {rule}\nArguments: {shown}");
         let (server, tool) = (request.server.name.clone(), request.name().to_owned());
-        let definition = request.server.definition().fingerprint();
+        let definition = request.server.definition().fingerprint(&self.scope.settings.environment);
         Ok(self
             .approvals
             .ask(Matter::Call { server, tool, arguments }, &definition, rule, message)
@@ -133,7 +133,8 @@ impl<'a> Permission<'a> {
         let ruled = self.rule_on(ruling, verdict.name(), verdict.objection()).await;
         ruled.map_err(|refusal| match verdict {
             Verdict::Postponed(Ok(id)) => refusal.hint(format!(
-                "have the user run `mcp-bridge approve {id}` in a terminal, or approve it in `mcp-bridge console`, and then make the same call again"
+                "have the user run `mcp-bridge approve {id}` or open `mcp-bridge console`, and then \
+                 make the same call again (for a plan, only its `apply`)"
             )),
             Verdict::Postponed(Err(why)) => refusal.hint(format!("no request was left for the user: {}", why.cause)),
             _ => refusal,

@@ -2,8 +2,10 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytes::Bytes;
+use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
@@ -79,6 +81,10 @@ struct Held {
     open: Arc<Lock<OpenPlan>>,
     /// One request at a time, in the order made.
     turn: Mutex<()>,
+    /// Whether this run has found the plan approved. The approval cannot expire in its middle.
+    has_consent: AtomicBool,
+    /// A warning from this run, which the model has not read yet.
+    warning: Lock<Option<String>>,
 }
 
 impl Held {
@@ -155,7 +161,8 @@ impl<'a> Planner<'a> {
         }
         let open = self.in_store(move |store| store.open(id)).await?;
         self.require_own(open.plan())?;
-        let plan = Arc::new(Held { open: Arc::new(Lock::new(open)), turn: Mutex::default() });
+        let (open, (turn, has_consent, warning)) = (Arc::new(Lock::new(open)), Default::default());
+        let plan = Arc::new(Held { open, turn, has_consent, warning });
         held.insert(id, plan.clone());
         Ok(plan)
     }
@@ -175,6 +182,7 @@ impl<'a> Planner<'a> {
             PlanAction::Drop { numbers } => {
                 let held = self.hold(id).await?;
                 let _turn = held.turn.lock().await;
+                held.has_consent.store(false, Ordering::Relaxed);
                 json!(held.append(Event::Dropped(numbers)).await?)
             }
             PlanAction::Prepare { choice, check } => {
@@ -203,8 +211,10 @@ impl<'a> Planner<'a> {
             ));
         }
         let (tree, _) = approval::canonical(&request.arguments)?;
-        let (mismatch, definition) =
-            (self.mismatch(request, &tree), request.server.definition().fingerprint());
+        let (mismatch, definition) = (
+            self.mismatch(request, &tree),
+            request.server.definition().fingerprint(&self.scope.settings.environment),
+        );
         let arguments = to_raw_value(&tree).during("the arguments cannot be recorded")?;
         let held = self.hold(id).await?;
         let _turn = held.turn.lock().await;
@@ -228,44 +238,49 @@ impl<'a> Planner<'a> {
         }
         let plan = held.read(Plan::clone);
         showing::mismatches(&plan).into_iter().for_each(|it| self.scope.note(it.to_string()));
-        let id = plan.id;
-        for (other, count) in self.in_store(move |store| Ok(store.repeated_by(&plan))).await? {
-            self.scope.note(format!(
-                "Plan {id} repeats {} that unfinished plan {other} has completed. Go on with \
-                 runtime.plan({other}), or drop them from this one.",
-                text::counted(count, "write")
-            ));
-        }
+        let warning = self.repeats_in(plan).await?;
+        warning.iter().for_each(|warning| self.scope.note(warning.clone()));
+        *held.warning.lock() = warning;
         Ok(())
+    }
+
+    async fn repeats_in(&self, plan: Plan) -> Result<Option<String>> {
+        let (id, repeats) = (plan.id, self.in_store(move |store| Ok(store.repeated_by(&plan))));
+        Ok(repeats.await?.into_iter().max_by_key(|(_, count)| *count).map(|(other, count)| {
+            let writes = text::counted(count, "write");
+            format!("Plan {id} repeats {writes} that unfinished plan {other} has completed. Go on with runtime.plan({other}), or drop them from this one.")
+        }))
     }
 
     /// Returns how many writes the plan has.
     async fn prepare(&self, held: &Held, choice: Option<Choice>, check: bool) -> Result<usize> {
         let _turn = held.turn.lock().await;
-        let mut retrying = None;
-        match held.read(|plan| plan.choose(choice))? {
-            // Only once it is approved: until then the outcome stays as unknown as it was.
-            Some(event @ Event::Retrying(_)) => retrying = Some(event),
-            Some(event) => held.append(event).await?,
-            None => {}
-        }
-        let plan = held.read(Plan::clone);
-        if let Some(problem) = showing::mismatches(&plan).filter(|_| check) {
+        // The choice is journaled last, or each refused `apply(skip=True)` would skip another write.
+        let chosen = held.read(|plan| plan.choose(choice))?;
+        let plan = held.read(|plan| plan.after(chosen.clone()))?;
+        let unread = held.warning.lock().clone().map(|warning| {
+            Problem::new(warning)
+                .hint("to send them again, apply it in the next run, or with check=False")
+        });
+        if let Some(problem) = showing::mismatches(&plan).or(unread).filter(|_| check) {
             return Err(problem.during("nothing was sent"));
         }
-        let was_approved = self.approve(&plan, plan.is_approved() && retrying.is_none()).await?;
-        for event in retrying.into_iter().chain(was_approved.then_some(Event::Approved)) {
+        let is_approved = plan.is_approved_within(self.scope.settings.approval_timeout);
+        let was_asked = self.approve(&plan, is_approved).await?;
+        for event in chosen.into_iter().chain(was_asked.then(|| Event::Approved(Timestamp::now())))
+        {
             held.append(event).await?;
         }
+        held.has_consent.store(is_approved || was_asked, Ordering::Relaxed);
         Ok(plan.writes().len())
     }
 
     /// The server must be the one that the write was recorded for.
     async fn target_of(&self, write: &Write) -> Result<(Arc<Server>, Arc<ToolSet>)> {
         let server = self.scope.server(&write.server)?;
-        if server.definition().fingerprint() != write.definition {
+        if server.definition().fingerprint(&self.scope.settings.environment) != write.definition {
             let cause = format!(
-                "the definition of MCP server '{}' has changed since the plan was recorded",
+                "the definition of MCP server '{}' has changed, or the folder that it runs in, since the plan was recorded",
                 server.name
             );
             return Err(Problem::new(cause).hint(
@@ -297,7 +312,8 @@ impl<'a> Planner<'a> {
         let Some(rule) = asking_rule.filter(|_| !is_approved) else { return Ok(false) };
         let (matter, review) =
             (Matter::Plan { id: plan.id, writes }, showing::plan_for_approval(plan));
-        let message = format!("Send these writes?\nRule: {rule}\n{review}");
+        let warning = self.repeats_in(plan.clone()).await?.map(|it| it + "\n").unwrap_or_default();
+        let message = format!("Send these writes?\n{warning}Rule: {rule}\n{review}");
         self.permission.permit_matter(matter, message, &review, &rule, &span).await.map(|()| true)
     }
 
@@ -309,7 +325,8 @@ impl<'a> Planner<'a> {
         };
         let (server, tools) = self.target_of(&write).await?;
         let mut request = request_for(&write, &server, find_tool(&server, &tools, &write.tool)?);
-        let consent = if held.read(Plan::is_approved) { Consent::Plan } else { Consent::Nobody };
+        let consent =
+            if held.has_consent.load(Ordering::Relaxed) { Consent::Plan } else { Consent::Nobody };
         let permitted = self.calls.admit(&mut request, consent).await?;
         held.append(Event::Sending(number)).await?;
         let stopped = |how: &str| held.read(|plan| plan.stopped_at(number, how));

@@ -15,6 +15,7 @@ use crate::messages::upstream::{Link, Purpose};
 use crate::request::asking::Asker;
 use crate::request::clock::{Clock, Pause};
 use crate::request::{Origin, child_span};
+use crate::settings::Settings;
 use crate::telemetry::secrets::redact;
 
 const PAUSES_FOR_A_SERVER: u32 = 3;
@@ -24,6 +25,7 @@ pub struct Scope<'a> {
     /// The job's, within the span of the execution.
     pub origin: Origin,
     pub job: &'a Job,
+    pub settings: &'a Settings,
     pub clock: Arc<Clock>,
     pub asker: Arc<Asker>,
     directory: &'a watch::Receiver<Arc<Directory>>,
@@ -39,13 +41,18 @@ impl<'a> Scope<'a> {
         job: &'a Job,
         requested: &'a [String],
         directory: &'a watch::Receiver<Arc<Directory>>,
-        approval_timeout: Duration,
+        settings: &'a Settings,
     ) -> Self {
         let clock = Arc::new(Clock::new(Duration::from_secs(job.script.timeout_seconds)));
         Self {
             origin: job.origin.within(child_span!(job.origin, "execution")),
             job,
-            asker: Arc::new(Asker::new(job.questions.clone(), clock.clone(), approval_timeout)),
+            settings,
+            asker: Arc::new(Asker::new(
+                job.questions.clone(),
+                clock.clone(),
+                settings.approval_timeout,
+            )),
             clock,
             directory,
             requested,

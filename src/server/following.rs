@@ -87,6 +87,10 @@ impl Follower<'_> {
                     let progress = ProgressNotificationParam::new(token, steps);
                     let _ =
                         request.peer.notify_progress(progress.with_message(describe(&step))).await;
+                    // Events come first above, and a server can send progress without a pause.
+                    if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+                        break;
+                    }
                 }
                 RunEvent::Question(question) => {
                     let Some(question) = self.ask(question) else { continue };

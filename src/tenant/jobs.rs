@@ -15,9 +15,9 @@ use crate::base::limits::JOBS;
 use crate::base::problem::{Problem, Result};
 use crate::base::shelf::POLL_INTERVAL;
 use crate::base::sync::{self, Lock};
-use crate::job::{JobRecord, JobStore, Live};
+use crate::job::{self, JobRecord, JobStore, Live};
 use crate::request::asking::Question;
-use crate::request::outcome::Outcome;
+use crate::request::outcome::{Outcome, Status};
 use crate::sandbox::output::Output;
 
 /// How far a dead bridge's record of a job's output can be behind.
@@ -49,11 +49,7 @@ impl Jobs {
         let mut busy = HashSet::new();
         for (id, job) in own.iter().filter(|(_, job)| job.record.borrow().is_running()) {
             if job.record.borrow().session == session {
-                let cause = format!("the code did not run, because job {id} is using this session");
-                return Err(Problem::new(cause).hint(format!(
-                    "wait for it with `job: \"{id}\"`, use another `session`, or cancel it from \
-                     another with runtime.cancel_job(\"{id}\")"
-                )));
+                return Err(job::session_is_busy(id));
             }
             busy.insert(job.record.borrow().session.clone());
         }
@@ -133,6 +129,11 @@ async fn keep(run: &mut RunHandle, store: &JobStore) -> JobRecord {
                 if sync::blocking(move || store.is_cancelled(&id)).await == Ok(true) {
                     record.was_cancelled = true;
                     run.cancel();
+                    // One that is still queued would be told only when its turn came.
+                    if !run.live.has_begun() {
+                        let problem = Problem::new("the run was cancelled before it started");
+                        return JobRecord { outcome: Outcome::failure(Status::Error, &problem), ..record };
+                    }
                 }
             }
         }

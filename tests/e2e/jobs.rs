@@ -151,6 +151,20 @@ fn a_jobs_session_is_busy_until_another_session_or_a_shell_cancels_it() {
 }
 
 #[test]
+fn a_run_queued_behind_a_new_job_is_answered_and_a_queued_job_can_be_cancelled() {
+    let home = Home::with_stub();
+    let mut client = home.start();
+    let first = client.begin(json!({"code": wait_at("never"), "background": true}));
+    let behind = client.begin(json!({"code": "1"}));
+    let job = client.reply(first).job();
+    client.reply(behind).fails_with(&format!("job {job} is using this session"));
+
+    client.begin(json!({"code": "await asyncio.sleep(600)", "session": "b", "timeout": 120}));
+    let queued = client.call(json!({"code": "1", "session": "b", "background": true})).job();
+    assert_contains(&home.cli(&["jobs", "cancel", &queued]).stdout, "is cancelled");
+}
+
+#[test]
 fn a_job_whose_bridge_died_or_stopped_says_so_with_its_output_and_writes() {
     for (end, cause) in [
         (Client::kill as fn(Client), "died before the job ended"),

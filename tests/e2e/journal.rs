@@ -140,6 +140,9 @@ fn a_server_that_was_redefined_gets_none_of_the_plan() {
     let mut entry = home.stub("stub", &[]);
     entry["description"] = "Only words".into();
     home.configure("stub", entry);
+    let elsewhere =
+        crate::support::Finished::of(home.bridge(&["exec", "-c", APPLY]).current_dir("/"));
+    assert_contains(&elsewhere.stderr, "or the folder that it runs in");
     home.start().ok(APPLY);
 }
 
@@ -181,6 +184,8 @@ fn failures_can_be_passed_and_retried_and_a_second_recording_is_warned_of() {
         &record(&mut client, 5, "None"),
         "Plan 2 repeats 3 writes that unfinished plan 1 has completed",
     );
+    let again = "with runtime.plan() as again: await mcp_stub.write(id=1)\nawait again.apply()";
+    client.run(again).fails_with("nothing was sent: Plan 3 repeats 1 write");
     std::fs::remove_file(home.path("stub/fail-4")).unwrap();
     client.ok("await runtime.plan(1).apply(skip=True); None");
     assert_eq!(home.journal("stub", "write"), ["1", "3", "5", "4"]);

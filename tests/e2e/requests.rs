@@ -96,8 +96,15 @@ fn requests_are_bounded_and_hold_no_secret() {
     home.configure("stub", entry);
     let mut client = home.start();
     let id = leave(&mut client, "await mcp_stub.write(id='tok-' + '12345678', to='\\x1b[2J')");
-    let flood = "errors = await asyncio.gather(*(mcp_stub.write(id=n) for n in range(110)), return_exceptions=True)\nprint(errors[-1])";
-    assert_contains(&client.ok(flood), "100 requests are open already");
+    let flood = |start| {
+        format!(
+            "errors = await asyncio.gather(*(mcp_stub.write(id={start}00 + n) for n in range(20)), return_exceptions=True)\nprint(errors[-1])"
+        )
+    };
+    for start in 1..10 {
+        assert_contains(&client.ok(&flood(start)), "a run may leave 10; a plan needs only one");
+    }
+    assert_contains(&client.ok(&flood(10)), "100 requests are open already");
     assert_eq!(open(&home).len(), 100);
     let seen = home.read(&format!("MCPs/approvals/{id}.json")) + &approve(&home, &id);
     assert!(seen.contains("[redacted]") && !seen.contains("tok-1") && !seen.contains('\x1b'));
@@ -118,6 +125,44 @@ fn a_plan_of_200_writes_is_approved_once_from_a_shell() {
     std::fs::remove_file(home.path("stub/fail-100")).unwrap();
     home.start().ok("await runtime.plan(1).apply(); None");
     assert_eq!(home.journal("stub", "write"), Vec::from_iter((1..=200).map(|n| n.to_string())));
+}
+
+#[test]
+fn a_refused_skip_skips_nothing_and_a_plans_approval_expires() {
+    let home = home();
+    let mut client = home.start();
+    client.ok("with runtime.plan() as plan:\n  for n in range(1, 5): await mcp_stub.write(id=n)");
+    (1..5).for_each(|number| home.open_gate(&format!("fail-{number}")));
+    approve(&home, &leave(&mut client, "await plan.apply()"));
+    client.ok("await plan.apply(keep_going=True); plan.drop(4)");
+    (1..5).for_each(|number| {
+        std::fs::remove_file(home.path(&format!("stub/fail-{number}"))).unwrap()
+    });
+    home.open_gate("fail-3");
+    let id = leave(&mut client, "await plan.apply(skip=True)");
+    assert_eq!(leave(&mut client, "await plan.apply(skip=True)"), id);
+    approve(&home, &id);
+    client.run("await plan.apply(skip=True)").fails_with("write 3 of 4");
+    assert_eq!(home.journal("stub", "write"), ["2"]);
+    let home = home.env("MCP_BRIDGE_APPROVAL_TIMEOUT", "1");
+    let mut client = home.start();
+    eventually("it is asked about again", || {
+        client.run("await runtime.plan(1).apply()").text.contains("mcp-bridge approve")
+    });
+}
+
+#[test]
+fn two_jobs_that_wait_for_the_same_call_need_an_approval_each() {
+    let home = home();
+    let mut client = home.start();
+    let jobs = ["a", "b"].map(|session| {
+        client.call(json!({"code": WRITE, "session": session, "background": true})).job()
+    });
+    for count in 1..=2 {
+        approve(&home, &await_request(&home));
+        home.await_journal("stub", "write", count);
+    }
+    jobs.iter().for_each(|job| drop(client.look(job, 60).success()));
 }
 
 #[test]
