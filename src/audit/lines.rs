@@ -203,6 +203,8 @@ impl<'a> Lines<'a> {
                 .map(|text| clean(text, LONGEST_TEXT));
         let (duration_ms, timed_out) =
             (finished.duration.as_millis(), outcome.status == Status::Timeout);
+        let cause = outcome.error.as_ref().map(|problem| problem.cause.clone());
+        let error = cause.or_else(|| timed_out.then(|| outcome.summary()));
         let execution = json!({
             "type": "execution",
             "execution_id": run,
@@ -225,7 +227,7 @@ impl<'a> Lines<'a> {
             "executed_at": text::time(finished.began),
             "client": finished.client,
             "servers": details.servers_used,
-            "error": outcome.status.is_failure().then(|| clean(&outcome.summary(), LONGEST_DETAIL)),
+            "error": error.map(|error| clean(&error, LONGEST_DETAIL)),
             "tool_bytes": details.tool_bytes,
             "reply_bytes": details.reply_bytes,
         });

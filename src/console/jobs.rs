@@ -9,6 +9,7 @@ use super::page::{Page, Section, render};
 use super::parts::{self, shown};
 use super::state::Shared;
 use super::{highlight, plans, run};
+use crate::approval::Desk;
 use crate::base::sync;
 use crate::job::JobSummary;
 use crate::plan::{PlanStore, PlanSummary};
@@ -50,7 +51,7 @@ fn job_row(job: &JobSummary) -> Markup {
         tr id={ "job-" (job.id) } {
             td { (parts::status(job.status)) }
             td.wide {
-                a href={ "/jobs/" (job.id) } { code { (run::first_line(&job.code)) } }
+                a href={ "/jobs/" (job.id) } { code { (run::gist(&job.code)) } }
                 @if job.status.is_failure() { p.error { (parts::brief(&job.summary, 120)) } }
             }
             td { (shown(&job.client)) }
@@ -72,7 +73,11 @@ fn plan_row(plan: &PlanSummary, is_in_use: bool) -> Markup {
 
 pub async fn show(State(console): Shared, Path(id): Path<String>) -> Page {
     render(console, Section::Jobs, move |console| {
-        let job = console.tenant.jobs.store.find(&id)?;
+        let mut job = console.tenant.jobs.store.find(&id)?;
+        let mut requests = Desk::new(console.tenant.settings()).open_requests();
+        requests.retain(|request| job.is_running() && request.run == job.request_id);
+        // A running job's only note is that same news, in words for the model.
+        job.outcome.notes.retain(|_| requests.is_empty());
         let outcome = &job.outcome;
         let content = html! {
             div.card.spread {
@@ -89,6 +94,9 @@ pub async fn show(State(console): Shared, Path(id): Path<String>) -> Page {
             }
             div {
                 @if let Some(problem) = outcome.explanation() { (parts::problem(&problem)) }
+                @for request in &requests {
+                    p.notice.warning { "It waits for you: " a href={ "/approvals/" (request.id) } { "review " (shown(&request.matter.title())) } }
+                }
                 @for remark in outcome.remarks() { p.notice { (parts::sentence(&remark)) } }
             }
             section { h2 { "Start of the code" } (highlight::python(&job.code)) }

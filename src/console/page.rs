@@ -83,7 +83,9 @@ impl Page {
             nav aria-label="Pages" {
                 @for (section, address, name) in MENU {
                     a href=(address) aria-current=[(section == self.section).then_some("page")] {
-                        (name)
+                        // A phone has room for only the first word.
+                        @let (first, rest) = name.split_at(name.find(' ').unwrap_or(name.len()));
+                        (first) span.rest { (rest) }
                         @if section == Section::Approvals && open_requests > 0 {
                             " " span.count { (open_requests) }
                         }

@@ -56,7 +56,17 @@ fn why_it_stopped(plan: &Plan) -> Option<Problem> {
     let what = stop
         .failure()
         .map_or("may or may not have happened".into(), |why| format!("failed: {why}"));
-    Some(plan.stopped_at(stop.number, &what))
+    let what_next = match stop.progress {
+        Progress::Unknown => {
+            "check whether it happened, then tell the model to retry it or skip it"
+        }
+        _ => "mend the cause and tell the model to go on, or have it skip this write",
+    };
+    let hint = format!(
+        "{what_next}. The plan is `runtime.plan({})`, and no completed write is repeated.",
+        plan.id
+    );
+    Some(plan.stopped_at(stop.number, &what).hint(hint))
 }
 
 pub async fn show(

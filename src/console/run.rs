@@ -22,9 +22,10 @@ use crate::outputs::{Name, Outputs};
 /// `mcp-bridge trace` lists any number.
 const CALLS_SHOWN: usize = 500;
 
-pub fn first_line(code: &str) -> String {
-    let line = code.lines().map(str::trim).find(|line| !line.is_empty());
-    parts::brief(line.unwrap_or("(no code)"), 80)
+pub fn gist(code: &str) -> String {
+    let lines = code.lines().map(str::trim).filter(|line| !line.is_empty());
+    let start = lines.take(8).collect::<Vec<_>>().join(" ↵ ");
+    parts::brief(if start.is_empty() { "(no code)" } else { &start }, 110)
 }
 
 pub async fn show(State(console): Shared, Path(id): Path<String>) -> Page {
@@ -85,19 +86,21 @@ fn timeline(events: &[Value]) -> Markup {
                     @let took = call["duration_ms"].as_f64();
                     @let has_failed = !matches!(field(call, "status"), "success" | "unfinished");
                     @let start = (moment(call) - began).min(0.99 * span);
+                    // Arguments that the log had to cut are a string.
+                    @let cut = call["args"].as_str().map(str::to_owned);
                     details.call {
                         summary {
                             span.name {
                                 code { (shown(field(call, "server"))) "." (shown(field(call, "tool"))) }
                                 @if has_failed { " " (badge(Tone::Bad, "Failed")) }
-                                " " code.muted { (parts::brief(&call["args"].to_string(), 60)) }
+                                " " code.muted { (parts::brief(&cut.clone().unwrap_or(call["args"].to_string()), 60)) }
                             }
                             svg.bar.failed[has_failed] height="10" aria-hidden="true" {
                                 rect x=(percent(start)) width=(percent(took.unwrap_or(span - start).max(span / 100.0))) height="10" rx="2" {}
                             }
                             span.muted { (took.map_or("no end".into(), parts::duration)) }
                         }
-                        pre { (parts::shown_in_lines(&format!("{:#}", call["args"]))) }
+                        pre { (parts::shown_in_lines(&cut.unwrap_or(format!("{:#}", call["args"])))) }
                         @if let Some(error) = call["error"].as_str() { p.error { (shown(error)) } }
                     }
                 } }

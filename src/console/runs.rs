@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::page::{Page, Section, render};
 use super::parts::{self, field, shown};
-use super::run::first_line;
+use super::run::gist;
 use super::state::Shared;
 use crate::audit::query::{self, Filter, Kind};
 use crate::audit::time_of;
@@ -104,8 +104,8 @@ fn row(run: &Value) -> Markup {
         tr id={ "run-" (id) } {
             td { (parts::status_of(run)) }
             td.wide {
-                a href={ "/runs/" (id) } { code { (first_line(field(run, "code"))) } }
-                @if let Some(error) = run["error"].as_str() { p.error { (parts::brief(error, 120)) } }
+                a href={ "/runs/" (id) } { code { (gist(field(run, "code"))) } }
+                @if let Some(error) = run["error"].as_str() { p.error { (parts::brief(error.lines().next().unwrap_or_default(), 120)) } }
             }
             td { (parts::brief(&servers.join(", "), 30)) }
             td { (parts::brief(field(run, "client"), 24)) }

@@ -13,6 +13,7 @@ mod builtin;
 mod calls;
 mod code;
 mod concurrency;
+mod console;
 mod discovery;
 mod doctor;
 mod exec;

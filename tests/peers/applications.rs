@@ -32,7 +32,7 @@ fn readme_example(home: &Home) -> String {
     home.configure("files", json!({"command": command, "args": [shop]}));
     let blocks = include_str!("../../README.md").split("```");
     let mut examples = blocks.filter_map(|block| block.strip_prefix("python\n"));
-    let example = examples.find(|code| code.contains("mcp_files.read_text_file")).unwrap();
+    let example = examples.find(|code| code.contains("errors this month")).unwrap();
     example.replace("/srv/shop", shop.to_str().unwrap())
 }
 

@@ -2,14 +2,12 @@
 
 use serde_json::json;
 
-use crate::support::{Client, Home, repository, succeed};
-use crate::tool;
+use crate::support::{Client, repository, succeed};
+use crate::{home_with_an_index, tool};
 
 #[test]
 fn pandas_and_matplotlib_chart_what_a_real_server_returns() {
-    let settings = std::env::vars()
-        .filter(|(name, _)| ["PIP_", "SSL_"].iter().any(|prefix| name.starts_with(prefix)));
-    let home = settings.fold(Home::new(), |home, (name, value)| home.env(&name, value));
+    let home = home_with_an_index();
     home.configure(
         "files",
         json!({"command": tool("node_modules/.bin/mcp-server-filesystem"), "args": [repository()]}),

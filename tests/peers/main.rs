@@ -7,7 +7,9 @@ mod support;
 mod applications;
 mod chart;
 mod clients;
+mod console;
 mod remote;
+mod report;
 mod writes;
 
 use std::path::PathBuf;
@@ -19,6 +21,13 @@ fn tool(relative: &str) -> PathBuf {
     let path = repository().join(".ci/tools").join(relative);
     assert!(path.exists(), "{} is missing: run .ci/install-tools", path.display());
     path
+}
+
+/// With this machine's settings for reaching a package index.
+fn home_with_an_index() -> Home {
+    let is_wanted = |name: &str| ["PIP_", "SSL_"].iter().any(|prefix| name.starts_with(prefix));
+    let settings = std::env::vars().filter(|(name, _)| is_wanted(name));
+    settings.fold(Home::new(), |home, (name, value)| home.env(&name, value))
 }
 
 fn python(home: &Home, script: &str) -> Command {

@@ -7,6 +7,7 @@
 
 mod client;
 pub mod collector;
+mod console;
 mod home;
 mod resources;
 
@@ -16,6 +17,7 @@ use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 pub use self::client::{Client, Era, Reply};
+pub use self::console::Console;
 pub use self::home::{Finished, Home};
 
 /// Only ever reached by a failing test.
