@@ -27,7 +27,8 @@ _GRANTED = [folder["path"] for folder in folders.granted()]
 _SERVED = _GRANTED + ["/tmp"] * any(is_within(path, "/tmp") for path in _GRANTED)
 # Folded, since some file systems ignore case.
 _PROTECTED = [path.casefold() for path in folders.order["protected"]]
-_FIXED = _PROTECTED + [path.casefold() for path in _GRANTED]
+_INNERMOST_FIRST = {it["path"].casefold(): it["write"] for it in folders.order["access"][::-1]}
+_FIXED = _PROTECTED + list(_INNERMOST_FIRST)
 
 
 class NotOurs(Exception):
@@ -56,15 +57,18 @@ def _is_granted(path: str) -> bool:
     return any(is_within(path, folder) for folder in _GRANTED)
 
 
-def _check_not_gits(path: str) -> None:
+def _check_not_read_only(path: str) -> None:
     folded = path.casefold()
     is_git = ".git" in folded.split("/") and _is_granted(path)
     if is_git or any(is_within(folded, each) for each in _PROTECTED):
         raise OSError(errno.EROFS, "git's own")
+    # A read-only mount inside a writable one goes when the user deletes its folder.
+    if not next((write for each, write in _INNERMOST_FIRST.items() if is_within(folded, each)), 1):
+        raise OSError(errno.EROFS, "granted only for reading")
 
 
 def _check_changeable(path: str) -> None:
-    _check_not_gits(path)
+    _check_not_read_only(path)
     if any(is_within(each, path.casefold()) for each in _FIXED):
         raise OSError(errno.EBUSY, "on the way to what must stay where it is")
 
@@ -237,7 +241,7 @@ class Call:
             raise OSError(errno.ENOENT, "no path") from None
         pinned = self._hold(os.open(path, os.O_PATH | (os.O_NOFOLLOW if flags & _NO_FOLLOW else 0)))
         real, kind = os.readlink(_link_to(pinned)), stat.S_IFMT(os.fstat(pinned).st_mode)
-        _check_not_gits(real)
+        _check_not_read_only(real)
         if kind == stat.S_IFLNK:
             raise OSError(errno.ENOTSUP, "a link has no mode")
         # Such a program would run as the user for whoever starts it on the host.

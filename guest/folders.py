@@ -6,7 +6,7 @@ from typing import Any
 
 _VARIABLE = "MCP_BRIDGE_FOLDERS"
 
-# `folders`, `inodes`, `protected` and `newest_landlock`, or nothing where no folder is granted.
+# As `FolderMounts::variable` writes it, or nothing where no folder is granted.
 order: dict[str, Any] = json.loads(os.environ.pop(_VARIABLE, "{}"))
 
 
@@ -24,7 +24,7 @@ def is_within(path: str, folder: str) -> bool:
 
 def _holder(path: str) -> dict[str, Any] | None:
     """The innermost folder that holds `path`. They come outermost first."""
-    return next((each for each in granted()[::-1] if is_within(path, each["path"])), None)
+    return next((it for it in order.get("access", [])[::-1] if is_within(path, it["path"])), None)
 
 
 def _command(folder: str) -> str:
@@ -39,16 +39,23 @@ def hint_for_missing(path: object) -> str | None:
         return None
     path = os.path.normpath(os.fsdecode(path))
     parent = os.path.dirname(path)
+    paths = [each["path"] for each in granted()]
+    if path.startswith("~/") and paths:
+        return f"`~` is not the user's home here; use the full path of {', '.join(paths[:5])}"
     if not path.startswith(("/", "~/")) or path.startswith(("/projects/", "/workspace/")):
         return None
     # What leads to a granted folder is there, but empty.
-    leads_to_one = any(is_within(each["path"], parent) for each in granted()) and parent != "/tmp"
+    leads_to_one = any(is_within(each, parent) for each in paths) and parent != "/tmp"
     if _holder(path) or (os.path.isdir(parent) and not leads_to_one):
         return None
     folder = parent if os.path.splitext(path)[1] else path
+    fix = f"run `{_command(folder)}`"
+    if folder in ("~", "/", "/root") or os.path.dirname(folder) in ("/home", "/Users"):
+        fix = "move them out of the home folder's top, to a folder for `mcp-bridge folders add`"
+    others = f". Granted now: {', '.join(paths[:5])}" if paths else ""
     return (
         "those files are outside the sandbox; reach them through an MCP tool, "
-        f"or the user can run `{_command(folder)}`"
+        f"or the user can {fix}{others}"
     )
 
 

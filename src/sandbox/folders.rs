@@ -27,6 +27,11 @@ impl Mount {
         let owner = User { uid: found.uid(), gid: found.gid() };
         Some(Self { path: path.to_owned(), write, owner, inode: found.ino() })
     }
+
+    /// A mount stays with the folder that was there, wherever that goes. Blocks.
+    pub fn is_replaced(&self) -> bool {
+        Self::of(&self.path, self.write).is_some_and(|now| now.inode != self.inode)
+    }
 }
 
 /// What is on disk for some grants.
@@ -51,6 +56,8 @@ impl Found {
 pub struct FolderMounts {
     /// A folder comes before those inside it.
     pub folders: Vec<Mount>,
+    /// The read-only grants inside writable ones that could not be mounted, as when they are gone.
+    absent: Vec<Grant>,
     /// What git owns in the writable ones, whether or not it exists.
     protected: Vec<PathBuf>,
     /// The mounts that make those read-only, modes included, where they do exist.
@@ -78,6 +85,12 @@ impl FolderMounts {
                 Err(problem) => chosen.notes.push(left_out(&problem.during(name))),
             }
         }
+        let is_absent = |grant: &&Grant| {
+            let holder = chosen.folders.iter().rfind(|it| grant.path.starts_with(&it.path));
+            !grant.write && holder.is_some_and(|holder| holder.write)
+        };
+        let listed = grants.listed.iter().map(|listed| &listed.grant);
+        chosen.absent = listed.filter(is_absent).cloned().collect();
         chosen.protect(found.of_git);
         chosen
     }
@@ -122,8 +135,15 @@ impl FolderMounts {
         all
     }
 
-    pub fn grants(&self) -> Vec<Grant> {
+    fn mounted_grants(&self) -> Vec<Grant> {
         self.folders.iter().map(|it| Grant { path: it.path.clone(), write: it.write }).collect()
+    }
+
+    /// All that decide what code may change. A folder comes before those inside it.
+    pub fn grants(&self) -> Vec<Grant> {
+        let mut grants = [self.mounted_grants(), self.absent.clone()].concat();
+        grants.sort_by(|one, other| one.path.cmp(&other.path));
+        grants
     }
 
     /// What tells the guest of them.
@@ -132,7 +152,8 @@ impl FolderMounts {
         // Elsewhere the engine is in a virtual machine, whose numbers are its own.
         let mounts = self.all().into_iter().filter(|_| cfg!(target_os = "linux"));
         let order = json!({
-            "folders": self.grants(),
+            "folders": self.mounted_grants(),
+            "access": self.grants(),
             "inodes": mounts.map(|it| (text(&it.path), it.inode)).collect::<BTreeMap<_, _>>(),
             "protected": self.protected.iter().map(|path| text(path)).collect::<Vec<_>>(),
             "newest_landlock": newest_landlock(),

@@ -4,16 +4,21 @@ use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
 
-use super::folders::{FolderMounts, left_out};
+use super::folders::{FolderMounts, Mount, left_out};
 use super::mounts::Mounted;
 use super::{Exit, Process};
 use crate::base::problem::Problem;
 use crate::base::sync::{self, Lock, Task};
 use crate::folders::{Folders, Grant};
 
+const HOW_TO_GET_IT: &str =
+    "To get it, use a new `session`, or run `runtime.reset()`, which drops the variables.";
+
 pub struct Lease {
     folders: Arc<Folders>,
     held: Vec<Grant>,
+    /// The mounts that are still of the folders at their paths.
+    current: Lock<Vec<Mount>>,
     /// What was granted when the sandbox started, which may be more than it got.
     offered: Vec<Grant>,
     untold: Lock<Vec<String>>,
@@ -35,6 +40,7 @@ impl Lease {
         Self {
             folders,
             held: got.grants(),
+            current: Lock::new(got.folders.clone()),
             offered: wanted.grants.usable().cloned().collect(),
             untold: Lock::new(notes.collect()),
             told_of: Lock::default(),
@@ -67,7 +73,27 @@ impl Lease {
     /// Looks at the file itself, so that no run starts between an edit and the watcher's news.
     pub async fn why_it_ended(&self) -> Option<String> {
         let _ = self.folders.catch_up().await;
+        self.note_replaced_folders().await;
         self.folders.latest().withdrawn_from(&self.held)
+    }
+
+    async fn note_replaced_folders(&self) {
+        let mut mounts = self.current.lock().clone();
+        if mounts.is_empty() {
+            return;
+        }
+        let looking = sync::blocking(move || {
+            mounts.retain(Mount::is_replaced);
+            mounts
+        });
+        for mount in looking.await.unwrap_or_default() {
+            self.current.lock().retain(|current| *current != mount);
+            let path = mount.path.display();
+            let note = format!(
+                "{path} was replaced after this session began, which still sees the old one. {HOW_TO_GET_IT}"
+            );
+            self.untold.lock().push(note);
+        }
     }
 
     /// Each is said once. A newer grant is also named after each failure, which it may explain.
@@ -81,8 +107,7 @@ impl Lease {
         for grant in newer.iter().filter(|grant| has_failed || !told_of.contains(grant)) {
             let (path, how) = (grant.path.display(), if grant.write { " for writing" } else { "" });
             notes.push(format!(
-                "The user granted {path}{how} after this session began. To get it, use a new \
-                 `session`, or run `runtime.reset()`, which drops the variables."
+                "The user granted {path}{how} after this session began. {HOW_TO_GET_IT}"
             ));
         }
         notes

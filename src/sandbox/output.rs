@@ -78,7 +78,10 @@ impl Output {
         } else {
             "all".to_owned()
         };
-        *self.last.lock() = transcript;
+        // A slip in the run that was to fetch it must not lose it.
+        if transcript.total_bytes > 0 {
+            *self.last.lock() = transcript;
+        }
         self.cut(&format!("in the next run, `out = runtime.last_output()` gets {part} of it"))
     }
 

@@ -197,6 +197,7 @@ fn output_that_was_cut_is_there_for_the_next_run() {
         .fails_with("in the next run, `out = runtime.last_output()` gets all of it");
     let other = client.call(json!({"code": "runtime.last_output()", "session": "other"}));
     assert_eq!(other.success(), "''");
+    client.run("runtime.last_output(").fails_with("SyntaxError");
     assert_eq!(
         client.ok("runtime.last_output() == runtime.last_output() == text + '\\nchild\\n'"),
         "True"

@@ -114,3 +114,30 @@ fn the_instructions_and_the_manual_name_the_folders() {
         "- `$HOME/data` (read-only)",
     );
 }
+
+#[test]
+fn a_read_only_folder_inside_a_writable_one_stays_so_when_it_is_deleted_or_replaced() {
+    let home = home_with_data(true);
+    home.write("data/raw/file", "");
+    grant(&home, &home.path("data/raw"), false);
+    let mut older = start_in(&home, &home.path("data"));
+    fs::remove_dir_all(home.path("data/raw")).unwrap();
+    let mut newer = start_in(&home, &home.path("data"));
+    assert_eq!(newer.value("failure(lambda: os.mkdir('raw'))"), "EROFS");
+    home.write("data/raw/file", "new");
+    let reply = older.run("1");
+    assert_contains(&home.mask(&reply.notes()), "$HOME/data/raw was replaced after this session");
+    for client in [&mut older, &mut newer] {
+        assert_eq!(client.value("failure(lambda: open('raw/file', 'w'))"), "EROFS");
+    }
+}
+
+#[test]
+fn a_path_that_cannot_be_granted_gets_a_hint_that_works() {
+    let home = home_with_data(false);
+    let mut client = home.start();
+    client
+        .run("open('~/data/file')")
+        .fails_with(&format!("full path of {}", home.path("data").display()));
+    client.run("open('/home/me/a.csv')").fails_with("move them out of the home folder's top");
+}
