@@ -99,14 +99,14 @@ pub struct Filter {
 }
 
 impl Filter {
-    /// The matches among `records`, which come newest first and are read no further than need be.
-    fn select(&self, records: impl Iterator<Item = Value>) -> impl Iterator<Item = Value> {
+    /// `records` come newest first, and are read no further than need be.
+    fn recent(&self, records: impl Iterator<Item = Value>) -> impl Iterator<Item = Value> {
         // A run is logged when it ends, under the time when it began, so order is only approximate.
         let is_recent_enough = |record: &Value| {
             let times = self.since.and_then(|since| Some((time_of(record)?, since)));
             times.is_none_or(|(time, since)| time.as_second() + 86_400 >= since.as_second())
         };
-        records.take_while(is_recent_enough).filter(|record| self.matches(record))
+        records.take_while(is_recent_enough)
     }
 
     fn matches(&self, record: &Value) -> bool {
@@ -155,6 +155,12 @@ impl Filter {
     }
 }
 
+/// When it was logged. A long run's record comes after those of runs that began later.
+fn end_of(record: &Value) -> Option<Timestamp> {
+    let took = record["duration_ms"].as_f64().unwrap_or(0.0).ceil() as u64;
+    time_of(record)?.checked_add(Duration::from_millis(took)).ok()
+}
+
 /// The newest `limit` records that match, oldest first.
 pub fn newest(settings: &Settings, kind: Kind, filter: &Filter, limit: usize) -> Vec<Value> {
     let needle = filter.id.as_deref().unwrap_or_default();
@@ -162,7 +168,8 @@ pub fn newest(settings: &Settings, kind: Kind, filter: &Filter, limit: usize) ->
         // One stream, since a rotation can come between a call's start and its end.
         let files = parts(&settings.trace_log_path).into_iter();
         let events = files.flat_map(|path| records_from_the_end(&path, needle));
-        let mut found: Vec<_> = filter.select(calls::from_events(events)).take(limit).collect();
+        let calls = filter.recent(calls::from_events(events)).filter(|call| filter.matches(call));
+        let mut found: Vec<_> = calls.take(limit).collect();
         found.reverse();
         return found;
     }
@@ -177,10 +184,23 @@ pub fn newest(settings: &Settings, kind: Kind, filter: &Filter, limit: usize) ->
         if Timestamp::try_from(modified).ok().zip(oldest_wanted).is_some_and(is_too_old) {
             break;
         }
-        for record in filter.select(records_from_the_end(&path, needle)).take(limit) {
-            found.insert((time_of(&record), Reverse(read_before.next())), record);
+        // Only runs are logged out of order.
+        let mut places =
+            if kind == Kind::Executions && filter.id.is_none() { usize::MAX } else { limit };
+        for record in filter.recent(records_from_the_end(&path, needle)) {
+            let oldest_kept = found.keys().next().filter(|_| found.len() == limit);
+            if oldest_kept.is_some_and(|(oldest, _)| end_of(&record) <= *oldest) {
+                break;
+            }
+            if filter.matches(&record) {
+                found.insert((time_of(&record), Reverse(read_before.next())), record);
+                places = places.saturating_sub(1);
+            }
             if found.len() > limit {
                 found.pop_first();
+            }
+            if places == 0 {
+                break;
             }
         }
     }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use encoding_rs::{Encoding, UTF_8, UTF_16BE};
 
-/// Escapes whatever could move a cursor, start a new log line or reorder what is displayed.
+/// Escapes whatever could move a cursor, start a new log line, or reorder or hide what is displayed.
 pub fn escape_controls(text: &str) -> Cow<'_, str> {
     escape_where(text, is_control)
 }
@@ -15,8 +15,10 @@ pub fn escape_controls_in_lines(text: &str) -> Cow<'_, str> {
 }
 
 fn is_control(character: char) -> bool {
-    character.is_control()
-        || matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    let turns = matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    // Not the joiners, which scripts and emoji need.
+    let is_invisible = matches!(character, '\u{ad}' | '\u{200b}' | '\u{2060}'..='\u{2064}' | '\u{feff}' | '\u{e0000}'..='\u{e0fff}');
+    character.is_control() || turns || is_invisible
 }
 
 /// The escapes are JSON's, so that escaping a JSON document leaves it valid.
@@ -31,7 +33,9 @@ fn escape_where(text: &str, needs_escape: impl Fn(char) -> bool) -> Cow<'_, str>
             '\n' => escaped.push_str("\\n"),
             '\r' => escaped.push_str("\\r"),
             '\t' => escaped.push_str("\\t"),
-            _ => escaped.push_str(&format!("\\u{:04x}", u32::from(character))),
+            _ => escaped.extend(
+                character.encode_utf16(&mut [0; 2]).iter().map(|it| format!("\\u{it:04x}")),
+            ),
         }
     }
     Cow::Owned(escaped)
@@ -127,6 +131,7 @@ mod tests {
     #[test]
     fn controls_become_visible() {
         assert_eq!(escape_controls("a\nb\x1b[2J\u{202e}é"), "a\\nb\\u001b[2J\\u202eé");
+        assert_eq!(escape_controls("\u{200b}\u{e0041}"), "\\u200b\\udb40\\udc41");
         assert_eq!(escape_controls_in_lines("a\n\tb\r"), "a\n\tb\\r");
     }
 

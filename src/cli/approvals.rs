@@ -101,9 +101,11 @@ fn show(request: &ApprovalRequest, settings: &Settings) -> Result<()> {
     match matter {
         Matter::Call { arguments, .. } => printer::json(arguments),
         Matter::Plan { id, writes } => {
-            let plan = PlanStore::new(settings).read(*id)?;
+            let store = PlanStore::new(settings);
+            let plan = store.read(*id)?;
             let asked = plan.writes().iter().filter(|it| writes.binary_search(&it.number).is_ok());
             asked.for_each(plans::print_write);
+            store.warning_of_repeats(&plan).inspect(|it| printer::line(format!("Warning: {it}")));
         }
         Matter::Packages(_) => {}
     }

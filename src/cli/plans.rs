@@ -36,7 +36,7 @@ pub fn run(arguments: &Arguments, settings: &Settings) -> Result<ExitCode> {
 
 pub fn print_write(planned: &PlannedWrite) {
     let PlannedWrite { number, write, progress, .. } = planned;
-    let (state, arguments) = (<&str>::from(progress), write.arguments.get());
+    let (state, arguments) = (<&str>::from(progress), write.shown_arguments().get());
     let mismatch = write.mismatch.iter().map(|how| format!("  ({how})")).collect::<String>();
     let line =
         format!("{number:>5}  {state:9}  {}.{} {arguments}{mismatch}", write.server, write.tool);

@@ -4,6 +4,7 @@ use axum::Form;
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use axum::response::Redirect;
+use jiff::Timestamp;
 use maud::{Markup, html};
 use serde::{Deserialize, Serialize};
 
@@ -26,6 +27,7 @@ pub enum Choice {
 #[derive(Serialize, Deserialize)]
 pub struct Done {
     done: Option<Choice>,
+    at: Option<Timestamp>,
 }
 
 #[derive(Deserialize)]
@@ -45,6 +47,14 @@ fn headline(matter: &Matter) -> String {
     }
 }
 
+pub fn address(request: &ApprovalRequest) -> String {
+    parts::address(&format!("/approvals/{}", request.id), &[("shown", request.asked_at)])
+}
+
+fn changed() -> Problem {
+    Problem::new("the request changed while it was shown").hint("look at it again")
+}
+
 fn facts(request: &ApprovalRequest) -> Markup {
     parts::facts(&[
         ("Client", html! { (shown(&request.client)) }),
@@ -55,11 +65,12 @@ fn facts(request: &ApprovalRequest) -> Markup {
 }
 
 /// It has no buttons to answer with: when a request goes, the next one moves under the pointer.
-pub async fn list(State(console): Shared, Query(Done { done }): Query<Done>) -> Page {
+pub async fn list(State(console): Shared, Query(Done { done, at }): Query<Done>) -> Page {
     render(console, Section::Approvals, move |console| {
         let requests = Desk::new(console.tenant.settings()).open_requests();
         let content = html! {
-            @if let Some(choice) = done {
+            // Above a newer request, it would seem to be about that one.
+            @if let Some(choice) = done.filter(|_| requests.iter().all(|it| Some(it.asked_at) < at)) {
                 p.notice.good #done role="status" {
                     @if choice == Choice::Approve {
                         "Approved, for one use. A job goes on by itself; otherwise tell the model to call again."
@@ -73,7 +84,7 @@ pub async fn list(State(console): Shared, Query(Done { done }): Query<Done>) -> 
                 article.card id={ "request-" (request.id) } {
                     div.spread {
                         h2 { (shown(&headline(&request.matter))) }
-                        a.button.primary href={ "/approvals/" (request.id) } { "Review" }
+                        a.button.primary href=(address(request)) { "Review" }
                     }
                     @if let Matter::Call { arguments, .. } = &request.matter {
                         pre { (parts::brief(&arguments.to_string(), 300)) }
@@ -91,17 +102,29 @@ pub async fn show(
     State(console): Shared,
     Path(id): Path<String>,
     Query(filter): Query<WriteFilter>,
-) -> Page {
-    render(console, Section::Approvals, move |console| {
+) -> Result<Page, Redirect> {
+    if filter.shown.is_empty()
+        && let Ok(request) = Desk::new(console.tenant.settings()).find(&id)
+    {
+        return Err(Redirect::to(&address(&request)));
+    }
+    Ok(render(console, Section::Approvals, move |console| {
         let settings = console.tenant.settings();
         let request = Desk::new(settings).find(&id)?;
+        if request.asked_at.to_string() != filter.shown {
+            return Err(changed());
+        }
         let whole = match &request.matter {
             Matter::Call { arguments, .. } => parts::output("Arguments", &format!("{arguments:#}")),
             Matter::Packages(names) => parts::output("Packages", &names.join("\n")),
             Matter::Plan { id, writes } => {
-                let plan = PlanStore::new(settings).read(*id)?;
+                let store = PlanStore::new(settings);
+                let plan = store.read(*id)?;
                 let asked = plan.writes().iter().filter(|it| writes.binary_search(&it.number).is_ok());
-                plans::writes(&Vec::from_iter(asked), &filter)
+                html! {
+                    div { @if let Some(warning) = store.warning_of_repeats(&plan) { p.notice.warning { (warning) } } }
+                    (plans::writes(&Vec::from_iter(asked), &filter))
+                }
             }
         };
         let content = html! {
@@ -119,7 +142,7 @@ pub async fn show(
         };
         Ok(Page::new(Section::Approvals, headline(&request.matter), content))
     })
-    .await
+    .await)
 }
 
 pub async fn answer(
@@ -131,11 +154,12 @@ pub async fn answer(
     let desk = Desk::new(console.tenant.settings());
     let request = desk.find(&id).map_err(refuse)?;
     if request.asked_at.to_string() != shown {
-        return Err(refuse(
-            Problem::new("the request changed while it was shown").hint("look at it again"),
-        ));
+        return Err(refuse(changed()));
     }
     let answer = Answer { is_approved: choice == Choice::Approve, via: Via::Console };
     desk.answer(&request, answer, console.tenant.audit()).await.map_err(refuse)?;
-    Ok(Redirect::to(&parts::address("/approvals", &Done { done: Some(choice) })))
+    Ok(Redirect::to(&parts::address(
+        "/approvals",
+        &Done { done: Some(choice), at: Some(Timestamp::now()) },
+    )))
 }

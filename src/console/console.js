@@ -100,6 +100,7 @@ async function refresh() {
 }
 
 function schedule(delay) {
+  if (document.body.classList.contains("still")) return;
   clearTimeout(timer);
   timer = setTimeout(refresh, delay);
 }

@@ -8,7 +8,7 @@ use maud::{Markup, html};
 use super::page::{Page, Section, render};
 use super::parts::{self, shown};
 use super::state::Shared;
-use super::{highlight, plans, run};
+use super::{approvals, highlight, plans, run};
 use crate::approval::Desk;
 use crate::base::sync;
 use crate::job::JobSummary;
@@ -95,7 +95,7 @@ pub async fn show(State(console): Shared, Path(id): Path<String>) -> Page {
             div {
                 @if let Some(problem) = outcome.explanation() { (parts::problem(&problem)) }
                 @for request in &requests {
-                    p.notice.warning { "It waits for you: " a href={ "/approvals/" (request.id) } { "review " (shown(&request.matter.title())) } }
+                    p.notice.warning { "It waits for you: " a href=(approvals::address(request)) { "review " (shown(&request.matter.title())) } }
                 }
                 @for remark in outcome.remarks() { p.notice { (parts::sentence(&remark)) } }
             }

@@ -32,7 +32,10 @@ pub async fn show(State(console): Shared) -> Page {
             section.card { h2 { "Runs in the last " (DAYS) " days" } (chart(&days)) }
             div.columns { (folders(console)) (packages(console, examination.as_ref())) }
             section {
-                form.spread method="post" action="/examine" { h2 { "Runtime and configuration" } button { "Check again" } }
+                form.spread method="post" action="/examine" {
+                    h2 { "Runtime and configuration" }
+                    span.actions { span.muted { @if let Some(it) = &examination { "As of " (parts::time(it.at)) } } button { "Check again" } }
+                }
                 @if let Some(Examination { checks, .. }) = &examination {
                     (parts::table(&["Result", "Subject", "Finding"], html! { @for check in checks { (finding(check)) } }))
                 } @else { (parts::empty("Checking", "A first start can take a while, if an image has to be pulled.")) }

@@ -65,7 +65,8 @@ impl Page {
                     link rel="stylesheet" href="/console.css";
                     script src="/console.js" defer {}
                 }
-                body {
+                // The answer to a form is not what its address would give.
+                body.still[self.status == StatusCode::CONFLICT] {
                     header {
                         a.skip href="#content" { "Skip to the content" }
                         span.brand { img src="/icon.svg" alt="" width="22" height="22"; "mcp-bridge" }

@@ -18,6 +18,9 @@ const WRITES_ON_A_PAGE: usize = 200;
 pub struct WriteFilter {
     q: String,
     page: usize,
+    /// On a request's page, when it was made. Another may get its ID while the page is open.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub shown: String,
 }
 
 pub fn state(plan: &PlanSummary, is_in_use: bool) -> Markup {
@@ -101,20 +104,30 @@ pub fn writes(all: &[&PlannedWrite], filter: &WriteFilter) -> Markup {
     let words = filter.q.to_lowercase();
     let matches = |it: &&&PlannedWrite| {
         let row = || {
-            shown(&format!("{} {} {}", <&str>::from(it.progress), tool_of(it), it.write.arguments))
+            shown(&format!(
+                "{} {} {}",
+                <&str>::from(it.progress),
+                tool_of(it),
+                it.write.shown_arguments()
+            ))
         };
         words.is_empty() || row().to_lowercase().contains(&words)
     };
     let found: Vec<_> = all.iter().filter(matches).collect();
     let pages = found.len().div_ceil(WRITES_ON_A_PAGE);
     let page = filter.page.clamp(1, pages.max(1));
-    let link = |q: &str, page| parts::address("", &WriteFilter { q: q.to_owned(), page });
+    let link = |q: &str, page| {
+        parts::address("", &WriteFilter { q: q.to_owned(), page, ..filter.clone() })
+    };
     let rows = found.iter().skip((page - 1) * WRITES_ON_A_PAGE).take(WRITES_ON_A_PAGE);
     html! {
         section #writes {
             h2 { "Writes" }
             p.chips { @for (tool, count) in &tools { a href=(link(&shown(tool), 1)) { (count) " × " code { (shown(tool)) } } } }
-            (parts::filters(parts::input("Filter by state, tool or argument", "q", "search", &filter.q)))
+            (parts::filters(html! {
+                input type="hidden" name="shown" value=(filter.shown);
+                (parts::input("Filter by state, tool or argument", "q", "search", &filter.q))
+            }))
             nav.spread.muted aria-label="Pages of writes" {
                 span role="status" { (found.len()) " of " (all.len()) @if pages > 1 { ", page " (page) " of " (pages) } }
                 span.actions {
@@ -141,7 +154,7 @@ fn row(planned: &PlannedWrite, tool: &str) -> Markup {
             td { (state) }
             td { code { (shown(tool)) } }
             td.wide {
-                code { (shown(planned.write.arguments.get())) }
+                code { (shown(planned.write.shown_arguments().get())) }
                 @for why in planned.write.mismatch.iter().chain(&planned.failure()) { p.error { (parts::brief(why, 300)) } }
             }
         }

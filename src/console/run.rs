@@ -18,6 +18,7 @@ use crate::audit::{calls, time_of};
 use crate::base::problem::Problem;
 use crate::base::{sync, text};
 use crate::outputs::{Name, Outputs};
+use crate::request::outcome::Status;
 
 /// `mcp-bridge trace` lists any number.
 const CALLS_SHOWN: usize = 500;
@@ -36,9 +37,11 @@ pub async fn show(State(console): Shared, Path(id): Path<String>) -> Page {
         let (execution, received) = (execution.unwrap_or_default(), &events[0]["data"]);
         let code = execution["code"].as_str().unwrap_or(field(received, "text"));
         let files: Vec<_> = events.iter().filter(|it| it["event"] == "file_delivered").collect();
+        let id = text::first_chars(field(&events[0], "trace_id"), 12);
+        let is_running = console.tenant.jobs.store.find(id).is_ok_and(|job| job.is_running());
         let content = html! {
             div.card { (parts::facts(&[
-                ("Status", parts::status_of(&execution)),
+                ("Status", if is_running { parts::status(Status::Running) } else { parts::status_of(&execution) }),
                 ("Client", html! { (shown(field(received, "client"))) }),
                 ("Session", html! { (shown(field(received, "session"))) }),
                 ("Started", time_of(&events[0]).map(parts::time).unwrap_or_default()),
@@ -55,7 +58,6 @@ pub async fn show(State(console): Shared, Path(id): Path<String>) -> Page {
             div { @if !files.is_empty() { section { h2 { "Delivered files" } p.chips { @for event in files { (file_link(&event["data"])) } } } } }
             (timeline(&events))
         };
-        let id = text::first_chars(field(&events[0], "trace_id"), 12);
         Ok(Page::new(Section::Runs, format!("Run {id}"), content))
     })
     .await

@@ -83,7 +83,7 @@ pub async fn list(State(console): Shared, Query(filter): Query<RunFilter>) -> Pa
             @if !runs.is_empty() {
                 (parts::table(&["Status", "Code", "Servers", "Client", "Took", "Started"], html! { @for run in &runs { (row(run)) } }))
             } @else if filter == RunFilter::default() {
-                (parts::empty("No runs yet", "Ask your model to use `run_python`, or try `mcp-bridge exec -c 'print(6 * 7)'`."))
+                (parts::empty("No runs yet", "Ask your model to use `run_python`, or try `mcp-bridge exec -c 'print(6 * 7)'`. A run appears here when it ends."))
             } @else {
                 (parts::empty("No run matches", "Clear a filter, or try other words."))
             }

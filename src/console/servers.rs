@@ -166,7 +166,10 @@ pub async fn show(State(console): Shared, Query(Wanted { name, q }): Query<Wante
                 @if let Some(problem) = &obstacle { (parts::problem(problem)) }
                 @else if let Some((time, problem)) = &health.failure { h2 { "Last error, " (parts::time(*time)) } (parts::problem(problem)) }
             }
-            div { (parts::output("Recent stderr, starts and ends", &log.join("\n"))) }
+            // With IDs, the lines that stay keep a selection as older ones slide out.
+            div { @if !log.is_empty() { section { h2 { "Recent stderr, starts and ends" } pre {
+                @for line in &log { span id={ "line-" (text::digest(line, 12)) } { (parts::shown_in_lines(line)) "\n" } }
+            } } } }
             section #tools {
                 h2 { "Tools" }
                 @if known.all().is_empty() { (parts::empty("No tools are known", "Check the server to list them.")) } @else {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use axum::extract::State;
+use jiff::Timestamp;
 
 use crate::audit::totals::Totals;
 use crate::base::sync::{self, Lock, Task};
@@ -26,6 +27,7 @@ pub struct Console {
 
 #[derive(Clone)]
 pub struct Examination {
+    pub at: Timestamp,
     pub checks: Vec<Check>,
     /// `None` if no sandbox starts.
     pub platform: Option<Platform>,
@@ -56,8 +58,11 @@ impl Console {
                 .await;
             let checks =
                 sync::blocking(move || diagnosis::examine(&tenant, &findings, vec![trial])).await;
-            *console.examination.lock() =
-                Some(Examination { checks: checks.unwrap_or_default(), platform: platform.ok() });
+            *console.examination.lock() = Some(Examination {
+                at: Timestamp::now(),
+                checks: checks.unwrap_or_default(),
+                platform: platform.ok(),
+            });
         }));
     }
 }

@@ -16,11 +16,20 @@ pub struct Write {
     pub server: String,
     pub tool: String,
     pub arguments: Box<RawValue>,
+    /// If they hold a secret, which a process that shows them may not know.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub redacted_arguments: Option<Box<RawValue>>,
     /// The fingerprint of the server's definition when it was recorded.
     pub definition: String,
     /// How its arguments differ from the tool's schema.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mismatch: Option<String>,
+}
+
+impl Write {
+    pub fn shown_arguments(&self) -> &RawValue {
+        self.redacted_arguments.as_ref().unwrap_or(&self.arguments)
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, strum::IntoStaticStr)]
@@ -58,9 +67,9 @@ impl PlannedWrite {
 
     pub fn to_json(&self) -> Value {
         let Self { number, write, progress, result, error } = self;
-        let Write { server, tool, arguments, mismatch, .. } = write;
+        let Write { server, tool, mismatch, .. } = write;
         json!({
-            "number": number, "server": server, "tool": tool, "arguments": arguments,
+            "number": number, "server": server, "tool": tool, "arguments": write.shown_arguments(),
             "state": progress, "result": result, "error": error, "mismatch": mismatch,
         })
     }

@@ -146,8 +146,8 @@ impl PlanStore {
         self.ids().into_iter().map(|id| self.read(id))
     }
 
-    /// The unfinished plans that have completed some of `plan`'s writes, and how many.
-    pub fn repeated_by(&self, plan: &Plan) -> Vec<(u64, usize)> {
+    /// If an unfinished plan has completed some of `plan`'s writes.
+    pub fn warning_of_repeats(&self, plan: &Plan) -> Option<String> {
         let key = |it: &PlannedWrite| {
             let mut key = serde_json::json!([it.write.server, it.write.tool, it.write.arguments]);
             key.sort_all_objects();
@@ -159,6 +159,11 @@ impl PlanStore {
             let completed: HashSet<_> = completed.map(key).collect();
             (other.id, plan.remaining().filter(|it| completed.contains(&key(it))).count())
         });
-        repeats.filter(|(_, count)| *count > 0).collect()
+        let (other, count) =
+            repeats.filter(|(_, count)| *count > 0).max_by_key(|(_, count)| *count)?;
+        let (id, writes) = (plan.id, text::counted(count, "write"));
+        Some(format!(
+            "Plan {id} repeats {writes} that unfinished plan {other} has completed. Go on with runtime.plan({other}), or drop them from this one."
+        ))
     }
 }

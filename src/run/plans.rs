@@ -23,7 +23,6 @@ use crate::base::json::encode_bytes;
 use crate::base::limits::{PLAN_RESULT_BYTES, PLAN_RESULTS_BYTES};
 use crate::base::problem::{During, Problem, ProblemKind, Result};
 use crate::base::sync::{self, Lock};
-use crate::base::text;
 use crate::catalog::validation::Validator;
 use crate::catalog::{Tool, ToolSet};
 use crate::directory::Server;
@@ -210,16 +209,18 @@ impl<'a> Planner<'a> {
                  call it before the block, or have the user add read_only = [\"{server}/{tool}\"] to policy.toml"
             ));
         }
-        let (tree, _) = approval::canonical(&request.arguments)?;
+        let (mut tree, _) = approval::canonical(&request.arguments)?;
         let (mismatch, definition) = (
             self.mismatch(request, &tree),
             request.server.definition().fingerprint(&self.scope.settings.environment),
         );
         let arguments = to_raw_value(&tree).during("the arguments cannot be recorded")?;
+        redact_tree(&mut tree);
+        let redacted_arguments = to_raw_value(&tree).ok().filter(|it| it.get() != arguments.get());
+        let write = Write { server, tool, arguments, redacted_arguments, definition, mismatch };
         let held = self.hold(id).await?;
         let _turn = held.turn.lock().await;
-        held.append(Event::Recorded(Write { server, tool, arguments, definition, mismatch }))
-            .await?;
+        held.append(Event::Recorded(write)).await?;
         Err(problem.of_kind(ProblemKind::Deferred))
     }
 
@@ -245,11 +246,7 @@ impl<'a> Planner<'a> {
     }
 
     async fn repeats_in(&self, plan: Plan) -> Result<Option<String>> {
-        let (id, repeats) = (plan.id, self.in_store(move |store| Ok(store.repeated_by(&plan))));
-        Ok(repeats.await?.into_iter().max_by_key(|(_, count)| *count).map(|(other, count)| {
-            let writes = text::counted(count, "write");
-            format!("Plan {id} repeats {writes} that unfinished plan {other} has completed. Go on with runtime.plan({other}), or drop them from this one.")
-        }))
+        self.in_store(move |store| Ok(store.warning_of_repeats(&plan))).await
     }
 
     /// Returns how many writes the plan has.

@@ -65,19 +65,32 @@ pub fn redact(text: &str) -> Cow<'_, str> {
 pub fn redact_tree(tree: &mut Value) {
     match tree {
         Value::Array(items) => items.iter_mut().for_each(redact_tree),
-        Value::Object(members) => members.values_mut().for_each(redact_tree),
+        Value::Object(members) => {
+            for (name, mut value) in std::mem::take(members) {
+                let mut name = redact(&name).into_owned();
+                while members.contains_key(&name) {
+                    name.push('*');
+                }
+                redact_tree(&mut value);
+                members.insert(name, value);
+            }
+        }
         Value::String(text) => *text = redact(text).into_owned(),
         _ => {}
     }
 }
 
 /// How much of a text that is still growing can be redacted now: its end may be half of a secret.
+///
+/// The last word always waits. If it waited only when it began a secret, code could guess one
+/// letter by letter.
 pub fn settled_length(text: &[u8]) -> usize {
+    let words = text.iter().rposition(u8::is_ascii_whitespace).map_or(0, |space| space + 1);
     let start_of_half = |secret: &String| {
-        let mut starts = text.len().saturating_sub(secret.len() - 1)..text.len();
-        starts.find(|start| secret.as_bytes().starts_with(&text[*start..]))
+        let mut starts = words.saturating_sub(secret.len() - 1)..words;
+        starts.find(|start| secret.as_bytes().starts_with(&text[*start..words]))
     };
-    let cut = KNOWN.lock().iter().filter_map(start_of_half).min().unwrap_or(text.len());
+    let cut = KNOWN.lock().iter().filter_map(start_of_half).min().unwrap_or(words);
     // The half may be the end of a whole one, which must stay in one piece.
     let matcher = MATCHER.lock().clone();
     let mut whole = matcher.iter().flat_map(|matcher| matcher.find_iter(text));
@@ -154,11 +167,18 @@ mod tests {
     }
 
     #[test]
+    fn secret_keys_are_hidden_and_no_member_is_lost() {
+        register(["key-one-1", "key-two-2"]);
+        let mut tree = serde_json::json!({"key-one-1": 1, "key-two-2": 2});
+        redact_tree(&mut tree);
+        assert_eq!(tree.to_string(), r#"{"[redacted]":1,"[redacted]*":2}"#);
+    }
+
+    #[test]
     fn a_growing_text_is_not_cut_inside_a_secret() {
-        register(["qq-first-zz", "zz-second"]);
-        let lengths =
-            ["1 qq-fi", "1 qq-first-zz", "1 qq-first-zz!"].map(|it| settled_length(it.as_bytes()));
-        assert_eq!(lengths, [2, 2, 14]);
+        register(["qq first zz", "zz second"]);
+        let texts = ["1 qq", "1 other", "1 qq fi", "1 qq first zz ", "1 qq first zz! "];
+        assert_eq!(texts.map(|it| settled_length(it.as_bytes())), [2, 2, 2, 2, 15]);
     }
 
     #[test]

@@ -34,7 +34,7 @@ fn a_run_leaves_every_record() {
     let execution = &audit(&home, &["--failed"])[0];
     assert_eq!(
         keys(execution),
-        "type execution_id session_id language code stdout stderr status exit_code timed_out duration_ms sandbox_mode working_dir artifacts executed_at"
+        "type execution_id session_id language code stdout stderr status exit_code timed_out duration_ms sandbox_mode working_dir artifacts executed_at client servers error tool_bytes reply_bytes"
     );
     assert_eq!(
         [
@@ -319,4 +319,14 @@ fn a_trace_is_drawn_as_a_timeline() {
             + &home.cli(&["audit"]).stdout
             + &home.cli(&["trace", "zzz"]).stderr
     );
+}
+
+#[test]
+fn the_newest_runs_are_those_that_began_last() {
+    let home = Home::new();
+    let run = |code: &str, second: u8, took: u64| json!({"code": code, "executed_at": format!("2026-01-01T00:00:{second:02}.000Z"), "duration_ms": took});
+    let runs = [run("a", 2, 1), run("b", 3, 1), run("long", 1, 9000)].map(|it| format!("{it}\n"));
+    home.write("MCPs/logs/executions-2026-01-01.jsonl", runs.concat());
+    let newest = audit(&home, &["--limit", "2"]);
+    assert_eq!([&newest[0]["code"], &newest[1]["code"]], ["a", "b"]);
 }

@@ -5,7 +5,7 @@ use std::net::TcpStream;
 
 use serde_json::json;
 
-use crate::support::{Console, Home, assert_contains, eventually};
+use crate::support::{Client, Console, Era, Home, assert_contains, eventually};
 
 /// The whole response. `Host` is the console's own unless `headers` has one.
 fn send(console: &Console, line: &str, headers: &[&str], body: &str) -> String {
@@ -72,7 +72,11 @@ fn only_a_post_from_its_own_page_to_its_own_host_approves() {
     let path = format!("/approvals/{}", open()[0]["id"].as_str().unwrap());
     let console = Console::start(&home, &["--no-open"]);
     let (cookie, origin) = (sign_in(&console), format!("Origin: http://{}", console.host));
-    let page = send(&console, &format!("GET {path}"), &[&cookie], "");
+    let moved = send(&console, &format!("GET {path}"), &[&cookie], "");
+    let exact = moved.split("location: ").nth(1).unwrap().lines().next().unwrap();
+    let page = send(&console, &format!("GET {exact}"), &[&cookie], "");
+    let earlier = send(&console, &format!("GET {path}?shown=earlier"), &[&cookie], "");
+    assert_contains(&earlier, "changed while it was shown");
     let shown = page.split("name=\"shown\" value=\"").nth(1).unwrap().split('"').next().unwrap();
     let (post, form) = (format!("POST {path}"), format!("choice=approve&shown={shown}"));
     let rebound = console.host.replace("127.0.0.1", "console.test");
@@ -138,4 +142,36 @@ fn the_key_goes_to_the_browser_and_into_no_file() {
     );
     let port = console.host.split_once(':').unwrap().1;
     assert_contains(&home.cli(&["console", "--port", port]).stderr, "choose another");
+}
+
+#[test]
+fn a_plan_is_shown_without_secrets_that_only_its_bridge_knows_and_with_its_repeats() {
+    let home = Home::new();
+    let mut entry = home.stub("stub", &[]);
+    entry["env"] = json!({"API_TOKEN": "${ONLY_THERE:-none}"});
+    home.configure("stub", entry);
+    let mut bridge = home.bridge(&[]);
+    bridge.env("ONLY_THERE", "swordfish");
+    let mut client = Client::start(bridge, Era::Legacy, json!({}));
+    let record = "with runtime.plan() as plan:\n  for n in (1, 2): await mcp_stub.write(id=n, key='sword' + 'fish')\n";
+    home.open_gate("fail-2");
+    client.run(&format!("{record}await plan.apply()")).fails_with("write 2 of 2");
+    client.ok(record);
+    let home = home.policy("writes = 'ask'");
+    home.await_log("policy.toml");
+    client.run("await plan.apply()").fails_with("approve");
+    let id = home.cli(&["approvals", "--json"]).json()[0]["id"].as_str().unwrap().to_owned();
+    let console = Console::start(&home, &["--no-open"]);
+    let get = |path: &str| send(&console, &format!("GET {path}"), &[&sign_in(&console)], "");
+    let page = get(get(&format!("/approvals/{id}"))
+        .split("location: ")
+        .nth(1)
+        .unwrap()
+        .lines()
+        .next()
+        .unwrap());
+    for shown in [page, home.cli(&["approve", &id]).stdout] {
+        assert_contains(&shown, "Plan 2 repeats 1 write");
+        assert!(shown.contains("[redacted]") && !shown.contains("swordfish"), "{shown}");
+    }
 }

@@ -31,7 +31,7 @@ fn a_job_gives_new_output_at_each_look_and_then_its_usual_reply_for_good() {
         client.ok("x = 1");
         let (a, b) = (wait_at("a"), wait_at("b"));
         let code = format!(
-            "print('one', end=''); {a}; print('two', end=''); {b}; x += 1; display(await mcp_stub.picture())"
+            "print('one'); {a}; print('two'); {b}; x += 1; display(await mcp_stub.picture())"
         );
         let reply = client.call(json!({"code": code, "background": true}));
         let job = reply.job();
@@ -49,7 +49,7 @@ fn a_job_gives_new_output_at_each_look_and_then_its_usual_reply_for_good() {
         client.cancel(look);
         home.open_gate("b");
         let end = client.look(&job, 60);
-        assert_eq!(end.text, "onetwo\nwrites: stub.write: 2 completed");
+        assert_eq!(end.text, "one\ntwo\nwrites: stub.write: 2 completed");
         assert_eq!(end.result["content"][1]["type"], "image");
         assert_eq!(client.look(&job, 0).result, end.result);
         assert_eq!(client.ok("x"), "2");

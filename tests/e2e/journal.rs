@@ -184,7 +184,8 @@ fn failures_can_be_passed_and_retried_and_a_second_recording_is_warned_of() {
         &record(&mut client, 5, "None"),
         "Plan 2 repeats 3 writes that unfinished plan 1 has completed",
     );
-    let again = "with runtime.plan() as again: await mcp_stub.write(id=1)\nawait again.apply()";
+    let again =
+        "with runtime.plan() as again: await mcp_stub.write(id=1, then=None)\nawait again.apply()";
     client.run(again).fails_with("nothing was sent: Plan 3 repeats 1 write");
     std::fs::remove_file(home.path("stub/fail-4")).unwrap();
     client.ok("await runtime.plan(1).apply(skip=True); None");

@@ -78,7 +78,9 @@ fn requests_come_and_go_and_are_answered_by_keyboard() {
     browser.run("await follow('Review'); await sees('\"id\": \"last\"'); await press('Deny'); await sees('Nothing was sent')");
     client.run(write).fails_with("the user declined it");
     client.run(write);
-    let address = browser.run("await follow('Review'); await sees('Arguments'); return page.url()");
+    let address = browser.run(
+        "await follow('Review'); await sees('Arguments'); return new URL(page.url()).pathname",
+    );
     succeed(&mut home.bridge(&["deny", address.as_str().unwrap().rsplit('/').next().unwrap()]));
     assert_eq!(
         browser.run("await sees('answered already'); return page.title()"),
