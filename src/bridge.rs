@@ -1,4 +1,4 @@
-//! What a process shares among its users: the configuration, the runtime and the byte budget.
+//! What a process shares among its users: the configuration and the runtime.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,6 +9,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::actors::{Audit, Child, ConfigWatcher, Registry, Runtime, Sessions, Supervisor};
 use crate::approval::Desk;
+use crate::directory::Directory;
 use crate::directory::indexer::Indexer;
 use crate::discovery::Discovery;
 use crate::folders::Folders;
@@ -38,15 +39,25 @@ pub enum Lifetime {
     Listing,
     /// Like a listing, but it lasts and follows the configuration.
     Console,
+    /// `serve`.
+    Team,
 }
 
+/// The configuration, as one user has it.
+#[derive(Clone)]
+pub struct View {
+    pub discovery: watch::Receiver<Option<Arc<Discovery>>>,
+    pub rules: watch::Receiver<Arc<Rules>>,
+    pub folders: Arc<Folders>,
+    /// For a member, the directory that has the shared servers.
+    pub lender: Option<watch::Receiver<Arc<Directory>>>,
+}
+
+#[derive(Clone)]
 pub struct Bridge {
     pub runtime: Address<RuntimeMessage>,
-    pub budget: Budget,
     is_long_lived: bool,
-    discovery: watch::Receiver<Option<Arc<Discovery>>>,
-    rules: watch::Receiver<Arc<Rules>>,
-    folders: Arc<Folders>,
+    view: View,
     reaper: Reaper,
     /// What must end before the process does: the actor trees, and the keepers of jobs.
     tasks: TaskTracker,
@@ -56,56 +67,66 @@ pub struct Bridge {
 impl Bridge {
     /// No runtime is touched and no server started.
     pub fn start(settings: Arc<Settings>, lifetime: Lifetime) -> Self {
-        let (is_long_lived, shutdown) =
-            (matches!(lifetime, Lifetime::Server | Lifetime::Console), CancellationToken::new());
+        let (is_long_lived, shutdown) = (
+            matches!(lifetime, Lifetime::Server | Lifetime::Console | Lifetime::Team),
+            CancellationToken::new(),
+        );
         let no_policy = Rules { file: None, read_only_mode: settings.read_only };
         let (discovery, rules) = (watch::Sender::default(), watch::Sender::new(no_policy.into()));
         let folders = Arc::new(Folders::new(settings.clone()));
         let bridge = Self {
             runtime: Address::new("sandbox runtime"),
-            budget: Budget::default(),
             is_long_lived,
-            discovery: discovery.subscribe(),
-            rules: rules.subscribe(),
-            folders: folders.clone(),
+            view: View {
+                discovery: discovery.subscribe(),
+                rules: rules.subscribe(),
+                folders: folders.clone(),
+                lender: None,
+            },
             reaper: Reaper::default(),
             tasks: TaskTracker::new(),
             shutdown: shutdown.clone(),
         };
-        let (reaper, requests) = (bridge.reaper.clone(), bridge.budget.requests.clone());
-        let host =
-            Host { settings: settings.clone(), reaper, requests, started_machine: Arc::default() };
-        let runtime = Runtime { address: bridge.runtime.clone(), host, is_long_lived, shutdown };
+        let reaper = bridge.reaper.clone();
+        let host = Host { settings: settings.clone(), reaper, started_machine: Arc::default() };
+        // A spare has one user's folders, and a team's next session is seldom that user's.
+        let keeps_a_spare = is_long_lived && lifetime != Lifetime::Team;
+        let runtime = Runtime { address: bridge.runtime.clone(), host, keeps_a_spare, shutdown };
         let watcher = ConfigWatcher { settings, is_long_lived, discovery, rules, folders };
         let children = [Child::new("Runtime", runtime), Child::new("ConfigWatcher", watcher)];
-        bridge.supervise(children.into(), 2 * STOP_DEADLINE);
+        bridge.supervise(children.into(), 2 * STOP_DEADLINE, &bridge.shutdown);
         bridge
     }
 
     /// Starts all that one user owns, in the state folder that `settings` name.
     pub fn add_tenant(&self, settings: Arc<Settings>) -> Tenant {
+        self.add_tenant_with(settings, self.view.clone())
+    }
+
+    pub fn add_tenant_with(&self, settings: Arc<Settings>, view: View) -> Tenant {
+        let (budget, shutdown) = (Budget::default(), self.shutdown.child_token());
         let (roots, audit) = (Roots::default(), Audit::new(settings.clone()));
         let connector = Connector {
             settings: settings.clone(),
             reaper: self.reaper.clone(),
-            results: self.budget.results.clone(),
+            results: budget.results,
             roots: roots.clone(),
         };
-        let registry = Registry::new(self.discovery.clone(), connector);
+        let registry = Registry::new(view.discovery, view.lender, connector);
         let store = Arc::new(Store::new(settings.store_dir(), settings.max_store_bytes));
-        let jobs = Jobs::new(JobStore::new(&settings), self.tasks.clone(), self.shutdown.clone());
+        let jobs = Jobs::new(JobStore::new(&settings), self.tasks.clone(), shutdown.clone());
         let runner = Arc::new(Runner {
             jobs: jobs.store.clone(),
             plans: PlanStore::new(&settings),
             desk: Desk::new(&settings),
             runtime: self.runtime.clone(),
             indexer: Indexer::new(&settings, self.is_long_lived),
-            mounts: Mounts { settings, store, folders: self.folders.clone() },
+            mounts: Mounts { settings, store, folders: view.folders, requests: budget.requests },
             directory: registry.directory(),
-            rules: self.rules.clone(),
+            rules: view.rules,
             reaper: self.reaper.clone(),
             audit: audit.queue.clone(),
-            shutdown: self.shutdown.clone(),
+            shutdown: shutdown.clone(),
         });
         let sessions = Sessions::new(runner.clone());
         let tenant = Tenant::new(runner, roots, jobs, sessions.address.clone());
@@ -114,13 +135,17 @@ impl Bridge {
             Child::new("Registry", registry),
             Child::new("Sessions", sessions),
         ];
-        self.supervise(children.into(), STOP_DEADLINE);
+        self.supervise(children.into(), STOP_DEADLINE, &shutdown);
         tenant
     }
 
-    fn supervise(&self, children: Arc<[Child]>, stop_deadline: Duration) {
-        self.tasks
-            .spawn(Supervisor { children, stop_deadline }.keep_running(self.shutdown.clone()));
+    fn supervise(
+        &self,
+        children: Arc<[Child]>,
+        stop_deadline: Duration,
+        shutdown: &CancellationToken,
+    ) {
+        self.tasks.spawn(Supervisor { children, stop_deadline }.keep_running(shutdown.clone()));
     }
 
     /// Cancels the runs, and returns once sandboxes and servers are gone.

@@ -14,6 +14,7 @@ mod diagnosis;
 mod directory;
 mod discovery;
 mod folders;
+mod identity;
 mod install;
 mod job;
 mod messages;
@@ -30,19 +31,10 @@ mod sandbox;
 mod server;
 mod settings;
 mod store;
+mod team;
 mod telemetry;
 mod tenant;
 mod upstream;
 mod wire;
 
 pub use cli::main;
-
-/// For the test that runs two tenants in its own process. No release promises any of it.
-#[doc(hidden)]
-pub mod internals {
-    pub use crate::bridge::{Bridge, Lifetime};
-    pub use crate::messages::session::Script;
-    pub use crate::process::HELPER_PROGRAM;
-    pub use crate::settings::{Environment, Settings};
-    pub use crate::tenant::{Requester, RunEvent, Tenant};
-}

@@ -1,5 +1,7 @@
 //! Every environment variable that the bridge reads as a setting, declared once.
 
+pub mod team;
+
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -84,14 +86,28 @@ pub enum OutputMode {
     Toon,
 }
 
+/// Whose settings these are.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Role {
+    /// The one user of a bridge on stdio, or of a command.
+    Owner,
+    /// Whoever runs `serve`, and so owns its configuration and its shared servers.
+    Operator,
+    /// One user of `serve`, who has no shell there, and only the console at `site`.
+    Member { name: String, site: String },
+}
+
 #[derive(Debug, Clone)]
 pub struct Settings {
+    pub role: Role,
     pub environment: Environment,
     pub runtime: RuntimeChoice,
     pub image: String,
     pub python: PathBuf,
     pub container_user: User,
     pub state_dir: PathBuf,
+    /// Holds the policy and the grants. It is `state_dir`, except for a member.
+    pub config_dir: PathBuf,
     pub timeout_seconds: u64,
     pub max_timeout_seconds: u64,
     pub max_job_seconds: u64,
@@ -116,6 +132,8 @@ pub struct Settings {
     pub workspace_bytes: u64,
     pub max_sessions: usize,
     pub session_idle_timeout: Option<Duration>,
+    /// Set by `serve`.
+    pub server_idle_timeout: Option<Duration>,
     pub index_timeout: Duration,
     pub index_linger: Duration,
     pub approval_timeout: Duration,
@@ -179,9 +197,43 @@ impl Settings {
             trace_log_path: read.path("TRACE_LOG_PATH").unwrap_or(logs.join("traces.jsonl")),
             file_log_path: read.path("AUDIT_LOG_PATH").unwrap_or(logs.join("fileops-audit.log")),
             read_only: false,
+            role: Role::Owner,
+            server_idle_timeout: None,
+            config_dir: state_dir.clone(),
             state_dir,
             environment,
         })
+    }
+
+    /// With all that is stored, logs too, in `folder`.
+    pub fn for_member(&self, name: &str, folder: PathBuf, site: &str) -> Self {
+        let logs = folder.join("logs");
+        Self {
+            role: Role::Member { name: name.to_owned(), site: site.to_owned() },
+            trace_log_path: logs.join("traces.jsonl"),
+            file_log_path: logs.join("fileops-audit.log"),
+            execution_log_dir: logs,
+            state_dir: folder,
+            ..self.clone()
+        }
+    }
+
+    pub fn member(&self) -> Option<&str> {
+        if let Role::Member { name, .. } = &self.role { Some(name) } else { None }
+    }
+
+    /// The address of a page of a member's console.
+    pub fn console_page(&self, path: &str) -> Option<String> {
+        if let Role::Member { site, .. } = &self.role {
+            Some(format!("{site}{path}"))
+        } else {
+            None
+        }
+    }
+
+    pub fn server_page(&self, server: &str) -> Option<String> {
+        let query = serde_urlencoded::to_string([("name", server)]).ok()?;
+        self.console_page(&format!("/server?{query}"))
     }
 
     pub fn log_dir(&self) -> PathBuf {
@@ -189,11 +241,11 @@ impl Settings {
     }
 
     pub fn policy_path(&self) -> PathBuf {
-        self.state_dir.join("policy.toml")
+        self.config_dir.join("policy.toml")
     }
 
     pub fn folders_path(&self) -> PathBuf {
-        self.state_dir.join("folders.toml")
+        self.config_dir.join("folders.toml")
     }
 
     pub fn approvals_dir(&self) -> PathBuf {

@@ -27,6 +27,8 @@ pub enum RegistryMessage {
 #[derive(Clone)]
 pub struct Registry {
     discovery: watch::Receiver<Option<Arc<Discovery>>>,
+    /// The operator's servers, of which a member uses the shared ones.
+    lender: Option<watch::Receiver<Arc<Directory>>>,
     connector: Connector,
     directory: watch::Sender<Arc<Directory>>,
     /// By server, for starting its actor again.
@@ -101,13 +103,21 @@ impl Actor for Registry {
 }
 
 impl Registry {
-    pub fn new(discovery: watch::Receiver<Option<Arc<Discovery>>>, connector: Connector) -> Self {
+    pub fn new(
+        discovery: watch::Receiver<Option<Arc<Discovery>>>,
+        lender: Option<watch::Receiver<Arc<Directory>>>,
+        connector: Connector,
+    ) -> Self {
         let (directory, upstreams) = Default::default();
-        Self { discovery, connector, directory, upstreams }
+        Self { discovery, lender, connector, directory, upstreams }
     }
 
     pub fn directory(&self) -> watch::Receiver<Arc<Directory>> {
         self.directory.subscribe()
+    }
+
+    fn own_server(&self, name: &str) -> Option<Arc<Server>> {
+        Some(self.upstreams.lock().get(name)?.server.clone())
     }
 
     async fn spawn_upstream(&self, name: &str, myself: &Ref<Self>, state: &mut State) -> Handled {
@@ -132,10 +142,17 @@ impl Registry {
         assign_aliases(&mut aliases, &discovery);
         let mut servers = IndexMap::new();
         for (name, definition) in &discovery.servers {
+            if let Some(lender) =
+                self.lender.as_ref().filter(|_| definition.launch.sharing.is_shared)
+            {
+                servers
+                    .extend(lender.borrow().servers.get(name).map(|it| (name.clone(), it.clone())));
+                continue;
+            }
             let definition = Arc::new(definition.clone());
-            if let Some(server) = previous.servers.get(name) {
+            if let Some(server) = self.own_server(name) {
                 server.actor.tell(UpstreamMessage::Redefine(definition));
-                servers.insert(name.clone(), server.clone());
+                servers.insert(name.clone(), server);
                 continue;
             }
             let (status, reader) = watch::channel(ServerStatus::new(definition));
@@ -145,15 +162,20 @@ impl Registry {
             self.upstreams.lock().insert(name.clone(), upstream);
             self.spawn_upstream(name, myself, state).await?;
         }
-        for removed in previous.servers.values().filter(|it| !servers.contains_key(&it.name)) {
-            state.revivals.remove(&removed.name);
-            self.upstreams.lock().remove(&removed.name);
-            removed.actor.tell(UpstreamMessage::Retire);
-            removed.actor.close();
+        let is_kept = |server: &Arc<Server>| {
+            servers.get(&server.name).is_some_and(|it| Arc::ptr_eq(it, server))
+        };
+        for (name, removed) in self.upstreams.lock().extract_if(|_, it| !is_kept(&it.server)) {
+            state.revivals.remove(&name);
+            removed.server.actor.tell(UpstreamMessage::Retire);
+            removed.server.actor.close();
         }
-        state.children.retain(|_, (name, _)| servers.contains_key(name));
+        state.children.retain(|_, (name, _)| self.own_server(name).is_some());
         let restarted = discovery.restarts.since(&previous.discovery.restarts);
-        for server in restarted.filter_map(|name| previous.servers.get(name)) {
+        for server in restarted
+            .filter(|name| previous.servers.contains_key(*name))
+            .filter_map(|name| self.own_server(name))
+        {
             server.actor.tell(UpstreamMessage::Restart);
         }
         let directory = Directory::new(previous.generation + 1, discovery, aliases, servers);

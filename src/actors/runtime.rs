@@ -19,8 +19,7 @@ use crate::sandbox::{Backend, Host, Mounts, Sandbox};
 pub struct Runtime {
     pub address: Address<RuntimeMessage>,
     pub host: Host,
-    /// Whether more runs may follow, so that a spare sandbox is worth having.
-    pub is_long_lived: bool,
+    pub keeps_a_spare: bool,
     pub shutdown: CancellationToken,
 }
 
@@ -78,7 +77,7 @@ impl Actor for Runtime {
             RuntimeMessage::Released(mounts) => {
                 state.last_used = Instant::now();
                 state.watch_idleness();
-                if self.is_long_lived && !self.shutdown.is_cancelled() {
+                if self.keeps_a_spare && !self.shutdown.is_cancelled() {
                     state.start_spare(mounts);
                 }
             }

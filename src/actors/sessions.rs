@@ -132,7 +132,7 @@ impl Sessions {
     /// Hands every waiting run that can have a session to it.
     async fn dispatch(&self, myself: &ActorRef<SessionsMessage>, state: &mut State) -> Handled {
         for mut run in std::mem::take(&mut state.waiting) {
-            let name = run.job.script.session.clone();
+            let name = run.job.seat.clone();
             if !state.sessions.contains_key(&name) && run.job.cancel.is_cancelled() {
                 continue;
             }

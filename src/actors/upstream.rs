@@ -144,6 +144,11 @@ impl Actor for Upstream {
                 UpstreamEvent::Ended(reason) => self.on_ended(&reason, state),
                 UpstreamEvent::Unused if !state.is_wanted => drop(state.stop()),
                 UpstreamEvent::Unused => {}
+                UpstreamEvent::Idle => {
+                    self.status.send_modify(ServerStatus::count_restart);
+                    state.is_wanted = false;
+                    state.stop();
+                }
             },
         }
         state.publish();
@@ -260,6 +265,7 @@ impl Upstream {
             };
             tokio::select! {
                 reason = connection.ended() => UpstreamEvent::Ended(reason),
+                () = connection.idle_for(settings.server_idle_timeout.unwrap_or(Duration::MAX)) => UpstreamEvent::Idle,
                 never = follow_tools => never,
             }
         })

@@ -45,7 +45,10 @@ impl Writer {
         let mut texts: IndexMap<Destination, String> = IndexMap::new();
         for (at, record) in &batch.records {
             audit.recent.lock().note(*at, record);
-            Lines::write(*at, record, &mut |destination, line| {
+            Lines::write(*at, record, &mut |destination, mut line| {
+                if let Some(user) = self.settings.member() {
+                    line["user"] = user.into();
+                }
                 texts
                     .entry(destination)
                     .or_default()

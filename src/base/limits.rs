@@ -13,6 +13,14 @@ pub const WAITING_RUNS: usize = 256;
 /// second they are left unread.
 pub const UNREAD_BYTES: usize = 16 * MIB;
 pub const UNREAD_MESSAGES: usize = 50_000;
+/// One HTTP request. The longest code fits, however it is escaped.
+pub const REQUEST_BYTES: usize = 8 * MIB;
+/// Of one user of `serve`: open requests, and their bytes with those of unread replies.
+pub const REQUESTS_IN_FLIGHT: usize = 128;
+pub const BYTES_IN_FLIGHT: usize = 32 * MIB;
+/// The MCP sessions of one user. The least recently used makes way.
+pub const WINDOWS: usize = 64;
+pub const CONNECTIONS: usize = 10_000;
 pub const CALLS_IN_FLIGHT: usize = 64;
 pub const IMAGES_IN_A_RUN: usize = 10;
 /// As base64 this stays within the 10 MiB that the TypeScript client buffers.

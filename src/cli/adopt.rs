@@ -126,6 +126,13 @@ fn ensure_bridge(
         let registration = registration(Vec::new(), false, settings)?;
         return register(client, &registration, found, is_dry_run, settings).map(drop);
     };
+    if bridge.is_remote() {
+        let problem = Problem::new(format!(
+            "{} uses a remote bridge, which cannot run your servers",
+            client.name
+        ));
+        return Err(problem.hint("ask its operator to add them"));
+    }
     if bridge.is_read_only() {
         printer::remark("warning: the bridge is read-only there, so moved servers cannot write");
     }

@@ -9,7 +9,7 @@ use tokio::net::TcpListener;
 use super::{browser, printer, with_bridge};
 use crate::base::problem::{During, Result};
 use crate::bridge::Lifetime;
-use crate::console::{self, Gate};
+use crate::console::{self, Console, Gate};
 use crate::settings::Settings;
 
 #[derive(clap::Args)]
@@ -37,7 +37,8 @@ pub async fn run(arguments: Arguments, mut settings: Settings) -> Result<ExitCod
         if !arguments.no_open {
             browser::open(&gate.address(), &tenant.settings().environment);
         }
-        let serving = console::serve(listener, gate, tenant, bridge.runtime.clone());
+        let serving =
+            console::serve(listener, gate, Console::new(tenant, bridge.runtime.clone(), None));
         serving.await.map(|()| ExitCode::SUCCESS)
     })
     .await

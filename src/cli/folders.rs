@@ -18,10 +18,13 @@ pub enum Action {
         /// Also let it create, change and delete files there
         #[arg(long)]
         write: bool,
+        /// Grant it to this user of `serve` in place of yourself, or with * to all; repeatable
+        #[arg(long = "user", value_name = "USER")]
+        users: Vec<String>,
     },
     /// List the granted folders
     List(Format),
-    /// Take a folder back, which ends the sessions that have it
+    /// Take a folder back from everyone, which ends the sessions that have it
     Remove {
         #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
         path: String,
@@ -34,9 +37,9 @@ pub fn run(action: &Action, settings: &Settings) -> Result<ExitCode> {
         [typed.components().collect(), typed.canonicalize().unwrap_or(Route::of(&typed).end)]
     };
     match action {
-        Action::Add { path, write } => {
+        Action::Add { path, write, users } => {
             let [_, path] = spellings(path);
-            let grant = Grant { path, write: *write };
+            let grant = Grant { path, write: *write, users: users.clone() };
             Limits::of(settings).check(&grant)?;
             file::add(&grant, settings)?;
             let (verb, path) = (access(&grant), grant.path.display());
@@ -53,7 +56,7 @@ pub fn run(action: &Action, settings: &Settings) -> Result<ExitCode> {
             }
         }
         Action::List(format) => {
-            let Grants { listed, problem } = Grants::read(settings, &Files::default());
+            let Grants { listed, problem } = Grants::of_everyone(settings);
             problem.map_or(Ok(()), Err)?;
             format.print(&listed, || print(&listed));
         }
@@ -71,7 +74,12 @@ fn print(listed: &[Listed]) {
     }
     let row = |Listed { grant, problem }: &Listed| {
         let access = if problem.is_some() { "none" } else { access(grant) };
-        [grant.path.display().to_string(), access.to_owned()]
+        let users = if grant.users.is_empty() {
+            String::new()
+        } else {
+            format!(" (for {})", grant.users.join(", "))
+        };
+        [grant.path.display().to_string(), format!("{access}{users}")]
     };
     printer::table(["FOLDER", "ACCESS"], listed.iter().map(row));
     for problem in listed.iter().filter_map(|listed| listed.problem.as_ref()) {

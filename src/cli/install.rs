@@ -2,11 +2,16 @@
 
 use std::process::ExitCode;
 
+use reqwest::Url;
+
 use super::{Format, printer};
 use crate::base::problem::Result;
 use crate::discovery::{self, Discovery, Files, Scan};
-use crate::install::{Client, Edit, Program, Registration, client_files};
+use crate::identity::tokens;
+use crate::install::{Client, Edit, Program, Registration, RemoteBridge, client_files};
 use crate::settings::Settings;
+
+const TOKEN_VARIABLE: &str = "MCP_BRIDGE_TOKEN";
 
 #[derive(clap::Args)]
 pub struct InstallArguments {
@@ -22,6 +27,12 @@ pub struct InstallArguments {
     /// Register the bridge in read-only mode
     #[arg(long, requires = "client")]
     read_only: bool,
+    /// Register a bridge that `mcp-bridge serve` runs there, in place of a local one
+    #[arg(long, value_parser = parse_url, requires = "client", conflicts_with_all = ["env", "read_only"])]
+    url: Option<Url>,
+    /// The variable from which the client reads your token [default: MCP_BRIDGE_TOKEN, if it is set]
+    #[arg(long, value_name = "NAME", value_parser = parse_name, requires = "url")]
+    token_env: Option<String>,
     #[command(flatten)]
     format: Format,
 }
@@ -43,10 +54,53 @@ fn parse_variable(text: &str) -> Result<(String, String), &'static str> {
     Ok((name.to_owned(), value.to_owned()))
 }
 
+fn parse_url(text: &str) -> Result<Url, &'static str> {
+    let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    let mut url = url.ok_or("write it as https://bridge.example.com/mcp")?;
+    if url.path() == "/" {
+        url.set_path("/mcp");
+    }
+    Ok(url)
+}
+
+fn parse_name(text: &str) -> Result<String, &'static str> {
+    let is_name = text.chars().all(|it| it.is_ascii_alphanumeric() || it == '_');
+    let is_name = is_name && !text.is_empty() && !text.starts_with(tokens::PREFIX);
+    is_name
+        .then(|| text.to_owned())
+        .ok_or("give the variable's name, such as MCP_BRIDGE_TOKEN, and not the token")
+}
+
+fn install_remote(
+    client: &Client,
+    bridge: &RemoteBridge,
+    is_dry_run: bool,
+    settings: &Settings,
+) -> Result<()> {
+    let (edit, name) = (client.main_file().register_remote(bridge)?, client.name);
+    if !edit.changes_anything() {
+        printer::line(format!("mcp-bridge is already registered in {}.", edit.path.display()));
+    }
+    carry_out(&edit, is_dry_run, settings)?;
+    printer::line(match &bridge.token_variable {
+        Some(variable) => format!("Start {name} with your token in {variable}."),
+        None => format!(
+            "{name} will ask you to sign in. If you have a token, add --token-env {TOKEN_VARIABLE}."
+        ),
+    });
+    Ok(())
+}
+
 pub fn install(arguments: InstallArguments, settings: &Settings) -> Result<ExitCode> {
     let files = Files::default();
     let scan = Scan::new(&settings.environment, &files);
     let Some(name) = &arguments.client else { return Ok(list(&arguments.format, &scan)) };
+    if let Some(url) = arguments.url {
+        let usual = settings.environment.get(TOKEN_VARIABLE).map(|_| TOKEN_VARIABLE.to_owned());
+        let bridge = RemoteBridge { url, token_variable: arguments.token_env.or(usual) };
+        install_remote(&Client::named(name, &scan)?, &bridge, arguments.dry_run, settings)?;
+        return Ok(ExitCode::SUCCESS);
+    }
     // A bad value would otherwise show only as a bridge that does not start.
     let mut environment = settings.environment.clone();
     environment.variables.extend(arguments.env.iter().cloned());

@@ -20,6 +20,8 @@ mod prompt;
 mod search;
 mod serve;
 mod servers;
+mod stdio;
+mod token;
 mod tools;
 mod trace;
 mod trust;
@@ -63,13 +65,18 @@ struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
     #[command(flatten)]
-    serve: serve::Arguments,
+    stdio: stdio::Arguments,
 }
 
 #[derive(Subcommand)]
 enum Command {
     /// Serve MCP on stdin and stdout (the default)
-    Run(serve::Arguments),
+    Run(stdio::Arguments),
+    /// Serve a team over HTTP
+    Serve(serve::Arguments),
+    /// Manage the tokens with which users of `serve` sign in
+    #[command(subcommand)]
+    Token(token::Action),
     /// Register the bridge with an MCP client
     Install(install::InstallArguments),
     /// Remove the bridge from an MCP client
@@ -166,8 +173,10 @@ fn block_on(work: impl Future<Output = Result<ExitCode>>) -> Result<ExitCode> {
 
 async fn run(cli: Cli) -> Result<ExitCode> {
     let settings = Environment::of_this_process().and_then(Settings::read);
-    match cli.command.unwrap_or(Command::Run(cli.serve)) {
-        Command::Run(arguments) => serve::run(arguments, settings?).await,
+    match cli.command.unwrap_or(Command::Run(cli.stdio)) {
+        Command::Run(arguments) => stdio::run(arguments, settings?).await,
+        Command::Serve(arguments) => serve::run(arguments, settings?).await,
+        Command::Token(action) => token::run(action, &settings?),
         Command::Install(arguments) => install::install(arguments, &settings?),
         Command::Uninstall(arguments) => install::uninstall(&arguments, &settings?),
         Command::Adopt(arguments) => adopt::run(&arguments, settings?),
@@ -212,7 +221,7 @@ async fn with_bridge(
         listen(SignalKind::hangup())?,
     );
     let stderr_level = match lifetime {
-        Lifetime::Server => Level::INFO,
+        Lifetime::Server | Lifetime::Team => Level::INFO,
         Lifetime::OneRun => Level::WARN,
         Lifetime::Listing | Lifetime::Console => Level::ERROR,
     };
@@ -237,7 +246,8 @@ async fn with_bridge(
     let result = tokio::select! {
         result = working => result,
         _ = interrupt.recv() => signalled(libc::SIGINT),
-        _ = terminate.recv() => signalled(libc::SIGTERM),
+        // `serve` lets its runs finish first.
+        _ = terminate.recv(), if lifetime != Lifetime::Team => signalled(libc::SIGTERM),
         _ = hangup.recv() => signalled(libc::SIGHUP),
     };
     bridge.stop().await;

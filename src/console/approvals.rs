@@ -1,7 +1,8 @@
 //! Open requests, each with a page on which it is seen whole and answered.
 
+use axum::Extension;
 use axum::Form;
-use axum::extract::{Path, Query, State};
+use axum::extract::{Path, Query};
 use axum::http::StatusCode;
 use axum::response::Redirect;
 use jiff::Timestamp;
@@ -65,7 +66,7 @@ fn facts(request: &ApprovalRequest) -> Markup {
 }
 
 /// It has no buttons to answer with: when a request goes, the next one moves under the pointer.
-pub async fn list(State(console): Shared, Query(Done { done, at }): Query<Done>) -> Page {
+pub async fn list(Extension(console): Shared, Query(Done { done, at }): Query<Done>) -> Page {
     render(console, Section::Approvals, move |console| {
         let requests = Desk::new(console.tenant.settings()).open_requests();
         let content = html! {
@@ -99,7 +100,7 @@ pub async fn list(State(console): Shared, Query(Done { done, at }): Query<Done>)
 }
 
 pub async fn show(
-    State(console): Shared,
+    Extension(console): Shared,
     Path(id): Path<String>,
     Query(filter): Query<WriteFilter>,
 ) -> Result<Page, Redirect> {
@@ -146,7 +147,7 @@ pub async fn show(
 }
 
 pub async fn answer(
-    State(console): Shared,
+    Extension(console): Shared,
     Path(id): Path<String>,
     Form(Filled { choice, shown }): Form<Filled>,
 ) -> Result<Redirect, Page> {

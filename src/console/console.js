@@ -73,6 +73,8 @@ function showTrouble(words) {
 async function update(signal) {
   const response = await fetch(location.href, { signal });
   const text = await response.text();
+  // A team's console then asks to sign in.
+  if (response.status === 401 && response.headers.has("www-authenticate")) return location.reload();
   if (response.status === 401) {
     return showTrouble("The console was restarted. Open the address that it printed, and this page goes on.");
   }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::extract::{Request, State};
 use axum::http::header::{COOKIE, HOST, LOCATION, ORIGIN, REFRESH, SET_COOKIE};
-use axum::http::{HeaderValue, Method, StatusCode};
+use axum::http::{HeaderMap, HeaderValue, Method, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use subtle::ConstantTimeEq;
@@ -29,7 +29,8 @@ const NO_KEY: &str = "This page needs the console's key.\n\n\
 pub struct Gate {
     port: u16,
     key: String,
-    /// With its name, which has the port: browsers share cookies among a host's ports.
+    /// It has the port: browsers share cookies among a host's ports.
+    cookie_name: String,
     cookie: String,
 }
 
@@ -39,7 +40,12 @@ fn is_same(given: &str, secret: &str) -> bool {
 
 impl Gate {
     pub fn new(port: u16) -> Self {
-        Self { port, key: random_id(), cookie: format!("mcp-bridge-{port}={}", random_id()) }
+        Self {
+            port,
+            key: random_id(),
+            cookie_name: format!("mcp-bridge-{port}"),
+            cookie: random_id(),
+        }
     }
 
     pub fn address(&self) -> String {
@@ -66,30 +72,37 @@ impl Gate {
         }
         let key = request.uri().query().and_then(|query| query.strip_prefix("key="));
         if only_reads && key.is_some_and(|key| is_same(key, &self.key)) {
-            let cookie =
-                (SET_COOKIE, format!("{}; HttpOnly; SameSite=Strict; Path=/", self.cookie));
+            let cookie = (
+                SET_COOKIE,
+                format!("{}={}; HttpOnly; SameSite=Strict; Path=/", self.cookie_name, self.cookie),
+            );
             // After a link from another site, a redirect would go without the cookie.
             return Some(match header("sec-fetch-site") {
                 Some("cross-site") => [cookie, (REFRESH, "0; url=/".into())].into_response(),
                 _ => (StatusCode::SEE_OTHER, [cookie, (LOCATION, "/".into())]).into_response(),
             });
         }
-        let cookies = request
-            .headers()
-            .get_all(COOKIE)
-            .iter()
-            .map(|it| String::from_utf8_lossy(it.as_bytes()));
-        let cookies = cookies.collect::<Vec<_>>().join(";");
-        let has_cookie = cookies.split(';').any(|cookie| is_same(cookie.trim(), &self.cookie));
+        let has_cookie = cookie(request.headers(), &self.cookie_name)
+            .is_some_and(|it| is_same(&it, &self.cookie));
         (!has_cookie).then(|| (StatusCode::UNAUTHORIZED, NO_KEY).into_response())
     }
 }
 
+pub fn cookie(headers: &HeaderMap, name: &str) -> Option<String> {
+    let pairs =
+        headers.get_all(COOKIE).iter().flat_map(|all| all.as_bytes().split(|it| *it == b';'));
+    let mut pairs = pairs.filter_map(|pair| str::from_utf8(pair).ok()?.trim().split_once('='));
+    pairs.find(|(own, _)| *own == name).map(|(_, value)| value.to_owned())
+}
+
 pub async fn guard(State(gate): State<Arc<Gate>>, request: Request, next: Next) -> Response {
-    let mut response = match gate.stop(&request) {
+    match gate.stop(&request) {
         Some(response) => response,
         None => next.run(request).await,
-    };
+    }
+}
+
+pub async fn harden(mut response: Response) -> Response {
     for (name, value) in HEADERS {
         response.headers_mut().insert(name, HeaderValue::from_static(value));
     }

@@ -1,6 +1,7 @@
 //! Jobs and plans, as they go.
 
-use axum::extract::{Path, State};
+use axum::Extension;
+use axum::extract::Path;
 use axum::http::StatusCode;
 use axum::response::Redirect;
 use maud::{Markup, html};
@@ -14,7 +15,7 @@ use crate::base::sync;
 use crate::job::JobSummary;
 use crate::plan::{PlanStore, PlanSummary};
 
-pub async fn list(State(console): Shared) -> Page {
+pub async fn list(Extension(console): Shared) -> Page {
     render(console, Section::Jobs, |console| {
         let jobs = console.tenant.jobs.store.list();
         let store = PlanStore::new(console.tenant.settings());
@@ -71,7 +72,7 @@ fn plan_row(plan: &PlanSummary, is_in_use: bool) -> Markup {
     }
 }
 
-pub async fn show(State(console): Shared, Path(id): Path<String>) -> Page {
+pub async fn show(Extension(console): Shared, Path(id): Path<String>) -> Page {
     render(console, Section::Jobs, move |console| {
         let mut job = console.tenant.jobs.store.find(&id)?;
         let mut requests = Desk::new(console.tenant.settings()).open_requests();
@@ -108,7 +109,7 @@ pub async fn show(State(console): Shared, Path(id): Path<String>) -> Page {
     .await
 }
 
-pub async fn cancel(State(console): Shared, Path(id): Path<String>) -> Result<Redirect, Page> {
+pub async fn cancel(Extension(console): Shared, Path(id): Path<String>) -> Result<Redirect, Page> {
     let store = console.tenant.jobs.store.clone();
     let cancelled = sync::blocking(move || store.cancel(&id).map(|_| id)).await.flatten();
     let id = cancelled.map_err(|it| Page::problem(Section::Jobs, StatusCode::CONFLICT, &it))?;

@@ -4,6 +4,7 @@
 //! again and patches in what has changed.
 
 mod approvals;
+mod credentials;
 mod gate;
 mod highlight;
 mod jobs;
@@ -14,6 +15,7 @@ mod plans;
 mod run;
 mod runs;
 mod servers;
+mod sign_in;
 mod state;
 
 use std::sync::Arc;
@@ -22,29 +24,31 @@ use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::routing::{get, post};
 use axum::serve::ListenerExt;
-use axum::{Router, middleware};
+use axum::{Extension, Router, middleware};
 use tokio::net::TcpListener;
 
-pub use self::gate::Gate;
+pub use self::gate::{Gate, cookie, harden};
 use self::page::{Page, Section};
-use self::state::Console;
+pub use self::sign_in::sign_in_page;
+pub use self::state::{Console, Membership};
 use crate::base::problem::{During, Problem, Result};
-use crate::messages::Address;
-use crate::messages::runtime::RuntimeMessage;
-use crate::tenant::Tenant;
 
-pub async fn serve(
-    listener: TcpListener,
-    gate: Gate,
-    tenant: Arc<Tenant>,
-    runtime: Address<RuntimeMessage>,
-) -> Result<()> {
-    let console = Arc::new(Console::new(tenant, runtime));
+/// For the one user of this machine.
+pub async fn serve(listener: TcpListener, gate: Gate, console: Console) -> Result<()> {
+    let console = Arc::new(console);
     console.examine();
-    let asset = |kind: &'static str, content: &'static str| {
-        get(async move || ([(CONTENT_TYPE, kind)], content))
-    };
-    let routes = Router::new()
+    let routes = pages()
+        .merge(assets())
+        .layer(Extension(console))
+        .layer(middleware::from_fn_with_state(Arc::new(gate), gate::guard))
+        .layer(middleware::map_response(harden));
+    let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
+    axum::serve(listener, routes).await.during("the console stopped")
+}
+
+/// Each request must bring its user's [`Console`].
+pub fn pages() -> Router {
+    Router::new()
         .route("/", get(overview::show))
         .route("/examine", post(overview::examine))
         .route("/approvals", get(approvals::list))
@@ -58,16 +62,21 @@ pub async fn serve(
         .route("/plans/{id}", get(plans::show))
         .route("/servers", get(servers::list))
         .route("/server", get(servers::show).post(servers::check))
-        .route("/console.css", asset("text/css; charset=utf-8", include_str!("console.css")))
-        .route("/console.js", asset("text/javascript; charset=utf-8", include_str!("console.js")))
-        .route("/icon.svg", asset("image/svg+xml", include_str!("icon.svg")))
+        .route("/server/secret", post(credentials::set_secret))
+        .route("/server/login", post(credentials::log_in))
+        .route("/server/callback", get(credentials::come_back))
+        .route("/server/logout", post(credentials::log_out))
         .fallback(async || {
             let problem = Problem::new("there is no such page").hint("choose one above");
             Page::problem(Section::Overview, StatusCode::NOT_FOUND, &problem)
         })
-        .layer(middleware::from_fn_with_state(console.clone(), page::frame))
-        .layer(middleware::from_fn_with_state(Arc::new(gate), gate::guard))
-        .with_state(console);
-    let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
-    axum::serve(listener, routes).await.during("the console stopped")
+        .layer(middleware::from_fn(page::frame))
+}
+
+pub fn assets() -> Router {
+    let asset = |kind: &'static str, content: &'static str| get(([(CONTENT_TYPE, kind)], content));
+    Router::new()
+        .route("/console.css", asset("text/css; charset=utf-8", include_str!("console.css")))
+        .route("/console.js", asset("text/javascript; charset=utf-8", include_str!("console.js")))
+        .route("/icon.svg", asset("image/svg+xml", include_str!("icon.svg")))
 }

@@ -1,6 +1,6 @@
 //! The first page: the latest runs in figures, what code may reach, and what `doctor` finds.
 
-use axum::extract::State;
+use axum::Extension;
 use axum::response::Redirect;
 use jiff::civil::Date;
 use jiff::tz::Offset;
@@ -19,7 +19,8 @@ use crate::process::Reaper;
 
 const DAYS: usize = 14;
 
-pub async fn show(State(console): Shared) -> Page {
+pub async fn show(Extension(console): Shared) -> Page {
+    console.examine_once();
     render(console, Section::Overview, |console| {
         let today = Offset::UTC.to_datetime(Timestamp::now()).date();
         let mut days: Vec<_> = today.series(-1.day()).take(DAYS).collect();
@@ -46,7 +47,7 @@ pub async fn show(State(console): Shared) -> Page {
     .await
 }
 
-pub async fn examine(State(console): Shared) -> Redirect {
+pub async fn examine(Extension(console): Shared) -> Redirect {
     console.examine();
     Redirect::to("/")
 }
@@ -98,7 +99,7 @@ fn folders(console: &Console) -> Markup {
         section.card {
             h2 { "Granted folders" }
             @if let Some(problem) = &grants.problem { (parts::problem(problem)) }
-            @if grants.listed.is_empty() { p.muted { (parts::prose("Code sees none of your files. To grant a folder, run `mcp-bridge folders add PATH`.")) } }
+            @if grants.listed.is_empty() { p.muted { (parts::prose("Code sees none of your files. A folder is granted with `mcp-bridge folders add PATH`, on the bridge's machine.")) } }
             @for Listed { grant, problem } in &grants.listed {
                 p.spread {
                     code { (shown(&grant.path.display().to_string())) }
@@ -119,7 +120,7 @@ fn packages(console: &Console, examination: Option<&Examination>) -> Markup {
             h2 { "Packages" }
             @match installed {
                 None => p.muted { "They are listed once a sandbox has started." },
-                Some(none) if none.is_empty() => p.muted { (parts::prose("Code has only the standard library. To add to it, run `mcp-bridge packages add pandas`.")) },
+                Some(none) if none.is_empty() => p.muted { (parts::prose("Code has only the standard library. The model can ask to install more, and so can `mcp-bridge packages add pandas`.")) },
                 Some(all) => p.chips { @for package in all { span.muted[!package.requested] { (shown(&package.name)) " " (shown(&package.version)) } } },
             }
         }

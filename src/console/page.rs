@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
-use axum::extract::{Request, State};
+use axum::Extension;
+use axum::extract::Request;
 use axum::http::StatusCode;
+use axum::http::header::REFRESH;
 use axum::middleware::Next;
 use axum::response::{Html, IntoResponse, Response};
 use maud::{DOCTYPE, Markup, html};
@@ -44,6 +46,11 @@ impl Page {
         Self { section, title: title.into(), status: StatusCode::OK, content }
     }
 
+    /// For the answer to a form, which then goes on by itself.
+    pub fn interim(self) -> Self {
+        Self { status: StatusCode::ACCEPTED, ..self }
+    }
+
     pub fn problem(section: Section, status: StatusCode, problem: &Problem) -> Self {
         let title = if section == Section::Approvals { "No longer open" } else { "Not available" };
         let (_, address, name) = MENU[section as usize];
@@ -52,25 +59,22 @@ impl Page {
         Self { status, ..Self::new(section, title, content) }
     }
 
-    fn document(&self, open_requests: usize) -> Markup {
+    fn document(&self, open_requests: usize, user: Option<&str>) -> Markup {
         let title = shown(&self.title);
+        let count = if open_requests > 0 { format!("({open_requests}) ") } else { String::new() };
         html! {
             (DOCTYPE)
             html lang="en" {
-                head {
-                    meta charset="utf-8";
-                    meta name="viewport" content="width=device-width, initial-scale=1";
-                    title { @if open_requests > 0 { "(" (open_requests) ") " } (title) " · mcp-bridge" }
-                    link rel="icon" href="/icon.svg";
-                    link rel="stylesheet" href="/console.css";
-                    script src="/console.js" defer {}
-                }
+                (parts::head(&(count + &title)))
                 // The answer to a form is not what its address would give.
-                body.still[self.status == StatusCode::CONFLICT] {
+                body.still[matches!(self.status, StatusCode::CONFLICT | StatusCode::ACCEPTED)] {
                     header {
                         a.skip href="#content" { "Skip to the content" }
-                        span.brand { img src="/icon.svg" alt="" width="22" height="22"; "mcp-bridge" }
+                        (parts::brand())
                         (self.menu(open_requests))
+                        @if let Some(user) = user {
+                            form.user method="post" action="/sign-out" { span.muted { (parts::brief(user, 28)) } button { "Sign out" } }
+                        }
                         p #connection role="alert" {}
                     }
                     main #content tabindex="-1" { h1 { (title) } (self.content) }
@@ -100,7 +104,7 @@ impl Page {
 /// [`frame`] makes the document.
 impl IntoResponse for Page {
     fn into_response(self) -> Response {
-        axum::Extension(self).into_response()
+        Extension(self).into_response()
     }
 }
 
@@ -114,12 +118,16 @@ pub async fn render(
     page.unwrap_or_else(|problem| Page::problem(section, StatusCode::NOT_FOUND, &problem))
 }
 
-pub async fn frame(State(console): Shared, request: Request, next: Next) -> Response {
+pub async fn frame(Extension(console): Shared, request: Request, next: Next) -> Response {
     let mut response = next.run(request).await;
     let Some(page) = response.extensions_mut().remove::<Page>() else { return response };
     let desk = Desk::new(console.tenant.settings());
     let open_requests = sync::blocking(move || desk.open_requests().len()).await.unwrap_or(0);
     // Once more for the whole document, so that no page can forget it.
-    let document = text::escape_controls_in_lines(&page.document(open_requests).0).into_owned();
-    (page.status, Html(document)).into_response()
+    let document = text::escape_controls_in_lines(
+        &page.document(open_requests, console.tenant.settings().member()).0,
+    )
+    .into_owned();
+    let onward = response.headers().get(REFRESH).map(|address| [(REFRESH, address.clone())]);
+    (page.status, onward, Html(document)).into_response()
 }

@@ -42,6 +42,27 @@ pub enum Tone {
     Quiet,
 }
 
+pub fn head(title: &str) -> Markup {
+    html! {
+        head {
+            meta charset="utf-8";
+            meta name="viewport" content="width=device-width, initial-scale=1";
+            title { (title) " · mcp-bridge" }
+            link rel="icon" href="/icon.svg";
+            link rel="stylesheet" href="/console.css";
+            script src="/console.js" defer {}
+        }
+    }
+}
+
+pub fn brand() -> Markup {
+    html! { span.brand { img src="/icon.svg" alt="" width="22" height="22"; "mcp-bridge" } }
+}
+
+pub fn server_address(path: &str, server: &str) -> String {
+    address(path, &[("name", server)])
+}
+
 pub fn badge(tone: Tone, words: &str) -> Markup {
     html! { span.badge.(<&str>::from(tone)) { (words) } }
 }

@@ -1,6 +1,7 @@
 //! One plan: where it stands, and its writes.
 
-use axum::extract::{Path, Query, State};
+use axum::Extension;
+use axum::extract::{Path, Query};
 use indexmap::IndexMap;
 use maud::{Markup, html};
 use serde::{Deserialize, Serialize};
@@ -73,7 +74,7 @@ fn why_it_stopped(plan: &Plan) -> Option<Problem> {
 }
 
 pub async fn show(
-    State(console): Shared,
+    Extension(console): Shared,
     Path(id): Path<u64>,
     Query(filter): Query<WriteFilter>,
 ) -> Page {

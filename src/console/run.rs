@@ -1,11 +1,13 @@
 //! One run: its code, its output, its tool calls and its files.
 
+use axum::Extension;
 use axum::body::Body;
-use axum::extract::{Path, State};
+use axum::extract::Path;
 use axum::http::StatusCode;
 use axum::http::header::{CONTENT_DISPOSITION, CONTENT_LENGTH, CONTENT_TYPE};
 use axum::response::{IntoResponse, Response};
 use maud::{Markup, html};
+use percent_encoding::utf8_percent_encode;
 use serde_json::Value;
 use tokio_util::io::ReaderStream;
 
@@ -17,7 +19,7 @@ use crate::audit::query::{self, RecordedRun};
 use crate::audit::{calls, time_of};
 use crate::base::problem::Problem;
 use crate::base::{sync, text};
-use crate::outputs::{Name, Outputs};
+use crate::outputs::{ESCAPED_IN_A_LINK, Name, Outputs, download_path};
 use crate::request::outcome::Status;
 
 /// `mcp-bridge trace` lists any number.
@@ -29,14 +31,16 @@ pub fn gist(code: &str) -> String {
     parts::brief(if start.is_empty() { "(no code)" } else { &start }, 110)
 }
 
-pub async fn show(State(console): Shared, Path(id): Path<String>) -> Page {
+pub async fn show(Extension(console): Shared, Path(id): Path<String>) -> Page {
     render(console, Section::Runs, move |console| {
-        let found = query::run(console.tenant.settings(), &id);
+        let found = console.readable_logs().iter().find_map(|logs| query::run(logs, &id));
         let missing = || Problem::new("no run has this ID").hint("its log may have been pruned");
         let RecordedRun { execution, events, scans } = found.ok_or_else(missing)?;
         let (execution, received) = (execution.unwrap_or_default(), &events[0]["data"]);
         let code = execution["code"].as_str().unwrap_or(field(received, "text"));
-        let files: Vec<_> = events.iter().filter(|it| it["event"] == "file_delivered").collect();
+        // An admin sees other users' runs, and not their files.
+        let user = events[0]["user"].as_str().filter(|user| Some(*user) != console.tenant.settings().member());
+        let files: Vec<_> = events.iter().filter(|it| it["event"] == "file_delivered" && user.is_none()).collect();
         let id = text::first_chars(field(&events[0], "trace_id"), 12);
         let is_running = console.tenant.jobs.store.find(id).is_ok_and(|job| job.is_running());
         let content = html! {
@@ -58,19 +62,15 @@ pub async fn show(State(console): Shared, Path(id): Path<String>) -> Page {
             div { @if !files.is_empty() { section { h2 { "Delivered files" } p.chips { @for event in files { (file_link(&event["data"])) } } } } }
             (timeline(&events))
         };
-        Ok(Page::new(Section::Runs, format!("Run {id}"), content))
+        Ok(Page::new(Section::Runs, format!("Run {id}{}", user.map(|user| format!(" of {user}")).unwrap_or_default()), content))
     })
     .await
-}
-
-fn percent_encoded(name: &str) -> String {
-    parts::address("", &[("", name)])["?=".len()..].replace('+', "%20").replace('*', "%2A")
 }
 
 fn file_link(file: &Value) -> Markup {
     let name = field(file, "path").rsplit('/').next().unwrap_or_default();
     let size = text::byte_size(file["size_bytes"].as_u64().unwrap_or(0));
-    html! { a href={ "/files/" (percent_encoded(name)) } { (shown(name)) " " span.muted { (size) } } }
+    html! { a href=(download_path(name)) { (shown(name)) " " span.muted { (size) } } }
 }
 
 fn timeline(events: &[Value]) -> Markup {
@@ -115,9 +115,13 @@ fn timeline(events: &[Value]) -> Markup {
 }
 
 /// Always as a download of no known type: sandboxed code wrote it, so a browser must not render it.
-pub async fn download(State(console): Shared, Path(name): Path<String>) -> Result<Response, Page> {
+pub async fn download(
+    Extension(console): Shared,
+    Path(name): Path<String>,
+) -> Result<Response, Page> {
     let outputs = Outputs::of(console.tenant.settings());
-    let disposition = format!("attachment; filename*=UTF-8''{}", percent_encoded(&name));
+    let disposition =
+        format!("attachment; filename*=UTF-8''{}", utf8_percent_encode(&name, ESCAPED_IN_A_LINK));
     let open = move || Name::existing(&name).map_or(Ok(None), |name| outputs.open(&name));
     let gone = || Problem::new("there is no such delivered file").hint("it may have been deleted");
     let opened = sync::blocking(open).await.flatten().and_then(|it| it.ok_or_else(gone));

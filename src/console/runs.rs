@@ -1,6 +1,7 @@
 //! The runs of every bridge, newest first.
 
-use axum::extract::{Query, State};
+use axum::Extension;
+use axum::extract::Query;
 use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::Offset;
@@ -31,6 +32,7 @@ pub struct RunFilter {
     status: String,
     client: String,
     server: String,
+    user: String,
     /// UTC days, as in the audit files.
     from: String,
     to: String,
@@ -64,10 +66,14 @@ fn split_off_older(runs: &mut Vec<Value>) -> Option<Timestamp> {
     time_of(runs.last()?)
 }
 
-pub async fn list(State(console): Shared, Query(filter): Query<RunFilter>) -> Page {
+pub async fn list(Extension(console): Shared, Query(filter): Query<RunFilter>) -> Page {
     render(console, Section::Runs, move |console| {
-        let (settings, directory) = (console.tenant.settings(), console.tenant.directory());
-        let mut runs = query::newest(settings, Kind::Executions, &filter.for_the_query(), RUNS_ON_A_PAGE + 1);
+        let (logs, directory) = (console.readable_logs(), console.tenant.directory());
+        let users: Vec<_> = logs.iter().filter_map(|it| it.member()).map(|name| (name, name)).collect();
+        let chosen = logs.iter().filter(|it| filter.user.is_empty() || it.member() == Some(&filter.user));
+        let newest = |logs| query::newest(logs, Kind::Executions, &filter.for_the_query(), RUNS_ON_A_PAGE + 1);
+        let mut runs: Vec<_> = chosen.flat_map(newest).collect();
+        runs.sort_by_cached_key(time_of);
         runs.reverse();
         let before = split_off_older(&mut runs);
         let servers: Vec<_> = directory.servers.keys().map(|name| (&**name, &**name)).collect();
@@ -77,11 +83,12 @@ pub async fn list(State(console): Shared, Query(filter): Query<RunFilter>) -> Pa
                 (parts::select("Status", "status", &filter.status, &STATUSES))
                 (parts::input("Client", "client", "search", &filter.client))
                 (parts::select("Server", "server", &filter.server, &servers))
+                @if console.is_admin() { (parts::select("User", "user", &filter.user, &users)) }
                 (parts::input("From (UTC)", "from", "date", &filter.from))
                 (parts::input("To (UTC)", "to", "date", &filter.to))
             }))
             @if !runs.is_empty() {
-                (parts::table(&["Status", "Code", "Servers", "Client", "Took", "Started"], html! { @for run in &runs { (row(run)) } }))
+                (parts::table(&["Status", "Code", "Servers", "Client", "Took", "Started"], html! { @for run in &runs { (row(run, console.is_admin())) } }))
             } @else if filter == RunFilter::default() {
                 (parts::empty("No runs yet", "Ask your model to use `run_python`, or try `mcp-bridge exec -c 'print(6 * 7)'`. A run appears here when it ends."))
             } @else {
@@ -96,7 +103,7 @@ pub async fn list(State(console): Shared, Query(filter): Query<RunFilter>) -> Pa
     .await
 }
 
-fn row(run: &Value) -> Markup {
+fn row(run: &Value, names_its_user: bool) -> Markup {
     let id = shown(field(run, "execution_id"));
     let servers: Vec<_> =
         run["servers"].as_array().into_iter().flatten().filter_map(Value::as_str).collect();
@@ -108,7 +115,7 @@ fn row(run: &Value) -> Markup {
                 @if let Some(error) = run["error"].as_str() { p.error { (parts::brief(error.lines().next().unwrap_or_default(), 120)) } }
             }
             td { (parts::brief(&servers.join(", "), 30)) }
-            td { (parts::brief(field(run, "client"), 24)) }
+            td { (parts::brief(field(run, "client"), 24)) @if names_its_user { p.muted { (parts::brief(field(run, "user"), 24)) } } }
             td.muted { (run["duration_ms"].as_f64().map(parts::duration).unwrap_or_default()) }
             td.muted { (time_of(run).map(parts::time).unwrap_or_default()) }
         }

@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
-use axum::extract::{Query, State};
+use axum::Extension;
+use axum::extract::Query;
 use axum::http::StatusCode;
 use axum::response::Redirect;
 use maud::{Markup, html};
 use serde::Deserialize;
 
+use super::credentials;
 use super::page::{Page, Section, render};
 use super::parts::{self, Tone, badge, shown};
 use super::state::{Console, Shared};
@@ -35,7 +37,7 @@ pub struct Wanted {
 }
 
 fn address(server: &str) -> String {
-    parts::address("/server", &[("name", server)])
+    parts::server_address("/server", server)
 }
 
 struct Condition {
@@ -51,11 +53,18 @@ impl Condition {
         let (health, is_starting) = (file.read(), server.status().is_starting());
         let failure = health.failure.clone().map(|(_, problem)| problem);
         let (badge, obstacle) = match &server.definition().launch.endpoint {
-            Endpoint::Unusable(problem) => {
-                (badge(Tone::Warning, "Unusable"), Some(problem.for_the_user()))
-            }
+            Endpoint::Unusable(problem) => (
+                badge(Tone::Warning, "Unusable"),
+                Some(if console.membership.is_some() {
+                    problem.clone()
+                } else {
+                    problem.for_the_user()
+                }),
+            ),
             _ if is_starting => (badge(Tone::Busy, "Starting"), None),
-            _ if file.is_running() => (badge(Tone::Good, "Running"), None),
+            _ if file.is_running() || server.status().link().is_some() => {
+                (badge(Tone::Good, "Running"), None)
+            }
             _ if health.is_failing() => (badge(Tone::Bad, "Failed"), failure),
             _ if health.started_at.is_some() => (badge(Tone::Quiet, "Idle"), None),
             _ => (badge(Tone::Quiet, "Not started"), None),
@@ -71,7 +80,7 @@ async fn known_servers(console: &Console) -> Vec<Arc<Server>> {
     servers
 }
 
-pub async fn list(State(console): Shared, Query(Wanted { q, .. }): Query<Wanted>) -> Page {
+pub async fn list(Extension(console): Shared, Query(Wanted { q, .. }): Query<Wanted>) -> Page {
     let servers = known_servers(&console).await;
     let searchable = console.tenant.indexer().searchable(servers.iter()).await;
     render(console, Section::Servers, move |console| {
@@ -139,7 +148,7 @@ fn tools(tools: &[(&Server, &Tool)], rules: &Rules) -> Markup {
     parts::table(&["Policy", "Tool", "Kind", "Rule"], rows)
 }
 
-pub async fn show(State(console): Shared, Query(Wanted { name, q }): Query<Wanted>) -> Page {
+pub async fn show(Extension(console): Shared, Query(Wanted { name, q }): Query<Wanted>) -> Page {
     known_servers(&console).await;
     render(console, Section::Servers, move |console| {
         let server = console.tenant.directory().find(&name)?;
@@ -166,6 +175,7 @@ pub async fn show(State(console): Shared, Query(Wanted { name, q }): Query<Wante
                 @if let Some(problem) = &obstacle { (parts::problem(problem)) }
                 @else if let Some((time, problem)) = &health.failure { h2 { "Last error, " (parts::time(*time)) } (parts::problem(problem)) }
             }
+            div { (credentials::section(&server, console)) }
             // With IDs, the lines that stay keep a selection as older ones slide out.
             div { @if !log.is_empty() { section { h2 { "Recent stderr, starts and ends" } pre {
                 @for line in &log { span id={ "line-" (text::digest(line, 12)) } { (parts::shown_in_lines(line)) "\n" } }
@@ -184,7 +194,10 @@ pub async fn show(State(console): Shared, Query(Wanted { name, q }): Query<Wante
 }
 
 /// It does not wait: a start can take a minute, and the page shows how it goes.
-pub async fn check(State(console): Shared, Query(wanted): Query<Wanted>) -> Result<Redirect, Page> {
+pub async fn check(
+    Extension(console): Shared,
+    Query(wanted): Query<Wanted>,
+) -> Result<Redirect, Page> {
     let found = console.tenant.directory().find(&wanted.name);
     let server = found.map_err(|it| Page::problem(Section::Servers, StatusCode::NOT_FOUND, &it))?;
     let page = Redirect::to(&address(&server.name));

@@ -2,27 +2,46 @@
 
 use std::sync::Arc;
 
-use axum::extract::State;
+use axum::Extension;
 use jiff::Timestamp;
+use tokio::sync::Notify;
 
 use crate::audit::totals::Totals;
 use crate::base::sync::{self, Lock, Task};
 use crate::diagnosis::{self, Check, Verdict};
+use crate::identity::Roster;
 use crate::messages::Address;
 use crate::messages::runtime::RuntimeMessage;
 use crate::request::Origin;
 use crate::sandbox::frames::Platform;
+use crate::settings::Settings;
 use crate::tenant::Tenant;
+use crate::upstream::PendingLogin;
 
-pub type Shared = State<Arc<Console>>;
+pub type Shared = Extension<Arc<Console>>;
 
 pub struct Console {
     pub tenant: Arc<Tenant>,
     runtime: Address<RuntimeMessage>,
+    /// Set under `serve`.
+    pub membership: Option<Membership>,
     pub totals: Lock<Totals>,
     /// `None` while it is under way.
     pub examination: Lock<Option<Examination>>,
     examining: Lock<Option<Task>>,
+}
+
+pub struct Membership {
+    is_admin: bool,
+    pub secrets_changed: Arc<Notify>,
+    /// The login that waits for this user's browser, and its server's name.
+    pub(super) login: Lock<Option<(String, PendingLogin)>>,
+}
+
+impl Membership {
+    pub fn new(is_admin: bool) -> Self {
+        Self { is_admin, secrets_changed: Arc::default(), login: Lock::default() }
+    }
 }
 
 #[derive(Clone)]
@@ -34,9 +53,37 @@ pub struct Examination {
 }
 
 impl Console {
-    pub fn new(tenant: Arc<Tenant>, runtime: Address<RuntimeMessage>) -> Self {
+    pub fn new(
+        tenant: Arc<Tenant>,
+        runtime: Address<RuntimeMessage>,
+        membership: Option<Membership>,
+    ) -> Self {
         let (totals, examination, examining) = Default::default();
-        Self { tenant, runtime, totals, examination, examining }
+        Self { tenant, runtime, membership, totals, examination, examining }
+    }
+
+    pub(super) fn is_admin(&self) -> bool {
+        self.membership.as_ref().is_some_and(|membership| membership.is_admin)
+    }
+
+    /// The settings that name the audit files which this user may read. Blocks.
+    pub(super) fn readable_logs(&self) -> Vec<Settings> {
+        let own = self.tenant.settings();
+        if !self.is_admin() {
+            return vec![own.clone()];
+        }
+        let roster = Roster::new(own);
+        roster
+            .all()
+            .iter()
+            .map(|user| own.for_member(&user.name, roster.folder_of(user), ""))
+            .collect()
+    }
+
+    pub(super) fn examine_once(self: &Arc<Self>) {
+        if self.examining.lock().is_none() {
+            self.examine();
+        }
     }
 
     /// As `doctor` does, but with a bare sandbox: a test run would be listed among the user's.
@@ -56,8 +103,14 @@ impl Console {
                 .indexer()
                 .recall(&Vec::from_iter(tenant.directory().servers.values().cloned()))
                 .await;
-            let checks =
-                sync::blocking(move || diagnosis::examine(&tenant, &findings, vec![trial])).await;
+            // The other findings are about the operator's machine and files.
+            let checks = match console.membership {
+                Some(_) => Ok(vec![trial]),
+                None => {
+                    sync::blocking(move || diagnosis::examine(&tenant, &findings, vec![trial]))
+                        .await
+                }
+            };
             *console.examination.lock() = Some(Examination {
                 at: Timestamp::now(),
                 checks: checks.unwrap_or_default(),

@@ -28,6 +28,8 @@ impl Health {
 pub struct HealthFile {
     shelf: Shelf<Health>,
     id: String,
+    /// A member may not read the operator's definitions.
+    may_quote_definition: bool,
 }
 
 impl HealthFile {
@@ -35,6 +37,7 @@ impl HealthFile {
         Self {
             shelf: Shelf::new(settings.cache_dir().join("health")),
             id: text::digest(server, 16),
+            may_quote_definition: settings.member().is_none(),
         }
     }
 
@@ -54,7 +57,8 @@ impl HealthFile {
     }
 
     pub fn note_failure(&self, problem: &Problem) {
-        let Problem { cause, hint, .. } = problem.for_the_user();
+        let Problem { cause, hint, .. } =
+            if self.may_quote_definition { problem.for_the_user() } else { problem.clone() };
         let hint = hint.map(|hint| redact(&hint).into_owned());
         let failure = Some((Timestamp::now(), Problem { hint, ..Problem::new(redact(&cause)) }));
         let _ = self.shelf.write(&self.id, &Health { failure, ..self.read() });

@@ -34,6 +34,15 @@ pub struct Launch {
     pub roots: RootsChoice,
     /// How many calls it may have at once, if its entry says.
     pub concurrency: Option<NonZeroU16>,
+    pub sharing: Sharing,
+}
+
+/// Read only by `serve`.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Sharing {
+    pub is_shared: bool,
+    /// The variables that each user sets. Until then, the definition has their placeholders.
+    pub per_user: Vec<String>,
 }
 
 /// Which folders a server is told to work in.

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::definition::{Definition, Endpoint, Launch, Local, Remote, RootsChoice};
+use super::definition::{Definition, Endpoint, Launch, Local, Remote, RootsChoice, Sharing};
 use super::dialect::Dialect;
 use super::tool_filter::ToolFilter;
 use super::variables::{Needs, Place, Surroundings};
@@ -26,10 +26,15 @@ pub fn read(
     name: &str,
     entry: &Value,
     tool_filter: ToolFilter,
-    surroundings: Surroundings<'_>,
+    mut surroundings: Surroundings<'_>,
 ) -> Read<Definition> {
+    if surroundings.is_for_a_team {
+        surroundings.sharing = Sharing::of(entry)?;
+    }
     let reader = Reader { entry, surroundings: &surroundings };
     let (endpoint, roots) = (reader.endpoint()?, reader.roots()?);
+    let sharing = surroundings.sharing.clone();
+    sharing.check_places(&endpoint)?;
     let for_the_file = surroundings.document["description"]
         .as_str()
         .filter(|_| surroundings.dialect == Dialect::Bridge);
@@ -46,6 +51,7 @@ pub fn read(
             startup_timeout: timeouts.startup,
             call_timeout: timeouts.call,
             roots,
+            sharing,
             concurrency: concurrency(&entry["concurrency"])?,
         },
         variables,

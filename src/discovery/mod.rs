@@ -18,6 +18,7 @@ mod repository;
 pub mod restarts;
 mod scan;
 pub mod self_reference;
+mod sharing;
 mod slips;
 pub mod sources;
 mod switches;
@@ -43,11 +44,12 @@ pub use self::listing::Listing;
 pub use self::reading::Reading;
 use self::restarts::Restarts;
 pub use self::scan::Scan;
+pub use self::sharing::OwnSecrets;
 pub use self::switches::Switches;
 pub use self::tool_filter::ToolFilter;
 use self::trust::Trust;
 use crate::base::problem::Problem;
-use crate::settings::Settings;
+use crate::settings::{Role, Settings};
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Discovery {
@@ -62,6 +64,12 @@ pub struct Discovery {
 }
 
 impl Discovery {
+    /// Without the diagnostics, which are the operator's. Blocks.
+    pub fn for_member(&self, member: &Settings) -> Self {
+        let servers = self.servers.iter().map(|(name, it)| (name.clone(), it.for_member(member)));
+        Self { servers: servers.collect(), restarts: self.restarts.clone(), ..Self::default() }
+    }
+
     pub fn register_secrets(&self) {
         crate::telemetry::secrets::register(self.servers.values().flat_map(Definition::secrets));
     }
@@ -84,7 +92,8 @@ pub fn discover(settings: &Settings, files: &Files) -> Discovery {
             ..Default::default()
         };
     }
-    let scan = Scan::new(&settings.environment, files);
+    let mut scan = Scan::new(&settings.environment, files);
+    scan.is_for_a_team = settings.role != Role::Owner;
     let mut collector = Collector {
         settings,
         scan: &scan,

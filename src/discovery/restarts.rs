@@ -12,7 +12,7 @@ use crate::settings::Settings;
 
 const FORMAT_VERSION: u32 = 1;
 
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Restarts {
     version: u32,
     /// For each server, an ID that is new with each request.

@@ -17,6 +17,7 @@ pub struct Scan<'a> {
     pub repository: Repository,
     /// In order of priority.
     pub client_sources: Vec<Source>,
+    pub is_for_a_team: bool,
     /// The last file that was there, but could not be read.
     pub(super) unreadable: RefCell<Option<PathBuf>>,
 }
@@ -25,7 +26,14 @@ impl<'a> Scan<'a> {
     pub fn new(environment: &'a Environment, files: &'a Files) -> Self {
         let repository = Repository::around(&environment.working_dir, files);
         let client_sources = sources::of_other_clients(environment, &repository);
-        Self { environment, files, repository, client_sources, unreadable: RefCell::default() }
+        Self {
+            environment,
+            files,
+            repository,
+            client_sources,
+            is_for_a_team: false,
+            unreadable: RefCell::default(),
+        }
     }
 
     /// The key under which Claude Code keeps this project's state.

@@ -11,7 +11,7 @@ use crate::base::problem::Problem;
 const ENTRY_KEYS: &[&str] = &[
     "command", "args", "env", "cwd", "envFile", "url", "headers", "type", "headersHelper", "oauth",
     "description", "timeout", "startupTimeout", "concurrency", "roots", "includeTools",
-    "disabledTools", "disabled", "enabled",
+    "disabledTools", "disabled", "enabled", "shared", "perUser",
     // Other clients' spellings.
     "auth", "bearer_token_env_var", "disabled_tools", "enabled_tools", "env_http_headers",
     "env_vars", "environment", "excludeTools", "http_headers", "http_headers_helper", "httpUrl",

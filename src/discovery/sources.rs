@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::Files;
 use super::dialect::Dialect;
 use super::repository::Repository;
-use crate::settings::{Environment, Settings};
+use crate::settings::{Environment, Role, Settings};
 
 /// The variables that move a client's files.
 pub const LOCATION_VARIABLES: [&str; 4] =
@@ -56,6 +56,9 @@ impl Source {
 pub(super) fn all(settings: &Settings, of_other_clients: &[Source]) -> Vec<Source> {
     let environment = &settings.environment;
     let directory = |path| Source::at(Location::JsonFilesIn(path), Dialect::Bridge);
+    if settings.role != Role::Owner {
+        return vec![directory(settings.config_dir.clone())];
+    }
     let named = settings
         .servers_config
         .clone()

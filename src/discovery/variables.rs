@@ -7,10 +7,12 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::bundle::Bundle;
+use super::definition::Sharing;
 use super::dialect::Dialect::{self, *};
 use super::files::Files;
 use super::listing::Listing;
 use super::scan::Scan;
+use super::sharing;
 use crate::base::problem::{During, Problem, Result};
 use crate::settings::Environment;
 
@@ -22,6 +24,8 @@ pub struct Surroundings<'a> {
     pub dialect: Dialect,
     pub document: &'a Value,
     pub bundle: Option<&'a Bundle>,
+    pub is_for_a_team: bool,
+    pub sharing: Sharing,
     origin: &'a Path,
     needs: RefCell<Needs>,
 }
@@ -55,6 +59,8 @@ impl<'a> Surroundings<'a> {
             dialect: listing.dialect,
             document: listing.document.as_ref().map_or(&Value::Null, |document| &document.value),
             bundle: listing.bundle.as_ref(),
+            is_for_a_team: scan.is_for_a_team,
+            sharing: Sharing::default(),
             origin: &listing.origin,
             needs: RefCell::default(),
         }
@@ -184,6 +190,9 @@ impl<'a> Surroundings<'a> {
     }
 
     pub fn variable(&self, name: &str) -> Option<String> {
+        if self.sharing.per_user.iter().any(|variable| variable == name) {
+            return Some(sharing::placeholder(name));
+        }
         self.needs.borrow_mut().variables.extend(is_name(name).then(|| name.to_owned()));
         // Gemini passes on a variable that is not set as an empty one.
         let is_under_gemini = self.environment.get("GEMINI_CLI").is_some();

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
-use toml_edit::{ArrayOfTables, DocumentMut, Item, Table, value};
+use toml_edit::{Array, ArrayOfTables, DocumentMut, Item, Table, value};
 
 use super::Grant;
 use crate::base::problem::{During, Problem, Result};
@@ -27,7 +27,6 @@ struct Content {
     folder: Vec<Grant>,
 }
 
-/// Sorted by path. Of two entries for one folder, the read-only one counts.
 pub(super) fn read(settings: &Settings, files: &Files) -> Result<Vec<Grant>> {
     let path = settings.folders_path();
     let text = files.text_if_present(&path).unwrap_or(Ok(String::new()));
@@ -48,8 +47,6 @@ fn parse(text: &str, settings: &Settings) -> Result<Vec<Grant>> {
     for grant in &mut grants {
         grant.path = expand(&grant.path.to_string_lossy(), settings);
     }
-    grants.sort_by(|one, other| (&one.path, one.write).cmp(&(&other.path, other.write)));
-    grants.dedup_by(|later, earlier| later.path == earlier.path);
     Ok(grants)
 }
 
@@ -57,16 +54,25 @@ fn expand(path: &str, settings: &Settings) -> PathBuf {
     Path::new(&settings.environment.expand_home(path)).components().collect()
 }
 
-/// Adds the grant, or changes the folder's earlier one.
+/// Adds the grant, or changes the folder's earlier one to the same users.
 pub fn add(grant: &Grant, settings: &Settings) -> Result<()> {
     edit(settings, |entries| {
         let mut is_listed = false;
-        for entry in entries.iter_mut().filter(|entry| names(entry, &grant.path, settings)) {
+        let is_same = |entry: &&mut Table| {
+            let users = entry.get("users").and_then(Item::as_array).into_iter().flatten();
+            names(entry, &grant.path, settings)
+                && users.filter_map(|it| it.as_str()).eq(&grant.users)
+        };
+        for entry in entries.iter_mut().filter(is_same) {
             (entry["write"], is_listed) = (value(grant.write), true);
         }
         if !is_listed {
             let path = value(&*grant.path.to_string_lossy());
-            entries.push(Table::from_iter([("path", path), ("write", value(grant.write))]));
+            let mut entry = Table::from_iter([("path", path), ("write", value(grant.write))]);
+            if !grant.users.is_empty() {
+                entry["users"] = value(Array::from_iter(&grant.users));
+            }
+            entries.push(entry);
         }
         Ok(())
     })

@@ -18,7 +18,7 @@ use crate::base::problem::{Problem, Result};
 use crate::base::sync::{self, Lock};
 use crate::base::text;
 use crate::discovery::Files;
-use crate::settings::Settings;
+use crate::settings::{Role, Settings};
 
 /// An empty or broken file may be in the middle of a save, and believing it would end sessions.
 const SECOND_LOOK: Duration = Duration::from_millis(250);
@@ -29,6 +29,23 @@ pub struct Grant {
     pub path: PathBuf,
     #[serde(default)]
     pub write: bool,
+    /// The users of `serve` who get it, or `*` for all. With none, it is for stdio alone.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub users: Vec<String>,
+}
+
+impl Grant {
+    pub fn new(path: impl Into<PathBuf>, write: bool) -> Self {
+        Self { path: path.into(), write, users: Vec::new() }
+    }
+
+    fn is_for(&self, role: &Role) -> bool {
+        match role {
+            Role::Owner => self.users.is_empty(),
+            Role::Operator => false,
+            Role::Member { name, .. } => self.users.iter().any(|user| user == name || user == "*"),
+        }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -49,12 +66,30 @@ pub struct Grants {
 }
 
 impl Grants {
+    /// Those of the user whose settings these are.
     pub fn read(settings: &Settings, files: &Files) -> Self {
-        let grants = match file::read(settings, files) {
+        let own = |all: Vec<Grant>| {
+            let own = all.into_iter().filter(|grant| grant.is_for(&settings.role));
+            own.map(|grant| Grant::new(grant.path, grant.write)).collect()
+        };
+        Self::checked(file::read(settings, files).map(own), settings)
+    }
+
+    pub fn of_everyone(settings: &Settings) -> Self {
+        Self::checked(file::read(settings, &Files::default()), settings)
+    }
+
+    /// Of two entries for one folder, the read-only one counts.
+    fn checked(grants: Result<Vec<Grant>>, settings: &Settings) -> Self {
+        let mut grants = match grants {
             Ok(grants) if grants.is_empty() => return Self::default(),
             Ok(grants) => grants,
             Err(problem) => return Self { listed: Vec::new(), problem: Some(problem) },
         };
+        grants.sort_by_key(|grant| (grant.path.clone(), grant.users.clone(), grant.write));
+        grants.dedup_by(|later, earlier| {
+            (&later.path, &later.users) == (&earlier.path, &earlier.users)
+        });
         let limits = Limits::of(settings);
         let listed = grants.into_iter().map(|mut grant| {
             grant.write &= !settings.read_only;
@@ -152,7 +187,7 @@ mod tests {
     use super::*;
 
     fn grants(list: &[(&str, bool)]) -> Vec<Grant> {
-        list.iter().map(|(path, write)| Grant { path: path.into(), write: *write }).collect()
+        list.iter().map(|(path, write)| Grant::new(path, *write)).collect()
     }
 
     #[test]

@@ -32,7 +32,7 @@ pub struct Limits {
 impl Limits {
     pub fn of(settings: &Settings) -> Self {
         let own = [
-            settings.state_dir.clone(),
+            settings.config_dir.clone(),
             settings.folders_path(),
             settings.policy_path(),
             settings.store_dir(),
@@ -46,7 +46,7 @@ impl Limits {
         let configs = sources::places_of_the_user(settings).into_iter();
         let private = own.chain(configs.map(|path| (path, "a client's configuration")));
         Self {
-            state: Route::of(&settings.state_dir).end,
+            state: Route::of(&settings.config_dir).end,
             private: private
                 .flat_map(|(path, what)| Route::of(&path).places().map(move |path| (path, what)))
                 .collect(),
@@ -60,7 +60,7 @@ impl Limits {
         checked.map_err(|problem| problem.during(format!("cannot grant {}", grant.path.display())))
     }
 
-    fn check_content(&self, Grant { path, write }: &Grant) -> Result<()> {
+    fn check_content(&self, Grant { path, write, .. }: &Grant) -> Result<()> {
         let refuse = |cause: String, hint| Err(Problem::new(cause).hint(hint));
         if let Some((held, what)) = self.private.iter().find(|(held, _)| held.starts_with(path)) {
             return refuse(format!("it holds {what}, {}", held.display()), NARROWER);
@@ -128,7 +128,7 @@ mod tests {
         let mount_points = vec!["/mnt/disk".into()];
         let limits =
             Limits { state: "/s".into(), private: Vec::new(), program: None, mount_points };
-        let check = |path: &str| limits.check_content(&Grant { path: path.into(), write: false });
+        let check = |path: &str| limits.check_content(&Grant::new(path, false));
         assert_eq!(check("/mnt/disk"), Ok(()));
         assert!(check("/mnt").unwrap_err().cause.ends_with("mounted inside it, at /mnt/disk"));
     }

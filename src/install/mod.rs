@@ -5,6 +5,7 @@ mod edit;
 mod forwarding;
 mod json;
 mod program;
+mod remote;
 mod section;
 mod toml;
 
@@ -15,6 +16,7 @@ use serde_json::{Value, json};
 
 pub use self::edit::Edit;
 pub use self::program::Program;
+pub use self::remote::RemoteBridge;
 use self::section::Section;
 use crate::base::files::find_program;
 use crate::base::problem::{Problem, Result};
@@ -130,6 +132,9 @@ impl ClientFile {
         environment: &Environment,
     ) -> Result<Edit> {
         let mut edit = Edit::open(&self.path, self.client)?;
+        if address_in(&edit.servers(self.section())[ENTRY]).is_some() {
+            edit.change(self.section(), &[(ENTRY, None)])?;
+        }
         edit.change(self.section(), &[(ENTRY, Some(&registration.fields(self.source.dialect)))])?;
         let entry = edit.servers(self.section())[ENTRY].clone();
         BridgeEntry { file: self, name: ENTRY.to_owned(), entry }.pass_variables(
@@ -137,6 +142,18 @@ impl ClientFile {
             found,
             environment,
         )
+    }
+
+    pub fn register_remote(&self, bridge: &RemoteBridge) -> Result<Edit> {
+        let (mut edit, fields) =
+            (Edit::open(&self.path, self.client)?, bridge.fields(self.source.dialect)?);
+        // What is left of another entry would start a local bridge, or send its token here.
+        let entry = edit.servers(self.section())[ENTRY].clone();
+        if address_in(&entry) != Some(bridge.url.as_str()) {
+            edit.change(self.section(), &[(ENTRY, None)])?;
+        }
+        edit.change(self.section(), &[(ENTRY, Some(&fields))])?;
+        Ok(edit)
     }
 
     pub fn unregister(&self) -> Result<Edit> {
@@ -168,6 +185,10 @@ impl ClientFile {
 }
 
 impl BridgeEntry<'_> {
+    pub fn is_remote(&self) -> bool {
+        address_in(&self.entry).is_some()
+    }
+
     pub fn is_read_only(&self) -> bool {
         // OpenCode keeps the arguments in `command`.
         let lists = ["args", "command"].into_iter().filter_map(|key| self.entry[key].as_array());
@@ -190,6 +211,9 @@ impl BridgeEntry<'_> {
         found: &'a Discovery,
         environment: &Environment,
     ) -> BTreeSet<&'a str> {
+        if self.is_remote() {
+            return BTreeSet::new();
+        }
         forwarding::missing(self.file.source.dialect, &self.entry, found, environment)
     }
 
@@ -205,6 +229,10 @@ impl BridgeEntry<'_> {
         edit.change(self.file.section(), &[(&self.name, Some(&fields))])?;
         Ok(edit)
     }
+}
+
+fn address_in(entry: &Value) -> Option<&str> {
+    ["url", "httpUrl", "serverUrl"].into_iter().find_map(|key| entry[key].as_str())
 }
 
 fn not_a_map(key: &str) -> Problem {

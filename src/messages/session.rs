@@ -13,6 +13,8 @@ use crate::request::Origin;
 use crate::request::asking::Question;
 use crate::request::outcome::Outcome;
 
+pub const DEFAULT_SESSION: &str = "default";
+
 /// The validated arguments of `run_python`.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Script {
@@ -27,6 +29,8 @@ pub struct Script {
 pub struct Job {
     pub origin: Origin,
     pub script: Script,
+    /// The key of its session.
+    pub seat: String,
     pub client: String,
     pub is_at_a_terminal: bool,
     pub live: Arc<Live>,

@@ -50,6 +50,8 @@ pub enum UpstreamEvent {
     Ended(Problem),
     /// Nobody has used the server since it was started for its tools.
     Unused,
+    /// It has had no request for `MCP_BRIDGE_SERVER_IDLE_TIMEOUT`.
+    Idle,
     /// The backoff is over, or the previous definition's server has stopped.
     StartDue,
 }

@@ -73,6 +73,7 @@ impl Sealed {
                     return Ok(DeliveredFile {
                         name: name.to_string(),
                         path: path.display().to_string(),
+                        url: None,
                         size,
                         mime_type: name.mime_type().to_owned(),
                     });

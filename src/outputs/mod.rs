@@ -8,6 +8,8 @@ use std::io::{self, Read};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
 pub use self::draft::Draft;
 pub use self::name::Name;
 use crate::base::limits::{KIB, SERVED_FILE_BYTES};
@@ -17,6 +19,12 @@ use crate::settings::Settings;
 
 /// What any file counts for, so that the cap also bounds their number.
 const LEAST_BYTES: u64 = 4 * KIB as u64;
+pub const ESCAPED_IN_A_LINK: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
+
+/// Where the console serves the file of that name.
+pub fn download_path(name: &str) -> String {
+    format!("/files/{}", utf8_percent_encode(name, ESCAPED_IN_A_LINK))
+}
 
 /// Its methods block.
 pub struct Outputs {

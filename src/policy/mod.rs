@@ -2,6 +2,8 @@
 
 mod pattern;
 
+use std::collections::BTreeMap;
+
 use serde::Deserialize;
 
 pub use self::pattern::Pattern;
@@ -30,6 +32,9 @@ pub struct Policy {
     max_calls_per_run: Option<u64>,
     /// What code may install without asking.
     packages: Vec<PackageName>,
+    /// What is added for the users of `serve`, by name.
+    users: BTreeMap<String, Policy>,
+    groups: BTreeMap<String, Policy>,
 }
 
 /// A tool by its real names and its Python names, with its server's own claims about it.
@@ -52,10 +57,34 @@ pub struct Decision {
 
 impl Policy {
     pub fn parse(text: &str) -> Result<Self> {
-        toml_edit::de::from_str(text).map_err(|error| {
+        let policy: Self = toml_edit::de::from_str(text).map_err(|error| {
             let line = crate::base::text::line_at(text, error.span().map_or(0, |span| span.start));
             Problem::new(format!("line {line}: {}", error.message().trim()))
-        })
+        })?;
+        let mut sections = policy.users.iter().chain(&policy.groups);
+        match sections.find(|(_, section)| section.users.len() + section.groups.len() > 0) {
+            Some((name, _)) => Err(Problem::new(format!("{name:?} has users or groups inside it"))),
+            None => Ok(policy),
+        }
+    }
+
+    /// Lists are joined, and of the other settings the strictest counts.
+    fn for_member(&self, name: &str, groups: &[String]) -> Self {
+        let mut joined = Self::default();
+        let of_groups = groups.iter().filter_map(|group| self.groups.get(group));
+        for part in [self].into_iter().chain(self.users.get(name)).chain(of_groups) {
+            joined.default = joined.default.max(part.default);
+            joined.writes = joined.writes.max(part.writes);
+            joined.destructive = joined.destructive.max(part.destructive);
+            joined.deny.extend_from_slice(&part.deny);
+            joined.ask.extend_from_slice(&part.ask);
+            joined.allow.extend_from_slice(&part.allow);
+            joined.read_only.extend_from_slice(&part.read_only);
+            joined.packages.extend_from_slice(&part.packages);
+            joined.max_calls_per_run =
+                joined.max_calls_per_run.into_iter().chain(part.max_calls_per_run).min();
+        }
+        joined
     }
 
     pub fn rules(&self) -> impl Iterator<Item = (&'static str, &Pattern)> {
@@ -142,6 +171,11 @@ impl Rules {
             ),
         };
         (Self { file, ..*self }, problem)
+    }
+
+    pub fn for_member(&self, name: &str, groups: &[String]) -> Self {
+        let own = self.policy().map(|policy| Ok(policy.for_member(name, groups)));
+        Self { file: own.or_else(|| self.file.clone()), ..*self }
     }
 
     pub fn policy(&self) -> Option<&Policy> {

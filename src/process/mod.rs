@@ -5,9 +5,7 @@ mod group;
 pub mod reaper;
 
 use std::os::unix::process::ExitStatusExt;
-use std::path::PathBuf;
 use std::process::{ExitStatus, Stdio};
-use std::sync::OnceLock;
 use std::time::Duration;
 
 use tokio::process::Command;
@@ -17,15 +15,12 @@ pub use self::reaper::Reaper;
 use crate::base::problem::{During, Problem, Result};
 use crate::base::text;
 
-/// The `mcp-bridge` binary, for a process that is another program.
-pub static HELPER_PROGRAM: OnceLock<PathBuf> = OnceLock::new();
-
 /// This program again, as one of its internal helpers.
 pub fn helper_command(role: &str) -> std::io::Result<Command> {
     // `/proc/self/exe` still works after an upgrade has replaced the file.
     let program =
         if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
-    let mut command = Command::new(HELPER_PROGRAM.get().unwrap_or(&program));
+    let mut command = Command::new(program);
     command.arg0("mcp-bridge").arg(role).env_clear().current_dir("/").process_group(0);
     Ok(command)
 }

@@ -71,6 +71,8 @@ pub struct Origin {
     pub request_id: RequestId,
     pub span: Span,
     pub progress: Progress,
+    /// A member's name.
+    pub user: Option<Arc<str>>,
 }
 
 /// Opens a span under an [`Origin`]'s, with the fields that every span of ours has.
@@ -80,6 +82,7 @@ macro_rules! child_span {
             parent: &$origin.span,
             $name,
             request_id = $origin.request_id.as_str(),
+            user.name = $origin.user.as_deref(),
             otel.status_description = tracing::field::Empty,
             "error.type" = tracing::field::Empty,
             $($($fields)*)?
@@ -91,10 +94,15 @@ pub(crate) use child_span;
 impl Origin {
     /// For work that no request asked for, whose spans start traces of their own.
     pub fn background() -> Self {
-        Self { request_id: RequestId::random(), span: Span::none(), progress: Progress::silent() }
+        Self {
+            request_id: RequestId::random(),
+            span: Span::none(),
+            progress: Progress::silent(),
+            user: None,
+        }
     }
 
     pub fn within(&self, span: Span) -> Self {
-        Self { request_id: self.request_id.clone(), span, progress: self.progress.clone() }
+        Self { span, ..self.clone() }
     }
 }

@@ -59,6 +59,9 @@ pub struct DeliveredFile {
     pub name: String,
     /// On the host.
     pub path: String,
+    /// Where a member downloads it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub url: Option<String>,
     pub size: u64,
     pub mime_type: String,
 }
@@ -136,8 +139,13 @@ impl Outcome {
                 format!("writes: {server}.{tool}: {completed} completed{others}")
             });
         let files = self.files.iter();
-        let files =
-            files.map(|file| format!("file: {} ({})", file.path, text::byte_size(file.size)));
+        let files = files.map(|file| {
+            format!(
+                "file: {} ({})",
+                file.url.as_ref().unwrap_or(&file.path),
+                text::byte_size(file.size)
+            )
+        });
         files.chain(writes).chain(self.notes.iter().map(|note| format!("note: {note}"))).collect()
     }
 

@@ -172,7 +172,7 @@ impl<'a> Approvals<'a> {
         };
         let through_the_desk = async {
             live.becomes_a_job().await;
-            let _waiting = Waiting::begin(live, self.desk, request);
+            let _waiting = Waiting::begin(self.scope, self.desk, request);
             loop {
                 if let Ok(Some(answer)) = self.at_desk(request, Desk::take_answer_or_insist).await {
                     return Verdict::of(answer);
@@ -233,10 +233,11 @@ struct Waiting<'a> {
 }
 
 impl<'a> Waiting<'a> {
-    fn begin(live: &'a Live, desk: &'a Desk, request: &'a Arc<ApprovalRequest>) -> Self {
-        let (title, id) = (request.matter.title(), &request.id);
+    fn begin(scope: &'a Scope, desk: &'a Desk, request: &'a Arc<ApprovalRequest>) -> Self {
+        let (live, title) = (&*scope.job.live, request.matter.title());
         let note = format!(
-            "The job waits for approval of {title}: have the user run `mcp-bridge approve {id}`, or open `mcp-bridge console`."
+            "The job waits for approval of {title}: {}.",
+            scope.how_to_approve(&request.id)
         );
         *live.waiting_for.lock() = Some(note);
         Self { live, desk, request }

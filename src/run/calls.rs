@@ -109,7 +109,7 @@ impl<'a> Calls<'a> {
 
     async fn send(&self, request: &Request<'_>, caller: &Caller) -> Result<ToolResult> {
         let connection = self.scope.link(request.server).await?.connection;
-        if request.server.has_restarted_since_use_by(&self.scope.job.script.session) {
+        if request.server.has_restarted_since_use_by(&self.scope.job.seat) {
             self.scope.note(format!(
                 "MCP server '{}' was restarted or reconnected since this session last used it, \
                  so what it kept only in memory is gone.",

@@ -15,7 +15,7 @@ use crate::audit::{AuditQueue, Record};
 use crate::base::limits::FILES_IN_A_RUN;
 use crate::base::problem::{During, Problem, Result};
 use crate::base::sync::{Lock, blocking};
-use crate::outputs::{Draft, Name, Outputs};
+use crate::outputs::{Draft, Name, Outputs, download_path};
 use crate::request::outcome::DeliveredFile;
 use crate::request::random_id;
 use crate::settings::Settings;
@@ -87,7 +87,8 @@ impl<'a> Deliveries<'a> {
 
     async fn finish(&self, id: &str) -> Result<String> {
         let (draft, place) = self.take(id)?;
-        let file = blocking(|| draft.seal()).await??.publish()?;
+        let mut file = blocking(|| draft.seal()).await??.publish()?;
+        file.url = self.settings.console_page(&download_path(&file.name));
         place.forget();
         let run = self.scope.origin.request_id.clone();
         self.audit.record_now(Record::FileDelivered { run, file: file.clone() });

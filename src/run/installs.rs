@@ -54,6 +54,9 @@ impl Installs<'_> {
         );
         let decision = self.permission.rules().decide_install(&wanted);
         self.permission.permit_install(&list, decision, &span).await.map_err(|refusal| {
+            if self.scope.settings.member().is_some() {
+                return refusal;
+            }
             let quoted = shlex::try_join(list.split(' ')).unwrap_or_default();
             let other_way =
                 refusal.hint.iter().map(|hint| format!("{hint}. Or ")).collect::<String>();

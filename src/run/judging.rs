@@ -1,7 +1,7 @@
 //! Turns the way that a run ended into its outcome.
 
 use super::driver::Ending;
-use super::interrupt::Interruption;
+use super::interrupt::{Interruption, Kill};
 use crate::base::problem::Problem;
 use crate::base::text;
 use crate::messages::session::Script;
@@ -21,6 +21,13 @@ pub fn judge(ending: &Ending, script: &Script, Mounts { settings, store, .. }: &
             timeout_seconds: Some(script.timeout_seconds),
             ..Outcome::default()
         },
+        (Some(Interruption::Cancelled), _)
+            if ending.kill == Some(Kill::Shutdown) && settings.member().is_some() =>
+        {
+            error(
+                "the run was interrupted, because the bridge stopped or the user's token was revoked",
+            )
+        }
         (Some(Interruption::Cancelled), _) => error("the run was cancelled"),
         (Some(Interruption::StoreFull), _) => {
             let problem =

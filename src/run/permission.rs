@@ -133,10 +133,12 @@ impl<'a> Permission<'a> {
         let ruled = self.rule_on(ruling, verdict.name(), verdict.objection()).await;
         ruled.map_err(|refusal| match verdict {
             Verdict::Postponed(Ok(id)) => refusal.hint(format!(
-                "have the user run `mcp-bridge approve {id}` or open `mcp-bridge console`, and then \
-                 make the same call again (for a plan, only its `apply`)"
+                "{}, and then make the same call again (for a plan, only its `apply`)",
+                self.scope.how_to_approve(&id)
             )),
-            Verdict::Postponed(Err(why)) => refusal.hint(format!("no request was left for the user: {}", why.cause)),
+            Verdict::Postponed(Err(why)) => {
+                refusal.hint(format!("no request was left for the user: {}", why.cause))
+            }
             _ => refusal,
         })
     }

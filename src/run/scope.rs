@@ -118,6 +118,15 @@ impl<'a> Scope<'a> {
         std::mem::take(&mut self.notes.lock())
     }
 
+    pub fn how_to_approve(&self, id: &str) -> String {
+        match self.settings.console_page(&format!("/approvals/{id}")) {
+            Some(page) => format!("have the user open {page}"),
+            None => {
+                format!("have the user run `mcp-bridge approve {id}` or open `mcp-bridge console`")
+            }
+        }
+    }
+
     /// The problems themselves can quote a configuration file, so they are for the user alone.
     pub fn note_broken_configuration(&self) {
         if !self.directory().discovery.diagnostics.is_empty() {

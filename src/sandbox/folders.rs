@@ -136,7 +136,7 @@ impl FolderMounts {
     }
 
     fn mounted_grants(&self) -> Vec<Grant> {
-        self.folders.iter().map(|it| Grant { path: it.path.clone(), write: it.write }).collect()
+        self.folders.iter().map(|it| Grant::new(&it.path, it.write)).collect()
     }
 
     /// All that decide what code may change. A folder comes before those inside it.

@@ -17,7 +17,7 @@ use crate::base::problem::{Problem, Result};
 use crate::base::sync::{self, Lock, Task};
 use crate::store::Change;
 use crate::telemetry::metrics;
-use crate::wire::{LineReader, LineWriter, Pool};
+use crate::wire::{LineReader, LineWriter};
 
 const START_DEADLINE: Duration = Duration::from_secs(60);
 
@@ -44,13 +44,12 @@ impl Sandbox {
         mounts: &Mounts,
         mounted: Mounted,
         folders: &FolderMounts,
-        pool: Pool,
     ) -> Result<Self> {
         let output = Arc::new(Output::new(mounts.settings.max_output_chars));
         let starting = async {
             let Launched { to_guest, from_guest, process } =
                 backend.launch(mounts, folders, output.clone()).await?;
-            let mut reader = LineReader::new(from_guest, pool);
+            let mut reader = LineReader::new(from_guest, mounts.requests.clone());
             let Some(GuestFrame::Ready(greeting)) = reader.next().await.map(GuestFrame::parse)
             else {
                 return Err(start_failure(&process.wait().await, &output));

@@ -12,13 +12,11 @@ use crate::process::Reaper;
 use crate::request::{Origin, child_span};
 use crate::settings::Settings;
 use crate::telemetry;
-use crate::wire::Pool;
 
 #[derive(Clone)]
 pub struct Host {
     pub settings: Arc<Settings>,
     pub reaper: Reaper,
-    pub requests: Pool,
     /// Whether the Podman machine runs because of us, which a new detection must not forget.
     pub started_machine: Arc<AtomicBool>,
 }
@@ -42,8 +40,7 @@ impl Host {
         let wanted = mounts.mounted(backend).await?;
         let mut folders = wanted.folders.clone();
         loop {
-            let pool = self.requests.clone();
-            match Sandbox::start(backend, mounts, wanted.clone(), &folders, pool).await {
+            match Sandbox::start(backend, mounts, wanted.clone(), &folders).await {
                 Ok(sandbox) => {
                     folders.notes.iter().for_each(|note| tracing::warn!("{note}"));
                     return Ok(sandbox);

@@ -12,12 +12,15 @@ use crate::discovery::Files;
 use crate::folders::{Folders, Grants};
 use crate::settings::Settings;
 use crate::store::{Access, Store};
+use crate::wire::Pool;
 
 #[derive(Clone)]
 pub struct Mounts {
     pub settings: Arc<Settings>,
     pub store: Arc<Store>,
     pub folders: Arc<Folders>,
+    /// The room for its large frames.
+    pub requests: Pool,
 }
 
 /// What a sandbox is meant to mount.

@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 use crate::base::limits::{CODE_BYTES, SESSION_NAME_CHARS};
 use crate::base::problem::{Problem, Result};
 use crate::base::text;
-use crate::messages::session::Script;
+use crate::messages::session::{DEFAULT_SESSION, Script};
 use crate::settings::Settings;
 
 pub enum Wish {
@@ -102,8 +102,8 @@ fn timeout(value: &Value) -> Result<Option<u64>> {
 
 fn session(value: Value) -> Result<String> {
     match value {
-        Value::Null => Ok("default".to_owned()),
-        Value::String(name) if name.trim().is_empty() => Ok("default".to_owned()),
+        Value::Null => Ok(DEFAULT_SESSION.to_owned()),
+        Value::String(name) if name.trim().is_empty() => Ok(DEFAULT_SESSION.to_owned()),
         Value::String(name) if name.chars().count() <= SESSION_NAME_CHARS => Ok(name),
         Value::Number(number) if number.is_i64() => Ok(number.to_string()),
         _ => Err(Problem::new(format!(

@@ -2,18 +2,20 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use percent_encoding::percent_decode_str;
 use reqwest::Url;
 use rmcp::model::{ContentBlock, ErrorData, Resource, ResourceContents};
 
 use crate::base::limits::SERVED_FILE_BYTES;
 use crate::base::sync::blocking;
 use crate::base::text;
-use crate::outputs::{Name, Outputs};
+use crate::outputs::{Name, Outputs, download_path};
 use crate::request::outcome::DeliveredFile;
 use crate::settings::Settings;
 
 pub fn link(file: &DeliveredFile) -> Option<ContentBlock> {
-    let resource = Resource::new(Url::from_file_path(&file.path).ok()?, &file.name);
+    let uri = file.url.clone().or_else(|| Some(Url::from_file_path(&file.path).ok()?.into()))?;
+    let resource = Resource::new(uri, &file.name);
     Some(ContentBlock::resource_link(resource.with_mime_type(&file.mime_type).with_size(file.size)))
 }
 
@@ -24,7 +26,8 @@ pub async fn read(uri: &str, settings: &Settings) -> Result<ResourceContents, Er
         ErrorData::resource_not_found(message, None)
     };
     let outputs = Outputs::of(settings);
-    let name = name_in(&outputs, uri).ok_or_else(unknown)?;
+    let name =
+        name_in(&outputs, uri).or_else(|| name_in_download(uri, settings)).ok_or_else(unknown)?;
     let (mime_type, uri) = (name.mime_type(), uri.to_owned());
     let reading = blocking(move || Ok(outputs.read(&name)?.map(|bytes| contents(bytes, uri))));
     match reading.await.flatten() {
@@ -41,6 +44,11 @@ fn name_in(outputs: &Outputs, uri: &str) -> Option<Name> {
     let name = Name::existing(asked.file_name()?.to_str()?)?;
     let own = Url::from_file_path(outputs.path_of(&name)).ok()?;
     (path_of(own.as_str())? == asked).then_some(name)
+}
+
+fn name_in_download(uri: &str, settings: &Settings) -> Option<Name> {
+    let encoded = uri.strip_prefix(&settings.console_page(&download_path(""))?)?;
+    Name::existing(&percent_decode_str(encoded).decode_utf8().ok()?)
 }
 
 /// Text goes as text, unless its escapes would make the message longer than any in base64.

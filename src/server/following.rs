@@ -3,9 +3,10 @@
 use std::future::pending;
 
 use rmcp::model::{
-    CallToolResponse, CustomRequest, InputRequiredResult, ProgressNotificationParam, ServerRequest,
+    CallToolResponse, CustomRequest, InputRequiredResult, ProgressNotificationParam, RequestId,
+    ServerRequest,
 };
-use rmcp::service::{PeerRequestOptions, RequestContext};
+use rmcp::service::{OriginatingRequestId, PeerRequestOptions, RequestContext};
 use rmcp::{Peer, RoleServer};
 use serde_json::json;
 use tokio::time::{Instant, sleep_until};
@@ -43,7 +44,7 @@ impl Follower<'_> {
     /// Puts the question if that takes no reply of ours, and otherwise hands it back.
     pub fn ask(&self, question: Question) -> Option<Question> {
         if self.can_ask() && self.is_legacy() {
-            tokio::spawn(elicit(self.request.peer.clone(), question));
+            tokio::spawn(elicit(self.request.peer.clone(), self.request.id.clone(), question));
             return None;
         }
         self.can_ask().then_some(question)
@@ -129,9 +130,11 @@ fn describe(step: &Step) -> String {
 }
 
 /// Ends with the answer, or withdraws the question once the run no longer waits for it.
-async fn elicit(client: Peer<RoleServer>, mut question: Question) {
-    let request =
-        ServerRequest::CustomRequest(CustomRequest::new(ELICITATION, Some(question.params())));
+async fn elicit(client: Peer<RoleServer>, during: RequestId, mut question: Question) {
+    let mut request = CustomRequest::new(ELICITATION, Some(question.params()));
+    // Over HTTP, this chooses the stream.
+    request.extensions.insert(OriginatingRequestId(during));
+    let request = ServerRequest::CustomRequest(request);
     let Ok(mut sent) =
         client.send_request_with_option(request, PeerRequestOptions::no_options()).await
     else {

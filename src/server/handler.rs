@@ -26,6 +26,7 @@ use crate::base::problem::Problem;
 use crate::base::text;
 use crate::run::manual::MANUAL;
 use crate::tenant::{Requester, Tenant};
+use crate::upstream::roots::Roots;
 
 const MANUAL_URI: &str = "resource://mcp-server-code-execution-mode/capabilities";
 /// Background code that ends within this time is answered as any other.
@@ -36,12 +37,23 @@ type Request = RequestContext<RoleServer>;
 
 pub struct Handler {
     tenant: Arc<Tenant>,
-    parking: Parking,
+    parking: Arc<Parking>,
+    /// Set over HTTP, where a legacy client keeps its handler for as long as its MCP session.
+    window: Option<u64>,
 }
 
 impl Handler {
     pub fn new(tenant: Arc<Tenant>) -> Self {
-        Self { tenant, parking: Parking::default() }
+        Self { tenant, parking: Arc::default(), window: None }
+    }
+
+    pub fn for_window(&self, window: u64) -> Self {
+        Self { tenant: self.tenant.clone(), parking: self.parking.clone(), window: Some(window) }
+    }
+
+    /// A remote client's roots would point a local server at the operator's folders.
+    fn roots(&self) -> Option<&Roots> {
+        self.window.is_none().then_some(&self.tenant.roots)
     }
 
     fn follower<'a>(&'a self, request: &'a Request) -> Follower<'a> {
@@ -79,7 +91,7 @@ impl Handler {
             let resumed = self.parking.resume(ticket, answer.unwrap_or_default());
             resumed.ok_or_else(|| ErrorData::invalid_params(why, None))?
         } else if let Some(question) =
-            roots::obtain_from_modern_client(&self.tenant.roots, &call, &request)
+            self.roots().and_then(|it| roots::obtain_from_modern_client(it, &call, &request))
         {
             return Ok(question.into());
         } else {
@@ -108,7 +120,9 @@ impl Handler {
                 Err(problem) => Err(problem),
             },
         };
-        Followed::Run(self.tenant.submit(script, &describe_client(request)).await)
+        let window = self.window.filter(|_| self.follower(request).is_legacy());
+        let client = Requester { window, ..describe_client(request) };
+        Followed::Run(self.tenant.submit(script, &client).await)
     }
 
     /// For a legacy client that asks for a task.
@@ -147,10 +161,10 @@ fn describe_client(request: &Request) -> Requester {
         name: request
             .client_info()
             .map_or("unknown".into(), |client| text::shorten(&client.name, 100).into_owned()),
-        is_at_a_terminal: false,
         jsonrpc_id: Some(request.id.to_string()),
         protocol_version: request.protocol_version().map(|version| version.to_string()),
         trace_context: trace_context.collect(),
+        ..Requester::default()
     }
 }
 
@@ -167,11 +181,13 @@ impl ServerHandler for Handler {
     }
 
     async fn on_initialized(&self, client: NotificationContext<RoleServer>) {
-        roots::obtain_from_legacy_client(&self.tenant.roots, &client.peer).await;
+        self.on_roots_list_changed(client).await;
     }
 
     async fn on_roots_list_changed(&self, client: NotificationContext<RoleServer>) {
-        roots::obtain_from_legacy_client(&self.tenant.roots, &client.peer).await;
+        if let Some(roots) = self.roots() {
+            roots::obtain_from_legacy_client(roots, &client.peer).await;
+        }
     }
 
     async fn list_tools(
@@ -203,6 +219,9 @@ impl ServerHandler for Handler {
         let (method, params) = (custom.method, custom.params.unwrap_or_default());
         let answering = async {
             match method.strip_prefix(tasks::DIVERTED).unwrap_or_default() {
+                "tools/list" => {
+                    Ok(tasks::legacy_tool_list(tool::definition(self.tenant.settings())))
+                }
                 "tools/call" => self.start_task(params, &request).await,
                 method @ ("tasks/get" | "tasks/result" | "tasks/cancel" | "tasks/update") => {
                     let id = params["taskId"].as_str().unwrap_or_default();

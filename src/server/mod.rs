@@ -1,10 +1,11 @@
-//! The bridge's MCP face: one tool and one resource, on stdio.
+//! The bridge's MCP face: one tool and one resource, on stdio or over HTTP.
 
 pub mod arguments;
 mod batch;
 mod files;
 mod following;
 mod handler;
+pub mod http;
 mod outbox;
 mod parking;
 mod profile;
@@ -26,14 +27,14 @@ use self::outbox::Outbox;
 use self::transport::ClientTransport;
 use crate::base::problem::{During, Result};
 use crate::tenant::Tenant;
-use crate::wire::{LineReader, Pool};
+use crate::wire::LineReader;
 
 /// After stdin closes, time for requests that are nearly done. Clients signal us after two seconds.
 const LAST_ANSWERS: Duration = Duration::from_millis(400);
 
 /// Serves until stdin closes.
-pub async fn serve(tenant: Arc<Tenant>, requests: Pool) -> Result<()> {
-    let reader = LineReader::new(stdio::input(), requests);
+pub async fn serve(tenant: Arc<Tenant>) -> Result<()> {
+    let reader = LineReader::new(stdio::input(), tenant.requests());
     let (outbox, writing) = Outbox::spawn(stdio::output());
     let input_ended = CancellationToken::new();
     let transport = ClientTransport::new(reader, outbox, input_ended.clone());

@@ -2,10 +2,12 @@
 //!
 //! rmcp knows only the extension, so the transport hands it all of these as custom requests.
 
+use std::collections::HashMap;
+
 use futures::FutureExt;
 use rmcp::model::{
     ClientJsonRpcMessage, ClientRequest, CreateTaskResult, CustomRequest, ErrorData, GetExtensions,
-    JsonRpcMessage, ServerJsonRpcMessage, ServerResult, Task, TaskStatus,
+    JsonRpcMessage, Task, TaskStatus, Tool,
 };
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -24,34 +26,43 @@ const POLL_MILLISECONDS: u64 = 500;
 #[derive(Deserialize)]
 struct Outside {
     method: String,
-    params: Option<TaskWish>,
+    params: Option<Wishes>,
 }
 
-#[derive(Deserialize)]
-struct TaskWish {
+#[derive(Default, Deserialize)]
+struct Wishes {
     task: Option<IgnoredAny>,
+    #[serde(rename = "_meta", default)]
+    meta: HashMap<String, IgnoredAny>,
 }
 
-/// Makes a request that is about a task a custom one. `line` is its JSON.
+/// The custom method under which rmcp must get `message`, if that has to do with tasks.
+pub fn diverted_method(message: &[u8]) -> Option<String> {
+    let Outside { method, params } = serde_json::from_slice(message).ok()?;
+    let Wishes { task, meta } = params.unwrap_or_default();
+    let is_diverted = match &*method {
+        "tools/call" => task.is_some(),
+        "tools/list" => !meta.contains_key("io.modelcontextprotocol/protocolVersion"),
+        other => other.starts_with("tasks/"),
+    };
+    is_diverted.then(|| format!("{DIVERTED}{method}"))
+}
+
+/// `line` is the JSON of `message`.
 pub fn divert(message: &mut ClientJsonRpcMessage, line: &[u8]) {
     let JsonRpcMessage::Request(request) = message else { return };
-    let Ok(Outside { method, params }) = serde_json::from_slice(line) else { return };
-    let wants_one = method == "tools/call" && params.is_some_and(|it| it.task.is_some());
-    if wants_one || method.starts_with("tasks/") {
-        let params = serde_json::from_slice::<Value>(line).ok().map(|mut it| it["params"].take());
-        let mut custom = CustomRequest::new(format!("{DIVERTED}{method}"), params);
-        custom.extensions = std::mem::take(request.request.extensions_mut());
-        request.request = ClientRequest::CustomRequest(custom);
-    }
+    let Some(method) = diverted_method(line) else { return };
+    let params = serde_json::from_slice::<Value>(line).ok().map(|mut it| it["params"].take());
+    let mut custom = CustomRequest::new(method, params);
+    custom.extensions = std::mem::take(request.request.extensions_mut());
+    request.request = ClientRequest::CustomRequest(custom);
 }
 
-/// A list of tools for a legacy client, which may ask for a task only if the tool says so.
-pub fn offer(message: &ServerJsonRpcMessage) -> Option<Value> {
-    let JsonRpcMessage::Response(response) = message else { return None };
-    let ServerResult::ListToolsResult(list) = &response.result else { return None };
-    let mut message = list.result_type.is_none().then(|| json!(message))?;
-    message["result"]["tools"][0]["execution"] = json!({"taskSupport": "optional"});
-    Some(message)
+/// A legacy client may ask for a task only if the tool says so.
+pub fn legacy_tool_list(tool: Tool) -> Value {
+    let mut tool = json!(tool);
+    tool["execution"] = json!({"taskSupport": "optional"});
+    json!({"tools": [tool]})
 }
 
 pub fn legacy_capability() -> (String, Value) {

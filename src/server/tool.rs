@@ -49,7 +49,7 @@ pub fn instructions<'a>(
 
 fn name_folders(grants: &Grants) -> String {
     let (mut room, mut names, mut unnamed) = (INSTRUCTIONS_BYTES / 3, Vec::new(), 0);
-    for Grant { path, write } in grants.usable() {
+    for Grant { path, write, .. } in grants.usable() {
         let name = format!("{}{}", path.display(), if *write { "" } else { " (read-only)" });
         match room.checked_sub(name.len() + ", ".len()) {
             Some(left) => {
@@ -100,7 +100,7 @@ mod tests {
             "Use run_python to reach these MCP servers: a, b\\n."
         );
         let names: Vec<_> = (0..5000).map(|number| format!("天気-{number}")).collect();
-        let grant = |name| Grant { path: format!("/{name}").into(), write: false };
+        let grant = |name| Grant::new(format!("/{name}"), false);
         let listed = names.iter().map(|name| Listed { grant: grant(name), problem: None });
         let grants = Grants { listed: listed.collect(), problem: None };
         let text = instructions(names.iter().map(String::as_str), &grants);

@@ -106,8 +106,7 @@ impl ClientTransport {
     }
 
     fn post(&mut self, message: &ServerJsonRpcMessage) -> io::Result<()> {
-        let with_tasks = tasks::offer(message).map(|list| serde_json::to_vec(&list));
-        let line = with_tasks.unwrap_or_else(|| serde_json::to_vec(message))?;
+        let line = serde_json::to_vec(message)?;
         let answered = match message {
             JsonRpcMessage::Response(response) => Some(&response.id),
             JsonRpcMessage::Error(error) => error.id.as_ref(),

@@ -140,7 +140,7 @@ fn has_password(url: &str) -> bool {
     reqwest::Url::parse(url).is_ok_and(|url| url.password().is_some())
 }
 
-fn looks_random(value: &str) -> bool {
+pub fn looks_random(value: &str) -> bool {
     value.split(|character: char| !character.is_ascii_alphanumeric()).any(|run| {
         let digits = run.bytes().filter(u8::is_ascii_digit).count();
         run.len() >= 20 || run.len() >= 12 && digits > 0 || run.len() >= 8 && is_mixed(run, digits)

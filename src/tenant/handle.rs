@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::DropGuard;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 use tracing::Span;
 
 use crate::base::problem::Problem;
@@ -20,6 +21,8 @@ pub struct RunHandle {
     pub(super) live: Arc<Live>,
     /// What it would be stored as, if it became a job.
     pub(super) record: JobRecord,
+    pub(super) seat: String,
+    pub(super) _counted: TaskTrackerToken,
     pub(super) traces_content: bool,
     pub(super) steps: mpsc::Receiver<Step>,
     pub(super) outcome: oneshot::Receiver<Outcome>,

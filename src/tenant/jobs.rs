@@ -25,6 +25,7 @@ const STORING_INTERVAL: Duration = Duration::from_millis(250);
 
 /// A job of this bridge. It stays in memory after its end only if that could not be stored.
 struct OwnJob {
+    seat: String,
     live: Arc<Live>,
     /// They wait here for a look that can put them to the person.
     questions: Mutex<mpsc::Receiver<Question>>,
@@ -44,14 +45,14 @@ impl Jobs {
     }
 
     /// A run that could start only after a job has ended is told so at once.
-    pub(super) fn check_room_for(&self, session: &str, most_sessions: usize) -> Result<()> {
+    pub(super) fn check_room_for(&self, seat: &str, most_sessions: usize) -> Result<()> {
         let own = self.own.lock();
         let mut busy = HashSet::new();
         for (id, job) in own.iter().filter(|(_, job)| job.record.borrow().is_running()) {
-            if job.record.borrow().session == session {
+            if job.seat == seat {
                 return Err(job::session_is_busy(id));
             }
-            busy.insert(job.record.borrow().session.clone());
+            busy.insert(&job.seat);
         }
         if busy.len() < most_sessions {
             return Ok(());
@@ -59,7 +60,7 @@ impl Jobs {
         let cause =
             "the code did not run, because jobs are using every session (MCP_BRIDGE_MAX_SESSIONS)";
         Err(Problem::new(cause)
-            .hint("wait for one, or have the user run `mcp-bridge jobs cancel ID`"))
+            .hint("wait for one, or have the user cancel one in the console, or with `mcp-bridge jobs cancel ID`"))
     }
 
     /// Makes `run` a job. It goes on even if it cannot be stored, which its looks then say.
@@ -73,7 +74,7 @@ impl Jobs {
         record.outcome.notes = Vec::from_iter(stored.err().map(not_stored));
         let (publisher, record) = watch::channel(record);
         let questions = Mutex::new(std::mem::replace(&mut run.questions, mpsc::channel(1).1));
-        let job = Arc::new(OwnJob { live, questions, record });
+        let job = Arc::new(OwnJob { seat: run.seat.clone(), live, questions, record });
         self.own.lock().insert(id.clone(), job.clone());
         let (own, shutdown) = (self.own.clone(), self.shutdown.clone());
         self.keepers.spawn(async move {

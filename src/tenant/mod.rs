@@ -7,8 +7,9 @@ mod jobs;
 use std::sync::Arc;
 
 use futures::future::join_all;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::task::TaskTracker;
 use tracing::Span;
 use tracing::field::Empty;
 
@@ -24,7 +25,7 @@ use crate::directory::indexer::Indexer;
 use crate::folders::Grants;
 use crate::job::{JobRecord, Live};
 use crate::messages::Address;
-use crate::messages::session::{Job, Run, Script};
+use crate::messages::session::{DEFAULT_SESSION, Job, Run, Script};
 use crate::messages::sessions::SessionsMessage;
 use crate::messages::upstream::Purpose;
 use crate::policy::Rules;
@@ -36,6 +37,7 @@ use crate::settings::Settings;
 use crate::telemetry::secrets::redact;
 use crate::telemetry::spans;
 use crate::upstream::roots::Roots;
+use crate::wire::Pool;
 
 pub struct Tenant {
     pub roots: Roots,
@@ -44,6 +46,8 @@ pub struct Tenant {
     sessions: Address<SessionsMessage>,
     /// ractor's mailboxes have no bound, so runs are counted here, on the way in.
     waiting: WaitingRoom,
+    /// Those whose outcome somebody still waits for, jobs included.
+    runs: TaskTracker,
 }
 
 /// One token for each waiting run, which is cancelled when the run starts or is itself cancelled.
@@ -70,13 +74,23 @@ impl WaitingRoom {
 pub struct Requester {
     pub name: String,
     pub is_at_a_terminal: bool,
+    /// Tells one user's clients apart, where one bridge serves several.
+    pub window: Option<u64>,
     pub jsonrpc_id: Option<String>,
     pub protocol_version: Option<String>,
     pub trace_context: spans::TraceContext,
 }
 
 impl Requester {
-    fn span(&self, request_id: &RequestId) -> Span {
+    /// Each window has a default session of its own, and shares those that have a name.
+    fn seat_for(&self, session: &str) -> String {
+        match self.window.filter(|_| session == DEFAULT_SESSION) {
+            Some(window) => format!("{session} of window {window}"),
+            None => session.to_owned(),
+        }
+    }
+
+    fn span(&self, request_id: &RequestId, user: Option<&str>) -> Span {
         let span = tracing::info_span!(
             parent: None,
             "tools/call run_python",
@@ -89,7 +103,8 @@ impl Requester {
             gen_ai.tool.name = "run_python",
             gen_ai.operation.name = "execute_tool",
             jsonrpc.request.id = self.jsonrpc_id,
-            network.transport = "pipe",
+            network.transport = if user.is_some() { "tcp" } else { "pipe" },
+            user.name = user,
             client = self.name,
         );
         spans::continue_trace(&span, &self.trace_context);
@@ -104,7 +119,14 @@ impl Tenant {
         jobs: Jobs,
         sessions: Address<SessionsMessage>,
     ) -> Self {
-        Self { roots, jobs, runner, sessions, waiting: WaitingRoom::default() }
+        Self {
+            roots,
+            jobs,
+            runner,
+            sessions,
+            waiting: WaitingRoom::default(),
+            runs: TaskTracker::new(),
+        }
     }
 
     pub fn settings(&self) -> &Settings {
@@ -121,6 +143,33 @@ impl Tenant {
 
     pub fn grants(&self) -> Arc<Grants> {
         self.runner.mounts.folders.latest()
+    }
+
+    pub fn follow_directory(&self) -> watch::Receiver<Arc<Directory>> {
+        self.runner.directory.clone()
+    }
+
+    pub fn follow_rules(&self) -> watch::Receiver<Arc<Rules>> {
+        self.runner.rules.clone()
+    }
+
+    /// The room for this user's large requests.
+    pub fn requests(&self) -> Pool {
+        self.runner.mounts.requests.clone()
+    }
+
+    pub fn has_runs(&self) -> bool {
+        !self.runs.is_empty()
+    }
+
+    pub async fn finish_runs(&self) {
+        self.runs.close();
+        self.runs.wait().await;
+    }
+
+    /// Cancels its runs, and ends its sessions and servers.
+    pub fn stop(&self) {
+        self.runner.shutdown.cancel();
     }
 
     pub fn indexer(&self) -> &Indexer {
@@ -145,7 +194,8 @@ impl Tenant {
     /// by the same path as any other.
     pub async fn submit(&self, script: Result<Script>, client: &Requester) -> RunHandle {
         let request_id = RequestId::random();
-        let span = client.span(&request_id);
+        let user = self.settings().member();
+        let span = client.span(&request_id, user);
         let (code, session) =
             script.as_ref().map_or(("", ""), |script| (&script.code, &script.session));
         let traces_content = self.settings().trace_content;
@@ -155,7 +205,12 @@ impl Tenant {
         let trail = RunTrail::begin(self.audit(), &request_id, code, session, &client.name).await;
         let (step_sender, steps) = mpsc::channel(16);
         let progress = Progress::new(move |step| drop(step_sender.try_send(step)));
-        let origin = Origin { request_id: request_id.clone(), span: span.clone(), progress };
+        let origin = Origin {
+            request_id: request_id.clone(),
+            span: span.clone(),
+            progress,
+            user: user.map(Into::into),
+        };
         let (questions, asked) = mpsc::channel(1);
         let (reply, outcome) = oneshot::channel();
         let cancel = self.runner.shutdown.child_token();
@@ -169,10 +224,13 @@ impl Tenant {
             was_cancelled: false,
             outcome: Outcome::default(),
         };
-        let room = self.jobs.check_room_for(session, self.settings().max_sessions);
+        let seat = client.seat_for(session);
+        let room = self.jobs.check_room_for(&seat, self.settings().max_sessions);
         let handle = RunHandle {
             live: live.clone(),
             record,
+            seat: seat.clone(),
+            _counted: self.runs.token(),
             request_id,
             span,
             traces_content,
@@ -195,6 +253,7 @@ impl Tenant {
                 let job = Job {
                     origin,
                     script,
+                    seat,
                     client,
                     is_at_a_terminal,
                     live,

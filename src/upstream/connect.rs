@@ -183,7 +183,7 @@ impl Connector {
             }
         };
         let roots = self.roots.for_server(&attempt.definition.launch, &self.settings.environment);
-        let client = ClientSide::new(&attempt.definition.name, roots);
+        let client = ClientSide::new(attempt.definition, roots);
         let opening = serve_client_with_lifecycle(client, transport, lifecycle);
         match timeout_at(attempt.deadline, opening).await {
             Ok(Ok(service)) => Ok(service),

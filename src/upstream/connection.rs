@@ -11,6 +11,7 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::demands::Demands;
 use super::handler::{ClientSide, Era, Inbox};
@@ -46,7 +47,8 @@ pub struct Connection {
     pub(super) call_timeout: Option<Duration>,
     /// By tool, as last listed.
     pub(super) demands: Lock<HashMap<String, Demands>>,
-    pub(super) requests: TaskTracker,
+    requests: TaskTracker,
+    last_used: Lock<Instant>,
     end: watch::Receiver<Option<Problem>>,
     closing: CancellationToken,
     _tasks: [Task; 2],
@@ -113,6 +115,7 @@ impl Connection {
             inbox,
             call_timeout,
             requests: TaskTracker::new(),
+            last_used: Lock::new(Instant::now()),
             end,
             closing,
             _tasks: tasks,
@@ -125,6 +128,23 @@ impl Connection {
             && !is_lost
             && !self.closing.is_cancelled()
             && !self.peer.is_transport_closed()
+    }
+
+    /// It is busy for as long as the result is held.
+    pub(super) fn begin_request(&self) -> TaskTrackerToken {
+        *self.last_used.lock() = Instant::now();
+        self.requests.token()
+    }
+
+    /// Returns once no request has begun for that long, and none is under way.
+    pub async fn idle_for(&self, time: Duration) {
+        loop {
+            let unused = self.last_used.lock().elapsed();
+            match time.checked_sub(unused) {
+                None if !self.is_busy() => return,
+                remaining => tokio::time::sleep(remaining.unwrap_or(time)).await,
+            }
+        }
     }
 
     pub fn is_busy(&self) -> bool {

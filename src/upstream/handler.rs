@@ -15,6 +15,7 @@ use tokio::sync::Notify;
 use super::roots::Roots;
 use crate::base::sync::Lock;
 use crate::base::text;
+use crate::discovery::Definition;
 use crate::request::Origin;
 use crate::request::asking::Asker;
 
@@ -38,6 +39,7 @@ pub struct ClientSide(pub Arc<Inbox>);
 
 pub struct Inbox {
     server: String,
+    is_shared: bool,
     roots: Roots,
     /// The requests in flight, oldest first.
     pub callers: Lock<Vec<(ProgressToken, Caller)>>,
@@ -45,9 +47,10 @@ pub struct Inbox {
 }
 
 impl ClientSide {
-    pub fn new(server: &str, roots: Roots) -> Self {
+    pub fn new(definition: &Definition, roots: Roots) -> Self {
         Self(Arc::new(Inbox {
-            server: server.to_owned(),
+            server: definition.name.clone(),
+            is_shared: definition.launch.sharing.is_shared,
             roots,
             callers: Lock::default(),
             tools_changed: Notify::new(),
@@ -140,6 +143,8 @@ impl Service<RoleClient> for ClientSide {
     ) -> Result<ClientResult, ErrorData> {
         // The older era does not say which call a question belongs to; the newest is the best guess.
         let caller = self.0.callers.lock().last().map(|(_, caller)| caller.clone());
+        // On a shared server, a wrong guess would show one user another's question.
+        let caller = caller.filter(|_| !self.0.is_shared);
         let question = serde_json::to_value(request).unwrap_or_default();
         let answer =
             context.ct.run_until_cancelled(self.0.answer(&question, caller.as_ref())).await;

@@ -17,44 +17,75 @@ const FAILED: &str = "the login failed";
 /// Some authorization servers give a refresh token only for this scope.
 const OFFLINE_ACCESS: &str = "offline_access";
 
-/// `show` gets the address that the user must visit.
+/// A login that waits for the browser to come back.
+pub struct PendingLogin {
+    /// What the user must visit.
+    pub address: Url,
+    authority: Authority,
+    file: TokenFile,
+    client_secret: Option<String>,
+    challenge: Option<String>,
+}
+
+fn client_of(remote: &Remote) -> Result<&OAuthClient> {
+    remote.oauth.as_ref().ok_or_else(|| Problem::new("its definition switches OAuth off"))
+}
+
+/// With a browser on this machine. `show` gets the address that the user must visit.
 pub async fn log_in(
     server: &str,
     remote: &Remote,
     settings: &Settings,
     show: impl FnOnce(&str),
 ) -> Result<()> {
-    let client = remote.oauth.as_ref();
-    let client = client.ok_or_else(|| Problem::new("its definition switches OAuth off"))?;
-    let file = TokenFile::of(remote, settings);
-    // If the tokens have nowhere to go, say so before the user does anything.
-    file.turn().await?;
-    let callback = Callback::listen(client).await?;
-    let asking = HttpClient::new(server, remote, settings).await?.challenge();
-    let challenge = tokio::time::timeout(REQUEST_DEADLINE, asking).await.unwrap_or(Ok(None))?;
-    let mut authority =
-        Authority::find(remote, challenge.as_deref(), &settings.environment).await?;
-    let scopes = choose_scopes(&authority, client, file.load().ok().flatten()).await;
-    let scopes: Vec<_> = scopes.iter().map(String::as_str).collect();
-    let client_secret = identify(&mut authority, client, &callback.redirect_uri, &scopes).await?;
-    let address = authority.manager.get_authorization_url(&scopes).await.during(FAILED)?;
-    let address = Url::parse(&address).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    let address =
-        address.ok_or_else(|| Problem::new("its authorization address is not a web address"))?;
-    show(address.as_str());
-    let visit = callback.wait(parameter(&address, "state")).await?;
-    let finishing = async {
-        let mut stored = Stored::new(redeem(&authority, &visit.address).await?);
-        (stored.client_secret, stored.challenge) = (client_secret, challenge);
-        file.turn().await?.save(&stored).await
-    };
-    let result = finishing.await;
+    let callback = Callback::listen(client_of(remote)?).await?;
+    let login = PendingLogin::begin(server, remote, settings, &callback.redirect_uri).await?;
+    show(login.address.as_str());
+    let visit = callback.wait(parameter(&login.address, "state")).await?;
+    let result = login.finish(&visit.address).await;
     let page = match result {
         Ok(()) => "You are logged in, and can close this page.",
         Err(_) => "The login failed; see the terminal.",
     };
     visit.show(page).await;
     result
+}
+
+impl PendingLogin {
+    pub async fn begin(
+        server: &str,
+        remote: &Remote,
+        settings: &Settings,
+        redirect_uri: &str,
+    ) -> Result<Self> {
+        let (client, file) = (client_of(remote)?, TokenFile::of(remote, settings));
+        // If the tokens have nowhere to go, say so before the user does anything.
+        file.turn().await?;
+        let asking = HttpClient::new(server, remote, settings).await?.challenge();
+        let challenge = tokio::time::timeout(REQUEST_DEADLINE, asking).await.unwrap_or(Ok(None))?;
+        let mut authority =
+            Authority::find(remote, challenge.as_deref(), &settings.environment).await?;
+        let scopes = choose_scopes(&authority, client, file.load().ok().flatten()).await;
+        let scopes: Vec<_> = scopes.iter().map(String::as_str).collect();
+        let client_secret = identify(&mut authority, client, redirect_uri, &scopes).await?;
+        let address = authority.manager.get_authorization_url(&scopes).await.during(FAILED)?;
+        let address =
+            Url::parse(&address).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let address = address
+            .ok_or_else(|| Problem::new("its authorization address is not a web address"))?;
+        Ok(Self { address, authority, file, client_secret, challenge })
+    }
+
+    pub fn is_answered_by(&self, visit: &Url) -> bool {
+        parameter(visit, "state") == parameter(&self.address, "state")
+    }
+
+    /// `visit` is the address at which the browser came back.
+    pub async fn finish(self, visit: &Url) -> Result<()> {
+        let mut stored = Stored::new(redeem(&self.authority, visit).await?);
+        (stored.client_secret, stored.challenge) = (self.client_secret, self.challenge);
+        self.file.turn().await?.save(&stored).await
+    }
 }
 
 /// The entry's scopes, or else the least that the server asks for. Once it has asked for more,

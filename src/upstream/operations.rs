@@ -56,7 +56,7 @@ impl Connection {
         arguments: Bytes,
         caller: &Caller,
     ) -> Result<ToolResult> {
-        let _tracked = self.requests.token();
+        let _tracked = self.begin_request();
         let demands = self.demands.lock().get(tool).cloned().unwrap_or_default();
         let mirrored = demands.mirroring.map(|schema| routing::mirrored(&schema, &arguments));
         let arguments = || Verbatim {
@@ -77,7 +77,7 @@ impl Connection {
     }
 
     pub async fn read_resource(&self, uri: &str, caller: &Caller) -> Result<ToolResult> {
-        let _tracked = self.requests.token();
+        let _tracked = self.begin_request();
         let request = |input_responses, request_state| {
             let mut read = ReadResourceRequestParams::new(uri);
             (read.input_responses, read.request_state) = (input_responses, request_state);

@@ -5,6 +5,7 @@ use std::net::TcpStream;
 
 use serde_json::json;
 
+use crate::support::team::console_routes;
 use crate::support::{Client, Console, Era, Home, assert_contains, eventually};
 
 /// The whole response. `Host` is the console's own unless `headers` has one.
@@ -47,9 +48,7 @@ fn without_the_key_every_route_refuses() {
     let home = Home::new();
     let console = Console::start(&home, &["--no-open"]);
     let (cookie, origin) = (sign_in(&console), format!("Origin: http://{}", console.host));
-    let routes = include_str!("../../src/console/mod.rs").split(".route(\"").skip(1);
-    let routes: Vec<_> =
-        routes.map(|rest| rest.split('"').next().unwrap().replace(['{', '}'], "")).collect();
+    let routes = console_routes();
     assert!(routes.len() > 10);
     for path in routes.iter().map(String::as_str).chain(["/none", "/?key=", "/?key=0"]) {
         for method in ["GET", "POST"] {

@@ -7,11 +7,11 @@ type Module = Vec<String>;
 
 /// From the top down. A module may import those on its own line or a later one.
 const LAYERS: [&str; 7] = [
-    "cli server console",
+    "cli team server console",
     "bridge tenant diagnosis",
     "actors",
     "run plan job approval directory messages",
-    "sandbox upstream discovery install catalog policy folders store outputs packages audit",
+    "identity sandbox upstream discovery install catalog policy folders store outputs packages audit",
     "request telemetry process wire",
     "settings base",
 ];

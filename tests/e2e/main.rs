@@ -51,5 +51,5 @@ mod server_starts;
 mod sessions;
 mod soak;
 mod tasks;
-mod tenants;
+mod team;
 mod upstream;

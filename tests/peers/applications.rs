@@ -2,7 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Finished, Home, PYTHON, assert_contains, repository, runtime, succeed};
+use crate::support::{
+    Finished, Home, PYTHON, assert_contains, binary, repository, runtime, succeed,
+};
 use crate::tool;
 
 /// What the model got for each of `steps`, from `program` with the bridge installed as `client`.
@@ -11,6 +13,10 @@ fn converse(home: &Home, client: &str, program: &str, steps: &[&str]) -> Vec<Val
     let python = format!("MCP_BRIDGE_PYTHON={}", PYTHON.display());
     let runtime = format!("MCP_BRIDGE_RUNTIME={}", runtime());
     succeed(&mut home.bridge(&["install", client, "--env", &python, "--env", &runtime]));
+    converse_as_registered(home, program, steps)
+}
+
+fn converse_as_registered(home: &Home, program: &str, steps: &[&str]) -> Vec<Value> {
     let finished = Finished::of(
         home.command("unshare")
             .arg("--net")
@@ -80,6 +86,29 @@ fn opencode() {
     check("opencode", "opencode", Home::new());
 }
 
+#[test]
+fn each_client_works_through_serve_with_a_token() {
+    for (client, program) in [
+        ("claude-code", "claude"),
+        ("codex", "codex"),
+        ("opencode", "opencode"),
+        ("gemini", "gemini"),
+    ] {
+        let home = home_for_gemini().server("stub", &[]).env("BRIDGE_TO_SERVE", binary());
+        let token = home.token("alice");
+        let home = home.env("MCP_BRIDGE_TOKEN", token);
+        succeed(&mut home.bridge(&["install", client, "--url", "http://127.0.0.1:8765/mcp"]));
+        let steps = [
+            "x = (await mcp_stub.echo(n=6)).data['n']",
+            "deliver(b'', 'a.txt'); print('answer', x * 7)",
+        ];
+        let results = converse_as_registered(&home, program, &steps);
+        for part in ["answer 42", "http://127.0.0.1:8765/files/a.txt"] {
+            assert_contains(results[1]["text"].as_str().unwrap(), part);
+        }
+    }
+}
+
 /// OpenCode gives up on a call after 60 seconds.
 fn check_a_long_task(home: Home, seconds: u32) {
     let code = format!("await asyncio.sleep({seconds}); print('slept', 6 * 7)");
@@ -101,10 +130,14 @@ fn a_three_minute_task_reaches_the_model() {
     check_a_long_task(Home::new().env("MCP_BRIDGE_MAX_TIMEOUT", "600"), 180);
 }
 
-#[test]
-fn gemini_cli() {
+fn home_for_gemini() -> Home {
     let home = Home::new();
     let settings = json!({"security": {"auth": {"selectedType": "gemini-api-key"}}});
     home.write(".gemini/settings.json", settings.to_string());
-    check("gemini", "gemini", home);
+    home
+}
+
+#[test]
+fn gemini_cli() {
+    check("gemini", "gemini", home_for_gemini());
 }

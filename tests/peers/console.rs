@@ -1,61 +1,19 @@
 //! The console in headless Chromium, beside real bridges.
 
-use std::io::{BufRead, BufReader, Lines, Write};
-use std::process::{Child, ChildStdout, Stdio};
+use serde_json::json;
 
-use serde_json::{Value, json};
-
-use crate::node;
+use crate::browser::Browser;
 use crate::support::{Client, Console, Era, Home, PYTHON, free_port, succeed};
 
-struct Browser {
-    driver: Child,
-    answers: Lines<BufReader<ChildStdout>>,
-    console: Console,
-}
-
-impl Browser {
-    fn open(home: &Home, arguments: &[&str]) -> Self {
-        let chromium = which::which("chromium").expect("run .ci/install-tools");
-        let mut command = node(home, "browser.cjs");
-        let mut driver =
-            command.arg(chromium).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-        let answers = BufReader::new(driver.stdout.take().unwrap()).lines();
-        let console = Console::start(home, &[&["--no-open"], arguments].concat());
-        let mut browser = Self { driver, answers, console };
-        browser.run(&format!("await page.goto({:?})", browser.console.address));
-        browser
-    }
-
-    /// `script` can use the helpers of `browser.cjs`.
-    #[track_caller]
-    fn run(&mut self, script: &str) -> Value {
-        writeln!(self.driver.stdin.as_mut().unwrap(), "{}", json!(script)).unwrap();
-        let mut answer: Value = self.answers.next().unwrap().unwrap().parse().unwrap();
-        assert!(answer["error"].is_null(), "{script}\n{}", answer["error"].as_str().unwrap());
-        answer["value"].take()
-    }
-
-    #[track_caller]
-    fn visit(&mut self, path: &str, script: &str) -> Value {
-        self.run(&format!(
-            "await page.goto({}); {script}",
-            json!(format!("http://{}{path}", self.console.host))
-        ))
-    }
-}
-
-impl Drop for Browser {
-    fn drop(&mut self) {
-        drop(self.driver.stdin.take());
-        let _ = self.driver.wait();
-    }
+fn open(home: &Home, arguments: &[&str]) -> (Browser, Console) {
+    let console = Console::start(home, &[&["--no-open"], arguments].concat());
+    (Browser::at(home, &console.address), console)
 }
 
 #[test]
 fn requests_come_and_go_and_are_answered_by_keyboard() {
     let home = Home::with_stub().policy("writes = 'ask'");
-    let mut browser = Browser::open(&home, &[]);
+    let (mut browser, _console) = open(&home, &[]);
     browser.run("await follow('Approvals'); await sees('Nothing is waiting for you')");
     let mut client = home.start();
     let record = "with runtime.plan() as plan:\n  for n in range(1, 451): await mcp_stub.write(id=n, team='odd' if n == 333 else 'usual')";
@@ -97,7 +55,7 @@ fn requests_come_and_go_and_are_answered_by_keyboard() {
 #[test]
 fn runs_are_filtered_opened_and_kept_current_without_disturbing_the_reader() {
     let home = Home::with_stub();
-    let mut browser = Browser::open(&home, &[]);
+    let (mut browser, _console) = open(&home, &[]);
     browser.run("await follow('Runs'); await sees('No runs yet')");
     let mut client = home.start();
     client.run("await mcp_stub.echo(colour='teal')  # look\nprint('Needle'); deliver(b'<b>bold</b>', 'page.html'); 1 / 0");
@@ -132,7 +90,7 @@ fn runs_are_filtered_opened_and_kept_current_without_disturbing_the_reader() {
 #[test]
 fn a_job_is_watched_and_cancelled_and_a_stopped_plan_says_why() {
     let home = Home::with_stub();
-    let mut browser = Browser::open(&home, &[]);
+    let (mut browser, _console) = open(&home, &[]);
     browser.run(
         "await follow('Jobs and plans'); await sees('No jobs yet'); await sees('No plans yet')",
     );
@@ -152,7 +110,7 @@ fn a_job_is_watched_and_cancelled_and_a_stopped_plan_says_why() {
 #[test]
 fn servers_show_their_state_their_error_and_their_tools_with_the_policy() {
     let home = Home::new().policy("ask = ['stub/write']\ndeny = ['stub/delete_all']");
-    let mut browser = Browser::open(&home, &[]);
+    let (mut browser, _console) = open(&home, &[]);
     browser.run("await follow('Servers'); await sees('No servers were found')");
     home.configure("stub", home.stub("stub", &[]));
     home.configure("broken", json!({"command": *PYTHON, "args": ["-c", "exit('no licence')"]}));
@@ -176,7 +134,7 @@ fn the_overview_counts_real_bytes_and_outlives_a_lost_connection() {
         (Home::with_stub().policy("deny = ['stub/nothing']"), free_port().to_string());
     home.write("data/file", "");
     succeed(home.bridge(&["folders", "add"]).arg(home.path("data")));
-    let mut browser = Browser::open(&home, &["--port", &port]);
+    let (mut browser, mut console) = open(&home, &["--port", &port]);
     browser.run("await sees('No runs yet'); await sees('it starts'); await sees('matches no tool'); await sees(/data$/); await sees('only the standard library')");
     let mut client = home.start();
     // The server returns it twice: as text, and as structured content.
@@ -188,10 +146,10 @@ fn the_overview_counts_real_bytes_and_outlives_a_lost_connection() {
         await page.context().setOffline(true); await sees('connection to the console is lost'); await page.context().setOffline(false)");
     client.run("1");
     assert_eq!(browser.run("await sees('33% of runs'); return page.innerText('#connection')"), "");
-    browser.console.process.0.kill().unwrap();
-    browser.console.process.0.wait().unwrap();
-    browser.console = Console::start(&home, &["--no-open", "--port", &port]);
-    browser.run(&format!("await sees('was restarted'); await (await page.context().newPage()).goto({:?}); await page.locator('#connection:empty').waitFor({{state: 'attached'}})", browser.console.address));
+    console.process.0.kill().unwrap();
+    console.process.0.wait().unwrap();
+    console = Console::start(&home, &["--no-open", "--port", &port]);
+    browser.run(&format!("await sees('was restarted'); await (await page.context().newPage()).goto({:?}); await page.locator('#connection:empty').waitFor({{state: 'attached'}})", console.address));
 }
 
 #[test]
@@ -208,7 +166,7 @@ fn hostile_text_stays_text_and_other_pages_get_nothing() {
         json!(attack)
     );
     let job = client.call(json!({"code": code, "background": true, "session": attack})).job();
-    let mut browser = Browser::open(&home, &[]);
+    let (mut browser, console) = open(&home, &[]);
     let request = browser.run("await follow('Approvals'); await follow('Review'); await sees('Arguments'); return new URL(page.url()).pathname");
     let check = "await sees('<img src=x'); const html = await page.content();
         return [await page.locator('main img').count(), /[\\u202e\\u001b]|12345678/.test(html), html.includes('\\\\u202e')]";
@@ -228,7 +186,7 @@ fn hostile_text_stays_text_and_other_pages_get_nothing() {
 
     // A page on another port of this machine counts as the same site, so the cookie goes with its requests.
     let (target, other) = (
-        format!("http://{}{}", browser.console.host, request.as_str().unwrap()),
+        format!("http://{}{}", console.host, request.as_str().unwrap()),
         format!("http://127.0.0.1:{}/", free_port()),
     );
     let page = format!(
@@ -239,7 +197,7 @@ fn hostile_text_stays_text_and_other_pages_get_nothing() {
         await press('Go'); await sees('only from its own pages'); return framed");
     let inline = "return page.evaluate(() => { document.body.appendChild(document.createElement('script')).text = 'window.ran = 1'; return [window.ran ?? 0, document.cookie] })";
     assert_eq!(browser.run(inline), json!([0, ""]));
-    assert_eq!(browser.run("return [...hosts]"), json!([browser.console.host]));
+    assert_eq!(browser.run("return [...hosts]"), json!([console.host]));
     assert_eq!(browser.run(&foreign), 0);
     succeed(&mut home.bridge(&["jobs", "cancel", &job]));
     check(&mut browser, "/runs");
@@ -265,7 +223,7 @@ fn every_page_is_accessible_wide_and_narrow_in_light_and_dark() {
     client.run("with runtime.plan() as plan:\n  for n in range(1, 6): await mcp_store.write(id=n)\nawait plan.apply()");
     client.run("await mcp_tracker.write(id=7, title='Ship the report')");
     let job = client.background("with runtime.plan() as plan:\n  for n in range(200): await mcp_tracker.write(id=1400 + n, state='closed', labels=['stale'])\nprint('200 issues are stale')\nawait plan.apply()");
-    let mut browser = Browser::open(&home, &[]);
+    let (mut browser, _console) = open(&home, &[]);
     let plan = browser.run("await sees('it starts'); await follow('Approvals'); await sees('200 writes'); return page.getByText('Review').last().getAttribute('href')");
     let pages = [
         ("overview", "/"),

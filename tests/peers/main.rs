@@ -5,11 +5,14 @@
 mod support;
 
 mod applications;
+mod browser;
 mod chart;
 mod clients;
+mod conformance;
 mod console;
 mod remote;
 mod report;
+mod team;
 mod writes;
 
 use std::path::PathBuf;
@@ -33,6 +36,12 @@ fn home_with_an_index() -> Home {
 fn python(home: &Home, script: &str) -> Command {
     let mut command = home.command(tool("venv/bin/python"));
     command.arg(repository().join("tests/peers").join(script));
+    command
+}
+
+fn node22(home: &Home) -> Command {
+    let mut command = home.command(tool("node22/node_modules/.bin/node"));
+    command.env("NODE_PATH", tool("node22/node_modules"));
     command
 }
 

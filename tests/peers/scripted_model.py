@@ -4,8 +4,10 @@ Usage: scripted_model.py PROGRAM CODE...
 
 The model asks for `run_python` once for each CODE, and waits for any job that it is told of.
 Start this in a network namespace of its own, so that the client can reach nothing but the model.
+If BRIDGE_TO_SERVE names the bridge, that serves on its usual port in the same namespace.
 """
 
+import contextlib
 import fcntl
 import json
 import os
@@ -196,5 +198,11 @@ server = ThreadingHTTPServer(("127.0.0.1", 0), Model)
 threading.Thread(target=server.serve_forever, daemon=True).start()
 arguments, variables = launch(f"http://127.0.0.1:{server.server_port}")
 environment = {**os.environ, **variables}
-subprocess.run([PROGRAM, *arguments], env=environment, stdout=sys.stderr, timeout=400, check=True)
+with contextlib.ExitStack() as stack:
+    if bridge := os.environ.get("BRIDGE_TO_SERVE"):
+        serving = stack.enter_context(subprocess.Popen([bridge, "serve"], stdout=subprocess.PIPE))
+        stack.callback(serving.terminate)
+        serving.stdout.readline()
+    command = [PROGRAM, *arguments]
+    subprocess.run(command, env=environment, stdout=sys.stderr, timeout=400, check=True)
 print(json.dumps(seen))

@@ -10,6 +10,7 @@ pub mod collector;
 mod console;
 mod home;
 mod resources;
+pub mod team;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

@@ -19,16 +19,19 @@ const MOST_WANTED_SCOPES: usize = 100;
 const REFRESHING: &str = "cannot refresh its login";
 
 pub struct Login {
-    server: String,
     remote: Remote,
     environment: Environment,
     file: TokenFile,
+    how_to_log_in: String,
 }
 
 impl Login {
     pub fn new(server: &str, remote: &Remote, settings: &Settings) -> Self {
+        let command =
+            format!("run `mcp-bridge login {}`", shlex::try_quote(server).unwrap_or_default());
+        let way = settings.server_page(server).map_or(command, |page| format!("sign in at {page}"));
         Self {
-            server: server.to_owned(),
+            how_to_log_in: format!("the user can {way}"),
             remote: remote.clone(),
             environment: settings.environment.clone(),
             file: TokenFile::of(remote, settings),
@@ -36,12 +39,7 @@ impl Login {
     }
 
     pub fn needed(&self) -> Problem {
-        Problem::new("it needs a login").hint(self.how_to_log_in())
-    }
-
-    fn how_to_log_in(&self) -> String {
-        let name = shlex::try_quote(&self.server).unwrap_or_default();
-        format!("the user can run `mcp-bridge login {name}`")
+        Problem::new("it needs a login").hint(&self.how_to_log_in)
     }
 
     /// A token other than the `refused` one, or `None` if nobody has logged in.
@@ -101,7 +99,7 @@ impl Login {
     }
 
     fn may_pass(&self, problem: Problem) -> Problem {
-        problem.hint(format!("the login is kept; if this lasts, {}", self.how_to_log_in()))
+        problem.hint(format!("the login is kept; if this lasts, {}", self.how_to_log_in))
     }
 
     /// Notes a `scope` that the server wants, and returns what to tell the model.
@@ -118,7 +116,7 @@ impl Login {
             turn.save(&stored).await
         };
         match noting.await {
-            Ok(()) => format!("{} again, which will ask for it", self.how_to_log_in()),
+            Ok(()) => format!("{} again, which will ask for it", self.how_to_log_in),
             Err(Problem { cause, .. }) => {
                 format!("a new login could grant it, but the bridge {cause}")
             }

@@ -122,13 +122,15 @@ fn a_read_only_folder_inside_a_writable_one_stays_so_when_it_is_deleted_or_repla
     grant(&home, &home.path("data/raw"), false);
     let mut older = start_in(&home, &home.path("data"));
     fs::remove_dir_all(home.path("data/raw")).unwrap();
-    let mut newer = start_in(&home, &home.path("data"));
-    assert_eq!(newer.value("failure(lambda: os.mkdir('raw'))"), "EROFS");
+    let mut newer = home.start();
+    newer
+        .run(&format!("import os; os.chdir({}); os.mkdir('raw')", json!(home.path("data"))))
+        .fails_with("Read-only");
     home.write("data/raw/file", "new");
     let reply = older.run("1");
     assert_contains(&home.mask(&reply.notes()), "$HOME/data/raw was replaced after this session");
     for client in [&mut older, &mut newer] {
-        assert_eq!(client.value("failure(lambda: open('raw/file', 'w'))"), "EROFS");
+        client.run("open('raw/file', 'w')").fails_with("Read-only");
     }
 }
 

@@ -1,0 +1,31 @@
+//! `mcp-bridge run`.
+
+use std::io::IsTerminal;
+use std::process::ExitCode;
+
+use super::{printer, with_bridge};
+use crate::base::problem::Result;
+use crate::bridge::Lifetime;
+use crate::server;
+use crate::settings::Settings;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Refuse every tool that is not read-only, and mount /projects read-only
+    #[arg(long)]
+    read_only: bool,
+}
+
+pub async fn run(arguments: Arguments, mut settings: Settings) -> Result<ExitCode> {
+    settings.read_only = arguments.read_only;
+    if std::io::stdin().is_terminal() {
+        printer::remark(
+            "mcp-bridge is waiting for an MCP client to speak on stdin; Ctrl-D stops it.\n\
+             To try it here: mcp-bridge exec -c 'print(1)'. For more: mcp-bridge --help",
+        );
+    }
+    with_bridge(settings, Lifetime::Server, async |_, tenant| {
+        server::serve(tenant).await.map(|()| ExitCode::SUCCESS)
+    })
+    .await
+}

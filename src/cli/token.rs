@@ -1,0 +1,70 @@
+//! `mcp-bridge token`.
+
+use std::process::ExitCode;
+
+use serde_json::{Value, json};
+
+use super::{Format, printer};
+use crate::base::problem::{Problem, Result};
+use crate::base::text;
+use crate::identity::Roster;
+use crate::identity::tokens::{Token, Tokens};
+use crate::settings::Settings;
+
+#[derive(clap::Subcommand)]
+pub enum Action {
+    /// Print a new token for a user. It is shown only this once
+    Add {
+        user: String,
+        /// A group in policy.toml that the user belongs to; repeatable
+        #[arg(long = "group", value_name = "GROUP")]
+        groups: Vec<String>,
+    },
+    /// List who has a token
+    List(Format),
+    /// Revoke all of a user's tokens, and end their runs
+    Revoke { user: String },
+}
+
+pub fn run(action: Action, settings: &Settings) -> Result<ExitCode> {
+    let tokens = Tokens::new(settings);
+    match action {
+        Action::Add { user, mut groups } => {
+            // A second token must not be a way out of a group's rules.
+            let earlier = tokens.all().into_iter().filter(|token| token.user == user);
+            groups.extend(earlier.flat_map(|token| token.groups));
+            groups.sort();
+            groups.dedup();
+            printer::line(tokens.add(&user, groups)?);
+            printer::remark(format!("Give this to {user} now: only its hash is stored."));
+        }
+        Action::List(format) => list(&tokens.all(), &Roster::new(settings), &format),
+        Action::Revoke { user } => match tokens.revoke(&user)? {
+            0 => {
+                let problem = Problem::new(format!("{user:?} has no token"));
+                return Err(problem.hint("`mcp-bridge token list` shows who has one"));
+            }
+            count => printer::line(format!(
+                "Revoked {} of {user}. Their runs end, and their files stay.",
+                text::counted(count, "token")
+            )),
+        },
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn list(tokens: &[Token], roster: &Roster, format: &Format) {
+    let folder = |token: &Token| roster.folder_of(&token.holder()).display().to_string();
+    let rows = tokens.iter().map(|it| {
+        json!({"user": it.user, "groups": it.groups, "created_at": text::time(it.created_at), "folder": folder(it)})
+    });
+    format.print(&rows.collect::<Value>(), || {
+        if tokens.is_empty() {
+            printer::remark("Nobody has a token. To make one: mcp-bridge token add USER");
+        }
+        let row = |it: &Token| {
+            [it.user.clone(), it.groups.join(", "), text::time(it.created_at), folder(it)]
+        };
+        printer::table(["USER", "GROUPS", "CREATED", "FOLDER"], tokens.iter().map(row));
+    });
+}

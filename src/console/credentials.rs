@@ -1,0 +1,161 @@
+//! A member's own way in to a server: their secrets, and their OAuth login.
+
+use axum::extract::Query;
+use axum::http::header::REFRESH;
+use axum::http::{StatusCode, Uri};
+use axum::response::{IntoResponse, Redirect};
+use axum::{Extension, Form};
+use maud::{Markup, html};
+use reqwest::Url;
+use serde::Deserialize;
+
+use super::page::{Page, Section};
+use super::parts::{self, Tone, badge, server_address, shown};
+use super::state::{Console, Membership, Shared};
+use crate::base::problem::{During, Problem, Result};
+use crate::base::sync;
+use crate::directory::Server;
+use crate::discovery::{Endpoint, OwnSecrets, Remote};
+use crate::upstream::{PendingLogin, TokenFile};
+
+#[derive(Deserialize)]
+pub struct Named {
+    name: String,
+}
+
+#[derive(Deserialize)]
+pub struct Secret {
+    variable: String,
+    value: String,
+}
+
+fn refuse(problem: Problem) -> Page {
+    Page::problem(Section::Servers, StatusCode::CONFLICT, &problem)
+}
+
+fn membership(console: &Console) -> Result<&Membership> {
+    let problem = || {
+        Problem::new("only the users of `mcp-bridge serve` do this here")
+            .hint("run `mcp-bridge login SERVER`")
+    };
+    console.membership.as_ref().ok_or_else(problem)
+}
+
+/// A shared server has the operator's login, and an entry with its own header needs none.
+fn with_a_login(server: &Server) -> Result<Remote> {
+    let launch = &server.definition().launch;
+    let has_header =
+        |remote: &Remote| remote.headers.keys().any(|it| it.eq_ignore_ascii_case("authorization"));
+    match &launch.endpoint {
+        Endpoint::Remote(remote)
+            if remote.oauth.is_some() && !has_header(remote) && !launch.sharing.is_shared =>
+        {
+            Ok(remote.clone())
+        }
+        _ => Err(Problem::new("this server has no login for each user")),
+    }
+}
+
+/// A value is never shown again.
+pub fn section(server: &Server, console: &Console) -> Markup {
+    let (settings, definition) = (console.tenant.settings(), server.definition());
+    let (variables, remote) = (&definition.launch.sharing.per_user, with_a_login(server));
+    if console.membership.is_none() || variables.is_empty() && remote.is_err() {
+        return html! {};
+    }
+    let own = OwnSecrets::of(settings).read(&server.name).unwrap_or_default();
+    html! {
+        section {
+            h2 { "Your access" }
+            @if let Ok(remote) = remote {
+                @let (state, action, verb) = if TokenFile::of(&remote, settings).exists() {
+                    (badge(Tone::Good, "Signed in"), "/server/logout", "Sign out of")
+                } else {
+                    (badge(Tone::Quiet, "Not signed in"), "/server/login", "Sign in to")
+                };
+                form.card.spread method="post" action=(server_address(action, &server.name)) { (state) button { (verb) " " (shown(&server.name)) } }
+            }
+            @for variable in variables {
+                form.card.actions.secret method="post" action=(server_address("/server/secret", &server.name)) {
+                    input type="hidden" name="variable" value=(variable);
+                    (parts::input(&shown(variable), "value", "password", ""))
+                    button { "Save" }
+                    @if own.contains_key(variable) { (badge(Tone::Good, "Is set")) } @else { (badge(Tone::Warning, "Not set")) }
+                }
+            }
+        }
+    }
+}
+
+pub async fn set_secret(
+    Extension(console): Shared,
+    Query(Named { name }): Query<Named>,
+    Form(secret): Form<Secret>,
+) -> Result<Redirect, Page> {
+    let setting = async {
+        let (membership, server) = (membership(&console)?, console.tenant.directory().find(&name)?);
+        if !server.definition().launch.sharing.per_user.contains(&secret.variable) {
+            return Err(Problem::new("that is not one of this server's per-user secrets"));
+        }
+        let secrets = OwnSecrets::of(console.tenant.settings());
+        sync::blocking(move || secrets.set(&server.name, &secret.variable, secret.value.trim()))
+            .await??;
+        // So that the next page, and the next run, have it.
+        let mut directory = console.tenant.follow_directory();
+        directory.mark_unchanged();
+        membership.secrets_changed.notify_one();
+        directory.changed().await.during("the bridge is stopping")
+    };
+    setting.await.map_err(refuse)?;
+    Ok(Redirect::to(&server_address("/server", &name)))
+}
+
+/// Not a redirect, which the content security policy forbids after a form.
+pub async fn log_in(
+    Extension(console): Shared,
+    Query(Named { name }): Query<Named>,
+) -> Result<impl IntoResponse, Page> {
+    let beginning = async {
+        let (membership, settings) = (membership(&console)?, console.tenant.settings());
+        let remote = with_a_login(&*console.tenant.directory().find(&name)?)?;
+        let callback = settings.console_page("/server/callback").unwrap_or_default();
+        let login = PendingLogin::begin(&name, &remote, settings, &callback).await?;
+        let address = login.address.to_string();
+        *membership.login.lock() = Some((name.clone(), login));
+        Ok(address)
+    };
+    let address = beginning.await.map_err(refuse)?;
+    let content = html! { p { a.button.primary href=(address) { "Go on to sign in" } } };
+    Ok((
+        [(REFRESH, format!("0; url={address}"))],
+        Page::new(Section::Servers, name, content).interim(),
+    ))
+}
+
+/// Only the user who began a login has it, so a link that is passed to another gives them nothing.
+pub async fn come_back(Extension(console): Shared, visit: Uri) -> Result<Redirect, Page> {
+    let finishing = async {
+        let visit = console.tenant.settings().console_page(&visit.to_string()).unwrap_or_default();
+        let (pending, visit) =
+            (&membership(&console)?.login, Url::parse(&visit).during("its address is invalid")?);
+        let pending = pending.lock().take_if(|(_, login)| login.is_answered_by(&visit));
+        let not_ours = || {
+            Problem::new("you did not begin this sign-in").hint("begin one on the server's page")
+        };
+        let (name, login) = pending.ok_or_else(not_ours)?;
+        login.finish(&visit).await.map(|()| name)
+    };
+    Ok(Redirect::to(&server_address("/server", &finishing.await.map_err(refuse)?)))
+}
+
+pub async fn log_out(
+    Extension(console): Shared,
+    Query(Named { name }): Query<Named>,
+) -> Result<Redirect, Page> {
+    let server = membership(&console).and_then(|_| console.tenant.directory().find(&name));
+    let remote = server.and_then(|server| with_a_login(&server)).map_err(refuse)?;
+    let tokens = TokenFile::of(&remote, console.tenant.settings());
+    let removing = sync::blocking(move || tokens.remove().during("cannot remove the login"));
+    removing.await.flatten().map_err(refuse)?;
+    Ok(Redirect::to(&server_address("/server", &name)))
+}

@@ -1,0 +1,81 @@
+//! The settings that only `mcp-bridge serve` reads.
+
+use std::time::Duration;
+
+use reqwest::Url;
+
+use super::{COUNT, Environment, Reader, Syntax};
+use crate::base::problem::{Problem, Result};
+
+#[derive(Debug, Clone)]
+pub struct TeamSettings {
+    /// A scheme, a host and perhaps a port.
+    pub public_url: Option<String>,
+    pub provider: Option<ProviderSettings>,
+    pub admins: Vec<String>,
+    pub requests_per_second: usize,
+    /// For a request's headers to arrive, and again for its body.
+    pub request_timeout: Duration,
+    pub drain_time: Duration,
+    pub server_idle_timeout: Option<Duration>,
+}
+
+#[derive(Debug, Clone)]
+pub struct ProviderSettings {
+    pub issuer: String,
+    /// A token must name one of them.
+    pub audiences: Vec<String>,
+    pub groups_claim: String,
+    /// The console's own registration.
+    pub client_id: Option<String>,
+    pub client_secret: Option<String>,
+}
+
+const SITE: Syntax<String> =
+    Syntax("an address with no path, such as https://bridge.example.com", |text| {
+        let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"))?;
+        matches!(url.path(), "/" | "/mcp").then(|| url.origin().ascii_serialization())
+    });
+const ISSUER: Syntax<String> =
+    Syntax("the provider's https:// address, exactly as its tokens give it", |text| {
+        Url::parse(text).ok().filter(is_private_in_transit).map(|_| text.to_owned())
+    });
+
+pub fn is_private_in_transit(url: &Url) -> bool {
+    let is_local = matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"));
+    url.scheme() == "https" || url.scheme() == "http" && is_local
+}
+
+impl TeamSettings {
+    pub fn read(environment: &Environment) -> Result<Self> {
+        let (read, text) = (Reader(environment), |name| environment.get(name).map(str::to_owned));
+        let public_url = read.value("MCP_BRIDGE_PUBLIC_URL", SITE)?;
+        let provider = match (read.value("MCP_BRIDGE_OIDC_ISSUER", ISSUER)?, &public_url) {
+            (None, _) => None,
+            (Some(_), None) => {
+                return Err(Problem::new("MCP_BRIDGE_OIDC_ISSUER needs MCP_BRIDGE_PUBLIC_URL")
+                    .hint("set that to the address at which users reach the bridge"));
+            }
+            (Some(issuer), Some(site)) => Some(ProviderSettings {
+                issuer,
+                audiences: text("MCP_BRIDGE_OIDC_AUDIENCE").map_or_else(
+                    || ["/mcp", "/", ""].map(|path| format!("{site}{path}")).into(),
+                    |audience| vec![audience],
+                ),
+                groups_claim: text("MCP_BRIDGE_OIDC_GROUPS_CLAIM").unwrap_or("groups".into()),
+                client_id: text("MCP_BRIDGE_OIDC_CLIENT_ID"),
+                client_secret: text("MCP_BRIDGE_OIDC_CLIENT_SECRET"),
+            }),
+        };
+        let admins = environment.get("MCP_BRIDGE_ADMINS").unwrap_or_default().split(',');
+        Ok(Self {
+            public_url,
+            provider,
+            admins: admins.map(|name| name.trim().to_owned()).collect(),
+            requests_per_second: read.value("MCP_BRIDGE_MAX_RATE", COUNT)?.unwrap_or(50),
+            request_timeout: read.duration("MCP_BRIDGE_REQUEST_TIMEOUT", 20)?,
+            drain_time: read.duration("MCP_BRIDGE_DRAIN_TIME", 20)?,
+            server_idle_timeout: read.idle_timeout("MCP_BRIDGE_SERVER_IDLE_TIMEOUT", 600)?,
+        })
+    }
+}

@@ -1,0 +1,127 @@
+//! What one user may ask of the server: requests in a second, open requests, and their bytes.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Instant;
+
+use axum::body::Body;
+use axum::http::StatusCode;
+use axum::http::header::RETRY_AFTER;
+use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
+use futures::TryStreamExt;
+
+use crate::base::limits::{BYTES_IN_FLIGHT, REQUESTS_IN_FLIGHT};
+use crate::base::sync::Lock;
+use crate::base::text;
+
+/// A user who has been quiet may make this many seconds' requests at once.
+const BURST_SECONDS: f64 = 10.0;
+
+pub struct Allowance {
+    per_second: f64,
+    /// The requests that were left at the last one, and when that was.
+    credit: Lock<(f64, Instant)>,
+    requests: Gauge,
+    bytes: Gauge,
+}
+
+#[derive(Clone, Default)]
+struct Gauge(Arc<AtomicUsize>);
+
+/// Counts on its gauge until it is dropped.
+pub struct Share(Gauge, usize);
+
+impl Gauge {
+    fn level(&self) -> usize {
+        self.0.load(Ordering::Relaxed)
+    }
+
+    fn add(&self, amount: usize) -> Share {
+        self.0.fetch_add(amount, Ordering::Relaxed);
+        Share(self.clone(), amount)
+    }
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        self.0.0.fetch_sub(self.1, Ordering::Relaxed);
+    }
+}
+
+/// The limit that was reached.
+pub struct Overrun(String);
+
+impl IntoResponse for Overrun {
+    fn into_response(self) -> Response {
+        let words = format!(
+            "You are over the limit of {}. Nothing was done; try again in a second.\n",
+            self.0
+        );
+        (StatusCode::TOO_MANY_REQUESTS, [(RETRY_AFTER, "1")], words).into_response()
+    }
+}
+
+/// A part of a response, which counts until the client has taken it.
+struct Unread(Bytes, #[expect(dead_code, reason = "it counts until it is dropped")] Share);
+
+impl AsRef<[u8]> for Unread {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl Allowance {
+    pub fn new(per_second: usize) -> Self {
+        let (per_second, (requests, bytes)) = (per_second as f64, Default::default());
+        Self {
+            per_second,
+            credit: Lock::new((per_second * BURST_SECONDS, Instant::now())),
+            requests,
+            bytes,
+        }
+    }
+
+    pub fn is_in_use(&self) -> bool {
+        self.requests.level() > 0
+    }
+
+    pub fn last_used(&self) -> Instant {
+        self.credit.lock().1
+    }
+
+    pub fn admit(&self, count: usize) -> Result<Share, Overrun> {
+        if self.requests.level() + count > REQUESTS_IN_FLIGHT {
+            return Err(Overrun(format!("{REQUESTS_IN_FLIGHT} open requests")));
+        }
+        let mut credit = self.credit.lock();
+        let earned = credit.0 + credit.1.elapsed().as_secs_f64() * self.per_second;
+        let left = earned.min(self.per_second * BURST_SECONDS) - count as f64;
+        if left < 0.0 {
+            return Err(Overrun(format!(
+                "{} requests a second (MCP_BRIDGE_MAX_RATE)",
+                self.per_second
+            )));
+        }
+        *credit = (left, Instant::now());
+        Ok(self.requests.add(count))
+    }
+
+    pub fn reserve(&self, bytes: usize) -> Result<Share, Overrun> {
+        if self.bytes.level() + bytes > BYTES_IN_FLIGHT {
+            let limit = text::byte_size(BYTES_IN_FLIGHT as u64);
+            return Err(Overrun(format!("{limit} in open requests and unread replies")));
+        }
+        Ok(self.bytes.add(bytes))
+    }
+
+    /// Keeps the request's `shares` until its response has ended.
+    pub fn meter(&self, response: Response, shares: Vec<Share>) -> Response {
+        let bytes = self.bytes.clone();
+        let count = move |part: Bytes| {
+            let (share, _kept) = (bytes.add(part.len()), &shares);
+            Bytes::from_owner(Unread(part, share))
+        };
+        response.map(|body| Body::from_stream(body.into_data_stream().map_ok(count)))
+    }
+}

@@ -1,0 +1,157 @@
+//! The console's side of the door: signing in, and giving each page its user's console.
+
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::extract::{Query, Request, State};
+use axum::http::header::{AUTHORIZATION, ORIGIN, SET_COOKIE};
+use axum::http::{HeaderMap, StatusCode, Uri};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Redirect, Response, Result};
+use axum::routing::{get, post};
+use axum::{Form, Router};
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use serde::Deserialize;
+use tokio::time::timeout;
+
+use super::state::{Shared, Team};
+use crate::base::limits::KIB;
+use crate::base::problem::Problem;
+use crate::console::{self, cookie};
+use crate::identity::provider::{Provider, SignIn};
+use crate::identity::{Caller, Refusal};
+use crate::request::random_id;
+
+const VISIT: &str = "mcp-bridge-visit";
+/// The secret of a sign-in at the provider, and the page to return to.
+const PENDING: &str = "mcp-bridge-pending";
+const CALLBACK: &str = "/sign-in/callback";
+const FORM_BYTES: usize = 64 * KIB;
+
+pub fn routes(team: &Arc<Team>) -> Router {
+    let pages = console::pages().layer(middleware::from_fn_with_state(team.clone(), identify));
+    Router::new()
+        .route("/sign-in", get(leave_for_provider).post(sign_in_with_token))
+        .route(CALLBACK, get(return_from_provider))
+        .route("/sign-out", post(sign_out))
+        .with_state(team.clone())
+        .merge(pages)
+        .merge(console::assets())
+        .layer(middleware::from_fn_with_state(team.clone(), take_form))
+        .layer(middleware::map_response(console::harden))
+}
+
+/// A browser names its page's origin with every form, and the site's guard has checked that.
+async fn take_form(State(team): Shared, request: Request, next: Next) -> Result<Response> {
+    let (head, body) = request.into_parts();
+    let has_cookie = cookie(&head.headers, VISIT).is_some();
+    if has_cookie && !head.method.is_safe() && !head.headers.contains_key(ORIGIN) {
+        return Err(
+            (StatusCode::FORBIDDEN, "The console takes forms only from its own pages.\n").into()
+        );
+    }
+    let reading =
+        timeout(team.members.settings.request_timeout, axum::body::to_bytes(body, FORM_BYTES));
+    let form = reading
+        .await
+        .map_err(|_| StatusCode::REQUEST_TIMEOUT)?
+        .map_err(|_| StatusCode::PAYLOAD_TOO_LARGE)?;
+    Ok(next.run(Request::from_parts(head, Body::from(form))).await)
+}
+
+async fn identify(State(team): Shared, mut request: Request, next: Next) -> Result<Response> {
+    let headers = request.headers();
+    let caller = if headers.contains_key(AUTHORIZATION) {
+        team.door.bearer(headers).await.map_err(|it| team.door.refuse(&it))?
+    } else {
+        let visitor = cookie(headers, VISIT).and_then(|cookie| team.door.visitor(&cookie));
+        visitor.ok_or_else(|| ask_to_sign_in(&team, &request.uri().to_string(), None))?
+    };
+    let member = team.members.of(&caller).await.map_err(|it| team.door.refuse(&it.into()))?;
+    let _share = member.allowance.admit(1)?;
+    request.extensions_mut().insert(member.console.clone());
+    Ok(next.run(request).await)
+}
+
+fn ask_to_sign_in(team: &Team, next: &str, problem: Option<Problem>) -> Response {
+    let has_provider = team.door.provider.is_some();
+    let (challenge, _) = team.door.refuse(&Refusal::Missing).into_parts();
+    (challenge, console::sign_in_page(next, has_provider, problem)).into_response()
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Given {
+    next: String,
+    token: String,
+    code: String,
+    state: String,
+    error: String,
+}
+
+/// Lax, since people come by links from their clients. No GET changes anything.
+fn set_cookie(team: &Team, name: &str, value: &str) -> [(axum::http::HeaderName, String); 1] {
+    let secure = if team.site.is_secure() { "; Secure" } else { "" };
+    [(SET_COOKIE, format!("{name}={value}; HttpOnly; SameSite=Lax; Path=/{secure}"))]
+}
+
+/// A path that a browser cannot take for another site.
+fn own_page(address: &str) -> &str {
+    let is_own = address.starts_with('/') && !address[1..].starts_with(['/', '\\']);
+    if is_own && address.is_ascii() && address.parse::<Uri>().is_ok() { address } else { "/" }
+}
+
+fn welcome(team: &Team, caller: Result<Caller, Refusal>, next: &str) -> Response {
+    match caller {
+        Ok(caller) => {
+            (set_cookie(team, VISIT, &team.door.begin_visit(caller)), Redirect::to(own_page(next)))
+                .into_response()
+        }
+        Err(refusal) => ask_to_sign_in(team, next, Some(team.door.explain(&refusal))),
+    }
+}
+
+async fn sign_in_with_token(State(team): Shared, Form(given): Form<Given>) -> Response {
+    welcome(&team, team.door.verify(&given.token).await, &given.next)
+}
+
+fn sign_in_at<'a>(team: &'a Team, secret: &'a str) -> Option<(&'a Provider, SignIn<'a>)> {
+    let redirect_uri = format!("{}{CALLBACK}", team.site.origin);
+    Some((team.door.provider.as_ref()?, SignIn { secret, redirect_uri }))
+}
+
+async fn leave_for_provider(State(team): Shared, Query(given): Query<Given>) -> Result<Response> {
+    let (secret, next) = (random_id() + &random_id(), own_page(&given.next));
+    let (provider, sign_in) =
+        sign_in_at(&team, &secret).ok_or_else(|| ask_to_sign_in(&team, next, None))?;
+    let address = provider.sign_in_address(&sign_in).await;
+    let address = address.map_err(|problem| ask_to_sign_in(&team, next, Some(problem)))?;
+    let pending = format!("{secret}.{}", BASE64_URL_SAFE_NO_PAD.encode(next));
+    Ok((set_cookie(&team, PENDING, &pending), Redirect::to(address.as_str())).into_response())
+}
+
+async fn return_from_provider(
+    State(team): Shared,
+    headers: HeaderMap,
+    Query(given): Query<Given>,
+) -> Response {
+    let pending = cookie(&headers, PENDING).unwrap_or_default();
+    let (secret, next) = pending.split_once('.').unwrap_or_default();
+    let next = BASE64_URL_SAFE_NO_PAD.decode(next).unwrap_or_default();
+    let caller = match sign_in_at(&team, secret)
+        .filter(|(_, it)| !secret.is_empty() && it.mark() == given.state)
+    {
+        None => Err(Refusal::Invalid("this browser did not begin that sign-in")),
+        Some(_) if !given.error.is_empty() => {
+            Err(Refusal::Invalid("the provider refused the sign-in"))
+        }
+        Some((provider, sign_in)) => provider.redeem(&sign_in, &given.code).await,
+    };
+    welcome(&team, caller, &String::from_utf8_lossy(&next))
+}
+
+async fn sign_out(State(team): Shared, headers: HeaderMap) -> Redirect {
+    cookie(&headers, VISIT).inspect(|cookie| team.door.end_visit(cookie));
+    Redirect::to("/")
+}

@@ -1,0 +1,106 @@
+//! Accepts connections, with TLS if there is a certificate, and cuts off those that dawdle.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::ServerConfig;
+use tokio_rustls::rustls::crypto::aws_lc_rs;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use tower_service::Service;
+
+use crate::base::limits::{CONNECTIONS, KIB};
+use crate::base::problem::{During, Problem, Result};
+use crate::base::text;
+
+const HEADER_BYTES: usize = 64 * KIB;
+/// Accepting fails at once for as long as there is no free descriptor.
+const AFTER_A_FAILURE: Duration = Duration::from_millis(100);
+
+pub fn tls(certificate: &Path, key: &Path) -> Result<TlsAcceptor> {
+    let read = |path: &Path| {
+        let bytes = std::fs::read(path).during(format_args!("cannot read {}", path.display()))?;
+        Ok::<_, Problem>(text::decode(&bytes).unwrap_or_default())
+    };
+    let lacks = |path: &Path, what: &str| {
+        Problem::new(format!("{} has no {what}", path.display()))
+            .hint("give a PEM file, whose key has no passphrase")
+    };
+    let chain = CertificateDer::pem_slice_iter(read(certificate)?.as_bytes())
+        .collect::<Result<Vec<_>, _>>();
+    let chain = chain
+        .ok()
+        .filter(|chain| !chain.is_empty())
+        .ok_or_else(|| lacks(certificate, "certificate"))?;
+    let key = PrivateKeyDer::from_pem_slice(read(key)?.as_bytes())
+        .map_err(|_| lacks(key, "private key"))?;
+    let config = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into());
+    let config = config.with_safe_default_protocol_versions().during("cannot set up TLS")?;
+    let config = config.with_no_client_auth().with_single_cert(chain, key);
+    Ok(Arc::new(config.during("--tls-key does not go with --tls-cert")?).into())
+}
+
+#[derive(Clone)]
+pub struct Connections {
+    pub routes: Router,
+    pub tls: Option<TlsAcceptor>,
+    /// For a handshake, and for a request's headers.
+    pub patience: Duration,
+    /// From then on, a connection ends with its open request.
+    pub draining: CancellationToken,
+    pub open: TaskTracker,
+}
+
+impl Connections {
+    /// Returns, and closes the port, when draining begins.
+    pub async fn accept(&self, listener: TcpListener) {
+        while let Some(accepted) = self.draining.run_until_cancelled(listener.accept()).await {
+            match accepted {
+                Ok((stream, _)) if self.open.len() < CONNECTIONS => {
+                    drop(self.open.spawn(self.clone().greet(stream)))
+                }
+                Ok(_) => {}
+                Err(error) => {
+                    tracing::warn!("Cannot accept a connection: {error}");
+                    sleep(AFTER_A_FAILURE).await;
+                }
+            }
+        }
+    }
+
+    async fn greet(self, stream: TcpStream) {
+        let _ = stream.set_nodelay(true);
+        let Some(tls) = &self.tls else { return Box::pin(self.serve(stream)).await };
+        if let Ok(Ok(stream)) = Box::pin(timeout(self.patience, tls.accept(stream))).await {
+            Box::pin(self.serve(stream)).await;
+        }
+    }
+
+    async fn serve(&self, stream: impl AsyncRead + AsyncWrite + Unpin + 'static) {
+        let mut connection = std::pin::pin!(
+            http1::Builder::new()
+                .timer(TokioTimer::new())
+                .header_read_timeout(self.patience)
+                .max_buf_size(HEADER_BYTES)
+                .serve_connection(
+                    TokioIo::new(stream),
+                    service_fn(|request| self.routes.clone().call(request))
+                )
+        );
+        if self.draining.run_until_cancelled(connection.as_mut()).await.is_none() {
+            connection.as_mut().graceful_shutdown();
+            let _ = connection.await;
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! `/mcp`: lets a request in, within its user's allowance, and hands it to that user's endpoint.
+
+use axum::body::{Body, HttpBody};
+use axum::extract::{Request, State};
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
+use tokio::time::timeout;
+
+use super::state::{Shared, Team};
+use crate::base::limits::REQUEST_BYTES;
+use crate::base::text;
+use crate::server::http::Endpoint;
+
+pub async fn handle(State(team): Shared, request: Request) -> axum::response::Result<Response> {
+    let (mut head, body) = request.into_parts();
+    let caller = team.door.bearer(&head.headers).await.map_err(|it| team.door.refuse(&it))?;
+    // Nothing beyond here has the token, so nothing can pass it on.
+    head.headers.remove("authorization");
+    let member = team.members.of(&caller).await.map_err(|it| team.door.refuse(&it.into()))?;
+    member.set_groups(caller.groups);
+    let allowance = &member.allowance;
+    let mut shares = vec![allowance.admit(1)?];
+    let announced = body.size_hint().upper().map_or(REQUEST_BYTES, |bytes| bytes as usize);
+    if announced > REQUEST_BYTES {
+        return Ok(too_large());
+    }
+    let room = allowance.reserve(announced)?;
+    let body = read(body, &team).await?;
+    drop(room);
+    shares.push(allowance.reserve(body.len())?);
+    let response = match Endpoint::batch_in(&body) {
+        Some(messages) => {
+            shares.push(allowance.admit(messages.len().saturating_sub(1))?);
+            member.endpoint.handle_batch(head, messages).await
+        }
+        None => member.endpoint.handle(head, body).await,
+    };
+    Ok(allowance.meter(response, shares))
+}
+
+fn too_large() -> Response {
+    let limit = text::byte_size(REQUEST_BYTES as u64);
+    (StatusCode::PAYLOAD_TOO_LARGE, format!("A request may have at most {limit}.\n"))
+        .into_response()
+}
+
+async fn read(body: Body, team: &Team) -> axum::response::Result<Bytes> {
+    let reading = axum::body::to_bytes(body, REQUEST_BYTES);
+    let too_slow = (
+        StatusCode::REQUEST_TIMEOUT,
+        "The request did not arrive in time (MCP_BRIDGE_REQUEST_TIMEOUT).\n",
+    );
+    let read =
+        timeout(team.members.settings.request_timeout, reading).await.map_err(|_| too_slow)?;
+    Ok(read.map_err(|_| too_large())?)
+}

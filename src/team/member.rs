@@ -1,0 +1,158 @@
+//! One user who is here: their tenant, their endpoint, and their own view of the configuration.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{Notify, watch};
+use tokio_util::sync::CancellationToken;
+
+use super::allowance::Allowance;
+use crate::base::sync::{self, Lock, Task};
+use crate::bridge::{Bridge, View};
+use crate::console::{Console, Membership};
+use crate::directory::Directory;
+use crate::discovery::Discovery;
+use crate::folders::Folders;
+use crate::identity::tokens::Tokens;
+use crate::identity::{Caller, Proof};
+use crate::policy::Rules;
+use crate::server::http::Endpoint;
+use crate::settings::Settings;
+use crate::settings::team::TeamSettings;
+use crate::tenant::Tenant;
+
+const LAST_ANSWERS: Duration = Duration::from_secs(2);
+
+pub struct Member {
+    pub tenant: Arc<Tenant>,
+    pub endpoint: Endpoint,
+    pub console: Arc<Console>,
+    pub allowance: Allowance,
+    pub folders: Arc<Folders>,
+    rules: Arc<OwnRules>,
+    /// The IDs of those that they have shown since they came.
+    tokens: Lock<HashSet<String>>,
+    closing: CancellationToken,
+    _following: [Task; 2],
+}
+
+struct OwnRules {
+    name: String,
+    groups: Lock<Vec<String>>,
+    everyones: watch::Receiver<Arc<Rules>>,
+    own: watch::Sender<Arc<Rules>>,
+}
+
+impl OwnRules {
+    fn publish(&self) {
+        let groups = self.groups.lock();
+        self.own.send_replace(self.everyones.borrow().for_member(&self.name, &groups).into());
+    }
+
+    async fn follow(self: Arc<Self>) {
+        let mut everyones = self.everyones.clone();
+        while everyones.changed().await.is_ok() {
+            self.publish();
+        }
+    }
+}
+
+/// From the operator's directory and not from the files, so that a shared server is there first.
+async fn follow_servers(
+    mut operators: watch::Receiver<Arc<Directory>>,
+    secrets_changed: Arc<Notify>,
+    settings: Arc<Settings>,
+    own: watch::Sender<Option<Arc<Discovery>>>,
+) {
+    loop {
+        let (everyones, settings) =
+            (operators.borrow_and_update().discovery.clone(), settings.clone());
+        if let Ok(discovery) = sync::blocking(move || everyones.for_member(&settings)).await {
+            own.send_replace(Some(discovery.into()));
+        }
+        tokio::select! {
+            changed = operators.changed() => if changed.is_err() { return },
+            () = secrets_changed.notified() => {}
+        }
+    }
+}
+
+impl Member {
+    pub fn start(
+        caller: &Caller,
+        settings: Settings,
+        team: &TeamSettings,
+        bridge: &Bridge,
+        operator: &Tenant,
+    ) -> Self {
+        let (name, settings) = (caller.user.name.clone(), Arc::new(settings));
+        let membership = Membership::new(team.admins.contains(&name));
+        let (groups, everyones) = (Lock::new(caller.groups.clone()), operator.follow_rules());
+        let rules = Arc::new(OwnRules { name, groups, everyones, own: watch::Sender::default() });
+        rules.publish();
+        let (discovery, folders) =
+            (watch::Sender::default(), Arc::new(Folders::new(settings.clone())));
+        let view = View {
+            discovery: discovery.subscribe(),
+            rules: rules.own.subscribe(),
+            folders: folders.clone(),
+            lender: Some(operator.follow_directory()),
+        };
+        let tenant = Arc::new(bridge.add_tenant_with(settings.clone(), view));
+        let servers = follow_servers(
+            operator.follow_directory(),
+            membership.secrets_changed.clone(),
+            settings,
+            discovery,
+        );
+        let closing = CancellationToken::new();
+        Self {
+            endpoint: Endpoint::new(tenant.clone(), closing.clone()),
+            console: Arc::new(Console::new(
+                tenant.clone(),
+                bridge.runtime.clone(),
+                Some(membership),
+            )),
+            allowance: Allowance::new(team.requests_per_second),
+            _following: [sync::spawn(servers), sync::spawn(rules.clone().follow())],
+            tokens: Lock::default(),
+            tenant,
+            folders,
+            rules,
+            closing,
+        }
+    }
+
+    pub fn note_proof(&self, proof: &Proof) {
+        if let Proof::Token(id) = proof {
+            self.tokens.lock().insert(id.clone());
+        }
+    }
+
+    /// Before the request that brought them goes on.
+    pub fn set_groups(&self, groups: Vec<String>) {
+        if std::mem::replace(&mut *self.rules.groups.lock(), groups.clone()) != groups {
+            self.rules.publish();
+        }
+    }
+
+    pub fn is_revoked(&self, tokens: &Tokens) -> bool {
+        self.tokens.lock().iter().any(|id| tokens.is_revoked(id))
+    }
+
+    pub fn is_idle(&self) -> bool {
+        let timeout = self.tenant.settings().session_idle_timeout;
+        timeout.is_some_and(|timeout| self.allowance.last_used().elapsed() > timeout)
+            && !self.allowance.is_in_use()
+            && !self.tenant.has_runs()
+    }
+
+    /// Its streams stay open until the runs have said that they were interrupted.
+    pub async fn leave(&self) {
+        self.tenant.stop();
+        let _ = tokio::time::timeout(LAST_ANSWERS, self.tenant.finish_runs()).await;
+        tokio::time::sleep(LAST_ANSWERS / 20).await;
+        self.closing.cancel();
+    }
+}

@@ -1,0 +1,82 @@
+//! The users who are here. One comes with a first request, and goes when idle or revoked.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::join_all;
+
+use super::member::Member;
+use crate::base::problem::Result;
+use crate::base::sync::Lock;
+use crate::bridge::Bridge;
+use crate::identity::tokens::Tokens;
+use crate::identity::{Caller, Roster, User};
+use crate::settings::team::TeamSettings;
+use crate::tenant::Tenant;
+
+/// How soon a revoked token or a withdrawn folder ends what is running.
+const ROUND: Duration = Duration::from_millis(250);
+
+pub struct Members {
+    pub bridge: Bridge,
+    pub operator: Arc<Tenant>,
+    pub settings: TeamSettings,
+    pub origin: String,
+    pub present: Lock<HashMap<User, Arc<Member>>>,
+}
+
+impl Members {
+    pub async fn of(&self, caller: &Caller) -> Result<Arc<Member>> {
+        let known = self.present.lock().get(&caller.user).cloned();
+        let member = known.unwrap_or_else(|| self.admit(caller));
+        member.note_proof(&caller.proof);
+        member.tenant.configured().await;
+        member.folders.catch_up().await?;
+        Ok(member)
+    }
+
+    fn admit(&self, caller: &Caller) -> Arc<Member> {
+        let start = || {
+            let (user, roster) = (caller.user.clone(), Roster::new(self.operator.settings()));
+            let settings = self.operator.settings().for_member(
+                &user.name,
+                roster.folder_of(&user),
+                &self.origin,
+            );
+            tracing::info!(target: "bridge:team", user = user.name, "A user has come");
+            tokio::task::spawn_blocking(move || roster.enrol(&user));
+            Arc::new(Member::start(caller, settings, &self.settings, &self.bridge, &self.operator))
+        };
+        self.present.lock().entry(caller.user.clone()).or_insert_with(start).clone()
+    }
+
+    fn all(&self) -> Vec<Arc<Member>> {
+        self.present.lock().values().cloned().collect()
+    }
+
+    /// For ever.
+    pub async fn make_rounds(&self) {
+        let tokens = Tokens::new(self.operator.settings());
+        loop {
+            tokio::time::sleep(ROUND).await;
+            let goes =
+                |_: &User, member: &mut Arc<Member>| member.is_revoked(&tokens) || member.is_idle();
+            for (user, member) in self.present.lock().extract_if(goes) {
+                tracing::info!(target: "bridge:team", user = user.name, "A user has gone");
+                tokio::spawn(async move { member.leave().await });
+            }
+            join_all(self.all().iter().map(|member| member.folders.catch_up())).await;
+        }
+    }
+
+    pub async fn finish_runs(&self) {
+        while let Some(busy) = self.all().into_iter().find(|member| member.tenant.has_runs()) {
+            busy.tenant.finish_runs().await;
+        }
+    }
+
+    pub async fn dismiss(&self) {
+        join_all(self.all().iter().map(|member| member.leave())).await;
+    }
+}

@@ -1,0 +1,140 @@
+//! `serve`: one bridge for many users over HTTP. Each user's requests reach only their own tenant.
+
+mod allowance;
+mod browser;
+mod door;
+mod listener;
+mod mcp;
+mod member;
+mod members;
+mod site;
+mod state;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::{IntoResponse, Response};
+use axum::routing::{any, get};
+use axum::{Router, middleware};
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use self::door::{Door, METADATA_PATH};
+use self::listener::Connections;
+pub use self::listener::tls;
+use self::members::Members;
+use self::site::Site;
+use self::state::{Shared, Team};
+use crate::base::backoff::Backoff;
+use crate::base::problem::{During, Result};
+use crate::base::sync::{self, Lock};
+use crate::bridge::Bridge;
+use crate::identity::provider::Provider;
+use crate::identity::tokens::Tokens;
+use crate::request::Origin;
+use crate::settings::team::TeamSettings;
+use crate::telemetry::secrets;
+use crate::tenant::Tenant;
+use crate::upstream::network;
+
+/// So that a probe which comes with the start gets the real answer.
+const READINESS_PATIENCE: Duration = Duration::from_secs(5);
+const LAST_BYTES: Duration = Duration::from_secs(1);
+
+pub struct Port {
+    pub listener: TcpListener,
+    pub tls: Option<TlsAcceptor>,
+    /// As users reach it.
+    pub origin: String,
+}
+
+/// After `stop`, it accepts nothing more, and returns once the runs have ended or been interrupted.
+pub async fn serve(
+    Port { listener, tls, origin }: Port,
+    settings: TeamSettings,
+    bridge: Bridge,
+    operator: Arc<Tenant>,
+    stop: impl Future,
+) -> Result<()> {
+    let site = Arc::new(Site::new(origin.clone(), listener.local_addr().during("cannot listen")?));
+    let door = door(&origin, &settings, &operator)?;
+    let (readiness, is_ready) = watch::channel(None);
+    let _trial = sync::spawn(try_a_sandbox(operator.clone(), readiness));
+    let (patience, drain_time) = (settings.request_timeout, settings.drain_time);
+    let members = Members { bridge, operator, settings, origin, present: Lock::default() };
+    let team = Arc::new(Team { site, door, members, is_ready });
+    let (draining, open) = (CancellationToken::new(), TaskTracker::new());
+    let connections = Connections { routes: routes(&team), tls, patience, draining, open };
+    let stopping = async {
+        stop.await;
+        connections.draining.cancel();
+        tracing::info!(target: "bridge:team", "Stopping; runs have {drain_time:?} to end");
+        let _ = timeout(drain_time, team.members.finish_runs()).await;
+        team.members.dismiss().await;
+        connections.open.close();
+        let _ = timeout(LAST_BYTES, connections.open.wait()).await;
+    };
+    tokio::select! {
+        () = stopping => {}
+        _ = async { tokio::join!(connections.accept(listener), team.members.make_rounds()) } => {}
+    }
+    Ok(())
+}
+
+fn door(origin: &str, settings: &TeamSettings, operator: &Tenant) -> Result<Door> {
+    let provider = settings.provider.clone().map(|provider| {
+        secrets::register(provider.client_secret.as_deref());
+        let http = network::client_builder(&operator.settings().environment).build();
+        http.map(|http| Provider::new(provider, http)).during("cannot set up OpenID Connect")
+    });
+    Ok(Door::new(origin.to_owned(), Tokens::new(operator.settings()), provider.transpose()?))
+}
+
+fn routes(team: &Arc<Team>) -> Router {
+    let probes = Router::new().route("/healthz", get("ok\n")).route("/readyz", get(readiness));
+    Router::new()
+        .route("/mcp", any(mcp::handle))
+        .route(METADATA_PATH, get(metadata))
+        .route(&format!("{METADATA_PATH}/mcp"), get(metadata))
+        // Clients look here for a provider, and must not get the page for signing in.
+        .route("/.well-known/{*other}", any(StatusCode::NOT_FOUND))
+        .with_state(team.clone())
+        .merge(browser::routes(team))
+        .layer(middleware::from_fn_with_state(team.site.clone(), site::guard))
+        .merge(probes.with_state(team.clone()))
+}
+
+async fn metadata(State(team): Shared) -> Response {
+    let found =
+        team.door.metadata().map(|it| ([(CONTENT_TYPE, "application/json")], it.to_string()));
+    found.ok_or(StatusCode::NOT_FOUND).into_response()
+}
+
+async fn readiness(State(team): Shared) -> (StatusCode, &'static str) {
+    let mut is_ready = team.is_ready.clone();
+    let _ = timeout(READINESS_PATIENCE, is_ready.wait_for(Option::is_some)).await;
+    match *is_ready.borrow() {
+        Some(true) => (StatusCode::OK, "ok\n"),
+        _ => (
+            StatusCode::SERVICE_UNAVAILABLE,
+            "No sandbox has started yet; the bridge's log says why.\n",
+        ),
+    }
+}
+
+async fn try_a_sandbox(operator: Arc<Tenant>, readiness: watch::Sender<Option<bool>>) {
+    let mut backoff = Backoff::default();
+    while let Err(problem) = operator.sandbox(&Origin::background()).await.map(drop) {
+        tracing::error!(target: "bridge:team", hint = problem.hint, "No sandbox starts: {}", problem.cause);
+        readiness.send_replace(Some(false));
+        sleep(backoff.fail(Duration::ZERO).max(READINESS_PATIENCE)).await;
+    }
+    readiness.send_replace(Some(true));
+}

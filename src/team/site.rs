@@ -1,0 +1,59 @@
+//! The names under which the bridge answers, which keep out pages of other sites.
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+
+use axum::extract::{Request, State};
+use axum::http::header::{HOST, ORIGIN};
+use axum::http::uri::Authority;
+use axum::http::{HeaderMap, StatusCode};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+
+pub struct Site {
+    /// Where links lead: a scheme, a host and perhaps a port.
+    pub origin: String,
+    is_on_loopback: bool,
+}
+
+fn authority_of(origin: &str) -> Option<Authority> {
+    origin.strip_prefix("https://").or(origin.strip_prefix("http://"))?.parse().ok()
+}
+
+impl Site {
+    pub fn new(origin: String, listening: SocketAddr) -> Self {
+        Self { origin, is_on_loopback: listening.ip().is_loopback() }
+    }
+
+    pub fn is_secure(&self) -> bool {
+        self.origin.starts_with("https://")
+    }
+
+    /// Any port, since tunnels and proxies have their own. Only a name can be rebound.
+    fn is_our_host(&self, host: &Authority) -> bool {
+        let name = host.host();
+        let address = name.trim_matches(['[', ']']).parse::<IpAddr>();
+        authority_of(&self.origin).is_some_and(|ours| ours.host().eq_ignore_ascii_case(name))
+            || name.eq_ignore_ascii_case("localhost")
+            || address.is_ok_and(|address| address.is_loopback() || !self.is_on_loopback)
+    }
+
+    fn objection_to(&self, headers: &HeaderMap) -> Option<&'static str> {
+        let host = headers.get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
+        if !host.as_ref().is_some_and(|host| self.is_our_host(host)) {
+            return Some(
+                "The bridge does not answer to that Host. Its operator can name it in MCP_BRIDGE_PUBLIC_URL.\n",
+            );
+        }
+        let origin = headers.get(ORIGIN)?.to_str().unwrap_or_default();
+        let is_ours = origin == self.origin || authority_of(origin) == host;
+        (!is_ours).then_some("The bridge takes no request from a page of another Origin.\n")
+    }
+}
+
+pub async fn guard(State(site): State<Arc<Site>>, request: Request, next: Next) -> Response {
+    match site.objection_to(request.headers()) {
+        Some(why) => (StatusCode::FORBIDDEN, why).into_response(),
+        None => next.run(request).await,
+    }
+}

@@ -1,0 +1,20 @@
+//! What the routes share.
+
+use std::sync::Arc;
+
+use axum::extract::State;
+use tokio::sync::watch;
+
+use super::door::Door;
+use super::members::Members;
+use super::site::Site;
+
+pub type Shared = State<Arc<Team>>;
+
+pub struct Team {
+    pub site: Arc<Site>,
+    pub door: Door,
+    pub members: Members,
+    /// Whether a sandbox has started. `None` until the first try has ended.
+    pub is_ready: watch::Receiver<Option<bool>>,
+}

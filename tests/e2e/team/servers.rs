@@ -1,0 +1,128 @@
+//! Whose servers run, how many of each, and with whose secrets.
+
+use serde_json::json;
+
+use super::two_users;
+use crate::support::{Era, Home, assert_contains, eventually, is_running};
+
+#[test]
+fn servers_come_from_the_state_folder_alone_and_get_no_roots() {
+    let home = Home::new().server("elsewhere", &[]);
+    let state = home.path("state");
+    let home = home.env("MCP_BRIDGE_STATE_DIR", state);
+    let entry = |name: &str| json!({"mcpServers": {name: home.stub(name, &[])}}).to_string();
+    for file in [".claude.json", "project/.mcp.json", "project/mcp-servers/a.json"] {
+        home.write(file, entry("other"));
+    }
+    let token = home.token("alice");
+    let team = home.serve();
+    let mut client = team.client_with(&token, Era::Legacy, json!({"roots": {}}));
+    assert_eq!(client.value("list(runtime.discovered_servers())"), json!([]));
+    home.write("state/servers.json", entry("stub"));
+    eventually("it is found", || {
+        client.value("list(runtime.discovered_servers())") == json!(["stub"])
+    });
+    assert_contains(&client.ok("(await mcp_stub.roots()).text"), "[]");
+    assert!(client.unclaimed.is_empty());
+}
+
+#[test]
+fn a_shared_server_runs_once_and_asks_nobody_another_users_question() {
+    let home = Home::new();
+    let mut entry = home.stub("stub", &[]);
+    entry["shared"] = true.into();
+    home.configure("stub", entry);
+    let tokens = two_users(&home);
+    let team = home.serve();
+    let mut clients = tokens.each_ref().map(|token| team.client(token, Era::Legacy));
+    let mut pids = || {
+        clients.each_mut().map(|client| {
+            client
+                .run("(await mcp_stub.probe()).data['pid']")
+                .text
+                .lines()
+                .next()
+                .unwrap()
+                .parse::<u32>()
+                .ok()
+        })
+    };
+    let shared = pids();
+    assert!(shared[0].is_some() && shared[0] == shared[1]);
+    home.cli(&["token", "revoke", "alice"]);
+    home.await_log("A user has gone");
+    let mut his = team.client(&tokens[1], Era::Legacy);
+    assert_contains(&his.ok("(await mcp_stub.elicit()).text"), "cancel");
+    assert_eq!(home.journal("stub", "start").len(), 1);
+
+    home.configure("stub", home.stub("stub", &[]));
+    eventually("he gets his own", || {
+        his.run("await mcp_stub.echo()");
+        home.journal("stub", "start").len() > 1
+    });
+}
+
+#[test]
+fn an_idle_server_stops_and_an_idle_user_goes_and_both_come_back() {
+    for (setting, news) in [
+        ("MCP_BRIDGE_SERVER_IDLE_TIMEOUT", "Loaded"),
+        ("MCP_BRIDGE_SESSION_IDLE_TIMEOUT", "A user has gone"),
+    ] {
+        let home = Home::with_stub().env(setting, "1");
+        let token = home.token("alice");
+        let team = home.serve();
+        let mut client = team.client(&token, Era::Modern);
+        client.ok("save_memory('kept', 1); await mcp_stub.echo()");
+        eventually("the server stops", || !is_running(home.pids("stub", "start")[0]));
+        home.await_log(news);
+        assert!(client.ok("await mcp_stub.echo(); load_memory('kept')").starts_with('1'));
+    }
+}
+
+#[test]
+fn each_user_sets_their_own_secret_and_never_gets_the_operators() {
+    let home = Home::new().env("OWN_TOKEN", "the-operators");
+    let mut entry = home.stub("stub", &[]);
+    (entry["env"], entry["perUser"]) = (json!({"KEY": "is ${OWN_TOKEN}"}), json!(["OWN_TOKEN"]));
+    home.configure("stub", entry.clone());
+    entry["args"] = json!(["${OWN_TOKEN}"]);
+    home.configure("unsafe", entry);
+    let [alice, bob] = two_users(&home);
+    let team = home.serve();
+    home.await_log("must be in \"env\" or \"headers\", and nowhere else");
+    let (mut hers, mut his) = (team.client(&alice, Era::Legacy), team.client(&bob, Era::Legacy));
+    let key = "(await mcp_stub.probe()).data['env']['KEY']";
+    let set = |token: &str, form| team.visit(token, "POST /server/secret?name=stub", form).status;
+    assert_eq!(set(&alice, "variable=OWN_TOKEN&value=+a8Fk29xQ7+"), 303);
+    assert_eq!(
+        [set(&bob, "variable=PATH&value=x"), set(&bob, "variable=OWN_TOKEN&value=a%0Ab")],
+        [409; 2]
+    );
+    assert_eq!(
+        hers.value(&format!("[{key}, {key}[::-1]]")),
+        json!(["is [redacted]", "7Qx92kF8a si"])
+    );
+    his.run(key).fails_with(&format!("set it at http://{}/server?name=stub", team.host));
+    assert_eq!(set(&bob, "variable=OWN_TOKEN&value=ordinary"), 303);
+    eventually("he has his", || his.run(key).text.starts_with("'is ordinary'"));
+    assert_eq!(hers.value("'ordinary'"), "ordinary");
+    let page = team.visit(&bob, "GET /server?name=stub", "").text;
+    assert!(page.contains("Is set") && !page.contains("ordinary"));
+    assert_eq!(home.start().value(&format!("{key}[::-1]")), "srotarepo-eht si");
+}
+
+#[test]
+fn the_console_shows_a_user_nothing_of_a_servers_definition() {
+    let home = Home::new();
+    home.configure("broken", json!({"command": "private-command"}));
+    let token = home.token("alice");
+    let team = home.serve();
+    team.client(&token, Era::Legacy).run("await mcp_broken.any()").fails_with("was not found");
+    eventually("it has looked around", || {
+        team.visit(&token, "GET /", "").text.contains("it starts")
+    });
+    assert_contains(&team.visit(&token, "GET /server?name=broken", "").text, "was not found");
+    for page in ["/", "/servers", "/server?name=broken"] {
+        assert!(!team.visit(&token, &format!("GET {page}"), "").text.contains("private-command"));
+    }
+}
