@@ -23,7 +23,7 @@ pub async fn read(uri: &str, settings: &Settings) -> Result<ResourceContents, Er
     let unknown = || {
         let uri = text::shorten(uri, 300);
         let message = format!("{uri} is neither the manual nor a delivered file that still exists");
-        ErrorData::resource_not_found(message, None)
+        ErrorData::resource_not_found(message, Some(serde_json::json!({"uri": uri})))
     };
     let outputs = Outputs::of(settings);
     let name =

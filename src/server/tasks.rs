@@ -6,8 +6,8 @@ use std::collections::HashMap;
 
 use futures::FutureExt;
 use rmcp::model::{
-    ClientJsonRpcMessage, ClientRequest, CreateTaskResult, CustomRequest, ErrorData, GetExtensions,
-    JsonRpcMessage, Task, TaskStatus, Tool,
+    ClientCapabilities, ClientJsonRpcMessage, ClientRequest, CreateTaskResult, CustomRequest,
+    ErrorData, GetExtensions, JsonRpcMessage, Task, TaskStatus, Tool,
 };
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -40,9 +40,10 @@ struct Wishes {
 pub fn diverted_method(message: &[u8]) -> Option<String> {
     let Outside { method, params } = serde_json::from_slice(message).ok()?;
     let Wishes { task, meta } = params.unwrap_or_default();
+    let is_legacy = !meta.contains_key("io.modelcontextprotocol/protocolVersion");
     let is_diverted = match &*method {
-        "tools/call" => task.is_some(),
-        "tools/list" => !meta.contains_key("io.modelcontextprotocol/protocolVersion"),
+        "tools/call" => is_legacy && task.is_some(),
+        "tools/list" | "tasks/result" => is_legacy,
         other => other.starts_with("tasks/"),
     };
     is_diverted.then(|| format!("{DIVERTED}{method}"))
@@ -97,6 +98,11 @@ pub fn legacy_task(look: &Look) -> Value {
 
 pub async fn answer(follower: &Follower<'_>, method: &str, id: &str) -> Result<Value, ErrorData> {
     let refuse = |problem: Problem| ErrorData::invalid_params(problem.to_string(), None);
+    let takes_tasks = follower.request.client_capabilities().is_some_and(|it| it.supports_tasks());
+    if !follower.is_legacy() && !takes_tasks {
+        let needed = ClientCapabilities::builder().enable_tasks().build();
+        return Err(ErrorData::missing_required_client_capability(needed));
+    }
     let jobs = &follower.tenant.jobs;
     let mut look = jobs.look(id).await.map_err(refuse)?;
     if method == "tasks/cancel" {

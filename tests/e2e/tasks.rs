@@ -35,6 +35,13 @@ fn a_modern_client_with_the_extension_gets_a_task_instead_of_running() {
     let capabilities = json!({"extensions": {"io.modelcontextprotocol/tasks": {}}});
     let mut client = Client::start(home.bridge(&[]), Era::Modern, capabilities);
     assert_eq!(client.ok("1"), "1");
+    assert_eq!(client.greeting["capabilities"].get("tasks"), None);
+    let unknown = json!({"taskId": "ab"});
+    assert_eq!(client.request("tasks/result", unknown.clone())["error"]["code"], -32601);
+    let mut other = Client::start(home.bridge(&[]), Era::Modern, json!({}));
+    assert_eq!(other.request("tasks/get", unknown)["error"]["code"], -32021);
+    let wish = json!({"name": "run_python", "arguments": {"code": "1"}, "task": {}});
+    assert_eq!(other.request("tools/call", wish)["result"]["isError"], false);
     let mut params = call("await mcp_stub.write(id=1, then='go'); 1 / 0");
     params.as_object_mut().unwrap().remove("task");
     let created = client.request("tools/call", params)["result"].take();

@@ -32,7 +32,9 @@ fn another_users_id_of_any_kind_is_like_one_that_does_not_exist() {
     let home = Home::with_stub().policy("ask = ['stub/delete_all']");
     let [alice, bob] = two_users(&home);
     let team = home.serve();
-    let (mut hers, mut his) = (team.client(&alice, Era::Modern), team.client(&bob, Era::Modern));
+    let tasks = json!({"extensions": {"io.modelcontextprotocol/tasks": {}}});
+    let (mut hers, mut his) =
+        (team.client(&alice, Era::Modern), team.client_with(&bob, Era::Modern, tasks));
     let run =
         hers.run("deliver(b'hers', 'a b.txt')\nwith runtime.plan(): await mcp_stub.write(id=1)");
     let (link, run) = (run.result["content"][1]["uri"].as_str().unwrap(), run.request_id());
