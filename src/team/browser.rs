@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use axum::body::Body;
 use axum::extract::{Query, Request, State};
-use axum::http::header::{AUTHORIZATION, ORIGIN, SET_COOKIE};
-use axum::http::{HeaderMap, StatusCode, Uri};
+use axum::http::header::{AUTHORIZATION, ORIGIN, SET_COOKIE, WWW_AUTHENTICATE};
+use axum::http::{HeaderMap, HeaderName, StatusCode, Uri};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Redirect, Response, Result};
 use axum::routing::{get, post};
@@ -76,8 +76,9 @@ async fn identify(State(team): Shared, mut request: Request, next: Next) -> Resu
 
 fn ask_to_sign_in(team: &Team, next: &str, problem: Option<Problem>) -> Response {
     let has_provider = team.door.provider.is_some();
-    let (challenge, _) = team.door.refuse(&Refusal::Missing).into_parts();
-    (challenge, console::sign_in_page(next, has_provider, problem)).into_response()
+    let challenge = [(WWW_AUTHENTICATE, team.door.challenge(""))];
+    (StatusCode::UNAUTHORIZED, challenge, console::sign_in_page(next, has_provider, problem))
+        .into_response()
 }
 
 #[derive(Default, Deserialize)]
@@ -91,7 +92,7 @@ struct Given {
 }
 
 /// Lax, since people come by links from their clients. No GET changes anything.
-fn set_cookie(team: &Team, name: &str, value: &str) -> [(axum::http::HeaderName, String); 1] {
+fn set_cookie(team: &Team, name: &str, value: &str) -> [(HeaderName, String); 1] {
     let secure = if team.site.is_secure() { "; Secure" } else { "" };
     [(SET_COOKIE, format!("{name}={value}; HttpOnly; SameSite=Lax; Path=/{secure}"))]
 }

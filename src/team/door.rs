@@ -105,22 +105,25 @@ impl Door {
         }
     }
 
+    pub fn challenge(&self, error: &str) -> String {
+        let metadata = format!(r#", resource_metadata="{}{METADATA_PATH}/mcp""#, self.origin);
+        let metadata = if self.provider.is_some() { &*metadata } else { "" };
+        format!(r#"Bearer realm="mcp-bridge"{error}{metadata}"#)
+    }
+
     pub fn refuse(&self, refusal: &Refusal) -> Response {
         let words = format!("{}\n", self.explain(refusal));
-        let mut challenge = r#"Bearer realm="mcp-bridge""#.to_owned();
-        match refusal {
+        let error = match refusal {
             Refusal::Unverifiable(_) => {
                 return (StatusCode::SERVICE_UNAVAILABLE, [(RETRY_AFTER, "5")], words)
                     .into_response();
             }
             Refusal::Invalid(why) => {
-                challenge += &format!(r#", error="invalid_token", error_description="{why}""#)
+                format!(r#", error="invalid_token", error_description="{why}""#)
             }
-            Refusal::Missing => {}
-        }
-        if self.provider.is_some() {
-            challenge += &format!(r#", resource_metadata="{}{METADATA_PATH}/mcp""#, self.origin);
-        }
-        (StatusCode::UNAUTHORIZED, [(WWW_AUTHENTICATE, challenge)], words).into_response()
+            Refusal::Missing => String::new(),
+        };
+        (StatusCode::UNAUTHORIZED, [(WWW_AUTHENTICATE, self.challenge(&error))], words)
+            .into_response()
     }
 }
