@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Coroutine, Generator, Mapping
 from typing import Any, NoReturn
 
-from .channel import channel
+from .channel import channel, decode
 from .encoding import encode, explain_failure
 from .errors import RecordedError, ToolError
+from .latest import latest
 from .results import RecordedWrite, ToolResult
 from .slots import Slots
 
@@ -59,16 +60,18 @@ class ToolCall(Coroutine[Any, Any, ToolResult]):
         payload, plan = self._target, self._plan or current_run.plan
         if plan:
             payload = b'%s,"plan":%d}' % (payload[:-1], plan)
-        slots = current_run.slots
+        slots, number = current_run.slots, next(latest.numbers)
         await slots.acquire()
         try:
-            result = ToolResult(await channel.request(b"call", payload))
+            answer = await channel.request(b"call", payload)
         except RecordedError as error:
             return RecordedWrite(str(error))  # type: ignore[return-value]  # stands in for a result
         finally:
             slots.release()
+        result = ToolResult(decode(answer))
         if self._raise_errors and result["isError"]:
             raise ToolError(f"{self._name} failed: {result.text or result.data}", result)
+        latest.keep(number, self._name, answer)
         return result
 
     def _started(self) -> Coroutine[Any, Any, ToolResult]:

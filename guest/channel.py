@@ -72,7 +72,7 @@ class _Channel:
     def next_command(self) -> Frame:
         return self._wait(self._commands)
 
-    def request_sync(self, tag: GuestTag, payload: bytes) -> Any:
+    def request_sync(self, tag: GuestTag, payload: bytes) -> bytes:
         inbox, request_id = _Inbox(), self._new_id()
         try:
             self._waiters[request_id] = inbox.put
@@ -81,7 +81,7 @@ class _Channel:
         finally:
             self._abandon(request_id)
 
-    async def request(self, tag: GuestTag, payload: bytes) -> Any:
+    async def request(self, tag: GuestTag, payload: bytes) -> bytes:
         loop, request_id = asyncio.get_running_loop(), self._new_id()
         if loop not in self._watching_loops:
             self._watching_loops.add(loop)
@@ -172,20 +172,23 @@ class _Channel:
                     deliver(frame)
 
 
-def _unwrap(frame: Frame) -> Any:
+def decode(payload: bytes) -> Any:
+    return json.loads(payload.decode("utf-8", "replace"))
+
+
+def _unwrap(frame: Frame) -> bytes:
     tag, _, payload = frame
-    value = json.loads(payload.decode("utf-8", "replace"))
     if tag == b"ok":
-        return value
-    raise _ERRORS[tag](value)
+        return payload
+    raise _ERRORS[tag](decode(payload))
 
 
 channel = _Channel()
 
 
 async def query_async(operation: Query, **arguments: object) -> Any:
-    return await channel.request(b"query", encode({operation: arguments}))
+    return decode(await channel.request(b"query", encode({operation: arguments})))
 
 
 def query_sync(operation: Query, **arguments: object) -> Any:
-    return channel.request_sync(b"query", encode({operation: arguments}))
+    return decode(channel.request_sync(b"query", encode({operation: arguments})))

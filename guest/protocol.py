@@ -17,6 +17,7 @@ Query = Literal[
     "tool_docs",
     "tool_help",
     "search",
+    "shape",
     "display",
     "deliver",
     "last_output",

@@ -11,11 +11,12 @@ import sys
 from types import CodeType
 from typing import NamedTuple
 
-from .calls import ToolCall
+from .calls import ToolCall, current_run
 from .channel import channel
 from .event_loop import SessionLoop
 from .images import show_value
 from .interrupts import interrupts, stop_children
+from .latest import latest
 from .namespace import Namespace
 from .storage import release_locks
 from .tracebacks import LONGEST_CAUSE, is_unknown_proxy, report_error, report_interruption
@@ -54,6 +55,7 @@ class Runner:
         self._loop = SessionLoop()
 
     def run(self, source: str, number: int) -> Ending:
+        latest.begin_run()
         try:
             try:
                 interrupts.arm(self._loop.interrupt)
@@ -66,6 +68,7 @@ class Runner:
             # The code may have closed stderr, or raised something that cannot be printed.
             with contextlib.suppress(Exception):
                 ending = self._report(error)
+                current_run.notes += latest.notes_on(error)
         if channel.in_forked_child():
             os._exit(ending.exit_code & 0xFF)
         if interrupts.has_come:

@@ -7,10 +7,12 @@ from .calls import ToolCall
 from .channel import query_async, query_sync
 from .errors import MCPError, PolicyError, ToolError
 from .folders import granted, summary
+from .latest import latest
 from .packages import packages
 from .plan import Plan
-from .results import ResourceResult
+from .results import ResourceResult, ToolResult
 from .saved_tools import saved_tools
+from .shapes import common_shape
 
 __all__ = [
     "MCPError",
@@ -27,6 +29,7 @@ __all__ = [
     "install",
     "jobs",
     "last_output",
+    "last_results",
     "list_loaded_server_metadata",
     "list_resource_templates",
     "list_resources",
@@ -43,6 +46,7 @@ __all__ = [
     "reset",
     "search_tool_docs",
     "search_tool_docs_sync",
+    "shape",
 ]
 
 Document = dict[str, Any]
@@ -188,6 +192,16 @@ def capability_summary() -> str:
 def last_output() -> str:
     """All that this session's previous run printed to stdout, up to 10 MiB."""
     return str(query_sync("last_output"))
+
+
+def last_results(tool: str | None = None) -> list[ToolResult]:
+    """This session's latest tool results, oldest first. `tool` is "name" or "server.name"."""
+    return latest.results(tool)
+
+
+def shape(value: object) -> str:
+    """The structure of `value`, or of a result's `.data`, such as `list[{id: int, tag?: str}]`."""
+    return common_shape([value])
 
 
 async def install(*requirements: str) -> dict[str, str]:

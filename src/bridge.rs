@@ -11,6 +11,7 @@ use crate::actors::{Audit, Child, ConfigWatcher, Registry, Runtime, Sessions, Su
 use crate::approval::Desk;
 use crate::directory::Directory;
 use crate::directory::indexer::Indexer;
+use crate::directory::learner::Learner;
 use crate::discovery::Discovery;
 use crate::folders::Folders;
 use crate::job::JobStore;
@@ -121,6 +122,7 @@ impl Bridge {
             desk: Desk::new(&settings),
             runtime: self.runtime.clone(),
             indexer: Indexer::new(&settings, self.is_long_lived),
+            learner: Learner::new(&settings, self.tasks.clone(), shutdown.clone()),
             mounts: Mounts { settings, store, folders: view.folders, requests: budget.requests },
             directory: registry.directory(),
             rules: view.rules,

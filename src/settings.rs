@@ -265,6 +265,11 @@ impl Settings {
         self.state_dir.join("cache")
     }
 
+    /// What this user's tools have returned. No other user may share it.
+    pub fn shapes_dir(&self) -> PathBuf {
+        self.state_dir.join("shapes")
+    }
+
     /// Where `deliver()` puts files.
     pub fn outputs_dir(&self) -> PathBuf {
         self.state_dir.join("outputs")

@@ -20,8 +20,12 @@ struct Stored {
     tools: Vec<Box<RawValue>>,
 }
 
-/// Named after the definition, so that a changed one starts afresh.
 fn path(cache_dir: &Path, definition: &Definition) -> PathBuf {
+    cache_dir.join(format!("catalog/{}.json", identity(definition)))
+}
+
+/// Names a server's files after its definition, so that a changed one starts afresh.
+pub fn identity(definition: &Definition) -> String {
     let mut launch = definition.launch.clone();
     if let Endpoint::Local(local) = &mut launch.endpoint {
         // It differs in every project, and the tools do not.
@@ -34,7 +38,7 @@ fn path(cache_dir: &Path, definition: &Definition) -> PathBuf {
         .iter()
         .filter(|secret| !secret.is_empty())
         .fold(identity, |text, secret| text.replace(secret, ""));
-    cache_dir.join(format!("catalog/{}.json", text::digest(identity, 32)))
+    text::digest(identity, 32)
 }
 
 pub fn load(cache_dir: &Path, definition: &Definition) -> Option<ToolSet> {

@@ -51,6 +51,14 @@ impl ToolDocs {
             output_schema: schema("outputSchema"),
         }
     }
+
+    /// Puts a learned return type in the place of a declared one that says nothing.
+    pub fn returning(mut self, learned: Option<String>) -> Self {
+        if let Some((learned, end)) = learned.zip(self.signature.rfind(')')) {
+            self.signature.replace_range(end.., &format!(") -> {learned}"));
+        }
+        self
+    }
 }
 
 /// One line, cut after a sentence where that keeps most of what fits.

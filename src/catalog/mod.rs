@@ -5,6 +5,7 @@ pub mod cache;
 pub mod docs;
 mod schema;
 pub mod search;
+pub mod shape;
 pub mod signature;
 mod terms;
 mod tools;

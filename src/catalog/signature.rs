@@ -43,6 +43,12 @@ pub fn signature(server_alias: &str, tool_alias: &str, definition: &Value) -> St
     )
 }
 
+/// Whether its output schema is missing or says nothing, as that of a function that returns `dict`.
+pub fn needs_shape(definition: &Value) -> bool {
+    let declared = definition.get("outputSchema").map(|schema| Types::of(schema).name(schema, 0));
+    declared.is_none_or(|declared| declared == "Any" || declared == "dict")
+}
+
 /// The required ones first, under the names by which Python can pass them.
 pub fn parameters(definition: &Value) -> Vec<Parameter> {
     let root = &definition["inputSchema"];

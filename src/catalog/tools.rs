@@ -65,6 +65,10 @@ impl Tool {
         serde_json::from_str(self.definition.get()).unwrap_or_default()
     }
 
+    pub fn parameter_names(&self) -> impl Iterator<Item = &str> {
+        self.parameters.iter().map(String::as_str)
+    }
+
     pub fn lacks_parameter(&self, name: &str) -> bool {
         self.is_closed && !self.parameters.contains(name)
     }

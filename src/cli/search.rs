@@ -27,6 +27,7 @@ pub async fn run(arguments: Arguments, settings: Settings) -> Result<ExitCode> {
         let display = StepDisplay::new();
         let missing = tenant.indexer().learn(&servers, &display.origin(), || ()).await;
         drop(display);
+        tenant.learner().recall(&servers).await;
         let (searchable, query) =
             (tenant.indexer().searchable(servers.iter()).await?, arguments.query.join(" "));
         let rules = tenant.rules();

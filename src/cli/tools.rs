@@ -28,6 +28,7 @@ pub async fn run(arguments: Arguments, settings: Settings) -> Result<ExitCode> {
             Some(name) => vec![directory.find(name)?],
             None => directory.servers.values().cloned().collect(),
         };
+        tenant.learner().recall(&servers).await;
         let detail = if arguments.format.json { Detail::Full } else { Detail::Summary };
         let display = StepDisplay::new();
         let origin = display.origin();

@@ -77,6 +77,7 @@ impl Condition {
 async fn known_servers(console: &Console) -> Vec<Arc<Server>> {
     let servers = Vec::from_iter(console.tenant.directory().servers.values().cloned());
     console.tenant.indexer().recall(&servers).await;
+    console.tenant.learner().recall(&servers).await;
     servers
 }
 

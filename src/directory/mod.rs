@@ -2,6 +2,8 @@
 
 pub mod health;
 pub mod indexer;
+pub mod learner;
+mod returns;
 mod server;
 mod status;
 

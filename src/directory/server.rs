@@ -7,6 +7,7 @@ use std::time::Duration;
 use indexmap::IndexMap;
 use tokio::sync::watch;
 
+use super::returns::Returns;
 use super::status::ServerStatus;
 use crate::base::problem::Result;
 use crate::base::sync::Lock;
@@ -25,6 +26,7 @@ pub struct Server {
     pub name: String,
     pub alias: String,
     pub actor: Address<UpstreamMessage>,
+    pub(super) returns: Returns,
     status: watch::Receiver<ServerStatus>,
     /// For the latest sessions to use it, how often it had restarted by then.
     users: Lock<IndexMap<String, u64>>,
@@ -33,7 +35,8 @@ pub struct Server {
 impl Server {
     pub fn new(name: &str, alias: &str, status: watch::Receiver<ServerStatus>) -> Self {
         let actor = Address::new("connection to that server");
-        Self { name: name.into(), alias: alias.into(), actor, status, users: Lock::default() }
+        let (returns, users) = Default::default();
+        Self { name: name.into(), alias: alias.into(), actor, returns, status, users }
     }
 
     pub fn status(&self) -> watch::Ref<'_, ServerStatus> {
@@ -72,7 +75,8 @@ impl Server {
     }
 
     pub fn docs(&self, tool: &Tool, detail: Detail) -> ToolDocs {
-        ToolDocs::new(&self.name, &self.alias, tool, detail)
+        let learned = self.returns.of(&self.definition(), tool);
+        ToolDocs::new(&self.name, &self.alias, tool, detail).returning(learned)
     }
 
     /// Starts the server if need be.

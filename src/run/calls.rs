@@ -14,6 +14,7 @@ use super::scope::Scope;
 use crate::base::json;
 use crate::base::problem::{ProblemKind, Result};
 use crate::base::sync::Lock;
+use crate::directory::learner::Learner;
 use crate::discovery::Endpoint;
 use crate::sandbox::frames::Answer;
 use crate::upstream::{Caller, ToolResult};
@@ -22,6 +23,7 @@ pub struct Calls<'a> {
     scope: &'a Scope<'a>,
     permission: &'a Permission<'a>,
     observer: &'a Observer<'a>,
+    learner: &'a Arc<Learner>,
     /// For each server, the queue of this run's calls that must reach it in the order made.
     orders: Lock<HashMap<String, Arc<Mutex<()>>>>,
 }
@@ -30,8 +32,13 @@ pub struct Calls<'a> {
 pub struct Permitted<'a>(Observed<'a>, Option<OwnedSemaphorePermit>);
 
 impl<'a> Calls<'a> {
-    pub fn new(scope: &'a Scope, permission: &'a Permission, observer: &'a Observer) -> Self {
-        Self { scope, permission, observer, orders: Lock::default() }
+    pub fn new(
+        scope: &'a Scope,
+        permission: &'a Permission,
+        observer: &'a Observer,
+        learner: &'a Arc<Learner>,
+    ) -> Self {
+        Self { scope, permission, observer, learner, orders: Lock::default() }
     }
 
     pub async fn resources(&self, server: &str, operation: Operation<'_>) -> Answer {
@@ -104,6 +111,11 @@ impl<'a> Calls<'a> {
         };
         write.into_iter().for_each(|write| live.writes.settle(write, &result));
         observed.finish(&result);
+        if let (Operation::Call(tool), Ok(ToolResult { json, is_error: false })) =
+            (&request.operation, &result)
+        {
+            self.learner.offer(request.server, tool, &request.arguments, json);
+        }
         result
     }
 

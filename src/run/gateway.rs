@@ -11,7 +11,7 @@ use strum::VariantNames;
 use super::calls::Calls;
 use super::deliveries::{Deliveries, DeliveryStep};
 use super::installs::Installs;
-use super::lookup::{Lookups, SavedTool, describe};
+use super::lookup::{Lookups, SavedTool, describe, shape};
 use super::manual::MANUAL;
 use super::outgoing::{Operation, Request, bind_arguments, find_tool};
 use super::permission::Permission;
@@ -57,6 +57,7 @@ enum Query {
     ToolDocs { server: String, tool: Option<String>, detail: Detail },
     ToolHelp { server: String, tool: String },
     Search { query: String, limit: usize, detail: Detail, saved: Vec<SavedTool> },
+    Shape { outlines: Vec<Box<RawValue>> },
     Display { base64: String },
     Deliver(DeliveryStep),
     LastOutput {},
@@ -169,6 +170,7 @@ impl Gateway<'_> {
             Query::Search { query, limit, detail, saved } => {
                 lookups.search(&query, limit, detail, &saved).await?.into()
             }
+            Query::Shape { outlines } => shape(outlines).await?.into(),
             Query::Display { base64 } => {
                 let images = &mut self.wishes.lock().images;
                 images.push(Image::admit(&base64, images)?);

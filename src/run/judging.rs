@@ -58,7 +58,7 @@ pub fn judge(ending: &Ending, script: &Script, Mounts { settings, store, .. }: &
     match &ending.report {
         Ok(report) => {
             let notes = report.notes.iter().take(MOST_GUEST_NOTES);
-            outcome.notes.extend(notes.map(|note| text::shorten(&redact(note), 500).into_owned()));
+            outcome.notes.extend(notes.map(|note| text::shorten(&redact(note), 1000).into_owned()));
         }
         Err(exit) => {
             let why =

@@ -3,24 +3,29 @@
 use std::sync::Arc;
 
 use serde::Deserialize;
-use serde_json::value::to_raw_value;
+use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use super::outgoing::find_tool;
 use super::scope::Scope;
 use crate::base::problem::Result;
-use crate::base::text;
+use crate::base::{sync, text};
 use crate::catalog::docs::{Detail, ToolDocs};
 use crate::catalog::search::{Candidate, Index};
+use crate::catalog::shape::Vocabulary;
+use crate::catalog::shape::reading::Reader;
 use crate::catalog::{Tool, ToolSet, signature};
 use crate::directory::Server;
 use crate::directory::indexer::Indexer;
+use crate::directory::learner::Learner;
 use crate::discovery::Endpoint;
 use crate::policy::Rules;
 
 /// Bounds the work of a search, since the list comes from the sandbox.
 const MOST_SAVED_TOOLS: usize = 1000;
+/// Leaves room for the rest of a note.
+const SHAPE_CHARS: usize = 800;
 
 /// A function in `/projects/user_tools.py`, as the guest describes it: the host never reads there.
 #[derive(Deserialize)]
@@ -33,6 +38,7 @@ pub struct SavedTool {
 pub struct Lookups<'a> {
     pub scope: &'a Scope<'a>,
     pub indexer: &'a Indexer,
+    pub learner: &'a Arc<Learner>,
     pub rules: &'a watch::Receiver<Arc<Rules>>,
 }
 
@@ -41,6 +47,7 @@ impl Lookups<'_> {
     pub async fn tools(&self, server: &str) -> Result<(Arc<Server>, Arc<ToolSet>)> {
         let server = self.scope.server(server)?;
         self.indexer.recall(std::slice::from_ref(&server)).await;
+        self.learner.recall(std::slice::from_ref(&server)).await;
         let tools = match server.tools() {
             Some(tools) => tools,
             None => self.scope.link(&server).await?.tools,
@@ -78,12 +85,13 @@ impl Lookups<'_> {
         detail: Detail,
         saved: &[SavedTool],
     ) -> Result<Vec<Value>> {
-        let Self { scope, indexer, rules } = self;
+        let Self { scope, indexer, rules, .. } = self;
         let usable = scope.usable_servers();
         let missing = indexer.learn(&usable, &scope.origin, || scope.clock.pause()).await;
         for problem in missing {
             scope.note(format!("Not searched: {}", problem.to_string().replace('\n', " ")));
         }
+        self.learner.recall(&usable).await;
         let searchable = indexer.searchable(scope.directory().servers.values()).await?;
         let rules = rules.borrow().clone();
         let found = searchable
@@ -152,6 +160,15 @@ fn advice_on_no_match(servers: &[Arc<Server>]) -> String {
         "No tool matched. Search goes by words, so try others, or dir() of a server: {}",
         text::shorten(&proxies.join(", "), 400)
     )
+}
+
+/// What `runtime.shape` gives for the values that the guest has outlined.
+pub async fn shape(outlines: Vec<Box<RawValue>>) -> Result<String> {
+    sync::blocking(move || {
+        let outlines = Vec::from_iter(outlines.iter().map(|outline| &**outline));
+        Reader::of_outlines(&Vocabulary::new(None)).read(&outlines).written(SHAPE_CHARS)
+    })
+    .await
 }
 
 pub fn describe(server: &Server, tools: &ToolSet) -> Value {

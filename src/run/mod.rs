@@ -40,6 +40,7 @@ use crate::base::problem::{Problem, Result};
 use crate::base::sync::Lock;
 use crate::directory::Directory;
 use crate::directory::indexer::Indexer;
+use crate::directory::learner::Learner;
 use crate::job::JobStore;
 use crate::messages::Address;
 use crate::messages::runtime::RuntimeMessage;
@@ -61,6 +62,7 @@ pub struct Runner {
     pub directory: watch::Receiver<Arc<Directory>>,
     pub rules: watch::Receiver<Arc<Rules>>,
     pub indexer: Indexer,
+    pub learner: Arc<Learner>,
     pub reaper: Reaper,
     pub plans: PlanStore,
     pub jobs: JobStore,
@@ -156,8 +158,8 @@ impl Runner {
         let (origin, traces_content) = (&scope.origin, mounts.settings.trace_content);
         let observer = &Observer { origin, audit, traces_content, details: Lock::default() };
         let permission = &Permission::new(scope, rules, audit, desk);
-        let calls = &Calls::new(scope, permission, observer);
-        let lookups = Lookups { scope, indexer, rules };
+        let calls = &Calls::new(scope, permission, observer, &self.learner);
+        let lookups = Lookups { scope, indexer, learner: &self.learner, rules };
         let (planner, wishes) = (Planner::new(scope, permission, calls, plans), Lock::default());
         let (output, leases) = (&state.sandbox.output.clone(), &state.leases.clone());
         let (settings, platform) = (&mounts.settings, &state.sandbox.greeting.platform.clone());

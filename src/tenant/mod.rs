@@ -22,6 +22,7 @@ use crate::base::sync::Lock;
 use crate::base::text;
 use crate::directory::Directory;
 use crate::directory::indexer::Indexer;
+use crate::directory::learner::Learner;
 use crate::folders::Grants;
 use crate::job::{JobRecord, Live};
 use crate::messages::Address;
@@ -174,6 +175,10 @@ impl Tenant {
 
     pub fn indexer(&self) -> &Indexer {
         &self.runner.indexer
+    }
+
+    pub fn learner(&self) -> &Arc<Learner> {
+        &self.runner.learner
     }
 
     pub fn audit(&self) -> &Arc<AuditQueue> {

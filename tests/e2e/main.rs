@@ -49,6 +49,7 @@ mod saved_tools;
 mod search;
 mod server_starts;
 mod sessions;
+mod shapes;
 mod soak;
 mod tasks;
 mod team;

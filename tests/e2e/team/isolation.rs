@@ -8,7 +8,7 @@ use crate::support::team::bearer;
 use crate::support::{Era, Home, assert_contains, choose, eventually, succeed};
 
 #[test]
-fn users_share_no_variable_memory_saved_tool_file_server_or_audit_record() {
+fn users_share_no_variable_memory_saved_tool_file_server_shape_or_audit_record() {
     let home = Home::with_stub();
     let [alice, bob] = two_users(&home);
     let team = home.serve();
@@ -18,6 +18,12 @@ fn users_share_no_variable_memory_saved_tool_file_server_or_audit_record() {
         os.path.exists('/projects/f'), len(runtime.list_loaded_server_metadata()), len(runtime.get_audit_log()) > 0)";
     assert_eq!(hers.ok(look), "True 1 True True 1 True");
     assert_eq!(his.ok(look), "False None False False 0 False");
+    hers.ok("await mcp_stub.echo(id=1)");
+    let signature = "runtime.query_tool_docs_sync('stub', 'echo')[0]['signature']";
+    assert_eq!(hers.value(signature), "await mcp_stub.echo() -> {id?: int}");
+    assert_eq!(his.value(signature), "await mcp_stub.echo()");
+    let has_shapes = |user| home.path(&format!("{}/shapes", home.folder_of(user))).exists();
+    assert_eq!(["alice", "bob"].map(has_shapes), [true, false]);
     his.ok("await mcp_stub.echo()");
     assert_eq!(home.journal("stub", "start").len(), 2);
     let traces = |user| home.json_lines(&format!("{}/logs/traces.jsonl", home.folder_of(user)));

@@ -1,0 +1,106 @@
+"""The session's latest tool results, and what a run that misread one is told about them."""
+
+import contextlib
+import itertools
+import threading
+from collections import deque
+from typing import NamedTuple
+
+from .channel import decode
+from .results import ToolResult
+from .shapes import common_shape
+
+_MOST_RESULTS = 1000
+_MOST_BYTES = 16 << 20
+_TOOLS_IN_NOTES = 5
+_RESULTS_IN_A_NOTE = 100
+# Parsing more a second time could use up the sandbox's memory, and so lose its variables.
+_BYTES_IN_A_NOTE = 10 << 20
+_MISREADINGS = (KeyError, TypeError, IndexError, AttributeError)
+
+
+class _Kept(NamedTuple):
+    number: int
+    name: str
+    # As it arrived, so that its size is known and code cannot have changed it.
+    payload: bytes
+
+
+def _plain(name: str) -> str:
+    """The same for a name and its alias."""
+    return "".join(filter(str.isalnum, name.lower()))
+
+
+def _is_called(name: str, wanted: str) -> bool:
+    return _plain(wanted) in (_plain(name), _plain(name.partition(".")[2]))
+
+
+def _is_misreading(error: BaseException) -> bool:
+    # A task group wraps the errors of its tasks.
+    grouped = getattr(error, "exceptions", None)
+    is_group = isinstance(grouped, tuple) and any(map(_is_misreading, grouped))
+    return is_group or isinstance(error, _MISREADINGS)
+
+
+def _describe(name: str, payloads: list[bytes]) -> str:
+    payloads = payloads[-_RESULTS_IN_A_NOTE:]
+    while sum(map(len, payloads)) > _BYTES_IN_A_NOTE:
+        del payloads[0]
+    if not payloads:
+        return f"{name} gave a large result: `runtime.shape(result)` describes it."
+    results = [ToolResult(decode(payload)) for payload in payloads]
+    shape = common_shape(values := [result.data for result in results])
+    note = f"{name} gave `.data`: {shape}"
+    # Text that holds a Python literal, or JSON inside a wrapper, says little by its own shape.
+    with contextlib.suppress(ValueError):
+        if len(shape) < 40 and (unpacked := [result.json() for result in results]) != values:
+            note += f", and `.json()`: {common_shape(unpacked)}"
+    failures = sum(bool(result["isError"]) for result in results)
+    return note + (f" ({failures} with `isError`)" if failures else "")
+
+
+class _LatestResults:
+    def __init__(self) -> None:
+        self.numbers = itertools.count()
+        self._kept: deque[_Kept] = deque()
+        self._bytes = 0
+        self._first_of_run = 0
+        self._lock = threading.Lock()
+
+    def begin_run(self) -> None:
+        self._first_of_run = next(self.numbers)
+
+    def keep(self, number: int, name: str, payload: bytes) -> None:
+        with self._lock:
+            kept = self._kept
+            kept.append(_Kept(number, name, payload))
+            self._bytes += len(payload)
+            while len(kept) > _MOST_RESULTS or (self._bytes > _MOST_BYTES and len(kept) > 1):
+                self._bytes -= len(kept.popleft().payload)
+
+    def _in_order_of_calls(self) -> list[_Kept]:
+        with self._lock:
+            return sorted(self._kept)
+
+    def results(self, tool: str | None) -> list[ToolResult]:
+        kept = self._in_order_of_calls()
+        chosen = (it for it in kept if tool is None or _is_called(it.name, tool))
+        return [ToolResult(decode(it.payload)) for it in chosen]
+
+    def notes_on(self, error: BaseException) -> list[str]:
+        if not _is_misreading(error):
+            return []
+        # The tool called last comes last.
+        payloads: dict[str, list[bytes]] = {}
+        for number, name, payload in self._in_order_of_calls():
+            if number > self._first_of_run:
+                payloads[name] = payloads.pop(name, [])
+                payloads[name].append(payload)
+        names = list(payloads)[-_TOOLS_IN_NOTES:]
+        notes = [_describe(name, payloads[name]) for name in names]
+        if names:
+            notes.append(f"No need to call again: `runtime.last_results({names[-1]!r})[-1]`.")
+        return notes
+
+
+latest = _LatestResults()

@@ -1,0 +1,53 @@
+//! The shapes of one tool's latest results. Older ones are forgotten, so a change shows in time.
+
+use serde::{Deserialize, Serialize};
+
+use super::Shape;
+use crate::base::text;
+use crate::catalog::Tool;
+use crate::telemetry::secrets::redact;
+
+pub const REMEMBERED_RESULTS: usize = 20;
+const STORED_CHARS: usize = 2000;
+const SIGNATURE_CHARS: usize = 500;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct History {
+    pub tool: String,
+    /// The [`edition`] of the tool that gave these results.
+    pub edition: String,
+    /// Each distinct shape once, in the order first seen, which keeps the order of fields steady.
+    seen: Vec<Sighting>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+struct Sighting {
+    shape: Shape,
+    results_since: usize,
+}
+
+/// Redacted, as the catalog on disk is, so that both copies of a definition agree.
+pub fn edition(tool: &Tool) -> String {
+    text::digest(&*redact(tool.definition.get()), 16)
+}
+
+impl History {
+    pub fn new(tool: &Tool) -> Self {
+        Self { tool: redact(&tool.name).into_owned(), edition: edition(tool), seen: Vec::new() }
+    }
+
+    pub fn add(&mut self, shape: &Shape) {
+        let shape = shape.within(STORED_CHARS);
+        self.seen.iter_mut().for_each(|it| it.results_since = it.results_since.saturating_add(1));
+        match self.seen.iter_mut().find(|it| it.shape == shape) {
+            Some(same) => same.results_since = 0,
+            None => self.seen.push(Sighting { shape, results_since: 0 }),
+        }
+        self.seen.retain(|it| it.results_since < REMEMBERED_RESULTS);
+    }
+
+    pub fn return_type(&self) -> Option<String> {
+        let shapes = self.seen.iter().map(|it| it.shape.clone());
+        (!self.seen.is_empty()).then(|| Shape::union(shapes).written(SIGNATURE_CHARS))
+    }
+}
