@@ -1,5 +1,6 @@
 """A plain MCP server. Argument: a JSON file of tools to list in place of its own."""
 
+import functools
 import json
 import sys
 import threading
@@ -8,7 +9,7 @@ from typing import Any
 lock = threading.Lock()
 TOOLS = [
     {"name": name, "inputSchema": {"type": "object", "properties": {argument: {"type": "integer"}}}}
-    for name, argument in (("echo", "n"), ("big", "size"), ("slow", "ms"))
+    for name, argument in (("echo", "n"), ("big", "size"), ("rows", "size"), ("slow", "ms"))
 ]
 if sys.argv[1:]:
     with open(sys.argv[1]) as file:
@@ -26,6 +27,12 @@ def answer(request: dict[str, Any], text: str) -> None:
     send(request, result={"content": [{"type": "text", "text": text}]})
 
 
+@functools.cache
+def rows(size: int) -> str:
+    row = {"id": 1, "title": "x" * 60, "labels": ["bug"], "author": {"name": "y"}, "due": None}
+    return json.dumps([row] * (size // len(json.dumps(row) + ", ")))
+
+
 for line in sys.stdin.buffer:
     request = json.loads(line)
     method, params = request.get("method"), request.get("params", {})
@@ -33,8 +40,12 @@ for line in sys.stdin.buffer:
         arguments = params["arguments"]
         if params["name"] == "slow":
             threading.Timer(arguments["ms"] / 1000, answer, (request, "done")).start()
+        elif params["name"] == "rows":
+            answer(request, rows(arguments["size"]))
+        elif params["name"] == "big":
+            answer(request, "x" * arguments["size"])
         else:
-            answer(request, "x" * arguments["size"] if "size" in arguments else str(arguments))
+            answer(request, json.dumps(arguments))
     elif method == "initialize":
         about = {"capabilities": {"tools": {}}, "serverInfo": {"name": "bench", "version": "1"}}
         send(request, result={"protocolVersion": params["protocolVersion"], **about})

@@ -1,6 +1,7 @@
 """The bridge beside its floors and its peers, all measured in this one run.
 
 Needs `mcp` and `fastmcp[code-mode]`. With `podman` or `docker`, it measures that engine instead.
+With `shapes`, it measures only the calls from which a return type is learned.
 """
 
 import asyncio
@@ -211,6 +212,25 @@ def measure_calls() -> None:
     print(profile)
 
 
+def measure_learning() -> None:
+    """Run it on a build from before shapes were learned too, to see what they cost."""
+
+    def after_a_rest(action: Callable[[], object]) -> float:
+        # The bridge learns from one large result of a tool each second: these are all such.
+        return statistics.median(time.sleep(1.1) or seconds(action) for _ in range(9))
+
+    with Client(SERVER) as direct, home.start() as bridge:
+        pipe = median_seconds(lambda: direct.call("echo", n=1), 5000)
+        call = statistics.median(proxied_call(bridge) for _ in range(5))
+        row("One call, learned from", call, "pipe", pipe, 5)
+        for tool, content in (("big", "text"), ("rows", "JSON rows")):
+            code = f"len(await mcp_bench.{tool}(size={BIG}))"
+            ours = after_a_rest(functools.partial(bridge.run, code))
+            floor = after_a_rest(functools.partial(direct.call, tool, size=BIG))
+            row(f"8 MiB of {content}, each learned from", ours, "read directly", floor, 2.5)
+        print(bridge.run("for it in runtime.query_tool_docs_sync('bench'): print(it['signature'])"))
+
+
 def measure_containers(engine: str) -> None:
     locked_down = (
         "run --rm -i --network=none --read-only --cap-drop=ALL --security-opt=no-new-privileges "
@@ -237,8 +257,11 @@ def measure_containers(engine: str) -> None:
 print(
     "| Measure | mcp-bridge | Compared with | Ratio | Target | FastMCP |\n|---|---|---|---|---|---|"
 )
-if sys.argv[1:]:
+if sys.argv[1:] == ["shapes"]:
+    measure_learning()
+elif sys.argv[1:]:
     measure_containers(sys.argv[1])
 else:
     measure_starts()
     measure_calls()
+    measure_learning()
