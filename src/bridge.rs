@@ -7,7 +7,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::actors::{Audit, Child, ConfigWatcher, Registry, Runtime, Sessions, Supervisor};
+use crate::actors::{Audit, Child, ConfigWatcher, Ends, Registry, Runtime, Sessions, Supervisor};
 use crate::approval::Desk;
 use crate::directory::Directory;
 use crate::directory::indexer::Indexer;
@@ -44,7 +44,7 @@ pub enum Lifetime {
     Team,
 }
 
-/// The configuration, as one user has it.
+/// What a tenant is started with: the configuration as its user has it.
 #[derive(Clone)]
 pub struct View {
     pub discovery: watch::Receiver<Option<Arc<Discovery>>>,
@@ -52,6 +52,8 @@ pub struct View {
     pub folders: Arc<Folders>,
     /// For a member, the directory that has the shared servers.
     pub lender: Option<watch::Receiver<Arc<Directory>>>,
+    /// A member's outlast the tenant, so that one who comes back hears why their state is gone.
+    pub ends: Ends,
 }
 
 #[derive(Clone)]
@@ -83,6 +85,7 @@ impl Bridge {
                 rules: rules.subscribe(),
                 folders: folders.clone(),
                 lender: None,
+                ends: Ends::default(),
             },
             reaper: Reaper::default(),
             tasks: TaskTracker::new(),
@@ -110,7 +113,7 @@ impl Bridge {
         let connector = Connector {
             settings: settings.clone(),
             reaper: self.reaper.clone(),
-            results: budget.results,
+            results: budget.results.clone(),
             roots: roots.clone(),
         };
         let registry = Registry::new(view.discovery, view.lender, connector);
@@ -127,10 +130,11 @@ impl Bridge {
             directory: registry.directory(),
             rules: view.rules,
             reaper: self.reaper.clone(),
+            results: budget.results,
             audit: audit.queue.clone(),
             shutdown: shutdown.clone(),
         });
-        let sessions = Sessions::new(runner.clone());
+        let sessions = Sessions::new(runner.clone(), view.ends);
         let tenant = Tenant::new(runner, roots, jobs, sessions.address.clone());
         let children = [
             Child::new("Audit", audit),

@@ -22,7 +22,7 @@ const REMEMBERED_ENDS: usize = 1024;
 const INTERNAL_ERROR: &str = "of an internal error";
 
 /// Why sessions ended, by name, until their next run is told.
-type Ends = Arc<Lock<IndexMap<String, String>>>;
+pub type Ends = Arc<Lock<IndexMap<String, String>>>;
 
 #[derive(Clone)]
 pub struct Sessions {
@@ -81,6 +81,12 @@ impl Actor for Sessions {
                     seat.idle_since = Instant::now();
                 }
             }
+            SessionsMessage::Abandoned(name) => {
+                if state.sessions.get(&name).is_some_and(|seat| seat.unfinished_runs == 0) {
+                    state.end(name.clone(), EndReason::Manual, "");
+                    self.ends.lock().shift_remove(&name);
+                }
+            }
             SessionsMessage::IdleTimerFired => {
                 state.idle_timer = None;
                 let timeout = self.runner.mounts.settings.session_idle_timeout.unwrap_or_default();
@@ -125,8 +131,8 @@ impl Actor for Sessions {
 }
 
 impl Sessions {
-    pub fn new(runner: Arc<Runner>) -> Self {
-        Self { address: Address::new("session manager"), runner, ends: Ends::default() }
+    pub fn new(runner: Arc<Runner>, ends: Ends) -> Self {
+        Self { address: Address::new("session manager"), runner, ends }
     }
 
     /// Hands every waiting run that can have a session to it.

@@ -10,6 +10,7 @@ use crate::discovery::{self, Discovery, Files, Scan};
 use crate::identity::tokens;
 use crate::install::{Client, Edit, Program, Registration, RemoteBridge, client_files};
 use crate::settings::Settings;
+use crate::settings::team::is_private_in_transit;
 
 const TOKEN_VARIABLE: &str = "MCP_BRIDGE_TOKEN";
 
@@ -82,6 +83,11 @@ fn install_remote(
         printer::line(format!("mcp-bridge is already registered in {}.", edit.path.display()));
     }
     carry_out(&edit, is_dry_run, settings)?;
+    if !is_private_in_transit(&bridge.url) {
+        printer::remark(
+            "warning: over http://, your token and your data cross the network in the clear",
+        );
+    }
     printer::line(match &bridge.token_variable {
         Some(variable) => format!("Start {name} with your token in {variable}."),
         None => format!(

@@ -29,12 +29,7 @@ pub enum Action {
 pub fn run(action: Action, settings: &Settings) -> Result<ExitCode> {
     let tokens = Tokens::new(settings);
     match action {
-        Action::Add { user, mut groups } => {
-            // A second token must not be a way out of a group's rules.
-            let earlier = tokens.all().into_iter().filter(|token| token.user == user);
-            groups.extend(earlier.flat_map(|token| token.groups));
-            groups.sort();
-            groups.dedup();
+        Action::Add { user, groups } => {
             printer::line(tokens.add(&user, groups)?);
             printer::remark(format!("Give this to {user} now: only its hash is stored."));
         }

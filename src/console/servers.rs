@@ -168,7 +168,7 @@ pub async fn show(Extension(console): Shared, Query(Wanted { name, q }): Query<W
                     ("State", badge),
                     ("In Python", html! { code { "mcp_" (server.alias) } }),
                     ("Defined in", source(&server, console)),
-                    ("Last started", health.started_at.map_or(html! { "Never" }, parts::time)),
+                    ("Last started", health.started_at.map_or(html! { @if server.definition().launch.sharing.is_shared { "For everyone" } @else { "Never" } }, parts::time)),
                 ]))
                 button { "Check now" }
             }

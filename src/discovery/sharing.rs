@@ -105,8 +105,7 @@ impl Definition {
             };
             let value =
                 OwnSecrets::of(member).read(&self.name)?.remove(variable).ok_or_else(missing)?;
-            // Redaction is for the whole process, and a plain word would vanish from everyone's output.
-            secrets::register(Some(&*value).filter(|value| secrets::looks_random(value)));
+            secrets::register_chosen(member.member().unwrap_or_default(), &value);
             for text in own.launch.endpoint.settable_values() {
                 *text = text.replace(&placeholder(variable), &value);
             }

@@ -206,9 +206,11 @@ impl<'a> Surroundings<'a> {
                 "{} uses the variable {name}, which is not set",
                 self.path.display()
             ))
-            .hint(
-                "set it where your client starts; `mcp-bridge doctor` checks that it is passed on",
-            )
+            .hint(if self.is_for_a_team {
+                "the operator can set it where `mcp-bridge serve` starts, or list it under perUser"
+            } else {
+                "set it where your client starts; `mcp-bridge doctor` checks that it is passed on"
+            })
         })
     }
 

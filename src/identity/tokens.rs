@@ -52,8 +52,17 @@ impl Tokens {
     }
 
     /// Returns the token, which is stored nowhere.
-    pub fn add(&self, user: &str, groups: Vec<String>) -> Result<String> {
+    pub fn add(&self, user: &str, mut groups: Vec<String>) -> Result<String> {
         check_name(user)?;
+        let _lock = self.0.lock()?;
+        // All of a user's tokens have the same groups, or one would be a way out of their rules.
+        let earlier = self.of(user);
+        groups.extend(earlier.iter().flat_map(|token| token.groups.clone()));
+        groups.sort();
+        groups.dedup();
+        for token in earlier.into_iter().map(|token| Token { groups: groups.clone(), ..token }) {
+            self.0.write(token.id(), &token)?;
+        }
         let secret = format!("{PREFIX}{}{}", random_id(), random_id());
         let sha256 = text::digest(&secret, 64);
         let token = Token { user: user.to_owned(), groups, created_at: Timestamp::now(), sha256 };
@@ -67,9 +76,13 @@ impl Tokens {
         all
     }
 
+    fn of(&self, user: &str) -> Vec<Token> {
+        self.all().into_iter().filter(|token| token.user == user).collect()
+    }
+
     /// Returns how many the user had.
     pub fn revoke(&self, user: &str) -> Result<usize> {
-        let theirs: Vec<_> = self.all().into_iter().filter(|token| token.user == user).collect();
+        let (_lock, theirs) = (self.0.lock()?, self.of(user));
         for path in theirs.iter().map(|token| self.0.path(token.id(), "json")) {
             std::fs::remove_file(&path).during(format_args!("cannot remove {}", path.display()))?;
         }

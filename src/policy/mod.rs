@@ -62,8 +62,12 @@ impl Policy {
             Problem::new(format!("line {line}: {}", error.message().trim()))
         })?;
         let mut sections = policy.users.iter().chain(&policy.groups);
-        match sections.find(|(_, section)| section.users.len() + section.groups.len() > 0) {
-            Some((name, _)) => Err(Problem::new(format!("{name:?} has users or groups inside it"))),
+        // `read_only` would lift `writes`, and a section may lift nothing.
+        let is_faulty = |it: &Self| it.users.len() + it.groups.len() + it.read_only.len() > 0;
+        match sections.find(|(_, section)| is_faulty(section)) {
+            Some((name, _)) => Err(Problem::new(format!(
+                "the section of {name:?} cannot have read_only, users or groups"
+            ))),
             None => Ok(policy),
         }
     }
@@ -281,7 +285,13 @@ mod tests {
     #[test]
     fn a_bad_file_never_loosens_the_rules() {
         let good = read(&Rules::default(), "deny = ['*']");
-        for text in [None, Some(""), Some("deny = ["), Some("denny = []")] {
+        for text in [
+            None,
+            Some(""),
+            Some("deny = ["),
+            Some("denny = []"),
+            Some("[users.a]\nread_only = ['*']"),
+        ] {
             let (rules, problem) = good.after_reading(text.map(|text| Ok(text.to_owned())));
             assert!(rules == good && problem.is_some(), "{text:?}");
         }

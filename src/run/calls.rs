@@ -12,18 +12,20 @@ use super::outgoing::{Operation, Request};
 use super::permission::{Consent, Permission};
 use super::scope::Scope;
 use crate::base::json;
-use crate::base::problem::{ProblemKind, Result};
+use crate::base::problem::{Problem, ProblemKind, Result};
 use crate::base::sync::Lock;
 use crate::directory::learner::Learner;
 use crate::discovery::Endpoint;
 use crate::sandbox::frames::Answer;
 use crate::upstream::{Caller, ToolResult};
+use crate::wire::Pool;
 
 pub struct Calls<'a> {
     scope: &'a Scope<'a>,
     permission: &'a Permission<'a>,
     observer: &'a Observer<'a>,
     learner: &'a Arc<Learner>,
+    results: &'a Pool,
     /// For each server, the queue of this run's calls that must reach it in the order made.
     orders: Lock<HashMap<String, Arc<Mutex<()>>>>,
 }
@@ -37,8 +39,9 @@ impl<'a> Calls<'a> {
         permission: &'a Permission,
         observer: &'a Observer,
         learner: &'a Arc<Learner>,
+        results: &'a Pool,
     ) -> Self {
-        Self { scope, permission, observer, learner, orders: Lock::default() }
+        Self { scope, permission, observer, learner, results, orders: Lock::default() }
     }
 
     pub async fn resources(&self, server: &str, operation: Operation<'_>) -> Answer {
@@ -121,7 +124,8 @@ impl<'a> Calls<'a> {
 
     async fn send(&self, request: &Request<'_>, caller: &Caller) -> Result<ToolResult> {
         let connection = self.scope.link(request.server).await?.connection;
-        if request.server.has_restarted_since_use_by(&self.scope.job.seat) {
+        let user = self.scope.settings.member().unwrap_or_default();
+        if request.server.has_restarted_since_use_by(&format!("{user}\n{}", self.scope.job.seat)) {
             self.scope.note(format!(
                 "MCP server '{}' was restarted or reconnected since this session last used it, \
                  so what it kept only in memory is gone.",
@@ -129,7 +133,7 @@ impl<'a> Calls<'a> {
             ));
         }
         let listing = |items| ToolResult { json: json::encode_bytes(&items), is_error: false };
-        match request.operation {
+        let result = match request.operation {
             Operation::Call(tool) => {
                 connection.call_tool(&tool.name, request.arguments.clone(), caller).await
             }
@@ -138,6 +142,16 @@ impl<'a> Calls<'a> {
                 connection.list_resource_templates().await.map(listing)
             }
             Operation::ReadResource(uri) => connection.read_resource(uri, caller).await,
+        }?;
+        if !request.server.status().definition().launch.sharing.is_shared {
+            return Ok(result);
         }
+        // Left in the shared server's room, a result that is not read would hold up every user.
+        let json = self.results.adopt(&result.json).ok_or_else(|| {
+            Problem::new("it answered, but too many of this user's large results are still unread")
+                .hint("ask for fewer large results at once")
+                .of_kind(ProblemKind::OutcomeUnknown)
+        })?;
+        Ok(ToolResult { json, ..result })
     }
 }

@@ -54,6 +54,7 @@ use crate::process::Reaper;
 use crate::request::outcome::{Outcome, Status};
 use crate::sandbox::{Exit, Mounts};
 use crate::telemetry;
+use crate::wire::Pool;
 
 /// Runs one user's code. Each part of a run is lent only the handles that it uses.
 pub struct Runner {
@@ -64,6 +65,7 @@ pub struct Runner {
     pub indexer: Indexer,
     pub learner: Arc<Learner>,
     pub reaper: Reaper,
+    pub results: Pool,
     pub plans: PlanStore,
     pub jobs: JobStore,
     pub desk: Desk,
@@ -158,7 +160,7 @@ impl Runner {
         let (origin, traces_content) = (&scope.origin, mounts.settings.trace_content);
         let observer = &Observer { origin, audit, traces_content, details: Lock::default() };
         let permission = &Permission::new(scope, rules, audit, desk);
-        let calls = &Calls::new(scope, permission, observer, &self.learner);
+        let calls = &Calls::new(scope, permission, observer, &self.learner, &self.results);
         let lookups = Lookups { scope, indexer, learner: &self.learner, rules };
         let (planner, wishes) = (Planner::new(scope, permission, calls, plans), Lock::default());
         let (output, leases) = (&state.sandbox.output.clone(), &state.leases.clone());

@@ -42,6 +42,12 @@ pub struct Handler {
     window: Option<u64>,
 }
 
+impl Drop for Handler {
+    fn drop(&mut self) {
+        self.window.inspect(|window| self.tenant.close_window(*window));
+    }
+}
+
 impl Handler {
     pub fn new(tenant: Arc<Tenant>) -> Self {
         Self { tenant, parking: Arc::default(), window: None }

@@ -37,6 +37,8 @@ const SESSION_HEADER: &str = "mcp-session-id";
 const METHOD_HEADER: &str = "mcp-method";
 const EVENTS: &str = "text/event-stream";
 
+static NEXT_WINDOW: AtomicU64 = AtomicU64::new(1);
+
 type Events = BoxStream<'static, Result<Bytes, axum::Error>>;
 
 pub struct Endpoint {
@@ -61,9 +63,8 @@ impl Endpoint {
             .with_max_request_body_bytes(REQUEST_BYTES)
             .with_sse_keep_alive(Some(KEEP_ALIVE))
             .with_cancellation_token(closing);
-        let (handler, windows, sessions) =
-            (Handler::new(tenant), AtomicU64::new(1), Arc::new(sessions));
-        let open = move || Ok(handler.for_window(windows.fetch_add(1, Ordering::Relaxed)));
+        let (handler, sessions) = (Handler::new(tenant), Arc::new(sessions));
+        let open = move || Ok(handler.for_window(NEXT_WINDOW.fetch_add(1, Ordering::Relaxed)));
         let service = StreamableHttpService::new(open, sessions.clone(), config);
         Self { service, sessions, windows: Lock::default() }
     }

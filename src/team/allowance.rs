@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use axum::body::Body;
 use axum::http::StatusCode;
 use axum::http::header::RETRY_AFTER;
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
-use futures::TryStreamExt;
+use futures::StreamExt;
 
 use crate::base::limits::{BYTES_IN_FLIGHT, REQUESTS_IN_FLIGHT};
 use crate::base::sync::Lock;
@@ -17,6 +17,7 @@ use crate::base::text;
 
 /// A user who has been quiet may make this many seconds' requests at once.
 const BURST_SECONDS: f64 = 10.0;
+const BEFORE_A_REFUSAL: Duration = Duration::from_millis(50);
 
 pub struct Allowance {
     per_second: f64,
@@ -52,6 +53,14 @@ impl Drop for Share {
 /// The limit that was reached.
 pub struct Overrun(String);
 
+impl Overrun {
+    /// Not quite at once, or a client that ignores `Retry-After` would keep the thread busy.
+    pub async fn refusal(self) -> Response {
+        tokio::time::sleep(BEFORE_A_REFUSAL).await;
+        self.into_response()
+    }
+}
+
 impl IntoResponse for Overrun {
     fn into_response(self) -> Response {
         let words = format!(
@@ -86,10 +95,6 @@ impl Allowance {
         self.requests.level() > 0
     }
 
-    pub fn last_used(&self) -> Instant {
-        self.credit.lock().1
-    }
-
     pub fn admit(&self, count: usize) -> Result<Share, Overrun> {
         if self.requests.level() + count > REQUESTS_IN_FLIGHT {
             return Err(Overrun(format!("{REQUESTS_IN_FLIGHT} open requests")));
@@ -118,10 +123,15 @@ impl Allowance {
     /// Keeps the request's `shares` until its response has ended.
     pub fn meter(&self, response: Response, shares: Vec<Share>) -> Response {
         let bytes = self.bytes.clone();
-        let count = move |part: Bytes| {
-            let (share, _kept) = (bytes.add(part.len()), &shares);
-            Bytes::from_owner(Unread(part, share))
+        let count = move |part: Result<Bytes, axum::Error>| {
+            let (part, _kept) = (part?, &shares);
+            // Requests that came in together can each make a large reply.
+            if bytes.level() > 2 * BYTES_IN_FLIGHT {
+                return Err(axum::Error::new("too many replies are unread"));
+            }
+            let share = bytes.add(part.len());
+            Ok(Bytes::from_owner(Unread(part, share)))
         };
-        response.map(|body| Body::from_stream(body.into_data_stream().map_ok(count)))
+        response.map(|body| Body::from_stream(body.into_data_stream().map(count)))
     }
 }

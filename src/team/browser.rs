@@ -69,9 +69,12 @@ async fn identify(State(team): Shared, mut request: Request, next: Next) -> Resu
         visitor.ok_or_else(|| ask_to_sign_in(&team, &request.uri().to_string(), None))?
     };
     let member = team.members.of(&caller).await.map_err(|it| team.door.refuse(&it.into()))?;
-    let _share = member.allowance.admit(1)?;
+    let share = match member.allowance_for_pages.admit(1) {
+        Ok(share) => share,
+        Err(overrun) => return Ok(overrun.refusal().await),
+    };
     request.extensions_mut().insert(member.console.clone());
-    Ok(next.run(request).await)
+    Ok(member.allowance_for_pages.meter(next.run(request).await, vec![share]))
 }
 
 fn ask_to_sign_in(team: &Team, next: &str, problem: Option<Problem>) -> Response {

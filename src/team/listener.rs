@@ -25,6 +25,9 @@ use crate::base::problem::{During, Problem, Result};
 use crate::base::text;
 
 const HEADER_BYTES: usize = 64 * KIB;
+/// A client that takes nothing of a reply for this long is cut off.
+#[cfg(target_os = "linux")]
+const UNREAD_MILLISECONDS: u32 = 60_000;
 /// Accepting fails at once for as long as there is no free descriptor.
 const AFTER_A_FAILURE: Duration = Duration::from_millis(100);
 
@@ -81,6 +84,8 @@ impl Connections {
 
     async fn greet(self, stream: TcpStream) {
         let _ = stream.set_nodelay(true);
+        #[cfg(target_os = "linux")]
+        let _ = rustix::net::sockopt::set_tcp_user_timeout(&stream, UNREAD_MILLISECONDS);
         let Some(tls) = &self.tls else { return Box::pin(self.serve(stream)).await };
         if let Ok(Ok(stream)) = Box::pin(timeout(self.patience, tls.accept(stream))).await {
             Box::pin(self.serve(stream)).await;

@@ -2,15 +2,20 @@
 
 use axum::body::{Body, HttpBody};
 use axum::extract::{Request, State};
-use axum::http::StatusCode;
+use axum::http::{Method, StatusCode};
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
+use serde_json::Value;
 use tokio::time::timeout;
 
+use super::allowance::{Allowance, Overrun};
 use super::state::{Shared, Team};
-use crate::base::limits::REQUEST_BYTES;
+use crate::base::limits::{KIB, REQUEST_BYTES};
 use crate::base::text;
 use crate::server::http::Endpoint;
+use crate::wire::rpc::Envelope;
+
+const LONGEST_REPLY: usize = 64 * KIB;
 
 pub async fn handle(State(team): Shared, request: Request) -> axum::response::Result<Response> {
     let (mut head, body) = request.into_parts();
@@ -19,16 +24,32 @@ pub async fn handle(State(team): Shared, request: Request) -> axum::response::Re
     head.headers.remove("authorization");
     let member = team.members.of(&caller).await.map_err(|it| team.door.refuse(&it.into()))?;
     member.set_groups(caller.groups);
-    let allowance = &member.allowance;
-    let mut shares = vec![allowance.admit(1)?];
     let announced = body.size_hint().upper().map_or(REQUEST_BYTES, |bytes| bytes as usize);
     if announced > REQUEST_BYTES {
         return Ok(too_large());
     }
-    let room = allowance.reserve(announced)?;
+    let allowance = &member.allowance;
+    let admit = |allowance: &Allowance| Ok((allowance.admit(1)?, allowance.reserve(announced)?));
+    let (place, room) = match admit(allowance) {
+        Ok(shares) => shares,
+        Err(overrun) => {
+            // A cancellation or an answer frees what the user has too much of.
+            if announced <= LONGEST_REPLY
+                && let Ok::<_, Overrun>(_shares) = admit(&member.allowance_for_replies)
+            {
+                let body = read(body, &team).await?;
+                let is_reply = Envelope::parse(&body)
+                    .is_some_and(|it| it.method.is_none() || it.id::<Value>().is_none());
+                if is_reply || head.method == Method::DELETE {
+                    return Ok(member.endpoint.handle(head, body).await);
+                }
+            }
+            return Ok(overrun.refusal().await);
+        }
+    };
     let body = read(body, &team).await?;
     drop(room);
-    shares.push(allowance.reserve(body.len())?);
+    let mut shares = vec![place, allowance.reserve(body.len())?];
     let response = match Endpoint::batch_in(&body) {
         Some(messages) => {
             shares.push(allowance.admit(messages.len().saturating_sub(1))?);

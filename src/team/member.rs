@@ -2,12 +2,13 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::allowance::Allowance;
+use crate::actors::Ends;
 use crate::base::sync::{self, Lock, Task};
 use crate::bridge::{Bridge, View};
 use crate::console::{Console, Membership};
@@ -29,6 +30,10 @@ pub struct Member {
     pub endpoint: Endpoint,
     pub console: Arc<Console>,
     pub allowance: Allowance,
+    /// For cancellations and answers, and for the console: the ways out of a full allowance.
+    pub allowance_for_replies: Allowance,
+    pub allowance_for_pages: Allowance,
+    last_busy: Lock<Instant>,
     pub folders: Arc<Folders>,
     rules: Arc<OwnRules>,
     /// The IDs of those that they have shown since they came.
@@ -85,6 +90,7 @@ impl Member {
         team: &TeamSettings,
         bridge: &Bridge,
         operator: &Tenant,
+        ends: Ends,
     ) -> Self {
         let (name, settings) = (caller.user.name.clone(), Arc::new(settings));
         let membership = Membership::new(team.admins.contains(&name));
@@ -98,6 +104,7 @@ impl Member {
             rules: rules.own.subscribe(),
             folders: folders.clone(),
             lender: Some(operator.follow_directory()),
+            ends,
         };
         let tenant = Arc::new(bridge.add_tenant_with(settings.clone(), view));
         let servers = follow_servers(
@@ -115,6 +122,9 @@ impl Member {
                 Some(membership),
             )),
             allowance: Allowance::new(team.requests_per_second),
+            allowance_for_replies: Allowance::new(team.requests_per_second),
+            allowance_for_pages: Allowance::new(team.requests_per_second),
+            last_busy: Lock::new(Instant::now()),
             _following: [sync::spawn(servers), sync::spawn(rules.clone().follow())],
             tokens: Lock::default(),
             tenant,
@@ -124,7 +134,8 @@ impl Member {
         }
     }
 
-    pub fn note_proof(&self, proof: &Proof) {
+    pub fn note_request(&self, proof: &Proof) {
+        *self.last_busy.lock() = Instant::now();
         if let Proof::Token(id) = proof {
             self.tokens.lock().insert(id.clone());
         }
@@ -141,11 +152,13 @@ impl Member {
         self.tokens.lock().iter().any(|id| tokens.is_revoked(id))
     }
 
+    /// Only after its sessions have ended by themselves, which leaves the reason for the next run.
     pub fn is_idle(&self) -> bool {
+        if self.allowance.is_in_use() || self.tenant.has_runs() {
+            *self.last_busy.lock() = Instant::now();
+        }
         let timeout = self.tenant.settings().session_idle_timeout;
-        timeout.is_some_and(|timeout| self.allowance.last_used().elapsed() > timeout)
-            && !self.allowance.is_in_use()
-            && !self.tenant.has_runs()
+        timeout.is_some_and(|timeout| self.last_busy.lock().elapsed() > timeout + LAST_ANSWERS)
     }
 
     /// Its streams stay open until the runs have said that they were interrupted.

@@ -7,6 +7,7 @@ use std::time::Duration;
 use futures::future::join_all;
 
 use super::member::Member;
+use crate::actors::Ends;
 use crate::base::problem::Result;
 use crate::base::sync::Lock;
 use crate::bridge::Bridge;
@@ -24,13 +25,14 @@ pub struct Members {
     pub settings: TeamSettings,
     pub origin: String,
     pub present: Lock<HashMap<User, Arc<Member>>>,
+    pub ends: Lock<HashMap<User, Ends>>,
 }
 
 impl Members {
     pub async fn of(&self, caller: &Caller) -> Result<Arc<Member>> {
         let known = self.present.lock().get(&caller.user).cloned();
         let member = known.unwrap_or_else(|| self.admit(caller));
-        member.note_proof(&caller.proof);
+        member.note_request(&caller.proof);
         member.tenant.configured().await;
         member.folders.catch_up().await?;
         Ok(member)
@@ -45,8 +47,16 @@ impl Members {
                 &self.origin,
             );
             tracing::info!(target: "bridge:team", user = user.name, "A user has come");
+            let ends = self.ends.lock().entry(user.clone()).or_default().clone();
             tokio::task::spawn_blocking(move || roster.enrol(&user));
-            Arc::new(Member::start(caller, settings, &self.settings, &self.bridge, &self.operator))
+            Arc::new(Member::start(
+                caller,
+                settings,
+                &self.settings,
+                &self.bridge,
+                &self.operator,
+                ends,
+            ))
         };
         self.present.lock().entry(caller.user.clone()).or_insert_with(start).clone()
     }
@@ -64,6 +74,9 @@ impl Members {
                 |_: &User, member: &mut Arc<Member>| member.is_revoked(&tokens) || member.is_idle();
             for (user, member) in self.present.lock().extract_if(goes) {
                 tracing::info!(target: "bridge:team", user = user.name, "A user has gone");
+                if member.is_revoked(&tokens) {
+                    self.ends.lock().remove(&user);
+                }
                 tokio::spawn(async move { member.leave().await });
             }
             join_all(self.all().iter().map(|member| member.folders.catch_up())).await;

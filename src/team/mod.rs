@@ -68,7 +68,14 @@ pub async fn serve(
     let (readiness, is_ready) = watch::channel(None);
     let _trial = sync::spawn(try_a_sandbox(operator.clone(), readiness));
     let (patience, drain_time) = (settings.request_timeout, settings.drain_time);
-    let members = Members { bridge, operator, settings, origin, present: Lock::default() };
+    let members = Members {
+        bridge,
+        operator,
+        settings,
+        origin,
+        present: Lock::default(),
+        ends: Lock::default(),
+    };
     let team = Arc::new(Team { site, door, members, is_ready });
     let (draining, open) = (CancellationToken::new(), TaskTracker::new());
     let connections = Connections { routes: routes(&team), tls, patience, draining, open };

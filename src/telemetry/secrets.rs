@@ -4,7 +4,7 @@
 //! that left the configuration can still be sitting in a session.
 
 use std::borrow::Cow;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use aho_corasick::{AhoCorasick, MatchKind};
@@ -14,6 +14,7 @@ use crate::base::sync::Lock;
 
 /// Hiding a value such as `1` or `true` would mangle every output and protect nothing.
 const SHORTEST_SECRET: usize = 6;
+const CHOSEN_BY_A_USER: usize = 16;
 
 static KNOWN: Lock<BTreeSet<String>> = Lock::new(BTreeSet::new());
 static MATCHER: Lock<Option<Arc<AhoCorasick>>> = Lock::new(None);
@@ -27,6 +28,23 @@ pub fn register<'a>(secrets: impl IntoIterator<Item = &'a str>) {
     if known.len() > known_before {
         let matcher = AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(&*known);
         *MATCHER.lock() = matcher.ok().map(Arc::new);
+    }
+}
+
+/// For a value that a user of `serve` chose. It would vanish from everyone's output and from the
+/// audit, so only a few of each user's count, and only those that look like a credential.
+pub fn register_chosen(user: &str, value: &str) {
+    static CHOSEN: Lock<BTreeMap<String, BTreeSet<String>>> = Lock::new(BTreeMap::new());
+    let is_one_word =
+        value.bytes().all(|it| it.is_ascii_alphanumeric() || b"-_.~+/=".contains(&it));
+    let digits = value.bytes().filter(u8::is_ascii_digit).count();
+    if !(is_one_word && digits > 0 && (12..=512).contains(&value.len())) {
+        return;
+    }
+    let mut chosen = CHOSEN.lock();
+    let own = chosen.entry(user.to_owned()).or_default();
+    if own.len() < CHOSEN_BY_A_USER && own.insert(value.to_owned()) {
+        register([value]);
     }
 }
 
@@ -140,7 +158,7 @@ fn has_password(url: &str) -> bool {
     reqwest::Url::parse(url).is_ok_and(|url| url.password().is_some())
 }
 
-pub fn looks_random(value: &str) -> bool {
+fn looks_random(value: &str) -> bool {
     value.split(|character: char| !character.is_ascii_alphanumeric()).any(|run| {
         let digits = run.bytes().filter(u8::is_ascii_digit).count();
         run.len() >= 20 || run.len() >= 12 && digits > 0 || run.len() >= 8 && is_mixed(run, digits)
@@ -172,6 +190,16 @@ mod tests {
         let mut tree = serde_json::json!({"key-one-1": 1, "key-two-2": 2});
         redact_tree(&mut tree);
         assert_eq!(tree.to_string(), r#"{"[redacted]":1,"[redacted]*":2}"#);
+    }
+
+    #[test]
+    fn a_user_hides_only_a_few_credentials_and_no_words() {
+        let values = ["ConnectionRefusedError", "print('table_2026_archive')"].map(str::to_owned);
+        let values: Vec<_> =
+            values.into_iter().chain((10..30).map(|it| format!("chosen-key-{it}"))).collect();
+        values.iter().for_each(|value| register_chosen("alice", value));
+        let hidden = values.iter().filter(|value| redact(value) != **value);
+        assert!(hidden.eq(&values[2..2 + CHOSEN_BY_A_USER]));
     }
 
     #[test]

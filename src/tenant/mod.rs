@@ -159,6 +159,12 @@ impl Tenant {
         self.runner.mounts.requests.clone()
     }
 
+    pub fn close_window(&self, window: u64) {
+        let seat =
+            Requester { window: Some(window), ..Requester::default() }.seat_for(DEFAULT_SESSION);
+        self.sessions.tell(SessionsMessage::Abandoned(seat));
+    }
+
     pub fn has_runs(&self) -> bool {
         !self.runs.is_empty()
     }

@@ -119,9 +119,9 @@ impl Connector {
     }
 
     async fn open_local(&self, attempt: Attempt<'_>, local: &Local) -> Result<Connection, Failure> {
-        let (name, environment) = (&attempt.definition.name, &self.settings.environment);
+        let (definition, environment) = (attempt.definition, &self.settings.environment);
         let (mut server, transport) =
-            LocalServer::spawn(name, local, environment, &self.reaper, self.results.clone())?;
+            LocalServer::spawn(definition, local, environment, &self.reaper, self.results.clone())?;
         match self.handshake(attempt, transport).await {
             Ok(service) => Ok(Connection::local(attempt, service, server)),
             Err(Failure::Other(problem)) => Err(server.explain(&problem.cause).await.into()),

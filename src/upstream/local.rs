@@ -17,7 +17,7 @@ use super::verbatim::VerbatimTransport;
 use crate::base::files;
 use crate::base::problem::{Problem, Result};
 use crate::base::sync::{self, Lock, Task};
-use crate::discovery::Local;
+use crate::discovery::{Definition, Local};
 use crate::process::reaper::Charge;
 use crate::process::{self, ProcessGroup, Reaper};
 use crate::settings::Environment;
@@ -37,11 +37,13 @@ pub struct LocalServer {
     last_stderr: Arc<Lock<LastWords>>,
     /// The parts of its definition that its stderr may quote, the longest first.
     private_words: Vec<String>,
+    /// Then its stderr may be about any user.
+    is_shared: bool,
 }
 
 impl LocalServer {
     pub fn spawn(
-        name: &str,
+        Definition { name, launch, .. }: &Definition,
         local: &Local,
         ours: &Environment,
         reaper: &Reaper,
@@ -71,7 +73,17 @@ impl LocalServer {
         let stderr = sync::spawn(log_stderr(format!("mcp:{name}"), stderr, last_stderr.clone()));
         let transport =
             VerbatimTransport::new(name, LineReader::new(Box::new(stdout), pool), writer);
-        Ok((Self { group, stdin, stderr, last_stderr, private_words }, transport))
+        Ok((
+            Self {
+                group,
+                stdin,
+                stderr,
+                last_stderr,
+                private_words,
+                is_shared: launch.sharing.is_shared,
+            },
+            transport,
+        ))
     }
 
     pub async fn exited(&mut self) {
@@ -96,7 +108,8 @@ impl LocalServer {
         let hint = last_stderr.broken_npx_folder().map(|folder| {
             format!("if its download was cut short, the user can delete {folder} and try again")
         });
-        let problem = Problem::new(end.clone() + &quoted(gist.iter().map(hide)));
+        let public = gist.iter().filter(|_| !self.is_shared).map(hide);
+        let problem = Problem::new(end.clone() + &quoted(public));
         Problem { hint, ..problem.privately(end + &quoted(gist.iter())) }
     }
 

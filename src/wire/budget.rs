@@ -55,6 +55,12 @@ impl Pool {
         }
     }
 
+    /// A copy of `message` that takes its room here, if there is room now.
+    pub fn adopt(&self, message: &[u8]) -> Option<Bytes> {
+        let room = self.room.clone().try_acquire_many_owned(message.len() as u32).ok()?;
+        Some(Reservation { room: Some(room), pause: None }.hold(message.to_vec()))
+    }
+
     /// Frees the room that a stalled sender has not used, so that it holds up no other message.
     /// If stalled messages already hold all that they may, this one keeps its room instead.
     pub fn pause(&self, reservation: &mut Reservation, bytes: usize) {

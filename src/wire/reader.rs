@@ -3,7 +3,11 @@
 use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
 
 use super::budget::Pool;
-use super::draft::{Draft, Line, SMALL_LINE};
+use super::draft::{Draft, Line};
+use crate::base::limits::KIB;
+
+/// Each idle sandbox and server keeps one.
+const BUFFER_BYTES: usize = 16 * KIB;
 
 pub struct LineReader<R> {
     source: BufReader<R>,
@@ -12,7 +16,7 @@ pub struct LineReader<R> {
 
 impl<R: AsyncRead + Unpin> LineReader<R> {
     pub fn new(source: R, pool: Pool) -> Self {
-        Self { source: BufReader::with_capacity(SMALL_LINE, source), line: Draft::new(pool) }
+        Self { source: BufReader::with_capacity(BUFFER_BYTES, source), line: Draft::new(pool) }
     }
 
     /// The next line that is not blank, or `None` once the stream ends or breaks. Cancel safe.
@@ -40,7 +44,7 @@ mod tests {
 
     use super::*;
     use crate::base::limits::MESSAGE_BYTES;
-    use crate::wire::draft::STALL;
+    use crate::wire::draft::{SMALL_LINE, STALL};
 
     fn filler(length: usize) -> impl AsyncRead + Unpin {
         tokio::io::repeat(b'x').take(length as u64)

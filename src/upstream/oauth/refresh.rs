@@ -10,7 +10,7 @@ use super::authority::Authority;
 use super::tokens::{Stored, TokenFile};
 use crate::base::problem::{During, Problem, Result};
 use crate::discovery::Remote;
-use crate::settings::{Environment, Settings};
+use crate::settings::{Environment, Role, Settings};
 use crate::telemetry::secrets;
 
 /// A token is replaced this long before it runs out, or half-way if it is short-lived.
@@ -29,9 +29,10 @@ impl Login {
     pub fn new(server: &str, remote: &Remote, settings: &Settings) -> Self {
         let command =
             format!("run `mcp-bridge login {}`", shlex::try_quote(server).unwrap_or_default());
+        let who = if settings.role == Role::Operator { "bridge's operator" } else { "user" };
         let way = settings.server_page(server).map_or(command, |page| format!("sign in at {page}"));
         Self {
-            how_to_log_in: format!("the user can {way}"),
+            how_to_log_in: format!("the {who} can {way}"),
             remote: remote.clone(),
             environment: settings.environment.clone(),
             file: TokenFile::of(remote, settings),

@@ -40,9 +40,12 @@ fn a_token_is_printed_once_and_stored_only_as_a_hash() {
     let search = home.command("grep").args(["-rq", token]).arg(home.path("")).status();
     assert_eq!(search.unwrap().code(), Some(1));
     assert!(!home.path("alice").exists() && !home.path("MCPs/alice").exists());
-    home.token("../alice");
+    home.cli(&["token", "add", "../alice", "--group", "new"]);
     let listed = home.cli(&["token", "list", "--json"]).json();
-    assert_eq!((&listed[1]["user"], &listed[1]["groups"]), (&json!("../alice"), &json!(["ops"])));
+    assert_eq!(
+        (&listed[1]["user"], &listed[0]["groups"]),
+        (&json!("../alice"), &json!(["new", "ops"]))
+    );
     for name in ["", "oidc:alice", "*", "a\nb", " a"] {
         assert_contains(&home.cli(&["token", "add", name]).stderr, "cannot be a user's name");
     }

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::{ping, two_users};
 use crate::support::team::{MCP_HEADERS, bearer};
-use crate::support::{Home, PATIENCE, assert_contains, eventually};
+use crate::support::{Home, PATIENCE, assert_contains, eventually, processes_marked};
 
 #[test]
 fn a_flood_gets_429_and_others_go_on() {
@@ -72,4 +72,38 @@ fn the_least_recently_used_mcp_session_makes_way() {
     team.post(&token, &[&kept], &ping());
     (0..63).for_each(|_| drop(team.open_session(&token)));
     assert_eq!([kept, old].map(|it| team.post(&token, &[&it], &ping()).status), [200, 404]);
+}
+
+#[test]
+fn a_user_at_a_limit_can_still_cancel_and_use_the_console() {
+    let home = Home::new().env("MCP_BRIDGE_MAX_RATE", "1");
+    let token = home.token("alice");
+    let team = home.serve();
+    let session = team.open_session(&token);
+    let cancel =
+        json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 1}});
+    eventually("she is refused", || team.post(&token, &[&session], &ping()).status == 429);
+    assert_eq!(team.post(&token, &[&session], &cancel).status, 202);
+    assert_eq!(team.visit(&token, "GET /approvals", "").status, 200);
+}
+
+#[test]
+fn a_closed_window_gives_up_its_sandbox() {
+    let home = Home::new();
+    let token = home.token("alice");
+    let team = home.serve();
+    let session = team.open_session(&token);
+    let code = format!(
+        "import subprocess; subprocess.Popen(['sh', '-c', 'sleep 600; : {}'])",
+        home.marker()
+    );
+    let call = json!({"name": "run_python", "arguments": {"code": code}});
+    team.post(
+        &token,
+        &[&session],
+        &json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": call}),
+    );
+    assert!(!processes_marked(&home.marker()).is_empty());
+    team.send("DELETE /mcp", &[&bearer(&token), &session], "");
+    eventually("it ends", || processes_marked(&home.marker()).is_empty());
 }

@@ -64,9 +64,9 @@ fn a_shared_server_runs_once_and_asks_nobody_another_users_question() {
 
 #[test]
 fn an_idle_server_stops_and_an_idle_user_goes_and_both_come_back() {
-    for (setting, news) in [
-        ("MCP_BRIDGE_SERVER_IDLE_TIMEOUT", "Loaded"),
-        ("MCP_BRIDGE_SESSION_IDLE_TIMEOUT", "A user has gone"),
+    for (setting, news, note) in [
+        ("MCP_BRIDGE_SERVER_IDLE_TIMEOUT", "Loaded", "was restarted"),
+        ("MCP_BRIDGE_SESSION_IDLE_TIMEOUT", "A user has gone", "lost because it was idle"),
     ] {
         let home = Home::with_stub().env(setting, "1");
         let token = home.token("alice");
@@ -75,7 +75,9 @@ fn an_idle_server_stops_and_an_idle_user_goes_and_both_come_back() {
         client.ok("save_memory('kept', 1); await mcp_stub.echo()");
         eventually("the server stops", || !is_running(home.pids("stub", "start")[0]));
         home.await_log(news);
-        assert!(client.ok("await mcp_stub.echo(); load_memory('kept')").starts_with('1'));
+        let reply = client.run("await mcp_stub.echo(); load_memory('kept')");
+        assert_contains(&reply.notes(), note);
+        assert!(reply.success().starts_with('1'));
     }
 }
 
@@ -93,14 +95,14 @@ fn each_user_sets_their_own_secret_and_never_gets_the_operators() {
     let (mut hers, mut his) = (team.client(&alice, Era::Legacy), team.client(&bob, Era::Legacy));
     let key = "(await mcp_stub.probe()).data['env']['KEY']";
     let set = |token: &str, form| team.visit(token, "POST /server/secret?name=stub", form).status;
-    assert_eq!(set(&alice, "variable=OWN_TOKEN&value=+a8Fk29xQ7+"), 303);
+    assert_eq!(set(&alice, "variable=OWN_TOKEN&value=+a8Fk29xQ7-key+"), 303);
     assert_eq!(
         [set(&bob, "variable=PATH&value=x"), set(&bob, "variable=OWN_TOKEN&value=a%0Ab")],
         [409; 2]
     );
     assert_eq!(
         hers.value(&format!("[{key}, {key}[::-1]]")),
-        json!(["is [redacted]", "7Qx92kF8a si"])
+        json!(["is [redacted]", "yek-7Qx92kF8a si"])
     );
     his.run(key).fails_with(&format!("set it at http://{}/server?name=stub", team.host));
     assert_eq!(set(&bob, "variable=OWN_TOKEN&value=ordinary"), 303);
@@ -125,4 +127,37 @@ fn the_console_shows_a_user_nothing_of_a_servers_definition() {
     for page in ["/", "/servers", "/server?name=broken"] {
         assert!(!team.visit(&token, &format!("GET {page}"), "").text.contains("private-command"));
     }
+}
+
+fn with_a_shared(name: &str, mut entry: serde_json::Value, home: &Home) -> [String; 2] {
+    entry["shared"] = true.into();
+    home.configure(name, entry);
+    two_users(home)
+}
+
+#[test]
+fn large_results_that_one_user_does_not_read_hold_up_no_shared_server() {
+    let home = Home::new();
+    let [alice, bob] = with_a_shared("stub", home.stub("stub", &[]), &home);
+    let team = home.serve();
+    let (mut hers, mut his) = (team.client(&alice, Era::Legacy), team.client(&bob, Era::Legacy));
+    let code = "import ctypes; await mcp_stub.echo(); calls = [asyncio.create_task(mcp_stub.big(size=25 << 20)) for _ in range(6)]\n\
+        await asyncio.sleep(0); await asyncio.sleep(0); ctypes.PyDLL(None).sleep(600)";
+    hers.begin(json!({"code": code, "timeout": 120}));
+    let traces = format!("{}/logs/traces.jsonl", home.folder_of("alice"));
+    eventually("her room is full", || home.read(&traces).contains("still unread"));
+    assert_eq!(his.ok("len((await mcp_stub.big(size=2 << 20)).text) >> 20"), "2");
+}
+
+#[test]
+fn a_shared_servers_stderr_goes_to_the_operator_alone() {
+    let home = Home::new();
+    let entry =
+        json!({"command": *crate::support::PYTHON, "args": ["-c", "exit('about ' + 'alice')"]});
+    let [_, bob] = with_a_shared("wiki", entry, &home);
+    let team = home.serve();
+    let reply =
+        team.client(&bob, Era::Legacy).run("await mcp_wiki.any()").fails_with("did not start");
+    assert!(!reply.text.contains("alice"));
+    home.await_log("about alice");
 }
