@@ -105,3 +105,4 @@ class ToolCall(Coroutine[Any, Any, ToolResult]):
     # Code that forgot `await` uses the call as if it were its result, so these say what is wrong.
     __getitem__ = _not_awaited
     text = data = rows = json = content = get = property(_not_awaited)
+    status = headers = content_bytes = text

@@ -1,6 +1,7 @@
 """Tool results: plain dicts, with shortcuts to what is usually wanted."""
 
 import ast
+import binascii
 import contextlib
 import json
 from collections.abc import Callable
@@ -55,6 +56,19 @@ def _parse_json_or_literal(text: str) -> Any:
     raise ValueError(
         f"the result is neither JSON nor a Python literal, so use `.text`: {text[:80]!r}"
     )
+
+
+class _Headers(dict[str, str]):
+    """HTTP headers, whose names are in lower case and are found in any case."""
+
+    def __getitem__(self, name: str) -> str:
+        return super().__getitem__(name.lower())
+
+    def __contains__(self, name: object) -> bool:
+        return super().__contains__(str(name).lower())
+
+    def get(self, name: str, default: Any = None, /) -> Any:
+        return super().get(name.lower(), default)
 
 
 class ToolResult(dict[str, Any]):
@@ -116,6 +130,31 @@ class ToolResult(dict[str, Any]):
             return _parse_blocks(self._texts(embedded=False) or self._texts(), json.loads)
         except ValueError:
             return self.text
+
+    @property
+    def content_bytes(self) -> bytes:
+        """Its first image, sound or binary resource, or else its text in UTF-8."""
+        for block in attachments(self):
+            holder = block.get("resource") or block
+            if isinstance(encoded := holder.get("blob", holder.get("data")), str):
+                return binascii.a2b_base64(encoded)
+        return self.text.encode()
+
+    def _http(self, part: str) -> Any:
+        try:
+            return self["_meta"]["mcp-bridge/http"][part]
+        except (KeyError, TypeError):
+            raise AttributeError(
+                f"only the result of an HTTP API has `.{part}`; the tool's own value is in `.data`"
+            ) from None
+
+    @property
+    def status(self) -> int:
+        return int(self._http("status"))
+
+    @property
+    def headers(self) -> dict[str, str]:
+        return _Headers(self._http("headers"))
 
     def _unwrapped(self) -> Any:
         """`.data`, less the object that SDKs put around a value which is not one."""

@@ -232,7 +232,7 @@ impl Upstream {
                 return self.back_off(Duration::ZERO, state);
             }
         };
-        state.era = link.connection.era;
+        state.era = link.connection.era();
         for (_, purpose, reply) in state.waiters.drain(..) {
             state.is_wanted |= purpose == Purpose::Use;
             let _ = reply.send(Ok(link.clone()));
@@ -254,8 +254,9 @@ impl Upstream {
             let follow_tools = async {
                 loop {
                     connection.tools_changed().await;
-                    let listing = connection.list_tools(&definition.launch.tool_filter);
-                    if let Ok(Ok(tools)) = tokio::time::timeout(RELISTING_DEADLINE, listing).await {
+                    let listing = connection.list_tools_again(&definition.launch.tool_filter);
+                    if let Ok(Some(tools)) = tokio::time::timeout(RELISTING_DEADLINE, listing).await
+                    {
                         let event = UpstreamEvent::ToolsListed(
                             catalogue(&settings, &definition, tools).await,
                         );

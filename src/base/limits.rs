@@ -8,6 +8,8 @@ pub const CODE_BYTES: usize = MIB;
 pub const MESSAGE_BYTES: usize = 64 * MIB;
 pub const JSON_NESTING: usize = 128;
 pub const CONFIG_FILE_BYTES: usize = 64 * MIB;
+/// An OpenAPI description with all its files, and again the tools that are made of it.
+pub const DESCRIPTION_BYTES: usize = 64 * MIB;
 pub const WAITING_RUNS: usize = 256;
 /// Replies that the client has not read. Past the first limit requests are refused, and past the
 /// second they are left unread.

@@ -88,7 +88,7 @@ impl<'a> Walk<'a> {
     /// True where the schema does not say.
     fn allows_null(&mut self, schema: &'a Value) -> bool {
         let schema = self.resolve(schema);
-        if schema["nullable"] == true || !self.step() {
+        if schema["nullable"] == true || schema["x-nullable"] == true || !self.step() {
             return true;
         }
         let is_listed = |key, wanted: &Value| {

@@ -10,6 +10,7 @@ use serde_json::value::{RawValue, to_raw_value};
 
 use super::alias::{self, Aliases};
 use super::schema;
+use crate::base::problem::Problem;
 
 #[derive(Debug)]
 pub struct Tool {
@@ -30,19 +31,24 @@ pub struct Tool {
 
 impl Tool {
     fn parse(definition: Box<RawValue>) -> Option<Self> {
-        let parsed: Value = serde_json::from_str(definition.get()).ok()?;
-        let schema = &parsed["inputSchema"];
+        // The rest, which is often most of it, is parsed only when it is read.
+        let members: HashMap<String, &RawValue> = serde_json::from_str(definition.get()).ok()?;
+        let member = |key| {
+            members.get(key).map_or(Some(Value::Null), |json| serde_json::from_str(json.get()).ok())
+        };
+        let (name, annotations) = (member("name")?.as_str()?.to_owned(), member("annotations")?);
+        let schema = &member("inputSchema")?;
         let fields = schema::fields(schema);
         let allows_others = ["additionalProperties", "patternProperties", "anyOf", "oneOf"]
             .iter()
             .any(|key| schema.get(key).is_some_and(|rule| *rule != false));
         Some(Self {
-            name: parsed["name"].as_str()?.to_owned(),
+            name,
             alias: String::new(),
-            read_only: parsed["annotations"]["readOnlyHint"] == true,
+            read_only: annotations["readOnlyHint"] == true,
             // The specification's default is true.
-            destructive: parsed["annotations"]["destructiveHint"] != false,
-            is_annotated: parsed["annotations"].as_object().is_some_and(|hints| !hints.is_empty()),
+            destructive: annotations["destructiveHint"] != false,
+            is_annotated: annotations.as_object().is_some_and(|hints| !hints.is_empty()),
             parameters: fields.iter().map(|field| field.name.to_owned()).collect(),
             respelled: fields
                 .iter()
@@ -135,6 +141,8 @@ pub struct Introduction {
 #[derive(Debug, Default)]
 pub struct ToolSet {
     pub introduction: Introduction,
+    /// For the user, such as why a tool was left out. They are not cached.
+    pub remarks: Vec<Problem>,
     tools: Vec<Tool>,
     /// By name and by alias.
     positions: HashMap<String, usize>,

@@ -48,6 +48,10 @@ fn remote(name: &str, settings: &Settings) -> Result<Remote> {
             Err(Problem::new(format!("{name} is a local server, which has no login"))
                 .hint("give it credentials in its \"env\""))
         }
+        Some(Endpoint::OpenApi(_)) => {
+            Err(Problem::new(format!("{name} is an OpenAPI description, which has no login"))
+                .hint("give it credentials in its \"headers\""))
+        }
         None => {
             let hint = alias::suggest(name, servers.keys().map(String::as_str));
             Err(Problem::new(format!("Unknown MCP server '{name}'"))

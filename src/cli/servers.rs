@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use futures::future::join_all;
 use serde::Serialize;
@@ -18,6 +19,7 @@ use crate::discovery::restarts::Restarts;
 use crate::discovery::{self, Definition, Endpoint, Files};
 use crate::messages::upstream::Purpose;
 use crate::settings::Settings;
+use crate::upstream;
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true)]
@@ -44,7 +46,7 @@ enum Action {
 
 pub async fn run(arguments: Arguments, settings: Settings) -> Result<ExitCode> {
     match arguments.action {
-        None => Ok(list(&arguments.format, &settings)),
+        None => Ok(list(&arguments.format, Arc::new(settings)).await),
         Some(Action::Check { names, format }) => check(&names, &format, settings).await,
         Some(Action::Restart { name }) => restart(&name, settings).await,
     }
@@ -58,31 +60,42 @@ struct Row<'a> {
     source: &'a Path,
     transport: Option<&'static str>,
     /// Why it cannot be used.
-    problem: Option<&'a Problem>,
+    problem: Option<Problem>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    remarks: Vec<Problem>,
 }
 
 impl<'a> Row<'a> {
-    fn new(definition: &'a Definition, aliases: &'a Aliases) -> Self {
+    async fn new(
+        definition: &'a Definition,
+        aliases: &'a Aliases,
+        settings: &Arc<Settings>,
+    ) -> Self {
         let (transport, problem) = match &definition.launch.endpoint {
             Endpoint::Local(_) => (Some("stdio"), None),
             Endpoint::Remote(remote) => {
                 (Some(if remote.prefers_sse { "sse" } else { "http" }), None)
             }
-            Endpoint::Unusable(problem) => (None, Some(problem)),
+            Endpoint::OpenApi(_) => (Some("openapi"), None),
+            Endpoint::Unusable(problem) => (None, Some(problem.clone())),
+        };
+        let (problem, remarks) = match upstream::remarks_on(definition, settings).await {
+            Ok(remarks) => (problem, remarks),
+            Err(problem) => (Some(problem), Vec::new()),
         };
         let Definition { name, description, source, .. } = definition;
         let alias = aliases.get(name).unwrap_or_default();
-        Self { name, alias, description, source, transport, problem }
+        Self { name, alias, description, source, transport, problem, remarks }
     }
 }
 
-fn list(format: &Format, settings: &Settings) -> ExitCode {
-    let found = discovery::discover(settings, &Files::default());
+async fn list(format: &Format, settings: Arc<Settings>) -> ExitCode {
+    let found = discovery::discover(&settings, &Files::default());
     found.register_secrets();
     let mut aliases = Aliases::for_servers();
     assign_aliases(&mut aliases, &found);
-    let rows: Vec<_> =
-        found.servers.values().map(|definition| Row::new(definition, &aliases)).collect();
+    let rows = found.servers.values().map(|definition| Row::new(definition, &aliases, &settings));
+    let rows = join_all(rows).await;
     format.print(&json!({"servers": rows, "skipped": found.skipped, "problems": found.diagnostics}), || {
         if rows.is_empty() {
             printer::line("No MCP servers were found. Add one in ~/MCPs/NAME.json:");
@@ -92,9 +105,10 @@ fn list(format: &Format, settings: &Settings) -> ExitCode {
             [row.name.to_owned(), format!("mcp_{}", row.alias), row.transport.unwrap_or("unusable").to_owned(), row.source.display().to_string()]
         });
         printer::table(["SERVER", "IN PYTHON", "TRANSPORT", "SOURCE"], cells);
-        for (name, problem) in rows.iter().filter_map(|row| Some((row.name, row.problem?))) {
+        for (name, problem) in rows.iter().filter_map(|row| Some((row.name, row.problem.as_ref()?))) {
             printer::line(format!("unusable: {}: {problem}", escape_controls(name)));
         }
+        rows.iter().for_each(|row| print_remarks(row.name, &row.remarks));
         for skipped in &found.skipped {
             printer::line(escape_controls(&format!("skipped: {} in {}: {}", skipped.name, skipped.source.display(), skipped.reason)));
         }
@@ -103,11 +117,19 @@ fn list(format: &Format, settings: &Settings) -> ExitCode {
     ExitCode::SUCCESS
 }
 
+fn print_remarks(server: &str, remarks: &[Problem]) {
+    for remark in remarks {
+        printer::line(format!("note: {}: {remark}", escape_controls(server)));
+    }
+}
+
 #[derive(Serialize)]
 struct Checked<'a> {
     name: &'a str,
     tools: Option<usize>,
     problem: Option<Problem>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    remarks: Vec<Problem>,
 }
 
 async fn check(names: &[String], format: &Format, settings: Settings) -> Result<ExitCode> {
@@ -125,6 +147,7 @@ async fn check(names: &[String], format: &Format, settings: Settings) -> Result<
             Checked {
                 name: &server.name,
                 tools,
+                remarks: started.iter().flat_map(|link| link.tools.remarks.clone()).collect(),
                 problem: started.err().map(|it| it.for_the_user()),
             }
         }));
@@ -141,11 +164,12 @@ fn print_checks(rows: &[Checked<'_>]) {
     if rows.is_empty() {
         printer::remark("No MCP servers were found. Add one in ~/MCPs/NAME.json.");
     }
-    for Checked { name, tools, problem } in rows {
+    for Checked { name, tools, problem, remarks } in rows {
         printer::line(match problem {
             None => format!("ok      {name}: {}", counted(tools.unwrap_or_default(), "tool")),
             Some(problem) => format!("FAILED  {}", problem.to_string().replace('\n', "\n        ")),
         });
+        print_remarks(name, remarks);
     }
 }
 

@@ -91,7 +91,7 @@ fn configuration(tenant: &Tenant) -> Vec<Check> {
     for definition in directory.discovery.servers.values() {
         let problem = match &definition.launch.endpoint {
             Endpoint::Unusable(problem) => Some(problem.clone()),
-            Endpoint::Remote(_) => None,
+            Endpoint::Remote(_) | Endpoint::OpenApi(_) => None,
             Endpoint::Local(local) => {
                 let directory = local.directory(environment);
                 exposure(local.paths(environment).map(|path| directory.join(path)), &guarded)

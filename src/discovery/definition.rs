@@ -60,6 +60,7 @@ pub enum RootsChoice {
 pub enum Endpoint {
     Local(Local),
     Remote(Remote),
+    OpenApi(OpenApi),
     /// Listed, but using it gives this error.
     Unusable(Problem),
 }
@@ -86,6 +87,20 @@ pub struct Remote {
     pub oauth: Option<OAuthClient>,
 }
 
+/// An HTTP API, known by its description.
+#[derive(Debug, Clone, PartialEq, serde::Serialize)]
+pub struct OpenApi {
+    /// Where the description is: an `http`, `https` or `file` URL.
+    pub location: String,
+    pub base_url: Option<String>,
+    pub headers: BTreeMap<String, String>,
+    pub headers_helper: Option<String>,
+    /// The origins that get the headers, besides that of the base URL.
+    pub credential_origins: Vec<String>,
+    /// Whether the user vouches that GET and HEAD only read.
+    pub has_safe_gets: bool,
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub struct OAuthClient {
     /// Without one, the bridge registers itself.
@@ -108,6 +123,7 @@ impl Definition {
             Endpoint::Remote(Remote { url, headers, headers_helper, .. }) => {
                 json::encode(&(url, headers, headers_helper))
             }
+            Endpoint::OpenApi(api) => json::encode(api),
             Endpoint::Unusable(_) => String::new(),
         };
         text::digest(identity, 16)
@@ -120,16 +136,25 @@ impl Definition {
                 secret.filter_map(|(_, value)| value.as_deref()).collect()
             }
             Endpoint::Remote(remote) => {
-                let query =
-                    remote.url.split(['?', '&']).skip(1).filter_map(|pair| pair.split_once('='));
-                let in_url = query.filter(|(name, _)| looks_secret(name)).map(|(_, value)| value);
+                let in_url = query_secrets(&remote.url);
                 let client_secret =
                     remote.oauth.as_ref().and_then(|client| client.secret.as_deref());
                 header_secrets(&remote.headers).chain(in_url).chain(client_secret).collect()
             }
+            Endpoint::OpenApi(api) => {
+                let urls = [&api.location].into_iter().chain(&api.base_url);
+                header_secrets(&api.headers)
+                    .chain(urls.flat_map(|url| query_secrets(url)))
+                    .collect()
+            }
             Endpoint::Unusable(_) => Vec::new(),
         }
     }
+}
+
+fn query_secrets(url: &str) -> impl Iterator<Item = &str> {
+    let query = url.split(['?', '&']).skip(1).filter_map(|pair| pair.split_once('='));
+    query.filter(|(name, _)| looks_secret(name)).map(|(_, value)| value)
 }
 
 /// Each value that is a credential, and the token in one such as `Bearer TOKEN`.

@@ -7,11 +7,13 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::definition::{Definition, Endpoint, Launch, Local, Remote, RootsChoice, Sharing};
+use super::definition::{
+    Definition, Endpoint, Launch, Local, OpenApi, Remote, RootsChoice, Sharing,
+};
 use super::dialect::Dialect;
 use super::tool_filter::ToolFilter;
 use super::variables::{Needs, Place, Surroundings};
-use super::{env_file, oauth, timeouts};
+use super::{env_file, oauth, openapi, timeouts};
 use crate::base::files::find_program;
 use crate::base::problem::{During, Problem};
 
@@ -121,6 +123,7 @@ impl Reader<'_> {
             Some("http" | "sse" | "remote" | "streamable-http" | "streamableHttp")
         );
         match (self.command_line()?, url) {
+            (None, None) if !self.entry["openapi"].is_null() => self.api().map(Endpoint::OpenApi),
             (Some(words), url) if url.is_none() || !says_remote => {
                 self.local(words).map(Endpoint::Local)
             }
@@ -277,6 +280,32 @@ impl Reader<'_> {
             headers_helper: helper.map(|command| surroundings.shell_command(command)),
             prefers_sse: self.text("type") == Some("sse") && self.text("httpUrl").is_none(),
             oauth: oauth::read(self.entry, surroundings)?,
+        })
+    }
+
+    fn api(&self) -> Read<OpenApi> {
+        let surroundings = self.surroundings;
+        let expand = |text: &str| surroundings.expand(text.trim(), Place::Other);
+        let location = self.text("openapi").ok_or("\"openapi\" must be a URL or a file")?;
+        let base_url = match &self.entry["baseUrl"] {
+            Value::Null => None,
+            url => Some(expand(&scalar(url, "\"baseUrl\"")?)),
+        };
+        let hosts = list(&self.entry["credentialHosts"], "credentialHosts")?;
+        let origin = |host: &String| surroundings.or_obstruct(openapi::origin(&expand(host)));
+        let has_safe_gets = match &self.entry["safeGets"] {
+            Value::Null => Some(false),
+            switch => scalar(switch, "").ok().and_then(|text| text.parse().ok()),
+        };
+        let folder =
+            surroundings.environment.working_dir.join(surroundings.origin.with_file_name(""));
+        Ok(OpenApi {
+            location: surroundings.or_obstruct(openapi::location(&expand(location), &folder)),
+            base_url: base_url.map(|url| surroundings.or_obstruct(openapi::base_url(&url))),
+            headers: self.headers()?,
+            headers_helper: self.text("headersHelper").map(|it| surroundings.shell_command(it)),
+            credential_origins: hosts.iter().map(origin).collect(),
+            has_safe_gets: has_safe_gets.ok_or("\"safeGets\" must be true or false")?,
         })
     }
 

@@ -13,6 +13,7 @@ mod env_file;
 mod files;
 mod listing;
 mod oauth;
+mod openapi;
 mod reading;
 mod repository;
 pub mod restarts;

@@ -54,7 +54,8 @@ impl Listing {
     }
 
     fn why_nothing_launches(&self, entry: &Value) -> Option<&'static str> {
-        if !entry.is_object() || !entry["command"].is_null() || !entry["url"].is_null() {
+        let launches = ["command", "url", "openapi"].iter().any(|key| !entry[key].is_null());
+        if !entry.is_object() || launches {
             return None;
         }
         match self.dialect {

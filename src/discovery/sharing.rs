@@ -54,6 +54,7 @@ impl Endpoint {
         match self {
             Self::Local(local) => local.env.values_mut().flatten().collect(),
             Self::Remote(remote) => remote.headers.values_mut().collect(),
+            Self::OpenApi(api) => api.headers.values_mut().collect(),
             Self::Unusable(_) => Vec::new(),
         }
     }

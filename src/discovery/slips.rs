@@ -12,6 +12,7 @@ const ENTRY_KEYS: &[&str] = &[
     "command", "args", "env", "cwd", "envFile", "url", "headers", "type", "headersHelper", "oauth",
     "description", "timeout", "startupTimeout", "concurrency", "roots", "includeTools",
     "disabledTools", "disabled", "enabled", "shared", "perUser",
+    "openapi", "baseUrl", "credentialHosts", "safeGets",
     // Other clients' spellings.
     "auth", "bearer_token_env_var", "disabled_tools", "enabled_tools", "env_http_headers",
     "env_vars", "environment", "excludeTools", "http_headers", "http_headers_helper", "httpUrl",
@@ -37,6 +38,10 @@ pub fn in_entry(entry: &Value) -> Vec<Problem> {
     };
     for key in ["timeout", "startupTimeout"] {
         expect(key, |value| super::document::count(value).is_some(), "milliseconds, such as 30000");
+    }
+    if !entry["openapi"].is_null() && (!entry["url"].is_null() || !entry["command"].is_null()) {
+        let hint = "remove \"url\" and \"command\"; the address of an API is its \"baseUrl\"";
+        return vec![ignored("openapi").hint(hint)];
     }
     for key in TOOL_LISTS {
         expect(key, Value::is_array, "a list of names");

@@ -26,7 +26,7 @@ pub struct Surroundings<'a> {
     pub bundle: Option<&'a Bundle>,
     pub is_for_a_team: bool,
     pub sharing: Sharing,
-    origin: &'a Path,
+    pub origin: &'a Path,
     needs: RefCell<Needs>,
 }
 

@@ -28,7 +28,8 @@ pub fn missing<'a>(
     let mut names: BTreeSet<_> = match dialect {
         Dialect::Codex => {
             let mut endpoints = found.servers.values().map(|server| &server.launch.endpoint);
-            let has_remote = endpoints.any(|endpoint| matches!(endpoint, Endpoint::Remote(_)));
+            let has_remote = endpoints
+                .any(|endpoint| matches!(endpoint, Endpoint::Remote(_) | Endpoint::OpenApi(_)));
             let network = NETWORK_VARIABLES.into_iter().filter(|_| has_remote);
             // Without the locations, the bridge would look for clients' files in the wrong place.
             let our_own = LOCATION_VARIABLES.into_iter().chain(network);

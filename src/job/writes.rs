@@ -25,6 +25,7 @@ impl WriteTally {
         let writes = &mut self.0.lock()[position];
         match result.as_ref().map_err(|problem| problem.kind) {
             Ok(ToolResult { is_error: false, .. }) => writes.completed += 1,
+            Ok(ToolResult { is_in_doubt: true, .. }) => return,
             Ok(_) | Err(ProblemKind::Refused { .. }) => writes.failed += 1,
             Err(ProblemKind::NotSent) => {}
             Err(_) => return,

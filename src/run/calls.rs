@@ -132,7 +132,7 @@ impl<'a> Calls<'a> {
                 request.server.name
             ));
         }
-        let listing = |items| ToolResult { json: json::encode_bytes(&items), is_error: false };
+        let listing = |items| ToolResult::new(json::encode_bytes(&items), false);
         let result = match request.operation {
             Operation::Call(tool) => {
                 connection.call_tool(&tool.name, request.arguments.clone(), caller).await

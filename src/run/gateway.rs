@@ -19,7 +19,7 @@ use super::plans::{PlanAction, Planner};
 use super::scope::Scope;
 use crate::audit::{AuditQueue, recent};
 use crate::base::json::encode_bytes;
-use crate::base::problem::During;
+use crate::base::problem::{During, ProblemKind};
 use crate::base::sync::{self, Lock};
 use crate::base::text;
 use crate::catalog::docs::Detail;
@@ -111,22 +111,27 @@ impl Gateway<'_> {
         if tools.find(&frame.tool).is_none() {
             // The call before this one may have added it, and the catalog is not refreshed yet.
             let definition = server.definition();
-            tools =
-                connection.list_tools(&definition.launch.tool_filter).await.map_or(tools, Arc::new);
+            tools = connection
+                .list_tools_again(&definition.launch.tool_filter)
+                .await
+                .map_or(tools, Arc::new);
         }
         let tool = find_tool(&server, &tools, &frame.tool)?;
         let arguments = bind_arguments(&server, tool, frame.arguments)?;
+        let stray = arguments.keys().find(|name| tool.lacks_parameter(name));
+        let request = Request::call(&server, tool, encode_bytes(&arguments));
+        let answer = match frame.plan.filter(|_| self.permission.is_write(&request)) {
+            Some(plan) => self.planner.record(plan, &request, &tools).await,
+            None => self.calls.perform(request).await,
+        };
+        let is_unsent = answer.as_ref().is_err_and(|problem| problem.kind == ProblemKind::NotSent);
         // Most servers ignore one without a word, and answer another question than was asked.
-        if let Some(stray) = arguments.keys().find(|name| tool.lacks_parameter(name)) {
+        if let Some(stray) = stray.filter(|_| !is_unsent) {
             let (stray, signature) =
                 (text::shorten(stray, 100), server.docs(tool, Detail::Summary).signature);
             self.scope.note(format!("`{stray}` was sent, but is not an argument of {signature}"));
         }
-        let request = Request::call(&server, tool, encode_bytes(&arguments));
-        match frame.plan.filter(|_| self.permission.is_write(&request)) {
-            Some(plan) => self.planner.record(plan, &request, &tools).await,
-            None => self.calls.perform(request).await,
-        }
+        answer
     }
 
     async fn query(&self, query: Query) -> Answer {

@@ -180,7 +180,7 @@ pub fn describe(server: &Server, tools: &ToolSet) -> Value {
     });
     let cwd = match &server.definition().launch.endpoint {
         Endpoint::Local(local) => local.cwd.as_ref().map(|cwd| cwd.display().to_string()),
-        Endpoint::Remote(_) | Endpoint::Unusable(_) => None,
+        _ => None,
     };
     json!({
         "name": server.name,

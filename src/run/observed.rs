@@ -80,7 +80,7 @@ impl Observed<'_> {
 
     pub fn finish(&mut self, result: &Result<ToolResult>) {
         match result {
-            Ok(ToolResult { json, is_error }) => {
+            Ok(ToolResult { json, is_error, .. }) => {
                 self.add_content("gen_ai.tool.call.result", json);
                 self.observer.details.lock().tool_bytes += json.len() as u64;
                 let outcome = if *is_error { "tool_error" } else { "success" };

@@ -328,7 +328,12 @@ impl<'a> Planner<'a> {
         held.append(Event::Sending(number)).await?;
         let stopped = |how: &str| held.read(|plan| plan.stopped_at(number, how));
         let (json, error) = match self.calls.dispatch(&request, permitted).await {
-            Ok(ToolResult { json, is_error }) => {
+            Ok(ToolResult { is_in_doubt: true, .. }) => {
+                return Err(stopped(
+                    "may or may not have happened: the server failed to answer it",
+                ));
+            }
+            Ok(ToolResult { json, is_error, .. }) => {
                 (Some(json), is_error.then(|| "failed".to_owned()))
             }
             Err(Problem {

@@ -10,10 +10,12 @@ use rmcp::transport::Transport;
 use tokio::time::{Instant, timeout_at};
 
 use super::codec::NO_ANSWER;
-use super::connection::{Attempt, Connection, Service};
+use super::connection::Connection;
 use super::handler::{ClientSide, Era};
 use super::http::{HttpClient, HttpError, HttpTransport};
 use super::local::LocalServer;
+use super::mcp_connection::{Attempt, McpConnection, Service};
+use super::openapi::Api;
 use crate::base::problem::{Problem, ProblemKind, Result};
 use crate::catalog::ToolSet;
 use crate::discovery::{Definition, Endpoint, Local, Remote};
@@ -24,6 +26,8 @@ use crate::wire::Pool;
 
 /// Generous, because `npx` and `uvx` may have to download the server first.
 const STARTUP_TIMEOUT: Duration = Duration::from_secs(60);
+/// For a listing, which a person waits for.
+const GLANCE: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub struct Connector {
@@ -94,6 +98,13 @@ impl Connector {
         likely_era: Era,
     ) -> Result<(Arc<Connection>, ToolSet)> {
         let deadline = Instant::now() + startup_timeout(definition);
+        if let Endpoint::OpenApi(entry) = &definition.launch.endpoint {
+            let opening = Api::open(definition, entry, &self.settings, self.results.clone());
+            let opened = timeout_at(deadline, opening).await;
+            let (api, tools) =
+                opened.unwrap_or_else(|_| Err(Problem::new(too_slow(definition))))?;
+            return Ok((Arc::new(Connection::OpenApi(api.into())), tools));
+        }
         let attempt = Attempt { definition, era: likely_era, deadline };
         let other_era = if likely_era == Era::Legacy { Era::Modern } else { Era::Legacy };
         let connection = match self.open(attempt).await {
@@ -107,23 +118,28 @@ impl Connector {
         let listing =
             timeout_at(deadline, connection.list_tools(&definition.launch.tool_filter)).await;
         let tools = listing.unwrap_or_else(|_| Err(Problem::new(too_slow(definition))))?;
-        Ok((Arc::new(connection), tools))
+        Ok((Arc::new(Connection::Mcp(connection.into())), tools))
     }
 
-    async fn open(&self, attempt: Attempt<'_>) -> Result<Connection, Failure> {
+    async fn open(&self, attempt: Attempt<'_>) -> Result<McpConnection, Failure> {
         match &attempt.definition.launch.endpoint {
             Endpoint::Local(local) => self.open_local(attempt, local).await,
             Endpoint::Remote(remote) => self.open_remote(attempt, remote).await,
+            Endpoint::OpenApi(_) => Err(Problem::new("it does not speak MCP").into()),
             Endpoint::Unusable(problem) => Err(problem.clone().into()),
         }
     }
 
-    async fn open_local(&self, attempt: Attempt<'_>, local: &Local) -> Result<Connection, Failure> {
+    async fn open_local(
+        &self,
+        attempt: Attempt<'_>,
+        local: &Local,
+    ) -> Result<McpConnection, Failure> {
         let (definition, environment) = (attempt.definition, &self.settings.environment);
         let (mut server, transport) =
             LocalServer::spawn(definition, local, environment, &self.reaper, self.results.clone())?;
         match self.handshake(attempt, transport).await {
-            Ok(service) => Ok(Connection::local(attempt, service, server)),
+            Ok(service) => Ok(McpConnection::local(attempt, service, server)),
             Err(Failure::Other(problem)) => Err(server.explain(&problem.cause).await.into()),
             Err(rejected) => Err(rejected),
         }
@@ -134,7 +150,7 @@ impl Connector {
         &self,
         attempt: Attempt<'_>,
         remote: &Remote,
-    ) -> Result<Connection, Failure> {
+    ) -> Result<McpConnection, Failure> {
         let opening = async {
             let http = HttpClient::new(&attempt.definition.name, remote, &self.settings).await?;
             let http = Arc::new(http);
@@ -160,7 +176,7 @@ impl Connector {
         attempt: Attempt<'_>,
         http: Arc<HttpClient>,
         is_sse: bool,
-    ) -> Result<Connection, Failure> {
+    ) -> Result<McpConnection, Failure> {
         let (name, pool) = (&attempt.definition.name, self.results.clone());
         let transport = if is_sse {
             HttpTransport::sse(name, http, pool).await?
@@ -168,7 +184,7 @@ impl Connector {
             HttpTransport::streamable(name, http, pool)
         };
         let session = transport.session();
-        Ok(Connection::remote(attempt, self.handshake(attempt, transport).await?, session))
+        Ok(McpConnection::remote(attempt, self.handshake(attempt, transport).await?, session))
     }
 
     async fn handshake(
@@ -203,6 +219,17 @@ impl Connector {
             Err(_) => Err(Problem::new(too_slow(attempt.definition)).into()),
         }
     }
+}
+
+/// What the user should know of a server, as far as that can be told without starting a program.
+pub async fn remarks_on(definition: &Definition, settings: &Arc<Settings>) -> Result<Vec<Problem>> {
+    let Endpoint::OpenApi(entry) = &definition.launch.endpoint else { return Ok(Vec::new()) };
+    let opening = Api::open(definition, entry, settings, Pool::default());
+    let opened = tokio::time::timeout(GLANCE, opening).await.map_err(|_| {
+        Problem::new(format!("its description was not read within {GLANCE:?}"))
+            .hint("`mcp-bridge servers check` waits longer")
+    })?;
+    Ok(opened?.1.remarks)
 }
 
 fn startup_timeout(definition: &Definition) -> Duration {

@@ -12,10 +12,10 @@ use rmcp::service::{PeerRequestOptions, RequestHandle};
 use rmcp::{RoleClient, ServiceError};
 
 use super::codec::{self, NO_ANSWER, Verbatim};
-use super::connection::Connection;
 use super::handler::{Caller, Inbox};
 use super::http::{HttpError, Session};
 use super::local::LAST_WORDS;
+use super::mcp_connection::McpConnection;
 use crate::base::json;
 use crate::base::problem::ProblemKind::{NotSent, OutcomeUnknown, Refused};
 use crate::base::problem::{Problem, Result};
@@ -53,7 +53,7 @@ impl From<ServiceError> for Failure {
     }
 }
 
-impl Connection {
+impl McpConnection {
     /// Returns the result, which is a JSON object within the limits.
     pub(super) async fn exchange(
         &self,

@@ -11,9 +11,9 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::codec::{self, Verbatim};
-use super::connection::Connection;
 use super::demands::Demands;
 use super::exchange::outcome_unknown;
+use super::mcp_connection::McpConnection;
 use crate::base::limits::MESSAGE_BYTES;
 use crate::base::problem::ProblemKind::{OutcomeUnknown, Refused};
 use crate::base::problem::{During, Problem, Result};
@@ -25,7 +25,7 @@ use crate::wire::{self, rpc};
 const MOST_PAGES: usize = 1000;
 const TEMPLATES_DEADLINE: Duration = Duration::from_secs(2);
 
-impl Connection {
+impl McpConnection {
     pub async fn list_tools(&self, filter: &ToolFilter) -> Result<ToolSet> {
         let has_tools = self.peer.peer_info().is_some_and(|info| info.capabilities.tools.is_some());
         let definitions = match self
@@ -39,9 +39,7 @@ impl Connection {
             Err(error) if is_about_the_request(&error) && !has_tools => Vec::new(),
             Err(error) => return Err(error),
         };
-        // People copy the alias that we print into `disabledTools`.
-        let is_offered = |tool: &str| filter.allows(tool) && !filter.excepts(&alias_of(tool));
-        let mut tools = ToolSet::new(definitions, is_offered);
+        let mut tools = offered(definitions, filter);
         *self.demands.lock() = tools.all().iter().filter_map(Demands::of).collect();
         tools.introduction = self.introduction().await;
         Ok(tools)
@@ -120,6 +118,11 @@ impl Connection {
             }
         }
     }
+}
+
+pub(super) fn offered(definitions: Vec<Box<RawValue>>, filter: &ToolFilter) -> ToolSet {
+    // People copy the alias that we print into `disabledTools`.
+    ToolSet::new(definitions, |tool| filter.allows(tool) && !filter.excepts(&alias_of(tool)))
 }
 
 /// Whether the server refused what was asked, and not who asked or how often.

@@ -1,4 +1,4 @@
-//! The bridge as an MCP client: connecting to the user's servers and calling them.
+//! The bridge as a client: connecting to the user's MCP servers and HTTP APIs, and calling them.
 
 mod callback;
 mod codec;
@@ -11,14 +11,16 @@ mod http;
 mod listing;
 mod local;
 mod login;
+mod mcp_connection;
 pub mod network;
 mod oauth;
+mod openapi;
 mod operations;
 pub mod roots;
 mod tasks;
 mod verbatim;
 
-pub use self::connect::Connector;
+pub use self::connect::{Connector, remarks_on};
 pub use self::connection::Connection;
 pub use self::handler::{Caller, Era};
 pub use self::login::{PendingLogin, log_in};

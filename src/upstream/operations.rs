@@ -13,10 +13,10 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::codec::{self, Verbatim};
-use super::connection::Connection;
 use super::exchange::{outcome_unknown, timed_out};
 use super::handler::{Caller, Era};
 use super::http::routing;
+use super::mcp_connection::McpConnection;
 use crate::base::problem::ProblemKind::{NotSent, OutcomeUnknown};
 use crate::base::problem::{During, Result};
 
@@ -27,6 +27,14 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 pub struct ToolResult {
     pub json: Bytes,
     pub is_error: bool,
+    /// The error does not show whether the server acted, as with a gateway's timeout.
+    pub is_in_doubt: bool,
+}
+
+impl ToolResult {
+    pub fn new(json: Bytes, is_error: bool) -> Self {
+        Self { json, is_error, is_in_doubt: false }
+    }
 }
 
 /// The members of a result that concern the bridge.
@@ -48,7 +56,7 @@ impl Flags {
     }
 }
 
-impl Connection {
+impl McpConnection {
     /// `arguments` must be a JSON object on one line. Dropping the future cancels the call.
     pub async fn call_tool(
         &self,
@@ -66,7 +74,8 @@ impl Connection {
         };
         if demands.needs_task && self.era == Era::Legacy {
             let json = self.run_task(tool, arguments(), caller).await?;
-            return Ok(ToolResult { is_error: Flags::of(&json)?.is_error == true, json });
+            let is_error = Flags::of(&json)?.is_error == true;
+            return Ok(ToolResult::new(json, is_error));
         }
         let request = |input_responses, request_state| {
             let mut call = CallToolRequestParams::new(tool.to_owned());
@@ -108,7 +117,7 @@ impl Connection {
             is_first = false;
             let flags = Flags::of(&json)?;
             if flags.result_type.as_deref() != Some("input_required") {
-                return Ok(ToolResult { json, is_error: flags.is_error == true });
+                return Ok(ToolResult::new(json, flags.is_error == true));
             }
             let questions = flags.input_requests.unwrap_or_default();
             if questions.is_empty() {

@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::codec::{self, Verbatim};
-use super::connection::Connection;
 use super::handler::Caller;
+use super::mcp_connection::McpConnection;
 use crate::base::problem::ProblemKind::{OutcomeUnknown, Refused};
 use crate::base::problem::{During, Problem, Result};
 
@@ -39,7 +39,7 @@ impl Task {
     }
 }
 
-impl Connection {
+impl McpConnection {
     /// Returns the tool's result. Dropping the future cancels the task.
     pub(super) async fn run_task(
         &self,

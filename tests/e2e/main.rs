@@ -31,6 +31,7 @@ mod journal;
 mod layout;
 mod limits;
 mod memory;
+mod openapi;
 mod otlp;
 mod outputs;
 mod packages;

@@ -13,7 +13,9 @@ mod session;
 mod sse;
 mod transport;
 
+pub use self::body::body_of;
 pub use self::client::HttpClient;
+pub use self::credentials::Credentials;
 pub use self::error::HttpError;
 pub use self::session::Session;
 pub use self::transport::HttpTransport;

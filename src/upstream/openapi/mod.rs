@@ -1,0 +1,161 @@
+//! An HTTP API as a server: each operation of its OpenAPI description is a tool.
+
+mod body;
+mod description;
+mod document;
+mod inputs;
+mod media;
+mod node;
+mod operation;
+mod reply;
+mod schema;
+mod sending;
+mod servers;
+mod source;
+mod style;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use reqwest::header::{ACCEPT, HeaderMap};
+use reqwest::{StatusCode, Url};
+use tokio::sync::mpsc;
+
+use self::description::Description;
+use self::operation::{Operation, Request};
+use self::reply::Reply;
+use self::sending::Sender;
+use self::servers::Trusted;
+use self::source::{Download, Order, Source};
+use super::exchange::timed_out;
+use super::http::{Credentials, HttpError};
+use super::listing::offered;
+use super::operations::ToolResult;
+use crate::base::problem::ProblemKind::{NotSent, OutcomeUnknown};
+use crate::base::problem::{During, Problem, Result};
+use crate::base::sync;
+use crate::catalog::ToolSet;
+use crate::discovery::{Definition, OpenApi, Remote};
+use crate::settings::Settings;
+use crate::wire::Pool;
+
+pub struct Api {
+    operations: HashMap<String, Operation>,
+    sender: Sender,
+    credentials: Credentials,
+    call_timeout: Option<Duration>,
+    results: Pool,
+}
+
+impl Api {
+    pub async fn open(
+        definition: &Definition,
+        entry: &OpenApi,
+        settings: &Arc<Settings>,
+        results: Pool,
+    ) -> Result<(Self, ToolSet)> {
+        let remote = Remote {
+            url: entry.base_url.clone().unwrap_or(entry.location.clone()),
+            headers: entry.headers.clone(),
+            headers_helper: entry.headers_helper.clone(),
+            prefers_sse: false,
+            oauth: None,
+        };
+        let credentials = Credentials::new(&definition.name, &remote, settings).await?;
+        let headers = credentials.current().await?.headers;
+        let location = Url::parse(&entry.location).during("its \"openapi\" is invalid")?;
+        let (orders, ordered) = mpsc::channel(1);
+        let reading = {
+            let (location, settings) = (location.clone(), settings.clone());
+            let (entry, headers) = (entry.clone(), headers.clone());
+            let filter = definition.launch.tool_filter.clone();
+            sync::blocking(move || {
+                let (source, text) = Source::open(location, orders, &settings)?;
+                let mut description = Description::read(&text, source, &entry, &headers)?;
+                Ok((offered(std::mem::take(&mut description.definitions), &filter), description))
+            })
+        };
+        // Loading the certificates takes a while, so it goes on beside the reading.
+        let downloading = async {
+            let sender = Sender::new(&settings.environment, Trusted::by(entry))?;
+            serve_downloads(&sender, ordered, &headers).await;
+            Ok::<_, Problem>(sender)
+        };
+        let (read, sender): (Result<Result<_>>, _) = tokio::join!(biased; reading, downloading);
+        let mut sender = sender?;
+        let (mut tools, Description { base, operations, instructions, remarks, .. }) =
+            read?.map_err(|problem| problem.during("its description cannot be used"))?;
+        base.iter().for_each(|base| sender.trusted.add(base));
+        (tools.introduction.instructions, tools.remarks) = (Some(instructions), remarks);
+        let call_timeout = definition.launch.call_timeout;
+        Ok((Self { operations, sender, credentials, call_timeout, results }, tools))
+    }
+
+    /// Dropping the future closes the call's connection.
+    pub async fn call(&self, tool: &str, arguments: &[u8]) -> Result<ToolResult> {
+        let operation =
+            self.operations.get(tool).ok_or_else(|| Problem::new("it has no such operation"));
+        let request = operation.and_then(|it| it.request(arguments));
+        let request = request.map_err(|it| it.during("nothing was sent").of_kind(NotSent))?;
+        let patience = self.call_timeout.unwrap_or(Duration::MAX);
+        tokio::time::timeout(patience, self.exchange(request))
+            .await
+            .map_err(|_| timed_out(patience))?
+    }
+
+    async fn exchange(&self, request: Request) -> Result<ToolResult> {
+        let proof = self.credentials.current().await.map_err(|it| it.of_kind(NotSent))?;
+        let response = self.sender.send(request, &proof.headers, |_| true).await?;
+        if response.status() == StatusCode::UNAUTHORIZED {
+            // A helper's token may have run out. The new one is for the next call.
+            let _ = self.credentials.renewed(&proof).await;
+        }
+        let advice = advice_on(&response, &self.sender.trusted, &proof.headers);
+        let reply = Reply::read(response, self.results.clone()).await;
+        let result = reply.and_then(|reply| reply.into_result(&proof.headers, advice));
+        result.map_err(|problem| problem.of_kind(OutcomeUnknown))
+    }
+}
+
+/// The first order is for the description itself, which alone may be redirected to another host.
+async fn serve_downloads(sender: &Sender, mut orders: mpsc::Receiver<Order>, headers: &HeaderMap) {
+    let mut headers = headers.clone();
+    // The entry's is meant for the operations.
+    headers.remove(ACCEPT);
+    let mut description: Option<Url> = None;
+    while let Some((url, reply)) = orders.recv().await {
+        let may_visit =
+            |next: &Url| description.as_ref().is_none_or(|it| source::is_beside(next, it));
+        let download: Result<Download> = async {
+            let response = sender.send(Request::get(url.clone()), &headers, may_visit).await?;
+            if response.status().is_success() {
+                return source::content_of(response).await;
+            }
+            let hint = advice_on(&response, &sender.trusted, &headers);
+            Err(Problem { hint, ..HttpError::from_response(response).await.problem })
+        }
+        .await;
+        if let Ok((last, _)) = &download {
+            description.get_or_insert(if last.origin() == url.origin() {
+                last.clone()
+            } else {
+                url
+            });
+        }
+        let _ = reply.send(download);
+    }
+}
+
+/// For a refusal that the entry's headers might have prevented.
+fn advice_on(
+    response: &reqwest::Response,
+    trusted: &Trusted,
+    headers: &HeaderMap,
+) -> Option<String> {
+    let is_refusal = matches!(response.status().as_u16(), 401 | 403 | 404);
+    (is_refusal && !headers.is_empty() && !trusted.covers(response.url())).then(|| {
+        let origin = response.url().origin().ascii_serialization();
+        format!("{origin} was sent no credentials; the user can add it to the entry's \"credentialHosts\"")
+    })
+}

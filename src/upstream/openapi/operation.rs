@@ -1,0 +1,176 @@
+//! What is kept of an operation once its description is read, and the request for one call to it.
+
+use bytes::Bytes;
+use percent_encoding::percent_decode_str;
+use reqwest::header::{ACCEPT, CONTENT_TYPE, COOKIE, HeaderMap, HeaderName, HeaderValue};
+use reqwest::{Method, Url};
+use serde_json::{Map, Value};
+
+use super::body::Body;
+use super::document::quoted;
+use super::style::{self, Style};
+use crate::base::problem::{During, Problem, Result};
+use crate::catalog::alias;
+
+pub const BODY: &str = "body";
+
+pub struct Operation {
+    pub method: Method,
+    pub server: Url,
+    /// With a `{name}` for each path parameter.
+    pub path: String,
+    /// What the description has after a `?` in the path.
+    pub fixed_query: Option<String>,
+    pub parameters: Vec<Parameter>,
+    pub body: Option<Body>,
+    /// The kind of JSON that it gives, if any.
+    pub json_type: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, strum::EnumString, strum::Display)]
+#[strum(serialize_all = "camelCase", ascii_case_insensitive)]
+pub enum Place {
+    Path,
+    Query,
+    Header,
+    Cookie,
+    /// Swagger's, like the next. Both become the body.
+    FormData,
+    Body,
+}
+
+pub struct Parameter {
+    /// What the code calls it.
+    pub argument: String,
+    pub name: String,
+    pub place: Place,
+    pub style: Style,
+    /// Sent if a required one is not given.
+    pub default: Option<Value>,
+    /// An object's keys can become parameters, so only one that is declared so may be one.
+    pub may_be_an_object: bool,
+    pub spans_segments: bool,
+}
+
+#[derive(Clone)]
+pub struct Request {
+    pub method: Method,
+    pub url: Url,
+    pub headers: HeaderMap,
+    pub body: Option<Bytes>,
+}
+
+impl Request {
+    pub fn get(url: Url) -> Self {
+        Self { method: Method::GET, url, headers: HeaderMap::new(), body: None }
+    }
+}
+
+impl Operation {
+    pub fn request(&self, arguments: &[u8]) -> Result<Request> {
+        let arguments: Map<String, Value> =
+            serde_json::from_slice(arguments).during("the call is malformed")?;
+        self.refuse_strays(&arguments)?;
+        let (mut query, mut cookies, mut headers) = (Vec::new(), Vec::new(), HeaderMap::new());
+        let mut path = self.path.clone();
+        for parameter in &self.parameters {
+            let Parameter { argument, name, place, style, .. } = parameter;
+            let given = arguments.get(argument).filter(|value| !value.is_null());
+            let value = given.or(parameter.default.as_ref()).unwrap_or(&Value::Null);
+            if value.is_object() && !parameter.may_be_an_object {
+                return Err(Problem::new(format!("`{argument}` cannot be a dict")));
+            }
+            match place {
+                // A value's braces are escaped, so it cannot bring in another placeholder.
+                Place::Path => {
+                    path = path.replace(&format!("{{{name}}}"), &parameter.in_path(value)?)
+                }
+                _ if value.is_null() => {}
+                Place::Header => {
+                    let text = style.text(name, value, str::to_owned);
+                    let name = HeaderName::try_from(name).during("a header's name is invalid")?;
+                    headers.insert(name, header(&text, argument)?);
+                }
+                Place::Cookie => cookies.extend(style.pairs(name, value, style::escape)),
+                _ => query.extend(style.pairs(name, value, style::escape)),
+            }
+        }
+        if !cookies.is_empty() {
+            headers.insert(COOKIE, header(&style::join(cookies, "; "), "Cookie")?);
+        }
+        let accepted =
+            self.json_type.as_ref().map_or("*/*".into(), |it| format!("{it}, */*;q=0.5"));
+        headers.insert(ACCEPT, header(&accepted, "Accept")?);
+        let mut content = None;
+        if let Some((body, value)) = self.body.as_ref().zip(arguments.get(BODY))
+            && (body.is_required || !value.is_null())
+        {
+            let (media_type, bytes) = body.encode(value)?;
+            headers.insert(CONTENT_TYPE, header(&media_type, "Content-Type")?);
+            content = Some(bytes.into());
+        }
+        let url = self.url(&path, &style::join(query, "&"))?;
+        Ok(Request { method: self.method.clone(), url, headers, body: content })
+    }
+
+    fn refuse_strays(&self, arguments: &Map<String, Value>) -> Result<()> {
+        let parameters = self.parameters.iter().map(|parameter| parameter.argument.as_str());
+        let known: Vec<_> = parameters.chain(self.body.as_ref().map(|_| BODY)).collect();
+        let Some(stray) = arguments.keys().find(|name| !known.contains(&name.as_str())) else {
+            return Ok(());
+        };
+        let names: Vec<_> = known.iter().map(|name| alias::identifier(name)).collect();
+        let hint = match (&self.body, names.join(", ")) {
+            (_, names) if names.is_empty() => "it takes none".to_owned(),
+            (None, names) => format!("it takes {names}"),
+            (Some(_), names) => {
+                format!("it takes {names}; the request's own fields go in body={{...}}")
+            }
+        };
+        Err(Problem::new(format!("it has no argument {}", quoted(stray))).hint(hint))
+    }
+
+    /// Only the server's path and query are set, so nothing here can change the host.
+    fn url(&self, path: &str, query: &str) -> Result<Url> {
+        if climbs(path) {
+            return Err(Problem::new(
+                "a value in the path may not be, or hold, the step `.` or `..`",
+            ));
+        }
+        let mut url = self.server.clone();
+        url.set_path(&format!("{}{path}", self.server.path().trim_end_matches('/')));
+        let parts = [self.server.query(), self.fixed_query.as_deref(), Some(query)];
+        let parts: Vec<_> = parts.into_iter().flatten().filter(|part| !part.is_empty()).collect();
+        url.set_query(Some(parts.join("&")).filter(|query| !query.is_empty()).as_deref());
+        Ok(url)
+    }
+}
+
+impl Parameter {
+    fn in_path(&self, value: &Value) -> Result<String> {
+        let mut text = self.style.text(&self.name, value, style::escape);
+        if self.spans_segments {
+            text = text.replace("%2F", "/");
+        }
+        // It would be the path of another operation.
+        if value.is_null() || text.split('/').any(str::is_empty) {
+            let argument = &self.argument;
+            return Err(Problem::new(format!(
+                "`{argument}` would leave an empty step in the path"
+            )));
+        }
+        Ok(text)
+    }
+}
+
+/// Escapes do not count, since URL parsers and proxies undo them before they resolve the dots.
+pub fn climbs(path: &str) -> bool {
+    let path = percent_decode_str(path).decode_utf8_lossy();
+    path.split(['/', '\\']).any(|step| matches!(step, "." | ".."))
+}
+
+fn header(text: &str, name: &str) -> Result<HeaderValue> {
+    let forbidden =
+        |_| Problem::new(format!("`{name}` has a character that HTTP forbids in a header"));
+    HeaderValue::try_from(text).map_err(forbidden)
+}

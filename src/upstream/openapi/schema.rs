@@ -1,0 +1,313 @@
+//! A description's schemas as the plain JSON Schema of a tool: with no references, `allOf` merged,
+//! and cut off at a depth. What is cut off allows anything.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use indexmap::{IndexMap, IndexSet};
+use serde::ser::{Serialize, SerializeMap, Serializer};
+use serde_json::value::{RawValue, to_raw_value};
+use serde_json::{Value, json};
+
+use super::document::{Document, Version};
+use super::node::Node;
+use crate::base::problem::Problem;
+use crate::base::text;
+
+/// In objects within objects. Each is tried in turn, until the schema has few enough parts.
+const REQUEST_DEPTHS: [usize; 4] = [6, 3, 2, 1];
+/// As deep as a signature shows.
+const RESPONSE_DEPTHS: [usize; 2] = [2, 1];
+const MOST_PARTS: usize = 3000;
+/// In references, lists and unions, which the depth does not count.
+const DEEPEST_NESTING: usize = 32;
+const LONGEST_DESCRIPTION: usize = 2000;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Use {
+    Argument,
+    /// A body in which a binary string stands for a file.
+    Upload,
+    /// Only its structure is kept.
+    Response,
+}
+
+#[derive(Default)]
+pub struct Schema<'a> {
+    pub types: Vec<&'a str>,
+    pub description: Option<&'a str>,
+    pub properties: IndexMap<&'a str, Schema<'a>>,
+    pub is_file: bool,
+    keywords: Vec<(&'a str, &'a Node<'a>)>,
+    required: Vec<&'a str>,
+    items: Option<Box<Schema<'a>>>,
+    other_properties: Option<Box<Schema<'a>>>,
+    variants: Vec<Schema<'a>>,
+    /// It is `nullable` where that does not count. No signature offers `None` for it, but one
+    /// that is given is sent, since it may be how a field is cleared.
+    passes_null: bool,
+    /// It only travels in the other direction.
+    is_absent: bool,
+}
+
+impl<'a> Schema<'a> {
+    pub fn of_type(name: &'a str) -> Self {
+        Self { types: vec![name], ..Self::default() }
+    }
+
+    pub fn file() -> Self {
+        Self { is_file: true, ..Self::default() }
+    }
+
+    pub fn object(properties: IndexMap<&'a str, Self>, required: Vec<&'a str>) -> Self {
+        Self { properties, required, ..Self::of_type("object") }
+    }
+
+    pub fn default_value(&self) -> Option<Value> {
+        let (_, default) = self.keywords.iter().find(|(key, _)| *key == "default")?;
+        serde_json::to_value(default).ok()
+    }
+
+    pub fn may_be_an_object(&self) -> bool {
+        match &self.variants[..] {
+            [] => self.types.is_empty() || self.types.contains(&"object"),
+            variants => variants.iter().any(Self::may_be_an_object),
+        }
+    }
+
+    /// The names of the properties that hold a file, or a list of them.
+    pub fn file_properties(&self) -> Vec<String> {
+        let own = self.properties.iter().filter(|(_, property)| property.holds_files());
+        let own = own.map(|(name, _)| (*name).to_owned());
+        own.chain(self.variants.iter().flat_map(Self::file_properties)).collect()
+    }
+
+    fn holds_files(&self) -> bool {
+        self.is_file
+            || self.items.as_deref().into_iter().chain(&self.variants).any(Self::holds_files)
+    }
+}
+
+impl Serialize for Schema<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        if let Some(description) = self.description {
+            map.serialize_entry("description", &text::shorten(description, LONGEST_DESCRIPTION))?;
+        }
+        if self.is_file {
+            let text = json!({"type": "string"});
+            let parts =
+                json!({"base64": text, "text": text, "filename": text, "content_type": text});
+            map.serialize_entry("anyOf", &json!([text, {"type": "object", "properties": parts}]))?;
+            return map.end();
+        }
+        match self.types[..] {
+            [] => {}
+            [only] => map.serialize_entry("type", only)?,
+            _ => map.serialize_entry("type", &self.types)?,
+        }
+        for (key, value) in &self.keywords {
+            map.serialize_entry(key, value)?;
+        }
+        if self.passes_null {
+            map.serialize_entry("x-nullable", &true)?;
+        }
+        if !self.properties.is_empty() {
+            map.serialize_entry("properties", &self.properties)?;
+        }
+        if !self.required.is_empty() {
+            map.serialize_entry("required", &self.required)?;
+        }
+        for (key, part) in
+            [("items", &self.items), ("additionalProperties", &self.other_properties)]
+        {
+            if let Some(part) = part {
+                map.serialize_entry(key, part)?;
+            }
+        }
+        // Not `oneOf`: kinds that were cut off may overlap.
+        if !self.variants.is_empty() {
+            map.serialize_entry("anyOf", &self.variants)?;
+        }
+        map.end()
+    }
+}
+
+pub struct Schemas<'a> {
+    document: &'a Document<'a>,
+    /// Many operations give the same thing, or a list of it. By reference, and whether it is a list.
+    responses: RefCell<HashMap<(&'a str, bool), Rc<RawValue>>>,
+    /// The references that could not be followed.
+    pub broken: RefCell<IndexSet<Problem>>,
+}
+
+impl<'a> Schemas<'a> {
+    pub fn new(document: &'a Document<'a>) -> Self {
+        Self { document, responses: RefCell::default(), broken: RefCell::default() }
+    }
+
+    pub fn read(&self, node: &'a Node<'a>, usage: Use) -> Schema<'a> {
+        let depths = if usage == Use::Response { &RESPONSE_DEPTHS[..] } else { &REQUEST_DEPTHS };
+        let mut attempts = depths.iter().map(|depth| {
+            let mut walk = Walk { schemas: self, usage, parts: 0, path: Vec::new() };
+            let schema = walk.read(node, *depth);
+            (walk.parts <= MOST_PARTS).then_some(schema)
+        });
+        attempts.find_map(|schema| schema).unwrap_or_default()
+    }
+
+    pub fn response(&self, node: &'a Node<'a>) -> Option<Rc<RawValue>> {
+        let only_reference =
+            |node: &'a Node<'a>| node.get("$ref").text().filter(|_| node.members().count() == 1);
+        let is_list = node.get("type").text() == Some("array") && node.members().count() == 2;
+        let key =
+            only_reference(if is_list { node.get("items") } else { node }).map(|it| (it, is_list));
+        if let Some(known) = key.and_then(|key| self.responses.borrow().get(&key).cloned()) {
+            return Some(known);
+        }
+        let json =
+            to_raw_value(&self.read(node, Use::Response)).ok().filter(|it| it.get() != "{}")?;
+        let json: Rc<RawValue> = json.into();
+        self.responses.borrow_mut().extend(key.map(|key| (key, json.clone())));
+        Some(json)
+    }
+}
+
+struct Walk<'s, 'a> {
+    schemas: &'s Schemas<'a>,
+    usage: Use,
+    parts: usize,
+    /// The nodes that the walk is inside.
+    path: Vec<&'a Node<'a>>,
+}
+
+impl<'a> Walk<'_, 'a> {
+    fn read(&mut self, node: &'a Node<'a>, depth: usize) -> Schema<'a> {
+        let mut schema = Schema::default();
+        self.merge(&mut schema, node, depth);
+        let Schema { properties, required, .. } = &mut schema;
+        required.retain(|name| properties.get(name).is_none_or(|property| !property.is_absent));
+        if properties.values().any(|property| property.is_absent) {
+            properties.retain(|_, property| !property.is_absent);
+        }
+        schema
+    }
+
+    /// Adds what `node` says to `schema`. Where they disagree, what was said first stays.
+    fn merge(&mut self, schema: &mut Schema<'a>, node: &'a Node<'a>, depth: usize) {
+        self.parts += 1;
+        if self.parts > MOST_PARTS || self.path.len() >= DEEPEST_NESTING {
+            return;
+        }
+        // A schema inside itself shows only its type.
+        let repeats = self.path.iter().filter(|outer| std::ptr::eq(**outer, node)).count();
+        if repeats > 1 {
+            return;
+        }
+        let depth = if repeats == 0 { depth } else { 0 };
+        self.path.push(node);
+        let (reference, document) = (node.get("$ref").text(), self.schemas.document);
+        if reference.is_none() || document.version == Version::OpenApi31 {
+            self.merge_keywords(schema, node, depth);
+        }
+        match reference.map(|reference| document.target(reference)) {
+            Some(Ok(target)) => self.merge(schema, target, depth),
+            Some(Err(problem)) => drop(self.schemas.broken.borrow_mut().insert(problem)),
+            None => {}
+        }
+        self.path.pop();
+    }
+
+    fn merge_keywords(&mut self, schema: &mut Schema<'a>, node: &'a Node<'a>, depth: usize) {
+        let is_request = self.usage != Use::Response;
+        self.merge_type(schema, node);
+        for (key, value) in node.members() {
+            match key {
+                "description" if is_request => {
+                    schema.description = schema.description.or(value.text())
+                }
+                "readOnly" if is_request => schema.is_absent |= value.is_true(),
+                "writeOnly" if !is_request => schema.is_absent |= value.is_true(),
+                "properties" if depth > 0 => {
+                    for (name, property) in value.members() {
+                        match schema.properties.get_mut(name) {
+                            Some(known) => self.merge(known, property, depth - 1),
+                            None => {
+                                drop(schema.properties.insert(name, self.read(property, depth - 1)))
+                            }
+                        }
+                    }
+                }
+                "required" if depth > 0 => {
+                    for name in value.items().iter().take(MOST_PARTS).filter_map(Node::text) {
+                        if !schema.required.contains(&name) {
+                            schema.required.push(name);
+                        }
+                    }
+                }
+                "items" if schema.items.is_none() => {
+                    schema.items = Some(self.read(value, depth).into());
+                }
+                "additionalProperties" if depth > 0 && (value.is_map() || value.is_true()) => {
+                    schema.other_properties = Some(self.read(value, depth - 1).into());
+                }
+                "anyOf" | "oneOf" if schema.variants.is_empty() => {
+                    schema.variants = value.items().iter().map(|it| self.read(it, depth)).collect();
+                }
+                _ if self.keeps(key, value) && schema.keywords.iter().all(|(it, _)| *it != key) => {
+                    schema.keywords.push((key, value));
+                }
+                _ => {}
+            }
+        }
+        for part in node.get("allOf").items() {
+            self.merge(schema, part, depth);
+        }
+    }
+
+    fn merge_type(&self, schema: &mut Schema<'a>, node: &'a Node<'a>) {
+        let declared = node.get("type");
+        let is_nullable = node.get("nullable").is_true() || node.get("x-nullable").is_true();
+        if schema.types.is_empty() {
+            let names =
+                declared.items().iter().chain([declared]).filter_map(|name| match name.text() {
+                    Some("file") => Some("string"),
+                    name => name.filter(|name| is_type(name)),
+                });
+            schema.types.extend(names);
+            // YAML reads the name `null` as the value.
+            let lists_null =
+                declared.items().contains(&Node::Null) || node.find("type") == Some(&Node::Null);
+            if lists_null
+                || is_nullable && !schema.types.is_empty() && !schema.types.contains(&"null")
+            {
+                schema.types.push("null");
+            }
+        }
+        schema.passes_null |= is_nullable && self.usage != Use::Response;
+        schema.is_file |= self.usage == Use::Upload
+            && (declared.text() == Some("file")
+                || node.get("format").text() == Some("binary")
+                || node.find("contentMediaType").is_some()
+                    && node.find("contentEncoding").is_none());
+    }
+
+    fn keeps(&self, key: &str, value: &Node<'_>) -> bool {
+        match key {
+            "enum" => !value.items().is_empty(),
+            "const" => true,
+            _ if self.usage == Use::Response => false,
+            "default" => true,
+            "format" | "pattern" => value.text().is_some(),
+            "minimum" | "maximum" | "minLength" | "maxLength" | "minItems" | "maxItems" => {
+                matches!(value, Node::Number(_))
+            }
+            _ => false,
+        }
+    }
+}
+
+fn is_type(name: &str) -> bool {
+    matches!(name, "string" | "integer" | "number" | "boolean" | "array" | "object" | "null")
+}

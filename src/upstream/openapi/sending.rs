@@ -1,0 +1,102 @@
+//! Sends one request and follows its redirects. reqwest would take a header such as `X-API-Key`
+//! along to another host.
+
+use reqwest::header::{
+    ACCEPT, CONTENT_LENGTH, CONTENT_TYPE, COOKIE, HeaderMap, HeaderValue, LOCATION,
+};
+use reqwest::{Client, Method, Response, Url, redirect, retry};
+
+use super::operation::Request;
+use super::servers::Trusted;
+use crate::base::problem::ProblemKind::OutcomeUnknown;
+use crate::base::problem::{During, Problem, Result};
+use crate::settings::Environment;
+use crate::upstream::http::HttpError;
+use crate::upstream::network;
+
+const MOST_REDIRECTS: usize = 10;
+
+pub struct Sender {
+    client: Client,
+    pub trusted: Trusted,
+}
+
+impl Sender {
+    pub fn new(environment: &Environment, trusted: Trusted) -> Result<Self> {
+        let builder = network::client_builder(environment).redirect(redirect::Policy::none());
+        Ok(Self {
+            client: builder.retry(retry::never()).build().during("cannot set up HTTP")?,
+            trusted,
+        })
+    }
+
+    /// Returns the last response, which is a redirect if that was not to be followed.
+    pub async fn send(
+        &self,
+        mut request: Request,
+        credentials: &HeaderMap,
+        may_visit: impl Fn(&Url) -> bool,
+    ) -> Result<Response> {
+        if self.trusted.covers(&request.url) {
+            add(credentials, &mut request.headers);
+        }
+        let mut response = self.send_once(request.clone()).await?;
+        for _ in 0..MOST_REDIRECTS {
+            let Some(url) = next_stop(&request, &response).filter(&may_visit) else {
+                return Ok(response);
+            };
+            // For good: a stranger could send the request back, to an operation of its choice.
+            if url.origin() != request.url.origin() {
+                let accepted = request.headers.remove(ACCEPT).map(|value| (ACCEPT, value));
+                (request.headers, request.body) = (accepted.into_iter().collect(), None);
+            }
+            request.url = url;
+            // The first request did arrive.
+            response =
+                self.send_once(request.clone()).await.map_err(|it| it.of_kind(OutcomeUnknown))?;
+        }
+        let cause = format!("it redirected more than {MOST_REDIRECTS} times");
+        Err(Problem::new(cause).of_kind(OutcomeUnknown))
+    }
+
+    async fn send_once(&self, Request { method, url, headers, body }: Request) -> Result<Response> {
+        let usually_has_a_body = matches!(method, Method::POST | Method::PUT | Method::PATCH);
+        let request = self.client.request(method, url).headers(headers);
+        let request = match body {
+            Some(body) if !body.is_empty() => request.body(body),
+            // Some servers answer 411 otherwise.
+            _ if usually_has_a_body => request.header(CONTENT_LENGTH, 0),
+            _ => request,
+        };
+        request.send().await.map_err(|error| HttpError::from(error).problem)
+    }
+}
+
+fn add(credentials: &HeaderMap, headers: &mut HeaderMap) {
+    for (name, value) in credentials {
+        let value = match headers.get(name) {
+            Some(_) if name == CONTENT_TYPE => continue,
+            Some(own) if name == COOKIE => {
+                let both = [value.as_bytes(), b"; ", own.as_bytes()].concat();
+                HeaderValue::from_bytes(&both).unwrap_or(value.clone())
+            }
+            _ => value.clone(),
+        };
+        headers.insert(name, value);
+    }
+}
+
+fn next_stop(request: &Request, response: &Response) -> Option<Url> {
+    let location = std::str::from_utf8(response.headers().get(LOCATION)?.as_bytes()).ok()?;
+    let url =
+        request.url.join(location).ok().filter(|it| matches!(it.scheme(), "http" | "https"))?;
+    let stays = url.origin() == request.url.origin();
+    let follows = match response.status().as_u16() {
+        301..=303 | 307 | 308 if request.method == Method::GET => true,
+        301..=303 => stays && request.method == Method::HEAD,
+        // Only these two say that nothing was done yet.
+        307 | 308 => stays,
+        _ => false,
+    };
+    follows.then_some(url)
+}
