@@ -10,6 +10,7 @@ mod chart;
 mod clients;
 mod conformance;
 mod console;
+mod openapi;
 mod remote;
 mod report;
 mod team;
