@@ -15,6 +15,7 @@ use crate::directory::learner::Learner;
 use crate::discovery::Discovery;
 use crate::folders::Folders;
 use crate::job::JobStore;
+use crate::meaning::Embedder;
 use crate::messages::Address;
 use crate::messages::runtime::RuntimeMessage;
 use crate::plan::PlanStore;
@@ -61,6 +62,7 @@ pub struct Bridge {
     pub runtime: Address<RuntimeMessage>,
     is_long_lived: bool,
     view: View,
+    embedder: Arc<Embedder>,
     reaper: Reaper,
     /// What must end before the process does: the actor trees, and the keepers of jobs.
     tasks: TaskTracker,
@@ -87,6 +89,7 @@ impl Bridge {
                 lender: None,
                 ends: Ends::default(),
             },
+            embedder: Arc::new(Embedder::new(&settings, is_long_lived)),
             reaper: Reaper::default(),
             tasks: TaskTracker::new(),
             shutdown: shutdown.clone(),
@@ -124,7 +127,7 @@ impl Bridge {
             plans: PlanStore::new(&settings),
             desk: Desk::new(&settings),
             runtime: self.runtime.clone(),
-            indexer: Indexer::new(&settings, self.is_long_lived),
+            indexer: Indexer::new(&settings, self.is_long_lived, self.embedder.clone()),
             learner: Learner::new(&settings, self.tasks.clone(), shutdown.clone()),
             mounts: Mounts { settings, store, folders: view.folders, requests: budget.requests },
             directory: registry.directory(),

@@ -17,6 +17,7 @@ mod folders;
 mod identity;
 mod install;
 mod job;
+mod meaning;
 mod messages;
 mod outputs;
 mod packages;

@@ -136,6 +136,7 @@ pub struct Settings {
     pub server_idle_timeout: Option<Duration>,
     pub index_timeout: Duration,
     pub index_linger: Duration,
+    pub search_model_idle_timeout: Option<Duration>,
     pub approval_timeout: Duration,
     pub trace_content: bool,
     pub execution_log_dir: PathBuf,
@@ -191,6 +192,8 @@ impl Settings {
             session_idle_timeout: read.idle_timeout("MCP_BRIDGE_SESSION_IDLE_TIMEOUT", 1800)?,
             index_timeout: read.duration("MCP_BRIDGE_INDEX_TIMEOUT", 20)?,
             index_linger: read.duration("MCP_BRIDGE_INDEX_LINGER", 60)?,
+            search_model_idle_timeout: read
+                .idle_timeout("MCP_BRIDGE_SEARCH_MODEL_IDLE_TIMEOUT", 300)?,
             approval_timeout: read.duration("MCP_BRIDGE_APPROVAL_TIMEOUT", 300)?,
             trace_content: read.value("MCP_BRIDGE_TRACE_CONTENT", SWITCH)?.unwrap_or(false),
             execution_log_dir: read.path("CODEXEC_LOG_DIR").unwrap_or(logs.clone()),

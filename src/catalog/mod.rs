@@ -10,5 +10,6 @@ pub mod signature;
 mod terms;
 mod tools;
 pub mod validation;
+mod verbs;
 
 pub use self::tools::{Introduction, Tool, ToolSet};

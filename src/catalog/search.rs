@@ -1,11 +1,12 @@
-//! Ranks tools for a query with BM25 over weighted fields.
+//! Ranks tools for a query with BM25 over weighted fields, blended with what a search model says.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+use std::hash::{DefaultHasher, Hash, Hasher};
 
 use rust_stemmers::{Algorithm, Stemmer};
 
-use super::terms::words;
-use super::{Tool, schema};
+use super::terms::{spelled_out, words};
+use super::{Tool, schema, verbs};
 use crate::base::text;
 
 const TOOL_NAME: f32 = 5.0;
@@ -17,8 +18,14 @@ const SATURATION: f32 = 2.0;
 const LENGTH_NORMALISATION: f32 = 0.4;
 /// A guess at a misspelt word counts for less than a word that matched.
 const CORRECTED: f32 = 0.6;
+const ALIKE_VERB: f32 = 0.5;
+/// The words' part in a blend, where the best match by words has all of it.
+const WORDS_SHARE: f32 = 0.2;
+/// Everything is somewhat similar to everything, so below this only words make a match.
+const LEAST_SIMILARITY: f32 = 0.2;
+const LONGEST_SENTENCE: usize = 600;
 const LONGEST_FIELD: usize = 4000;
-const LONGEST_QUERY: usize = 500;
+pub const LONGEST_QUERY: usize = 500;
 
 pub struct Candidate<'a> {
     pub server: &'a str,
@@ -35,7 +42,8 @@ pub struct Index {
     spellings: Vec<(u32, String, Term)>,
     /// For each term, the documents that have it and what it adds to their score.
     postings: Vec<Vec<(u32, f32)>>,
-    documents: usize,
+    /// For each document, the fingerprints of its tool's name and alias.
+    names: Vec<[u64; 2]>,
 }
 
 impl Index {
@@ -53,6 +61,7 @@ impl Index {
                     *frequencies.entry(term).or_default() += weight;
                 }
             });
+            index.names.push([&document.tool.name, &document.tool.alias].map(|it| fingerprint(it)));
             lengths.push(frequencies.values().sum());
             for (term, frequency) in frequencies {
                 index.postings[term as usize].push((number as u32, frequency));
@@ -76,7 +85,6 @@ impl Index {
 
     /// Turns each posting's frequency into its share of a score.
     fn weigh(&mut self, lengths: &[f32]) {
-        self.documents = lengths.len();
         let count = lengths.len() as f32;
         let average_length = lengths.iter().sum::<f32>() / count;
         for postings in &mut self.postings {
@@ -92,28 +100,64 @@ impl Index {
     }
 
     /// The numbers of the matching documents, best first. They are sorted only as far as read.
-    pub fn search(&self, query: &str) -> impl Iterator<Item = usize> + use<> {
-        let stemmer = Stemmer::create(Algorithm::English);
-        let mut terms = std::collections::BTreeMap::new();
-        for word in words(text::first_chars(query, LONGEST_QUERY)) {
-            if let Some(term) = self.terms_by_stem.get(&*stemmer.stem(&word)) {
-                terms.insert(*term, 1.0);
-            } else if let Some(term) = self.nearest(&word) {
-                terms.entry(term).or_insert(CORRECTED);
-            }
+    /// A search model gives `similarities`, one for each document.
+    pub fn search(
+        &self,
+        query: &str,
+        similarities: Option<&[f32]>,
+    ) -> impl Iterator<Item = usize> + use<> {
+        let query = text::first_chars(query, LONGEST_QUERY);
+        let mut scores = self.score_words(query);
+        if let Some(similarities) = similarities {
+            blend(&mut scores, similarities);
         }
-        let mut scores = vec![0.0_f32; self.documents];
-        for (term, weight) in terms {
-            for (document, share) in &self.postings[term as usize] {
-                scores[*document as usize] += weight * share;
-            }
-        }
+        let name = fingerprint(query);
+        let scores = scores
+            .into_iter()
+            .zip(&self.names)
+            .map(|(score, names)| (names.contains(&name), score));
         // Positive floats order as their bits do.
-        let matches = scores.into_iter().enumerate().filter(|(_, score)| *score > 0.0);
+        let matches = scores.enumerate().filter(|(_, (is_named, score))| *is_named || *score > 0.0);
         let mut ranked: std::collections::BinaryHeap<_> = matches
-            .map(|(document, score)| (score.to_bits(), std::cmp::Reverse(document)))
+            .map(|(document, (is_named, score))| {
+                (is_named, score.to_bits(), std::cmp::Reverse(document))
+            })
             .collect();
-        std::iter::from_fn(move || ranked.pop().map(|(_, document)| document.0))
+        std::iter::from_fn(move || ranked.pop().map(|(.., document)| document.0))
+    }
+
+    fn score_words(&self, query: &str) -> Vec<f32> {
+        let mut scores = vec![0.0_f32; self.names.len()];
+        let mut best = scores.clone();
+        for readings in self.readings(query) {
+            // A word counts once, by its best reading.
+            let postings = || {
+                readings.iter().flat_map(|(term, weight)| {
+                    let postings = self.postings[*term as usize].iter();
+                    postings.map(move |(document, share)| (*document as usize, weight * share))
+                })
+            };
+            postings().for_each(|(document, share)| best[document] = best[document].max(share));
+            postings()
+                .for_each(|(document, _)| scores[document] += std::mem::take(&mut best[document]));
+        }
+        scores
+    }
+
+    /// For each word of the query, the terms that it may mean, with their weights.
+    fn readings(&self, query: &str) -> impl Iterator<Item = Vec<(Term, f32)>> {
+        let stemmer = Stemmer::create(Algorithm::English);
+        let words = words(query).into_iter().map(|word| (stemmer.stem(&word).into_owned(), word));
+        BTreeMap::from_iter(words).into_iter().map(move |(stem, word)| {
+            let known = |stem: &String, weight| Some((*self.terms_by_stem.get(stem)?, weight));
+            let alike = verbs::alike(&stem, |verb| stemmer.stem(verb).into_owned());
+            let alike = alike.iter().filter_map(|stem| known(stem, ALIKE_VERB));
+            let mut readings = Vec::from_iter(alike.chain(known(&stem, 1.0)));
+            if readings.is_empty() {
+                readings.extend(self.nearest(&word).map(|term| (term, CORRECTED)));
+            }
+            readings
+        })
     }
 
     /// The commonest of the closest words, within one slip, or two for a long word.
@@ -139,11 +183,36 @@ impl Index {
     }
 }
 
+fn fingerprint(name: &str) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    name.trim().to_lowercase().hash(&mut hasher);
+    hasher.finish()
+}
+
+fn blend(scores: &mut [f32], similarities: &[f32]) {
+    let best = scores.iter().copied().fold(f32::MIN_POSITIVE, f32::max);
+    for (score, similarity) in scores.iter_mut().zip(similarities) {
+        if *score > 0.0 || *similarity >= LEAST_SIMILARITY {
+            *score = WORDS_SHARE * *score / best + (1.0 - WORDS_SHARE) * similarity.max(0.0);
+        }
+    }
+}
+
 fn letters(word: &str) -> u32 {
     word.bytes().fold(0, |set, byte| set | 1 << (byte % 32))
 }
 
 impl Candidate<'_> {
+    /// What a search model reads of it. `clean` sees each part whole.
+    pub fn as_sentence(&self, clean: impl Fn(&str) -> String) -> String {
+        let definition = self.tool.parsed();
+        let description = clean(definition["description"].as_str().unwrap_or_default());
+        let description = Vec::from_iter(description.split_whitespace()).join(" ");
+        let [name, server] = [&self.tool.name, self.server].map(|it| spelled_out(&clean(it)));
+        let sentence = format!("{name}. {description} ({server})");
+        text::first_chars(&sentence, LONGEST_SENTENCE).to_owned()
+    }
+
     fn for_each_field(&self, mut add: impl FnMut(&str, f32)) {
         let definition = self.tool.parsed();
         add(&self.tool.name, TOOL_NAME);
@@ -167,26 +236,59 @@ mod tests {
     use super::*;
     use crate::catalog::ToolSet;
 
-    #[test]
-    fn names_outrank_descriptions_and_typos_and_chinese_are_found() {
-        let tools = [
-            ("list_repos", "Lists repositories, with their open issues"),
-            ("createIssue", "Opens a ticket"),
-            ("tq", "查询城市的天气预报"),
-        ];
-        let definitions = tools.map(|(name, description)| {
+    fn index(tools: &[(&str, &str)]) -> Index {
+        let definitions = tools.iter().map(|(name, description)| {
             to_raw_value(&json!({"name": name, "description": description})).unwrap()
         });
-        let tools = ToolSet::new(definitions.into(), |_| true);
-        let index = Index::new(tools.all().iter().map(|tool| Candidate {
+        let tools = ToolSet::new(definitions.collect(), |_| true);
+        Index::new(tools.all().iter().map(|tool| Candidate {
             server: "hub",
             server_description: "",
             tool,
-        }));
-        let found = |query| index.search(query).collect::<Vec<_>>();
+        }))
+    }
+
+    #[test]
+    fn names_outrank_descriptions_and_typos_and_chinese_are_found() {
+        let index = index(&[
+            ("list_repos", "Lists repositories, with their open issues"),
+            ("createIssue", "Opens a ticket"),
+            ("tq", "查询城市的天气预报"),
+        ]);
+        let found = |query| index.search(query, None).collect::<Vec<_>>();
         assert_eq!(found("issues"), [1, 0]);
         assert_eq!(found("repositroies"), [0]);
         assert_eq!(found("北京天气"), [2]);
         assert_eq!(found("the zebra"), [0; 0]);
+    }
+
+    #[test]
+    fn a_verb_finds_its_like_but_itself_first() {
+        let index = index(&[
+            ("wave_file", ""),
+            ("write_file", ""),
+            ("delete_file", "Erases, drops and clears it"),
+            ("remove_file", ""),
+        ]);
+        let found = |query| index.search(query, None).take(2).collect::<Vec<_>>();
+        assert_eq!(found("saving a file"), [1, 0]);
+        assert_eq!(found("remove a file"), [3, 2]);
+        assert_eq!(found("delete a file"), [2, 3]);
+    }
+
+    #[test]
+    fn meaning_reorders_and_adds_matches_but_an_exact_name_stays_first() {
+        let index = index(&[
+            ("get-Page", ""),
+            ("get_page_text", "Gets a page, page by page"),
+            ("browse", ""),
+            ("about", ""),
+        ]);
+        let similarities = [-0.1, 0.3, 0.9, 0.1];
+        let found = |query| index.search(query, Some(&similarities)).collect::<Vec<_>>();
+        assert_eq!(found("get page"), [2, 1, 0]);
+        assert_eq!(found(" GET-page"), [0, 2, 1]);
+        assert_eq!(found("get_page"), [0, 2, 1]);
+        assert_eq!(found("about"), [3, 2, 1]);
     }
 }

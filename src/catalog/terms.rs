@@ -31,6 +31,14 @@ pub fn words(text: &str) -> Vec<String> {
     words
 }
 
+/// A name as prose: `getUser_info` gives `get User info`.
+pub fn spelled_out(name: &str) -> String {
+    let characters: Vec<char> = name.chars().collect();
+    let runs = characters.split(|character| !character.is_alphanumeric());
+    let parts = runs.filter(|run| !run.is_empty()).flat_map(camel_case_parts);
+    Vec::from_iter(parts.map(String::from_iter)).join(" ")
+}
+
 /// Chinese, Japanese and Korean.
 fn is_unspaced(character: char) -> bool {
     matches!(character, '\u{3040}'..='\u{30ff}' | '\u{3400}'..='\u{9fff}' | '\u{ac00}'..='\u{d7af}')
@@ -58,5 +66,6 @@ mod tests {
         assert!(STOP_WORDS.is_sorted());
         let expected = ["list", "urls", "http", "server", "httpserver", "天", "气", "天气"];
         assert_eq!(words("list_the URLs of HTTPServer天气"), expected);
+        assert_eq!(spelled_out("__getUser-of_HTTPServer"), "get User of HTTP Server");
     }
 }

@@ -5,10 +5,9 @@ use std::process::ExitCode;
 
 use serde_json::{Value, json};
 
-use super::{Format, plans, printer, with_bridge};
+use super::{Format, plans, printer, prompt, with_bridge};
 use crate::approval::{Answer, ApprovalRequest, Desk, Matter, Via};
-use crate::base::problem::{During, Problem, Result};
-use crate::base::sync;
+use crate::base::problem::{Problem, Result};
 use crate::base::text::{self, escape_controls};
 use crate::bridge::Lifetime;
 use crate::plan::PlanStore;
@@ -116,8 +115,5 @@ async fn confirm() -> Result<bool> {
     if !io::stdin().is_terminal() {
         return Err(Problem::new("there is no terminal to ask on").hint("add --yes to approve"));
     }
-    printer::relay(io::stderr(), "Approve? [y/N] ");
-    let line = sync::blocking(|| io::stdin().lines().next().transpose()).await?;
-    let line = line.during("cannot read the answer")?.unwrap_or_default();
-    Ok(matches!(line.trim().to_lowercase().as_str(), "y" | "yes"))
+    prompt::agrees("Approve?").await
 }

@@ -36,6 +36,7 @@ pub async fn run(arguments: Arguments, settings: Settings) -> Result<ExitCode> {
         }
         let mut checks =
             diagnosis::examine(tenant, &findings, [test_run].into_iter().chain(notes).collect());
+        checks.push(diagnosis::search_model(tenant.settings()).await?);
         if arguments.servers {
             checks.extend(diagnosis::servers(tenant).await);
         }

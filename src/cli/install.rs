@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use reqwest::Url;
 
-use super::{Format, printer};
+use super::{Format, printer, search_model};
 use crate::base::problem::Result;
 use crate::discovery::{self, Discovery, Files, Scan};
 use crate::identity::tokens;
@@ -97,7 +97,7 @@ fn install_remote(
     Ok(())
 }
 
-pub fn install(arguments: InstallArguments, settings: &Settings) -> Result<ExitCode> {
+pub async fn install(arguments: InstallArguments, settings: &Settings) -> Result<ExitCode> {
     let files = Files::default();
     let scan = Scan::new(&settings.environment, &files);
     let Some(name) = &arguments.client else { return Ok(list(&arguments.format, &scan)) };
@@ -110,7 +110,8 @@ pub fn install(arguments: InstallArguments, settings: &Settings) -> Result<ExitC
     // A bad value would otherwise show only as a bridge that does not start.
     let mut environment = settings.environment.clone();
     environment.variables.extend(arguments.env.iter().cloned());
-    let found = discovery::discover(&Settings::read(environment)?, &files);
+    let as_registered = Settings::read(environment)?;
+    let found = discovery::discover(&as_registered, &files);
     found.register_secrets();
     let client = Client::named(name, &scan)?;
     let registration = registration(arguments.env, arguments.read_only, settings)?;
@@ -118,6 +119,9 @@ pub fn install(arguments: InstallArguments, settings: &Settings) -> Result<ExitC
         printer::line(format!(
             "Restart {name} to use it. `mcp-bridge servers` lists the servers that it will offer."
         ));
+    }
+    if !arguments.dry_run {
+        search_model::offer(&as_registered).await;
     }
     Ok(ExitCode::SUCCESS)
 }

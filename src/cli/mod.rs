@@ -18,6 +18,7 @@ mod printer;
 mod progress;
 mod prompt;
 mod search;
+mod search_model;
 mod serve;
 mod servers;
 mod stdio;
@@ -38,6 +39,7 @@ use tracing::Level;
 use self::progress::StepDisplay;
 use crate::base::problem::{During, Result};
 use crate::bridge::{Bridge, Lifetime};
+use crate::meaning;
 use crate::process::{allocator, reaper};
 use crate::settings::{Environment, Settings};
 use crate::telemetry::Telemetry;
@@ -91,6 +93,9 @@ enum Command {
     Tools(tools::Arguments),
     /// Find tools by what they do
     Search(search::Arguments),
+    /// Manage the model with which search also goes by meaning
+    #[command(subcommand)]
+    SearchModel(search_model::Action),
     /// Open a page with approvals, runs, jobs and servers
     Console(console::Arguments),
     /// List the jobs of every bridge, or cancel one
@@ -147,6 +152,7 @@ pub fn main() -> ExitCode {
         Some(crate::sandbox::builtin::keeper::ROLE) => {
             crate::sandbox::builtin::keeper::main().map(|code| ExitCode::from(code as u8))
         }
+        Some(meaning::worker::ROLE) => meaning::worker::main().map(|()| ExitCode::SUCCESS),
         Some(reaper::ROLE) => block_on(async {
             reaper::serve(crate::sandbox::engine::ownership::remove_after_exit).await;
             Ok(ExitCode::SUCCESS)
@@ -177,13 +183,14 @@ async fn run(cli: Cli) -> Result<ExitCode> {
         Command::Run(arguments) => stdio::run(arguments, settings?).await,
         Command::Serve(arguments) => serve::run(arguments, settings?).await,
         Command::Token(action) => token::run(action, &settings?),
-        Command::Install(arguments) => install::install(arguments, &settings?),
+        Command::Install(arguments) => install::install(arguments, &settings?).await,
         Command::Uninstall(arguments) => install::uninstall(&arguments, &settings?),
         Command::Adopt(arguments) => adopt::run(&arguments, settings?),
         Command::Exec(arguments) => exec::run(arguments, settings?).await,
         Command::Servers(arguments) => servers::run(arguments, settings?).await,
         Command::Tools(arguments) => tools::run(arguments, settings?).await,
         Command::Search(arguments) => search::run(arguments, settings?).await,
+        Command::SearchModel(action) => search_model::run(action, &settings?).await,
         Command::Console(arguments) => console::run(arguments, settings?).await,
         Command::Jobs(arguments) => jobs::run(&arguments, &settings?),
         Command::Plans(arguments) => plans::run(&arguments, &settings?),

@@ -1,10 +1,13 @@
-//! Puts a run's question to the person at the terminal.
+//! Puts questions to the person at the terminal.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, IsTerminal, Write};
 
 use serde_json::{Map, Value, json};
 
+use super::printer;
+use crate::base::problem::{During, Result};
+use crate::base::sync;
 use crate::base::text::{escape_controls, escape_controls_in_lines};
 use crate::request::asking::Question;
 
@@ -20,6 +23,14 @@ pub fn ask(question: Question) {
     {
         let _ = question.reply.send(answer);
     }
+}
+
+/// Anything but a yes on stdin is a no.
+pub async fn agrees(question: &str) -> Result<bool> {
+    printer::relay(io::stderr(), &format!("{question} [y/N] "));
+    let line = sync::blocking(|| io::stdin().lines().next().transpose()).await?;
+    let line = line.during("cannot read the answer")?.unwrap_or_default();
+    Ok(matches!(line.trim().to_lowercase().as_str(), "y" | "yes"))
 }
 
 fn fill_in(mut terminal: &File, question: &Question) -> io::Result<Value> {

@@ -28,18 +28,20 @@ pub async fn run(arguments: Arguments, settings: Settings) -> Result<ExitCode> {
         let missing = tenant.indexer().learn(&servers, &display.origin(), || ()).await;
         drop(display);
         tenant.learner().recall(&servers).await;
-        let (searchable, query) =
-            (tenant.indexer().searchable(servers.iter()).await?, arguments.query.join(" "));
+        let found = tenant.indexer().search(servers.iter(), &arguments.query.join(" ")).await?;
         let rules = tenant.rules();
-        let found = searchable
-            .search(&query)
+        let best = found
+            .tools()
             .filter(|(server, tool)| !rules.denies(server.subject(tool)))
             .take(arguments.limit);
-        let found = found.map(|(server, tool)| server.docs(tool, Detail::Summary));
-        tools::print(&arguments.format, &Vec::from_iter(found));
+        let best = best.map(|(server, tool)| server.docs(tool, Detail::Summary));
+        tools::print(&arguments.format, &Vec::from_iter(best));
         missing.iter().for_each(|problem| {
             printer::remark(format!("not searched: {}", problem.for_the_user()))
         });
+        if let Some(problem) = &found.without_the_model {
+            printer::remark(format!("searched by words alone: {problem}"));
+        }
         Ok(ExitCode::SUCCESS)
     })
     .await

@@ -83,10 +83,10 @@ async fn known_servers(console: &Console) -> Vec<Arc<Server>> {
 
 pub async fn list(Extension(console): Shared, Query(Wanted { q, .. }): Query<Wanted>) -> Page {
     let servers = known_servers(&console).await;
-    let searchable = console.tenant.indexer().searchable(servers.iter()).await;
+    let found = console.tenant.indexer().search(servers.iter(), &q).await;
     render(console, Section::Servers, move |console| {
-        let (searchable, rules) = (searchable?, console.tenant.rules());
-        let found: Vec<_> = searchable.search(&q).take(TOOLS_FOUND).collect();
+        let (found, rules) = (found?, console.tenant.rules());
+        let found: Vec<_> = found.tools().take(TOOLS_FOUND).collect();
         let content = html! {
             (parts::filters(parts::input("Search every server's tools", "q", "search", &q)))
             @if !q.trim().is_empty() {

@@ -6,11 +6,12 @@ use std::path::PathBuf;
 use futures::{StreamExt, stream};
 use serde::Serialize;
 
-use crate::base::problem::Problem;
-use crate::base::text;
+use crate::base::problem::{Problem, Result};
+use crate::base::{sync, text};
 use crate::directory::STARTED_AT_ONCE;
 use crate::discovery::{Endpoint, Files, Scan};
 use crate::install::{self, BridgeEntry};
+use crate::meaning::{DEFAULT_MODEL_SIZE, Installation};
 use crate::messages::upstream::Purpose;
 use crate::policy::Pattern;
 use crate::request::Origin;
@@ -176,6 +177,25 @@ fn policy(tenant: &Tenant) -> Vec<Check> {
     });
     let count = ok("policy", text::counted(policy.rules().count(), "rule"));
     [count].into_iter().chain(unused).collect()
+}
+
+/// Reads the whole model, to see that it is as it was added.
+pub async fn search_model(settings: &Settings) -> Result<Check> {
+    let installation = Installation::new(settings);
+    let verified = sync::blocking(move || {
+        let manifest = installation.manifest()?;
+        manifest.map(|manifest| installation.verify(&manifest).map(|()| manifest)).transpose()
+    });
+    let (verdict, finding) = match verified.await? {
+        Ok(Some(manifest)) => (Verdict::Ok, Problem::new(manifest.source)),
+        Ok(None) => {
+            let hint =
+                format!("`mcp-bridge search-model add` downloads one ({DEFAULT_MODEL_SIZE})");
+            (Verdict::Skipped, Problem::new("none, so search goes by words alone").hint(hint))
+        }
+        Err(problem) => (Verdict::Warning, problem),
+    };
+    Ok(check("search model", verdict, finding))
 }
 
 pub async fn servers(tenant: &Tenant) -> Vec<Check> {

@@ -10,12 +10,13 @@ use futures::future::{BoxFuture, Shared, join_all};
 use tokio::sync::{Mutex, Semaphore};
 use tokio::time::{Instant, timeout, timeout_at};
 
+use super::searchable::{Found, Indexed, Searchable};
 use super::{STARTED_AT_ONCE, Server};
 use crate::base::problem::{Problem, Result};
 use crate::base::sync::{self, Lock};
-use crate::catalog::search::{Candidate, Index};
-use crate::catalog::{Tool, ToolSet, cache};
+use crate::catalog::cache;
 use crate::discovery::Definition;
+use crate::meaning::Embedder;
 use crate::messages::upstream::{Purpose, UpstreamMessage};
 use crate::request::Origin;
 use crate::settings::Settings;
@@ -45,49 +46,12 @@ pub struct Indexer {
     /// The failure last given in full for each server.
     told: Lock<HashMap<String, Problem>>,
     latest: Mutex<Option<Arc<Searchable>>>,
-}
-
-struct Indexed {
-    server: Arc<Server>,
-    definition: Arc<Definition>,
-    tools: Arc<ToolSet>,
-}
-
-/// An index, and the tools that its document numbers stand for.
-pub struct Searchable {
-    servers: Vec<Indexed>,
-    places: Vec<(usize, usize)>,
-    index: Index,
-}
-
-impl Searchable {
-    fn new(servers: Vec<Indexed>) -> Self {
-        let counts = servers.iter().map(|indexed| indexed.tools.all().len());
-        let places = counts
-            .enumerate()
-            .flat_map(|(server, count)| (0..count).map(move |tool| (server, tool)))
-            .collect();
-        let documents = servers.iter().flat_map(|Indexed { definition, tools, .. }| {
-            tools.all().iter().map(|tool| Candidate {
-                server: &definition.name,
-                server_description: &definition.description,
-                tool,
-            })
-        });
-        Self { index: Index::new(documents), servers, places }
-    }
-
-    pub fn search(&self, query: &str) -> impl Iterator<Item = (&Server, &Tool)> {
-        self.index.search(query).map(|document| {
-            let (server, tool) = self.places[document];
-            (&*self.servers[server].server, &self.servers[server].tools.all()[tool])
-        })
-    }
+    embedder: Arc<Embedder>,
 }
 
 impl Indexer {
     /// A command has no later search to find a slow server, so it waits for every start to end.
-    pub fn new(settings: &Settings, is_long_lived: bool) -> Self {
+    pub fn new(settings: &Settings, is_long_lived: bool, embedder: Arc<Embedder>) -> Self {
         Self {
             cache_dir: settings.cache_dir(),
             patience: if is_long_lived { settings.index_timeout } else { UNTIL_THE_START_ENDS },
@@ -95,6 +59,7 @@ impl Indexer {
             attempts: Lock::default(),
             told: Lock::default(),
             latest: Mutex::default(),
+            embedder,
         }
     }
 
@@ -186,8 +151,17 @@ impl Indexer {
         attempt
     }
 
-    /// The index over the known tools of `servers`, rebuilt only if they have changed.
-    pub async fn searchable<'a>(
+    /// Searches the known tools of `servers`: by words, and by meaning if a model is ready.
+    pub async fn search<'a>(
+        &self,
+        servers: impl Iterator<Item = &'a Arc<Server>>,
+        query: &str,
+    ) -> Result<Found> {
+        Ok(self.searchable(servers).await?.search(query, &self.embedder).await)
+    }
+
+    /// The index is rebuilt only if the tools have changed.
+    async fn searchable<'a>(
         &self,
         servers: impl Iterator<Item = &'a Arc<Server>>,
     ) -> Result<Arc<Searchable>> {
@@ -196,16 +170,9 @@ impl Indexer {
             Some(Indexed { tools, definition, server: server.clone() })
         });
         let current: Vec<_> = current.collect();
-        let identity = |indexed: &Indexed| {
-            (Arc::as_ptr(&indexed.tools).addr(), Arc::as_ptr(&indexed.definition).addr())
-        };
         let mut latest = self.latest.lock().await;
         match &*latest {
-            Some(searchable)
-                if searchable.servers.iter().map(identity).eq(current.iter().map(identity)) =>
-            {
-                Ok(searchable.clone())
-            }
+            Some(searchable) if searchable.covers(&current) => Ok(searchable.clone()),
             _ => Ok(latest
                 .insert(sync::blocking(|| Arc::new(Searchable::new(current))).await?)
                 .clone()),

@@ -4,6 +4,7 @@ pub mod health;
 pub mod indexer;
 pub mod learner;
 mod returns;
+mod searchable;
 mod server;
 mod status;
 

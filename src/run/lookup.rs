@@ -92,10 +92,10 @@ impl Lookups<'_> {
             scope.note(format!("Not searched: {}", problem.to_string().replace('\n', " ")));
         }
         self.learner.recall(&usable).await;
-        let searchable = indexer.searchable(scope.directory().servers.values()).await?;
+        let found = indexer.search(scope.directory().servers.values(), query).await?;
         let rules = rules.borrow().clone();
-        let found = searchable
-            .search(query)
+        let found = found
+            .tools()
             .filter(|(server, tool)| scope.may_use(server) && !rules.denies(server.subject(tool)));
         let mut hits = rank_with_saved(query, &Vec::from_iter(found.take(limit)), saved, detail);
         hits.truncate(limit);
@@ -142,7 +142,7 @@ fn rank_with_saved(
             "signature": signature,
         }))
     };
-    let ranked = index.search(query).filter_map(|place| match as_tools.all().get(place) {
+    let ranked = index.search(query, None).filter_map(|place| match as_tools.all().get(place) {
         Some(tool) => docs(tool),
         None => from_servers.next(),
     });
@@ -157,7 +157,7 @@ fn advice_on_no_match(servers: &[Arc<Server>]) -> String {
     }
     let proxies: Vec<_> = servers.iter().map(|server| format!("mcp_{}", server.alias)).collect();
     format!(
-        "No tool matched. Search goes by words, so try others, or dir() of a server: {}",
+        "No tool matched. Try other words, or dir() of a server: {}",
         text::shorten(&proxies.join(", "), 400)
     )
 }

@@ -24,5 +24,6 @@ pub use self::connect::{Connector, remarks_on};
 pub use self::connection::Connection;
 pub use self::handler::{Caller, Era};
 pub use self::login::{PendingLogin, log_in};
+pub use self::network::client_builder;
 pub use self::oauth::TokenFile;
 pub use self::operations::ToolResult;

@@ -9,7 +9,7 @@ use crate::support::team::console_routes;
 use crate::support::{Client, Console, Era, Home, assert_contains, eventually};
 
 /// The whole response. `Host` is the console's own unless `headers` has one.
-fn send(console: &Console, line: &str, headers: &[&str], body: &str) -> String {
+pub fn send(console: &Console, line: &str, headers: &[&str], body: &str) -> String {
     let host = format!("Host: {}", console.host);
     let host = (!headers.iter().any(|header| header.starts_with("Host"))).then_some(&*host);
     let headers: String =
@@ -34,7 +34,7 @@ fn status(response: &str) -> &str {
     &response[9..12]
 }
 
-fn sign_in(console: &Console) -> String {
+pub fn sign_in(console: &Console) -> String {
     let key = console.address.split_once("?key=").unwrap().1;
     let response = send(console, &format!("GET /?key={key}"), &[], "");
     assert_eq!(status(&response), "303");

@@ -11,7 +11,7 @@ const LAYERS: [&str; 7] = [
     "bridge tenant diagnosis",
     "actors",
     "run plan job approval directory messages",
-    "identity sandbox upstream discovery install catalog policy folders store outputs packages audit",
+    "identity sandbox upstream discovery install catalog meaning policy folders store outputs packages audit",
     "request telemetry process wire",
     "settings base",
 ];

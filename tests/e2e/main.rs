@@ -48,6 +48,7 @@ mod results;
 mod roots;
 mod saved_tools;
 mod search;
+mod search_model;
 mod server_starts;
 mod sessions;
 mod shapes;

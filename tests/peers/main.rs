@@ -13,6 +13,7 @@ mod console;
 mod openapi;
 mod remote;
 mod report;
+mod search_model;
 mod team;
 mod writes;
 

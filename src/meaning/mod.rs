@@ -1,0 +1,15 @@
+//! Search by meaning: an optional model, and the process of its own that runs it.
+
+mod bert;
+mod embedder;
+mod hub;
+mod installation;
+mod model;
+mod protocol;
+mod vectors;
+mod word_pieces;
+pub mod worker;
+
+pub use self::embedder::{Corpus, Embedder};
+pub use self::installation::{DEFAULT_MODEL, DEFAULT_MODEL_SIZE, Installation};
+pub use self::vectors::Key;
