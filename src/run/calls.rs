@@ -114,7 +114,7 @@ impl<'a> Calls<'a> {
         };
         write.into_iter().for_each(|write| live.writes.settle(write, &result));
         observed.finish(&result);
-        if let (Operation::Call(tool), Ok(ToolResult { json, is_error: false })) =
+        if let (Operation::Call(tool), Ok(ToolResult { json, is_error: false, .. })) =
             (&request.operation, &result)
         {
             self.learner.offer(request.server, tool, &request.arguments, json);

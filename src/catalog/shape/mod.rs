@@ -108,8 +108,14 @@ impl Shape {
     fn within(&self, chars: usize) -> Self {
         let widths = [MOST_FIELDS, 48, 32, 24, 16, 12, 8, 4, 0];
         let cuts = (0..DEEPEST).rev().flat_map(|levels| widths.map(|width| (levels, width)));
-        let mut candidates = cuts.map(|(levels, width)| self.cut(levels, width));
-        candidates.find(|shape| shape.to_string().len() <= chars).unwrap_or_default()
+        let cuts: Vec<_> = cuts.collect();
+        let fitting = |&(levels, width): &(usize, usize)| {
+            Some(self.cut(levels, width)).filter(|shape| shape.to_string().len() <= chars)
+        };
+        // Each cut is shorter than the one before, and most shapes need none.
+        let first_to_fit =
+            || fitting(cuts.get(cuts.partition_point(|cut| fitting(cut).is_none()))?);
+        fitting(&cuts[0]).or_else(first_to_fit).unwrap_or_default()
     }
 
     /// Keeps `levels` of records whole, and `width` fields of those on the next level.
