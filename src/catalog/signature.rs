@@ -14,6 +14,8 @@ const MOST_FIELDS: usize = 12;
 const MOST_CHOICES: usize = 12;
 const LONGEST_LITERAL: usize = 64;
 const DEEPEST_SCHEMA: usize = 12;
+/// A definition with this set gets types that Python can parse, in place of the shorter `'key'?:`.
+const PLAIN_PYTHON: &str = "plainPython";
 
 #[derive(Debug, PartialEq, Serialize)]
 pub struct Parameter {
@@ -35,7 +37,7 @@ pub fn signature(server_alias: &str, tool_alias: &str, definition: &Value) -> St
     });
     let output = definition
         .get("outputSchema")
-        .map(|schema| format!(" -> {}", Types::of(schema).name(schema, 0)));
+        .map(|schema| format!(" -> {}", Types::of(schema, definition).name(schema, 0)));
     format!(
         "await mcp_{server_alias}.{tool_alias}({}){}",
         parameters.collect::<Vec<_>>().join(", "),
@@ -45,7 +47,8 @@ pub fn signature(server_alias: &str, tool_alias: &str, definition: &Value) -> St
 
 /// Whether its output schema is missing or says nothing, as that of a function that returns `dict`.
 pub fn needs_shape(definition: &Value) -> bool {
-    let declared = definition.get("outputSchema").map(|schema| Types::of(schema).name(schema, 0));
+    let declared =
+        definition.get("outputSchema").map(|schema| Types::of(schema, definition).name(schema, 0));
     declared.is_none_or(|declared| declared == "Any" || declared == "dict")
 }
 
@@ -71,7 +74,7 @@ pub fn parameters(definition: &Value) -> Vec<Parameter> {
                 } else {
                     identifier
                 },
-                annotation: Types::of(root).of_field(field, 0),
+                annotation: Types::of(root, definition).of_field(field, 0),
                 required: field.required,
                 default: about("default").map(literal),
                 description: about("description").and_then(Value::as_str).map(str::to_owned),
@@ -85,11 +88,12 @@ pub fn parameters(definition: &Value) -> Vec<Parameter> {
 struct Types<'a> {
     walk: Walk<'a>,
     nesting: usize,
+    is_plain_python: bool,
 }
 
 impl<'a> Types<'a> {
-    fn of(root: &'a Value) -> Self {
-        Self { walk: Walk::of(root), nesting: 0 }
+    fn of(root: &'a Value, definition: &Value) -> Self {
+        Self { walk: Walk::of(root), nesting: 0, is_plain_python: definition[PLAIN_PYTHON] == true }
     }
 
     fn of_field(&mut self, field: &Field<'a>, depth: usize) -> String {
@@ -159,11 +163,17 @@ impl<'a> Types<'a> {
                 value => format!("dict[str, {value}]"),
             };
         }
-        let fields = fields.into_iter().take(MOST_FIELDS + 1).map(|field| {
-            let mark = if field.required { "" } else { "?" };
-            format!("{}{mark}: {}", literal(&field.name.into()), self.of_field(&field, depth + 1))
+        let more = if self.is_plain_python { "...: ..." } else { "..." };
+        let more = (fields.len() > MOST_FIELDS).then(|| more.to_owned());
+        let fields = fields.into_iter().take(MOST_FIELDS).map(|field| {
+            let (key, kind) = (literal(&field.name.into()), self.of_field(&field, depth + 1));
+            match (field.required, self.is_plain_python) {
+                (true, _) => format!("{key}: {kind}"),
+                (false, true) => format!("{key}: NotRequired[{kind}]"),
+                (false, false) => format!("{key}?: {kind}"),
+            }
         });
-        format!("{{{}}}", listed(fields, MOST_FIELDS, ", "))
+        format!("{{{}}}", Vec::from_iter(fields.chain(more)).join(", "))
     }
 }
 

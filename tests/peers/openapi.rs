@@ -12,7 +12,8 @@ fn a_fastapi_application_is_called_through_its_own_description() {
         Daemon::listening(python(&home, "fastapi_app.py").arg(port.to_string()), port);
     let url = format!("http://127.0.0.1:{port}/openapi.json");
     home.configure("shop", json!({"openapi": url, "headers": {"X-API-Key": "key-12345678"}}));
-    let item = "{'name': str, 'price'?: float | None, 'parts'?: list[dict]}";
+    let item =
+        "{'name': str, 'price': NotRequired[float | None], 'parts': NotRequired[list[dict]]}";
     let tools = home.cli(&["tools", "shop"]).stdout;
     assert_contains(&tools, &format!("add_item(body: {item}) -> {item}"));
     assert_contains(

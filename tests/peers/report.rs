@@ -41,6 +41,9 @@ fn a_200_mb_file_and_a_real_servers_data_become_a_sheet_and_a_chart() {
     }
     // A debug build starts out far larger than a release, so the growth is what is held.
     let peak = client.memory_megabytes("VmHWM");
-    println!("peak resident memory: {peak} MB");
+    #[allow(clippy::print_stdout, reason = "the figure of a release build goes into the docs")]
+    {
+        println!("peak resident memory: {peak} MB");
+    }
     assert!(peak < before + 10, "{before} MB grew to {peak} MB");
 }

@@ -98,6 +98,8 @@ struct Definition<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     output_schema: Option<Rc<RawValue>>,
     annotations: Annotations,
+    /// For its signature.
+    plain_python: bool,
 }
 
 #[derive(Serialize)]
@@ -203,6 +205,7 @@ impl<'a> Reader<'a> {
             description: written.description(),
             input_schema: Schema::object(properties.collect(), required.map(|it| &*it.0).collect()),
             output_schema: response.and_then(|(_, schema)| self.inputs.schemas.response(schema)),
+            plain_python: true,
             annotations: Annotations {
                 read_only_hint: self.entry.has_safe_gets && is_a_read(method),
                 destructive_hint: method == Method::DELETE,

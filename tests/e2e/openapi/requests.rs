@@ -223,8 +223,8 @@ fn swagger_in_yaml_has_its_own_server_lists_and_bodies() {
     assert_eq!(
         signatures(&home)[..2],
         [
-            "find(tags: list[str] = ..., ids: list[int] = ..., country: Literal['NO', 'on'] = ...) -> list[{'name': str, 'age'?: int | None}]",
-            "add(body: {'name': str, 'age'?: int | None})",
+            "find(tags: list[str] = ..., ids: list[int] = ..., country: Literal['NO', 'on'] = ...) -> list[{'name': str, 'age': NotRequired[int | None]}]",
+            "add(body: {'name': str, 'age': NotRequired[int | None]})",
         ]
     );
     let mut client = home.start();

@@ -25,7 +25,7 @@ fn signature(version: &str, schemas: Value) -> String {
 #[test]
 fn references_may_be_circular_or_multiply() {
     let main = json!({"type": "object", "properties": {"kids": {"type": "array", "items": to("Main")}, "loop": to("Loop")}});
-    let tree = "{'kids'?: list[dict], 'loop'?: Any}";
+    let tree = "{'kids': NotRequired[list[dict]], 'loop': NotRequired[Any]}";
     assert_eq!(
         signature("3.0.3", json!({"Main": main, "Loop": to("Loop")})),
         format!("post_a(body: {tree}) -> {tree}")
@@ -69,7 +69,7 @@ fn null_is_offered_as_each_version_says() {
     }}});
     let site = Site::new();
     let home = home_with(&site, "3.0.3", schemas.clone());
-    let fields = "{'typed'?: str | None, 'untyped'?: str, 'sibling'?: str, 'union'?: str | None}";
+    let fields = "{'typed': NotRequired[str | None], 'untyped': NotRequired[str], 'sibling': NotRequired[str], 'union': NotRequired[str | None]}";
     assert_eq!(signatures(&home), [format!("post_a(body: {fields}) -> {fields}")]);
     // The reply, which is the request, fits none of this and is accepted all the same.
     let request = sent(
@@ -77,5 +77,5 @@ fn null_is_offered_as_each_version_says() {
         "post_a(body=dict.fromkeys(['typed', 'untyped', 'sibling', 'union']))",
     );
     assert_eq!(request["body"], r#"{"typed":null,"untyped":null,"union":null}"#);
-    assert!(signature("3.1.0", schemas).contains("'sibling'?: Literal['a']"));
+    assert!(signature("3.1.0", schemas).contains("'sibling': NotRequired[Literal['a']]"));
 }

@@ -2,7 +2,6 @@
 
 import ast
 import inspect
-import re
 
 TOOLS = dir(mcp_github)
 
@@ -11,9 +10,7 @@ def parse(start, count):
     tools = TOOLS[start : start + count]
     for tool in tools:
         signature = mcp_github[tool].__doc__.partition("\n")[0]
-        # Within a dict's type, signatures mark an optional key with `?` and more keys with `...`.
-        source = re.sub(r"(?<=')\?(?=: )|, \.\.\.(?=\})", "", signature)
-        function = ast.parse(source.replace("await mcp_github.", "def ", 1) + ": pass").body[0]
+        function = ast.parse(signature.replace("await mcp_github.", "def ", 1) + ": pass").body[0]
         names = [argument.arg for argument in function.args.args]
         assert names == list(inspect.signature(mcp_github[tool]).parameters), signature
     return len(tools)
