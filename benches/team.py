@@ -78,7 +78,7 @@ def warm_run(home: Home, token: str) -> None:
 
 def crowd(home: Home, tokens: list[str]) -> None:
     def work(user: User) -> None:
-        assert user.run("print((await mcp_bench.echo(n=7)).text)") == "{'n': 7}"
+        assert user.run("print((await mcp_bench.echo(n=7)).data['n'])") == "7"
 
     with serving(home) as (port, pid), ThreadPoolExecutor(USERS) as threads:
         work(User(port, tokens[0]))

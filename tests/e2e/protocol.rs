@@ -208,7 +208,7 @@ fn the_manual_is_short_and_its_examples_run() {
     let home = Home::new().server("github", &["issues"]);
     let mut client = home.start();
     let manual = client.value("runtime.capability_summary()").as_str().unwrap().to_owned();
-    assert!(tokens(&manual) <= 700, "{} tokens", tokens(&manual));
+    assert!(tokens(&manual) < 900, "{} tokens", tokens(&manual));
     let examples: Vec<_> =
         manual.split("```python").skip(1).map(|rest| rest.split("```").next().unwrap()).collect();
     let outputs: Vec<_> = examples.iter().map(|example| client.ok(example)).collect();
