@@ -1,5 +1,5 @@
 """The code that runs inside the sandbox. Standard library only, for Python 3.10 to 3.14.
 
-Only the `broker` is trusted, since code cannot reach its process. The host enforces every other
-limit and rule again.
+Only the `broker` and a `pod`'s PID 1 are trusted, since code cannot reach their processes. The host
+enforces every other limit and rule again.
 """

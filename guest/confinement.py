@@ -5,14 +5,14 @@ Landlock closes the folders, and a seccomp filter sends file calls to the `broke
 the harmless ones for the code. The kernel keeps both for good, and for every child.
 """
 
-import ctypes
 import errno
 import os
 import socket
 import struct
 import sys
 
-from . import folders, libraries, syscalls
+from . import filters, folders, libraries, syscalls
+from .filters import ALLOW, AND, ASK_BROKER, IF_ANY_BIT, IF_EQUAL, MISSING, argument, fail, when
 from .folder_calls import CALLS
 
 # Versions of Landlock. The first cannot allow a move from one directory to another.
@@ -23,13 +23,6 @@ _REMOVE_AND_MAKE = 0x1FF0
 _TMPDIR = "/tmp/.sandbox"
 # The user that an engine runs folders as may own more, such as `/run`.
 _WRITABLE = ("/tmp", "/workspace", "/projects", _TMPDIR)
-
-_LOAD, _AND, _IF_EQUAL, _IF_AT_LEAST, _IF_ANY_BIT, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x45, 0x06
-_ALLOW, _ASK_BROKER, _FAIL = 0x7FFF0000, 0x7FC00000, 0x00050000
-_FIRST_X32_CALL = 0x40000000
-
-# An operation, how many to skip if it holds, how many if not, and its operand.
-_Program = list[tuple[int, int, int, int]]
 
 
 def confine() -> int:
@@ -48,7 +41,9 @@ def confine() -> int:
     _close_folders(version)
     if version < _WITH_SOCKETS:
         libraries.avoid_unix_sockets()
-    return _install(_filter(allows_unix_sockets=version >= _WITH_SOCKETS))
+    # Once the broker has a call, a signal must not make the code repeat it.
+    new_listener, wait_killably = 1 << 3, 1 << 5
+    return filters.install(_rules(version >= _WITH_SOCKETS), new_listener | wait_killably)
 
 
 def _close_folders(version: int) -> None:
@@ -88,46 +83,20 @@ def _close_folders(version: int) -> None:
     os.close(ruleset)
 
 
-def _argument(index: int) -> _Program:
-    return [(_LOAD, 0, 0, 16 + 8 * index)]
-
-
-def _return(action: int) -> _Program:
-    return [(_RETURN, 0, 0, action)]
-
-
-def _when(test: int, operand: int, then: _Program) -> _Program:
-    return [(test, 0, len(then), operand), *then]
-
-
-def _filter(allows_unix_sockets: bool) -> _Program:
-    allow, ask, missing = _return(_ALLOW), _return(_ASK_BROKER), _return(_FAIL | errno.ENOSYS)
-    refuse = _return(_FAIL | errno.EPERM)
-    rules = dict.fromkeys(CALLS, ask)
+def _rules(allows_unix_sockets: bool) -> dict[str, filters.Program]:
+    refuse = fail(errno.EPERM)
+    rules = dict.fromkeys(CALLS, ASK_BROKER)
     for name, flags in (("open", 1), ("openat", 2)):
-        unnamed_file = _when(_IF_ANY_BIT, os.O_TMPFILE & ~os.O_DIRECTORY, ask)
-        no_file = _when(_IF_ANY_BIT, os.O_DIRECTORY | os.O_PATH, allow)
-        rules[name] = _argument(flags) + unnamed_file + no_file + ask
+        unnamed_file = when(IF_ANY_BIT, os.O_TMPFILE & ~os.O_DIRECTORY, ASK_BROKER)
+        no_file = when(IF_ANY_BIT, os.O_DIRECTORY | os.O_PATH, ALLOW)
+        rules[name] = argument(flags) + unnamed_file + no_file + ASK_BROKER
     # An access list is a mode by another name.
     for name in ("setxattr", "lsetxattr", "fsetxattr", "setxattrat"):
-        rules[name] = _return(_FAIL | errno.ENOTSUP)
-    rules["openat2"] = rules["io_uring_setup"] = missing
+        rules[name] = fail(errno.ENOTSUP)
+    rules["openat2"] = rules["io_uring_setup"] = MISSING
     if not allows_unix_sockets:
-        rules["socket"] = _argument(0) + _when(_IF_EQUAL, socket.AF_UNIX, refuse) + allow
+        rules["socket"] = argument(0) + when(IF_EQUAL, socket.AF_UNIX, refuse) + ALLOW
         # One of a pair of datagram sockets can still send to any address.
-        kind = [*_argument(1), (_AND, 0, 0, 0xF)]
-        rules["socketpair"] = kind + _when(_IF_EQUAL, socket.SOCK_STREAM, allow) + refuse
-    program = [(_LOAD, 0, 0, 4), (_IF_EQUAL, 1, 0, syscalls.ARCHITECTURE), *missing]
-    program += [(_LOAD, 0, 0, 0), *_when(_IF_AT_LEAST, _FIRST_X32_CALL, missing)]
-    for name, rule in rules.items():
-        if name in syscalls.NUMBERS:
-            program += _when(_IF_EQUAL, syscalls.NUMBERS[name], rule)
-    return program + allow
-
-
-def _install(program: _Program) -> int:
-    # Once the broker has a call, a signal must not make the code repeat it.
-    set_filter, new_listener, wait_killably = 1, 1 << 3, 1 << 5
-    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in program))
-    header = struct.pack("HP", len(program), ctypes.addressof(code))
-    return syscalls.call("seccomp", set_filter, new_listener | wait_killably, header)
+        kind = [*argument(1), (AND, 0, 0, 0xF)]
+        rules["socketpair"] = kind + when(IF_EQUAL, socket.SOCK_STREAM, ALLOW) + refuse
+    return rules

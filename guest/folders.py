@@ -4,6 +4,8 @@ import json
 import os
 from typing import Any
 
+from . import copies
+
 _VARIABLE = "MCP_BRIDGE_FOLDERS"
 
 # As `FolderMounts::variable` writes it, or nothing where no folder is granted.
@@ -48,6 +50,8 @@ def hint_for_missing(path: object) -> str | None:
     leads_to_one = any(is_within(each, parent) for each in paths) and parent != "/tmp"
     if _holder(path) or (os.path.isdir(parent) and not leads_to_one):
         return None
+    if copies.are_in_use:
+        return "those files are outside the sandbox; reach them through an MCP tool"
     folder = parent if os.path.splitext(path)[1] else path
     fix = f"run `{_command(folder)}`"
     if folder in ("~", "/", "/root") or os.path.dirname(folder) in ("/home", "/Users"):

@@ -13,25 +13,27 @@ import sys
 # Not `typing`'s, whose import would delay every start.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from .broker import Broker
 
-_STDOUT, _STDERR, _DRAINED, _EXITED, _INTERRUPTED, _CHANGED = 1, 2, 3, 4, 5, 6
+_STDOUT, _STDERR, DRAINED, EXITED, INTERRUPTED, _CHANGED = 1, 2, 3, 4, 5, 6
 _CHUNK = 1 << 16
 # A pipe holds at most 1 MiB, so this much covers all that was written before, even if more comes.
 _CHUNKS_IN_A_PIPE = 16
 
 
-def _emit(kind: int, data: bytes) -> None:
+def emit(kind: int, data: bytes) -> None:
     packet = memoryview(bytes([kind]) + len(data).to_bytes(4, "big") + data)
     while packet:
         packet = packet[os.write(2, packet) :]
 
 
-def _drain(outputs: dict[int, int]) -> None:
+def drain(outputs: dict[int, int]) -> None:
     for descriptor, kind in outputs.items():
         with contextlib.suppress(BlockingIOError):
             for _ in range(_CHUNKS_IN_A_PIPE):
-                _emit(kind, os.read(descriptor, _CHUNK))
+                emit(kind, os.read(descriptor, _CHUNK))
 
 
 def reap(interpreter: int) -> int | None:
@@ -41,6 +43,25 @@ def reap(interpreter: int) -> int | None:
             code = os.waitstatus_to_exitcode(child[1])
             return code if code >= 0 else 128 - code
     return None
+
+
+class Pipes:
+    """From the interpreter. PID 1 keeps the write ends too, so that they never read as closed."""
+
+    def __init__(self) -> None:
+        self._stdout, self._stderr, (self.run_ends, self._run_ends) = (os.pipe() for _ in range(3))
+        self.outputs = {self._stdout[0]: _STDOUT, self._stderr[0]: _STDERR}
+
+    def become_interpreter(self) -> "Callable[[], None]":
+        """For the child. Returns what serves the runs."""
+        frames_out = os.dup(1)
+        os.dup2(self._stdout[1], 1)
+        os.dup2(self._stderr[1], 2)
+        for descriptor in (*self._stdout, *self._stderr, self.run_ends):
+            os.close(descriptor)
+        from .main import serve
+
+        return lambda: serve(frames_out, lambda number: os.write(self._run_ends, b"%d\n" % number))
 
 
 def _supervise(
@@ -71,16 +92,16 @@ def _supervise(
                 continue
         if woken in ready and signal.SIGINT in os.read(woken, _CHUNK):
             os.kill(interpreter, signal.SIGINT)
-            _emit(_INTERRUPTED, b"")
+            emit(INTERRUPTED, b"")
         ended_runs = os.read(run_ends, _CHUNK).split() if run_ends in ready else []
-        _drain(outputs)
+        drain(outputs)
         for number in ended_runs:
-            _emit(_DRAINED, number)
-    _drain(outputs)
+            emit(DRAINED, number)
+    drain(outputs)
     from .cgroups import has_killed_for_memory
 
     was_killed = code == 128 + signal.SIGKILL
-    _emit(_EXITED, b"memory" if was_killed and has_killed_for_memory() else b"%d" % code)
+    emit(EXITED, b"memory" if was_killed and has_killed_for_memory() else b"%d" % code)
 
 
 def main() -> None:
@@ -88,23 +109,15 @@ def main() -> None:
         sys.exit("the image's Python is older than 3.10")
     if "--share-with-group" in sys.argv:
         os.umask(0o007)
-    stdout, stderr, run_ends = os.pipe(), os.pipe(), os.pipe()
-    broker = None
+    pipes, broker = Pipes(), None
     if "--folders" in sys.argv:
         from .broker import Broker
 
-        broker = Broker(lambda change: _emit(_CHANGED, change))
+        broker = Broker(lambda change: emit(_CHANGED, change))
     if interpreter := os.fork():
-        # The write ends stay open here, so that the pipes never read as closed.
-        _supervise(interpreter, {stdout[0]: _STDOUT, stderr[0]: _STDERR}, run_ends[0], broker)
+        _supervise(interpreter, pipes.outputs, pipes.run_ends, broker)
         os._exit(0)
-    frames_out = os.dup(1)
-    os.dup2(stdout[1], 1)
-    os.dup2(stderr[1], 2)
-    for descriptor in (*stdout, *stderr, run_ends[0]):
-        os.close(descriptor)
-    from .main import serve
-
+    serve = pipes.become_interpreter()
     if broker:
         broker.confine_child()
-    serve(frames_out, lambda number: os.write(run_ends[1], b"%d\n" % number))
+    serve()

@@ -6,6 +6,7 @@ import os
 import threading
 from collections import Counter
 
+from . import copies
 from .interrupts import interrupts
 
 
@@ -23,10 +24,14 @@ class _Held(threading.local):
     def __init__(self) -> None:
         self.descriptors: dict[str, int] = {}
         self.depths: Counter[str] = Counter()
+        # In a pod, the same locks on the host.
+        self.requests: dict[str, copies.Request] = {}
 
     def release(self, directory: str) -> None:
         with interrupts:
             del self.depths[directory]
+            if request := self.requests.pop(directory, None):
+                request.close()
             if (descriptor := self.descriptors.pop(directory, None)) is not None:
                 # Closing alone would leave it with any child that was forked meanwhile.
                 fcntl.flock(descriptor, fcntl.LOCK_UN)
@@ -40,6 +45,12 @@ def release_locks() -> None:
     """An interrupt can come as a `with` block begins or ends, where nothing else releases them."""
     for directory in list(_held.descriptors):
         _held.release(directory)
+
+
+def catch_up() -> None:
+    """Before a read, which in a pod must see what other sessions have just written."""
+    if not _held.requests:
+        copies.refresh()
 
 
 class DirectoryLock:
@@ -57,6 +68,9 @@ class DirectoryLock:
                 descriptor = os.open(self._directory, os.O_RDONLY)
                 _held.descriptors[self._directory] = descriptor
                 fcntl.flock(descriptor, fcntl.LOCK_EX)
+                if copies.are_in_use:
+                    request = _held.requests[self._directory] = copies.Request()
+                    request.ask(copies.LOCKS[self._directory])
             except BaseException:
                 _held.release(self._directory)
                 raise
@@ -65,7 +79,11 @@ class DirectoryLock:
     def __exit__(self, *_: object) -> None:
         _held.depths[self._directory] -= 1
         if not _held.depths[self._directory]:
-            _held.release(self._directory)
+            try:
+                if request := _held.requests.get(self._directory):
+                    request.ask(copies.UNLOCK)
+            finally:
+                _held.release(self._directory)
 
     def remove(self, path: str) -> None:
         os.remove(path)

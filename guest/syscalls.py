@@ -42,7 +42,7 @@ _TABLE = {
 _MACHINES = {"x86_64": (0, 0xC000003E), "aarch64": (1, 0xC00000B7)}
 
 if os.uname().machine not in _MACHINES:
-    raise SystemExit("folders need an x86-64 or a 64-bit Arm machine")
+    raise SystemExit("folders and pods need an x86-64 or a 64-bit Arm machine")
 _column, ARCHITECTURE = _MACHINES[os.uname().machine]
 NUMBERS = {name: number for name, row in _TABLE.items() if (number := row[_column])}
 
@@ -60,3 +60,9 @@ def call(name: str, *arguments: int | bytes | None) -> int:
 def adopt_orphans() -> None:
     set_child_subreaper = 36
     _libc.prctl(set_child_subreaper, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+
+
+def become_dumpable() -> None:
+    """Makes `/proc/self` the process's own again."""
+    set_dumpable = 4
+    _libc.prctl(set_dumpable, *map(ctypes.c_ulong, (1, 0, 0, 0)))

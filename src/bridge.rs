@@ -95,7 +95,12 @@ impl Bridge {
             shutdown: shutdown.clone(),
         };
         let reaper = bridge.reaper.clone();
-        let host = Host { settings: settings.clone(), reaper, started_machine: Arc::default() };
+        let host = Host {
+            settings: settings.clone(),
+            reaper,
+            is_long_lived,
+            started_machine: Arc::default(),
+        };
         // A spare has one user's folders, and a team's next session is seldom that user's.
         let keeps_a_spare = is_long_lived && lifetime != Lifetime::Team;
         let runtime = Runtime { address: bridge.runtime.clone(), host, keeps_a_spare, shutdown };

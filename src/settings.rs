@@ -59,6 +59,16 @@ pub enum RuntimeChoice {
     Builtin,
     /// The engine, and its program's name or path.
     Engine(EngineKind, PathBuf),
+    Kubernetes,
+}
+
+#[derive(Debug, Clone)]
+pub struct KubernetesSettings {
+    /// `None` leaves it to the kubeconfig, or to the bridge's own pod.
+    pub namespace: Option<String>,
+    pub runtime_class: Option<String>,
+    pub template: Option<PathBuf>,
+    pub spares: usize,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::IntoStaticStr)]
@@ -103,6 +113,7 @@ pub struct Settings {
     pub environment: Environment,
     pub runtime: RuntimeChoice,
     pub image: String,
+    pub kubernetes: KubernetesSettings,
     pub python: PathBuf,
     pub container_user: User,
     pub state_dir: PathBuf,
@@ -167,6 +178,12 @@ impl Settings {
         Ok(Self {
             runtime,
             image: environment.get("MCP_BRIDGE_IMAGE").unwrap_or("python:3.14-slim").to_owned(),
+            kubernetes: KubernetesSettings {
+                namespace: read.value("MCP_BRIDGE_KUBERNETES_NAMESPACE", OBJECT_NAME)?,
+                runtime_class: read.value("MCP_BRIDGE_KUBERNETES_RUNTIME_CLASS", OBJECT_NAME)?,
+                template: read.path("MCP_BRIDGE_KUBERNETES_TEMPLATE"),
+                spares: read.value("MCP_BRIDGE_KUBERNETES_SPARES", SPARES)?.unwrap_or(1),
+            },
             python: environment.expand_home(python).into(),
             container_user: read.value("MCP_BRIDGE_CONTAINER_USER", USER)?.unwrap_or(NOBODY),
             timeout_seconds: read.value("MCP_BRIDGE_TIMEOUT", SECONDS)?.unwrap_or(30),
@@ -329,6 +346,15 @@ const COUNT: Syntax<usize> = Syntax("a whole number from 1", |text| {
 const PIDS: Syntax<u64> = Syntax("a whole number from 4", |text| {
     text.parse::<u32>().ok().filter(|count| *count >= 4).map(u64::from)
 });
+const SPARES: Syntax<usize> = Syntax("a whole number from 0 to 1000", |text| {
+    text.parse().ok().filter(|count| *count <= 1000)
+});
+const OBJECT_NAME: Syntax<String> =
+    Syntax("a Kubernetes name, of lower-case letters, digits, dots and hyphens", |text| {
+        let is_allowed = |it| matches!(it, 'a'..='z' | '0'..='9' | '.' | '-');
+        (text.starts_with(char::is_alphanumeric) && text.chars().all(is_allowed))
+            .then(|| text.into())
+    });
 const CPUS: Syntax<f64> = Syntax("a number of cores, such as 2 or 0.5", |text| {
     text.parse().ok().filter(|cpus| (0.01..=4096.0).contains(cpus))
 });
@@ -358,8 +384,9 @@ const LEVEL: Syntax<Level> = Syntax("DEBUG, INFO, WARN, WARNING or ERROR", |text
     let levels = [("debug", Level::DEBUG), ("info", Level::INFO), ("error", Level::ERROR)];
     one_of(text, &levels).or(one_of(text, &[("warn", Level::WARN), ("warning", Level::WARN)]))
 });
-const RUNTIME: Syntax<RuntimeChoice> =
-    Syntax("auto, podman, docker, builtin, or the path of a podman or docker program", |text| {
+const RUNTIME: Syntax<RuntimeChoice> = Syntax(
+    "auto, podman, docker, builtin, kubernetes, or the path of a podman or docker program",
+    |text| {
         let engines = [EngineKind::Podman, EngineKind::Docker];
         if text.contains('/') {
             let file_name = Path::new(text).file_name()?.to_str()?;
@@ -368,11 +395,13 @@ const RUNTIME: Syntax<RuntimeChoice> =
         }
         match engines.into_iter().find(|kind| text.eq_ignore_ascii_case(kind.name())) {
             Some(kind) => Some(RuntimeChoice::Engine(kind, kind.name().into())),
+            None if text.eq_ignore_ascii_case("kubernetes") => Some(RuntimeChoice::Kubernetes),
             None => {
                 one_of(text, &[("auto", RuntimeChoice::Auto), ("builtin", RuntimeChoice::Builtin)])
             }
         }
-    });
+    },
+);
 
 fn one_of<T: Clone>(text: &str, choices: &[(&str, T)]) -> Option<T> {
     let choice = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
@@ -443,6 +472,7 @@ mod tests {
             ("MCP_BRIDGE_CPUS", "nan"),
             ("MCP_BRIDGE_RUNTIME", "none"),
             ("MCP_BRIDGE_CONTAINER_USER", "0:0"),
+            ("MCP_BRIDGE_KUBERNETES_NAMESPACE", "a/../b"),
         ] {
             assert!(read(&[(name, value)]).unwrap_err().cause.starts_with(name));
         }

@@ -176,7 +176,9 @@ impl State {
     }
 
     fn start_spare(&mut self, mounts: Mounts) {
-        if let (Phase::Ready(backend), None) = (&self.phase, &self.spare) {
+        if let (Phase::Ready(backend), None) = (&self.phase, &self.spare)
+            && !backend.keeps_spares()
+        {
             let (host, backend) = (self.host.clone(), backend.clone());
             self.spare = Some(sync::spawn(async move { host.start(&*backend, &mounts).await }));
         }

@@ -16,7 +16,8 @@ use crate::messages::upstream::Purpose;
 use crate::policy::Pattern;
 use crate::request::Origin;
 use crate::sandbox::detect::Findings;
-use crate::settings::Settings;
+use crate::sandbox::kubernetes;
+use crate::settings::{RuntimeChoice, Settings};
 use crate::tenant::Tenant;
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -47,8 +48,17 @@ pub fn ok(subject: impl Into<String>, finding: impl Into<String>) -> Check {
 /// `trials` say how a sandbox fared. The policy is checked against the tools that are known.
 pub fn examine(tenant: &Tenant, findings: &Findings, trials: Vec<Check>) -> Vec<Check> {
     let limits = findings.chosen.iter().flat_map(|_| limits(tenant.settings(), findings)).collect();
-    [runtimes(findings), trials, limits, configuration(tenant), clients(tenant), policy(tenant)]
-        .concat()
+    let pods = pods(tenant.settings());
+    [
+        runtimes(findings),
+        trials,
+        limits,
+        pods,
+        configuration(tenant),
+        clients(tenant),
+        policy(tenant),
+    ]
+    .concat()
 }
 
 fn runtimes(findings: &Findings) -> Vec<Check> {
@@ -60,7 +70,9 @@ fn runtimes(findings: &Findings) -> Vec<Check> {
 }
 
 fn limits(settings: &Settings, findings: &Findings) -> [Check; 3] {
-    let cpus = settings.cpus.map_or("none set".to_owned(), |cpus| cpus.to_string());
+    let is_in_pods = settings.runtime == RuntimeChoice::Kubernetes;
+    let unset = if is_in_pods { "the pod template's, or 1" } else { "none set" };
+    let cpus = settings.cpus.map_or(unset.to_owned(), |cpus| cpus.to_string());
     let limits = [
         ("memory limit", "MCP_BRIDGE_MEMORY", text::byte_size(settings.memory_bytes)),
         ("process limit", "MCP_BRIDGE_PIDS", settings.pids.to_string()),
@@ -70,10 +82,21 @@ fn limits(settings: &Settings, findings: &Findings) -> [Check; 3] {
         if !findings.unenforced.contains(&setting) {
             return ok(subject, value);
         }
-        let fix = "use a rootful engine, or a rootless one on cgroups v2 with the controller delegated; \
-                   the builtin runtime holds the memory and process limits without cgroups";
+        let fix = if is_in_pods {
+            "only the kubelet can limit a pod's processes: set its podPidsLimit, which cannot be seen from here"
+        } else {
+            "use a rootful engine, or a rootless one on cgroups v2 with the controller delegated; \
+                   the builtin runtime holds the memory and process limits without cgroups"
+        };
         check(subject, Verdict::Warning, Problem::new(format!("{setting}={value} is not enforced")).hint(fix))
     })
+}
+
+fn pods(settings: &Settings) -> Vec<Check> {
+    if settings.runtime != RuntimeChoice::Kubernetes {
+        return Vec::new();
+    }
+    vec![check("folders", Verdict::Skipped, Problem::new(kubernetes::NO_FOLDERS))]
 }
 
 fn configuration(tenant: &Tenant) -> Vec<Check> {

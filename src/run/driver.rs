@@ -77,6 +77,8 @@ pub async fn drive(
             "Some output may be missing: the sandbox did not confirm the end of it.".to_owned(),
         );
     }
+    shutdown.run_until_cancelled(sandbox.copies.fetch()).await;
+    sandbox.copies.take_notes().into_iter().for_each(|note| gateway.scope.note(note));
     store.update().await;
     if ending.report.is_ok() && recording.shuts_host_out() {
         let _ = timeout(SHARING_DEADLINE, driver.share_files()).await;

@@ -16,6 +16,7 @@ use crate::base::sync::Lock;
 use crate::base::text;
 use crate::packages::{Attempt, Leases, Package, Packages, Requirement};
 use crate::request::child_span;
+use crate::sandbox::Copies;
 use crate::telemetry;
 
 const LINES_IN_AN_ERROR: usize = 6;
@@ -27,6 +28,7 @@ pub struct Installs<'a> {
     pub packages: Packages<'a>,
     pub session_id: &'a str,
     pub leases: &'a Leases,
+    pub copies: Copies,
     /// Each stops the clock, so code that retries for ever would never time out.
     pub begun: AtomicUsize,
 }
@@ -76,6 +78,7 @@ impl Installs<'_> {
             |_: &Problem| telemetry::mark_failed(&span, "install_failed", "install_failed");
         self.run_installer(&wanted).await.inspect_err(failed)?;
         self.lease();
+        self.copies.send(self.packages.platform).await;
         let after = self.packages.list();
         attempt.succeeded(&after);
         self.note_new_versions(&before, &after);

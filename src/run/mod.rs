@@ -137,7 +137,9 @@ impl Runner {
         let servers =
             try_join_all(requested.iter().map(|server| server.connect(&job.origin, Purpose::Use)));
         let (state, servers) = tokio::join!(sandbox, servers);
-        Ok((servers.and(state)?, requested.iter().map(|server| server.name.clone()).collect()))
+        let state = servers.and(state)?;
+        state.sandbox.copies.send(&state.sandbox.greeting.platform).await;
+        Ok((state, requested.iter().map(|server| server.name.clone()).collect()))
     }
 
     /// Also returns why the session must end, if it must.
@@ -167,8 +169,17 @@ impl Runner {
         let (settings, platform) = (&mounts.settings, &state.sandbox.greeting.platform.clone());
         let deliveries = Deliveries::new(scope, settings, audit);
         let (packages, begun) = (Packages { settings, platform, reaper: &self.reaper }, 0.into());
-        let installs =
-            Installs { scope, permission, audit, packages, session_id: &session_id, leases, begun };
+        let copies = state.sandbox.copies.clone();
+        let installs = Installs {
+            scope,
+            permission,
+            audit,
+            packages,
+            session_id: &session_id,
+            leases,
+            copies,
+            begun,
+        };
         let gateway = Gateway {
             scope,
             permission,

@@ -6,6 +6,7 @@ use serde::Serialize;
 use tracing::Instrument;
 
 use super::engine::Engine;
+use super::kubernetes::{self, Kubernetes};
 use super::{Backend, Host, Mounts, Sandbox};
 use crate::base::problem::{Problem, Result};
 use crate::request::{Origin, child_span};
@@ -35,8 +36,11 @@ pub async fn detect(host: &Host, mounts: &Mounts, origin: &Origin) -> (Findings,
     };
     let mut findings = Findings::default();
     for candidate in &candidates {
-        let name =
-            if let RuntimeChoice::Engine(kind, _) = candidate { kind.name() } else { "builtin" };
+        let name = match candidate {
+            RuntimeChoice::Engine(kind, _) => kind.name(),
+            RuntimeChoice::Kubernetes => kubernetes::NAME,
+            RuntimeChoice::Auto | RuntimeChoice::Builtin => "builtin",
+        };
         match try_runtime(host, mounts, name, candidate, origin).await {
             Ok((backend, sandbox)) => {
                 let description =
@@ -71,6 +75,9 @@ async fn try_runtime(
         RuntimeChoice::Engine(kind, program) => {
             let detecting = Engine::detect(host.clone(), *kind, program, &origin.progress);
             detecting.instrument(span.clone()).await.map(|engine| Arc::new(engine) as _)
+        }
+        RuntimeChoice::Kubernetes => {
+            Kubernetes::detect(host.clone()).await.map(|cluster| Arc::new(cluster) as _)
         }
         #[cfg(target_os = "linux")]
         _ => super::builtin::Builtin::detect(host.clone())

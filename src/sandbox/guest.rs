@@ -25,10 +25,12 @@ const MODULES: &[(&str, &str)] = modules![
     "channel",
     "confinement",
     "constants",
+    "copies",
     "deliveries",
     "encoding",
     "errors",
     "event_loop",
+    "filters",
     "folder_calls",
     "folders",
     "images",
@@ -37,10 +39,13 @@ const MODULES: &[(&str, &str)] = modules![
     "libraries",
     "main",
     "memory",
+    "mirror",
     "namespace",
+    "network",
     "packages",
     "pid1",
     "plan",
+    "pod",
     "protocol",
     "proxies",
     "results",
@@ -78,6 +83,31 @@ static DIRECTORY_NAME: LazyLock<String> = LazyLock::new(|| {
     let content: String = MODULES.iter().flat_map(|(name, source)| [*name, *source]).collect();
     format!("guest-{}", text::digest(content, 16))
 });
+
+/// The guest for a sandbox that mounts nothing.
+pub struct Parcel {
+    /// By their paths in `/ipc`.
+    pub files: Vec<(String, Vec<u8>)>,
+    pub environment: Vec<(&'static str, String)>,
+}
+
+impl Parcel {
+    pub fn new(time_zone: Option<TimeZone>) -> Self {
+        let modules = MODULES.iter().map(|(name, code)| (format!("guest/{name}"), (*code).into()));
+        let variables = ENVIRONMENT.iter().map(|(name, value)| (*name, (*value).to_owned()));
+        let mut parcel = Self { files: modules.collect(), environment: variables.collect() };
+        parcel.environment.push(("PYTHONPATH", "/ipc".to_owned()));
+        match time_zone {
+            None => {}
+            Some(TimeZone::Rule(rule)) => parcel.environment.push(("TZ", rule)),
+            Some(TimeZone::File(content)) => {
+                parcel.files.push(("zone".to_owned(), content));
+                parcel.environment.push(("TZ", ":/ipc/zone".to_owned()));
+            }
+        }
+        parcel
+    }
+}
 
 /// The unpacked guest.
 #[derive(Clone)]

@@ -1,7 +1,6 @@
 //! A live sandbox, the same whichever runtime made it.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures::FutureExt;
 use tokio::io::AsyncRead;
@@ -12,14 +11,12 @@ use super::frames::{Greeting, GuestFrame, HostFrame};
 use super::lease::Lease;
 use super::mounts::{Mounted, Mounts};
 use super::output::Output;
-use super::{Backend, Exit, KILLED, Launched, Process};
+use super::{Backend, Copies, Exit, KILLED, Launched, Process};
 use crate::base::problem::{Problem, Result};
 use crate::base::sync::{self, Lock, Task};
 use crate::store::Change;
 use crate::telemetry::metrics;
 use crate::wire::{LineReader, LineWriter};
-
-const START_DEADLINE: Duration = Duration::from_secs(60);
 
 /// Where the guest's frames go: to the current run, if there is one.
 type Route = Arc<Lock<Option<mpsc::Sender<GuestFrame>>>>;
@@ -30,6 +27,7 @@ pub struct Sandbox {
     pub greeting: Greeting,
     pub output: Arc<Output>,
     pub process: Box<dyn Process>,
+    pub copies: Copies,
     pub(super) mounted: Mounted,
     lease: Lease,
     writer: LineWriter,
@@ -68,6 +66,7 @@ impl Sandbox {
                 runtime,
                 greeting,
                 output,
+                copies: process.copies(),
                 process: lease.bind(process),
                 mounted,
                 lease,
@@ -76,9 +75,10 @@ impl Sandbox {
                 _tasks: (routing, writing),
             })
         };
+        let deadline = backend.start_deadline();
         let too_slow =
-            |_| Problem::new(format!("the sandbox did not start in {}s", START_DEADLINE.as_secs()));
-        tokio::time::timeout(START_DEADLINE, starting).await.map_err(too_slow)?
+            |_| Problem::new(format!("the sandbox did not start in {}s", deadline.as_secs()));
+        tokio::time::timeout(deadline, starting).await.map_err(too_slow)?
     }
 
     /// Whether it was started with that user's folders.
@@ -137,13 +137,13 @@ impl Drop for Sandbox {
             None | Some(Exit::Code(KILLED) | Exit::Revoked(_)) => "stopped",
             Some(Exit::Code(_)) => "exited",
             Some(Exit::OutOfMemory) => "out_of_memory",
-            Some(Exit::Lost(_)) => "runtime_lost",
+            Some(Exit::Lost(_) | Exit::Removed(_)) => "runtime_lost",
         };
         metrics::sandbox_exited(self.runtime, reason);
     }
 }
 
-fn start_failure(exit: &Exit, output: &Output) -> Problem {
+pub(super) fn start_failure(exit: &Exit, output: &Output) -> Problem {
     let stderr = output.take().stderr;
     match stderr.trim() {
         "" => Problem::new(exit.describe()),

@@ -17,6 +17,8 @@ use crate::telemetry;
 pub struct Host {
     pub settings: Arc<Settings>,
     pub reaper: Reaper,
+    /// Whether more sessions may follow the first.
+    pub is_long_lived: bool,
     /// Whether the Podman machine runs because of us, which a new detection must not forget.
     pub started_machine: Arc<AtomicBool>,
 }

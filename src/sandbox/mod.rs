@@ -2,6 +2,7 @@
 
 #[cfg(target_os = "linux")]
 pub mod builtin;
+mod copies;
 pub mod detect;
 pub mod engine;
 mod folders;
@@ -10,16 +11,20 @@ mod guest;
 mod handle;
 mod host;
 mod journal;
+pub mod kubernetes;
 mod lease;
 mod mounts;
 pub mod output;
+mod packets;
 mod time_zone;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use tokio::io::{AsyncRead, AsyncWrite};
 
+pub use self::copies::Copies;
 use self::folders::{FolderMounts, Mount};
 use self::frames::ObservedLimits;
 pub use self::handle::Sandbox;
@@ -50,6 +55,15 @@ pub trait Backend: Send + Sync {
     /// The settings of the limits that do not hold, given what a sandbox sees of them.
     fn unenforced(&self, observed: &ObservedLimits) -> Vec<&'static str>;
 
+    fn start_deadline(&self) -> Duration {
+        Duration::from_secs(60)
+    }
+
+    /// Whether it has spares of its own, which belong to no user until they are launched.
+    fn keeps_spares(&self) -> bool {
+        false
+    }
+
     /// Called when no run has come for a while. Returns whether the runtime shut down.
     async fn rest(&self) -> bool {
         false
@@ -78,6 +92,10 @@ pub trait Process: Send + Sync {
 
     /// Returns once every process is gone and the output is drained.
     async fn wait(&self) -> Exit;
+
+    fn copies(&self) -> Copies {
+        Copies::default()
+    }
 }
 
 /// The guest's exit code when it cannot reach us.
@@ -91,6 +109,8 @@ pub enum Exit {
     OutOfMemory,
     /// The runtime went away, so it has to be detected again.
     Lost(String),
+    /// The runtime ended this sandbox, and still works.
+    Removed(String),
     /// The user took back a folder that it had.
     Revoked(String),
 }
@@ -100,7 +120,7 @@ impl Exit {
         match self {
             Self::Code(code) => Some(*code),
             Self::OutOfMemory => Some(KILLED),
-            Self::Lost(_) | Self::Revoked(_) => None,
+            Self::Lost(_) | Self::Removed(_) | Self::Revoked(_) => None,
         }
     }
 
@@ -111,7 +131,7 @@ impl Exit {
             Self::OutOfMemory => {
                 "the sandbox ran out of memory (MCP_BRIDGE_MEMORY sets the limit)".to_owned()
             }
-            Self::Lost(reason) | Self::Revoked(reason) => reason.clone(),
+            Self::Lost(reason) | Self::Removed(reason) | Self::Revoked(reason) => reason.clone(),
         }
     }
 }

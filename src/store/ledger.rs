@@ -16,7 +16,7 @@ use super::tree::{self, Entry, Visitor};
 use crate::base::sync::Lock;
 
 /// An empty file counts as a block, which also bounds the number of files.
-const SMALLEST_ENTRY: u64 = 4096;
+pub const SMALLEST_ENTRY: u64 = 4096;
 /// A directory that is too deep to measure counts as more than any limit.
 const UNMEASURABLE: u64 = 1 << 50;
 

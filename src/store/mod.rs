@@ -1,13 +1,15 @@
 //! `/projects` as the host sees it: who may write it, how big it is and what a run changed.
 //!
-//! Sandboxes write here, so nothing in it is ever followed, read or executed.
+//! Sandboxes write here, so nothing in it is ever followed or executed, or read but to be copied.
 
 mod access;
 mod events;
 mod ledger;
+mod mirror;
 mod tree;
 
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -16,6 +18,7 @@ use tokio::sync::{Mutex, watch};
 pub use self::access::Access;
 use self::ledger::Ledger;
 pub use self::ledger::{Change, ChangeKind, Recording};
+pub use self::mirror::{Content, Item, Mirror};
 use crate::base::problem::{During, Result};
 use crate::base::sync::{self, Lock, Task};
 use crate::base::{files, text};
@@ -35,12 +38,13 @@ pub struct Store {
     ledger: Arc<Mutex<Option<Ledger>>>,
     overflows: watch::Sender<Overflow>,
     follower: Lock<Option<Task>>,
+    version: AtomicU64,
 }
 
 impl Store {
     pub fn new(root: PathBuf, limit_bytes: u64) -> Self {
-        let (ledger, overflows, follower) = Default::default();
-        Self { root, limit_bytes, ledger, overflows, follower }
+        let (ledger, overflows, follower, version) = Default::default();
+        Self { root, limit_bytes, ledger, overflows, follower, version }
     }
 
     /// Creates the store, and makes what is in it writable for a sandbox with this `access`.
@@ -69,6 +73,7 @@ impl Store {
         if !slot.as_mut().is_some_and(Ledger::has_pending_changes) {
             return;
         }
+        self.version.fetch_add(1, Ordering::Relaxed);
         let (limit_bytes, overflows) = (self.limit_bytes, self.overflows.clone());
         let updating = sync::blocking(move || {
             let Some(ledger) = slot.as_mut() else { return };
@@ -80,6 +85,12 @@ impl Store {
             }
         });
         let _ = updating.await;
+    }
+
+    /// A number that stays the same only while the files do.
+    pub async fn version(&self) -> u64 {
+        self.update().await;
+        self.version.load(Ordering::Relaxed)
     }
 
     /// Collects the changes from now until the recording is dropped, whoever makes them.

@@ -13,12 +13,12 @@ use tokio::sync::{oneshot, watch};
 use tokio::time::timeout;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::packets::{Packet, Packets};
 use super::{Attachment, ownership};
 use crate::base::limits::KIB;
 use crate::base::problem::{Problem, Result};
 use crate::request::random_id;
 use crate::sandbox::output::Output;
+use crate::sandbox::packets::{Packet, Packets};
 use crate::sandbox::{Exit, KILLED, Launched, Process};
 
 /// How long a run's answer waits for an engine that may be gone.
@@ -145,6 +145,7 @@ impl Life {
                     Packet::Interrupted => self.status.send_modify(|status| status.interrupts += 1),
                     Packet::Changed(bytes) => self.output.journal.lock().push(&bytes),
                     Packet::Exited(exit) => return exit,
+                    Packet::OfAPod(_) => {}
                 }
             }
         }

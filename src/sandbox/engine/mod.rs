@@ -5,7 +5,6 @@ mod identity;
 mod image;
 mod machine;
 pub mod ownership;
-mod packets;
 mod podman;
 mod socket;
 mod spec;

@@ -1,4 +1,4 @@
-//! Reads what a container's PID 1 sends on stderr: a kind, a length of four bytes, and the data.
+//! Reads what the PID 1 of a container or a pod sends on stderr: a kind, a length of four bytes, and the data.
 
 use bytes::{Buf, Bytes, BytesMut};
 
@@ -19,6 +19,8 @@ pub enum Packet {
     Interrupted,
     /// For the journal of changes in the user's folders.
     Changed(Bytes),
+    /// One of the messages that only a pod's PID 1 sends.
+    OfAPod(Bytes),
 }
 
 #[derive(Default)]
@@ -36,7 +38,7 @@ impl Iterator for Packets {
     /// What is not a packet is plain stderr, such as Python's complaint when it cannot start.
     fn next(&mut self) -> Option<Packet> {
         let kind = *self.0.first()?;
-        let length = if (1..=6).contains(&kind) {
+        let length = if (1..=7).contains(&kind) {
             self.0.get(1..HEADER)?.get_u32() as usize
         } else {
             usize::MAX
@@ -56,7 +58,8 @@ impl Iterator for Packets {
             3 => Packet::Drained(number().unwrap_or(0).into()),
             4 => Packet::Exited(number().map_or(Exit::OutOfMemory, |code| Exit::Code(code as i32))),
             5 => Packet::Interrupted,
-            _ => Packet::Changed(data),
+            6 => Packet::Changed(data),
+            _ => Packet::OfAPod(data),
         })
     }
 }

@@ -1,0 +1,38 @@
+"""In a pod, `/projects` and `/packages` are copies. This asks PID 1 to bring them up to date."""
+
+import socket
+
+ADDRESS = "\0mcp-bridge-copies"
+REFRESH, UNLOCK = b"r", b"u"
+LOCKS = {"/projects": b"p", "/projects/memory": b"m"}
+DONE = b"."
+
+are_in_use = False
+
+
+class Request:
+    """A connection of its own, so that a lock ends with the process that holds it."""
+
+    def __init__(self) -> None:
+        self._connection = socket.socket(socket.AF_UNIX)
+        self._connection.settimeout(None)
+        self._connection.connect(ADDRESS)
+
+    def ask(self, wish: bytes) -> None:
+        self._connection.sendall(wish)
+        if (answer := self._connection.recv(4096)) != DONE:
+            raise OSError(answer.decode(errors="replace") or "/projects is out of reach")
+
+    def close(self) -> None:
+        # Closing alone would leave it with any child that was forked meanwhile.
+        self._connection.shutdown(socket.SHUT_RDWR)
+        self._connection.close()
+
+
+def refresh() -> None:
+    if are_in_use:
+        request = Request()
+        try:
+            request.ask(REFRESH)
+        finally:
+            request.close()

@@ -1,0 +1,22 @@
+"""A pod has a network, and its cluster may not enforce the policy that closes it."""
+
+import errno
+import socket
+import sys
+
+from . import filters
+from .filters import ALLOW, IF_EQUAL, MISSING, argument, fail, when
+
+
+def shut_off() -> None:
+    """Leaves only Unix sockets, or ends the process."""
+    only_unix = argument(0) + when(IF_EQUAL, socket.AF_UNIX, ALLOW) + fail(errno.ENETUNREACH)
+    try:
+        filters.install({"socket": only_unix, "socketpair": only_unix, "io_uring_setup": MISSING})
+    except OSError as error:
+        sys.exit(f"the pod's network cannot be shut off: {error}")
+    try:
+        socket.socket().close()
+    except OSError:
+        return
+    sys.exit("the pod's network cannot be shut off: its runtime ignores seccomp filters")

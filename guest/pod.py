@@ -1,0 +1,245 @@
+"""PID 1 of a pod, which has no mounts and no signals: all that it gets comes on stdin.
+
+Code can neither trace nor stop it, and everything in the pod ends with it. It sends what the PID 1
+of a container does, and the messages of `src/sandbox/kubernetes/messages.rs`.
+"""
+
+import contextlib
+import itertools
+import os
+import select
+import signal
+import socket
+import sys
+import time
+from collections.abc import Callable, Iterator
+
+from . import copies, network, syscalls
+from .cgroups import has_killed_for_memory
+from .mirror import Mirror
+from .pid1 import DRAINED, EXITED, INTERRUPTED, Pipes, drain, emit, reap
+
+_OF_A_POD = 7
+_CHUNK = 1 << 16
+# The host sends a heartbeat every 5 seconds.
+_LONGEST_SILENCE = 30
+_MOST_REQUESTS = 64
+# So that the answer to an interrupt never waits behind much of a file.
+_MOST_PIECES_AHEAD = 4
+
+
+def _tell(message: bytes) -> None:
+    emit(_OF_A_POD, message)
+
+
+class _Requests:
+    """Relays what `copies` asks to the host, one wish at a time for each connection."""
+
+    def __init__(self, supervisor: "_Supervisor") -> None:
+        self._supervisor = supervisor
+        self._numbers = itertools.count()
+        self._open: dict[int, socket.socket] = {}
+        self._locking: set[int] = set()
+        self._listener = socket.socket(socket.AF_UNIX)
+        self._listener.bind(copies.ADDRESS)
+        self._listener.listen()
+        self._listener.setblocking(False)
+        self._listen()
+
+    def _listen(self) -> None:
+        self._supervisor.on(self._listener.fileno(), self._accept)
+
+    def _accept(self) -> None:
+        with contextlib.suppress(OSError):
+            connection, number = self._listener.accept()[0], next(self._numbers)
+            connection.setblocking(False)
+            self._open[number] = connection
+            self._supervisor.on(connection.fileno(), lambda: self._read(number))
+        if len(self._open) >= _MOST_REQUESTS:
+            self._supervisor.ignore(self._listener.fileno())
+
+    def _read(self, number: int) -> None:
+        try:
+            wish = self._open[number].recv(1)
+        except BlockingIOError:
+            return
+        except OSError:
+            wish = b""
+        self._supervisor.ignore(self._open[number].fileno())
+        if wish not in (copies.REFRESH, copies.UNLOCK, *copies.LOCKS.values()):
+            if number not in self._locking:
+                self._open.pop(number).close()
+                return self._listen()
+            wish = copies.UNLOCK
+        if wish == copies.UNLOCK:
+            self._locking.discard(number)
+        elif wish != copies.REFRESH:
+            self._locking.add(number)
+        _tell(b"Q" + number.to_bytes(8, "big") + wish)
+
+    def answer(self, data: bytes) -> None:
+        number = int.from_bytes(data[:8], "big")
+        with contextlib.suppress(OSError):
+            self._open[number].send(data[8:] or copies.DONE)
+        self._supervisor.on(self._open[number].fileno(), lambda: self._read(number))
+
+
+class _Supervisor:
+    def __init__(self, interpreter: int, pipes: Pipes, frames: int) -> None:
+        self._interpreter: int | None = interpreter
+        self._pipes, self._frames = pipes, frames
+        self._poll = select.poll()
+        self._handlers: dict[int, Callable[[], object]] = {}
+        self._unread, self._unrelayed, self._relayed = b"", bytearray(), 0
+        self._sending: Iterator[None] | None = None
+        self._pieces_ahead = 0
+        self._woken, waker = os.pipe()
+        for descriptor in (*pipes.outputs, frames, waker):
+            os.set_blocking(descriptor, False)
+        signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
+        # These only wake the loop: a handler that sent a packet could tear another.
+        for kind in (signal.SIGCHLD, signal.SIGINT, signal.SIGTERM):
+            signal.signal(kind, lambda *_: None)
+        mirror = self._mirror = Mirror(_tell, most_bytes=int(sys.argv[1]))
+        self._orders: dict[bytes, Callable[[bytes], object]] = {
+            b"F": self._take_frames,
+            b"I": self._interrupt,
+            b"H": self._answer_heartbeat,
+            b"K": lambda _: self._signal(signal.SIGKILL),
+            b"C": self._begin_sending,
+            b"P": self._on_piece_received,
+            b"E": mirror.receive_entry,
+            b"D": mirror.receive_piece,
+            b"Z": lambda _: mirror.finish_file(),
+            b"A": lambda _: mirror.abandon_file(),
+            b"R": _Requests(self).answer,
+        }
+        self.on(0, self._read_orders)
+        self.on(self._woken, self._on_signals)
+        self.on(pipes.run_ends, self._on_run_ends)
+        for descriptor in pipes.outputs:
+            self.on(descriptor, lambda: drain(pipes.outputs))
+
+    def on(
+        self, descriptor: int, handler: Callable[[], object], event: int = select.POLLIN
+    ) -> None:
+        self._handlers[descriptor] = handler
+        self._poll.register(descriptor, event)
+
+    def ignore(self, descriptor: int) -> None:
+        if self._handlers.pop(descriptor, None):
+            self._poll.unregister(descriptor)
+
+    def run(self) -> None:
+        self._reap()
+        while True:
+            for descriptor, _ in self._poll.poll(0 if self._can_send() else None):
+                if handler := self._handlers.get(descriptor):
+                    handler()
+            if self._sending and self._can_send():
+                try:
+                    next(self._sending)
+                    self._pieces_ahead += 1
+                except StopIteration:
+                    self._sending = None
+                    _tell(b"C")
+
+    def _can_send(self) -> bool:
+        return bool(self._sending) and self._pieces_ahead < _MOST_PIECES_AHEAD
+
+    def _on_piece_received(self, _: bytes) -> None:
+        self._pieces_ahead -= 1
+
+    def _read_orders(self) -> None:
+        data, start = self._unread + (os.read(0, _CHUNK) or os._exit(0)), 0
+        while (end := start + 5 + int.from_bytes(data[start + 1 : start + 5], "big")) <= len(data):
+            self._orders[data[start : start + 1]](data[start + 5 : end])
+            start = end
+        self._unread = data[start:]
+
+    def _take_frames(self, data: bytes) -> None:
+        self._unrelayed += data
+        self._relay_frames()
+
+    def _relay_frames(self) -> None:
+        """Never waits, and the host sends only so much ahead, so an interrupt is never stuck."""
+        try:
+            count = os.write(self._frames, self._unrelayed)
+        except BlockingIOError:
+            count = 0
+        except OSError:
+            count = len(self._unrelayed)
+        del self._unrelayed[:count]
+        if self._unrelayed:
+            self.on(self._frames, self._relay_frames, select.POLLOUT)
+        else:
+            self.ignore(self._frames)
+        self._relayed += count
+        if self._relayed >= _CHUNK:
+            _tell(b"T" + self._relayed.to_bytes(4, "big"))
+            self._relayed = 0
+
+    def _signal(self, kind: int) -> None:
+        if self._interpreter:
+            os.kill(self._interpreter, kind)
+
+    def _interrupt(self, _: bytes) -> None:
+        self._signal(signal.SIGINT)
+        emit(INTERRUPTED, b"")
+
+    def _answer_heartbeat(self, _: bytes) -> None:
+        signal.alarm(_LONGEST_SILENCE)
+        _tell(b"H")
+
+    def _begin_sending(self, _: bytes) -> None:
+        self._sending = self._mirror.send_changes()
+
+    def _on_run_ends(self) -> None:
+        ended_runs = os.read(self._pipes.run_ends, 4096).split()
+        drain(self._pipes.outputs)
+        for number in ended_runs:
+            emit(DRAINED, number[:20])
+
+    def _on_signals(self) -> None:
+        if signal.SIGTERM in os.read(self._woken, 4096) and self._interpreter:
+            # Only Kubernetes can say why.
+            self._signal(signal.SIGKILL)
+            self._interpreter = None
+            drain(self._pipes.outputs)
+            _tell(b"S")
+        self._reap()
+
+    def _reap(self) -> None:
+        """This process stays after the interpreter, until the host has the last changes."""
+        with contextlib.suppress(ChildProcessError):
+            if (code := reap(self._interpreter or 0)) is not None:
+                self._interpreter = None
+                drain(self._pipes.outputs)
+                is_for_memory = code == 128 + signal.SIGKILL and has_killed_for_memory()
+                emit(EXITED, b"memory" if is_for_memory else b"%d" % code)
+
+
+def main() -> None:
+    network.shut_off()
+    time.tzset()
+    # Kubernetes always sets some, which the pod's spec can only make empty.
+    for name in [name for name in os.environ if name.startswith("KUBERNETES_")]:
+        del os.environ[name]
+    copies.are_in_use = True
+    pipes, (frames_in, frames) = Pipes(), os.pipe()
+    if interpreter := os.fork():
+        os.close(frames_in)
+        # Code can write `/ipc`, so nothing more may be imported here.
+        sys.meta_path.clear()
+        try:
+            _Supervisor(interpreter, pipes, frames).run()
+        except BrokenPipeError:
+            os._exit(0)
+    for kind in (signal.SIGALRM, signal.SIGTERM):
+        signal.signal(kind, signal.SIG_DFL)
+    os.dup2(frames_in, 0)
+    os.close(frames_in)
+    os.close(frames)
+    serve = pipes.become_interpreter()
+    syscalls.become_dumpable()
+    serve()

@@ -1,0 +1,167 @@
+//! The requests that the bridge makes of the API server. Pods are plain JSON here, since the typed
+//! ones would add much to the binary for the few fields that are read.
+
+use std::pin::Pin;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::{Sink, SinkExt, Stream, StreamExt, future};
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use kube::api::{AttachParams, DeleteParams, GetParams, ListParams, PostParams, Request};
+use kube::client::ConfigExt;
+use kube::{Client, Config};
+use serde::de::IgnoredAny;
+use serde_json::Value;
+
+use crate::base::json;
+use crate::base::problem::{During, Problem, ProblemKind, Result};
+
+pub const CONTAINER: &str = "sandbox";
+const PATIENCE: Duration = Duration::from_secs(20);
+const NOT_FOUND: ProblemKind = ProblemKind::Refused { code: 404 };
+
+/// The messages of an `exec`, each of which starts with the number of its channel.
+pub struct Exec {
+    pub sink: Pin<Box<dyn Sink<Vec<u8>, Error = ()> + Send>>,
+    pub stream: Pin<Box<dyn Stream<Item = Bytes> + Send>>,
+}
+
+pub struct Api {
+    client: Client,
+    pods: Request,
+    pub namespace: String,
+    pub address: String,
+}
+
+impl Api {
+    /// Reads the kubeconfig, or else the service account of the bridge's own pod.
+    pub async fn new(namespace: Option<&str>) -> Result<Self> {
+        let config = Config::infer().await.map_err(|error| {
+            Problem::from_error(&error).hint("set KUBECONFIG, or run the bridge in a cluster")
+        })?;
+        let namespace = namespace.unwrap_or(&config.default_namespace).to_owned();
+        let address = config.cluster_url.host().unwrap_or_default().to_owned();
+        let pods = Request::new(format!("/api/v1/namespaces/{namespace}/pods"));
+        let client = client(&config).during("cannot use the cluster's credentials")?;
+        Ok(Self { client, pods, namespace, address })
+    }
+
+    pub async fn create(&self, pod: &Value) -> Result<()> {
+        let creating = async {
+            let body = json::encode(pod).into();
+            let mut request = self.pods.create(&PostParams::default(), body).map_err(unbuilt)?;
+            // Or a slip in the template would be dropped in silence.
+            let strict = format!("{}?fieldValidation=Strict", self.pods.url_path);
+            *request.uri_mut() = strict.parse().unwrap_or_default();
+            self.client.request::<IgnoredAny>(request).await.map(drop)
+        };
+        self.attempt("create a pod", creating).await
+    }
+
+    /// `None` once it is gone.
+    pub async fn get(&self, name: &str) -> Result<Option<Value>> {
+        let request = self.pods.get(name, &GetParams::default()).map_err(unbuilt);
+        match self.attempt("read the pod", async { self.client.request(request?).await }).await {
+            Err(problem) if problem.kind == NOT_FOUND => Ok(None),
+            other => other.map(Some),
+        }
+    }
+
+    pub async fn list(&self, labels: &str, fields: &str) -> Result<Vec<Value>> {
+        let selection = ListParams::default().labels(labels).fields(fields).limit(500);
+        let listing =
+            async { self.client.request(self.pods.list(&selection).map_err(unbuilt)?).await };
+        let mut list: Value = self.attempt("list pods", listing).await?;
+        Ok(list
+            .get_mut("items")
+            .and_then(Value::as_array_mut)
+            .map(std::mem::take)
+            .unwrap_or_default())
+    }
+
+    pub async fn delete(&self, name: &str) -> Result<()> {
+        let request = self.pods.delete(name, &DeleteParams::default()).map_err(unbuilt);
+        let deleting = async { self.client.request::<IgnoredAny>(request?).await };
+        match self.attempt("delete a pod", deleting).await {
+            Err(problem) if problem.kind != NOT_FOUND => Err(problem),
+            _ => Ok(()),
+        }
+    }
+
+    /// Not `kube`'s own `exec`, which reads nothing while a write waits.
+    pub async fn exec(&self, name: &str, command: &[&str]) -> Result<Exec> {
+        let streams = AttachParams::default().container(CONTAINER).stdin(true);
+        let request = self.pods.exec(name, command.iter().copied(), &streams).map_err(unbuilt);
+        let connecting = async { self.client.connect(request?).await };
+        let (sink, stream) =
+            self.attempt("exec in the pod", connecting).await?.into_stream().split();
+        let sink = sink.sink_map_err(drop).with(|data: Vec<u8>| future::ok(data.into()));
+        let stream = stream.take_while(|message| future::ready(message.is_ok())).filter_map(|it| {
+            future::ready(it.ok().filter(|message| message.is_binary()).map(|it| it.into_data()))
+        });
+        Ok(Exec { sink: Box::pin(sink), stream: Box::pin(stream) })
+    }
+
+    async fn attempt<T>(
+        &self,
+        what: &str,
+        work: impl Future<Output = kube::Result<T>>,
+    ) -> Result<T> {
+        let unreachable = |problem: Problem| {
+            let hint = "try again once it is back; the user can check it with `kubectl get pods`";
+            problem.during("the Kubernetes API server is out of reach").hint(hint)
+        };
+        let problem = match tokio::time::timeout(PATIENCE, work).await {
+            Ok(Ok(value)) => return Ok(value),
+            Ok(Err(kube::Error::Api(status))) => self.refusal(&status),
+            Ok(Err(error @ (kube::Error::Service(_) | kube::Error::HyperError(_)))) => {
+                unreachable(Problem::from_error(&error))
+            }
+            Ok(Err(error)) => Problem::from_error(&error),
+            Err(_) => unreachable(Problem::new(format!("no answer in {}s", PATIENCE.as_secs()))),
+        };
+        Err(problem.during(format_args!("cannot {what}")))
+    }
+
+    fn refusal(&self, status: &kube::core::Status) -> Problem {
+        let (message, namespace) = (&status.message, &self.namespace);
+        // Quota, permissions and admission all answer 403, and differ only in their words.
+        let hint = match status.code {
+            403 if message.contains("exceeded quota") => format!(
+                "try again when other sessions have ended, or the user can raise the quota of namespace {namespace}"
+            ),
+            403 if message.contains("cannot ") && message.contains(" resource ") => format!(
+                "the bridge needs permission in namespace {namespace} to create, get, list and delete pods, and to create and get pods/exec"
+            ),
+            401 => "the user can renew the cluster's credentials".to_owned(),
+            400..=499 => {
+                "the user can check MCP_BRIDGE_KUBERNETES_NAMESPACE and the pod's other settings"
+                    .to_owned()
+            }
+            _ => "try again".to_owned(),
+        };
+        Problem::new(message).hint(hint).of_kind(ProblemKind::Refused { code: status.code.into() })
+    }
+}
+
+fn unbuilt(error: kube::core::request::Error) -> kube::Error {
+    kube::Error::BuildRequest(error)
+}
+
+/// `kube`'s own leaves Nagle's algorithm on, which would hold back one small frame after another.
+fn client(config: &Config) -> kube::Result<Client> {
+    let mut connector = HttpConnector::new();
+    connector.enforce_http(false);
+    connector.set_nodelay(true);
+    let transport = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
+        .pool_timer(TokioTimer::new())
+        .build(config.rustls_https_connector_with_connector(connector)?);
+    let service = tower::ServiceBuilder::new()
+        .layer(config.base_uri_layer())
+        .option_layer(config.auth_layer()?)
+        .layer(config.extra_headers_layer()?)
+        .map_err(tower::BoxError::from)
+        .service(transport);
+    Ok(Client::new(service, &config.default_namespace))
+}

@@ -1,0 +1,76 @@
+//! Our hold on a cluster: what every pod is made of, and the removal of those that are done.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::Value;
+use tokio_util::task::TaskTracker;
+
+use super::api::Api;
+use super::{spec, status};
+use crate::base::problem::{ProblemKind, Result};
+use crate::base::{json, sync};
+use crate::sandbox::guest::Parcel;
+use crate::sandbox::time_zone::TimeZone;
+use crate::settings::Settings;
+
+/// After these, a pod is left to a sweep.
+const SECONDS_BEFORE_DELETIONS: [u64; 5] = [0, 2, 4, 8, 16];
+
+pub struct Cluster {
+    pub api: Api,
+    /// What `waiting.py` reads first.
+    pub guest: Vec<u8>,
+    /// The tasks that create, serve and delete pods.
+    pub lives: TaskTracker,
+    pod: Value,
+}
+
+impl Cluster {
+    pub async fn new(settings: Arc<Settings>) -> Result<Self> {
+        let api = Api::new(settings.kubernetes.namespace.as_deref()).await?;
+        let packing = sync::blocking(move || {
+            let parcel = Parcel::new(TimeZone::of_the_user(&settings.environment));
+            spec::pod(&settings, &parcel.environment).map(|pod| (pod, pack(&parcel)))
+        });
+        let (pod, guest) = packing.await??;
+        Ok(Self { api, guest, lives: TaskTracker::new(), pod })
+    }
+
+    pub async fn create(&self, name: &str) -> Result<()> {
+        let mut pod = self.pod.clone();
+        pod["metadata"]["name"] = name.into();
+        self.api.create(&pod).await
+    }
+
+    pub async fn delete(&self, name: &str) {
+        for seconds in SECONDS_BEFORE_DELETIONS {
+            tokio::time::sleep(Duration::from_secs(seconds)).await;
+            let Err(problem) = self.api.delete(name).await else { return };
+            tracing::warn!("Pod {name} is left for now: {}", problem.cause);
+            if matches!(problem.kind, ProblemKind::Refused { code: 401 | 403 }) {
+                return;
+            }
+        }
+    }
+
+    /// Kubernetes keeps a finished pod, and a bridge that was killed could not delete its own.
+    pub async fn sweep(&self) -> Result<()> {
+        let ours = format!("{}={}", spec::LABEL.0, spec::LABEL.1);
+        let (pods, now) =
+            (self.api.list(&ours, "status.phase!=Running").await?, jiff::Timestamp::now());
+        for pod in pods.iter().filter(|pod| status::is_litter(pod, now)) {
+            self.api.delete(pod["metadata"]["name"].as_str().unwrap_or_default()).await?;
+        }
+        Ok(())
+    }
+}
+
+/// A length of four bytes, and JSON in which each file's bytes are the characters of Latin-1.
+fn pack(parcel: &Parcel) -> Vec<u8> {
+    let as_text = |content: &[u8]| String::from_iter(content.iter().copied().map(char::from));
+    let files = parcel.files.iter().map(|(name, content)| (name, as_text(content)));
+    let files = json::encode(&BTreeMap::from_iter(files));
+    [&(files.len() as u32).to_be_bytes(), files.as_bytes()].concat()
+}

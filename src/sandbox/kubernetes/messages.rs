@@ -1,0 +1,169 @@
+//! What the host and a pod's PID 1 say to each other, beside frames and a container's packets.
+//!
+//! Each message starts with a letter. The host's then has a length of four bytes, and the pod's
+//! comes inside a packet. `guest/pod.py` and `guest/mirror.py` are the other end.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use bytes::{Buf, BufMut, Bytes};
+
+use crate::store::{Content, Item};
+
+/// The channel of `exec` that is the command's stdin.
+pub const STDIN: u8 = 0;
+
+pub enum ToPod<'a> {
+    /// For the interpreter.
+    Frames(&'a [u8]),
+    Interrupt,
+    Heartbeat,
+    /// Ends the interpreter, and leaves PID 1 to hand over the last changes.
+    Kill,
+    /// Asks for what has changed in `/projects`.
+    Collect,
+    /// One more piece has been dealt with, so another may come.
+    Received,
+    /// An item of this folder. A file's goes on with pieces, and then its end.
+    Entry(&'a Path, &'a Item),
+    Piece(&'a [u8]),
+    EndOfFile {
+        is_whole: bool,
+    },
+    /// With the reason, if the wish was not met.
+    Answer(u64, &'a str),
+}
+
+impl ToPod<'_> {
+    /// As one message of the WebSocket.
+    pub fn encode(self) -> Vec<u8> {
+        let built;
+        let (letter, data): (u8, &[u8]) = match self {
+            Self::Frames(data) => (b'F', data),
+            Self::Interrupt => (b'I', &[]),
+            Self::Heartbeat => (b'H', &[]),
+            Self::Kill => (b'K', &[]),
+            Self::Collect => (b'C', &[]),
+            Self::Received => (b'P', &[]),
+            Self::Entry(folder, item) => {
+                built = encode_item(folder, item);
+                (b'E', &built)
+            }
+            Self::Piece(data) => (b'D', data),
+            Self::EndOfFile { is_whole } => (if is_whole { b'Z' } else { b'A' }, &[]),
+            Self::Answer(request, failure) => {
+                built = [&request.to_be_bytes(), failure.as_bytes()].concat();
+                (b'R', &built)
+            }
+        };
+        [&[STDIN, letter][..], &(data.len() as u32).to_be_bytes(), data].concat()
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub enum FromPod {
+    Heartbeat,
+    /// The interpreter has taken this many more bytes of frames.
+    Taken(u32),
+    /// Kubernetes is ending the pod.
+    Stopping,
+    Request(u64, Wish),
+    /// A file that could not be copied, and why.
+    Complaint(String),
+    Change(Change),
+}
+
+/// What the memory and saved-tool helpers ask for.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Wish {
+    Refresh,
+    /// Of this folder in `/projects`.
+    Lock(&'static str),
+    Unlock,
+}
+
+/// The answer to [`ToPod::Collect`], part by part.
+#[derive(Debug, PartialEq)]
+pub enum Change {
+    Entry(Item),
+    Piece(Bytes),
+    EndOfFile { is_whole: bool },
+    NoMore,
+}
+
+impl FromPod {
+    pub fn parse(mut data: Bytes) -> Option<Self> {
+        Some(match data.try_get_u8().ok()? {
+            b'H' => Self::Heartbeat,
+            b'T' => Self::Taken(data.try_get_u32().ok()?),
+            b'S' => Self::Stopping,
+            b'Q' => {
+                let request = data.try_get_u64().ok()?;
+                let wish = match &data[..] {
+                    b"r" => Wish::Refresh,
+                    b"p" => Wish::Lock("."),
+                    b"m" => Wish::Lock("memory"),
+                    b"u" => Wish::Unlock,
+                    _ => return None,
+                };
+                Self::Request(request, wish)
+            }
+            b'N' => Self::Complaint(String::from_utf8_lossy(&data).into_owned()),
+            b'E' => Self::Change(Change::Entry(parse_item(&data)?)),
+            b'D' => Self::Change(Change::Piece(data)),
+            letter @ (b'Z' | b'A') => Self::Change(Change::EndOfFile { is_whole: letter == b'Z' }),
+            b'C' => Self::Change(Change::NoMore),
+            _ => return None,
+        })
+    }
+}
+
+/// A kind, a mode, a time, a size, the path, a zero, and a link's target.
+fn encode_item(folder: &Path, Item { path, content }: &Item) -> Vec<u8> {
+    let (kind, mode, modified, size, target) = match *content {
+        Content::Absent => (b'x', 0, 0, 0, Path::new("")),
+        Content::Directory => (b'd', 0, 0, 0, Path::new("")),
+        Content::Link(ref target) => (b'l', 0, 0, 0, &**target),
+        Content::File { size, mode, modified_nanoseconds } => {
+            (b'f', mode, modified_nanoseconds, size, Path::new(""))
+        }
+    };
+    let mut data = vec![kind];
+    data.put_u32(mode);
+    data.put_i64(modified);
+    data.put_u64(size);
+    data.extend([folder.join(path).as_os_str().as_bytes(), target.as_os_str().as_bytes()].join(&0));
+    data
+}
+
+/// Nothing but `/projects` comes back. The rest of the path is for the store to check.
+fn parse_item(mut data: &[u8]) -> Option<Item> {
+    let (kind, mode) = (data.try_get_u8().ok()?, data.try_get_u32().ok()?);
+    let (modified_nanoseconds, size) = (data.try_get_i64().ok()?, data.try_get_u64().ok()?);
+    let parts = data.strip_prefix(b"/projects/")?.splitn(2, |byte| *byte == 0);
+    let mut paths = parts.map(|part| OsStr::from_bytes(part).into());
+    let path = paths.next()?;
+    let content = match kind {
+        b'x' => Content::Absent,
+        b'd' => Content::Directory,
+        b'l' => Content::Link(paths.next()?),
+        b'f' => Content::File { size, mode, modified_nanoseconds },
+        _ => return None,
+    };
+    Some(Item { path, content })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_whole_items_of_projects_come_back() {
+        let item = Item { path: "a/b".into(), content: Content::Link("../c".into()) };
+        let data = encode_item(Path::new("/projects"), &item);
+        assert_eq!(parse_item(&encode_item(Path::new("/packages"), &item)), None);
+        assert_eq!(parse_item(&data), Some(item));
+        assert!((0..data.len() - "../c".len()).all(|length| parse_item(&data[..length]).is_none()));
+    }
+}

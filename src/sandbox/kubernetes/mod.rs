@@ -1,0 +1,135 @@
+//! Sandboxes as Kubernetes pods, which mount nothing and are reached through one `exec` each.
+
+mod api;
+mod cluster;
+mod copier;
+mod link;
+mod messages;
+mod pod;
+mod spares;
+mod spec;
+mod status;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use self::cluster::Cluster;
+use self::spares::Spares;
+use super::folders::{FolderMounts, Mount};
+use super::frames::ObservedLimits;
+use super::output::Output;
+use super::{Backend, Host, Launched, Mounts};
+use crate::base::problem::{Problem, Result};
+use crate::base::sync::{self, Lock, Task};
+use crate::settings::{Role, Settings};
+
+pub const NAME: &str = "kubernetes";
+pub const NO_FOLDERS: &str = "host folders do not apply to a pod";
+
+const REFILL_INTERVAL: Duration = Duration::from_secs(15);
+const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
+
+pub struct Kubernetes {
+    settings: Arc<Settings>,
+    cluster: Arc<Cluster>,
+    spares: Arc<Spares>,
+    /// From the first pod that works, until a rest.
+    refilling: Lock<Option<Task>>,
+    _sweeping: Task,
+}
+
+impl Kubernetes {
+    pub async fn detect(Host { settings, is_long_lived, .. }: Host) -> Result<Self> {
+        let cluster = Arc::new(Cluster::new(settings.clone()).await?);
+        let size = if is_long_lived { settings.kubernetes.spares } else { 0 };
+        let spares = Arc::new(Spares::new(cluster.clone(), size));
+        let sweeping = sync::spawn(keep_sweeping(cluster.clone()));
+        Ok(Self { settings, cluster, spares, refilling: Lock::default(), _sweeping: sweeping })
+    }
+
+    fn drop_spares(&self) {
+        self.refilling.lock().take();
+        self.spares.clear();
+    }
+}
+
+async fn keep_sweeping(cluster: Arc<Cluster>) {
+    loop {
+        // A task of its own, so that a failed start or a short command does not cut it off.
+        let _ = cluster.lives.spawn(sweep(cluster.clone())).await;
+        tokio::time::sleep(SWEEP_INTERVAL).await;
+    }
+}
+
+async fn sweep(cluster: Arc<Cluster>) {
+    if let Err(problem) = cluster.sweep().await {
+        tracing::warn!("Finished pods were not collected: {}", problem.cause);
+    }
+}
+
+async fn keep_filling(spares: Arc<Spares>) {
+    loop {
+        spares.fill();
+        tokio::time::sleep(REFILL_INTERVAL).await;
+    }
+}
+
+#[async_trait]
+impl Backend for Kubernetes {
+    fn name(&self) -> &'static str {
+        NAME
+    }
+
+    fn describe(&self) -> String {
+        let (api, settings) = (&self.cluster.api, &self.settings);
+        let class = settings.kubernetes.runtime_class.as_ref();
+        let class = class.map(|class| format!(", runtime class {class}")).unwrap_or_default();
+        format!("namespace {} at {}{class}, image {}", api.namespace, api.address, settings.image)
+    }
+
+    fn unenforced(&self, observed: &ObservedLimits) -> Vec<&'static str> {
+        // The kubelet holds the others, also where a runtime class hides the cgroup.
+        let holds = observed.pids.is_some_and(|pids| pids <= self.settings.pids);
+        if holds { Vec::new() } else { vec!["MCP_BRIDGE_PIDS"] }
+    }
+
+    fn admit(&self, _: &Mount, _: &[Mount]) -> Result<()> {
+        Err(Problem::new(NO_FOLDERS).hint("give its files to an MCP server"))
+    }
+
+    async fn launch(
+        &self,
+        mounts: &Mounts,
+        _: &FolderMounts,
+        output: Arc<Output>,
+    ) -> Result<Launched> {
+        mounts.prepare(crate::store::Access::HostUser).await?;
+        let spare = self.spares.take().await?;
+        *self.refilling.lock() = Some(sync::spawn(keep_filling(self.spares.clone())));
+        Ok(spare.adopt(mounts, output))
+    }
+
+    fn start_deadline(&self) -> Duration {
+        // A spare that fails is followed by a new pod.
+        4 * link::START_DEADLINE
+    }
+
+    fn keeps_spares(&self) -> bool {
+        true
+    }
+
+    async fn rest(&self) -> bool {
+        if self.settings.role == Role::Owner {
+            self.drop_spares();
+        }
+        false
+    }
+
+    async fn close(&self) {
+        self.drop_spares();
+        self.cluster.lives.close();
+        self.cluster.lives.wait().await;
+    }
+}

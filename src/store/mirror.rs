@@ -1,0 +1,380 @@
+//! Keeps a folder in step with its copy in a sandbox that cannot mount it. Everything here blocks.
+//!
+//! The copy's word is never trusted: each path is checked, and opened without following a link.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::fs::{File, TryLockError};
+use std::io::{self, Write};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Component, Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, Stat};
+use rustix::io::Errno;
+
+use super::ledger::SMALLEST_ENTRY;
+use super::tree::{self, Entry, Visitor};
+
+/// Starts the name of a file that is still arriving, which neither side copies.
+const DRAFT: &str = ".mcp-bridge-draft";
+/// A draft this old was left by a bridge that was killed.
+const ABANDONED_SECONDS: i64 = 3600;
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Content {
+    Absent,
+    Directory,
+    Link(PathBuf),
+    File { size: u64, mode: u32, modified_nanoseconds: i64 },
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Item {
+    /// Relative to the folder.
+    pub path: PathBuf,
+    pub content: Content,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Stamp {
+    Directory,
+    Other { inode: u64, size: u64, modified_nanoseconds: i64 },
+}
+
+impl Stamp {
+    fn of(stat: &Stat) -> Self {
+        #[allow(clippy::unnecessary_cast, reason = "the widths of the fields vary by platform")]
+        let (inode, size) = (stat.st_ino as u64, stat.st_size as u64);
+        match FileType::from_raw_mode(stat.st_mode) {
+            FileType::Directory => Self::Directory,
+            _ => Self::Other { inode, size, modified_nanoseconds: modified_nanoseconds(stat) },
+        }
+    }
+
+    fn weight(self) -> u64 {
+        if let Self::Other { size, .. } = self { size.max(SMALLEST_ENTRY) } else { SMALLEST_ENTRY }
+    }
+}
+
+#[allow(clippy::unnecessary_cast, reason = "the widths of the fields vary by platform")]
+fn modified_nanoseconds(stat: &Stat) -> i64 {
+    (stat.st_mtime as i64).saturating_mul(1_000_000_000).saturating_add(stat.st_mtime_nsec as i64)
+}
+
+pub struct Mirror {
+    root: File,
+    /// What the copy has, as it was here.
+    known: BTreeMap<PathBuf, Stamp>,
+    known_bytes: u128,
+    most_bytes: u64,
+}
+
+impl Mirror {
+    /// The copy may not make the folder grow past `most_bytes`.
+    pub fn open(root: &Path, most_bytes: u64) -> io::Result<Self> {
+        Ok(Self { root: File::open(root)?, known: BTreeMap::new(), known_bytes: 0, most_bytes })
+    }
+
+    /// Hands `send` all that the copy lacks, a file with its content.
+    pub fn give(
+        &mut self,
+        mut send: impl FnMut(Item, Option<File>) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let mut scan = Scan::default();
+        tree::walk(self.root.as_fd(), Path::new(""), &mut scan);
+        let is_gone = |(path, old): &(&PathBuf, &Stamp)| {
+            let is_directory = |stamp: &Stamp| *stamp == Stamp::Directory;
+            scan.0.get(*path).is_none_or(|now| is_directory(now) != is_directory(old))
+        };
+        let gone = self.known.iter().rev().filter(is_gone).map(|(path, _)| path.clone());
+        for path in Vec::from_iter(gone) {
+            self.remember(&path, None);
+            send(Item { path, content: Content::Absent }, None)?;
+        }
+        for (path, stamp) in scan.0 {
+            // One that has just vanished, or cannot be read, is looked at again after the next change.
+            if self.known.get(&path) != Some(&stamp)
+                && let Ok((content, stat, file)) = self.read(&path)
+            {
+                self.remember(&path, Some(Stamp::of(&stat)));
+                send(Item { path, content }, file)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn read(&self, path: &Path) -> io::Result<(Content, Stat, Option<File>)> {
+        let (parent, name) = self.parent_of(path, false)?;
+        let stat = fs::statat(&parent, name, AtFlags::SYMLINK_NOFOLLOW)?;
+        match FileType::from_raw_mode(stat.st_mode) {
+            FileType::Directory => return Ok((Content::Directory, stat, None)),
+            FileType::Symlink => {
+                let target = fs::readlinkat(&parent, name, Vec::new())?.into_bytes();
+                return Ok((Content::Link(OsString::from_vec(target).into()), stat, None));
+            }
+            _ => {}
+        }
+        let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let file = File::from(fs::openat(&parent, name, flags, Mode::empty())?);
+        let (stat, found) = (fs::fstat(&file)?, file.metadata()?);
+        if !found.is_file() {
+            return Err(Errno::INVAL.into());
+        }
+        let mode = std::os::unix::fs::MetadataExt::mode(&found);
+        let modified_nanoseconds = modified_nanoseconds(&stat);
+        Ok((Content::File { size: found.len(), mode, modified_nanoseconds }, stat, Some(file)))
+    }
+
+    /// Makes the copy's change here. A file appears whole, once `pieces` has ended without an error.
+    pub fn take(
+        &mut self,
+        Item { path, content }: &Item,
+        pieces: impl Iterator<Item = io::Result<impl AsRef<[u8]>>>,
+        is_durable: bool,
+    ) -> io::Result<()> {
+        let size = match content {
+            Content::Absent => return self.remove(path, is_durable),
+            Content::File { size, .. } => *size,
+            Content::Directory | Content::Link(_) => 0,
+        };
+        self.admit(path, size)?;
+        let (parent, name) = self.parent_of(path, true)?;
+        let draft = format!("{DRAFT}-{}", uuid::Uuid::new_v4());
+        let drafted = match *content {
+            Content::Link(ref target) => fs::symlinkat(target, &parent, &draft).map_err(Into::into),
+            Content::File { mode, modified_nanoseconds, .. } => {
+                write(&parent, &draft, mode, size, pieces).and_then(|file| {
+                    let since_1970 = Duration::from_nanos(modified_nanoseconds.max(0) as u64);
+                    file.set_modified(SystemTime::UNIX_EPOCH + since_1970)?;
+                    if is_durable { file.sync_all() } else { Ok(()) }
+                })
+            }
+            _ => {
+                open_directory(&parent, name, true)?;
+                self.remember(path, Some(Stamp::Directory));
+                return Ok(());
+            }
+        };
+        let placed = drafted.and_then(|()| {
+            let stat = fs::statat(&parent, &draft, AtFlags::SYMLINK_NOFOLLOW)?;
+            fs::renameat(&parent, &draft, &parent, name)?;
+            Ok(stat)
+        });
+        let stat = placed.inspect_err(|_| _ = fs::unlinkat(&parent, &draft, AtFlags::empty()))?;
+        self.remember(path, Some(Stamp::of(&stat)));
+        if is_durable { Ok(fs::fsync(&parent)?) } else { Ok(()) }
+    }
+
+    fn admit(&self, path: &Path, size: u64) -> io::Result<()> {
+        let new_parents = path.ancestors().skip(1).filter(|it| !it.as_os_str().is_empty());
+        let new_parents = new_parents.filter(|it| !self.known.contains_key(*it)).count() as u64;
+        let weight =
+            u128::from(size.max(SMALLEST_ENTRY)) + u128::from(new_parents * SMALLEST_ENTRY);
+        let old = u128::from(self.known.get(path).map_or(0, |stamp| stamp.weight()));
+        if weight > old && self.known_bytes + weight - old > self.most_bytes.into() {
+            let cause = "there is no room for it (MCP_BRIDGE_MAX_STORE)";
+            return Err(io::Error::new(io::ErrorKind::QuotaExceeded, cause));
+        }
+        Ok(())
+    }
+
+    /// Only what the copy has seen: a newer version stays, and so does a folder with more in it.
+    fn remove(&mut self, path: &Path, is_durable: bool) -> io::Result<()> {
+        let Some(seen) = self.remember(path, None) else { return Ok(()) };
+        let Ok((parent, name)) = self.parent_of(path, false) else { return Ok(()) };
+        let now = fs::statat(&parent, name, AtFlags::SYMLINK_NOFOLLOW);
+        if now.is_ok_and(|now| Stamp::of(&now) == seen) {
+            let flags =
+                if seen == Stamp::Directory { AtFlags::REMOVEDIR } else { AtFlags::empty() };
+            match fs::unlinkat(&parent, name, flags) {
+                Ok(()) | Err(Errno::NOTEMPTY | Errno::NOENT) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        if is_durable { Ok(fs::fsync(&parent)?) } else { Ok(()) }
+    }
+
+    /// The lock that a sandbox with a mount takes on the same folder. `None` while another has it.
+    pub fn try_lock(&self, subfolder: &str) -> io::Result<Option<File>> {
+        let folder = open_directory(&self.root, subfolder.as_ref(), true);
+        // In place of a link, which is not followed.
+        let folder =
+            File::from(folder.or_else(|_| open_directory(&self.root, ".".as_ref(), false))?);
+        match folder.try_lock() {
+            Ok(()) => Ok(Some(folder)),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(error),
+        }
+    }
+
+    fn remember(&mut self, path: &Path, stamp: Option<Stamp>) -> Option<Stamp> {
+        let old = match stamp {
+            Some(stamp) => self.known.insert(path.to_owned(), stamp),
+            None => self.known.remove(path),
+        };
+        let weight = |stamp: Option<Stamp>| u128::from(stamp.map_or(0, Stamp::weight));
+        self.known_bytes = self.known_bytes + weight(stamp) - weight(old);
+        if let Some(parent) = path.parent().filter(|it| !it.as_os_str().is_empty())
+            && stamp.is_some()
+            && !self.known.contains_key(parent)
+        {
+            self.remember(parent, Some(Stamp::Directory));
+        }
+        old
+    }
+
+    fn parent_of<'a>(&self, path: &'a Path, create: bool) -> io::Result<(OwnedFd, &'a OsStr)> {
+        let names = path.components().map(|component| match component {
+            Component::Normal(name) if !is_draft(name) => Ok(name),
+            _ => Err(io::Error::other("that is no path inside the folder")),
+        });
+        let names = names.collect::<io::Result<Vec<_>>>()?;
+        if names.len() >= tree::DEEPEST {
+            return Err(io::Error::other("it is nested too deeply"));
+        }
+        let (name, parents) = names.split_last().ok_or(Errno::INVAL)?;
+        let mut parent = OwnedFd::from(self.root.try_clone()?);
+        for name in parents {
+            parent = open_directory(&parent, name, create)?;
+        }
+        Ok((parent, name))
+    }
+}
+
+fn is_draft(name: &OsStr) -> bool {
+    name.as_bytes().starts_with(DRAFT.as_bytes())
+}
+
+fn open_directory(parent: impl AsFd, name: &OsStr, create: bool) -> io::Result<OwnedFd> {
+    let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let open = || fs::openat(&parent, name, flags, Mode::empty());
+    match open() {
+        Err(Errno::NOENT) if create => {
+            match fs::mkdirat(&parent, name, Mode::from_raw_mode(0o755)) {
+                Ok(()) | Err(Errno::EXIST) => Ok(open()?),
+                Err(error) => Err(error.into()),
+            }
+        }
+        opened => Ok(opened?),
+    }
+}
+
+fn write(
+    parent: &OwnedFd,
+    name: &str,
+    mode: u32,
+    mut room: u64,
+    pieces: impl Iterator<Item = io::Result<impl AsRef<[u8]>>>,
+) -> io::Result<File> {
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    let mode = Mode::from_raw_mode((mode & 0o755 | 0o600) as fs::RawMode);
+    let mut file = File::from(fs::openat(parent, name, flags, mode)?);
+    for piece in pieces {
+        let piece = piece?;
+        room = room.checked_sub(piece.as_ref().len() as u64).ok_or(Errno::FBIG)?;
+        file.write_all(piece.as_ref())?;
+    }
+    Ok(file)
+}
+
+#[derive(Default)]
+struct Scan(BTreeMap<PathBuf, Stamp>);
+
+impl Visitor for Scan {
+    fn visit(&mut self, entry: &Entry<'_>) {
+        let kinds = [FileType::Directory, FileType::RegularFile, FileType::Symlink];
+        if is_draft(entry.name) {
+            #[allow(clippy::unnecessary_cast, reason = "its width varies by platform")]
+            let age = jiff::Timestamp::now().as_second() - entry.stat.st_ctime as i64;
+            if age > ABANDONED_SECONDS {
+                let _ = fs::unlinkat(entry.parent, entry.name, AtFlags::empty());
+            }
+        } else if kinds.contains(&entry.file_type()) && !entry.path.as_os_str().is_empty() {
+            self.0.insert(entry.path.to_owned(), Stamp::of(&entry.stat));
+        }
+    }
+
+    fn enter(&mut self, _: BorrowedFd<'_>, _: &Path) {}
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::os::unix::fs::MetadataExt;
+
+    use super::*;
+
+    fn take(mirror: &mut Mirror, path: &str, content: Content, data: &str) -> io::Result<()> {
+        mirror.take(&Item { path: path.into(), content }, [Ok(data)].into_iter(), false)
+    }
+
+    fn file(size: u64) -> Content {
+        Content::File { size, mode: 0o6777, modified_nanoseconds: 5 }
+    }
+
+    fn given(mirror: &mut Mirror) -> Vec<String> {
+        let mut given = Vec::new();
+        let note = |Item { path, content }, file: Option<File>| {
+            let text = file.map_or(Ok(format!("{content:?}")), io::read_to_string)?;
+            given.push(format!("{} {text}", path.display()));
+            Ok(())
+        };
+        mirror.give(note).unwrap();
+        given
+    }
+
+    #[test]
+    fn no_path_or_link_of_the_copy_leads_out() {
+        let home = tempfile::tempdir().unwrap();
+        let (store, secret) = (home.path().join("store"), home.path().join("secret"));
+        fs::create_dir(&store).unwrap();
+        fs::write(&secret, "secret").unwrap();
+        let mirror = &mut Mirror::open(&store, 1 << 20).unwrap();
+        take(mirror, "up", Content::Link("..".into()), "").unwrap();
+        take(mirror, "link", Content::Link(secret.clone()), "").unwrap();
+        let (absolute, deep) = (secret.to_str().unwrap(), "a/".repeat(64));
+        for path in ["../secret", "a/../../secret", "up/secret", "up/a/b", "", ".", absolute, &deep]
+        {
+            assert!(take(mirror, path, file(1), "x").is_err(), "{path}");
+            assert!(take(mirror, path, Content::Directory, "").is_err(), "{path}");
+            take(mirror, path, Content::Absent, "").unwrap();
+        }
+        let links = [format!("link Link({secret:?})"), "up Link(\"..\")".to_owned()];
+        assert_eq!(given(&mut Mirror::open(&store, 0).unwrap()), links);
+        take(mirror, "link", file(1), "x").unwrap();
+        assert_eq!(fs::symlink_metadata(store.join("link")).unwrap().mode() & 0o7022, 0);
+        assert_eq!(fs::read_to_string(secret).unwrap(), "secret");
+        assert_eq!(fs::read_dir(home.path()).unwrap().count(), 2);
+    }
+
+    #[test]
+    fn the_copy_cannot_fill_the_disk() {
+        let store = tempfile::tempdir().unwrap();
+        let mirror = &mut Mirror::open(store.path(), 3 * SMALLEST_ENTRY).unwrap();
+        assert!(take(mirror, "huge", file(u64::MAX), "x").is_err());
+        assert!(take(mirror, "longer-than-it-said", file(1), "xx").is_err());
+        assert!(take(mirror, "a/b/c/d", file(1), "x").is_err());
+        assert_eq!(fs::read_dir(store.path()).unwrap().count(), 0);
+        take(mirror, "a/b/c", file(1), "x").unwrap();
+        assert!(take(mirror, "more", Content::Directory, "").is_err());
+        take(mirror, "a/b/c", file(2), "xy").unwrap();
+    }
+
+    #[test]
+    fn only_changes_are_given_and_a_removal_spares_what_is_newer() {
+        let store = tempfile::tempdir().unwrap();
+        let mirror = &mut Mirror::open(store.path(), 1 << 20).unwrap();
+        for path in ["a/edited", "a/removed", "b"] {
+            take(mirror, path, file(1), "x").unwrap();
+        }
+        assert_eq!(given(mirror), [""; 0]);
+        fs::write(store.path().join("a/edited"), "newer").unwrap();
+        fs::remove_file(store.path().join("b")).unwrap();
+        for path in ["a/edited", "a/removed", "a"] {
+            take(mirror, path, Content::Absent, "").unwrap();
+        }
+        assert_eq!(given(mirror), ["b Absent", "a Directory", "a/edited newer"]);
+    }
+}
