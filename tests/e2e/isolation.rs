@@ -1,5 +1,5 @@
-//! Each promise of the sandbox, tried from inside. This suite runs unchanged on every runtime,
-//! as root and as an ordinary user, both without folders and with some granted.
+//! Each promise of the sandbox, tried from inside. This suite runs on every runtime, as root and
+//! as an ordinary user, both without folders and with some granted. A pod has named exceptions.
 
 use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
@@ -10,7 +10,8 @@ use serde_json::json;
 
 use crate::folders::grant;
 use crate::support::{
-    Client, Home, assert_contains, eventually, is_running, processes_marked, runtime, signal,
+    Client, Home, assert_contains, eventually, is_in_a_sandbox, is_running, pods_are_excepted,
+    processes_marked, runtime, signal,
 };
 
 macro_rules! both_ways {
@@ -19,7 +20,11 @@ macro_rules! both_ways {
             $(#[test] fn $test() { super::$test(None) })*
         }
         mod with_folders {
-            $(#[test] fn $test() { super::$test(Some(crate::folders::outside_tmp().path())) })*
+            $(#[test] fn $test() {
+                if !super::pods_are_excepted("No host folders") {
+                    super::$test(Some(crate::folders::outside_tmp().path()))
+                }
+            })*
         }
     };
 }
@@ -93,6 +98,10 @@ fn there_is_no_network(folder: Option<&Path>) {
         client.ok(&format!("refused(lambda: socket.create_connection(('127.0.0.1', {port}), 5))")),
         "True"
     );
+    if pods_are_excepted("A network interface") {
+        let kinds = "{refused(lambda: socket.socket(family, kind)) for family in range(2, 46) for kind in (1, 2, 3, 5)}";
+        return assert_eq!(client.ok(kinds), "{True}");
+    }
     assert_eq!(client.value("open('/proc/net/route').readlines()[1:]"), json!([]));
     let interfaces_up =
         "[line.split()[-1] for line in open('/proc/net/if_inet6') if line.split()[-1] != 'lo']";
@@ -145,8 +154,9 @@ readable = [f"/proc/{pid}/{file}" for pid in pids for file in ("environ", "cmdli
 seen = b"".join(open(path, "rb").read() for path in readable if not refused(lambda: open(path, "rb").read()))
 len(pids), b"hunter2" in seen, b"server.py" in seen, "HOST_SECRET" in os.environ
 "#;
-    // In a container, PID 1 is the broker too.
-    let processes = 2 + u8::from(folder.is_some() && runtime() == "builtin");
+    // In a container, PID 1 is the broker too. In a pod, the third is the command of the `exec`.
+    let has_a_third = folder.is_some() && runtime() == "builtin" || runtime() == "kubernetes";
+    let processes = 2 + u8::from(has_a_third);
     assert_eq!(client.ok(code), format!("({processes}, False, False, False)"));
 }
 
@@ -155,11 +165,15 @@ fn only_scratch_space_and_projects_are_writable(folder: Option<&Path>) {
     let mut client = start(&home);
     let writable = "[path for path in ['/', '/dev', '/etc', '/run', '/var/tmp', '/usr', '/ipc', '/ipc/guest', os.path.dirname(os.__file__), '/tmp', '/workspace', '/projects'] \
                     if not refused(lambda: open(path + '/probe', 'w'))]";
-    assert_eq!(client.value(writable), json!(["/tmp", "/workspace", "/projects"]));
+    let (copies, read_only) = match pods_are_excepted("Writable copies") {
+        true => (&["/ipc", "/ipc/guest"][..], "[True, False]"),
+        false => (&[][..], "[True, True]"),
+    };
     assert_eq!(
-        client.ok("['ro' in mount_options(path) for path in ('/', '/ipc')]"),
-        "[True, True]"
+        client.value(writable),
+        json!([copies, &["/tmp", "/workspace", "/projects"]].concat())
     );
+    assert_eq!(client.ok("['ro' in mount_options(path) for path in ('/', '/ipc')]"), read_only);
     assert_eq!(
         client.value("[os.getcwd(), os.environ['HOME'], os.path.exists('/ipc/guest/main.py')]"),
         json!(["/workspace", "/workspace", true])
@@ -179,6 +193,9 @@ fn scratch_space_is_small_and_cannot_run_programs(folder: Option<&Path>) {
         ),
         "(True, None)"
     );
+    if pods_are_excepted("No `noexec`") {
+        return;
+    }
     client.ok("def cannot_run(path): shutil.copy('/bin/true', path); return refused(lambda: subprocess.run([path + '/true']))");
     assert_eq!(client.ok("cannot_run('/tmp'), cannot_run('/workspace')"), "(True, True)");
     // Docker has no such options for a bind mount.
@@ -257,6 +274,9 @@ for child in children: child.kill()
 fn the_process_limit_covers_each_sandbox_separately(folder: Option<&Path>) {
     let home = home(folder).env("MCP_BRIDGE_PIDS", "20");
     let mut client = start(&home);
+    if pods_are_excepted("The kubelet's process limit") {
+        return home.await_log("does not enforce MCP_BRIDGE_PIDS");
+    }
     if !is_enforced(&home, "MCP_BRIDGE_PIDS") {
         return;
     }
@@ -281,7 +301,7 @@ fn nothing_outlives_the_bridge(folder: Option<&Path>) {
             home.marker()
         );
         client.begin(json!({"code": code, "timeout": 120}));
-        eventually("the code is running", || !processes_marked(&home.marker()).is_empty());
+        eventually("the code is running", || is_in_a_sandbox(&home.marker()));
         let pids = [
             processes_marked(&home.marker()),
             home.pids("stub", "start"),
@@ -294,7 +314,7 @@ fn nothing_outlives_the_bridge(folder: Option<&Path>) {
         }
         client.wait();
         eventually(&format!("all is gone after {ending:?}"), || {
-            !pids.iter().copied().any(is_running)
+            !pids.iter().copied().any(is_running) && !is_in_a_sandbox(&home.marker())
         });
     }
 }

@@ -1,6 +1,6 @@
 //! `mcp-bridge packages`, from a local index. This suite runs on every runtime.
 
-use crate::support::{Home, PYTHON, assert_contains, succeed};
+use crate::support::{Home, PYTHON, assert_contains, pods_are_excepted, succeed};
 
 const MAKE_INDEX: &str = r#"
 import tarfile, zipfile
@@ -31,7 +31,11 @@ fn wheels_are_added_for_running_sessions_and_removed_whole() {
     );
     assert_eq!(
         client.ok("import greeter, helper, os; greeter.NAME, os.access(helper.__file__, os.W_OK)"),
-        "('greeter', False)"
+        if pods_are_excepted("Writable copies") {
+            "('greeter', True)"
+        } else {
+            "('greeter', False)"
+        }
     );
 
     assert_contains(&home.cli(&["packages", "add", "scripted"]).stderr, "nothing was changed");

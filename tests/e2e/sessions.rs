@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{Home, assert_contains, eventually, processes_marked};
+use crate::support::{Home, assert_contains, eventually, is_in_a_sandbox};
 
 #[test]
 fn state_survives_exceptions_and_exits_but_not_a_reset() {
@@ -150,7 +150,7 @@ fn an_idle_session_ends_and_its_next_reply_says_so() {
         "import subprocess; x = subprocess.Popen(['sh', '-c', 'sleep 600; : {}'])",
         home.marker()
     ));
-    eventually("the sandbox is gone", || processes_marked(&home.marker()).is_empty());
+    eventually("the sandbox is gone", || !is_in_a_sandbox(&home.marker()));
     let reply = client.run("'x' in globals()");
     assert_eq!(reply.fields["stdout"], json!(["False"]));
     assert_contains(&reply.notes(), "it was idle for 1s");

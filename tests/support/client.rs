@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
 
-use super::{PATIENCE, assert_contains, eventually};
+use super::{assert_contains, eventually, patience};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Era {
@@ -176,7 +176,7 @@ impl Client {
             return self.unclaimed.remove(position).unwrap();
         }
         loop {
-            let Ok(line) = self.lines.recv_timeout(PATIENCE) else {
+            let Ok(line) = self.lines.recv_timeout(patience()) else {
                 panic!(
                     "the message never came; others: {:?}\nstderr:\n{}",
                     self.unclaimed,

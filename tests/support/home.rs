@@ -11,8 +11,10 @@ use tempfile::TempDir;
 
 use super::{Client, Era, PYTHON, binary, eventually, runtime};
 
-/// What the engines' set-up script exports.
-const ENGINE_VARIABLES: [&str; 6] = [
+/// What the scripts that set up the engines and the cluster export.
+const ENGINE_VARIABLES: [&str; 8] = [
+    "KUBECONFIG",
+    "MCP_BRIDGE_KUBERNETES_NAMESPACE",
     "MCP_BRIDGE_IMAGE",
     "DOCKER_HOST",
     "CONTAINER_HOST",
@@ -62,7 +64,11 @@ impl Home {
         home.write("stub/server.py", include_str!("../fixtures/server.py"));
         fs::create_dir(home.path("project")).unwrap();
         let path = home.path("");
-        home.env("HOME", path)
+        // The test cluster is too slow for pods that no test uses, and for a client's patience.
+        let slow = [("MCP_BRIDGE_KUBERNETES_SPARES", "0"), ("MCP_BRIDGE_REPLY_WITHIN", "900")];
+        let slow = slow.into_iter().filter(|_| runtime() == "kubernetes");
+        slow.fold(home, |home, (name, value)| home.env(name, value))
+            .env("HOME", path)
             .env("MCP_BRIDGE_RUNTIME", runtime())
             .env("MCP_BRIDGE_PYTHON", &*PYTHON)
     }

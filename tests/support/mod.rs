@@ -24,6 +24,11 @@ pub use self::home::{Finished, Home};
 /// Only ever reached by a failing test.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
+/// On the test cluster's emulated node, a pod can take a minute to start.
+fn patience() -> Duration {
+    if runtime() == "kubernetes" { 4 * PATIENCE } else { PATIENCE }
+}
+
 /// The real interpreter, since a pyenv shim takes longer to start than most tests take to run.
 pub static PYTHON: LazyLock<PathBuf> = LazyLock::new(|| {
     let python = std::env::var("MCP_BRIDGE_TEST_PYTHON").unwrap_or("python3".into());
@@ -54,7 +59,7 @@ pub fn succeed(command: &mut Command) -> String {
 
 #[track_caller]
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + patience();
     while !holds() {
         assert!(Instant::now() < deadline, "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(10));
@@ -85,6 +90,30 @@ pub fn processes_marked(marker: &str) -> Vec<u32> {
     let command_line =
         |pid: &u32| std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
     pids.filter(|pid| String::from_utf8_lossy(&command_line(pid)).contains(marker)).collect()
+}
+
+/// `.ci/cluster`, which names itself to the commands that it runs.
+pub fn cluster(arguments: &[&str]) -> Command {
+    let script = std::env::var_os("MCP_BRIDGE_TEST_CLUSTER");
+    let mut command = Command::new(script.expect("run this under `.ci/cluster with`"));
+    command.args(arguments);
+    command
+}
+
+/// Like [`processes_marked`], but a pod's processes are on its node.
+pub fn is_in_a_sandbox(marker: &str) -> bool {
+    if runtime() != "kubernetes" {
+        return !processes_marked(marker).is_empty();
+    }
+    succeed(&mut cluster(&["node", "sh", "-c", "cat /proc/[0-9]*/cmdline | tr -d '\\0'"]))
+        .contains(marker)
+}
+
+/// Whether the runtime is Kubernetes, for a promise that `docs/security.md` says a pod does not keep.
+#[track_caller]
+pub fn pods_are_excepted(exception: &str) -> bool {
+    assert_contains(include_str!("../../docs/security.md"), &format!("| {exception} |"));
+    runtime() == "kubernetes"
 }
 
 pub fn signal(pid: u32, signal: rustix::process::Signal) {
