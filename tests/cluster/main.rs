@@ -2,6 +2,7 @@
 //! Its node is slow and one test stops the API server, so they take turns.
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
+mod deployed;
 mod faults;
 mod files;
 mod pods;
