@@ -2,7 +2,6 @@
 
 import ast
 import contextlib
-import inspect
 import linecache
 import re
 import sys
@@ -12,6 +11,7 @@ from types import CodeType, FrameType, ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import constants
+from .late import inspect
 from .proxies import ToolProxy
 from .statements import DEFINITIONS, FUNCTIONS, IMPORTS, import_lines, names_in
 

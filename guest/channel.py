@@ -4,7 +4,6 @@ Event loops, threads and the idle interpreter all share it, so it has no reader 
 whoever is waiting reads, and hands each frame to its owner. That spares every call a thread switch.
 """
 
-import asyncio
 import contextlib
 import itertools
 import json
@@ -19,6 +18,7 @@ from typing import Any, Literal, cast
 from .encoding import encode
 from .errors import MCPError, PolicyError, RecordedError, RunEndedError
 from .interrupts import interrupts
+from .late import asyncio
 from .protocol import GuestTag, HostTag, Query
 
 # "ended" never crosses the channel: it releases a request that a run left waiting.
@@ -166,7 +166,7 @@ class _Channel:
             for line in lines:
                 tag, frame_id, payload = line.split(b" ", 2)
                 frame = (cast(HostTag, tag), int(frame_id), payload)
-                if tag in (b"run", b"share"):
+                if tag in (b"run", b"share", b"preload"):
                     self._commands.put(frame)
                 elif deliver := self._waiters.pop(frame[1], None):
                     deliver(frame)

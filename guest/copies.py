@@ -1,6 +1,6 @@
 """In a pod, `/projects` and `/packages` are copies. This asks PID 1 to bring them up to date."""
 
-import socket
+from .late import socket
 
 ADDRESS = "\0mcp-bridge-copies"
 REFRESH, UNLOCK = b"r", b"u"

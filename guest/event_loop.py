@@ -1,24 +1,22 @@
 """The session's event loop, which runs only while a run has something to await."""
 
-import asyncio
 import contextlib
-import inspect
+import importlib
+import threading
 from collections.abc import Awaitable, Callable, Coroutine
+from types import ModuleType
 from typing import Any
 
 from .calls import ToolCall
 from .errors import RunEndedError
 from .interrupts import interrupts
+from .late import asyncio, inspect
+from .libraries import after_import
 
 _CLEAN_UP_SECONDS = 0.5
-_ENDINGS = (asyncio.CancelledError, KeyboardInterrupt, RunEndedError, SystemExit)
-_asyncio_run = asyncio.run
 
 
-def _run_anywhere(main: Coroutine[Any, Any, Any], **options: Any) -> Any:
-    """`asyncio.run`, which scripts also call in code that has a top-level `await`."""
-    if asyncio._get_running_loop() is None:
-        return _asyncio_run(main, **options)
+def _run_in_a_thread(main: Coroutine[Any, Any, Any]) -> Any:
     from concurrent.futures import ThreadPoolExecutor
 
     inner_loop = asyncio.new_event_loop()
@@ -32,13 +30,24 @@ def _run_anywhere(main: Coroutine[Any, Any, Any], **options: Any) -> Any:
         thread.shutdown(wait=False)
 
 
-def _report_unless_ended(loop: asyncio.AbstractEventLoop, problem: dict[str, Any]) -> None:
+def _let_run_anywhere(module: ModuleType) -> None:
+    """Scripts also call `asyncio.run` in code that has a top-level `await`."""
+    standard = module.run
+
+    def run(main: Coroutine[Any, Any, Any], **options: Any) -> Any:
+        return _run_in_a_thread(main) if asyncio._get_running_loop() else standard(main, **options)
+
+    vars(module)["run"] = run
+
+
+def _report_unless_ended(loop: "asyncio.AbstractEventLoop", problem: dict[str, Any]) -> None:
     """What ended one run, or ended with it, is no news to the next."""
-    if not isinstance(problem.get("exception"), _ENDINGS):
+    endings = (asyncio.CancelledError, KeyboardInterrupt, RunEndedError, SystemExit)
+    if not isinstance(problem.get("exception"), endings):
         loop.default_exception_handler(problem)
 
 
-def _new_loop() -> asyncio.AbstractEventLoop:
+def _new_loop() -> "asyncio.AbstractEventLoop":
     loop = asyncio.new_event_loop()
     loop.set_exception_handler(_report_unless_ended)
     return loop
@@ -51,16 +60,14 @@ def _runs_user_code(task: "asyncio.Task[Any] | None") -> bool:
     return bool(getattr(work, "cr_running", True))
 
 
-def _raise_pending_interrupt() -> None:
-    if interrupts.has_come and interrupts.disarm():
-        raise KeyboardInterrupt
-
-
 class SessionLoop:
     def __init__(self) -> None:
         self._loop = _new_loop()
         self._task: asyncio.Future[Any] | None = None
-        vars(asyncio)["run"] = _run_anywhere
+
+    @staticmethod
+    def is_gathering(value: object) -> bool:
+        return asyncio.isfuture(value) and not isinstance(value, asyncio.Task)
 
     def make_current(self) -> None:
         """An earlier run may have closed the loop, and `asyncio.run` leaves none current."""
@@ -74,7 +81,7 @@ class SessionLoop:
             task = self._task = asyncio.ensure_future(begin(), loop=self._loop)
         self._run_until_done(task)
         value = task.result()
-        _raise_pending_interrupt()
+        interrupts.raise_if_pending()
         return value
 
     def _run_until_done(self, task: "asyncio.Future[Any]") -> None:
@@ -98,11 +105,11 @@ class SessionLoop:
         """
         loop = self._loop if self._task else asyncio._get_running_loop()
         if loop is None or _runs_user_code(asyncio.current_task(loop)):
-            _raise_pending_interrupt()
+            interrupts.raise_if_pending()
         elif self._task:
             loop.call_soon_threadsafe(self._cancel, self._task)
         else:
-            loop.call_soon_threadsafe(_raise_pending_interrupt)
+            loop.call_soon_threadsafe(interrupts.raise_if_pending)
 
     def _cancel(self, task: "asyncio.Future[Any]") -> None:
         if task is self._task and interrupts.disarm():
@@ -133,3 +140,33 @@ class SessionLoop:
                 # awaits it, and each time it escapes from the loop.
                 with contextlib.suppress(KeyboardInterrupt, SystemExit):
                     self._run_until_done(waiting)
+
+
+class LateLoop:
+    """Has the session's loop from the moment that anything imports `asyncio`."""
+
+    def __init__(self, provide: Callable[[dict[str, Any]], None]) -> None:
+        self.started: SessionLoop | None = None
+        self._provide = provide
+        # For code that uses it without naming it, such as that of an `exec`.
+        provide({"asyncio": asyncio})
+        after_import("asyncio", self._adopt)
+
+    def _adopt(self, module: ModuleType) -> None:
+        _let_run_anywhere(module)
+        self._provide({"asyncio": module})
+        # With no descriptors left, it is `start` that fails, and not the import.
+        with contextlib.suppress(OSError):
+            self.started = SessionLoop()
+            if threading.current_thread() is threading.main_thread():
+                self.started.make_current()
+
+    def start(self) -> SessionLoop:
+        if not self.started:
+            with interrupts:
+                importlib.import_module("asyncio")
+                self.started = self.started or SessionLoop()
+        return self.started
+
+    def interrupt(self) -> None:
+        (self.started.interrupt if self.started else interrupts.raise_if_pending)()

@@ -4,7 +4,7 @@ import contextlib
 import os
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from threading import get_ident
 
 _MAIN_THREAD = get_ident()
@@ -41,6 +41,10 @@ class _Interrupts:
         deliver, self._deliver = self._deliver, None
         return deliver is not None
 
+    def raise_if_pending(self) -> None:
+        if self.has_come and self.disarm():
+            raise KeyboardInterrupt
+
     def install(self) -> None:
         """Also undoes whatever an earlier run did to the signal."""
         signal.signal(signal.SIGINT, self._on_signal)
@@ -52,6 +56,16 @@ class _Interrupts:
         elif deliver := self._deliver:
             self.has_come = True
             deliver()
+
+    @contextlib.contextmanager
+    def postponed(self) -> Iterator[None]:
+        """Holds one back beyond the block, until the next hold ends or the host repeats it."""
+        holds = get_ident() == _MAIN_THREAD
+        self._holds += holds
+        try:
+            yield
+        finally:
+            self._holds -= holds
 
     def __enter__(self) -> None:
         if get_ident() == _MAIN_THREAD:

@@ -1,12 +1,15 @@
-"""Adjusts libraries that expect what the sandbox lacks, as they are imported."""
+"""Adjusts libraries as they are imported, mostly those that expect what the sandbox lacks."""
 
 import contextlib
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
 
+from . import late
 from .images import offer
+from .interrupts import interrupts
 
 
 def _show_every_column(pandas: Any) -> None:
@@ -25,7 +28,16 @@ def _show_figures(backend_bases: Any) -> None:
     backend_bases.FigureManagerBase.show = show
 
 
-_ADJUSTMENTS = {"pandas": _show_every_column, "matplotlib.backend_bases": _show_figures}
+_ADJUSTMENTS: dict[str, Callable[[Any], None]] = {
+    "pandas": _show_every_column,
+    "matplotlib.backend_bases": _show_figures,
+}
+
+
+def after_import(name: str, adjust: Callable[[Any], None]) -> None:
+    _ADJUSTMENTS[name] = adjust
+    if name in sys.modules:
+        adjust(sys.modules[name])
 
 
 def avoid_unix_sockets() -> None:
@@ -44,19 +56,27 @@ def avoid_unix_sockets() -> None:
 class LibraryFinder:
     """For the front of `sys.meta_path`."""
 
+    def __init__(self) -> None:
+        self._standard_path = [path for path in sys.path if path.startswith(sys.base_prefix)]
+
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        adjust = _ADJUSTMENTS.get(name)
-        if not (adjust and (spec := PathFinder.find_spec(name, path, target)) and spec.loader):
+        adjust, is_standard = _ADJUSTMENTS.get(name), name in late.NAMES
+        if not (adjust or is_standard):
             return None
+        spec = PathFinder.find_spec(name, self._standard_path if is_standard else path, target)
+        if not (adjust and spec and spec.loader):
+            return spec
         execute = spec.loader.exec_module
 
         def exec_module(module: ModuleType) -> None:
-            execute(module)
-            # A file of the user's may have the library's name, and a later version other parts.
-            with contextlib.suppress(AttributeError, KeyError):
-                adjust(module)
+            # Half of an interrupted `asyncio` would stay behind, and break the next import of it.
+            with interrupts.postponed() if is_standard else contextlib.nullcontext():
+                execute(module)
+                # A file of the user's may have the library's name, and a later version other parts.
+                with contextlib.suppress(AttributeError, KeyError):
+                    adjust(module)
 
         vars(spec.loader)["exec_module"] = exec_module
         return spec

@@ -33,8 +33,8 @@ def serve(
     if frames_out:
         os.close(frames_out)
     streams = Streams()
-    packages.open()
     sys.meta_path.insert(0, LibraryFinder())
+    packages.open()
     sys.argv[:] = [""]
     hide_frames_in_warnings()
     namespace = Namespace()
@@ -50,6 +50,9 @@ def serve(
         if command == b"share":
             share_with_group()
             channel.send(b"shared", 0, b"null")
+            continue
+        if command == b"preload":
+            namespace.loop.start()
             continue
         order = json.loads(payload)
         if "servers" in order:

@@ -1,7 +1,6 @@
 """The session's globals, and the helpers that are ready in them without an import."""
 
 import ast
-import asyncio
 import json
 import sys
 from types import CodeType, ModuleType
@@ -9,6 +8,7 @@ from typing import Any
 
 from . import memory, runtime
 from .deliveries import deliver
+from .event_loop import LateLoop
 from .images import display
 from .proxies import ServerProxy, install_modules, servers
 from .saved_tools import saved_tools
@@ -34,7 +34,6 @@ class Namespace:
         self._provide(
             {
                 **shared,
-                "asyncio": asyncio,
                 "json": json,
                 "mcp": install_modules(runtime),
                 "mcp_servers": servers,
@@ -42,6 +41,7 @@ class Namespace:
                 _LOADED: (),
             }
         )
+        self.loop = LateLoop(self._provide)
 
     def _provide(self, helpers: dict[str, Any]) -> None:
         self.globals.update(helpers)
@@ -64,6 +64,8 @@ class Namespace:
         self._loaded_is_used |= _LOADED in source or _LOADED in saved_tools.names_used
         if self._loaded_is_used:
             self._provide({_LOADED: runtime.list_loaded_server_metadata()})
+        if "asyncio" in source or "asyncio" in saved_tools.names_used:
+            self.loop.start()
         if "multiprocessing" in source or "ProcessPool" in source:
             _fork_by_default()
 

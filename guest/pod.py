@@ -5,6 +5,7 @@ of a container does, and the messages of `src/sandbox/kubernetes/messages.rs`.
 """
 
 import contextlib
+import importlib
 import itertools
 import os
 import select
@@ -240,6 +241,8 @@ def main() -> None:
     os.dup2(frames_in, 0)
     os.close(frames_in)
     os.close(frames)
+    # Most pods start as spares, which have the time.
+    importlib.import_module("asyncio")
     serve = pipes.become_interpreter()
     syscalls.become_dumpable()
     serve()

@@ -1,6 +1,5 @@
 """Servers and tools as Python objects. The host resolves names and checks arguments."""
 
-import inspect
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from importlib.machinery import ModuleSpec
@@ -10,6 +9,7 @@ from typing import Any
 from .calls import ToolCall
 from .channel import query_sync
 from .errors import MCPError
+from .late import inspect
 
 
 class _Source(str):
@@ -19,7 +19,7 @@ class _Source(str):
         return str(self)
 
 
-def _parameter(about: dict[str, Any]) -> inspect.Parameter:
+def _parameter(about: dict[str, Any]) -> "inspect.Parameter":
     default = inspect.Parameter.empty if about["required"] else _Source(about["default"] or "...")
     kind, annotation = inspect.Parameter.KEYWORD_ONLY, _Source(about["annotation"])
     return inspect.Parameter(about["name"], kind, default=default, annotation=annotation)
@@ -45,7 +45,7 @@ class ToolProxy:
         return query_sync("tool_help", server=self._server, tool=self.__name__)
 
     @property
-    def __signature__(self) -> inspect.Signature:
+    def __signature__(self) -> "inspect.Signature":
         parameters = self._help()["parameters"]
         return inspect.Signature([_parameter(p) for p in parameters if p["name"].isidentifier()])
 

@@ -1,19 +1,16 @@
 """Runs one piece of code in the session, as a notebook runs a cell."""
 
 import ast
-import asyncio
 import contextlib
-import inspect
 import io
 import linecache
 import os
 import sys
-from types import CodeType
+from types import CodeType, CoroutineType
 from typing import NamedTuple
 
 from .calls import ToolCall, current_run
 from .channel import channel
-from .event_loop import SessionLoop
 from .images import show_value
 from .interrupts import interrupts, stop_children
 from .latest import latest
@@ -22,6 +19,8 @@ from .storage import release_locks
 from .tracebacks import LONGEST_CAUSE, is_unknown_proxy, report_error, report_interruption
 
 _FINAL_VALUE = "__final_value__"
+# As in `inspect`, which is slow to import.
+_CO_COROUTINE = 0x80
 
 
 class Ending(NamedTuple):
@@ -52,7 +51,7 @@ def _ending_of_exit(request: SystemExit) -> Ending:
 class Runner:
     def __init__(self, namespace: Namespace) -> None:
         self._namespace = namespace
-        self._loop = SessionLoop()
+        self._loop = namespace.loop
 
     def run(self, source: str, number: int) -> Ending:
         latest.begin_run()
@@ -75,10 +74,11 @@ class Runner:
             release_locks()
             stop_children()
             self._namespace.globals.pop(_FINAL_VALUE, None)
-        self._loop.cancel_unstarted_tasks()
-        if has_raised or interrupts.has_come:
-            with contextlib.suppress(BaseException):
-                self._loop.cancel_tasks()
+        if loop := self._loop.started:
+            loop.cancel_unstarted_tasks()
+            if has_raised or interrupts.has_come:
+                with contextlib.suppress(BaseException):
+                    loop.cancel_tasks()
         return ending
 
     def _report(self, error: BaseException) -> Ending:
@@ -100,16 +100,18 @@ class Runner:
         assert isinstance(tree, ast.Module)
         code = _compile(tree, filename)
         self._namespace.prepare_for(source, tree, code)
-        if code.co_flags & inspect.CO_COROUTINE:
-            self._loop.wait_for(lambda: eval(code, self._namespace.globals))
+        loop = self._loop
+        if code.co_flags & _CO_COROUTINE:
+            loop.start().wait_for(lambda: eval(code, self._namespace.globals))
         else:
             # Outside any loop, so that the code can start its own.
-            self._loop.make_current()
+            if loop.started:
+                loop.started.make_current()
             exec(code, self._namespace.globals)
         value = self._namespace.globals.pop(_FINAL_VALUE, None)
-        is_gathering = asyncio.isfuture(value) and not isinstance(value, asyncio.Task)
-        if is_gathering or isinstance(value, ToolCall) or inspect.iscoroutine(value):
-            value = self._loop.wait_for(lambda: value)
+        is_gathering = loop.started and loop.started.is_gathering(value)
+        if is_gathering or isinstance(value, (ToolCall, CoroutineType)):
+            value = loop.start().wait_for(lambda: value)
         if value is not None:
             show_value(value)
         if not any(isinstance(constant, CodeType) for constant in code.co_consts):

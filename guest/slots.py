@@ -1,11 +1,11 @@
 """Keeps calls beyond the in-flight limit in the guest, where cancelling one means it never went."""
 
-import asyncio
 import contextlib
 import threading
 from collections import deque
 
 from .errors import RunEndedError
+from .late import asyncio
 
 _CALLS_IN_FLIGHT = 64
 

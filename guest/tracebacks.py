@@ -1,19 +1,20 @@
 """Tracebacks and warnings that show the user's frames and none of ours."""
 
-import asyncio
 import errno
+import json
 import os
 import sys
 import warnings
-from traceback import TracebackException
 from typing import TypeGuard
 
 from . import folders
+from .late import traceback
 
 # Far more than is shown: the host cuts it, after hiding any secret that straddles the cut.
 LONGEST_CAUSE = 8000
 
-_HIDDEN = (os.path.dirname(__file__) + "/", os.path.dirname(asyncio.__file__) + "/")
+_STANDARD_LIBRARY = os.path.dirname(os.path.dirname(json.__file__))
+_HIDDEN = (os.path.dirname(__file__) + "/", _STANDARD_LIBRARY + "/asyncio/")
 # Before Python 3.14, and since.
 _NOT_AWAITABLE = ("can't be used in 'await' expression", "object can't be awaited")
 # Well-known modules whose package has another name.
@@ -34,7 +35,7 @@ _PACKAGES = {
 }
 
 
-def _hide_frames(report: TracebackException) -> None:
+def _hide_frames(report: "traceback.TracebackException") -> None:
     report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(_HIDDEN)]
     grouped = getattr(report, "exceptions", None) or []
     for linked in (report.__cause__, report.__context__, *grouped):
@@ -113,18 +114,24 @@ def _hint(error: BaseException, names: list[str]) -> str | None:
 
 def report_error(error: BaseException, names: list[str]) -> str:
     """Prints the traceback, and returns its one-line cause."""
-    report = TracebackException.from_exception(error)
-    _hide_frames(report)
-    sys.stderr.write("".join(report.format()))
+    message = str(error).partition("\n")[0][:LONGEST_CAUSE]
+    cause = type(error).__name__ + (f": {message}" if message else "")
+    try:
+        report = traceback.TracebackException.from_exception(error)
+    except (OSError, MemoryError):
+        # The code has used up what the import needs.
+        sys.stderr.write(cause + "\n")
+    else:
+        _hide_frames(report)
+        sys.stderr.write("".join(report.format()))
     if hint := _hint(error, names):
         sys.stderr.write(f"hint: {hint}\n")
-    message = str(error).partition("\n")[0][:LONGEST_CAUSE]
-    return type(error).__name__ + (f": {message}" if message else "")
+    return cause
 
 
 def report_interruption(error: BaseException) -> None:
     """Prints where the code was when it was stopped."""
-    report = TracebackException.from_exception(error)
+    report = traceback.TracebackException.from_exception(error)
     _hide_frames(report)
     # asyncio replaces the exception that holds the user's frames with one of its own.
     while not report.stack and report.__context__:

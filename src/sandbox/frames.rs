@@ -33,6 +33,7 @@ pub enum GuestTag {
 pub enum HostTag {
     Run,
     Share,
+    Preload,
     Ok,
     Error,
     Refused,
@@ -161,6 +162,8 @@ pub enum HostFrame<'a> {
     },
     /// Asks the guest to open its files in `/projects` to the group.
     Share,
+    /// Tells a spare to import what it would otherwise leave until code needs it.
+    Preload,
 }
 
 impl HostFrame<'_> {
@@ -168,6 +171,7 @@ impl HostFrame<'_> {
         let (tag, id, payload) = match self {
             Self::Run { number, order } => (HostTag::Run, number, json::encode_bytes(&order)),
             Self::Share => (HostTag::Share, 0, "null".into()),
+            Self::Preload => (HostTag::Preload, 0, "null".into()),
             Self::Answer { id, answer: Ok(result) } if result.len() > MESSAGE_BYTES => {
                 (HostTag::Error, id, json::encode_bytes(&wire::too_large("the answer")))
             }

@@ -35,6 +35,7 @@ const MODULES: &[(&str, &str)] = modules![
     "folders",
     "images",
     "interrupts",
+    "late",
     "latest",
     "libraries",
     "main",

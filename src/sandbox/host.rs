@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+use super::frames::HostFrame;
 use super::guest::Guest;
 use super::time_zone::TimeZone;
 use super::{Backend, Mounts, Sandbox};
@@ -38,7 +39,7 @@ impl Host {
     }
 
     /// Folders that the runtime cannot mount safely cost a note, and not the sandbox.
-    pub async fn start(&self, backend: &dyn Backend, mounts: &Mounts) -> Result<Sandbox> {
+    async fn start(&self, backend: &dyn Backend, mounts: &Mounts) -> Result<Sandbox> {
         let wanted = mounts.mounted(backend).await?;
         let mut folders = wanted.folders.clone();
         loop {
@@ -52,6 +53,12 @@ impl Host {
                 }
             }
         }
+    }
+
+    pub async fn start_spare(&self, backend: &dyn Backend, mounts: &Mounts) -> Result<Sandbox> {
+        let sandbox = self.start(backend, mounts).await?;
+        sandbox.send(HostFrame::Preload).await;
+        Ok(sandbox)
     }
 
     pub async fn adopt_or_start(

@@ -1,0 +1,34 @@
+"""Standard modules that would take longer to import than all the rest of a start.
+
+Each is imported when something of it is first used.
+"""
+
+import importlib
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+__all__ = ["asyncio", "inspect", "socket", "traceback"]
+
+# Those, and what they import. By then, a file or package of the user's could have such a name.
+NAMES = frozenset(
+    (
+        *("asyncio", "base64", "concurrent", "contextvars", "copy", "dataclasses", "dis", "heapq"),
+        *("inspect", "locale", "logging", "opcode", "selectors", "socket", "ssl", "string"),
+        *("struct", "subprocess", "textwrap", "token", "tokenize", "traceback"),
+    )
+)
+
+
+class _StandIn(ModuleType):
+    def __getattr__(self, name: str) -> Any:
+        value = vars(self)[name] = getattr(importlib.import_module(self.__name__), name)
+        return value
+
+
+if TYPE_CHECKING:
+    import asyncio
+    import inspect
+    import socket
+    import traceback
+else:
+    asyncio, inspect, socket, traceback = map(_StandIn, __all__)
