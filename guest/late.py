@@ -4,6 +4,7 @@ Each is imported when something of it is first used.
 """
 
 import importlib
+import sys
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -12,9 +13,11 @@ __all__ = ["asyncio", "inspect", "socket", "traceback"]
 # Those, and what they import. By then, a file or package of the user's could have such a name.
 NAMES = frozenset(
     (
-        *("asyncio", "base64", "concurrent", "contextvars", "copy", "dataclasses", "dis", "heapq"),
-        *("inspect", "locale", "logging", "opcode", "selectors", "socket", "ssl", "string"),
-        *("struct", "subprocess", "textwrap", "token", "tokenize", "traceback"),
+        *("annotationlib", "array", "asyncio", "base64", "codeop", "concurrent", "contextvars"),
+        *("copy", "dataclasses", "dis", "heapq", "inspect", "locale", "logging", "math", "opcode"),
+        *("selectors", "socket", "ssl", "string", "struct", "subprocess", "textwrap", "token"),
+        *("tokenize", "traceback"),
+        *(name for name in sys.stdlib_module_names if name.startswith("_")),
     )
 )
 
