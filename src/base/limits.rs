@@ -23,6 +23,8 @@ pub const BYTES_IN_FLIGHT: usize = 32 * MIB;
 /// The MCP sessions of one user. The least recently used makes way.
 pub const WINDOWS: usize = 64;
 pub const CONNECTIONS: usize = 10_000;
+/// What one sandbox has not read may wait on disk. Any more waits in memory.
+pub const UNREAD_RESULT_BYTES: u64 = 1 << 30;
 pub const CALLS_IN_FLIGHT: usize = 64;
 pub const IMAGES_IN_A_RUN: usize = 10;
 /// As base64 this stays within the 10 MiB that the TypeScript client buffers.

@@ -52,7 +52,8 @@ impl Sandbox {
             else {
                 return Err(start_failure(&process.wait().await, &output));
             };
-            let (writer, writing) = LineWriter::spawn(to_guest);
+            let (writer, writing) =
+                LineWriter::spawn_with_spool(to_guest, mounts.settings.cache_dir());
             let route = Route::default();
             let routing = sync::spawn(route_frames(reader, route.clone(), writer.clone()));
             // Warnings from the interpreter's start-up are not the first run's output.

@@ -8,6 +8,7 @@ mod draft;
 mod events;
 mod reader;
 pub mod rpc;
+mod spool;
 mod writer;
 
 pub use budget::{Budget, Pool};

@@ -5,7 +5,7 @@ use std::process::Stdio;
 
 use serde_json::json;
 
-use crate::support::{Daemon, Home, assert_contains, eventually, process_status};
+use crate::support::{Bridge, Daemon, Home, assert_contains, eventually, process_status};
 
 #[test]
 fn sizes_and_nesting_are_refused_by_name() {
@@ -140,6 +140,27 @@ sum(await sizes)
 "#;
     assert_eq!(client.call(json!({"code": code, "timeout": 60})).success(), "300");
     assert!(client.memory_megabytes("VmHWM") < 220);
+}
+
+#[test]
+fn a_session_that_does_not_read_its_large_results_delays_no_other() {
+    let home = Home::with_stub();
+    let mut client = home.start();
+    let deaf = r#"
+import os, time
+async def size(): return len((await mcp_stub.big(size=40 << 20)).text) >> 20
+sizes = asyncio.gather(size(), size(), size(), size())
+await asyncio.sleep(0)
+while not os.path.exists("/projects/go"): time.sleep(0.01)
+sum(await sizes)
+"#;
+    let deaf = client.begin(json!({"code": deaf, "session": "deaf", "timeout": 120}));
+    eventually("all its results have come", || {
+        home.read("MCPs/logs/traces.jsonl").matches("tool_call_complete").count() == 4
+    });
+    assert_eq!(client.ok("len((await mcp_stub.big(size=40 << 20)).text) >> 20"), "40");
+    home.write("MCPs/user_tools/go", "");
+    assert_eq!(client.reply(deaf).success(), "160");
 }
 
 #[test]

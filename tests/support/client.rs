@@ -40,6 +40,15 @@ pub struct Reply {
 
 impl Reply {
     #[track_caller]
+    pub fn of(response: &Value) -> Self {
+        let result = response["result"].clone();
+        let Some(text) = result["content"][0]["text"].as_str() else {
+            panic!("no text in {response}")
+        };
+        Self { text: text.to_owned(), fields: result["structuredContent"].clone(), result }
+    }
+
+    #[track_caller]
     pub fn status(&self) -> &str {
         let status = self.fields["status"].as_str().unwrap_or("success");
         assert_eq!(
@@ -229,12 +238,7 @@ impl Client {
 
     #[track_caller]
     pub fn reply(&mut self, id: u64) -> Reply {
-        let response = self.response(id);
-        let result = response["result"].clone();
-        let Some(text) = result["content"][0]["text"].as_str() else {
-            panic!("no text in {response}")
-        };
-        Reply { text: text.to_owned(), fields: result["structuredContent"].clone(), result }
+        Reply::of(&self.response(id))
     }
 
     #[track_caller]

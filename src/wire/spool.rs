@@ -1,0 +1,74 @@
+//! Lines that their reader is not taking. They wait on disk, since in memory they would hold the
+//! budget that other readers' messages need.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::base::limits::{KIB, UNREAD_RESULT_BYTES};
+use crate::base::{files, sync};
+
+const PIECE_BYTES: u64 = 256 * KIB as u64;
+
+pub struct Spool {
+    folder: PathBuf,
+    /// It has no name, so nothing is left behind.
+    file: Option<Arc<File>>,
+    taken: u64,
+    stored: u64,
+    /// What follows the file's bytes, if the disk or the limit had no room for it.
+    held: VecDeque<Bytes>,
+}
+
+impl Spool {
+    pub fn new(folder: &Path) -> Self {
+        Self { folder: folder.into(), file: None, taken: 0, stored: 0, held: VecDeque::new() }
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.held.is_empty()
+    }
+
+    pub async fn push(&mut self, parts: VecDeque<Bytes>) {
+        let end = self.stored + parts.iter().map(|part| part.len() as u64).sum::<u64>();
+        if end <= UNREAD_RESULT_BYTES && self.store(parts.clone()).await.is_some() {
+            self.stored = end;
+        } else {
+            self.held = parts;
+        }
+    }
+
+    async fn store(&mut self, parts: VecDeque<Bytes>) -> Option<()> {
+        let (folder, file, mut offset) = (self.folder.clone(), self.file.clone(), self.stored);
+        let storing = sync::blocking(move || {
+            files::create_private_dir(&folder)?;
+            let file = file.map_or_else(|| tempfile::tempfile_in(folder).map(Arc::new), Ok)?;
+            for part in parts {
+                file.write_all_at(&part, offset)?;
+                offset += part.len() as u64;
+            }
+            io::Result::Ok(file)
+        });
+        self.file = Some(storing.await.ok()?.ok()?);
+        Some(())
+    }
+
+    /// The oldest bytes, or `None` once all are taken.
+    pub async fn take(&mut self) -> io::Result<Option<Bytes>> {
+        let (offset, length) = (self.taken, (self.stored - self.taken).min(PIECE_BYTES));
+        let Some(file) = self.file.clone().filter(|_| length > 0) else {
+            return Ok(self.held.pop_front());
+        };
+        self.taken += length;
+        let reading = sync::blocking(move || {
+            let mut piece = vec![0; length as usize];
+            file.read_exact_at(&mut piece, offset).map(|()| Some(piece.into()))
+        });
+        reading.await.map_err(|problem| io::Error::other(problem.cause))?
+    }
+}
