@@ -2,13 +2,35 @@
 //! that the fuzzer shares with them.
 
 use futures::FutureExt;
-use tokio::io::AsyncReadExt;
+use serde_json::Value;
+use serde_json::value::RawValue;
+use tokio::io::{AsyncReadExt, BufReader};
 
+use crate::catalog::shape::reading::Reader;
+use crate::catalog::shape::{Vocabulary, result};
+use crate::catalog::signature;
+use crate::outputs::Name;
+use crate::packages::Requirement;
+use crate::policy::{Policy, Subject};
 use crate::sandbox::frames::GuestFrame;
-use crate::wire::{Line, LineReader, Pool, rpc};
+use crate::wire::{Bookmark, EventReader, Line, LineReader, Pool, rpc};
+
+type Check = fn(&[u8]);
+
+/// Each has a folder of that name in `fuzz/seeds`.
+pub const PARSERS: [(&str, Check); 8] = [
+    ("frames", check_frames),
+    ("packets", crate::sandbox::properties::check_packets),
+    ("answers", check_answers),
+    ("config", |bytes| _ = crate::discovery::read_in_every_dialect(bytes)),
+    ("openapi", crate::upstream::properties::check_description),
+    ("shapes", check_shapes),
+    ("words", check_words),
+    ("stored", check_stored),
+];
 
 /// However `bytes` are split on the way, the reader finds the same lines, and each parses or is refused.
-pub fn check_frames(bytes: &[u8]) {
+fn check_frames(bytes: &[u8]) {
     let (first, second) =
         bytes.split_at(bytes.first().map_or(0, |byte| usize::from(*byte) % bytes.len()));
     let mut reader = LineReader::new(first.chain(second), Pool::default());
@@ -25,9 +47,61 @@ pub fn check_frames(bytes: &[u8]) {
     assert_eq!(reader.next().now_or_never(), Some(None));
 }
 
-#[cfg(fuzzing)]
-pub fn check_config(bytes: &[u8]) {
-    crate::discovery::read_in_every_dialect(bytes);
+/// A server's messages: as they are, and as events, which are the same however they are split.
+fn check_answers(bytes: &[u8]) {
+    let [whole, bytewise] = [bytes.len().max(1), 1].map(|capacity| {
+        let source = BufReader::with_capacity(capacity, bytes);
+        let mut reader = EventReader::new(source, Pool::default(), Bookmark::default());
+        Vec::from_iter(std::iter::from_fn(|| reader.next().now_or_never()?.ok()?))
+    });
+    assert_eq!(whole, bytewise);
+    crate::upstream::properties::check_message(bytes);
+}
+
+/// What a tool returns or declares is written as one line of bounded length.
+fn check_shapes(bytes: &[u8]) {
+    let vocabulary = Vocabulary::new(None);
+    let learned = result::shape_of_data(bytes, &Reader::of_results(&vocabulary, bytes));
+    let outline = serde_json::from_slice::<&RawValue>(bytes).ok();
+    let outlined = outline.map(|outline| Reader::of_outlines(&vocabulary).read(&[outline]));
+    for written in learned.iter().chain(&outlined).map(|shape| shape.written(200)) {
+        assert!(written.chars().count() <= 200 && !written.contains('\n'), "{written}");
+    }
+    if let Ok(definition) = serde_json::from_slice::<Value>(bytes) {
+        assert!(!signature::signature("s", "t", &definition).contains('\n'));
+        signature::parameters(&definition);
+    }
+}
+
+/// What code may send as a query, a file's name or a package.
+fn check_words(bytes: &[u8]) {
+    let text = String::from_utf8_lossy(bytes);
+    crate::meaning::properties::check_tokens(&text);
+    if let Ok(name) = Name::proposed(&text).map(|name| name.to_string()) {
+        assert!(!name.contains(['/', '\0', '\n']) && name != ".." && name.len() <= 255, "{name}");
+        assert!(Name::existing(&name).is_some(), "{name}");
+    }
+    if let Ok(requirement) = Requirement::parse(&text).map(|it| it.to_string()) {
+        assert!(requirement.starts_with(char::is_alphanumeric), "{requirement}");
+        assert!(!requirement.contains(['/', '@', ';', '\n']), "{requirement}");
+    }
+}
+
+/// A plan's journal, and the policy.
+fn check_stored(bytes: &[u8]) {
+    crate::plan::properties::check_journal(bytes);
+    let Ok(policy) = Policy::parse(&String::from_utf8_lossy(bytes)) else { return };
+    let subject = Subject {
+        server: "a-b",
+        tool: "get/it",
+        server_alias: "a_b",
+        tool_alias: "get_it",
+        claims_read_only: true,
+        claims_destructive: false,
+    };
+    for (_, pattern) in policy.rules() {
+        assert!(!pattern.matches(subject) || pattern.matches_any_spelling(subject), "{pattern}");
+    }
 }
 
 #[cfg(test)]
@@ -35,6 +109,7 @@ mod tests {
     use std::collections::HashSet;
 
     use proptest::prelude::*;
+    use proptest::sample::Index;
     use proptest::test_runner::RngSeed;
     use serde_json::{Value, json};
 
@@ -60,6 +135,18 @@ mod tests {
         #[test]
         fn frames_survive_any_split(text in r#"(call |done |cancel |ready |7 |\n|\r|\{|\}|"id"|:|\\|\[|é| ){0,40}"#) {
             super::check_frames(text.as_bytes());
+        }
+
+        #[test]
+        fn damaged_seeds_break_no_parser(parser in 0..super::PARSERS.len(), choice: Index, edits: [(Index, Index); 2]) {
+            let (name, check) = super::PARSERS[parser];
+            let folder = std::fs::read_dir(format!("{}/fuzz/seeds/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+            let mut seeds = Vec::from_iter(folder.map(|seed| seed.unwrap().path()));
+            seeds.sort();
+            let mut bytes = std::fs::read(choice.get(&seeds)).unwrap();
+            let length = bytes.len();
+            edits.iter().for_each(|(one, other)| bytes.swap(one.index(length), other.index(length)));
+            check(&bytes);
         }
 
         #[test]

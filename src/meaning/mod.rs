@@ -5,6 +5,8 @@ mod embedder;
 mod hub;
 mod installation;
 mod model;
+#[cfg(any(test, fuzzing))]
+pub mod properties;
 mod protocol;
 mod vectors;
 mod word_pieces;

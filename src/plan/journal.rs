@@ -1,6 +1,5 @@
 //! A plan's file: a header, and then one event on each line. Everything here blocks.
 
-use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
@@ -34,7 +33,7 @@ pub(super) struct Replay {
 }
 
 impl Replay {
-    pub fn of(mut file: &File, path: &Path) -> Result<Self> {
+    pub fn of(mut file: impl Read, path: &Path) -> Result<Self> {
         let mut content = Vec::new();
         file.read_to_end(&mut content).during(format_args!("cannot read {}", path.display()))?;
         let whole = memchr::memrchr(b'\n', &content).map_or(0, |newline| newline + 1);

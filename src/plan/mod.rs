@@ -2,6 +2,8 @@
 //! journal, so that nothing that happens to a sandbox or a bridge can make a write repeat.
 
 mod journal;
+#[cfg(any(test, fuzzing))]
+pub mod properties;
 mod state;
 mod store;
 

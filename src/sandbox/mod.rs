@@ -16,6 +16,8 @@ mod lease;
 mod mounts;
 pub mod output;
 mod packets;
+#[cfg(any(test, fuzzing))]
+pub mod properties;
 mod time_zone;
 
 use std::sync::Arc;
@@ -27,6 +29,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 pub use self::copies::Copies;
 use self::folders::{FolderMounts, Mount};
 use self::frames::ObservedLimits;
+pub use self::guest::directory as guest_dir;
 pub use self::handle::Sandbox;
 pub use self::host::Host;
 pub use self::mounts::Mounts;

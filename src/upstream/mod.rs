@@ -16,6 +16,8 @@ pub mod network;
 mod oauth;
 mod openapi;
 mod operations;
+#[cfg(any(test, fuzzing))]
+pub mod properties;
 pub mod roots;
 mod tasks;
 mod verbatim;

@@ -15,7 +15,7 @@ use super::node::Node;
 use super::operation::{self, Operation};
 use super::schema::{Schema, Schemas};
 use super::servers::Servers;
-use super::source::{self, Source};
+use super::source;
 use crate::base::limits::DESCRIPTION_BYTES;
 use crate::base::problem::{During, Problem, Result};
 use crate::base::text;
@@ -39,17 +39,18 @@ impl Description {
     /// Blocks.
     pub fn read(
         text: &str,
-        mut source: Source,
+        url: &Url,
+        read_part: impl FnMut(&Url) -> Result<String>,
         entry: &OpenApi,
         headers: &HeaderMap,
     ) -> Result<Self> {
-        let (root, url) = (Node::parse(text)?, source.url.clone());
+        let root = Node::parse(text)?;
         let version = Version::of(&root)?;
-        let files = Files::gather(root, &url, |part| source.read_part(part));
+        let files = Files::gather(root, url, read_part);
         let document = Document::new(&files, version);
         let schemas = Schemas::new(&document);
         let inputs = InputReader { document: &document, schemas: &schemas, headers };
-        Reader { inputs, servers: Servers::new(&document, entry, &url), entry }.read()
+        Reader { inputs, servers: Servers::new(&document, entry, url), entry }.read()
     }
 }
 

@@ -7,6 +7,8 @@ mod inputs;
 mod media;
 mod node;
 mod operation;
+#[cfg(any(test, fuzzing))]
+pub mod properties;
 mod reply;
 mod schema;
 mod sending;
@@ -71,8 +73,9 @@ impl Api {
             let (entry, headers) = (entry.clone(), headers.clone());
             let filter = definition.launch.tool_filter.clone();
             sync::blocking(move || {
-                let (source, text) = Source::open(location, orders, &settings)?;
-                let mut description = Description::read(&text, source, &entry, &headers)?;
+                let (mut source, text) = Source::open(location, orders, &settings)?;
+                let (url, read_part) = (source.url.clone(), |url: &_| source.read_part(url));
+                let mut description = Description::read(&text, &url, read_part, &entry, &headers)?;
                 Ok((offered(std::mem::take(&mut description.definitions), &filter), description))
             })
         };

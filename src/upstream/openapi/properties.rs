@@ -1,0 +1,39 @@
+//! This module's part of `crate::properties`.
+
+use serde_json::{Map, Value, json};
+
+use super::description::Description;
+use crate::base::json;
+use crate::base::problem::Problem;
+use crate::discovery::OpenApi;
+
+/// Each tool of a description has an operation, whose requests stay at the entry's address.
+pub fn check_description(bytes: &[u8]) {
+    let entry = OpenApi {
+        location: "https://api.example/openapi".to_owned(),
+        base_url: Some("https://api.example/v1".to_owned()),
+        headers: Default::default(),
+        headers_helper: None,
+        credential_origins: Vec::new(),
+        has_safe_gets: true,
+    };
+    let (text, url) =
+        (String::from_utf8_lossy(bytes), entry.location.parse().expect("it is a URL"));
+    let no_parts = |_: &_| Err(Problem::new("there is no such file"));
+    let Ok(description) = Description::read(&text, &url, no_parts, &entry, &Default::default())
+    else {
+        return;
+    };
+    for definition in &description.definitions {
+        let Ok(definition) = serde_json::from_str::<Value>(definition.get()) else { continue };
+        let operation = &description.operations[definition["name"].as_str().unwrap_or_default()];
+        let properties = definition["inputSchema"]["properties"].as_object();
+        for value in [json!("@other.example/.."), json!([1, "?"]), json!({"a": {"b": null}})] {
+            let names = properties.into_iter().flat_map(Map::keys).cloned();
+            let arguments = Map::from_iter(names.zip(std::iter::repeat(value)));
+            if let Ok(request) = operation.request(&json::encode_bytes(&arguments)) {
+                assert_eq!(request.url.origin(), url.origin(), "{}", request.url);
+            }
+        }
+    }
+}
