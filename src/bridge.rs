@@ -26,6 +26,7 @@ use crate::sandbox::{Host, Mounts};
 use crate::settings::Settings;
 use crate::store::Store;
 use crate::tenant::{Jobs, Tenant};
+use crate::upkeep::retention;
 use crate::upstream::Connector;
 use crate::upstream::roots::Roots;
 use crate::wire::Budget;
@@ -94,6 +95,10 @@ impl Bridge {
             tasks: TaskTracker::new(),
             shutdown: shutdown.clone(),
         };
+        if matches!(lifetime, Lifetime::Server | Lifetime::Team) {
+            let enforcing = retention::enforce(settings.clone());
+            bridge.tasks.spawn(shutdown.clone().run_until_cancelled_owned(enforcing));
+        }
         let reaper = bridge.reaper.clone();
         let host = Host {
             settings: settings.clone(),

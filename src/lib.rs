@@ -35,6 +35,7 @@ mod store;
 mod team;
 mod telemetry;
 mod tenant;
+mod upkeep;
 mod upstream;
 mod wire;
 

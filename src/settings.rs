@@ -134,6 +134,8 @@ pub struct Settings {
     /// `None` when the user chose no level, which lets commands be quieter than the server.
     pub log_level: Option<Level>,
     pub max_log_bytes: u64,
+    /// How long logs, backups and caches are kept; `None` is for ever.
+    pub retention: Option<Duration>,
     pub allow_self_server: bool,
     pub servers_config: Option<PathBuf>,
     pub read_other_clients: bool,
@@ -198,6 +200,7 @@ impl Settings {
             structured_content: read.value("MCP_BRIDGE_STRUCTURED_CONTENT", FORCING)?.flatten(),
             log_level,
             max_log_bytes: read.value("MCP_BRIDGE_MAX_LOG_SIZE", SIZE)?.unwrap_or(64 << 20),
+            retention: read.value("MCP_BRIDGE_RETENTION_DAYS", DAYS)?,
             allow_self_server: read.value("MCP_BRIDGE_ALLOW_SELF_SERVER", SWITCH)?.unwrap_or(false),
             servers_config: read.path("MCP_SERVERS_CONFIG"),
             read_other_clients: read.value("MCP_BRIDGE_DISCOVERY", DISCOVERY)?.unwrap_or(true),
@@ -280,6 +283,10 @@ impl Settings {
         self.log_dir().join("bridge.log")
     }
 
+    pub fn backups_dir(&self) -> PathBuf {
+        self.state_dir.join("backups")
+    }
+
     /// Holds only what can be made again.
     pub fn cache_dir(&self) -> PathBuf {
         self.state_dir.join("cache")
@@ -342,6 +349,9 @@ const SECONDS: Syntax<u64> =
     });
 const COUNT: Syntax<usize> = Syntax("a whole number from 1", |text| {
     text.parse::<u32>().ok().filter(|count| *count > 0).map(|count| count as usize)
+});
+const DAYS: Syntax<Duration> = Syntax("a whole number of days from 1, such as 90", |text| {
+    COUNT.1(text).map(|days| Duration::from_hours(24 * days as u64))
 });
 const PIDS: Syntax<u64> = Syntax("a whole number from 4", |text| {
     text.parse::<u32>().ok().filter(|count| *count >= 4).map(u64::from)

@@ -180,7 +180,8 @@ impl State {
             && !backend.keeps_spares()
         {
             let (host, backend) = (self.host.clone(), backend.clone());
-            self.spare = Some(sync::spawn(async move { host.start_spare(&*backend, &mounts).await }));
+            self.spare =
+                Some(sync::spawn(async move { host.start_spare(&*backend, &mounts).await }));
         }
     }
 

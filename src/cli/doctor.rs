@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use super::{Format, exec, printer, with_bridge};
-use crate::base::problem::{Problem, Result};
+use crate::base::problem::{During, Problem, Result};
 use crate::base::text;
 use crate::bridge::Lifetime;
 use crate::diagnosis::{self, Check, Verdict, check, ok};
@@ -18,11 +18,19 @@ pub struct Arguments {
     /// Also start each MCP server
     #[arg(long)]
     servers: bool,
+    /// Only print an AppArmor profile that lets this binary make its sandbox on Ubuntu 24.04
+    #[arg(long, exclusive = true)]
+    apparmor_profile: bool,
     #[command(flatten)]
     format: Format,
 }
 
 pub async fn run(arguments: Arguments, settings: Settings) -> Result<ExitCode> {
+    if arguments.apparmor_profile {
+        let binary = std::env::current_exe().during("cannot find this program's file")?;
+        printer::line(diagnosis::apparmor_profile(&binary)?.trim_end());
+        return Ok(ExitCode::SUCCESS);
+    }
     with_bridge(settings, Lifetime::Listing, async |bridge, tenant| {
         let tenant = &*tenant;
         let (test_run, notes) = test_run(tenant).await;
@@ -37,6 +45,7 @@ pub async fn run(arguments: Arguments, settings: Settings) -> Result<ExitCode> {
         let mut checks =
             diagnosis::examine(tenant, &findings, [test_run].into_iter().chain(notes).collect());
         checks.push(diagnosis::search_model(tenant.settings()).await?);
+        checks.extend(diagnosis::storage(tenant.settings()).await?);
         if arguments.servers {
             checks.extend(diagnosis::servers(tenant).await);
         }

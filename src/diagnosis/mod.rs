@@ -1,11 +1,15 @@
 //! What `doctor` and the console find about the runtime, the configuration and the policy.
 
+mod check;
+mod ubuntu;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use futures::{StreamExt, stream};
-use serde::Serialize;
 
+pub use self::check::{Check, Verdict, check, ok};
+pub use self::ubuntu::apparmor_profile;
 use crate::base::problem::{Problem, Result};
 use crate::base::{sync, text};
 use crate::directory::STARTED_AT_ONCE;
@@ -19,31 +23,7 @@ use crate::sandbox::detect::Findings;
 use crate::sandbox::kubernetes;
 use crate::settings::{RuntimeChoice, Settings};
 use crate::tenant::Tenant;
-
-#[derive(Clone, Copy, PartialEq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Verdict {
-    Ok,
-    Skipped,
-    Warning,
-    Failed,
-}
-
-#[derive(Clone, Serialize)]
-pub struct Check {
-    pub subject: String,
-    pub verdict: Verdict,
-    #[serde(flatten)]
-    pub finding: Problem,
-}
-
-pub fn check(subject: impl Into<String>, verdict: Verdict, finding: Problem) -> Check {
-    Check { subject: subject.into(), verdict, finding: finding.for_the_user() }
-}
-
-pub fn ok(subject: impl Into<String>, finding: impl Into<String>) -> Check {
-    check(subject, Verdict::Ok, Problem::new(finding))
-}
+use crate::upkeep::sizes;
 
 /// `trials` say how a sandbox fared. The policy is checked against the tools that are known.
 pub fn examine(tenant: &Tenant, findings: &Findings, trials: Vec<Check>) -> Vec<Check> {
@@ -51,6 +31,7 @@ pub fn examine(tenant: &Tenant, findings: &Findings, trials: Vec<Check>) -> Vec<
     let pods = pods(tenant.settings());
     [
         runtimes(findings),
+        ubuntu::checks(findings, &tenant.settings().environment),
         trials,
         limits,
         pods,
@@ -219,6 +200,24 @@ pub async fn search_model(settings: &Settings) -> Result<Check> {
         Err(problem) => (Verdict::Warning, problem),
     };
     Ok(check("search model", verdict, finding))
+}
+
+/// Walks the whole state folder.
+pub async fn storage(settings: &Settings) -> Result<[Check; 2]> {
+    let own = settings.clone();
+    let sizes = sync::blocking(move || sizes::of(&own)).await?;
+    let parts = sizes.iter().map(|(name, bytes)| format!("{name} {}", text::byte_size(*bytes)));
+    let retention = match settings.retention {
+        Some(kept) => {
+            let days = text::counted(kept.as_secs() as usize / (24 * 60 * 60), "day");
+            ok("retention", format!("logs, backups and caches are deleted after {days}"))
+        }
+        None => {
+            let finding = Problem::new("none, so logs, backups and caches are kept for ever");
+            check("retention", Verdict::Skipped, finding.hint("set MCP_BRIDGE_RETENTION_DAYS"))
+        }
+    };
+    Ok([ok("storage", Vec::from_iter(parts).join(", ")), retention])
 }
 
 pub async fn servers(tenant: &Tenant) -> Vec<Check> {

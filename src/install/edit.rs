@@ -77,7 +77,7 @@ impl Edit {
     fn back_up(&self, original: &[u8], settings: &Settings) -> Result<PathBuf> {
         let time = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.6f");
         let extension = self.path.extension().unwrap_or_default().display();
-        let backup = settings.state_dir.join(format!("backups/{}-{time}.{extension}", self.client));
+        let backup = settings.backups_dir().join(format!("{}-{time}.{extension}", self.client));
         files::write_atomically(&backup, original, files::PRIVATE)
             .during(format_args!("cannot write {}", backup.display()))?;
         Ok(backup)
@@ -85,7 +85,7 @@ impl Edit {
 
     /// The text of each of the client's backups, newest first.
     pub fn backups(&self, settings: &Settings) -> impl Iterator<Item = String> + use<> {
-        let all = fs::read_dir(settings.state_dir.join("backups")).into_iter().flatten().flatten();
+        let all = fs::read_dir(settings.backups_dir()).into_iter().flatten().flatten();
         let ours = all.filter(|file| file.file_name().to_string_lossy().starts_with(self.client));
         let mut paths: Vec<_> = ours.map(|file| file.path()).collect();
         paths.sort();

@@ -8,6 +8,7 @@ use std::sync::LazyLock;
 
 use super::time_zone::TimeZone;
 use crate::base::{files, text};
+use crate::settings::Settings;
 
 macro_rules! modules {
     ($($name:literal),* $(,)?) => {
@@ -84,6 +85,11 @@ static DIRECTORY_NAME: LazyLock<String> = LazyLock::new(|| {
     let content: String = MODULES.iter().flat_map(|(name, source)| [*name, *source]).collect();
     format!("guest-{}", text::digest(content, 16))
 });
+
+/// Where this version's guest is unpacked.
+pub fn directory(settings: &Settings) -> PathBuf {
+    settings.cache_dir().join(&*DIRECTORY_NAME)
+}
 
 /// The guest for a sandbox that mounts nothing.
 pub struct Parcel {

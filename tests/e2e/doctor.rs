@@ -4,7 +4,7 @@ use std::os::unix::net::UnixListener;
 
 use serde_json::json;
 
-use crate::support::{Home, assert_contains};
+use crate::support::{Finished, Home, assert_contains, binary};
 
 fn home_with_dead_engines() -> Home {
     let home = Home::new().env("MCP_BRIDGE_RUNTIME", "auto");
@@ -58,10 +58,36 @@ fn doctor_names_each_problem_with_its_fix() {
     home.configure("files", files);
     home.configure("missing", json!({"command": "no-such-server"}));
     let finished = home.cli(&["doctor", "--servers"]);
-    let varying = ["runtime builtin", "starts, with"];
+    let varying = ["runtime builtin", "starts, with", "storage:"];
     let report = home.mask(&finished.stdout);
     let stable: Vec<_> =
         report.lines().filter(|line| !varying.iter().any(|part| line.contains(part))).collect();
-    assert_eq!((finished.code, report.lines().count() - stable.len()), (0, 2));
+    assert_eq!((finished.code, report.lines().count() - stable.len()), (0, 3));
     insta::assert_snapshot!(stable.join("\n"));
+}
+
+#[test]
+fn doctor_explains_a_docker_that_is_a_snap() {
+    let home = home_with_dead_engines();
+    assert!(!home.cli(&["doctor"]).stdout.contains("snap"));
+    let docker = home.write_program("snap/bin/docker", "#!/bin/sh");
+    let report = home.env("PATH", docker.parent().unwrap()).cli(&["doctor"]).stdout;
+    assert_contains(&report, "WARNING  Docker snap: Docker is installed as a snap");
+}
+
+/// A file mounted over the kernel's setting stands in for AppArmor.
+#[test]
+fn doctor_explains_ubuntus_limit_on_namespaces_and_prints_a_profile_for_this_binary() {
+    let home = Home::new();
+    let limit = "assert not ctypes.CDLL(None).mount(b'', b'/proc/sys/kernel', b'tmpfs', 0, None)\n\
+        Path('/proc/sys/kernel/apparmor_restrict_unprivileged_userns').write_text('1\\n')\n\
+        Path('/proc/sys/user/max_user_namespaces').write_text('0')";
+    let finished = Finished::of(&mut home.bridge_after(limit, &["doctor"]));
+    assert_eq!(finished.code, 1);
+    assert_contains(&finished.stdout, "WARNING  AppArmor: it lets only programs with a profile");
+    let path = binary().canonicalize().unwrap();
+    assert_contains(
+        &home.cli(&["doctor", "--apparmor-profile"]).stdout,
+        &format!("\nprofile mcp-bridge {path:?} flags=(unconfined) {{\n  userns,\n}}"),
+    );
 }

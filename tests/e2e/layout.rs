@@ -10,7 +10,7 @@ const LAYERS: [&str; 7] = [
     "cli team server console",
     "bridge tenant diagnosis",
     "actors",
-    "run plan job approval directory messages",
+    "run plan job approval directory messages upkeep",
     "identity sandbox upstream discovery install catalog meaning policy folders store outputs packages audit",
     "request telemetry process wire",
     "settings base",

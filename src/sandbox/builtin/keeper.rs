@@ -15,9 +15,9 @@ use crate::base::problem::{During, Problem, Result};
 pub const ROLE: &str = "__sandbox";
 
 const NO_NAMESPACES_HINT: &str = "install Podman or Docker, or allow user namespaces: on Ubuntu, \
-    `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0` or an AppArmor profile with `userns,` \
-    for mcp-bridge; elsewhere, `sudo sysctl user.max_user_namespaces=15000`; in a container, a \
-    seccomp profile that allows them and an unmasked /proc";
+    with the AppArmor profile that `mcp-bridge doctor` describes; elsewhere, \
+    `sudo sysctl user.max_user_namespaces=15000`; in a container, a seccomp profile that allows \
+    them and an unmasked /proc";
 
 /// Must be called while the process has one thread. Returns the exit code, in the keeper and in
 /// init alike; a problem goes to stderr, where the bridge reads it.

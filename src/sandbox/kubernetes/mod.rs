@@ -4,7 +4,7 @@ mod api;
 mod cluster;
 mod copier;
 mod link;
-mod messages;
+pub(super) mod messages;
 mod pod;
 mod spares;
 mod spec;
