@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{Home, assert_contains};
+use crate::support::{Bridge, Home, assert_contains};
 
 #[test]
 fn endless_output_is_held_in_bounded_memory() {

@@ -6,7 +6,7 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::support::{Client, Era, Home, assert_contains, eventually, signal};
+use crate::support::{Bridge, Client, Era, Home, assert_contains, eventually, signal};
 
 /// Leaves a delivery of 600 KiB unfinished.
 const BEGIN: &str = "from guest.deliveries import _ask

@@ -3,7 +3,7 @@
 
 use serde_json::json;
 
-use crate::support::{Home, Reply, assert_contains, eventually};
+use crate::support::{Bridge, Home, Reply, assert_contains, eventually};
 
 const SESSION: &str = "session";
 const RUNTIME: &str = "sandbox runtime";

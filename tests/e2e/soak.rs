@@ -7,7 +7,7 @@ use proptest::test_runner::{RngAlgorithm, TestRng};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::support::{Client, Home, Reply, is_running, signal};
+use crate::support::{Bridge, Client, Home, Reply, is_running, signal};
 
 const SESSIONS: usize = 8;
 const OUTSTANDING: usize = 16;

@@ -5,6 +5,7 @@ mod isolation;
 mod limits;
 mod protocol;
 mod servers;
+mod soak;
 
 use serde_json::{Value, json};
 

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use serde_json::json;
 
-use crate::support::succeed;
+use crate::support::{Bridge, succeed};
 use crate::{home_with_an_index, tool};
 
 const EXAMPLE: &str = include_str!("../../examples/report.py");

@@ -218,9 +218,14 @@ impl Home {
 
     /// The bridge in a user namespace of its own, in which `/proc/sys/user/<limit>` is zero.
     pub fn bridge_denied(&self, limit: &str, arguments: &[&str]) -> Command {
+        self.bridge_after(&format!("Path('/proc/sys/user/{limit}').write_text('0')"), arguments)
+    }
+
+    /// The bridge in user and mount namespaces of its own, which this Python has prepared.
+    pub fn bridge_after(&self, preparation: &str, arguments: &[&str]) -> Command {
         let mut command = self.command(&*PYTHON);
         command
-            .args(["-c", include_str!("../fixtures/deny.py"), limit])
+            .args(["-c", include_str!("../fixtures/namespaces.py"), preparation])
             .arg(binary())
             .args(arguments);
         command

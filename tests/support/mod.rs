@@ -20,6 +20,7 @@ use std::time::{Duration, Instant};
 pub use self::client::{Client, Era, Reply};
 pub use self::console::Console;
 pub use self::home::{Finished, Home};
+pub use self::resources::Bridge;
 
 /// Only ever reached by a failing test.
 pub const PATIENCE: Duration = Duration::from_secs(60);

@@ -3,6 +3,7 @@
 use std::fs;
 use std::time::{Duration, Instant};
 
+use super::team::Team;
 use super::{Client, eventually, process_status};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -21,7 +22,9 @@ fn descendants(pid: u32) -> usize {
     children.split_whitespace().map(|child| 1 + descendants(child.parse().unwrap())).sum()
 }
 
-impl Client {
+pub trait Bridge {
+    fn pid(&self) -> u32;
+
     fn resources(&self) -> Resources {
         let open = fs::read_dir(format!("/proc/{}/fd", self.pid()))
             .unwrap()
@@ -33,7 +36,7 @@ impl Client {
     }
 
     /// What it holds once that has stopped changing, as it does while the spare sandbox starts.
-    pub fn settled_resources(&self) -> Resources {
+    fn settled_resources(&self) -> Resources {
         let mut last = (self.resources(), Instant::now());
         eventually("the resources settle", || {
             if self.resources() != last.0 {
@@ -45,7 +48,7 @@ impl Client {
     }
 
     #[track_caller]
-    pub fn await_resources(&self, baseline: Resources) {
+    fn await_resources(&self, baseline: Resources) {
         let is_within = |now: Resources| {
             now.descendants <= baseline.descendants
                 && now.pipes_and_sockets <= baseline.pipes_and_sockets
@@ -56,8 +59,20 @@ impl Client {
     }
 
     /// `field` is `VmRSS` for now, or `VmHWM` for the peak.
-    pub fn memory_megabytes(&self, field: &str) -> u64 {
+    fn memory_megabytes(&self, field: &str) -> u64 {
         let size = process_status(self.pid(), field).unwrap();
         size.trim_end_matches(" kB").parse::<u64>().unwrap() * 1024 / 1_000_000
+    }
+}
+
+impl Bridge for Client {
+    fn pid(&self) -> u32 {
+        Client::pid(self)
+    }
+}
+
+impl Bridge for Team<'_> {
+    fn pid(&self) -> u32 {
+        self.process.0.id()
     }
 }

@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use super::{SESSIONS, Scripted};
+use crate::support::Bridge;
 
 const TRANSPORTS: [&str; 4] = ["stdio", "json", "stream", "sse"];
 

@@ -1,0 +1,127 @@
+//! Twenty users at once, each with seeded trouble of their own, on a bridge that is killed now and
+//! then. `MCP_BRIDGE_TEST_SOAK` sets the number of requests.
+
+mod user;
+mod window;
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
+use std::sync::{Arc, RwLock};
+use std::thread;
+use std::time::Duration;
+
+use rustix::process::Signal;
+
+use self::user::User;
+use crate::support::team::Team;
+use crate::support::{Bridge, Home, eventually, processes_marked, signal};
+
+const USERS: u8 = 20;
+
+/// One process of the bridge.
+struct Life<'a> {
+    team: Team<'a>,
+    is_killed: AtomicBool,
+}
+
+struct Stage<'a> {
+    home: &'a Home,
+    life: RwLock<Arc<Life<'a>>>,
+    requests: AtomicU32,
+    wanted_requests: u32,
+}
+
+impl<'a> Life<'a> {
+    fn start(home: &'a Home) -> Arc<Self> {
+        Arc::new(Self { team: home.serve(), is_killed: false.into() })
+    }
+}
+
+impl<'a> Stage<'a> {
+    fn life(&self) -> Arc<Life<'a>> {
+        self.life.read().unwrap().clone()
+    }
+
+    fn kill_and_restart(&self) {
+        let mut life = self.life.write().unwrap();
+        life.is_killed.store(true, SeqCst);
+        signal(life.team.pid(), Signal::KILL);
+        *life = Life::start(self.home);
+    }
+
+    fn run_until(&self, requests: u32, users: &mut [User<'_>], kills: bool) {
+        thread::scope(|threads| {
+            let start = self.requests.load(SeqCst);
+            let running = Vec::from_iter(users.iter_mut().map(|user| {
+                threads.spawn(move || {
+                    while self.requests.load(SeqCst) < requests {
+                        user.act();
+                    }
+                })
+            }));
+            let is_halfway = || self.requests.load(SeqCst) >= start.midpoint(requests);
+            while !is_halfway() && !running.iter().all(|thread| thread.is_finished()) {
+                thread::sleep(Duration::from_millis(10));
+            }
+            if kills {
+                self.kill_and_restart();
+            }
+        });
+    }
+}
+
+/// So that each has a sandbox and a server.
+fn settle_in(users: &mut [User<'_>]) {
+    thread::scope(|threads| {
+        users.iter_mut().for_each(|user| drop(threads.spawn(|| user.settle())))
+    });
+}
+
+#[test]
+fn each_request_is_answered_once_and_nothing_repeats_leaks_or_reaches_another_user() {
+    let wanted_requests =
+        std::env::var("MCP_BRIDGE_TEST_SOAK").map_or(1200, |count| count.parse().unwrap());
+    let home = Home::new().server("stub", &["issues"]).policy("ask = ['stub/close_issue']");
+    let home = home.env("MCP_BRIDGE_MAX_RATE", "100000");
+    let tokens = Vec::from_iter((0..USERS).map(|number| home.token(&user::name(number))));
+    let life = Life::start(&home).into();
+    let stage = Stage { home: &home, life, requests: 0.into(), wanted_requests };
+    let mut users = Vec::from_iter((0..USERS).map(|number| User::new(number, &tokens, &stage)));
+    settle_in(&mut users);
+    let (baseline, memory_before) = {
+        let team = &stage.life().team;
+        (team.settled_resources(), team.memory_megabytes("RssAnon"))
+    };
+
+    // A new process forgets every leak, so the last one has the second half to itself.
+    let kills = (wanted_requests / 100_000).max(1);
+    for kill in 1..=kills {
+        stage.run_until(wanted_requests / 2 / kills * kill, &mut users, true);
+    }
+    stage.run_until(wanted_requests, &mut users, false);
+    settle_in(&mut users);
+    let team = &stage.life().team;
+    team.await_resources(baseline);
+    let memory_after = team.memory_megabytes("RssAnon");
+    team.terminate();
+    eventually("no server is left", || {
+        processes_marked(&home.path("stub").to_string_lossy()).is_empty()
+    });
+
+    let journal = home.journal("stub", "write");
+    let written: HashSet<_> = journal.iter().collect();
+    assert_eq!(written.len(), journal.len(), "a write was repeated");
+    let mut counts = BTreeMap::from([("bridge kills", kills), ("writes", journal.len() as u32)]);
+    for user in &users {
+        let lost = user.confirmed.iter().find(|write| !written.contains(write));
+        assert_eq!(lost, None, "it succeeded, but was not written");
+        user.counts.iter().for_each(|(kind, count)| *counts.entry(kind).or_default() += count);
+    }
+    #[allow(clippy::print_stdout, reason = "the figures of a long run go into the docs")]
+    {
+        println!("{:?} requests: {counts:?}", stage.requests);
+        println!("{memory_before} MB before and {memory_after} MB after; {baseline:?}");
+    }
+    assert!(user::KINDS.iter().all(|(kind, _)| counts.contains_key(kind)), "{counts:?}");
+    assert!(memory_after < memory_before + 15, "{memory_before} MB became {memory_after} MB");
+}

@@ -1,0 +1,221 @@
+//! What one user does. Every run must succeed, unless the user's own trouble explains why not.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use proptest::prelude::Rng;
+use proptest::test_runner::{RngAlgorithm, TestRng};
+use rustix::process::Signal;
+use serde_json::json;
+
+use super::Stage;
+use super::window::{Dropped, Window};
+use crate::support::{Era, Reply, processes_marked, signal};
+use crate::team::request_in;
+
+type Action = fn(&mut User<'_>) -> Result<(), Dropped>;
+
+/// Besides plain writes.
+pub const KINDS: [(&str, Action); 9] = [
+    ("jobs", |user| user.run_a_job()),
+    ("plans", |user| user.apply_a_plan()),
+    ("approvals", |user| user.approve_a_write()),
+    ("deliveries", |user| user.deliver_a_file()),
+    ("sandbox kills", |user| user.kill_the_sandbox()),
+    ("server kills", |user| user.kill_the_server()),
+    ("cancellations", |user| user.give_up(true)),
+    ("dropped connections", |user| user.give_up(false)),
+    ("config rewrites", |user| user.rewrite_the_config()),
+];
+
+/// It is in all of that user's data.
+pub fn name(number: u8) -> String {
+    format!("soaker{number:02}")
+}
+
+pub struct User<'a> {
+    number: u8,
+    name: String,
+    stage: &'a Stage<'a>,
+    window: Window<'a>,
+    random: TestRng,
+    serial: u32,
+    has_lost_the_bridge: bool,
+    /// The writes that the server must have.
+    pub confirmed: Vec<String>,
+    pub counts: BTreeMap<&'static str, u32>,
+}
+
+impl<'a> User<'a> {
+    pub fn new(number: u8, tokens: &'a [String], stage: &'a Stage<'a>) -> Self {
+        let (name, era) = (name(number), [Era::Legacy, Era::Modern][usize::from(number % 2)]);
+        Self {
+            window: Window::new(stage, &name, &tokens[usize::from(number)], era),
+            random: TestRng::from_seed(RngAlgorithm::ChaCha, &[number; 32]),
+            serial: 0,
+            has_lost_the_bridge: false,
+            confirmed: Vec::new(),
+            counts: BTreeMap::new(),
+            number,
+            name,
+            stage,
+        }
+    }
+
+    pub fn act(&mut self) {
+        // Trouble gets rarer in a long run, which then has about a thousand of each kind.
+        let roll = self.random.next_u32() % (self.stage.wanted_requests / 1000).max(40);
+        // A rewrite restarts every user's server, so one user is enough for those.
+        let kinds = &KINDS[..KINDS.len() - usize::from(self.number > 0)];
+        let is_first = self.number == 0 && self.counts.is_empty();
+        match if is_first { kinds.last() } else { kinds.get(roll as usize) } {
+            None => _ = self.attempt(|user| user.write()),
+            Some((kind, action)) => {
+                if self.attempt(*action) {
+                    *self.counts.entry(kind).or_default() += 1;
+                }
+            }
+        }
+    }
+
+    pub fn settle(&mut self) {
+        while !self.attempt(|user| user.write()) {}
+    }
+
+    fn attempt(&mut self, action: Action) -> bool {
+        let done = self.resume_plans().and_then(|()| action(self));
+        self.has_lost_the_bridge = done.is_err();
+        done.is_ok()
+    }
+
+    fn resume_plans(&mut self) -> Result<(), Dropped> {
+        if self.has_lost_the_bridge {
+            self.window.reopen();
+            let code = "for plan in [runtime.plan(it['id']) for it in runtime.plans()]:\n  \
+                try: await plan.apply(skip=any(it['state'] == 'unknown' for it in plan.writes()))\n  \
+                except runtime.MCPError: pass";
+            self.run(code)?.success();
+        }
+        Ok(())
+    }
+
+    fn new_id(&mut self) -> String {
+        self.serial += 1;
+        format!("{}-{}", self.name, self.serial)
+    }
+
+    fn run(&mut self, code: &str) -> Result<Reply, Dropped> {
+        self.window.call(json!({"code": code}))
+    }
+
+    /// It prints the write's ID, and whom the session belongs to.
+    fn writing(&self, id: &str, more: &str) -> String {
+        let owner = format!("globals().setdefault('owner', '{}')", self.name);
+        format!("print((await mcp_stub.write(id='{id}'{more})).data['written'], {owner})")
+    }
+
+    fn confirm(&mut self, id: String, reply: Reply) {
+        assert_eq!(
+            reply.fields["stdout"],
+            json!([format!("{id} {}", self.name)]),
+            "{}",
+            reply.text
+        );
+        reply.success();
+        self.confirmed.push(id);
+    }
+
+    fn write(&mut self) -> Result<(), Dropped> {
+        let id = self.new_id();
+        let reply = self.run(&self.writing(&id, ""))?;
+        self.confirm(id, reply);
+        Ok(())
+    }
+
+    fn run_a_job(&mut self) -> Result<(), Dropped> {
+        let id = self.new_id();
+        let code = self.writing(&id, &format!(", then='{id}'"));
+        let started = self.window.call(json!({"code": code, "background": true}));
+        self.stage.home.open_gate(&id);
+        let job = started?.job();
+        let ended = self.window.call(json!({"job": job}))?;
+        self.confirm(id, ended);
+        Ok(())
+    }
+
+    fn apply_a_plan(&mut self) -> Result<(), Dropped> {
+        let ids = [(); 3].map(|()| self.new_id());
+        let code = format!(
+            "with runtime.plan() as plan:\n  for id in {ids:?}: await mcp_stub.write(id=id)\n\
+             [result.data['written'] for result in await plan.apply()] == {ids:?}"
+        );
+        assert_eq!(self.run(&code)?.fields["stdout"], json!(["True"]));
+        self.confirmed.extend(ids);
+        Ok(())
+    }
+
+    fn approve_a_write(&mut self) -> Result<(), Dropped> {
+        let id = self.new_id();
+        let code = format!("await mcp_stub.close_issue(id='{id}')");
+        let refusal = self.run(&code)?.fails_with("/approvals/").text;
+        let page = format!("/approvals/{}", request_in(&refusal));
+        let shown = self.window.visit(&format!("GET {page}"), "")?;
+        let form =
+            format!("choice=approve&{}", shown.header("location").split_once('?').unwrap().1);
+        assert_eq!(self.window.visit(&format!("POST {page}"), &form)?.status, 303);
+        self.run(&code)?.success();
+        self.confirmed.push(id);
+        Ok(())
+    }
+
+    /// All users choose from the same names, so a mix-up of folders would show.
+    fn deliver_a_file(&mut self) -> Result<(), Dropped> {
+        let (id, file) = (self.new_id(), format!("{}.txt", self.serial));
+        let code = format!(
+            "print(load_memory('last'), runtime.get_audit_log(5), runtime.jobs())\n\
+             save_memory('last', '{id}'); deliver(b'{id}', '{file}')"
+        );
+        self.run(&code)?.success();
+        assert!(self.window.visit(&format!("GET /files/{file}"), "")?.text.ends_with(&id));
+        Ok(())
+    }
+
+    fn kill_the_sandbox(&mut self) -> Result<(), Dropped> {
+        self.run("import os; os.kill(os.getpid(), 9)")?.fails_with("killed by SIGKILL");
+        Ok(())
+    }
+
+    /// That can fail the write that is on its way, or else the next one.
+    fn kill_the_server(&mut self) -> Result<(), Dropped> {
+        let reply = self.run("(await mcp_stub.probe()).data['pid']")?;
+        let pid: u32 = reply.fields["stdout"][0].as_str().expect(&reply.text).parse().unwrap();
+        let is_ours =
+            processes_marked(&self.stage.home.path("stub").to_string_lossy()).contains(&pid);
+        for is_first in [true, false] {
+            let id = self.new_id();
+            let stream = self.window.begin_call(json!({"code": self.writing(&id, "")}))?;
+            if is_first && is_ours {
+                signal(pid, Signal::KILL);
+            }
+            match self.window.reply(stream)? {
+                reply if reply.status() == "success" => self.confirm(id, reply),
+                reply => drop(reply.fails_with("it was killed by SIGKILL")),
+            }
+        }
+        Ok(())
+    }
+
+    fn give_up(&mut self, cancels: bool) -> Result<(), Dropped> {
+        let id = self.new_id();
+        let stream = self.window.begin_call(json!({"code": self.writing(&id, "")}))?;
+        // Not a wait: it picks the moment of the run at which the trouble comes.
+        std::thread::sleep(Duration::from_micros(u64::from(self.random.next_u32() % 30_000)));
+        if cancels { self.window.cancel(stream) } else { Ok(()) }
+    }
+
+    fn rewrite_the_config(&mut self) -> Result<(), Dropped> {
+        let (home, edit) = (self.stage.home, format!("edit={}", self.random.next_u32()));
+        home.configure("stub", home.stub("stub", &["issues", &edit]));
+        Ok(())
+    }
+}
