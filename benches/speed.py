@@ -11,6 +11,7 @@ import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from collections.abc import Callable
@@ -21,6 +22,7 @@ from harness import ROOT, SERVER, Client, Home, entry, median_seconds, seconds, 
 
 IMPORTS = "import asyncio, json"
 BIG = 8 << 20
+FASTMCP = [sys.executable, str(ROOT / "benches/fastmcp_code_mode.py")]
 TIME_CALLS = """
 import statistics, time
 times = []
@@ -60,6 +62,11 @@ def on_fresh_bridges(measure: Callable[[Client], float], repeats: int, **setting
     return statistics.median(once() for _ in range(repeats))
 
 
+def in_an_empty_folder(measure: Callable[[Client], float]) -> float:
+    with tempfile.TemporaryDirectory() as state:
+        return on_fresh_bridges(measure, 1, MCP_BRIDGE_STATE_DIR=state)
+
+
 def first_run(bridge: Client) -> float:
     return seconds(lambda: bridge.run("print(1)"))
 
@@ -91,16 +98,21 @@ async def official_client_call() -> float:
     return statistics.median(times)
 
 
+def first_of_fastmcp() -> float:
+    with Client(FASTMCP) as peer:
+        return seconds(lambda: peer.call("execute", code="return 1"))
+
+
 @functools.cache
 def fastmcp() -> dict[str, float]:
     started = time.perf_counter()
-    with Client([sys.executable, str(ROOT / "benches/fastmcp_code_mode.py")]) as peer:
+    with Client(FASTMCP) as peer:
         figures = {"start": time.perf_counter() - started}
 
         def run(code: str, repeats: int) -> float:
             return median_seconds(lambda: peer.call("execute", code=code), repeats)
 
-        figures["first"], figures["warm"] = run("return 1", 1), run("return 1", 100)
+        figures["warm"] = run("return 1", 101)
         calls = "for n in range(40):\n    await call_tool('echo', {'n': n})\nreturn 1"
         figures["call"] = (run(calls, 9) - figures["warm"]) / 40
         slow = "[call_tool('slow', {'ms': 200}) for _ in range(50)]"
@@ -141,12 +153,14 @@ def measure_starts() -> None:
     on_fresh_bridges(first_run, 1)
     python = command_seconds([sys.executable, "-c", "pass"], 21)
     start = statistics.median(start_to_initialize() for _ in range(21))
-    row("Start to `initialize` reply", start, "`python3 -c pass`", python, 1, peer("start"))
-    first, imports = (
-        on_fresh_bridges(first_run, 21),
-        command_seconds([sys.executable, "-c", IMPORTS], 21),
-    )
-    row("First run, builtin", first, f"`{IMPORTS}`", imports, 1.6, peer("first"))
+    row("Start to `initialize` reply", start, "`python3 -c pass`", python, 0.35, peer("start"))
+    imports = command_seconds([sys.executable, "-c", IMPORTS], 21)
+    empty = statistics.median(in_an_empty_folder(first_run) for _ in range(21))
+    row("First run, empty state folder", empty, f"`{IMPORTS}`", imports, 1.3)
+    # In alternation, since the peer's varies much.
+    rounds = [(on_fresh_bridges(first_run, 3), first_of_fastmcp()) for _ in range(7)]
+    first, theirs = map(statistics.median, zip(*rounds, strict=True))
+    row("First run, filled cache", first, "FastMCP", theirs, 1)
     for measure, before, session in (
         ("New session, spare ready", "1", "new"),
         ("Run after a kill, spare ready", "import os; os.kill(os.getpid(), 9)", "default"),
@@ -167,13 +181,13 @@ def measure_calls() -> None:
             median_seconds(lambda: bridge.run("print(1)"), 2000),
             "pipe",
             pipe,
-            15,
+            6,
             peer("warm"),
         )
         # In alternation, because the machine's speed drifts by more than they differ.
         rounds = [(proxied_call(bridge), asyncio.run(official_client_call())) for _ in range(5)]
         call, official = map(statistics.median, zip(*rounds, strict=True))
-        row("One proxied call, builtin", call, "pipe", pipe, 5, peer("call"))
+        row("One proxied call, builtin", call, "pipe", pipe, 3, peer("call"))
         row("The same", call, "official client", official, 1)
         profile = profile_a_call(bridge)
         one = median_seconds(lambda: bridge.run("await mcp_bench.slow(ms=200)"), 5)
@@ -222,7 +236,7 @@ def measure_learning() -> None:
     with Client(SERVER) as direct, home.start() as bridge:
         pipe = median_seconds(lambda: direct.call("echo", n=1), 5000)
         call = statistics.median(proxied_call(bridge) for _ in range(5))
-        row("One call, learned from", call, "pipe", pipe, 5)
+        row("One call, learned from", call, "pipe", pipe, 3)
         for tool, content in (("big", "text"), ("rows", "JSON rows")):
             code = f"len(await mcp_bench.{tool}(size={BIG}))"
             ours = after_a_rest(functools.partial(bridge.run, code))
