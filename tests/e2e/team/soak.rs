@@ -28,6 +28,7 @@ struct Stage<'a> {
     home: &'a Home,
     life: RwLock<Arc<Life<'a>>>,
     requests: AtomicU32,
+    rewrites: AtomicU32,
     wanted_requests: u32,
 }
 
@@ -85,7 +86,8 @@ fn each_request_is_answered_once_and_nothing_repeats_leaks_or_reaches_another_us
     let home = home.env("MCP_BRIDGE_MAX_RATE", "100000");
     let tokens = Vec::from_iter((0..USERS).map(|number| home.token(&user::name(number))));
     let life = Life::start(&home).into();
-    let stage = Stage { home: &home, life, requests: 0.into(), wanted_requests };
+    let stage =
+        Stage { home: &home, life, requests: 0.into(), rewrites: 0.into(), wanted_requests };
     let mut users = Vec::from_iter((0..USERS).map(|number| User::new(number, &tokens, &stage)));
     settle_in(&mut users);
     let (baseline, memory_before) = {

@@ -1,6 +1,7 @@
 //! What one user does. Every run must succeed, unless the user's own trouble explains why not.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use proptest::prelude::Rng;
@@ -40,6 +41,7 @@ pub struct User<'a> {
     window: Window<'a>,
     random: TestRng,
     serial: u32,
+    rewrites_blamed: u32,
     has_lost_the_bridge: bool,
     /// The writes that the server must have.
     pub confirmed: Vec<String>,
@@ -53,6 +55,7 @@ impl<'a> User<'a> {
             window: Window::new(stage, &name, &tokens[usize::from(number)], era),
             random: TestRng::from_seed(RngAlgorithm::ChaCha, &[number; 32]),
             serial: 0,
+            rewrites_blamed: 0,
             has_lost_the_bridge: false,
             confirmed: Vec::new(),
             counts: BTreeMap::new(),
@@ -125,6 +128,12 @@ impl<'a> User<'a> {
         self.confirmed.push(id);
     }
 
+    /// An approval or a plan is for one entry of the server, so each rewrite may void one.
+    fn blame_a_rewrite(&mut self, reply: &Reply) {
+        self.rewrites_blamed += 1;
+        assert!(self.rewrites_blamed <= self.stage.rewrites.load(SeqCst), "{}", reply.text);
+    }
+
     fn write(&mut self) -> Result<(), Dropped> {
         let id = self.new_id();
         let reply = self.run(&self.writing(&id, ""))?;
@@ -149,21 +158,29 @@ impl<'a> User<'a> {
             "with runtime.plan() as plan:\n  for id in {ids:?}: await mcp_stub.write(id=id)\n\
              [result.data['written'] for result in await plan.apply()] == {ids:?}"
         );
-        assert_eq!(self.run(&code)?.fields["stdout"], json!(["True"]));
-        self.confirmed.extend(ids);
+        match self.run(&code)? {
+            reply if reply.fields["stdout"] == json!(["True"]) => self.confirmed.extend(ids),
+            reply => self.blame_a_rewrite(&reply.fails_with("since the plan was recorded")),
+        }
         Ok(())
     }
 
     fn approve_a_write(&mut self) -> Result<(), Dropped> {
         let id = self.new_id();
         let code = format!("await mcp_stub.close_issue(id='{id}')");
-        let refusal = self.run(&code)?.fails_with("/approvals/").text;
-        let page = format!("/approvals/{}", request_in(&refusal));
-        let shown = self.window.visit(&format!("GET {page}"), "")?;
-        let form =
-            format!("choice=approve&{}", shown.header("location").split_once('?').unwrap().1);
-        assert_eq!(self.window.visit(&format!("POST {page}"), &form)?.status, 303);
-        self.run(&code)?.success();
+        let mut reply = self.run(&code)?.fails_with("/approvals/");
+        loop {
+            let page = format!("/approvals/{}", request_in(&reply.fails_with("/approvals/").text));
+            let shown = self.window.visit(&format!("GET {page}"), "")?;
+            let form =
+                format!("choice=approve&{}", shown.header("location").split_once('?').unwrap().1);
+            assert_eq!(self.window.visit(&format!("POST {page}"), &form)?.status, 303);
+            reply = self.run(&code)?;
+            if reply.status() == "success" {
+                break;
+            }
+            self.blame_a_rewrite(&reply);
+        }
         self.confirmed.push(id);
         Ok(())
     }
@@ -215,6 +232,7 @@ impl<'a> User<'a> {
 
     fn rewrite_the_config(&mut self) -> Result<(), Dropped> {
         let (home, edit) = (self.stage.home, format!("edit={}", self.random.next_u32()));
+        self.stage.rewrites.fetch_add(1, SeqCst);
         home.configure("stub", home.stub("stub", &["issues", &edit]));
         Ok(())
     }
