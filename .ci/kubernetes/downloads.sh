@@ -12,6 +12,7 @@ cached() {
 
 download() {
   local packages=(mmdebstrap podman socat e2fsprogs openssl curl binutils)
+  mkdir -p "$cache"
   apt-get update --quiet >/dev/null
   dpkg --status "${packages[@]}" >/dev/null 2>&1 ||
     DEBIAN_FRONTEND=noninteractive quietly apt-get install --yes "${packages[@]}"
@@ -21,8 +22,6 @@ download() {
   cached qemu download_qemu
   cached node download_node
   wait "$python"
-  mkdir "$run/bin"
-  ln -s "$bin/kubectl" "$run/bin"
 }
 
 download_kubernetes() {
