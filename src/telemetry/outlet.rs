@@ -4,17 +4,21 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{self, Sender};
+use std::thread::{self, Thread};
 use std::time::Duration;
 
 use crate::base::limits::MIB;
 
 const QUEUED_BYTES: usize = 4 * MIB;
 const LINES_IN_A_WRITE: usize = 256;
+/// Lines that follow a write closely gather for this long, so that each does not wake the thread.
+const REST: Duration = Duration::from_millis(10);
 
 #[derive(Clone)]
 pub struct Outlet {
     queue: Sender<Queued>,
     queued_bytes: Arc<AtomicUsize>,
+    writer: Thread,
 }
 
 enum Queued {
@@ -28,9 +32,9 @@ enum Queued {
 impl Outlet {
     pub fn spawn(mut write: impl FnMut(&[u8]) + Send + 'static) -> Self {
         let (queue, queued) = mpsc::channel();
-        let outlet = Self { queue, queued_bytes: Arc::default() };
-        let queued_bytes = outlet.queued_bytes.clone();
-        std::thread::spawn(move || {
+        let queued_bytes = Arc::new(AtomicUsize::new(0));
+        let unwritten_bytes = queued_bytes.clone();
+        let writer = thread::spawn(move || {
             for first in &queued {
                 let rest = queued.try_iter().take(LINES_IN_A_WRITE);
                 let batch: Vec<_> = [first].into_iter().chain(rest).collect();
@@ -38,10 +42,15 @@ impl Outlet {
                 if !lines.is_empty() {
                     write(lines.as_bytes());
                 }
-                queued_bytes.fetch_sub(lines.len(), Ordering::Relaxed);
+                unwritten_bytes.fetch_sub(lines.len(), Ordering::Relaxed);
+                let has_caught_up = batch.len() <= LINES_IN_A_WRITE;
+                drop(batch);
+                if has_caught_up {
+                    thread::park_timeout(REST);
+                }
             }
         });
-        outlet
+        Self { queue, queued_bytes, writer: writer.thread().clone() }
     }
 
     pub fn write(&self, line: String) {
@@ -54,6 +63,7 @@ impl Outlet {
     pub fn flush(&self, patience: Duration) {
         let (done, flushed) = mpsc::channel();
         let _ = self.queue.send(Queued::Flush { _done: done });
+        self.writer.unpark();
         let _ = flushed.recv_timeout(patience);
     }
 }
