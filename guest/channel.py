@@ -65,6 +65,8 @@ class _Channel:
         self._commands = _Inbox()
         self._watching_loops: weakref.WeakSet[asyncio.AbstractEventLoop] = weakref.WeakSet()
         self._process = os.getpid()
+        # The session's loop puts its own here.
+        self.wait_if_idle: Callable[[], list[int]] = list
 
     def in_forked_child(self) -> bool:
         return os.getpid() != self._process
@@ -101,6 +103,8 @@ class _Channel:
         try:
             self._waiters[request_id] = deliver
             self.send(tag, request_id, payload)
+            if not future.done() and self.wait_if_idle() == [self._reader]:
+                self._pump()
             return _unwrap(await future)
         finally:
             self._abandon(request_id)

@@ -8,6 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from .calls import ToolCall
+from .channel import channel
 from .errors import RunEndedError
 from .interrupts import interrupts
 from .late import asyncio, inspect
@@ -48,7 +49,7 @@ def _report_unless_ended(loop: "asyncio.AbstractEventLoop", problem: dict[str, A
 
 
 def _new_loop() -> "asyncio.AbstractEventLoop":
-    loop = asyncio.new_event_loop()
+    loop = asyncio.SelectorEventLoop()
     loop.set_exception_handler(_report_unless_ended)
     return loop
 
@@ -64,6 +65,8 @@ class SessionLoop:
     def __init__(self) -> None:
         self._loop = _new_loop()
         self._task: asyncio.Future[Any] | None = None
+        self._waits_in_the_task = False
+        channel.wait_if_idle = self._wait_if_idle
 
     @staticmethod
     def is_gathering(value: object) -> bool:
@@ -98,13 +101,32 @@ class SessionLoop:
         if task is self._task:
             self._loop.stop()
 
+    def _wait_if_idle(self) -> list[int]:
+        """With nothing else to do, the run's task waits as the loop would, and saves two turns.
+
+        Returns the descriptors that are ready. They stay so, for the loop to see.
+        """
+        loop: Any = self._loop
+        if not self._task or asyncio.current_task() is not self._task:
+            return []
+        # In debug mode, the wait would be reported as a slow step.
+        if loop._ready or loop._scheduled or loop._stopping or loop._debug:
+            return []
+        try:
+            self._waits_in_the_task = True
+            return [key.fd for key, _ in loop._selector.select()]
+        finally:
+            self._waits_in_the_task = False
+
     def interrupt(self) -> None:
         """Raises in code that is running, and otherwise has the loop act between its steps.
 
         Whichever comes first disarms, so that the host's repeats spare `finally` blocks.
         """
         loop = self._loop if self._task else asyncio._get_running_loop()
-        if loop is None or _runs_user_code(asyncio.current_task(loop)):
+        if loop is None or (
+            not self._waits_in_the_task and _runs_user_code(asyncio.current_task(loop))
+        ):
             interrupts.raise_if_pending()
         elif self._task:
             loop.call_soon_threadsafe(self._cancel, self._task)

@@ -1,8 +1,9 @@
 """Turns the host's SIGINT into one interruption of the current run, at a safe moment."""
 
+# `signal` converts each value to an enum and back, which every run would pay for.
+import _signal as signal  # type: ignore[import-not-found]
 import contextlib
 import os
-import signal
 import time
 from collections.abc import Callable, Iterator
 from threading import get_ident

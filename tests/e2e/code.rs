@@ -79,6 +79,25 @@ with ThreadPoolExecutor(8) as pool:
 }
 
 #[test]
+fn other_work_goes_on_beside_a_loop_of_calls() {
+    let code = r#"
+import os, threading
+loop, (reader, writer), done = asyncio.get_running_loop(), os.pipe(), set()
+async def call_until(name):
+    while name not in done: await mcp_stub.echo()
+loop.call_later(0.01, done.add, "timer")
+await call_until("timer")
+threading.Timer(0.01, loop.call_soon_threadsafe, (done.add, "thread")).start()
+await call_until("thread")
+loop.add_reader(reader, done.add, "pipe")
+os.write(writer, b"!")
+await call_until("pipe")
+sorted(done)
+"#;
+    assert_eq!(Home::with_stub().start().ok(code), "['pipe', 'thread', 'timer']");
+}
+
+#[test]
 fn multiprocessing_works() {
     let home = Home::with_stub();
     let code = r#"
