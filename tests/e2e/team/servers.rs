@@ -145,8 +145,11 @@ fn large_results_that_one_user_does_not_read_hold_up_no_shared_server() {
         await asyncio.sleep(0); await asyncio.sleep(0); ctypes.PyDLL(None).sleep(600)";
     hers.begin(json!({"code": code, "timeout": 120}));
     let traces = format!("{}/logs/traces.jsonl", home.folder_of("alice"));
-    eventually("her room is full", || home.read(&traces).contains("still unread"));
-    assert_eq!(his.ok("len((await mcp_stub.big(size=2 << 20)).text) >> 20"), "2");
+    eventually("the server has answered all her calls", || {
+        let traces = home.read(&traces);
+        traces.matches("tool_call_complete").chain(traces.matches("tool_call_error")).count() == 7
+    });
+    assert_eq!(his.ok("len((await mcp_stub.big(size=25 << 20)).text) >> 20"), "25");
 }
 
 #[test]
