@@ -26,6 +26,7 @@ pub struct Batch {
     /// Dropped once the records are written, which frees their places and ends each flush.
     places: Vec<OwnedSemaphorePermit>,
     flushes: Vec<oneshot::Sender<()>>,
+    pub trace_flushes: Vec<oneshot::Sender<()>>,
 }
 
 pub struct AuditQueue {
@@ -67,8 +68,17 @@ impl AuditQueue {
 
     /// Has everything so far written. The receiver ends when it is, whether or not that worked.
     pub fn flush(&self) -> oneshot::Receiver<()> {
+        self.join(|batch| &mut batch.flushes)
+    }
+
+    /// As [`Self::flush`], but ends once the trace log has its lines, which are written first.
+    pub fn flush_traces(&self) -> oneshot::Receiver<()> {
+        self.join(|batch| &mut batch.trace_flushes)
+    }
+
+    fn join(&self, list: fn(&mut Batch) -> &mut Vec<oneshot::Sender<()>>) -> oneshot::Receiver<()> {
         let (written, flushed) = oneshot::channel();
-        self.batch.lock().flushes.push(written);
+        list(&mut self.batch.lock()).push(written);
         (self.wake)(Wake::Now);
         flushed
     }
@@ -76,7 +86,7 @@ impl AuditQueue {
     /// How soon the queue should be written, if at all.
     pub fn urgency(&self) -> Option<Wake> {
         let batch = self.batch.lock();
-        if !batch.flushes.is_empty() || self.is_filling() {
+        if !batch.flushes.is_empty() || !batch.trace_flushes.is_empty() || self.is_filling() {
             return Some(Wake::Now);
         }
         (!batch.records.is_empty()).then_some(Wake::Soon)

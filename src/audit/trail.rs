@@ -57,7 +57,7 @@ impl RunTrail {
         Self {
             audit: audit.clone(),
             received: Instant::now(),
-            start_written: Some(audit.flush()),
+            start_written: Some(audit.flush_traces()),
             unfinished: Some(Box::new(unfinished)),
         }
     }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
+use serde_json::Value;
 
 use super::AuditQueue;
 use super::lines::{Destination, Lines};
@@ -41,26 +42,36 @@ impl Writer {
     }
 
     pub fn write_queued(&mut self, audit: &AuditQueue) {
-        let batch = audit.take();
-        let mut texts: IndexMap<Destination, String> = IndexMap::new();
+        let mut batch = audit.take();
+        let mut lines: IndexMap<Destination, Vec<Value>> = IndexMap::new();
         for (at, record) in &batch.records {
             audit.recent.lock().note(*at, record);
-            Lines::write(*at, record, &mut |destination, mut line| {
-                if let Some(user) = self.settings.member() {
-                    line["user"] = user.into();
-                }
-                texts
-                    .entry(destination)
-                    .or_default()
-                    .extend([&*text::escape_controls(&json::encode(&line)), "\n"]);
+            Lines::write(*at, record, &mut |destination, line| {
+                lines.entry(destination).or_default().push(line);
             });
         }
-        for (destination, lines) in texts {
-            self.append(destination, &lines);
+        if let Some(traces) = lines.shift_remove(&Destination::Traces) {
+            self.append(Destination::Traces, traces);
+        }
+        batch.trace_flushes.clear();
+        for (destination, lines) in lines {
+            self.append(destination, lines);
         }
     }
 
-    fn append(&mut self, destination: Destination, lines: &str) {
+    fn encode(&self, lines: Vec<Value>) -> String {
+        let mut encoded = String::new();
+        for mut line in lines {
+            if let Some(user) = self.settings.member() {
+                line["user"] = user.into();
+            }
+            encoded.extend([&*text::escape_controls(&json::encode(&line)), "\n"]);
+        }
+        encoded
+    }
+
+    fn append(&mut self, destination: Destination, lines: Vec<Value>) {
+        let lines = self.encode(lines);
         if self.files.len() >= MOST_OPEN_FILES {
             self.files.clear();
         }
