@@ -15,8 +15,8 @@ NAMES = frozenset(
     (
         *("annotationlib", "array", "asyncio", "base64", "codeop", "concurrent", "contextvars"),
         *("copy", "dataclasses", "dis", "heapq", "inspect", "locale", "logging", "math", "opcode"),
-        *("selectors", "socket", "ssl", "string", "struct", "subprocess", "textwrap", "token"),
-        *("tokenize", "traceback"),
+        *("selectors", "signal", "socket", "ssl", "string", "struct", "subprocess", "textwrap"),
+        *("token", "tokenize", "traceback"),
         *(name for name in sys.stdlib_module_names if name.startswith("_")),
     )
 )
