@@ -86,8 +86,9 @@ class _Channel:
     async def request(self, tag: GuestTag, payload: bytes) -> bytes:
         loop, request_id = asyncio.get_running_loop(), self._new_id()
         if loop not in self._watching_loops:
-            self._watching_loops.add(loop)
-            loop.add_reader(self._reader, self._pump)
+            with interrupts:
+                self._watching_loops.add(loop)
+                loop.add_reader(self._reader, self._pump)
         future: asyncio.Future[Frame] = loop.create_future()
         thread = threading.get_ident()
 

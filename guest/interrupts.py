@@ -25,7 +25,10 @@ def stop_children() -> None:
 
 
 class _Interrupts:
-    """As a context manager, holds back an interrupt so that it cannot tear a frame."""
+    """As a context manager, holds back an interrupt so that it cannot tear a frame.
+
+    Every lock needs that too: in Python 3.14, one can come between taking it and its block.
+    """
 
     def __init__(self) -> None:
         self.has_come = False

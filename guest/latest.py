@@ -7,6 +7,7 @@ from collections import deque
 from typing import NamedTuple
 
 from .channel import decode
+from .interrupts import interrupts
 from .results import ToolResult
 from .shapes import common_shape
 
@@ -71,7 +72,7 @@ class _LatestResults:
         self._first_of_run = next(self.numbers)
 
     def keep(self, number: int, name: str, payload: bytes) -> None:
-        with self._lock:
+        with interrupts, self._lock:
             kept = self._kept
             kept.append(_Kept(number, name, payload))
             self._bytes += len(payload)
@@ -79,7 +80,7 @@ class _LatestResults:
                 self._bytes -= len(kept.popleft().payload)
 
     def _in_order_of_calls(self) -> list[_Kept]:
-        with self._lock:
+        with interrupts, self._lock:
             return sorted(self._kept)
 
     def results(self, tool: str | None) -> list[ToolResult]:

@@ -5,6 +5,7 @@ import threading
 from collections import deque
 
 from .errors import RunEndedError
+from .interrupts import interrupts
 from .late import asyncio
 
 _CALLS_IN_FLIGHT = 64
@@ -20,7 +21,7 @@ class Slots:
         self._is_closed = False
 
     async def acquire(self) -> None:
-        with self._lock:
+        with interrupts, self._lock:
             if self._free:
                 self._free -= 1
                 return
@@ -36,7 +37,7 @@ class Slots:
             raise RunEndedError("the run that made this call has ended, so it was not sent")
 
     def release(self) -> None:
-        with self._lock:
+        with interrupts, self._lock:
             while self._waiting:
                 if not (turn := self._waiting.popleft()).done():
                     with contextlib.suppress(RuntimeError):
