@@ -58,6 +58,7 @@ impl Host {
     pub async fn start_spare(&self, backend: &dyn Backend, mounts: &Mounts) -> Result<Sandbox> {
         let sandbox = self.start(backend, mounts).await?;
         sandbox.send(HostFrame::Preload).await;
+        tracing::debug!("A spare sandbox is ready");
         Ok(sandbox)
     }
 

@@ -26,6 +26,10 @@ fn server_everything_works_over_stdio() {
 
 #[test]
 fn server_everything_works_remotely_and_after_a_restart() {
+    let after_a_restart = format!(
+        "{TOUR_OUTPUT}\nnote: MCP server 'everything' was restarted or reconnected since this \
+         session last used it, so what it kept only in memory is gone."
+    );
     // The last case has no type, so the transport is found by trying.
     for (mode, path, kind) in
         [("streamableHttp", "mcp", Some("http")), ("sse", "sse", Some("sse")), ("sse", "sse", None)]
@@ -47,7 +51,7 @@ fn server_everything_works_remotely_and_after_a_restart() {
 
         drop(server);
         server = start();
-        assert_eq!(client.ok(TOUR), TOUR_OUTPUT, "{mode}");
+        assert_eq!(client.ok(TOUR), after_a_restart, "{mode}");
 
         let id = client.begin_with_progress(
             "await mcp_everything.trigger_long_running_operation(duration=100, steps=1000)",
@@ -57,7 +61,7 @@ fn server_everything_works_remotely_and_after_a_restart() {
         assert_eq!(client.reply(id).status(), "error", "{mode}");
         client.run(TOUR).fails_with("Connection refused");
         let _server = start();
-        assert_eq!(client.ok(TOUR), TOUR_OUTPUT, "{mode}");
+        assert_eq!(client.ok(TOUR), after_a_restart, "{mode}");
     }
 }
 

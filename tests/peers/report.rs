@@ -31,7 +31,7 @@ fn a_200_mb_file_and_a_real_servers_data_become_a_sheet_and_a_chart() {
     let mut client = home.start();
     client.ok("1");
     let before = client.memory_megabytes("VmHWM");
-    let code = EXAMPLE.replace("/srv/", home.path("").to_str().unwrap());
+    let code = EXAMPLE.replace("/srv/", &format!("{}/", home.path("").display()));
     let reply = client.call(json!({"code": code, "timeout": 120}));
     assert!(reply.text.starts_with("25000000 "), "{}", reply.text);
     for (name, signature) in [("report.xlsx", &b"PK"[..]), ("revenue.png", b"\x89PNG")] {

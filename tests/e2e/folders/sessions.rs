@@ -7,6 +7,11 @@ use serde_json::json;
 use super::{grant, home_with_data, start_in};
 use crate::support::{Finished, Home, assert_contains, binary, eventually, processes_marked};
 
+/// Podman makes a missing folder again as it starts a sandbox, so none may be starting when one goes.
+fn await_the_spare(home: &Home) {
+    home.await_log("A spare sandbox is ready");
+}
+
 fn read_file(home: &Home) -> String {
     format!("print(open({}).read())", json!(home.path("data/file")))
 }
@@ -72,18 +77,17 @@ fn taking_a_folder_back_ends_the_sessions_that_have_it_at_once() {
 
 #[test]
 fn a_vanished_folder_costs_a_note() {
-    let home = home_with_data(true);
+    let home = home_with_data(true).env("MCP_BRIDGE_LOG_LEVEL", "debug");
     home.write("gone/file", "");
     grant(&home, &home.path("gone"), true);
     let mut older = home.start();
     older.ok("kept = 1");
+    await_the_spare(&home);
     fs::rename(home.path("gone"), home.path("moved")).unwrap();
     home.write("MCPs/folders.toml", home.read("MCPs/folders.toml") + "# Read it again.\n");
     assert_eq!(older.ok("kept"), "1");
     older.finish();
 
-    // Podman makes it again if a spare was just starting.
-    let _ = fs::remove_dir(home.path("gone"));
     let reply = home.start().run(&read_file(&home));
     assert_contains(&home.mask(&reply.notes()), "$HOME/gone: it does not exist");
     assert!(reply.success().starts_with("from the host"));
@@ -117,10 +121,11 @@ fn the_instructions_and_the_manual_name_the_folders() {
 
 #[test]
 fn a_read_only_folder_inside_a_writable_one_stays_so_when_it_is_deleted_or_replaced() {
-    let home = home_with_data(true);
+    let home = home_with_data(true).env("MCP_BRIDGE_LOG_LEVEL", "debug");
     home.write("data/raw/file", "");
     grant(&home, &home.path("data/raw"), false);
     let mut older = start_in(&home, &home.path("data"));
+    await_the_spare(&home);
     fs::remove_dir_all(home.path("data/raw")).unwrap();
     let mut newer = home.start();
     newer
