@@ -65,8 +65,9 @@ for payload in (b"[", b'{"manual":{},"reset":{}}', b'{"steal":{}}'):
     except runtime.MCPError: print("refused")
 (await mcp_stub.echo(n=1)).data
 "#;
-    let reply = client.run(code);
-    assert_eq!(reply.fields["stdout"], json!(["refused", "refused", "refused", "{'n': 1}"]));
+    let reply = client.call(json!({"code": code, "timeout": 120}));
+    let expected = json!(["refused", "refused", "refused", "{'n': 1}"]);
+    assert_eq!(reply.fields["stdout"], expected, "{}", reply.text);
     assert_contains(&reply.notes(), "Malformed frames were ignored");
 }
 

@@ -113,8 +113,9 @@ fn a_jobs_time_has_its_own_limit() {
     let home = Home::new().env("MCP_BRIDGE_MAX_JOB_TIME", "3").env("MCP_BRIDGE_MAX_TIMEOUT", "1");
     let mut client = home.start();
     let job = client.background("await asyncio.sleep(600)");
-    let reply = client.look(&job, 600);
-    let reply = if reply.status() == "running" { client.look(&job, 600) } else { reply };
+    // A look is held to the same limit, which for the job begins only once its sandbox is up.
+    let reply = (0..100).map(|_| client.look(&job, 600)).find(|it| it.status() != "running");
+    let reply = reply.expect("the job never ends");
     reply.fails_with("exceeded 3s").fails_with("MCP_BRIDGE_MAX_JOB_TIME allows no longer");
 }
 
