@@ -90,7 +90,7 @@ fn each_request_is_answered_once_and_nothing_repeats_leaks_or_reaches_another_us
         Stage { home: &home, life, requests: 0.into(), rewrites: 0.into(), wanted_requests };
     let mut users = Vec::from_iter((0..USERS).map(|number| User::new(number, &tokens, &stage)));
     settle_in(&mut users);
-    let (baseline, memory_before) = {
+    let (baseline, memory_at_start) = {
         let team = &stage.life().team;
         (team.settled_resources(), team.memory_megabytes("RssAnon"))
     };
@@ -100,6 +100,9 @@ fn each_request_is_answered_once_and_nothing_repeats_leaks_or_reaches_another_us
     for kill in 1..=kills {
         stage.run_until(wanted_requests / 2 / kills * kill, &mut users, true);
     }
+    // Each user's bounded histories, such as the latest audit records, fill up first.
+    stage.run_until(wanted_requests / 5 * 3, &mut users, false);
+    let memory_before = stage.life().team.memory_megabytes("RssAnon");
     stage.run_until(wanted_requests, &mut users, false);
     settle_in(&mut users);
     let team = &stage.life().team;
@@ -122,7 +125,7 @@ fn each_request_is_answered_once_and_nothing_repeats_leaks_or_reaches_another_us
     #[allow(clippy::print_stdout, reason = "the figures of a long run go into the docs")]
     {
         println!("{:?} requests: {counts:?}", stage.requests);
-        println!("{memory_before} MB before and {memory_after} MB after; {baseline:?}");
+        println!("{memory_at_start}, {memory_before} and {memory_after} MB; {baseline:?}");
     }
     assert!(user::KINDS.iter().all(|(kind, _)| counts.contains_key(kind)), "{counts:?}");
     assert!(memory_after < memory_before + 15, "{memory_before} MB became {memory_after} MB");
