@@ -21,7 +21,7 @@ use crate::messages::runtime::RuntimeMessage;
 use crate::plan::PlanStore;
 use crate::policy::Rules;
 use crate::process::Reaper;
-use crate::run::Runner;
+use crate::run::{Pace, Runner};
 use crate::sandbox::{Host, Mounts};
 use crate::settings::Settings;
 use crate::store::Store;
@@ -139,6 +139,7 @@ impl Bridge {
             runtime: self.runtime.clone(),
             indexer: Indexer::new(&settings, self.is_long_lived, self.embedder.clone()),
             learner: Learner::new(&settings, self.tasks.clone(), shutdown.clone()),
+            pace: settings.member().map(|_| Pace::default()),
             mounts: Mounts { settings, store, folders: view.folders, requests: budget.requests },
             directory: registry.directory(),
             rules: view.rules,

@@ -20,6 +20,8 @@ pub const REQUEST_BYTES: usize = 8 * MIB;
 /// Of one user of `serve`: open requests, and their bytes with those of unread replies.
 pub const REQUESTS_IN_FLIGHT: usize = 128;
 pub const BYTES_IN_FLIGHT: usize = 32 * MIB;
+/// Of one user of `serve`. It is about a sixth of what the bridge's one thread can relay.
+pub const RESULT_BYTES_IN_A_SECOND: usize = 64 * MIB;
 /// The MCP sessions of one user. The least recently used makes way.
 pub const WINDOWS: usize = 64;
 pub const CONNECTIONS: usize = 10_000;

@@ -14,6 +14,7 @@ use super::installs::Installs;
 use super::lookup::{Lookups, SavedTool, describe, shape};
 use super::manual::MANUAL;
 use super::outgoing::{Operation, Request, bind_arguments, find_tool};
+use super::pace::Pace;
 use super::permission::Permission;
 use super::plans::{PlanAction, Planner};
 use super::scope::Scope;
@@ -90,19 +91,24 @@ pub struct Gateway<'a> {
     pub output: &'a Output,
     pub jobs: &'a JobStore,
     pub audit: &'a AuditQueue,
+    pub pace: Option<&'a Pace>,
     pub wishes: Lock<Wishes>,
 }
 
 impl Gateway<'_> {
     pub async fn answer(&self, kind: RequestKind, payload: Bytes) -> Answer {
-        match kind {
+        let answer = match kind {
             RequestKind::Call => {
                 self.call(serde_json::from_slice(&payload).during("the call is malformed")?).await
             }
             RequestKind::Query => {
                 self.query(serde_json::from_slice(&payload).during("invalid argument")?).await
             }
+        }?;
+        if let Some(pace) = self.pace {
+            pace.wait_for(answer.len()).await;
         }
+        Ok(answer)
     }
 
     async fn call(&self, frame: CallFrame<'_>) -> Answer {

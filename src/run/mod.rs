@@ -12,6 +12,7 @@ mod lookup;
 pub mod manual;
 mod observed;
 mod outgoing;
+mod pace;
 mod permission;
 mod plans;
 mod scope;
@@ -31,6 +32,7 @@ use self::gateway::{Gateway, Wishes};
 use self::installs::Installs;
 use self::lookup::Lookups;
 use self::observed::Observer;
+pub use self::pace::Pace;
 use self::permission::Permission;
 use self::plans::Planner;
 use self::scope::Scope;
@@ -66,6 +68,8 @@ pub struct Runner {
     pub learner: Arc<Learner>,
     pub reaper: Reaper,
     pub results: Pool,
+    /// `None` on stdio, where nobody else is held up.
+    pub pace: Option<Pace>,
     pub plans: PlanStore,
     pub jobs: JobStore,
     pub desk: Desk,
@@ -191,6 +195,7 @@ impl Runner {
             output,
             jobs,
             audit,
+            pace: self.pace.as_ref(),
             wishes,
         };
         gateway.installs.lease();

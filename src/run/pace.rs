@@ -1,0 +1,56 @@
+//! Slows one user's large results down, since the thread that relays them serves every user.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep_until};
+
+use crate::base::limits::{KIB, RESULT_BYTES_IN_A_SECOND};
+use crate::base::sync::Lock;
+
+/// A user who has been quiet gets this long's worth at once.
+const BURST: Duration = Duration::from_secs(2);
+/// So that small results never wait behind large ones.
+const FREE_BYTES: usize = 64 * KIB;
+
+#[derive(Default)]
+pub struct Pace {
+    /// When the results so far will have been paid for.
+    paid: Lock<Option<Instant>>,
+}
+
+impl Pace {
+    pub async fn wait_for(&self, bytes: usize) {
+        if bytes <= FREE_BYTES {
+            return;
+        }
+        let cost = Duration::from_secs_f64(bytes as f64 / RESULT_BYTES_IN_A_SECOND as f64);
+        let now = Instant::now();
+        let paid = self.paid.lock().map_or(now, |paid| paid.max(now)) + cost;
+        *self.paid.lock() = Some(paid);
+        if paid > now + BURST {
+            sleep_until(paid - BURST).await;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_burst_is_free_and_a_flood_is_held_to_the_rate() {
+        let pace = Pace::default();
+        // The rest between the rounds earns no more than one burst.
+        for _ in 0..2 {
+            let start = Instant::now();
+            let mut seconds = Vec::new();
+            for _ in 0..5 {
+                pace.wait_for(RESULT_BYTES_IN_A_SECOND).await;
+                pace.wait_for(FREE_BYTES).await;
+                seconds.push(start.elapsed().as_secs_f64());
+            }
+            assert_eq!(seconds, [0.0, 0.0, 1.0, 2.0, 3.0]);
+            tokio::time::sleep(100 * BURST).await;
+        }
+    }
+}
