@@ -4,16 +4,18 @@ import http.cookiejar
 import re
 import subprocess
 import urllib.request
+from datetime import datetime, timedelta
 
 from harness import BRIDGE, SERVER, Home, entry, median_seconds, seconds, show
 
 RUNS = 100_000
 WRITES = 10_000
+TIME = r"\d{4}-\d\d-\d\dT[\d:.]+"
 home = Home().configure({"bench": entry(SERVER)})
 
 
 def fill_logs() -> list[str]:
-    """Copies the records of one real run under new IDs, and returns those."""
+    """Copies the records of one real run under new IDs, ten to a second, and returns the IDs."""
     with home.start() as bridge:
         code = (
             "for n in range(2):\n    print((await mcp_bench.echo(n=n)).text, 'of the answer' * 8)"
@@ -23,8 +25,13 @@ def fill_logs() -> list[str]:
     logs = home.path / "MCPs/logs"
     for path in [logs / "traces.jsonl", *logs.glob("executions-*")]:
         lines = path.read_text()
+        times = {it: datetime.fromisoformat(it) for it in re.findall(TIME, lines)}
         with path.open("w") as file:
-            file.writelines(lines.replace(original, id) for id in ids)
+            for number, id in enumerate(ids):
+                copy, age = lines.replace(original, id), timedelta(seconds=(RUNS - number) / 10)
+                for text, time in times.items():
+                    copy = copy.replace(text, (time - age).isoformat(timespec="milliseconds"))
+                file.write(copy)
         print(f"{path.name}: {path.stat().st_size / 1e6:.0f} MB")
     return ids
 
@@ -47,17 +54,19 @@ try:
     cookies = urllib.request.HTTPCookieProcessor(http.cookiejar.CookieJar())
     browser = urllib.request.build_opener(urllib.request.ProxyHandler({}), cookies)
     print(f"Overview, the first time: {show(seconds(lambda: browser.open(address).read()))}")
+    root = address.partition("?")[0]
+    plan = browser.open(f"{root}approvals/{request}").url.removeprefix(root)
     for name, path, expected in (
         ("Overview", "", "Kept out"),
         ("Runs, first page", "runs", "Older runs"),
         ("The newest run", f"runs/{ids[-1]}", "of the answer"),
         ("The oldest run", f"runs/{ids[0]}", "of the answer"),
         ("Runs, a search that finds nothing", "runs?q=absent", "No run matches"),
-        ("The plan, last page", f"approvals/{request}?page=50", "page 50 of 50"),
-        ("The plan, filtered", f"approvals/{request}?q=9999", f"1 of {WRITES}"),
+        ("The plan, last page", f"{plan}&page=50", "page 50 of 50"),
+        ("The plan, filtered", f"{plan}&q=9999", f"1 of {WRITES}"),
     ):
 
-        def load(url: str = address.partition("?")[0] + path, expected: str = expected) -> None:
+        def load(url: str = root + path, expected: str = expected) -> None:
             assert expected in browser.open(url).read().decode(), url
 
         print(f"{name}: {show(median_seconds(load, 7))}")
