@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use reqwest::Url;
 
-use super::{COUNT, Environment, Reader, Syntax};
+use super::Environment;
+use super::syntax::{COUNT, Reader, Syntax};
 use crate::base::problem::{Problem, Result};
 
 #[derive(Debug, Clone)]
