@@ -4,13 +4,12 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
 
-use crate::base::limits::{KIB, RESULT_BYTES_IN_A_SECOND};
+use crate::base::limits::RESULT_BYTES_IN_A_SECOND;
 use crate::base::sync::Lock;
+use crate::wire::SMALL_LINE;
 
 /// A user who has been quiet gets this long's worth at once.
 const BURST: Duration = Duration::from_secs(2);
-/// So that small results never wait behind large ones.
-const FREE_BYTES: usize = 64 * KIB;
 
 #[derive(Default)]
 pub struct Pace {
@@ -20,7 +19,8 @@ pub struct Pace {
 
 impl Pace {
     pub async fn wait_for(&self, bytes: usize) {
-        if bytes <= FREE_BYTES {
+        // Small results never wait behind large ones.
+        if bytes <= SMALL_LINE {
             return;
         }
         let cost = Duration::from_secs_f64(bytes as f64 / RESULT_BYTES_IN_A_SECOND as f64);
@@ -46,7 +46,7 @@ mod tests {
             let mut seconds = Vec::new();
             for _ in 0..5 {
                 pace.wait_for(RESULT_BYTES_IN_A_SECOND).await;
-                pace.wait_for(FREE_BYTES).await;
+                pace.wait_for(SMALL_LINE).await;
                 seconds.push(start.elapsed().as_secs_f64());
             }
             assert_eq!(seconds, [0.0, 0.0, 1.0, 2.0, 3.0]);

@@ -11,7 +11,7 @@ use super::budget::{Pool, Reservation};
 use crate::base::limits::{KIB, MESSAGE_BYTES};
 
 /// Messages up to this size are bounded by their number, and skip the budget.
-pub(super) const SMALL_LINE: usize = 64 * KIB;
+pub const SMALL_LINE: usize = 64 * KIB;
 /// How much of each end of an oversized message is kept, to find the request that it belongs to.
 const KEPT_END: usize = 256;
 /// A peer that pauses this long inside a large message gives back the room it is not using.
