@@ -17,6 +17,7 @@ use crate::support::team::Team;
 use crate::support::{Bridge, Home, eventually, processes_marked, signal};
 
 const USERS: u8 = 20;
+const SHORT_RUN: u32 = 1200;
 
 /// One process of the bridge.
 struct Life<'a> {
@@ -81,7 +82,7 @@ fn settle_in(users: &mut [User<'_>]) {
 #[test]
 fn each_request_is_answered_once_and_nothing_repeats_leaks_or_reaches_another_user() {
     let wanted_requests =
-        std::env::var("MCP_BRIDGE_TEST_SOAK").map_or(1200, |count| count.parse().unwrap());
+        std::env::var("MCP_BRIDGE_TEST_SOAK").map_or(SHORT_RUN, |count| count.parse().unwrap());
     let home = Home::new().server("stub", &["issues"]).policy("ask = ['stub/close_issue']");
     let home = home.env("MCP_BRIDGE_MAX_RATE", "100000");
     let tokens = Vec::from_iter((0..USERS).map(|number| home.token(&user::name(number))));
@@ -129,4 +130,10 @@ fn each_request_is_answered_once_and_nothing_repeats_leaks_or_reaches_another_us
     }
     assert!(user::KINDS.iter().all(|(kind, _)| counts.contains_key(kind)), "{counts:?}");
     assert!(memory_after < memory_before + 15, "{memory_before} MB became {memory_after} MB");
+    if wanted_requests <= SHORT_RUN {
+        assert!(
+            memory_after < memory_at_start + 15,
+            "{memory_at_start} MB became {memory_after} MB"
+        );
+    }
 }
