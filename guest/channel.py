@@ -110,25 +110,32 @@ class _Channel:
         finally:
             self._abandon(request_id)
 
-    def fail_waiters(self) -> None:
-        """Releases everything that still waits for an answer that will not come."""
-        for request_id in list(self._waiters):
+    def end_run(self, number: int, report: bytes) -> None:
+        """Also releases the run's requests, whose answers will not come."""
+        with interrupts, self._write_lock:
+            # Listed first: once the host has the report, it answers new requests itself.
+            unanswered = list(self._waiters)
+            self._write(b"done", number, report)
+        for request_id in unanswered:
             if deliver := self._waiters.pop(request_id, None):
                 deliver((b"ended", request_id, encode("the run that made this request has ended")))
 
     def send(self, tag: GuestTag, frame_id: int, payload: bytes) -> None:
+        with interrupts, self._write_lock:
+            self._write(tag, frame_id, payload)
+
+    def _write(self, tag: GuestTag, frame_id: int, payload: bytes) -> None:
         # The leading newline ends any stray bytes that user code wrote to the descriptor.
         unsent = memoryview(b"\n%s %d %s\n" % (tag, frame_id, payload))
-        with interrupts, self._write_lock:
-            while unsent:
-                try:
-                    unsent = unsent[os.write(self._writer, unsent) :]
-                except BlockingIOError:
-                    # The host may be waiting for us to read before it reads any more.
-                    self._poll((self._writer, select.POLLOUT))
-                    self._pump()
-                except OSError:
-                    os._exit(EXIT_CHANNEL_LOST)
+        while unsent:
+            try:
+                unsent = unsent[os.write(self._writer, unsent) :]
+            except BlockingIOError:
+                # The host may be waiting for us to read before it reads any more.
+                self._poll((self._writer, select.POLLOUT))
+                self._pump()
+            except OSError:
+                os._exit(EXIT_CHANNEL_LOST)
 
     def _new_id(self) -> int:
         if self.in_forked_child():

@@ -73,5 +73,4 @@ def serve(
             "workspace": workspace.take_changes(),
         }
         mark_end_of_output(number)
-        channel.send(b"done", number, encode(report))
-        channel.fail_waiters()
+        channel.end_run(number, encode(report))

@@ -123,6 +123,30 @@ threading.Thread(target=later).start()
 }
 
 #[test]
+fn a_call_made_the_moment_that_a_run_has_ended_is_not_taken_for_part_of_it() {
+    let home = Home::with_stub();
+    let mut client = home.start();
+    // As on a busy machine, the interpreter stalls after its last frame until the thread is sending.
+    let code = r#"
+import os, sys, threading, time
+def call():
+    try: asyncio.run(mcp_stub.write(id=1))
+    except runtime.MCPError as error: open("/projects/refusal", "w").write(str(error))
+def write_and_stall(descriptor, data, write=os.write):
+    written = write(descriptor, data)
+    if bytes(data).startswith(b"\ndone"):
+        os.write = write
+        (thread := threading.Thread(target=call)).start()
+        while "frame_id" not in sys._current_frames()[thread.ident].f_code.co_varnames: time.sleep(0.01)
+    return written
+os.write = write_and_stall
+"#;
+    client.ok(code);
+    eventually("the call has failed", || !home.read("MCPs/user_tools/refusal").is_empty());
+    assert_eq!(home.read("MCPs/user_tools/refusal"), "tools cannot be used between runs");
+}
+
+#[test]
 fn at_the_cap_the_longest_idle_session_ends_and_busy_ones_make_a_run_wait() {
     let home = Home::with_stub().env("MCP_BRIDGE_MAX_SESSIONS", "2");
     let mut client = home.start();
