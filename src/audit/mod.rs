@@ -17,4 +17,3 @@ pub use self::lines::time_of;
 pub use self::queue::{AuditQueue, Wake};
 pub use self::record::{Arguments, Call, CallEnd, Finding, Record};
 pub use self::trail::{RunDetails, RunTrail};
-pub use self::writer::Writer;

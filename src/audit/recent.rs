@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
 use super::lines::clean;
 use super::{Call, CallEnd, Record};
@@ -26,9 +26,10 @@ pub enum RecentKind {
 pub struct Entry {
     kind: RecentKind,
     request_id: RequestId,
-    at: String,
+    #[serde(serialize_with = "as_in_the_logs")]
+    at: Timestamp,
     success: bool,
-    duration_ms: u128,
+    duration_ms: u64,
     #[serde(flatten)]
     subject: About,
 }
@@ -36,8 +37,12 @@ pub struct Entry {
 #[derive(Clone, Serialize)]
 #[serde(untagged)]
 enum About {
-    Run { summary: String, code: String },
-    Call { server: String, tool: String },
+    Run { summary: Box<str>, code: Box<str> },
+    Call { server: Box<str>, tool: Box<str> },
+}
+
+fn as_in_the_logs<S: Serializer>(at: &Timestamp, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(&text::time(*at))
 }
 
 #[derive(Deserialize)]
@@ -55,13 +60,14 @@ impl Recent {
     pub(super) fn note(&mut self, at: Timestamp, record: &Record) {
         let (kind, run, success, duration, subject) = match record {
             Record::CallEnded { call: Call { run, server, tool, .. }, duration, end } => {
-                let subject = About::Call { server: server.clone(), tool: tool.clone() };
+                let subject =
+                    About::Call { server: server.as_str().into(), tool: tool.as_str().into() };
                 let success = matches!(end, CallEnd::Answered { success: true });
                 (RecentKind::ToolCall, run, success, duration, subject)
             }
             Record::RunFinished(finished) => {
                 let [summary, code] = [&finished.outcome.summary(), &finished.code]
-                    .map(|text| clean(text, LONGEST_TEXT));
+                    .map(|text| clean(text, LONGEST_TEXT).into());
                 let (success, subject) =
                     (finished.outcome.status == Status::Success, About::Run { summary, code });
                 (RecentKind::Run, &finished.run, success, &finished.duration, subject)
@@ -71,14 +77,14 @@ impl Recent {
         if self.0.len() == KEPT {
             self.0.pop_front();
         }
-        let (request_id, at, duration_ms) = (run.clone(), text::time(at), duration.as_millis());
+        let (request_id, duration_ms) = (run.clone(), duration.as_millis() as u64);
         self.0.push_back(Entry { kind, request_id, at, success, duration_ms, subject });
     }
 
     /// The newest entries that match, oldest first.
     pub fn select(&self, filter: &Selection) -> Vec<Entry> {
         let matches = |entry: &&Entry| {
-            let is_of = |wanted: &String| matches!(&entry.subject, About::Call { server, .. } if server == wanted);
+            let is_of = |wanted: &String| matches!(&entry.subject, About::Call { server, .. } if **server == **wanted);
             filter.kind.is_none_or(|kind| kind == entry.kind)
                 && filter.server.as_ref().is_none_or(is_of)
                 && !(filter.failed && entry.success)

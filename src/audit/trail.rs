@@ -50,14 +50,14 @@ impl RunTrail {
         let (start, session) = (text::first_chars(code, 1000).to_owned(), session.to_owned());
         let received =
             Record::RunReceived { run: run.clone(), code: start, session, client: client.clone() };
-        audit.record(received).await;
+        let start_written = Some(audit.record_urgently(received).await);
         let (code, began) = (code.to_owned(), Timestamp::now());
         let (duration, outcome, details) = Default::default();
         let unfinished = FinishedRun { run, code, client, began, duration, outcome, details };
         Self {
             audit: audit.clone(),
             received: Instant::now(),
-            start_written: Some(audit.flush_traces()),
+            start_written,
             unfinished: Some(Box::new(unfinished)),
         }
     }

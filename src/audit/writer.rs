@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
+use jiff::Timestamp;
 use serde_json::Value;
 
-use super::AuditQueue;
+use super::Record;
 use super::lines::{Destination, Lines};
 use crate::base::log_file::LogFile;
 use crate::base::{json, text};
@@ -41,19 +42,17 @@ impl Writer {
         Self { settings, files: HashMap::new(), has_warned: false }
     }
 
-    pub fn write_queued(&mut self, audit: &AuditQueue) {
-        let mut batch = audit.take();
+    pub fn write(&mut self, records: &[(Timestamp, Record)]) {
         let mut lines: IndexMap<Destination, Vec<Value>> = IndexMap::new();
-        for (at, record) in &batch.records {
-            audit.recent.lock().note(*at, record);
+        for (at, record) in records {
             Lines::write(*at, record, &mut |destination, line| {
                 lines.entry(destination).or_default().push(line);
             });
         }
+        // First, so that whoever finds a run in another file finds its calls too.
         if let Some(traces) = lines.shift_remove(&Destination::Traces) {
             self.append(Destination::Traces, traces);
         }
-        batch.trace_flushes.clear();
         for (destination, lines) in lines {
             self.append(destination, lines);
         }
