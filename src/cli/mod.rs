@@ -146,7 +146,7 @@ impl Format {
 }
 
 pub fn main() -> ExitCode {
-    allocator::release_large_blocks();
+    allocator::keep_little_free_memory();
     let result = match std::env::args_os().nth(1).as_deref().and_then(|role| role.to_str()) {
         #[cfg(target_os = "linux")]
         Some(crate::sandbox::builtin::keeper::ROLE) => {

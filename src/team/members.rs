@@ -13,11 +13,14 @@ use crate::base::sync::Lock;
 use crate::bridge::Bridge;
 use crate::identity::tokens::Tokens;
 use crate::identity::{Caller, Roster, User};
+use crate::process::allocator;
 use crate::settings::team::TeamSettings;
 use crate::tenant::Tenant;
 
 /// How soon a revoked token or a withdrawn folder ends what is running.
 const ROUND: Duration = Duration::from_millis(250);
+/// By then, a user's servers have exited and their actors have stopped.
+const CLEARED_AWAY: Duration = Duration::from_secs(3);
 
 pub struct Members {
     pub bridge: Bridge,
@@ -77,7 +80,7 @@ impl Members {
                 if member.is_revoked(&tokens) {
                     self.ends.lock().remove(&user);
                 }
-                tokio::spawn(async move { member.leave().await });
+                tokio::spawn(see_out(member));
             }
             join_all(self.all().iter().map(|member| member.folders.catch_up())).await;
         }
@@ -92,4 +95,11 @@ impl Members {
     pub async fn dismiss(&self) {
         join_all(self.all().iter().map(|member| member.leave())).await;
     }
+}
+
+async fn see_out(member: Arc<Member>) {
+    member.leave().await;
+    drop(member);
+    tokio::time::sleep(CLEARED_AWAY).await;
+    allocator::return_free_memory();
 }

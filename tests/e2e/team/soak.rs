@@ -14,7 +14,7 @@ use rustix::process::Signal;
 
 use self::user::User;
 use crate::support::team::Team;
-use crate::support::{Bridge, Home, eventually, processes_marked, signal};
+use crate::support::{Bridge, Home, eventually, processes_marked, signal, succeed};
 
 const USERS: u8 = 20;
 const SHORT_RUN: u32 = 1200;
@@ -109,6 +109,13 @@ fn each_request_is_answered_once_and_nothing_repeats_leaks_or_reaches_another_us
     let team = &stage.life().team;
     team.await_resources(baseline);
     let memory_after = team.memory_megabytes("RssAnon");
+    for number in 0..USERS {
+        succeed(&mut home.bridge(&["token", "revoke", &user::name(number)]));
+    }
+    eventually("the memory returns to its baseline", || {
+        team.memory_megabytes("RssAnon") <= memory_at_start + 2
+    });
+    let memory_at_end = team.memory_megabytes("RssAnon");
     team.terminate();
     eventually("no server is left", || {
         processes_marked(&home.path("stub").to_string_lossy()).is_empty()
@@ -126,14 +133,11 @@ fn each_request_is_answered_once_and_nothing_repeats_leaks_or_reaches_another_us
     #[allow(clippy::print_stdout, reason = "the figures of a long run go into the docs")]
     {
         println!("{:?} requests: {counts:?}", stage.requests);
-        println!("{memory_at_start}, {memory_before} and {memory_after} MB; {baseline:?}");
+        println!(
+            "{:?} MB; {baseline:?}",
+            [memory_at_start, memory_before, memory_after, memory_at_end]
+        );
     }
     assert!(user::KINDS.iter().all(|(kind, _)| counts.contains_key(kind)), "{counts:?}");
     assert!(memory_after < memory_before + 15, "{memory_before} MB became {memory_after} MB");
-    if wanted_requests <= SHORT_RUN {
-        assert!(
-            memory_after < memory_at_start + 15,
-            "{memory_at_start} MB became {memory_after} MB"
-        );
-    }
 }
