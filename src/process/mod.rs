@@ -8,7 +8,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
-use tokio::process::Command;
+use tokio::process::{Child, Command};
 
 pub use self::group::ProcessGroup;
 pub use self::reaper::Reaper;
@@ -27,9 +27,35 @@ pub fn helper_command(role: &str) -> std::io::Result<Command> {
 
 /// Runs a short command to its end and returns its stdout; a failure carries its stderr.
 pub async fn output_of(command: &mut Command, patience: Duration) -> Result<Vec<u8>> {
+    let (child, program) = start(command)?;
+    finish(child, program, patience).await
+}
+
+/// For a command that closes its stdout and then goes on. The task has its end.
+#[cfg(target_os = "linux")]
+pub async fn early_output_of(
+    command: &mut Command,
+    patience: Duration,
+) -> Result<(Vec<u8>, crate::base::sync::Task<Result<Vec<u8>>>)> {
+    use tokio::io::AsyncReadExt;
+
+    let (mut child, program) = start(command)?;
+    let (stdout, mut printed) = (child.stdout.take(), Vec::new());
+    let ending = crate::base::sync::spawn(finish(child, program, patience));
+    if let Some(mut stdout) = stdout {
+        let _ = tokio::time::timeout(patience, stdout.read_to_end(&mut printed)).await;
+    }
+    Ok((printed, ending))
+}
+
+fn start(command: &mut Command) -> Result<(Child, String)> {
     let program = command.as_std().get_program().to_string_lossy().into_owned();
-    let running = command.stdin(Stdio::null()).kill_on_drop(true).output();
-    let output = tokio::time::timeout(patience, running)
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+    Ok((command.spawn().during(format_args!("cannot run {program}"))?, program))
+}
+
+async fn finish(child: Child, program: String, patience: Duration) -> Result<Vec<u8>> {
+    let output = tokio::time::timeout(patience, child.wait_with_output())
         .await
         .map_err(|_| Problem::new(format!("{program} gave no answer in {}s", patience.as_secs())))?
         .during(format_args!("cannot run {program}"))?;

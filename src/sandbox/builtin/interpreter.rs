@@ -10,14 +10,16 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tokio::process::Command;
 
-use crate::base::problem::{During, Problem, Result};
-use crate::base::{files, json, sync, text};
+use crate::base::problem::{Problem, Result};
+use crate::base::sync::{self, Task};
+use crate::base::{files, json, text};
 use crate::process;
 use crate::sandbox::guest::Bytecode;
 use crate::settings::Settings;
 
 const PROBE: &str = include_str!("probe.py");
 const HINT: &str = "install Python 3.10 or newer, or name one in MCP_BRIDGE_PYTHON";
+const PATIENCE: Duration = Duration::from_secs(30);
 /// Long enough not to compete with the first run.
 const RECHECK_DELAY: Duration = Duration::from_secs(2);
 /// What version managers' shims go by: variables, and files in the home directory.
@@ -54,8 +56,9 @@ struct Probe {
 }
 
 impl Interpreter {
-    /// Also compiles the guest for it, which the sandbox cannot do in a read-only `/ipc`.
-    pub async fn find(settings: &Settings, guest_dir: PathBuf) -> Result<Self> {
+    /// Also compiles the guest for it, which the sandbox cannot do in a read-only `/ipc`. A sandbox
+    /// can start meanwhile.
+    pub async fn find(settings: &Settings, guest_dir: PathBuf) -> Result<(Self, Option<Task>)> {
         let environment = &settings.environment;
         let python =
             files::find_program(&settings.python, environment.search_path()).ok_or_else(|| {
@@ -81,13 +84,27 @@ impl Interpreter {
         };
         let is_compiled = Bytecode::of(&probe.guest_dir).is_sealed();
         let Some(kept) = probe.kept_answer().filter(|_| is_compiled) else {
-            return probe.run().await.map_err(|problem| problem.hint(HINT));
+            let (found, compiling) = probe.run().await.map_err(|problem| problem.hint(HINT))?;
+            return Ok((found, Some(compiling)));
         };
         tokio::spawn(async move {
             tokio::time::sleep(RECHECK_DELAY).await;
-            probe.run().await
+            // Or the seal would cover damage that came since the guest was unpacked.
+            let bytecode = Bytecode::of(&probe.guest_dir);
+            sync::blocking(move || bytecode.discard_if_damaged()).await.ok()?;
+            probe.run().await.ok()?.1.await.ok()
         });
-        Ok(kept)
+        Ok((kept, None))
+    }
+
+    /// A site hook may have printed too.
+    fn read(printed: &[u8]) -> Option<Self> {
+        let printed = String::from_utf8_lossy(printed);
+        let paths = |kind: &str| -> Vec<PathBuf> {
+            printed.split('\0').filter_map(|field| Some(field.strip_prefix(kind)?.into())).collect()
+        };
+        let executable = paths("executable=").pop()?;
+        Some(Self { executable, library_dirs: paths("library="), site_dirs: paths("site=") })
     }
 }
 
@@ -108,29 +125,29 @@ impl Probe {
         (is_there && file == Kept::new(kept.clone())).then_some(kept)
     }
 
-    async fn run(&self) -> Result<Interpreter> {
-        // Or the seal would cover damage that came since the guest was unpacked.
-        let bytecode = Bytecode::of(&self.guest_dir);
-        let bytecode = sync::blocking(move || {
-            bytecode.discard_if_damaged();
-            bytecode
-        })
-        .await?;
+    async fn run(&self) -> Result<(Interpreter, Task)> {
         // Isolated and from `/`, so that a cloned repository cannot choose or feed the interpreter.
         let mut command = Command::new(&self.python);
         command.args(["-I", "-c", PROBE]).arg(&self.guest_dir).current_dir("/");
-        let printed = process::output_of(&mut command, Duration::from_secs(30)).await?;
-        sync::blocking(move || bytecode.seal()).await?;
-        // A site hook may have printed before the probe did.
-        let answer =
-            printed.trim_ascii_end().rsplit(|byte| *byte == b'\n').next().unwrap_or_default();
-        let interpreter: Interpreter = serde_json::from_slice(answer)
-            .during(format_args!("{} is not a Python interpreter", self.python.display()))?;
+        let (printed, ending) = process::early_output_of(&mut command, PATIENCE).await?;
+        let Some(interpreter) = Interpreter::read(&printed) else {
+            let python = self.python.display();
+            let failure = ending.await.ok().and_then(Result::err);
+            return Err(
+                failure.unwrap_or(Problem::new(format!("{python} is not a Python interpreter")))
+            );
+        };
+        let bytecode = Bytecode::of(&self.guest_dir);
+        let compiling = sync::spawn(async move {
+            if let Ok(Ok(_)) = ending.await {
+                let _ = sync::blocking(move || bytecode.seal()).await;
+            }
+        });
         if self.kept_answer().as_ref() != Some(&interpreter) {
             // Without it, the next start is only slower.
             let kept = json::encode_bytes(&Kept::new(interpreter.clone()));
             let _ = files::write_atomically(&self.answer_file, &kept, files::PRIVATE);
         }
-        Ok(interpreter)
+        Ok((interpreter, compiling))
     }
 }

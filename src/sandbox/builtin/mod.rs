@@ -25,6 +25,7 @@ use std::process::Stdio;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use futures::future::OptionFuture;
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 use tokio::net::UnixStream;
 
@@ -34,21 +35,27 @@ use self::process::BuiltinProcess;
 use self::sender::FirstSender;
 use super::folders::{FolderMounts, Mount};
 use super::frames::ObservedLimits;
+use super::guest::Guest;
 use super::output::Output;
 use super::{Backend, Host, Launched, Mounts};
 use crate::base::problem::{During, Problem, Result};
+use crate::base::sync::{Lock, Task};
 use crate::process::helper_command;
 use crate::store::Access;
 
 pub struct Builtin {
     host: Host,
     interpreter: Interpreter,
+    /// For the first start: the guest as detection unpacked it, and its compilation.
+    unpacked: Lock<Option<(Guest, Option<Task>)>>,
 }
 
 impl Builtin {
     pub async fn detect(host: Host) -> Result<Self> {
         let guest = host.unpack_guest().await?;
-        Ok(Self { interpreter: Interpreter::find(&host.settings, guest.directory).await?, host })
+        let (interpreter, compiling) =
+            Interpreter::find(&host.settings, guest.directory.clone()).await?;
+        Ok(Self { host, interpreter, unpacked: Lock::new(Some((guest, compiling))) })
     }
 }
 
@@ -86,12 +93,19 @@ impl Backend for Builtin {
         folders: &FolderMounts,
         output: Arc<Output>,
     ) -> Result<Launched> {
-        let guest = self.host.unpack_guest().await?;
+        let unpacked = self.unpacked.lock().take();
+        let (guest, compiling) = match unpacked {
+            Some(unpacked) => unpacked,
+            None => (self.host.unpack_guest().await?, None),
+        };
         let blueprint = Blueprint::new(&mounts.settings, &self.interpreter, &guest, folders);
         let access =
             if blueprint.drops_root { Access::Owner(blueprint.user) } else { Access::HostUser };
         mounts.prepare(access).await?;
-        start_keeper(&blueprint, output).await.during("cannot start the sandbox")
+        let launched = start_keeper(&blueprint, output).await;
+        // The next start would discard bytecode that is not sealed yet.
+        OptionFuture::from(compiling).await;
+        launched.during("cannot start the sandbox")
     }
 }
 

@@ -21,11 +21,12 @@ def compile_in_a_child(paths: "list[str]") -> int:
     return child
 
 
-def base_executable(version: str) -> str:
+def base_executable() -> str:
     """A virtual environment's `python` is a link to, or a copy of, another."""
     executable = os.path.realpath(sys.executable)
     if sys.prefix != sys.base_prefix and executable.startswith(os.path.realpath(sys.prefix) + "/"):
-        return os.path.realpath(os.path.join(sys.base_prefix, "bin", "python" + version))
+        name = f"python{sys.version_info.major}.{sys.version_info.minor}{sys.abiflags}"
+        return os.path.realpath(os.path.join(sys.base_prefix, "bin", name))
     return executable
 
 
@@ -33,26 +34,33 @@ def existing(paths: "list[str]") -> "list[str]":
     return sorted({os.path.realpath(path) for path in paths if os.path.isdir(path)})
 
 
-def describe() -> str:
-    import json
-    import sysconfig
-
+def describe() -> "list[str]":
     # Never a whole prefix, which may be `~/.local`, and not `sys.path`, where an editable install
     # may have put a whole project.
     libraries = [os.path.join(sys.base_prefix, name) for name in ("lib", sys.platlibdir)]
-    in_venv = sys.prefix != sys.base_prefix
-    packages = [sysconfig.get_path(name) for name in ("purelib", "platlib") if in_venv]
-    found = {
-        "executable": base_executable(sysconfig.get_config_var("LDVERSION")),
-        "library_dirs": existing(libraries),
-        "site_dirs": existing(packages),
-    }
-    return json.dumps(found)
+    packages = []
+    if sys.prefix != sys.base_prefix:
+        import sysconfig
+
+        packages = [sysconfig.get_path(name) for name in ("purelib", "platlib")]
+    return [
+        *("library=" + path for path in existing(libraries)),
+        *("site=" + path for path in existing(packages)),
+        "executable=" + base_executable(),
+    ]
 
 
-modules = [file.path for file in os.scandir(sys.argv[1] + "/guest") if file.name.endswith(".py")]
-modules.sort(key=os.path.getsize)
+# Only pods run these.
+ELSEWHERE = ("mirror.py", "network.py", "pod.py")
+
+sources = (file for file in os.scandir(sys.argv[1] + "/guest") if file.name.endswith(".py"))
+modules = sorted((file.path for file in sources if file.name not in ELSEWHERE), key=os.path.getsize)
+fields = describe()
+# Not JSON, whose import takes as long as all the rest. With the end of it, a sandbox starts.
+os.write(1, os.fsencode("\0".join(["", *fields, ""])))
+os.close(1)
 children = [compile_in_a_child(modules[half::2]) for half in (0, 1)]
-print(describe())
 for child in children:
     os.waitpid(child, 0)
+# A normal exit would flush the stdout that is closed.
+os._exit(0)
