@@ -1,6 +1,6 @@
 """A tool call, from the moment it is written until it is awaited."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Coroutine, Generator, Mapping
 from typing import Any, NoReturn
 
@@ -17,13 +17,13 @@ class _CurrentRun:
         # The plan whose block is open. It covers every thread, so that no write slips past it.
         self.plan: int | None = None
         self.slots = Slots()
-        self.never_sent: Counter[str] = Counter()
+        self.never_sent: defaultdict[str, int] = defaultdict(int)
         self.notes: list[str] = []
 
     def end(self) -> list[str]:
         """Returns the notes, with one for each tool whose calls were written and never awaited."""
         slots, never_sent = self.slots, self.never_sent
-        self.plan, self.slots, self.never_sent = None, Slots(), Counter()
+        self.plan, self.slots, self.never_sent = None, Slots(), defaultdict(int)
         notes, self.notes = self.notes, []
         slots.close()
         return notes + [

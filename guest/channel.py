@@ -26,6 +26,7 @@ Frame = tuple[HostTag | Literal[b"ended"], int, bytes]
 
 _READ_SIZE = 1 << 16
 EXIT_CHANNEL_LOST = 250
+_DECODER = json.JSONDecoder()
 _ERRORS = {
     b"error": MCPError,
     b"refused": PolicyError,
@@ -37,10 +38,19 @@ _ERRORS = {
 class _Inbox:
     """Frames for one blocked thread, with a pipe by which other threads wake it."""
 
-    def __init__(self) -> None:
+    def __init__(self, channel_reader: int) -> None:
         self.frames: deque[Frame] = deque()
-        self.wake_reader, self._wake_writer = os.pipe()
+        self._wake_reader, self._wake_writer = os.pipe()
         self._owner = threading.get_ident()
+        self._poll = select.poll()
+        self._poll.register(channel_reader, select.POLLIN)
+        self._poll.register(self._wake_reader, select.POLLIN)
+
+    def sleep(self) -> None:
+        """Until it is woken, or the channel has something to read."""
+        for descriptor, _ in self._poll.poll():
+            if descriptor == self._wake_reader:
+                os.read(descriptor, _READ_SIZE)
 
     def put(self, frame: Frame) -> None:
         self.frames.append(frame)
@@ -49,7 +59,7 @@ class _Inbox:
 
     def __del__(self) -> None:
         with contextlib.suppress(OSError, AttributeError):
-            os.close(self.wake_reader)
+            os.close(self._wake_reader)
             os.close(self._wake_writer)
 
 
@@ -62,7 +72,7 @@ class _Channel:
         self._partial_line: list[bytes] = []
         self._ids = itertools.count(1)
         self._waiters: dict[int, Callable[[Frame], object]] = {}
-        self._commands = _Inbox()
+        self._commands = _Inbox(reader)
         self._watching_loops: weakref.WeakSet[asyncio.AbstractEventLoop] = weakref.WeakSet()
         self._process = os.getpid()
         # The session's loop puts its own here.
@@ -75,7 +85,7 @@ class _Channel:
         return self._wait(self._commands)
 
     def request_sync(self, tag: GuestTag, payload: bytes) -> bytes:
-        inbox, request_id = _Inbox(), self._new_id()
+        inbox, request_id = _Inbox(self._reader), self._new_id()
         try:
             self._waiters[request_id] = inbox.put
             self.send(tag, request_id, payload)
@@ -132,7 +142,7 @@ class _Channel:
                 unsent = unsent[os.write(self._writer, unsent) :]
             except BlockingIOError:
                 # The host may be waiting for us to read before it reads any more.
-                self._poll((self._writer, select.POLLOUT))
+                self._wait_for_room_or_frames()
                 self._pump()
             except OSError:
                 os._exit(EXIT_CHANNEL_LOST)
@@ -148,16 +158,15 @@ class _Channel:
 
     def _wait(self, inbox: _Inbox) -> Frame:
         while not inbox.frames:
-            if inbox.wake_reader in self._poll((inbox.wake_reader, select.POLLIN)):
-                os.read(inbox.wake_reader, _READ_SIZE)
+            inbox.sleep()
             self._pump()
         return inbox.frames.popleft()
 
-    def _poll(self, other: tuple[int, int]) -> dict[int, int]:
+    def _wait_for_room_or_frames(self) -> None:
         poll = select.poll()
         poll.register(self._reader, select.POLLIN)
-        poll.register(*other)
-        return dict(poll.poll())
+        poll.register(self._writer, select.POLLOUT)
+        poll.poll()
 
     def _pump(self) -> None:
         with interrupts, self._read_lock:
@@ -185,7 +194,8 @@ class _Channel:
 
 
 def decode(payload: bytes) -> Any:
-    return json.loads(payload.decode("utf-8", "replace"))
+    # The host sends no white space around a value, and looking for it takes as long as parsing.
+    return _DECODER.raw_decode(payload.decode("utf-8", "replace"))[0]
 
 
 def _unwrap(frame: Frame) -> bytes:

@@ -1,6 +1,5 @@
 """The interpreter's life: take the channel, then serve runs until the host leaves."""
 
-import json
 import os
 import sys
 from collections.abc import Callable
@@ -8,7 +7,7 @@ from collections.abc import Callable
 from . import folders
 from .calls import current_run
 from .cgroups import limits_in_force
-from .channel import EXIT_CHANNEL_LOST, channel
+from .channel import EXIT_CHANNEL_LOST, channel, decode
 from .encoding import encode
 from .interrupts import interrupts
 from .libraries import LibraryFinder
@@ -54,7 +53,7 @@ def serve(
         if command == b"preload":
             namespace.loop.start()
             continue
-        order = json.loads(payload)
+        order = decode(payload)
         if "servers" in order:
             namespace.set_servers(order["servers"])
         packages.refresh()

@@ -70,7 +70,8 @@ class ServerProxy:
         is_ours = tool.startswith(("__", "_ServerProxy"))
         if is_ours or (tool.startswith("_") and tool not in dir(self)):
             raise AttributeError(f"{tool}: reach a tool with this name as server[{tool!r}]")
-        return ToolProxy(self.__server, tool)
+        proxy = vars(self)[tool] = ToolProxy(self.__server, tool)
+        return proxy
 
     def __getitem__(self, tool: str) -> ToolProxy:
         return ToolProxy(self.__server, tool)

@@ -23,12 +23,21 @@ def _files() -> Iterator[tuple[str, _Stamp]]:
                     yield entry.path, (stat.st_size, stat.st_mtime_ns, stat.st_ino)
 
 
+def _survey() -> dict[str, _Stamp]:
+    # It is usually an empty file system of its own, which one call can tell.
+    with contextlib.suppress(OSError):
+        usage = os.statvfs("/workspace")
+        if usage.f_files - usage.f_ffree == 1:
+            return {}
+    return dict(islice(_files(), _MOST_FILES))
+
+
 class Workspace:
     def __init__(self) -> None:
-        self._known = dict(islice(_files(), _MOST_FILES))
+        self._known = _survey()
 
     def take_changes(self) -> list[dict[str, object]]:
-        before, self._known = self._known, dict(islice(_files(), _MOST_FILES))
+        before, self._known = self._known, _survey()
         if before == self._known:
             return []
         changes = [(path, "deleted", 0) for path in before.keys() - self._known.keys()]

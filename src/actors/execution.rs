@@ -46,7 +46,8 @@ impl Actor for Execution {
             let outcome = runner.execute(job, trail, &mut session).await;
             ExecutionMessage::Finished(Box::new(outcome), session.map(Box::new))
         };
-        let work = AssertUnwindSafe(work.instrument(span)).catch_unwind();
+        // Boxed, or each wrapper would copy its kilobytes.
+        let work = AssertUnwindSafe(Box::pin(work).instrument(span)).catch_unwind();
         let work =
             report_to(&myself, work.map(|finished| finished.unwrap_or(ExecutionMessage::Panicked)));
         Ok(State { reply: Some(reply), _work: work })

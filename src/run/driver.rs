@@ -130,7 +130,8 @@ impl Driver<'_> {
                     GuestFrame::Request { id, kind, payload } => {
                         let (request, abort) = abortable(async move {
                             let _slot = slots[kind as usize].acquire().await;
-                            let answer = async { gateway.answer(kind, payload?).await }.await;
+                            // Boxed, since the request is moved several times.
+                            let answer = async { Box::pin(gateway.answer(kind, payload?)).await }.await;
                             sandbox.send(HostFrame::Answer { id, answer }).await;
                             id
                         });

@@ -217,8 +217,9 @@ impl ServerHandler for Handler {
         call: CallToolRequestParams,
         request: Request,
     ) -> Result<CallToolResponse, ErrorData> {
-        // rmcp never answers for a handler that panics.
-        let answer = AssertUnwindSafe(self.run_python(call, request)).catch_unwind().await;
+        // Boxed, since rmcp moves this future several times. It never answers for one that panics.
+        let running = Box::pin(self.run_python(call, request));
+        let answer = AssertUnwindSafe(running).catch_unwind().await;
         answer.unwrap_or_else(|_| {
             Err(ErrorData::internal_error(Problem::internal("request handler").to_string(), None))
         })
@@ -247,7 +248,7 @@ impl ServerHandler for Handler {
                 )),
             }
         };
-        let answer = request.ct.run_until_cancelled(answering).await;
+        let answer = request.ct.run_until_cancelled(Box::pin(answering)).await;
         answer.unwrap_or(Err(ErrorData::internal_error("cancelled", None))).map(CustomResult)
     }
 

@@ -61,12 +61,13 @@ impl McpConnection {
         verbatim: Verbatim,
         caller: Option<&Caller>,
     ) -> Result<Bytes> {
+        // What is rare is boxed, to keep small the future that every call makes.
         if let Some(session) = &self.session {
-            self.check(session).await;
+            Box::pin(self.check(session)).await;
         }
         let json = match self.ask(request, verbatim, caller).await {
             Ok(json) => json,
-            Err(failure) if self.was_for_a_forgotten_session(&failure).await => {
+            Err(failure) if Box::pin(self.was_for_a_forgotten_session(&failure)).await => {
                 return Err(self.ended().await.of_kind(NotSent));
             }
             Err(failure) => return Err(self.classify(failure).await),

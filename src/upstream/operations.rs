@@ -73,7 +73,7 @@ impl McpConnection {
             ..Verbatim::default()
         };
         if demands.needs_task && self.era == Era::Legacy {
-            let json = self.run_task(tool, arguments(), caller).await?;
+            let json = Box::pin(self.run_task(tool, arguments(), caller)).await?;
             let is_error = Flags::of(&json)?.is_error == true;
             return Ok(ToolResult::new(json, is_error));
         }
