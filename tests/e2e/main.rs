@@ -31,6 +31,7 @@ mod journal;
 mod late_imports;
 mod layout;
 mod limits;
+mod manual;
 mod memory;
 mod openapi;
 mod otlp;
