@@ -54,6 +54,16 @@ def command_seconds(command: list[str], repeats: int) -> float:
     return median_seconds(lambda: subprocess.run(command, check=True, cwd="/"), repeats)
 
 
+def by_turns(rounds: int, *measures: Callable[[], float]) -> list[float]:
+    """Each one's median. The machine's speed drifts by more than some of them differ."""
+    results = [[measure() for measure in measures] for _ in range(rounds)]
+    return [statistics.median(column) for column in zip(*results, strict=True)]
+
+
+def python_seconds(code: str) -> float:
+    return command_seconds([sys.executable, "-c", code], 1)
+
+
 def on_fresh_bridges(measure: Callable[[Client], float], repeats: int, **settings: str) -> float:
     def once() -> float:
         with home.start(**settings) as bridge:
@@ -151,15 +161,13 @@ def profile_a_call(bridge: Client) -> str:
 
 def measure_starts() -> None:
     on_fresh_bridges(first_run, 1)
-    python = command_seconds([sys.executable, "-c", "pass"], 21)
-    start = statistics.median(start_to_initialize() for _ in range(21))
+    start, python = by_turns(41, start_to_initialize, lambda: python_seconds("pass"))
     row("Start to `initialize` reply", start, "`python3 -c pass`", python, 0.35, peer("start"))
-    imports = command_seconds([sys.executable, "-c", IMPORTS], 21)
-    empty = statistics.median(in_an_empty_folder(first_run) for _ in range(21))
+    empty, imports = by_turns(
+        41, lambda: in_an_empty_folder(first_run), lambda: python_seconds(IMPORTS)
+    )
     row("First run, empty state folder", empty, f"`{IMPORTS}`", imports, 1.3)
-    # In alternation, since the peer's varies much.
-    rounds = [(on_fresh_bridges(first_run, 3), first_of_fastmcp()) for _ in range(7)]
-    first, theirs = map(statistics.median, zip(*rounds, strict=True))
+    first, theirs = by_turns(7, lambda: on_fresh_bridges(first_run, 3), first_of_fastmcp)
     row("First run, filled cache", first, "FastMCP", theirs, 1)
     for measure, before, session in (
         ("New session, spare ready", "1", "new"),
@@ -173,20 +181,16 @@ def measure_starts() -> None:
 
 def measure_calls() -> None:
     with Client(SERVER) as direct, home.start() as bridge:
-        pipe = median_seconds(lambda: direct.call("echo", n=1), 5000)
         bridge.run("await mcp_bench.echo()")
         time.sleep(0.3)
-        row(
-            "Warm `print(1)`",
-            median_seconds(lambda: bridge.run("print(1)"), 2000),
-            "pipe",
-            pipe,
-            6,
-            peer("warm"),
+        pipe, warm, call, official = by_turns(
+            9,
+            lambda: median_seconds(lambda: direct.call("echo", n=1), 2000),
+            lambda: median_seconds(lambda: bridge.run("print(1)"), 500),
+            lambda: proxied_call(bridge),
+            lambda: asyncio.run(official_client_call()),
         )
-        # In alternation, because the machine's speed drifts by more than they differ.
-        rounds = [(proxied_call(bridge), asyncio.run(official_client_call())) for _ in range(5)]
-        call, official = map(statistics.median, zip(*rounds, strict=True))
+        row("Warm `print(1)`", warm, "pipe", pipe, 6, peer("warm"))
         row("One proxied call, builtin", call, "pipe", pipe, 3, peer("call"))
         row("The same", call, "official client", official, 1)
         profile = profile_a_call(bridge)
