@@ -153,6 +153,8 @@ def interrupt_next_run_at(step):
         }
         let lock = File::open(home.path("MCPs/user_tools/memory")).unwrap();
         assert!(lock.try_lock().is_ok(), "at step {step}, the memories stayed locked");
+        // Closing is not enough while a child that another test just forked holds a copy.
+        lock.unlock().unwrap();
         let next = format!("await mcp_stub.echo(); _ = print(interrupt_next_run_at({}))", step + 1);
         let printed = client.ok(&next);
         let taken: u32 = printed.parse().unwrap_or_else(|_| panic!("after step {step}: {printed}"));
