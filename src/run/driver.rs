@@ -65,7 +65,7 @@ pub async fn drive(
     let overflows = store.overflows();
     let (sandbox, number) = (&session.sandbox, session.runs);
     let mut driver =
-        Driver { job, gateway, store, shutdown, sandbox, number, frames: sandbox.attach() };
+        Driver { job, gateway, store, shutdown, sandbox, number, frames: sandbox.attach(number) };
     let mut ending = match driver.serve(order).await {
         Ok(report) => Ending { interruption: None, report, kill: None, changes: Vec::new() },
         Err(interruption) => driver.interrupt(interruption).await,
@@ -190,8 +190,12 @@ impl Driver<'_> {
 
     async fn wait_for_report(&mut self) -> Option<Report> {
         loop {
-            match self.next_refusing_requests().await? {
+            match self.frames.recv().await? {
                 GuestFrame::Done { run, report } if run == self.number => return Some(report),
+                GuestFrame::Request { id, .. } => {
+                    let answer = Err(Problem::new("the run is ending"));
+                    self.sandbox.send(HostFrame::Answer { id, answer }).await;
+                }
                 _ => {}
             }
         }
@@ -199,16 +203,7 @@ impl Driver<'_> {
 
     async fn share_files(&mut self) {
         self.sandbox.send(HostFrame::Share).await;
-        while !matches!(self.next_refusing_requests().await, Some(GuestFrame::Shared) | None) {}
-    }
-
-    async fn next_refusing_requests(&mut self) -> Option<GuestFrame> {
-        let frame = self.frames.recv().await?;
-        if let GuestFrame::Request { id, .. } = frame {
-            let answer = Err(Problem::new("the run is ending"));
-            self.sandbox.send(HostFrame::Answer { id, answer }).await;
-        }
-        Some(frame)
+        while !matches!(self.frames.recv().await, Some(GuestFrame::Shared) | None) {}
     }
 }
 

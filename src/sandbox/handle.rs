@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use futures::FutureExt;
-use tokio::io::AsyncRead;
 use tokio::sync::mpsc;
 
 use super::folders::FolderMounts;
@@ -11,15 +10,13 @@ use super::frames::{Greeting, GuestFrame, HostFrame};
 use super::lease::Lease;
 use super::mounts::{Mounted, Mounts};
 use super::output::Output;
+use super::route::Route;
 use super::{Backend, Copies, Exit, KILLED, Launched, Process};
 use crate::base::problem::{Problem, Result};
-use crate::base::sync::{self, Lock, Task};
+use crate::base::sync::{self, Task};
 use crate::store::Change;
 use crate::telemetry::metrics;
 use crate::wire::{LineReader, LineWriter};
-
-/// Where the guest's frames go: to the current run, if there is one.
-type Route = Arc<Lock<Option<mpsc::Sender<GuestFrame>>>>;
 
 /// Dropping it ends the sandbox.
 pub struct Sandbox {
@@ -55,7 +52,7 @@ impl Sandbox {
             let (writer, writing) =
                 LineWriter::spawn_with_spool(to_guest, mounts.settings.cache_dir());
             let route = Route::default();
-            let routing = sync::spawn(route_frames(reader, route.clone(), writer.clone()));
+            let routing = sync::spawn(route.clone().serve(reader, writer.clone()));
             // Warnings from the interpreter's start-up are not the first run's output.
             process.drain(0).await;
             output.take();
@@ -87,11 +84,9 @@ impl Sandbox {
         self.mounted.own[0].0 == mounts.settings.store_dir()
     }
 
-    /// The guest's frames from now until the receiver is dropped.
-    pub fn attach(&self) -> mpsc::Receiver<GuestFrame> {
-        let (sender, receiver) = mpsc::channel(16);
-        *self.route.lock() = Some(sender);
-        receiver
+    /// The guest's frames from now until the receiver is dropped, with no request after the report.
+    pub fn attach(&self, run: u64) -> mpsc::Receiver<GuestFrame> {
+        self.route.attach(run)
     }
 
     /// A frame for a sandbox that is gone is lost; [`Process::wait`] tells of that.
@@ -149,24 +144,5 @@ pub(super) fn start_failure(exit: &Exit, output: &Output) -> Problem {
     match stderr.trim() {
         "" => Problem::new(exit.describe()),
         stderr => Problem::new(crate::base::text::last_chars(stderr, 2000)),
-    }
-}
-
-async fn route_frames(
-    mut reader: LineReader<impl AsyncRead + Unpin>,
-    route: Route,
-    writer: LineWriter,
-) {
-    while let Some(line) = reader.next().await {
-        let frame = GuestFrame::parse(line);
-        let current_run = route.lock().clone();
-        let unrouted = match current_run {
-            Some(run) => run.send(frame).await.err().map(|unsent| unsent.0),
-            None => Some(frame),
-        };
-        if let Some(GuestFrame::Request { id, .. }) = unrouted {
-            let answer = Err(Problem::new("tools cannot be used between runs"));
-            let _ = writer.send(HostFrame::Answer { id, answer }.encode()).await;
-        }
     }
 }

@@ -18,6 +18,7 @@ pub mod output;
 mod packets;
 #[cfg(any(test, fuzzing))]
 pub mod properties;
+mod route;
 mod time_zone;
 
 use std::sync::Arc;
