@@ -202,6 +202,7 @@ fn the_installer_ends_with_its_run_or_its_bridge() {
     client.cancel(run);
     eventually("the installer ends", || processes_marked(&marker).is_empty());
     assert_eq!((client.ok("kept"), installations(&home)), ("7".into(), 0));
+    eventually("the attempt is written", || audited(&home) != json!([]));
     assert_eq!(audited(&home), json!([["other", null, false]]));
 
     begin(&mut client);
