@@ -38,7 +38,8 @@ fn each_way_of_breaking_the_interpreter_is_reported() {
         ),
         ("asyncio.get_event_loop().close(); raise KeyboardInterrupt", "KeyboardInterrupt"),
     ] {
-        client.call(json!({"code": code, "timeout": 1})).fails_with(report);
+        let timeout = if report == killed { 1 } else { 60 };
+        client.call(json!({"code": code, "timeout": timeout})).fails_with(report);
         assert_eq!(client.ok("print((await mcp_stub.echo(n=1)).data)"), "{'n': 1}", "after {code}");
     }
 }

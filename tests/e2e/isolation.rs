@@ -259,14 +259,15 @@ children = [subprocess.Popen(hog) for _ in range(4)]
 print("a child was killed by signal", os.wait()[1])
 for child in children: child.kill()
 "#;
+    // Kubernetes sometimes reports only the kill, and the reply then says "most likely".
+    let cause = match runtime().as_str() {
+        "kubernetes" => "of memory (MCP_BRIDGE_MEMORY",
+        _ => "ran out of memory (MCP_BRIDGE_MEMORY",
+    };
     let text = client.run(code).text;
-    assert!(
-        text.contains("ran out of memory") || text.contains("a child was killed by signal 9"),
-        "{text}"
-    );
-    let reply = client
-        .run("import time; x = b'x' * (400 << 20); time.sleep(600)")
-        .fails_with("ran out of memory (MCP_BRIDGE_MEMORY");
+    assert!(text.contains(cause) || text.contains("a child was killed by signal 9"), "{text}");
+    let reply =
+        client.run("import time; x = b'x' * (400 << 20); time.sleep(600)").fails_with(cause);
     assert_contains(&reply.notes(), "were lost");
     assert_eq!(client.ok("len(b'x' * (100 << 20)) >> 20"), "100");
 }
