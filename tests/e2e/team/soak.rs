@@ -80,6 +80,7 @@ fn settle_in(users: &mut [User<'_>]) {
 }
 
 #[test]
+#[allow(clippy::print_stdout, reason = "the figures of a long run go into the docs")]
 fn each_request_is_answered_once_and_nothing_repeats_leaks_or_reaches_another_user() {
     let wanted_requests =
         std::env::var("MCP_BRIDGE_TEST_SOAK").map_or(SHORT_RUN, |count| count.parse().unwrap());
@@ -109,17 +110,6 @@ fn each_request_is_answered_once_and_nothing_repeats_leaks_or_reaches_another_us
     let team = &stage.life().team;
     team.await_resources(baseline);
     let memory_after = team.memory_megabytes("RssAnon");
-    for number in 0..USERS {
-        succeed(&mut home.bridge(&["token", "revoke", &user::name(number)]));
-    }
-    eventually("the memory returns to its baseline", || {
-        team.memory_megabytes("RssAnon") <= memory_at_start + 2
-    });
-    let memory_at_end = team.memory_megabytes("RssAnon");
-    team.terminate();
-    eventually("no server is left", || {
-        processes_marked(&home.path("stub").to_string_lossy()).is_empty()
-    });
 
     let journal = home.journal("stub", "write");
     let written: HashSet<_> = journal.iter().collect();
@@ -130,14 +120,24 @@ fn each_request_is_answered_once_and_nothing_repeats_leaks_or_reaches_another_us
         assert_eq!(lost, None, "it succeeded, but was not written");
         user.counts.iter().for_each(|(kind, count)| *counts.entry(kind).or_default() += count);
     }
-    #[allow(clippy::print_stdout, reason = "the figures of a long run go into the docs")]
-    {
-        println!("{:?} requests: {counts:?}", stage.requests);
-        println!(
-            "{:?} MB; {baseline:?}",
-            [memory_at_start, memory_before, memory_after, memory_at_end]
-        );
-    }
+    println!("{:?} requests: {counts:?}", stage.requests);
+    println!("{:?} MB; {baseline:?}", [memory_at_start, memory_before, memory_after]);
     assert!(user::KINDS.iter().all(|(kind, _)| counts.contains_key(kind)), "{counts:?}");
     assert!(memory_after < memory_before + 15, "{memory_before} MB became {memory_after} MB");
+
+    for number in 0..USERS {
+        succeed(&mut home.bridge(&["token", "revoke", &user::name(number)]));
+    }
+    let mut shown = None;
+    eventually("the memory returns to its baseline", || {
+        let memory = team.memory_megabytes("RssAnon");
+        if shown.replace(memory) != Some(memory) {
+            println!("{memory} MB with every token revoked");
+        }
+        memory <= memory_at_start + 2
+    });
+    team.terminate();
+    eventually("no server is left", || {
+        processes_marked(&home.path("stub").to_string_lossy()).is_empty()
+    });
 }
