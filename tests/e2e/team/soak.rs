@@ -79,6 +79,14 @@ fn settle_in(users: &mut [User<'_>]) {
     });
 }
 
+#[track_caller]
+fn writes_made_once(home: &Home) -> HashSet<String> {
+    let journal = home.journal("stub", "write");
+    let written: HashSet<_> = journal.iter().cloned().collect();
+    assert_eq!(written.len(), journal.len(), "a write was repeated");
+    written
+}
+
 #[test]
 #[allow(clippy::print_stdout, reason = "the figures of a long run go into the docs")]
 fn each_request_is_answered_once_and_nothing_repeats_leaks_or_reaches_another_user() {
@@ -111,12 +119,10 @@ fn each_request_is_answered_once_and_nothing_repeats_leaks_or_reaches_another_us
     team.await_resources(baseline);
     let memory_after = team.memory_megabytes("RssAnon");
 
-    let journal = home.journal("stub", "write");
-    let written: HashSet<_> = journal.iter().collect();
-    assert_eq!(written.len(), journal.len(), "a write was repeated");
-    let mut counts = BTreeMap::from([("bridge kills", kills), ("writes", journal.len() as u32)]);
+    let written = writes_made_once(&home);
+    let mut counts = BTreeMap::from([("bridge kills", kills), ("writes", written.len() as u32)]);
     for user in &users {
-        let lost = user.confirmed.iter().find(|write| !written.contains(write));
+        let lost = user.confirmed.iter().find(|write| !written.contains(*write));
         assert_eq!(lost, None, "it succeeded, but was not written");
         user.counts.iter().for_each(|(kind, count)| *counts.entry(kind).or_default() += count);
     }
@@ -140,4 +146,6 @@ fn each_request_is_answered_once_and_nothing_repeats_leaks_or_reaches_another_us
     eventually("no server is left", || {
         processes_marked(&home.path("stub").to_string_lossy()).is_empty()
     });
+    // Revoking and stopping must repeat nothing either.
+    writes_made_once(&home);
 }
