@@ -4,6 +4,8 @@ Landlock keeps the code from tracing it or reaching its descriptors. It must be 
 since many systems let no other process read a caller's memory.
 """
 
+# `signal` converts each value to an enum and back, which every open would pay for.
+import _signal as signal  # type: ignore[import-not-found]
 import contextlib
 import errno
 import fcntl
@@ -21,6 +23,7 @@ _RECEIVE, _SEND, _ADD_DESCRIPTOR, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x4018210
 _NOTICE = struct.Struct("QIIiIQ6q")
 _CONTINUE, _ADD_AND_SEND, _WAKE_ON_THIS_CORE = 1, 2, 1
 
+_HANDLED_SIGNALS = (signal.SIGCHLD, signal.SIGINT)
 _HANDLERS = {syscalls.NUMBERS[name]: CALLS[name] for name in CALLS.keys() & syscalls.NUMBERS}
 
 
@@ -60,9 +63,10 @@ class Broker:
         return bool(received)
 
     def answer_one(self) -> None:
+        """Never raises, since the broker's end would be the session's."""
         notice = bytearray(_NOTICE.size)
         # Either step fails if the caller was interrupted or killed.
-        with contextlib.suppress(FileNotFoundError, InterruptedError):
+        with contextlib.suppress(OSError):
             fcntl.ioctl(self.listener, _RECEIVE, notice)
             ticket, thread, _, number, _, _, *arguments = _NOTICE.unpack(notice)
             error, flags = 0, 0
@@ -74,11 +78,18 @@ class Broker:
                 flags = _CONTINUE
             except OSError as failure:
                 error = failure.errno or errno.EIO
+            except Exception:
+                error = errno.EIO
             fcntl.ioctl(self.listener, _SEND, struct.pack("QqiI", ticket, 0, -error, flags))
 
     def _hand_over(self, ticket: int, opened: Opened) -> None:
         fields = (ticket, _ADD_AND_SEND, opened.descriptor, 0, opened.flags & os.O_CLOEXEC)
-        fcntl.ioctl(self.listener, _ADD_DESCRIPTOR, struct.pack("QIIII", *fields))
+        # If a signal interrupted this, the call would count as answered, but with no descriptor.
+        signal.pthread_sigmask(signal.SIG_BLOCK, _HANDLED_SIGNALS)
+        try:
+            fcntl.ioctl(self.listener, _ADD_DESCRIPTOR, struct.pack("QIIII", *fields))
+        finally:
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, _HANDLED_SIGNALS)
 
 
 def _check_mounts() -> None:

@@ -144,7 +144,10 @@ class Call:
 
     def _take_umask(self) -> None:
         status = os.read(self._hold(os.open(self._process + "/status", os.O_RDONLY)), 512)
-        os.umask(int(status.partition(b"\nUmask:")[2].split()[0], 8))
+        _, found, rest = status.partition(b"\nUmask:")
+        if not found:
+            raise OSError(errno.ESRCH, "the caller has been killed")
+        os.umask(int(rest.split()[0], 8))
 
     def _record(self, path: str, existed: bool) -> None:
         if _is_granted(path):

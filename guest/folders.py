@@ -10,6 +10,8 @@ _VARIABLE = "MCP_BRIDGE_FOLDERS"
 
 # As `FolderMounts::variable` writes it, or nothing where no folder is granted.
 order: dict[str, Any] = json.loads(os.environ.pop(_VARIABLE, "{}"))
+# What the user had granted when this run began, which may be more than the sandbox has.
+users_grants: list[dict[str, Any]] = []
 
 
 def granted() -> list[dict[str, Any]]:
@@ -24,7 +26,7 @@ def is_within(path: str, folder: str) -> bool:
     return path == folder or path.startswith(folder + "/")
 
 
-def _holder(path: str) -> dict[str, Any] | None:
+def holder_of(path: str) -> dict[str, Any] | None:
     """The innermost folder that holds `path`. They come outermost first."""
     return next((it for it in order.get("access", [])[::-1] if is_within(path, it["path"])), None)
 
@@ -36,23 +38,44 @@ def _command(folder: str) -> str:
     return f"mcp-bridge folders add {home}{shlex.quote(rest)}"
 
 
+def _hint_if_granted_meanwhile(path: str, *, for_writing: bool = False) -> str | None:
+    holders = [each for each in users_grants if is_within(path, each["path"])]
+    holder = max(holders, key=lambda each: len(each["path"]), default=None)
+    if not holder or (for_writing and not holder["write"]):
+        return None
+    return (
+        f"the user has already granted {holder['path']}{' for writing' * for_writing}, but this "
+        "session started without that; use a new `session`, or run `runtime.reset()`"
+    )
+
+
 def hint_for_missing(path: object) -> str | None:
-    if not isinstance(path, str | os.PathLike):
+    if not isinstance(path, str | bytes | os.PathLike):
         return None
     path = os.path.normpath(os.fsdecode(path))
     parent = os.path.dirname(path)
+    return _hint_for_outside(path, parent, parent if os.path.splitext(path)[1] else path)
+
+
+def hint_for_missing_folder(folder: str) -> str | None:
+    return _hint_for_outside(folder + "/", folder, folder) if folder else None
+
+
+def _hint_for_outside(path: str, parent: str, folder: str) -> str | None:
+    """`path` was not found in the directory `parent`, and `folder` is what the user would grant."""
     paths = [each["path"] for each in granted()]
     if path.startswith("~/") and paths:
         return f"`~` is not the user's home here; use the full path of {', '.join(paths[:5])}"
     if not path.startswith(("/", "~/")) or path.startswith(("/projects/", "/workspace/")):
         return None
+    if not (holder_of(path) or copies.are_in_use) and (hint := _hint_if_granted_meanwhile(path)):
+        return hint
     # What leads to a granted folder is there, but empty.
     leads_to_one = any(is_within(each, parent) for each in paths) and parent != "/tmp"
-    if _holder(path) or (os.path.isdir(parent) and not leads_to_one):
+    if holder_of(path) or (os.path.isdir(parent) and not leads_to_one):
         return None
     if copies.are_in_use:
         return "those files are outside the sandbox; reach them through an MCP tool"
-    folder = parent if os.path.splitext(path)[1] else path
     fix = f"run `{_command(folder)}`"
     if folder in ("~", "/", "/root") or os.path.dirname(folder) in ("/home", "/Users"):
         fix = "move them out of the home folder's top, to a folder for `mcp-bridge folders add`"
@@ -64,12 +87,14 @@ def hint_for_missing(path: object) -> str | None:
 
 
 def hint_for_read_only(path: object) -> str | None:
-    if not isinstance(path, str) or not (holder := _holder(os.path.realpath(path))):
+    if not isinstance(path, str) or not (holder := holder_of(os.path.realpath(path))):
         return None
     if holder["write"]:
         return "git's own files stay read-only in a granted folder"
     if not os.access("/projects", os.W_OK):
         return "the bridge runs with --read-only, so write to /workspace"
+    if hint := _hint_if_granted_meanwhile(os.path.realpath(path), for_writing=True):
+        return hint
     return f"that folder is read-only; the user can run `{_command(holder['path'])} --write`"
 
 

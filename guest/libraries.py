@@ -1,15 +1,18 @@
 """Adjusts libraries as they are imported, mostly those that expect what the sandbox lacks."""
 
 import contextlib
+import functools
+import os
 import sys
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
 
-from . import late
-from .images import offer
+from . import cgroups, late
 from .interrupts import interrupts
+
+_BYTES_FOR_A_DUCKDB_THREAD = 100 << 20
 
 
 def _show_every_column(pandas: Any) -> None:
@@ -17,20 +20,40 @@ def _show_every_column(pandas: Any) -> None:
     pandas.set_option("display.expand_frame_repr", False)
 
 
-def _show_figures(backend_bases: Any) -> None:
-    """Not a backend of our own, which the usual `matplotlib.use("Agg")` would switch off."""
+def _fit_into_memory(duckdb: Any) -> None:
+    """DuckDB takes 80% of the memory that it sees, and a thread for each of the host's cores.
 
-    def show(manager: Any) -> None:
-        offer(manager.canvas.figure)
-        # As when its window is closed, so that the next plot starts afresh.
-        backend_bases.Gcf.destroy(manager)
+    That leaves too little for Python and for what DuckDB spills, which is in memory here too.
+    """
+    if not (limit := cgroups.limits_in_force()["memory_bytes"]):
+        return
+    budget = limit * 2 // 5
+    threads = max(1, min(os.cpu_count() or 1, budget // _BYTES_FOR_A_DUCKDB_THREAD, 8))
+    defaults = {
+        ("memory_limit", "max_memory"): f"{budget >> 20}MiB",
+        ("threads", "worker_threads"): str(threads),
+    }
+    connect = duckdb.connect
 
-    backend_bases.FigureManagerBase.show = show
+    @functools.wraps(connect)
+    def connect_within_limits(
+        database: Any = ":memory:", read_only: bool = False, config: Any = None, **others: Any
+    ) -> Any:
+        config = dict(config or {})
+        # The default connection takes no options.
+        if database != ":default:":
+            for names, value in defaults.items():
+                if not config.keys() & names:
+                    config[names[0]] = value
+        return connect(database, read_only=read_only, config=config, **others)
+
+    duckdb.connect = connect_within_limits
+    duckdb.set_default_connection(duckdb.connect())
 
 
 _ADJUSTMENTS: dict[str, Callable[[Any], None]] = {
     "pandas": _show_every_column,
-    "matplotlib.backend_bases": _show_figures,
+    "duckdb": _fit_into_memory,
 }
 
 

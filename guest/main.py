@@ -4,13 +4,13 @@ import os
 import sys
 from collections.abc import Callable
 
-from . import folders
+from . import figures, folders, listings
 from .calls import current_run
 from .cgroups import limits_in_force
 from .channel import EXIT_CHANNEL_LOST, channel, decode
 from .encoding import encode
 from .interrupts import interrupts
-from .libraries import LibraryFinder
+from .libraries import LibraryFinder, after_import
 from .namespace import Namespace
 from .packages import packages, platform
 from .runner import Runner
@@ -19,6 +19,15 @@ from .sharing import share_with_group
 from .streams import Streams
 from .tracebacks import hide_frames_in_warnings
 from .workspace import Workspace
+
+
+def _adjust_libraries() -> None:
+    sys.meta_path.insert(0, LibraryFinder())
+    after_import("matplotlib.backend_bases", figures.show_in_the_reply)
+    after_import("matplotlib.pyplot", figures.save_what_was_shown)
+    after_import("os", listings.watch_os)
+    after_import("glob", listings.watch_glob)
+    after_import("pathlib", listings.watch_pathlib)
 
 
 def serve(
@@ -32,7 +41,7 @@ def serve(
     if frames_out:
         os.close(frames_out)
     streams = Streams()
-    sys.meta_path.insert(0, LibraryFinder())
+    _adjust_libraries()
     packages.open()
     sys.argv[:] = [""]
     hide_frames_in_warnings()
@@ -56,6 +65,7 @@ def serve(
         order = decode(payload)
         if "servers" in order:
             namespace.set_servers(order["servers"])
+        folders.users_grants = order.get("grants", [])
         packages.refresh()
         ending = runner.run(order["code"], number)
         try:

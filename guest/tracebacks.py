@@ -8,7 +8,9 @@ import warnings
 from typing import TypeGuard
 
 from . import folders
+from .calls import current_run
 from .late import traceback
+from .limits import hint_for_limit
 
 # Far more than is shown: the host cuts it, after hiding any secret that straddles the cut.
 LONGEST_CAUSE = 8000
@@ -17,6 +19,12 @@ _STANDARD_LIBRARY = os.path.dirname(os.path.dirname(json.__file__))
 _HIDDEN = (os.path.dirname(__file__) + "/", _STANDARD_LIBRARY + "/asyncio/")
 # Before Python 3.14, and since.
 _NOT_AWAITABLE = ("can't be used in 'await' expression", "object can't be awaited")
+_MISSING_GLYPH = (
+    "Matplotlib drew boxes for characters that its font lacks. Set `plt.rcParams['font.family']` "
+    "to one of `matplotlib.font_manager.get_font_names()` that has them. If none does, ask the "
+    "user for a .ttf or .otf file, such as a Noto font, in a granted folder or in /projects, and "
+    "load it with `matplotlib.font_manager.fontManager.addfont(path)` first."
+)
 # Well-known modules whose package has another name.
 _PACKAGES = {
     "Crypto": "pycryptodome",
@@ -54,6 +62,11 @@ def hide_frames_in_warnings() -> None:
         lineno: int,
         line: str | None = None,
     ) -> str:
+        if str(message).startswith("Glyph ") and "missing from" in str(message):
+            # Matplotlib warns of each character, and one example is enough.
+            if _MISSING_GLYPH in current_run.notes:
+                return ""
+            current_run.notes.append(_MISSING_GLYPH)
         if filename.startswith(_HIDDEN):
             return f"{category.__name__}: {message}\n"
         return standard(message, category, filename, lineno, line)
@@ -93,8 +106,6 @@ def _hint(error: BaseException, names: list[str]) -> str | None:
         return "the loop runs only in code with a top-level `await`; add `await asyncio.sleep(0)`"
     if isinstance(error, EOFError):
         return "stdin is empty in the sandbox, so put the input in the code"
-    if isinstance(error, MemoryError):
-        return "work in smaller pieces, or have the user raise MCP_BRIDGE_MEMORY"
     if "'coroutine' object" in str(error):
         return "did you forget `await`?"
     if isinstance(error, TypeError) and any(text in str(error) for text in _NOT_AWAITABLE):
@@ -109,7 +120,7 @@ def _hint(error: BaseException, names: list[str]) -> str | None:
         return folders.hint_for_missing(error.filename)
     if isinstance(error, OSError) and error.errno == errno.EROFS:
         return folders.hint_for_read_only(error.filename)
-    return None
+    return hint_for_limit(error)
 
 
 def report_error(error: BaseException, names: list[str]) -> str:

@@ -31,6 +31,8 @@ pub const CALLS_IN_FLIGHT: usize = 64;
 pub const IMAGES_IN_A_RUN: usize = 10;
 /// As base64 this stays within the 10 MiB that the TypeScript client buffers.
 pub const IMAGE_BYTES_IN_A_RUN: usize = 5 * MIB;
+/// Model APIs refuse a conversation that holds an image with a longer side.
+pub const IMAGE_SIDE_PIXELS: usize = 8000;
 pub const FILES_IN_A_RUN: usize = 100;
 /// A delivered file that `resources/read` serves. As base64 this too stays within 10 MiB.
 pub const SERVED_FILE_BYTES: usize = 7 * MIB;

@@ -72,3 +72,36 @@ fn a_timeout_says_when_asking_for_longer_is_no_use() {
     assert_eq!(sleep_past(1).fields.get("notes"), None);
     assert_contains(&sleep_past(600).notes(), "allows no longer: use `background: true`");
 }
+
+#[test]
+fn a_search_of_a_folder_that_is_not_granted_says_so() {
+    let home = Home::new();
+    let mut client = home.start();
+    client.ok("import glob, os; from pathlib import Path");
+    for search in [
+        "glob.glob('/srv/sales/*.csv')",
+        "glob.iglob(b'/srv/sales/**/a.csv', recursive=True)",
+        "glob.glob('*.csv', root_dir='/srv/sales')",
+        "os.walk('/srv/sales/')",
+        "os.walk(top=Path('/srv/sales'))",
+        "Path('/srv/sales').glob('*.csv')",
+        "Path('/srv').glob('sales/*.csv')",
+        "Path('/srv/sales').rglob('*.csv')",
+    ] {
+        let reply = client.run(&format!("list({search}) + list({search})"));
+        let notes = reply.notes();
+        assert_eq!(notes.matches("`mcp-bridge folders add /srv/sales`").count(), 1, "{search}");
+        assert!(reply.success().starts_with("[]"));
+    }
+    let own = "glob.glob('*.csv'), glob.glob('/tmp/*.csv'), glob.glob('/projects/a/*'), list(os.walk('a'))";
+    assert_eq!(client.ok(own), "([], [], [], [])");
+}
+
+#[test]
+fn a_file_past_the_size_limit_names_the_setting() {
+    let home = ["STORE", "WORKSPACE", "TMP"]
+        .iter()
+        .fold(Home::new(), |home, name| home.env(&format!("MCP_BRIDGE_MAX_{name}"), "1m"));
+    let code = "open('/projects/file', 'wb').truncate(2 << 20)";
+    home.start().run(code).fails_with("MCP_BRIDGE_MAX_STORE");
+}

@@ -189,7 +189,7 @@ fn scratch_space_is_small_and_cannot_run_programs(folder: Option<&Path>) {
     );
     assert_eq!(
         client.ok(
-            "refused(lambda: open('/tmp/big', 'wb').write(bytes(65 << 20))), os.remove('/tmp/big')"
+            "refused(lambda: os.posix_fallocate(os.open('/tmp/big', os.O_CREAT | os.O_WRONLY), 0, 257 << 20)), os.remove('/tmp/big')"
         ),
         "(True, None)"
     );
@@ -252,6 +252,9 @@ fn the_memory_limit_covers_all_processes_together(folder: Option<&Path>) {
     if !is_enforced(&home, "MCP_BRIDGE_MEMORY") {
         return;
     }
+    let visible = "{int(open(path).read()) >> 20 for path in ('/sys/fs/cgroup/memory.max', \
+                   '/sys/fs/cgroup/memory/memory.limit_in_bytes') if os.path.exists(path)}";
+    assert_eq!(client.ok(visible), "{200}");
     // Each child fits alone; none lets go until the sandbox, or one of them, is killed.
     let code = r#"
 hog = [sys.executable, "-c", "import time; x = b'x' * (80 << 20); time.sleep(600)"]
@@ -288,8 +291,12 @@ try:
     while len(children) < 100: children.append(subprocess.Popen(["sleep", "600"]))
 except OSError: print(len(children))
 "#;
+    let one_more = ["subprocess.run('true')", "import threading; threading.Thread().start()"];
     for session in ["default", "second"] {
         assert_eq!(client.call(json!({"code": code, "session": session})).success(), "18");
+    }
+    for code in one_more {
+        client.run(code).fails_with("have the user raise MCP_BRIDGE_PIDS");
     }
 }
 

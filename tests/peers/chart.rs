@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{Client, repository, succeed};
+use crate::support::{Client, assert_contains, repository, succeed};
 use crate::{home_with_an_index, tool};
 
 #[test]
@@ -21,6 +21,8 @@ fn pandas_and_matplotlib_chart_what_a_real_server_returns() {
     let pillow = client.run("from PIL import Image; display(Image.new('CMYK', (8, 8)))");
     assert_eq!(pillow.result["content"][1]["mimeType"], "image/png");
     showing_a_plot_returns_it_once(&mut client);
+    saving_after_showing_saves_the_chart(&mut client);
+    a_missing_glyph_says_how_to_get_a_font(&mut client);
     a_wide_frame_prints_every_column(&mut client);
     frames_are_written_and_read_back(&mut client);
 }
@@ -37,6 +39,35 @@ plt.subplots()[0].show()
     let reply = client.call(json!({"code": code, "session": "plots", "timeout": 120}));
     assert_eq!(reply.result["content"].as_array().unwrap().len(), 1 + 3);
     assert_eq!(reply.success(), "Success");
+}
+
+fn saving_after_showing_saves_the_chart(client: &mut Client) {
+    let mut run = |code| client.call(json!({"code": code, "session": "plots", "timeout": 120}));
+    let reply = run(r#"
+import io
+def saved(source): source.savefig(file := io.BytesIO(), format="png"); return file.getvalue()
+charts = []
+for heights in ([1, 2], [2, 1], [1, 2]):
+    plt.figure(); plt.bar([1, 2], heights); charts.append(saved(plt)); plt.show()
+    assert saved(plt) == saved(plt.gcf()) == charts[-1]
+assert charts[0] == charts[2] != charts[1]
+"#);
+    assert_eq!(reply.result["content"].as_array().unwrap().len(), 1 + 3);
+    assert_eq!(reply.success(), "Success");
+    assert_eq!(run("saved(plt) == charts[2]").success(), "True");
+    assert_eq!(run("plt.bar([1, 2], [2, 1]); saved(plt) == charts[1]").success(), "True");
+    for change in ["plt.title('late')", "plt.clf()", "plt.figure()"] {
+        let code = format!("plt.plot([1]); plt.show(); {change}; saved(plt); plt.close('all')");
+        let reply = client.call(json!({"code": code, "session": "plots"}));
+        assert_contains(&reply.success(), "the saved figure is empty");
+    }
+}
+
+fn a_missing_glyph_says_how_to_get_a_font(client: &mut Client) {
+    let code = "plt.plot([1]); plt.title('売上高'); plt.show()";
+    let reply = client.call(json!({"code": code, "session": "plots"}));
+    assert_contains(&reply.notes(), "fontManager.addfont(path)");
+    assert_eq!(reply.text.matches("missing from").count(), 1, "{}", reply.text);
 }
 
 fn a_wide_frame_prints_every_column(client: &mut Client) {

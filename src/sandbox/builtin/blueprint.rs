@@ -22,7 +22,8 @@ pub struct Blueprint {
     pub drops_root: bool,
     pub memory_bytes: u64,
     pub pids: u64,
-    pub max_file_bytes: u64,
+    /// `None` for no limit.
+    pub max_file_bytes: Option<u64>,
     pub workspace_bytes: u64,
     pub executable: PathBuf,
     pub binds: Vec<Bind>,
@@ -83,7 +84,7 @@ impl Blueprint {
             drops_root: is_real_root(),
             memory_bytes: settings.memory_bytes,
             pids: settings.pids,
-            max_file_bytes: settings.max_store_bytes.max(settings.workspace_bytes) + 1,
+            max_file_bytes: max_file_bytes(settings, folders),
             workspace_bytes: settings.workspace_bytes,
             executable: interpreter.executable.clone(),
             binds,
@@ -96,6 +97,13 @@ impl Blueprint {
     pub fn has_broker(&self) -> bool {
         !self.folders.is_empty()
     }
+}
+
+/// Stops one huge write to `/projects` sooner than the store's own watch could. The kernel applies
+/// it to every file, so with a writable folder it would cut short a user's file that code rewrites.
+fn max_file_bytes(settings: &Settings, folders: &FolderMounts) -> Option<u64> {
+    let largest = settings.max_store_bytes.max(settings.workspace_bytes);
+    folders.folders.iter().all(|folder| !folder.write).then_some(largest + 1)
 }
 
 /// Root in a user namespace that maps one ordinary user has no other user to become, and no need.

@@ -77,13 +77,14 @@ fn set_limits(blueprint: &Blueprint) -> io::Result<()> {
     // Only a backstop for the watchdog: it counts what is reserved, such as thread stacks and
     // NumPy's buffers, and not what is used.
     let reserved_bytes = 2 * blueprint.memory_bytes + blueprint.pids * (8 << 20) + (1 << 30);
-    for (resource, limit) in [
+    let limits = [
         (Resource::Nproc, blueprint.pids + u64::from(blueprint.has_broker())),
         (Resource::Data, reserved_bytes),
-        (Resource::Fsize, blueprint.max_file_bytes),
         (Resource::Nofile, 4096),
         (Resource::Core, 0),
-    ] {
+    ];
+    let file_size = blueprint.max_file_bytes.map(|bytes| (Resource::Fsize, bytes));
+    for (resource, limit) in limits.into_iter().chain(file_size) {
         let limit =
             Some(process::getrlimit(resource).maximum.map_or(limit, |allowed| allowed.min(limit)));
         process::setrlimit(resource, Rlimit { current: limit, maximum: limit })?;

@@ -65,6 +65,7 @@ pub fn enter(blueprint: &Blueprint, folders: Trees) -> io::Result<()> {
     }
     add_devices()?;
     add_identity(blueprint)?;
+    publish_limits(blueprint)?;
     mount::unmount(HOST, UnmountFlags::DETACH)?;
     fs::remove_dir(HOST)?;
     folders.attach(blueprint)?;
@@ -144,6 +145,16 @@ fn add_devices() -> io::Result<()> {
         mount::mount_bind("/dev/null", *path)?;
     }
     Ok(())
+}
+
+/// Libraries size themselves by a container's cgroup files, and without those by the whole host.
+/// These plain files state the limits under the names of both versions of cgroups.
+fn publish_limits(blueprint: &Blueprint) -> io::Result<()> {
+    let root = Path::new("/sys/fs/cgroup");
+    fs::create_dir_all(root.join("memory"))?;
+    ["memory.max", "memory/memory.limit_in_bytes"]
+        .iter()
+        .try_for_each(|name| fs::write(root.join(name), format!("{}\n", blueprint.memory_bytes)))
 }
 
 fn add_identity(blueprint: &Blueprint) -> io::Result<()> {

@@ -312,3 +312,52 @@ fn code_cannot_write_to_the_python_that_the_host_runs() {
     }
     assert_eq!(reply.text.starts_with("False"), runtime() == "builtin");
 }
+
+#[test]
+fn a_file_larger_than_every_size_limit_is_rewritten_whole() {
+    let home = ["STORE", "WORKSPACE", "TMP"]
+        .iter()
+        .fold(home_with_data(true), |home, name| home.env(&format!("MCP_BRIDGE_MAX_{name}"), "1m"));
+    home.write("data/large", "a".repeat(3 << 20));
+    start_in(&home, &home.path("data")).ok(r#"
+Path("large").write_text(Path("large").read_text().upper())
+subprocess.run("cat file >>large", shell=True, check=True)
+"#);
+    assert!(home.read("data/large") == "A".repeat(3 << 20) + "from the host");
+}
+
+#[test]
+fn callers_that_are_killed_in_the_middle_of_a_call_cost_nothing() {
+    let home = home_with_data(true);
+    let mut client = start_in(&home, &home.path("data"));
+    let code = r#"
+for _ in range(60):
+    (ready, has_started), workers = os.pipe(), []
+    for number in range(6):
+        if not (worker := os.fork()):
+            try:
+                os.write(has_started, b".")
+                while True: Path(f"{os.getpid()}").write_text(""); os.remove(f"{os.getpid()}")
+            finally: os._exit(1)
+        workers.append(worker)
+        os.read(ready, 1)
+    for worker in workers: os.kill(worker, 9)
+    assert {os.waitpid(worker, 0)[1] for worker in workers} == {9}
+open("file").read()
+"#;
+    assert_eq!(client.call(json!({"code": code, "timeout": 120})).success(), "'from the host'");
+}
+
+#[test]
+fn signals_to_the_broker_lose_no_call() {
+    let home = home_with_data(true);
+    let mut client = start_in(&home, &home.path("data"));
+    // The broker adopts each of these orphans, and gets a signal when it ends.
+    let code = r#"
+orphans = subprocess.Popen("for n in $(seq 500); do (true &); done", shell=True)
+texts = {Path("file").read_text()}
+while orphans.poll() is None: texts.add(Path("file").read_text())
+texts
+"#;
+    assert_eq!(client.call(json!({"code": code, "timeout": 120})).success(), "{'from the host'}");
+}

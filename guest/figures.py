@@ -1,0 +1,80 @@
+"""`plt.show()` without a window: it returns the open figures to the client, and closes them.
+
+Closing lets the next plot start afresh. But pyplot answers a `plt.savefig()` that follows with a
+new, blank figure, so that call saves the figure that was just shown instead.
+"""
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from .images import offer
+
+
+class _State:
+    # The figure that was shown last, until the code starts, clears or closes one.
+    shown: Any = None
+    has_shown_any = False
+
+
+def _is_blank(figure: Any) -> bool:
+    return bool(figure.get_children() == [figure.patch])
+
+
+def _has_only_empty_axes(figure: Any) -> bool:
+    drawn = (axes.has_data() or axes.texts or axes.tables or axes.artists for axes in figure.axes)
+    return not any(drawn) and set(figure.get_children()) <= {figure.patch, *figure.axes}
+
+
+def show_in_the_reply(backend_bases: Any) -> None:
+    """Not a backend of our own, which the usual `matplotlib.use("Agg")` would switch off."""
+
+    def show(manager: Any) -> None:
+        figure = manager.canvas.figure
+        # The blank figure that a `plt.savefig()` after the last `plt.show()` left open.
+        is_leftover = _State.has_shown_any and _is_blank(figure)
+        if not is_leftover:
+            _State.has_shown_any = False
+            offer(figure)
+            _State.shown, _State.has_shown_any = figure, True
+        backend_bases.Gcf.destroy(manager)
+
+    backend_bases.FigureManagerBase.show = show
+
+
+def save_what_was_shown(pyplot: Any) -> None:
+    current_figure, save = pyplot.gcf, pyplot.Figure.savefig
+
+    @functools.wraps(current_figure)
+    def gcf() -> Any:
+        shown = _State.shown
+        figure = current_figure()
+        # A figure that pyplot makes only because none is open does not start a new plot.
+        _State.shown = shown
+        return figure
+
+    @functools.wraps(save)
+    def savefig(figure: Any, *arguments: Any, **options: Any) -> Any:
+        if _State.shown is not None and _is_blank(figure):
+            figure = _State.shown
+        elif _State.has_shown_any and _has_only_empty_axes(figure):
+            print(
+                "Warning: the saved figure is empty. plt.show() closes the figures that it shows, "
+                "so finish and save a chart before showing it.",
+                file=sys.stderr,
+            )
+        return save(figure, *arguments, **options)
+
+    pyplot.gcf, pyplot.Figure.savefig = gcf, savefig
+    for name in ("figure", "clf", "close"):
+        setattr(pyplot, name, _forgetting_what_was_shown(getattr(pyplot, name)))
+
+
+def _forgetting_what_was_shown(function: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(function)
+    def wrapper(*arguments: Any, **options: Any) -> Any:
+        _State.shown = None
+        return function(*arguments, **options)
+
+    return wrapper
