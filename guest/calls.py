@@ -8,14 +8,13 @@ from .channel import channel, decode
 from .encoding import encode, explain_failure
 from .errors import RecordedError, ToolError
 from .latest import latest
+from .ownership import current_owner
 from .results import RecordedWrite, ToolResult
 from .slots import Slots
 
 
 class _CurrentRun:
     def __init__(self) -> None:
-        # The plan whose block is open. It covers every thread, so that no write slips past it.
-        self.plan: int | None = None
         self.slots = Slots()
         self.never_sent: defaultdict[str, int] = defaultdict(int)
         self.notes: list[str] = []
@@ -23,7 +22,7 @@ class _CurrentRun:
     def end(self) -> list[str]:
         """Returns the notes, with one for each tool whose calls were written and never awaited."""
         slots, never_sent = self.slots, self.never_sent
-        self.plan, self.slots, self.never_sent = None, Slots(), defaultdict(int)
+        self.slots, self.never_sent = Slots(), defaultdict(int)
         notes, self.notes = self.notes, []
         slots.close()
         return notes + [
@@ -50,16 +49,17 @@ class ToolCall(Coroutine[Any, Any, ToolResult]):
             kind = TypeError if isinstance(error, TypeError) else ValueError
             cause = explain_failure(arguments, error)
             raise kind(f"{self._name} was not called: {cause}") from None
-        self._plan = current_run.plan
+        self._block = current_owner().block_of_writes()
         self._raise_errors = raise_errors
         self._coroutine: Coroutine[Any, Any, ToolResult] | None = None
         self._never_sent = current_run.never_sent
         self._never_sent[self._name] += 1
 
     async def _perform(self) -> ToolResult:
-        payload, plan = self._target, self._plan or current_run.plan
-        if plan:
-            payload = b'%s,"plan":%d}' % (payload[:-1], plan)
+        owner = current_owner()
+        block = self._block or owner.block_of_writes()
+        plan = b"%d" % block.plan if block else b"null"
+        payload = b'%s,"run":%d,"plan":%s}' % (self._target[:-1], owner.run, plan)
         slots, number = current_run.slots, next(latest.numbers)
         await slots.acquire()
         try:

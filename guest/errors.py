@@ -20,7 +20,7 @@ class ToolError(MCPError):
 
 
 class RunEndedError(MCPError):
-    """The run ended while a task or thread that it left behind was waiting."""
+    """A task or thread made a request, or was waiting for one, after its run had ended."""
 
 
 class RecordedError(MCPError):

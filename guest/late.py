@@ -13,7 +13,7 @@ __all__ = ["asyncio", "inspect", "socket", "traceback"]
 # Those, and what they import. By then, a file or package of the user's could have such a name.
 NAMES = frozenset(
     (
-        *("annotationlib", "array", "asyncio", "base64", "codeop", "concurrent", "contextvars"),
+        *("annotationlib", "array", "asyncio", "base64", "codeop", "concurrent"),
         *("copy", "dataclasses", "dis", "heapq", "inspect", "locale", "logging", "math", "opcode"),
         *("selectors", "signal", "socket", "ssl", "string", "struct", "subprocess", "textwrap"),
         *("token", "tokenize", "traceback"),

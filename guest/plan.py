@@ -3,13 +3,31 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from . import ownership
 from .calls import current_run
 from .channel import query_async, query_sync
 from .errors import MCPError, ToolError
 from .protocol import PlanAction, PlanStep
-from .results import ToolResult
+from .results import ToolResult, gist
 
 _Named = int | Mapping[str, Any]
+_SAMPLE_CHARS = 200
+
+
+class AppliedResults(list[ToolResult | None]):
+    """The list that `apply` returns. It prints as a summary, since it can fill a whole reply."""
+
+    summary = ""
+
+    def __repr__(self) -> str:
+        lines = [self.summary]
+        for index, result in enumerate(self):
+            if result is not None:
+                sample = repr(gist(result))
+                sample = sample[:_SAMPLE_CHARS] + "…" * (len(sample) > _SAMPLE_CHARS)
+                lines.append(f"apply() returns each write's result; [{index}] has {sample}")
+                break
+        return "\n".join(lines)
 
 
 class Plan:
@@ -23,13 +41,13 @@ class Plan:
         self._results: dict[int, ToolResult] = {}
 
     def __enter__(self) -> "Plan":
-        if current_run.plan is not None:
-            raise MCPError("plans cannot be nested: end the other `with` block first")
-        current_run.plan = self.id
+        if ownership.current_owner().block_of_writes():
+            raise MCPError("plans cannot be nested: this code began in another plan's block")
+        self._block = ownership.begin_block(self.id)
         return self
 
     def __exit__(self, error_type: object, *_: object) -> None:
-        current_run.plan = None
+        ownership.end_block(self._block)
         query_sync("plan", id=self.id, action={"close": {"is_complete": error_type is None}})
 
     async def __aenter__(self) -> "Plan":
@@ -42,7 +60,8 @@ class Plan:
         return str(query_sync("plan", id=self.id, action={"review": {}}))
 
     async def _ask(self, action: PlanAction, **arguments: object) -> Any:
-        return await query_async("plan", id=self.id, action={action: arguments})
+        run = ownership.current_owner().run
+        return await query_async("plan", id=self.id, run=run, action={action: arguments})
 
     def writes(self) -> list[dict[str, Any]]:
         """Each write's `number`, `server`, `tool`, `arguments`, `state`, `result` and `error`.
@@ -70,33 +89,48 @@ class Plan:
     ) -> list[ToolResult | None]:
         """Sends the writes in order, and returns the results, with `None` for any that has none.
 
-        It raises at the first failure, unless `keep_going`. Called again, it tries the failed
-        writes and never repeats a completed one. A write of unknown outcome needs `retry=True` or
-        `skip=True`. `check=False` also sends arguments that do not fit their tool's schema.
+        It raises at the first failure, unless `keep_going`, and when the run's time is nearly over.
+        Called again, it tries the failed writes and never repeats a completed one. A write of
+        unknown outcome needs `retry=True` or `skip=True`. `check=False` also sends arguments that
+        do not fit their tool's schema.
         """
         if retry and skip:
             raise ValueError("choose one of retry=True and skip=True")
-        choice = "retry" if retry else "skip" if skip else None
-        count = await self._ask("prepare", choice=choice, check=bool(check))
-        passed, failures = 0, []
-        while True:
-            sent = await self._ask("send_next", passed=passed)
-            step: PlanStep = sent["step"]
-            if step == "finished":
-                break
-            passed = sent["number"]
-            if step == "completed":
-                self._results[passed] = ToolResult(sent["result"])
-            elif keep_going:
-                failures.append(passed)
-            else:
-                raise _failure(sent["problem"], sent["result"])
-        if failures:
-            current_run.notes.append(
-                f"{len(failures)} of plan {self.id}'s writes failed, first write {failures[0]}. "
-                "plan.writes() says why, and apply() tries them again."
+        if (block := ownership.current_owner().block) and block.plan != self.id:
+            raise MCPError(
+                f"plan {self.id} was not applied, because this code began in the block of plan "
+                f"{block.plan}, where nothing is sent\nhint: apply it after the `with` block"
             )
-        return [self._results.get(number) for number in range(1, count + 1)]
+        choice = "retry" if retry else "skip" if skip else None
+        prepared = await self._ask("prepare", choice=choice, check=bool(check))
+        headline = await self._send_remaining(keep_going)
+        results = AppliedResults(map(self._results.get, range(1, prepared["count"] + 1)))
+        results.summary = "\n".join(filter(None, [headline, prepared["skipped"]]))
+        return results
+
+    async def _send_remaining(self, keep_going: bool) -> str:
+        """Returns the plan's headline as it stands afterwards."""
+        passed, failures = 0, list[int]()
+        try:
+            while True:
+                sent = await self._ask("send_next", passed=passed)
+                step: PlanStep = sent["step"]
+                if step == "finished":
+                    return str(sent["result"])
+                passed = sent["number"]
+                if step == "completed":
+                    self._results[passed] = ToolResult(sent["result"])
+                elif keep_going:
+                    failures.append(passed)
+                else:
+                    raise _failure(sent["problem"], sent["result"])
+        finally:
+            # Also after a timeout: `skip=True` assumes that the first failure has been reported.
+            if failures:
+                current_run.notes.append(
+                    f"{len(failures)} of plan {self.id}'s writes failed, first write "
+                    f"{failures[0]}. plan.writes() says why, and apply() tries them again."
+                )
 
 
 def _failure(problem: Mapping[str, str], answer: Any) -> MCPError:

@@ -9,6 +9,7 @@ import sys
 from types import CodeType, CoroutineType
 from typing import NamedTuple
 
+from . import ownership
 from .calls import ToolCall, current_run
 from .channel import channel
 from .images import show_value
@@ -52,9 +53,11 @@ class Runner:
     def __init__(self, namespace: Namespace) -> None:
         self._namespace = namespace
         self._loop = namespace.loop
+        ownership.follow_work()
 
     def run(self, source: str, number: int) -> Ending:
         latest.begin_run()
+        ownership.begin_run(number)
         try:
             try:
                 interrupts.arm(self._loop.interrupt)

@@ -16,6 +16,8 @@ pub enum ProblemKind {
     Denied,
     /// The call was recorded in a plan, so it has no result yet.
     Deferred,
+    /// The request comes from a task or thread whose run has ended.
+    RunEnded,
     #[default]
     Other,
 }

@@ -24,7 +24,7 @@ pub fn run(arguments: &Arguments, settings: &Settings) -> Result<ExitCode> {
     let Some(id) = arguments.id else { return Ok(list(&store, &arguments.format)) };
     // A journal holds the arguments as they will be sent.
     discovery::discover(settings, &Files::default()).register_secrets();
-    let plan = store.read(id)?;
+    let plan = store.read_and_report(id)?;
     let mut data = json!(PlanSummary::of(&plan));
     data["writes"] = plan.writes().iter().map(PlannedWrite::to_json).collect();
     arguments.format.print(&data, || {

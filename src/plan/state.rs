@@ -100,6 +100,8 @@ pub enum Event {
     Dropped(Vec<usize>),
     /// The code accepts that this write may happen twice.
     Retrying(usize),
+    /// The model or the person has been shown that this write's outcome is unknown.
+    Reported(usize),
     /// The journal was cut short here, so this write may have been sent.
     Torn(usize),
 }
@@ -131,6 +133,8 @@ pub struct Plan {
     writes: Vec<PlannedWrite>,
     /// The one write whose outcome is unknown. Nothing else is sent while there is one.
     unknown: Option<usize>,
+    /// Whether anybody has been shown that write. Until then, no choice can be meant for it.
+    is_unknown_reported: bool,
     /// No write before this position is still to go.
     settled: usize,
     argument_bytes: usize,
@@ -160,7 +164,7 @@ impl Plan {
             Event::Completed { number, .. } | Event::Failed { number, .. } => {
                 self.require(*number, &[Unknown])
             }
-            Event::Retrying(number) => self.require(*number, &[Unknown]),
+            Event::Retrying(number) | Event::Reported(number) => self.require(*number, &[Unknown]),
             Event::Skipped(number) => self.require(*number, &[Failed, Unknown]),
             Event::Dropped(numbers) => {
                 numbers.iter().try_for_each(|it| self.require(*it, &[Pending, Failed, Unknown]))
@@ -181,7 +185,6 @@ impl Plan {
     pub(super) fn apply(&mut self, event: Event) {
         // The person approved exactly these writes, each of them once.
         self.approved_at.take_if(|_| matches!(event, Event::Dropped(_) | Event::Retrying(_)));
-        self.is_torn = matches!(event, Event::Torn(_));
         match event {
             Event::Recorded(write) => {
                 self.argument_bytes += write.arguments.get().len();
@@ -199,8 +202,10 @@ impl Plan {
             Event::Closed { is_complete: false } => self.stage = Stage::Abandoned,
             Event::Approved(time) => self.approved_at = Some(time),
             Event::Sending(number) | Event::Torn(number) => {
+                (self.is_torn, self.is_unknown_reported) = (matches!(event, Event::Torn(_)), false);
                 self.set(number, Progress::Unknown, None, None)
             }
+            Event::Reported(_) => self.is_unknown_reported = true,
             Event::Completed { number, result } => {
                 self.set(number, Progress::Completed, result, None)
             }
@@ -233,8 +238,11 @@ impl Plan {
 
     fn check_room_for(&self, write: &Write) -> Result<()> {
         if self.stage != Stage::Recording {
-            return Err(Problem::new("this call belongs to a plan whose block has ended")
-                .hint("await it inside the `with` block"));
+            let cause = "this call belongs to a plan whose block has ended, so it was not sent";
+            return Err(Problem::new(cause).hint(
+                "await it inside the `with` block, with any task, thread or queue's worker that \
+                 the block gave work to",
+            ));
         }
         if self.writes.len() >= PLAN_WRITES
             || self.argument_bytes + write.arguments.get().len() > PLAN_BYTES
@@ -273,7 +281,8 @@ impl Plan {
     /// The event, if any, by which the plan goes on after the code's choice, or why it cannot.
     pub fn choose(&self, choice: Option<Choice>) -> Result<Option<Event>> {
         self.require_closed()?;
-        match (self.stopping_write(), choice) {
+        let is_unreported = self.report_of_unknown().is_some();
+        match (self.stopping_write(), choice.filter(|_| !is_unreported)) {
             (Some(write), Some(Choice::Skip)) => Ok(Some(Event::Skipped(write.number))),
             _ if self.unknown.is_none() => Ok(None),
             (_, Some(_)) => Ok(self.unknown.map(Event::Retrying)),
@@ -282,6 +291,17 @@ impl Plan {
             }
             _ => Err(self.stopped("may or may not have happened")),
         }
+    }
+
+    /// The event to journal when the write of unknown outcome is shown, if that is the first time.
+    pub fn report_of_unknown(&self) -> Option<Event> {
+        self.unknown.filter(|_| !self.is_unknown_reported).map(Event::Reported)
+    }
+
+    /// Such as `write 2 of 3 (github.close_issue)`.
+    pub fn name_write(&self, number: usize) -> String {
+        let Write { server, tool, .. } = &self.writes[number - 1].write;
+        format!("write {number} of {} ({server}.{tool})", self.writes.len())
     }
 
     /// The write to send now. Those up to number `passed` that have failed are left as they are.
@@ -304,15 +324,13 @@ impl Plan {
 
     /// Says where the plan stopped and how to go on.
     pub fn stopped_at(&self, number: usize, what_happened: &str) -> Problem {
-        let (id, Write { server, tool, .. }) = (self.id, &self.writes[number - 1].write);
+        let id = self.id;
         let hint = if self.unknown.is_some() {
             "check whether it happened, then use apply(retry=True) or apply(skip=True)"
         } else {
             "apply() tries it again and goes on; apply(skip=True) passes over it, and apply(keep_going=True) over every failure"
         };
-        let cause =
-            format!("write {number} of {} ({server}.{tool}) {what_happened}", self.writes.len());
-        Problem::new(cause)
+        Problem::new(format!("{} {what_happened}", self.name_write(number)))
             .hint(format!("{hint}. No earlier write is repeated. runtime.plan({id}) is this plan"))
     }
 
@@ -333,6 +351,10 @@ impl Plan {
     pub fn is_approved_within(&self, lifetime: Duration) -> bool {
         self.approved_at
             .is_some_and(|time| time.duration_until(Timestamp::now()).unsigned_abs() < lifetime)
+    }
+
+    pub fn is_recording(&self) -> bool {
+        self.stage == Stage::Recording
     }
 
     pub fn result_bytes(&self) -> usize {

@@ -125,6 +125,19 @@ impl PlanStore {
         Ok(Replay::of(&self.file(id, false)?, &self.path(id))?.plan)
     }
 
+    /// For a reader who is shown each write's state, and so may choose to skip or retry one. While
+    /// a run has the plan, a write without an outcome is only on its way, and nothing is noted.
+    pub fn read_and_report(&self, id: u64) -> Result<Plan> {
+        let plan = self.read(id)?;
+        if let Some(event) = plan.report_of_unknown()
+            && let Ok(Some(claim)) = Claim::try_take(self.file(id, true)?)
+        {
+            // Without the note, the next `apply` only reports the write once more.
+            let _ = OpenPlan::open(claim, self.path(id)).and_then(|mut open| open.append(event));
+        }
+        Ok(plan)
+    }
+
     pub fn is_in_use(&self, id: u64) -> bool {
         Claim::is_held(&self.path(id))
     }

@@ -42,6 +42,11 @@ impl Clock {
         });
     }
 
+    pub fn remaining(&self) -> Duration {
+        let State { remaining, since, pauses } = *self.0.borrow();
+        if pauses == 0 { remaining.saturating_sub(since.elapsed()) } else { remaining }
+    }
+
     pub async fn expired(&self) {
         let mut states = self.0.subscribe();
         loop {

@@ -190,7 +190,7 @@ impl<'a> Approvals<'a> {
         timeout(self.scope.asker.patience, first).await.unwrap_or(Verdict::Expired)
     }
 
-    /// Anything but a clear yes is a no.
+    /// Any decision but a clear yes is a no.
     async fn elicit(
         &self,
         floor: &Floor<'_>,
@@ -212,6 +212,10 @@ impl<'a> Approvals<'a> {
             json!({"type": "string", "title": "Decision", "description": about, "enum": choices});
         let schema = json!({"type": "object", "properties": {"decision": decision}, "required": ["decision"]});
         let answer = floor.ask(message, schema).await?;
+        // Some clients accept every question by themselves, with no form shown and nothing filled in.
+        if answer["action"] == "accept" && answer["content"]["decision"].is_null() {
+            return Err(Unanswered::CannotAsk);
+        }
         let via = Some(if self.scope.job.is_at_a_terminal { "terminal" } else { "elicitation" });
         let decision = answer["content"]["decision"].as_str().filter(|it| choices.contains(it));
         Ok(match decision.filter(|_| answer["action"] == "accept") {

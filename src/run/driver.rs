@@ -53,7 +53,6 @@ pub async fn drive(
     shutdown: &CancellationToken,
     session: &mut SessionState,
 ) -> Ending {
-    session.runs += 1;
     let directory = gateway.scope.directory();
     let has_new_servers =
         session.known_generation.replace(directory.generation) != Some(directory.generation);

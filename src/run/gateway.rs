@@ -20,7 +20,7 @@ use super::plans::{PlanAction, Planner};
 use super::scope::Scope;
 use crate::audit::{AuditQueue, recent};
 use crate::base::json::encode_bytes;
-use crate::base::problem::{During, ProblemKind};
+use crate::base::problem::{During, Problem, ProblemKind, Result};
 use crate::base::sync::{self, Lock};
 use crate::base::text;
 use crate::catalog::docs::Detail;
@@ -37,7 +37,9 @@ struct CallFrame<'a> {
     tool: String,
     #[serde(borrow)]
     arguments: &'a RawValue,
-    /// The plan that is being recorded.
+    /// The number of the run that started the calling code; see [`Gateway::require_own_work`].
+    run: Option<u64>,
+    /// The plan in whose block the calling code started.
     plan: Option<u64>,
 }
 
@@ -65,7 +67,7 @@ enum Query {
     Install { requirements: Vec<String> },
     AuditLog(recent::Selection),
     CreatePlan {},
-    Plan { id: u64, action: PlanAction },
+    Plan { id: u64, run: Option<u64>, action: PlanAction },
     Plans {},
     Jobs {},
     CancelJob { id: String },
@@ -81,6 +83,8 @@ pub struct Wishes {
 }
 
 pub struct Gateway<'a> {
+    /// Counts the session's runs, from 1.
+    pub run_number: u64,
     pub scope: &'a Scope<'a>,
     pub permission: &'a Permission<'a>,
     pub calls: &'a Calls<'a>,
@@ -126,18 +130,46 @@ impl Gateway<'_> {
         let arguments = bind_arguments(&server, tool, frame.arguments)?;
         let stray = arguments.keys().find(|name| tool.lacks_parameter(name));
         let request = Request::call(&server, tool, encode_bytes(&arguments));
-        let answer = match frame.plan.filter(|_| self.permission.is_write(&request)) {
+        let is_write = self.permission.is_write(&request);
+        if is_write {
+            self.require_own_work(frame.run, &format!("{}.{}", server.name, tool.name))?;
+        }
+        let answer = match frame.plan.filter(|_| is_write) {
             Some(plan) => self.planner.record(plan, &request, &tools).await,
             None => self.calls.perform(request).await,
         };
-        let is_unsent = answer.as_ref().is_err_and(|problem| problem.kind == ProblemKind::NotSent);
-        // Most servers ignore one without a word, and answer another question than was asked.
-        if let Some(stray) = stray.filter(|_| !is_unsent) {
+        let fate = match answer.as_ref().map_err(|problem| problem.kind) {
+            Ok(_) | Err(ProblemKind::Refused { .. } | ProblemKind::OutcomeUnknown) => Some("sent"),
+            Err(ProblemKind::Deferred) => Some("recorded"),
+            Err(_) => None,
+        };
+        // Most servers ignore an unknown argument, and answer another question than was asked.
+        if let Some((stray, fate)) = stray.zip(fate) {
             let (stray, signature) =
                 (text::shorten(stray, 100), server.docs(tool, Detail::Summary).signature);
-            self.scope.note(format!("`{stray}` was sent, but is not an argument of {signature}"));
+            self.scope.note(format!("`{stray}` was {fate}, but is not an argument of {signature}"));
         }
         answer
+    }
+
+    /// Refuses a write by work that this run did not start, so that the count of writes in an
+    /// earlier reply stays final. The guest gives run 0 for work whose start it could not follow.
+    fn require_own_work(&self, run: Option<u64>, write: &str) -> Result<()> {
+        let (cause, hint) = match run.filter(|run| *run != self.run_number) {
+            None => return Ok(()),
+            Some(0) => (
+                "the run that started its code cannot be told",
+                "start that code with asyncio, threading.Thread or concurrent.futures",
+            ),
+            Some(_) => (
+                "it comes from a task or thread that an earlier run left behind",
+                "start that work again in this run; a lasting ThreadPoolExecutor may be given new work",
+            ),
+        };
+        let cause = format!("{write} was not sent: {cause}");
+        // Nobody may be waiting for that task or thread, so its exception alone could go unseen.
+        self.scope.note(format!("{cause}."));
+        Err(Problem::new(cause).hint(hint).of_kind(ProblemKind::RunEnded))
     }
 
     async fn query(&self, query: Query) -> Answer {
@@ -191,7 +223,10 @@ impl Gateway<'_> {
             Query::LastOutput {} => return Ok(self.output.last_as_json()),
             Query::Install { requirements } => self.installs.install(&requirements).await?,
             Query::CreatePlan {} => planner.create().await?.into(),
-            Query::Plan { id, action } => return planner.act(id, action).await,
+            Query::Plan { id, run, action } => {
+                self.require_own_work(run, &format!("the rest of plan {id}"))?;
+                return planner.act(id, action).await;
+            }
             Query::Plans {} => json!(planner.list().await?),
             Query::Jobs {} => {
                 let jobs = self.jobs.clone();

@@ -15,6 +15,7 @@ mod outgoing;
 mod pace;
 mod permission;
 mod plans;
+mod review;
 mod scope;
 mod showing;
 
@@ -184,7 +185,9 @@ impl Runner {
             copies,
             begun,
         };
+        state.runs += 1;
         let gateway = Gateway {
+            run_number: state.runs,
             scope,
             permission,
             calls,
@@ -220,6 +223,9 @@ impl Runner {
         let writes = job.live.writes.summary();
         if outcome.status != Status::Success || writes.iter().any(|writes| writes.in_flight > 0) {
             outcome.writes = writes;
+        }
+        if outcome.status != Status::Success || !outcome.has_output() {
+            outcome.notes.extend(gateway.planner.take_skips());
         }
         if outcome.status != Status::Success {
             telemetry::mark_failed(&origin.span, outcome.status.name(), outcome.status.name());

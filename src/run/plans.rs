@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use bytes::Bytes;
 use jiff::Timestamp;
@@ -17,7 +18,7 @@ use super::calls::Calls;
 use super::outgoing::{Operation, Request, find_tool};
 use super::permission::{Consent, Permission};
 use super::scope::Scope;
-use super::{approval, showing};
+use super::{approval, review, showing};
 use crate::approval::Matter;
 use crate::base::json::encode_bytes;
 use crate::base::limits::{PLAN_RESULT_BYTES, PLAN_RESULTS_BYTES};
@@ -32,6 +33,9 @@ use crate::request::child_span;
 use crate::sandbox::frames::Answer;
 use crate::telemetry::secrets::{redact, redact_tree};
 use crate::upstream::ToolResult;
+
+/// The time that `apply` leaves for the code after it, unless that is over a tenth of the run's.
+const LONGEST_FIXED_MARGIN: Duration = Duration::from_secs(1);
 
 #[derive(Deserialize, VariantNames)]
 #[serde(rename_all = "snake_case")]
@@ -57,7 +61,7 @@ pub enum PlanAction {
     },
 }
 
-/// The answer to [`PlanAction::SendNext`].
+/// The answer to [`PlanAction::SendNext`]. The result of `Finished` is the plan's headline.
 #[derive(Display, VariantNames)]
 #[strum(serialize_all = "snake_case")]
 pub enum PlanStep {
@@ -84,6 +88,8 @@ struct Held {
     has_consent: AtomicBool,
     /// A warning from this run, which the model has not read yet.
     warning: Lock<Option<String>>,
+    /// The most of the run's time that one of the plan's writes has taken.
+    slowest_write: Lock<Duration>,
 }
 
 impl Held {
@@ -96,6 +102,14 @@ impl Held {
         let open = self.open.clone();
         sync::blocking(move || open.lock().append(event)).await?
     }
+
+    /// Notes that the model is being told of the write of unknown outcome, if there is one.
+    async fn report_unknown(&self) {
+        if let Some(event) = self.read(Plan::report_of_unknown) {
+            // Without the note, the next `apply` only reports the write once more.
+            let _ = self.append(event).await;
+        }
+    }
 }
 
 pub struct Planner<'a> {
@@ -106,6 +120,8 @@ pub struct Planner<'a> {
     held: Mutex<HashMap<u64, Arc<Held>>>,
     /// By `server/tool`.
     validators: Lock<HashMap<String, Option<Validator>>>,
+    /// A sentence for each write that `skip=True` has passed over in this run.
+    skips: Lock<Vec<String>>,
 }
 
 impl<'a> Planner<'a> {
@@ -115,8 +131,12 @@ impl<'a> Planner<'a> {
         calls: &'a Calls,
         store: &'a PlanStore,
     ) -> Self {
-        let (held, validators) = Default::default();
-        Self { scope, permission, calls, store, held, validators }
+        let (held, validators, skips) = Default::default();
+        Self { scope, permission, calls, store, held, validators, skips }
+    }
+
+    pub fn take_skips(&self) -> Vec<String> {
+        std::mem::take(&mut self.skips.lock())
     }
 
     async fn in_store<T: Send + 'static>(
@@ -160,18 +180,36 @@ impl<'a> Planner<'a> {
         }
         let open = self.in_store(move |store| store.open(id)).await?;
         self.require_own(open.plan())?;
-        let (open, (turn, has_consent, warning)) = (Arc::new(Lock::new(open)), Default::default());
-        let plan = Arc::new(Held { open, turn, has_consent, warning });
+        let open = Arc::new(Lock::new(open));
+        let (turn, has_consent, warning, slowest_write) = Default::default();
+        let plan = Arc::new(Held { open, turn, has_consent, warning, slowest_write });
         held.insert(id, plan.clone());
         Ok(plan)
+    }
+
+    async fn report_unknown(&self, id: u64) -> Result<()> {
+        let held = self.held.lock().await.get(&id).cloned();
+        match held {
+            // While `apply` has its turn, a write without an outcome is only on its way.
+            Some(held) => {
+                if let Ok(_turn) = held.turn.try_lock() {
+                    held.report_unknown().await;
+                }
+            }
+            None => drop(self.in_store(move |store| store.read_and_report(id)).await?),
+        }
+        Ok(())
     }
 
     pub async fn act(&self, id: u64, action: PlanAction) -> Answer {
         let answer = match action {
             PlanAction::Review {} => showing::plan_for_the_model(&self.read(id).await?).into(),
             PlanAction::Writes {} => {
-                let mut writes =
-                    self.read(id).await?.writes().iter().map(PlannedWrite::to_json).collect();
+                let plan = self.read(id).await?;
+                if plan.report_of_unknown().is_some() {
+                    self.report_unknown(id).await?;
+                }
+                let mut writes = plan.writes().iter().map(PlannedWrite::to_json).collect();
                 redact_tree(&mut writes);
                 writes
             }
@@ -185,10 +223,14 @@ impl<'a> Planner<'a> {
                 json!(held.append(Event::Dropped(numbers)).await?)
             }
             PlanAction::Prepare { choice, check } => {
-                self.prepare(&*self.hold(id).await?, choice, check).await?.into()
+                self.prepare(&*self.hold(id).await?, choice, check).await?
             }
             PlanAction::SendNext { passed } => {
-                return self.send_next(&*self.hold(id).await?, passed).await;
+                let held = self.hold(id).await?;
+                let _turn = held.turn.lock().await;
+                let answer = self.send_next(&held, passed).await;
+                held.report_unknown().await;
+                return answer;
             }
         };
         Ok(encode_bytes(&answer))
@@ -220,6 +262,14 @@ impl<'a> Planner<'a> {
         let write = Write { server, tool, arguments, redacted_arguments, definition, mismatch };
         let held = self.hold(id).await?;
         let _turn = held.turn.lock().await;
+        if !held.read(Plan::is_recording) {
+            // Nobody may be waiting for the task that made it, so its exception could go unseen.
+            self.scope.note(format!(
+                "A call to {}.{} came after the block of plan {id} had ended, so it was neither \
+                 recorded nor sent.",
+                write.server, write.tool
+            ));
+        }
         held.append(Event::Recorded(write)).await?;
         Err(problem.of_kind(ProblemKind::Deferred))
     }
@@ -249,11 +299,13 @@ impl<'a> Planner<'a> {
         self.in_store(move |store| Ok(store.warning_of_repeats(&plan))).await
     }
 
-    /// Returns how many writes the plan has.
-    async fn prepare(&self, held: &Held, choice: Option<Choice>, check: bool) -> Result<usize> {
+    /// Returns how many writes the plan has, and a sentence on the one that was skipped, if any.
+    async fn prepare(&self, held: &Held, choice: Option<Choice>, check: bool) -> Result<Value> {
         let _turn = held.turn.lock().await;
         // The choice is journaled last, or each refused `apply(skip=True)` would skip another write.
-        let chosen = held.read(|plan| plan.choose(choice))?;
+        let chosen = held.read(|plan| plan.choose(choice));
+        held.report_unknown().await;
+        let chosen = chosen?;
         let plan = held.read(|plan| plan.after(chosen.clone()))?;
         let unread = held.warning.lock().clone().map(|warning| {
             Problem::new(warning)
@@ -264,12 +316,19 @@ impl<'a> Planner<'a> {
         }
         let is_approved = plan.is_approved_within(self.scope.settings.approval_timeout);
         let was_asked = self.approve(&plan, is_approved).await?;
+        let skipped = match chosen {
+            Some(Event::Skipped(number)) => {
+                Some(format!("Plan {} skipped {} for good.", plan.id, plan.name_write(number)))
+            }
+            _ => None,
+        };
         for event in chosen.into_iter().chain(was_asked.then(|| Event::Approved(Timestamp::now())))
         {
             held.append(event).await?;
         }
         held.has_consent.store(is_approved || was_asked, Ordering::Relaxed);
-        Ok(plan.writes().len())
+        self.skips.lock().extend(skipped.clone());
+        Ok(json!({"count": plan.writes().len(), "skipped": skipped}))
     }
 
     /// The server must be the one that the write was recorded for.
@@ -307,24 +366,47 @@ impl<'a> Planner<'a> {
             asking_rule = asking_rule.or((decision.action == Action::Ask).then_some(decision.rule));
         }
         let Some(rule) = asking_rule.filter(|_| !is_approved) else { return Ok(false) };
-        let (matter, review) =
-            (Matter::Plan { id: plan.id, writes }, showing::plan_for_approval(plan));
+        let (matter, review) = (Matter::Plan { id: plan.id, writes }, review::of_plan(plan));
         let warning = self.repeats_in(plan.clone()).await?.map(|it| it + "\n").unwrap_or_default();
         let message = format!("Send these writes?\n{warning}Rule: {rule}\n{review}");
         self.permission.permit_matter(matter, message, &review, &rule, &span).await.map(|()| true)
     }
 
+    /// Stops between two writes, because a write that the timeout cuts has an unknown outcome.
+    fn require_time_for(&self, held: &Held, number: usize) -> Result<()> {
+        let limit = Duration::from_secs(self.scope.job.script.timeout_seconds);
+        let margin = (limit / 10).min(LONGEST_FIXED_MARGIN);
+        if self.scope.clock.remaining() > held.slowest_write.lock().mul_f32(1.5) + margin {
+            return Ok(());
+        }
+        held.read(|plan| {
+            let (write, headline) = (plan.name_write(number), plan.headline());
+            let cause = format!("stopped before {write}, since the run's time is nearly over. {headline}");
+            Err(Problem::new(cause).hint(format!(
+                "go on with `await runtime.plan({}).apply()` in a new run, which `background: true` \
+                 gives more time. No write is in doubt, and none is repeated",
+                plan.id
+            )))
+        })
+    }
+
+    /// The caller has the plan's turn.
     async fn send_next(&self, held: &Held, passed: usize) -> Answer {
-        let _turn = held.turn.lock().await;
         let next = held.read(|plan| plan.next_write(passed).map(Option::<&_>::cloned))?;
         let Some(PlannedWrite { number, write, .. }) = next else {
-            return Ok(PlanStep::Finished.about(0, None, b"null"));
+            return Ok(PlanStep::Finished.about(
+                0,
+                None,
+                &encode_bytes(&held.read(Plan::headline)),
+            ));
         };
         let (server, tools) = self.target_of(&write).await?;
         let mut request = request_for(&write, &server, find_tool(&server, &tools, &write.tool)?);
         let consent =
             if held.has_consent.load(Ordering::Relaxed) { Consent::Plan } else { Consent::Nobody };
         let permitted = self.calls.admit(&mut request, consent).await?;
+        self.require_time_for(held, number)?;
+        let time_before = self.scope.clock.remaining();
         held.append(Event::Sending(number)).await?;
         let stopped = |how: &str| held.read(|plan| plan.stopped_at(number, how));
         let (json, error) = match self.calls.dispatch(&request, permitted).await {
@@ -343,6 +425,9 @@ impl<'a> Planner<'a> {
             }) => (None, Some(format!("failed: {}", redact(&cause)))),
             Err(it) => return Err(stopped(&format!("may or may not have happened: {}", it.cause))),
         };
+        let time_taken = time_before.saturating_sub(self.scope.clock.remaining());
+        let slowest = time_taken.max(*held.slowest_write.lock());
+        *held.slowest_write.lock() = slowest;
         let result =
             json.as_deref().and_then(|json| worth_keeping(json, held.read(Plan::result_bytes)));
         let (step, event) = match error.clone() {

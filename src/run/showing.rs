@@ -5,14 +5,13 @@ use serde_json::Value;
 
 use crate::base::problem::Problem;
 use crate::base::{json, text};
-use crate::plan::{Plan, PlannedWrite, Write};
+use crate::plan::{Plan, PlannedWrite};
 use crate::telemetry::secrets::redact;
 
 /// About as much as a client's dialog can show.
-const SHOWN_CHARS: usize = 6000;
+pub const SHOWN_CHARS: usize = 6000;
 const SHOWN_VALUE_CHARS: usize = 1500;
 const LEAST_VALUE_CHARS: usize = 40;
-const WRITES_FOR_THE_PERSON: usize = 50;
 const WRITES_FOR_THE_MODEL: usize = 2;
 const MISMATCHES_SHOWN: usize = 3;
 const CHARS_FOR_THE_MODEL: usize = 200;
@@ -49,36 +48,28 @@ pub fn call_arguments(arguments: &Value) -> String {
     }
 }
 
-/// The writes that are still to go, as far as they fit, and then what does not.
-pub fn plan_for_approval(plan: &Plan) -> String {
-    let by_tool = by_tool(plan);
-    let each = (WRITES_FOR_THE_PERSON / by_tool.len().max(1)).max(1);
-    let shown: usize = by_tool.values().map(|writes| writes.len().min(each)).sum();
-    let (room, mut shortened) = (2 * SHOWN_CHARS / shown.max(1), 0);
-    let mut review = outline(plan, each, |write| {
-        let arguments = serde_json::from_str(write.arguments.get()).unwrap_or_default();
-        let (members, is_cut) = members(&arguments, room);
-        let members: Vec<_> = members.iter().map(|member| member.join(":")).collect();
-        let whole = format!("{{{}}}", members.join(","));
-        let line = text::excerpt(&whole, 4 * room.max(CHARS_FOR_THE_MODEL));
-        shortened += usize::from(is_cut || line != whole);
-        line.into_owned()
-    });
-    let hidden = plan.remaining().count() - shown;
-    if hidden + shortened > 0 {
-        review += &format!(
-            "\nNot everything is shown: {} left out, and {shortened} shortened. Allowing sends \
-             every write whole.",
-            text::counted(hidden, "write")
-        );
-    }
-    review
+/// The arguments on one line of about `room` characters, and whether anything had to be cut.
+pub fn arguments_line(arguments: &Value, room: usize) -> (String, bool) {
+    let (members, is_cut) = members(arguments, room);
+    let members: Vec<_> = members.iter().map(|member| member.join(":")).collect();
+    let whole = format!("{{{}}}", members.join(","));
+    let line = text::excerpt(&whole, 4 * room.max(CHARS_FOR_THE_MODEL));
+    (line.to_string(), is_cut || line != whole)
 }
 
+/// The remaining writes, counted by tool, with the first few of each.
 pub fn plan_for_the_model(plan: &Plan) -> String {
-    outline(plan, WRITES_FOR_THE_MODEL, |write| {
-        text::excerpt(&redact(write.arguments.get()), CHARS_FOR_THE_MODEL).into_owned()
-    })
+    let mut lines = vec![plan.headline()];
+    for ((server, tool), writes) in by_tool(plan) {
+        lines.push(format!("  {} x {server}.{tool}", writes.len()));
+        for PlannedWrite { write, .. } in writes.iter().take(WRITES_FOR_THE_MODEL) {
+            let arguments = redact(write.arguments.get());
+            lines.push(format!("    {}", text::excerpt(&arguments, CHARS_FOR_THE_MODEL)));
+        }
+        let more = writes.len().saturating_sub(WRITES_FOR_THE_MODEL);
+        lines.extend((more > 0).then(|| format!("    and {more} more")));
+    }
+    lines.iter().map(|line| text::escape_controls(line)).collect::<Vec<_>>().join("\n")
 }
 
 /// The writes that are still to go and do not fit their tools' schemas, if there are any.
@@ -99,22 +90,11 @@ pub fn mismatches(plan: &Plan) -> Option<Problem> {
     (!lines.is_empty()).then(|| Problem::new(cause).hint(hint))
 }
 
-fn by_tool(plan: &Plan) -> IndexMap<(&str, &str), Vec<&Write>> {
+/// The remaining writes, by server and tool.
+pub fn by_tool(plan: &Plan) -> IndexMap<(&str, &str), Vec<&PlannedWrite>> {
     let mut by_tool: IndexMap<_, Vec<_>> = IndexMap::new();
-    for PlannedWrite { write, .. } in plan.remaining() {
-        by_tool.entry((&*write.server, &*write.tool)).or_default().push(write);
+    for planned @ PlannedWrite { write, .. } in plan.remaining() {
+        by_tool.entry((&*write.server, &*write.tool)).or_default().push(planned);
     }
     by_tool
-}
-
-/// The remaining writes, counted by tool, with the first `samples` of each.
-fn outline(plan: &Plan, samples: usize, mut show: impl FnMut(&Write) -> String) -> String {
-    let mut lines = vec![plan.headline()];
-    for ((server, tool), writes) in by_tool(plan) {
-        lines.push(format!("  {} x {server}.{tool}", writes.len()));
-        lines.extend(writes.iter().take(samples).map(|write| format!("    {}", show(write))));
-        let more = writes.len().saturating_sub(samples);
-        lines.extend((more > 0).then(|| format!("    and {more} more")));
-    }
-    lines.iter().map(|line| text::escape_controls(line)).collect::<Vec<_>>().join("\n")
 }

@@ -47,6 +47,7 @@ const MODULES: &[(&str, &str)] = modules![
     "mirror",
     "namespace",
     "network",
+    "ownership",
     "packages",
     "pid1",
     "plan",

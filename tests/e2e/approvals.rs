@@ -15,7 +15,6 @@ fn only_a_clear_yes_sends_the_call() {
     let noes = [
         choose("deny"),
         choose("yes"),
-        json!({"action": "accept"}),
         json!({"action": "cancel"}),
         json!({"action": "decline", "content": {"decision": "allow"}}),
     ];
@@ -46,6 +45,23 @@ fn a_client_that_cannot_ask_gets_a_refusal() {
         "this client cannot ask",
     );
     assert!(home.journal("stub", "write").is_empty());
+}
+
+#[test]
+fn a_client_that_accepts_with_no_decision_counts_as_one_that_cannot_ask() {
+    for era in ERAS {
+        for content in [json!({}), json!(null), json!({"decision": null})] {
+            let home = home();
+            let (mut client, code) = (home.start_asking(era), "await mcp_stub.write(id=1)");
+            let accept = |_: &str| json!({"action": "accept", "content": content});
+            client.converse(code, accept).fails_with("this client cannot ask");
+            assert!(home.journal("stub", "write").is_empty());
+            let request = home.cli(&["approvals", "--json"]).json()[0]["id"].take();
+            assert_eq!(home.cli(&["approve", request.as_str().unwrap(), "--yes"]).code, 0);
+            client.converse(code, accept).success();
+            assert_eq!(home.journal("stub", "write"), ["1"]);
+        }
+    }
 }
 
 #[test]

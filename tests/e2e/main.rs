@@ -36,6 +36,7 @@ mod memory;
 mod openapi;
 mod otlp;
 mod outputs;
+mod ownership;
 mod packages;
 mod panics;
 mod plans;

@@ -71,9 +71,88 @@ fn an_approval_shows_writes_whole_and_redacted_or_says_what_it_leaves_out() {
         whole.ends_with(&format!("x[redacted]\",\"to\":\"{}\"}}", "y".repeat(3000))),
         "{whole}"
     );
-    let cut = question("for n in range(60): await mcp_stub.write(body='x' * 1000, id=n)");
-    assert_contains(&cut, "x… [882 more characters are not shown],\"id\":49}\n    and 10 more\n");
-    assert_contains(&cut, "Not everything is shown: 10 writes left out, and 50 shortened.");
+    let cut = question("for n in range(130): await mcp_stub.write(body=f'x{n}' * 300, id=n)");
+    assert_contains(&cut, "more characters are not shown],\"id\":129}\n    and 10 more\n");
+    assert_contains(&cut, "Not everything is shown: 10 writes left out, and 120 shortened.");
+
+    let grouped = question(
+        "for n in range(1, 100): await mcp_stub.write(id=n, body='KEY=made-up\\n' * 50 if n == 77 else 'Closing as stale.')",
+    );
+    let expected = format!(
+        "  99 x stub.write\n    write 77: {}\n    98 alike (1-76, 78-99), such as {}\n      id varies: 1-76, 78-99",
+        json!({"id": 77, "body": "KEY=made-up\n".repeat(50)}),
+        json!({"id": 1, "body": "Closing as stale."}),
+    );
+    assert!(grouped.ends_with(&expected), "{grouped}");
+    let many = question(
+        "for n in range(900): await mcp_stub.write(id=10**9 if n == 600 else 7 * n + 1000, to=f'user{n}@example.' + ('org' if n == 800 else 'com'))",
+    );
+    assert_contains(&many, "write 801: {\"id\":6600,\"to\":\"user800@example.org\"}");
+    assert_contains(&many, "id varies: 899 values from 1000 to 1000000000: 1000, 1007, ");
+    assert!(many.len() < 13_000, "{}", many.len());
+}
+
+#[test]
+fn a_choice_is_never_applied_to_a_write_that_nobody_was_told_of() {
+    for (choice, expected) in [("skip", "1 3 4"), ("retry", "1 2 3 3 4")] {
+        let home = Home::with_stub();
+        let mut client = home.start();
+        client.ok("with runtime.plan() as plan:\n  for n in (1, 2, 3, 4): await mcp_stub.write(id=n, then='go' if n == 3 else None)");
+        home.open_gate("fail-2");
+        client.run("await plan.apply()").fails_with("write 2 of 4 (stub.write) failed");
+        std::fs::remove_file(home.path("stub/fail-2")).unwrap();
+        let again = format!("await plan.apply({choice}=True)");
+        let cut = client.call(json!({"code": again, "timeout": 2})).fails_with("1 in flight");
+        assert_eq!(cut.text.contains("skipped write 2 of 4 (stub.write)"), choice == "skip");
+        home.open_gate("go");
+        let sent = home.journal("stub", "write");
+        client.run(&again).fails_with("write 3 of 4 (stub.write) may or may not have happened");
+        assert_eq!(home.journal("stub", "write"), sent);
+        assert_eq!(client.ok(&again).contains("skipped write 3 of 4"), choice == "skip");
+        assert_eq!(home.journal("stub", "write").join(" "), expected);
+    }
+}
+
+#[test]
+fn apply_stops_between_writes_before_the_deadline_and_says_how_to_go_on() {
+    let tools = json!([{"name": "rendezvous", "inputSchema": {}}]);
+    let home = Home::new().server_with_tools("stub", &tools);
+    let mut client = home.start();
+    client.ok("with runtime.plan() as plan:\n  for _ in range(4): await mcp_stub.rendezvous(parties=1, ms=1200)");
+    client
+        .call(json!({"code": "await plan.apply(keep_going=True)", "timeout": 4}))
+        .fails_with("since the run's time is nearly over")
+        .fails_with("go on with `await runtime.plan(1).apply()`");
+    assert_eq!(client.value("runtime.plans()[0]['unknown']"), 0);
+    assert_contains(&client.ok("await runtime.plan(1).apply()"), "4 completed");
+}
+
+#[test]
+fn the_results_print_as_a_summary_and_are_a_list() {
+    let home = Home::with_stub();
+    let mut client = home.start();
+    record(&mut client, 200);
+    assert_eq!(
+        client.ok("(results := await plan.apply())"),
+        "Plan 1: 200 writes, 200 completed, 0 skipped, 0 to go\n\
+         apply() returns each write's result; [0] has {'written': 1}"
+    );
+    let uses = "[isinstance(results, list), len(json.loads(json.dumps(results))), results[-1].data, results == list(results)]";
+    assert_eq!(client.value(uses), json!([true, 200, {"written": 200}, true]));
+}
+
+#[test]
+fn an_unknown_argument_is_said_to_be_sent_only_if_it_was() {
+    let schema = json!({"type": "object", "properties": {"id": {}}});
+    let tools = ["write", "delete_all"].map(|name| json!({"name": name, "inputSchema": schema}));
+    let home = Home::new().server_with_tools("stub", &json!(tools));
+    let home = home.policy("deny = ['stub/delete_all']");
+    let mut client = home.start();
+    let mut notes = |code: &str| client.run(code).notes();
+    assert_contains(&notes("await mcp_stub.write(id=1, state=2)"), "`state` was sent, but");
+    let recording = "with runtime.plan(): await mcp_stub.write(id=1, state=2)";
+    assert_contains(&notes(recording), "`state` was recorded, but");
+    assert_eq!(notes("await mcp_stub.delete_all(state=2)"), "null");
 }
 
 #[test]

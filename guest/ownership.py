@@ -1,0 +1,186 @@
+"""Tracks which run, and which plan's block, started the code that is executing.
+
+The host sends a write only while its run lasts, and only records it if it belongs to a plan. So
+the owner must follow work into tasks, threads and pools, however late that work runs.
+"""
+
+import functools
+import itertools
+import threading
+import weakref
+from collections.abc import Callable, Iterable
+from contextvars import ContextVar
+from typing import Any
+
+from .libraries import after_import
+
+# The run of code that was started in a way that we cannot follow, such as a C library's thread.
+_UNKNOWN_RUN = 0
+_ticks = itertools.count()
+
+
+class Block:
+    """One `with` block of a plan."""
+
+    def __init__(self, plan: int, run: int) -> None:
+        self.plan, self.run = plan, run
+        self.ended_at = float("inf")
+
+
+class Owner:
+    def __init__(self, run: int, block: Block | None = None) -> None:
+        self.run, self.block = run, block
+        self._began_at = next(_ticks)
+        # By `id`, since a subclass of a queue may be unhashable.
+        self.queues_read: dict[int, weakref.ref[object]] = {}
+
+    def block_of_writes(self) -> Block | None:
+        """The block whose plan a write belongs to.
+
+        A worker that is older than a block belongs to that block once the block has put something
+        on the worker's queue, because we cannot tell which item a later write comes from.
+        """
+        if self.block:
+            return self.block
+        for queue in tuple(self.queues_read.values()):
+            block: Block | None = getattr(queue(), "_fed_by_block", None)
+            if block and block.run == self.run and self._began_at < block.ended_at:
+                return block
+        return None
+
+
+# Asyncio copies context variables into tasks and callbacks, so those need no help.
+_owner: ContextVar[Owner] = ContextVar("owner")
+
+
+def current_owner() -> Owner:
+    return _owner.get(None) or Owner(_UNKNOWN_RUN)
+
+
+def begin_run(number: int) -> None:
+    _owner.set(Owner(number))
+
+
+def begin_block(plan: int) -> Block:
+    run = current_owner().run
+    _owner.set(Owner(run, block := Block(plan, run)))
+    return block
+
+
+def end_block(block: Block) -> None:
+    block.ended_at = next(_ticks)
+    # A generator's block can be ended by other code than that which began it.
+    if current_owner().block is block:
+        _owner.set(Owner(block.run))
+
+
+def _bind(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Makes `function` run for the current owner, in whichever thread it is called."""
+    owner = current_owner()
+    bound = Owner(owner.run, owner.block_of_writes())
+
+    def run_for_owner(*arguments: Any, **keywords: Any) -> Any:
+        token = _owner.set(bound)
+        try:
+            return function(*arguments, **keywords)
+        finally:
+            _owner.reset(token)
+
+    return run_for_owner
+
+
+def _follow_callables(pool_type: type, methods: Iterable[str], keywords: Iterable[str]) -> None:
+    """For methods that have another thread call their first argument, and these `keywords`."""
+
+    def follow(method: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(method)
+        def following(self: object, /, *arguments: Any, **named: Any) -> Any:
+            named |= {name: _bind(named[name]) for name in keywords if named.get(name)}
+            return method(self, *map(_bind, arguments[:1]), *arguments[1:], **named)
+
+        return following
+
+    for name in methods:
+        setattr(pool_type, name, follow(getattr(pool_type, name)))
+
+
+def _note_feeding(queue: Any) -> None:
+    if block := current_owner().block_of_writes():
+        queue._fed_by_block = block
+
+
+def _note_reading(queue: object) -> None:
+    queues, key = current_owner().queues_read, id(queue)
+    if key not in queues:
+        queues[key] = weakref.ref(queue, lambda _: queues.pop(key, None))
+
+
+def _follow_queue(queue_type: type, *suffixes: str) -> None:
+    """Notes which block feeds a queue and who reads it, for `Owner.block_of_writes`."""
+
+    def noting(note: Callable[[Any], None], method: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(method)
+        def noted(self: object, /, *arguments: Any, **keywords: Any) -> Any:
+            note(self)
+            return method(self, *arguments, **keywords)
+
+        return noted
+
+    for verb, note in (("put", _note_feeding), ("get", _note_reading)):
+        for name in (verb + suffix for suffix in suffixes):
+            setattr(queue_type, name, noting(note, getattr(queue_type, name)))
+
+
+def _follow_thread_queues(module: Any) -> None:
+    # The built-in type cannot be changed, but a subclass of it can.
+    module.SimpleQueue = type("SimpleQueue", (module.SimpleQueue,), {"__module__": "queue"})
+    for queue_type in (module.SimpleQueue, module.Queue):
+        _follow_queue(queue_type, "", "_nowait")
+
+
+def _follow_task_queues(module: Any) -> None:
+    # The coroutines `put` and `get` end by calling `put_nowait` and `get_nowait`.
+    _follow_queue(module.Queue, "_nowait")
+
+
+def _follow_executors(module: Any) -> None:
+    _follow_callables(module.ThreadPoolExecutor, ["submit"], [])
+
+
+def _follow_futures(module: Any) -> None:
+    _follow_callables(module.Future, ["add_done_callback"], ["fn"])
+
+
+def _follow_thread_pools(module: Any) -> None:
+    maps = ["map", "map_async", "starmap", "starmap_async", "imap", "imap_unordered"]
+    keywords = ["func", "callback", "error_callback"]
+    _follow_callables(module.ThreadPool, ["apply_async", *maps], keywords)
+
+
+def _follow_threads() -> None:
+    standard_start = threading.Thread.start
+
+    @functools.wraps(standard_start)
+    def start(thread: threading.Thread) -> None:
+        work = _bind(thread.run)
+
+        def run() -> None:
+            # Otherwise the thread would refer to itself, and wait for the garbage collector.
+            vars(thread).pop("run", None)
+            work()
+
+        if thread.ident is None:
+            vars(thread)["run"] = run
+        standard_start(thread)
+
+    threading.Thread.start = start  # type: ignore[method-assign, assignment]  # on purpose
+
+
+def follow_work() -> None:
+    """Adjusts the standard library's ways of handing work to other threads and tasks."""
+    _follow_threads()
+    after_import("queue", _follow_thread_queues)
+    after_import("asyncio.queues", _follow_task_queues)
+    after_import("concurrent.futures.thread", _follow_executors)
+    after_import("concurrent.futures._base", _follow_futures)
+    after_import("multiprocessing.pool", _follow_thread_pools)
