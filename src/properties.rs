@@ -165,7 +165,7 @@ mod tests {
         fn truncation_keeps_both_ends_and_accounts_for_every_character(
             unit in "[aé天😀]{1,9}", repeats in 0..1500_usize, chunk in 1..5000_usize, limit in 1..200_usize,
         ) {
-            let (text, output) = (unit.repeat(repeats), Output::new(limit));
+            let (text, output) = (unit.repeat(repeats), Output::new(limit, crate::telemetry::secrets::Secrets::configured()));
             text.as_bytes().chunks(chunk).for_each(|bytes| output.push(Stream::Stdout, bytes));
             let (shown, total) = (output.take().stdout, text.chars().count());
             match shown.split('\n').collect::<Vec<_>>()[..] {

@@ -125,7 +125,10 @@ pub struct Settings {
     /// Holds the policy and the grants. It is `state_dir`, except for a member.
     pub config_dir: PathBuf,
     pub timeout_seconds: u64,
+    /// The longest that a run stays in the foreground.
     pub max_timeout_seconds: u64,
+    /// Whether the user chose that limit. Otherwise a longer run goes on as a job.
+    pub is_max_timeout_set: bool,
     pub max_job_seconds: u64,
     /// `None` leaves it to the client's profile.
     pub reply_within: Option<Duration>,
@@ -182,6 +185,7 @@ impl Settings {
             ),
             other => other.unwrap_or(RuntimeChoice::Auto),
         };
+        let max_timeout = read.value("MCP_BRIDGE_MAX_TIMEOUT", SECONDS)?;
         Ok(Self {
             runtime,
             image: environment.get("MCP_BRIDGE_IMAGE").unwrap_or("python:3.14-slim").to_owned(),
@@ -194,7 +198,8 @@ impl Settings {
             python: environment.expand_home(python).into(),
             container_user: read.value("MCP_BRIDGE_CONTAINER_USER", USER)?.unwrap_or(NOBODY),
             timeout_seconds: read.value("MCP_BRIDGE_TIMEOUT", SECONDS)?.unwrap_or(30),
-            max_timeout_seconds: read.value("MCP_BRIDGE_MAX_TIMEOUT", SECONDS)?.unwrap_or(120),
+            max_timeout_seconds: max_timeout.unwrap_or(120),
+            is_max_timeout_set: max_timeout.is_some(),
             max_job_seconds: read.value("MCP_BRIDGE_MAX_JOB_TIME", SECONDS)?.unwrap_or(3600),
             reply_within: read.value("MCP_BRIDGE_REPLY_WITHIN", SECONDS)?.map(Duration::from_secs),
             memory_bytes: read.value("MCP_BRIDGE_MEMORY", MEMORY)?.unwrap_or(512 << 20),
@@ -243,6 +248,17 @@ impl Settings {
             execution_log_dir: logs,
             state_dir: folder,
             ..self.clone()
+        }
+    }
+
+    /// The longest `timeout` that a run can have, and the setting that decides it.
+    pub fn time_limit(&self, is_background: bool) -> (u64, &'static str) {
+        let may_be_a_job =
+            !self.is_max_timeout_set && self.max_job_seconds > self.max_timeout_seconds;
+        if is_background || may_be_a_job {
+            (self.max_job_seconds, "MCP_BRIDGE_MAX_JOB_TIME")
+        } else {
+            (self.max_timeout_seconds, "MCP_BRIDGE_MAX_TIMEOUT")
         }
     }
 

@@ -21,6 +21,7 @@ use crate::messages::upstream::{Link, Purpose, UpstreamEvent, UpstreamMessage};
 use crate::request::{Origin, child_span};
 use crate::settings::Settings;
 use crate::telemetry;
+use crate::telemetry::secrets::Secrets;
 use crate::upstream::{Connection, Connector, Era};
 
 /// After this many failures in a row, only a use or a new definition starts the server again.
@@ -385,6 +386,7 @@ async fn catalogue(
 ) -> Arc<ToolSet> {
     let tools = Arc::new(tools);
     let (cache_dir, definition, stored) = (settings.cache_dir(), definition.clone(), tools.clone());
-    let _ = sync::blocking(move || cache::store(&cache_dir, &definition, &stored)).await;
+    let secrets = Secrets::of(settings);
+    let _ = sync::blocking(move || cache::store(&cache_dir, &definition, &stored, &secrets)).await;
     tools
 }

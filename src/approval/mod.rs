@@ -14,7 +14,7 @@ use crate::base::shelf::Shelf;
 use crate::base::{json, sync, text};
 use crate::request::RequestId;
 use crate::settings::Settings;
-use crate::telemetry::secrets::redact_tree;
+use crate::telemetry::secrets::Secrets;
 
 /// Exactly what is to be approved.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -79,11 +79,16 @@ pub struct ApprovalRequest {
 pub struct Desk {
     shelf: Shelf<ApprovalRequest>,
     lifetime: Duration,
+    secrets: Secrets,
 }
 
 impl Desk {
     pub fn new(settings: &Settings) -> Self {
-        Self { shelf: Shelf::new(settings.approvals_dir()), lifetime: settings.approval_timeout }
+        Self {
+            shelf: Shelf::new(settings.approvals_dir()),
+            lifetime: settings.approval_timeout,
+            secrets: Secrets::of(settings),
+        }
     }
 
     /// The model sees the ID, so that depends on nothing in `definition`.
@@ -98,7 +103,7 @@ impl Desk {
         let mut exact = serde_json::json!(matter);
         exact.sort_all_objects();
         if let Matter::Call { arguments, .. } = &mut matter {
-            redact_tree(arguments);
+            self.secrets.redact_tree(arguments);
         }
         let (exact, now) = (json::encode(&exact), Timestamp::now());
         ApprovalRequest {

@@ -11,9 +11,9 @@ use crate::base::text;
 use crate::request::outcome::Status;
 use crate::request::{RequestId, random_id};
 use crate::store::ChangeKind;
-use crate::telemetry::secrets::redact;
+use crate::telemetry::secrets::Secrets;
 
-const LONGEST_TEXT: usize = 32_000;
+pub(super) const LONGEST_TEXT: usize = 32_000;
 const LONGEST_DETAIL: usize = 2000;
 const MESSAGE_CHARS: usize = 100;
 const MOST_ARTIFACTS: usize = 1000;
@@ -31,6 +31,7 @@ pub enum Destination {
 
 pub struct Lines<'a> {
     at: Timestamp,
+    secrets: &'a Secrets,
     emit: &'a mut dyn FnMut(Destination, Value),
 }
 
@@ -45,8 +46,8 @@ pub fn time_of(record: &Value) -> Option<Timestamp> {
 }
 
 /// Hides secrets, then cuts, noting the full length.
-pub fn clean(text: &str, limit: usize) -> String {
-    let redacted = redact(text);
+pub fn clean(text: &str, limit: usize, secrets: &Secrets) -> String {
+    let redacted = secrets.redact(text);
     match text::first_chars(&redacted, limit) {
         kept if kept.len() < redacted.len() => {
             format!("{kept}… [cut; {} characters in all]", text.chars().count())
@@ -56,8 +57,13 @@ pub fn clean(text: &str, limit: usize) -> String {
 }
 
 impl<'a> Lines<'a> {
-    pub fn write(at: Timestamp, record: &Record, emit: &'a mut dyn FnMut(Destination, Value)) {
-        Self { at, emit }.record(record);
+    pub fn write(
+        at: Timestamp,
+        record: &Record,
+        secrets: &'a Secrets,
+        emit: &'a mut dyn FnMut(Destination, Value),
+    ) {
+        Self { at, secrets, emit }.record(record);
     }
 
     fn time(&self) -> String {
@@ -67,7 +73,7 @@ impl<'a> Lines<'a> {
     fn record(&mut self, record: &Record) {
         match record {
             Record::RunReceived { run, code, session, client } => {
-                let data = json!({"text": text::first_chars(&redact(code), MESSAGE_CHARS), "session": session, "client": client});
+                let data = json!({"text": text::first_chars(&self.secrets.redact(code), MESSAGE_CHARS), "session": session, "client": client});
                 self.trace(run, "message_received", data);
             }
             Record::ContextLoaded { run, session_id, runtime, servers } => {
@@ -81,7 +87,11 @@ impl<'a> Lines<'a> {
                 self.scan_for_secrets(run, "arguments", &arguments.start, || {
                     format!("{server}/{tool}")
                 });
-                self.call(call, "tool_call_start", json!({"tool": tool, "args": shown(arguments)}));
+                self.call(
+                    call,
+                    "tool_call_start",
+                    json!({"tool": tool, "args": shown(arguments, self.secrets)}),
+                );
             }
             Record::CallEnded { call: call @ Call { tool, .. }, duration, end } => {
                 let duration_ms = milliseconds(*duration);
@@ -92,7 +102,7 @@ impl<'a> Lines<'a> {
                     ),
                     CallEnd::Failed(error) => (
                         "tool_call_error",
-                        json!({"tool": tool, "error": clean(error, LONGEST_DETAIL), "duration_ms": duration_ms}),
+                        json!({"tool": tool, "error": clean(error, LONGEST_DETAIL, self.secrets), "duration_ms": duration_ms}),
                     ),
                 };
                 self.call(call, event, data);
@@ -157,7 +167,7 @@ impl<'a> Lines<'a> {
             "content_hash": scan.content_hash,
             "content_length": scan.content_length,
             "safe": scan.safe,
-            "threats": [{"path": scan.path, "type": scan.kind, "snippet": clean(&scan.snippet, 200)}],
+            "threats": [{"path": scan.path, "type": scan.kind, "snippet": clean(&scan.snippet, 200, self.secrets)}],
             "latency_ms": milliseconds(scan.latency),
             "trace_id": scan.run,
         });
@@ -174,7 +184,7 @@ impl<'a> Lines<'a> {
         content: &str,
         path: impl FnOnce() -> String,
     ) {
-        if let Cow::Owned(redacted) = redact(content) {
+        if let Cow::Owned(redacted) = self.secrets.redact(content) {
             self.redaction(run, source, &redacted, path());
         }
     }
@@ -200,7 +210,7 @@ impl<'a> Lines<'a> {
         }
         let [code, stdout, stderr] =
             [&finished.code, &outcome.printed.stdout, &outcome.printed.stderr]
-                .map(|text| clean(text, LONGEST_TEXT));
+                .map(|text| clean(text, LONGEST_TEXT, self.secrets));
         let (duration_ms, timed_out) =
             (finished.duration.as_millis(), outcome.status == Status::Timeout);
         let cause = outcome.error.as_ref().map(|problem| problem.cause.clone());
@@ -220,14 +230,15 @@ impl<'a> Lines<'a> {
             "sandbox_mode": details.runtime,
             "working_dir": "/workspace",
             "artifacts": {
-                "created": artifacts(finished, ChangeKind::Created),
-                "modified": artifacts(finished, ChangeKind::Modified),
-                "deleted": artifacts(finished, ChangeKind::Deleted),
+                "created": artifacts(finished, ChangeKind::Created, self.secrets),
+                "modified": artifacts(finished, ChangeKind::Modified, self.secrets),
+                "deleted": artifacts(finished, ChangeKind::Deleted, self.secrets),
             },
             "executed_at": text::time(finished.began),
             "client": finished.client,
+            "session_key": finished.session_key,
             "servers": details.servers_used,
-            "error": error.map(|error| clean(&error, LONGEST_DETAIL)),
+            "error": error.map(|error| clean(&error, LONGEST_DETAIL, self.secrets)),
             "tool_bytes": details.tool_bytes,
             "reply_bytes": details.reply_bytes,
         });
@@ -241,7 +252,11 @@ impl<'a> Lines<'a> {
         }
         self.file_operations(finished);
         if outcome.status != Status::Success {
-            self.trace(run, "error", json!({"error": clean(&outcome.summary(), LONGEST_DETAIL)}));
+            self.trace(
+                run,
+                "error",
+                json!({"error": clean(&outcome.summary(), LONGEST_DETAIL, self.secrets)}),
+            );
         }
         self.trace(run, "response_sent", json!({"status": outcome.status}));
         self.trace(run, "complete", json!({"duration_ms": duration_ms, "tools_used": details.tools_used, "total_steps": details.calls}));
@@ -252,7 +267,7 @@ impl<'a> Lines<'a> {
             let mut line = json!({
                 "timestamp": self.time(),
                 "operation": change.kind.operation(),
-                "path": clean(&change.path, LONGEST_DETAIL),
+                "path": clean(&change.path, LONGEST_DETAIL, self.secrets),
                 "domain": domain(&change.path),
                 "agent_id": finished.client,
                 "session_id": finished.details.session_id,
@@ -276,12 +291,12 @@ fn domain(path: &str) -> &'static str {
     }
 }
 
-fn artifacts(finished: &FinishedRun, kind: ChangeKind) -> Vec<String> {
+fn artifacts(finished: &FinishedRun, kind: ChangeKind, secrets: &Secrets) -> Vec<String> {
     let changes = finished.details.changes.iter().filter(|change| change.kind == kind);
     let mut paths: Vec<_> = changes
         .clone()
         .take(MOST_ARTIFACTS)
-        .map(|change| clean(&change.path, LONGEST_DETAIL))
+        .map(|change| clean(&change.path, LONGEST_DETAIL, secrets))
         .collect();
     let total = changes.count();
     paths.extend((total > MOST_ARTIFACTS).then(|| format!("… [cut; {total} paths in all]")));
@@ -289,8 +304,8 @@ fn artifacts(finished: &FinishedRun, kind: ChangeKind) -> Vec<String> {
 }
 
 /// The arguments as JSON, or as text if they had to be cut.
-fn shown(arguments: &Arguments) -> Value {
-    let redacted = redact(&arguments.start);
+fn shown(arguments: &Arguments, secrets: &Secrets) -> Value {
+    let redacted = secrets.redact(&arguments.start);
     if arguments.bytes > LONGEST_DETAIL {
         let start = text::first_chars(&redacted, LONGEST_DETAIL);
         return format!("{start}… [cut; {} bytes in all]", arguments.bytes).into();

@@ -2,6 +2,7 @@
 
 pub mod calls;
 pub mod console_log;
+pub mod history;
 mod lines;
 pub mod prune;
 pub mod query;

@@ -90,6 +90,7 @@ pub struct Filter {
     pub operation: Option<String>,
     /// The start of a request's or a session's ID.
     pub id: Option<String>,
+    pub session_key: Option<String>,
     /// A name or an alias.
     pub server: Option<String>,
     pub status: Option<String>,
@@ -141,6 +142,7 @@ impl Filter {
                 let mut names = of_a_run.filter_map(Value::as_str).chain([text("server")]);
                 names.any(|name| wanted == name || *wanted == alias_of(name))
             })
+            && self.session_key.as_ref().is_none_or(|key| key == text("session_key"))
             && self.status.as_ref().is_none_or(|status| status == text("status"))
             && self.client.as_ref().is_none_or(|client| text("client").contains(client))
             && self.text.as_ref().map(|wanted| wanted.to_lowercase()).is_none_or(|wanted| {
@@ -163,7 +165,7 @@ fn end_of(record: &Value) -> Option<Timestamp> {
 
 /// The newest `limit` records that match, oldest first.
 pub fn newest(settings: &Settings, kind: Kind, filter: &Filter, limit: usize) -> Vec<Value> {
-    let needle = filter.id.as_deref().unwrap_or_default();
+    let needle = filter.id.as_deref().or(filter.session_key.as_deref()).unwrap_or_default();
     if kind == Kind::Calls {
         // One stream, since a rotation can come between a call's start and its end.
         let files = parts(&settings.trace_log_path).into_iter();

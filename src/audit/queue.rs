@@ -10,6 +10,7 @@ use super::recent::Recent;
 use super::writer::Writer;
 use crate::base::sync::Lock;
 use crate::settings::Settings;
+use crate::telemetry::secrets::Secrets;
 
 const CAPACITY: usize = 1024;
 /// A finished run's record is far larger than the others.
@@ -37,6 +38,7 @@ pub struct AuditQueue {
     room: Arc<Semaphore>,
     wake: Box<dyn Fn(Wake) + Send + Sync>,
     writer: Lock<Writer>,
+    secrets: Secrets,
     pub recent: Lock<Recent>,
 }
 
@@ -47,6 +49,7 @@ impl AuditQueue {
             urgent: Lock::default(),
             room: Arc::new(Semaphore::new(CAPACITY)),
             wake: Box::new(wake),
+            secrets: Secrets::of(&settings),
             writer: Lock::new(Writer::new(settings)),
             recent: Lock::default(),
         }
@@ -126,8 +129,11 @@ impl AuditQueue {
     }
 
     fn write(&self, writer: &mut Writer, batch: Batch) {
-        batch.records.iter().for_each(|(at, record)| self.recent.lock().note(*at, record));
-        writer.write(&batch.records);
+        batch
+            .records
+            .iter()
+            .for_each(|(at, record)| self.recent.lock().note(*at, record, &self.secrets));
+        writer.write(&batch.records, &self.secrets);
     }
 }
 

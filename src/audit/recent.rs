@@ -11,6 +11,7 @@ use super::{Call, CallEnd, Record};
 use crate::base::text;
 use crate::request::RequestId;
 use crate::request::outcome::Status;
+use crate::telemetry::secrets::Secrets;
 
 const KEPT: usize = 1000;
 const LONGEST_TEXT: usize = 200;
@@ -57,7 +58,7 @@ pub struct Selection {
 pub struct Recent(VecDeque<Entry>);
 
 impl Recent {
-    pub(super) fn note(&mut self, at: Timestamp, record: &Record) {
+    pub(super) fn note(&mut self, at: Timestamp, record: &Record, secrets: &Secrets) {
         let (kind, run, success, duration, subject) = match record {
             Record::CallEnded { call: Call { run, server, tool, .. }, duration, end } => {
                 let subject =
@@ -67,7 +68,7 @@ impl Recent {
             }
             Record::RunFinished(finished) => {
                 let [summary, code] = [&finished.outcome.summary(), &finished.code]
-                    .map(|text| clean(text, LONGEST_TEXT).into());
+                    .map(|text| clean(text, LONGEST_TEXT, secrets).into());
                 let (success, subject) =
                     (finished.outcome.status == Status::Success, About::Run { summary, code });
                 (RecentKind::Run, &finished.run, success, &finished.duration, subject)

@@ -54,6 +54,8 @@ pub struct FinishedRun {
     pub run: RequestId,
     pub code: String,
     pub client: String,
+    /// See [`super::history::session_key`].
+    pub session_key: String,
     pub began: jiff::Timestamp,
     pub duration: Duration,
     pub outcome: Outcome,

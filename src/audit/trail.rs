@@ -45,6 +45,7 @@ impl RunTrail {
         code: &str,
         session: &str,
         client: &str,
+        session_key: String,
     ) -> Self {
         let (run, client) = (run.clone(), client.to_owned());
         let (start, session) = (text::first_chars(code, 1000).to_owned(), session.to_owned());
@@ -53,7 +54,8 @@ impl RunTrail {
         let start_written = Some(audit.record_urgently(received).await);
         let (code, began) = (code.to_owned(), Timestamp::now());
         let (duration, outcome, details) = Default::default();
-        let unfinished = FinishedRun { run, code, client, began, duration, outcome, details };
+        let unfinished =
+            FinishedRun { run, code, client, session_key, began, duration, outcome, details };
         Self {
             audit: audit.clone(),
             received: Instant::now(),

@@ -13,6 +13,7 @@ use super::lines::{Destination, Lines};
 use crate::base::log_file::LogFile;
 use crate::base::{json, text};
 use crate::settings::Settings;
+use crate::telemetry::secrets::Secrets;
 
 /// Sessions and days come and go, and their files must not stay open for ever.
 const MOST_OPEN_FILES: usize = 16;
@@ -42,10 +43,10 @@ impl Writer {
         Self { settings, files: HashMap::new(), has_warned: false }
     }
 
-    pub fn write(&mut self, records: &[(Timestamp, Record)]) {
+    pub fn write(&mut self, records: &[(Timestamp, Record)], secrets: &Secrets) {
         let mut lines: IndexMap<Destination, Vec<Value>> = IndexMap::new();
         for (at, record) in records {
-            Lines::write(*at, record, &mut |destination, line| {
+            Lines::write(*at, record, secrets, &mut |destination, line| {
                 lines.entry(destination).or_default().push(line);
             });
         }

@@ -9,3 +9,4 @@ pub mod problem;
 pub mod shelf;
 pub mod sync;
 pub mod text;
+pub mod words;

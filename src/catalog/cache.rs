@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 use super::{Introduction, ToolSet};
 use crate::base::{files, json, text};
 use crate::discovery::{Definition, Endpoint};
-use crate::telemetry::secrets::redact;
+use crate::telemetry::secrets::Secrets;
 
 const FORMAT_VERSION: u32 = 1;
 
@@ -34,29 +34,36 @@ pub fn identity(definition: &Definition) -> String {
     let identity = format!("{:?}", (&definition.name, &definition.source, launch));
     // Even a hash could confirm a guess at a weak password.
     let identity = definition
-        .secrets()
+        .replaceable_credentials()
         .iter()
         .filter(|secret| !secret.is_empty())
         .fold(identity, |text, secret| text.replace(secret, ""));
     text::digest(identity, 32)
 }
 
-pub fn load(cache_dir: &Path, definition: &Definition) -> Option<ToolSet> {
+pub fn load(cache_dir: &Path, definition: &Definition, secrets: &Secrets) -> Option<ToolSet> {
     let stored: Stored =
         serde_json::from_slice(&std::fs::read(path(cache_dir, definition)).ok()?).ok()?;
     let mut tools = ToolSet::new(stored.tools, |_| true);
     tools.introduction = stored.introduction;
+    spare_names(&tools, secrets);
     (stored.version == FORMAT_VERSION).then_some(tools)
 }
 
-pub fn store(cache_dir: &Path, definition: &Definition, tools: &ToolSet) {
+fn spare_names(tools: &ToolSet, secrets: &Secrets) {
+    let tools = tools.all().iter();
+    secrets.spare_names(tools.flat_map(|it| it.parameter_names().chain([&*it.name, &it.alias])));
+}
+
+pub fn store(cache_dir: &Path, definition: &Definition, tools: &ToolSet, secrets: &Secrets) {
+    spare_names(tools, secrets);
     let (path, introduction) = (path(cache_dir, definition), json::encode(&tools.introduction));
     let content = format!(
         r#"{{"version":{FORMAT_VERSION},"introduction":{introduction},"tools":{}}}"#,
         tools.to_json()
     );
-    let content = redact(&content);
-    let garbles_a_name = tools.all().iter().any(|tool| redact(&tool.name) != tool.name);
+    let content = secrets.redact(&content);
+    let garbles_a_name = tools.all().iter().any(|tool| secrets.redact(&tool.name) != tool.name);
     if garbles_a_name || std::fs::read(&path).is_ok_and(|stored| stored == content.as_bytes()) {
         return;
     }

@@ -70,7 +70,14 @@ fn print_check(check: &Check) {
 async fn test_run(tenant: &Tenant) -> (Check, Vec<String>) {
     let code = "import os; print(6 * 7, os.access('/projects', os.W_OK))".to_owned();
     let (servers, session) = (Vec::new(), "doctor".to_owned());
-    let script = Script { code, servers, timeout_seconds: 30, session, is_background: false };
+    let script = Script {
+        code,
+        servers,
+        timeout_seconds: 30,
+        is_timeout_clamped: false,
+        session,
+        is_background: false,
+    };
     let outcome = exec::execute(tenant, Ok(script)).await;
     let check = match outcome.printed.stdout.trim() {
         "42 True" => ok("test run", "code runs, and can write /projects"),

@@ -113,7 +113,7 @@ fn report(outcome: &Outcome) -> ExitCode {
     printer::relay(io::stderr(), &outcome.printed.stderr);
     if let Some(problem) = outcome.explanation() {
         let usual_hint = match outcome.status {
-            Status::Timeout => Some("--timeout allows longer, up to MCP_BRIDGE_MAX_TIMEOUT"),
+            Status::Timeout => Some("--timeout sets how long the code may run"),
             Status::ValidationError => Some("`mcp-bridge exec --help` lists the arguments"),
             Status::Success | Status::Running | Status::Error => None,
         };

@@ -8,15 +8,17 @@ use serde_json::Value;
 use crate::base::problem::Problem;
 use crate::base::text;
 use crate::request::outcome::Status;
-use crate::telemetry::secrets::redact;
+use crate::telemetry::secrets::Secrets;
 
-/// On one line, redacted, and with control and direction characters made visible.
+/// On one line, redacted, and with control and direction characters made visible. The own secrets
+/// of a user of `serve` were hidden when the records were written.
 pub fn shown(text: &str) -> String {
-    text::escape_controls(&redact(text)).into_owned()
+    text::escape_controls(&Secrets::configured().redact(text)).into_owned()
 }
 
 pub fn shown_in_lines(text: &str) -> String {
-    text::escape_controls_in_lines(&redact(text).replace("\r\n", "\n")).into_owned()
+    text::escape_controls_in_lines(&Secrets::configured().redact(text).replace("\r\n", "\n"))
+        .into_owned()
 }
 
 /// Redacted before it is cut, so that no half of a secret is left.

@@ -9,7 +9,7 @@ use crate::base::problem::Problem;
 use crate::base::shelf::{Claim, Shelf};
 use crate::base::{files, text};
 use crate::settings::Settings;
-use crate::telemetry::secrets::redact;
+use crate::telemetry::secrets::Secrets;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Health {
@@ -30,6 +30,7 @@ pub struct HealthFile {
     id: String,
     /// A member may not read the operator's definitions.
     may_quote_definition: bool,
+    secrets: Secrets,
 }
 
 impl HealthFile {
@@ -38,6 +39,7 @@ impl HealthFile {
             shelf: Shelf::new(settings.cache_dir().join("health")),
             id: text::digest(server, 16),
             may_quote_definition: settings.member().is_none(),
+            secrets: Secrets::of(settings),
         }
     }
 
@@ -59,8 +61,9 @@ impl HealthFile {
     pub fn note_failure(&self, problem: &Problem) {
         let Problem { cause, hint, .. } =
             if self.may_quote_definition { problem.for_the_user() } else { problem.clone() };
-        let hint = hint.map(|hint| redact(&hint).into_owned());
-        let failure = Some((Timestamp::now(), Problem { hint, ..Problem::new(redact(&cause)) }));
+        let mut problem = Problem { hint, ..Problem::new(cause) };
+        self.secrets.redact_problem(&mut problem);
+        let failure = Some((Timestamp::now(), problem));
         let _ = self.shelf.write(&self.id, &Health { failure, ..self.read() });
     }
 

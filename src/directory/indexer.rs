@@ -20,6 +20,7 @@ use crate::meaning::Embedder;
 use crate::messages::upstream::{Purpose, UpstreamMessage};
 use crate::request::Origin;
 use crate::settings::Settings;
+use crate::telemetry::secrets::Secrets;
 
 /// A server that takes longer than this to start stops holding up the next one.
 const TURN: Duration = Duration::from_secs(2);
@@ -40,6 +41,7 @@ struct Attempt {
 
 pub struct Indexer {
     cache_dir: PathBuf,
+    secrets: Secrets,
     patience: Duration,
     turns: Arc<Semaphore>,
     attempts: Lock<HashMap<String, Attempt>>,
@@ -54,6 +56,7 @@ impl Indexer {
     pub fn new(settings: &Settings, is_long_lived: bool, embedder: Arc<Embedder>) -> Self {
         Self {
             cache_dir: settings.cache_dir(),
+            secrets: Secrets::of(settings),
             patience: if is_long_lived { settings.index_timeout } else { UNTIL_THE_START_ENDS },
             turns: Arc::new(Semaphore::new(STARTED_AT_ONCE)),
             attempts: Lock::default(),
@@ -70,10 +73,10 @@ impl Indexer {
         if unknown.is_empty() {
             return;
         }
-        let cache_dir = self.cache_dir.clone();
+        let (cache_dir, secrets) = (self.cache_dir.clone(), self.secrets.clone());
         let load = move |server: Arc<Server>| {
             let definition = server.definition();
-            Some((Arc::new(cache::load(&cache_dir, &definition)?), definition, server))
+            Some((Arc::new(cache::load(&cache_dir, &definition, &secrets)?), definition, server))
         };
         let found = sync::blocking(move || Vec::from_iter(unknown.into_iter().filter_map(load)));
         join_all(found.await.into_iter().flatten().map(|(tools, definition, server)| async move {

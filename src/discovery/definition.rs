@@ -9,7 +9,7 @@ use super::tool_filter::ToolFilter;
 use crate::base::problem::Problem;
 use crate::base::{json, text};
 use crate::settings::Environment;
-use crate::telemetry::secrets::{is_secret_header, looks_secret};
+use crate::telemetry::credentials::{Finder, is_secret_header, looks_secret};
 
 /// Set for every server, so that a bridge started through a wrapper script knows not to recurse.
 pub const NESTING_MARKER: &str = "MCP_BRIDGE_NESTED";
@@ -129,7 +129,37 @@ impl Definition {
         text::digest(identity, 16)
     }
 
-    pub fn secrets(&self) -> Vec<&str> {
+    /// What redaction hides of this entry.
+    pub fn secrets(&self) -> Vec<String> {
+        let mut finder = Finder::default();
+        let (headers, helper) = match &self.launch.endpoint {
+            Endpoint::Local(Local { command, args, env, .. }) => {
+                finder.text(command);
+                finder.arguments(args);
+                for (name, value) in env {
+                    finder.variable(name, value.as_deref().unwrap_or_default());
+                }
+                return finder.finish();
+            }
+            Endpoint::Remote(Remote { url, headers, headers_helper, oauth, .. }) => {
+                finder.private_url(url);
+                oauth.iter().flat_map(|it| &it.secret).for_each(|it| finder.credential(it));
+                (headers, headers_helper)
+            }
+            Endpoint::OpenApi(api) => {
+                api.base_url.iter().chain([&api.location]).for_each(|url| finder.text(url));
+                (&api.headers, &api.headers_helper)
+            }
+            Endpoint::Unusable(_) => return Vec::new(),
+        };
+        headers.iter().for_each(|(name, value)| finder.header(name, value));
+        helper.iter().for_each(|command| finder.text(command));
+        finder.finish()
+    }
+
+    /// The values whose change does not make this another server. The names of stored files depend
+    /// on this choice, so it must stay as it is when redaction learns of more secrets.
+    pub fn replaceable_credentials(&self) -> Vec<&str> {
         match &self.launch.endpoint {
             Endpoint::Local(local) => {
                 let secret = local.env.iter().filter(|(name, _)| looks_secret(name));
@@ -158,7 +188,7 @@ fn query_secrets(url: &str) -> impl Iterator<Item = &str> {
 }
 
 /// Each value that is a credential, and the token in one such as `Bearer TOKEN`.
-pub fn header_secrets(headers: &BTreeMap<String, String>) -> impl Iterator<Item = &str> {
+fn header_secrets(headers: &BTreeMap<String, String>) -> impl Iterator<Item = &str> {
     let values = headers.iter().filter(|(name, value)| is_secret_header(name, value));
     values.flat_map(|(_, value)| {
         [value.as_str(), value.split_once(' ').map_or("", |(_, token)| token)]

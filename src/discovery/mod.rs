@@ -51,6 +51,7 @@ pub use self::tool_filter::ToolFilter;
 use self::trust::Trust;
 use crate::base::problem::Problem;
 use crate::settings::{Role, Settings};
+use crate::telemetry::secrets::{Secrets, Source};
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Discovery {
@@ -68,11 +69,24 @@ impl Discovery {
     /// Without the diagnostics, which are the operator's. Blocks.
     pub fn for_member(&self, member: &Settings) -> Self {
         let servers = self.servers.iter().map(|(name, it)| (name.clone(), it.for_member(member)));
-        Self { servers: servers.collect(), restarts: self.restarts.clone(), ..Self::default() }
+        let servers = servers.collect();
+        self.spare_server_names(&Secrets::of(member));
+        Self { servers, restarts: self.restarts.clone(), ..Self::default() }
     }
 
     pub fn register_secrets(&self) {
-        crate::telemetry::secrets::register(self.servers.values().flat_map(Definition::secrets));
+        let secrets = Secrets::configured();
+        for (name, definition) in &self.servers {
+            secrets.remember(Source::Entry { server: name.clone() }, definition.secrets());
+        }
+        self.spare_server_names(&secrets);
+    }
+
+    fn spare_server_names(&self, secrets: &Secrets) {
+        // `My-Shop` is also spelled `mcp_my_shop`.
+        let proxies =
+            Vec::from_iter(self.servers.keys().map(|it| it.to_lowercase().replace('-', "_")));
+        secrets.spare_names(self.servers.keys().chain(&proxies).map(String::as_str));
     }
 }
 

@@ -9,7 +9,8 @@ use crate::base::problem::{Problem, Result};
 use crate::base::shelf::Shelf;
 use crate::base::text;
 use crate::settings::Settings;
-use crate::telemetry::secrets;
+use crate::telemetry::credentials::Finder;
+use crate::telemetry::secrets::{Secrets, Source};
 
 const LONGEST_SECRET: usize = 8192;
 
@@ -106,7 +107,10 @@ impl Definition {
             };
             let value =
                 OwnSecrets::of(member).read(&self.name)?.remove(variable).ok_or_else(missing)?;
-            secrets::register_chosen(member.member().unwrap_or_default(), &value);
+            let mut finder = Finder::default();
+            finder.stored(variable, &value);
+            let source = Source::Stored { server: self.name.clone(), variable: variable.clone() };
+            Secrets::of(member).remember(source, finder.finish());
             for text in own.launch.endpoint.settable_values() {
                 *text = text.replace(&placeholder(variable), &value);
             }

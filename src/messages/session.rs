@@ -21,6 +21,8 @@ pub struct Script {
     pub code: String,
     pub servers: Vec<String>,
     pub timeout_seconds: u64,
+    /// Whether the caller asked for a longer timeout than is allowed.
+    pub is_timeout_clamped: bool,
     pub session: String,
     pub is_background: bool,
 }

@@ -42,14 +42,22 @@ impl Name {
         Err(Problem::new(cause).hint("give a plain name, as in name=\"report.csv\""))
     }
 
-    /// `report.tar.gz`, then `report-2.tar.gz`.
+    /// `report.tar.gz`, then `report-2.tar.gz`. After a number or a month, `-2` would read as part
+    /// of a date, so `report 2026-11.xlsx` is followed by `report 2026-11 (2).xlsx`.
     pub(super) fn numbered(&self, number: u32) -> Self {
         if number == 1 {
             return self.clone();
         }
         let end = self.0.rfind(".tar.").or(self.0.rfind('.')).unwrap_or(self.0.len());
         let (stem, extension) = self.0.split_at(end);
-        Self(format!("{stem}-{number}{extension}"))
+        let last_word = stem.rsplit(|it: char| !it.is_alphabetic()).next().unwrap_or_default();
+        let is_month =
+            ["%b", "%B"].iter().any(|it| jiff::fmt::strtime::parse(it, last_word).is_ok());
+        if is_month || stem.contains(char::is_numeric) {
+            Self(format!("{stem} ({number}){extension}"))
+        } else {
+            Self(format!("{stem}-{number}{extension}"))
+        }
     }
 
     pub fn mime_type(&self) -> &'static str {
@@ -60,5 +68,24 @@ impl Name {
 impl fmt::Display for Name {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(&self.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_second_files_number_does_not_read_as_part_of_a_date() {
+        for (first, second) in [
+            ("sales.xlsx", "sales-2.xlsx"),
+            ("market.tar.gz", "market-2.tar.gz"),
+            ("report 2026-11.xlsx", "report 2026-11 (2).xlsx"),
+            ("2026.csv", "2026 (2).csv"),
+            ("report-nov.xlsx", "report-nov (2).xlsx"),
+            ("sales November", "sales November (2)"),
+        ] {
+            assert_eq!(Name::proposed(first).unwrap().numbered(2).to_string(), second);
+        }
     }
 }

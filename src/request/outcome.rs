@@ -1,11 +1,16 @@
 //! How a run ended, before it is rendered for a client or a terminal.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 
 use crate::base::problem::Problem;
 use crate::base::text;
 use crate::request::image::Image;
-use crate::telemetry::secrets::redact;
+use crate::telemetry::secrets::{MARKER, Secrets};
+
+const REDACTION_NOTE: &str = "A configured secret was replaced with [redacted] in this reply. \
+    Variables hold the real text: use them, and do not copy the marker into a call.";
 
 #[derive(
     Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr,
@@ -52,6 +57,16 @@ pub struct Writes {
     pub failed: u64,
 }
 
+impl fmt::Display for Writes {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { server, tool, completed, in_flight, failed } = self;
+        write!(formatter, "{server}.{tool}: {completed} completed")?;
+        let others = [(*failed, "failed"), (*in_flight, "in flight, outcome unknown")];
+        let mut others = others.into_iter().filter(|(count, _)| *count > 0);
+        others.try_for_each(|(count, what)| write!(formatter, ", {count} {what}"))
+    }
+}
+
 /// A file that the code handed to the user.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -78,6 +93,9 @@ pub struct Outcome {
     pub servers: Vec<String>,
     pub timeout_seconds: Option<u64>,
     pub writes: Vec<Writes>,
+    /// Those of the session's earlier runs whose replies were lost. Set only for one reply.
+    #[serde(skip)]
+    pub earlier_writes: Vec<Writes>,
     pub notes: Vec<String>,
     /// Why the session lost its state, in case this reply goes unread.
     pub state_loss: Option<String>,
@@ -87,10 +105,21 @@ pub struct Outcome {
 
 impl Outcome {
     pub fn failure(status: Status, problem: &Problem) -> Self {
-        let redacted = |text: &String| redact(text).into_owned();
-        let hint = problem.hint.as_ref().map(redacted);
-        let error = Problem { hint, ..Problem::new(redacted(&problem.cause)) };
+        let error = Problem { hint: problem.hint.clone(), ..Problem::new(&problem.cause) };
         Self { status, error: Some(error), ..Self::default() }
+    }
+
+    /// Hides secrets in the error and the notes, as they are in the output already, and adds a
+    /// note if the reader gets altered text.
+    pub fn redact(&mut self, secrets: &Secrets) {
+        self.error.iter_mut().for_each(|error| secrets.redact_problem(error));
+        self.notes.iter_mut().for_each(|note| *note = secrets.redact(note).into_owned());
+        let Printed { stdout, stderr, was_redacted } = &self.printed;
+        let printed = [stdout, stderr].into_iter().filter(|_| *was_redacted);
+        let texts = printed.chain(self.error.iter().map(|it| &it.cause)).chain(&self.notes);
+        if texts.into_iter().any(|text| text.contains(MARKER)) {
+            self.notes.push(REDACTION_NOTE.to_owned());
+        }
     }
 
     /// The part that the audit trail keeps.
@@ -130,14 +159,8 @@ impl Outcome {
 
     /// What the reader must know beyond the output: its files, what it wrote, and the notes.
     pub fn remarks(&self) -> Vec<String> {
-        let writes =
-            self.writes.iter().map(|Writes { server, tool, completed, in_flight, failed }| {
-                let counts = [(*failed, "failed"), (*in_flight, "in flight, outcome unknown")];
-                let others = counts.into_iter().filter(|(count, _)| *count > 0);
-                let others: String =
-                    others.map(|(count, what)| format!(", {count} {what}")).collect();
-                format!("writes: {server}.{tool}: {completed} completed{others}")
-            });
+        let writes = self.writes.iter().map(|writes| format!("writes: {writes}"));
+        let earlier = self.earlier_writes.iter().map(|writes| format!("earlier writes: {writes}"));
         let files = self.files.iter();
         let files = files.map(|file| {
             format!(
@@ -146,7 +169,11 @@ impl Outcome {
                 text::byte_size(file.size)
             )
         });
-        files.chain(writes).chain(self.notes.iter().map(|note| format!("note: {note}"))).collect()
+        files
+            .chain(writes)
+            .chain(earlier)
+            .chain(self.notes.iter().map(|note| format!("note: {note}")))
+            .collect()
     }
 
     /// The summary and the rest of the error, unless a traceback has already said it.

@@ -19,7 +19,7 @@ use crate::outputs::{Draft, Name, Outputs, download_path};
 use crate::request::outcome::DeliveredFile;
 use crate::request::random_id;
 use crate::settings::Settings;
-use crate::telemetry::secrets::redact;
+use crate::telemetry::secrets::Secrets;
 
 #[derive(Deserialize, VariantNames)]
 #[serde(rename_all = "snake_case")]
@@ -64,7 +64,8 @@ impl<'a> Deliveries<'a> {
     }
 
     async fn begin(&self, name: &str, size: u64) -> Result<String> {
-        let (name, outputs) = (Name::proposed(&redact(name))?, Outputs::of(self.settings));
+        let (name, outputs) =
+            (Name::proposed(&Secrets::of(self.settings).redact(name))?, Outputs::of(self.settings));
         let place = self.places.clone().try_acquire_owned().map_err(|_| {
             Problem::new(format!("over the limit of {FILES_IN_A_RUN} delivered files in one run"))
                 .hint("put them in one zip file")

@@ -8,12 +8,13 @@ use crate::messages::session::Script;
 use crate::request::outcome::{Outcome, Status};
 use crate::sandbox::Mounts;
 use crate::sandbox::frames::Report;
-use crate::telemetry::secrets::redact;
+use crate::telemetry::secrets::Secrets;
 
 /// The guest's notes are untrusted, and outside the output limit.
 const MOST_GUEST_NOTES: usize = 10;
 
 pub fn judge(ending: &Ending, script: &Script, Mounts { settings, store, .. }: &Mounts) -> Outcome {
+    let secrets = Secrets::of(settings);
     let error = |cause: &str| Outcome::failure(Status::Error, &Problem::new(cause));
     let mut outcome = match (ending.interruption, &ending.report) {
         (Some(Interruption::Timeout), _) => Outcome {
@@ -38,27 +39,17 @@ pub fn judge(ending: &Ending, script: &Script, Mounts { settings, store, .. }: &
             Outcome { exit_code: Some(0), ..Outcome::default() }
         }
         (None, Ok(report)) => {
-            let cause = redact(report.error.as_deref().unwrap_or("the code failed"));
+            let cause = secrets.redact(report.error.as_deref().unwrap_or("the code failed"));
             Outcome { exit_code: Some(report.exit_code), ..error(&text::shorten(&cause, 300)) }
         }
         (None, Err(exit)) => Outcome { exit_code: exit.code(), ..error(&exit.describe()) },
     };
-    // A longer timeout would be clamped in silence, and the retry wasted.
-    let (longest, note) = if script.is_background {
-        (settings.max_job_seconds, "MCP_BRIDGE_MAX_JOB_TIME allows no longer: split the work.")
-    } else {
-        (
-            settings.max_timeout_seconds,
-            "MCP_BRIDGE_MAX_TIMEOUT allows no longer: use `background: true`.",
-        )
-    };
-    if outcome.timeout_seconds == Some(longest) {
-        outcome.notes.push(note.to_owned());
-    }
     match &ending.report {
         Ok(report) => {
             let notes = report.notes.iter().take(MOST_GUEST_NOTES);
-            outcome.notes.extend(notes.map(|note| text::shorten(&redact(note), 1000).into_owned()));
+            outcome
+                .notes
+                .extend(notes.map(|note| text::shorten(&secrets.redact(note), 1000).into_owned()));
         }
         Err(exit) => {
             let why =

@@ -11,7 +11,6 @@ use strum::{Display, EnumString, VariantNames};
 use crate::base::json;
 use crate::base::limits::{KIB, MESSAGE_BYTES};
 use crate::base::problem::{Problem, ProblemKind, Result};
-use crate::telemetry::secrets::redact;
 use crate::wire::{self, Line};
 
 /// Reports are parsed into lists, which take many times the room of their JSON.
@@ -182,8 +181,7 @@ impl HostFrame<'_> {
                     ProblemKind::Deferred => HostTag::Recorded,
                     _ => HostTag::Error,
                 };
-                // Errors quote servers' stderr and URLs, and credentials stay on the host.
-                (tag, id, json::encode_bytes(&redact(&problem.to_string())))
+                (tag, id, json::encode_bytes(&problem.to_string()))
             }
         };
         vec![format!("{tag} {id} ").into(), payload]

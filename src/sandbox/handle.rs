@@ -16,6 +16,7 @@ use crate::base::problem::{Problem, Result};
 use crate::base::sync::{self, Task};
 use crate::store::Change;
 use crate::telemetry::metrics;
+use crate::telemetry::secrets::Secrets;
 use crate::wire::{LineReader, LineWriter};
 
 /// Dropping it ends the sandbox.
@@ -40,7 +41,8 @@ impl Sandbox {
         mounted: Mounted,
         folders: &FolderMounts,
     ) -> Result<Self> {
-        let output = Arc::new(Output::new(mounts.settings.max_output_chars));
+        let output =
+            Arc::new(Output::new(mounts.settings.max_output_chars, Secrets::of(&mounts.settings)));
         let starting = async {
             let Launched { to_guest, from_guest, process } =
                 backend.launch(mounts, folders, output.clone()).await?;
@@ -90,7 +92,11 @@ impl Sandbox {
     }
 
     /// A frame for a sandbox that is gone is lost; [`Process::wait`] tells of that.
-    pub async fn send(&self, frame: HostFrame<'_>) {
+    pub async fn send(&self, mut frame: HostFrame<'_>) {
+        // Errors quote servers' stderr and URLs, and credentials stay on the host.
+        if let HostFrame::Answer { answer: Err(problem), .. } = &mut frame {
+            self.output.secrets.redact_problem(problem);
+        }
         let _ = self.writer.send(frame.encode()).await;
     }
 

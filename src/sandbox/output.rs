@@ -10,7 +10,7 @@ use crate::base::limits::LAST_OUTPUT_BYTES;
 use crate::base::sync::Lock;
 use crate::base::{json, text};
 use crate::request::outcome::Printed;
-use crate::telemetry::secrets::{redact, settled_length};
+use crate::telemetry::secrets::Secrets;
 
 /// Kept beyond what can be shown, so that a secret which straddles the cut is still recognised.
 const MARGIN_BYTES: usize = 4096;
@@ -24,6 +24,7 @@ pub enum Stream {
 
 pub struct Output {
     max_chars: usize,
+    pub(super) secrets: Secrets,
     streams: Lock<[Capture; 2]>,
     transcript: Lock<Transcript>,
     last: Lock<Transcript>,
@@ -33,9 +34,9 @@ pub struct Output {
 }
 
 impl Output {
-    pub fn new(max_chars: usize) -> Self {
+    pub fn new(max_chars: usize, secrets: Secrets) -> Self {
         let (streams, transcript, last, unread, journal) = Default::default();
-        Self { max_chars, streams, transcript, last, unread, journal }
+        Self { max_chars, secrets, streams, transcript, last, unread, journal }
     }
 
     pub fn push(&self, stream: Stream, bytes: &[u8]) {
@@ -52,7 +53,7 @@ impl Output {
     /// All that a run which goes on has printed.
     pub fn so_far(&self) -> Printed {
         let mut captures = self.streams.lock().clone();
-        captures.iter_mut().for_each(|capture| drop(capture.split_off_unsettled()));
+        captures.iter_mut().for_each(|capture| drop(capture.split_off_unsettled(&self.secrets)));
         self.shown(captures, PRINT_LESS)
     }
 
@@ -60,7 +61,7 @@ impl Output {
     pub fn take_unread(&self) -> Printed {
         let (streams, mut unread) = (self.streams.lock(), self.unread.lock());
         let mut captures = unread.take().unwrap_or_else(|| streams.clone());
-        *unread = Some(captures.each_mut().map(Capture::split_off_unsettled));
+        *unread = Some(captures.each_mut().map(|it| it.split_off_unsettled(&self.secrets)));
         self.shown(captures, PRINT_LESS)
     }
 
@@ -85,7 +86,8 @@ impl Output {
         self.cut(&format!("in the next run, `out = runtime.last_output()` gets {part} of it"))
     }
 
-    /// The stdout that [`Self::take_and_keep`] last took.
+    /// The stdout that [`Self::take_and_keep`] last took. It is not redacted: the code that printed
+    /// it had the secrets already, and would take a marker for data.
     pub fn last_as_json(&self) -> Bytes {
         self.last.lock().as_json()
     }
@@ -96,7 +98,7 @@ impl Output {
     }
 
     fn shown(&self, captures: [Capture; 2], advice_for_stdout: &str) -> Printed {
-        let [stdout, stderr] = captures.map(Capture::decode);
+        let [stdout, stderr] = captures.map(|capture| capture.decode(&self.secrets));
         // A flood on stdout must not push out the traceback.
         let stderr_share =
             stderr.chars.min(self.max_chars.saturating_sub(stdout.chars).max(self.max_chars / 4));
@@ -126,7 +128,7 @@ impl Transcript {
     fn as_json(&mut self) -> Bytes {
         let encode = || {
             let start = std::mem::take(&mut self.start);
-            let mut text = redact(&String::from_utf8_lossy(&start)).into_owned();
+            let mut text = String::from_utf8_lossy(&start).into_owned();
             if self.total_bytes > LAST_OUTPUT_BYTES {
                 text.truncate(text.floor_char_boundary(LAST_OUTPUT_BYTES));
                 let lost = self.total_bytes - LAST_OUTPUT_BYTES;
@@ -155,23 +157,23 @@ impl Capture {
     }
 
     /// Takes off the end if it is half of a secret or of a character.
-    fn split_off_unsettled(&mut self) -> Self {
+    fn split_off_unsettled(&mut self, secrets: &Secrets) -> Self {
         let backwards = self.head.iter().chain(&self.tail).rev();
         let mut end: Vec<u8> = backwards.take(MARGIN_BYTES).copied().collect();
         end.reverse();
         let half = end.utf8_chunks().last().map_or(0, |chunk| chunk.invalid().len());
-        let unsettled = end.split_off(settled_length(&end).min(end.len() - half));
+        let unsettled = end.split_off(secrets.settled_length(&end).min(end.len() - half));
         self.head.truncate(self.head.len() - unsettled.len().saturating_sub(self.tail.len()));
         self.tail.truncate(self.tail.len().saturating_sub(unsettled.len()));
         Self { head: unsettled, ..Self::default() }
     }
 
-    fn decode(mut self) -> Decoded {
+    fn decode(mut self, secrets: &Secrets) -> Decoded {
         let has_gap = self.dropped_chars > 0;
         self.head
             .extend(self.tail.into_iter().skip_while(|byte| has_gap && !starts_character(byte)));
         let text = String::from_utf8_lossy(&self.head);
-        let text = redact(&text);
+        let text = secrets.redact(&text);
         let was_redacted = matches!(text, std::borrow::Cow::Owned(_));
         Decoded {
             chars: text.chars().count() + self.dropped_chars,
@@ -210,7 +212,7 @@ mod tests {
 
     #[test]
     fn the_ends_are_kept_around_a_count_of_the_rest() {
-        let output = Output::new(16);
+        let output = Output::new(16, Secrets::configured());
         output.push(Stream::Stdout, "é".repeat(50_000).as_bytes());
         output.push(Stream::Stdout, b"end");
         output.push(Stream::Stderr, b"bad\xff");

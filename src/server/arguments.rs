@@ -10,9 +10,26 @@ use crate::base::text;
 use crate::messages::session::{DEFAULT_SESSION, Script};
 use crate::settings::Settings;
 
+/// Background code that ends within this time is answered as any other.
+const BACKGROUND_WAIT: Duration = Duration::from_secs(1);
+
 pub enum Wish {
     Run(Result<Script>),
     Look { job: String, wait: Duration },
+}
+
+impl Wish {
+    /// How long the request waits before it is answered with a job that goes on.
+    pub fn longest_wait(&self, settings: &Settings) -> Option<Duration> {
+        match self {
+            Self::Run(Ok(script)) if script.is_background => Some(BACKGROUND_WAIT),
+            Self::Run(Ok(script)) if script.timeout_seconds > settings.max_timeout_seconds => {
+                Some(Duration::from_secs(settings.max_timeout_seconds))
+            }
+            Self::Run(_) => None,
+            Self::Look { wait, .. } => Some(*wait),
+        }
+    }
 }
 
 pub fn parse_call(mut arguments: Map<String, Value>, settings: &Settings) -> Wish {
@@ -41,15 +58,15 @@ pub fn parse_call(mut arguments: Map<String, Value>, settings: &Settings) -> Wis
 pub fn parse(mut arguments: Map<String, Value>, settings: &Settings) -> Result<Script> {
     let mut take = |name| arguments.remove(name).unwrap_or_default();
     let is_background = background(&take("background"))?;
-    let (usual, longest) = if is_background {
-        (settings.max_job_seconds, settings.max_job_seconds)
-    } else {
-        (settings.timeout_seconds, settings.max_timeout_seconds)
-    };
+    let (longest, _) = settings.time_limit(is_background);
+    let usual = if is_background { longest } else { settings.timeout_seconds };
+    let (code, servers, asked) =
+        (code(take("code"))?, servers(take("servers"))?, timeout(&take("timeout"))?);
     Ok(Script {
-        code: code(take("code"))?,
-        servers: servers(take("servers"))?,
-        timeout_seconds: timeout(&take("timeout"))?.unwrap_or(usual).clamp(1, longest),
+        code,
+        servers,
+        timeout_seconds: asked.unwrap_or(usual).clamp(1, longest),
+        is_timeout_clamped: asked.is_some_and(|asked| asked > longest),
         session: session(take("session"))?,
         is_background,
     })
@@ -129,7 +146,8 @@ mod tests {
             (json!(45.0), 45),
             (json!(null), 30),
             (json!(-3), 1),
-            (json!(1e30), 120),
+            (json!(300), 300),
+            (json!(1e30), 3600),
         ] {
             assert_eq!(
                 parsed(json!({"code": "1", "timeout": given})).unwrap().timeout_seconds,
@@ -139,6 +157,16 @@ mod tests {
         for given in [json!("github"), json!(["github"]), json!("[\"github\"]")] {
             assert_eq!(parsed(json!({"code": "1", "servers": given})).unwrap().servers, ["github"]);
         }
+    }
+
+    #[test]
+    fn a_run_that_may_outlast_the_foreground_becomes_a_job_at_its_limit() {
+        let settings = Settings::read(Default::default()).unwrap();
+        let wait = |timeout: u64| {
+            let arguments = rmcp::model::object(json!({"code": "1", "timeout": timeout}));
+            parse_call(arguments, &settings).longest_wait(&settings)
+        };
+        assert_eq!([wait(120), wait(300)], [None, Some(Duration::from_secs(120))]);
     }
 
     #[test]

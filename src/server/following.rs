@@ -3,21 +3,23 @@
 use std::future::pending;
 
 use rmcp::model::{
-    CallToolResponse, CustomRequest, InputRequiredResult, ProgressNotificationParam, RequestId,
-    ServerRequest,
+    CallToolResponse, CallToolResult, CustomRequest, InputRequiredResult,
+    ProgressNotificationParam, RequestId, ServerRequest,
 };
 use rmcp::service::{OriginatingRequestId, PeerRequestOptions, RequestContext};
 use rmcp::{Peer, RoleServer};
 use serde_json::json;
 use tokio::time::{Instant, sleep_until};
 
+use super::delivery::{self, RecentReplies};
 use super::parking::{Followed, Parking};
 use super::profile::Profile;
 use super::reply;
 use crate::base::text;
 use crate::request::Step;
 use crate::request::asking::Question;
-use crate::telemetry::secrets::redact;
+use crate::request::outcome::Outcome;
+use crate::telemetry::secrets::Secrets;
 use crate::tenant::{Look, RunEvent, Tenant};
 
 /// The key of our question in `inputRequests`, and of its answer in `inputResponses`.
@@ -28,6 +30,7 @@ pub struct Follower<'a> {
     pub request: &'a RequestContext<RoleServer>,
     pub client: &'static Profile,
     pub parking: &'a Parking,
+    pub recent_replies: &'a RecentReplies,
     pub tenant: &'a Tenant,
 }
 
@@ -74,20 +77,18 @@ impl Follower<'_> {
             };
             match event {
                 RunEvent::Finished(outcome) => {
-                    return Ok(reply::render(
-                        &outcome,
-                        followed.request_id(),
-                        self.client,
-                        settings,
-                    )
-                    .into());
+                    return Ok(self.reply(outcome, followed.request_id()).into());
                 }
                 RunEvent::Progress(step) => {
                     let Some(token) = request.meta.get_progress_token() else { continue };
                     steps += 1.0;
                     let progress = ProgressNotificationParam::new(token, steps);
-                    let _ =
-                        request.peer.notify_progress(progress.with_message(describe(&step))).await;
+                    let _ = request
+                        .peer
+                        .notify_progress(
+                            progress.with_message(describe(&step, &Secrets::of(settings))),
+                        )
+                        .await;
                     // Events come first above, and a server can send progress without a pause.
                     if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
                         break;
@@ -115,12 +116,23 @@ impl Follower<'_> {
         outcome.notes.push(format!(
             "It is still running. To wait for it, call run_python with `job: \"{id}\"` and no code."
         ));
-        reply::render(&outcome, &look.record.request_id, self.client, self.tenant.settings()).into()
+        outcome.redact(&Secrets::of(self.tenant.settings()));
+        self.reply(outcome, &look.record.request_id).into()
+    }
+
+    /// The reply about `run`, with the writes of earlier runs whose replies were lost.
+    pub fn reply(&self, mut outcome: Outcome, run: &crate::request::RequestId) -> CallToolResult {
+        if !delivery::is_unreachable(self.request)
+            && let Some(report) = self.tenant.unreported.report(run, &mut outcome)
+        {
+            self.recent_replies.add(self.request.id.clone(), report);
+        }
+        reply::render(&outcome, run, self.client, self.tenant.settings())
     }
 }
 
-fn describe(step: &Step) -> String {
-    let message = text::shorten(&redact(&step.message), 300).into_owned();
+fn describe(step: &Step, secrets: &Secrets) -> String {
+    let message = text::shorten(&secrets.redact(&step.message), 300).into_owned();
     match step.bytes {
         Some((done, total @ 1..)) => {
             format!("{message}: {} of {}", text::byte_size(done), text::byte_size(total))

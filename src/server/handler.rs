@@ -2,14 +2,13 @@
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures::FutureExt;
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, CustomRequest, CustomResult, DiscoverResult,
-    ErrorCode, ErrorData, Implementation, ListResourcesResult, ListToolsResult,
-    PaginatedRequestParams, ReadResourceRequestParams, ReadResourceResponse, ReadResourceResult,
-    Resource, ResourceContents, ServerCapabilities, ServerConfig,
+    CallToolRequestParams, CallToolResponse, CancelledNotificationParam, CustomRequest,
+    CustomResult, DiscoverResult, ErrorCode, ErrorData, Implementation, ListResourcesResult,
+    ListToolsResult, PaginatedRequestParams, ReadResourceRequestParams, ReadResourceResponse,
+    ReadResourceResult, Resource, ResourceContents, ServerCapabilities, ServerConfig,
 };
 use rmcp::service::{NotificationContext, RequestContext};
 use rmcp::{RoleServer, ServerHandler};
@@ -17,6 +16,7 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::arguments::Wish;
+use super::delivery::RecentReplies;
 use super::following::{Follower, QUESTION_KEY};
 use super::parking::{Followed, Parking};
 use super::profile::Profile;
@@ -29,8 +29,6 @@ use crate::tenant::{Requester, Tenant};
 use crate::upstream::roots::Roots;
 
 const MANUAL_URI: &str = "resource://mcp-server-code-execution-mode/capabilities";
-/// Background code that ends within this time is answered as any other.
-const BACKGROUND_WAIT: Duration = Duration::from_secs(1);
 const MARKDOWN: &str = "text/markdown";
 
 type Request = RequestContext<RoleServer>;
@@ -38,6 +36,7 @@ type Request = RequestContext<RoleServer>;
 pub struct Handler {
     tenant: Arc<Tenant>,
     parking: Arc<Parking>,
+    recent_replies: RecentReplies,
     /// Set over HTTP, where a legacy client keeps its handler for as long as its MCP session.
     window: Option<u64>,
 }
@@ -50,11 +49,21 @@ impl Drop for Handler {
 
 impl Handler {
     pub fn new(tenant: Arc<Tenant>) -> Self {
-        Self { tenant, parking: Arc::default(), window: None }
+        Self {
+            tenant,
+            parking: Arc::default(),
+            recent_replies: RecentReplies::default(),
+            window: None,
+        }
     }
 
     pub fn for_window(&self, window: u64) -> Self {
-        Self { tenant: self.tenant.clone(), parking: self.parking.clone(), window: Some(window) }
+        Self {
+            tenant: self.tenant.clone(),
+            parking: self.parking.clone(),
+            recent_replies: RecentReplies::default(),
+            window: Some(window),
+        }
     }
 
     /// A remote client's roots would point a local server at the operator's folders.
@@ -67,6 +76,7 @@ impl Handler {
             request,
             client: profile_of(request),
             parking: &self.parking,
+            recent_replies: &self.recent_replies,
             tenant: &self.tenant,
         }
     }
@@ -83,12 +93,7 @@ impl Handler {
         require_our_tool(&call)?;
         let (settings, follower) = (self.tenant.settings(), self.follower(&request));
         let wish = arguments::parse_call(call.arguments.take().unwrap_or_default(), settings);
-        let wait = match &wish {
-            Wish::Run(script) => {
-                script.as_ref().is_ok_and(|it| it.is_background).then_some(BACKGROUND_WAIT)
-            }
-            Wish::Look { wait, .. } => Some(*wait),
-        };
+        let wait = wish.longest_wait(settings);
         let is_run = matches!(wish, Wish::Run(_));
         let followed = if let Some(ticket) = &call.request_state {
             let answer =
@@ -126,7 +131,9 @@ impl Handler {
                 Err(problem) => Err(problem),
             },
         };
-        let window = self.window.filter(|_| self.follower(request).is_legacy());
+        let follower = self.follower(request);
+        let window =
+            self.window.filter(|_| follower.is_legacy() && follower.client.keeps_its_session);
         let client = Requester { window, ..describe_client(request) };
         Followed::Run(self.tenant.submit(script, &client).await)
     }
@@ -136,6 +143,13 @@ impl Handler {
         let call: CallToolRequestParams = serde_json::from_value(params)
             .map_err(|error| ErrorData::invalid_params(error.to_string(), None))?;
         require_our_tool(&call)?;
+        // It may still have a tool list that offered tasks.
+        if !profile_of(request).is_offered_tasks {
+            return match self.call_tool(call, request.clone()).await? {
+                CallToolResponse::Complete(result) => Ok(tasks::legacy_result(json!(result))),
+                _ => Err(ErrorData::internal_error("a legacy call needs a whole result", None)),
+            };
+        }
         let mut given = call.arguments.unwrap_or_default();
         given.insert("background".to_owned(), true.into());
         let look =
@@ -193,6 +207,16 @@ impl ServerHandler for Handler {
         Ok(DiscoverResult::from_server_info(self.supported_protocol_versions().into_owned(), info))
     }
 
+    async fn on_cancelled(
+        &self,
+        cancelled: CancelledNotificationParam,
+        _: NotificationContext<RoleServer>,
+    ) {
+        if let Some(report) = cancelled.request_id.and_then(|id| self.recent_replies.take(&id)) {
+            self.tenant.unreported.restore(report);
+        }
+    }
+
     async fn on_initialized(&self, client: NotificationContext<RoleServer>) {
         self.on_roots_list_changed(client).await;
     }
@@ -233,9 +257,10 @@ impl ServerHandler for Handler {
         let (method, params) = (custom.method, custom.params.unwrap_or_default());
         let answering = async {
             match method.strip_prefix(tasks::DIVERTED).unwrap_or_default() {
-                "tools/list" => {
-                    Ok(tasks::legacy_tool_list(tool::definition(self.tenant.settings())))
-                }
+                "tools/list" => Ok(tasks::legacy_tool_list(
+                    tool::definition(self.tenant.settings()),
+                    profile_of(&request),
+                )),
                 "tools/call" => self.start_task(params, &request).await,
                 method @ ("tasks/get" | "tasks/result" | "tasks/cancel" | "tasks/update") => {
                     let id = params["taskId"].as_str().unwrap_or_default();

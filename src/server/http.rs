@@ -5,15 +5,15 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use axum::body::Body;
-use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
+use axum::http::header::{ACCEPT, CACHE_CONTROL, CONTENT_TYPE};
 use axum::http::request::Parts;
-use axum::http::{HeaderMap, Request, StatusCode};
+use axum::http::{HeaderMap, HeaderValue, Request, StatusCode};
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt};
-use indexmap::IndexSet;
+use indexmap::IndexMap;
 use rmcp::transport::streamable_http_server::session::local::LocalSessionManager;
 use rmcp::transport::streamable_http_server::{
     SessionId, SessionManager, StreamableHttpServerConfig, StreamableHttpService,
@@ -23,7 +23,9 @@ use serde_json::value::RawValue;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
+use super::delivery::StreamWatch;
 use super::handler::Handler;
+use super::profile::Profile;
 use super::tasks;
 use crate::base::json;
 use crate::base::limits::{REQUEST_BYTES, WINDOWS};
@@ -45,7 +47,7 @@ pub struct Endpoint {
     service: StreamableHttpService<Handler, LocalSessionManager>,
     sessions: Arc<LocalSessionManager>,
     /// The most recently used comes last.
-    windows: Lock<IndexSet<SessionId>>,
+    windows: Lock<IndexMap<SessionId, &'static Profile>>,
 }
 
 impl Endpoint {
@@ -98,33 +100,43 @@ impl Endpoint {
 
     pub async fn handle(&self, mut head: Parts, body: Bytes) -> Response {
         let body = diverted(&mut head.headers, body.slice_ref(rpc::without_bom(&body)));
+        let client = Profile::of(&client_name(&body));
         if let Some(id) = session_in(&head.headers) {
-            self.note_use(id).await;
+            self.note_use(id, client).await;
         }
+        accept_json_too(&mut head.headers);
+        let stream = StreamWatch::begin(&mut head);
         let service = self.service.clone();
         let request = Request::from_parts(head, Body::from(body));
         let mut answering = async move { service.handle(request).await.into_response() }.boxed();
         // rmcp sends a modern client nothing, not even headers, until the handler speaks.
         let Ok(response) = timeout(KEEP_ALIVE, &mut answering).await else {
-            return as_response(keep_alive_until(answering));
+            return stream.follow(as_response(keep_alive_until(answering)));
         };
         if let Some(id) = session_in(response.headers()) {
-            self.note_use(id).await;
+            self.note_use(id, client).await;
         }
-        response
+        if is_stream(&response) { stream.follow(response) } else { response }
     }
 
-    /// Many clients never close their sessions.
-    async fn note_use(&self, id: SessionId) {
+    /// Many clients never close their sessions. `client` counts only for a new session.
+    async fn note_use(&self, id: SessionId, client: &'static Profile) {
         let open = self.sessions.sessions.read().await;
         let oldest = {
             let mut windows = self.windows.lock();
-            windows.retain(|window| *window != id && open.contains_key(window));
-            windows.extend(open.contains_key(&id).then_some(id));
-            (windows.len() > WINDOWS).then(|| windows.shift_remove_index(0)).flatten()
+            let client = windows.shift_remove(&id).unwrap_or(client);
+            windows.insert(id, client);
+            windows.retain(|window, _| open.contains_key(window));
+            // A client that opens a session for each call must not push out a window, with its
+            // variables. Its latest few sessions may still be in use.
+            let mut disposable =
+                windows.values().enumerate().filter(|(_, it)| !it.keeps_its_session);
+            let first = disposable.next().filter(|_| disposable.count() >= WINDOWS / 4);
+            let position = first.map_or(0, |(position, _)| position);
+            (windows.len() > WINDOWS).then(|| windows.shift_remove_index(position)).flatten()
         };
         drop(open);
-        if let Some(oldest) = oldest {
+        if let Some((oldest, _)) = oldest {
             let _ = self.sessions.close_session(&oldest).await;
         }
     }
@@ -132,6 +144,26 @@ impl Endpoint {
 
 fn session_in(headers: &HeaderMap) -> Option<SessionId> {
     Some(headers.get(SESSION_HEADER)?.to_str().ok()?.into())
+}
+
+/// The name in an `initialize` request, or an empty one.
+fn client_name(message: &[u8]) -> String {
+    let method = rpc::Envelope::parse(message).and_then(|it| it.method);
+    let handshake = method.filter(|method| method.get() == r#""initialize""#);
+    let message: Value =
+        handshake.and_then(|_| serde_json::from_slice(message).ok()).unwrap_or_default();
+    message["params"]["clientInfo"]["name"].as_str().unwrap_or_default().to_owned()
+}
+
+/// rmcp demands both types, though it answers with a stream. claude.ai may name only that one.
+fn accept_json_too(headers: &mut HeaderMap) {
+    if headers.get(ACCEPT).and_then(|it| it.to_str().ok()).is_some_and(|it| it.contains(EVENTS)) {
+        headers.insert(ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
+    }
+}
+
+fn is_stream(response: &Response) -> bool {
+    response.headers().get(CONTENT_TYPE).is_some_and(|kind| kind == EVENTS)
 }
 
 fn diverted(headers: &mut HeaderMap, body: Bytes) -> Bytes {
@@ -154,7 +186,7 @@ fn as_response(events: Events) -> Response {
 }
 
 fn events_of(response: Response) -> Events {
-    let is_stream = response.headers().get(CONTENT_TYPE).is_some_and(|kind| kind == EVENTS);
+    let is_stream = is_stream(&response);
     let body = response.into_body().into_data_stream();
     if is_stream {
         return body.boxed();

@@ -2,6 +2,7 @@
 
 pub mod arguments;
 mod batch;
+mod delivery;
 mod files;
 mod following;
 mod handler;

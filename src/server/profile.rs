@@ -34,6 +34,10 @@ pub struct Profile {
     accepts: &'static [Content],
     /// How long it waits for a call, unless the user sets otherwise.
     patience: Option<Duration>,
+    /// False if it would make a task of every call, and not cancel the task when the user stops it.
+    pub is_offered_tasks: bool,
+    /// False if it opens a new MCP session for each turn or call, so that one is not a window.
+    pub keeps_its_session: bool,
 }
 
 const ALL: &[Content] = &[Content::Image, Content::ResourceLink];
@@ -43,16 +47,35 @@ const fn seconds(count: u64) -> Option<Duration> {
     Some(Duration::from_secs(count))
 }
 
+const UNKNOWN: Profile = Profile {
+    name: "",
+    shows: Shows::Text,
+    accepts: ALL,
+    patience: None,
+    is_offered_tasks: true,
+    keeps_its_session: true,
+};
+const VS_CODE: Profile = Profile { name: "Visual Studio Code", is_offered_tasks: false, ..UNKNOWN };
+const WEB_CHAT: Profile =
+    Profile { accepts: IMAGES, patience: seconds(60), keeps_its_session: false, ..UNKNOWN };
+
 #[rustfmt::skip]
-const KNOWN: [Profile; 5] = [
-    Profile { name: "claude-code", shows: Shows::Structured, accepts: ALL, patience: None },
-    Profile { name: "codex", shows: Shows::Structured, accepts: IMAGES, patience: seconds(300) },
-    Profile { name: "opencode", shows: Shows::Text, accepts: IMAGES, patience: seconds(60) },
-    Profile { name: "gemini-cli", shows: Shows::Both, accepts: ALL, patience: seconds(600) },
-    // Claude Desktop and claude.ai.
-    Profile { name: "claude-ai", shows: Shows::Text, accepts: IMAGES, patience: seconds(60) },
+const KNOWN: [Profile; 11] = [
+    Profile { name: "claude-code", shows: Shows::Structured, ..UNKNOWN },
+    Profile { name: "codex", shows: Shows::Structured, accepts: IMAGES, patience: seconds(300), ..UNKNOWN },
+    Profile { name: "opencode", accepts: IMAGES, patience: seconds(60), ..UNKNOWN },
+    Profile { name: "gemini-cli", shows: Shows::Both, patience: seconds(600), ..UNKNOWN },
+    // Claude Desktop.
+    Profile { name: "claude-ai", accepts: IMAGES, patience: seconds(60), ..UNKNOWN },
+    Profile { name: "Anthropic/ClaudeAI", ..WEB_CHAT },
+    // ChatGPT.
+    Profile { name: "openai-mcp", ..WEB_CHAT },
+    Profile { name: "Zed", accepts: IMAGES, patience: seconds(60), ..UNKNOWN },
+    VS_CODE,
+    // Other builds of VS Code.
+    Profile { name: "Code - OSS", ..VS_CODE },
+    Profile { name: "VSCodium", ..VS_CODE },
 ];
-const UNKNOWN: Profile = Profile { name: "", shows: Shows::Text, accepts: ALL, patience: None };
 
 impl Profile {
     pub fn of(client_name: &str) -> &'static Self {
@@ -69,6 +92,19 @@ impl Profile {
             ContentBlock::Image(_) => self.accepts.contains(&Content::Image),
             ContentBlock::ResourceLink(_) => self.accepts.contains(&Content::ResourceLink),
             _ => true,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn clients_that_wait_a_minute_are_answered_before_it_ends() {
+        let settings = Settings::read(Default::default()).unwrap();
+        for name in ["Zed", "Anthropic/ClaudeAI", "openai-mcp", "claude-ai"] {
+            assert_eq!(Profile::of(name).reply_within(&settings), seconds(55), "{name}");
         }
     }
 }

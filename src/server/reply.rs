@@ -65,6 +65,7 @@ fn all_fields(outcome: &Outcome, lines: fn(&str) -> Value) -> Map<String, Value>
         ("timeoutSeconds", outcome.timeout_seconds.into()),
         ("files", json!(outcome.files)),
         ("writes", json!(outcome.writes)),
+        ("earlierWrites", json!(outcome.earlier_writes)),
         ("notes", json!(outcome.notes)),
     ];
     let is_empty = |value: &Value| value.is_null() || value.as_array().is_some_and(Vec::is_empty);

@@ -14,7 +14,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::following::Follower;
-use super::reply;
+use super::profile::Profile;
 use crate::base::problem::Problem;
 use crate::base::{sync, text};
 use crate::tenant::{Look, RunEvent};
@@ -60,9 +60,11 @@ pub fn divert(message: &mut ClientJsonRpcMessage, line: &[u8]) {
 }
 
 /// A legacy client may ask for a task only if the tool says so.
-pub fn legacy_tool_list(tool: Tool) -> Value {
+pub fn legacy_tool_list(tool: Tool, client: &Profile) -> Value {
     let mut tool = json!(tool);
-    tool["execution"] = json!({"taskSupport": "optional"});
+    if client.is_offered_tasks {
+        tool["execution"] = json!({"taskSupport": "optional"});
+    }
     json!({"tools": [tool]})
 }
 
@@ -96,6 +98,12 @@ pub fn legacy_task(look: &Look) -> Value {
     task
 }
 
+/// rmcp removes this field for a legacy client, but not from the answer to a custom request.
+pub fn legacy_result(mut result: Value) -> Value {
+    result.as_object_mut().map(|result| result.remove("resultType"));
+    result
+}
+
 pub async fn answer(follower: &Follower<'_>, method: &str, id: &str) -> Result<Value, ErrorData> {
     let refuse = |problem: Problem| ErrorData::invalid_params(problem.to_string(), None);
     let takes_tasks = follower.request.client_capabilities().is_some_and(|it| it.supports_tasks());
@@ -120,20 +128,18 @@ pub async fn answer(follower: &Follower<'_>, method: &str, id: &str) -> Result<V
     {
         follower.ask(question);
     }
-    let (record, settings) = (&look.record, follower.tenant.settings());
-    let mut result =
-        json!(reply::render(&record.outcome, &record.request_id, follower.client, settings));
+    let result = || json!(follower.reply(look.record.outcome.clone(), &look.record.request_id));
     Ok(match (method, follower.is_legacy()) {
         ("tasks/get" | "tasks/cancel", true) => legacy_task(&look),
         ("tasks/result", true) => {
+            let mut result = result();
             result["_meta"]["io.modelcontextprotocol/related-task"] = json!({"taskId": id});
-            result.as_object_mut().map(|result| result.remove("resultType"));
-            result
+            legacy_result(result)
         }
         ("tasks/get", false) => {
             let mut task = json!(task_of(&look));
             if task["status"] == "completed" {
-                task["result"] = result;
+                task["result"] = result();
             }
             task["resultType"] = "complete".into();
             task

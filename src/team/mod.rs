@@ -40,7 +40,8 @@ use crate::identity::provider::Provider;
 use crate::identity::tokens::Tokens;
 use crate::request::Origin;
 use crate::settings::team::TeamSettings;
-use crate::telemetry::secrets;
+use crate::telemetry::credentials::Finder;
+use crate::telemetry::secrets::{Secrets, Source};
 use crate::tenant::Tenant;
 use crate::upstream::network;
 
@@ -97,7 +98,9 @@ pub async fn serve(
 
 fn door(origin: &str, settings: &TeamSettings, operator: &Tenant) -> Result<Door> {
     let provider = settings.provider.clone().map(|provider| {
-        secrets::register(provider.client_secret.as_deref());
+        let mut finder = Finder::default();
+        provider.client_secret.iter().for_each(|secret| finder.credential(secret));
+        Secrets::configured().remember(Source::IdentityProvider, finder.finish());
         let http = network::client_builder(&operator.settings().environment).build();
         http.map(|http| Provider::new(provider, http)).during("cannot set up OpenID Connect")
     });

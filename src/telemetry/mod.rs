@@ -1,6 +1,7 @@
 //! What the bridge says about itself: console lines, spans and metrics.
 
 mod console;
+pub mod credentials;
 pub mod metrics;
 mod otlp;
 mod outlet;

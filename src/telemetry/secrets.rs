@@ -1,50 +1,95 @@
-//! Hides configured secrets in whatever the bridge writes: a guard against accidents.
+//! Hides known secrets in whatever the bridge writes: a guard against accidents.
 //!
-//! The set is process-wide because the console logger is, and it only grows, because a secret
-//! that left the configuration can still be sitting in a session.
+//! The configuration has one list of secrets, and each user of `serve` has another. The lists are
+//! process-wide because the log is, and the log must hide them all.
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use aho_corasick::{AhoCorasick, MatchKind};
+use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
+use indexmap::IndexSet;
 use serde_json::Value;
 
+use super::credentials::looks_random;
+use crate::base::problem::Problem;
 use crate::base::sync::Lock;
+use crate::settings::Settings;
 
-/// Hiding a value such as `1` or `true` would mangle every output and protect nothing.
-const SHORTEST_SECRET: usize = 6;
-const CHOSEN_BY_A_USER: usize = 16;
+/// What a secret is replaced with.
+pub const MARKER: &str = "[redacted]";
+/// How many replaced values of one source stay hidden, since a session may still hold them.
+const FORMER_VALUES: usize = 8;
 
-static KNOWN: Lock<BTreeSet<String>> = Lock::new(BTreeSet::new());
-static MATCHER: Lock<Option<Arc<AhoCorasick>>> = Lock::new(None);
+static CONFIGURED: Lock<List> = Lock::new(List::new());
+/// By each user's state folder.
+static MEMBERS: Lock<BTreeMap<PathBuf, Arc<Lock<List>>>> = Lock::new(BTreeMap::new());
 
-pub fn register<'a>(secrets: impl IntoIterator<Item = &'a str>) {
-    let mut known = KNOWN.lock();
-    let known_before = known.len();
-    for secret in secrets.into_iter().filter(|secret| secret.len() >= SHORTEST_SECRET) {
-        known.extend(spellings(secret));
-    }
-    if known.len() > known_before {
-        let matcher = AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(&*known);
-        *MATCHER.lock() = matcher.ok().map(Arc::new);
-    }
+/// Where secrets come from. New values from a source replace its old ones.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub enum Source {
+    Entry { server: String },
+    Login { server: String },
+    HeadersHelper { server: String },
+    Stored { server: String, variable: String },
+    IdentityProvider,
 }
 
-/// For a value that a user of `serve` chose. It would vanish from everyone's output and from the
-/// audit, so only a few of each user's count, and only those that look like a credential.
-pub fn register_chosen(user: &str, value: &str) {
-    static CHOSEN: Lock<BTreeMap<String, BTreeSet<String>>> = Lock::new(BTreeMap::new());
-    let is_one_word =
-        value.bytes().all(|it| it.is_ascii_alphanumeric() || b"-_.~+/=".contains(&it));
-    let digits = value.bytes().filter(u8::is_ascii_digit).count();
-    if !(is_one_word && digits > 0 && (12..=512).contains(&value.len())) {
-        return;
+struct List {
+    /// The latest values come last.
+    sources: BTreeMap<Source, IndexSet<String>>,
+    /// Values that are part of a server's, a tool's or a parameter's name, and so are not hidden.
+    public: BTreeSet<String>,
+    spellings: BTreeSet<String>,
+    matcher: Option<AhoCorasick>,
+}
+
+impl List {
+    const fn new() -> Self {
+        Self {
+            sources: BTreeMap::new(),
+            public: BTreeSet::new(),
+            spellings: BTreeSet::new(),
+            matcher: None,
+        }
     }
-    let mut chosen = CHOSEN.lock();
-    let own = chosen.entry(user.to_owned()).or_default();
-    if own.len() < CHOSEN_BY_A_USER && own.insert(value.to_owned()) {
-        register([value]);
+
+    fn remember(&mut self, source: Source, current: Vec<String>) {
+        let (values, room) =
+            (self.sources.entry(source).or_default(), current.len() + FORMER_VALUES);
+        let mut has_changed = false;
+        for value in current {
+            has_changed |= !values.shift_remove(&value);
+            values.insert(value);
+        }
+        if has_changed {
+            values.drain(..values.len().saturating_sub(room));
+            self.rebuild();
+        }
+    }
+
+    fn spare_names(&mut self, names: &[&str]) {
+        let is_in_a_name =
+            |value: &&String| !looks_random(value) && names.iter().any(|it| it.contains(*value));
+        let before = self.public.len();
+        self.public.extend(self.sources.values().flatten().filter(is_in_a_name).cloned());
+        if self.public.len() > before {
+            self.rebuild();
+        }
+    }
+
+    fn rebuild(&mut self) {
+        let hidden = self.sources.values().flatten().filter(|it| !self.public.contains(*it));
+        self.spellings = hidden.flat_map(|secret| spellings(secret)).collect();
+        // The default kind of automaton takes megabytes for a few long tokens.
+        self.matcher = AhoCorasick::builder()
+            .kind(Some(AhoCorasickKind::ContiguousNFA))
+            .match_kind(MatchKind::LeftmostLongest)
+            .build(&self.spellings)
+            .ok()
+            .filter(|_| !self.spellings.is_empty());
     }
 }
 
@@ -66,189 +111,201 @@ fn spellings(secret: &str) -> [String; 5] {
     ]
 }
 
-pub fn redact(text: &str) -> Cow<'_, str> {
-    let matcher = MATCHER.lock().clone();
-    let Some(matcher) = matcher.filter(|matcher| matcher.is_match(text)) else {
-        return Cow::Borrowed(text);
-    };
-    let mut redacted = String::with_capacity(text.len());
-    matcher.replace_all_with(text, &mut redacted, |_, _, redacted| {
-        redacted.push_str("[redacted]");
-        true
-    });
-    Cow::Owned(redacted)
+/// The secrets that are hidden from one reader.
+#[derive(Clone)]
+pub struct Secrets(Reader);
+
+#[derive(Clone)]
+enum Reader {
+    Owner,
+    Member(Arc<Lock<List>>),
+    Log,
 }
 
-/// Keeps the tree valid, where redacting its JSON might not.
-pub fn redact_tree(tree: &mut Value) {
-    match tree {
-        Value::Array(items) => items.iter_mut().for_each(redact_tree),
-        Value::Object(members) => {
-            for (name, mut value) in std::mem::take(members) {
-                let mut name = redact(&name).into_owned();
-                while members.contains_key(&name) {
-                    name.push('*');
-                }
-                redact_tree(&mut value);
-                members.insert(name, value);
-            }
+impl Secrets {
+    /// Those of the configuration and, for a user of `serve`, that user's own.
+    pub fn of(settings: &Settings) -> Self {
+        if settings.member().is_none() {
+            return Self::configured();
         }
-        Value::String(text) => *text = redact(text).into_owned(),
-        _ => {}
+        let mut members = MEMBERS.lock();
+        let own = members.entry(settings.state_dir.clone());
+        Self(Reader::Member(own.or_insert_with(|| Arc::new(Lock::new(List::new()))).clone()))
+    }
+
+    /// Only those of the configuration.
+    pub const fn configured() -> Self {
+        Self(Reader::Owner)
+    }
+
+    /// Every user's too. Not for text that a user of `serve` reads, which others must not alter.
+    pub const fn everyones() -> Self {
+        Self(Reader::Log)
+    }
+
+    fn for_each_list(&self, mut visit: impl FnMut(&mut List)) {
+        visit(&mut CONFIGURED.lock());
+        match &self.0 {
+            Reader::Owner => {}
+            Reader::Member(own) => visit(&mut own.lock()),
+            Reader::Log => MEMBERS.lock().values().for_each(|list| visit(&mut list.lock())),
+        }
+    }
+
+    pub fn remember(&self, source: Source, current: Vec<String>) {
+        let list = if let Reader::Member(own) = &self.0 { own } else { &CONFIGURED };
+        list.lock().remember(source, current);
+    }
+
+    /// Stops hiding the plain words that occur in `names`, which code must be able to spell.
+    pub fn spare_names<'a>(&self, names: impl IntoIterator<Item = &'a str>) {
+        let names = Vec::from_iter(names);
+        self.for_each_list(|list| list.spare_names(&names));
+    }
+
+    /// Where the secrets are, in order. Those of different lists may overlap.
+    fn find(&self, text: &[u8]) -> Vec<Range<usize>> {
+        let mut found = Vec::new();
+        self.for_each_list(|list| {
+            found
+                .extend(list.matcher.iter().flat_map(|it| it.find_iter(text)).map(|it| it.range()));
+        });
+        found.sort_by_key(|range| range.start);
+        found
+    }
+
+    pub fn redact<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        let found = self.find(text.as_bytes());
+        if found.is_empty() {
+            return Cow::Borrowed(text);
+        }
+        let (mut redacted, mut copied) = (String::with_capacity(text.len()), 0);
+        for secret in found {
+            if let Some(between) = text.get(copied..secret.start) {
+                redacted.extend([between, MARKER]);
+            }
+            copied = copied.max(secret.end);
+        }
+        Cow::Owned(redacted + &text[copied..])
+    }
+
+    pub fn redact_problem(&self, problem: &mut Problem) {
+        for text in [&mut problem.cause].into_iter().chain(&mut problem.hint) {
+            *text = self.redact(text).into_owned();
+        }
+    }
+
+    /// Keeps the tree valid, where redacting its JSON might not.
+    pub fn redact_tree(&self, tree: &mut Value) {
+        match tree {
+            Value::Array(items) => items.iter_mut().for_each(|item| self.redact_tree(item)),
+            Value::Object(members) => {
+                for (name, mut value) in std::mem::take(members) {
+                    let mut name = self.redact(&name).into_owned();
+                    while members.contains_key(&name) {
+                        name.push('*');
+                    }
+                    self.redact_tree(&mut value);
+                    members.insert(name, value);
+                }
+            }
+            Value::String(text) => *text = self.redact(text).into_owned(),
+            _ => {}
+        }
+    }
+
+    /// How much of a text that is still growing can be redacted now: its end may be half of a secret.
+    ///
+    /// The last word always waits. If it waited only when it began a secret, code could guess one
+    /// letter by letter.
+    pub fn settled_length(&self, text: &[u8]) -> usize {
+        let words = text.iter().rposition(u8::is_ascii_whitespace).map_or(0, |space| space + 1);
+        let start_of_half = |secret: &String| {
+            let mut starts = words.saturating_sub(secret.len() - 1)..words;
+            starts.find(|start| secret.as_bytes().starts_with(&text[*start..words]))
+        };
+        let mut cut = words;
+        self.for_each_list(|list| {
+            cut = list.spellings.iter().filter_map(start_of_half).fold(cut, usize::min);
+        });
+        // The half may be the end of a whole one, which must stay in one piece.
+        self.find(text).iter().find(|found| found.contains(&cut)).map_or(cut, |found| found.start)
     }
 }
 
-/// How much of a text that is still growing can be redacted now: its end may be half of a secret.
-///
-/// The last word always waits. If it waited only when it began a secret, code could guess one
-/// letter by letter.
-pub fn settled_length(text: &[u8]) -> usize {
-    let words = text.iter().rposition(u8::is_ascii_whitespace).map_or(0, |space| space + 1);
-    let start_of_half = |secret: &String| {
-        let mut starts = words.saturating_sub(secret.len() - 1)..words;
-        starts.find(|start| secret.as_bytes().starts_with(&text[*start..words]))
-    };
-    let cut = KNOWN.lock().iter().filter_map(start_of_half).min().unwrap_or(words);
-    // The half may be the end of a whole one, which must stay in one piece.
-    let matcher = MATCHER.lock().clone();
-    let mut whole = matcher.iter().flat_map(|matcher| matcher.find_iter(text));
-    whole.find(|found| found.range().contains(&cut)).map_or(cut, |found| found.start())
+/// Hides [every user's](Secrets::everyones) secrets, as the log, spans and the terminal need.
+pub fn redact(text: &str) -> Cow<'_, str> {
+    Secrets::everyones().redact(text)
 }
 
-/// Whether the name of a variable or a header suggests that its value is a credential.
-pub fn looks_secret(name: &str) -> bool {
-    const ENDINGS: [&str; 6] = ["TOKEN", "SECRET", "PASSWORD", "PASSWD", "KEY", "CREDENTIALS"];
-    const WORDS: [&str; 8] =
-        ["PASS", "PASSPHRASE", "PAT", "AUTH", "AUTHORIZATION", "CREDENTIAL", "COOKIE", "DSN"];
-    let name = name.to_ascii_uppercase();
-    let is_secret_word =
-        |word: &str| WORDS.contains(&word) || ENDINGS.iter().any(|ending| word.ends_with(ending));
-    !is_descriptive(&name) && words(&name).any(is_secret_word)
-}
-
-fn words(name: &str) -> impl DoubleEndedIterator<Item = &str> {
-    name.split(['_', '-'])
-}
-
-/// `KEY_FILE` and `AUTH_MODE` say something about a credential, and are not one.
-fn is_descriptive(uppercase_name: &str) -> bool {
-    const LAST_WORDS: [&str; 9] =
-        ["FILE", "PATH", "DIR", "SOCK", "URL", "METHOD", "MODE", "TYPE", "VERSION"];
-    words(uppercase_name).next_back().is_some_and(|word| LAST_WORDS.contains(&word))
-}
-
-/// Hiding a harmless value, such as the date in `Notion-Version`, would garble every reply that
-/// has it. So the name or the value must look like a credential.
-pub fn is_secret_header(name: &str, value: &str) -> bool {
-    const WORDS: [&str; 4] = ["AUTHENTICATION", "JWT", "SESSION", "SIGNATURE"];
-    let name = name.to_ascii_uppercase();
-    let has_scheme = value.split_once(' ').is_some_and(|(scheme, _)| {
-        ["basic", "bearer", "token"].iter().any(|known| scheme.eq_ignore_ascii_case(known))
-    });
-    // A workspace's ID is random too, and comes back in most replies.
-    let is_label = is_descriptive(&name) || words(&name).next_back() == Some("ID");
-    looks_secret(&name)
-        || words(&name).any(|word| WORDS.contains(&word))
-        || has_scheme
-        || has_password(value)
-        || !is_label && looks_random(value)
-}
-
-fn has_password(url: &str) -> bool {
-    reqwest::Url::parse(url).is_ok_and(|url| url.password().is_some())
-}
-
-fn looks_random(value: &str) -> bool {
-    value.split(|character: char| !character.is_ascii_alphanumeric()).any(|run| {
-        let digits = run.bytes().filter(u8::is_ascii_digit).count();
-        run.len() >= 20 || run.len() >= 12 && digits > 0 || run.len() >= 8 && is_mixed(run, digits)
-    })
-}
-
-/// Words with a number, such as `postgres16`, have it at the end.
-fn is_mixed(run: &str, digits: usize) -> bool {
-    let trailing_digits = run.bytes().rev().take_while(u8::is_ascii_digit).count();
-    digits > trailing_digits + 1
+pub fn redact_tree(tree: &mut Value) {
+    Secrets::everyones().redact_tree(tree);
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn entry() -> Source {
+        Source::Entry { server: "s".to_owned() }
+    }
+
+    fn knowing(values: &[&str]) -> Secrets {
+        let secrets = Secrets(Reader::Member(Arc::new(Lock::new(List::new()))));
+        secrets.remember(entry(), values.iter().map(|it| it.to_string()).collect());
+        secrets
+    }
+
     #[test]
     fn secrets_are_hidden_plain_and_inside_json() {
-        register(["s3\"cret-value", "on"]);
         assert_eq!(
-            redact("on s3\"cret-value \"s3\\\"cret-value\""),
+            knowing(&["s3\"cret-value"]).redact("on s3\"cret-value \"s3\\\"cret-value\""),
             "on [redacted] \"[redacted]\""
         );
     }
 
     #[test]
     fn secret_keys_are_hidden_and_no_member_is_lost() {
-        register(["key-one-1", "key-two-2"]);
         let mut tree = serde_json::json!({"key-one-1": 1, "key-two-2": 2});
-        redact_tree(&mut tree);
+        knowing(&["key-one-1", "key-two-2"]).redact_tree(&mut tree);
         assert_eq!(tree.to_string(), r#"{"[redacted]":1,"[redacted]*":2}"#);
     }
 
     #[test]
-    fn a_user_hides_only_a_few_credentials_and_no_words() {
-        let values = ["ConnectionRefusedError", "print('table_2026_archive')"].map(str::to_owned);
-        let values: Vec<_> =
-            values.into_iter().chain((10..30).map(|it| format!("chosen-key-{it}"))).collect();
-        values.iter().for_each(|value| register_chosen("alice", value));
-        let hidden = values.iter().filter(|value| redact(value) != **value);
-        assert!(hidden.eq(&values[2..2 + CHOSEN_BY_A_USER]));
+    fn refreshed_tokens_replace_old_ones_and_no_other_secret() {
+        let secrets = knowing(&["configured-once"]);
+        let tokens = Vec::from_iter((100..200).map(|number| format!("token-{number}")));
+        for token in &tokens {
+            let current = vec!["client-secret".to_owned(), token.clone()];
+            secrets.remember(Source::Login { server: "s".to_owned() }, current);
+        }
+        let hidden = tokens.iter().filter(|token| secrets.redact(token) == MARKER);
+        assert!(hidden.eq(&tokens[99 - FORMER_VALUES..]));
+        assert_eq!(secrets.redact("configured-once client-secret"), "[redacted] [redacted]");
+    }
+
+    #[test]
+    fn a_word_in_a_name_is_spared_and_a_token_is_not() {
+        let secrets = knowing(&["warehouse", "a8Fk29xQ7b3L", "swordfish"]);
+        secrets.spare_names(["list_warehouses", "use_a8Fk29xQ7b3L"]);
+        assert_eq!(
+            secrets.redact("list_warehouses a8Fk29xQ7b3L swordfish"),
+            "list_warehouses [redacted] [redacted]"
+        );
     }
 
     #[test]
     fn a_growing_text_is_not_cut_inside_a_secret() {
-        register(["qq first zz", "zz second"]);
+        let secrets = knowing(&["qq first zz", "zz second"]);
         let texts = ["1 qq", "1 other", "1 qq fi", "1 qq first zz ", "1 qq first zz! "];
-        assert_eq!(texts.map(|it| settled_length(it.as_bytes())), [2, 2, 2, 2, 15]);
+        assert_eq!(texts.map(|it| secrets.settled_length(it.as_bytes())), [2, 2, 2, 2, 15]);
     }
 
     #[test]
     fn secrets_are_hidden_as_python_prints_them() {
-        register(["pässword😀", r#"a"b\cdefg"#, r#"it's "x" y"#]);
+        let secrets = knowing(&["pässword😀", r#"a"b\cdefg"#, r#"it's "x" y"#]);
         for printed in [r"p\u00e4ssword\ud83d\ude00", r#"a"b\\cdefg"#, r#"it\'s "x" y"#] {
-            assert_eq!(redact(printed), "[redacted]");
-        }
-    }
-
-    #[test]
-    fn names_of_credentials_are_told_from_names_of_places() {
-        for name in ["GITHUB_TOKEN", "apiKey", "DB_PASS", "AWS_SECRET_ACCESS_KEY"] {
-            assert!(looks_secret(name), "{name}");
-        }
-        for name in
-            ["PATH", "KEY_FILE", "SSH_AUTH_SOCK", "GIT_AUTHOR_NAME", "MAX_TOKENS", "AUTH_MODE"]
-        {
-            assert!(!looks_secret(name), "{name}");
-        }
-    }
-
-    #[test]
-    fn headers_are_secret_by_their_name_or_their_value() {
-        let uuid = "3f2b8c1e-7a4d-4e9b-b6c2-9d1e5f7a3c80";
-        for (name, value, is_secret) in [
-            ("Notion-Version", "2022-06-28", false),
-            ("X-Auth-Version", "2022-06-28", false),
-            ("anthropic-beta", "context-1m-2025-08-07", false),
-            ("X-Region", "eu-west-1", false),
-            ("X-Team", "Platform Engineering", false),
-            ("X-Toolsets", "issues,pull_requests", false),
-            ("X-Workspace-Id", uuid, false),
-            ("Accept", "application/json", false),
-            ("X-Api-Key", "swordfish", true),
-            ("X-Session-Id", uuid, true),
-            ("X-Upstream", "Bearer swordfish", true),
-            ("X-Subscription", uuid, true),
-            ("X-Access", "a8Fk29xQ", true),
-            ("X-Database-Url", "postgres://me:swordfish@db/shop", true),
-        ] {
-            assert_eq!(is_secret_header(name, value), is_secret, "{name}");
+            assert_eq!(secrets.redact(printed), "[redacted]");
         }
     }
 }

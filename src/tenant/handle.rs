@@ -12,12 +12,14 @@ use crate::job::{JobRecord, Live};
 use crate::request::asking::Question;
 use crate::request::outcome::{Outcome, Status};
 use crate::request::{RequestId, Step};
+use crate::telemetry::secrets::Secrets;
 use crate::telemetry::{self, spans};
 
 /// Dropping it cancels the run.
 pub struct RunHandle {
     pub request_id: RequestId,
     pub(super) span: Span,
+    pub(super) secrets: Secrets,
     pub(super) live: Arc<Live>,
     /// What it would be stored as, if it became a job.
     pub(super) record: JobRecord,
@@ -28,6 +30,7 @@ pub struct RunHandle {
     pub(super) outcome: oneshot::Receiver<Outcome>,
     pub(super) questions: mpsc::Receiver<Question>,
     pub(super) notes: Vec<String>,
+    pub(super) advice_on_timeout: Option<String>,
     pub(super) cancel: DropGuard,
 }
 
@@ -63,6 +66,8 @@ impl RunHandle {
             ..Outcome::failure(Status::Error, &Problem::internal("session"))
         });
         outcome.notes.append(&mut self.notes);
+        outcome.notes.extend(self.advice_on_timeout.take_if(|_| outcome.status == Status::Timeout));
+        outcome.redact(&self.secrets);
         if outcome.status != Status::Success {
             // Not the summary, which can quote the data that the code handled.
             telemetry::mark_failed(&self.span, "tool_error", outcome.status.name());

@@ -71,7 +71,8 @@ impl Jobs {
         let mut record =
             JobRecord { outcome: live.outcome(&id, |_| Default::default()), ..run.record.clone() };
         let stored = live.store_as(store.clone(), record.clone()).await;
-        record.outcome.notes = Vec::from_iter(stored.err().map(not_stored));
+        record.outcome.notes =
+            run.notes.iter().cloned().chain(stored.err().map(not_stored)).collect();
         let (publisher, record) = watch::channel(record);
         let questions = Mutex::new(std::mem::replace(&mut run.questions, mpsc::channel(1).1));
         let job = Arc::new(OwnJob { seat: run.seat.clone(), live, questions, record });

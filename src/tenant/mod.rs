@@ -3,6 +3,8 @@
 
 mod handle;
 mod jobs;
+mod time_limit;
+mod unreported;
 
 use std::sync::Arc;
 
@@ -15,7 +17,8 @@ use tracing::field::Empty;
 
 pub use self::handle::{RunEvent, RunHandle};
 pub use self::jobs::{Jobs, Look};
-use crate::audit::{AuditQueue, RunDetails, RunTrail};
+pub use self::unreported::{Report, UnreportedRuns};
+use crate::audit::{AuditQueue, RunDetails, RunTrail, history};
 use crate::base::limits::WAITING_RUNS;
 use crate::base::problem::{Problem, Result};
 use crate::base::sync::Lock;
@@ -35,7 +38,7 @@ use crate::request::{Origin, Progress, RequestId, child_span};
 use crate::run::Runner;
 use crate::sandbox::Sandbox;
 use crate::settings::Settings;
-use crate::telemetry::secrets::redact;
+use crate::telemetry::secrets::Secrets;
 use crate::telemetry::spans;
 use crate::upstream::roots::Roots;
 use crate::wire::Pool;
@@ -43,6 +46,7 @@ use crate::wire::Pool;
 pub struct Tenant {
     pub roots: Roots,
     pub jobs: Jobs,
+    pub unreported: UnreportedRuns,
     runner: Arc<Runner>,
     sessions: Address<SessionsMessage>,
     /// ractor's mailboxes have no bound, so runs are counted here, on the way in.
@@ -123,6 +127,7 @@ impl Tenant {
         Self {
             roots,
             jobs,
+            unreported: UnreportedRuns::default(),
             runner,
             sessions,
             waiting: WaitingRoom::default(),
@@ -162,6 +167,7 @@ impl Tenant {
     pub fn close_window(&self, window: u64) {
         let seat =
             Requester { window: Some(window), ..Requester::default() }.seat_for(DEFAULT_SESSION);
+        self.unreported.abandon(&seat);
         self.sessions.tell(SessionsMessage::Abandoned(seat));
     }
 
@@ -213,7 +219,10 @@ impl Tenant {
         if traces_content {
             spans::add_content(&span, "gen_ai.tool.call.arguments", code.as_bytes());
         }
-        let trail = RunTrail::begin(self.audit(), &request_id, code, session, &client.name).await;
+        let (secrets, key) =
+            (Secrets::of(self.settings()), history::session_key(session, self.settings()));
+        let trail =
+            RunTrail::begin(self.audit(), &request_id, code, session, &client.name, key).await;
         let (step_sender, steps) = mpsc::channel(16);
         let progress = Progress::new(move |step| drop(step_sender.try_send(step)));
         let origin = Origin {
@@ -230,14 +239,16 @@ impl Tenant {
             request_id: request_id.clone(),
             session: session.to_owned(),
             client: client.name.clone(),
-            code: text::shorten(&redact(text::first_chars(code, 5000)), 200).into_owned(),
+            code: text::shorten(&secrets.redact(text::first_chars(code, 5000)), 200).into_owned(),
             started_at: jiff::Timestamp::now(),
             was_cancelled: false,
             outcome: Outcome::default(),
         };
         let seat = client.seat_for(session);
         let room = self.jobs.check_room_for(&seat, self.settings().max_sessions);
-        let handle = RunHandle {
+        self.unreported.add(request_id.clone(), seat.clone(), live.clone());
+        let mut handle = RunHandle {
+            secrets,
             live: live.clone(),
             record,
             seat: seat.clone(),
@@ -249,6 +260,7 @@ impl Tenant {
             outcome,
             questions: asked,
             notes: Vec::new(),
+            advice_on_timeout: None,
             cancel: cancel.clone().drop_guard(),
         };
         let script =
@@ -256,6 +268,16 @@ impl Tenant {
         let place = room.and_then(|()| self.waiting.enter(&cancel));
         let refusal = match (script, place) {
             (Ok(script), Ok(place)) => {
+                handle.advice_on_timeout = time_limit::advice_on_timeout(
+                    &script,
+                    client.is_at_a_terminal,
+                    self.settings(),
+                );
+                if let Some(note) = time_limit::note_on_clamping(&script, self.settings()) {
+                    origin.progress.report_delay(&note);
+                    // A terminal shows progress, but a model sees only replies.
+                    handle.notes.extend((!client.is_at_a_terminal).then_some(note));
+                }
                 if script.is_background {
                     live.detach();
                 }

@@ -135,9 +135,13 @@ impl Connector {
         attempt: Attempt<'_>,
         local: &Local,
     ) -> Result<McpConnection, Failure> {
-        let (definition, environment) = (attempt.definition, &self.settings.environment);
-        let (mut server, transport) =
-            LocalServer::spawn(definition, local, environment, &self.reaper, self.results.clone())?;
+        let (mut server, transport) = LocalServer::spawn(
+            attempt.definition,
+            local,
+            &self.settings,
+            &self.reaper,
+            self.results.clone(),
+        )?;
         match self.handshake(attempt, transport).await {
             Ok(service) => Ok(McpConnection::local(attempt, service, server)),
             Err(Failure::Other(problem)) => Err(server.explain(&problem.cause).await.into()),

@@ -20,8 +20,8 @@ use crate::base::sync::{self, Lock, Task};
 use crate::discovery::{Definition, Local};
 use crate::process::reaper::Charge;
 use crate::process::{self, ProcessGroup, Reaper};
-use crate::settings::Environment;
-use crate::telemetry::secrets::redact;
+use crate::settings::Settings;
+use crate::telemetry::secrets::Secrets;
 use crate::wire::{LineReader, LineWriter, Pool};
 
 /// Hiding a word such as `run` or `-y` would garble the error and protect nothing.
@@ -45,10 +45,11 @@ impl LocalServer {
     pub fn spawn(
         Definition { name, launch, .. }: &Definition,
         local: &Local,
-        ours: &Environment,
+        settings: &Settings,
         reaper: &Reaper,
         pool: Pool,
     ) -> Result<(Self, VerbatimTransport)> {
+        let ours = &settings.environment;
         let environment = local.environment(ours);
         let directory = local.directory(ours);
         let search_path = environment.get("PATH").copied().unwrap_or(ours.search_path());
@@ -70,7 +71,12 @@ impl LocalServer {
         };
         let (writer, stdin) = LineWriter::spawn(stdin);
         let last_stderr = Arc::<Lock<_>>::default();
-        let stderr = sync::spawn(log_stderr(format!("mcp:{name}"), stderr, last_stderr.clone()));
+        let stderr = sync::spawn(log_stderr(
+            format!("mcp:{name}"),
+            stderr,
+            last_stderr.clone(),
+            Secrets::of(settings),
+        ));
         let transport =
             VerbatimTransport::new(name, LineReader::new(Box::new(stdout), pool), writer);
         Ok((
@@ -150,7 +156,12 @@ fn locate(command: &str, directory: &Path, search_path: &str) -> Result<PathBuf>
     })
 }
 
-async fn log_stderr(context: String, stderr: ChildStderr, last_words: Arc<Lock<LastWords>>) {
+async fn log_stderr(
+    context: String,
+    stderr: ChildStderr,
+    last_words: Arc<Lock<LastWords>>,
+    secrets: Secrets,
+) {
     let mut stderr = BufReader::new(stderr);
     let mut bytes = Vec::new();
     loop {
@@ -159,7 +170,7 @@ async fn log_stderr(context: String, stderr: ChildStderr, last_words: Arc<Lock<L
         let line = String::from_utf8_lossy(bytes.trim_ascii_end());
         if !line.is_empty() {
             tracing::info!(context, "{line}");
-            last_words.lock().push(&redact(&line));
+            last_words.lock().push(&secrets.redact(&line));
         }
         bytes.clear();
         tokio::task::consume_budget().await;

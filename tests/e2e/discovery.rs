@@ -1,5 +1,7 @@
 //! Finding servers in every client's files, and the commands that show them.
 
+mod secrets;
+
 use serde_json::{Value, json};
 
 use crate::support::{Home, PYTHON, assert_contains, binary, eventually, repository};
@@ -139,24 +141,4 @@ fn an_untrusted_project_server_cannot_take_a_users_alias() {
     let listed = home.cli(&["servers", "--json"]).json()["servers"].take();
     let untrusted = listed.as_array().unwrap().iter().find(|row| row["name"] == "my_db").unwrap();
     assert_eq!(untrusted["alias"], "my_db_2");
-}
-
-#[test]
-fn only_credentials_among_headers_are_hidden_in_output() {
-    let home = Home::new();
-    let headers = json!({"Notion-Version": "2022-06-28", "Authorization": "Bearer sesame-4711"});
-    home.configure("notes", json!({"url": "http://127.0.0.1:9/mcp", "headers": headers}));
-    assert_eq!(home.start().ok("print('2022-06-28 sesame-4711')"), "2022-06-28 [redacted]");
-}
-
-#[test]
-fn a_tool_that_its_entry_hides_by_name_or_alias_cannot_be_called() {
-    let home = Home::new();
-    for name in ["get-user.Info", "get_user_info"] {
-        let mut entry = home.stub("stub", &[]);
-        entry["disabledTools"] = json!([name]);
-        home.configure("stub", entry);
-        let call = "await runtime.call_tool('stub', 'get-user.Info', {'user-id': 1})";
-        home.start().run(call).fails_with("has no tool");
-    }
 }

@@ -65,3 +65,17 @@ fn runs_are_found_by_what_they_did_to_files() {
     assert_contains(&home.cli(&["audit", "--operation", "create"]).stdout, "/projects/a");
     assert_contains(&home.cli(&["audit", "--operation", "delete"]).stdout, "No records match");
 }
+
+#[test]
+fn it_may_run_as_long_as_a_job_and_says_at_once_if_that_is_less_than_was_asked() {
+    let home = Home::new();
+    assert_eq!(home.cli(&["exec", "--timeout", "300", "-c", "pass"]).stderr, "");
+    let finished = home.cli(&["exec", "--timeout", "9000", "-c", "import sys; sys.exit('late')"]);
+    let notice = "The timeout was lowered to 3600s, the most that MCP_BRIDGE_MAX_JOB_TIME allows.";
+    assert!(finished.stderr.starts_with(&format!("{notice}\nlate")), "{finished:?}");
+
+    let home = home.env("MCP_BRIDGE_MAX_TIMEOUT", "1");
+    let stderr = home.cli(&["exec", "--timeout", "300", "-c", "while True: pass"]).stderr;
+    assert_contains(&stderr, "MCP_BRIDGE_MAX_TIMEOUT allows no longer: raise it");
+    assert!(!stderr.contains("background"), "{stderr}");
+}

@@ -228,3 +228,11 @@ fn the_oldest_ended_jobs_make_way_and_a_running_one_never_does() {
     assert_eq!(stored.filter(|path| path.extension() == Some("json".as_ref())).count(), 51);
     assert_eq!(home.start().look(&running, 0).job(), running);
 }
+
+#[test]
+fn a_clamped_timeout_is_told_in_the_first_reply() {
+    let home = Home::new().env("MCP_BRIDGE_MAX_TIMEOUT", "100").env("MCP_BRIDGE_REPLY_WITHIN", "1");
+    let reply = home.start().call(json!({"code": "await asyncio.sleep(600)", "timeout": 300}));
+    assert_eq!(reply.status(), "running");
+    assert_contains(&reply.notes(), "lowered to 100s, the most that MCP_BRIDGE_MAX_TIMEOUT allows");
+}

@@ -214,12 +214,13 @@ fn output_that_was_cut_is_there_for_the_next_run() {
 }
 
 #[test]
-fn the_last_output_is_redacted() {
+fn code_reads_the_last_output_as_it_was_printed() {
     let home = Home::new();
     home.configure("s", json!({"command": "true", "env": {"API_KEY": "swordfish"}}));
     let mut client = home.start();
     client.ok("print('sword' + 'fish')");
-    assert_eq!(client.ok("print(runtime.last_output().upper())"), "[REDACTED]");
+    let reply = client.run("out = runtime.last_output(); print(out == 'sword' + 'fish\\n', out)");
+    assert_eq!(reply.fields["stdout"], json!(["True [redacted]"]));
 }
 
 #[test]

@@ -53,3 +53,34 @@ fn a_modern_client_with_the_extension_gets_a_task_instead_of_running() {
     let task: rmcp::model::GetTaskResult = serde_json::from_value(get()).unwrap();
     assert_contains(&json!(task)["result"]["content"].to_string(), "ZeroDivisionError");
 }
+
+#[test]
+fn the_next_reply_counts_the_writes_of_a_cancelled_task() {
+    let home = Home::with_stub();
+    let mut client = home.start();
+    let created = client.request("tools/call", call("await mcp_stub.write(id=1, then='never')"));
+    home.await_journal("stub", "write", 1);
+    client.request("tasks/cancel", json!({"taskId": created["result"]["task"]["taskId"]}));
+    assert_contains(&client.ok("1"), "earlier writes: stub.write: 0 completed, 1 in flight");
+}
+
+/// VS Code makes a task of every call if it may, and its Stop cancels only plain requests.
+#[test]
+fn vs_code_gets_plain_calls_which_queue_and_can_be_stopped() {
+    let home = Home::with_stub();
+    let name = "Visual Studio Code - Insiders";
+    let mut client = Client::start_as(name, home.bridge(&[]), Era::Legacy, json!({}));
+    let tool = client.request("tools/list", json!({}))["result"]["tools"][0].take();
+    assert_eq!((&tool["name"], tool.get("execution")), (&json!("run_python"), None));
+    // As it would with a tool list that it had kept from before.
+    let call = |code| json!({"name": "run_python", "arguments": {"code": code}, "task": {}});
+    let code = "await mcp_stub.write(id=1, then='go'); await mcp_stub.write(id=2)";
+    let stopped = client.send("tools/call", call(code));
+    home.await_journal("stub", "write", 1);
+    let beside = client.send("tools/call", call("6 * 7"));
+    client.cancel(stopped);
+    assert!(client.reply(beside).success().starts_with("42\nearlier writes: stub.write"));
+    home.open_gate("go");
+    client.finish();
+    assert_eq!(home.journal("stub", "write").len(), 1);
+}

@@ -1,6 +1,7 @@
 //! `mcp-bridge serve`. `tests/peers` adds an OpenID provider, real clients and a browser.
 
 mod access;
+mod clients;
 mod isolation;
 mod limits;
 mod protocol;

@@ -5,16 +5,12 @@
 
 use std::cell::OnceCell;
 use std::collections::HashSet;
-use std::sync::LazyLock;
 
+use crate::base::words::FIELD_WORDS;
 use crate::catalog::ToolSet;
 use crate::telemetry::secrets::redact;
 
 const LONGEST_KEY: usize = 48;
-
-/// Words that are also common first names, such as `mark` and `bill`, are left out.
-static FIELD_WORDS: LazyLock<HashSet<&str>> =
-    LazyLock::new(|| include_str!("field_words.txt").split_whitespace().collect());
 
 /// The usual words of field names, and those in one server's names for its tools and parameters.
 pub struct Vocabulary<'a> {

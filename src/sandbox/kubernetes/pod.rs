@@ -23,6 +23,7 @@ use crate::sandbox::copies::{Copies, Notes};
 use crate::sandbox::handle::start_failure;
 use crate::sandbox::output::Output;
 use crate::sandbox::{Exit, KILLED, Launched, Mounts, Process};
+use crate::telemetry::secrets::Secrets;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// How long the kubelet gets to report why a pod ended.
@@ -57,7 +58,7 @@ impl Spare {
         let (adoption, adopted) = oneshot::channel();
         let (frames, relayed_frames) = tokio::io::duplex(64 * KIB);
         let (kill, notes) = (CancellationToken::new(), Notes::default());
-        let output = Arc::new(Lock::new(Arc::new(Output::new(4000))));
+        let output = Arc::new(Lock::new(Arc::new(Output::new(4000, Secrets::configured()))));
         let life = Life {
             cluster: cluster.clone(),
             name: format!("mcp-bridge-{}", &random_id()[..12]),

@@ -81,11 +81,12 @@ impl HttpClient {
     async fn explain(&self, response: Response) -> HttpError {
         let challenge = challenge_in(&response).unwrap_or_default();
         let challenge = WWWAuthenticateParams::parse(&challenge, &self.url);
-        let mut error = HttpError::from_response(response).await;
+        let secrets = &self.credentials.secrets;
+        let mut error = HttpError::from_response(response, secrets).await;
         let login = self.credentials.login.as_deref();
         if challenge.is_insufficient_scope() {
             let scope = challenge.scope.unwrap_or_default();
-            let lack = format!("its credentials lack the scope {:?}", quote(&scope, 300));
+            let lack = format!("its credentials lack the scope {:?}", quote(&scope, 300, secrets));
             error.problem = error.problem.during(lack);
             if let Some(login) = login {
                 error.problem = error.problem.hint(login.ask_next_time_for(&scope).await);

@@ -9,10 +9,11 @@ use tokio::process::Command;
 use tokio::sync::Mutex;
 
 use crate::base::problem::{Problem, Result};
-use crate::discovery::{self, Remote};
+use crate::discovery::Remote;
 use crate::process;
 use crate::settings::Settings;
-use crate::telemetry::secrets;
+use crate::telemetry::credentials::Finder;
+use crate::telemetry::secrets::{Secrets, Source};
 use crate::upstream::oauth::Login;
 
 const HELPER_DEADLINE: Duration = Duration::from_secs(10);
@@ -24,6 +25,8 @@ pub struct Credentials {
     configured: Mutex<HeaderMap>,
     /// `None` if the entry brings its own authorization.
     pub login: Option<Arc<Login>>,
+    /// What to hide in the server's words, which may repeat its credentials.
+    pub secrets: Secrets,
 }
 
 /// What one request is sent with.
@@ -35,13 +38,15 @@ pub struct Proof {
 
 impl Credentials {
     pub async fn new(server: &str, remote: &Remote, settings: &Settings) -> Result<Self> {
-        let headers = configured_headers(server, remote).await?;
+        let secrets = Secrets::of(settings);
+        let headers = configured_headers(server, remote, &secrets).await?;
         let uses_oauth = remote.oauth.is_some() && !headers.contains_key(AUTHORIZATION);
         Ok(Self {
             server: server.to_owned(),
             remote: remote.clone(),
             configured: Mutex::new(headers),
             login: uses_oauth.then(|| Arc::new(Login::new(server, remote, settings))),
+            secrets,
         })
     }
 
@@ -54,7 +59,7 @@ impl Credentials {
     pub async fn renewed(&self, refused: &Proof) -> Result<Option<Proof>> {
         let mut headers = self.configured.lock().await;
         if *headers == refused.headers {
-            *headers = configured_headers(&self.server, &self.remote).await?;
+            *headers = configured_headers(&self.server, &self.remote, &self.secrets).await?;
         }
         let token = self.token(refused.token.clone()).await?;
         Ok(Some(Proof { headers: headers.clone(), token }).filter(|proof| proof != refused))
@@ -66,8 +71,8 @@ impl Credentials {
     }
 }
 
-pub async fn configured_headers(server: &str, remote: &Remote) -> Result<HeaderMap> {
-    let helped = run_helper(server, remote).await?;
+async fn configured_headers(server: &str, remote: &Remote, secrets: &Secrets) -> Result<HeaderMap> {
+    let helped = run_helper(server, remote, secrets).await?;
     let mut headers = HeaderMap::new();
     for (name, value) in remote.headers.iter().chain(&helped) {
         let parsed = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value.trim()).ok());
@@ -80,7 +85,11 @@ pub async fn configured_headers(server: &str, remote: &Remote) -> Result<HeaderM
     Ok(headers)
 }
 
-async fn run_helper(server: &str, remote: &Remote) -> Result<BTreeMap<String, String>> {
+async fn run_helper(
+    server: &str,
+    remote: &Remote,
+    secrets: &Secrets,
+) -> Result<BTreeMap<String, String>> {
     let Some(helper) = &remote.headers_helper else { return Ok(BTreeMap::new()) };
     let mut command = Command::new("/bin/sh");
     // Claude Code's names, with which one script serves several servers.
@@ -90,8 +99,10 @@ async fn run_helper(server: &str, remote: &Remote) -> Result<BTreeMap<String, St
         .env("CLAUDE_CODE_MCP_SERVER_URL", &remote.url);
     let printed = process::output_of(&mut command, HELPER_DEADLINE).await;
     let printed = printed.map_err(|problem| problem.during("its headersHelper failed"))?;
-    let headers = serde_json::from_slice(&printed)
+    let headers: BTreeMap<String, String> = serde_json::from_slice(&printed)
         .map_err(|_| Problem::new("its headersHelper must print a JSON object of strings"))?;
-    secrets::register(discovery::header_secrets(&headers));
+    let mut finder = Finder::default();
+    headers.iter().for_each(|(name, value)| finder.header(name, value));
+    secrets.remember(Source::HeadersHelper { server: server.to_owned() }, finder.finish());
     Ok(headers)
 }

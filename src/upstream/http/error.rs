@@ -12,7 +12,7 @@ use crate::base::limits::KIB;
 use crate::base::problem::Problem;
 use crate::base::problem::ProblemKind::{NotSent, OutcomeUnknown, Refused};
 use crate::base::text;
-use crate::telemetry::secrets;
+use crate::telemetry::secrets::Secrets;
 use crate::upstream::codec;
 use crate::wire::rpc::Envelope;
 
@@ -45,11 +45,11 @@ impl HttpError {
     }
 
     /// Reads a response whose status is not a success.
-    pub async fn from_response(response: Response) -> Self {
+    pub async fn from_response(response: Response, secrets: &Secrets) -> Self {
         let status = response.status();
         let mut cause = format!("HTTP {status}");
         if let Some(delay) = response.headers().get(RETRY_AFTER) {
-            let delay = quote(&String::from_utf8_lossy(delay.as_bytes()), 40);
+            let delay = quote(&String::from_utf8_lossy(delay.as_bytes()), 40, secrets);
             let unit = if delay.parse::<u64>().is_ok() { " seconds" } else { "" };
             cause = format!("{cause} (Retry-After: {delay}{unit})");
         }
@@ -61,8 +61,8 @@ impl HttpError {
         let error = envelope.as_ref().and_then(|envelope| envelope.error).map(codec::read_error);
         let error = error.filter(|error| error.code.0 != 0);
         let explanation = match &error {
-            Some(error) => secrets::redact(&codec::describe_error(error)).into_owned(),
-            None => quote(&String::from_utf8_lossy(&body), 300),
+            Some(error) => secrets.redact(&codec::describe_error(error)).into_owned(),
+            None => quote(&String::from_utf8_lossy(&body), 300, secrets),
         };
         // A gateway's page of HTML adds nothing to its status.
         if !explanation.is_empty() && !explanation.starts_with('<') {
@@ -101,6 +101,6 @@ impl Display for HttpError {
 impl std::error::Error for HttpError {}
 
 /// A server's words, which may repeat the credentials that it was sent.
-pub fn quote(words: &str, limit: usize) -> String {
-    text::shorten(&text::escape_controls(&secrets::redact(words.trim())), limit).into_owned()
+pub fn quote(words: &str, limit: usize, secrets: &Secrets) -> String {
+    text::shorten(&text::escape_controls(&secrets.redact(words.trim())), limit).into_owned()
 }

@@ -11,7 +11,8 @@ use super::tokens::{Stored, TokenFile};
 use crate::base::problem::{During, Problem, Result};
 use crate::discovery::Remote;
 use crate::settings::{Environment, Role, Settings};
-use crate::telemetry::secrets;
+use crate::telemetry::credentials::Finder;
+use crate::telemetry::secrets::{Secrets, Source};
 
 /// A token is replaced this long before it runs out, or half-way if it is short-lived.
 const MARGIN_SECONDS: u64 = 30;
@@ -19,6 +20,8 @@ const MOST_WANTED_SCOPES: usize = 100;
 const REFRESHING: &str = "cannot refresh its login";
 
 pub struct Login {
+    server: String,
+    secrets: Secrets,
     remote: Remote,
     environment: Environment,
     file: TokenFile,
@@ -32,6 +35,8 @@ impl Login {
         let who = if settings.role == Role::Operator { "bridge's operator" } else { "user" };
         let way = settings.server_page(server).map_or(command, |page| format!("sign in at {page}"));
         Self {
+            server: server.to_owned(),
+            secrets: Secrets::of(settings),
             how_to_log_in: format!("the {who} can {way}"),
             remote: remote.clone(),
             environment: settings.environment.clone(),
@@ -55,7 +60,9 @@ impl Login {
                 refreshing.await.map_err(|_| Problem::internal("login"))??
             }
         };
-        secrets::register(stored.client_secret.iter().chain([&token]).map(String::as_str));
+        let mut finder = Finder::default();
+        stored.client_secret.iter().chain([&token]).for_each(|secret| finder.credential(secret));
+        self.secrets.remember(Source::Login { server: self.server.clone() }, finder.finish());
         Ok(Some(token))
     }
 

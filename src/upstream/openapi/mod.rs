@@ -40,6 +40,7 @@ use crate::base::sync;
 use crate::catalog::ToolSet;
 use crate::discovery::{Definition, OpenApi, Remote};
 use crate::settings::Settings;
+use crate::telemetry::secrets::Secrets;
 use crate::wire::Pool;
 
 pub struct Api {
@@ -82,7 +83,7 @@ impl Api {
         // Loading the certificates takes a while, so it goes on beside the reading.
         let downloading = async {
             let sender = Sender::new(&settings.environment, Trusted::by(entry))?;
-            serve_downloads(&sender, ordered, &headers).await;
+            serve_downloads(&sender, ordered, &headers, &credentials.secrets).await;
             Ok::<_, Problem>(sender)
         };
         let (read, sender): (Result<Result<_>>, _) = tokio::join!(biased; reading, downloading);
@@ -116,13 +117,19 @@ impl Api {
         }
         let advice = advice_on(&response, &self.sender.trusted, &proof.headers);
         let reply = Reply::read(response, self.results.clone()).await;
-        let result = reply.and_then(|reply| reply.into_result(&proof.headers, advice));
+        let result = reply
+            .and_then(|reply| reply.into_result(&proof.headers, advice, &self.credentials.secrets));
         result.map_err(|problem| problem.of_kind(OutcomeUnknown))
     }
 }
 
 /// The first order is for the description itself, which alone may be redirected to another host.
-async fn serve_downloads(sender: &Sender, mut orders: mpsc::Receiver<Order>, headers: &HeaderMap) {
+async fn serve_downloads(
+    sender: &Sender,
+    mut orders: mpsc::Receiver<Order>,
+    headers: &HeaderMap,
+    secrets: &Secrets,
+) {
     let mut headers = headers.clone();
     // The entry's is meant for the operations.
     headers.remove(ACCEPT);
@@ -136,7 +143,7 @@ async fn serve_downloads(sender: &Sender, mut orders: mpsc::Receiver<Order>, hea
                 return source::content_of(response).await;
             }
             let hint = advice_on(&response, &sender.trusted, &headers);
-            Err(Problem { hint, ..HttpError::from_response(response).await.problem })
+            Err(Problem { hint, ..HttpError::from_response(response, secrets).await.problem })
         }
         .await;
         if let Ok((last, _)) = &download {

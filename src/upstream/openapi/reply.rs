@@ -14,7 +14,7 @@ use super::media::{self, Media};
 use crate::base::limits::MESSAGE_BYTES;
 use crate::base::problem::{During, Problem, Result};
 use crate::base::{json, text};
-use crate::telemetry::secrets::redact;
+use crate::telemetry::secrets::Secrets;
 use crate::upstream::http::body_of;
 use crate::upstream::operations::ToolResult;
 use crate::wire::{self, Line, Pool};
@@ -43,17 +43,18 @@ impl Reply {
         self,
         credentials: &HeaderMap,
         advice: Option<String>,
+        secrets: &Secrets,
     ) -> Result<ToolResult> {
         let status = self.status.as_u16();
         // A 303 says where the result is, and a 304 that the caller has it.
         let is_error = status >= 300 && !matches!(status, 303 | 304);
-        let http = json!({"status": status, "headers": self.shown_headers(credentials)});
+        let http = json!({"status": status, "headers": self.shown_headers(credentials, secrets)});
         let mut result =
             json!({"content": [], "isError": is_error, "_meta": {"mcp-bridge/http": http}});
         let text = self.text();
         if is_error {
             let text = text.unwrap_or_else(|| String::from_utf8_lossy(&self.body));
-            let text = redact(&text);
+            let text = secrets.redact(&text);
             result["content"] = json!([{"type": "text", "text": self.explain(&text, advice)}]);
             // Leaves room for the result's own levels.
             let tree = serde_json::from_str::<[Value; 1]>(&format!("[{text}]")).ok();
@@ -74,13 +75,13 @@ impl Reply {
         Ok(ToolResult { json, is_error, is_in_doubt: matches!(status, 302 | 408 | 500..) })
     }
 
-    fn shown_headers(&self, credentials: &HeaderMap) -> IndexMap<&str, String> {
+    fn shown_headers(&self, credentials: &HeaderMap, secrets: &Secrets) -> IndexMap<&str, String> {
         let is_private =
             |name| name == SET_COOKIE || name != CONTENT_TYPE && credentials.contains_key(name);
         let shown = self.headers.keys().filter(|name| !is_private(*name)).map(|name| {
             let values =
                 self.headers.get_all(name).iter().map(|it| String::from_utf8_lossy(it.as_bytes()));
-            (name.as_str(), redact(&Vec::from_iter(values).join(", ")).into_owned())
+            (name.as_str(), secrets.redact(&Vec::from_iter(values).join(", ")).into_owned())
         });
         shown.collect()
     }

@@ -101,15 +101,22 @@ fn each_user_sets_their_own_secret_and_never_gets_the_operators() {
         [409; 2]
     );
     assert_eq!(
-        hers.value(&format!("[{key}, {key}[::-1]]")),
+        hers.run(&format!("print({key}); print({key}[::-1])")).fields["stdout"],
         json!(["is [redacted]", "yek-7Qx92kF8a si"])
     );
     his.run(key).fails_with(&format!("set it at http://{}/server?name=stub", team.host));
-    assert_eq!(set(&bob, "variable=OWN_TOKEN&value=ordinary"), 303);
-    eventually("he has his", || his.run(key).text.starts_with("'is ordinary'"));
-    assert_eq!(hers.value("'ordinary'"), "ordinary");
+    assert_eq!(set(&bob, "variable=OWN_TOKEN&value=swordfish"), 303);
+    eventually("he has his", || his.run(key).text.starts_with("'is [redacted]'"));
+    // Neither user's secret alters the other's output, errors or records.
+    assert_eq!(his.value("'a8Fk29xQ7-key'"), "a8Fk29xQ7-key");
+    let failure =
+        hers.run("print('swordfish'); raise OSError('swordfish')").fails_with("swordfish");
+    assert!(!failure.result.to_string().contains("[redacted]"), "{failure:?}");
+    let record = || team.visit(&alice, &format!("GET /runs/{}", failure.request_id()), "").text;
+    eventually("her run is on record", || record().contains("OSError: swordfish"));
+    assert!(!record().contains("[redacted]"));
     let page = team.visit(&bob, "GET /server?name=stub", "").text;
-    assert!(page.contains("Is set") && !page.contains("ordinary"));
+    assert!(page.contains("Is set") && !page.contains("swordfish"));
     assert_eq!(home.start().value(&format!("{key}[::-1]")), "srotarepo-eht si");
 }
 

@@ -1,0 +1,26 @@
+//! What the caller of a run is told about the limit on its `timeout`.
+
+use crate::messages::session::Script;
+use crate::settings::Settings;
+
+/// Told as the run starts, if it asked for more time than is allowed.
+pub fn note_on_clamping(script: &Script, settings: &Settings) -> Option<String> {
+    let (seconds, setting) = settings.time_limit(script.is_background);
+    let note = || format!("The timeout was lowered to {seconds}s, the most that {setting} allows.");
+    script.is_timeout_clamped.then(note)
+}
+
+/// Told if the run times out, when a retry with a longer timeout would be wasted.
+pub fn advice_on_timeout(
+    script: &Script,
+    is_at_a_terminal: bool,
+    settings: &Settings,
+) -> Option<String> {
+    let (seconds, setting) = settings.time_limit(script.is_background);
+    let advice = match (is_at_a_terminal, seconds < settings.max_job_seconds) {
+        (true, _) => "raise it, or split the work",
+        (false, true) => "use `background: true`",
+        (false, false) => "split the work",
+    };
+    (script.timeout_seconds == seconds).then(|| format!("{setting} allows no longer: {advice}."))
+}
