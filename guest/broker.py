@@ -18,6 +18,7 @@ from collections.abc import Callable
 from . import folders, syscalls
 from .confinement import confine
 from .folder_calls import CALLS, Call, NotOurs, Opened
+from .plan_blocks import PlanBlocks
 
 _RECEIVE, _SEND, _ADD_DESCRIPTOR, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40182103, 0x40082104
 _NOTICE = struct.Struct("QIIiIQ6q")
@@ -32,6 +33,7 @@ class Broker:
 
     def __init__(self, journal: Callable[[bytes], object]) -> None:
         self._journal = journal
+        self._blocks = PlanBlocks()
         self._parent_end, self._child_end = socket.socketpair()
         self.listener = -1
 
@@ -71,7 +73,7 @@ class Broker:
             ticket, thread, _, number, _, _, *arguments = _NOTICE.unpack(notice)
             error, flags = 0, 0
             try:
-                with contextlib.closing(Call(thread, self._journal)) as call:
+                with contextlib.closing(Call(thread, self._journal, self._blocks)) as call:
                     if opened := _HANDLERS[number](call, arguments):
                         return self._hand_over(ticket, opened)
             except NotOurs:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from . import folders, syscalls
 from .folders import is_within
+from .plan_blocks import PlanBlocks
 
 _HERE = -100
 _NO_FOLLOW, _REMOVE_DIRECTORY, _FOLLOW_LINK = 0x100, 0x200, 0x400
@@ -58,10 +59,9 @@ def _is_granted(path: str) -> bool:
 
 
 def _check_not_read_only(path: str) -> None:
-    folded = path.casefold()
-    is_git = ".git" in folded.split("/") and _is_granted(path)
-    if is_git or any(is_within(folded, each) for each in _PROTECTED):
+    if folders.is_gits_own(path):
         raise OSError(errno.EROFS, "git's own")
+    folded = path.casefold()
     # A read-only mount inside a writable one goes when the user deletes its folder.
     if not next((write for each, write in _INNERMOST_FIRST.items() if is_within(folded, each)), 1):
         raise OSError(errno.EROFS, "granted only for reading")
@@ -76,7 +76,8 @@ def _check_changeable(path: str) -> None:
 class Call:
     """One call of one thread. `journal` gets each path that it changes."""
 
-    def __init__(self, thread: int, journal: Callable[[bytes], object]) -> None:
+    def __init__(self, thread: int, journal: Callable[[bytes], object], blocks: PlanBlocks) -> None:
+        self._thread, self._blocks = thread, blocks
         self._process = f"/proc/{thread}"
         self._journal = journal
         self._held: list[int] = []
@@ -88,6 +89,14 @@ class Call:
     def _hold(self, descriptor: int) -> int:
         self._held.append(descriptor)
         return descriptor
+
+    def _check_change(self, path: str) -> None:
+        _check_changeable(path)
+        self._check_outside_plans(path)
+
+    def _check_outside_plans(self, path: str) -> None:
+        if _is_granted(path):
+            self._blocks.check_change(self._thread)
 
     def _text(self, address: int) -> str:
         try:
@@ -139,7 +148,7 @@ class Call:
         entry = self._entry(path)
         if entry.exists():
             raise OSError(errno.EEXIST, "it exists")
-        _check_changeable(entry.path)
+        self._check_change(entry.path)
         return entry
 
     def _take_umask(self) -> None:
@@ -157,7 +166,7 @@ class Call:
         path, flags, mode = self._path(directory, address), flags & 0x7FFFFFFF, mode & 0o777
         if flags & os.O_TMPFILE == os.O_TMPFILE:
             pinned, real = self._pin(path, os.O_DIRECTORY)
-            _check_changeable(real + "/unnamed")
+            self._check_change(real + "/unnamed")
             self._take_umask()
             return Opened(self._hold(os.open(".", flags, mode, dir_fd=pinned)), flags)
         for _ in range(_MOST_LINKS):
@@ -176,7 +185,7 @@ class Call:
     def _open_existing(self, path: str, flags: int) -> Opened:
         pinned, real = self._pin_file(path, flags & os.O_NOFOLLOW)
         if writes := flags & (os.O_WRONLY | os.O_RDWR | os.O_TRUNC):
-            _check_changeable(real)
+            self._check_change(real)
         opened = self._hold(os.open(_link_to(pinned), flags & ~(os.O_NOFOLLOW | os.O_CREAT)))
         if writes:
             self._record(real, existed=True)
@@ -191,18 +200,20 @@ class Call:
 
     def truncate(self, address: int, length: int) -> None:
         pinned, real = self._pin_file(self._path(_HERE, address))
-        _check_changeable(real)
+        self._check_change(real)
         os.truncate(_link_to(pinned), length)
         self._record(real, existed=True)
 
     def make_directory(self, directory: int, address: int, mode: int) -> None:
-        entry = self._new_entry(self._path(directory, address))
+        if self._blocks.take_event(path := self._path(directory, address)):
+            return
+        entry = self._new_entry(path)
         self._take_umask()
         os.mkdir(entry.name, mode & 0o1777, dir_fd=entry.directory)
 
     def remove(self, directory: int, address: int, flags: int) -> None:
         entry = self._entry(self._path(directory, address))
-        _check_changeable(entry.path)
+        self._check_change(entry.path)
         if flags & _REMOVE_DIRECTORY:
             os.rmdir(entry.name, dir_fd=entry.directory)
         else:
@@ -213,8 +224,8 @@ class Call:
         old, new = self._entry(self._path(old_in, old_at)), self._entry(self._path(new_in, new_at))
         if flags & 0xFFFFFFFF not in (0, _NO_REPLACE, _EXCHANGE):
             raise NotOurs
-        _check_changeable(old.path)
-        _check_changeable(new.path)
+        self._check_change(old.path)
+        self._check_change(new.path)
         replaces = new.exists()
         old_name, new_name = os.fsencode(old.name), os.fsencode(new.name)
         syscalls.call("renameat2", old.directory, old_name, new.directory, new_name, flags & 3)
@@ -226,7 +237,7 @@ class Call:
         pinned, real = self._pin(self._path(old_in, old_at), following)
         new = self._new_entry(self._path(new_in, new_at))
         # A second name would be a way to write it.
-        _check_changeable(real)
+        self._check_change(real)
         os.link(_link_to(pinned), new.name, dst_dir_fd=new.directory)
         self._record(new.path, existed=False)
 
@@ -245,6 +256,7 @@ class Call:
         pinned = self._hold(os.open(path, os.O_PATH | (os.O_NOFOLLOW if flags & _NO_FOLLOW else 0)))
         real, kind = os.readlink(_link_to(pinned)), stat.S_IFMT(os.fstat(pinned).st_mode)
         _check_not_read_only(real)
+        self._check_outside_plans(real)
         if kind == stat.S_IFLNK:
             raise OSError(errno.ENOTSUP, "a link has no mode")
         # Such a program would run as the user for whoever starts it on the host.
@@ -254,6 +266,18 @@ class Call:
         if sets_id or is_special or is_within(real, "/proc"):
             raise OSError(errno.EPERM, "it would reach the host")
         os.chmod(_link_to(pinned), mode & 0o7777)
+
+    def change_details(self, directory: int, address: int, flags: int = 0) -> None:
+        """Times, owners and attributes are left to the kernel, unless a plan's block is open.
+
+        An `address` of 0 means the descriptor `directory` itself.
+        """
+        if self._blocks.may_refuse():
+            own = f"{self._process}/fd/{directory & 0xFFFFFFFF}"
+            path = self._path(directory, address) if address else own
+            following = os.O_NOFOLLOW if address and flags & _NO_FOLLOW else 0
+            self._check_outside_plans(self._pin(path, following)[1])
+        raise NotOurs
 
 
 _CREATE = os.O_CREAT | os.O_WRONLY | os.O_TRUNC
@@ -280,4 +304,18 @@ CALLS: dict[str, Callable[[Call, list[int]], Opened | None]] = {
     "fchmodat": lambda call, given: call.change_mode(given[0], given[1], given[2], 0),
     "fchmod": lambda call, given: call.change_mode(given[0], None, given[1], 0),
     "chmod": lambda call, given: call.change_mode(_HERE, given[0], given[1], 0),
+    "utimensat": lambda call, given: call.change_details(given[0], given[1], given[3]),
+    "futimesat": lambda call, given: call.change_details(given[0], given[1]),
+    "fchownat": lambda call, given: call.change_details(given[0], given[1], given[4]),
+    **dict.fromkeys(
+        ("utime", "utimes", "chown", "removexattr"),
+        lambda call, given: call.change_details(_HERE, given[0]),
+    ),
+    **dict.fromkeys(
+        ("lchown", "lremovexattr"),
+        lambda call, given: call.change_details(_HERE, given[0], _NO_FOLLOW),
+    ),
+    **dict.fromkeys(
+        ("fchown", "fremovexattr"), lambda call, given: call.change_details(given[0], 0)
+    ),
 }

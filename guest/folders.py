@@ -31,6 +31,14 @@ def holder_of(path: str) -> dict[str, Any] | None:
     return next((it for it in order.get("access", [])[::-1] if is_within(path, it["path"])), None)
 
 
+def is_gits_own(path: str) -> bool:
+    """Ignores case, as some file systems do."""
+    folded = path.casefold()
+    if ".git" in folded.split("/") and holder_of(path):
+        return True
+    return any(is_within(folded, each.casefold()) for each in order["protected"])
+
+
 def _command(folder: str) -> str:
     import shlex
 
@@ -90,7 +98,9 @@ def hint_for_read_only(path: object) -> str | None:
     if not isinstance(path, str) or not (holder := holder_of(os.path.realpath(path))):
         return None
     if holder["write"]:
-        return "git's own files stay read-only in a granted folder"
+        # Otherwise a plan's block refused the change, and a note says so.
+        is_gits = is_gits_own(os.path.realpath(path))
+        return "git's own files stay read-only in a granted folder" if is_gits else None
     if not os.access("/projects", os.W_OK):
         return "the bridge runs with --read-only, so write to /workspace"
     if hint := _hint_if_granted_meanwhile(os.path.realpath(path), for_writing=True):

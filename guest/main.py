@@ -13,6 +13,7 @@ from .interrupts import interrupts
 from .libraries import LibraryFinder, after_import
 from .namespace import Namespace
 from .packages import packages, platform
+from .plan_guard import plan_guard
 from .runner import Runner
 from .saved_tools import saved_tools
 from .sharing import share_with_group
@@ -73,7 +74,7 @@ def serve(
         except OSError:
             os._exit(EXIT_CHANNEL_LOST)
         interrupts.install()
-        notes = saved_tools.take_notes() + current_run.end()
+        notes = plan_guard.end_run() + saved_tools.take_notes() + current_run.end()
         report = {
             "exit_code": ending.exit_code,
             "error": ending.error,

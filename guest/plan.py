@@ -7,6 +7,7 @@ from . import ownership
 from .calls import current_run
 from .channel import query_async, query_sync
 from .errors import MCPError, ToolError
+from .plan_guard import plan_guard
 from .protocol import PlanAction, PlanStep
 from .results import ToolResult, gist
 
@@ -44,10 +45,16 @@ class Plan:
         if ownership.current_owner().block_of_writes():
             raise MCPError("plans cannot be nested: this code began in another plan's block")
         self._block = ownership.begin_block(self.id)
+        try:
+            plan_guard.begin(self._block)
+        except MCPError as error:
+            self.__exit__(type(error))
+            raise
         return self
 
     def __exit__(self, error_type: object, *_: object) -> None:
         ownership.end_block(self._block)
+        plan_guard.end(self._block)
         query_sync("plan", id=self.id, action={"close": {"is_complete": error_type is None}})
 
     async def __aenter__(self) -> "Plan":

@@ -51,6 +51,8 @@ const MODULES: &[(&str, &str)] = modules![
     "packages",
     "pid1",
     "plan",
+    "plan_blocks",
+    "plan_guard",
     "pod",
     "protocol",
     "proxies",

@@ -2,6 +2,7 @@
 
 mod commands;
 mod inside;
+mod plans;
 mod sessions;
 
 use std::path::Path;
