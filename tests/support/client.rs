@@ -286,7 +286,9 @@ impl Client {
     #[track_caller]
     pub fn value(&mut self, expression: &str) -> Value {
         let text = self.ok(&format!("print(json.dumps({expression}))"));
-        serde_json::from_str(&text).unwrap_or_else(|_| panic!("not JSON: {text}"))
+        // A value that holds a secret is followed by the note that says so.
+        let json = text.split("\nnote: A configured secret").next().unwrap();
+        serde_json::from_str(json).unwrap_or_else(|_| panic!("not JSON: {text}"))
     }
 
     pub fn background(&mut self, code: &str) -> String {
