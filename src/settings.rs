@@ -151,6 +151,7 @@ pub struct Settings {
     pub max_store_bytes: u64,
     pub max_outputs_bytes: u64,
     pub workspace_bytes: u64,
+    pub tmp_bytes: u64,
     pub max_sessions: usize,
     pub session_idle_timeout: Option<Duration>,
     /// Set by `serve`.
@@ -186,6 +187,9 @@ impl Settings {
             other => other.unwrap_or(RuntimeChoice::Auto),
         };
         let max_timeout = read.value("MCP_BRIDGE_MAX_TIMEOUT", SECONDS)?;
+        let memory_bytes = read.value("MCP_BRIDGE_MEMORY", MEMORY)?.unwrap_or(512 << 20);
+        // Libraries such as openpyxl stage whole files in `/tmp`, whose content counts as memory.
+        let default_tmp_bytes = (memory_bytes / 2).max(64 << 20);
         Ok(Self {
             runtime,
             image: environment.get("MCP_BRIDGE_IMAGE").unwrap_or("python:3.14-slim").to_owned(),
@@ -202,7 +206,7 @@ impl Settings {
             is_max_timeout_set: max_timeout.is_some(),
             max_job_seconds: read.value("MCP_BRIDGE_MAX_JOB_TIME", SECONDS)?.unwrap_or(3600),
             reply_within: read.value("MCP_BRIDGE_REPLY_WITHIN", SECONDS)?.map(Duration::from_secs),
-            memory_bytes: read.value("MCP_BRIDGE_MEMORY", MEMORY)?.unwrap_or(512 << 20),
+            memory_bytes,
             pids: read.value("MCP_BRIDGE_PIDS", PIDS)?.unwrap_or(128),
             cpus: read.value("MCP_BRIDGE_CPUS", CPUS)?,
             runtime_idle_timeout: read.idle_timeout("MCP_BRIDGE_RUNTIME_IDLE_TIMEOUT", 300)?,
@@ -218,6 +222,7 @@ impl Settings {
             max_store_bytes: read.value("MCP_BRIDGE_MAX_STORE", SIZE)?.unwrap_or(1 << 30),
             max_outputs_bytes: read.value("MCP_BRIDGE_MAX_OUTPUTS", SIZE)?.unwrap_or(1 << 30),
             workspace_bytes: read.value("MCP_BRIDGE_MAX_WORKSPACE", SIZE)?.unwrap_or(128 << 20),
+            tmp_bytes: read.value("MCP_BRIDGE_MAX_TMP", SIZE)?.unwrap_or(default_tmp_bytes),
             max_sessions: read.value("MCP_BRIDGE_MAX_SESSIONS", COUNT)?.unwrap_or(8),
             session_idle_timeout: read.idle_timeout("MCP_BRIDGE_SESSION_IDLE_TIMEOUT", 1800)?,
             index_timeout: read.duration("MCP_BRIDGE_INDEX_TIMEOUT", 20)?,

@@ -53,5 +53,4 @@ pub const PLAN_WRITES: usize = 10_000;
 pub const PLAN_BYTES: usize = 4 * MIB;
 pub const SESSION_NAME_CHARS: usize = 128;
 
-pub const TMP_BYTES: usize = 64 * MIB;
 pub const SHARED_MEMORY_BYTES: usize = 64 * MIB;

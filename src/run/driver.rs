@@ -58,7 +58,11 @@ pub async fn drive(
         session.known_generation.replace(directory.generation) != Some(directory.generation);
     let names_by_alias =
         || directory.servers.values().map(|server| (&*server.alias, &*server.name)).collect();
-    let order = RunOrder { code: &job.script.code, servers: has_new_servers.then(names_by_alias) };
+    let order = RunOrder {
+        code: &job.script.code,
+        servers: has_new_servers.then(names_by_alias),
+        grants: session.sandbox.latest_grants(),
+    };
 
     let recording = store.record().await;
     let overflows = store.overflows();

@@ -11,6 +11,7 @@ use strum::{Display, EnumString, VariantNames};
 use crate::base::json;
 use crate::base::limits::{KIB, MESSAGE_BYTES};
 use crate::base::problem::{Problem, ProblemKind, Result};
+use crate::folders::Grant;
 use crate::wire::{self, Line};
 
 /// Reports are parsed into lists, which take many times the room of their JSON.
@@ -146,6 +147,9 @@ pub struct RunOrder<'a> {
     /// Names by alias, when they changed since the session's last run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub servers: Option<IndexMap<&'a str, &'a str>>,
+    /// The user's grants as of now, so that no hint asks for a folder that is already granted.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub grants: Vec<Grant>,
 }
 
 pub type Answer = Result<Bytes>;

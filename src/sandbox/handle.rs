@@ -14,6 +14,7 @@ use super::route::Route;
 use super::{Backend, Copies, Exit, KILLED, Launched, Process};
 use crate::base::problem::{Problem, Result};
 use crate::base::sync::{self, Task};
+use crate::folders::Grant;
 use crate::store::Change;
 use crate::telemetry::metrics;
 use crate::telemetry::secrets::Secrets;
@@ -113,6 +114,11 @@ impl Sandbox {
     /// [`Self::exit`], after a look at whether the user has just taken a folder back.
     pub async fn exit_before_a_run(&self) -> Option<Exit> {
         self.lease.why_it_ended().await.map(Exit::Revoked).or_else(|| self.exit())
+    }
+
+    /// What the user grants now, which may be more than the sandbox has.
+    pub fn latest_grants(&self) -> Vec<Grant> {
+        self.lease.latest_grants()
     }
 
     /// What the model should know of the user's folders after a run.

@@ -96,6 +96,11 @@ impl Lease {
         }
     }
 
+    /// Without the names of the other users who share them.
+    pub fn latest_grants(&self) -> Vec<Grant> {
+        self.folders.latest().usable().map(|grant| Grant::new(&grant.path, grant.write)).collect()
+    }
+
     /// Each is said once. A newer grant is also named after each failure, which it may explain.
     pub fn take_notes(&self, has_failed: bool) -> Vec<String> {
         let mut notes = std::mem::take(&mut *self.untold.lock());

@@ -19,6 +19,7 @@ mod packets;
 #[cfg(any(test, fuzzing))]
 pub mod properties;
 mod route;
+mod screen;
 mod time_zone;
 
 use std::sync::Arc;

@@ -6,6 +6,7 @@ use std::collections::VecDeque;
 use bytes::Bytes;
 
 use super::journal::Journal;
+use super::screen::{Screen, starts_character};
 use crate::base::limits::LAST_OUTPUT_BYTES;
 use crate::base::sync::Lock;
 use crate::base::{json, text};
@@ -46,7 +47,7 @@ impl Output {
         }
         let mut streams = self.streams.lock();
         for captures in [&mut *streams].into_iter().chain(&mut *self.unread.lock()) {
-            captures[stream as usize].push(bytes, kept_bytes);
+            captures[stream as usize].push(bytes, kept_bytes, &self.secrets);
         }
     }
 
@@ -145,10 +146,13 @@ struct Capture {
     head: Vec<u8>,
     tail: VecDeque<u8>,
     dropped_chars: usize,
+    /// What follows `tail`, and may still be redrawn.
+    screen: Screen,
 }
 
 impl Capture {
-    fn push(&mut self, bytes: &[u8], kept_bytes: usize) {
+    fn push(&mut self, bytes: &[u8], kept_bytes: usize, secrets: &Secrets) {
+        let bytes = self.screen.push(bytes, secrets);
         let (for_head, for_tail) = bytes.split_at(bytes.len().min(kept_bytes - self.head.len()));
         self.head.extend_from_slice(for_head);
         self.tail.extend(for_tail);
@@ -158,6 +162,7 @@ impl Capture {
 
     /// Takes off the end if it is half of a secret or of a character.
     fn split_off_unsettled(&mut self, secrets: &Secrets) -> Self {
+        self.tail.extend(self.screen.take());
         let backwards = self.head.iter().chain(&self.tail).rev();
         let mut end: Vec<u8> = backwards.take(MARGIN_BYTES).copied().collect();
         end.reverse();
@@ -165,10 +170,13 @@ impl Capture {
         let unsettled = end.split_off(secrets.settled_length(&end).min(end.len() - half));
         self.head.truncate(self.head.len() - unsettled.len().saturating_sub(self.tail.len()));
         self.tail.truncate(self.tail.len().saturating_sub(unsettled.len()));
-        Self { head: unsettled, ..Self::default() }
+        let mut rest = Self::default();
+        rest.push(&unsettled, MARGIN_BYTES, secrets);
+        rest
     }
 
     fn decode(mut self, secrets: &Secrets) -> Decoded {
+        self.tail.extend(self.screen.take());
         let has_gap = self.dropped_chars > 0;
         self.head
             .extend(self.tail.into_iter().skip_while(|byte| has_gap && !starts_character(byte)));
@@ -181,10 +189,6 @@ impl Capture {
             was_redacted,
         }
     }
-}
-
-fn starts_character(byte: &u8) -> bool {
-    byte & 0xC0 != 0x80
 }
 
 /// `text` may have a gap in its middle, but only where `cut_to` cuts anyway.

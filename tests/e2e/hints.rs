@@ -105,3 +105,31 @@ fn a_file_past_the_size_limit_names_the_setting() {
     let code = "open('/projects/file', 'wb').truncate(2 << 20)";
     home.start().run(code).fails_with("MCP_BRIDGE_MAX_STORE");
 }
+
+#[test]
+fn a_progress_bar_costs_one_line() {
+    let home = Home::new();
+    let mut client = home.start();
+    let code = r#"
+import sys
+print("a,b", end="\r\n")
+for done in range(1, 5001):
+    for stream in (sys.stdout, sys.stderr): print(f"\r{'#' * 60} {done}/5000", end="", file=stream)
+print("\nend")
+"#;
+    let (reply, bar) = (client.run(code), format!("{} 5000/5000", "#".repeat(60)));
+    assert_eq!(
+        [&reply.fields["stdout"], &reply.fields["stderr"]],
+        [&json!(["a,b", bar, "end"]), &json!([bar])]
+    );
+    assert_eq!(client.ok("runtime.last_output().count('\\r')"), "5001");
+}
+
+#[test]
+fn a_shorter_redraw_uncovers_no_part_of_a_secret() {
+    let home = Home::new();
+    let secret = "k7Qw9zR2mXv4Lp8Tn3Yb";
+    home.configure("api", json!({"command": "true", "env": {"API_TOKEN": secret}}));
+    let text = home.start().ok(&format!("print('{secret} is in use\\rdone')"));
+    assert!(text.starts_with("done") && !text.contains(&secret[4..]), "{text}");
+}

@@ -185,7 +185,7 @@ fn scratch_space_is_small_and_cannot_run_programs(folder: Option<&Path>) {
     let mut client = start(&home);
     assert_eq!(
         client.ok("[shutil.disk_usage(path).total >> 20 for path in ('/tmp', '/workspace')]"),
-        "[64, 128]"
+        "[256, 128]"
     );
     assert_eq!(
         client.ok(
@@ -337,4 +337,25 @@ fn the_size_of_the_workspace_is_a_setting() {
         client.ok(&format!("shutil.disk_usage('.').total >> 20, {fits}")),
         "(3, [True, False])"
     );
+}
+
+#[test]
+fn a_full_scratch_directory_names_its_setting() {
+    let home = Home::new().env("MCP_BRIDGE_MAX_WORKSPACE", "3m").env("MCP_BRIDGE_MAX_TMP", "5m");
+    let mut client = start(&home);
+    let (tmp, workspace) = (
+        "/tmp holds 5 MiB (MCP_BRIDGE_MAX_TMP)",
+        "/workspace holds 3 MiB (MCP_BRIDGE_MAX_WORKSPACE)",
+    );
+    for (path, limit) in [("/tmp/file", tmp), ("file", workspace)] {
+        let code = format!("with open('{path}', 'wb') as file: file.write(bytes(6 << 20))");
+        client.run(&code).fails_with(&format!("hint: {limit}. Delete"));
+        client.ok(&format!("os.remove('{path}')"));
+    }
+    // These leave nothing behind that shows which directory was full.
+    let unnamed =
+        "import tempfile\nwith tempfile.TemporaryFile() as file: file.write(bytes(6 << 20))";
+    client.run(unnamed).fails_with(tmp);
+    let database = "import sqlite3; sqlite3.connect('db').execute('create table t as select zeroblob(9000000)')";
+    client.run(database).fails_with(workspace);
 }

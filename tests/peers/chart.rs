@@ -70,6 +70,34 @@ fn a_missing_glyph_says_how_to_get_a_font(client: &mut Client) {
     assert_eq!(reply.text.matches("missing from").count(), 1, "{}", reply.text);
 }
 
+#[test]
+fn openpyxl_and_duckdb_do_large_jobs_within_the_default_limits() {
+    let home = home_with_an_index();
+    succeed(&mut home.bridge(&["packages", "add", "openpyxl", "duckdb"]));
+    let mut client = home.start();
+    let mut run = |code| client.call(json!({"code": code, "timeout": 120}));
+    // openpyxl stages the sheet in `/tmp`.
+    let sheet = r#"
+import openpyxl, zipfile
+book = openpyxl.Workbook(write_only=True)
+sheet = book.create_sheet()
+for row in range(200_000): sheet.append([row, "a remark " * 40])
+book.save("large.xlsx")
+zipfile.ZipFile("large.xlsx").getinfo("xl/worksheets/sheet1.xml").file_size > 64 << 20
+"#;
+    assert_eq!(run(sheet).success(), "True");
+    let limits = r#"
+import duckdb
+connections = duckdb, duckdb.connect(), duckdb.connect("db"), duckdb.connect(config={"max_memory": "99MiB"})
+[it.sql("select current_setting('memory_limit')").fetchall()[0][0] for it in connections]
+"#;
+    assert_eq!(run(limits).success(), "['204.0 MiB', '204.0 MiB', '204.0 MiB', '99.0 MiB']");
+    let too_large =
+        "duckdb.sql('select count(distinct md5(range::text)) from range(50000000)').fetchall()";
+    run(too_large).fails_with("have the user raise MCP_BRIDGE_MEMORY");
+    assert_eq!(run("row").success(), "199999");
+}
+
 fn a_wide_frame_prints_every_column(client: &mut Client) {
     let names: Vec<_> = (0..40).map(|number| format!("column_{number}")).collect();
     let printed = client.ok(&format!("pd.DataFrame([range(40)], columns={names:?})"));

@@ -24,6 +24,7 @@ pub struct Blueprint {
     pub pids: u64,
     /// `None` for no limit.
     pub max_file_bytes: Option<u64>,
+    pub tmp_bytes: u64,
     pub workspace_bytes: u64,
     pub executable: PathBuf,
     pub binds: Vec<Bind>,
@@ -85,6 +86,7 @@ impl Blueprint {
             memory_bytes: settings.memory_bytes,
             pids: settings.pids,
             max_file_bytes: max_file_bytes(settings, folders),
+            tmp_bytes: settings.tmp_bytes,
             workspace_bytes: settings.workspace_bytes,
             executable: interpreter.executable.clone(),
             binds,
@@ -102,7 +104,7 @@ impl Blueprint {
 /// Stops one huge write to `/projects` sooner than the store's own watch could. The kernel applies
 /// it to every file, so with a writable folder it would cut short a user's file that code rewrites.
 fn max_file_bytes(settings: &Settings, folders: &FolderMounts) -> Option<u64> {
-    let largest = settings.max_store_bytes.max(settings.workspace_bytes);
+    let largest = settings.max_store_bytes.max(settings.workspace_bytes).max(settings.tmp_bytes);
     folders.folders.iter().all(|folder| !folder.write).then_some(largest + 1)
 }
 

@@ -13,7 +13,7 @@ use rustix::process::{pivot_root, umask};
 use super::blueprint::{Bind, Blueprint, PYTHON_LINKS};
 use super::folders::Trees;
 use super::mounting::{at, create_mount_point};
-use crate::base::limits::{SHARED_MEMORY_BYTES, TMP_BYTES};
+use crate::base::limits::SHARED_MEMORY_BYTES;
 use crate::folders::paths::mount_points;
 
 /// Where the host's root is while the new one is being built.
@@ -48,7 +48,7 @@ pub fn enter(blueprint: &Blueprint, folders: Trees) -> io::Result<()> {
         .map(|bind| at(&bind.source, fs::canonicalize(&bind.source)))
         .collect::<io::Result<_>>()?;
     pivot_to_empty_root()?;
-    let sizes = [TMP_BYTES as u64, blueprint.workspace_bytes, SHARED_MEMORY_BYTES as u64];
+    let sizes = [blueprint.tmp_bytes, blueprint.workspace_bytes, SHARED_MEMORY_BYTES as u64];
     for (path, bytes) in SCRATCH.into_iter().zip(sizes) {
         let options = format!(
             "size={bytes},nr_inodes=65536,mode=1777,uid={},gid={}",

@@ -8,7 +8,7 @@ use bollard::models::{ContainerCreateBody, HostConfig, HostConfigLogConfig, Moun
 use super::identity::Identity;
 use super::ownership::{LABEL, Owner};
 use super::socket::Api;
-use crate::base::limits::{SHARED_MEMORY_BYTES, TMP_BYTES};
+use crate::base::limits::SHARED_MEMORY_BYTES;
 use crate::base::problem::{Problem, Result};
 use crate::sandbox::folders::FolderMounts;
 use crate::sandbox::guest::Guest;
@@ -100,7 +100,7 @@ impl<'a> Spec<'a> {
             (path.to_owned(), format!("rw,noexec,nosuid,nodev,mode=1777,size={bytes}"))
         };
         let mut tmpfs = HashMap::from([
-            scratch("/tmp", TMP_BYTES as u64),
+            scratch("/tmp", settings.tmp_bytes),
             scratch("/workspace", settings.workspace_bytes),
         ]);
         if self.api.kind == EngineKind::Podman {

@@ -5,7 +5,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use super::api::CONTAINER;
-use crate::base::limits::{MIB, TMP_BYTES};
+use crate::base::limits::MIB;
 use crate::base::problem::{During, Problem, Result};
 use crate::base::text;
 use crate::settings::{Settings, User};
@@ -92,7 +92,7 @@ fn required(settings: &Settings, environment: &[(&str, String)]) -> Value {
     let in_memory = |bytes: u64| json!({"medium": "Memory", "sizeLimit": bytes.to_string()});
     let volumes = [
         ("ipc", in_memory(8 * MIB as u64)),
-        ("tmp", in_memory(TMP_BYTES as u64)),
+        ("tmp", in_memory(settings.tmp_bytes)),
         ("workspace", in_memory(settings.workspace_bytes)),
         ("projects", json!({})),
         ("packages", json!({})),

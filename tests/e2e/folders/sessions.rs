@@ -148,3 +148,26 @@ fn a_path_that_cannot_be_granted_gets_a_hint_that_works() {
         .fails_with(&format!("full path of {}", home.path("data").display()));
     client.run("open('/home/me/a.csv')").fails_with("move them out of the home folder's top");
 }
+
+#[test]
+fn no_hint_asks_for_a_grant_that_the_user_has_made() {
+    let home = home_with_data(false);
+    home.write("more/a.csv", "");
+    let mut client = start_in(&home, &home.path("data"));
+    let more = json!(home.path("more"));
+    let attempts = [
+        format!("open({more} + '/a.csv')"),
+        format!("import glob; glob.glob({more} + '/*.csv')"),
+        "open('file', 'w')".to_owned(),
+    ];
+    for attempt in &attempts {
+        assert_contains(&client.run(attempt).text, "`mcp-bridge folders add ");
+    }
+    grant(&home, &home.path("more"), false);
+    grant(&home, &home.path("data"), true);
+    for attempt in &attempts {
+        let text = client.run(attempt).text;
+        assert_contains(&text, "the user has already granted");
+        assert!(!text.contains("folders add"), "{text}");
+    }
+}
