@@ -1,6 +1,8 @@
 """Servers and tools as Python objects. The host resolves names and checks arguments."""
 
+import re
 import sys
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
@@ -10,6 +12,15 @@ from .calls import ToolCall
 from .channel import query_sync
 from .errors import MCPError
 from .late import inspect
+
+# With the heading that `help` adds, the page stays under 4,000.
+_PAGE_CHARS = 3750
+_INSTRUCTIONS_CHARS = 1200
+_TEMPLATES_CHARS = 600
+_DESCRIPTION_CHARS = 70
+_INDENT = 4
+# More than this cannot fit with their signatures, which are then not worth writing.
+_MOST_SIGNATURES = 100
 
 
 class _Source(str):
@@ -68,7 +79,7 @@ class ServerProxy:
     def __getattr__(self, tool: str) -> ToolProxy:
         # Libraries probe objects for private names, so those must really be tools.
         is_ours = tool.startswith(("__", "_ServerProxy"))
-        if is_ours or (tool.startswith("_") and tool not in dir(self)):
+        if is_ours or (tool.startswith("_") and tool not in _tool_spellings(self.__server)):
             raise AttributeError(f"{tool}: reach a tool with this name as server[{tool!r}]")
         proxy = vars(self)[tool] = ToolProxy(self.__server, tool)
         return proxy
@@ -87,26 +98,88 @@ class ServerProxy:
 
     @property
     def __doc__(self) -> str:  # type: ignore[override]  # each instance has its own
-        tools = query_sync("tool_docs", server=self.__server, detail="summary")
-        about = query_sync("describe_server", server=self.__server)
-        sections = [
-            about["instructions"],
-            "\n".join(f"{tool['signature']}\n    {tool['description']}" for tool in tools),
-        ]
-        if templates := about["resource_templates"]:
-            heading = f"Resources, for `await runtime.read_resource({about['name']!r}, uri)`:"
-            sections.append("\n".join([heading, *map(_template_help, templates)]))
-        return "\n\n".join(filter(None, sections))
+        return server_help(self.__server)
 
 
-def _template_help(template: dict[str, Any]) -> str:
-    return (
-        f"{template.get('uriTemplate')}\n    {template.get('description') or template.get('name')}"
+def server_help(server: str) -> str:
+    about = query_sync("describe_server", server=server)
+    instructions, templates = about["instructions"] or "", _templates(about)
+    signatures = []
+    if len(about["tools"]) <= _MOST_SIGNATURES:
+        tools = query_sync("tool_docs", server=server, detail="summary")
+        signatures = ["\n".join(f"{it['signature']}\n    {it['description']}" for it in tools)]
+        if _size(page := _page(instructions, *signatures, templates)) <= _PAGE_CHARS:
+            return page
+    instructions = _shortened(instructions, _INSTRUCTIONS_CHARS)
+    templates, more = _shortened(templates, _TEMPLATES_CHARS), _ways_to_more(about)
+    room = _PAGE_CHARS - _size(_page(instructions, ".", more, templates))
+    for listing in (*signatures, *_short_listings(about["tools"])):
+        if _size(listing) <= room:
+            break
+    return _page(instructions, _shortened(listing, room), more, templates)
+
+
+def _short_listings(tools: list[dict[str, Any]]) -> Iterator[str]:
+    """The tools with a few words each, then their names, then their names' first words."""
+    summaries = (" ".join(tool["description"].split()) for tool in tools)
+    yield "\n".join(
+        f"{tool['alias']}: {_shortened(summary, _DESCRIPTION_CHARS)}"
+        for tool, summary in zip(tools, summaries, strict=True)
     )
+    yield ", ".join(tool["alias"] for tool in tools)
+    starts = Counter(tool["alias"].partition("_")[0] for tool in tools)
+    groups = ", ".join(f"{start}* ({count})" for start, count in starts.most_common())
+    yield f"The tools' names start with: {groups}"
+
+
+def _ways_to_more(about: dict[str, Any]) -> str:
+    proxy = f"mcp_{about['alias']}"
+    return (
+        f"This page is shortened. The server has {len(about['tools'])} tools.\n"
+        '- `await runtime.search_tool_docs("what you need")` finds one, with its signature.\n'
+        f"- `dir({proxy})` lists their names, and `help({proxy}.NAME)` explains one.\n"
+        f"- `runtime.describe_server({about['name']!r})` has everything; filter before you print."
+    )
+
+
+def _templates(about: dict[str, Any]) -> str:
+    lines = [
+        f"{it.get('uriTemplate')}\n    {it.get('description') or it.get('name')}"
+        for it in about["resource_templates"]
+    ]
+    heading = f"Resources, for `await runtime.read_resource({about['name']!r}, uri)`:"
+    return "\n".join([heading, *lines]) if lines else ""
+
+
+def _page(*sections: str) -> str:
+    return "\n\n".join(filter(None, sections))
+
+
+def _size(text: str) -> int:
+    """As `help` prints it, with tabs expanded and each line indented."""
+    return len(text.expandtabs()) + _INDENT * text.count("\n")
+
+
+def _shortened(text: str, chars: int) -> str:
+    if _size(text) <= chars:
+        return text
+    text = text[: max(chars - 1, 0)]
+    while text and _size(text) >= chars:
+        text = text[:-1]
+    return text + "…"
 
 
 def _tool_aliases(server: str) -> list[str]:
     return [tool["alias"] for tool in query_sync("describe_server", server=server)["tools"]]
+
+
+def _tool_spellings(server: str) -> list[str]:
+    """Each tool's alias and its name in lower case, such as `get_user` and `getuser`."""
+    spellings = []
+    for tool in query_sync("describe_server", server=server)["tools"]:
+        lower_case = re.sub(r"\W+|^(?=\d)", "_", tool["name"].lower(), flags=re.ASCII)
+        spellings += [tool["alias"], lower_case]
+    return list(dict.fromkeys(spellings))
 
 
 class _Servers(Mapping[str, ServerProxy]):
@@ -161,7 +234,7 @@ class _ServerModules:
 
         def attribute(name: str) -> object:
             if name == "__all__":
-                return [tool for tool in _tool_aliases(alias) if not tool.startswith("__")]
+                return [tool for tool in _tool_spellings(alias) if not tool.startswith("__")]
             return getattr(servers[alias], name)
 
         vars(module).update(__getattr__=attribute, __dir__=lambda: _tool_aliases(alias))

@@ -2,6 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 
+use super::terms::camel_case_parts;
+
 #[rustfmt::skip]
 const KEYWORDS: &[&str] = &[
     "False", "None", "True", "and", "as", "assert", "async", "await", "break", "class", "continue",
@@ -9,16 +11,49 @@ const KEYWORDS: &[&str] = &[
     "is", "lambda", "nonlocal", "not", "or", "pass", "raise", "return", "try", "while", "with", "yield",
 ];
 
+/// Filters are named with these, as in `DateSent<`. An operator comes before those that it contains.
+#[rustfmt::skip]
+const OPERATORS: [(&str, &str); 9] = [
+    ("<=", "lte"), (">=", "gte"), ("!=", "ne"), ("<>", "ne"), ("<", "lt"), (">", "gt"), ("=", "eq"),
+    ("!", "not"), ("~", "like"),
+];
+
+/// The name as a lower-case identifier: `GitHub` gives `github`.
 pub fn alias_of(name: &str) -> String {
-    identifier(&name.to_lowercase())
+    identifier_of(&name.to_lowercase(), |character| character.is_ascii_alphanumeric())
 }
 
-/// Like an alias, but keeping case, as argument names do.
+/// Like [`alias_of`], with the words kept apart: `getUser` gives `get_user`.
+pub fn snake_case(name: &str) -> String {
+    let characters = Vec::from_iter(name.chars());
+    let runs = characters.chunk_by(|a, b| a.is_alphanumeric() && b.is_alphanumeric());
+    let separated = runs.map(|run| camel_case_parts(run).join(&'_'));
+    alias_of(&String::from_iter(separated.flatten()))
+}
+
+/// What is left of a name without case and punctuation. `None` if that is nothing.
+pub fn folded(name: &str) -> Option<String> {
+    let letters = name.chars().filter(|it| it.is_alphanumeric()).flat_map(char::to_lowercase);
+    Some(String::from_iter(letters)).filter(|folded| !folded.is_empty())
+}
+
+/// The Python name of an argument. It keeps case and letters of any script, and spells operators.
 pub fn identifier(name: &str) -> String {
+    let is_kept = |character: char| character.is_alphabetic() || character.is_ascii_digit();
+    if !name.contains(['<', '>', '=', '!', '~']) {
+        return identifier_of(name, is_kept);
+    }
+    let spelled = OPERATORS.iter().fold(name.to_owned(), |name, (operator, word)| {
+        name.replace(operator, &format!(" {word} "))
+    });
+    identifier_of(spelled.trim_matches([' ', '[', ']']), is_kept)
+}
+
+fn identifier_of(name: &str, is_kept: impl Fn(char) -> bool) -> String {
     let mut identifier = String::with_capacity(name.len() + 1);
     let mut in_run_of_others = false;
     for character in name.chars() {
-        let is_kept = character.is_ascii_alphanumeric() || character == '_';
+        let is_kept = is_kept(character) || character == '_';
         if is_kept || !in_run_of_others {
             identifier.push(if is_kept { character } else { '_' });
         }
@@ -71,9 +106,9 @@ impl Aliases {
 
 /// Completes "there is no X": with the nearest of `known`, or with all of them if they are few.
 pub fn suggest<'a>(wanted: &str, known: impl Iterator<Item = &'a str>) -> Option<String> {
-    let wanted = alias_of(crate::base::text::first_chars(wanted, 100));
+    let wanted = snake_case(crate::base::text::first_chars(wanted, 100));
     let similarity = |name: &str| {
-        let alias = alias_of(name);
+        let alias = snake_case(name);
         let contained = alias.contains(&wanted) || wanted.contains(&alias);
         strsim::normalized_damerau_levenshtein(&wanted, &alias) + if contained { 0.4 } else { 0.0 }
     };
@@ -95,6 +130,24 @@ mod tests {
     fn aliases_follow_the_rules() {
         let aliases = ["My-Server", "get-user.Info", "from", "2fa", "a - b", "天気"].map(alias_of);
         assert_eq!(aliases, ["my_server", "get_user_info", "from_", "_2fa", "a_b", "_"]);
+    }
+
+    #[test]
+    fn snake_case_keeps_words_apart() {
+        let names = ["issueCreateComment", "get-user.Info", "getHTTPServer", "listURLs", "Get_Me"];
+        assert_eq!(
+            names.map(snake_case),
+            ["issue_create_comment", "get_user_info", "get_http_server", "list_urls", "get_me"]
+        );
+    }
+
+    #[test]
+    fn an_argument_keeps_the_meaning_of_its_name() {
+        let names = ["DateSent<", "n>=", "price[<=]", "a!=", "!tag", "größe", "page[size]", "in"];
+        assert_eq!(
+            names.map(identifier),
+            ["DateSent_lt", "n_gte", "price_lte", "a_ne", "not_tag", "größe", "page_size_", "in_"]
+        );
     }
 
     #[test]

@@ -3,10 +3,11 @@
 
 use std::path::{Path, PathBuf};
 
+use indexmap::IndexMap;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{Introduction, ToolSet};
+use super::{Introduction, ToolSet, Withheld};
 use crate::base::{files, json, text};
 use crate::discovery::{Definition, Endpoint};
 use crate::telemetry::secrets::Secrets;
@@ -18,6 +19,8 @@ struct Stored {
     version: u32,
     introduction: Introduction,
     tools: Vec<Box<RawValue>>,
+    #[serde(default)]
+    withheld: IndexMap<String, Withheld>,
 }
 
 fn path(cache_dir: &Path, definition: &Definition) -> PathBuf {
@@ -44,7 +47,7 @@ pub fn identity(definition: &Definition) -> String {
 pub fn load(cache_dir: &Path, definition: &Definition, secrets: &Secrets) -> Option<ToolSet> {
     let stored: Stored =
         serde_json::from_slice(&std::fs::read(path(cache_dir, definition)).ok()?).ok()?;
-    let mut tools = ToolSet::new(stored.tools, |_| true);
+    let mut tools = ToolSet::with_withheld(stored.tools, |_| true, stored.withheld);
     tools.introduction = stored.introduction;
     spare_names(&tools, secrets);
     (stored.version == FORMAT_VERSION).then_some(tools)
@@ -59,8 +62,9 @@ pub fn store(cache_dir: &Path, definition: &Definition, tools: &ToolSet, secrets
     spare_names(tools, secrets);
     let (path, introduction) = (path(cache_dir, definition), json::encode(&tools.introduction));
     let content = format!(
-        r#"{{"version":{FORMAT_VERSION},"introduction":{introduction},"tools":{}}}"#,
-        tools.to_json()
+        r#"{{"version":{FORMAT_VERSION},"introduction":{introduction},"tools":{},"withheld":{}}}"#,
+        tools.to_json(),
+        json::encode(&tools.withheld)
     );
     let content = secrets.redact(&content);
     let garbles_a_name = tools.all().iter().any(|tool| secrets.redact(&tool.name) != tool.name);

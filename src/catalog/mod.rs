@@ -1,7 +1,9 @@
 //! What is known about servers' tools, and the names by which Python reaches them.
 
 pub mod alias;
+mod brevity;
 pub mod cache;
+mod details;
 pub mod docs;
 mod schema;
 pub mod search;
@@ -12,4 +14,4 @@ mod tools;
 pub mod validation;
 mod verbs;
 
-pub use self::tools::{Introduction, Tool, ToolSet};
+pub use self::tools::{Introduction, Tool, ToolSet, Withheld};

@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, HashMap};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use rust_stemmers::{Algorithm, Stemmer};
+use serde_json::Value;
 
+use super::details::Details;
 use super::terms::{spelled_out, words};
 use super::{Tool, schema, verbs};
 use crate::base::text;
@@ -47,22 +49,38 @@ pub struct Index {
 }
 
 impl Index {
-    pub fn new<'a>(documents: impl Iterator<Item = Candidate<'a>>) -> Self {
+    pub fn new<'a>(documents: impl Iterator<Item = Candidate<'a>> + Clone) -> Self {
+        let mut details = Details::default();
+        documents.clone().for_each(|document| details.learn(document.server, document.tool));
         let (mut index, stemmer) = (Self::default(), Stemmer::create(Algorithm::English));
         let mut terms_by_word: HashMap<String, Term> = HashMap::new();
         let mut lengths = Vec::new();
         for (number, document) in documents.enumerate() {
             let mut frequencies: HashMap<Term, f32> = HashMap::new();
-            document.for_each_field(|text, weight| {
-                for word in words(text::first_chars(text, LONGEST_FIELD)) {
-                    let term = *terms_by_word
+            let mut terms = |text: &str| {
+                let words = words(text::first_chars(text, LONGEST_FIELD)).into_iter();
+                Vec::from_iter(words.map(|word| {
+                    *terms_by_word
                         .entry(word)
-                        .or_insert_with_key(|word| index.add_term(&stemmer.stem(word)));
+                        .or_insert_with_key(|word| index.add_term(&stemmer.stem(word)))
+                }))
+            };
+            let (Candidate { server, tool, .. }, definition) = (&document, document.tool.parsed());
+            document.for_each_field(&definition, |text, weight| {
+                for term in terms(text) {
                     *frequencies.entry(term).or_default() += weight;
                 }
             });
-            index.names.push([&document.tool.name, &document.tool.alias].map(|it| fingerprint(it)));
             lengths.push(frequencies.values().sum());
+            // Details neither add up nor lengthen a tool, so that one with a large input is no
+            // easier and no harder to find by its name.
+            details.for_each(server, tool, &definition["inputSchema"], |text, weight| {
+                for term in terms(text) {
+                    let frequency = frequencies.entry(term).or_default();
+                    *frequency = frequency.max(weight);
+                }
+            });
+            index.names.push([&tool.name, &tool.alias].map(|it| fingerprint(it)));
             for (term, frequency) in frequencies {
                 index.postings[term as usize].push((number as u32, frequency));
             }
@@ -183,6 +201,12 @@ impl Index {
     }
 }
 
+/// Whether `query` has one of the words of `name`.
+pub fn mentions(query: &str, name: &str) -> bool {
+    let asked = words(text::first_chars(query, LONGEST_QUERY));
+    words(name).iter().any(|word| asked.contains(word))
+}
+
 fn fingerprint(name: &str) -> u64 {
     let mut hasher = DefaultHasher::new();
     name.trim().to_lowercase().hash(&mut hasher);
@@ -213,8 +237,7 @@ impl Candidate<'_> {
         text::first_chars(&sentence, LONGEST_SENTENCE).to_owned()
     }
 
-    fn for_each_field(&self, mut add: impl FnMut(&str, f32)) {
-        let definition = self.tool.parsed();
+    fn for_each_field(&self, definition: &Value, mut add: impl FnMut(&str, f32)) {
         add(&self.tool.name, TOOL_NAME);
         add(self.server, SERVER_NAME);
         add(self.server_description, DESCRIPTION);

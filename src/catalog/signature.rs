@@ -6,12 +6,22 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::alias;
+use super::brevity::{Brevity, WHOLE};
 use super::schema::{Field, Walk, fields, items, variants};
+use super::shape::Shape;
 
-/// Past these, a signature says `dict` or `...`; the full schema is there for whoever needs it.
-const DEEPEST_OBJECT: usize = 2;
-const MOST_FIELDS: usize = 12;
+/// Past these, a signature says `...`; the full schema is there for whoever needs it.
+const MOST_INNER_FIELDS: usize = 12;
 const MOST_CHOICES: usize = 12;
+/// The room that a learned type gets for each field that a declared one could show, and in all.
+const LEARNED_FIELD_CHARS: usize = 20;
+const LEARNED_CHARS: usize = 500;
+/// When fields must be left out these stay, in this order, since they say what a record is.
+#[rustfmt::skip]
+const MAIN_FIELDS: [&str; 14] = [
+    "id", "number", "name", "title", "state", "status", "login", "key", "sha", "path", "body", "text",
+    "type", "description",
+];
 const LONGEST_LITERAL: usize = 64;
 const DEEPEST_SCHEMA: usize = 12;
 /// A definition with this set gets types that Python can parse, in place of the shorter `'key'?:`.
@@ -29,31 +39,72 @@ pub struct Parameter {
 
 /// `await mcp_server.tool(required: type, optional: type = default) -> type`, where the return
 /// type is that of the result's `.data`.
+pub struct Signature<'a> {
+    pub server_alias: &'a str,
+    pub tool_alias: &'a str,
+    pub definition: &'a Value,
+    /// It takes the place of a declared return type that says nothing.
+    pub learned: Option<&'a Shape>,
+}
+
+/// With as little left out as a signature ever has.
+#[cfg(any(test, fuzzing))]
 pub fn signature(server_alias: &str, tool_alias: &str, definition: &Value) -> String {
-    let parameters = parameters(definition).into_iter().map(|parameter| {
-        let default = format!(" = {}", parameter.default.as_deref().unwrap_or("..."));
-        let default = if parameter.required { "" } else { &default };
-        format!("{}: {}{default}", parameter.name, parameter.annotation)
-    });
-    let output = definition
-        .get("outputSchema")
-        .map(|schema| format!(" -> {}", Types::of(schema, definition).name(schema, 0)));
-    format!(
-        "await mcp_{server_alias}.{tool_alias}({}){}",
-        parameters.collect::<Vec<_>>().join(", "),
-        output.unwrap_or_default()
-    )
+    Signature { server_alias, tool_alias, definition, learned: None }.written(WHOLE)
+}
+
+impl Signature<'_> {
+    pub(super) fn written(&self, brevity: Brevity) -> String {
+        let Self { server_alias, tool_alias, definition, learned } = self;
+        let parameters = parameters_with(definition, brevity);
+        let more = (parameters.len() > brevity.parameters).then(|| "**more".to_owned());
+        let parameters = parameters.into_iter().take(brevity.parameters).map(|parameter| {
+            let Parameter { name, annotation, default, .. } = parameter;
+            match (parameter.required, brevity.types_optional_parameters) {
+                (true, _) => format!("{name}: {annotation}"),
+                (false, true) => {
+                    format!("{name}: {annotation} = {}", default.as_deref().unwrap_or("..."))
+                }
+                (false, false) => format!("{name}=..."),
+            }
+        });
+        let room = LEARNED_CHARS.min(brevity.output_fields * LEARNED_FIELD_CHARS);
+        let output = learned.map(|it| it.written(room)).or_else(|| declared(definition, brevity));
+        format!(
+            "await mcp_{server_alias}.{tool_alias}({}){}",
+            Vec::from_iter(parameters.chain(more)).join(", "),
+            output.map(|output| format!(" -> {output}")).unwrap_or_default()
+        )
+    }
+}
+
+fn declared(definition: &Value, brevity: Brevity) -> Option<String> {
+    let schema = definition.get("outputSchema")?;
+    Some(Types::of(schema, definition, Side::Output, brevity).name(schema, 0))
 }
 
 /// Whether its output schema is missing or says nothing, as that of a function that returns `dict`.
 pub fn needs_shape(definition: &Value) -> bool {
-    let declared =
-        definition.get("outputSchema").map(|schema| Types::of(schema, definition).name(schema, 0));
-    declared.is_none_or(|declared| declared == "Any" || declared == "dict")
+    declared(definition, WHOLE).is_none_or(|declared| declared == "Any" || declared == "dict")
+}
+
+/// Whether it declares a list or an object, other than the one that SDKs put around a text.
+pub fn declares_json(definition: &Value) -> bool {
+    let root = &definition["outputSchema"];
+    let value = match &fields(root)[..] {
+        [only] if Shape::WRAPPERS.contains(&only.name) => only.schema,
+        _ => root,
+    };
+    let name = Types::of(root, definition, Side::Output, WHOLE).name(value, WHOLE.output_depth);
+    name.split(" | ").all(|kind| kind != "str" && kind != "Any")
 }
 
 /// The required ones first, under the names by which Python can pass them.
 pub fn parameters(definition: &Value) -> Vec<Parameter> {
+    parameters_with(definition, WHOLE)
+}
+
+fn parameters_with(definition: &Value, brevity: Brevity) -> Vec<Parameter> {
     let root = &definition["inputSchema"];
     let fields = fields(root);
     let mut uses: HashMap<String, usize> = HashMap::new();
@@ -74,7 +125,7 @@ pub fn parameters(definition: &Value) -> Vec<Parameter> {
                 } else {
                     identifier
                 },
-                annotation: Types::of(root, definition).of_field(field, 0),
+                annotation: Types::of(root, definition, Side::Input, brevity).of_field(field, 0),
                 required: field.required,
                 default: about("default").map(literal),
                 description: about("description").and_then(Value::as_str).map(str::to_owned),
@@ -85,15 +136,24 @@ pub fn parameters(definition: &Value) -> Vec<Parameter> {
     parameters
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Side {
+    Input,
+    Output,
+}
+
 struct Types<'a> {
     walk: Walk<'a>,
+    side: Side,
+    brevity: Brevity,
     nesting: usize,
     is_plain_python: bool,
 }
 
 impl<'a> Types<'a> {
-    fn of(root: &'a Value, definition: &Value) -> Self {
-        Self { walk: Walk::of(root), nesting: 0, is_plain_python: definition[PLAIN_PYTHON] == true }
+    fn of(root: &'a Value, definition: &Value, side: Side, brevity: Brevity) -> Self {
+        let is_plain_python = definition[PLAIN_PYTHON] == true;
+        Self { walk: Walk::of(root), side, brevity, nesting: 0, is_plain_python }
     }
 
     fn of_field(&mut self, field: &Field<'a>, depth: usize) -> String {
@@ -113,10 +173,10 @@ impl<'a> Types<'a> {
     }
 
     fn alternatives(&mut self, schema: &'a Value, depth: usize) -> Vec<String> {
-        let choices: Vec<_> =
-            items(&schema["enum"]).chain(schema.get("const")).map(literal).collect();
+        let choices = items(&schema["enum"]).chain(schema.get("const")).map(literal);
+        let choices = listed(choices, self.brevity.choices, ", ");
         if !choices.is_empty() {
-            return vec![format!("Literal[{}]", listed(choices, MOST_CHOICES, ", "))];
+            return vec![format!("Literal[{choices}]")];
         }
         let kinds: Vec<_> =
             items(&schema["type"]).chain([&schema["type"]]).filter_map(Value::as_str).collect();
@@ -153,7 +213,11 @@ impl<'a> Types<'a> {
     }
 
     fn object(&mut self, schema: &'a Value, depth: usize) -> String {
-        if depth >= DEEPEST_OBJECT {
+        let (deepest, most_fields) = match self.side {
+            Side::Input => (self.brevity.input_depth, self.brevity.input_fields),
+            Side::Output => (self.brevity.output_depth, self.brevity.output_fields),
+        };
+        if depth >= deepest {
             return "dict".to_owned();
         }
         let fields = self.walk.fields(schema);
@@ -164,16 +228,36 @@ impl<'a> Types<'a> {
             };
         }
         let more = if self.is_plain_python { "...: ..." } else { "..." };
-        let more = (fields.len() > MOST_FIELDS).then(|| more.to_owned());
-        let fields = fields.into_iter().take(MOST_FIELDS).map(|field| {
+        let most_fields = if depth == 0 { most_fields } else { MOST_INNER_FIELDS };
+        let more = (fields.len() > most_fields).then(|| more.to_owned());
+        let fields = self.most_useful(fields, most_fields);
+        let is_partial = self.is_plain_python
+            && self.brevity.uses_partial
+            && fields.iter().all(|field| !field.required);
+        let fields = fields.into_iter().map(|field| {
             let (key, kind) = (literal(&field.name.into()), self.of_field(&field, depth + 1));
-            match (field.required, self.is_plain_python) {
+            match (field.required || is_partial, self.is_plain_python) {
                 (true, _) => format!("{key}: {kind}"),
                 (false, true) => format!("{key}: NotRequired[{kind}]"),
                 (false, false) => format!("{key}?: {kind}"),
             }
         });
-        format!("{{{}}}", Vec::from_iter(fields.chain(more)).join(", "))
+        let object = format!("{{{}}}", Vec::from_iter(fields.chain(more)).join(", "));
+        if is_partial { format!("Partial[{object}]") } else { object }
+    }
+
+    /// At most `count` of the fields, in the order declared, which is often only the alphabet's.
+    fn most_useful(&self, fields: Vec<Field<'a>>, count: usize) -> Vec<Field<'a>> {
+        let mut fields = Vec::from_iter(fields.into_iter().enumerate());
+        fields.sort_by_cached_key(|(_, Field { name, required, .. })| {
+            let name = name.to_lowercase();
+            let is_needed = *required && self.side == Side::Input;
+            let rank = MAIN_FIELDS.iter().position(|main| *main == name).unwrap_or(usize::MAX);
+            (!is_needed, rank, name.ends_with("url"))
+        });
+        fields.truncate(count);
+        fields.sort_by_key(|(position, _)| *position);
+        fields.into_iter().map(|(_, field)| field).collect()
     }
 }
 
@@ -210,7 +294,7 @@ fn literal(value: &Value) -> String {
             let members = members.iter().map(|(key, value)| {
                 format!("{}: {}", literal(&key.as_str().into()), literal(value))
             });
-            format!("{{{}}}", listed(members, MOST_FIELDS, ", "))
+            format!("{{{}}}", listed(members, MOST_INNER_FIELDS, ", "))
         }
     };
     if literal.chars().count() > LONGEST_LITERAL { "...".to_owned() } else { literal }

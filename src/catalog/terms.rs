@@ -44,7 +44,7 @@ fn is_unspaced(character: char) -> bool {
     matches!(character, '\u{3040}'..='\u{30ff}' | '\u{3400}'..='\u{9fff}' | '\u{ac00}'..='\u{d7af}')
 }
 
-fn camel_case_parts(word: &[char]) -> Vec<&[char]> {
+pub fn camel_case_parts(word: &[char]) -> Vec<&[char]> {
     let is_lower =
         |position: usize| word.get(position).is_some_and(|character| character.is_lowercase());
     // `HTTPServer` splits before its `S`, and `URLs` does not split.

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::HashMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use indexmap::{IndexMap, IndexSet};
 use serde::{Deserialize, Serialize};
@@ -20,7 +21,12 @@ pub struct Tool {
     pub destructive: bool,
     /// Without annotations, nothing says whether it reads or writes.
     pub is_annotated: bool,
+    /// An HTTP GET or HEAD that counts as a write only because its entry lacks `safeGets`.
+    pub needs_safe_gets: bool,
+    /// The same for one tool on two servers, as with two accounts of one service.
+    pub fingerprint: u64,
     pub definition: Box<RawValue>,
+    is_for_the_model: bool,
     parameters: IndexSet<String>,
     /// Those whose names Python cannot spell, by the names that it can.
     respelled: HashMap<String, String>,
@@ -42,9 +48,19 @@ impl Tool {
         let allows_others = ["additionalProperties", "patternProperties", "anyOf", "oneOf"]
             .iter()
             .any(|key| schema.get(key).is_some_and(|rule| *rule != false));
+        // A server that gives a required argument a default accepts a call without it.
+        let required: Vec<_> = fields
+            .iter()
+            .filter(|field| field.required && field.schema.get("default").is_none())
+            .map(|field| field.name.to_owned())
+            .collect();
+        let identity = (&name, members.get("description").map(|json| json.get()), &required);
         Some(Self {
+            fingerprint: BuildHasherDefault::<DefaultHasher>::default().hash_one(identity),
             name,
             alias: String::new(),
+            needs_safe_gets: member("needsSafeGets")? == true,
+            is_for_the_model: is_for_the_model(&member("_meta")?),
             read_only: annotations["readOnlyHint"] == true,
             // The specification's default is true.
             destructive: annotations["destructiveHint"] != false,
@@ -56,18 +72,18 @@ impl Tool {
                 .map(|field| (alias::identifier(field.name), field.name.to_owned()))
                 .filter(|(identifier, name)| identifier != name)
                 .collect(),
-            // A server that gives a required argument a default accepts a call without it.
-            required: fields
-                .iter()
-                .filter(|field| field.required && field.schema.get("default").is_none())
-                .map(|field| field.name.to_owned())
-                .collect(),
+            required,
             is_closed: !fields.is_empty() && !allows_others,
             definition,
         })
     }
 
     pub fn parsed(&self) -> Value {
+        serde_json::from_str(self.definition.get()).unwrap_or_default()
+    }
+
+    /// The definition's members, unparsed.
+    pub fn members(&self) -> HashMap<String, &RawValue> {
         serde_json::from_str(self.definition.get()).unwrap_or_default()
     }
 
@@ -131,6 +147,23 @@ impl Tool {
     }
 }
 
+/// An app's server has tools that only its user interface may call. MCP Apps marks them in `ui`, and
+/// OpenAI's Apps SDK with a key of its own.
+fn is_for_the_model(meta: &Value) -> bool {
+    let audience = &meta["ui"]["visibility"];
+    let is_listed = schema::items(audience).chain([audience]).any(|it| it == "model");
+    (audience.is_null() || is_listed) && meta["openai/visibility"] != "private"
+}
+
+/// Why code may not use a tool that its server has.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Withheld {
+    /// By the server's entry, or by the rules of the client that it comes from.
+    Filtered,
+    ForItsInterface,
+}
+
 /// What a server says of itself besides its tools.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Introduction {
@@ -143,32 +176,78 @@ pub struct ToolSet {
     pub introduction: Introduction,
     /// For the user, such as why a tool was left out. They are not cached.
     pub remarks: Vec<Problem>,
+    /// By name, so that code which asks for one is told why it cannot have it.
+    pub(super) withheld: IndexMap<String, Withheld>,
     tools: Vec<Tool>,
-    /// By name and by alias.
+    /// By name, by that name in lower case, and by alias.
     positions: HashMap<String, usize>,
 }
 
 impl ToolSet {
     /// A definition without a name, or with one already seen, costs only itself.
     pub fn new(definitions: Vec<Box<RawValue>>, is_enabled: impl Fn(&str) -> bool) -> Self {
-        let mut set = Self::default();
+        Self::with_withheld(definitions, is_enabled, IndexMap::new())
+    }
+
+    /// For definitions from which the `withheld` tools have been taken out already.
+    pub(super) fn with_withheld(
+        definitions: Vec<Box<RawValue>>,
+        is_enabled: impl Fn(&str) -> bool,
+        withheld: IndexMap<String, Withheld>,
+    ) -> Self {
+        let mut set = Self { withheld, ..Self::default() };
         for tool in definitions.into_iter().filter_map(Tool::parse) {
-            if is_enabled(&tool.name) && !set.positions.contains_key(&tool.name) {
+            if !tool.is_for_the_model {
+                set.withheld.insert(tool.name, Withheld::ForItsInterface);
+            } else if !is_enabled(&tool.name) {
+                set.withheld.insert(tool.name, Withheld::Filtered);
+            } else if !set.positions.contains_key(&tool.name) {
                 set.positions.insert(tool.name.clone(), set.tools.len());
                 set.tools.push(tool);
             }
         }
-        let mut aliases = Aliases::default();
-        aliases.assign(set.tools.iter().map(|tool| tool.name.as_str()));
-        for (position, tool) in set.tools.iter_mut().enumerate() {
-            tool.alias = aliases.get(&tool.name).unwrap_or_default().to_owned();
-            set.positions.entry(tool.alias.clone()).or_insert(position);
-        }
+        set.assign_aliases();
         set
     }
 
-    pub fn find(&self, name_or_alias: &str) -> Option<&Tool> {
-        self.positions.get(name_or_alias).map(|position| &self.tools[*position])
+    /// Each tool first gets its name in lower case, numbered if that is taken. It is then shown in
+    /// snake case, unless that already means another tool.
+    fn assign_aliases(&mut self) {
+        let mut aliases = Aliases::default();
+        aliases.assign(self.tools.iter().map(|tool| tool.name.as_str()));
+        for (position, tool) in self.tools.iter_mut().enumerate() {
+            tool.alias = aliases.get(&tool.name).unwrap_or_default().to_owned();
+            self.positions.entry(tool.alias.clone()).or_insert(position);
+        }
+        for (position, tool) in self.tools.iter_mut().enumerate() {
+            let (is_numbered, readable) =
+                (tool.alias != alias::alias_of(&tool.name), alias::snake_case(&tool.name));
+            if !is_numbered
+                && !self.withheld.contains_key(&readable)
+                && *self.positions.entry(readable.clone()).or_insert(position) == position
+            {
+                tool.alias = readable;
+            }
+        }
+    }
+
+    /// By its name or alias or, where only one tool fits, without regard to case and punctuation.
+    pub fn find(&self, name: &str) -> Option<&Tool> {
+        if let Some(position) = self.positions.get(name) {
+            return Some(&self.tools[*position]);
+        }
+        let wanted = Some(alias::folded(name)?);
+        let mut fitting = self.tools.iter().filter(|tool| alias::folded(&tool.name) == wanted);
+        fitting.next().filter(|_| fitting.next().is_none() && self.find_withheld(name).is_none())
+    }
+
+    /// The real name of the tool that `name` would mean, if that tool is withheld.
+    pub fn find_withheld(&self, name: &str) -> Option<(&str, Withheld)> {
+        let found = self.withheld.get_key_value(name).or_else(|| {
+            let wanted = alias::folded(name)?;
+            self.withheld.iter().find(|(it, _)| alias::folded(it).as_ref() == Some(&wanted))
+        });
+        found.map(|(name, reason)| (name.as_str(), *reason))
     }
 
     /// The definitions, as a JSON list.
@@ -180,5 +259,35 @@ impl ToolSet {
 
     pub fn all(&self) -> &[Tool] {
         &self.tools
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn named(names: &[&str]) -> ToolSet {
+        let definitions = names.iter().map(|name| to_raw_value(&json!({"name": name})).unwrap());
+        ToolSet::new(definitions.collect(), |name| name != "dropAll")
+    }
+
+    #[test]
+    fn snake_case_never_takes_a_name_from_another_tool() {
+        let tools = named(&["getUser", "get-user", "listAll", "ListAll"]);
+        let aliases = Vec::from_iter(tools.all().iter().map(|tool| &tool.alias));
+        assert_eq!(aliases, ["getuser", "get_user", "list_all", "listall_2"]);
+        assert_eq!(tools.find("listall").unwrap().name, "listAll");
+    }
+
+    #[test]
+    fn another_spelling_finds_a_tool_only_where_it_is_unambiguous() {
+        let tools = named(&["issues/addLabel", "a_bc", "ab_c", "drop_all", "dropAll", "天气"]);
+        let find = |name| tools.find(name).map(|tool| tool.name.as_str());
+        for name in ["issues_add_label", "issues_addlabel", "IssuesAddLabel"] {
+            assert_eq!(find(name), Some("issues/addLabel"), "{name}");
+        }
+        assert_eq!(["abc", "dropAll", "dropall", "新闻", "__"].map(find), [None; 5]);
     }
 }

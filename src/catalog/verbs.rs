@@ -1,9 +1,11 @@
 //! Verbs that tool names use for one another, so that "save a file" finds `write_file`.
 
+pub const EDITING: &[&str] = &["alter", "change", "edit", "modify", "patch", "set", "update"];
+
 const ALIKE: &[&[&str]] = &[
     &["add", "append", "insert", "put"],
     &["add", "create", "generate", "make", "new"],
-    &["alter", "change", "edit", "modify", "set", "update"],
+    EDITING,
     &["cancel", "close", "kill", "quit", "stop", "terminate"],
     &["check", "validate", "verify"],
     &["clear", "delete", "drop", "erase", "forget", "remove"],
@@ -17,6 +19,7 @@ const ALIKE: &[&[&str]] = &[
     &["find", "locate", "lookup", "query", "search"],
     &["go", "navigate", "visit"],
     &["move", "rename"],
+    &["open", "reopen"],
     &["post", "send"],
     &["put", "save", "store", "write"],
 ];

@@ -2,12 +2,23 @@
 
 use std::process::ExitCode;
 
+use serde_json::{Map, json};
+
 use super::progress::StepDisplay;
-use super::{Format, printer, tools, with_bridge};
-use crate::base::problem::Result;
+use super::{Format, exec, printer, tools, with_bridge};
+use crate::base::limits::LAST_OUTPUT_BYTES;
+use crate::base::problem::{Problem, Result};
 use crate::bridge::Lifetime;
+use crate::catalog::Tool;
 use crate::catalog::docs::Detail;
+use crate::directory::Server;
+use crate::directory::hits::{SavedTool, Selection};
+use crate::server::arguments;
 use crate::settings::Settings;
+use crate::tenant::Tenant;
+
+const LIST_SAVED_TOOLS: &str =
+    "print(json.dumps([tool for tool in runtime.list_saved_tools() if tool['name'][0] != '_']))";
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -22,6 +33,8 @@ pub struct Arguments {
 }
 
 pub async fn run(arguments: Arguments, settings: Settings) -> Result<ExitCode> {
+    // The list of saved tools must not be cut, as a run's output would be.
+    let settings = Settings { max_output_chars: LAST_OUTPUT_BYTES, ..settings };
     with_bridge(settings, Lifetime::Listing, async |_, tenant| {
         let servers: Vec<_> = tenant.directory().servers.values().cloned().collect();
         let display = StepDisplay::new();
@@ -30,19 +43,34 @@ pub async fn run(arguments: Arguments, settings: Settings) -> Result<ExitCode> {
         tenant.learner().recall(&servers).await;
         let found = tenant.indexer().search(servers.iter(), &arguments.query.join(" ")).await?;
         let rules = tenant.rules();
-        let best = found
-            .tools()
-            .filter(|(server, tool)| !rules.denies(server.subject(tool)))
-            .take(arguments.limit);
-        let best = best.map(|(server, tool)| server.docs(tool, Detail::Summary));
-        tools::print(&arguments.format, &Vec::from_iter(best));
-        missing.iter().for_each(|problem| {
-            printer::remark(format!("not searched: {}", problem.for_the_user()))
-        });
+        let is_usable = |server: &Server, tool: &Tool| !rules.denies(server.subject(tool));
+        let saved = saved_tools(&tenant).await;
+        let selection = Selection {
+            is_usable: &is_usable,
+            saved: saved.as_deref().unwrap_or_default(),
+            limit: arguments.limit,
+            detail: Detail::Summary,
+        };
+        tools::print(&arguments.format, &selection.hits(&found));
+        for problem in missing.iter().map(|it| &it.problem).chain(saved.as_ref().err()) {
+            printer::remark(format!("not searched: {}", problem.for_the_user()));
+        }
         if let Some(problem) = &found.without_the_model {
             printer::remark(format!("searched by words alone: {problem}"));
         }
         Ok(ExitCode::SUCCESS)
     })
     .await
+}
+
+/// Only a sandbox reads what code has written, so one is started if anything has been saved.
+async fn saved_tools(tenant: &Tenant) -> Result<Vec<SavedTool>> {
+    if tenant.settings().store_dir().join("user_tools.py").symlink_metadata().is_err() {
+        return Ok(Vec::new());
+    }
+    let request = Map::from_iter([("code".to_owned(), json!(LIST_SAVED_TOOLS))]);
+    let outcome = exec::execute(tenant, arguments::parse(request, tenant.settings())).await;
+    let list = outcome.printed.stdout.lines().next_back().unwrap_or_default();
+    serde_json::from_str(list)
+        .map_err(|_| Problem::new(outcome.summary()).during("the saved tools cannot be listed"))
 }

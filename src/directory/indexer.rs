@@ -39,6 +39,14 @@ struct Attempt {
     outcome: Shared<BoxFuture<'static, Result<()>>>,
 }
 
+/// A server whose tools are still unknown.
+pub struct Unsearched {
+    pub server: Arc<Server>,
+    pub problem: Problem,
+    /// False if an earlier search met the same failure.
+    pub is_news: bool,
+}
+
 pub struct Indexer {
     cache_dir: PathBuf,
     secrets: Secrets,
@@ -92,7 +100,7 @@ impl Indexer {
         servers: &[Arc<Server>],
         origin: &Origin,
         while_waiting: impl Fn() -> Guard,
-    ) -> Vec<Problem> {
+    ) -> Vec<Unsearched> {
         self.recall(servers).await;
         let unknown = servers.iter().filter(|server| server.tools().is_none());
         let waits = unknown.map(|server| {
@@ -103,7 +111,11 @@ impl Indexer {
                 let (_guard, name) = (guard, &server.name);
                 match timeout_at(attempt.wait_until, attempt.outcome).await {
                     Ok(outcome) => outcome.err().map(|failure| self.in_full_once(server, failure)),
-                    Err(_) => Some(Problem::new(format!("MCP server '{name}' is still starting"))),
+                    Err(_) => Some(Unsearched {
+                        server: server.clone(),
+                        problem: Problem::new(format!("MCP server '{name}' is still starting")),
+                        is_news: true,
+                    }),
                 }
             }
         });
@@ -111,12 +123,12 @@ impl Indexer {
     }
 
     /// Every search would otherwise spend the model's context on the same long error.
-    fn in_full_once(&self, server: &Server, failure: Problem) -> Problem {
+    fn in_full_once(&self, server: &Arc<Server>, failure: Problem) -> Unsearched {
         let earlier = self.told.lock().insert(server.name.clone(), failure.clone());
-        if earlier.as_ref() != Some(&failure) {
-            return failure;
-        }
-        Problem::new(format!("MCP server '{}' did not start; using it says why", server.name))
+        let is_news = earlier.as_ref() != Some(&failure);
+        let reminder = format!("MCP server '{}' did not start; using it says why", server.name);
+        let problem = if is_news { failure } else { Problem::new(reminder) };
+        Unsearched { server: server.clone(), problem, is_news }
     }
 
     fn attempt(&self, server: &Arc<Server>, origin: &Origin) -> Attempt {

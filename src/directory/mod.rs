@@ -1,6 +1,7 @@
 //! One user's servers, as the Registry publishes them, and the search over their tools.
 
 pub mod health;
+pub mod hits;
 pub mod indexer;
 pub mod learner;
 mod returns;
@@ -18,7 +19,7 @@ pub use self::status::{Activity, ServerStatus};
 use crate::base::problem::{Problem, Result};
 use crate::base::text;
 use crate::catalog::alias::{self, Aliases};
-use crate::discovery::{Discovery, Endpoint};
+use crate::discovery::{Discovery, Endpoint, Skipped};
 
 /// How many servers are started side by side just to learn their tools.
 pub const STARTED_AT_ONCE: usize = 4;
@@ -71,6 +72,11 @@ impl Directory {
     }
 
     fn why_missing(&self, name: &str) -> Problem {
+        let is_it = |it: &&Skipped| it.name == name || alias::alias_of(&it.name) == name;
+        if let Some(Skipped { name, reason, .. }) = self.discovery.skipped.iter().find(is_it) {
+            return Problem::new(format!("MCP server '{name}' is not available: {reason}"))
+                .hint("tell the user; `mcp-bridge servers` shows where it is defined");
+        }
         if self.aliases.get(name).is_some() {
             return Problem::new(format!("MCP server '{name}' is no longer configured"));
         }

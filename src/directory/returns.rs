@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use crate::base::sync::Lock;
 use crate::catalog::Tool;
+use crate::catalog::shape::Shape;
 use crate::catalog::shape::history::{History, edition};
 use crate::discovery::Definition;
 
@@ -21,7 +22,7 @@ struct Known {
     definition: Option<Arc<Definition>>,
     loaded_at: Option<Instant>,
     /// For each tool's name, its edition and its type.
-    types: HashMap<String, (String, String)>,
+    types: HashMap<String, (String, Shape)>,
 }
 
 impl Known {
@@ -31,7 +32,7 @@ impl Known {
 }
 
 impl Returns {
-    pub fn of(&self, definition: &Arc<Definition>, tool: &Tool) -> Option<String> {
+    pub fn of(&self, definition: &Arc<Definition>, tool: &Tool) -> Option<Shape> {
         let known = self.0.lock();
         let (learned_from, return_type) = known.types.get(&tool.name)?;
         (known.is_of(definition) && *learned_from == edition(tool)).then(|| return_type.clone())

@@ -1,5 +1,6 @@
 //! The tools that a search covers, with their index of words and their texts for the search model.
 
+use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
 use super::Server;
@@ -22,6 +23,8 @@ pub struct Searchable {
     servers: Vec<Indexed>,
     places: Vec<(usize, usize)>,
     index: Index,
+    /// The documents that have each fingerprint.
+    copies: HashMap<u64, Vec<usize>>,
     /// Made only if there is a search model.
     keys: OnceLock<Vec<Key>>,
 }
@@ -29,7 +32,7 @@ pub struct Searchable {
 /// One query's result.
 pub struct Found {
     searchable: Arc<Searchable>,
-    query: String,
+    pub(super) query: String,
     similarities: Option<Vec<f32>>,
     /// Why the user's search model had no part in it.
     pub without_the_model: Option<Problem>,
@@ -56,7 +59,11 @@ impl Searchable {
         let documents = servers
             .iter()
             .flat_map(|indexed| indexed.tools.all().iter().map(|tool| indexed.candidate(tool)));
-        Self { index: Index::new(documents), servers, places, keys: OnceLock::new() }
+        let mut copies = HashMap::<_, Vec<_>>::new();
+        for (number, document) in documents.clone().enumerate() {
+            copies.entry(document.tool.fingerprint).or_default().push(number);
+        }
+        Self { index: Index::new(documents), servers, places, copies, keys: OnceLock::new() }
     }
 
     pub fn covers(&self, servers: &[Indexed]) -> bool {
@@ -97,6 +104,16 @@ impl Found {
     pub fn tools(&self) -> impl Iterator<Item = (&Server, &Tool)> {
         let ranked = self.searchable.index.search(&self.query, self.similarities.as_deref());
         let documents = ranked.map(|number| self.searchable.document(number));
+        documents.map(|(indexed, tool)| (&*indexed.server, tool))
+    }
+
+    /// The same tool on each server that has it, its own included.
+    pub(super) fn copies_of(
+        &self,
+        tool: &Tool,
+    ) -> impl Iterator<Item = (&Server, &Tool)> + use<'_> {
+        let numbers = self.searchable.copies.get(&tool.fingerprint).into_iter().flatten();
+        let documents = numbers.map(|number| self.searchable.document(*number));
         documents.map(|(indexed, tool)| (&*indexed.server, tool))
     }
 }

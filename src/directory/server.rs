@@ -9,10 +9,12 @@ use tokio::sync::watch;
 
 use super::returns::Returns;
 use super::status::ServerStatus;
-use crate::base::problem::Result;
+use crate::base::problem::{Problem, ProblemKind, Result};
 use crate::base::sync::Lock;
-use crate::catalog::docs::{Detail, ToolDocs};
-use crate::catalog::{Tool, ToolSet};
+use crate::base::text;
+use crate::catalog::docs::{Detail, Entry, ToolDocs};
+use crate::catalog::shape::Shape;
+use crate::catalog::{Tool, ToolSet, Withheld, alias, signature};
 use crate::discovery::Definition;
 use crate::messages::Address;
 use crate::messages::upstream::{Link, Purpose, UpstreamMessage};
@@ -74,9 +76,57 @@ impl Server {
         }
     }
 
+    /// The tool that code means by `name`, or why there is none.
+    pub fn find_tool<'a>(&self, tools: &'a ToolSet, name: &str) -> Result<&'a Tool> {
+        tools.find(name).ok_or_else(|| match tools.find_withheld(name) {
+            Some((name, reason)) => self.why_withheld(name, reason),
+            None => {
+                let hint = alias::suggest(name, tools.all().iter().map(|tool| tool.alias.as_str()));
+                let hint =
+                    hint.unwrap_or_else(|| format!("dir(mcp_{}) lists its tools", self.alias));
+                let name = text::shorten(name, 100);
+                Problem::new(format!("MCP server '{}' has no tool '{name}'", self.name)).hint(hint)
+            }
+        })
+    }
+
+    /// It suggests no other tool, since that would be a way around the user's choice.
+    fn why_withheld(&self, tool: &str, reason: Withheld) -> Problem {
+        let (server, shown) = (&self.name, text::shorten(tool, 100));
+        let missing = format!("MCP server '{server}' has no tool '{shown}' for code");
+        let cause = match reason {
+            Withheld::ForItsInterface => {
+                format!("{missing}: only its own user interface may call it")
+            }
+            Withheld::Filtered if self.definition().launch.tool_filter.client_denies(tool) => {
+                format!("the user's client denies the tool '{shown}' of MCP server '{server}'")
+            }
+            Withheld::Filtered => format!("{missing}: the user has switched it off in its entry"),
+        };
+        Problem::new(cause)
+            .hint("tell the user; do not work around it")
+            .of_kind(ProblemKind::Denied)
+    }
+
     pub fn docs(&self, tool: &Tool, detail: Detail) -> ToolDocs {
+        self.entry(tool).docs(detail)
+    }
+
+    pub(super) fn entry<'a>(&'a self, tool: &'a Tool) -> Entry<'a> {
+        Entry {
+            server: &self.name,
+            server_alias: &self.alias,
+            tool,
+            definition: tool.parsed(),
+            learned: self.returns.of(&self.definition(), tool),
+            also_on: Vec::new(),
+        }
+    }
+
+    /// Whether the tool declares lists or objects, or has lately returned one.
+    pub fn gives_json(&self, tool: &Tool) -> bool {
         let learned = self.returns.of(&self.definition(), tool);
-        ToolDocs::new(&self.name, &self.alias, tool, detail).returning(learned)
+        learned.as_ref().is_some_and(Shape::has_json) || signature::declares_json(&tool.parsed())
     }
 
     /// Starts the server if need be.

@@ -15,7 +15,11 @@ impl ToolFilter {
     pub fn allows(&self, tool: &str) -> bool {
         self.only.as_ref().is_none_or(|only| only.iter().any(|pattern| matches(pattern, tool)))
             && !self.excepts(tool)
-            && self.client_rules.iter().all(|rules| rules.allow(tool))
+            && !self.client_denies(tool)
+    }
+
+    pub fn client_denies(&self, tool: &str) -> bool {
+        !self.client_rules.iter().all(|rules| rules.allow(tool))
     }
 
     pub fn excepts(&self, name: &str) -> bool {

@@ -5,6 +5,7 @@ use std::fmt;
 use globset::{GlobBuilder, GlobMatcher};
 
 use super::Subject;
+use crate::catalog::alias::{alias_of, folded, snake_case};
 
 /// The pattern split at each of its slashes, so that `db/*` cannot match a server `db/other`.
 type Splits = Vec<[GlobMatcher; 2]>;
@@ -43,24 +44,36 @@ impl TryFrom<String> for Pattern {
     }
 }
 
-fn matches(splits: &Splits, servers: &[&str], tools: &[&str]) -> bool {
-    let any = |glob: &GlobMatcher, names: &[&str]| names.iter().any(|name| glob.is_match(name));
-    splits.iter().any(|[server, tool]| any(server, servers) && any(tool, tools))
+fn matches_any(glob: &GlobMatcher, names: &[&str]) -> bool {
+    names.iter().any(|name| glob.is_match(name))
 }
 
 impl Pattern {
     pub fn matches(&self, subject: Subject<'_>) -> bool {
-        matches(&self.exact, &[subject.server], &[subject.tool])
+        let mut splits = self.exact.iter();
+        splits.any(|[server, tool]| server.is_match(subject.server) && tool.is_match(subject.tool))
     }
 
-    /// Real names and the Python names that we print, in any letter case.
+    /// Real names and the Python names that we print, in any letter case. A tool's name
+    /// without wildcards also matches whatever its punctuation, as it does in code.
     pub fn matches_any_spelling(&self, subject: Subject<'_>) -> bool {
         let Subject { server, server_alias, tool, tool_alias, .. } = subject;
         // Only a rule that spells the prefix out means it: `m*/*` must not match every server.
         let has_prefix = self.text.starts_with("mcp_");
         let proxy = has_prefix.then(|| format!("mcp_{server_alias}"));
         let servers = [server, server_alias, proxy.as_deref().unwrap_or(server)];
-        matches(&self.any_case, &servers, &[tool, tool_alias])
+        let tools = self.text.match_indices('/').map(|(slash, _)| &self.text[slash + 1..]);
+        // The pattern `*` has no slash.
+        let mut splits = self.any_case.iter().zip(tools.chain(["*"]));
+        splits.any(|([server_glob, tool_glob], written)| {
+            let is_respelled = || {
+                !written.contains(['*', '?', '[', '{'])
+                    && folded(written).is_some_and(|written| Some(written) == folded(tool))
+            };
+            matches_any(server_glob, &servers)
+                && (matches_any(tool_glob, &[tool, tool_alias, &alias_of(tool), &snake_case(tool)])
+                    || is_respelled())
+        })
     }
 }
 

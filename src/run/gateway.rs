@@ -11,9 +11,9 @@ use strum::VariantNames;
 use super::calls::Calls;
 use super::deliveries::{Deliveries, DeliveryStep};
 use super::installs::Installs;
-use super::lookup::{Lookups, SavedTool, describe, shape};
+use super::lookup::{Lookups, describe, shape};
 use super::manual::MANUAL;
-use super::outgoing::{Operation, Request, bind_arguments, find_tool};
+use super::outgoing::{Operation, Request, bind_arguments};
 use super::pace::Pace;
 use super::permission::Permission;
 use super::plans::{PlanAction, Planner};
@@ -25,6 +25,7 @@ use crate::base::sync::{self, Lock};
 use crate::base::text;
 use crate::catalog::docs::Detail;
 use crate::directory::Server;
+use crate::directory::hits::SavedTool;
 use crate::job::JobStore;
 use crate::messages::upstream::Link;
 use crate::request::image::Image;
@@ -126,7 +127,7 @@ impl Gateway<'_> {
                 .await
                 .map_or(tools, Arc::new);
         }
-        let tool = find_tool(&server, &tools, &frame.tool)?;
+        let tool = server.find_tool(&tools, &frame.tool)?;
         let arguments = bind_arguments(&server, tool, frame.arguments)?;
         let stray = arguments.keys().find(|name| tool.lacks_parameter(name));
         let request = Request::call(&server, tool, encode_bytes(&arguments));
@@ -183,12 +184,13 @@ impl Gateway<'_> {
             Query::LoadedServers {} => {
                 let running = |server: &Server| server.status().link().map(|link| link.tools);
                 let servers = scope.usable_servers();
-                servers.iter().filter_map(|it| Some(describe(it, &*running(it)?))).collect()
+                let described = servers.iter().filter_map(|it| Some(describe(it, &*running(it)?)));
+                return Ok(encode_bytes(&Vec::from_iter(described)));
             }
             Query::ResolveServer { server } => scope.find_server(&server)?.name.as_str().into(),
             Query::DescribeServer { server } => {
                 let (server, tools) = lookups.tools(&server).await?;
-                describe(&server, &tools)
+                return Ok(encode_bytes(&describe(&server, &tools)));
             }
             Query::ListTools { server } => {
                 return Ok(lookups.tools(&server).await?.1.to_json().into());
@@ -207,11 +209,13 @@ impl Gateway<'_> {
                 json!(self.audit.recent.lock().select(&selection))
             }
             Query::ToolDocs { server, tool, detail } => {
-                json!(lookups.tool_docs(&server, tool.as_deref(), detail).await?)
+                return Ok(encode_bytes(
+                    &lookups.tool_docs(&server, tool.as_deref(), detail).await?,
+                ));
             }
             Query::ToolHelp { server, tool } => lookups.tool_help(&server, &tool).await?,
             Query::Search { query, limit, detail, saved } => {
-                lookups.search(&query, limit, detail, &saved).await?.into()
+                json!(lookups.search(&query, limit, detail, &saved).await?)
             }
             Query::Shape { outlines } => shape(outlines).await?.into(),
             Query::Display { base64 } => {

@@ -2,38 +2,28 @@
 
 use std::sync::Arc;
 
-use serde::Deserialize;
-use serde_json::value::{RawValue, to_raw_value};
+use serde::Serialize;
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
-use super::outgoing::find_tool;
 use super::scope::Scope;
 use crate::base::problem::Result;
 use crate::base::{sync, text};
 use crate::catalog::docs::{Detail, ToolDocs};
-use crate::catalog::search::{Candidate, Index};
+use crate::catalog::search::mentions;
 use crate::catalog::shape::Vocabulary;
 use crate::catalog::shape::reading::Reader;
 use crate::catalog::{Tool, ToolSet, signature};
 use crate::directory::Server;
-use crate::directory::indexer::Indexer;
+use crate::directory::hits::{SavedTool, Selection};
+use crate::directory::indexer::{Indexer, Unsearched};
 use crate::directory::learner::Learner;
 use crate::discovery::Endpoint;
 use crate::policy::Rules;
 
-/// Bounds the work of a search, since the list comes from the sandbox.
-const MOST_SAVED_TOOLS: usize = 1000;
 /// Leaves room for the rest of a note.
 const SHAPE_CHARS: usize = 800;
-
-/// A function in `/projects/user_tools.py`, as the guest describes it: the host never reads there.
-#[derive(Deserialize)]
-pub struct SavedTool {
-    name: String,
-    signature: String,
-    description: String,
-}
 
 pub struct Lookups<'a> {
     pub scope: &'a Scope<'a>,
@@ -63,7 +53,7 @@ impl Lookups<'_> {
     ) -> Result<Vec<ToolDocs>> {
         let (server, tools) = self.tools(server).await?;
         let chosen = match tool {
-            Some(name) => std::slice::from_ref(find_tool(&server, &tools, name)?),
+            Some(name) => std::slice::from_ref(server.find_tool(&tools, name)?),
             None => tools.all(),
         };
         Ok(chosen.iter().map(|tool| server.docs(tool, detail)).collect())
@@ -72,10 +62,12 @@ impl Lookups<'_> {
     /// What `help()` and `inspect.signature` show.
     pub async fn tool_help(&self, server: &str, tool: &str) -> Result<Value> {
         let (server, tools) = self.tools(server).await?;
-        let tool = find_tool(&server, &tools, tool)?;
-        Ok(
-            json!({"docs": server.docs(tool, Detail::Full), "parameters": signature::parameters(&tool.parsed())}),
-        )
+        let tool = server.find_tool(&tools, tool)?;
+        Ok(json!({
+            "docs": server.docs(tool, Detail::Full),
+            "parameters": signature::parameters(&tool.parsed()),
+            "gives_json": server.gives_json(tool),
+        }))
     }
 
     pub async fn search(
@@ -84,71 +76,29 @@ impl Lookups<'_> {
         limit: usize,
         detail: Detail,
         saved: &[SavedTool],
-    ) -> Result<Vec<Value>> {
+    ) -> Result<Vec<ToolDocs>> {
         let Self { scope, indexer, rules, .. } = self;
         let usable = scope.usable_servers();
         let missing = indexer.learn(&usable, &scope.origin, || scope.clock.pause()).await;
-        for problem in missing {
-            scope.note(format!("Not searched: {}", problem.to_string().replace('\n', " ")));
-        }
         self.learner.recall(&usable).await;
         let found = indexer.search(scope.directory().servers.values(), query).await?;
         let rules = rules.borrow().clone();
-        let found = found
-            .tools()
-            .filter(|(server, tool)| scope.may_use(server) && !rules.denies(server.subject(tool)));
-        let mut hits = rank_with_saved(query, &Vec::from_iter(found.take(limit)), saved, detail);
-        hits.truncate(limit);
+        let is_usable = |server: &Server, tool: &Tool| {
+            scope.may_use(server) && !rules.denies(server.subject(tool))
+        };
+        let hits = Selection { is_usable: &is_usable, saved, limit, detail }.hits(&found);
+        for Unsearched { server, problem, is_news } in missing {
+            // A failure that has been told matters again only if this may be the server wanted.
+            if is_news || hits.is_empty() || mentions(query, &server.name) {
+                scope.note(format!("Not searched: {}", problem.to_string().replace('\n', " ")));
+            }
+        }
         if hits.is_empty() && limit > 0 {
             scope.note(advice_on_no_match(&usable));
             scope.note_broken_configuration();
         }
         Ok(hits)
     }
-}
-
-/// Ranks the saved tools against the servers' best, and puts each that matches in its place.
-/// The servers' tools keep the order that the whole index gave them.
-fn rank_with_saved(
-    query: &str,
-    best: &[(&Server, &Tool)],
-    saved: &[SavedTool],
-    detail: Detail,
-) -> Vec<Value> {
-    let mut from_servers = best.iter().map(|(server, tool)| json!(server.docs(tool, detail)));
-    if saved.is_empty() {
-        return from_servers.collect();
-    }
-    let saved = &saved[..saved.len().min(MOST_SAVED_TOOLS)];
-    let definitions = saved.iter().filter_map(|tool| {
-        to_raw_value(&json!({"name": tool.name, "description": tool.description})).ok()
-    });
-    let as_tools = ToolSet::new(definitions.collect(), |_| true);
-    let theirs = best.iter().map(|(server, tool)| (server.name.as_str(), *tool));
-    let candidates = as_tools.all().iter().map(|tool| ("saved", tool)).chain(theirs);
-    let index = Index::new(candidates.map(|(server, tool)| Candidate {
-        server,
-        server_description: "",
-        tool,
-    }));
-    let docs = |tool: &Tool| {
-        let SavedTool { name, signature, .. } = saved.iter().find(|it| it.name == tool.name)?;
-        Some(json!({
-            "server": null,
-            "serverAlias": null,
-            "tool": name,
-            "toolAlias": name,
-            "description": ToolDocs::new("", "", tool, detail).description,
-            "signature": signature,
-        }))
-    };
-    let ranked = index.search(query, None).filter_map(|place| match as_tools.all().get(place) {
-        Some(tool) => docs(tool),
-        None => from_servers.next(),
-    });
-    let mut hits: Vec<_> = ranked.collect();
-    hits.extend(from_servers);
-    hits
 }
 
 fn advice_on_no_match(servers: &[Arc<Server>]) -> String {
@@ -171,23 +121,46 @@ pub async fn shape(outlines: Vec<Box<RawValue>>) -> Result<String> {
     .await
 }
 
-pub fn describe(server: &Server, tools: &ToolSet) -> Value {
-    let introduction = &tools.introduction;
-    let tools = tools.all().iter().map(|tool| {
-        let definition = tool.parsed();
-        let description = definition["description"].as_str().unwrap_or_default();
-        json!({"name": tool.name, "alias": tool.alias, "description": description, "input_schema": definition["inputSchema"]})
-    });
+/// What `runtime.describe_server` gives. Schemas stay as text, which is a tenth of their tree.
+#[derive(Serialize)]
+pub struct ServerDescription {
+    name: String,
+    alias: String,
+    cwd: Option<String>,
+    instructions: Option<String>,
+    resource_templates: Vec<Box<RawValue>>,
+    tools: Vec<ToolDescription>,
+}
+
+#[derive(Serialize)]
+struct ToolDescription {
+    name: String,
+    alias: String,
+    description: String,
+    input_schema: Option<Box<RawValue>>,
+}
+
+pub fn describe(server: &Server, tools: &ToolSet) -> ServerDescription {
+    let describe_tool = |tool: &Tool| {
+        let members = tool.members();
+        let description = members.get("description").map(|json| serde_json::from_str(json.get()));
+        ToolDescription {
+            name: tool.name.clone(),
+            alias: tool.alias.clone(),
+            description: description.and_then(Result::ok).unwrap_or_default(),
+            input_schema: members.get("inputSchema").map(|json| (*json).to_owned()),
+        }
+    };
     let cwd = match &server.definition().launch.endpoint {
         Endpoint::Local(local) => local.cwd.as_ref().map(|cwd| cwd.display().to_string()),
         _ => None,
     };
-    json!({
-        "name": server.name,
-        "alias": server.alias,
-        "cwd": cwd,
-        "instructions": introduction.instructions,
-        "resource_templates": introduction.resource_templates,
-        "tools": tools.collect::<Vec<_>>(),
-    })
+    ServerDescription {
+        name: server.name.clone(),
+        alias: server.alias.clone(),
+        cwd,
+        instructions: tools.introduction.instructions.clone(),
+        resource_templates: tools.introduction.resource_templates.clone(),
+        tools: tools.all().iter().map(describe_tool).collect(),
+    }
 }

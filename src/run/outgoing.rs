@@ -8,10 +8,10 @@ use bytes::Bytes;
 use indexmap::IndexMap;
 use serde_json::value::RawValue;
 
+use crate::base::json;
 use crate::base::problem::{During, Problem, Result};
-use crate::base::{json, text};
+use crate::catalog::Tool;
 use crate::catalog::docs::Detail;
-use crate::catalog::{Tool, ToolSet, alias};
 use crate::directory::Server;
 use crate::policy::Subject;
 
@@ -51,21 +51,25 @@ impl<'a> Request<'a> {
         format!("{}/{}", self.server.name, self.name())
     }
 
+    /// For an HTTP GET that is treated as a write: why, and how the user can change that.
+    pub fn advice_on_safe_gets(&self) -> Option<String> {
+        matches!(self.operation, Operation::Call(tool) if tool.needs_safe_gets).then(|| {
+            format!(
+                "a GET counts as a write, since some APIs write on GET. If none of this API's does, \
+                 have the user add \"safeGets\": true to the entry of {}, or else \
+                 read_only = [\"{}\"] to policy.toml",
+                self.server.name,
+                self.path()
+            )
+        })
+    }
+
     pub fn subject(&self) -> Subject<'a> {
         match self.operation {
             Operation::Call(tool) => self.server.subject(tool),
             _ => self.server.reading(self.method()),
         }
     }
-}
-
-pub fn find_tool<'a>(server: &Server, tools: &'a ToolSet, name: &str) -> Result<&'a Tool> {
-    tools.find(name).ok_or_else(|| {
-        let hint = alias::suggest(name, tools.all().iter().map(|tool| tool.alias.as_str()));
-        let hint = hint.unwrap_or_else(|| format!("dir(mcp_{}) lists its tools", server.alias));
-        let name = text::shorten(name, 100);
-        Problem::new(format!("MCP server '{}' has no tool '{name}'", server.name)).hint(hint)
-    })
 }
 
 /// Returns the arguments as they will be sent.

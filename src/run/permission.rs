@@ -15,7 +15,7 @@ use crate::approval::{Desk, Matter};
 use crate::audit::{AuditQueue, Finding, Record};
 use crate::base::problem::{Problem, ProblemKind, Result};
 use crate::base::text;
-use crate::policy::{Action, Decision, Rules};
+use crate::policy::{Action, Decision, Rules, Subject};
 use crate::telemetry;
 
 /// Who has already agreed to a request.
@@ -168,7 +168,10 @@ impl<'a> Permission<'a> {
             return Ok(());
         };
         let ruling = Ruling::on(request, &rule, span, began);
-        self.rule_on(ruling, "denied", Some("the user's policy denies it")).await
+        let ruled = self.rule_on(ruling, "denied", Some("the user's policy denies it")).await;
+        let as_a_read = Subject { claims_read_only: true, ..request.subject() };
+        let hint = request.advice_on_safe_gets().filter(|_| !self.rules().denies(as_a_read));
+        ruled.map_err(|refusal| Problem { hint, ..refusal })
     }
 
     /// Records the outcome, and refuses if there is an objection.

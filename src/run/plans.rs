@@ -15,7 +15,7 @@ use tokio::sync::Mutex;
 use tracing::field::Empty;
 
 use super::calls::Calls;
-use super::outgoing::{Operation, Request, find_tool};
+use super::outgoing::{Operation, Request};
 use super::permission::{Consent, Permission};
 use super::scope::Scope;
 use super::{approval, review, showing};
@@ -245,7 +245,9 @@ impl<'a> Planner<'a> {
              `await plan.apply()` returns the results"
         ));
         let rules = self.permission.rules();
-        if !tools.all().iter().any(|tool| rules.is_read_only(request.server.subject(tool))) {
+        if let Some(advice) = request.advice_on_safe_gets() {
+            problem = problem.hint(format!("call it before the block: {advice}"));
+        } else if !tools.all().iter().any(|tool| rules.is_read_only(request.server.subject(tool))) {
             problem = problem.hint(format!(
                 "{server} marks no tool as read-only, so every call to it is recorded. If this one only reads, \
                  call it before the block, or have the user add read_only = [\"{server}/{tool}\"] to policy.toml"
@@ -360,7 +362,7 @@ impl<'a> Planner<'a> {
         let mut asking_rule = None;
         for PlannedWrite { write, .. } in plan.remaining() {
             let (server, tools) = self.target_of(write).await?;
-            let request = request_for(write, &server, find_tool(&server, &tools, &write.tool)?);
+            let request = request_for(write, &server, server.find_tool(&tools, &write.tool)?);
             self.permission.refuse_if_denied(&request, &span).await?;
             let decision = self.permission.rules().decide(request.subject());
             asking_rule = asking_rule.or((decision.action == Action::Ask).then_some(decision.rule));
@@ -401,7 +403,7 @@ impl<'a> Planner<'a> {
             ));
         };
         let (server, tools) = self.target_of(&write).await?;
-        let mut request = request_for(&write, &server, find_tool(&server, &tools, &write.tool)?);
+        let mut request = request_for(&write, &server, server.find_tool(&tools, &write.tool)?);
         let consent =
             if held.has_consent.load(Ordering::Relaxed) { Consent::Plan } else { Consent::Nobody };
         let permitted = self.calls.admit(&mut request, consent).await?;

@@ -17,7 +17,7 @@ use super::mcp_connection::McpConnection;
 use crate::base::limits::MESSAGE_BYTES;
 use crate::base::problem::ProblemKind::{OutcomeUnknown, Refused};
 use crate::base::problem::{During, Problem, Result};
-use crate::catalog::alias::alias_of;
+use crate::catalog::alias::{alias_of, snake_case};
 use crate::catalog::{Introduction, ToolSet};
 use crate::discovery::ToolFilter;
 use crate::wire::{self, rpc};
@@ -122,7 +122,9 @@ impl McpConnection {
 
 pub(super) fn offered(definitions: Vec<Box<RawValue>>, filter: &ToolFilter) -> ToolSet {
     // People copy the alias that we print into `disabledTools`.
-    ToolSet::new(definitions, |tool| filter.allows(tool) && !filter.excepts(&alias_of(tool)))
+    let is_excepted =
+        |tool: &str| [alias_of(tool), snake_case(tool)].iter().any(|it| filter.excepts(it));
+    ToolSet::new(definitions, |tool| filter.allows(tool) && !is_excepted(tool))
 }
 
 /// Whether the server refused what was asked, and not who asked or how often.

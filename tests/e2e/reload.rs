@@ -159,10 +159,13 @@ fn plugins_extensions_parents_and_switches_are_watched() {
     client.ok("await mcp_plugin_p_a.echo()");
     deny("mcp__plugin_p_a__echo");
     eventually("the tool is denied", || {
-        client.run("await mcp_plugin_p_a.echo()").text.contains("has no tool")
+        client.run("await mcp_plugin_p_a.echo()").text.contains("client denies the tool 'echo'")
     });
+    let refusal = client.run("await mcp_plugin_p_a.Echo()").fails_with("PolicyError");
+    assert!(!refusal.text.contains("did you mean"), "{}", refusal.text);
     deny("mcp__plugin_p_a");
     await_servers(&mut client, &[]);
+    client.run("mcp_servers['plugin_p_a']").fails_with("is not available: it is switched off");
 
     home.write(".mcp.json", file_with(&home, "above"));
     await_servers(&mut client, &["above"]);

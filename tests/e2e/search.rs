@@ -1,10 +1,72 @@
 //! Finding tools and reading about them.
 
-use serde_json::json;
+mod brevity;
+mod services;
+mod withheld;
+
+use serde_json::{Value, json};
 
 use crate::support::{Home, assert_contains, eventually, is_running};
 
 const FIND_PROFILE: &str = "[hit['server'] for hit in await runtime.search_tool_docs('user profiel', limit=9) if hit['tool'] == 'get-user.Info']";
+
+/// A forge's description in the style that Go's generator writes: names in camel case, fields in
+/// the alphabet's order, nothing required, and `state`'s choices given only where it is a filter.
+fn forge() -> Value {
+    let to = |name: &str| json!({"$ref": format!("#/definitions/{name}")});
+    let texts = |names: &str| {
+        Value::from_iter(names.split(' ').map(|name| (name, json!({"type": "string"}))))
+    };
+    let user =
+        texts("active avatar_url created email full_name html_url id is_admin login website");
+    let mut issue = texts(
+        "assets assignee assignees body closed_at comments created_at due_date html_url id is_locked \
+         labels milestone number original_author pin_order ref state time_estimate title url user",
+    );
+    for field in ["assignee", "assignees", "milestone", "user"] {
+        issue[field] = to("User");
+    }
+    let filters =
+        "labels q type milestones since before created_by assigned_by page limit".split(' ');
+    let mut filters =
+        Vec::from_iter(filters.map(|name| json!({"name": name, "in": "query", "type": "string"})));
+    let common_filters = json!(filters);
+    filters.push(
+        json!({"name": "state", "in": "query", "type": "string", "enum": ["closed", "open"]}),
+    );
+    let body = |fields| json!([{"name": "body", "in": "body", "schema": {"properties": fields}}]);
+    let mut repository = texts("description website");
+    repository["archived"] = json!({"type": "boolean"});
+    repository["team"] = json!({"type": "string", "description": "Who gets notified"});
+    let mut operations = vec![
+        ("issueListIssues".to_owned(), "List a repository's issues", json!(filters)),
+        ("issueEditIssue".to_owned(), "Edit an issue", body(texts("body state title"))),
+        ("issueStopStopWatch".to_owned(), "Stop an issue's existing stopwatch", json!([])),
+        ("issueStartStopWatch".to_owned(), "Start stopwatch on an issue", json!([])),
+        ("issueDeleteStopWatch".to_owned(), "Delete an issue's existing stopwatch", json!([])),
+        ("repoEdit".to_owned(), "Edit a repository's properties", body(repository)),
+    ];
+    let long = "Gets the things of one kind that a repository has. ".repeat(9);
+    operations
+        .extend((0..400).map(|it| (format!("repoGetThings{it}"), &*long, common_filters.clone())));
+    let paths = operations.into_iter().enumerate().map(|(number, (id, summary, parameters))| {
+        let responses = json!({"200": {"schema": {"type": "array", "items": to("Issue")}}});
+        let operation = json!({"operationId": id, "summary": summary, "parameters": parameters, "responses": responses});
+        (format!("/{{owner}}/{{repo}}/{number}"), json!({"post": operation}))
+    });
+    let definitions = json!({"Issue": {"properties": issue}, "User": {"properties": user}});
+    json!({"swagger": "2.0", "paths": Value::from_iter(paths), "definitions": definitions})
+}
+
+/// The forge under each of `names`. No request is sent to it.
+fn home_with_forges(names: &[&str]) -> Home {
+    let home = Home::new();
+    home.write("forge.json", forge().to_string());
+    for name in names {
+        home.configure(name, json!({"openapi": "../forge.json", "baseUrl": "http://127.0.0.1:9"}));
+    }
+    home
+}
 
 #[test]
 fn the_first_search_indexes_servers_and_later_bridges_start_none() {
@@ -53,6 +115,22 @@ fn failing_and_hanging_servers_are_named_and_block_nothing() {
     eventually("the late servers are searched", || {
         client.run(FIND_PROFILE).text.starts_with("['h1', 'h2', 'h3', 'h4', 'working']")
     });
+}
+
+#[test]
+fn an_unusable_server_is_noted_once_and_then_only_where_it_may_be_wanted() {
+    let home = Home::with_stub();
+    home.configure("missing", json!({"command": "no-such-server"}));
+    home.configure("billing", json!({"command": "${NOT_SET}"}));
+    let mut client = home.start();
+    let mut noted = |query| {
+        let notes = client.run(&format!("len(await runtime.search_tool_docs('{query}'))")).notes();
+        ["missing", "billing"].map(|name| notes.contains(&format!("'{name}'")))
+    };
+    assert_eq!(noted("profile"), [true, true]);
+    assert_eq!(noted("profile"), [false, false]);
+    assert_eq!(noted("billing profile"), [false, true]);
+    assert_eq!(noted("zebra"), [true, true]);
 }
 
 #[test]

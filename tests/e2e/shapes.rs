@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
-use crate::support::{Client, Home, assert_contains, eventually};
+use crate::support::{Bridge, Client, Home, assert_contains, eventually};
 
 fn texts(texts: &[&str]) -> Value {
     let blocks = texts.iter().map(|text| json!({"type": "text", "text": text}));
@@ -304,4 +304,40 @@ fn the_latest_results_are_in_the_order_of_their_calls_and_bounded() {
     assert_contains(&notes, "stub.big gave a large result: `runtime.shape(result)` describes it");
     client.ok("for size in (7, 6, 5): await mcp_stub.big(size=size << 20)");
     assert_eq!(client.ok("[len(r.text) >> 20 for r in runtime.last_results()]"), "[6, 5]");
+}
+
+#[test]
+fn learning_takes_at_most_ten_times_a_results_size_plus_20_megabytes() {
+    let keys = "import random\nrandom.seed(1)\nkeys = [f'{a}_{b}' for a in 'abcdefgh' for b in 'abcdefgh']\n\
+        def tree(*widths): return {key: tree(*widths[1:]) for key in random.sample(keys, widths[0])} if widths else 1";
+    for value in ["tree(30, 30, 30, 30)", "tree(*[5] * 7)", "[tree(12, 12, 12) for _ in range(50)]"]
+    {
+        let home = Home::with_stub();
+        let mut client = home.start();
+        client.ok(&format!("{keys}\nawait mcp_stub.echo(); None"));
+        let text = format!(
+            "json.dumps({{'structuredContent': {{'id': 1, 'data': {value}, 'total': 2}}}}, separators=',:')"
+        );
+        let size = client.value(&format!("len(text := {text})")).as_u64().unwrap();
+        let (peak, held) = (client.memory_megabytes("VmHWM"), client.memory_megabytes("RssAnon"));
+        client.ok("await mcp_stub.verbatim(json_text=text); None");
+        let learned = return_type(&mut client, "verbatim");
+        assert!(
+            learned.starts_with("{id: int, data: ") && learned.ends_with(", total: int}"),
+            "{learned}"
+        );
+        let growth = client.memory_megabytes("VmHWM") - peak;
+        assert!(growth <= 10 * size / 1_000_000 + 20, "{value}: {growth} MB for {size} bytes");
+        eventually("the memory is given back", || client.memory_megabytes("RssAnon") <= held + 20);
+    }
+}
+
+#[test]
+fn a_table_too_large_to_read_whole_keeps_the_fields_of_its_rows() {
+    let home = Home::with_stub();
+    let mut client = home.start();
+    client.ok("row = {'id': 1, 'name': 'a', 'data': {f'{a}_{b}': 1 for a in 'abcdefg' for b in 'abcdefg'}}\n\
+        await mcp_stub.verbatim(json_text=json.dumps({'structuredContent': {f'u{n}': row for n in range(200)}})); None");
+    let learned = return_type(&mut client, "verbatim");
+    assert!(learned.starts_with("dict[str, {id: int, name: str, data: {a_a: int, "), "{learned}");
 }

@@ -9,7 +9,6 @@ use crate::telemetry::secrets::redact;
 
 pub const REMEMBERED_RESULTS: usize = 20;
 const STORED_CHARS: usize = 2000;
-const SIGNATURE_CHARS: usize = 500;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct History {
@@ -46,8 +45,8 @@ impl History {
         self.seen.retain(|it| it.results_since < REMEMBERED_RESULTS);
     }
 
-    pub fn return_type(&self) -> Option<String> {
+    pub fn return_type(&self) -> Option<Shape> {
         let shapes = self.seen.iter().map(|it| it.shape.clone());
-        (!self.seen.is_empty()).then(|| Shape::union(shapes).written(SIGNATURE_CHARS))
+        (!self.seen.is_empty()).then(|| Shape::union(shapes).within(STORED_CHARS))
     }
 }

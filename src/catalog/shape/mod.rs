@@ -18,6 +18,8 @@ use crate::base::text;
 const DEEPEST: usize = 8;
 const MOST_FIELDS: usize = 64;
 const MOST_SCALARS: usize = 8;
+/// Of one shape in memory, where each takes about 500 bytes. Far fewer are ever written.
+const MOST_PARTS: usize = 1024;
 
 /// Each kind of value that was seen in one place. With none, nothing is known.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -49,6 +51,9 @@ struct Field {
 }
 
 impl Shape {
+    /// The keys under which SDKs put a value that is not an object. They follow `guest/results.py`.
+    pub const WRAPPERS: [&str; 2] = ["result", "content"];
+
     fn scalar(name: &str) -> Self {
         Self { scalars: [name.to_owned()].into(), ..Self::default() }
     }
@@ -62,9 +67,35 @@ impl Shape {
     }
 
     pub fn union(shapes: impl IntoIterator<Item = Self>) -> Self {
-        let mut union = Self::default();
-        shapes.into_iter().for_each(|shape| union.merge(shape));
-        union
+        shapes.into_iter().fold(Self::default(), |mut union, shape| {
+            union.merge(shape);
+            union.bounded()
+        })
+    }
+
+    /// Whether a list or an object was seen, other than one that only wraps a text.
+    pub fn has_json(&self) -> bool {
+        let is_json = |Record { fields, has_more }: &Record| match fields.first() {
+            Some((key, only))
+                if fields.len() == 1 && !has_more && Self::WRAPPERS.contains(&&**key) =>
+            {
+                only.shape.has_json()
+            }
+            _ => true,
+        };
+        self.list.is_some() || self.dict.is_some() || self.record.as_ref().is_some_and(is_json)
+    }
+
+    /// How many shapes it is made of, itself included.
+    fn parts(&self) -> usize {
+        let fields = self.record.iter().flat_map(|it| it.fields.values()).map(|it| &it.shape);
+        let inner = fields.chain(self.list.as_deref()).chain(self.dict.as_deref());
+        1 + inner.map(Self::parts).sum::<usize>()
+    }
+
+    fn bounded(self) -> Self {
+        let fits = |shape: &Self| shape.parts() <= MOST_PARTS;
+        if fits(&self) { self } else { self.largest_cut(fits) }
     }
 
     fn merge(&mut self, other: Self) {
@@ -104,14 +135,18 @@ impl Shape {
         ours.is_subset(&theirs) || theirs.is_subset(&ours)
     }
 
-    /// As much as can be written in `chars` characters. Inner fields go before outer ones.
+    /// As much as can be written in `chars` characters.
     fn within(&self, chars: usize) -> Self {
+        self.largest_cut(|shape| shape.to_string().len() <= chars)
+    }
+
+    /// Inner fields go before outer ones.
+    fn largest_cut(&self, fits: impl Fn(&Self) -> bool) -> Self {
         let widths = [MOST_FIELDS, 48, 32, 24, 16, 12, 8, 4, 0];
         let cuts = (0..DEEPEST).rev().flat_map(|levels| widths.map(|width| (levels, width)));
         let cuts: Vec<_> = cuts.collect();
-        let fitting = |&(levels, width): &(usize, usize)| {
-            Some(self.cut(levels, width)).filter(|shape| shape.to_string().len() <= chars)
-        };
+        let fitting =
+            |&(levels, width): &(usize, usize)| Some(self.cut(levels, width)).filter(&fits);
         // Each cut is shorter than the one before, and most shapes need none.
         let first_to_fit =
             || fitting(cuts.get(cuts.partition_point(|cut| fitting(cut).is_none()))?);

@@ -7,7 +7,7 @@ use serde::de::{Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::{DEEPEST, Field, MOST_FIELDS, Record, Shape, Vocabulary};
+use super::{DEEPEST, Field, MOST_FIELDS, MOST_PARTS, Record, Shape, Vocabulary};
 use crate::base::text;
 
 /// The items of an outermost list that are read. Lists inside it share this number.
@@ -72,9 +72,7 @@ impl<'a> Reader<'a> {
             Some(b'{') => {
                 let members = parser.deserialize_map(FirstMembers).unwrap_or_default();
                 let items = if members.len() > MOST_FIELDS { FEWEST_ITEMS } else { items };
-                let shapes =
-                    members.into_iter().map(|(key, it)| (key, self.shape(it, depth + 1, items)));
-                self.object(shapes.collect())
+                self.object(members, depth, items).bounded()
             }
             Some(b'"') if matches!(self.source, Source::Outline) => {
                 let name: String = serde_json::from_str(json).unwrap_or_default();
@@ -88,11 +86,23 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn object(&self, members: Vec<(String, Shape)>) -> Shape {
+    /// Once the first members have more parts than could be kept, only the kind of the rest is read.
+    fn object(&self, values: Vec<(String, &RawValue)>, depth: usize, items: usize) -> Shape {
+        let (mut members, mut parts, mut read_whole) = (Vec::new(), 0, 0);
+        for (key, value) in values {
+            let has_room = parts < FEWEST_ROWS * MOST_PARTS;
+            let shape = self.shape(value, if has_room { depth + 1 } else { DEEPEST }, items);
+            parts += shape.parts();
+            read_whole += usize::from(has_room);
+            members.push((key, shape));
+        }
         let are_names = Vec::from_iter(members.iter().map(|(key, _)| self.is_name(key)));
-        let names = are_names.iter().filter(|is_name| **is_name).count();
-        if !members.is_empty() && self.is_keyed_by_data(&members, names) {
-            return Shape::dict_of(Shape::union(members.into_iter().map(|(_, shape)| shape)));
+        let names_among = |count| are_names.iter().take(count).filter(|is_name| **is_name).count();
+        let is_data = |count| self.is_keyed_by_data(&members[..count], names_among(count));
+        let (all, names) = (members.len(), names_among(members.len()));
+        if all > 0 && (is_data(all) || read_whole < all && is_data(read_whole)) {
+            let shapes = members.into_iter().take(read_whole).map(|(_, shape)| shape);
+            return Shape::dict_of(Shape::union(shapes));
         }
         let has_more = names.min(MOST_FIELDS) < members.len();
         let named = members.into_iter().zip(are_names).filter(|(_, is_name)| *is_name);

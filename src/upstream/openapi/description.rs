@@ -13,15 +13,18 @@ use super::inputs::{InputReader, Inputs};
 use super::media::{self, Media};
 use super::node::Node;
 use super::operation::{self, Operation};
-use super::schema::{Schema, Schemas};
+use super::schema::{OPERATION_BYTES, Schema, Schemas};
 use super::servers::Servers;
-use super::source;
-use crate::base::limits::DESCRIPTION_BYTES;
+use crate::base::limits::{DESCRIPTION_BYTES, KIB, MIB};
 use crate::base::problem::{During, Problem, Result};
 use crate::base::text;
 use crate::discovery::OpenApi;
 
 const METHODS: [&str; 8] = ["get", "put", "post", "delete", "options", "head", "patch", "trace"];
+/// References can make the tools far larger than the description. They may take twice its size and
+/// this much, for which their schemas are cut to each of the next sizes in turn.
+const SPARE_TOOL_BYTES: usize = 3 * MIB;
+const SCHEMA_BYTES: [usize; 5] = [256 * KIB, 32 * KIB, 8 * KIB, 2 * KIB, KIB / 2];
 const LONGEST_INTRODUCTION: usize = 1000;
 const USAGE: &str = "This is an HTTP API. Parameters are keyword arguments, and the request's body \
     is `body`. A result has `.data`, `.status`, `.headers` and `.content_bytes`.";
@@ -40,17 +43,30 @@ impl Description {
     pub fn read(
         text: &str,
         url: &Url,
-        read_part: impl FnMut(&Url) -> Result<String>,
+        mut read_part: impl FnMut(&Url) -> Result<String>,
         entry: &OpenApi,
         headers: &HeaderMap,
     ) -> Result<Self> {
         let root = Node::parse(text)?;
         let version = Version::of(&root)?;
-        let files = Files::gather(root, url, read_part);
-        let document = Document::new(&files, version);
-        let schemas = Schemas::new(&document);
-        let inputs = InputReader { document: &document, schemas: &schemas, headers };
-        Reader { inputs, servers: Servers::new(&document, entry, url), entry }.read()
+        let mut bytes = text.len();
+        let files = Files::gather(root, url, |url| read_part(url).inspect(|it| bytes += it.len()));
+        let most_bytes = DESCRIPTION_BYTES.min(2 * bytes + SPARE_TOOL_BYTES);
+        for schema_bytes in SCHEMA_BYTES {
+            let document = Document::new(&files, version);
+            let schemas = Schemas::new(&document, schema_bytes);
+            let inputs = InputReader { document: &document, schemas: &schemas, headers };
+            let reader = Reader { inputs, servers: Servers::new(&document, entry, url), entry };
+            if let Some(description) = reader.read(most_bytes)? {
+                return Ok(description);
+            }
+        }
+        let (all, one) =
+            (text::byte_size(most_bytes as u64), text::byte_size(OPERATION_BYTES as u64));
+        let cause = format!(
+            "with their references expanded, its tools are over the limit of {all} in all or {one} for one"
+        );
+        Err(Problem::new(cause).hint("use a copy with fewer operations"))
     }
 }
 
@@ -101,6 +117,9 @@ struct Definition<'a> {
     annotations: Annotations,
     /// For its signature.
     plain_python: bool,
+    /// For the hint when it is treated as a write.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    needs_safe_gets: bool,
 }
 
 #[derive(Serialize)]
@@ -117,18 +136,20 @@ struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    fn read(&self) -> Result<Description> {
+    /// `None` if the tools are too large.
+    fn read(&self, most_bytes: usize) -> Result<Option<Description>> {
         let mut found =
             Description { base: self.servers.base.clone().ok(), ..Description::default() };
         let written = self.operations(&mut found.remarks);
         let mut bytes = 0;
         for (name, written) in names(&written).into_iter().zip(&written) {
-            match self.tool(&name, written) {
+            let tool = self.tool(&name, written);
+            let schema_bytes = self.inputs.schemas.operation_bytes.take();
+            match tool {
                 Ok((operation, definition)) => {
-                    // References can make the tools far larger than the file.
                     bytes += definition.get().len();
-                    if bytes > DESCRIPTION_BYTES {
-                        return Err(source::too_large().during("as tools"));
+                    if bytes > most_bytes || schema_bytes > OPERATION_BYTES {
+                        return Ok(None);
                     }
                     found.definitions.push(definition);
                     found.operations.insert(name, operation);
@@ -154,7 +175,7 @@ impl<'a> Reader<'a> {
         let about = Vec::from_iter(about).join("\n");
         found.instructions =
             format!("{USAGE}\n\n{}", text::shorten(about.trim(), LONGEST_INTRODUCTION));
-        Ok(found)
+        Ok(Some(found))
     }
 
     fn operations(&self, remarks: &mut Vec<Problem>) -> Vec<Written<'a>> {
@@ -207,6 +228,7 @@ impl<'a> Reader<'a> {
             input_schema: Schema::object(properties.collect(), required.map(|it| &*it.0).collect()),
             output_schema: response.and_then(|(_, schema)| self.inputs.schemas.response(schema)),
             plain_python: true,
+            needs_safe_gets: !self.entry.has_safe_gets && is_a_read(method),
             annotations: Annotations {
                 read_only_hint: self.entry.has_safe_gets && is_a_read(method),
                 destructive_hint: method == Method::DELETE,

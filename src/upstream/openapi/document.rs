@@ -58,11 +58,34 @@ impl<'a> Files<'a> {
                 for (key, member) in members {
                     match member {
                         Node::Text(reference) if key == "$ref" => self.number(reference),
+                        Node::Map(parts) if key == "discriminator" => {
+                            parts.iter_mut().for_each(|(key, part)| match part {
+                                Node::Map(mapping) if key == "mapping" => {
+                                    self.number_mapping(mapping)
+                                }
+                                _ => {}
+                            });
+                            // A property may have this name too.
+                            self.number_references(member);
+                        }
                         _ => self.number_references(member),
                     }
                 }
             }
             _ => {}
+        }
+    }
+
+    /// A discriminator's `mapping` has references, or the names of the description's schemas.
+    fn number_mapping(&mut self, mapping: &mut [(Cow<'a, str>, Node<'a>)]) {
+        for (_, target) in mapping {
+            let Node::Text(target) = target else { continue };
+            let is_a_file = [".json", ".yaml", ".yml"].iter().any(|it| target.ends_with(it));
+            if is_a_file || target.contains(['#', '/']) {
+                self.number(target);
+            } else {
+                *target = format!("#/components/schemas/{target}").into();
+            }
         }
     }
 

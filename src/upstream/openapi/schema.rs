@@ -1,8 +1,11 @@
 //! A description's schemas as the plain JSON Schema of a tool: with no references, `allOf` merged,
 //! and cut off at a depth. What is cut off allows anything.
 
-use std::cell::RefCell;
+mod subtypes;
+
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
+use std::ptr;
 use std::rc::Rc;
 
 use indexmap::{IndexMap, IndexSet};
@@ -10,16 +13,30 @@ use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
+use self::subtypes::{Subtype, Subtypes};
 use super::document::{Document, Version};
 use super::node::Node;
+use crate::base::limits::{KIB, MIB};
 use crate::base::problem::Problem;
 use crate::base::text;
 
-/// In objects within objects. Each is tried in turn, until the schema has few enough parts.
-const REQUEST_DEPTHS: [usize; 4] = [6, 3, 2, 1];
+/// Each is tried in turn, until the schema has few enough parts and bytes.
+#[rustfmt::skip]
+const REQUEST_ATTEMPTS: [(usize, Kept); 6] = [
+    (6, Kept::All), (6, Kept::ShortValues), (3, Kept::ShortValues), (2, Kept::ShortValues),
+    (1, Kept::ShortValues), (1, Kept::Structure),
+];
 /// As deep as a signature shows.
-const RESPONSE_DEPTHS: [usize; 2] = [2, 1];
+const RESPONSE_ATTEMPTS: [(usize, Kept); 4] =
+    [(2, Kept::All), (2, Kept::ShortValues), (1, Kept::ShortValues), (1, Kept::Structure)];
 const MOST_PARTS: usize = 3000;
+/// What a part is taken to cost besides its names, texts and values.
+const PART_BYTES: usize = 16;
+const SHORT_VALUE_BYTES: usize = KIB;
+/// Of all the schemas of one operation.
+pub const OPERATION_BYTES: usize = MIB;
+/// What is shown of an `enum` that is left out.
+const EXAMPLES: usize = 3;
 /// In references, lists and unions, which the depth does not count.
 const DEEPEST_NESTING: usize = 32;
 const LONGEST_DESCRIPTION: usize = 2000;
@@ -33,6 +50,16 @@ pub enum Use {
     Response,
 }
 
+/// How much of what a schema says is kept, besides its depth in objects within objects.
+#[derive(Clone, Copy, PartialEq)]
+enum Kept {
+    All,
+    /// No long `enum`, `default` or `pattern`, which references would copy into every use.
+    ShortValues,
+    /// No values, descriptions or subtypes.
+    Structure,
+}
+
 #[derive(Default)]
 pub struct Schema<'a> {
     pub types: Vec<&'a str>,
@@ -40,6 +67,12 @@ pub struct Schema<'a> {
     pub properties: IndexMap<&'a str, Schema<'a>>,
     pub is_file: bool,
     keywords: Vec<(&'a str, &'a Node<'a>)>,
+    /// The start of an `enum` that is left out.
+    examples: &'a [Node<'a>],
+    /// The values of a discriminator that choose the subtype which this is a property of.
+    tags: Vec<&'a str>,
+    /// Set where the description must be shorter than usual.
+    description_chars: Option<usize>,
     required: Vec<&'a str>,
     items: Option<Box<Schema<'a>>>,
     other_properties: Option<Box<Schema<'a>>>,
@@ -93,7 +126,8 @@ impl Serialize for Schema<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut map = serializer.serialize_map(None)?;
         if let Some(description) = self.description {
-            map.serialize_entry("description", &text::shorten(description, LONGEST_DESCRIPTION))?;
+            let chars = self.description_chars.unwrap_or(LONGEST_DESCRIPTION);
+            map.serialize_entry("description", &text::shorten(description, chars))?;
         }
         if self.is_file {
             let text = json!({"type": "string"});
@@ -109,6 +143,12 @@ impl Serialize for Schema<'_> {
         }
         for (key, value) in &self.keywords {
             map.serialize_entry(key, value)?;
+        }
+        if !self.examples.is_empty() {
+            map.serialize_entry("examples", self.examples)?;
+        }
+        if !self.tags.is_empty() {
+            map.serialize_entry("enum", &self.tags)?;
         }
         if self.passes_null {
             map.serialize_entry("x-nullable", &true)?;
@@ -136,6 +176,11 @@ impl Serialize for Schema<'_> {
 
 pub struct Schemas<'a> {
     document: &'a Document<'a>,
+    subtypes: Subtypes<'a>,
+    /// The size that one schema is cut to, as far as it can be.
+    most_bytes: usize,
+    /// Of the schemas that were read since this was last reset. Past [`OPERATION_BYTES`], no more are.
+    pub operation_bytes: Cell<usize>,
     /// Many operations give the same thing, or a list of it. By reference, and whether it is a list.
     responses: RefCell<HashMap<(&'a str, bool), Rc<RawValue>>>,
     /// The references that could not be followed.
@@ -143,18 +188,31 @@ pub struct Schemas<'a> {
 }
 
 impl<'a> Schemas<'a> {
-    pub fn new(document: &'a Document<'a>) -> Self {
-        Self { document, responses: RefCell::default(), broken: RefCell::default() }
+    pub fn new(document: &'a Document<'a>, most_bytes: usize) -> Self {
+        let (operation_bytes, responses, broken) = Default::default();
+        let subtypes = Subtypes::new(document);
+        Self { document, subtypes, most_bytes, operation_bytes, responses, broken }
     }
 
     pub fn read(&self, node: &'a Node<'a>, usage: Use) -> Schema<'a> {
-        let depths = if usage == Use::Response { &RESPONSE_DEPTHS[..] } else { &REQUEST_DEPTHS };
-        let mut attempts = depths.iter().map(|depth| {
-            let mut walk = Walk { schemas: self, usage, parts: 0, path: Vec::new() };
-            let schema = walk.read(node, *depth);
-            (walk.parts <= MOST_PARTS).then_some(schema)
-        });
-        attempts.find_map(|schema| schema).unwrap_or_default()
+        let is_response = usage == Use::Response;
+        let attempts = if is_response { &RESPONSE_ATTEMPTS[..] } else { &REQUEST_ATTEMPTS };
+        let attempt = |&(depth, kept): &(usize, Kept)| {
+            // A request's structure says how it is sent, such as which of its fields are files.
+            let is_needed = kept == Kept::Structure && !is_response;
+            let most_bytes = if is_needed { OPERATION_BYTES / 2 } else { self.most_bytes };
+            let path = Vec::new();
+            let mut walk =
+                Walk { schemas: self, usage, kept, parts: 0, bytes: 0, most_bytes, path };
+            let schema = walk.read(node, depth);
+            (!walk.is_over_its_limits()).then_some((schema, walk.bytes))
+        };
+        if self.operation_bytes.get() > OPERATION_BYTES {
+            return Schema::default();
+        }
+        let (schema, bytes) = attempts.iter().find_map(attempt).unwrap_or_default();
+        self.operation_bytes.update(|total| total + bytes);
+        schema
     }
 
     pub fn response(&self, node: &'a Node<'a>) -> Option<Rc<RawValue>> {
@@ -177,14 +235,27 @@ impl<'a> Schemas<'a> {
 struct Walk<'s, 'a> {
     schemas: &'s Schemas<'a>,
     usage: Use,
+    kept: Kept,
     parts: usize,
+    bytes: usize,
+    most_bytes: usize,
     /// The nodes that the walk is inside.
     path: Vec<&'a Node<'a>>,
 }
 
 impl<'a> Walk<'_, 'a> {
+    fn is_over_its_limits(&self) -> bool {
+        self.parts > MOST_PARTS || self.bytes > self.most_bytes
+    }
+
+    fn description_chars(&self) -> usize {
+        LONGEST_DESCRIPTION.min(self.schemas.most_bytes / 8)
+    }
+
     fn read(&mut self, node: &'a Node<'a>, depth: usize) -> Schema<'a> {
-        let mut schema = Schema::default();
+        let description_chars = Some(self.description_chars());
+        let mut schema = Schema { description_chars, ..Schema::default() };
+        self.bytes += PART_BYTES;
         self.merge(&mut schema, node, depth);
         let Schema { properties, required, .. } = &mut schema;
         required.retain(|name| properties.get(name).is_none_or(|property| !property.is_absent));
@@ -197,11 +268,11 @@ impl<'a> Walk<'_, 'a> {
     /// Adds what `node` says to `schema`. Where they disagree, what was said first stays.
     fn merge(&mut self, schema: &mut Schema<'a>, node: &'a Node<'a>, depth: usize) {
         self.parts += 1;
-        if self.parts > MOST_PARTS || self.path.len() >= DEEPEST_NESTING {
+        if self.is_over_its_limits() || self.path.len() >= DEEPEST_NESTING {
             return;
         }
         // A schema inside itself shows only its type.
-        let repeats = self.path.iter().filter(|outer| std::ptr::eq(**outer, node)).count();
+        let repeats = self.path.iter().filter(|outer| ptr::eq(**outer, node)).count();
         if repeats > 1 {
             return;
         }
@@ -222,15 +293,20 @@ impl<'a> Walk<'_, 'a> {
     fn merge_keywords(&mut self, schema: &mut Schema<'a>, node: &'a Node<'a>, depth: usize) {
         let is_request = self.usage != Use::Response;
         self.merge_type(schema, node);
+        if depth > 0 && self.kept != Kept::Structure && schema.variants.is_empty() {
+            self.merge_subtypes(schema, node, depth);
+        }
         for (key, value) in node.members() {
             match key {
-                "description" if is_request => {
-                    schema.description = schema.description.or(value.text())
+                "description" if is_request && self.kept != Kept::Structure => {
+                    schema.description = schema.description.or(value.text());
+                    self.bytes += value.text().map_or(0, str::len).min(self.description_chars());
                 }
                 "readOnly" if is_request => schema.is_absent |= value.is_true(),
                 "writeOnly" if !is_request => schema.is_absent |= value.is_true(),
                 "properties" if depth > 0 => {
-                    for (name, property) in value.members() {
+                    for (name, property) in value.members().take(MOST_PARTS) {
+                        self.bytes += name.len();
                         match schema.properties.get_mut(name) {
                             Some(known) => self.merge(known, property, depth - 1),
                             None => {
@@ -243,6 +319,7 @@ impl<'a> Walk<'_, 'a> {
                     for name in value.items().iter().take(MOST_PARTS).filter_map(Node::text) {
                         if !schema.required.contains(&name) {
                             schema.required.push(name);
+                            self.bytes += name.len();
                         }
                     }
                 }
@@ -253,16 +330,56 @@ impl<'a> Walk<'_, 'a> {
                     schema.other_properties = Some(self.read(value, depth - 1).into());
                 }
                 "anyOf" | "oneOf" if schema.variants.is_empty() => {
-                    schema.variants = value.items().iter().map(|it| self.read(it, depth)).collect();
+                    let kinds = value.items().iter().take(MOST_PARTS);
+                    schema.variants = kinds.map(|it| self.read(it, depth)).collect();
                 }
                 _ if self.keeps(key, value) && schema.keywords.iter().all(|(it, _)| *it != key) => {
-                    schema.keywords.push((key, value));
+                    self.keep(schema, key, value);
                 }
                 _ => {}
             }
         }
         for part in node.get("allOf").items() {
             self.merge(schema, part, depth);
+        }
+    }
+
+    fn keep(&mut self, schema: &mut Schema<'a>, key: &'a str, value: &'a Node<'a>) {
+        let most = match self.kept {
+            Kept::All => self.most_bytes,
+            Kept::ShortValues => SHORT_VALUE_BYTES,
+            Kept::Structure => return,
+        };
+        let bytes = bytes_up_to(value, most);
+        if bytes <= most || self.kept == Kept::All {
+            schema.keywords.push((key, value));
+            self.bytes += key.len() + bytes;
+        } else if let Some(examples) = value.items().get(..EXAMPLES).filter(|_| key == "enum") {
+            schema.examples = examples;
+            self.bytes += examples.iter().map(|it| bytes_up_to(it, self.most_bytes)).sum::<usize>();
+        }
+    }
+
+    /// Makes a kind of each subtype that the discriminator of `node` can choose.
+    fn merge_subtypes(&mut self, schema: &mut Schema<'a>, node: &'a Node<'a>, depth: usize) {
+        let Some((property, subtypes)) = self.schemas.subtypes.of(node) else { return };
+        // A subtype includes its parent, and must not get its siblings from there.
+        let is_entered = |it: &Subtype<'a>| self.path.iter().any(|outer| ptr::eq(*outer, it.node));
+        if subtypes.is_empty() || subtypes.iter().any(is_entered) {
+            return;
+        }
+        for Subtype { node, tags } in subtypes.iter().take(MOST_PARTS) {
+            let mut kind = self.read(node, depth);
+            let tag = kind.properties.entry(property).or_default();
+            if !tag.keywords.iter().any(|(key, _)| matches!(*key, "enum" | "const")) {
+                tag.tags.clone_from(tags);
+                self.bytes += property.len() + tags.iter().map(|it| it.len()).sum::<usize>();
+            }
+            schema.variants.push(kind);
+        }
+        // Without a list of kinds, a value may also be just the parent.
+        if node.find("oneOf").or(node.find("anyOf")).is_none() {
+            schema.variants.push(Schema::of_type("object"));
         }
     }
 
@@ -306,6 +423,17 @@ impl<'a> Walk<'_, 'a> {
             _ => false,
         }
     }
+}
+
+/// About the length of `value` as JSON. Counting stops once it is past `most`.
+fn bytes_up_to(value: &Node<'_>, most: usize) -> usize {
+    let parts = value.items().iter().map(|item| ("", item)).chain(value.members());
+    let mut bytes = 3 + value.scalar().map_or(0, |text| text.len());
+    for (key, part) in parts {
+        let Some(rest) = most.checked_sub(bytes) else { break };
+        bytes += key.len() + bytes_up_to(part, rest);
+    }
+    bytes
 }
 
 fn is_type(name: &str) -> bool {

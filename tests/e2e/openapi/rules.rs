@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{KEY, Site, obedient};
+use super::{KEY, Site, described, obedient, sent, signatures};
 use crate::support::{assert_contains, eventually};
 
 #[test]
@@ -18,6 +18,78 @@ fn a_get_only_reads_where_the_entry_says_so_and_policy_has_the_last_word() {
     assert_eq!(allowed(false, "destructive = 'deny'"), "get head post .");
     assert_eq!(allowed(false, "writes = 'deny'\nread_only = ['api/get']"), "get .");
     assert_eq!(allowed(true, "deny = ['api/get']"), "head post delete .");
+}
+
+#[test]
+fn a_get_that_is_recorded_or_refused_as_a_write_names_safe_gets() {
+    let site = Site::new();
+    let names_it = |policy, code: &str| {
+        let home = site.home(&obedient(), json!({})).policy(policy);
+        home.start().run(code).fails_with("Error").text.contains("\"safeGets\": true")
+    };
+    let recorded = |tool| format!("with runtime.plan(): (await mcp_api.{tool}()).data");
+    assert!(names_it("ask = []", &recorded("get")));
+    assert!(names_it("read_only = ['api/head']", &recorded("get")));
+    assert!(names_it("writes = 'deny'", "await mcp_api.get()"));
+    assert!(!names_it("ask = []", &recorded("post")));
+    assert!(!names_it("deny = ['api/get']", "await mcp_api.get()"));
+    assert!(site.lines().is_empty());
+}
+
+fn with_camel_case_names() -> serde_json::Value {
+    let names = ["issueCreateComment", "repos/deleteFile", "2faGetCode", "list_all"];
+    let paths = names
+        .iter()
+        .zip(1..)
+        .map(|(id, it)| (format!("/{it}"), json!({"post": {"operationId": id}})));
+    described(paths.collect())
+}
+
+#[test]
+fn a_name_is_shown_in_snake_case_and_found_in_any() {
+    let site = Site::new();
+    let home = site.home(&with_camel_case_names(), json!({}));
+    assert_eq!(
+        signatures(&home),
+        ["issue_create_comment()", "repos_delete_file()", "_2fa_get_code()", "list_all()"]
+    );
+    let mut client = home.start();
+    for (names, path) in [
+        (&["issue_create_comment", "issuecreatecomment", "issueCreateComment"][..], 1),
+        (&["repos_delete_file", "repos_deletefile", "ReposDeleteFile"], 2),
+        (&["_2fa_get_code", "_2fagetcode"], 3),
+        (&["listAll"], 4),
+    ] {
+        for name in names {
+            assert_eq!(sent(&mut client, &format!("{name}()"))["line"], format!("POST /v1/{path}"));
+        }
+    }
+    client
+        .ok("from mcp.servers.api import *\nawait issuecreatecomment(); await repos_delete_file()");
+}
+
+#[test]
+fn every_spelling_of_a_name_restricts_and_only_the_real_one_allows() {
+    let site = Site::new();
+    let home = || site.home(&with_camel_case_names(), json!({}));
+    let call = "await mcp_api.reposDeleteFile()";
+    for rule in
+        ["repos_deletefile", "repos_delete_file", "reposdeletefile", "*_deletef*", "*_delete_*"]
+    {
+        for list in ["deny", "ask"] {
+            let home = home().policy(&format!("{list} = ['api/{rule}']"));
+            let mut client = home.start();
+            client.run(call).fails_with("PolicyError");
+            client.ok("await mcp_api.list_all()");
+        }
+    }
+    let lenient = home().policy("default = 'deny'\nallow = ['api/repos_delete_file']");
+    lenient.start().run(call).fails_with("PolicyError");
+    for name in ["repos_deletefile", "repos_delete_file"] {
+        let home = site.home(&with_camel_case_names(), json!({"disabledTools": [name]}));
+        home.start().run(call).fails_with("has no tool");
+    }
+    assert!(site.lines().iter().all(|line| line == "POST /v1/4"));
 }
 
 #[test]

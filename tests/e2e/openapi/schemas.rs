@@ -1,9 +1,11 @@
 //! How a description's schemas become signatures.
 
+mod sizes;
+
 use serde_json::{Value, json};
 
-use super::{Site, sent, signatures};
-use crate::support::Home;
+use super::{Site, described, parameter, sent, signatures};
+use crate::support::{Home, assert_contains};
 
 /// `post_a` takes and gives the schema `Main`.
 fn home_with(site: &Site, version: &str, schemas: Value) -> Home {
@@ -78,4 +80,65 @@ fn null_is_offered_as_each_version_says() {
     );
     assert_eq!(request["body"], r#"{"typed":null,"untyped":null,"union":null}"#);
     assert!(signature("3.1.0", schemas).contains("'sibling': NotRequired[Literal['a']]"));
+}
+
+#[test]
+fn an_operator_in_a_parameters_name_is_spelled_out() {
+    let names = ["DateSent", "DateSent<", "DateSent>", "n[>=]", "n!=", "名前", "年齢"];
+    let operation =
+        json!({"operationId": "op", "parameters": names.map(|it| parameter(it, "query"))});
+    let site = Site::new();
+    let home = site.home(&described(json!({"/a": {"get": operation}})), json!({}));
+    assert_eq!(
+        signatures(&home)[0].replace(": str = ...", ""),
+        "op(DateSent, DateSent_lt, DateSent_gt, n_gte, n_ne, 名前, 年齢)"
+    );
+    assert_eq!(
+        sent(&mut home.start(), "op(DateSent_lt=9, DateSent_gt=1, n_gte=2, n_ne=3, 年齢=4)")["line"],
+        "GET /v1/a?DateSent%3C=9&DateSent%3E=1&n%5B%3E%3D%5D=2&n%21%3D=3&%E5%B9%B4%E9%BD%A2=4"
+    );
+}
+
+/// For the request and the reply, each kind's values of `kind` and its other own fields.
+fn kinds(home: &Home) -> [Value; 2] {
+    let mut client = home.start();
+    client.ok("[docs] = await runtime.query_tool_docs('api', detail='full')\n\
+        def kinds(schema): return [[it.pop('kind').get('enum'), *it] for kind in schema.get('anyOf', []) if (it := kind.get('properties'))]");
+    ["docs['inputSchema']['properties']['body']", "docs['outputSchema']"]
+        .map(|schema| client.value(&format!("kinds({schema})")))
+}
+
+#[test]
+fn the_subtypes_of_a_discriminator_are_documented_however_they_are_declared() {
+    let own = |field: &str| json!({"type": "object", "properties": {field: {"type": "integer"}}});
+    let extending = |parent, field| json!({"allOf": [to(parent), own(field)]});
+    let parent = |mapping| {
+        let discriminator = json!({"propertyName": "kind", "mapping": mapping});
+        json!({"type": "object", "properties": {"kind": {"type": "string"}}, "discriminator": discriminator})
+    };
+    let mapping =
+        json!({"cat": "#/components/schemas/Cat", "tom": "Cat", "dog": "dog.json", "x": "Main"});
+    let (cat, mapped) =
+        (extending("Main", "lives"), json!([[["cat", "tom"], "lives"], [["dog"], "bark"]]));
+    let mut listing = parent(mapping.clone());
+    listing["oneOf"] = json!([to("Cat")]);
+    let site = Site::new();
+    for (schemas, expected) in [
+        (json!({"Main": parent(mapping), "Cat": cat}), mapped.clone()),
+        (json!({"Main": listing, "Cat": own("lives")}), mapped),
+        (
+            json!({"Main": parent(json!({})), "Cat": cat, "Lion": extending("Cat", "mane")}),
+            json!([[["Cat"], "lives"], [["Lion"], "lives", "mane"]]),
+        ),
+        // A subtype that is asked for by name has no siblings.
+        (
+            json!({"Main": to("Cat"), "Pet": parent(json!({"cat": "Cat", "dog": "dog.json"})), "Cat": extending("Pet", "lives")}),
+            json!([]),
+        ),
+    ] {
+        let home = home_with(&site, "3.0.3", schemas.clone());
+        home.write("apis/dog.json", own("bark").to_string());
+        assert_eq!(kinds(&home), [expected.clone(), expected], "{schemas}");
+        assert_contains(&signatures(&home)[0], "'lives': NotRequired[int]");
+    }
 }
