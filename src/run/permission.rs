@@ -17,6 +17,7 @@ use crate::base::problem::{Problem, ProblemKind, Result};
 use crate::base::text;
 use crate::policy::{Action, Decision, Rules, Subject};
 use crate::telemetry;
+use crate::telemetry::secrets::Secrets;
 
 /// Who has already agreed to a request.
 #[derive(Clone, Copy, PartialEq)]
@@ -97,7 +98,10 @@ impl<'a> Permission<'a> {
     async fn ask_about_call(&self, request: &mut Request<'_>, rule: &str) -> Result<Verdict> {
         let arguments;
         (arguments, request.arguments) = approval::canonical(&request.arguments)?;
-        let (path, shown) = (request.path(), showing::call_arguments(&arguments));
+        let (path, shown) = (
+            request.path(),
+            showing::call_arguments(&arguments, &Secrets::of(self.scope.settings)),
+        );
         let path = text::escape_controls(&path);
         let message = format!("Allow this call?\nTool: {path}\nRule: {rule}\nArguments: {shown}");
         let (server, tool) = (request.server.name.clone(), request.name().to_owned());

@@ -31,7 +31,7 @@ use crate::plan::{Choice, Event, OpenPlan, Plan, PlanStore, PlanSummary, Planned
 use crate::policy::Action;
 use crate::request::child_span;
 use crate::sandbox::frames::Answer;
-use crate::telemetry::secrets::{redact, redact_tree};
+use crate::telemetry::secrets::{MARKER, Secrets};
 use crate::upstream::ToolResult;
 
 /// The time that `apply` leaves for the code after it, unless that is over a tenth of the run's.
@@ -209,9 +209,7 @@ impl<'a> Planner<'a> {
                 if plan.report_of_unknown().is_some() {
                     self.report_unknown(id).await?;
                 }
-                let mut writes = plan.writes().iter().map(PlannedWrite::to_json).collect();
-                redact_tree(&mut writes);
-                writes
+                plan.writes().iter().map(|planned| self.write_for_code(planned)).collect()
             }
             PlanAction::Close { is_complete } => {
                 json!(self.close(&*self.hold(id).await?, is_complete).await?)
@@ -234,6 +232,23 @@ impl<'a> Planner<'a> {
             }
         };
         Ok(encode_bytes(&answer))
+    }
+
+    fn secrets(&self) -> Secrets {
+        Secrets::of(self.scope.settings)
+    }
+
+    /// Code may send any part of it on, so it has nothing that redaction has altered.
+    fn write_for_code(&self, planned: &PlannedWrite) -> Value {
+        let mut write = planned.to_json();
+        write["arguments"] = json!(planned.write.arguments);
+        if write["result"].to_string().contains(MARKER) {
+            write["result"] = Value::Null;
+            let note = "The journal keeps no exact copy of a result that holds a secret, so \
+                        plan.writes() has None for it. apply() returns the whole result.";
+            self.scope.note(note.to_owned());
+        }
+        write
     }
 
     /// A recorded write has no result. The guest keeps the problem, to raise if code asks for one.
@@ -259,7 +274,7 @@ impl<'a> Planner<'a> {
             request.server.definition().fingerprint(&self.scope.settings.environment),
         );
         let arguments = to_raw_value(&tree).during("the arguments cannot be recorded")?;
-        redact_tree(&mut tree);
+        self.secrets().redact_tree(&mut tree);
         let redacted_arguments = to_raw_value(&tree).ok().filter(|it| it.get() != arguments.get());
         let write = Write { server, tool, arguments, redacted_arguments, definition, mismatch };
         let held = self.hold(id).await?;
@@ -424,14 +439,15 @@ impl<'a> Planner<'a> {
                 kind: ProblemKind::NotSent | ProblemKind::Refused { .. },
                 cause,
                 ..
-            }) => (None, Some(format!("failed: {}", redact(&cause)))),
+            }) => (None, Some(format!("failed: {}", self.secrets().redact(&cause)))),
             Err(it) => return Err(stopped(&format!("may or may not have happened: {}", it.cause))),
         };
         let time_taken = time_before.saturating_sub(self.scope.clock.remaining());
         let slowest = time_taken.max(*held.slowest_write.lock());
         *held.slowest_write.lock() = slowest;
-        let result =
-            json.as_deref().and_then(|json| worth_keeping(json, held.read(Plan::result_bytes)));
+        let result = json
+            .as_deref()
+            .and_then(|json| worth_keeping(json, held.read(Plan::result_bytes), &self.secrets()));
         let (step, event) = match error.clone() {
             None => (PlanStep::Completed, Event::Completed { number, result }),
             Some(error) => (PlanStep::Failed, Event::Failed { number, result, error }),
@@ -446,9 +462,9 @@ fn request_for<'a>(write: &Write, server: &'a Arc<Server>, tool: &'a Tool) -> Re
 }
 
 /// A result as the journal keeps it: redacted, on one line, and only within its limits.
-fn worth_keeping(result: &[u8], kept_bytes: usize) -> Option<Box<RawValue>> {
+fn worth_keeping(result: &[u8], kept_bytes: usize, secrets: &Secrets) -> Option<Box<RawValue>> {
     let fits = result.len() <= PLAN_RESULT_BYTES && kept_bytes + result.len() <= PLAN_RESULTS_BYTES;
     let mut tree = fits.then(|| serde_json::from_slice(result).ok())??;
-    redact_tree(&mut tree);
+    secrets.redact_tree(&mut tree);
     to_raw_value(&tree).ok()
 }

@@ -16,7 +16,6 @@ use crate::request::asking::Asker;
 use crate::request::clock::{Clock, Pause};
 use crate::request::{Origin, child_span};
 use crate::settings::Settings;
-use crate::telemetry::secrets::redact;
 
 const PAUSES_FOR_A_SERVER: u32 = 3;
 const MOST_NOTES: usize = 20;
@@ -110,7 +109,7 @@ impl<'a> Scope<'a> {
     pub fn note(&self, note: String) {
         let mut notes = self.notes.lock();
         if notes.len() < MOST_NOTES {
-            notes.insert(redact(&note).into_owned());
+            notes.insert(note);
         }
     }
 

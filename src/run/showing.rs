@@ -6,7 +6,7 @@ use serde_json::Value;
 use crate::base::problem::Problem;
 use crate::base::{json, text};
 use crate::plan::{Plan, PlannedWrite};
-use crate::telemetry::secrets::redact;
+use crate::telemetry::secrets::Secrets;
 
 /// About as much as a client's dialog can show.
 pub const SHOWN_CHARS: usize = 6000;
@@ -22,7 +22,8 @@ fn members(arguments: &Value, room: usize) -> (Vec<[String; 2]>, bool) {
     let members = arguments.as_object().into_iter().flatten();
     let whole: Vec<_> = members
         .map(|(name, value)| {
-            [json::encode(name), value.to_string()].map(|json| redact(&json).into_owned())
+            [json::encode(name), value.to_string()]
+                .map(|json| Secrets::configured().redact(&json).into_owned())
         })
         .collect();
     if whole.iter().flatten().map(|json| json.chars().count()).sum::<usize>() <= room {
@@ -37,8 +38,10 @@ fn members(arguments: &Value, room: usize) -> (Vec<[String; 2]>, bool) {
     (shown, is_cut)
 }
 
-pub fn call_arguments(arguments: &Value) -> String {
-    let (members, _) = members(arguments, SHOWN_CHARS);
+pub fn call_arguments(arguments: &Value, secrets: &Secrets) -> String {
+    let mut arguments = arguments.clone();
+    secrets.redact_tree(&mut arguments);
+    let (members, _) = members(&arguments, SHOWN_CHARS);
     let line = |[name, value]: &[String; 2]| {
         format!("\n  {}", text::escape_controls(&format!("{name}: {value}")))
     };
@@ -63,7 +66,7 @@ pub fn plan_for_the_model(plan: &Plan) -> String {
     for ((server, tool), writes) in by_tool(plan) {
         lines.push(format!("  {} x {server}.{tool}", writes.len()));
         for PlannedWrite { write, .. } in writes.iter().take(WRITES_FOR_THE_MODEL) {
-            let arguments = redact(write.arguments.get());
+            let arguments = Secrets::configured().redact(write.shown_arguments().get());
             lines.push(format!("    {}", text::excerpt(&arguments, CHARS_FOR_THE_MODEL)));
         }
         let more = writes.len().saturating_sub(WRITES_FOR_THE_MODEL);

@@ -238,10 +238,6 @@ pub fn redact(text: &str) -> Cow<'_, str> {
     Secrets::everyones().redact(text)
 }
 
-pub fn redact_tree(tree: &mut Value) {
-    Secrets::everyones().redact_tree(tree);
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

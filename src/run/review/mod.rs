@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::showing::{self, SHOWN_CHARS};
 use crate::base::text;
 use crate::plan::{Plan, PlannedWrite};
-use crate::telemetry::secrets::redact_tree;
+use crate::telemetry::secrets::Secrets;
 
 const REVIEW_CHARS: usize = 2 * SHOWN_CHARS;
 /// Each entry gets at least a hundred characters of the review.
@@ -34,8 +34,9 @@ struct Entry {
 impl Entry {
     fn all_of(tool: usize, writes: &[&PlannedWrite]) -> Vec<Self> {
         let parse = |planned: &&PlannedWrite| {
-            let mut tree = serde_json::from_str(planned.write.arguments.get()).unwrap_or_default();
-            redact_tree(&mut tree);
+            let mut tree =
+                serde_json::from_str(planned.write.shown_arguments().get()).unwrap_or_default();
+            Secrets::configured().redact_tree(&mut tree);
             tree
         };
         let trees: Vec<Value> = writes.iter().map(parse).collect();

@@ -52,3 +52,18 @@ fn secrets_inside_values_are_hidden_and_the_reply_says_so() {
     assert_eq!(failure.notes().matches("secret was replaced").count(), 1);
     assert_eq!(client.ok("print('[redacted] by hand')"), "[redacted] by hand");
 }
+
+#[test]
+fn code_never_reads_the_marker_back_from_a_plan() {
+    let home = home_with("stub", json!({"API_TOKEN": "tok-12345678"}));
+    let mut client = home.start();
+    let code = "token = 'tok-12345678'\nwith runtime.plan() as plan:\n  \
+                await mcp_stub.write(id=token)\n  await mcp_stub.write(id=2)\nprint(plan)";
+    let review = client.ok(code);
+    assert!(review.contains("[redacted]") && !review.contains("tok-1"), "{review}");
+    assert_eq!(client.ok("plan.writes()[0]['arguments'] == {'id': token}"), "True");
+    assert_eq!(client.ok("(await plan.apply())[0].data == {'written': token}"), "True");
+    let stored = client.run("[it['result'] and it['result'].data for it in plan.writes()]");
+    assert_eq!(stored.fields["stdout"], json!(["[None, {'written': 2}]"]));
+    assert_contains(&stored.notes(), "a result that holds a secret");
+}

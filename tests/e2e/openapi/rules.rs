@@ -106,7 +106,7 @@ fn operations_are_searched_filtered_cached_and_audited() {
     assert_eq!(client.value("await runtime.list_resources('api')"), json!([]));
     let reply = client.run("(await mcp_api.post(body=['paid'])).data['headers']['x-api-key']");
     let id = reply.request_id().to_owned();
-    assert_eq!(reply.success(), "'[redacted]'");
+    assert_eq!(reply.fields["stdout"], json!(["'[redacted]'"]));
     client.finish();
     let trace = home.cli(&["trace", &id]).stdout;
     assert_contains(&trace, "post");
