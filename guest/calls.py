@@ -11,6 +11,8 @@ from .latest import latest
 from .ownership import current_owner
 from .results import RecordedWrite, ToolResult
 from .slots import Slots
+from .unread_pages import UnreadPages
+from .uploads import with_files
 
 
 class _CurrentRun:
@@ -18,12 +20,14 @@ class _CurrentRun:
         self.slots = Slots()
         self.never_sent: defaultdict[str, int] = defaultdict(int)
         self.notes: list[str] = []
+        self.unread_pages = UnreadPages()
 
     def end(self) -> list[str]:
         """Returns the notes, with one for each tool whose calls were written and never awaited."""
         slots, never_sent = self.slots, self.never_sent
         self.slots, self.never_sent = Slots(), defaultdict(int)
-        notes, self.notes = self.notes, []
+        notes, self.notes = self.notes + self.unread_pages.notes(), []
+        self.unread_pages = UnreadPages()
         slots.close()
         return notes + [
             f"{count} call(s) to {name} were never sent: put `await` before them."
@@ -42,6 +46,7 @@ class ToolCall(Coroutine[Any, Any, ToolResult]):
         self, server: str, tool: str, arguments: Mapping[str, Any], *, raise_errors: bool
     ) -> None:
         self._name = f"{server}.{tool}"
+        arguments = with_files(server, tool, arguments)
         try:
             # Encoded now, so that a loop which reuses one dict sends what it held at each call.
             self._target = encode({"server": server, "tool": tool, "arguments": arguments})
@@ -72,6 +77,7 @@ class ToolCall(Coroutine[Any, Any, ToolResult]):
         if self._raise_errors and result["isError"]:
             raise ToolError(f"{self._name} failed: {result.text or result.data}", result)
         latest.keep(number, self._name, answer)
+        current_run.unread_pages.observe(self._name, self._target, result)
         return result
 
     def _started(self) -> Coroutine[Any, Any, ToolResult]:
@@ -79,6 +85,12 @@ class ToolCall(Coroutine[Any, Any, ToolResult]):
             self._never_sent[self._name] -= 1
             self._coroutine = self._perform()
         return self._coroutine
+
+    def take_over(self) -> tuple[str, str, dict[str, Any]]:
+        """Its server, tool and arguments, for a helper that makes the call in its place."""
+        self.close()
+        target = decode(self._target)
+        return target["server"], target["tool"], target["arguments"]
 
     @property
     def has_started(self) -> bool:

@@ -13,6 +13,12 @@ from .errors import MCPError
 from .protocol import DeliveryStep
 
 _PIECE_BYTES = 384 * 1024
+# As base64, this still fits one message.
+LARGEST_UPLOAD = 47 << 20
+
+# The SHA-256 of each file that this session delivered, by its path on the host. It is `None` for a
+# file that is too large to upload.
+_digests: dict[str, str | None] = {}
 
 
 def _ask(step: DeliveryStep, **arguments: object) -> Any:
@@ -20,15 +26,33 @@ def _ask(step: DeliveryStep, **arguments: object) -> Any:
 
 
 def _send(name: str, size: int, pieces: Iterable[bytes | memoryview]) -> str:
+    from hashlib import sha256  # slow to import, and most sessions deliver nothing
+
+    digest = sha256() if size <= LARGEST_UPLOAD else None
     delivery = _ask("begin", name=name, size=size)
     try:
         for piece in pieces:
             _ask("append", id=delivery, base64=binascii.b2a_base64(piece, newline=False).decode())
-        return str(_ask("finish", id=delivery))
+            if digest:
+                digest.update(piece)
+        path = str(_ask("finish", id=delivery))
     except Exception:
         with contextlib.suppress(MCPError):
             _ask("abandon", id=delivery)
         raise
+    _digests[path] = digest.hexdigest() if digest else None
+    return path
+
+
+def was_delivered(path: str) -> bool:
+    return path in _digests
+
+
+def read_delivered(path: str) -> bytes:
+    """The content of a file that this session delivered. The sandbox's own copy may be gone."""
+    if (digest := _digests[path]) is None:
+        raise ValueError(f"{path} is over the limit of {LARGEST_UPLOAD >> 20} MiB for an upload")
+    return binascii.a2b_base64(_ask("read", name=os.path.basename(path), sha256=digest))
 
 
 def _send_file(path: str, name: str | None) -> str:

@@ -33,6 +33,11 @@ def _natural_form(value: object) -> object:
             return getattr(value, method)()
     if hasattr(kind, "__await__"):
         raise TypeError(f"{value!r} has no JSON form: did you forget `await`?")
+    if isinstance(value, (bytes, bytearray, memoryview)):
+        raise TypeError(
+            f"a value of type {kind.__name__} has no JSON form: "
+            "pass value.decode() for text, or base64.b64encode(value).decode()"
+        )
     raise TypeError(
         f"a value of type {kind.__name__} has no JSON form: "
         "convert it to a dict, list, str or number first"

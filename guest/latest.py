@@ -50,6 +50,8 @@ def _describe(name: str, payloads: list[bytes]) -> str:
     if not payloads:
         return f"{name} gave a large result: `runtime.shape(result)` describes it."
     results = [ToolResult(decode(payload)) for payload in payloads]
+    if not all(result.is_readable for result in results):
+        return f"{name} gave a reply that is not text: `.content_bytes` has its bytes."
     shape = common_shape(values := [result.data for result in results])
     note = f"{name} gave `.data`: {shape}"
     # Text that holds a Python literal, or JSON inside a wrapper, says little by its own shape.

@@ -16,6 +16,7 @@ Query = Literal[
     "read_resource",
     "tool_docs",
     "tool_help",
+    "input_schema",
     "search",
     "shape",
     "display",
@@ -31,6 +32,6 @@ Query = Literal[
     "manual",
     "reset",
 ]
-DeliveryStep = Literal["begin", "append", "finish", "abandon"]
+DeliveryStep = Literal["begin", "append", "finish", "abandon", "read"]
 PlanAction = Literal["close", "review", "writes", "drop", "prepare", "send_next"]
 PlanStep = Literal["completed", "failed", "finished"]

@@ -82,10 +82,12 @@ class ToolResult(dict[str, Any]):
         # Only then, since walking a large result takes time. Servers repeat images as data.
         if isinstance(blocks, list) and not all("text" in b for b in blocks if isinstance(b, dict)):
             self.update(_hide_binary(self))
+        elif self.is_http and self._http("body"):
+            self["_meta"] = _hide_binary(self["_meta"])
 
     def _members_behind(self, key: object) -> dict[Any, Any]:
         """Where to look for a key that the result itself lacks."""
-        if key in (self._BLOCKS, "isError", "structuredContent", "_meta"):
+        if key in (self._BLOCKS, "isError", "structuredContent", "_meta") or not self.is_readable:
             return {}
         return data if isinstance(data := self.data, dict) else {}
 
@@ -108,6 +110,8 @@ class ToolResult(dict[str, Any]):
         return self._members_behind(key).get(key, default)
 
     def _texts(self, *, own: bool = True, embedded: bool = True) -> list[str]:
+        if not self.is_readable:
+            raise ValueError(_not_text(self))
         parts = []
         for block in self[self._BLOCKS] or ():
             if own:
@@ -133,17 +137,29 @@ class ToolResult(dict[str, Any]):
 
     @property
     def content_bytes(self) -> bytes:
-        """Its first image, sound or binary resource, or else its text in UTF-8."""
+        """An HTTP reply's body. Otherwise its first binary block, or else its text in UTF-8."""
+        if self.is_http and (exact := self._http("body")):
+            return binascii.a2b_base64(exact["blob"])
         for block in attachments(self):
             holder = block.get("resource") or block
             if isinstance(encoded := holder.get("blob", holder.get("data")), str):
                 return binascii.a2b_base64(encoded)
         return self.text.encode()
 
+    @property
+    def is_http(self) -> bool:
+        meta = super().get("_meta")
+        return isinstance(meta, dict) and isinstance(meta.get("mcp-bridge/http"), dict)
+
+    @property
+    def is_readable(self) -> bool:
+        """False for an HTTP reply that is not text, whose `.text` and `.data` raise."""
+        return not (self.is_http and self._http("notText"))
+
     def _http(self, part: str) -> Any:
         try:
-            return self["_meta"]["mcp-bridge/http"][part]
-        except (KeyError, TypeError):
+            return self["_meta"]["mcp-bridge/http"].get(part)
+        except (KeyError, TypeError, AttributeError):
             raise AttributeError(
                 f"only the result of an HTTP API has `.{part}`; the tool's own value is in `.data`"
             ) from None
@@ -191,8 +207,15 @@ class ToolResult(dict[str, Any]):
         return [] if value is None else value if isinstance(value, list) else [value]
 
 
+def _not_text(result: ToolResult) -> str:
+    return f"the reply is {result._http('notText')}; `.content_bytes` has its bytes"
+
+
 def gist(result: ToolResult) -> Any:
     """What a reader wants of a result: its data, with wrapped text as plain text."""
+    if not result.is_readable:
+        is_image = result["content"][0]["type"] == "image"
+        return "" if is_image else f"<{_not_text(result)}>"
     return text if isinstance(text := result._unwrapped(), str) else result.data
 
 

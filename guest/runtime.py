@@ -9,6 +9,7 @@ from .errors import MCPError, PolicyError, ToolError
 from .folders import granted, summary
 from .latest import latest
 from .packages import packages
+from .pages import all_pages
 from .plan import Plan
 from .results import ResourceResult, ToolResult
 from .saved_tools import saved_tools
@@ -18,6 +19,7 @@ __all__ = [
     "MCPError",
     "PolicyError",
     "ToolError",
+    "all_pages",
     "call_tool",
     "cancel_job",
     "capability_summary",

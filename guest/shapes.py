@@ -52,7 +52,7 @@ class _Outliner:
     def _outline(self, value: object, depth: int) -> object:
         self._steps -= 1
         if isinstance(value, ToolResult):
-            value = value.data
+            value = value.data if value.is_readable else b""
         name = "None" if value is None else type(value).__name__
         if depth == _DEEPEST or self._steps < 0:
             return name

@@ -1,6 +1,7 @@
 //! What is known about servers' tools, and the names by which Python reaches them.
 
 pub mod alias;
+pub mod api_arguments;
 mod brevity;
 pub mod cache;
 mod details;

@@ -173,6 +173,9 @@ impl<'a> Types<'a> {
     }
 
     fn alternatives(&mut self, schema: &'a Value, depth: usize) -> Vec<String> {
+        if schema["x-file"] == true {
+            return ["str", "bytes", "Path"].map(str::to_owned).into();
+        }
         let choices = items(&schema["enum"]).chain(schema.get("const")).map(literal);
         let choices = listed(choices, self.brevity.choices, ", ");
         if !choices.is_empty() {

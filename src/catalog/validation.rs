@@ -1,7 +1,7 @@
 //! Checks arguments against a tool's input schema.
 
 use boon::{Compiler, SchemaIndex, Schemas, SchemeUrlLoader, ValidationError};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::Tool;
 use crate::base::text;
@@ -16,7 +16,9 @@ impl Validator {
         let (mut compiler, mut schemas) = (Compiler::new(), Schemas::new());
         // The default loader would read whatever file a server's `$ref` names.
         compiler.use_loader(Box::new(SchemeUrlLoader::new()));
-        compiler.add_resource(LOCATION, tool.parsed()["inputSchema"].take()).ok()?;
+        let mut schema = tool.parsed()["inputSchema"].take();
+        admit_nulls(&mut schema);
+        compiler.add_resource(LOCATION, schema).ok()?;
         let index = compiler.compile(LOCATION, &mut schemas).ok()?;
         Some(Self(schemas, index))
     }
@@ -28,6 +30,37 @@ impl Validator {
         let place = instance_location.to_string();
         let place = place.strip_prefix('/').unwrap_or("arguments");
         Some(text::shorten(&format!("{place}: {kind}"), 200).into_owned())
+    }
+}
+
+/// Spells out `nullable` and `x-nullable`, which calls obey and JSON Schema does not know.
+fn admit_nulls(schema: &mut Value) {
+    match schema {
+        Value::Array(parts) => parts.iter_mut().for_each(admit_nulls),
+        Value::Object(keywords) => {
+            keywords.values_mut().for_each(admit_nulls);
+            if !["nullable", "x-nullable"]
+                .iter()
+                .any(|key| keywords.get(*key) == Some(&json!(true)))
+            {
+                return;
+            }
+            if let Some(name @ Value::String(_)) = keywords.get_mut("type") {
+                *name = json!([name]);
+            }
+            let nulls = [
+                ("type", json!("null")),
+                ("enum", Value::Null),
+                ("anyOf", json!({"type": "null"})),
+            ];
+            for (key, null) in nulls {
+                let allowed = keywords.get_mut(key).and_then(Value::as_array_mut);
+                if let Some(allowed) = allowed.filter(|allowed| !allowed.contains(&null)) {
+                    allowed.push(null);
+                }
+            }
+        }
+        _ => {}
     }
 }
 

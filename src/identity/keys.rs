@@ -12,14 +12,18 @@ use serde_json::Value;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep_until};
 
+use crate::base::limits::MIB;
 use crate::base::problem::{During, Problem, Result};
 use crate::base::sync::Lock;
+use crate::base::text;
 use crate::settings::team::is_private_in_transit;
 
 /// How long a key that the provider has withdrawn still counts.
 const LIFETIME: Duration = Duration::from_secs(300);
 /// Anyone can send a token that names an unknown key.
 const BETWEEN_FETCHES: Duration = Duration::from_secs(1);
+/// After decompression.
+const LONGEST_ANSWER: usize = 4 * MIB;
 const DEADLINE: Duration = Duration::from_secs(10);
 
 #[derive(Deserialize)]
@@ -59,7 +63,14 @@ pub struct Keys {
 
 pub async fn json_from<T: DeserializeOwned>(request: RequestBuilder) -> Result<T> {
     let response = request.timeout(DEADLINE).send().await.and_then(|it| it.error_for_status());
-    let body = response.during("it did not answer")?.bytes().await.during("it did not answer")?;
+    let (mut response, mut body) = (response.during("it did not answer")?, Vec::new());
+    while let Some(chunk) = response.chunk().await.during("it did not answer")? {
+        body.extend_from_slice(&chunk);
+        if body.len() > LONGEST_ANSWER {
+            let limit = text::byte_size(LONGEST_ANSWER as u64);
+            return Err(Problem::new(format!("its answer is over the limit of {limit}")));
+        }
+    }
     serde_json::from_slice(&body).during("its answer is not as expected")
 }
 

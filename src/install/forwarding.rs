@@ -12,9 +12,9 @@ use crate::settings::Environment;
 
 /// With which the bridge reaches a remote server, as the client itself would.
 #[rustfmt::skip]
-const NETWORK_VARIABLES: [&str; 10] = [
+const NETWORK_VARIABLES: [&str; 11] = [
     "ALL_PROXY", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "SSL_CERT_DIR", "SSL_CERT_FILE",
-    "all_proxy", "http_proxy", "https_proxy", "no_proxy",
+    "NODE_EXTRA_CA_CERTS", "all_proxy", "http_proxy", "https_proxy", "no_proxy",
 ];
 
 /// The variables that would not reach a bridge started by `entry`.

@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
+use reqwest::header::ACCEPT_ENCODING;
 use reqwest::{Client, StatusCode, Url, redirect};
 use tokio::io::AsyncWriteExt;
 
@@ -62,7 +63,9 @@ impl Repository {
             let problem = problem.during(format!("cannot download {file} from {host}"));
             problem.hint(format!("check the network and try again, {WITHOUT_THE_NETWORK}"))
         };
-        let mut request = self.client.get(format!("{}{file}", self.files));
+        // A compressed download has no length, which the progress bar needs.
+        let mut request =
+            self.client.get(format!("{}{file}", self.files)).header(ACCEPT_ENCODING, "identity");
         if let Some(token) = &self.token {
             request = request.bearer_auth(token);
         }

@@ -1,6 +1,7 @@
 //! `deliver()`: a file comes through the channel in pieces, so the host opens no path of the guest's.
 
 use std::collections::HashMap;
+use std::io::Read;
 use std::sync::Arc;
 
 use base64::Engine;
@@ -12,23 +13,43 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::scope::Scope;
 use crate::audit::{AuditQueue, Record};
-use crate::base::limits::FILES_IN_A_RUN;
+use crate::base::limits::{FILES_IN_A_RUN, MIB};
 use crate::base::problem::{During, Problem, Result};
 use crate::base::sync::{Lock, blocking};
+use crate::base::text;
 use crate::outputs::{Draft, Name, Outputs, download_path};
 use crate::request::outcome::DeliveredFile;
 use crate::request::random_id;
 use crate::settings::Settings;
 use crate::telemetry::secrets::Secrets;
 
+/// As base64, this fits one message. `guest/deliveries.py` has the same limit.
+const UPLOAD_BYTES: usize = 47 * MIB;
+
 #[derive(Deserialize, VariantNames)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum DeliveryStep {
-    Begin { name: String, size: u64 },
-    Append { id: String, base64: String },
-    Finish { id: String },
-    Abandon { id: String },
+    Begin {
+        name: String,
+        size: u64,
+    },
+    Append {
+        id: String,
+        base64: String,
+    },
+    Finish {
+        id: String,
+    },
+    Abandon {
+        id: String,
+    },
+    /// Gives a delivered file back, for an upload. The digest shows that the code had this content,
+    /// so it learns nothing of another session's files or of the user's edits.
+    Read {
+        name: String,
+        sha256: String,
+    },
 }
 
 /// A draft, and its place among the run's files.
@@ -56,6 +77,7 @@ impl<'a> Deliveries<'a> {
             DeliveryStep::Append { id, base64 } => self.append(id, base64).await?.into(),
             DeliveryStep::Finish { id } => self.finish(&id).await?.into(),
             DeliveryStep::Abandon { id } => self.take(&id).is_ok().into(),
+            DeliveryStep::Read { name, sha256 } => self.read(name, sha256).await?.into(),
         })
     }
 
@@ -95,6 +117,20 @@ impl<'a> Deliveries<'a> {
         self.audit.record_now(Record::FileDelivered { run, file: file.clone() });
         self.delivered.lock().push(file.clone());
         Ok(file.path)
+    }
+
+    async fn read(&self, name: String, sha256: String) -> Result<String> {
+        let outputs = Outputs::of(self.settings);
+        let reading = blocking(move || {
+            let (file, _) = outputs.open(&Name::existing(&name)?).ok()??;
+            let mut content = Vec::new();
+            file.take(UPLOAD_BYTES as u64).read_to_end(&mut content).ok()?;
+            (text::digest(&content, 64) == sha256).then(|| BASE64_STANDARD.encode(content))
+        });
+        reading.await?.ok_or_else(|| {
+            Problem::new("the delivered file has been changed or deleted since; nothing was sent")
+                .hint("pass the sandbox's own copy, as a Path or as bytes")
+        })
     }
 
     fn take(&self, id: &str) -> Result<Open> {

@@ -23,6 +23,7 @@ use crate::base::json::encode_bytes;
 use crate::base::problem::{During, Problem, ProblemKind, Result};
 use crate::base::sync::{self, Lock};
 use crate::base::text;
+use crate::catalog::api_arguments::NEXT_PAGE;
 use crate::catalog::docs::Detail;
 use crate::directory::Server;
 use crate::directory::hits::SavedTool;
@@ -59,6 +60,7 @@ enum Query {
     ListResourceTemplates { server: String },
     ReadResource { server: String, uri: String },
     ToolDocs { server: String, tool: Option<String>, detail: Detail },
+    InputSchema { server: String, tool: String },
     ToolHelp { server: String, tool: String },
     Search { query: String, limit: usize, detail: Detail, saved: Vec<SavedTool> },
     Shape { outlines: Vec<Box<RawValue>> },
@@ -128,8 +130,8 @@ impl Gateway<'_> {
                 .map_or(tools, Arc::new);
         }
         let tool = server.find_tool(&tools, &frame.tool)?;
-        let arguments = bind_arguments(&server, tool, frame.arguments)?;
-        let stray = arguments.keys().find(|name| tool.lacks_parameter(name));
+        let arguments = bind_arguments(self.scope, &server, tool, frame.arguments)?;
+        let stray = arguments.keys().find(|name| *name != NEXT_PAGE && tool.lacks_parameter(name));
         let request = Request::call(&server, tool, encode_bytes(&arguments));
         let is_write = self.permission.is_write(&request);
         if is_write {
@@ -212,6 +214,12 @@ impl Gateway<'_> {
                 return Ok(encode_bytes(
                     &lookups.tool_docs(&server, tool.as_deref(), detail).await?,
                 ));
+            }
+            // From the running server, since a cached schema could make a file be sent as its name.
+            Query::InputSchema { server, tool } => {
+                let server = scope.server(&server)?;
+                let tools = scope.link(&server).await?.tools;
+                server.find_tool(&tools, &tool)?.parsed()["inputSchema"].take()
             }
             Query::ToolHelp { server, tool } => lookups.tool_help(&server, &tool).await?,
             Query::Search { query, limit, detail, saved } => {

@@ -8,11 +8,14 @@ use bytes::Bytes;
 use indexmap::IndexMap;
 use serde_json::value::RawValue;
 
+use super::scope::Scope;
 use crate::base::json;
 use crate::base::problem::{During, Problem, Result};
 use crate::catalog::Tool;
+use crate::catalog::api_arguments;
 use crate::catalog::docs::Detail;
 use crate::directory::Server;
+use crate::discovery::Endpoint;
 use crate::policy::Subject;
 
 pub enum Operation<'a> {
@@ -74,6 +77,7 @@ impl<'a> Request<'a> {
 
 /// Returns the arguments as they will be sent.
 pub fn bind_arguments<'a>(
+    scope: &Scope<'_>,
     server: &Server,
     tool: &Tool,
     arguments: &'a RawValue,
@@ -93,6 +97,9 @@ pub fn bind_arguments<'a>(
         let problem = Problem::new(format!("{name} needs {missing}; nothing was sent"));
         problem.hint(server.docs(tool, Detail::Summary).signature)
     })?;
+    if matches!(server.definition().launch.endpoint, Endpoint::OpenApi(_)) {
+        api_arguments::review(tool, &mut bound)?.into_iter().for_each(|note| scope.note(note));
+    }
     tool.omit_nulls(&mut bound);
     Ok(bound)
 }

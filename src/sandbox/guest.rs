@@ -49,6 +49,8 @@ const MODULES: &[(&str, &str)] = modules![
     "network",
     "ownership",
     "packages",
+    "pages",
+    "paging",
     "pid1",
     "plan",
     "plan_blocks",
@@ -69,6 +71,8 @@ const MODULES: &[(&str, &str)] = modules![
     "syscalls",
     "tool_file",
     "tracebacks",
+    "unread_pages",
+    "uploads",
     "workspace"
 ];
 

@@ -36,7 +36,7 @@ impl Connection {
     ) -> Result<ToolResult> {
         match self {
             Self::Mcp(server) => server.call_tool(tool, arguments, caller).await,
-            Self::OpenApi(api) => api.call(tool, &arguments).await,
+            Self::OpenApi(api) => api.call(tool, &arguments, caller.origin.user.clone()).await,
         }
     }
 

@@ -20,6 +20,7 @@ mod operations;
 pub mod properties;
 pub mod roots;
 mod tasks;
+mod tls;
 mod verbatim;
 
 pub use self::connect::{Connector, remarks_on};

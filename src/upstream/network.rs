@@ -1,10 +1,11 @@
 //! What all HTTP requests share, to a server or to its authorization server: the bridge's name,
-//! the user's proxies, and which redirects are followed.
+//! the user's proxies and certificates, and which redirects are followed.
 
 use std::time::Duration;
 
 use reqwest::{ClientBuilder, NoProxy, Proxy, Url, redirect};
 
+use super::tls;
 use crate::settings::Environment;
 
 const USER_AGENT: &str = concat!("mcp-bridge/", env!("CARGO_PKG_VERSION"));
@@ -23,6 +24,7 @@ pub fn client_builder(environment: &Environment) -> ClientBuilder {
         builder.proxy(proxy.no_proxy(NoProxy::from_string(&exempt)))
     });
     builder
+        .tls_backend_preconfigured(tls::client_config(environment))
         .user_agent(USER_AGENT)
         .redirect(redirect::Policy::custom(follow_within_origin))
         .connect_timeout(CONNECT_DEADLINE)

@@ -24,6 +24,12 @@ pub enum Line {
     Oversized { head: Vec<u8>, tail: Vec<u8> },
 }
 
+impl Line {
+    fn is_blank(&self) -> bool {
+        matches!(self, Self::Whole(bytes) if bytes.trim_ascii().is_empty())
+    }
+}
+
 pub(super) struct Draft {
     pool: Pool,
     reservation: Reservation,
@@ -77,20 +83,28 @@ impl Draft {
 
     /// Takes the message, unless it is blank, and starts the next.
     pub fn finish(&mut self) -> Option<Line> {
+        Some(self.finish_exactly()).filter(|line| !line.is_blank())
+    }
+
+    fn finish_exactly(&mut self) -> Line {
         let (bytes, reservation) = (take(&mut self.bytes), take(&mut self.reservation));
         match self.oversized_head.take() {
-            Some(head) => Some(Line::Oversized { head, tail: bytes }),
-            None if bytes.trim_ascii().is_empty() => None,
-            None => Some(Line::Whole(reservation.hold(bytes))),
+            Some(head) => Line::Oversized { head, tail: bytes },
+            None => Line::Whole(reservation.hold(bytes)),
         }
     }
 }
 
 /// All of `source` as one message, unless it is blank.
-pub async fn read_body(
+pub async fn read_body(source: impl AsyncBufRead + Unpin, pool: Pool) -> io::Result<Option<Line>> {
+    Ok(Some(read_exact_body(source, pool).await?).filter(|line| !line.is_blank()))
+}
+
+/// Like [`read_body`], for a body in which white space is data.
+pub async fn read_exact_body(
     mut source: impl AsyncBufRead + Unpin,
     pool: Pool,
-) -> io::Result<Option<Line>> {
+) -> io::Result<Line> {
     let mut draft = Draft::new(pool);
     while draft.oversized_head.is_none() {
         let part = draft.wait_for(&mut source).await?;
@@ -101,5 +115,5 @@ pub async fn read_body(
         draft.extend(part).await;
         source.consume(length);
     }
-    Ok(draft.finish())
+    Ok(draft.finish_exactly())
 }

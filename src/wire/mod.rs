@@ -12,7 +12,7 @@ mod spool;
 mod writer;
 
 pub use budget::{Budget, Pool};
-pub use draft::{Line, SMALL_LINE, read_body};
+pub use draft::{Line, SMALL_LINE, read_body, read_exact_body};
 pub use events::{Bookmark, Event, EventReader};
 pub use reader::LineReader;
 pub use writer::LineWriter;

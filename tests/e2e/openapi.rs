@@ -1,11 +1,15 @@
 //! HTTP APIs as servers, judged by what a real HTTP server receives.
 
 mod credentials;
+mod media_types;
+mod pages;
 mod reading;
 mod replies;
 mod requests;
 mod rules;
 mod schemas;
+mod uploads;
+mod values;
 
 use serde_json::{Value, json};
 
@@ -72,9 +76,19 @@ fn parameter(name: &str, place: &str) -> Value {
     json!({"name": name, "in": place, "schema": {"type": "string"}})
 }
 
+/// An operation whose body has this `content`.
+fn taking_any_of(content: Value) -> Value {
+    json!({"requestBody": {"required": true, "content": content}})
+}
+
+fn taking(media_type: &str, content: Value) -> Value {
+    taking_any_of(json!({media_type: content}))
+}
+
 /// `get`, `head`, `post` and `delete`, whose arguments choose the fixture's reply.
 fn obedient() -> Value {
-    let wishes = ["status", "location", "type", "hex", "fault"].map(|it| parameter(it, "query"));
+    let wishes = ["status", "location", "link", "cookie", "type", "encoding", "hex", "fault"]
+        .map(|it| parameter(it, "query"));
     let body = json!({"content": {"application/json": {}}});
     described(json!({"/do": {
         "parameters": wishes,

@@ -1,5 +1,6 @@
 //! Remote servers as they really are, played by a scripted one.
 
+mod gateways;
 mod login;
 mod replies;
 

@@ -10,11 +10,13 @@ mod chart;
 mod clients;
 mod conformance;
 mod console;
+mod gitea;
 mod openapi;
 mod remote;
 mod report;
 mod search_model;
 mod team;
+mod tls;
 mod writes;
 
 use std::path::PathBuf;

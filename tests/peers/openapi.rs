@@ -79,6 +79,7 @@ fn every_operation_of_github_is_a_tool_with_a_signature_that_python_parses() {
     assert_eq!((0..1300).step_by(100).map(parse).sum::<u64>(), 1234);
     for (call, line, body) in [
         ("repos_get_content(path='src/a.rs', ref='a/b'", "GET contents/src/a.rs?ref=a%2Fb", ""),
+        ("repos_get_content(path=''", "GET contents/", ""),
         (
             "issues_update(issue_number=1, body={'milestone': None}",
             "PATCH issues/1",

@@ -1,15 +1,36 @@
-//! A response's body as a stream of bytes.
+//! A response's body as a stream of bytes, which reqwest has decompressed.
 
 use std::io;
 
-use futures::{StreamExt, TryStreamExt};
+use futures::StreamExt;
 use reqwest::Response;
+use reqwest::header::CONTENT_ENCODING;
 use tokio::io::AsyncBufRead;
 use tokio_util::io::StreamReader;
+
+/// Servers also put words such as `UTF-8` in `Content-Encoding`, which say nothing of compression.
+const COMPRESSIONS: [&str; 6] = ["br", "compress", "deflate", "gzip", "x-gzip", "zstd"];
 
 pub type Body = Box<dyn AsyncBufRead + Send + Unpin>;
 
 pub fn body_of(response: Response) -> Body {
-    let chunks = response.bytes_stream().map_err(|error| io::Error::other(error.without_url()));
+    let compression = remaining_compression(&response);
+    let chunks = response.bytes_stream().then(move |chunk| async move {
+        // A few compressed bytes can give gigabytes, without a wait that would let other tasks run.
+        tokio::task::coop::consume_budget().await;
+        match compression {
+            Some(name) => Err(io::Error::other(format!(
+                "it is compressed with {name}, in a form that the bridge did not ask for and cannot read"
+            ))),
+            None => chunk.map_err(|error| io::Error::other(error.without_url())),
+        }
+    });
     Box::new(StreamReader::new(chunks.boxed()))
+}
+
+/// reqwest removes the header from a response that it decompresses.
+fn remaining_compression(response: &Response) -> Option<&'static str> {
+    let headers = response.headers().get_all(CONTENT_ENCODING).iter();
+    let mut names = headers.filter_map(|value| value.to_str().ok()).flat_map(|it| it.split(','));
+    names.find_map(|name| COMPRESSIONS.into_iter().find(|it| it.eq_ignore_ascii_case(name.trim())))
 }

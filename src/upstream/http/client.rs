@@ -1,9 +1,12 @@
 //! Sends HTTP requests to one server with its credentials, and explains their refusal.
 
-use reqwest::header::{ACCEPT, CONTENT_TYPE, WWW_AUTHENTICATE};
+use std::sync::Arc;
+
+use reqwest::header::{ACCEPT, CONTENT_TYPE, COOKIE, WWW_AUTHENTICATE};
 use reqwest::{Method, RequestBuilder, Response, StatusCode, Url};
 use rmcp::transport::auth::WWWAuthenticateParams;
 
+use super::cookies::Cookies;
 use super::credentials::{Credentials, Proof};
 use super::error::{HttpError, quote};
 use crate::base::problem::{During, Result};
@@ -17,15 +20,19 @@ pub struct HttpClient {
     client: reqwest::Client,
     pub url: Url,
     credentials: Credentials,
+    cookies: Arc<Cookies>,
 }
 
 impl HttpClient {
     pub async fn new(server: &str, remote: &Remote, settings: &Settings) -> Result<Self> {
-        let builder = network::client_builder(&settings.environment);
+        let cookies = Arc::new(Cookies::default());
+        let builder =
+            network::client_builder(&settings.environment).cookie_provider(cookies.clone());
         Ok(Self {
             client: builder.build().during("cannot set up HTTP")?,
             url: Url::parse(&remote.url).during("its URL is invalid")?,
             credentials: Credentials::new(server, remote, settings).await?,
+            cookies,
         })
     }
 
@@ -67,6 +74,11 @@ impl HttpClient {
         for (name, value) in &proof.headers {
             request.headers_mut().entry(name).or_insert_with(|| value.clone());
         }
+        // reqwest adds the server's cookies only to a request that has none of its own.
+        if request.headers().contains_key(COOKIE) {
+            let url = request.url().clone();
+            self.cookies.add_to(request.headers_mut(), &url);
+        }
         self.client.execute(request).await
     }
 
@@ -79,12 +91,16 @@ impl HttpClient {
     }
 
     async fn explain(&self, response: Response) -> HttpError {
+        let is_redirect = response.status().is_redirection();
         let challenge = challenge_in(&response).unwrap_or_default();
         let challenge = WWWAuthenticateParams::parse(&challenge, &self.url);
         let secrets = &self.credentials.secrets;
         let mut error = HttpError::from_response(response, secrets).await;
         let login = self.credentials.login.as_deref();
-        if challenge.is_insufficient_scope() {
+        if is_redirect {
+            error.problem =
+                error.problem.hint("if the server has moved, put that address in its \"url\"");
+        } else if challenge.is_insufficient_scope() {
             let scope = challenge.scope.unwrap_or_default();
             let lack = format!("its credentials lack the scope {:?}", quote(&scope, 300, secrets));
             error.problem = error.problem.during(lack);

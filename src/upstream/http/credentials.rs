@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
+use reqwest::header::{ACCEPT_ENCODING, AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
 use tokio::process::Command;
 use tokio::sync::Mutex;
 
@@ -81,6 +81,10 @@ async fn configured_headers(server: &str, remote: &Remote, secrets: &Secrets) ->
         })?;
         value.set_sensitive(true);
         headers.insert(name, value);
+    }
+    // A list that was copied from a browser names compressions that the bridge cannot read.
+    if headers.get(ACCEPT_ENCODING).is_some_and(|value| value != "identity") {
+        headers.remove(ACCEPT_ENCODING);
     }
     Ok(headers)
 }

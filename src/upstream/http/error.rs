@@ -8,6 +8,7 @@ use reqwest::{Response, StatusCode};
 use tokio::io::AsyncReadExt;
 
 use super::body::body_of;
+use super::redirect;
 use crate::base::limits::KIB;
 use crate::base::problem::Problem;
 use crate::base::problem::ProblemKind::{NotSent, OutcomeUnknown, Refused};
@@ -48,6 +49,9 @@ impl HttpError {
     pub async fn from_response(response: Response, secrets: &Secrets) -> Self {
         let status = response.status();
         let mut cause = format!("HTTP {status}");
+        if let Some(destination) = redirect::destination(&response) {
+            cause = format!("{cause} to {}", quote(&destination, 300, secrets));
+        }
         if let Some(delay) = response.headers().get(RETRY_AFTER) {
             let delay = quote(&String::from_utf8_lossy(delay.as_bytes()), 40, secrets);
             let unit = if delay.parse::<u64>().is_ok() { " seconds" } else { "" };

@@ -5,9 +5,11 @@
 
 mod body;
 mod client;
+mod cookies;
 mod credentials;
 mod error;
 mod inbound;
+pub mod redirect;
 pub mod routing;
 mod session;
 mod sse;
@@ -15,6 +17,7 @@ mod transport;
 
 pub use self::body::body_of;
 pub use self::client::HttpClient;
+pub use self::cookies::Cookies;
 pub use self::credentials::Credentials;
 pub use self::error::HttpError;
 pub use self::session::Session;

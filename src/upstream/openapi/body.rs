@@ -1,23 +1,30 @@
 //! The `body` argument as the bytes of a request.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-use serde::Deserialize;
 use serde_json::Value;
 
-use super::media::Media;
+use super::document::quoted;
+use super::file::File;
+use super::media::{self, ANY_BYTES, JSON_PATCH, MERGE_PATCH, Media};
 use super::style::{self, Style};
-use crate::base::problem::{During, Problem, Result};
-
-const ANY_BYTES: &str = "application/octet-stream";
+use crate::base::problem::{Problem, Result};
 
 /// How an operation takes its body.
 pub struct Body {
+    /// At least one.
+    pub formats: Vec<Format>,
+    pub is_required: bool,
+}
+
+/// One of the media types in which an operation takes its body.
+pub struct Format {
     pub media: Media,
     pub media_type: String,
-    pub is_required: bool,
+    /// The JSON types that its schema allows, or none if it does not say.
+    pub types: Vec<String>,
+    /// The names of its fields, if it declares any and there are formats to choose between.
+    pub names: HashSet<String>,
     /// Those of a form's fields that are not plain.
     pub fields: HashMap<String, Field>,
 }
@@ -30,8 +37,77 @@ pub struct Field {
 }
 
 impl Body {
-    /// Returns the content type too.
-    pub fn encode(&self, value: &Value) -> Result<(String, Vec<u8>)> {
+    /// Returns the content type and the content. `wanted` is the code's choice of media type.
+    pub fn encode(&self, value: &Value, wanted: Option<&str>) -> Result<(String, Vec<u8>)> {
+        let offered = self.formats.iter();
+        let offered =
+            offered.filter(|it| wanted.is_none_or(|name| media::covers(&it.media_type, name)));
+        let Some(format) = offered.min_by_key(|format| format.misfit(value)) else {
+            let names: Vec<_> = self.formats.iter().map(|it| it.media_type.as_str()).collect();
+            let cause = format!("it takes no body of type {}", quoted(wanted.unwrap_or_default()));
+            return Err(Problem::new(cause).hint(format!("it takes {}", names.join(", "))));
+        };
+        let (media_type, content) = format.encode(value)?;
+        // A multipart type must go on naming its boundary.
+        let wanted = wanted.filter(|it| format.media != Media::Multipart && !it.contains('*'));
+        Ok((wanted.map_or(media_type, str::to_owned), content))
+    }
+}
+
+/// How badly a format suits a value. The fields are compared in order, and the least is chosen.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Misfit {
+    is_of_another_type: bool,
+    has_no_place_for_files: bool,
+    undeclared_fields: usize,
+    is_not_made_for_it: bool,
+    media: Media,
+}
+
+impl Format {
+    fn misfit(&self, value: &Value) -> Misfit {
+        let essence = media::essence(&self.media_type);
+        let allows = |name: &str| self.types.iter().any(|it| it == name);
+        let is_file = File::is_meant_by(value);
+        let is_raw = matches!(self.media, Media::Text | Media::Binary);
+        let fits = match value {
+            Value::Object(_) if is_file => is_raw || self.names.contains("base64"),
+            Value::String(_) => is_raw || self.media.is_json() && allows("string"),
+            _ if is_raw => false,
+            Value::Object(_) => {
+                essence != JSON_PATCH && (self.types.is_empty() || allows("object"))
+            }
+            Value::Array(_) if essence == JSON_PATCH => true,
+            Value::Array(_) => self.media.is_json() && (self.types.is_empty() || allows("array")),
+            _ => self.media.is_json(),
+        };
+        let is_made_for_it = match value {
+            _ if is_raw => File::media_type_in(value)
+                .map_or(is_file == (self.media == Media::Binary), |it| {
+                    media::covers(&essence, it) || essence == ANY_BYTES
+                }),
+            Value::Array(steps) if steps.iter().any(|step| step.get("op").is_some()) => {
+                essence == JSON_PATCH
+            }
+            _ if clears_a_field(value) => essence == MERGE_PATCH,
+            _ => true,
+        };
+        let members = || value.as_object().filter(|_| !is_file).into_iter().flatten();
+        let holds_files = members().any(|(name, member)| {
+            self.fields.get(name).is_some_and(|field| field.is_file && !member.is_null())
+                || member.as_array().into_iter().flatten().chain([member]).any(File::is_meant_by)
+        });
+        let is_undeclared = |name: &String| !self.names.is_empty() && !self.names.contains(name);
+        Misfit {
+            is_of_another_type: !fits,
+            has_no_place_for_files: holds_files && self.media != Media::Multipart,
+            undeclared_fields: members().filter(|(name, _)| is_undeclared(name)).count(),
+            is_not_made_for_it: !is_made_for_it,
+            media: self.media,
+        }
+    }
+
+    fn encode(&self, value: &Value) -> Result<(String, Vec<u8>)> {
         let content = match self.media {
             Media::Json | Media::JsonVariant => value.to_string().into_bytes(),
             Media::Form => {
@@ -45,11 +121,11 @@ impl Body {
             Media::Multipart => return self.multipart(value),
             Media::Text | Media::Binary => {
                 let file = File::of(value).map_err(|problem| problem.during("`body`"))?;
-                let declared = Some(&self.media_type).filter(|it| !it.contains('*')).cloned();
-                return Ok((
-                    file.media_type.or(declared).unwrap_or(ANY_BYTES.into()),
-                    file.content,
-                ));
+                let named =
+                    File::media_type_in(value).filter(|it| media::covers(&self.media_type, it));
+                let declared = Some(self.media_type.as_str()).filter(|it| !it.contains('*'));
+                let usual = declared.or(named).unwrap_or(ANY_BYTES);
+                return Ok((file.media_type.unwrap_or(usual.to_owned()), file.content));
             }
         };
         Ok((self.media_type.clone(), content))
@@ -92,7 +168,7 @@ impl Field {
         let text = |text: String, media_type| File { name: None, media_type, content: text.into() };
         let is_json = self.media_type.as_deref().is_some_and(|it| Media::of(it).is_json());
         let part = |value: &Value| {
-            if !self.is_file {
+            if !self.is_file && !File::is_meant_by(value) {
                 let json = value.is_object().then(|| "application/json".to_owned());
                 return Ok(text(style::plain(value), self.media_type.clone().or(json)));
             }
@@ -104,7 +180,9 @@ impl Field {
             Ok(File { name: Some(name), media_type, content: file.content })
         };
         match (value, self.style) {
-            (Value::Array(_), Some(style @ Style::Joined(_))) if !self.is_file => {
+            (Value::Array(items), Some(style @ Style::Joined(_)))
+                if !self.is_file && !items.iter().any(File::is_meant_by) =>
+            {
                 Ok(vec![text(style.text(name, value, str::to_owned), None)])
             }
             (Value::Array(items), _) if self.is_file || !is_json => {
@@ -115,43 +193,9 @@ impl Field {
     }
 }
 
-struct File {
-    name: Option<String>,
-    media_type: Option<String>,
-    content: Vec<u8>,
-}
-
-impl File {
-    /// A text is the content, and never a path: the code must not name the host's files.
-    fn of(value: &Value) -> Result<Self> {
-        #[derive(Deserialize)]
-        #[serde(deny_unknown_fields)]
-        struct Given {
-            base64: Option<String>,
-            text: Option<String>,
-            filename: Option<String>,
-            content_type: Option<String>,
-        }
-        if let Some(text) = value.as_str() {
-            return Ok(Self { name: None, media_type: None, content: text.into() });
-        }
-        let malformed = || {
-            Problem::new("it must be a str, or a dict with either `base64` or `text`")
-                .hint("for bytes: {'base64': base64.b64encode(data).decode(), 'filename': 'a.png'}")
-        };
-        let given =
-            Given::deserialize(value).ok().filter(|_| value.is_object()).ok_or_else(malformed)?;
-        let content = match (given.base64, given.text) {
-            (Some(mut encoded), None) => {
-                encoded.retain(|letter| !letter.is_ascii_whitespace());
-                BASE64_STANDARD.decode(encoded).during("its `base64` is not base64")?
-            }
-            (None, Some(text)) => text.into(),
-            _ => return Err(malformed()),
-        };
-        if given.content_type.as_ref().is_some_and(|it| it.contains(char::is_control)) {
-            return Err(Problem::new("its `content_type` has a character that HTTP forbids"));
-        }
-        Ok(Self { name: given.filename, media_type: given.content_type, content })
-    }
+/// Whether an object has a null at any depth, which in a merge patch removes the field.
+fn clears_a_field(value: &Value) -> bool {
+    value
+        .as_object()
+        .is_some_and(|members| members.values().any(|it| it.is_null() || clears_a_field(it)))
 }

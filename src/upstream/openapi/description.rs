@@ -9,8 +9,8 @@ use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
 
 use super::document::{Document, Files, Version, quoted};
-use super::inputs::{InputReader, Inputs};
-use super::media::{self, Media};
+use super::inputs::{InputReader, Inputs, Route};
+use super::media::Media;
 use super::node::Node;
 use super::operation::{self, Operation};
 use super::schema::{OPERATION_BYTES, Schema, Schemas};
@@ -27,7 +27,8 @@ const SPARE_TOOL_BYTES: usize = 3 * MIB;
 const SCHEMA_BYTES: [usize; 5] = [256 * KIB, 32 * KIB, 8 * KIB, 2 * KIB, KIB / 2];
 const LONGEST_INTRODUCTION: usize = 1000;
 const USAGE: &str = "This is an HTTP API. Parameters are keyword arguments, and the request's body \
-    is `body`. A result has `.data`, `.status`, `.headers` and `.content_bytes`.";
+    is `body`, where a file is bytes or a Path. A result has `.data`, `.status`, `.headers` \
+    and `.content_bytes`.";
 
 #[derive(Default)]
 pub struct Description {
@@ -55,7 +56,12 @@ impl Description {
         for schema_bytes in SCHEMA_BYTES {
             let document = Document::new(&files, version);
             let schemas = Schemas::new(&document, schema_bytes);
-            let inputs = InputReader { document: &document, schemas: &schemas, headers };
+            let inputs = InputReader {
+                document: &document,
+                schemas: &schemas,
+                headers,
+                query_names: HashSet::new(),
+            };
             let reader = Reader { inputs, servers: Servers::new(&document, entry, url), entry };
             if let Some(description) = reader.read(most_bytes)? {
                 return Ok(description);
@@ -216,7 +222,12 @@ impl<'a> Reader<'a> {
         }
         let (path, fixed_query) = split_path(written.path)?;
         let server = self.servers.choose([node.get("servers"), item.get("servers")])?;
-        let Inputs { arguments, parameters, body } = self.inputs.read(path, item, node)?;
+        let queries = [server.query(), fixed_query].into_iter().flatten();
+        let pairs = queries.flat_map(serde_urlencoded::from_str::<Vec<(String, String)>>).flatten();
+        let inputs =
+            InputReader { query_names: pairs.map(|(name, _)| name).collect(), ..self.inputs };
+        let route = Route { path, is_a_read: is_a_read(method), item, operation: node };
+        let Inputs { arguments, parameters, body, media_types } = inputs.read(&route)?;
         let (names, schemas): (Vec<_>, Vec<_>) =
             arguments.into_iter().map(|it| ((it.name, it.is_required), it.schema)).unzip();
         let required = names.iter().filter(|(_, is_required)| *is_required);
@@ -226,7 +237,7 @@ impl<'a> Reader<'a> {
             name,
             description: written.description(),
             input_schema: Schema::object(properties.collect(), required.map(|it| &*it.0).collect()),
-            output_schema: response.and_then(|(_, schema)| self.inputs.schemas.response(schema)),
+            output_schema: response.and_then(|schema| self.inputs.schemas.response(schema)),
             plain_python: true,
             needs_safe_gets: !self.entry.has_safe_gets && is_a_read(method),
             annotations: Annotations {
@@ -241,13 +252,13 @@ impl<'a> Reader<'a> {
             fixed_query: fixed_query.map(str::to_owned),
             parameters,
             body,
-            json_type: response.map(|(media_type, _)| media::essence(media_type)),
+            media_types,
         };
         Ok((operation, to_raw_value(&definition).during("it cannot be a tool")?))
     }
 
-    /// The media type and schema of the first success that is JSON.
-    fn json_response(&self, operation: &'a Node<'a>) -> Option<(&'a str, &'a Node<'a>)> {
+    /// The schema of the first success that is JSON.
+    fn json_response(&self, operation: &'a Node<'a>) -> Option<&'a Node<'a>> {
         let document = self.inputs.document;
         let successes =
             operation.get("responses").members().filter(|(status, _)| status.starts_with('2'));
@@ -270,6 +281,7 @@ impl<'a> Reader<'a> {
             kinds
                 .min_by_key(|(name, _)| Media::of(name))
                 .filter(|(name, _)| Media::of(name).is_json())
+                .map(|(_, schema)| schema)
         })
     }
 }

@@ -1,16 +1,18 @@
 //! Reads what an operation takes: its parameters and its body, as the arguments of a tool.
 
 use std::borrow::Cow;
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 use indexmap::IndexMap;
 use reqwest::header::{HeaderMap, HeaderName};
 
-use super::body::{Body, Field};
+use super::accept::Accept;
+use super::body::Body;
 use super::document::{Document, Version, quoted};
 use super::media::Media;
 use super::node::Node;
-use super::operation::{BODY, Parameter, Place};
+use super::operation::{BODY, MediaTypes, Parameter, Place};
+use super::path::{PathRule, Placeholder};
 use super::schema::{Schema, Schemas, Use};
 use super::style::Style;
 use crate::base::problem::{Problem, Result};
@@ -29,11 +31,11 @@ pub struct Argument<'a> {
     pub is_required: bool,
 }
 
-#[derive(Default)]
 pub struct Inputs<'a> {
     pub arguments: Vec<Argument<'a>>,
     pub parameters: Vec<Parameter>,
     pub body: Option<Body>,
+    pub media_types: MediaTypes,
 }
 
 type Declared<'a> = IndexMap<(Place, Cow<'a, str>), &'a Node<'a>>;
@@ -43,49 +45,76 @@ pub struct InputReader<'a> {
     pub schemas: &'a Schemas<'a>,
     /// The entry's. The code is not asked for these, and cannot replace them.
     pub headers: &'a HeaderMap,
+    /// The names in the query of the operation's address. The same holds for these.
+    pub query_names: HashSet<String>,
+}
+
+/// Where an operation is in its description.
+pub struct Route<'a> {
+    /// Without its query.
+    pub path: &'a str,
+    pub is_a_read: bool,
+    pub item: &'a Node<'a>,
+    pub operation: &'a Node<'a>,
 }
 
 impl<'a> InputReader<'a> {
-    pub fn read(
-        &self,
-        path: &'a str,
-        item: &'a Node<'a>,
-        operation: &'a Node<'a>,
-    ) -> Result<Inputs<'a>> {
-        let declared = self.declared(path, item, operation)?;
-        let body = match self.document.version {
-            Version::Swagger2 => self.swagger_body(&declared, operation)?,
-            _ => self.body(operation)?,
+    pub fn read(&self, route: &Route<'a>) -> Result<Inputs<'a>> {
+        let declared = self.declared(route)?;
+        let at = |wanted| {
+            declared.iter().filter(move |((place, _), _)| *place == wanted).map(|(_, it)| *it)
         };
-        let mut inputs = Inputs::default();
+        let body = match self.document.version {
+            Version::Swagger2 => {
+                let fields = Vec::from_iter(at(Place::FormData));
+                self.swagger_body(route.operation, at(Place::Body).next_back(), &fields)?
+            }
+            _ => self.body(route.operation)?,
+        };
+        let (mut arguments, mut parameters) = (Vec::new(), Vec::new());
         let mut taken = HashSet::from_iter(body.as_ref().map(|_| BODY.to_owned()));
         for ((place, name), node) in &declared {
             if !matches!(place, Place::Body | Place::FormData) {
                 let argument = argument_name(name, *place, &mut taken);
-                self.parameter(argument, name, *place, node, &mut inputs)?;
+                let (argument, parameter) = self.parameter(argument, name, *place, node, route)?;
+                arguments.push(argument);
+                parameters.push(parameter);
             }
         }
-        if let Some((body, schema)) = body {
-            inputs.arguments.push(Argument {
-                name: BODY.into(),
-                schema,
-                is_required: body.is_required,
-            });
-            inputs.body = Some(body);
+        let (body, schema) = body.unzip();
+        if let Some((body, schema)) = body.as_ref().zip(schema) {
+            arguments.push(Argument { name: BODY.into(), schema, is_required: body.is_required });
         }
-        Ok(inputs)
+        let mut offer_choice = |name, description, choices: Vec<String>| {
+            let name =
+                (choices.len() > 1).then(|| argument_name(name, Place::Header, &mut taken))?;
+            let schema = Schema::media_type(choices, description);
+            arguments.push(Argument { name: name.clone(), schema, is_required: false });
+            Some(name)
+        };
+        let formats = body.iter().flat_map(|body| &body.formats).map(|it| it.media_type.clone());
+        let Accept { usual, choices } = Accept::of(self.document, route.operation);
+        let media_types = MediaTypes {
+            content_type_argument: offer_choice(
+                "content_type",
+                "How to send `body`. By default its value decides.",
+                formats.collect(),
+            ),
+            accept_argument: offer_choice("accept", "The media type to ask for.", choices),
+            usual_accept: usual,
+        };
+        Ok(Inputs { arguments, parameters, body, media_types })
+    }
+
+    pub fn is_in_the_query(&self, name: &str) -> bool {
+        self.query_names.contains(name)
     }
 
     /// The path's own come first. One that the description forgets to declare is taken as text.
-    fn declared(
-        &self,
-        path: &'a str,
-        item: &'a Node<'a>,
-        operation: &'a Node<'a>,
-    ) -> Result<Declared<'a>> {
-        let placeholders = path.split('{').skip(1).filter_map(|rest| Some(rest.split_once('}')?.0));
-        let mut declared: Declared<'a> =
-            placeholders.map(|name| ((Place::Path, name.into()), &Node::Null)).collect();
+    fn declared(&self, &Route { path, item, operation, .. }: &Route<'a>) -> Result<Declared<'a>> {
+        let mut declared: Declared<'a> = Placeholder::all_in(path)
+            .map(|it| ((Place::Path, it.name.into()), &Node::Null))
+            .collect();
         for node in [item, operation].into_iter().flat_map(|it| it.get("parameters").items()) {
             let node = self.document.resolve(node)?;
             let name =
@@ -112,7 +141,12 @@ impl<'a> InputReader<'a> {
                     }
                 }
                 Place::Cookie if self.has_cookie(&name) => {}
-                Place::Path if !declared.contains_key(&(place, name.clone())) => {}
+                Place::Query if self.is_in_the_query(&name) => {}
+                Place::Path => {
+                    let placeholder =
+                        Placeholder::all_in(path).find(|it| name == it.name || name == it.written);
+                    declared.extend(placeholder.map(|it| ((place, it.name.into()), node)));
+                }
                 _ => drop(declared.insert((place, name), node)),
             }
         }
@@ -131,8 +165,8 @@ impl<'a> InputReader<'a> {
         name: &str,
         place: Place,
         node: &'a Node<'a>,
-        inputs: &mut Inputs<'a>,
-    ) -> Result<()> {
+        route: &Route<'a>,
+    ) -> Result<(Argument<'a>, Parameter)> {
         let content = node.get("content").members().next();
         let mut schema =
             match (node, node.find("schema").or(content.map(|(_, it)| it.get("schema")))) {
@@ -148,21 +182,42 @@ impl<'a> InputReader<'a> {
                 if matches!(place, Place::Path | Place::Header) { "simple" } else { "form" },
             )?,
         };
-        let is_required = place == Place::Path || node.get("required").is_true();
-        inputs.parameters.push(Parameter {
+        // A description may want in a header the key that the address already carries.
+        let is_required =
+            place == Place::Path || node.get("required").is_true() && !self.is_in_the_query(name);
+        let path_rule = Placeholder::all_in(route.path)
+            .find(|it| place == Place::Path && it.name == name)
+            .map(|placeholder| {
+                let schema = self
+                    .document
+                    .resolve(node.find("schema").unwrap_or(node))
+                    .unwrap_or(&Node::Null);
+                let may_shorten = || route.is_a_read && !self.has_parent_operation(route.path);
+                PathRule::new(route.path, &placeholder, node, schema, may_shorten)
+            });
+        let parameter = Parameter {
             argument: argument.clone(),
             name: name.to_owned(),
             place,
             style,
             default: is_required.then(|| schema.default_value()).flatten(),
             may_be_an_object: style == Style::Json || schema.may_be_an_object(),
-            spans_segments: node.get("x-multi-segment").is_true(),
-        });
-        inputs.arguments.push(Argument { name: argument, schema, is_required });
-        Ok(())
+            path_rule,
+        };
+        Ok((Argument { name: argument, schema, is_required }, parameter))
     }
 
-    fn style(&self, node: &Node<'_>, usual: &str) -> Result<Style> {
+    /// Whether the description has a GET for `path` without its last placeholder.
+    fn has_parent_operation(&self, path: &str) -> bool {
+        let parent = path.rsplit_once('{').map_or(path, |(parent, _)| parent).trim_end_matches('/');
+        let resolve = |node| self.document.resolve(node).unwrap_or(&Node::Null);
+        let mut paths = resolve(self.document.root.get("paths")).members();
+        paths.any(|(other, item)| {
+            other.trim_end_matches('/') == parent && resolve(item).find("get").is_some()
+        })
+    }
+
+    pub fn style(&self, node: &Node<'_>, usual: &str) -> Result<Style> {
         let (name, style) = if self.document.version == Version::Swagger2 {
             let format = node.get("collectionFormat").text().unwrap_or("csv");
             (format, Style::of_collection(format))
@@ -172,104 +227,6 @@ impl<'a> InputReader<'a> {
         };
         style.ok_or_else(|| Problem::new(format!("the style {} is unknown", quoted(name))))
     }
-
-    fn body(&self, operation: &'a Node<'a>) -> Result<Option<(Body, Schema<'a>)>> {
-        let declared = self.document.resolve(operation.get("requestBody"))?;
-        let kinds = declared.get("content").members();
-        let Some((media_type, content)) = kinds.min_by_key(|(name, _)| Media::of(name)) else {
-            return Ok(None);
-        };
-        let (mut body, mut schema) = self.body_of(media_type, content.get("schema"), declared);
-        for (name, encoding) in content.get("encoding").members() {
-            let field = body.fields.entry(name.to_owned()).or_default();
-            if encoding.find("style").or(encoding.find("explode")).is_some() {
-                field.style = Some(self.style(encoding, "form")?);
-            }
-            let Some(media_type) = encoding.get("contentType").text() else { continue };
-            let is_one = !media_type.contains(|it: char| it.is_control() || "*,".contains(it));
-            field.media_type = is_one.then(|| media_type.to_owned());
-            // Since 3.1, a file need have no type at all.
-            if let Some(property) = schema.properties.get_mut(name)
-                && property.types.is_empty()
-                && (body.media, Media::of(media_type)) == (Media::Multipart, Media::Binary)
-            {
-                (property.is_file, field.is_file) = (true, true);
-            }
-        }
-        Ok(Some((body, schema)))
-    }
-
-    fn body_of(
-        &self,
-        media_type: &str,
-        node: &'a Node<'a>,
-        declared: &'a Node<'a>,
-    ) -> (Body, Schema<'a>) {
-        let usage =
-            if Media::of(media_type) == Media::Multipart { Use::Upload } else { Use::Argument };
-        let schema = self.schemas.read(node, usage);
-        // Generators write `*/*` for JSON too.
-        let is_json = media_type.contains("*+json")
-            || media_type == "*/*" && schema.types != ["string"] && node.is_map();
-        let media_type = if is_json { "application/json" } else { media_type };
-        let mut schema = match Media::of(media_type) {
-            Media::Text => Schema::of_type("string"),
-            Media::Binary => Schema::file(),
-            _ => schema,
-        };
-        schema.description = declared.get("description").text().or(schema.description);
-        (body_for(media_type, &schema, declared.get("required").is_true()), schema)
-    }
-
-    fn swagger_body(
-        &self,
-        declared: &Declared<'a>,
-        operation: &'a Node<'a>,
-    ) -> Result<Option<(Body, Schema<'a>)>> {
-        let consumes = operation.find("consumes").unwrap_or(self.document.root.get("consumes"));
-        let consumes = || consumes.items().iter().filter_map(Node::text);
-        let at = |wanted| {
-            declared.iter().filter(move |((place, _), _)| *place == wanted).map(|(_, it)| *it)
-        };
-        if let Some(node) = at(Place::Body).next_back() {
-            let media_type =
-                consumes().min_by_key(|it| Media::of(it)).unwrap_or("application/json");
-            return Ok(Some(self.body_of(media_type, node.get("schema"), node)));
-        }
-        let (mut properties, mut required, mut styles) = (IndexMap::new(), Vec::new(), Vec::new());
-        for node in at(Place::FormData) {
-            let name = node
-                .get("name")
-                .text()
-                .ok_or_else(|| Problem::new("a field's name is not text"))?;
-            properties.insert(name, self.schemas.read(node, Use::Upload));
-            required.extend(node.get("required").is_true().then_some(name));
-            if node.get("type").text() == Some("array") {
-                styles.push((name, self.style(node, "form")?));
-            }
-        }
-        if properties.is_empty() {
-            return Ok(None);
-        }
-        let is_required = !required.is_empty();
-        let schema = Schema::object(properties, required);
-        let takes = |media| consumes().any(|it| Media::of(it) == media);
-        let is_multipart =
-            !schema.file_properties().is_empty() || takes(Media::Multipart) && !takes(Media::Form);
-        let media_type =
-            if is_multipart { "multipart/form-data" } else { "application/x-www-form-urlencoded" };
-        let mut body = body_for(media_type, &schema, is_required);
-        for (name, style) in styles {
-            body.fields.entry(name.to_owned()).or_default().style = Some(style);
-        }
-        Ok(Some((body, schema)))
-    }
-}
-
-fn body_for(media_type: &str, schema: &Schema<'_>, is_required: bool) -> Body {
-    let file = |name| (name, Field { is_file: true, ..Field::default() });
-    let fields: HashMap<_, _> = schema.file_properties().into_iter().map(file).collect();
-    Body { media: Media::of(media_type), media_type: media_type.to_owned(), is_required, fields }
 }
 
 /// The parameter's own name where that can be, and always one that Python spells like no other.

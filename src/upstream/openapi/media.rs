@@ -1,13 +1,20 @@
 //! What a media type says of the bytes that it labels.
 
+pub const ANY_BYTES: &str = "application/octet-stream";
+pub const FORM: &str = "application/x-www-form-urlencoded";
+pub const JSON: &str = "application/json";
+pub const JSON_PATCH: &str = "application/json-patch+json";
+pub const MERGE_PATCH: &str = "application/merge-patch+json";
+pub const MULTIPART: &str = "multipart/form-data";
+
 /// In the order of preference, where an operation takes several.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Media {
     Json,
     /// Such as `application/merge-patch+json`.
     JsonVariant,
-    Multipart,
     Form,
+    Multipart,
     Text,
     Binary,
 }
@@ -18,9 +25,9 @@ impl Media {
         let is_text =
             |name| matches!(name, "xml" | "yaml" | "javascript" | "ndjson" | "jsonl" | "graphql");
         match essence.as_str() {
-            "application/json" => Self::Json,
-            "multipart/form-data" => Self::Multipart,
-            "application/x-www-form-urlencoded" => Self::Form,
+            JSON => Self::Json,
+            MULTIPART => Self::Multipart,
+            FORM => Self::Form,
             _ if essence.ends_with("+json") || essence.ends_with("/json") => Self::JsonVariant,
             _ if essence.starts_with("text/")
                 || essence.rsplit(['/', '+', '-']).next().is_some_and(is_text) =>
@@ -39,6 +46,16 @@ impl Media {
 /// Without parameters, in lower case.
 pub fn essence(media_type: &str) -> String {
     media_type.split(';').next().unwrap_or_default().trim().to_ascii_lowercase()
+}
+
+/// Whether `media_type` is the `declared` one, or in its range if that is one such as `image/*`.
+pub fn covers(declared: &str, media_type: &str) -> bool {
+    let (declared, media_type) = (essence(declared), essence(media_type));
+    match declared.strip_suffix('*') {
+        Some("*/") => true,
+        Some(class) => media_type.starts_with(class),
+        None => declared == media_type,
+    }
 }
 
 pub fn charset(media_type: &str) -> Option<&str> {

@@ -1,12 +1,18 @@
 //! An HTTP API as a server: each operation of its OpenAPI description is a tool.
 
+mod accept;
 mod body;
+mod decoding;
 mod description;
 mod document;
+mod file;
+mod formats;
 mod inputs;
 mod media;
+mod next_page;
 mod node;
 mod operation;
+mod path;
 #[cfg(any(test, fuzzing))]
 pub mod properties;
 mod reply;
@@ -25,18 +31,19 @@ use reqwest::{StatusCode, Url};
 use tokio::sync::mpsc;
 
 use self::description::Description;
+use self::next_page::{FirstPage, NextPages};
 use self::operation::{Operation, Request};
 use self::reply::Reply;
 use self::sending::Sender;
 use self::servers::Trusted;
 use self::source::{Download, Order, Source};
 use super::exchange::timed_out;
-use super::http::{Credentials, HttpError};
+use super::http::{Cookies, Credentials, HttpError};
 use super::listing::offered;
 use super::operations::ToolResult;
 use crate::base::problem::ProblemKind::{NotSent, OutcomeUnknown};
 use crate::base::problem::{During, Problem, Result};
-use crate::base::sync;
+use crate::base::sync::{self, Lock};
 use crate::catalog::ToolSet;
 use crate::discovery::{Definition, OpenApi, Remote};
 use crate::settings::Settings;
@@ -49,6 +56,9 @@ pub struct Api {
     credentials: Credentials,
     call_timeout: Option<Duration>,
     results: Pool,
+    /// By user, since the users of a shared API must not get each other's sessions.
+    cookies: Lock<HashMap<Option<Arc<str>>, Arc<Cookies>>>,
+    next_pages: NextPages,
 }
 
 impl Api {
@@ -80,7 +90,6 @@ impl Api {
                 Ok((offered(std::mem::take(&mut description.definitions), &filter), description))
             })
         };
-        // Loading the certificates takes a while, so it goes on beside the reading.
         let downloading = async {
             let sender = Sender::new(&settings.environment, Trusted::by(entry))?;
             serve_downloads(&sender, ordered, &headers, &credentials.secrets).await;
@@ -93,30 +102,56 @@ impl Api {
         base.iter().for_each(|base| sender.trusted.add(base));
         (tools.introduction.instructions, tools.remarks) = (Some(instructions), remarks);
         let call_timeout = definition.launch.call_timeout;
-        Ok((Self { operations, sender, credentials, call_timeout, results }, tools))
+        let (cookies, next_pages) = Default::default();
+        Ok((
+            Self { operations, sender, credentials, call_timeout, results, cookies, next_pages },
+            tools,
+        ))
     }
 
     /// Dropping the future closes the call's connection.
-    pub async fn call(&self, tool: &str, arguments: &[u8]) -> Result<ToolResult> {
-        let operation =
-            self.operations.get(tool).ok_or_else(|| Problem::new("it has no such operation"));
-        let request = operation.and_then(|it| it.request(arguments));
-        let request = request.map_err(|it| it.during("nothing was sent").of_kind(NotSent))?;
+    pub async fn call(
+        &self,
+        tool: &str,
+        arguments: &[u8],
+        user: Option<Arc<str>>,
+    ) -> Result<ToolResult> {
+        let prepared = self.prepare(tool, arguments);
+        let (request, first_page) =
+            prepared.map_err(|it| it.during("nothing was sent").of_kind(NotSent))?;
+        let cookies = self.cookies.lock().entry(user).or_default().clone();
         let patience = self.call_timeout.unwrap_or(Duration::MAX);
-        tokio::time::timeout(patience, self.exchange(request))
+        tokio::time::timeout(patience, self.exchange(request, first_page, &cookies))
             .await
             .map_err(|_| timed_out(patience))?
     }
 
-    async fn exchange(&self, request: Request) -> Result<ToolResult> {
+    fn prepare(&self, tool: &str, arguments: &[u8]) -> Result<(Request, FirstPage)> {
+        let operation =
+            self.operations.get(tool).ok_or_else(|| Problem::new("it has no such operation"))?;
+        let (mut request, page_token) = operation.request(arguments)?;
+        let first_page = (request.method.clone(), request.url.clone());
+        if let Some(token) = page_token {
+            self.next_pages.turn_to(&token, &mut request, &operation.server)?;
+        }
+        Ok((request, first_page))
+    }
+
+    async fn exchange(
+        &self,
+        request: Request,
+        first_page: FirstPage,
+        cookies: &Cookies,
+    ) -> Result<ToolResult> {
         let proof = self.credentials.current().await.map_err(|it| it.of_kind(NotSent))?;
-        let response = self.sender.send(request, &proof.headers, |_| true).await?;
+        let response = self.sender.send(request, &proof.headers, cookies, |_| true).await?;
         if response.status() == StatusCode::UNAUTHORIZED {
             // A helper's token may have run out. The new one is for the next call.
             let _ = self.credentials.renewed(&proof).await;
         }
         let advice = advice_on(&response, &self.sender.trusted, &proof.headers);
-        let reply = Reply::read(response, self.results.clone()).await;
+        let next_page = self.next_pages.remember(first_page, response.url(), response.headers());
+        let reply = Reply::read(response, next_page, self.results.clone()).await;
         let result = reply
             .and_then(|reply| reply.into_result(&proof.headers, advice, &self.credentials.secrets));
         result.map_err(|problem| problem.of_kind(OutcomeUnknown))
@@ -134,11 +169,13 @@ async fn serve_downloads(
     // The entry's is meant for the operations.
     headers.remove(ACCEPT);
     let mut description: Option<Url> = None;
+    let cookies = Cookies::default();
     while let Some((url, reply)) = orders.recv().await {
         let may_visit =
             |next: &Url| description.as_ref().is_none_or(|it| source::is_beside(next, it));
         let download: Result<Download> = async {
-            let response = sender.send(Request::get(url.clone()), &headers, may_visit).await?;
+            let response =
+                sender.send(Request::get(url.clone()), &headers, &cookies, may_visit).await?;
             if response.status().is_success() {
                 return source::content_of(response).await;
             }

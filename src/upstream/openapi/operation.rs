@@ -8,9 +8,11 @@ use serde_json::{Map, Value};
 
 use super::body::Body;
 use super::document::quoted;
+use super::path::PathRule;
 use super::style::{self, Style};
 use crate::base::problem::{During, Problem, Result};
 use crate::catalog::alias;
+use crate::catalog::api_arguments::NEXT_PAGE;
 
 pub const BODY: &str = "body";
 
@@ -23,8 +25,14 @@ pub struct Operation {
     pub fixed_query: Option<String>,
     pub parameters: Vec<Parameter>,
     pub body: Option<Body>,
-    /// The kind of JSON that it gives, if any.
-    pub json_type: Option<String>,
+    pub media_types: MediaTypes,
+}
+
+/// The arguments that choose a media type exist only where the operation declares several.
+pub struct MediaTypes {
+    pub content_type_argument: Option<String>,
+    pub accept_argument: Option<String>,
+    pub usual_accept: String,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, strum::EnumString, strum::Display)]
@@ -49,7 +57,7 @@ pub struct Parameter {
     pub default: Option<Value>,
     /// An object's keys can become parameters, so only one that is declared so may be one.
     pub may_be_an_object: bool,
-    pub spans_segments: bool,
+    pub path_rule: Option<PathRule>,
 }
 
 #[derive(Clone)]
@@ -58,18 +66,28 @@ pub struct Request {
     pub url: Url,
     pub headers: HeaderMap,
     pub body: Option<Bytes>,
+    /// The code has chosen `Accept`, so the entry's does not replace it.
+    pub has_chosen_accept: bool,
 }
 
 impl Request {
     pub fn get(url: Url) -> Self {
-        Self { method: Method::GET, url, headers: HeaderMap::new(), body: None }
+        Self {
+            method: Method::GET,
+            url,
+            headers: HeaderMap::new(),
+            body: None,
+            has_chosen_accept: false,
+        }
     }
 }
 
 impl Operation {
-    pub fn request(&self, arguments: &[u8]) -> Result<Request> {
-        let arguments: Map<String, Value> =
+    /// The request for a call's arguments, and its token for a later page, if it has one.
+    pub fn request(&self, arguments: &[u8]) -> Result<(Request, Option<String>)> {
+        let mut arguments: Map<String, Value> =
             serde_json::from_slice(arguments).during("the call is malformed")?;
+        let page_token = arguments.shift_remove(NEXT_PAGE).as_ref().map(style::plain);
         self.refuse_strays(&arguments)?;
         let (mut query, mut cookies, mut headers) = (Vec::new(), Vec::new(), HeaderMap::new());
         let mut path = self.path.clone();
@@ -80,11 +98,15 @@ impl Operation {
             if value.is_object() && !parameter.may_be_an_object {
                 return Err(Problem::new(format!("`{argument}` cannot be a dict")));
             }
-            match place {
+            if let Some(rule) = &parameter.path_rule {
+                let text = rule
+                    .spell(name, *style, value)
+                    .map_err(|it| it.during(format_args!("`{argument}`")))?;
                 // A value's braces are escaped, so it cannot bring in another placeholder.
-                Place::Path => {
-                    path = path.replace(&format!("{{{name}}}"), &parameter.in_path(value)?)
-                }
+                path = path.replace(&rule.placeholder, &text);
+                continue;
+            }
+            match place {
                 _ if value.is_null() => {}
                 Place::Header => {
                     let text = style.text(name, value, str::to_owned);
@@ -98,24 +120,32 @@ impl Operation {
         if !cookies.is_empty() {
             headers.insert(COOKIE, header(&style::join(cookies, "; "), "Cookie")?);
         }
-        let accepted =
-            self.json_type.as_ref().map_or("*/*".into(), |it| format!("{it}, */*;q=0.5"));
-        headers.insert(ACCEPT, header(&accepted, "Accept")?);
+        let MediaTypes { content_type_argument, accept_argument, usual_accept } = &self.media_types;
+        let chosen = |argument: &Option<String>| {
+            arguments.get(argument.as_ref()?).filter(|value| !value.is_null()).map(style::plain)
+        };
+        let accept = chosen(accept_argument);
+        headers.insert(ACCEPT, header(accept.as_ref().unwrap_or(usual_accept), "Accept")?);
         let mut content = None;
         if let Some((body, value)) = self.body.as_ref().zip(arguments.get(BODY))
             && (body.is_required || !value.is_null())
         {
-            let (media_type, bytes) = body.encode(value)?;
+            let (media_type, bytes) =
+                body.encode(value, chosen(content_type_argument).as_deref())?;
             headers.insert(CONTENT_TYPE, header(&media_type, "Content-Type")?);
             content = Some(bytes.into());
         }
         let url = self.url(&path, &style::join(query, "&"))?;
-        Ok(Request { method: self.method.clone(), url, headers, body: content })
+        let (method, has_chosen_accept) = (self.method.clone(), accept.is_some());
+        Ok((Request { method, url, headers, body: content, has_chosen_accept }, page_token))
     }
 
     fn refuse_strays(&self, arguments: &Map<String, Value>) -> Result<()> {
         let parameters = self.parameters.iter().map(|parameter| parameter.argument.as_str());
-        let known: Vec<_> = parameters.chain(self.body.as_ref().map(|_| BODY)).collect();
+        let choices = [&self.media_types.content_type_argument, &self.media_types.accept_argument];
+        let choices = choices.into_iter().filter_map(Option::as_deref);
+        let known: Vec<_> =
+            parameters.chain(self.body.as_ref().map(|_| BODY)).chain(choices).collect();
         let Some(stray) = arguments.keys().find(|name| !known.contains(&name.as_str())) else {
             return Ok(());
         };
@@ -143,23 +173,6 @@ impl Operation {
         let parts: Vec<_> = parts.into_iter().flatten().filter(|part| !part.is_empty()).collect();
         url.set_query(Some(parts.join("&")).filter(|query| !query.is_empty()).as_deref());
         Ok(url)
-    }
-}
-
-impl Parameter {
-    fn in_path(&self, value: &Value) -> Result<String> {
-        let mut text = self.style.text(&self.name, value, style::escape);
-        if self.spans_segments {
-            text = text.replace("%2F", "/");
-        }
-        // It would be the path of another operation.
-        if value.is_null() || text.split('/').any(str::is_empty) {
-            let argument = &self.argument;
-            return Err(Problem::new(format!(
-                "`{argument}` would leave an empty step in the path"
-            )));
-        }
-        Ok(text)
     }
 }
 

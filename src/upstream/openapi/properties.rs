@@ -31,7 +31,7 @@ pub fn check_description(bytes: &[u8]) {
         for value in [json!("@other.example/.."), json!([1, "?"]), json!({"a": {"b": null}})] {
             let names = properties.into_iter().flat_map(Map::keys).cloned();
             let arguments = Map::from_iter(names.zip(std::iter::repeat(value)));
-            if let Ok(request) = operation.request(&json::encode_bytes(&arguments)) {
+            if let Ok((request, _)) = operation.request(&json::encode_bytes(&arguments)) {
                 assert_eq!(request.url.origin(), url.origin(), "{}", request.url);
             }
         }

@@ -1,21 +1,19 @@
 //! An HTTP response as the result of a tool. It is never checked against its schema.
 
-use std::borrow::Cow;
-
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use encoding_rs::{Encoding, UTF_8};
+use bytes::Bytes;
 use indexmap::IndexMap;
-use reqwest::header::{CONTENT_TYPE, HeaderMap, LOCATION, SET_COOKIE};
+use reqwest::header::{CONTENT_TYPE, HeaderMap, SET_COOKIE};
 use reqwest::{Response, StatusCode};
 use serde_json::{Value, json};
 
-use super::media::{self, Media};
+use super::{decoding, media};
 use crate::base::limits::MESSAGE_BYTES;
 use crate::base::problem::{During, Problem, Result};
 use crate::base::{json, text};
 use crate::telemetry::secrets::Secrets;
-use crate::upstream::http::body_of;
+use crate::upstream::http::{body_of, redirect};
 use crate::upstream::operations::ToolResult;
 use crate::wire::{self, Line, Pool};
 
@@ -24,17 +22,21 @@ const LONGEST_EXPLANATION: usize = 2000;
 pub struct Reply {
     status: StatusCode,
     headers: HeaderMap,
-    body: bytes::Bytes,
+    body: Bytes,
+    /// The token for its `Link` to the next page.
+    next_page: Option<String>,
+    /// Where it leads, if it is a redirect.
+    destination: Option<String>,
 }
 
 impl Reply {
-    pub async fn read(mut response: Response, pool: Pool) -> Result<Self> {
-        let (status, headers) = (response.status(), std::mem::take(response.headers_mut()));
-        let body = wire::read_body(body_of(response), pool).await;
-        match body.during(format_args!("its reply, HTTP {status}, broke off"))? {
-            Some(Line::Oversized { .. }) => Err(too_large(status)),
-            Some(Line::Whole(body)) => Ok(Self { status, headers, body }),
-            None => Ok(Self { status, headers, body: Default::default() }),
+    pub async fn read(response: Response, next_page: Option<String>, pool: Pool) -> Result<Self> {
+        let (status, headers) = (response.status(), response.headers().clone());
+        let destination = redirect::destination(&response);
+        let body = wire::read_exact_body(body_of(response), pool).await;
+        match body.during(format_args!("its reply, HTTP {status}, broke off or is unreadable"))? {
+            Line::Oversized { .. } => Err(too_large(status)),
+            Line::Whole(body) => Ok(Self { status, headers, body, next_page, destination }),
         }
     }
 
@@ -48,26 +50,23 @@ impl Reply {
         let status = self.status.as_u16();
         // A 303 says where the result is, and a 304 that the caller has it.
         let is_error = status >= 300 && !matches!(status, 303 | 304);
-        let http = json!({"status": status, "headers": self.shown_headers(credentials, secrets)});
-        let mut result =
-            json!({"content": [], "isError": is_error, "_meta": {"mcp-bridge/http": http}});
-        let text = self.text();
-        if is_error {
-            let text = text.unwrap_or_else(|| String::from_utf8_lossy(&self.body));
-            let text = secrets.redact(&text);
-            result["content"] = json!([{"type": "text", "text": self.explain(&text, advice)}]);
-            // Leaves room for the result's own levels.
-            let tree = serde_json::from_str::<[Value; 1]>(&format!("[{text}]")).ok();
-            result["structuredContent"] = tree.map_or_else(|| text.into(), |[tree]| tree);
-        } else if !self.body.is_empty() {
-            let mut block = json!({"type": "text"});
-            match text {
-                Some(text) => block["text"] = text.into(),
-                None => block = self.binary_block(),
-            }
-            result["content"] = vec![block].into();
+        let mut http =
+            json!({"status": status, "headers": self.shown_headers(credentials, secrets)});
+        if let Some(token) = &self.next_page {
+            http["nextPage"] = token.as_str().into();
         }
-        let json = json::encode_bytes(&result);
+        let text = decoding::text_of(&self.body, self.media_type());
+        let json = match text {
+            _ if is_error => {
+                let text = text.unwrap_or_else(|_| String::from_utf8_lossy(&self.body));
+                self.as_failure(http, &text, advice, secrets)
+            }
+            _ if self.body.is_empty() => encode(json!({"content": []}), false, http),
+            Err(reason) => self.as_bytes(http, &reason),
+            Ok(text) => Some(self.as_text(http.clone(), &text))
+                .filter(|json| json.len() <= MESSAGE_BYTES)
+                .unwrap_or_else(|| self.as_bytes(http, "too large to pass on as text")),
+        };
         if json.len() > MESSAGE_BYTES {
             return Err(too_large(self.status));
         }
@@ -90,20 +89,42 @@ impl Reply {
         self.headers.get(CONTENT_TYPE)?.to_str().ok()
     }
 
-    /// `None` for bytes, which includes text that is not in the encoding that it claims.
-    fn text(&self) -> Option<Cow<'_, str>> {
-        let media_type = self.media_type().unwrap_or("text/plain");
-        let label = media::charset(media_type);
-        if label.is_none() && matches!(Media::of(media_type), Media::Binary | Media::Multipart) {
-            return None;
+    fn as_text(&self, mut http: Value, text: &str) -> Bytes {
+        // Another charset or a byte-order mark cannot be had back from the text.
+        if text.as_bytes() != self.body {
+            http["body"] = exact_body(&self.body);
         }
-        let encoding = label.map_or(Some(UTF_8), |label| Encoding::for_label(label.as_bytes()))?;
-        let (text, _, is_malformed) = encoding.decode(&self.body);
-        (!is_malformed).then_some(text)
+        let mut result = json!({"content": [{"type": "text"}]});
+        result["content"][0]["text"] = text.into();
+        encode(result, false, http)
+    }
+
+    fn as_bytes(&self, mut http: Value, reason: &str) -> Bytes {
+        http["notText"] = reason.into();
+        let content = Value::Array(vec![self.binary_block()]);
+        encode(Value::from_iter([("content", content)]), false, http)
+    }
+
+    fn as_failure(
+        &self,
+        mut http: Value,
+        text: &str,
+        advice: Option<String>,
+        secrets: &Secrets,
+    ) -> Bytes {
+        let shown = secrets.redact(text);
+        // An error that repeats a credential is the one body that code does not get exactly.
+        http["body"] = exact_body(if shown == text { &self.body } else { shown.as_bytes() });
+        let explanation = self.explain(&shown, advice, secrets);
+        let mut result = json!({"content": [{"type": "text", "text": explanation}]});
+        // Leaves room for the result's own levels.
+        let tree = serde_json::from_str::<[Value; 1]>(&format!("[{shown}]")).ok();
+        result["structuredContent"] = tree.map_or_else(|| shown.into(), |[tree]| tree);
+        encode(result, true, http)
     }
 
     fn binary_block(&self) -> Value {
-        let kind = self.media_type().map_or("application/octet-stream".into(), media::essence);
+        let kind = self.media_type().map_or(media::ANY_BYTES.into(), media::essence);
         let encoded = BASE64_STANDARD.encode(&self.body);
         match kind.split_once('/') {
             Some((class @ ("image" | "audio"), _)) => {
@@ -115,10 +136,12 @@ impl Reply {
         }
     }
 
-    fn explain(&self, body: &str, advice: Option<String>) -> String {
+    fn explain(&self, body: &str, advice: Option<String>, secrets: &Secrets) -> String {
         let mut words = format!("HTTP {}", self.status);
-        if self.status.is_redirection() && self.headers.contains_key(LOCATION) {
-            words += ", which is not followed for this method or address";
+        if let Some(destination) = &self.destination {
+            let destination = secrets.redact(destination);
+            words +=
+                &format!(" to {destination}, which is not followed for this method or address");
         }
         if !body.trim().is_empty() {
             words = format!("{words}: {}", text::excerpt(body.trim(), LONGEST_EXPLANATION));
@@ -126,6 +149,17 @@ impl Reply {
         words.extend(advice.map(|advice| format!("\nhint: {advice}")));
         words
     }
+}
+
+fn exact_body(body: &[u8]) -> Value {
+    Value::from_iter([("blob", BASE64_STANDARD.encode(body))])
+}
+
+/// `guest/results.py` reads the members of `http`.
+fn encode(mut result: Value, is_error: bool, http: Value) -> Bytes {
+    result["isError"] = is_error.into();
+    result["_meta"]["mcp-bridge/http"] = http;
+    json::encode_bytes(&result)
 }
 
 fn too_large(status: StatusCode) -> Problem {

@@ -1,6 +1,7 @@
 //! A description's schemas as the plain JSON Schema of a tool: with no references, `allOf` merged,
 //! and cut off at a depth. What is cut off allows anything.
 
+mod bodies;
 mod subtypes;
 
 use std::cell::{Cell, RefCell};
@@ -66,6 +67,10 @@ pub struct Schema<'a> {
     pub description: Option<&'a str>,
     pub properties: IndexMap<&'a str, Schema<'a>>,
     pub is_file: bool,
+    /// It is a form in which any field can be a file.
+    pub is_multipart: bool,
+    /// The choices of an argument that names a media type.
+    media_types: Vec<String>,
     keywords: Vec<(&'a str, &'a Node<'a>)>,
     /// The start of an `enum` that is left out.
     examples: &'a [Node<'a>],
@@ -73,10 +78,10 @@ pub struct Schema<'a> {
     tags: Vec<&'a str>,
     /// Set where the description must be shorter than usual.
     description_chars: Option<usize>,
-    required: Vec<&'a str>,
+    pub required: Vec<&'a str>,
     items: Option<Box<Schema<'a>>>,
     other_properties: Option<Box<Schema<'a>>>,
-    variants: Vec<Schema<'a>>,
+    pub variants: Vec<Schema<'a>>,
     /// It is `nullable` where that does not count. No signature offers `None` for it, but one
     /// that is given is sent, since it may be how a field is cleared.
     passes_null: bool,
@@ -133,6 +138,8 @@ impl Serialize for Schema<'_> {
             let text = json!({"type": "string"});
             let parts =
                 json!({"base64": text, "text": text, "filename": text, "content_type": text});
+            // `guest/uploads.py` reads this mark, and `x-multipart`.
+            map.serialize_entry("x-file", &true)?;
             map.serialize_entry("anyOf", &json!([text, {"type": "object", "properties": parts}]))?;
             return map.end();
         }
@@ -149,6 +156,13 @@ impl Serialize for Schema<'_> {
         }
         if !self.tags.is_empty() {
             map.serialize_entry("enum", &self.tags)?;
+        }
+        if !self.media_types.is_empty() {
+            let has_ranges = self.media_types.iter().any(|name| name.contains('*'));
+            map.serialize_entry(if has_ranges { "examples" } else { "enum" }, &self.media_types)?;
+        }
+        if self.is_multipart {
+            map.serialize_entry("x-multipart", &true)?;
         }
         if self.passes_null {
             map.serialize_entry("x-nullable", &true)?;
@@ -405,7 +419,8 @@ impl<'a> Walk<'_, 'a> {
         schema.passes_null |= is_nullable && self.usage != Use::Response;
         schema.is_file |= self.usage == Use::Upload
             && (declared.text() == Some("file")
-                || node.get("format").text() == Some("binary")
+                || matches!(node.get("format").text(), Some("binary" | "file"))
+                || node.get("contentEncoding").text() == Some("binary")
                 || node.find("contentMediaType").is_some()
                     && node.find("contentEncoding").is_none());
     }
@@ -416,7 +431,7 @@ impl<'a> Walk<'_, 'a> {
             "const" => true,
             _ if self.usage == Use::Response => false,
             "default" => true,
-            "format" | "pattern" => value.text().is_some(),
+            "format" | "pattern" | "contentEncoding" => value.text().is_some(),
             "minimum" | "maximum" | "minLength" | "maxLength" | "minItems" | "maxItems" => {
                 matches!(value, Node::Number(_))
             }

@@ -1,8 +1,9 @@
 //! Sends one request and follows its redirects. reqwest would take a header such as `X-API-Key`
 //! along to another host.
 
+use reqwest::cookie::CookieStore;
 use reqwest::header::{
-    ACCEPT, CONTENT_LENGTH, CONTENT_TYPE, COOKIE, HeaderMap, HeaderValue, LOCATION,
+    ACCEPT, CONTENT_LENGTH, CONTENT_TYPE, COOKIE, HeaderMap, HeaderValue, LOCATION, SET_COOKIE,
 };
 use reqwest::{Client, Method, Response, Url, redirect, retry};
 
@@ -11,7 +12,7 @@ use super::servers::Trusted;
 use crate::base::problem::ProblemKind::OutcomeUnknown;
 use crate::base::problem::{During, Problem, Result};
 use crate::settings::Environment;
-use crate::upstream::http::HttpError;
+use crate::upstream::http::{Cookies, HttpError};
 use crate::upstream::network;
 
 const MOST_REDIRECTS: usize = 10;
@@ -35,12 +36,14 @@ impl Sender {
         &self,
         mut request: Request,
         credentials: &HeaderMap,
+        cookies: &Cookies,
         may_visit: impl Fn(&Url) -> bool,
     ) -> Result<Response> {
+        let mut cookies = Some(cookies).filter(|_| self.trusted.covers(&request.url));
         if self.trusted.covers(&request.url) {
-            add(credentials, &mut request.headers);
+            add(credentials, &mut request);
         }
-        let mut response = self.send_once(request.clone()).await?;
+        let mut response = self.send_once(request.clone(), cookies).await?;
         for _ in 0..MOST_REDIRECTS {
             let Some(url) = next_stop(&request, &response).filter(&may_visit) else {
                 return Ok(response);
@@ -49,17 +52,22 @@ impl Sender {
             if url.origin() != request.url.origin() {
                 let accepted = request.headers.remove(ACCEPT).map(|value| (ACCEPT, value));
                 (request.headers, request.body) = (accepted.into_iter().collect(), None);
+                cookies = None;
             }
             request.url = url;
             // The first request did arrive.
-            response =
-                self.send_once(request.clone()).await.map_err(|it| it.of_kind(OutcomeUnknown))?;
+            response = self
+                .send_once(request.clone(), cookies)
+                .await
+                .map_err(|it| it.of_kind(OutcomeUnknown))?;
         }
         let cause = format!("it redirected more than {MOST_REDIRECTS} times");
         Err(Problem::new(cause).of_kind(OutcomeUnknown))
     }
 
-    async fn send_once(&self, Request { method, url, headers, body }: Request) -> Result<Response> {
+    async fn send_once(&self, request: Request, cookies: Option<&Cookies>) -> Result<Response> {
+        let Request { method, url, mut headers, body, .. } = request;
+        cookies.inspect(|cookies| cookies.add_to(&mut headers, &url));
         let usually_has_a_body = matches!(method, Method::POST | Method::PUT | Method::PATCH);
         let request = self.client.request(method, url).headers(headers);
         let request = match body {
@@ -68,14 +76,18 @@ impl Sender {
             _ if usually_has_a_body => request.header(CONTENT_LENGTH, 0),
             _ => request,
         };
-        request.send().await.map_err(|error| HttpError::from(error).problem)
+        let response = request.send().await.map_err(|error| HttpError::from(error).problem)?;
+        if let Some(cookies) = cookies {
+            cookies.set_cookies(&mut response.headers().get_all(SET_COOKIE).iter(), response.url());
+        }
+        Ok(response)
     }
 }
 
-fn add(credentials: &HeaderMap, headers: &mut HeaderMap) {
+fn add(credentials: &HeaderMap, Request { headers, has_chosen_accept, .. }: &mut Request) {
     for (name, value) in credentials {
         let value = match headers.get(name) {
-            Some(_) if name == CONTENT_TYPE => continue,
+            Some(_) if name == CONTENT_TYPE || name == ACCEPT && *has_chosen_accept => continue,
             Some(own) if name == COOKIE => {
                 let both = [value.as_bytes(), b"; ", own.as_bytes()].concat();
                 HeaderValue::from_bytes(&both).unwrap_or(value.clone())

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{KEY, Site, described, obedient, sent};
-use crate::support::assert_contains;
+use crate::support::{Era, assert_contains};
 
 #[test]
 fn a_redirect_elsewhere_is_followed_only_for_a_get_and_bare() {
@@ -11,11 +11,12 @@ fn a_redirect_elsewhere_is_followed_only_for_a_get_and_bare() {
     let headers = json!({"X-API-Key": KEY, "Authorization": "Bearer abcdefgh", "Cookie": "a=b"});
     let home = site.home(&obedient(), json!({"headers": headers}));
     let mut client = home.start();
+    client.ok("await mcp_api.get(cookie='lb=1; Path=/')");
     let elsewhere = format!("location='{}/blob'", other.url);
     let request = sent(&mut client, &format!("get(status=302, X_Own='mine', {elsewhere})"));
     let mut names = Vec::from_iter(request["headers"].as_object().unwrap().keys());
     names.sort();
-    assert_eq!(names, ["accept", "host", "user-agent"]);
+    assert_eq!(names, ["accept", "accept-encoding", "host", "user-agent"]);
     for call in ["post(status=307", "post(status=302", "delete(status=308", "head(status=302"] {
         client.run(&format!("await mcp_api.{call}, {elsewhere})")).fails_with("is not followed");
     }
@@ -100,6 +101,51 @@ fn the_host_of_a_description_gets_credentials_only_if_the_entry_names_it() {
     let home = site.home(&json!({}), json!({"openapi": moved, "baseUrl": null}));
     home.start().ok("await mcp_api.get()");
     assert_eq!(site.lines().last().unwrap(), "GET /do");
+}
+
+#[test]
+fn cookies_are_kept_within_a_bound_and_never_replace_the_entrys() {
+    let site = Site::new();
+    let home = site.home(&obedient(), json!({"headers": {"Cookie": "own=1"}}));
+    let mut client = home.start();
+    client.ok("for it in ('lb=1', 'lb=2', 'own=2', 'gone=1', 'gone=; Max-Age=0'): await mcp_api.get(cookie=it)");
+    assert_eq!(sent(&mut client, "get()")["headers"]["cookie"], "own=1; lb=2");
+    client.ok("for n in range(60): await mcp_api.get(cookie=f'c{n}=1')");
+    let request = sent(&mut client, "get()");
+    let cookies: Vec<_> = request["headers"]["cookie"].as_str().unwrap().split("; ").collect();
+    assert!(cookies.len() == 50 && cookies.contains(&"lb=2"), "{cookies:?}");
+}
+
+#[test]
+fn each_user_of_a_shared_api_has_their_own_cookies() {
+    let site = Site::new();
+    let home = site.home(&obedient(), json!({"shared": true}));
+    let tokens = ["alice", "bob"].map(|name| home.token(name));
+    let team = home.serve();
+    let [mut alice, mut bob] = tokens.map(|token| team.client(&token, Era::Legacy));
+    alice.ok("await mcp_api.post(cookie='session=alice')");
+    assert_eq!(sent(&mut bob, "get()")["headers"]["cookie"], Value::Null);
+    assert_eq!(sent(&mut alice, "get()")["headers"]["cookie"], "session=alice");
+}
+
+#[test]
+fn a_parameter_that_the_address_supplies_is_not_asked_of_the_code() {
+    let required = |name, place| json!({"name": name, "in": place, "required": true});
+    let parameters = [
+        required("api_key", "query"),
+        required("token", "header"),
+        required("v", "query"),
+        required("q", "query"),
+    ];
+    let description =
+        described(json!({"/a?v=2": {"get": {"operationId": "op", "parameters": parameters}}}));
+    let site = Site::new();
+    let base = format!("{}/v1?api_key=${{KEY}}&token=t", site.url);
+    let home = site.home(&description, json!({"baseUrl": base}));
+    let mut client = home.start();
+    client.ok("await mcp_api.op(q=1)");
+    client.run("await mcp_api.op(q=1, api_key='mine')").fails_with("has no argument 'api_key'");
+    assert_eq!(site.lines(), [format!("GET /v1/a?api_key={KEY}&token=t&v=2&q=1")]);
 }
 
 #[test]

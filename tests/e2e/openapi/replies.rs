@@ -10,11 +10,11 @@ fn a_result_has_its_data_status_and_headers() {
     let site = Site::new();
     let home = site.home(&obedient(), json!({})).server("stub", &[]);
     let mut client = home.start();
-    client.ok("async def get(body, **wishes): return await mcp_api.get(hex=body.hex(), **wishes)");
-    client.ok(r#"r = await get(b'{"status": "open", "n": 12345678901234567890123}', status=201)"#);
+    client.ok(GET);
+    client.ok(r#"r = await get(b'{"status": "open", "n": 12345678901234567890123}', status=201, link='</a>; rel="prev"', cookie='a=1')"#);
     assert_eq!(
         client.ok("print(r.status, r['status'], r.data['n'], r.headers['Link'], r.headers.get('set-cookie'))"),
-        "201 open 12345678901234567890123 </page/2>; rel=\"next\" None"
+        "201 open 12345678901234567890123 </a>; rel=\"prev\" None"
     );
     for (call, part, expected) in [
         ("get(b'[1]', type='application/vnd.x+json')", "rows", "[1]"),
@@ -29,6 +29,70 @@ fn a_result_has_its_data_status_and_headers() {
         assert_eq!(client.ok(&format!("print(repr((await {call}).{part}))")), expected, "{call}");
     }
     client.run("(await mcp_stub.echo()).status").fails_with("only the result of an HTTP API");
+}
+
+const GET: &str =
+    "async def get(body, **wishes): return await mcp_api.get(hex=body.hex(), **wishes)";
+
+#[test]
+fn a_compressed_reply_is_decoded_within_the_size_limit() {
+    let site = Site::new();
+    let home = site.home(&obedient(), json!({"headers": {"Accept-Encoding": "gzip, zstd"}}));
+    let mut client = home.start();
+    client.ok(GET);
+    for call in [
+        "get(b'[1]', encoding='gzip')",
+        "get(b'[1]', encoding='deflate')",
+        r"get(b'\x0b\x01\x80[1]\x03', encoding='br')",
+        "get(b'[1]', encoding='UTF-8')",
+    ] {
+        let code = format!("r = await {call}\nr.data, r.content_bytes");
+        assert_eq!(client.ok(&code), "([1], b'[1]')", "{call}");
+    }
+    assert_eq!(site.requests()[0]["headers"]["accept-encoding"], "gzip,deflate,br");
+    assert_eq!(client.ok("(await mcp_api.head(encoding='gzip')).status"), "200");
+    client.run("await get(b'[1]', encoding='zstd')").fails_with("compressed with zstd");
+    client.run("await get(b'[1]', encoding='gzip', fault='as_is')").fails_with("decoding");
+    client.run("await mcp_api.get(encoding='gzip', fault='bomb')").fails_with("limit of 64 MiB");
+}
+
+#[test]
+fn content_bytes_is_always_the_exact_body() {
+    let site = Site::new();
+    let home = site.home(&obedient(), json!({}));
+    let mut client = home.start();
+    client.ok(GET);
+    let differences = r#"
+bodies = [b"", b" \r\n", b"caf\xe9", b"\xef\xbb\xbf[1]", "é".encode("utf-16"), b"%PDF\xe2\xe3\0"]
+types = ["text/csv", "text/csv; charset=cp1252", "application/json", "application/octet-stream",
+         "application/pdf;charset=ISO-8859-1", "image/png; charset=latin1", "text/csv; charset=x"]
+[(body, kind, status) for body in bodies for kind in types for status in (200, 400)
+ if (await runtime.call_tool("api", "get", {"hex": body.hex(), "type": kind, "status": status})).content_bytes != body]"#;
+    assert_eq!(client.ok(differences), "[]");
+    let echoed = "(await runtime.call_tool('api', 'get', {'status': 400})).content_bytes";
+    client.ok(&format!("body = {echoed}\nassert b'[redacted]' in body"));
+}
+
+#[test]
+fn a_reply_that_is_not_text_says_why_when_it_is_read_as_text() {
+    let site = Site::new();
+    let home = site.home(&obedient(), json!({}));
+    let mut client = home.start();
+    client.ok(GET);
+    for (media_type, cause) in [
+        ("text/csv", "text/csv that names no charset, and is not UTF-8"),
+        ("application/json; charset=utf-8", "not in its stated charset, UTF-8"),
+        ("text/csv; charset=klingon", "unknown charset 'klingon'"),
+        ("application/pdf;charset=ISO-8859-1", "application/pdf, and not UTF-8 text"),
+    ] {
+        client.ok(&format!(r"r = await get(b'caf\xe9', type='{media_type}')"));
+        for part in ["data", "text", "rows", "json()"] {
+            client.run(&format!("r.{part}")).fails_with(cause).fails_with(".content_bytes");
+        }
+        assert_contains(&client.ok("r"), cause);
+    }
+    client.run(r"r = await get(b'\xff', type='text/csv'); {}['a']").fails_with("KeyError");
+    assert_eq!(client.ok("(await get(b'a,b', type='application/octet-stream')).text"), "'a,b'");
 }
 
 #[test]

@@ -2,12 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::{KEY, Site, described, parameter, sent, signatures};
+use super::{KEY, Site, described, parameter, sent, signatures, taking};
 use crate::support::assert_contains;
-
-fn taking(media_type: &str, content: Value) -> Value {
-    json!({"requestBody": {"required": true, "content": {media_type: content}}})
-}
 
 #[test]
 fn every_operation_has_a_name_of_its_own() {

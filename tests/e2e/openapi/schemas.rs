@@ -74,11 +74,10 @@ fn null_is_offered_as_each_version_says() {
     let fields = "{'typed': NotRequired[str | None], 'untyped': NotRequired[str], 'sibling': NotRequired[str], 'union': NotRequired[str | None]}";
     assert_eq!(signatures(&home), [format!("post_a(body: {fields}) -> {fields}")]);
     // The reply, which is the request, fits none of this and is accepted all the same.
-    let request = sent(
-        &mut home.start(),
-        "post_a(body=dict.fromkeys(['typed', 'untyped', 'sibling', 'union']))",
-    );
-    assert_eq!(request["body"], r#"{"typed":null,"untyped":null,"union":null}"#);
+    let call = "post_a(body=dict.fromkeys(['typed', 'untyped', 'sibling', 'union']))";
+    let reply = home.start().ok(&format!("r = await mcp_api.{call}"));
+    assert!(reply.contains("`body['sibling']` is None"), "{reply}");
+    assert_eq!(site.requests()[0]["body"], r#"{"typed":null,"untyped":null,"union":null}"#);
     assert!(signature("3.1.0", schemas).contains("'sibling': NotRequired[Literal['a']]"));
 }
 

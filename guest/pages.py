@@ -1,0 +1,180 @@
+"""`runtime.all_pages()`: repeats a call for each page of its list."""
+
+import contextlib
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from . import paging
+from .calls import ToolCall, current_run
+from .channel import query_async
+from .errors import MCPError, ToolError
+from .paging import Changes, KeyPath, Parameters, value_at
+from .results import ToolResult
+
+_MOST_PAGES = 1000
+# What HTTP APIs answer for a page number past the end, if not an empty list.
+_PAST_THE_END = (404, 416)
+
+
+def _path(dotted: str | None) -> KeyPath | None:
+    return None if dotted is None else tuple(dotted.split("."))
+
+
+class _Walk:
+    """Finds each page's items, and the arguments for the page after it."""
+
+    def __init__(
+        self,
+        parameters: Parameters,
+        items: str | None,
+        cursor: tuple[str, str] | None,
+        page: str | None,
+    ) -> None:
+        self._parameters = parameters
+        self._items = _path(items)
+        self._cursor, self._page = cursor, _path(page)
+        self._is_first = True
+        # Once a server has named a next page, a page that names none is the last.
+        self.is_guided = False
+        # Page 1 is being asked for, in case the first call gave page 0.
+        self.tests_page_one = False
+
+    def items_of(self, data: Any) -> list[Any]:
+        if self._items is None:
+            self._items = paging.find_items(data)
+        found = value_at(data, self._items or ())
+        if self._items is None and (paging.find_cursor(data) or paging.says_more(data) is not None):
+            return []
+        if self._items and self._is_first and not isinstance(found, list):
+            raise ValueError(f"the first page has no list at {'.'.join(self._items)!r}")
+        self._is_first = False
+        # Servers that send one text block for each item make a page of one item a dict.
+        return found if isinstance(found, list) else [found] if found else []
+
+    def next_after(
+        self, result: ToolResult, data: Any, items: list[Any], arguments: Mapping[str, Any]
+    ) -> Changes | None:
+        """`None` after the last page."""
+        self.tests_page_one = False
+        envelope = dict(data) if isinstance(data, dict) and self._items != () else {}
+        # The protocol's own name for a cursor stands beside the content.
+        envelope.update((key, it) for key, it in dict.items(result) if key == "nextCursor")
+        has_more = paging.says_more(envelope)
+        if has_more is False:
+            return None
+        if self._cursor:
+            self.is_guided = True
+            cursor = value_at(envelope, tuple(self._cursor[0].split(".")))
+            return None if cursor in (None, "") else {tuple(self._cursor[1].split(".")): cursor}
+        if self._page:
+            return self._by_number(self._page, arguments) if items else None
+        if token := paging.link_token(result):
+            self.is_guided = True
+            return {(paging.NEXT_PAGE,): token}
+        field = paging.find_cursor(envelope)
+        cursor = value_at(envelope, field) if field else None
+        if field and cursor not in (None, "", 0):
+            if changes := self._parameters.for_cursor(field, cursor):
+                self.is_guided = True
+                return changes
+            has_more = True
+        elif self.is_guided or (field and not has_more):
+            return None
+        return self._by_position(items, arguments, bool(has_more))
+
+    def _by_position(
+        self, items: list[Any], arguments: Mapping[str, Any], has_more: bool
+    ) -> Changes | None:
+        named = self._parameters.named
+        if items and (page := named(*paging.PAGE_NUMBERS)):
+            return self._by_number(page, arguments)
+        if items and (offset := named(*paging.OFFSETS)):
+            return {offset: (self._number(offset, arguments) or 0) + len(items)}
+        after = named(*paging.AFTER_AN_ID)
+        if items and after and (last := value_at(items[-1], ("id",))) is not None:
+            return {after: last}
+        if has_more:
+            raise MCPError(
+                "the result has more pages, but no argument seems to choose one\n"
+                'hint: pass cursor=("field.in.result", "argument") or page="argument"'
+            )
+        return None
+
+    def _number(self, path: KeyPath, arguments: Mapping[str, Any]) -> int | None:
+        given, default = (
+            value_at(arguments, path),
+            value_at(self._parameters.schemas.get(path), ("default",)),
+        )
+        with contextlib.suppress(TypeError, ValueError):
+            return int(default if given is None else given)
+        return None
+
+    def _by_number(self, path: KeyPath, arguments: Mapping[str, Any]) -> Changes:
+        number = self._number(path, arguments)
+        # Some servers count from 0 and do not say so. Others take 0 to mean the first page too.
+        self.tests_page_one = not number
+        return {path: (number or 0) + 1}
+
+
+async def all_pages(
+    call: ToolCall,
+    *,
+    max_pages: int | None = None,
+    items: str | None = None,
+    cursor: tuple[str, str] | None = None,
+    page: str | None = None,
+) -> list[Any]:
+    """The items of every page: `await runtime.all_pages(mcp_github.list_issues(repo="a/b"))`.
+
+    It follows a `Link` header, a cursor, a page number or an offset, and stops on a page that
+    repeats. For unusual names, give the list's field as `items="data.rows"`, and either
+    `cursor=("field.in.result", "argument")` or `page="argument"`. With `max_pages` it stops there;
+    without, it raises after 1,000 pages.
+    """
+    if not isinstance(call, ToolCall) or call.has_started:
+        raise TypeError("give a call without its `await`, as in all_pages(mcp_x.list_y(limit=100))")
+    server, tool, arguments = call.take_over()
+    if max_pages is not None and (not isinstance(max_pages, int) or max_pages < 1):
+        raise ValueError("max_pages must be 1 or more")
+    if cursor is not None and (isinstance(cursor, str) or len(cursor) != 2):
+        raise TypeError('cursor must be a pair, such as ("meta.next", "after")')
+    name = f"{server}.{tool}"
+    schema = await query_async("input_schema", server=server, tool=tool)
+    walk = _Walk(Parameters(schema), items, cursor, page)
+    collected: list[Any] = []
+    seen: set[int] = set()
+    pages = 0
+    while True:
+        try:
+            result = await ToolCall(server, tool, arguments, raise_errors=True)
+        except ToolError as error:
+            is_a_guess = seen and not walk.is_guided and error.result.is_http
+            if is_a_guess and error.result.status in _PAST_THE_END:
+                return collected
+            raise
+        current_run.unread_pages.forget(name, arguments)
+        data = result.json() if result.text or result.data else []
+        found = walk.items_of(data)
+        # An empty page can stand between full ones, so it counts as a repeat only with its links.
+        link = result.headers.get("link") if result.is_http else None
+        content = hash(
+            json.dumps(found or [data, link, dict.get(result, "nextCursor")], default=repr)
+        )
+        if content not in seen:
+            collected += found
+            pages += 1
+        elif not walk.tests_page_one:
+            if walk.is_guided and found:
+                current_run.notes.append(f"{name} repeated a page, so its list may be incomplete.")
+            return collected
+        seen.add(content)
+        if (changes := walk.next_after(result, data, found, arguments)) is None:
+            return collected
+        if pages == max_pages:
+            current_run.notes.append(f"{name} may have more than the {max_pages} page(s) read.")
+            return collected
+        if max_pages is None and pages == _MOST_PAGES:
+            hint = "ask for larger pages or fewer items, or pass max_pages"
+            raise MCPError(f"{name} has more than {_MOST_PAGES} pages\nhint: {hint}")
+        arguments = paging.changed(arguments, changes)

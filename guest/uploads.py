@@ -1,0 +1,172 @@
+"""Files in the `body` of a call: bytes, paths, open files and delivered files.
+
+The same path is a file in one field and a name in another, so the tool's schema decides.
+"""
+
+import binascii
+import os
+import stat
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from .channel import query_sync
+from .deliveries import LARGEST_UPLOAD, read_delivered, was_delivered
+
+_Schema = dict[str, Any]
+
+_BYTES = (bytes, bytearray, memoryview)
+_BASE64_FORMATS = ("byte", "base64", "binary")
+# As deep as the schema of a request goes, with its lists.
+_DEEPEST = 12
+# A str is looked up on the disk only where a form can have a file: as a field, or an item of one.
+_DEEPEST_PATH_AS_STR = 2
+
+
+def with_files(server: str, tool: str, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
+    """`arguments`, with the content of each file where the tool wants a file."""
+    if not _may_hold_a_file(body := arguments.get("body"), 0):
+        return arguments
+    schemas = _parts(_kinds([query_sync("input_schema", server=server, tool=tool)]), "body")
+    return {**arguments, "body": _converted(body, schemas, "body")}
+
+
+def _is_content(value: object) -> bool:
+    # The wrappers of `tempfile` have `read` only on the instance.
+    kind = type(value)
+    is_open_file = hasattr(kind, "read") or (hasattr(kind, "__enter__") and hasattr(value, "read"))
+    return is_open_file or isinstance(value, _BYTES)
+
+
+def _is_path(value: object) -> bool:
+    return isinstance(value, os.PathLike) or (isinstance(value, str) and was_delivered(value))
+
+
+def _is_named_content(value: object) -> bool:
+    """`(name, file)` or `(name, file, content_type)`, as the `requests` library takes them."""
+    return (
+        isinstance(value, tuple)
+        and len(value) in (2, 3)
+        and all(isinstance(it, str) and not was_delivered(it) for it in value[::2])
+        and (_is_content(value[1]) or _is_path(value[1]))
+    )
+
+
+def _looks_like_a_path(value: object) -> bool:
+    if not isinstance(value, str) or len(value) > 1024 or "\n" in value:
+        return False
+    if not os.path.splitext(value)[1][1:].isalnum():
+        return False
+    return (value.startswith("/") and " " not in value) or os.path.isfile(value)
+
+
+def _may_hold_a_file(value: object, depth: int) -> bool:
+    if isinstance(value, str):
+        return was_delivered(value) or (depth <= _DEEPEST_PATH_AS_STR and _looks_like_a_path(value))
+    if isinstance(value, (Mapping, list, tuple)):
+        members = value.values() if isinstance(value, Mapping) else value
+        return depth < _DEEPEST and any(_may_hold_a_file(it, depth + 1) for it in members)
+    return _is_content(value) or _is_path(value)
+
+
+def _kinds(schemas: Iterable[object]) -> list[_Schema]:
+    """The schemas, and the alternatives in their unions."""
+    own = [schema for schema in schemas if isinstance(schema, dict)]
+    return own + [kind for schema in own for kind in _kinds(schema.get("anyOf", ()))]
+
+
+def _parts(kinds: list[_Schema], name: object) -> list[_Schema]:
+    """What the field `name` of an object may be."""
+    return _kinds(
+        kind.get("properties", {}).get(name, kind.get("additionalProperties")) for kind in kinds
+    )
+
+
+def _items(kinds: list[_Schema]) -> list[_Schema]:
+    return _kinds(kind.get("items") for kind in kinds)
+
+
+def _wants_a_file(kinds: list[_Schema]) -> bool:
+    return any(kind.get("x-file") for kind in kinds)
+
+
+def _wants_base64(kinds: list[_Schema]) -> bool:
+    return any(
+        kind.get("format") in _BASE64_FORMATS or kind.get("contentEncoding") == "base64"
+        for kind in kinds
+    )
+
+
+def _converted(value: Any, kinds: list[_Schema], place: str) -> Any:
+    is_file = _is_content(value) or _is_path(value)
+    if _wants_a_file(kinds):
+        if is_file or _is_named_content(value):
+            return _file_dict(value, place)
+        if _looks_like_a_path(value):
+            raise ValueError(
+                f"`{place}` wants a file, and the str {value!r} would be sent as its content. "
+                "Pass pathlib.Path(...) for a file in the sandbox, or {'text': ...} for that text"
+            )
+    is_one = is_file or _is_named_content(value) or _looks_like_a_path(value)
+    if is_one and _wants_a_file(_items(kinds)):
+        return [_converted(value, _items(kinds), place)]
+    if is_file and _wants_base64(kinds):
+        return _file_dict(value, place)["base64"]
+    if isinstance(value, Mapping) and kinds:
+        return {
+            name: _converted(member, _field(kinds, name, member), f"{place}[{name!r}]")
+            for name, member in value.items()
+        }
+    if isinstance(value, (list, tuple)) and kinds:
+        items = _items(kinds) + [kind for kind in kinds if kind.get("x-file")]
+        return [_converted(item, items, f"{place}[{index}]") for index, item in enumerate(value)]
+    return value
+
+
+def _field(kinds: list[_Schema], name: object, value: object) -> list[_Schema]:
+    """Like `_parts`. Any field of a multipart form can be a file, and many forms mark none."""
+    declared = _parts(kinds, name)
+    forms = [kind for kind in kinds if kind.get("x-multipart")]
+    if not forms or _wants_base64(declared) or _wants_a_file(declared + _items(declared)):
+        return declared
+    fields = _kinds(
+        field for form in _kinds(forms) for field in form.get("properties", {}).values()
+    )
+    is_a_name = bool(declared) and _wants_a_file(fields + _items(fields))
+    members = value if isinstance(value, (list, tuple)) else [value]
+    is_file = any(_is_content(it) or (_is_path(it) and not is_a_name) for it in members)
+    return [{"x-file": True}] if is_file else declared
+
+
+def _file_dict(value: Any, place: str) -> dict[str, str]:
+    """The form in which the host takes a file."""
+    if _is_named_content(value):
+        labels = zip(("filename", "content_type"), value[::2], strict=False)
+        return {**_file_dict(value[1], place), **dict(labels)}
+    content = _content(value, place)
+    if len(content) > LARGEST_UPLOAD:
+        raise ValueError(f"`{place}` is over the limit of {LARGEST_UPLOAD >> 20} MiB for an upload")
+    file = {"base64": binascii.b2a_base64(content, newline=False).decode()}
+    path = value if _is_path(value) else getattr(value, "name", None)
+    if isinstance(path, (str, os.PathLike)):
+        file["filename"] = os.path.basename(os.fsdecode(path))
+    return file
+
+
+def _content(value: Any, place: str) -> bytes:
+    """All of it, or enough to show that it is too large."""
+    if isinstance(value, _BYTES):
+        return bytes(value)
+    if _is_path(value) and was_delivered(path := os.fsdecode(value)):
+        return read_delivered(path)
+    if isinstance(value, os.PathLike):
+        # Checked before it is opened, which for a FIFO would wait for a writer.
+        if not stat.S_ISREG(os.stat(value).st_mode):
+            raise ValueError(f"`{place}` is not a file; pack a folder with shutil.make_archive")
+        with open(value, "rb") as file:
+            return file.read(LARGEST_UPLOAD + 1)
+    # A file that was just written stands at its end.
+    if hasattr(value, "seek") and getattr(value, "seekable", lambda: True)():
+        value.seek(0)
+    # Reading in text mode would change the line ends and the encoding.
+    content = getattr(value, "buffer", value).read(LARGEST_UPLOAD + 1)
+    return content.encode() if isinstance(content, str) else bytes(content)

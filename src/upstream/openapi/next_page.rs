@@ -1,0 +1,90 @@
+//! The addresses that replies give for their next pages. Code gets a token in place of each, so
+//! that it can follow a link but cannot choose an address, nor read a key in one.
+
+use indexmap::IndexMap;
+use reqwest::header::{HeaderMap, LINK};
+use reqwest::{Method, Url};
+
+use super::operation::Request;
+use crate::base::problem::{Problem, Result};
+use crate::base::sync::Lock;
+
+/// The oldest link makes way.
+const MOST_LINKS: usize = 1024;
+const LONGEST_LINK: usize = 16 * 1024;
+
+/// A request as its arguments alone make it.
+pub type FirstPage = (Method, Url);
+
+#[derive(Default)]
+pub struct NextPages(Lock<IndexMap<String, (FirstPage, Url)>>);
+
+impl NextPages {
+    /// Returns the token for the `rel="next"` link in the reply from `current`, if it has one.
+    pub fn remember(&self, first: FirstPage, current: &Url, headers: &HeaderMap) -> Option<String> {
+        let links = headers.get_all(LINK).iter().filter_map(|value| value.to_str().ok());
+        let link = links.filter_map(next_in).find(|link| link.len() <= LONGEST_LINK)?;
+        let link = current.join(link).ok()?;
+        let (method, url) = &first;
+        // A server behind a proxy often names itself wrongly, and a write stays with its operation.
+        let mut next = url.clone();
+        if *method == Method::GET && link.origin() == url.origin() {
+            next.set_path(link.path());
+        }
+        next.set_query(link.query());
+        let (token, mut known) = (uuid::Uuid::new_v4().simple().to_string(), self.0.lock());
+        if known.len() == MOST_LINKS {
+            known.shift_remove_index(0);
+        }
+        known.insert(token.clone(), (first, next));
+        Some(token)
+    }
+
+    /// Sends `request` to the page that `token` stands for. `server` is its operation's.
+    pub fn turn_to(&self, token: &str, request: &mut Request, server: &Url) -> Result<()> {
+        let known = self.0.lock();
+        let found = known
+            .get(token)
+            .filter(|((method, url), _)| (method, url) == (&request.method, &request.url));
+        let (_, next) = found.ok_or_else(|| {
+            Problem::new("the link to its next page is no longer known")
+                .hint("start at the first page again")
+        })?;
+        request.url = next.clone();
+        // Servers leave a key out of their links.
+        let is_missing = |name: &str| next.query_pairs().all(|(other, _)| other != name);
+        for (name, value) in server.query_pairs().filter(|(name, _)| is_missing(name)) {
+            request.url.query_pairs_mut().append_pair(&name, &value);
+        }
+        Ok(())
+    }
+}
+
+/// The target of `rel="next"` in a `Link` header. A target may hold commas and semicolons.
+fn next_in(header: &str) -> Option<&str> {
+    header.split('<').skip(1).find_map(|link| {
+        let (target, parameters) = link.split_once('>')?;
+        let mut parameters = parameters.split([';', ',']).filter_map(|it| it.split_once('='));
+        let (_, relations) =
+            parameters.find(|(name, _)| name.trim().eq_ignore_ascii_case("rel"))?;
+        let is_next = relations.split(['"', '\'', ' ']).any(|it| it.eq_ignore_ascii_case("next"));
+        is_next.then_some(target.trim())
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_next_link_is_found_however_it_is_written() {
+        for (header, next) in [
+            (r#"<a>; rel="prev", <b?x=1,2;3>; rel="next",<c>; rel="last""#, Some("b?x=1,2;3")),
+            ("<a>;REL=Next", Some("a")),
+            (r#"<a>; title="x"; rel="next last""#, Some("a")),
+            (r#"<a?rel=next>; rel="prev"; title="next""#, None),
+        ] {
+            assert_eq!(next_in(header), next, "{header}");
+        }
+    }
+}
