@@ -24,6 +24,7 @@ Query = Literal[
     "last_output",
     "install",
     "audit_log",
+    "history",
     "create_plan",
     "plan",
     "plans",

@@ -7,6 +7,7 @@ from .calls import ToolCall
 from .channel import query_async, query_sync
 from .errors import MCPError, PolicyError, ToolError
 from .folders import granted, summary
+from .history import earlier_runs
 from .latest import latest
 from .packages import packages
 from .pages import all_pages
@@ -28,6 +29,7 @@ __all__ = [
     "discovered_servers",
     "folders",
     "get_audit_log",
+    "history",
     "install",
     "jobs",
     "last_output",
@@ -160,6 +162,14 @@ def get_audit_log(
 ) -> list[Document]:
     """This bridge's latest runs and tool calls, oldest first. `kind` is "run" or "tool_call"."""
     return list(query_sync("audit_log", limit=limit, kind=kind, server=server, failed=failed))
+
+
+def history(limit: int = 20) -> list[Document]:
+    """The `code` of this session's earlier runs, oldest first, also from before a restart.
+
+    `lost` says that a run's variables are gone. `exact` is false if its code is cut or redacted.
+    """
+    return earlier_runs(limit)
 
 
 def folders() -> list[Document]:

@@ -9,6 +9,7 @@ from typing import TypeGuard
 
 from . import folders
 from .calls import current_run
+from .history import hint_for_undefined
 from .late import traceback
 from .limits import hint_for_limit
 
@@ -100,6 +101,8 @@ def _hint(error: BaseException, names: list[str]) -> str | None:
         if nearest:
             return f"the nearest servers are {', '.join(nearest)}"
         return "runtime.discovered_servers() lists the servers"
+    if isinstance(error, NameError) and error.name:
+        return hint_for_undefined(error.name)
     if package := _missing_package(error):
         return f'`await runtime.install("{package}")` asks the user to add it'
     if isinstance(error, RuntimeError) and str(error) == "no running event loop":

@@ -18,7 +18,7 @@ use super::pace::Pace;
 use super::permission::Permission;
 use super::plans::{PlanAction, Planner};
 use super::scope::Scope;
-use crate::audit::{AuditQueue, recent};
+use crate::audit::{AuditQueue, history, recent};
 use crate::base::json::encode_bytes;
 use crate::base::problem::{During, Problem, ProblemKind, Result};
 use crate::base::sync::{self, Lock};
@@ -69,6 +69,7 @@ enum Query {
     LastOutput {},
     Install { requirements: Vec<String> },
     AuditLog(recent::Selection),
+    History { limit: usize },
     CreatePlan {},
     Plan { id: u64, run: Option<u64>, action: PlanAction },
     Plans {},
@@ -209,6 +210,16 @@ impl Gateway<'_> {
             Query::AuditLog(selection) => {
                 let _ = self.audit.flush().await;
                 json!(self.audit.recent.lock().select(&selection))
+            }
+            Query::History { limit } => {
+                let _ = self.audit.flush().await;
+                let (settings, session) =
+                    (scope.settings.clone(), scope.job.script.session.clone());
+                let id = self.installs.session_id.to_owned();
+                json!(
+                    sync::blocking(move || history::earlier_runs(&settings, &session, &id, limit))
+                        .await?
+                )
             }
             Query::ToolDocs { server, tool, detail } => {
                 return Ok(encode_bytes(

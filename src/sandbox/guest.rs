@@ -35,6 +35,7 @@ const MODULES: &[(&str, &str)] = modules![
     "filters",
     "folder_calls",
     "folders",
+    "history",
     "images",
     "interrupts",
     "late",

@@ -200,3 +200,32 @@ fn an_invalid_run_takes_no_sessions_place() {
         .fails_with("Unknown MCP server");
     assert_eq!(client.ok("x"), "1");
 }
+
+#[test]
+fn after_a_restart_a_lost_name_is_explained_and_its_code_can_be_read() {
+    let home = Home::new();
+    let mut first = home.start();
+    let code =
+        "import os.path\nrows = [1, 2]\nawait asyncio.sleep(0)\ndef total(): return sum(rows)";
+    first.ok(code);
+    first.call(json!({"code": "elsewhere = 1", "session": "other"})).success();
+    assert!(!first.run("typo").fails_with("NameError").text.contains("hint:"));
+    first.finish();
+
+    let mut second = home.start();
+    second.run("unheard_of").fails_with("this session is new, so it has no variables yet");
+    for name in ["rows", "total", "os"] {
+        second.run(name).fails_with(&format!("`{name}` was lost")).fails_with("runtime.history()");
+    }
+    assert!(!second.run("elsewhere").fails_with("NameError").text.contains("hint:"));
+    let oldest = second.value("runtime.history()[0]");
+    assert_eq!(
+        [&oldest["code"], &oldest["lost"], &oldest["exact"]],
+        [&json!(code), &json!(true), &json!(true)]
+    );
+    assert_eq!(second.value("[run['lost'] for run in runtime.history(1)]"), json!([false]));
+
+    // Another project's model reads none of it.
+    let mut elsewhere = home.bridge(&["exec", "-c", "runtime.history()"]);
+    assert_eq!(crate::support::succeed(elsewhere.current_dir(home.path("MCPs"))), "[]\n");
+}
