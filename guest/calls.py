@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 from .channel import channel, decode
 from .encoding import encode, explain_failure
 from .errors import RecordedError, ToolError
-from .latest import latest
+from .latest import latest, result_of
 from .ownership import current_owner
 from .results import RecordedWrite, ToolResult
 from .slots import Slots
@@ -45,7 +45,7 @@ class ToolCall(Coroutine[Any, Any, ToolResult]):
     def __init__(
         self, server: str, tool: str, arguments: Mapping[str, Any], *, raise_errors: bool
     ) -> None:
-        self._name = f"{server}.{tool}"
+        self._server, self._tool, self._name = server, tool, f"{server}.{tool}"
         arguments = with_files(server, tool, arguments)
         try:
             # Encoded now, so that a loop which reuses one dict sends what it held at each call.
@@ -73,10 +73,10 @@ class ToolCall(Coroutine[Any, Any, ToolResult]):
             return RecordedWrite(str(error))  # type: ignore[return-value]  # stands in for a result
         finally:
             slots.release()
-        result = ToolResult(decode(answer))
+        result = result_of(self._server, self._tool, decode(answer))
         if self._raise_errors and result["isError"]:
             raise ToolError(f"{self._name} failed: {result.text or result.data}", result)
-        latest.keep(number, self._name, answer)
+        latest.keep(number, self._server, self._tool, answer)
         current_run.unread_pages.observe(self._name, self._target, result)
         return result
 

@@ -1,12 +1,14 @@
 """The session's latest tool results, and what a run that misread one is told about them."""
 
 import contextlib
+import functools
 import itertools
 import threading
 from collections import deque
 from typing import NamedTuple
 
-from .channel import decode
+from .channel import decode, query_sync
+from .errors import MCPError
 from .interrupts import interrupts
 from .results import ToolResult
 from .shapes import common_shape
@@ -22,9 +24,36 @@ _MISREADINGS = (KeyError, TypeError, IndexError, AttributeError)
 
 class _Kept(NamedTuple):
     number: int
-    name: str
+    server: str
+    tool: str
     # As it arrived, so that its size is known and code cannot have changed it.
     payload: bytes
+
+    @property
+    def name(self) -> str:
+        return f"{self.server}.{self.tool}"
+
+
+def result_of(server: str, tool: str, answer: object) -> ToolResult:
+    """The result of a call, which can find out whether prose is unusual for its tool."""
+    result = ToolResult(answer)
+    result.tool_gives_json = functools.partial(_gives_json, server, tool)
+    return result
+
+
+def _gives_json(server: str, tool: str) -> bool:
+    # The host knows the tool's schema and earlier sessions, but not JSON that is packed in a text.
+    with contextlib.suppress(MCPError):
+        if query_sync("tool_help", server=server, tool=tool)["gives_json"]:
+            return True
+    return latest.has_json_from(f"{server}.{tool}")
+
+
+def _has_json(payload: bytes) -> bool:
+    try:
+        return isinstance(ToolResult(decode(payload)).json(), (list, dict))
+    except ValueError:
+        return False
 
 
 def _plain(name: str) -> str:
@@ -69,17 +98,22 @@ class _LatestResults:
         self._bytes = 0
         self._first_of_run = 0
         self._lock = threading.Lock()
+        self._tools_with_json: set[str] = set()
+        # The numbers of the kept results that are known to have none.
+        self._without_json: set[int] = set()
 
     def begin_run(self) -> None:
         self._first_of_run = next(self.numbers)
 
-    def keep(self, number: int, name: str, payload: bytes) -> None:
+    def keep(self, number: int, server: str, tool: str, payload: bytes) -> None:
         with interrupts, self._lock:
             kept = self._kept
-            kept.append(_Kept(number, name, payload))
+            kept.append(_Kept(number, server, tool, payload))
             self._bytes += len(payload)
             while len(kept) > _MOST_RESULTS or (self._bytes > _MOST_BYTES and len(kept) > 1):
-                self._bytes -= len(kept.popleft().payload)
+                oldest = kept.popleft()
+                self._bytes -= len(oldest.payload)
+                self._without_json.discard(oldest.number)
 
     def _in_order_of_calls(self) -> list[_Kept]:
         with interrupts, self._lock:
@@ -88,17 +122,29 @@ class _LatestResults:
     def results(self, tool: str | None) -> list[ToolResult]:
         kept = self._in_order_of_calls()
         chosen = (it for it in kept if tool is None or _is_called(it.name, tool))
-        return [ToolResult(decode(it.payload)) for it in chosen]
+        return [result_of(it.server, it.tool, decode(it.payload)) for it in chosen]
+
+    def has_json_from(self, name: str) -> bool:
+        """Whether that tool has returned a list or an object. No result is parsed twice for it."""
+        wanted = _plain(name)
+        for kept in self._in_order_of_calls():
+            if wanted in self._tools_with_json:
+                break
+            if kept.number not in self._without_json and _plain(kept.name) == wanted:
+                if _has_json(kept.payload):
+                    self._tools_with_json.add(wanted)
+                else:
+                    self._without_json.add(kept.number)
+        return wanted in self._tools_with_json
 
     def notes_on(self, error: BaseException) -> list[str]:
         if not _is_misreading(error):
             return []
         # The tool called last comes last.
         payloads: dict[str, list[bytes]] = {}
-        for number, name, payload in self._in_order_of_calls():
-            if number > self._first_of_run:
-                payloads[name] = payloads.pop(name, [])
-                payloads[name].append(payload)
+        for kept in self._in_order_of_calls():
+            if kept.number > self._first_of_run:
+                payloads[kept.name] = [*payloads.pop(kept.name, []), kept.payload]
         names = list(payloads)[-_TOOLS_IN_NOTES:]
         notes = [_describe(name, payloads[name]) for name in names]
         if names:

@@ -75,6 +75,8 @@ class ToolResult(dict[str, Any]):
     """The MCP result as the server sent it. A key that it lacks is looked up in `.data`."""
 
     _BLOCKS = "content"
+    # On the result of a call: whether its tool declares JSON, or has returned some.
+    tool_gives_json: Callable[[], bool] | None = None
 
     def __init__(self, result: Any = ()) -> None:
         super().__init__(result)
@@ -199,11 +201,21 @@ class ToolResult(dict[str, Any]):
 
     @property
     def rows(self) -> list[Any]:
-        """`.json()` as a list, whether the tool gave no item, one or many."""
+        """`.json()` as a list, whether the tool gave no item, one or many.
+
+        Prose gives one row for each block, unless it is a failure or the tool usually gives JSON.
+        """
         try:
             value = self.json()
         except ValueError:
-            return [text for text in self._texts() if text]
+            texts = [text for text in self._texts() if text]
+            is_prose = bool(texts) or super().get("structuredContent") is not None
+            if is_prose and (self["isError"] or (self.tool_gives_json and self.tool_gives_json())):
+                raise ValueError(
+                    "the tool gave prose in place of its rows, which is usually an error; "
+                    f"`.text` has it: {str(gist(self))[:300]!r}"
+                ) from None
+            return texts
         return [] if value is None else value if isinstance(value, list) else [value]
 
 

@@ -52,10 +52,67 @@ fn data_json_and_rows_of_every_shape() {
         receive(&mut client, &result);
         assert_eq!(client.value("[r.data, r.json(), r.rows]"), expected, "{result}");
     }
+}
+
+#[test]
+fn prose_is_rows_from_a_tool_that_gives_no_json() {
+    let home = Home::with_stub();
+    let mut client = home.start();
     for prose in [&[][..], &["no rows"], &["ann", "bob"], &["1,200"], &["..."]] {
         receive(&mut client, &texts(prose));
         assert_eq!(client.value("[r.data, r.rows]"), json!([prose.join("\n"), prose]));
         client.run("r.json()").fails_with("neither JSON nor a Python literal, so use `.text`");
+    }
+}
+
+const NOT_ROWS: &str = "prose in place of its rows";
+
+#[test]
+fn prose_is_not_rows_from_a_tool_that_has_given_json() {
+    let error = texts(&["Database error: no such table"]);
+    for (earlier, is_remembered) in [
+        (texts(&[r#"[{"a": 1}]"#]), true),
+        (texts(&["[{'a': 1}]"]), false),
+        (structured(&["[1]"], json!({"content": "[1]"})), false),
+    ] {
+        let home = Home::with_stub();
+        let mut client = home.start();
+        receive(&mut client, &earlier);
+        receive(&mut client, &error);
+        for rows in ["r.rows", "runtime.last_results()[-1].rows"] {
+            client.run(rows).fails_with(NOT_ROWS).fails_with("no such table");
+        }
+        receive(&mut client, &texts(&[]));
+        assert_eq!(client.ok("r.rows"), "[]");
+        if is_remembered {
+            let mut later = home.start();
+            receive(&mut later, &error);
+            later.run("r.rows").fails_with(NOT_ROWS);
+        }
+    }
+}
+
+#[test]
+fn prose_is_not_rows_from_a_tool_that_declares_json_or_reports_a_failure() {
+    let wrapping = |kind| json!({"type": "object", "properties": {"result": {"type": kind}}});
+    for (schema, is_error, raises) in [
+        (json!({"type": "object"}), false, true),
+        (wrapping("array"), false, true),
+        (wrapping("string"), false, false),
+        (wrapping("string"), true, true),
+    ] {
+        let tools = json!([{"name": "verbatim", "inputSchema": {}, "outputSchema": schema}]);
+        let home = Home::new().server_with_tools("stub", &tools);
+        let mut result = texts(&["Try later"]);
+        result["isError"] = is_error.into();
+        let arguments = json!({"json_text": result.to_string()});
+        let code = format!("(await runtime.call_tool('stub', 'verbatim', {arguments})).rows");
+        let reply = home.start().run(&code);
+        if raises {
+            reply.fails_with(NOT_ROWS);
+        } else {
+            assert_eq!(reply.success(), "['Try later']");
+        }
     }
 }
 
