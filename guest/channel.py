@@ -13,7 +13,7 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable
-from typing import Any, Literal, cast
+from typing import Any, cast
 
 from .encoding import encode
 from .errors import MCPError, PolicyError, RecordedError, RunEndedError
@@ -21,8 +21,7 @@ from .interrupts import interrupts
 from .late import asyncio
 from .protocol import GuestTag, HostTag, Query
 
-# "ended" never crosses the channel: it releases a request that a run left waiting.
-Frame = tuple[HostTag | Literal[b"ended"], int, bytes]
+Frame = tuple[HostTag, int, bytes]
 
 _READ_SIZE = 1 << 16
 EXIT_CHANNEL_LOST = 250

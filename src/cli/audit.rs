@@ -6,9 +6,8 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{Format, printer};
-use crate::audit::prune;
 use crate::audit::query::{self, Filter, Kind};
-use crate::audit::time_of;
+use crate::audit::{prune, time_of};
 use crate::base::problem::{Problem, Result};
 use crate::base::text;
 use crate::settings::Settings;

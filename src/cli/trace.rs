@@ -5,9 +5,8 @@ use std::process::ExitCode;
 use serde_json::Value;
 
 use super::{Format, printer};
-use crate::audit::calls;
 use crate::audit::query::{self, RecordedRun};
-use crate::audit::time_of;
+use crate::audit::{calls, time_of};
 use crate::base::problem::{Problem, Result};
 use crate::base::text;
 use crate::settings::Settings;

@@ -1,10 +1,9 @@
 //! Open requests, each with a page on which it is seen whole and answered.
 
-use axum::Extension;
-use axum::Form;
 use axum::extract::{Path, Query};
 use axum::http::StatusCode;
 use axum::response::Redirect;
+use axum::{Extension, Form};
 use jiff::Timestamp;
 use maud::{Markup, html};
 use serde::{Deserialize, Serialize};

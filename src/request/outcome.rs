@@ -93,6 +93,10 @@ pub struct Outcome {
     pub servers: Vec<String>,
     pub timeout_seconds: Option<u64>,
     pub writes: Vec<Writes>,
+    /// Whether the reply's text leaves `writes` to the structured fields. Programs parse the text
+    /// of a run that printed something, so it stays as printed if every write completed.
+    #[serde(skip)]
+    pub is_output_alone: bool,
     /// Those of the session's earlier runs whose replies were lost. Set only for one reply.
     #[serde(skip)]
     pub earlier_writes: Vec<Writes>,
@@ -159,7 +163,8 @@ impl Outcome {
 
     /// What the reader must know beyond the output: its files, what it wrote, and the notes.
     pub fn remarks(&self) -> Vec<String> {
-        let writes = self.writes.iter().map(|writes| format!("writes: {writes}"));
+        let writes = self.writes.iter().filter(|_| !self.is_output_alone);
+        let writes = writes.map(|writes| format!("writes: {writes}"));
         let earlier = self.earlier_writes.iter().map(|writes| format!("earlier writes: {writes}"));
         let files = self.files.iter();
         let files = files.map(|file| {

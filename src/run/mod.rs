@@ -220,11 +220,11 @@ impl Runner {
         }
         outcome.notes.extend(scope.take_notes());
         outcome.notes.extend(state.sandbox.take_folder_notes(outcome.status != Status::Success));
-        let writes = job.live.writes.summary();
-        if outcome.status != Status::Success || writes.iter().any(|writes| writes.in_flight > 0) {
-            outcome.writes = writes;
-        }
-        if outcome.status != Status::Success || !outcome.has_output() {
+        outcome.writes = job.live.writes.summary();
+        outcome.is_output_alone = outcome.status == Status::Success
+            && outcome.has_output()
+            && outcome.writes.iter().all(|writes| writes.in_flight + writes.failed == 0);
+        if !outcome.is_output_alone {
             outcome.notes.extend(gateway.planner.take_skips());
         }
         if outcome.status != Status::Success {

@@ -38,6 +38,7 @@ pub enum HostTag {
     Error,
     Refused,
     Recorded,
+    Ended,
 }
 
 #[derive(Debug, PartialEq)]
@@ -183,6 +184,7 @@ impl HostFrame<'_> {
                 let tag = match problem.kind {
                     ProblemKind::Denied => HostTag::Refused,
                     ProblemKind::Deferred => HostTag::Recorded,
+                    ProblemKind::RunEnded => HostTag::Ended,
                     _ => HostTag::Error,
                 };
                 (tag, id, json::encode_bytes(&problem.to_string()))

@@ -122,7 +122,7 @@ async fn keep(run: &mut RunHandle, store: &JobStore) -> JobRecord {
     loop {
         tokio::select! {
             event = run.next() => if let RunEvent::Finished(outcome) = event {
-                let outcome = Outcome { writes: run.live.writes.summary(), ..outcome };
+                let outcome = Outcome { is_output_alone: false, ..outcome };
                 return JobRecord { outcome, ..record };
             },
             _ = ticks.tick() => {

@@ -1,8 +1,12 @@
 //! A write belongs to the run and the plan that started its work, however late it is made.
 
+use std::collections::BTreeSet;
+
+use proptest::prelude::Rng;
+use proptest::test_runner::{RngAlgorithm, TestRng};
 use serde_json::json;
 
-use crate::support::{Client, Home, assert_contains};
+use crate::support::{Client, Home, Reply, assert_contains, eventually};
 
 /// Each `via_…` hands the coroutine function `work` over, and returns something to await.
 const WAYS: &str = "
@@ -173,7 +177,10 @@ fn work_that_a_later_run_gives_to_a_lasting_pool_goes_through_and_is_counted() {
     let mut client = start(&home);
     // The pools' threads are started by another run, and inside a block.
     client.ok("go.set()\nwith runtime.plan(): await outcomes([way(write_when(go, 1)) for way in WAYS * 8])");
-    client.ok("_ = await outcomes([way(write_when(go, 2)) for way in WAYS * 2])");
+    let silent = client.ok("_ = await outcomes([way(write_when(go, 2)) for way in WAYS])");
+    assert_eq!(silent, "Success (no output)\nwrites: stub.write: 8 completed");
+    let printing = client.run("await outcomes([way(write_when(go, 2)) for way in WAYS])");
+    assert_eq!((&*printing.text, counted(&printing, "writes")), ("['done']", (8, 8)));
     assert_eq!(home.journal("stub", "write"), ["2"; 16]);
 }
 
@@ -183,4 +190,88 @@ fn a_write_whose_owner_cannot_be_told_is_refused() {
     let code = "import _thread\ngo.set(); run, future = settling(write_when(go, 1))\n_thread.start_new_thread(run, ())\nawait outcomes([future])";
     assert_contains(&start(&home).ok(code), "the run that started its code cannot be told");
     assert_eq!(home.journal("stub", "write"), [""; 0]);
+}
+
+/// The least and the most writes that the server may have received, going by the reply.
+fn counted(reply: &Reply, field: &str) -> (usize, usize) {
+    let count = |kind: &str| reply.fields[field][0][kind].as_u64().unwrap_or(0) as usize;
+    (count("completed"), count("completed") + count("inFlight"))
+}
+
+/// Every write's ID is `RUN:PLACE:N`, where the place is `free`, `applied` or `unapplied`.
+const RANDOM_RUN: &str = "
+import itertools, random, time
+async def scatter(rng, label, depth, ids=itertools.count()):
+    async def work(rng):
+        for _ in range(rng.randrange(1, 4)):
+            await asyncio.sleep(rng.choice([0, 0, 0.002, 0.03]))
+            if rng.random() < 0.3: await mcp_stub.echo()
+            if rng.random() < 0.05: raise KeyError
+            await mcp_stub.write(id=f'{label}:{next(ids)}')
+        if depth and rng.random() < 0.4: await scatter(rng, label, depth - 1)
+    # A pool's worker must not wait for work that is queued behind it.
+    ways = WAYS if depth else [via_task, via_thread]
+    handles = [rng.choice(ways)(lambda seed=rng.random(): work(random.Random(seed))) for _ in range(rng.randrange(1, 6))]
+    await asyncio.gather(*(asyncio.wrap_future(it) for it in handles if rng.random() < 0.7))
+async def random_run(seed):
+    rng = random.Random(seed)
+    for _ in range(rng.randrange(1, 4)):
+        place = rng.choice(['free', 'applied', 'unapplied'])
+        try:
+            if place == 'free':
+                await scatter(rng, f'{seed}:free', 1)
+                continue
+            with runtime.plan() as plan: await scatter(rng, f'{seed}:{place}', 1)
+            if place == 'applied': await plan.apply(check=False)
+        except KeyError:
+            if rng.random() < 0.5: raise
+";
+
+#[test]
+fn random_runs_send_only_free_or_applied_writes_and_count_each_in_a_reply() {
+    let home = Home::with_concurrent_stub(16);
+    let mut client = start(&home);
+    client.ok(RANDOM_RUN);
+    let mut rng = TestRng::from_seed(RngAlgorithm::ChaCha, &[24; 32]);
+    let received = |run: usize| {
+        let ids = home.journal("stub", "write");
+        ids.iter().filter(|id| id.starts_with(&format!("{run}:"))).count()
+    };
+    let mut counts = Vec::new();
+    let mut endings = BTreeSet::new();
+    for run in 0..60 {
+        let reply = match rng.next_u32() % 12 {
+            // The timeout comes in the middle of a late wave of work.
+            0 => {
+                let code = format!("time.sleep(0.95); await random_run({run}); time.sleep(9)");
+                client.call(json!({"code": code, "timeout": 1}))
+            }
+            1 | 2 => {
+                let code = format!(
+                    "await mcp_stub.write(id='{run}:free:first')\nawait random_run({run}); await asyncio.sleep(60)"
+                );
+                let id = client.begin(json!({"code": code}));
+                eventually("the run has begun to write", || received(run) > 0);
+                client.cancel(id);
+                endings.insert("cancelled".to_owned());
+                counts.push(counted(&client.run("pass"), "earlierWrites"));
+                continue;
+            }
+            _ => client.run(&format!("await random_run({run})")),
+        };
+        endings.insert(reply.status().to_owned());
+        counts.push(counted(&reply, "writes"));
+    }
+    // Whatever is left over gets its chance to write.
+    client.ok("await asyncio.sleep(0.3); executor.shutdown(); pool.close(); pool.join()");
+    client.finish();
+
+    assert_eq!(Vec::from_iter(endings), ["cancelled", "error", "success", "timeout"]);
+    let ids = home.journal("stub", "write");
+    let places = BTreeSet::from_iter(ids.iter().map(|id| id.split(':').nth(1).unwrap()));
+    assert_eq!(Vec::from_iter(places), ["applied", "free"]);
+    assert_eq!(BTreeSet::from_iter(&ids).len(), ids.len(), "a write was repeated");
+    for (run, (least, most)) in counts.into_iter().enumerate() {
+        assert!((least..=most).contains(&received(run)), "run {run}: {} of {least}", received(run));
+    }
 }

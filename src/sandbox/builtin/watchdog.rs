@@ -4,10 +4,9 @@
 //! timer that counts the interpreter's processor time, so an idle sandbox costs nothing.
 #![allow(unsafe_code)]
 
-use std::fs;
-use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
+use std::{fs, io};
 
 use super::root::SCRATCH;
 
