@@ -6,14 +6,14 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use tokio::io::{AsyncReadExt, BufReader};
 
+use crate::base::framing::{Bookmark, EventReader, Line, LineReader, Pool, rpc};
 use crate::catalog::shape::reading::Reader;
 use crate::catalog::shape::{Vocabulary, result};
 use crate::catalog::signature;
-use crate::outputs::Name;
-use crate::packages::Requirement;
-use crate::policy::{Policy, Subject};
+use crate::consent::policy::{Policy, Subject};
+use crate::files::outputs::Name;
+use crate::files::packages::Requirement;
 use crate::sandbox::frames::GuestFrame;
-use crate::wire::{Bookmark, EventReader, Line, LineReader, Pool, rpc};
 
 type Check = fn(&[u8]);
 
@@ -22,7 +22,7 @@ pub const PARSERS: [(&str, Check); 8] = [
     ("frames", check_frames),
     ("packets", crate::sandbox::properties::check_packets),
     ("answers", check_answers),
-    ("config", |bytes| _ = crate::discovery::read_in_every_dialect(bytes)),
+    ("config", |bytes| _ = crate::config::discovery::read_in_every_dialect(bytes)),
     ("openapi", crate::upstream::properties::check_description),
     ("shapes", check_shapes),
     ("words", check_words),
@@ -76,7 +76,7 @@ fn check_shapes(bytes: &[u8]) {
 /// What code may send as a query, a file's name or a package.
 fn check_words(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
-    crate::meaning::properties::check_tokens(&text);
+    crate::catalog::embedding::properties::check_tokens(&text);
     if let Ok(name) = Name::proposed(&text).map(|name| name.to_string()) {
         assert!(!name.contains(['/', '\0', '\n']) && name != ".." && name.len() <= 255, "{name}");
         assert!(Name::existing(&name).is_some(), "{name}");
@@ -89,7 +89,7 @@ fn check_words(bytes: &[u8]) {
 
 /// A plan's journal, and the policy.
 fn check_stored(bytes: &[u8]) {
-    crate::plan::properties::check_journal(bytes);
+    crate::plans::properties::check_journal(bytes);
     let Ok(policy) = Policy::parse(&String::from_utf8_lossy(bytes)) else { return };
     let subject = Subject {
         server: "a-b",
@@ -113,7 +113,7 @@ mod tests {
     use proptest::test_runner::RngSeed;
     use serde_json::{Value, json};
 
-    use crate::catalog::alias::Aliases;
+    use crate::base::alias::Aliases;
     use crate::catalog::signature::signature;
     use crate::sandbox::output::{Output, Stream};
 
@@ -165,7 +165,7 @@ mod tests {
         fn truncation_keeps_both_ends_and_accounts_for_every_character(
             unit in "[aé天😀]{1,9}", repeats in 0..1500_usize, chunk in 1..5000_usize, limit in 1..200_usize,
         ) {
-            let (text, output) = (unit.repeat(repeats), Output::new(limit, crate::telemetry::secrets::Secrets::configured()));
+            let (text, output) = (unit.repeat(repeats), Output::new(limit, crate::base::secrets::Secrets::configured()));
             text.as_bytes().chunks(chunk).for_each(|bytes| output.push(Stream::Stdout, bytes));
             let (shown, total) = (output.take().stdout, text.chars().count());
             match shown.split('\n').collect::<Vec<_>>()[..] {

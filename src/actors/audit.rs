@@ -8,9 +8,9 @@ use ractor::Actor;
 use super::{Handled, Ref, fault, remind, report_to};
 use crate::audit::{AuditQueue, Wake};
 use crate::base::problem::Result;
+use crate::base::settings::Settings;
 use crate::base::sync::{self, Task};
 use crate::messages::Address;
-use crate::settings::Settings;
 
 const GATHERING: Duration = Duration::from_millis(20);
 

@@ -10,13 +10,13 @@ use tokio::sync::watch;
 
 use super::{Handled, Ref, fault, remind, report_to};
 use crate::base::problem::{Problem, Result};
+use crate::base::request::{Origin, child_span};
+use crate::base::settings::Settings;
 use crate::base::sync::{self, Lock, Task};
-use crate::discovery::watch::Watch;
-use crate::discovery::{self, Discovery, Files, Footprint};
-use crate::folders::Folders;
-use crate::policy::Rules;
-use crate::request::{Origin, child_span};
-use crate::settings::Settings;
+use crate::config::discovery::watch::Watch;
+use crate::config::discovery::{self, Discovery, Files, Footprint};
+use crate::consent::policy::Rules;
+use crate::files::grants::Folders;
 
 /// Lets a burst of events, as from one save, become one scan.
 const DEBOUNCE: Duration = Duration::from_millis(100);

@@ -9,10 +9,10 @@ use tokio::sync::oneshot;
 use tracing::Instrument;
 
 use super::{Handled, Ref, fault, report_to};
+use crate::base::request::outcome::Outcome;
 use crate::base::sync::Task;
 use crate::messages::session::{Run, SessionMessage};
 use crate::messages::session_state::SessionState;
-use crate::request::outcome::Outcome;
 use crate::run::Runner;
 
 pub enum ExecutionMessage {

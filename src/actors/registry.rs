@@ -12,8 +12,8 @@ use super::upstream::Upstream;
 use super::{Handled, Ref, fault, remind};
 use crate::base::backoff::Backoff;
 use crate::base::sync::{self, Lock, Task};
-use crate::directory::{Directory, Server, ServerStatus, assign_aliases};
-use crate::discovery::Discovery;
+use crate::catalog::servers::{Directory, Server, ServerStatus, assign_aliases};
+use crate::config::discovery::Discovery;
 use crate::messages::upstream::UpstreamMessage;
 use crate::upstream::Connector;
 

@@ -9,12 +9,12 @@ use tokio::sync::watch;
 use super::execution::Execution;
 use super::{Handled, Ref, fault, report_to};
 use crate::audit::RunDetails;
+use crate::base::request::outcome::{Outcome, Status};
 use crate::base::sync::Task;
-use crate::job;
+use crate::jobs;
 use crate::messages::session::{Run, SessionMessage};
 use crate::messages::session_state::{EndReason, SessionState};
 use crate::messages::sessions::SessionsMessage;
-use crate::request::outcome::{Outcome, Status};
 use crate::run::Runner;
 
 pub struct Session {
@@ -129,7 +129,7 @@ impl Session {
         };
         for Run { trail, reply, .. } in state.queue.drain(..).map(|run| *run) {
             let _ = self.sessions.send_message(SessionsMessage::RunFinished(self.name.clone()));
-            let refusal = Outcome::failure(Status::Error, &job::session_is_busy(&id));
+            let refusal = Outcome::failure(Status::Error, &jobs::session_is_busy(&id));
             tokio::spawn(async move {
                 trail.finish(&refusal, RunDetails::default()).await;
                 reply.send(refusal).is_ok()

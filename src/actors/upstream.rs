@@ -11,17 +11,18 @@ use tokio::sync::watch;
 use super::{Handled, Ref, fault, report_to};
 use crate::base::backoff::Backoff;
 use crate::base::problem::{Problem, Result};
+use crate::base::request::{Origin, child_span};
+use crate::base::secrets::Secrets;
+use crate::base::settings::Settings;
 use crate::base::sync::{self, Task};
-use crate::catalog::{ToolSet, cache};
-use crate::directory::health::HealthFile;
-use crate::directory::{Activity, Server, ServerStatus};
-use crate::discovery::Definition;
+use crate::catalog::cache;
+use crate::catalog::servers::health::HealthFile;
+use crate::catalog::servers::{Activity, Server, ServerStatus};
+use crate::config::discovery::Definition;
 use crate::messages::Reply;
 use crate::messages::upstream::{Link, Purpose, UpstreamEvent, UpstreamMessage};
-use crate::request::{Origin, child_span};
-use crate::settings::Settings;
 use crate::telemetry;
-use crate::telemetry::secrets::Secrets;
+use crate::upstream::tools::ToolSet;
 use crate::upstream::{Connection, Connector, Era};
 
 /// After this many failures in a row, only a use or a new definition starts the server again.

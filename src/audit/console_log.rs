@@ -1,9 +1,9 @@
 //! Reads back the console log, which every bridge appends to.
 
 use super::query;
+use crate::base::alias::alias_of;
+use crate::base::settings::Settings;
 use crate::base::text;
-use crate::catalog::alias::alias_of;
-use crate::settings::Settings;
 
 /// The latest `count` lines that [`selects`] picks, oldest first.
 pub fn latest(settings: &Settings, server: Option<&str>, count: usize) -> Vec<String> {

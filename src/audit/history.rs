@@ -5,9 +5,9 @@ use serde_json::Value;
 
 use super::lines::LONGEST_TEXT;
 use super::query::{self, Filter, Kind};
+use crate::base::secrets::MARKER;
+use crate::base::settings::Settings;
 use crate::base::text;
-use crate::settings::Settings;
-use crate::telemetry::secrets::MARKER;
 
 const MOST_RUNS: usize = 200;
 

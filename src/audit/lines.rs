@@ -7,11 +7,11 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::record::{Arguments, Call, CallEnd, Finding, FinishedRun, Record};
+use crate::audit::ChangeKind;
+use crate::base::request::outcome::Status;
+use crate::base::request::{RequestId, random_id};
+use crate::base::secrets::Secrets;
 use crate::base::text;
-use crate::request::outcome::Status;
-use crate::request::{RequestId, random_id};
-use crate::store::ChangeKind;
-use crate::telemetry::secrets::Secrets;
 
 pub(super) const LONGEST_TEXT: usize = 32_000;
 const LONGEST_DETAIL: usize = 2000;

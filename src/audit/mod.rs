@@ -1,6 +1,7 @@
 //! The audit trail: records in, JSON lines on disk, and the readers of those.
 
 pub mod calls;
+mod change;
 pub mod console_log;
 pub mod history;
 mod lines;
@@ -14,6 +15,7 @@ pub mod totals;
 mod trail;
 mod writer;
 
+pub use self::change::{Change, ChangeKind};
 pub use self::lines::time_of;
 pub use self::queue::{AuditQueue, Wake};
 pub use self::record::{Arguments, Call, CallEnd, Finding, Record};

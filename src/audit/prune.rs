@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use super::lines::time_of;
 use super::query::Kind;
 use crate::base::problem::{During, Result};
-use crate::settings::Settings;
+use crate::base::settings::Settings;
 
 /// Returns how many records were deleted.
 pub fn before(settings: &Settings, cutoff: Timestamp) -> Result<usize> {

@@ -12,9 +12,9 @@ use serde_json::Value;
 use super::calls;
 use super::lines::{Destination, time_of};
 use super::reverse::ReverseLines;
+use crate::base::alias::alias_of;
 use crate::base::log_file;
-use crate::catalog::alias::alias_of;
-use crate::settings::Settings;
+use crate::base::settings::Settings;
 
 #[derive(Debug, Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Kind {

@@ -8,9 +8,9 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use super::Record;
 use super::recent::Recent;
 use super::writer::Writer;
+use crate::base::secrets::Secrets;
+use crate::base::settings::Settings;
 use crate::base::sync::Lock;
-use crate::settings::Settings;
-use crate::telemetry::secrets::Secrets;
 
 const CAPACITY: usize = 1024;
 /// A finished run's record is far larger than the others.

@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize, Serializer};
 
 use super::lines::clean;
 use super::{Call, CallEnd, Record};
+use crate::base::request::RequestId;
+use crate::base::request::outcome::Status;
+use crate::base::secrets::Secrets;
 use crate::base::text;
-use crate::request::RequestId;
-use crate::request::outcome::Status;
-use crate::telemetry::secrets::Secrets;
 
 const KEPT: usize = 1000;
 const LONGEST_TEXT: usize = 200;

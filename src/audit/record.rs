@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use crate::request::RequestId;
-use crate::request::outcome::{DeliveredFile, Outcome};
+use crate::base::request::RequestId;
+use crate::base::request::outcome::{DeliveredFile, Outcome};
 
 /// More than is shown, so that a secret at the cut is still recognised.
 const KEPT_ARGUMENT_BYTES: usize = 8192;

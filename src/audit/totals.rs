@@ -10,8 +10,8 @@ use jiff::civil::Date;
 use serde::Deserialize;
 
 use super::query::Kind;
-use crate::request::outcome::Status;
-use crate::settings::Settings;
+use crate::base::request::outcome::Status;
+use crate::base::settings::Settings;
 
 #[derive(Clone, Copy, Default)]
 pub struct Total {

@@ -9,11 +9,11 @@ use tokio::sync::oneshot;
 
 use super::record::FinishedRun;
 use super::{AuditQueue, Record};
+use crate::audit::Change;
 use crate::base::problem::Problem;
+use crate::base::request::RequestId;
+use crate::base::request::outcome::{Outcome, Status};
 use crate::base::text;
-use crate::request::RequestId;
-use crate::request::outcome::{Outcome, Status};
-use crate::store::Change;
 use crate::telemetry::metrics;
 
 /// What only a run that reached a sandbox has.

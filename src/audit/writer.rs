@@ -11,9 +11,9 @@ use serde_json::Value;
 use super::Record;
 use super::lines::{Destination, Lines};
 use crate::base::log_file::LogFile;
+use crate::base::secrets::Secrets;
+use crate::base::settings::Settings;
 use crate::base::{json, text};
-use crate::settings::Settings;
-use crate::telemetry::secrets::Secrets;
 
 /// Sessions and days come and go, and their files must not stay open for ever.
 const MOST_OPEN_FILES: usize = 16;

@@ -1,11 +1,16 @@
 //! What any part may use, and what knows of no other part.
 
+pub mod alias;
 pub mod backoff;
 pub mod files;
+pub mod framing;
 pub mod json;
 pub mod limits;
 pub mod log_file;
 pub mod problem;
+pub mod request;
+pub mod secrets;
+pub mod settings;
 pub mod shelf;
 pub mod sync;
 pub mod text;

@@ -7,10 +7,10 @@ use indexmap::IndexMap;
 use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 
-use super::schema::{Walk, omits_null, variants};
-use super::{Tool, alias};
 use crate::base::problem::{During, Problem, Result};
-use crate::base::text;
+use crate::base::{alias, text};
+use crate::upstream::tools::Tool;
+use crate::upstream::tools::schema::{Walk, omits_null, variants};
 
 /// The argument with which `runtime.all_pages` follows a `Link` header. No signature shows it.
 pub const NEXT_PAGE: &str = "_next_page";

@@ -7,10 +7,10 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{Introduction, ToolSet, Withheld};
+use crate::base::secrets::Secrets;
 use crate::base::{files, json, text};
-use crate::discovery::{Definition, Endpoint};
-use crate::telemetry::secrets::Secrets;
+use crate::config::discovery::{Definition, Endpoint};
+use crate::upstream::tools::{Introduction, ToolSet, Withheld};
 
 const FORMAT_VERSION: u32 = 1;
 

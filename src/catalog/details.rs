@@ -5,9 +5,10 @@ use std::collections::HashMap;
 use indexmap::IndexSet;
 use serde_json::Value;
 
-use super::schema::{self, Field, Walk, items, variants};
 use super::terms::words;
-use super::{Tool, verbs};
+use super::verbs;
+use crate::upstream::tools::Tool;
+use crate::upstream::tools::schema::{self, Field, Walk, items, variants};
 
 const INNER_FIELD: f32 = 0.2;
 const CHOICE: f32 = 0.3;

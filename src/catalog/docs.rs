@@ -3,11 +3,11 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Tool;
 use super::brevity::{LAST_FULL_STEP, LAST_SUMMARY_STEP, STEPS, WHOLE};
 use super::shape::Shape;
 use super::signature::Signature;
 use crate::base::{json, text};
+use crate::upstream::tools::Tool;
 
 /// A longer signature is shortened, as far as its kind of [`Detail`] allows.
 const SIGNATURE_CHARS: usize = 1000;

@@ -8,8 +8,9 @@ use serde_json::Value;
 
 use super::details::Details;
 use super::terms::{spelled_out, words};
-use super::{Tool, schema, verbs};
+use super::verbs;
 use crate::base::text;
+use crate::upstream::tools::{Tool, schema};
 
 const TOOL_NAME: f32 = 5.0;
 const SERVER_NAME: f32 = 2.0;
@@ -257,7 +258,7 @@ mod tests {
     use serde_json::value::to_raw_value;
 
     use super::*;
-    use crate::catalog::ToolSet;
+    use crate::upstream::tools::ToolSet;
 
     fn index(tools: &[(&str, &str)]) -> Index {
         let definitions = tools.iter().map(|(name, description)| {

@@ -5,10 +5,10 @@ use std::collections::HashMap;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::alias;
 use super::brevity::{Brevity, WHOLE};
-use super::schema::{Field, Walk, fields, items, variants};
 use super::shape::Shape;
+use crate::base::alias;
+use crate::upstream::tools::schema::{Field, Walk, fields, items, variants};
 
 /// Past these, a signature says `...`; the full schema is there for whoever needs it.
 const MOST_INNER_FIELDS: usize = 12;

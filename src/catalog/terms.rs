@@ -1,5 +1,7 @@
 //! Splits names, descriptions and queries into the words that search compares.
 
+use crate::base::alias::camel_case_parts;
+
 #[rustfmt::skip]
 const STOP_WORDS: &[&str] = &[
     "a", "about", "all", "also", "an", "and", "any", "are", "as", "at", "be", "been", "by", "can",
@@ -42,19 +44,6 @@ pub fn spelled_out(name: &str) -> String {
 /// Chinese, Japanese and Korean.
 fn is_unspaced(character: char) -> bool {
     matches!(character, '\u{3040}'..='\u{30ff}' | '\u{3400}'..='\u{9fff}' | '\u{ac00}'..='\u{d7af}')
-}
-
-pub fn camel_case_parts(word: &[char]) -> Vec<&[char]> {
-    let is_lower =
-        |position: usize| word.get(position).is_some_and(|character| character.is_lowercase());
-    // `HTTPServer` splits before its `S`, and `URLs` does not split.
-    let starts_part = |position: &usize| {
-        word[*position].is_uppercase()
-            && (is_lower(position - 1) || is_lower(position + 1) && is_lower(position + 2))
-    };
-    let bounds: Vec<_> =
-        [0].into_iter().chain((1..word.len()).filter(starts_part)).chain([word.len()]).collect();
-    bounds.windows(2).map(|pair| &word[pair[0]..pair[1]]).collect()
 }
 
 #[cfg(test)]

@@ -3,8 +3,8 @@
 use boon::{Compiler, SchemaIndex, Schemas, SchemeUrlLoader, ValidationError};
 use serde_json::{Value, json};
 
-use super::Tool;
 use crate::base::text;
+use crate::upstream::tools::Tool;
 
 const LOCATION: &str = "mem:///input";
 

@@ -5,12 +5,12 @@ use std::process::ExitCode;
 use super::install::{carry_out, register, registration};
 use super::printer;
 use crate::base::problem::{Problem, Result};
+use crate::base::settings::Settings;
 use crate::base::text::{counted, escape_controls};
-use crate::discovery::adopted::Adopted;
-use crate::discovery::{self, Discovery, Files, Scan};
-use crate::install::adoption::{Adoptions, Survey};
-use crate::install::{Client, ENTRY, Edit, Program};
-use crate::settings::Settings;
+use crate::config::discovery::adopted::Adopted;
+use crate::config::discovery::{self, Discovery, Files, Scan};
+use crate::config::install::adoption::{Adoptions, Survey};
+use crate::config::install::{Client, ENTRY, Edit, Program};
 
 #[derive(clap::Args)]
 pub struct Arguments {

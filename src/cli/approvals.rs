@@ -6,12 +6,12 @@ use std::process::ExitCode;
 use serde_json::{Value, json};
 
 use super::{Format, plans, printer, prompt, with_bridge};
-use crate::approval::{Answer, ApprovalRequest, Desk, Matter, Via};
 use crate::base::problem::{Problem, Result};
+use crate::base::settings::Settings;
 use crate::base::text::{self, escape_controls};
 use crate::bridge::Lifetime;
-use crate::plan::PlanStore;
-use crate::settings::Settings;
+use crate::consent::requests::{Answer, ApprovalRequest, Desk, Matter, Via};
+use crate::plans::PlanStore;
 
 #[derive(clap::Args)]
 pub struct ApproveArguments {

@@ -9,8 +9,8 @@ use super::{Format, printer};
 use crate::audit::query::{self, Filter, Kind};
 use crate::audit::{prune, time_of};
 use crate::base::problem::{Problem, Result};
+use crate::base::settings::Settings;
 use crate::base::text;
-use crate::settings::Settings;
 
 #[derive(clap::Args)]
 pub struct Arguments {

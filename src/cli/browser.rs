@@ -2,7 +2,7 @@
 
 use std::process::{Command, Stdio};
 
-use crate::settings::Environment;
+use crate::base::settings::Environment;
 
 /// Without a browser nothing happens, and the address that the caller has printed will do.
 pub fn open(address: &str, environment: &Environment) {

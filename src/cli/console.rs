@@ -8,9 +8,9 @@ use tokio::net::TcpListener;
 
 use super::{browser, printer, with_bridge};
 use crate::base::problem::{During, Result};
+use crate::base::settings::Settings;
 use crate::bridge::Lifetime;
 use crate::console::{self, Console, Gate};
-use crate::settings::Settings;
 
 #[derive(clap::Args)]
 pub struct Arguments {

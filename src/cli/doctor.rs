@@ -4,14 +4,14 @@ use std::process::ExitCode;
 
 use super::{Format, exec, printer, with_bridge};
 use crate::base::problem::{During, Problem, Result};
+use crate::base::request::Origin;
+use crate::base::settings::Settings;
 use crate::base::text;
 use crate::bridge::Lifetime;
-use crate::diagnosis::{self, Check, Verdict, check, ok};
 use crate::messages::runtime::RuntimeMessage;
 use crate::messages::session::Script;
-use crate::request::Origin;
-use crate::settings::Settings;
 use crate::tenant::Tenant;
+use crate::tenant::diagnosis::{self, Check, Verdict, check, ok};
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -10,12 +10,12 @@ use super::progress::StepDisplay;
 use super::{printer, prompt, with_bridge};
 use crate::base::limits::CODE_BYTES;
 use crate::base::problem::{During, Problem, Result};
+use crate::base::request::image::Image;
+use crate::base::request::outcome::{Outcome, Status};
+use crate::base::settings::Settings;
 use crate::bridge::Lifetime;
+use crate::mcp::arguments;
 use crate::messages::session::Script;
-use crate::request::image::Image;
-use crate::request::outcome::{Outcome, Status};
-use crate::server::arguments;
-use crate::settings::Settings;
 use crate::tenant::{Requester, RunEvent, Tenant};
 
 /// What `timeout(1)` exits with.

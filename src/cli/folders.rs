@@ -4,10 +4,10 @@ use std::process::ExitCode;
 
 use super::{Format, printer};
 use crate::base::problem::Result;
-use crate::discovery::Files;
-use crate::folders::paths::Route;
-use crate::folders::{Grant, Grants, Limits, Listed, file};
-use crate::settings::Settings;
+use crate::base::settings::Settings;
+use crate::config::discovery::Files;
+use crate::files::grants::paths::Route;
+use crate::files::grants::{Grant, Grants, Limits, Listed, file};
 
 #[derive(clap::Subcommand)]
 pub enum Action {

@@ -6,11 +6,11 @@ use reqwest::Url;
 
 use super::{Format, printer, search_model};
 use crate::base::problem::Result;
-use crate::discovery::{self, Discovery, Files, Scan};
-use crate::identity::tokens;
-use crate::install::{Client, Edit, Program, Registration, RemoteBridge, client_files};
-use crate::settings::Settings;
-use crate::settings::team::is_private_in_transit;
+use crate::base::settings::Settings;
+use crate::base::settings::team::is_private_in_transit;
+use crate::config::discovery::{self, Discovery, Files, Scan};
+use crate::config::install::{Client, Edit, Program, Registration, RemoteBridge, client_files};
+use crate::team::identity::tokens;
 
 const TOKEN_VARIABLE: &str = "MCP_BRIDGE_TOKEN";
 

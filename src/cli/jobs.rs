@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 
 use super::{Format, printer};
 use crate::base::problem::{Problem, Result};
+use crate::base::settings::Settings;
 use crate::base::shelf::POLL_INTERVAL;
 use crate::base::text;
-use crate::job::JobStore;
-use crate::settings::Settings;
+use crate::jobs::JobStore;
 
 const STOP_DEADLINE: Duration = Duration::from_secs(20);
 

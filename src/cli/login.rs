@@ -3,10 +3,10 @@
 use std::process::ExitCode;
 
 use super::{browser, printer};
+use crate::base::alias;
 use crate::base::problem::{During, Problem, Result};
-use crate::catalog::alias;
-use crate::discovery::{self, Endpoint, Files, Remote};
-use crate::settings::Settings;
+use crate::base::settings::Settings;
+use crate::config::discovery::{self, Endpoint, Files, Remote};
 use crate::upstream::{self, TokenFile};
 
 #[derive(clap::Args)]

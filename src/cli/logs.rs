@@ -10,8 +10,8 @@ use super::{Format, printer};
 use crate::audit::console_log::{latest, selects, with_line_ends};
 use crate::audit::query::{self, Kind};
 use crate::base::log_file::Follower;
+use crate::base::settings::Settings;
 use crate::base::text;
-use crate::settings::Settings;
 
 const FILES_SHOWN: usize = 20;
 

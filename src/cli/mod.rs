@@ -38,10 +38,10 @@ use tracing::Level;
 
 use self::progress::StepDisplay;
 use crate::base::problem::{During, Result};
+use crate::base::settings::{Environment, Settings};
 use crate::bridge::{Bridge, Lifetime};
-use crate::meaning;
-use crate::process::{allocator, reaper};
-use crate::settings::{Environment, Settings};
+use crate::catalog::embedding;
+use crate::os::{allocator, reaper};
 use crate::telemetry::Telemetry;
 use crate::tenant::Tenant;
 
@@ -152,7 +152,7 @@ pub fn main() -> ExitCode {
         Some(crate::sandbox::builtin::keeper::ROLE) => {
             crate::sandbox::builtin::keeper::main().map(|code| ExitCode::from(code as u8))
         }
-        Some(meaning::worker::ROLE) => meaning::worker::main().map(|()| ExitCode::SUCCESS),
+        Some(embedding::worker::ROLE) => embedding::worker::main().map(|()| ExitCode::SUCCESS),
         Some(reaper::ROLE) => block_on(async {
             reaper::serve(crate::sandbox::engine::ownership::remove_after_exit).await;
             Ok(ExitCode::SUCCESS)

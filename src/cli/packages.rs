@@ -5,11 +5,11 @@ use std::process::ExitCode;
 use super::progress::StepDisplay;
 use super::{Format, printer, with_bridge};
 use crate::base::problem::Result;
+use crate::base::request::random_id;
+use crate::base::settings::Settings;
 use crate::bridge::Lifetime;
-use crate::packages::{Attempt, Package, Packages, project_name};
-use crate::process::Reaper;
-use crate::request::random_id;
-use crate::settings::Settings;
+use crate::files::packages::{Attempt, Package, Packages, project_name};
+use crate::os::Reaper;
 
 #[derive(clap::Subcommand)]
 pub enum Action {

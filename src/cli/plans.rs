@@ -6,10 +6,10 @@ use serde_json::json;
 
 use super::{Format, printer};
 use crate::base::problem::Result;
+use crate::base::settings::Settings;
 use crate::base::text::escape_controls;
-use crate::discovery::{self, Files};
-use crate::plan::{PlanStore, PlanSummary, PlannedWrite};
-use crate::settings::Settings;
+use crate::config::discovery::{self, Files};
+use crate::plans::{PlanStore, PlanSummary, PlannedWrite};
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -3,8 +3,8 @@
 use std::io::{IsTerminal, Write};
 
 use crate::base::problem::Problem;
+use crate::base::secrets::redact;
 use crate::base::text::{escape_controls, escape_controls_in_lines};
-use crate::telemetry::secrets::redact;
 
 /// A closed pipe, as after `| head`, is not an error.
 fn write(mut stream: impl Write, text: &str) -> bool {

@@ -6,8 +6,8 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::printer;
+use crate::base::request::{Origin, Progress, Step};
 use crate::base::text::escape_controls;
-use crate::request::{Origin, Progress, Step};
 
 /// Dropping it clears the line.
 pub struct StepDisplay(ProgressBar);

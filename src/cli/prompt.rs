@@ -7,9 +7,9 @@ use serde_json::{Map, Value, json};
 
 use super::printer;
 use crate::base::problem::{During, Result};
+use crate::base::request::asking::Question;
 use crate::base::sync;
 use crate::base::text::{escape_controls, escape_controls_in_lines};
-use crate::request::asking::Question;
 
 /// Without a terminal the question is dropped, which means that nobody can be asked.
 pub fn ask(question: Question) {

@@ -8,14 +8,14 @@ use super::progress::StepDisplay;
 use super::{Format, exec, printer, tools, with_bridge};
 use crate::base::limits::LAST_OUTPUT_BYTES;
 use crate::base::problem::{Problem, Result};
+use crate::base::settings::Settings;
 use crate::bridge::Lifetime;
-use crate::catalog::Tool;
 use crate::catalog::docs::Detail;
-use crate::directory::Server;
-use crate::directory::hits::{SavedTool, Selection};
-use crate::server::arguments;
-use crate::settings::Settings;
+use crate::catalog::servers::Server;
+use crate::catalog::servers::hits::{SavedTool, Selection};
+use crate::mcp::arguments;
 use crate::tenant::Tenant;
+use crate::upstream::tools::Tool;
 
 const LIST_SAVED_TOOLS: &str =
     "print(json.dumps([tool for tool in runtime.list_saved_tools() if tool['name'][0] != '_']))";

@@ -6,8 +6,8 @@ use std::process::ExitCode;
 use super::progress::StepDisplay;
 use super::{printer, prompt};
 use crate::base::problem::Result;
-use crate::meaning::{DEFAULT_MODEL, DEFAULT_MODEL_SIZE, Installation};
-use crate::settings::Settings;
+use crate::base::settings::Settings;
+use crate::catalog::embedding::{DEFAULT_MODEL, DEFAULT_MODEL_SIZE, Installation};
 
 #[derive(clap::Subcommand)]
 pub enum Action {

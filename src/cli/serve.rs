@@ -10,10 +10,10 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::{printer, with_bridge};
 use crate::base::problem::{During, Problem, Result};
+use crate::base::settings::team::TeamSettings;
+use crate::base::settings::{Role, Settings};
 use crate::bridge::Lifetime;
-use crate::identity::tokens::Tokens;
-use crate::settings::team::TeamSettings;
-use crate::settings::{Role, Settings};
+use crate::team::identity::tokens::Tokens;
 use crate::team::{self, Port};
 
 #[derive(clap::Args)]

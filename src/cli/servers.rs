@@ -10,15 +10,15 @@ use serde_json::json;
 
 use super::progress::StepDisplay;
 use super::{Format, printer, with_bridge};
+use crate::base::alias::Aliases;
 use crate::base::problem::{Problem, Result};
+use crate::base::settings::Settings;
 use crate::base::text::{counted, escape_controls};
 use crate::bridge::Lifetime;
-use crate::catalog::alias::Aliases;
-use crate::directory::assign_aliases;
-use crate::discovery::restarts::Restarts;
-use crate::discovery::{self, Definition, Endpoint, Files};
+use crate::catalog::servers::assign_aliases;
+use crate::config::discovery::restarts::Restarts;
+use crate::config::discovery::{self, Definition, Endpoint, Files};
 use crate::messages::upstream::Purpose;
-use crate::settings::Settings;
 use crate::upstream;
 
 #[derive(clap::Args)]

@@ -5,9 +5,9 @@ use std::process::ExitCode;
 
 use super::{printer, with_bridge};
 use crate::base::problem::Result;
+use crate::base::settings::Settings;
 use crate::bridge::Lifetime;
-use crate::server;
-use crate::settings::Settings;
+use crate::mcp;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -25,7 +25,7 @@ pub async fn run(arguments: Arguments, mut settings: Settings) -> Result<ExitCod
         );
     }
     with_bridge(settings, Lifetime::Server, async |_, tenant| {
-        server::serve(tenant).await.map(|()| ExitCode::SUCCESS)
+        mcp::serve(tenant).await.map(|()| ExitCode::SUCCESS)
     })
     .await
 }

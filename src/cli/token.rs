@@ -6,10 +6,10 @@ use serde_json::{Value, json};
 
 use super::{Format, printer};
 use crate::base::problem::{Problem, Result};
+use crate::base::settings::Settings;
 use crate::base::text;
-use crate::identity::Roster;
-use crate::identity::tokens::{Token, Tokens};
-use crate::settings::Settings;
+use crate::team::identity::tokens::{Token, Tokens};
+use crate::tenant::users::Roster;
 
 #[derive(clap::Subcommand)]
 pub enum Action {

@@ -7,11 +7,11 @@ use futures::{StreamExt, stream};
 use super::progress::StepDisplay;
 use super::{Format, printer, with_bridge};
 use crate::base::problem::Result;
+use crate::base::settings::Settings;
 use crate::bridge::Lifetime;
 use crate::catalog::docs::{Detail, ToolDocs};
-use crate::directory::STARTED_AT_ONCE;
+use crate::catalog::servers::STARTED_AT_ONCE;
 use crate::messages::upstream::Purpose;
-use crate::settings::Settings;
 
 #[derive(clap::Args)]
 pub struct Arguments {

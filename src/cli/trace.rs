@@ -8,8 +8,8 @@ use super::{Format, printer};
 use crate::audit::query::{self, RecordedRun};
 use crate::audit::{calls, time_of};
 use crate::base::problem::{Problem, Result};
+use crate::base::settings::Settings;
 use crate::base::text;
-use crate::settings::Settings;
 
 const BAR_WIDTH: usize = 24;
 

@@ -4,9 +4,9 @@ use std::process::ExitCode;
 
 use super::printer;
 use crate::base::problem::{Problem, Result};
+use crate::base::settings::Settings;
 use crate::base::text;
-use crate::discovery::{self, Files, trust};
-use crate::settings::Settings;
+use crate::config::discovery::{self, Files, trust};
 
 #[derive(clap::Args)]
 pub struct Arguments {

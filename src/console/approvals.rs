@@ -12,10 +12,10 @@ use super::page::{Page, Section, render};
 use super::parts::{self, shown};
 use super::plans::{self, WriteFilter};
 use super::state::Shared;
-use crate::approval::{Answer, ApprovalRequest, Desk, Matter, Via};
 use crate::base::problem::Problem;
 use crate::base::text;
-use crate::plan::PlanStore;
+use crate::consent::requests::{Answer, ApprovalRequest, Desk, Matter, Via};
+use crate::plans::PlanStore;
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

@@ -14,8 +14,8 @@ use super::parts::{self, Tone, badge, server_address, shown};
 use super::state::{Console, Membership, Shared};
 use crate::base::problem::{During, Problem, Result};
 use crate::base::sync;
-use crate::directory::Server;
-use crate::discovery::{Endpoint, OwnSecrets, Remote};
+use crate::catalog::servers::Server;
+use crate::config::discovery::{Endpoint, OwnSecrets, Remote};
 use crate::upstream::{PendingLogin, TokenFile};
 
 #[derive(Deserialize)]

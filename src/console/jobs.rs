@@ -10,10 +10,10 @@ use super::page::{Page, Section, render};
 use super::parts::{self, shown};
 use super::state::Shared;
 use super::{approvals, highlight, plans, run};
-use crate::approval::Desk;
 use crate::base::sync;
-use crate::job::JobSummary;
-use crate::plan::{PlanStore, PlanSummary};
+use crate::consent::requests::Desk;
+use crate::jobs::JobSummary;
+use crate::plans::{PlanStore, PlanSummary};
 
 pub async fn list(Extension(console): Shared) -> Page {
     render(console, Section::Jobs, |console| {

@@ -12,10 +12,10 @@ use super::parts::{self, Tone, badge, shown};
 use super::state::{Console, Examination, Shared};
 use crate::audit::totals::Total;
 use crate::base::text;
-use crate::diagnosis::{Check, Verdict};
-use crate::folders::Listed;
-use crate::packages::Packages;
-use crate::process::Reaper;
+use crate::files::grants::Listed;
+use crate::files::packages::Packages;
+use crate::os::Reaper;
+use crate::tenant::diagnosis::{Check, Verdict};
 
 const DAYS: usize = 14;
 

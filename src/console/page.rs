@@ -12,9 +12,9 @@ use maud::{DOCTYPE, Markup, html};
 
 use super::parts::{self, shown};
 use super::state::{Console, Shared};
-use crate::approval::Desk;
 use crate::base::problem::{Problem, Result};
 use crate::base::{sync, text};
+use crate::consent::requests::Desk;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Section {

@@ -6,9 +6,9 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::base::problem::Problem;
+use crate::base::request::outcome::Status;
+use crate::base::secrets::Secrets;
 use crate::base::text;
-use crate::request::outcome::Status;
-use crate::telemetry::secrets::Secrets;
 
 /// On one line, redacted, and with control and direction characters made visible. The own secrets
 /// of a user of `serve` were hidden when the records were written.

@@ -10,7 +10,7 @@ use super::page::{Page, Section, render};
 use super::parts::{self, Tone, badge, shown};
 use super::state::Shared;
 use crate::base::problem::Problem;
-use crate::plan::{Plan, PlanStore, PlanSummary, PlannedWrite, Progress};
+use crate::plans::{Plan, PlanStore, PlanSummary, PlannedWrite, Progress};
 
 const WRITES_ON_A_PAGE: usize = 200;
 

@@ -18,9 +18,9 @@ use super::state::Shared;
 use crate::audit::query::{self, RecordedRun};
 use crate::audit::{calls, time_of};
 use crate::base::problem::Problem;
+use crate::base::request::outcome::Status;
 use crate::base::{sync, text};
-use crate::outputs::{ESCAPED_IN_A_LINK, Name, Outputs, download_path};
-use crate::request::outcome::Status;
+use crate::files::outputs::{ESCAPED_IN_A_LINK, Name, Outputs, download_path};
 
 /// `mcp-bridge trace` lists any number.
 const CALLS_SHOWN: usize = 500;

@@ -7,15 +7,15 @@ use jiff::Timestamp;
 use tokio::sync::Notify;
 
 use crate::audit::totals::Totals;
+use crate::base::request::Origin;
+use crate::base::settings::Settings;
 use crate::base::sync::{self, Lock, Task};
-use crate::diagnosis::{self, Check, Verdict};
-use crate::identity::Roster;
+use crate::files::packages::Platform;
 use crate::messages::Address;
 use crate::messages::runtime::RuntimeMessage;
-use crate::request::Origin;
-use crate::sandbox::frames::Platform;
-use crate::settings::Settings;
 use crate::tenant::Tenant;
+use crate::tenant::diagnosis::{self, Check, Verdict};
+use crate::tenant::users::Roster;
 use crate::upstream::PendingLogin;
 
 pub type Shared = Extension<Arc<Console>>;

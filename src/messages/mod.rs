@@ -1,6 +1,6 @@
 //! What actors are sent by others. Each message about a run carries its [`Origin`].
 //!
-//! [`Origin`]: crate::request::Origin
+//! [`Origin`]: crate::base::request::Origin
 
 mod address;
 pub mod runtime;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Address, Reply};
 use crate::base::problem::Result;
-use crate::request::Origin;
+use crate::base::request::Origin;
 use crate::sandbox::detect::{Findings, Working};
 use crate::sandbox::{Backend, Mounts, Sandbox};
 

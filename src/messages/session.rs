@@ -7,11 +7,11 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::Span;
 
 use crate::audit::RunTrail;
-use crate::job::Live;
+use crate::base::request::Origin;
+use crate::base::request::asking::Question;
+use crate::base::request::outcome::Outcome;
+use crate::jobs::Live;
 use crate::messages::session_state::{EndReason, SessionState};
-use crate::request::Origin;
-use crate::request::asking::Question;
-use crate::request::outcome::Outcome;
 
 pub const DEFAULT_SESSION: &str = "default";
 

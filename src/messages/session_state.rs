@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use crate::audit::{AuditQueue, Record};
-use crate::packages::Leases;
-use crate::request::random_id;
+use crate::base::request::random_id;
+use crate::files::packages::Leases;
 use crate::sandbox::Sandbox;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, strum::IntoStaticStr)]

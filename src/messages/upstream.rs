@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use super::Reply;
 use crate::base::problem::{Problem, Result};
-use crate::catalog::ToolSet;
-use crate::discovery::Definition;
-use crate::request::Origin;
+use crate::base::request::Origin;
+use crate::config::discovery::Definition;
 use crate::upstream::Connection;
+use crate::upstream::tools::ToolSet;
 
 /// A running server.
 #[derive(Clone)]

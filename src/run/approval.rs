@@ -9,14 +9,14 @@ use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
 use super::scope::Scope;
-use crate::approval::{Answer, ApprovalRequest, Desk, Matter};
 use crate::base::limits::PLAN_BYTES;
 use crate::base::problem::{During, Problem, Result};
+use crate::base::request::asking::{Floor, Unanswered};
 use crate::base::shelf::POLL_INTERVAL;
 use crate::base::sync::{self, Lock};
 use crate::base::{json, text};
-use crate::job::Live;
-use crate::request::asking::{Floor, Unanswered};
+use crate::consent::requests::{Answer, ApprovalRequest, Desk, Matter};
+use crate::jobs::Live;
 
 /// After this many noes in a row, the run has its answer to every other question too.
 const ENOUGH_NOES: usize = 3;

@@ -11,14 +11,14 @@ use super::observed::{Observed, Observer};
 use super::outgoing::{Operation, Request};
 use super::permission::{Consent, Permission};
 use super::scope::Scope;
+use crate::base::framing::Pool;
 use crate::base::json;
 use crate::base::problem::{Problem, ProblemKind, Result};
 use crate::base::sync::Lock;
-use crate::directory::learner::Learner;
-use crate::discovery::Endpoint;
+use crate::catalog::servers::learner::Learner;
+use crate::config::discovery::Endpoint;
 use crate::sandbox::frames::Answer;
 use crate::upstream::{Caller, ToolResult};
-use crate::wire::Pool;
 
 pub struct Calls<'a> {
     scope: &'a Scope<'a>,

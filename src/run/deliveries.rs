@@ -15,13 +15,13 @@ use super::scope::Scope;
 use crate::audit::{AuditQueue, Record};
 use crate::base::limits::{FILES_IN_A_RUN, MIB};
 use crate::base::problem::{During, Problem, Result};
+use crate::base::request::outcome::DeliveredFile;
+use crate::base::request::random_id;
+use crate::base::secrets::Secrets;
+use crate::base::settings::Settings;
 use crate::base::sync::{Lock, blocking};
 use crate::base::text;
-use crate::outputs::{Draft, Name, Outputs, download_path};
-use crate::request::outcome::DeliveredFile;
-use crate::request::random_id;
-use crate::settings::Settings;
-use crate::telemetry::secrets::Secrets;
+use crate::files::outputs::{Draft, Name, Outputs, download_path};
 
 /// As base64, this fits one message. `guest/deliveries.py` has the same limit.
 const UPLOAD_BYTES: usize = 47 * MIB;

@@ -14,13 +14,14 @@ use tokio_util::sync::CancellationToken;
 
 use super::gateway::Gateway;
 use super::interrupt::{Interruption, Kill, interrupt_until};
+use crate::audit::Change;
 use crate::base::limits::CALLS_IN_FLIGHT;
 use crate::base::problem::Problem;
+use crate::files::projects::Store;
 use crate::messages::session::Job;
 use crate::messages::session_state::SessionState;
 use crate::sandbox::frames::{GuestFrame, HostFrame, Report, RunOrder};
 use crate::sandbox::{Exit, Sandbox};
-use crate::store::{Change, Store};
 
 /// Beyond this many unanswered requests, the guest's frames are left unread.
 const MOST_OPEN_REQUESTS: usize = 1024;

@@ -12,10 +12,10 @@ use super::scope::Scope;
 use crate::audit::AuditQueue;
 use crate::base::limits::{INSTALL_MINUTES, INSTALLS_IN_A_RUN, PACKAGES_IN_AN_INSTALL};
 use crate::base::problem::{Problem, Result};
+use crate::base::request::child_span;
 use crate::base::sync::Lock;
 use crate::base::text;
-use crate::packages::{Attempt, Leases, Package, Packages, Requirement};
-use crate::request::child_span;
+use crate::files::packages::{Attempt, Leases, Package, Packages, Requirement};
 use crate::sandbox::Copies;
 use crate::telemetry;
 

@@ -3,12 +3,12 @@
 use super::driver::Ending;
 use super::interrupt::{Interruption, Kill};
 use crate::base::problem::Problem;
+use crate::base::request::outcome::{Outcome, Status};
+use crate::base::secrets::Secrets;
 use crate::base::text;
 use crate::messages::session::Script;
-use crate::request::outcome::{Outcome, Status};
 use crate::sandbox::Mounts;
 use crate::sandbox::frames::Report;
-use crate::telemetry::secrets::Secrets;
 
 /// The guest's notes are untrusted, and outside the output limit.
 const MOST_GUEST_NOTES: usize = 10;

@@ -12,15 +12,16 @@ use crate::base::problem::Result;
 use crate::base::{sync, text};
 use crate::catalog::docs::{Detail, ToolDocs};
 use crate::catalog::search::mentions;
+use crate::catalog::servers::Server;
+use crate::catalog::servers::hits::{SavedTool, Selection};
+use crate::catalog::servers::indexer::{Indexer, Unsearched};
+use crate::catalog::servers::learner::Learner;
 use crate::catalog::shape::Vocabulary;
 use crate::catalog::shape::reading::Reader;
-use crate::catalog::{Tool, ToolSet, signature};
-use crate::directory::Server;
-use crate::directory::hits::{SavedTool, Selection};
-use crate::directory::indexer::{Indexer, Unsearched};
-use crate::directory::learner::Learner;
-use crate::discovery::Endpoint;
-use crate::policy::Rules;
+use crate::catalog::signature;
+use crate::config::discovery::Endpoint;
+use crate::consent::policy::Rules;
+use crate::upstream::tools::{Tool, ToolSet};
 
 /// Leaves room for the rest of a note.
 const SHAPE_CHARS: usize = 800;

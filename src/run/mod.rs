@@ -37,27 +37,27 @@ pub use self::pace::Pace;
 use self::permission::Permission;
 use self::plans::Planner;
 use self::scope::Scope;
-use crate::approval::Desk;
 use crate::audit::{AuditQueue, Record, RunDetails, RunTrail};
+use crate::base::framing::Pool;
 use crate::base::problem::{Problem, Result};
+use crate::base::request::outcome::{Outcome, Status};
 use crate::base::sync::Lock;
-use crate::directory::Directory;
-use crate::directory::indexer::Indexer;
-use crate::directory::learner::Learner;
-use crate::job::JobStore;
+use crate::catalog::servers::Directory;
+use crate::catalog::servers::indexer::Indexer;
+use crate::catalog::servers::learner::Learner;
+use crate::consent::policy::Rules;
+use crate::consent::requests::Desk;
+use crate::files::packages::Packages;
+use crate::jobs::JobStore;
 use crate::messages::Address;
 use crate::messages::runtime::RuntimeMessage;
 use crate::messages::session::Job;
 use crate::messages::session_state::{EndReason, SessionState};
 use crate::messages::upstream::Purpose;
-use crate::packages::Packages;
-use crate::plan::PlanStore;
-use crate::policy::Rules;
-use crate::process::Reaper;
-use crate::request::outcome::{Outcome, Status};
+use crate::os::Reaper;
+use crate::plans::PlanStore;
 use crate::sandbox::{Exit, Mounts};
 use crate::telemetry;
-use crate::wire::Pool;
 
 /// Runs one user's code. Each part of a run is lent only the handles that it uses.
 pub struct Runner {

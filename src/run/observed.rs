@@ -7,9 +7,9 @@ use tracing::field::Empty;
 use super::outgoing::{Operation, Request};
 use crate::audit::{Arguments, AuditQueue, Call, CallEnd, Record, RunDetails};
 use crate::base::problem::{ProblemKind, Result};
+use crate::base::request::{Origin, child_span};
 use crate::base::sync::Lock;
-use crate::discovery::Endpoint;
-use crate::request::{Origin, child_span};
+use crate::config::discovery::Endpoint;
 use crate::telemetry::{self, metrics, spans};
 use crate::upstream::ToolResult;
 

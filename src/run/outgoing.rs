@@ -11,11 +11,12 @@ use serde_json::value::RawValue;
 use super::scope::Scope;
 use crate::base::json;
 use crate::base::problem::{During, Problem, Result};
+use crate::catalog::api_arguments;
 use crate::catalog::docs::Detail;
-use crate::catalog::{Tool, api_arguments};
-use crate::directory::Server;
-use crate::discovery::Endpoint;
-use crate::policy::Subject;
+use crate::catalog::servers::Server;
+use crate::config::discovery::Endpoint;
+use crate::consent::policy::Subject;
+use crate::upstream::tools::Tool;
 
 pub enum Operation<'a> {
     Call(&'a Tool),

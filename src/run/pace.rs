@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
 
+use crate::base::framing::SMALL_LINE;
 use crate::base::limits::RESULT_BYTES_IN_A_SECOND;
 use crate::base::sync::Lock;
-use crate::wire::SMALL_LINE;
 
 /// A user who has been quiet gets this long's worth at once.
 const BURST: Duration = Duration::from_secs(2);

@@ -11,13 +11,13 @@ use super::approval::{self, Approvals, Verdict};
 use super::outgoing::Request;
 use super::scope::Scope;
 use super::showing;
-use crate::approval::{Desk, Matter};
 use crate::audit::{AuditQueue, Finding, Record};
 use crate::base::problem::{Problem, ProblemKind, Result};
+use crate::base::secrets::Secrets;
 use crate::base::text;
-use crate::policy::{Action, Decision, Rules, Subject};
+use crate::consent::policy::{Action, Decision, Rules, Subject};
+use crate::consent::requests::{Desk, Matter};
 use crate::telemetry;
-use crate::telemetry::secrets::Secrets;
 
 /// Who has already agreed to a request.
 #[derive(Clone, Copy, PartialEq)]

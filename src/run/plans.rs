@@ -19,20 +19,20 @@ use super::outgoing::{Operation, Request};
 use super::permission::{Consent, Permission};
 use super::scope::Scope;
 use super::{approval, review, showing};
-use crate::approval::Matter;
 use crate::base::json::encode_bytes;
 use crate::base::limits::{PLAN_RESULT_BYTES, PLAN_RESULTS_BYTES};
 use crate::base::problem::{During, Problem, ProblemKind, Result};
+use crate::base::request::child_span;
+use crate::base::secrets::{MARKER, Secrets};
 use crate::base::sync::{self, Lock};
+use crate::catalog::servers::Server;
 use crate::catalog::validation::Validator;
-use crate::catalog::{Tool, ToolSet};
-use crate::directory::Server;
-use crate::plan::{Choice, Event, OpenPlan, Plan, PlanStore, PlanSummary, PlannedWrite, Write};
-use crate::policy::Action;
-use crate::request::child_span;
+use crate::consent::policy::Action;
+use crate::consent::requests::Matter;
+use crate::plans::{Choice, Event, OpenPlan, Plan, PlanStore, PlanSummary, PlannedWrite, Write};
 use crate::sandbox::frames::Answer;
-use crate::telemetry::secrets::{MARKER, Secrets};
 use crate::upstream::ToolResult;
+use crate::upstream::tools::{Tool, ToolSet};
 
 /// The time that `apply` leaves for the code after it, unless that is over a tenth of the run's.
 const LONGEST_FIXED_MARGIN: Duration = Duration::from_secs(1);

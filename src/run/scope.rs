@@ -8,14 +8,14 @@ use indexmap::IndexSet;
 use tokio::sync::watch;
 
 use crate::base::problem::{Problem, ProblemKind, Result};
+use crate::base::request::asking::Asker;
+use crate::base::request::clock::{Clock, Pause};
+use crate::base::request::{Origin, child_span};
+use crate::base::settings::Settings;
 use crate::base::sync::Lock;
-use crate::directory::{Directory, Server};
+use crate::catalog::servers::{Directory, Server};
 use crate::messages::session::Job;
 use crate::messages::upstream::{Link, Purpose};
-use crate::request::asking::Asker;
-use crate::request::clock::{Clock, Pause};
-use crate::request::{Origin, child_span};
-use crate::settings::Settings;
 
 const PAUSES_FOR_A_SERVER: u32 = 3;
 const MOST_NOTES: usize = 20;

@@ -4,9 +4,9 @@ use indexmap::IndexMap;
 use serde_json::Value;
 
 use crate::base::problem::Problem;
+use crate::base::secrets::Secrets;
 use crate::base::{json, text};
-use crate::plan::{Plan, PlannedWrite};
-use crate::telemetry::secrets::Secrets;
+use crate::plans::{Plan, PlannedWrite};
 
 /// About as much as a client's dialog can show.
 pub const SHOWN_CHARS: usize = 6000;

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use tokio::sync::{mpsc, oneshot};
 
-use super::frames::Platform;
 use crate::base::sync::Lock;
+use crate::files::packages::Platform;
 
 const MOST_NOTES: usize = 5;
 

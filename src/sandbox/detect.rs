@@ -9,8 +9,8 @@ use super::engine::Engine;
 use super::kubernetes::{self, Kubernetes};
 use super::{Backend, Host, Mounts, Sandbox};
 use crate::base::problem::{Problem, Result};
-use crate::request::{Origin, child_span};
-use crate::settings::{EngineKind, RuntimeChoice};
+use crate::base::request::{Origin, child_span};
+use crate::base::settings::{EngineKind, RuntimeChoice};
 use crate::telemetry;
 
 /// What detection found, for the log and `doctor`.

@@ -9,8 +9,8 @@ use serde_json::json;
 
 use super::Backend;
 use crate::base::problem::Problem;
-use crate::folders::{Grant, Grants, git};
-use crate::settings::User;
+use crate::base::settings::User;
+use crate::files::grants::{Grant, Grants, git};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Mount {

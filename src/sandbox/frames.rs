@@ -8,11 +8,12 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, VariantNames};
 
+use crate::base::framing::{self, Line};
 use crate::base::json;
 use crate::base::limits::{KIB, MESSAGE_BYTES};
 use crate::base::problem::{Problem, ProblemKind, Result};
-use crate::folders::Grant;
-use crate::wire::{self, Line};
+use crate::files::grants::Grant;
+use crate::files::packages::Platform;
 
 /// Reports are parsed into lists, which take many times the room of their JSON.
 const REPORT_BYTES: usize = 1024 * KIB;
@@ -78,17 +79,6 @@ pub struct Greeting {
     pub closed_folders: Vec<String>,
 }
 
-/// What a wheel has to fit.
-#[derive(Debug, Clone, PartialEq, Deserialize)]
-pub struct Platform {
-    /// Names this interpreter's directory in `/packages`.
-    pub tag: String,
-    pub python: String,
-    pub machine: String,
-    /// `None` for musl.
-    pub glibc_minor: Option<u32>,
-}
-
 /// The cgroup limits as the kernel shows them inside.
 #[derive(Debug, PartialEq, Deserialize)]
 pub struct ObservedLimits {
@@ -104,7 +94,7 @@ pub struct Report {
     pub error: Option<String>,
     pub used_unknown_proxy: bool,
     pub notes: Vec<String>,
-    pub workspace: Vec<crate::store::Change>,
+    pub workspace: Vec<crate::audit::Change>,
 }
 
 impl GuestFrame {
@@ -124,7 +114,7 @@ impl GuestFrame {
             let payload = if is_whole {
                 Ok(line.slice_ref(payload))
             } else {
-                Err(Problem::new(wire::too_large("the request")))
+                Err(Problem::new(framing::too_large("the request")))
             };
             Some(Self::Request { id, kind, payload })
         };
@@ -177,7 +167,7 @@ impl HostFrame<'_> {
             Self::Share => (HostTag::Share, 0, "null".into()),
             Self::Preload => (HostTag::Preload, 0, "null".into()),
             Self::Answer { id, answer: Ok(result) } if result.len() > MESSAGE_BYTES => {
-                (HostTag::Error, id, json::encode_bytes(&wire::too_large("the answer")))
+                (HostTag::Error, id, json::encode_bytes(&framing::too_large("the answer")))
             }
             Self::Answer { id, answer: Ok(result) } => (HostTag::Ok, id, result),
             Self::Answer { id, answer: Err(problem) } => {

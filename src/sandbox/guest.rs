@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use super::time_zone::TimeZone;
+use crate::base::settings::Settings;
 use crate::base::{files, text};
-use crate::settings::Settings;
 
 macro_rules! modules {
     ($($name:literal),* $(,)?) => {

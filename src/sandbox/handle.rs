@@ -12,13 +12,13 @@ use super::mounts::{Mounted, Mounts};
 use super::output::Output;
 use super::route::Route;
 use super::{Backend, Copies, Exit, KILLED, Launched, Process};
+use crate::audit::Change;
+use crate::base::framing::{LineReader, LineWriter};
 use crate::base::problem::{Problem, Result};
+use crate::base::secrets::Secrets;
 use crate::base::sync::{self, Task};
-use crate::folders::Grant;
-use crate::store::Change;
+use crate::files::grants::Grant;
 use crate::telemetry::metrics;
-use crate::telemetry::secrets::Secrets;
-use crate::wire::{LineReader, LineWriter};
 
 /// Dropping it ends the sandbox.
 pub struct Sandbox {

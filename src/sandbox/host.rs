@@ -8,10 +8,10 @@ use super::guest::Guest;
 use super::time_zone::TimeZone;
 use super::{Backend, Mounts, Sandbox};
 use crate::base::problem::{During, Result};
+use crate::base::request::{Origin, child_span};
+use crate::base::settings::Settings;
 use crate::base::sync::{self, Task};
-use crate::process::Reaper;
-use crate::request::{Origin, child_span};
-use crate::settings::Settings;
+use crate::os::Reaper;
 use crate::telemetry;
 
 #[derive(Clone)]

@@ -6,8 +6,8 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use crate::audit::{Change, ChangeKind};
 use crate::base::limits::{KIB, MIB};
-use crate::store::{Change, ChangeKind};
 
 const MOST_BYTES: usize = 4 * MIB;
 const LONGEST_RECORD: usize = 8 * KIB;

@@ -9,7 +9,7 @@ use super::mounts::Mounted;
 use super::{Exit, Process};
 use crate::base::problem::Problem;
 use crate::base::sync::{self, Lock, Task};
-use crate::folders::{Folders, Grant};
+use crate::files::grants::{Folders, Grant};
 
 const HOW_TO_GET_IT: &str =
     "To get it, use a new `session`, or run `runtime.reset()`, which drops the variables.";

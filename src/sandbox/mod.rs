@@ -132,7 +132,7 @@ impl Exit {
     pub fn describe(&self) -> String {
         match self {
             Self::Code(CHANNEL_LOST) => "the code closed the bridge's own descriptors".to_owned(),
-            Self::Code(code) => format!("the interpreter {}", crate::process::describe_code(*code)),
+            Self::Code(code) => format!("the interpreter {}", crate::os::describe_code(*code)),
             Self::OutOfMemory => {
                 "the sandbox ran out of memory (MCP_BRIDGE_MEMORY sets the limit)".to_owned()
             }

@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use super::Backend;
 use super::folders::{FolderMounts, Found};
+use crate::base::framing::Pool;
 use crate::base::problem::{During, Result};
+use crate::base::settings::Settings;
 use crate::base::{files, sync};
-use crate::discovery::Files;
-use crate::folders::{Folders, Grants};
-use crate::settings::Settings;
-use crate::store::{Access, Store};
-use crate::wire::Pool;
+use crate::config::discovery::Files;
+use crate::files::grants::{Folders, Grants};
+use crate::files::projects::{Access, Store};
 
 #[derive(Clone)]
 pub struct Mounts {

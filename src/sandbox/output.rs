@@ -8,10 +8,10 @@ use bytes::Bytes;
 use super::journal::Journal;
 use super::screen::{Screen, starts_character};
 use crate::base::limits::LAST_OUTPUT_BYTES;
+use crate::base::request::outcome::Printed;
+use crate::base::secrets::Secrets;
 use crate::base::sync::Lock;
 use crate::base::{json, text};
-use crate::request::outcome::Printed;
-use crate::telemetry::secrets::Secrets;
 
 /// Kept beyond what can be shown, so that a secret which straddles the cut is still recognised.
 const MARGIN_BYTES: usize = 4096;

@@ -6,9 +6,9 @@ use tokio::io::AsyncRead;
 use tokio::sync::mpsc;
 
 use super::frames::{GuestFrame, HostFrame};
+use crate::base::framing::{LineReader, LineWriter};
 use crate::base::problem::Problem;
 use crate::base::sync::Lock;
-use crate::wire::{LineReader, LineWriter};
 
 #[derive(Clone, Default)]
 pub(super) struct Route(Arc<Lock<Option<Run>>>);
@@ -58,7 +58,7 @@ mod tests {
     use tokio::io::AsyncReadExt;
 
     use super::*;
-    use crate::wire::Pool;
+    use crate::base::framing::Pool;
 
     #[tokio::test]
     async fn requests_are_refused_from_the_runs_own_report_on() {

@@ -7,7 +7,7 @@ use std::borrow::Cow;
 use std::collections::VecDeque;
 
 use crate::base::limits::KIB;
-use crate::telemetry::secrets::Secrets;
+use crate::base::secrets::Secrets;
 
 /// How many of the latest lines the cursor can still reach.
 const MOST_LINES: usize = 32;

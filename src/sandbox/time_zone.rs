@@ -5,7 +5,7 @@ use std::io::Read;
 use std::path::Path;
 
 use crate::base::limits::KIB;
-use crate::settings::Environment;
+use crate::base::settings::Environment;
 
 const DATABASES: [&str; 2] = ["/usr/share/zoneinfo", "/etc/zoneinfo"];
 /// The largest real ones have about 4 KiB.

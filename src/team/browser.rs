@@ -18,10 +18,10 @@ use tokio::time::timeout;
 use super::state::{Shared, Team};
 use crate::base::limits::KIB;
 use crate::base::problem::Problem;
+use crate::base::request::random_id;
 use crate::console::{self, cookie};
-use crate::identity::provider::{Provider, SignIn};
-use crate::identity::{Caller, Refusal};
-use crate::request::random_id;
+use crate::team::identity::provider::{Provider, SignIn};
+use crate::team::identity::{Caller, Refusal};
 
 const VISIT: &str = "mcp-bridge-visit";
 /// The secret of a sign-in at the provider, and the page to return to.

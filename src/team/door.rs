@@ -8,12 +8,12 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use crate::base::problem::Problem;
+use crate::base::request::random_id;
 use crate::base::sync::Lock;
 use crate::base::text;
-use crate::identity::provider::Provider;
-use crate::identity::tokens::{self, Tokens};
-use crate::identity::{Caller, Proof, Refusal};
-use crate::request::random_id;
+use crate::team::identity::provider::Provider;
+use crate::team::identity::tokens::{self, Tokens};
+use crate::team::identity::{Caller, Proof, Refusal};
 
 pub const METADATA_PATH: &str = "/.well-known/oauth-protected-resource";
 const LONGEST_VISIT: SignedDuration = SignedDuration::from_hours(12);

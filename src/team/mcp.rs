@@ -10,10 +10,10 @@ use tokio::time::timeout;
 
 use super::allowance::{Allowance, Overrun};
 use super::state::{Shared, Team};
+use crate::base::framing::rpc::Envelope;
 use crate::base::limits::{KIB, REQUEST_BYTES};
 use crate::base::text;
-use crate::server::http::Endpoint;
-use crate::wire::rpc::Envelope;
+use crate::mcp::http::Endpoint;
 
 const LONGEST_REPLY: usize = 64 * KIB;
 

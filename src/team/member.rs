@@ -9,18 +9,18 @@ use tokio_util::sync::CancellationToken;
 
 use super::allowance::Allowance;
 use crate::actors::Ends;
+use crate::base::settings::Settings;
+use crate::base::settings::team::TeamSettings;
 use crate::base::sync::{self, Lock, Task};
 use crate::bridge::{Bridge, View};
+use crate::catalog::servers::Directory;
+use crate::config::discovery::Discovery;
+use crate::consent::policy::Rules;
 use crate::console::{Console, Membership};
-use crate::directory::Directory;
-use crate::discovery::Discovery;
-use crate::folders::Folders;
-use crate::identity::tokens::Tokens;
-use crate::identity::{Caller, Proof};
-use crate::policy::Rules;
-use crate::server::http::Endpoint;
-use crate::settings::Settings;
-use crate::settings::team::TeamSettings;
+use crate::files::grants::Folders;
+use crate::mcp::http::Endpoint;
+use crate::team::identity::tokens::Tokens;
+use crate::team::identity::{Caller, Proof};
 use crate::tenant::Tenant;
 
 const LAST_ANSWERS: Duration = Duration::from_secs(2);

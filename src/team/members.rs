@@ -9,13 +9,14 @@ use futures::future::join_all;
 use super::member::Member;
 use crate::actors::Ends;
 use crate::base::problem::Result;
+use crate::base::settings::team::TeamSettings;
 use crate::base::sync::Lock;
 use crate::bridge::Bridge;
-use crate::identity::tokens::Tokens;
-use crate::identity::{Caller, Roster, User};
-use crate::process::allocator;
-use crate::settings::team::TeamSettings;
+use crate::os::allocator;
+use crate::team::identity::Caller;
+use crate::team::identity::tokens::Tokens;
 use crate::tenant::Tenant;
+use crate::tenant::users::{Roster, User};
 
 /// How soon a revoked token or a withdrawn folder ends what is running.
 const ROUND: Duration = Duration::from_millis(250);

@@ -3,6 +3,7 @@
 mod allowance;
 mod browser;
 mod door;
+pub mod identity;
 mod listener;
 mod mcp;
 mod member;
@@ -34,14 +35,14 @@ use self::site::Site;
 use self::state::{Shared, Team};
 use crate::base::backoff::Backoff;
 use crate::base::problem::{During, Result};
+use crate::base::request::Origin;
+use crate::base::secrets::credentials::Finder;
+use crate::base::secrets::{Secrets, Source};
+use crate::base::settings::team::TeamSettings;
 use crate::base::sync::{self, Lock};
 use crate::bridge::Bridge;
-use crate::identity::provider::Provider;
-use crate::identity::tokens::Tokens;
-use crate::request::Origin;
-use crate::settings::team::TeamSettings;
-use crate::telemetry::credentials::Finder;
-use crate::telemetry::secrets::{Secrets, Source};
+use crate::team::identity::provider::Provider;
+use crate::team::identity::tokens::Tokens;
 use crate::tenant::Tenant;
 use crate::upstream::network;
 

@@ -9,9 +9,9 @@ use tracing_subscriber::layer::{Context, Layer};
 use tracing_subscriber::registry::LookupSpan;
 
 use super::outlet::Outlet;
-use super::secrets::redact;
+use crate::base::secrets::redact;
+use crate::base::settings::Settings;
 use crate::base::text;
-use crate::settings::Settings;
 
 const LONGEST_MESSAGE: usize = 4000;
 
@@ -87,7 +87,8 @@ fn context_of(target: &str) -> Option<String> {
         return Some(target.to_owned());
     }
     let mut modules = target.strip_prefix("mcp_bridge::")?.split("::");
-    Some(format!("bridge:{}", modules.find(|module| *module != "actors")?))
+    let is_only_a_group = |module: &&str| ["actors", "config", "consent", "files"].contains(module);
+    Some(format!("bridge:{}", modules.find(|module| !is_only_a_group(module))?))
 }
 
 fn format_line(metadata: &Metadata<'_>, mut fields: Map<String, Value>) -> String {

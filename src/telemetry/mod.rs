@@ -1,11 +1,9 @@
 //! What the bridge says about itself: console lines, spans and metrics.
 
 mod console;
-pub mod credentials;
 pub mod metrics;
 mod otlp;
 mod outlet;
-pub mod secrets;
 pub mod spans;
 
 use std::io::Write;
@@ -23,7 +21,7 @@ use self::outlet::Outlet;
 pub use self::spans::mark_failed;
 use crate::base::log_file::LogFile;
 use crate::base::problem::Result;
-use crate::settings::Settings;
+use crate::base::settings::Settings;
 
 const FLUSH_PATIENCE: Duration = Duration::from_millis(250);
 

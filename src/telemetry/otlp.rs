@@ -14,7 +14,7 @@ use opentelemetry_sdk::metrics::{SdkMeterProvider, Temporality};
 use opentelemetry_sdk::trace::{self, SdkTracerProvider, SpanData};
 
 use crate::base::problem::{During, Problem, Result};
-use crate::settings::Environment;
+use crate::base::settings::Environment;
 
 /// A collector on this network needs far less, and a dead one gets no more.
 const FLUSH_DEADLINE: Duration = Duration::from_millis(400);

@@ -8,7 +8,7 @@ use opentelemetry_sdk::propagation::TraceContextPropagator;
 use tracing::Span;
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 
-use super::secrets::redact;
+use crate::base::secrets::redact;
 use crate::base::text;
 
 const LONGEST_CONTENT: usize = 8000;

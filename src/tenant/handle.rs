@@ -8,11 +8,11 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 use tracing::Span;
 
 use crate::base::problem::Problem;
-use crate::job::{JobRecord, Live};
-use crate::request::asking::Question;
-use crate::request::outcome::{Outcome, Status};
-use crate::request::{RequestId, Step};
-use crate::telemetry::secrets::Secrets;
+use crate::base::request::asking::Question;
+use crate::base::request::outcome::{Outcome, Status};
+use crate::base::request::{RequestId, Step};
+use crate::base::secrets::Secrets;
+use crate::jobs::{JobRecord, Live};
 use crate::telemetry::{self, spans};
 
 /// Dropping it cancels the run.

@@ -13,11 +13,11 @@ use tokio_util::task::TaskTracker;
 use super::handle::{RunEvent, RunHandle};
 use crate::base::limits::JOBS;
 use crate::base::problem::{Problem, Result};
+use crate::base::request::asking::Question;
+use crate::base::request::outcome::{Outcome, Status};
 use crate::base::shelf::POLL_INTERVAL;
 use crate::base::sync::{self, Lock};
-use crate::job::{self, JobRecord, JobStore, Live};
-use crate::request::asking::Question;
-use crate::request::outcome::{Outcome, Status};
+use crate::jobs::{self, JobRecord, JobStore, Live};
 use crate::sandbox::output::Output;
 
 /// How far a dead bridge's record of a job's output can be behind.
@@ -50,7 +50,7 @@ impl Jobs {
         let mut busy = HashSet::new();
         for (id, job) in own.iter().filter(|(_, job)| job.record.borrow().is_running()) {
             if job.seat == seat {
-                return Err(job::session_is_busy(id));
+                return Err(jobs::session_is_busy(id));
             }
             busy.insert(&job.seat);
         }

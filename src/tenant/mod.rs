@@ -1,10 +1,13 @@
 //! One user's side of the bridge, as the MCP server and the commands use it. It holds that user's
 //! handles alone, so it cannot name another's session, plan, server or record.
 
+pub mod diagnosis;
+pub mod disk_usage;
 mod handle;
 mod jobs;
 mod time_limit;
 mod unreported;
+pub mod users;
 
 use std::sync::Arc;
 
@@ -19,29 +22,29 @@ pub use self::handle::{RunEvent, RunHandle};
 pub use self::jobs::{Jobs, Look};
 pub use self::unreported::{Report, UnreportedRuns};
 use crate::audit::{AuditQueue, RunDetails, RunTrail, history};
+use crate::base::framing::Pool;
 use crate::base::limits::WAITING_RUNS;
 use crate::base::problem::{Problem, Result};
+use crate::base::request::outcome::{Outcome, Status};
+use crate::base::request::{Origin, Progress, RequestId, child_span};
+use crate::base::secrets::Secrets;
+use crate::base::settings::Settings;
 use crate::base::sync::Lock;
 use crate::base::text;
-use crate::directory::Directory;
-use crate::directory::indexer::Indexer;
-use crate::directory::learner::Learner;
-use crate::folders::Grants;
-use crate::job::{JobRecord, Live};
+use crate::catalog::servers::Directory;
+use crate::catalog::servers::indexer::Indexer;
+use crate::catalog::servers::learner::Learner;
+use crate::consent::policy::Rules;
+use crate::files::grants::Grants;
+use crate::jobs::{JobRecord, Live};
 use crate::messages::Address;
 use crate::messages::session::{DEFAULT_SESSION, Job, Run, Script};
 use crate::messages::sessions::SessionsMessage;
 use crate::messages::upstream::Purpose;
-use crate::policy::Rules;
-use crate::request::outcome::{Outcome, Status};
-use crate::request::{Origin, Progress, RequestId, child_span};
 use crate::run::Runner;
 use crate::sandbox::Sandbox;
-use crate::settings::Settings;
-use crate::telemetry::secrets::Secrets;
 use crate::telemetry::spans;
 use crate::upstream::roots::Roots;
-use crate::wire::Pool;
 
 pub struct Tenant {
     pub roots: Roots,

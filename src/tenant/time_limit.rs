@@ -1,7 +1,7 @@
 //! What the caller of a run is told about the limit on its `timeout`.
 
+use crate::base::settings::Settings;
 use crate::messages::session::Script;
-use crate::settings::Settings;
 
 /// Told as the run starts, if it asked for more time than is allowed.
 pub fn note_on_clamping(script: &Script, settings: &Settings) -> Option<String> {

@@ -8,10 +8,10 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use tokio::time::Instant;
 
+use crate::base::request::RequestId;
+use crate::base::request::outcome::{Outcome, Writes};
 use crate::base::sync::Lock;
-use crate::job::Live;
-use crate::request::RequestId;
-use crate::request::outcome::{Outcome, Writes};
+use crate::jobs::Live;
 
 const MOST_RUNS: usize = 1024;
 const NOTE: &str = "An earlier run was cancelled or its reply was lost, after it had sent the \

@@ -9,7 +9,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 
 use crate::base::problem::{During, Problem, Result};
-use crate::discovery::OAuthClient;
+use crate::config::discovery::OAuthClient;
 
 const LISTENING: &str = "cannot listen for the browser";
 

@@ -17,10 +17,10 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 use tokio_util::sync::CancellationToken;
 
+use crate::base::framing::rpc::{self, Envelope};
+use crate::base::framing::{self, Line};
 use crate::base::sync::Lock;
 use crate::base::{json, text};
-use crate::wire::rpc::{self, Envelope};
-use crate::wire::{self, Line};
 
 /// Marks an error as ours and not the server's: its answer was unreadable, or never came.
 pub const NO_ANSWER: ErrorCode = ErrorCode(i32::MIN);
@@ -91,7 +91,7 @@ impl Codec {
                 let salvaged = || self.addressee(rpc::salvage_id(&head, &tail), None);
                 let id = request.cloned().or_else(salvaged);
                 return Vec::from_iter(
-                    id.and_then(|id| self.fail(id, wire::too_large("the result"))),
+                    id.and_then(|id| self.fail(id, framing::too_large("the result"))),
                 );
             }
         };

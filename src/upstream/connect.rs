@@ -16,13 +16,13 @@ use super::http::{HttpClient, HttpError, HttpTransport};
 use super::local::LocalServer;
 use super::mcp_connection::{Attempt, McpConnection, Service};
 use super::openapi::Api;
+use crate::base::framing::Pool;
 use crate::base::problem::{Problem, ProblemKind, Result};
-use crate::catalog::ToolSet;
-use crate::discovery::{Definition, Endpoint, Local, Remote};
-use crate::process::Reaper;
-use crate::settings::Settings;
+use crate::base::settings::Settings;
+use crate::config::discovery::{Definition, Endpoint, Local, Remote};
+use crate::os::Reaper;
 use crate::upstream::roots::Roots;
-use crate::wire::Pool;
+use crate::upstream::tools::ToolSet;
 
 /// Generous, because `npx` and `uvx` may have to download the server first.
 const STARTUP_TIMEOUT: Duration = Duration::from_secs(60);

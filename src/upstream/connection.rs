@@ -10,8 +10,8 @@ use super::mcp_connection::McpConnection;
 use super::openapi::Api;
 use super::operations::ToolResult;
 use crate::base::problem::{Problem, ProblemKind, Result};
-use crate::catalog::ToolSet;
-use crate::discovery::ToolFilter;
+use crate::config::discovery::ToolFilter;
+use crate::upstream::tools::ToolSet;
 
 pub enum Connection {
     Mcp(Box<McpConnection>),

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::catalog::Tool;
+use crate::upstream::tools::Tool;
 
 #[derive(Clone, Default)]
 pub(super) struct Demands {

@@ -13,11 +13,11 @@ use serde_json::{Value, json};
 use tokio::sync::Notify;
 
 use super::roots::Roots;
+use crate::base::request::Origin;
+use crate::base::request::asking::Asker;
 use crate::base::sync::Lock;
 use crate::base::text;
-use crate::discovery::Definition;
-use crate::request::Origin;
-use crate::request::asking::Asker;
+use crate::config::discovery::Definition;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Era {

@@ -14,13 +14,13 @@ use super::codec::{self, Verbatim};
 use super::demands::Demands;
 use super::exchange::outcome_unknown;
 use super::mcp_connection::McpConnection;
+use crate::base::alias::{alias_of, snake_case};
+use crate::base::framing::{self, rpc};
 use crate::base::limits::MESSAGE_BYTES;
 use crate::base::problem::ProblemKind::{OutcomeUnknown, Refused};
 use crate::base::problem::{During, Problem, Result};
-use crate::catalog::alias::{alias_of, snake_case};
-use crate::catalog::{Introduction, ToolSet};
-use crate::discovery::ToolFilter;
-use crate::wire::{self, rpc};
+use crate::config::discovery::ToolFilter;
+use crate::upstream::tools::{Introduction, ToolSet};
 
 const MOST_PAGES: usize = 1000;
 const TEMPLATES_DEADLINE: Duration = Duration::from_secs(2);
@@ -108,7 +108,7 @@ impl McpConnection {
             if total_bytes > MESSAGE_BYTES || cursors.len() >= MOST_PAGES {
                 return Err(outcome_unknown(format!(
                     "{}, or {MOST_PAGES} pages",
-                    wire::too_large(&format!("its list of {key}"))
+                    framing::too_large(&format!("its list of {key}"))
                 )));
             }
             items.extend(page_items);

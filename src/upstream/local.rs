@@ -15,14 +15,14 @@ use tokio::time::timeout;
 use self::last_words::{LastWords, quoted};
 use super::verbatim::VerbatimTransport;
 use crate::base::files;
+use crate::base::framing::{LineReader, LineWriter, Pool};
 use crate::base::problem::{Problem, Result};
+use crate::base::secrets::Secrets;
+use crate::base::settings::Settings;
 use crate::base::sync::{self, Lock, Task};
-use crate::discovery::{Definition, Local};
-use crate::process::reaper::Charge;
-use crate::process::{self, ProcessGroup, Reaper};
-use crate::settings::Settings;
-use crate::telemetry::secrets::Secrets;
-use crate::wire::{LineReader, LineWriter, Pool};
+use crate::config::discovery::{Definition, Local};
+use crate::os::reaper::Charge;
+use crate::os::{self, ProcessGroup, Reaper};
 
 /// Hiding a word such as `run` or `-y` would garble the error and protect nothing.
 const SHORTEST_PRIVATE_WORD: usize = 6;
@@ -101,9 +101,8 @@ impl LocalServer {
         let ended = async { tokio::join!(self.group.child.wait(), &mut self.stderr) };
         let _ = timeout(LAST_WORDS, ended).await;
         let status = self.group.child.try_wait().ok().flatten();
-        let end = status.map_or(otherwise.to_owned(), |status| {
-            format!("it {}", process::describe_status(status))
-        });
+        let end = status
+            .map_or(otherwise.to_owned(), |status| format!("it {}", os::describe_status(status)));
         let last_stderr = self.last_stderr.lock();
         let gist = last_stderr.gist();
         let hide = |line: &&str| {

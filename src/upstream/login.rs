@@ -10,8 +10,8 @@ use super::http::HttpClient;
 use super::oauth::authority::{Authority, REQUEST_DEADLINE};
 use super::oauth::tokens::{Stored, TokenFile};
 use crate::base::problem::{During, Problem, Result};
-use crate::discovery::{OAuthClient, Remote};
-use crate::settings::Settings;
+use crate::base::settings::Settings;
+use crate::config::discovery::{OAuthClient, Remote};
 
 const FAILED: &str = "the login failed";
 /// Some authorization servers give a refresh token only for this scope.

@@ -19,7 +19,7 @@ use super::http::Session;
 use super::local::{LAST_WORDS, LocalServer};
 use crate::base::problem::Problem;
 use crate::base::sync::{self, Lock, Task};
-use crate::discovery::Definition;
+use crate::config::discovery::Definition;
 
 /// Time to tell a remote server that its session is over.
 const GOODBYE: Duration = Duration::from_millis(500);

@@ -21,6 +21,7 @@ pub mod properties;
 pub mod roots;
 mod tasks;
 mod tls;
+pub mod tools;
 mod verbatim;
 
 pub use self::connect::{Connector, remarks_on};

@@ -6,7 +6,7 @@ use std::time::Duration;
 use reqwest::{ClientBuilder, NoProxy, Proxy, Url, redirect};
 
 use super::tls;
-use crate::settings::Environment;
+use crate::base::settings::Environment;
 
 const USER_AGENT: &str = concat!("mcp-bridge/", env!("CARGO_PKG_VERSION"));
 const CONNECT_DEADLINE: Duration = Duration::from_secs(15);

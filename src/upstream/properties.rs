@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::codec::Codec;
 pub use super::openapi::properties::check_description;
-use crate::wire::Line;
+use crate::base::framing::Line;
 
 /// Whatever a server answers, a request is settled at most once, and is then forgotten.
 pub fn check_message(bytes: &[u8]) {

@@ -6,8 +6,8 @@ use reqwest::Url;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
-use crate::discovery::{Endpoint, Launch, Local, RootsChoice};
-use crate::settings::Environment;
+use crate::base::settings::Environment;
+use crate::config::discovery::{Endpoint, Launch, Local, RootsChoice};
 
 const CLIENT_PATIENCE: Duration = Duration::from_secs(5);
 

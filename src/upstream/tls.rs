@@ -18,7 +18,7 @@ use tokio_rustls::rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, Error, OtherError, SignatureScheme,
 };
 
-use crate::settings::Environment;
+use crate::base::settings::Environment;
 
 const EXTRA_CERTIFICATES: &str = "NODE_EXTRA_CA_CERTS";
 

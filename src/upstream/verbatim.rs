@@ -9,7 +9,7 @@ use rmcp::transport::Transport;
 use tokio::io::AsyncRead;
 
 use super::codec::{Codec, Verbatim};
-use crate::wire::{LineReader, LineWriter};
+use crate::base::framing::{LineReader, LineWriter};
 
 pub struct VerbatimTransport {
     codec: Codec,

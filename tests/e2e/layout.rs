@@ -7,13 +7,13 @@ type Module = Vec<String>;
 
 /// From the top down. A module may import those on its own line or a later one.
 const LAYERS: [&str; 7] = [
-    "cli team server console",
-    "bridge tenant diagnosis",
+    "cli team mcp console",
+    "bridge tenant",
     "actors",
-    "run plan job approval directory messages upkeep",
-    "identity sandbox upstream discovery install catalog meaning policy folders store outputs packages audit",
-    "request telemetry process wire",
-    "settings base",
+    "run jobs plans consent catalog messages",
+    "sandbox upstream config files audit",
+    "db telemetry os",
+    "base",
 ];
 
 fn source() -> PathBuf {
@@ -68,7 +68,7 @@ fn edges() -> BTreeSet<(Module, Module)> {
             edges.extend(edge.filter(|(_, target)| modules.contains_key(target)));
         }
     }
-    assert!(edges.contains(&(vec!["cli".into()], vec!["server".into()])));
+    assert!(edges.contains(&(vec!["cli".into()], vec!["mcp".into()])));
     edges
 }
 
@@ -99,8 +99,9 @@ fn imports_point_down() {
 }
 
 #[test]
-fn the_top_holds_at_most_six_files() {
+fn the_top_holds_at_most_six_files_and_21_folders() {
     let entries = std::fs::read_dir(source()).unwrap().map(|entry| entry.unwrap().path());
-    let files = Vec::from_iter(entries.filter(|path| path.is_file()));
+    let (files, folders): (Vec<_>, Vec<_>) = entries.partition(|path| path.is_file());
     assert!(files.len() <= 6, "{files:?}");
+    assert!(folders.len() <= 21, "{folders:?}");
 }

@@ -3,9 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use super::Shape;
+use crate::base::secrets::redact;
 use crate::base::text;
-use crate::catalog::Tool;
-use crate::telemetry::secrets::redact;
+use crate::upstream::tools::Tool;
 
 pub const REMEMBERED_RESULTS: usize = 20;
 const STORED_CHARS: usize = 2000;

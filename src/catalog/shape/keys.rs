@@ -6,9 +6,9 @@
 use std::cell::OnceCell;
 use std::collections::HashSet;
 
+use crate::base::secrets::redact;
 use crate::base::words::FIELD_WORDS;
-use crate::catalog::ToolSet;
-use crate::telemetry::secrets::redact;
+use crate::upstream::tools::ToolSet;
 
 const LONGEST_KEY: usize = 48;
 

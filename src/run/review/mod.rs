@@ -9,9 +9,9 @@ use indexmap::IndexMap;
 use serde_json::Value;
 
 use super::showing::{self, SHOWN_CHARS};
+use crate::base::secrets::Secrets;
 use crate::base::text;
-use crate::plan::{Plan, PlannedWrite};
-use crate::telemetry::secrets::Secrets;
+use crate::plans::{Plan, PlannedWrite};
 
 const REVIEW_CHARS: usize = 2 * SHOWN_CHARS;
 /// Each entry gets at least a hundred characters of the review.

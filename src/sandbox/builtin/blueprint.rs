@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::interpreter::Interpreter;
+use crate::base::settings::{Settings, User};
 use crate::sandbox::folders::{FolderMounts, Mount};
 use crate::sandbox::guest::Guest;
-use crate::settings::{Settings, User};
 
 pub const VARIABLE: &str = "MCP_BRIDGE_SANDBOX_PLAN";
 /// Init's exit code after it ended the sandbox for using too much memory.

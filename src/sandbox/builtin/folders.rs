@@ -11,8 +11,8 @@ use rustix::process::{WaitOptions, waitpid};
 
 use super::blueprint::Blueprint;
 use super::mounting::{at, create_mount_point};
+use crate::base::settings::User;
 use crate::sandbox::folders::Mount;
-use crate::settings::User;
 
 /// A mount that is attached nowhere, for each of the blueprint's.
 pub struct Trees(Vec<OwnedFd>);

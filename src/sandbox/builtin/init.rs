@@ -151,5 +151,5 @@ fn start_interpreter(blueprint: &Blueprint) -> io::Result<Pid> {
 }
 
 pub fn exit_code(status: WaitStatus) -> i32 {
-    crate::process::shell_code(ExitStatus::from_raw(status.as_raw()))
+    crate::os::shell_code(ExitStatus::from_raw(status.as_raw()))
 }

@@ -11,11 +11,11 @@ use serde::{Deserialize, Serialize};
 use tokio::process::Command;
 
 use crate::base::problem::{Problem, Result};
+use crate::base::settings::Settings;
 use crate::base::sync::{self, Task};
 use crate::base::{files, json, text};
-use crate::process;
+use crate::os;
 use crate::sandbox::guest::Bytecode;
-use crate::settings::Settings;
 
 const PROBE: &str = include_str!("probe.py");
 const HINT: &str = "install Python 3.10 or newer, or name one in MCP_BRIDGE_PYTHON";
@@ -129,7 +129,7 @@ impl Probe {
         // Isolated and from `/`, so that a cloned repository cannot choose or feed the interpreter.
         let mut command = Command::new(&self.python);
         command.args(["-I", "-c", PROBE]).arg(&self.guest_dir).current_dir("/");
-        let (printed, ending) = process::early_output_of(&mut command, PATIENCE).await?;
+        let (printed, ending) = os::early_output_of(&mut command, PATIENCE).await?;
         let Some(interpreter) = Interpreter::read(&printed) else {
             let python = self.python.display();
             let failure = ending.await.ok().and_then(Result::err);

@@ -40,8 +40,8 @@ use super::output::Output;
 use super::{Backend, Host, Launched, Mounts};
 use crate::base::problem::{During, Problem, Result};
 use crate::base::sync::{Lock, Task};
-use crate::process::helper_command;
-use crate::store::Access;
+use crate::files::projects::Access;
+use crate::os::helper_command;
 
 pub struct Builtin {
     host: Host,

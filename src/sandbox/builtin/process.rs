@@ -13,7 +13,7 @@ use tokio::sync::watch;
 use super::blueprint::EXIT_OUT_OF_MEMORY;
 use crate::base::limits::{KIB, MIB};
 use crate::base::sync::{self, Task};
-use crate::process::shell_code;
+use crate::os::shell_code;
 use crate::sandbox::output::{Output, Stream};
 use crate::sandbox::{Exit, Process};
 

@@ -14,7 +14,7 @@ use super::blueprint::{Bind, Blueprint, PYTHON_LINKS};
 use super::folders::Trees;
 use super::mounting::{at, create_mount_point};
 use crate::base::limits::SHARED_MEMORY_BYTES;
-use crate::folders::paths::mount_points;
+use crate::files::grants::paths::mount_points;
 
 /// Where the host's root is while the new one is being built.
 const HOST: &str = "/host";

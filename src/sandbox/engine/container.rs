@@ -16,7 +16,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::{Attachment, ownership};
 use crate::base::limits::KIB;
 use crate::base::problem::{Problem, Result};
-use crate::request::random_id;
+use crate::base::request::random_id;
 use crate::sandbox::output::Output;
 use crate::sandbox::packets::{Packet, Packets};
 use crate::sandbox::{Exit, KILLED, Launched, Process};

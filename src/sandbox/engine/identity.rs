@@ -7,9 +7,9 @@ use rustix::process::{getegid, geteuid, getgroups};
 
 use super::socket::Api;
 use crate::base::problem::{Problem, Result};
+use crate::base::settings::{EngineKind, User};
+use crate::files::projects::Access;
 use crate::sandbox::folders::Mount;
-use crate::settings::{EngineKind, User};
-use crate::store::Access;
 
 pub struct Identity {
     pub user: User,

@@ -8,7 +8,7 @@ use futures::StreamExt;
 
 use super::socket::Api;
 use crate::base::problem::{Problem, Result};
-use crate::request::Progress;
+use crate::base::request::Progress;
 
 /// Podman says nothing while a layer downloads, so this must cover a whole one.
 const LONGEST_SILENCE: Duration = Duration::from_secs(600);

@@ -10,8 +10,8 @@ use tokio::process::Command;
 
 use super::socket::Api;
 use crate::base::problem::{During, Problem, Result};
-use crate::process::output_of;
-use crate::request::Progress;
+use crate::base::request::Progress;
+use crate::os::output_of;
 use crate::sandbox::Host;
 
 const QUICK: Duration = Duration::from_secs(30);

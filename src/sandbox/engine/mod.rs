@@ -25,8 +25,8 @@ use super::frames::ObservedLimits;
 use super::output::Output;
 use super::{Backend, Host, Launched, Mounts};
 use crate::base::problem::{Problem, Result};
-use crate::request::Progress;
-use crate::settings::EngineKind;
+use crate::base::request::Progress;
+use crate::base::settings::EngineKind;
 
 /// Our hold on an engine. Containers share it with the backend, so that it lasts until the last of them is gone.
 struct Attachment {

@@ -19,8 +19,8 @@ use futures::future::join_all;
 
 use super::socket::{self, Api};
 use crate::base::problem::{During, Result};
-use crate::process::Reaper;
-use crate::process::reaper::Charge;
+use crate::os::Reaper;
+use crate::os::reaper::Charge;
 
 pub const LABEL: &str = "mcp-bridge.owner";
 

@@ -13,11 +13,11 @@ use super::machine::Machine;
 use super::socket::{Api, socket_at};
 use crate::base::files;
 use crate::base::problem::{During, Problem, Result};
-use crate::process::reaper::Charge;
-use crate::process::{ProcessGroup, Reaper};
-use crate::request::Progress;
+use crate::base::request::Progress;
+use crate::base::settings::{EngineKind, Environment};
+use crate::os::reaper::Charge;
+use crate::os::{ProcessGroup, Reaper};
 use crate::sandbox::Host;
-use crate::settings::{EngineKind, Environment};
 
 const SERVICE_DEADLINE: Duration = Duration::from_secs(20);
 

@@ -10,8 +10,8 @@ use tokio::net::UnixStream;
 use tokio::time::timeout;
 
 use crate::base::problem::{During, Problem, Result};
+use crate::base::settings::{EngineKind, Environment};
 use crate::base::text;
-use crate::settings::{EngineKind, Environment};
 
 /// A live engine answers far sooner, even one that its socket has to start.
 const ANSWER_DEADLINE: Duration = Duration::from_secs(5);

@@ -10,10 +10,10 @@ use super::ownership::{LABEL, Owner};
 use super::socket::Api;
 use crate::base::limits::SHARED_MEMORY_BYTES;
 use crate::base::problem::{Problem, Result};
+use crate::base::settings::{EngineKind, Settings};
+use crate::files::projects::Access;
 use crate::sandbox::folders::FolderMounts;
 use crate::sandbox::guest::Guest;
-use crate::settings::{EngineKind, Settings};
-use crate::store::Access;
 
 /// Podman copies these from its own environment, and they can hold credentials.
 const PROXY_VARIABLES: [&str; 4] = ["http_proxy", "https_proxy", "ftp_proxy", "no_proxy"];

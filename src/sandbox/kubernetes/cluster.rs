@@ -10,10 +10,10 @@ use tokio_util::task::TaskTracker;
 use super::api::Api;
 use super::{spec, status};
 use crate::base::problem::{ProblemKind, Result};
+use crate::base::settings::Settings;
 use crate::base::{json, sync};
 use crate::sandbox::guest::Parcel;
 use crate::sandbox::time_zone::TimeZone;
-use crate::settings::Settings;
 
 /// After these, a pod is left to a sweep.
 const SECONDS_BEFORE_DELETIONS: [u64; 5] = [0, 2, 4, 8, 16];

@@ -17,9 +17,9 @@ use super::messages::{Change, ToPod, Wish};
 use super::spec::most_stored_bytes;
 use crate::base::problem::{During, Problem, Result};
 use crate::base::{sync, text};
+use crate::files::projects::{Access, Content, Item, Mirror};
 use crate::sandbox::Mounts;
 use crate::sandbox::copies::{Errand, Notes, Order};
-use crate::store::{Access, Content, Item, Mirror};
 
 const PAUSE_IN_A_RUN: Duration = Duration::from_secs(1);
 const PAUSE_BETWEEN_RUNS: Duration = Duration::from_secs(5);

@@ -9,7 +9,7 @@ use std::path::Path;
 
 use bytes::{Buf, BufMut, Bytes};
 
-use crate::store::{Content, Item};
+use crate::files::projects::{Content, Item};
 
 /// The channel of `exec` that is the command's stdin.
 pub const STDIN: u8 = 0;

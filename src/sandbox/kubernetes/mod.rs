@@ -22,8 +22,8 @@ use super::frames::ObservedLimits;
 use super::output::Output;
 use super::{Backend, Host, Launched, Mounts};
 use crate::base::problem::{Problem, Result};
+use crate::base::settings::{Role, Settings};
 use crate::base::sync::{self, Lock, Task};
-use crate::settings::{Role, Settings};
 
 pub const NAME: &str = "kubernetes";
 pub const NO_FOLDERS: &str = "host folders do not apply to a pod";
@@ -105,7 +105,7 @@ impl Backend for Kubernetes {
         _: &FolderMounts,
         output: Arc<Output>,
     ) -> Result<Launched> {
-        mounts.prepare(crate::store::Access::HostUser).await?;
+        mounts.prepare(crate::files::projects::Access::HostUser).await?;
         let spare = self.spares.take().await?;
         *self.refilling.lock() = Some(sync::spawn(keep_filling(self.spares.clone())));
         Ok(spare.adopt(mounts, output))

@@ -17,13 +17,13 @@ use super::messages::ToPod;
 use super::status::{self, Start};
 use crate::base::limits::KIB;
 use crate::base::problem::{Problem, Result};
+use crate::base::request::random_id;
+use crate::base::secrets::Secrets;
 use crate::base::sync::Lock;
-use crate::request::random_id;
 use crate::sandbox::copies::{Copies, Notes};
 use crate::sandbox::handle::start_failure;
 use crate::sandbox::output::Output;
 use crate::sandbox::{Exit, KILLED, Launched, Mounts, Process};
-use crate::telemetry::secrets::Secrets;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// How long the kubelet gets to report why a pod ended.

@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 use super::api::CONTAINER;
 use crate::base::limits::MIB;
 use crate::base::problem::{During, Problem, Result};
+use crate::base::settings::{Settings, User};
 use crate::base::text;
-use crate::settings::{Settings, User};
 
 pub const LABEL: (&str, &str) = ("app.kubernetes.io/name", "mcp-bridge-sandbox");
 
@@ -177,7 +177,7 @@ fn merge(base: &mut Value, over: Value) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::settings::Environment;
+    use crate::base::settings::Environment;
 
     fn pod_from(template: &[u8]) -> Result<Value> {
         let file = tempfile::NamedTempFile::new().unwrap();

@@ -10,8 +10,8 @@ use super::cookies::Cookies;
 use super::credentials::{Credentials, Proof};
 use super::error::{HttpError, quote};
 use crate::base::problem::{During, Result};
-use crate::discovery::Remote;
-use crate::settings::Settings;
+use crate::base::settings::Settings;
+use crate::config::discovery::Remote;
 use crate::upstream::network;
 
 pub const EVENT_STREAM: &str = "text/event-stream";

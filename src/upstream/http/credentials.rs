@@ -9,11 +9,11 @@ use tokio::process::Command;
 use tokio::sync::Mutex;
 
 use crate::base::problem::{Problem, Result};
-use crate::discovery::Remote;
-use crate::process;
-use crate::settings::Settings;
-use crate::telemetry::credentials::Finder;
-use crate::telemetry::secrets::{Secrets, Source};
+use crate::base::secrets::credentials::Finder;
+use crate::base::secrets::{Secrets, Source};
+use crate::base::settings::Settings;
+use crate::config::discovery::Remote;
+use crate::os;
 use crate::upstream::oauth::Login;
 
 const HELPER_DEADLINE: Duration = Duration::from_secs(10);
@@ -101,7 +101,7 @@ async fn run_helper(
         .args(["-c", helper])
         .env("CLAUDE_CODE_MCP_SERVER_NAME", server)
         .env("CLAUDE_CODE_MCP_SERVER_URL", &remote.url);
-    let printed = process::output_of(&mut command, HELPER_DEADLINE).await;
+    let printed = os::output_of(&mut command, HELPER_DEADLINE).await;
     let printed = printed.map_err(|problem| problem.during("its headersHelper failed"))?;
     let headers: BTreeMap<String, String> = serde_json::from_slice(&printed)
         .map_err(|_| Problem::new("its headersHelper must print a JSON object of strings"))?;

@@ -9,13 +9,13 @@ use tokio::io::AsyncReadExt;
 
 use super::body::body_of;
 use super::redirect;
+use crate::base::framing::rpc::Envelope;
 use crate::base::limits::KIB;
 use crate::base::problem::Problem;
 use crate::base::problem::ProblemKind::{NotSent, OutcomeUnknown, Refused};
+use crate::base::secrets::Secrets;
 use crate::base::text;
-use crate::telemetry::secrets::Secrets;
 use crate::upstream::codec;
-use crate::wire::rpc::Envelope;
 
 const LONGEST_EXPLANATION: u64 = 64 * KIB as u64;
 const EXPLANATION_DEADLINE: Duration = Duration::from_secs(2);

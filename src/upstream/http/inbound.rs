@@ -14,9 +14,9 @@ use super::client::is_event_stream;
 use super::error::HttpError;
 use super::session::Session;
 use crate::base::backoff::Backoff;
+use crate::base::framing::{self, Bookmark, Event, EventReader, Line, Pool};
 use crate::base::problem::{During, Problem, Result};
 use crate::upstream::codec::Codec;
-use crate::wire::{self, Bookmark, Event, EventReader, Line, Pool};
 
 const BROKE_OFF: &str = "the response broke off";
 /// For a server that does not say how soon to come back.
@@ -61,7 +61,7 @@ impl Inbound {
     }
 
     async fn read_body(&self, response: Response, id: &RequestId) -> Result<()> {
-        let body = wire::read_body(body_of(response), self.pool.clone()).await;
+        let body = framing::read_body(body_of(response), self.pool.clone()).await;
         if let Some(line) = body.during(BROKE_OFF)? {
             self.pass_on(line, Some(id)).await;
         }

@@ -7,8 +7,8 @@ use super::body::body_of;
 use super::client::HttpClient;
 use super::error::HttpError;
 use super::inbound::{Events, Inbound};
+use crate::base::framing::{Bookmark, Event, EventReader, Line, Pool};
 use crate::base::problem::{During, Problem, Result};
-use crate::wire::{Bookmark, Event, EventReader, Line, Pool};
 
 const BROKE: &str = "its event stream broke";
 

@@ -18,8 +18,8 @@ use super::error::HttpError;
 use super::inbound::Inbound;
 use super::session::Session;
 use super::{routing, sse};
+use crate::base::framing::Pool;
 use crate::upstream::codec::{self, Codec, Verbatim};
-use crate::wire::Pool;
 
 const QUEUED_MESSAGES: usize = 16;
 const GOODBYE_DEADLINE: Duration = Duration::from_secs(5);

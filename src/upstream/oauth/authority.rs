@@ -10,8 +10,8 @@ use rmcp::transport::AuthorizationManager;
 use rmcp::transport::auth::{AuthorizationMetadata, InMemoryCredentialStore, OAuthAddressPolicy};
 
 use crate::base::problem::{During, Problem, Result};
-use crate::discovery::Remote;
-use crate::settings::Environment;
+use crate::base::settings::Environment;
+use crate::config::discovery::Remote;
 use crate::upstream::network;
 
 pub const REQUEST_DEADLINE: Duration = Duration::from_secs(30);

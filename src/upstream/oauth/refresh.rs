@@ -9,10 +9,10 @@ use rmcp::transport::{AuthError, CredentialStore, StoredCredentials};
 use super::authority::Authority;
 use super::tokens::{Stored, TokenFile};
 use crate::base::problem::{During, Problem, Result};
-use crate::discovery::Remote;
-use crate::settings::{Environment, Role, Settings};
-use crate::telemetry::credentials::Finder;
-use crate::telemetry::secrets::{Secrets, Source};
+use crate::base::secrets::credentials::Finder;
+use crate::base::secrets::{Secrets, Source};
+use crate::base::settings::{Environment, Role, Settings};
+use crate::config::discovery::Remote;
 
 /// A token is replaced this long before it runs out, or half-way if it is short-lived.
 const MARGIN_SECONDS: u64 = 30;

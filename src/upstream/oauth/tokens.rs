@@ -8,9 +8,9 @@ use rmcp::transport::StoredCredentials;
 use serde::{Deserialize, Serialize};
 
 use crate::base::problem::{During, Result};
+use crate::base::settings::Settings;
 use crate::base::{files, json, sync, text};
-use crate::discovery::Remote;
-use crate::settings::Settings;
+use crate::config::discovery::Remote;
 
 const FORMAT_VERSION: u32 = 1;
 

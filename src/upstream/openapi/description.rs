@@ -18,7 +18,7 @@ use super::servers::Servers;
 use crate::base::limits::{DESCRIPTION_BYTES, KIB, MIB};
 use crate::base::problem::{During, Problem, Result};
 use crate::base::text;
-use crate::discovery::OpenApi;
+use crate::config::discovery::OpenApi;
 
 const METHODS: [&str; 8] = ["get", "put", "post", "delete", "options", "head", "patch", "trace"];
 /// References can make the tools far larger than the description. They may take twice its size and

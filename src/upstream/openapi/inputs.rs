@@ -15,8 +15,8 @@ use super::operation::{BODY, MediaTypes, Parameter, Place};
 use super::path::{PathRule, Placeholder};
 use super::schema::{Schema, Schemas, Use};
 use super::style::Style;
+use crate::base::alias;
 use crate::base::problem::{Problem, Result};
-use crate::catalog::alias;
 
 /// The specification ignores the first three. The others would let a value redirect or split a request.
 #[rustfmt::skip]

@@ -41,14 +41,14 @@ use super::exchange::timed_out;
 use super::http::{Cookies, Credentials, HttpError};
 use super::listing::offered;
 use super::operations::ToolResult;
+use crate::base::framing::Pool;
 use crate::base::problem::ProblemKind::{NotSent, OutcomeUnknown};
 use crate::base::problem::{During, Problem, Result};
+use crate::base::secrets::Secrets;
+use crate::base::settings::Settings;
 use crate::base::sync::{self, Lock};
-use crate::catalog::ToolSet;
-use crate::discovery::{Definition, OpenApi, Remote};
-use crate::settings::Settings;
-use crate::telemetry::secrets::Secrets;
-use crate::wire::Pool;
+use crate::config::discovery::{Definition, OpenApi, Remote};
+use crate::upstream::tools::ToolSet;
 
 pub struct Api {
     operations: HashMap<String, Operation>,

@@ -10,8 +10,8 @@ use super::body::Body;
 use super::document::quoted;
 use super::path::PathRule;
 use super::style::{self, Style};
+use crate::base::alias;
 use crate::base::problem::{During, Problem, Result};
-use crate::catalog::alias;
 use crate::catalog::api_arguments::NEXT_PAGE;
 
 pub const BODY: &str = "body";

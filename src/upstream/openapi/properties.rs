@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 use super::description::Description;
 use crate::base::json;
 use crate::base::problem::Problem;
-use crate::discovery::OpenApi;
+use crate::config::discovery::OpenApi;
 
 /// Each tool of a description has an operation, whose requests stay at the entry's address.
 pub fn check_description(bytes: &[u8]) {

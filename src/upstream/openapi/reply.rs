@@ -9,13 +9,13 @@ use reqwest::{Response, StatusCode};
 use serde_json::{Value, json};
 
 use super::{decoding, media};
+use crate::base::framing::{self, Line, Pool};
 use crate::base::limits::MESSAGE_BYTES;
 use crate::base::problem::{During, Problem, Result};
+use crate::base::secrets::Secrets;
 use crate::base::{json, text};
-use crate::telemetry::secrets::Secrets;
 use crate::upstream::http::{body_of, redirect};
 use crate::upstream::operations::ToolResult;
-use crate::wire::{self, Line, Pool};
 
 const LONGEST_EXPLANATION: usize = 2000;
 
@@ -33,7 +33,7 @@ impl Reply {
     pub async fn read(response: Response, next_page: Option<String>, pool: Pool) -> Result<Self> {
         let (status, headers) = (response.status(), response.headers().clone());
         let destination = redirect::destination(&response);
-        let body = wire::read_exact_body(body_of(response), pool).await;
+        let body = framing::read_exact_body(body_of(response), pool).await;
         match body.during(format_args!("its reply, HTTP {status}, broke off or is unreadable"))? {
             Line::Oversized { .. } => Err(too_large(status)),
             Line::Whole(body) => Ok(Self { status, headers, body, next_page, destination }),
@@ -163,5 +163,5 @@ fn encode(mut result: Value, is_error: bool, http: Value) -> Bytes {
 }
 
 fn too_large(status: StatusCode) -> Problem {
-    Problem::new(wire::too_large(&format!("its reply, HTTP {status},")))
+    Problem::new(framing::too_large(&format!("its reply, HTTP {status},")))
 }

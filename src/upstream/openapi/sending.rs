@@ -11,7 +11,7 @@ use super::operation::Request;
 use super::servers::Trusted;
 use crate::base::problem::ProblemKind::OutcomeUnknown;
 use crate::base::problem::{During, Problem, Result};
-use crate::settings::Environment;
+use crate::base::settings::Environment;
 use crate::upstream::http::{Cookies, HttpError};
 use crate::upstream::network;
 

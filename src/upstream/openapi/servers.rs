@@ -5,7 +5,7 @@ use reqwest::Url;
 use super::document::{Document, Version, quoted};
 use super::node::Node;
 use crate::base::problem::{Problem, Result};
-use crate::discovery::OpenApi;
+use crate::config::discovery::OpenApi;
 
 const NAME_IT: &str = "give its entry a \"baseUrl\"";
 

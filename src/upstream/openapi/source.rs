@@ -10,10 +10,10 @@ use tokio::sync::{mpsc, oneshot};
 
 use crate::base::limits::DESCRIPTION_BYTES;
 use crate::base::problem::{During, Problem, Result};
+use crate::base::settings::Settings;
 use crate::base::text;
-use crate::discovery::Files;
-use crate::folders::Grants;
-use crate::settings::Settings;
+use crate::config::discovery::Files;
+use crate::files::grants::Grants;
 use crate::upstream::http::HttpError;
 
 /// Where a download ended, and its content.

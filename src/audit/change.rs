@@ -1,0 +1,30 @@
+//! A change to a file, as the audit trail records it.
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ChangeKind {
+    Created,
+    Modified,
+    Deleted,
+}
+
+impl ChangeKind {
+    pub fn operation(self) -> &'static str {
+        match self {
+            Self::Created => "create",
+            Self::Modified => "modify",
+            Self::Deleted => "delete",
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, serde::Deserialize)]
+pub struct Change {
+    /// As the sandbox sees it.
+    pub path: String,
+    pub kind: ChangeKind,
+    pub size: u64,
+    /// Another run was going on, and the kernel does not say whose a change is.
+    #[serde(skip)]
+    pub is_uncertain: bool,
+}

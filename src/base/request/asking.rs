@@ -1,0 +1,66 @@
+//! Putting a question to the person behind a run, one at a time, with the run's clock stopped.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tokio::sync::{Mutex, MutexGuard, mpsc, oneshot};
+
+use crate::base::request::clock::{Clock, Pause};
+
+/// An MCP form elicitation.
+pub struct Question {
+    pub message: String,
+    pub schema: Value,
+    /// Takes the `ElicitResult`. Dropping it means that the client cannot ask.
+    pub reply: oneshot::Sender<Value>,
+}
+
+impl Question {
+    pub fn params(&self) -> Value {
+        json!({"message": self.message, "requestedSchema": self.schema})
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Unanswered {
+    CannotAsk,
+    Expired,
+}
+
+pub struct Asker {
+    questions: mpsc::Sender<Question>,
+    clock: Arc<Clock>,
+    pub patience: Duration,
+    turns: Mutex<()>,
+}
+
+/// The sole right to ask.
+pub struct Floor<'a> {
+    asker: &'a Asker,
+    _exclusive: MutexGuard<'a, ()>,
+}
+
+impl Asker {
+    pub fn new(questions: mpsc::Sender<Question>, clock: Arc<Clock>, patience: Duration) -> Self {
+        Self { questions, clock, patience, turns: Mutex::new(()) }
+    }
+
+    pub async fn take_floor(&self) -> Floor<'_> {
+        Floor { asker: self, _exclusive: self.turns.lock().await }
+    }
+}
+
+impl Floor<'_> {
+    pub async fn ask(&self, message: String, schema: Value) -> Result<Value, Unanswered> {
+        let Asker { questions, clock, patience, .. } = self.asker;
+        let _pause: Pause<'_> = clock.pause();
+        let (reply, answer) = oneshot::channel();
+        let asking = async {
+            questions.send(Question { message, schema, reply }).await.ok()?;
+            answer.await.ok()
+        };
+        let answer = tokio::time::timeout(*patience, asking).await;
+        answer.map_err(|_| Unanswered::Expired)?.ok_or(Unanswered::CannotAsk)
+    }
+}

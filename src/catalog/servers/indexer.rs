@@ -1,0 +1,196 @@
+//! Learns the tools of servers that are not running, and keeps the search index over them all.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::{BoxFuture, Shared, join_all};
+use tokio::sync::{Mutex, Semaphore};
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::searchable::{Found, Indexed, Searchable};
+use super::{STARTED_AT_ONCE, Server};
+use crate::base::problem::{Problem, Result};
+use crate::base::request::Origin;
+use crate::base::secrets::Secrets;
+use crate::base::settings::Settings;
+use crate::base::sync::{self, Lock};
+use crate::catalog::cache;
+use crate::catalog::embedding::Embedder;
+use crate::config::discovery::Definition;
+use crate::messages::upstream::{Purpose, UpstreamMessage};
+
+/// A server that takes longer than this to start stops holding up the next one.
+const TURN: Duration = Duration::from_secs(2);
+/// A server that failed is tried again by a search this much later, which does not wait for it.
+const RETRY_AFTER: Duration = Duration::from_secs(60);
+/// Longer than any entry's own limit on its start.
+const UNTIL_THE_START_ENDS: Duration = Duration::from_secs(u32::MAX as u64);
+
+/// One start of a server for its tools. It goes on after the searches that wait for it give up.
+#[derive(Clone)]
+struct Attempt {
+    definition: Arc<Definition>,
+    restarts: u64,
+    began: Instant,
+    wait_until: Instant,
+    outcome: Shared<BoxFuture<'static, Result<()>>>,
+}
+
+/// A server whose tools are still unknown.
+pub struct Unsearched {
+    pub server: Arc<Server>,
+    pub problem: Problem,
+    /// False if an earlier search met the same failure.
+    pub is_news: bool,
+}
+
+pub struct Indexer {
+    cache_dir: PathBuf,
+    secrets: Secrets,
+    patience: Duration,
+    turns: Arc<Semaphore>,
+    attempts: Lock<HashMap<String, Attempt>>,
+    /// The failure last given in full for each server.
+    told: Lock<HashMap<String, Problem>>,
+    latest: Mutex<Option<Arc<Searchable>>>,
+    embedder: Arc<Embedder>,
+}
+
+impl Indexer {
+    /// A command has no later search to find a slow server, so it waits for every start to end.
+    pub fn new(settings: &Settings, is_long_lived: bool, embedder: Arc<Embedder>) -> Self {
+        Self {
+            cache_dir: settings.cache_dir(),
+            secrets: Secrets::of(settings),
+            patience: if is_long_lived { settings.index_timeout } else { UNTIL_THE_START_ENDS },
+            turns: Arc::new(Semaphore::new(STARTED_AT_ONCE)),
+            attempts: Lock::default(),
+            told: Lock::default(),
+            latest: Mutex::default(),
+            embedder,
+        }
+    }
+
+    /// Fills in the tools of those `servers` that an earlier bridge has seen.
+    pub async fn recall(&self, servers: &[Arc<Server>]) {
+        let unknown: Vec<_> =
+            servers.iter().filter(|server| server.tools().is_none()).cloned().collect();
+        if unknown.is_empty() {
+            return;
+        }
+        let (cache_dir, secrets) = (self.cache_dir.clone(), self.secrets.clone());
+        let load = move |server: Arc<Server>| {
+            let definition = server.definition();
+            Some((Arc::new(cache::load(&cache_dir, &definition, &secrets)?), definition, server))
+        };
+        let found = sync::blocking(move || Vec::from_iter(unknown.into_iter().filter_map(load)));
+        join_all(found.await.into_iter().flatten().map(|(tools, definition, server)| async move {
+            server.actor.ask(|reply| UpstreamMessage::Recalled { definition, tools, reply }).await
+        }))
+        .await;
+    }
+
+    /// Learns the tools of all `servers` by the deadline, and says why any are still unknown.
+    /// What `while_waiting` returns is held for as long as there is a start to wait for.
+    pub async fn learn<Guard>(
+        &self,
+        servers: &[Arc<Server>],
+        origin: &Origin,
+        while_waiting: impl Fn() -> Guard,
+    ) -> Vec<Unsearched> {
+        self.recall(servers).await;
+        let unknown = servers.iter().filter(|server| server.tools().is_none());
+        let waits = unknown.map(|server| {
+            let attempt = self.attempt(server, origin);
+            let guard = (attempt.wait_until > Instant::now() && attempt.outcome.peek().is_none())
+                .then(&while_waiting);
+            async move {
+                let (_guard, name) = (guard, &server.name);
+                match timeout_at(attempt.wait_until, attempt.outcome).await {
+                    Ok(outcome) => outcome.err().map(|failure| self.in_full_once(server, failure)),
+                    Err(_) => Some(Unsearched {
+                        server: server.clone(),
+                        problem: Problem::new(format!("MCP server '{name}' is still starting")),
+                        is_news: true,
+                    }),
+                }
+            }
+        });
+        join_all(waits).await.into_iter().flatten().collect()
+    }
+
+    /// Every search would otherwise spend the model's context on the same long error.
+    fn in_full_once(&self, server: &Arc<Server>, failure: Problem) -> Unsearched {
+        let earlier = self.told.lock().insert(server.name.clone(), failure.clone());
+        let is_news = earlier.as_ref() != Some(&failure);
+        let reminder = format!("MCP server '{}' did not start; using it says why", server.name);
+        let problem = if is_news { failure } else { Problem::new(reminder) };
+        Unsearched { server: server.clone(), problem, is_news }
+    }
+
+    fn attempt(&self, server: &Arc<Server>, origin: &Origin) -> Attempt {
+        let (mut attempts, definition, now) =
+            (self.attempts.lock(), server.definition(), Instant::now());
+        let earlier = attempts.get(&server.name).filter(|earlier| {
+            earlier.definition == definition && earlier.restarts == server.status().restarts()
+        });
+        let wait_until =
+            match earlier.map(|earlier| (earlier, earlier.outcome.clone().now_or_never())) {
+                Some((earlier, Some(Err(_)))) if earlier.began.elapsed() >= RETRY_AFTER => now,
+                Some((_, Some(Ok(())))) | None => now + self.patience,
+                Some((earlier, _)) => return earlier.clone(),
+            };
+        let (turns, starting, origin) = (self.turns.clone(), server.clone(), origin.clone());
+        let task = tokio::spawn(async move {
+            let turn = turns.acquire().await;
+            let mut connecting = std::pin::pin!(starting.connect(&origin, Purpose::Index));
+            let quick = timeout(TURN, &mut connecting).await;
+            drop(turn);
+            if let Ok(result) = quick { result } else { connecting.await }.map(drop)
+        });
+        let outcome = task
+            .map(|joined| joined.unwrap_or_else(|_| Err(Problem::internal("indexer"))))
+            .boxed()
+            .shared();
+        let attempt = Attempt {
+            definition,
+            restarts: server.status().restarts(),
+            began: now,
+            wait_until,
+            outcome,
+        };
+        attempts.insert(server.name.clone(), attempt.clone());
+        attempt
+    }
+
+    /// Searches the known tools of `servers`: by words, and by meaning if a model is ready.
+    pub async fn search<'a>(
+        &self,
+        servers: impl Iterator<Item = &'a Arc<Server>>,
+        query: &str,
+    ) -> Result<Found> {
+        Ok(self.searchable(servers).await?.search(query, &self.embedder).await)
+    }
+
+    /// The index is rebuilt only if the tools have changed.
+    async fn searchable<'a>(
+        &self,
+        servers: impl Iterator<Item = &'a Arc<Server>>,
+    ) -> Result<Arc<Searchable>> {
+        let current = servers.filter_map(|server| {
+            let (tools, definition) = (server.tools()?, server.definition());
+            Some(Indexed { tools, definition, server: server.clone() })
+        });
+        let current: Vec<_> = current.collect();
+        let mut latest = self.latest.lock().await;
+        match &*latest {
+            Some(searchable) if searchable.covers(&current) => Ok(searchable.clone()),
+            _ => Ok(latest
+                .insert(sync::blocking(|| Arc::new(Searchable::new(current))).await?)
+                .clone()),
+        }
+    }
+}

@@ -1,0 +1,190 @@
+//! Learns what one user's tools return. A call only leaves its result here; the blocking pool reads
+//! it later, and what does not fit in the meantime is dropped.
+
+use std::collections::VecDeque;
+use std::mem::{replace, take};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use tokio::sync::Mutex;
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use super::Server;
+use crate::base::limits::{KIB, MIB};
+use crate::base::settings::Settings;
+use crate::base::shelf::Shelf;
+use crate::base::sync::{self, Lock};
+use crate::base::text;
+use crate::catalog::shape::history::{History, REMEMBERED_RESULTS};
+use crate::catalog::shape::reading::Reader;
+use crate::catalog::shape::{Vocabulary, result};
+use crate::catalog::{cache, signature};
+use crate::config::discovery::Definition;
+use crate::upstream::tools::{Tool, ToolSet};
+
+/// Results gather for this long, so that a loop of calls costs few trips to another thread, and
+/// reading one does not compete with its delivery. No longer, since they hold the byte budget.
+const GATHERING: Duration = Duration::from_millis(100);
+const LARGE_BYTES: usize = 256 * KIB;
+const BETWEEN_LARGE_RESULTS: Duration = Duration::from_secs(1);
+const HELD_BYTES: usize = 24 * MIB;
+const ARGUMENT_BYTES: usize = 16 * KIB;
+const WAITING_TOOLS: usize = 256;
+const STOP_DEADLINE: Duration = Duration::from_secs(1);
+
+pub struct Learner {
+    folder: PathBuf,
+    inbox: Lock<Inbox>,
+    /// Held while results are read, so that whoever gets it next sees what they taught.
+    turn: Arc<Mutex<()>>,
+    tasks: TaskTracker,
+    shutdown: CancellationToken,
+}
+
+#[derive(Default)]
+struct Inbox {
+    lessons: Vec<Lesson>,
+    /// Of the results that wait, and of those being read.
+    held_bytes: usize,
+    is_gathering: bool,
+    /// The server and tool of each large result that was taken lately.
+    large: Vec<(String, String, Instant)>,
+}
+
+/// One tool's latest calls.
+struct Lesson {
+    server: Arc<Server>,
+    definition: Arc<Definition>,
+    tools: Arc<ToolSet>,
+    tool: String,
+    calls: VecDeque<Call>,
+}
+
+struct Call {
+    arguments: Bytes,
+    result: Bytes,
+}
+
+impl Learner {
+    pub fn new(settings: &Settings, tasks: TaskTracker, shutdown: CancellationToken) -> Arc<Self> {
+        let (folder, (inbox, turn)) = (settings.shapes_dir(), Default::default());
+        Arc::new(Self { folder, inbox, turn, tasks, shutdown })
+    }
+
+    /// Takes a successful call. It neither waits, nor reads or copies the result.
+    pub fn offer(
+        self: &Arc<Self>,
+        server: &Arc<Server>,
+        tool: &Tool,
+        arguments: &Bytes,
+        result: &Bytes,
+    ) {
+        let arguments =
+            if arguments.len() > ARGUMENT_BYTES { Bytes::new() } else { arguments.clone() };
+        let (mut inbox, call) = (self.inbox.lock(), Call { arguments, result: result.clone() });
+        if inbox.add(server, tool, call).is_some() && !replace(&mut inbox.is_gathering, true) {
+            self.tasks.spawn(self.clone().learn_soon());
+        }
+    }
+
+    async fn learn_soon(self: Arc<Self>) {
+        self.shutdown.run_until_cancelled(sleep(GATHERING)).await;
+        tokio::select! {
+            () = self.recall(&[]) => {}
+            () = async { self.shutdown.cancelled().await; sleep(STOP_DEADLINE).await } => {}
+        }
+    }
+
+    /// Brings the signatures of `servers` up to date with this bridge's calls, and with the disk.
+    pub async fn recall(self: &Arc<Self>, servers: &[Arc<Server>]) {
+        let turn = self.turn.clone().lock_owned().await;
+        let lessons = {
+            let mut inbox = self.inbox.lock();
+            inbox.is_gathering = false;
+            take(&mut inbox.lessons)
+        };
+        let stale = servers.iter().filter(|server| server.returns.is_stale(&server.definition()));
+        let stale: Vec<_> = stale.cloned().collect();
+        if lessons.is_empty() && stale.is_empty() {
+            return;
+        }
+        let learner = self.clone();
+        let _ = sync::blocking(move || {
+            let _turn = turn;
+            for lesson in lessons {
+                let bytes: usize = lesson.calls.iter().map(|call| call.result.len()).sum();
+                learner.learn(lesson);
+                learner.inbox.lock().held_bytes -= bytes;
+            }
+            stale.iter().for_each(|server| learner.load(server));
+        })
+        .await;
+    }
+
+    fn shelf(&self, definition: &Definition) -> Shelf<History> {
+        Shelf::new(self.folder.join(cache::identity(definition)))
+    }
+
+    fn load(&self, server: &Server) {
+        let definition = server.definition();
+        let shelf = self.shelf(&definition);
+        let stored = shelf.ids().into_iter().filter_map(|id| shelf.read(&id).ok()?);
+        server.returns.load(&definition, &Vec::from_iter(stored));
+    }
+
+    fn learn(&self, Lesson { server, definition, tools, tool, calls }: Lesson) {
+        let tool = tools.find(&tool).filter(|tool| signature::needs_shape(&tool.parsed()));
+        let Some(tool) = tool else { return };
+        let (shelf, id) = (self.shelf(&definition), text::digest(&tool.name, 16));
+        // Read each time, since another bridge may have added to it.
+        let (stored, fresh) = (shelf.read(&id).ok().flatten(), History::new(tool));
+        let before = stored.filter(|stored| stored.edition == fresh.edition).unwrap_or(fresh);
+        let (mut history, vocabulary) = (before.clone(), Vocabulary::new(Some(&tools)));
+        for Call { arguments, result } in calls {
+            let reader = Reader::of_results(&vocabulary, &arguments);
+            result::shape_of_data(&result, &reader).iter().for_each(|shape| history.add(shape));
+        }
+        server.returns.update(&definition, &history);
+        if history != before
+            && let Err(problem) = shelf.write(&id, &history)
+        {
+            tracing::debug!("Cannot store what a tool of {} returns: {problem}", server.name);
+        }
+    }
+}
+
+impl Inbox {
+    fn add(&mut self, server: &Arc<Server>, tool: &Tool, call: Call) -> Option<()> {
+        let bytes = call.result.len();
+        if self.held_bytes + bytes > HELD_BYTES {
+            return None;
+        }
+        if bytes > LARGE_BYTES {
+            self.large.retain(|(_, _, taken)| taken.elapsed() < BETWEEN_LARGE_RESULTS);
+            if self.large.iter().any(|it| it.0 == server.name && it.1 == tool.name) {
+                return None;
+            }
+            self.large.push((server.name.clone(), tool.name.clone(), Instant::now()));
+        }
+        let (definition, tools) = (server.definition(), server.tools()?);
+        let is_its = |it: &Lesson| Arc::ptr_eq(&it.tools, &tools) && it.tool == tool.name;
+        let place = self.lessons.iter().position(is_its).or_else(|| {
+            (self.lessons.len() < WAITING_TOOLS).then(|| {
+                let (server, tool, calls) = (server.clone(), tool.name.clone(), VecDeque::new());
+                self.lessons.push(Lesson { server, definition, tools, tool, calls });
+                self.lessons.len() - 1
+            })
+        })?;
+        let calls = &mut self.lessons[place].calls;
+        calls.push_back(call);
+        self.held_bytes += bytes;
+        if calls.len() > REMEMBERED_RESULTS {
+            self.held_bytes -= calls.pop_front()?.result.len();
+        }
+        Some(())
+    }
+}

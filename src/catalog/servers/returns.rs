@@ -1,0 +1,64 @@
+//! The learned return types of one server's tools, ready for their signatures.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crate::base::sync::Lock;
+use crate::catalog::shape::Shape;
+use crate::catalog::shape::history::{History, edition};
+use crate::config::discovery::Definition;
+use crate::upstream::tools::Tool;
+
+/// What another bridge has learned shows after at most this long.
+const FRESH_FOR: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+pub struct Returns(Lock<Known>);
+
+#[derive(Default)]
+struct Known {
+    /// The entry under which they were learned. Another may name a different server altogether.
+    definition: Option<Arc<Definition>>,
+    loaded_at: Option<Instant>,
+    /// For each tool's name, its edition and its type.
+    types: HashMap<String, (String, Shape)>,
+}
+
+impl Known {
+    fn is_of(&self, definition: &Arc<Definition>) -> bool {
+        self.definition.as_ref() == Some(definition)
+    }
+}
+
+impl Returns {
+    pub fn of(&self, definition: &Arc<Definition>, tool: &Tool) -> Option<Shape> {
+        let known = self.0.lock();
+        let (learned_from, return_type) = known.types.get(&tool.name)?;
+        (known.is_of(definition) && *learned_from == edition(tool)).then(|| return_type.clone())
+    }
+
+    pub(super) fn is_stale(&self, definition: &Arc<Definition>) -> bool {
+        let known = self.0.lock();
+        !known.is_of(definition) || known.loaded_at.is_none_or(|it| it.elapsed() > FRESH_FOR)
+    }
+
+    pub(super) fn load(&self, definition: &Arc<Definition>, histories: &[History]) {
+        histories.iter().for_each(|history| self.update(definition, history));
+        self.change(definition, |known| known.loaded_at = Some(Instant::now()));
+    }
+
+    pub(super) fn update(&self, definition: &Arc<Definition>, history: &History) {
+        let Some(return_type) = history.return_type() else { return };
+        let entry = (history.edition.clone(), return_type);
+        self.change(definition, |known| drop(known.types.insert(history.tool.clone(), entry)));
+    }
+
+    fn change(&self, definition: &Arc<Definition>, change: impl FnOnce(&mut Known)) {
+        let mut known = self.0.lock();
+        if !known.is_of(definition) {
+            *known = Known { definition: Some(definition.clone()), ..Known::default() };
+        }
+        change(&mut known);
+    }
+}

@@ -1,0 +1,119 @@
+//! The tools that a search covers, with their index of words and their texts for the search model.
+
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
+
+use super::Server;
+use crate::base::problem::Problem;
+use crate::base::secrets::redact;
+use crate::base::text;
+use crate::catalog::embedding::{Corpus, Embedder, Key};
+use crate::catalog::search::{Candidate, Index, LONGEST_QUERY};
+use crate::config::discovery::Definition;
+use crate::upstream::tools::{Tool, ToolSet};
+
+pub struct Indexed {
+    pub server: Arc<Server>,
+    pub definition: Arc<Definition>,
+    pub tools: Arc<ToolSet>,
+}
+
+/// An index, and the tools that its document numbers stand for.
+pub struct Searchable {
+    servers: Vec<Indexed>,
+    places: Vec<(usize, usize)>,
+    index: Index,
+    /// The documents that have each fingerprint.
+    copies: HashMap<u64, Vec<usize>>,
+    /// Made only if there is a search model.
+    keys: OnceLock<Vec<Key>>,
+}
+
+/// One query's result.
+pub struct Found {
+    searchable: Arc<Searchable>,
+    pub(super) query: String,
+    similarities: Option<Vec<f32>>,
+    /// Why the user's search model had no part in it.
+    pub without_the_model: Option<Problem>,
+}
+
+impl Indexed {
+    fn candidate<'a>(&'a self, tool: &'a Tool) -> Candidate<'a> {
+        let Definition { name, description, .. } = &*self.definition;
+        Candidate { server: name, server_description: description, tool }
+    }
+
+    fn identity(&self) -> (usize, usize) {
+        (Arc::as_ptr(&self.tools).addr(), Arc::as_ptr(&self.definition).addr())
+    }
+}
+
+impl Searchable {
+    pub fn new(servers: Vec<Indexed>) -> Self {
+        let counts = servers.iter().map(|indexed| indexed.tools.all().len());
+        let places = counts
+            .enumerate()
+            .flat_map(|(server, count)| (0..count).map(move |tool| (server, tool)))
+            .collect();
+        let documents = servers
+            .iter()
+            .flat_map(|indexed| indexed.tools.all().iter().map(|tool| indexed.candidate(tool)));
+        let mut copies = HashMap::<_, Vec<_>>::new();
+        for (number, document) in documents.clone().enumerate() {
+            copies.entry(document.tool.fingerprint).or_default().push(number);
+        }
+        Self { index: Index::new(documents), servers, places, copies, keys: OnceLock::new() }
+    }
+
+    pub fn covers(&self, servers: &[Indexed]) -> bool {
+        self.servers.iter().map(Indexed::identity).eq(servers.iter().map(Indexed::identity))
+    }
+
+    pub async fn search(self: Arc<Self>, query: &str, embedder: &Embedder) -> Found {
+        let query = text::first_chars(query.trim(), LONGEST_QUERY).to_owned();
+        let compared = if query.is_empty() || self.places.is_empty() {
+            Ok(None)
+        } else {
+            embedder.compare(&query, self.clone()).await
+        };
+        let without_the_model = compared.as_ref().err().cloned();
+        Found { searchable: self, query, similarities: compared.ok().flatten(), without_the_model }
+    }
+
+    fn document(&self, number: usize) -> (&Indexed, &Tool) {
+        let (server, tool) = self.places[number];
+        (&self.servers[server], &self.servers[server].tools.all()[tool])
+    }
+}
+
+impl Corpus for Searchable {
+    fn keys(&self) -> &[Key] {
+        self.keys.get_or_init(|| (0..self.places.len()).map(|it| Key::of(&self.text(it))).collect())
+    }
+
+    fn text(&self, place: usize) -> String {
+        let (indexed, tool) = self.document(place);
+        // As in the catalog's cache, so that a running server's tools have the same keys.
+        indexed.candidate(tool).as_sentence(|text| redact(text).into_owned())
+    }
+}
+
+impl Found {
+    /// Best first.
+    pub fn tools(&self) -> impl Iterator<Item = (&Server, &Tool)> {
+        let ranked = self.searchable.index.search(&self.query, self.similarities.as_deref());
+        let documents = ranked.map(|number| self.searchable.document(number));
+        documents.map(|(indexed, tool)| (&*indexed.server, tool))
+    }
+
+    /// The same tool on each server that has it, its own included.
+    pub(super) fn copies_of(
+        &self,
+        tool: &Tool,
+    ) -> impl Iterator<Item = (&Server, &Tool)> + use<'_> {
+        let numbers = self.searchable.copies.get(&tool.fingerprint).into_iter().flatten();
+        let documents = numbers.map(|number| self.searchable.document(*number));
+        documents.map(|(indexed, tool)| (&*indexed.server, tool))
+    }
+}

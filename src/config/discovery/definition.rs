@@ -1,0 +1,254 @@
+//! A server as its configuration defines it, whichever client's dialect it was written in.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::num::NonZeroU16;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::tool_filter::ToolFilter;
+use crate::base::problem::Problem;
+use crate::base::secrets::credentials::{Finder, is_secret_header, looks_secret};
+use crate::base::settings::Environment;
+use crate::base::{json, text};
+
+/// Set for every server, so that a bridge started through a wrapper script knows not to recurse.
+pub const NESTING_MARKER: &str = "MCP_BRIDGE_NESTED";
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Definition {
+    pub name: String,
+    pub description: String,
+    pub source: PathBuf,
+    pub launch: Launch,
+    /// The names of the environment variables that its entry uses, set or not.
+    pub variables: BTreeSet<String>,
+}
+
+/// The part of a definition whose change restarts the server.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Launch {
+    pub endpoint: Endpoint,
+    pub tool_filter: ToolFilter,
+    pub startup_timeout: Option<Duration>,
+    pub call_timeout: Option<Duration>,
+    pub roots: RootsChoice,
+    /// How many calls it may have at once, if its entry says.
+    pub concurrency: Option<NonZeroU16>,
+    pub sharing: Sharing,
+}
+
+/// Read only by `serve`.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Sharing {
+    pub is_shared: bool,
+    /// The variables that each user sets. Until then, the definition has their placeholders.
+    pub per_user: Vec<String>,
+}
+
+/// Which folders a server is told to work in.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub enum RootsChoice {
+    /// The client's, unless the server's arguments name a folder.
+    #[default]
+    Automatic,
+    OfTheClient,
+    Withheld,
+    Listed(Vec<String>),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Endpoint {
+    Local(Local),
+    Remote(Remote),
+    OpenApi(OpenApi),
+    /// Listed, but using it gives this error.
+    Unusable(Problem),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Local {
+    pub command: String,
+    pub args: Vec<String>,
+    /// `None` unsets an inherited variable.
+    pub env: BTreeMap<String, Option<String>>,
+    pub inherit: Inherit,
+    pub cwd: Option<PathBuf>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Remote {
+    pub url: String,
+    pub headers: BTreeMap<String, String>,
+    /// A shell command that prints more headers as JSON.
+    pub headers_helper: Option<String>,
+    /// Which transport to try first; the other is tried if the server does not speak it.
+    pub prefers_sse: bool,
+    /// `None` if OAuth is switched off.
+    pub oauth: Option<OAuthClient>,
+}
+
+/// An HTTP API, known by its description.
+#[derive(Debug, Clone, PartialEq, serde::Serialize)]
+pub struct OpenApi {
+    /// Where the description is: an `http`, `https` or `file` URL.
+    pub location: String,
+    pub base_url: Option<String>,
+    pub headers: BTreeMap<String, String>,
+    pub headers_helper: Option<String>,
+    /// The origins that get the headers, besides that of the base URL.
+    pub credential_origins: Vec<String>,
+    /// Whether the user vouches that GET and HEAD only read.
+    pub has_safe_gets: bool,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct OAuthClient {
+    /// Without one, the bridge registers itself.
+    pub id: Option<String>,
+    pub secret: Option<String>,
+    pub scope: Option<String>,
+    /// Zero for any.
+    pub callback_port: u16,
+    /// The exact address that the client was registered with, if the entry gives one.
+    pub redirect_uri: Option<String>,
+}
+
+impl Definition {
+    /// Changes whenever a call might reach something else. It covers secrets, so it is private.
+    pub fn fingerprint(&self, ours: &Environment) -> String {
+        let identity = match &self.launch.endpoint {
+            Endpoint::Local(local @ Local { command, args, env, .. }) => {
+                json::encode(&(command, args, env, local.directory(ours).to_string_lossy()))
+            }
+            Endpoint::Remote(Remote { url, headers, headers_helper, .. }) => {
+                json::encode(&(url, headers, headers_helper))
+            }
+            Endpoint::OpenApi(api) => json::encode(api),
+            Endpoint::Unusable(_) => String::new(),
+        };
+        text::digest(identity, 16)
+    }
+
+    /// What redaction hides of this entry.
+    pub fn secrets(&self) -> Vec<String> {
+        let mut finder = Finder::default();
+        let (headers, helper) = match &self.launch.endpoint {
+            Endpoint::Local(Local { command, args, env, .. }) => {
+                finder.text(command);
+                finder.arguments(args);
+                for (name, value) in env {
+                    finder.variable(name, value.as_deref().unwrap_or_default());
+                }
+                return finder.finish();
+            }
+            Endpoint::Remote(Remote { url, headers, headers_helper, oauth, .. }) => {
+                finder.private_url(url);
+                oauth.iter().flat_map(|it| &it.secret).for_each(|it| finder.credential(it));
+                (headers, headers_helper)
+            }
+            Endpoint::OpenApi(api) => {
+                api.base_url.iter().chain([&api.location]).for_each(|url| finder.text(url));
+                (&api.headers, &api.headers_helper)
+            }
+            Endpoint::Unusable(_) => return Vec::new(),
+        };
+        headers.iter().for_each(|(name, value)| finder.header(name, value));
+        helper.iter().for_each(|command| finder.text(command));
+        finder.finish()
+    }
+
+    /// The values whose change does not make this another server. The names of stored files depend
+    /// on this choice, so it must stay as it is when redaction learns of more secrets.
+    pub fn replaceable_credentials(&self) -> Vec<&str> {
+        match &self.launch.endpoint {
+            Endpoint::Local(local) => {
+                let secret = local.env.iter().filter(|(name, _)| looks_secret(name));
+                secret.filter_map(|(_, value)| value.as_deref()).collect()
+            }
+            Endpoint::Remote(remote) => {
+                let in_url = query_secrets(&remote.url);
+                let client_secret =
+                    remote.oauth.as_ref().and_then(|client| client.secret.as_deref());
+                header_secrets(&remote.headers).chain(in_url).chain(client_secret).collect()
+            }
+            Endpoint::OpenApi(api) => {
+                let urls = [&api.location].into_iter().chain(&api.base_url);
+                header_secrets(&api.headers)
+                    .chain(urls.flat_map(|url| query_secrets(url)))
+                    .collect()
+            }
+            Endpoint::Unusable(_) => Vec::new(),
+        }
+    }
+}
+
+fn query_secrets(url: &str) -> impl Iterator<Item = &str> {
+    let query = url.split(['?', '&']).skip(1).filter_map(|pair| pair.split_once('='));
+    query.filter(|(name, _)| looks_secret(name)).map(|(_, value)| value)
+}
+
+/// Each value that is a credential, and the token in one such as `Bearer TOKEN`.
+fn header_secrets(headers: &BTreeMap<String, String>) -> impl Iterator<Item = &str> {
+    let values = headers.iter().filter(|(name, value)| is_secret_header(name, value));
+    values.flat_map(|(_, value)| {
+        [value.as_str(), value.split_once(' ').map_or("", |(_, token)| token)]
+    })
+}
+
+/// How much of the bridge's environment a server gets: what its own client would give it.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Inherit {
+    Baseline,
+    Minimal,
+    AllButSecrets,
+    All,
+}
+
+const MINIMAL: &[&str] =
+    &["HOME", "LANG", "LC_ALL", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ", "USER"];
+#[rustfmt::skip]
+const BASELINE: &[&str] = &[
+    "LANGUAGE", "TEMP", "TMP", "ALL_PROXY", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY",
+    "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "SSL_CERT_DIR",
+    "SSL_CERT_FILE", "NPM_CONFIG_CAFILE", "NPM_CONFIG_REGISTRY", "PIP_CERT", "PIP_EXTRA_INDEX_URL",
+    "PIP_FIND_LINKS", "PIP_INDEX_URL", "PIP_TRUSTED_HOST", "UV_DEFAULT_INDEX", "UV_EXTRA_INDEX_URL",
+    "UV_INDEX", "UV_INDEX_URL", "UV_NATIVE_TLS",
+];
+
+impl Inherit {
+    pub fn passes(self, name: &str) -> bool {
+        match self {
+            Self::All => true,
+            Self::AllButSecrets => !looks_secret(name),
+            Self::Minimal => MINIMAL.contains(&name),
+            Self::Baseline => {
+                MINIMAL.contains(&name)
+                    || BASELINE.iter().any(|known| known.eq_ignore_ascii_case(name))
+                    || ["LC_", "XDG_"].iter().any(|prefix| name.starts_with(prefix))
+            }
+        }
+    }
+}
+
+impl Local {
+    pub fn directory(&self, ours: &Environment) -> PathBuf {
+        ours.working_dir.join(self.cwd.clone().unwrap_or_default())
+    }
+
+    /// Each argument's value, as the path that it might be.
+    pub fn paths(&self, ours: &Environment) -> impl Iterator<Item = PathBuf> {
+        let values = self.args.iter().filter_map(|argument| argument.rsplit('=').next());
+        values.filter(|value| !value.is_empty()).map(|value| ours.expand_home(value).into())
+    }
+
+    /// The server's whole environment.
+    pub fn environment<'a>(&'a self, ours: &'a Environment) -> BTreeMap<&'a str, &'a str> {
+        let inherited = ours
+            .variables
+            .iter()
+            .filter(|(name, _)| self.inherit.passes(name) && !self.env.contains_key(*name));
+        let own = self.env.iter().filter_map(|(name, value)| Some((name, value.as_ref()?)));
+        let variables = inherited.chain(own).map(|(name, value)| (name.as_str(), value.as_str()));
+        variables.chain([(NESTING_MARKER, "1")]).collect()
+    }
+}

@@ -1,0 +1,246 @@
+//! Finds the user's MCP servers: configuration files in, definitions and diagnostics out.
+
+pub mod adopted;
+mod bundle;
+mod claude_code;
+mod claude_desktop;
+mod claude_plugins;
+mod definition;
+pub mod dialect;
+pub mod document;
+mod entry;
+mod env_file;
+mod files;
+mod listing;
+mod oauth;
+mod openapi;
+mod reading;
+mod repository;
+pub mod restarts;
+mod scan;
+pub mod self_reference;
+mod sharing;
+mod slips;
+pub mod sources;
+mod switches;
+#[cfg(test)]
+mod tests;
+mod timeouts;
+mod tool_filter;
+pub mod trust;
+mod variables;
+pub mod watch;
+
+use std::path::{Path, PathBuf};
+
+use indexmap::IndexMap;
+use serde::Serialize;
+use serde_json::Value;
+
+pub use self::definition::*;
+use self::dialect::Dialect;
+pub use self::entry::names_in_env_vars;
+pub use self::files::{Files, Footprint};
+pub use self::listing::Listing;
+pub use self::reading::Reading;
+use self::restarts::Restarts;
+pub use self::scan::Scan;
+pub use self::sharing::OwnSecrets;
+pub use self::switches::Switches;
+pub use self::tool_filter::ToolFilter;
+use self::trust::Trust;
+use crate::base::problem::Problem;
+use crate::base::secrets::{Secrets, Source};
+use crate::base::settings::{Role, Settings};
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Discovery {
+    pub servers: IndexMap<String, Definition>,
+    /// Entries that were left out on purpose.
+    pub skipped: Vec<Skipped>,
+    /// Files and entries that are broken, each with its path, line and cause.
+    pub diagnostics: Vec<Problem>,
+    /// Every usable entry of the working directory's project files, trusted or not.
+    pub project_entries: Vec<trust::ProjectEntry>,
+    pub restarts: Restarts,
+}
+
+impl Discovery {
+    /// Without the diagnostics, which are the operator's. Blocks.
+    pub fn for_member(&self, member: &Settings) -> Self {
+        let servers = self.servers.iter().map(|(name, it)| (name.clone(), it.for_member(member)));
+        let servers = servers.collect();
+        self.spare_server_names(&Secrets::of(member));
+        Self { servers, restarts: self.restarts.clone(), ..Self::default() }
+    }
+
+    pub fn register_secrets(&self) {
+        let secrets = Secrets::configured();
+        for (name, definition) in &self.servers {
+            secrets.remember(Source::Entry { server: name.clone() }, definition.secrets());
+        }
+        self.spare_server_names(&secrets);
+    }
+
+    fn spare_server_names(&self, secrets: &Secrets) {
+        // `My-Shop` is also spelled `mcp_my_shop`.
+        let proxies =
+            Vec::from_iter(self.servers.keys().map(|it| it.to_lowercase().replace('-', "_")));
+        secrets.spare_names(self.servers.keys().chain(&proxies).map(String::as_str));
+    }
+}
+
+#[derive(Debug, PartialEq, Serialize)]
+pub struct Skipped {
+    pub name: String,
+    pub source: PathBuf,
+    pub reason: String,
+}
+
+pub fn discover(settings: &Settings, files: &Files) -> Discovery {
+    if settings.environment.get(NESTING_MARKER).is_some() && !settings.allow_self_server {
+        let problem = Problem::new(
+            "this bridge was started by another as one of its servers, so it loads none itself",
+        );
+        return Discovery {
+            diagnostics: vec![problem.hint("set MCP_BRIDGE_ALLOW_SELF_SERVER=1 to allow that")],
+            ..Default::default()
+        };
+    }
+    let mut scan = Scan::new(&settings.environment, files);
+    scan.is_for_a_team = settings.role != Role::Owner;
+    let mut collector = Collector {
+        settings,
+        scan: &scan,
+        trust: None,
+        found: Discovery { restarts: Restarts::read(settings, files), ..Discovery::default() },
+        untrusted: Vec::new(),
+    };
+    for source in sources::all(settings, &scan.client_sources) {
+        for listing in Listing::all_of(&source, &scan) {
+            for (name, entry) in &listing.entries {
+                collector.consider(name, entry, &listing);
+            }
+        }
+    }
+    // Last, so that they hide nothing.
+    for definition in std::mem::take(&mut collector.untrusted) {
+        collector.add(definition);
+    }
+    collector.found.diagnostics.extend(files.take_problems());
+    collector.found
+}
+
+struct Collector<'a> {
+    settings: &'a Settings,
+    scan: &'a Scan<'a>,
+    /// Loaded at the first project entry.
+    trust: Option<Trust>,
+    found: Discovery,
+    untrusted: Vec<Definition>,
+}
+
+impl Collector<'_> {
+    fn consider(&mut self, name: &str, entry: &Value, listing: &Listing) {
+        let place = || format!("{}: server '{name}'", listing.place_of(name, self.scan));
+        if listing.dialect == Dialect::Bridge {
+            let slips = slips::in_entry(entry).into_iter().map(|slip| slip.during(place()));
+            self.found.diagnostics.extend(slips);
+        }
+        match listing.read(name, entry, self.scan) {
+            Reading::Defined(definition) => self.admit(*definition, entry, listing),
+            Reading::Skipped(reason) => self.skip(name, &listing.file, reason.to_owned()),
+            Reading::Malformed(cause) => {
+                let problem = Problem::new(format!("{} is skipped: {cause}", place()));
+                self.found.diagnostics.push(problem);
+            }
+        }
+    }
+
+    fn admit(&mut self, mut definition: Definition, entry: &Value, listing: &Listing) {
+        let environment = self.scan.environment;
+        if !self.settings.allow_self_server
+            && self_reference::is_the_bridge(&definition, environment)
+        {
+            let reason = "it is this bridge (MCP_BRIDGE_ALLOW_SELF_SERVER=1 allows that)";
+            return self.skip(&definition.name, &listing.file, reason.to_owned());
+        }
+        if listing.needs_trust {
+            let entry = trust::ProjectEntry::new(&definition.name, &listing.file, entry);
+            let is_trusted = self
+                .trust
+                .get_or_insert_with(|| Trust::load(self.settings, self.scan.files))
+                .covers(&entry);
+            self.found.project_entries.push(entry);
+            if !is_trusted {
+                definition.launch.endpoint =
+                    Endpoint::Unusable(trust::refusal(&environment.working_dir));
+                definition.description = "From an untrusted project file".to_owned();
+                definition.variables.clear();
+                return self.untrusted.push(definition);
+            }
+        }
+        self.add(definition);
+    }
+
+    fn add(&mut self, definition: Definition) {
+        match self.found.servers.get(&definition.name) {
+            Some(first) => {
+                let reason = format!("the definition in {} comes first", first.source.display());
+                self.skip(&definition.name, &definition.source, reason);
+            }
+            None => drop(self.found.servers.insert(definition.name.clone(), definition)),
+        }
+    }
+
+    fn skip(&mut self, name: &str, source: &Path, reason: String) {
+        self.found.skipped.push(Skipped {
+            name: name.to_owned(),
+            source: source.to_owned(),
+            reason,
+        });
+    }
+}
+
+/// Reads `bytes` as every kind of file, for property tests and fuzzing. Returns how many entries
+/// were found.
+#[cfg(any(test, fuzzing))]
+pub fn read_in_every_dialect(bytes: &[u8]) -> usize {
+    use self::document::{Document, Format};
+    let Some(text) = crate::base::text::decode(bytes) else { return 0 };
+    env_file::parse(&text);
+    let environment = crate::base::settings::Environment {
+        home: "/nowhere".into(),
+        working_dir: "/nowhere".into(),
+        ..Default::default()
+    };
+    let (files, path) = (Files::default(), Path::new("/nowhere/config"));
+    let scan = Scan::new(&environment, &files);
+    let dialects = scan.client_sources.iter().map(|source| source.dialect).chain([Dialect::Bridge]);
+    let dialects: indexmap::IndexSet<_> = dialects.collect();
+    let mut count = 0;
+    for document in [Format::Json, Format::Toml]
+        .into_iter()
+        .filter_map(|format| Document::parse(&text, format, None).ok())
+        .map(std::sync::Arc::new)
+    {
+        drop(adopted::decode(&document.value));
+        for dialect in dialects.iter().copied() {
+            let entries = dialect::entries(&document.value, dialect, scan.project());
+            let mut listing = Listing::new(path, dialect, entries.unwrap_or_default());
+            listing.document = Some(document.clone());
+            count += listing.entries.len();
+            for (name, entry) in &listing.entries {
+                slips::in_entry(entry);
+                match listing.read(name, entry, &scan) {
+                    Reading::Defined(definition) => drop((
+                        definition.secrets(),
+                        self_reference::is_the_bridge(&definition, &environment),
+                    )),
+                    _ => drop(listing.place_of(name, &scan)),
+                }
+            }
+        }
+    }
+    count
+}

@@ -1,0 +1,63 @@
+//! One look at the configuration, with whatever its files share worked out once.
+
+use std::cell::RefCell;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::dialect::Dialect;
+use super::document::Document;
+use super::files::Files;
+use super::repository::Repository;
+use super::sources::{self, Location, Source};
+use crate::base::settings::Environment;
+
+pub struct Scan<'a> {
+    pub environment: &'a Environment,
+    pub files: &'a Files,
+    pub repository: Repository,
+    /// In order of priority.
+    pub client_sources: Vec<Source>,
+    pub is_for_a_team: bool,
+    /// The last file that was there, but could not be read.
+    pub(super) unreadable: RefCell<Option<PathBuf>>,
+}
+
+impl<'a> Scan<'a> {
+    pub fn new(environment: &'a Environment, files: &'a Files) -> Self {
+        let repository = Repository::around(&environment.working_dir, files);
+        let client_sources = sources::of_other_clients(environment, &repository);
+        Self {
+            environment,
+            files,
+            repository,
+            client_sources,
+            is_for_a_team: false,
+            unreadable: RefCell::default(),
+        }
+    }
+
+    /// The key under which Claude Code keeps this project's state.
+    pub fn project(&self) -> &str {
+        self.repository.main.to_str().unwrap_or_default()
+    }
+
+    pub fn document(&self, path: &Path) -> Option<Arc<Document>> {
+        let document = self.files.document(path, &self.repository.main);
+        if self.files.is_unreadable(path) {
+            self.unreadable.replace(Some(path.to_owned()));
+        }
+        document
+    }
+
+    /// A client's user files or its project files, in order of priority.
+    pub(super) fn documents_of(&self, dialect: Dialect, is_project: bool) -> Vec<Arc<Document>> {
+        let sources = self.client_sources.iter();
+        sources
+            .filter(|source| source.dialect == dialect && source.is_project == is_project)
+            .filter_map(|source| match &source.location {
+                Location::File(path) => self.document(path),
+                _ => None,
+            })
+            .collect()
+    }
+}

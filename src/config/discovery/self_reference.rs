@@ -1,0 +1,60 @@
+//! Recognises the bridge in the configuration of the client that runs it.
+
+use std::path::Path;
+
+use super::definition::{Definition, Endpoint, Local};
+use crate::base::files;
+use crate::base::settings::Environment;
+
+const OUR_NAMES: [&str; 2] = ["mcp-bridge", "mcp-server-code-execution-mode"];
+const LAUNCHERS: [&str; 5] = ["uvx", "uv", "pipx", "npx", "bunx"];
+const SUBCOMMANDS: [&str; 2] = ["run", "tool"];
+#[rustfmt::skip]
+const OPTIONS_WITH_A_VALUE: &[&str] = &[
+    "--from", "--with", "--with-editable", "--spec", "--package", "-p", "--python", "--directory",
+    "--project", "--index", "--index-url", "--env-file", "-W", "-X",
+];
+
+pub fn is_the_bridge(definition: &Definition, environment: &Environment) -> bool {
+    is_our_name(&definition.name)
+        || matches!(&definition.launch.endpoint, Endpoint::Local(local) if runs_the_bridge(local, environment))
+}
+
+fn runs_the_bridge(local: &Local, environment: &Environment) -> bool {
+    let program = last_component(&local.command);
+    let is_launcher = LAUNCHERS.contains(&program) || program.starts_with("python");
+    let is_this_executable = || {
+        let resolved = files::find_program(Path::new(&local.command), environment.search_path())?
+            .canonicalize()
+            .ok()?;
+        Some(resolved == std::env::current_exe().ok()?.canonicalize().ok()?)
+    };
+    names_us(&local.command)
+        || is_launcher && launched(&local.args).is_some_and(names_us)
+        || is_this_executable() == Some(true)
+}
+
+/// What a launcher is told to run. Later arguments are that program's, and may be any folder.
+fn launched(arguments: &[String]) -> Option<&str> {
+    let mut arguments = arguments.iter().map(String::as_str);
+    loop {
+        match arguments.next()? {
+            option if OPTIONS_WITH_A_VALUE.contains(&option) => drop(arguments.next()),
+            word if word.starts_with('-') || SUBCOMMANDS.contains(&word) => {}
+            program => return Some(program),
+        }
+    }
+}
+
+fn last_component(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+fn names_us(program: &str) -> bool {
+    let without_version = last_component(program).split(['@', '=']).next().unwrap_or_default();
+    is_our_name(without_version.trim_end_matches(".git"))
+}
+
+pub fn is_our_name(name: &str) -> bool {
+    OUR_NAMES.contains(&name.trim_end_matches(".py").replace('_', "-").as_str())
+}

@@ -1,0 +1,204 @@
+//! Where servers are configured, in order of priority.
+
+use std::path::{Path, PathBuf};
+
+use super::Files;
+use super::dialect::Dialect;
+use super::repository::Repository;
+use crate::base::settings::{Environment, Role, Settings};
+
+/// The variables that move a client's files.
+pub const LOCATION_VARIABLES: [&str; 4] =
+    ["CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME", "XDG_CONFIG_HOME"];
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Location {
+    File(PathBuf),
+    /// A file that the user named, so its absence is worth a warning.
+    Required(PathBuf),
+    JsonFilesIn(PathBuf),
+    InEachFolderOf(PathBuf, &'static str),
+    /// What `mcp-bridge adopt` took from this client.
+    Adopted(&'static str),
+    ClaudeCodePlugins,
+    /// Holds the application's own folder.
+    ClaudeDesktopExtensions(PathBuf),
+}
+
+#[derive(Debug, Clone)]
+pub struct Source {
+    pub location: Location,
+    pub dialect: Dialect,
+    /// It comes with a repository, so its servers need `mcp-bridge trust`.
+    pub is_project: bool,
+    /// The client for which `install` and `adopt` may write this file.
+    pub client: Option<&'static str>,
+}
+
+impl Source {
+    fn at(location: Location, dialect: Dialect) -> Self {
+        Self { location, dialect, is_project: false, client: None }
+    }
+
+    fn file(path: PathBuf, dialect: Dialect) -> Self {
+        Self::at(Location::File(path), dialect)
+    }
+
+    fn of_project(self) -> Self {
+        Self { is_project: true, ..self }
+    }
+
+    fn of(self, client: &'static str) -> Self {
+        Self { client: Some(client), ..self }
+    }
+}
+
+pub(super) fn all(settings: &Settings, of_other_clients: &[Source]) -> Vec<Source> {
+    let environment = &settings.environment;
+    let directory = |path| Source::at(Location::JsonFilesIn(path), Dialect::Bridge);
+    if settings.role != Role::Owner {
+        return vec![directory(settings.config_dir.clone())];
+    }
+    let named = settings
+        .servers_config
+        .clone()
+        .map(|path| Source::at(Location::Required(path), Dialect::Bridge));
+    let mut sources = Vec::from_iter(named);
+    sources.extend([
+        directory(environment.home.join("MCPs")),
+        directory(environment.home.join(".config/mcp/servers")),
+        directory(environment.working_dir.join("mcp-servers")).of_project(),
+    ]);
+    // The client no longer has an adopted server, so it counts as the bridge's own.
+    let is_read = |source: &&Source| {
+        settings.read_other_clients || matches!(source.location, Location::Adopted(_))
+    };
+    sources.extend(of_other_clients.iter().filter(is_read).cloned());
+    sources
+}
+
+/// Every file and folder from which servers start without `mcp-bridge trust`, or could.
+pub fn places_of_the_user(settings: &Settings) -> Vec<PathBuf> {
+    let environment = &settings.environment;
+    let own = all(settings, &[]).into_iter().filter(|source| !source.is_project);
+    let places = own.chain(of_the_user(environment)).flat_map(|source| match source.location {
+        Location::File(path) | Location::Required(path) | Location::InEachFolderOf(path, _) => {
+            vec![path]
+        }
+        // Each may be a link to elsewhere.
+        Location::JsonFilesIn(directory) => {
+            [vec![directory.clone()], Files::default().files_in(&directory, "json")].concat()
+        }
+        Location::Adopted(_) => Vec::new(),
+        Location::ClaudeCodePlugins => {
+            ["plugins", "settings.json"].map(|name| claude_folder(environment).join(name)).into()
+        }
+        Location::ClaudeDesktopExtensions(app) => vec![app],
+    });
+    places.collect()
+}
+
+pub(super) fn claude_state_file(environment: &Environment) -> PathBuf {
+    directory_from(environment, "CLAUDE_CONFIG_DIR", "").join(".claude.json")
+}
+
+pub(super) fn claude_folder(environment: &Environment) -> PathBuf {
+    directory_from(environment, "CLAUDE_CONFIG_DIR", ".claude")
+}
+
+pub(super) fn gemini_folder(environment: &Environment) -> PathBuf {
+    directory_from(environment, "GEMINI_CLI_HOME", "").join(".gemini")
+}
+
+fn directory_from(environment: &Environment, variable: &str, default_in_home: &str) -> PathBuf {
+    environment
+        .get(variable)
+        .map_or_else(|| environment.home.join(default_in_home), |value| environment.absolute(value))
+}
+
+pub(super) fn of_other_clients(environment: &Environment, repository: &Repository) -> Vec<Source> {
+    let local = [
+        Source::at(Location::Adopted("claude-code"), Dialect::ClaudeCodeLocal),
+        Source::file(claude_state_file(environment), Dialect::ClaudeCodeLocal).of("claude-code"),
+    ];
+    let of_the_user = of_the_user(environment);
+    let mut of_the_project = of_the_project(environment, repository);
+    // In the home directory, a project's file is the user's own.
+    of_the_project.retain(|source| of_the_user.iter().all(|own| own.location != source.location));
+    local.into_iter().chain(of_the_project).chain(of_the_user).collect()
+}
+
+/// Of the files of one name, the nearest comes first.
+fn of_the_project(environment: &Environment, repository: &Repository) -> Vec<Source> {
+    use Dialect::*;
+    let here = environment.working_dir.as_path();
+    let is_in_repository = |folder: &&Path| folder.starts_with(&repository.top);
+    let in_repository: Vec<_> = here.ancestors().take_while(is_in_repository).collect();
+    // Waiting for a file above the home directory would mean watching system folders.
+    let is_worth_a_look = |folder: &&Path| {
+        is_in_repository(folder)
+            || folder.starts_with(&environment.home)
+            || folder.join(".mcp.json").exists()
+    };
+    let all_parents: Vec<_> = here.ancestors().filter(is_worth_a_look).collect();
+    let files: [(&[&Path], &[&str], Dialect); 7] = [
+        (&all_parents, &[".mcp.json"], ClaudeCodeProject),
+        (&[here], &[".vscode/mcp.json"], VsCode),
+        (&[here], &[".cursor/mcp.json"], Cursor),
+        (&in_repository, &["opencode.jsonc", "opencode.json"], OpenCode),
+        (&[here], &[".gemini/settings.json"], Gemini),
+        (&in_repository, &[".codex/config.toml"], Codex),
+        (&[here], &[".zed/settings.json"], Zed),
+    ];
+    let mut sources = Vec::new();
+    for (folders, names, dialect) in files {
+        let paths = folders.iter().flat_map(|folder| names.iter().map(|name| folder.join(name)));
+        sources.extend(paths.map(|path| Source::file(path, dialect).of_project()));
+    }
+    sources
+}
+
+#[rustfmt::skip]
+fn of_the_user(environment: &Environment) -> Vec<Source> {
+    use Dialect::*;
+    let home = &environment.home;
+    let config = directory_from(environment, "XDG_CONFIG_HOME", ".config");
+    let mac_apps = home.join("Library/Application Support");
+    let (apps, zed) = match cfg!(target_os = "macos") {
+        true => (&mac_apps, home.join(".config")),
+        false => (&config, config.clone()),
+    };
+    let codex = directory_from(environment, "CODEX_HOME", ".codex");
+    let file = Source::file;
+    let adopted = |client, dialect| Source::at(Location::Adopted(client), dialect);
+    vec![
+        adopted("claude-code", ClaudeCode),
+        file(claude_state_file(environment), ClaudeCode).of("claude-code"),
+        file(mac_apps.join("Claude Code/claude_code_config.json"), ClaudeCode),
+        file(mac_apps.join("Claude/claude_code_config.json"), ClaudeCode),
+        Source::at(Location::ClaudeCodePlugins, ClaudeCode),
+        adopted("cursor", Cursor),
+        file(home.join(".cursor/mcp.json"), Cursor).of("cursor"),
+        file(home.join(".opencode.json"), OldOpenCode),
+        adopted("opencode", OpenCode),
+        file(config.join("opencode/opencode.jsonc"), OpenCode).of("opencode"),
+        file(config.join("opencode/opencode.json"), OpenCode).of("opencode"),
+        file(config.join("opencode/config.json"), OpenCode).of("opencode"),
+        adopted("windsurf", Windsurf),
+        file(home.join(".codeium/windsurf/mcp_config.json"), Windsurf).of("windsurf"),
+        file(config.join("devin/mcp_config.json"), Windsurf).of("windsurf"),
+        adopted("gemini", Gemini),
+        file(gemini_folder(environment).join("settings.json"), Gemini).of("gemini"),
+        adopted("codex", Codex),
+        file(codex.join("config.toml"), Codex).of("codex"),
+        adopted("zed", Zed),
+        file(zed.join("zed/settings.json"), Zed).of("zed"),
+        adopted("vscode", VsCode),
+        file(apps.join("Code/User/mcp.json"), VsCode).of("vscode"),
+        Source::at(Location::InEachFolderOf(apps.join("Code/User/profiles"), "mcp.json"), VsCode),
+        file(apps.join("Code/User/settings.json"), VsCodeSettings),
+        adopted("claude-desktop", ClaudeDesktop),
+        file(apps.join("Claude/claude_desktop_config.json"), ClaudeDesktop).of("claude-desktop"),
+        Source::at(Location::ClaudeDesktopExtensions(apps.join("Claude")), ClaudeDesktop),
+    ]
+}

@@ -1,0 +1,238 @@
+//! Expands variables in the syntax of the client that owns the file, and leaves other text alone.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use serde_json::Value;
+
+use super::bundle::Bundle;
+use super::definition::Sharing;
+use super::dialect::Dialect::{self, *};
+use super::files::Files;
+use super::listing::Listing;
+use super::scan::Scan;
+use super::sharing;
+use crate::base::problem::{During, Problem, Result};
+use crate::base::settings::Environment;
+
+/// What one entry may refer to.
+pub struct Surroundings<'a> {
+    pub environment: &'a Environment,
+    pub files: &'a Files,
+    pub path: &'a Path,
+    pub dialect: Dialect,
+    pub document: &'a Value,
+    pub bundle: Option<&'a Bundle>,
+    pub is_for_a_team: bool,
+    pub sharing: Sharing,
+    pub origin: &'a Path,
+    needs: RefCell<Needs>,
+}
+
+/// What an entry did refer to. Reading goes on past an obstacle, to learn every variable.
+#[derive(Default)]
+pub struct Needs {
+    pub variables: BTreeSet<String>,
+    /// The first reason why the entry, though well formed, cannot be used.
+    pub obstacle: Option<Problem>,
+}
+
+/// Where the text stands, which some clients care about.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Place {
+    /// A command, an argument or a path.
+    CommandLine,
+    EnvValue,
+    Other,
+}
+
+/// `None` means that the text is not a reference in this dialect.
+type Resolved = Option<Result<String>>;
+
+impl<'a> Surroundings<'a> {
+    pub fn new(listing: &'a Listing, scan: &Scan<'a>) -> Self {
+        Self {
+            environment: scan.environment,
+            files: scan.files,
+            path: &listing.file,
+            dialect: listing.dialect,
+            document: listing.document.as_ref().map_or(&Value::Null, |document| &document.value),
+            bundle: listing.bundle.as_ref(),
+            is_for_a_team: scan.is_for_a_team,
+            sharing: Sharing::default(),
+            origin: &listing.origin,
+            needs: RefCell::default(),
+        }
+    }
+
+    pub fn into_needs(self) -> Needs {
+        self.needs.into_inner()
+    }
+
+    pub fn obstruct(&self, problem: Problem) {
+        self.needs.borrow_mut().obstacle.get_or_insert(problem);
+    }
+
+    /// An empty value stands in for one that is missing.
+    pub fn or_obstruct<T: Default>(&self, value: Result<T>) -> T {
+        value.map_err(|problem| self.obstruct(problem)).unwrap_or_default()
+    }
+
+    /// A bundle's setting that is a whole argument becomes one argument for each of its values.
+    pub fn expand_argument(&self, text: &str) -> Vec<String> {
+        let name = text.strip_prefix("${").and_then(|rest| rest.strip_suffix('}'));
+        match name.and_then(|name| self.bundle?.values(name)) {
+            Some(values) => self.or_obstruct(values),
+            None => vec![self.expand(text, Place::CommandLine)],
+        }
+    }
+
+    /// The shell expands a command's variables itself, but only if they reach the bridge.
+    pub fn shell_command(&self, command: &str) -> String {
+        let mut exports = String::new();
+        for (name, value) in self.bundle.into_iter().flat_map(Bundle::exported) {
+            exports += &format!("export {name}={}; ", shlex::try_quote(value).unwrap_or_default());
+        }
+        for after in command.split('$').skip(1) {
+            leading_name(after.trim_start_matches('{')).and_then(|name| self.variable(name));
+        }
+        exports + command
+    }
+
+    pub fn expand(&self, text: &str, place: Place) -> String {
+        let takes_tilde = self.dialect == Bridge
+            || matches!(self.dialect, VsCode | VsCodeSettings) && place == Place::CommandLine;
+        let (mut expanded, mut rest) = match text.strip_prefix('~') {
+            Some(rest) if takes_tilde && (rest.is_empty() || rest.starts_with('/')) => {
+                (self.environment.home.display().to_string(), rest)
+            }
+            _ => (String::new(), text),
+        };
+        while let Some(start) = rest.find(['$', '{']) {
+            expanded.push_str(&rest[..start]);
+            rest = &rest[start..];
+            let (value, length) =
+                self.reference_at(rest, place).unwrap_or_else(|| (Ok(rest[..1].to_owned()), 1));
+            expanded.push_str(&self.or_obstruct(value));
+            rest = &rest[length..];
+        }
+        expanded + rest
+    }
+
+    /// The value and the length of the reference that `text` starts with.
+    fn reference_at(&self, text: &str, place: Place) -> Option<(Result<String>, usize)> {
+        let opening = if self.dialect == OpenCode { "{" } else { "${" };
+        if let Some(after) = text.strip_prefix(opening) {
+            let (inside, _) = crate::base::text::first_chars(after, 4096).split_once('}')?;
+            return Some((self.resolve(inside, place)?, opening.len() + inside.len() + 1));
+        }
+        let after = text.strip_prefix('$').filter(|_| self.dialect == Gemini)?;
+        let name = leading_name(after)?;
+        let value = self.variable(name).or((place == Place::EnvValue).then(String::new))?;
+        Some((Ok(value), 1 + name.len()))
+    }
+
+    fn resolve(&self, inside: &str, place: Place) -> Resolved {
+        if let Some(values) = self.bundle.and_then(|bundle| bundle.values(inside)) {
+            return Some(values.map(|values| values.join(",")));
+        }
+        let (variable, file) = (inside.strip_prefix("env:"), inside.strip_prefix("file:"));
+        match (self.dialect, variable, file) {
+            (OpenCode | Windsurf, Some(name), _) => {
+                Some(Ok(self.variable(name).unwrap_or_default()))
+            }
+            (OpenCode, _, Some(path)) => Some(self.file_content(path)),
+            (Windsurf, _, Some(path)) => self.file_content(path).ok().map(Ok),
+            (Bridge | Cursor | VsCode | VsCodeSettings, Some(name), _) => {
+                Some(self.required_variable(name))
+            }
+            (Cursor | VsCode | VsCodeSettings, ..) => self.editor_variable(inside),
+            (Bridge, ..) => self.editor_variable(inside).or_else(|| self.shell_variable(inside)),
+            (Gemini, ..) if place == Place::EnvValue => {
+                self.shell_variable(inside).map(|value| Ok(value.unwrap_or_default()))
+            }
+            (ClaudeCode | ClaudeCodeLocal | ClaudeCodeProject | Gemini, ..) => {
+                self.shell_variable(inside)
+            }
+            (ClaudeDesktop | Codex | OldOpenCode | OpenCode | Windsurf | Zed, ..) => None,
+        }
+    }
+
+    fn shell_variable(&self, inside: &str) -> Resolved {
+        match inside.split_once(":-") {
+            Some((name, default)) => {
+                let value = || self.variable(name).filter(|value| !value.is_empty());
+                is_name(name).then(|| Ok(value().unwrap_or_else(|| default.to_owned())))
+            }
+            None => is_name(inside).then(|| self.required_variable(inside)),
+        }
+    }
+
+    fn editor_variable(&self, inside: &str) -> Resolved {
+        let project = &self.environment.working_dir;
+        let path = match inside {
+            "userHome" => &self.environment.home,
+            "workspaceFolder" => project,
+            "workspaceFolderBasename" => Path::new(project.file_name().unwrap_or_default()),
+            "pathSeparator" | "/" => Path::new("/"),
+            _ if inside.starts_with("input:") => {
+                let cause = format!(
+                    "${{{inside}}} in {} is a value that only the editor can ask for",
+                    self.path.display()
+                );
+                return Some(Err(Problem::new(cause)
+                    .hint("define the server in ~/MCPs, with the value or ${VARIABLE}")));
+            }
+            _ => return None,
+        };
+        Some(Ok(path.display().to_string()))
+    }
+
+    pub fn variable(&self, name: &str) -> Option<String> {
+        if self.sharing.per_user.iter().any(|variable| variable == name) {
+            return Some(sharing::placeholder(name));
+        }
+        self.needs.borrow_mut().variables.extend(is_name(name).then(|| name.to_owned()));
+        // Gemini passes on a variable that is not set as an empty one.
+        let is_under_gemini = self.environment.get("GEMINI_CLI").is_some();
+        let value = self.environment.variables.get(name);
+        value.filter(|value| !(is_under_gemini && value.is_empty())).cloned()
+    }
+
+    pub fn required_variable(&self, name: &str) -> Result<String> {
+        self.variable(name).ok_or_else(|| {
+            Problem::new(format!(
+                "{} uses the variable {name}, which is not set",
+                self.path.display()
+            ))
+            .hint(if self.is_for_a_team {
+                "the operator can set it where `mcp-bridge serve` starts, or list it under perUser"
+            } else {
+                "set it where your client starts; `mcp-bridge doctor` checks that it is passed on"
+            })
+        })
+    }
+
+    fn file_content(&self, path: &str) -> Result<String> {
+        let path = self.origin.with_file_name("").join(self.environment.expand_home(path));
+        let content = self.files.text(&path).during(format_args!(
+            "{} needs {}",
+            self.path.display(),
+            path.display()
+        ))?;
+        Ok(content.trim().to_owned())
+    }
+}
+
+fn leading_name(text: &str) -> Option<&str> {
+    text.split(|character| !is_name_character(character)).next().filter(|name| is_name(name))
+}
+
+fn is_name_character(character: char) -> bool {
+    character.is_ascii_alphanumeric() || character == '_'
+}
+
+fn is_name(text: &str) -> bool {
+    text.starts_with(|first: char| !first.is_ascii_digit()) && text.chars().all(is_name_character)
+}

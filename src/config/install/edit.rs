@@ -1,0 +1,94 @@
+//! A change to a client's file: worked out first, then made atomically and with a backup.
+
+use std::fs;
+use std::io::ErrorKind;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use super::section::{Change, Section};
+use super::{json, toml};
+use crate::base::problem::{During, Problem, Result};
+use crate::base::settings::Settings;
+use crate::base::{files, text};
+use crate::config::discovery::document::{Document, Format};
+
+#[derive(Clone)]
+pub struct Edit {
+    pub path: PathBuf,
+    client: &'static str,
+    original: Option<Vec<u8>>,
+    pub before: String,
+    pub after: String,
+}
+
+fn refusal(problem: Problem, path: &Path) -> Problem {
+    problem.during(path.display()).hint("mend the file first; nothing was changed")
+}
+
+impl Edit {
+    pub fn open(path: &Path, client: &'static str) -> Result<Self> {
+        let original = match fs::read(path) {
+            Err(error) if error.kind() == ErrorKind::NotFound && !path.is_symlink() => None,
+            read => Some(read.during("cannot read it").map_err(|it| refusal(it, path))?),
+        };
+        let before = text::decode(original.as_deref().unwrap_or_default())
+            .ok_or_else(|| refusal(Problem::new("it is not text"), path))?;
+        Ok(Self { path: path.to_owned(), client, original, after: before.clone(), before })
+    }
+
+    pub fn change(&mut self, section: Section<'_>, changes: &[Change<'_>]) -> Result<()> {
+        let edit = if Format::of(&self.path) == Format::Toml { toml::edit } else { json::edit };
+        self.after = edit(&self.after, section, changes).map_err(|it| refusal(it, &self.path))?;
+        Ok(())
+    }
+
+    /// The map of servers as it now stands, or null.
+    pub fn servers(&self, section: Section<'_>) -> Value {
+        let document = Document::parse(&self.after, Format::of(&self.path), None);
+        let document = document.map(|document| document.value).unwrap_or_default();
+        let keys = section.dialect.section(&document, section.project);
+        keys.iter().fold(&document, |value, key| &value[key]).clone()
+    }
+
+    pub fn changes_anything(&self) -> bool {
+        self.before != self.after
+    }
+
+    /// Returns where the backup is, if there was a file to back up.
+    pub fn apply(&self, settings: &Settings) -> Result<Option<PathBuf>> {
+        let backup = self.original.as_deref().map(|it| self.back_up(it, settings)).transpose()?;
+        // Through a link, so that a dotfiles repository keeps its file.
+        let path = self.path.canonicalize().unwrap_or(self.path.clone());
+        // Claude Code rewrites its file all the time.
+        if fs::read(&path).ok() != self.original {
+            let cause = format!("{} changed meanwhile, so it was left alone", path.display());
+            return Err(Problem::new(cause).hint("try again"));
+        }
+        let mode =
+            fs::metadata(&path).map_or(files::PRIVATE, |file| file.permissions().mode() & 0o777);
+        let content = text::encode_like(self.original.as_deref().unwrap_or_default(), &self.after);
+        files::write_atomically(&path, &content, mode)
+            .during(format_args!("cannot write {}", path.display()))?;
+        Ok(backup)
+    }
+
+    fn back_up(&self, original: &[u8], settings: &Settings) -> Result<PathBuf> {
+        let time = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.6f");
+        let extension = self.path.extension().unwrap_or_default().display();
+        let backup = settings.backups_dir().join(format!("{}-{time}.{extension}", self.client));
+        files::write_atomically(&backup, original, files::PRIVATE)
+            .during(format_args!("cannot write {}", backup.display()))?;
+        Ok(backup)
+    }
+
+    /// The text of each of the client's backups, newest first.
+    pub fn backups(&self, settings: &Settings) -> impl Iterator<Item = String> + use<> {
+        let all = fs::read_dir(settings.backups_dir()).into_iter().flatten().flatten();
+        let ours = all.filter(|file| file.file_name().to_string_lossy().starts_with(self.client));
+        let mut paths: Vec<_> = ours.map(|file| file.path()).collect();
+        paths.sort();
+        paths.into_iter().rev().filter_map(|path| text::decode(&fs::read(path).ok()?))
+    }
+}

@@ -1,0 +1,48 @@
+//! The path at which a client can still find the bridge next month.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use crate::base::files;
+use crate::base::problem::{During, Problem, Result};
+use crate::base::settings::Settings;
+
+pub struct Program {
+    pub path: String,
+    /// The running binary, if `path` is to be a copy of it.
+    temporary: Option<PathBuf>,
+}
+
+impl Program {
+    pub fn find(settings: &Settings) -> Result<Self> {
+        let running = std::env::current_exe().during("cannot find this program")?;
+        let (path, temporary) = match is_in_a_cache(&running) {
+            true => (settings.state_dir.join("bin/mcp-bridge"), Some(running)),
+            false => (running, None),
+        };
+        let path = path.into_os_string().into_string();
+        let path = path.map_err(|_| Problem::new("this program's path is not UTF-8"))?;
+        Ok(Self { path, temporary })
+    }
+
+    pub fn needs_copying(&self) -> bool {
+        self.temporary.is_some()
+    }
+
+    /// The binary needs nothing beside it, and a copy starts without the launcher or the network.
+    pub fn copy(&self) -> Result<()> {
+        let Some(temporary) = &self.temporary else { return Ok(()) };
+        fs::read(temporary)
+            .and_then(|binary| files::write_atomically(Path::new(&self.path), &binary, 0o755))
+            .during(format_args!("cannot copy this program to {}", self.path))
+    }
+}
+
+/// `uvx` and `pipx run` use a Python environment inside a folder that they tag as a cache. uv
+/// tags lasting environments too, so only a tag above the environment counts.
+fn is_in_a_cache(program: &Path) -> bool {
+    program.ancestors().nth(2).is_some_and(|environment| {
+        environment.join("pyvenv.cfg").exists()
+            && environment.ancestors().skip(1).any(|folder| folder.join("CACHEDIR.TAG").exists())
+    })
+}

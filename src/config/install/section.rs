@@ -1,0 +1,16 @@
+//! What an edit changes, and where in a client's file.
+
+use serde_json::Value;
+
+use crate::config::discovery::dialect::Dialect;
+
+/// An entry's name, and the fields to set in it, or `None` to remove it.
+pub type Change<'a> = (&'a str, Option<&'a Value>);
+
+/// Which of a file's maps of servers is meant.
+#[derive(Clone, Copy)]
+pub struct Section<'a> {
+    pub dialect: Dialect,
+    /// Only Claude Code has a map for each project.
+    pub project: &'a str,
+}

@@ -1,0 +1,90 @@
+//! A `server/tool` glob. Both names may hold slashes themselves.
+
+use std::fmt;
+
+use globset::{GlobBuilder, GlobMatcher};
+
+use super::Subject;
+use crate::base::alias::{alias_of, folded, snake_case};
+
+/// The pattern split at each of its slashes, so that `db/*` cannot match a server `db/other`.
+type Splits = Vec<[GlobMatcher; 2]>;
+
+#[derive(Debug, Clone, serde::Deserialize)]
+#[serde(try_from = "String")]
+pub struct Pattern {
+    text: String,
+    exact: Splits,
+    any_case: Splits,
+}
+
+impl TryFrom<String> for Pattern {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let whole = if text == "*" { "*/*" } else { &text };
+        if !whole.contains('/') {
+            return Err(format!(
+                "{text:?} is not SERVER/TOOL; for all of its tools, write \"{text}/*\""
+            ));
+        }
+        let splits = |any_case| {
+            let glob = |part| {
+                GlobBuilder::new(part)
+                    .case_insensitive(any_case)
+                    .build()
+                    .map(|glob| glob.compile_matcher())
+            };
+            let splits = whole
+                .match_indices('/')
+                .map(|(slash, _)| Ok([glob(&whole[..slash])?, glob(&whole[slash + 1..])?]));
+            splits.collect::<Result<Splits, globset::Error>>().map_err(|error| error.to_string())
+        };
+        Ok(Self { exact: splits(false)?, any_case: splits(true)?, text })
+    }
+}
+
+fn matches_any(glob: &GlobMatcher, names: &[&str]) -> bool {
+    names.iter().any(|name| glob.is_match(name))
+}
+
+impl Pattern {
+    pub fn matches(&self, subject: Subject<'_>) -> bool {
+        let mut splits = self.exact.iter();
+        splits.any(|[server, tool]| server.is_match(subject.server) && tool.is_match(subject.tool))
+    }
+
+    /// Real names and the Python names that we print, in any letter case. A tool's name
+    /// without wildcards also matches whatever its punctuation, as it does in code.
+    pub fn matches_any_spelling(&self, subject: Subject<'_>) -> bool {
+        let Subject { server, server_alias, tool, tool_alias, .. } = subject;
+        // Only a rule that spells the prefix out means it: `m*/*` must not match every server.
+        let has_prefix = self.text.starts_with("mcp_");
+        let proxy = has_prefix.then(|| format!("mcp_{server_alias}"));
+        let servers = [server, server_alias, proxy.as_deref().unwrap_or(server)];
+        let tools = self.text.match_indices('/').map(|(slash, _)| &self.text[slash + 1..]);
+        // The pattern `*` has no slash.
+        let mut splits = self.any_case.iter().zip(tools.chain(["*"]));
+        splits.any(|([server_glob, tool_glob], written)| {
+            let is_respelled = || {
+                !written.contains(['*', '?', '[', '{'])
+                    && folded(written).is_some_and(|written| Some(written) == folded(tool))
+            };
+            matches_any(server_glob, &servers)
+                && (matches_any(tool_glob, &[tool, tool_alias, &alias_of(tool), &snake_case(tool)])
+                    || is_respelled())
+        })
+    }
+}
+
+impl PartialEq for Pattern {
+    fn eq(&self, other: &Self) -> bool {
+        self.text == other.text
+    }
+}
+
+impl fmt::Display for Pattern {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.text)
+    }
+}

@@ -1,0 +1,121 @@
+//! `folders.toml`, which people edit too, so the commands keep its comments and its encoding.
+
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+use toml_edit::{Array, ArrayOfTables, DocumentMut, Item, Table, value};
+
+use super::Grant;
+use crate::base::problem::{During, Problem, Result};
+use crate::base::settings::Settings;
+use crate::base::{files, text};
+use crate::config::discovery::Files;
+
+const FORMAT_VERSION: i64 = 1;
+
+#[derive(Deserialize)]
+struct Versioned {
+    version: Option<i64>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Content {
+    #[serde(rename = "version")]
+    _version: Option<i64>,
+    #[serde(default)]
+    folder: Vec<Grant>,
+}
+
+pub(super) fn read(settings: &Settings, files: &Files) -> Result<Vec<Grant>> {
+    let path = settings.folders_path();
+    let text = files.text_if_present(&path).unwrap_or(Ok(String::new()));
+    text.and_then(|text| parse(&text, settings)).map_err(|problem| problem.during(path.display()))
+}
+
+fn parse(text: &str, settings: &Settings) -> Result<Vec<Grant>> {
+    let mistake = |error: toml_edit::de::Error| {
+        let line = text::line_at(text, error.span().map_or(0, |span| span.start));
+        Problem::new(format!("line {line}: {}", error.message().trim()))
+            .hint("mend it, or delete it and add the folders again")
+    };
+    let Versioned { version } = toml_edit::de::from_str(text).map_err(mistake)?;
+    if version.is_some_and(|version| version > FORMAT_VERSION) {
+        return Err(Problem::new("it was written by a newer mcp-bridge").hint("upgrade this one"));
+    }
+    let Content { folder: mut grants, .. } = toml_edit::de::from_str(text).map_err(mistake)?;
+    for grant in &mut grants {
+        grant.path = expand(&grant.path.to_string_lossy(), settings);
+    }
+    Ok(grants)
+}
+
+fn expand(path: &str, settings: &Settings) -> PathBuf {
+    Path::new(&settings.environment.expand_home(path)).components().collect()
+}
+
+/// Adds the grant, or changes the folder's earlier one to the same users.
+pub fn add(grant: &Grant, settings: &Settings) -> Result<()> {
+    edit(settings, |entries| {
+        let mut is_listed = false;
+        let is_same = |entry: &&mut Table| {
+            let users = entry.get("users").and_then(Item::as_array).into_iter().flatten();
+            names(entry, &grant.path, settings)
+                && users.filter_map(|it| it.as_str()).eq(&grant.users)
+        };
+        for entry in entries.iter_mut().filter(is_same) {
+            (entry["write"], is_listed) = (value(grant.write), true);
+        }
+        if !is_listed {
+            let path = value(&*grant.path.to_string_lossy());
+            let mut entry = Table::from_iter([("path", path), ("write", value(grant.write))]);
+            if !grant.users.is_empty() {
+                entry["users"] = value(Array::from_iter(&grant.users));
+            }
+            entries.push(entry);
+        }
+        Ok(())
+    })
+}
+
+/// Removes the first of `spellings` that is listed, and returns it.
+pub fn remove<'a>(spellings: &'a [PathBuf; 2], settings: &Settings) -> Result<&'a Path> {
+    edit(settings, |entries| {
+        let is_listed = |path: &&PathBuf| entries.iter().any(|entry| names(entry, path, settings));
+        let path = spellings.iter().find(is_listed).ok_or_else(|| {
+            Problem::new(format!("{} is not a granted folder", spellings[0].display()))
+                .hint("`mcp-bridge folders list` shows those that are")
+        })?;
+        entries.retain(|entry| !names(entry, path, settings));
+        Ok(path.as_path())
+    })
+}
+
+fn names(entry: &Table, path: &Path, settings: &Settings) -> bool {
+    entry.get("path").and_then(Item::as_str).is_some_and(|named| expand(named, settings) == path)
+}
+
+fn edit<T>(settings: &Settings, change: impl FnOnce(&mut ArrayOfTables) -> Result<T>) -> Result<T> {
+    let path = settings.folders_path();
+    let _lock = files::lock(&settings.state_dir.join("control/folders.lock"))
+        .during(format_args!("cannot write to {}", settings.state_dir.display()))?;
+    // A file with a mistake is left for its author to mend.
+    read(settings, &Files::default())?;
+    let original = std::fs::read(&path).unwrap_or_default();
+    let text = text::decode(&original).unwrap_or_default();
+    let mut document: DocumentMut = text.parse().during(path.display())?;
+    document.entry("version").or_insert(value(FORMAT_VERSION));
+    let entries = document.remove("folder").and_then(|item| item.into_array_of_tables().ok());
+    let mut entries = entries.unwrap_or_default();
+    let result = change(&mut entries)?;
+    document["folder"] = entries.into();
+    let edited = match document.to_string() {
+        edited if text.contains("\r\n") => edited.replace("\r\n", "\n").replace('\n', "\r\n"),
+        edited => edited,
+    };
+    // A link, as to a repository of dotfiles, stays one.
+    let target = path.canonicalize().unwrap_or(path);
+    files::write_atomically(&target, &text::encode_like(&original, &edited), files::PRIVATE)
+        .during(target.display())?;
+    Ok(result)
+}

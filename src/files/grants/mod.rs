@@ -1,0 +1,208 @@
+//! The folders that the user has granted to the sandbox. Only `<state>/folders.toml` grants one.
+
+pub mod file;
+pub mod git;
+pub mod paths;
+mod refusal;
+
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+
+pub use self::refusal::Limits;
+use crate::base::problem::{Problem, Result};
+use crate::base::settings::{Role, Settings};
+use crate::base::sync::{self, Lock};
+use crate::base::text;
+use crate::config::discovery::Files;
+
+/// An empty or broken file may be in the middle of a save, and believing it would end sessions.
+const SECOND_LOOK: Duration = Duration::from_millis(250);
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Grant {
+    pub path: PathBuf,
+    #[serde(default)]
+    pub write: bool,
+    /// The users of `serve` who get it, or `*` for all. With none, it is for stdio alone.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub users: Vec<String>,
+}
+
+impl Grant {
+    pub fn new(path: impl Into<PathBuf>, write: bool) -> Self {
+        Self { path: path.into(), write, users: Vec::new() }
+    }
+
+    fn is_for(&self, role: &Role) -> bool {
+        match role {
+            Role::Owner => self.users.is_empty(),
+            Role::Operator => false,
+            Role::Member { name, .. } => self.users.iter().any(|user| user == name || user == "*"),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Listed {
+    #[serde(flatten)]
+    pub grant: Grant,
+    /// Why sandboxes do not get it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub problem: Option<Problem>,
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Grants {
+    /// A folder comes before those inside it.
+    pub listed: Vec<Listed>,
+    /// What is wrong with the file, which then grants nothing.
+    pub problem: Option<Problem>,
+}
+
+impl Grants {
+    /// Those of the user whose settings these are.
+    pub fn read(settings: &Settings, files: &Files) -> Self {
+        let own = |all: Vec<Grant>| {
+            let own = all.into_iter().filter(|grant| grant.is_for(&settings.role));
+            own.map(|grant| Grant::new(grant.path, grant.write)).collect()
+        };
+        Self::checked(file::read(settings, files).map(own), settings)
+    }
+
+    pub fn of_everyone(settings: &Settings) -> Self {
+        Self::checked(file::read(settings, &Files::default()), settings)
+    }
+
+    /// Of two entries for one folder, the read-only one counts.
+    fn checked(grants: Result<Vec<Grant>>, settings: &Settings) -> Self {
+        let mut grants = match grants {
+            Ok(grants) if grants.is_empty() => return Self::default(),
+            Ok(grants) => grants,
+            Err(problem) => return Self { listed: Vec::new(), problem: Some(problem) },
+        };
+        grants.sort_by_key(|grant| (grant.path.clone(), grant.users.clone(), grant.write));
+        grants.dedup_by(|later, earlier| {
+            (&later.path, &later.users) == (&earlier.path, &earlier.users)
+        });
+        let limits = Limits::of(settings);
+        let listed = grants.into_iter().map(|mut grant| {
+            grant.write &= !settings.read_only;
+            Listed { problem: limits.check(&grant).err(), grant }
+        });
+        Self { listed: listed.collect(), problem: None }
+    }
+
+    pub fn usable(&self) -> impl Iterator<Item = &Grant> {
+        self.listed.iter().filter(|listed| listed.problem.is_none()).map(|listed| &listed.grant)
+    }
+
+    /// Says what a sandbox that has `held` may no longer have. A vanished folder is still granted.
+    pub fn withdrawn_from(&self, held: &[Grant]) -> Option<String> {
+        let grants = || self.listed.iter().map(|listed| &listed.grant);
+        if let Some(gone) = held.iter().find(|held| grants().all(|now| now.path != held.path)) {
+            return Some(match &self.problem {
+                Some(problem) => format!("no folder is granted any more ({})", problem.cause),
+                None => format!("the user took back the folder {}", gone.path.display()),
+            });
+        }
+        let is_writable = |grant: &&Grant| {
+            held.iter().rfind(|held| grant.path.starts_with(&held.path)).is_some_and(|it| it.write)
+        };
+        let narrowed = grants().filter(|grant| !grant.write).find(is_writable)?;
+        Some(format!("the user made the folder {} read-only", narrowed.path.display()))
+    }
+}
+
+type Stamp = Option<(u64, u64, i64, i64)>;
+
+/// The grants as last read, for whoever must act when they change.
+pub struct Folders {
+    settings: Arc<Settings>,
+    grants: watch::Sender<Arc<Grants>>,
+    /// Held while reading, so that an older reading cannot replace a newer one.
+    reading: Lock<()>,
+    stamp: Lock<Stamp>,
+}
+
+impl Folders {
+    pub fn new(settings: Arc<Settings>) -> Self {
+        Self {
+            settings,
+            grants: watch::Sender::default(),
+            reading: Lock::default(),
+            stamp: Lock::default(),
+        }
+    }
+
+    pub fn latest(&self) -> Arc<Grants> {
+        self.grants.borrow().clone()
+    }
+
+    pub fn subscribe(&self) -> watch::Receiver<Arc<Grants>> {
+        self.grants.subscribe()
+    }
+
+    /// Blocks.
+    pub fn reload(&self, files: &Files) -> Arc<Grants> {
+        let _turn = self.reading.lock();
+        let read = || (self.stamp_on_disk(), Grants::read(&self.settings, files));
+        let (mut stamp, mut grants) = read();
+        let is_doubtful = grants.listed.is_empty() && !self.latest().listed.is_empty();
+        if is_doubtful {
+            std::thread::sleep(SECOND_LOOK);
+            (stamp, grants) = read();
+        }
+        if *self.latest() != grants {
+            let count = text::counted(grants.usable().count(), "folder");
+            tracing::info!(target: "bridge:folders", "New sessions get {count}");
+            self.grants.send_replace(Arc::new(grants));
+        }
+        *self.stamp.lock() = stamp;
+        self.latest()
+    }
+
+    /// For what must not wait for the watcher. With no change, this is one system call.
+    pub async fn catch_up(self: &Arc<Self>) -> Result<()> {
+        if *self.stamp.lock() != self.stamp_on_disk() {
+            let folders = self.clone();
+            sync::blocking(move || folders.reload(&Files::default())).await?;
+        }
+        Ok(())
+    }
+
+    fn stamp_on_disk(&self) -> Stamp {
+        let found = self.settings.folders_path().metadata().ok()?;
+        Some((found.ino(), found.len(), found.ctime(), found.ctime_nsec()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn grants(list: &[(&str, bool)]) -> Vec<Grant> {
+        list.iter().map(|(path, write)| Grant::new(path, *write)).collect()
+    }
+
+    #[test]
+    fn only_less_access_is_a_withdrawal() {
+        let withdrawn = |held, now| {
+            let listed = grants(now).into_iter().map(|grant| Listed { grant, problem: None });
+            Grants { listed: listed.collect(), problem: None }.withdrawn_from(&grants(held))
+        };
+        let nested = [("/a", true), ("/a/b", false)];
+        assert_eq!(withdrawn(&[("/a", false)], &[("/a", true), ("/b", false)]), None);
+        assert_eq!(withdrawn(&nested, &nested), None);
+        assert_eq!(withdrawn(&[("/a", false)], &[]).unwrap(), "the user took back the folder /a");
+        assert_eq!(
+            withdrawn(&[("/a", true)], &nested).unwrap(),
+            "the user made the folder /a/b read-only"
+        );
+    }
+}

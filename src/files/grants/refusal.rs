@@ -1,0 +1,135 @@
+//! The folders that cannot be granted, and why.
+
+use std::path::{Path, PathBuf};
+
+use super::Grant;
+use super::paths::{Route, mount_points};
+use crate::base::problem::{Problem, Result};
+use crate::base::settings::Settings;
+use crate::config::discovery::sources;
+
+/// No folder may hold one of these, or lie in it.
+#[rustfmt::skip]
+const SANDBOX_TREES: &[&str] = &[
+    "/workspace", "/projects", "/packages", "/ipc", "/proc", "/sys", "/dev", "/opt/python",
+    "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/usr/bin", "/usr/sbin", "/usr/lib", "/usr/lib32",
+    "/usr/lib64", "/usr/local/bin", "/usr/local/lib", "/nix/store", "/etc/alternatives",
+    "/etc/fonts",
+];
+/// A folder may lie in these.
+const SANDBOX_DIRECTORIES: &[&str] = &["/tmp", "/var/tmp", "/etc", "/run"];
+
+const NARROWER: &str = "grant only the folder that has the files to work on";
+
+pub struct Limits {
+    state: PathBuf,
+    /// Each with what it is, in words.
+    private: Vec<(PathBuf, &'static str)>,
+    program: Option<PathBuf>,
+    mount_points: Vec<PathBuf>,
+}
+
+impl Limits {
+    pub fn of(settings: &Settings) -> Self {
+        let own = [
+            settings.config_dir.clone(),
+            settings.folders_path(),
+            settings.policy_path(),
+            settings.store_dir(),
+            settings.packages_dir(),
+            settings.cache_dir(),
+            settings.trace_log_path.clone(),
+            settings.file_log_path.clone(),
+            settings.execution_log_dir.clone(),
+        ];
+        let own = own.into_iter().map(|path| (path, "the bridge's own state"));
+        let configs = sources::places_of_the_user(settings).into_iter();
+        let private = own.chain(configs.map(|path| (path, "a client's configuration")));
+        Self {
+            state: Route::of(&settings.config_dir).end,
+            private: private
+                .flat_map(|(path, what)| Route::of(&path).places().map(move |path| (path, what)))
+                .collect(),
+            program: std::env::current_exe().ok(),
+            mount_points: mount_points().unwrap_or_default(),
+        }
+    }
+
+    pub fn check(&self, grant: &Grant) -> Result<()> {
+        let checked = check_path(&grant.path).and_then(|()| self.check_content(grant));
+        checked.map_err(|problem| problem.during(format!("cannot grant {}", grant.path.display())))
+    }
+
+    fn check_content(&self, Grant { path, write, .. }: &Grant) -> Result<()> {
+        let refuse = |cause: String, hint| Err(Problem::new(cause).hint(hint));
+        if let Some((held, what)) = self.private.iter().find(|(held, _)| held.starts_with(path)) {
+            return refuse(format!("it holds {what}, {}", held.display()), NARROWER);
+        }
+        let state = (&self.state, "the bridge's own state");
+        let mut trees = [state].into_iter().chain(self.private.iter().map(|it| (&it.0, it.1)));
+        if let Some((tree, what)) = trees.find(|(tree, _)| path.starts_with(tree)) {
+            let cause = format!("it lies in {what}, {}", tree.display());
+            return refuse(cause, "move the files elsewhere");
+        }
+        let mut own = SANDBOX_TREES.iter().chain(SANDBOX_DIRECTORIES);
+        if let Some(own) = own.find(|own| Path::new(own).starts_with(path)) {
+            return refuse(format!("it would cover the sandbox's own {own}"), NARROWER);
+        }
+        if let Some(own) = SANDBOX_TREES.iter().find(|own| path.starts_with(own)) {
+            let cause = format!("it would cover part of the sandbox's own {own}");
+            return refuse(cause, "move the files elsewhere");
+        }
+        // Engines would bring it along, and not make it read-only.
+        if let Some(inner) = self.mount_points.iter().find(|it| it.starts_with(path) && *it != path)
+        {
+            let cause = format!("another file system is mounted inside it, at {}", inner.display());
+            return refuse(cause, "grant the folders in it one by one");
+        }
+        let read_only = "grant it without --write";
+        if *write && path.iter().any(|name| name.eq_ignore_ascii_case(".git")) {
+            return refuse("git's own files stay read-only".to_owned(), read_only);
+        }
+        match self.program.as_ref().filter(|program| *write && program.starts_with(path)) {
+            Some(ours) => refuse(format!("code could replace {}", ours.display()), read_only),
+            None => Ok(()),
+        }
+    }
+}
+
+fn check_path(path: &Path) -> Result<()> {
+    if !path.is_absolute() {
+        return Err(Problem::new("the path is relative").hint("start it with / or ~/"));
+    }
+    if path.to_str().is_none_or(|path| path.contains(char::is_control)) {
+        return Err(Problem::new("its path is not plain text").hint("rename the folder"));
+    }
+    let real =
+        path.read_dir().and_then(|_| path.canonicalize()).map_err(|error| match error.kind() {
+            std::io::ErrorKind::NotFound => Problem::new("it does not exist"),
+            std::io::ErrorKind::NotADirectory => {
+                Problem::new("it is not a folder").hint("grant the folder that holds it")
+            }
+            _ => Problem::from_error(&error),
+        })?;
+    // Whoever could change the link would choose what is granted.
+    if real != path {
+        let problem = Problem::new(format!("it leads to {}", real.display()));
+        return Err(problem.hint("grant that path instead"));
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_folder_may_be_a_mount_but_not_hold_one() {
+        let mount_points = vec!["/mnt/disk".into()];
+        let limits =
+            Limits { state: "/s".into(), private: Vec::new(), program: None, mount_points };
+        let check = |path: &str| limits.check_content(&Grant::new(path, false));
+        assert_eq!(check("/mnt/disk"), Ok(()));
+        assert!(check("/mnt").unwrap_err().cause.ends_with("mounted inside it, at /mnt/disk"));
+    }
+}

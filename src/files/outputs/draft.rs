@@ -1,0 +1,98 @@
+//! A file on its way into the folder, which has its name only once it is whole.
+
+use std::fs::{self, DirEntry, File};
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+use tempfile::NamedTempFile;
+
+use super::name::Name;
+use crate::base::problem::{During, Problem, Result};
+use crate::base::request::outcome::DeliveredFile;
+
+const PREFIX: &str = ".draft-";
+
+/// Dropping it leaves nothing.
+pub struct Draft {
+    /// Locked, which tells it from one that a killed bridge left.
+    file: NamedTempFile,
+    folder: PathBuf,
+    name: Name,
+    size: u64,
+    written: u64,
+}
+
+/// A draft that is whole and on the disk.
+pub struct Sealed {
+    draft: Draft,
+    free_number: u32,
+}
+
+impl Draft {
+    pub(super) fn create(folder: &Path, name: Name, size: u64) -> io::Result<Self> {
+        let file = tempfile::Builder::new().prefix(PREFIX).tempfile_in(folder)?;
+        file.as_file().lock()?;
+        file.as_file().set_len(size)?;
+        Ok(Self { file, folder: folder.to_owned(), name, size, written: 0 })
+    }
+
+    pub fn append(&mut self, bytes: &[u8]) -> Result<()> {
+        self.written += bytes.len() as u64;
+        if self.written > self.size {
+            return Err(self.wrong_size());
+        }
+        self.file.write_all(bytes).during(format_args!("cannot save {}", self.name))
+    }
+
+    pub fn seal(self) -> Result<Sealed> {
+        if self.written != self.size {
+            return Err(self.wrong_size());
+        }
+        self.file.as_file().sync_all().during(format_args!("cannot save {}", self.name))?;
+        let is_free = |number: &u32| {
+            self.folder.join(self.name.numbered(*number).to_string()).symlink_metadata().is_err()
+        };
+        Ok(Sealed { free_number: (1..).find(is_free).unwrap_or(1), draft: self })
+    }
+
+    fn wrong_size(&self) -> Problem {
+        Problem::new(format!("{} changed its size while it was being delivered", self.name))
+            .hint("close the file before you deliver it")
+    }
+}
+
+impl Sealed {
+    /// Only a rename, so the caller need not wait, and cannot be cancelled with the file untold.
+    pub fn publish(self) -> Result<DeliveredFile> {
+        let Self { draft: Draft { mut file, folder, name, size, .. }, mut free_number } = self;
+        loop {
+            let name = name.numbered(free_number);
+            let path = folder.join(name.to_string());
+            match file.persist_noclobber(&path) {
+                Ok(_) => {
+                    return Ok(DeliveredFile {
+                        name: name.to_string(),
+                        path: path.display().to_string(),
+                        url: None,
+                        size,
+                        mime_type: name.mime_type().to_owned(),
+                    });
+                }
+                Err(taken) if taken.error.kind() == ErrorKind::AlreadyExists => {
+                    (file, free_number) = (taken.file, free_number + 1);
+                }
+                Err(failed) => return Err(failed.error).during(format_args!("cannot save {name}")),
+            }
+        }
+    }
+}
+
+pub(super) fn is_draft(entry: &DirEntry) -> bool {
+    entry.file_name().as_encoded_bytes().starts_with(PREFIX.as_bytes())
+}
+
+/// Removes the draft if its writer is gone.
+pub(super) fn survives_sweep(draft: &DirEntry) -> bool {
+    let is_abandoned = File::open(draft.path()).is_ok_and(|file| file.try_lock().is_ok());
+    !(is_abandoned && fs::remove_file(draft.path()).is_ok())
+}

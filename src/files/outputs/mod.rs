@@ -1,0 +1,107 @@
+//! `<state>/outputs`: the files that code has handed to the user. No sandbox can reach the folder.
+
+mod draft;
+mod name;
+
+use std::fs::{self, DirEntry, File, OpenOptions};
+use std::io::{self, Read};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::PathBuf;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
+pub use self::draft::Draft;
+pub use self::name::Name;
+use crate::base::limits::{KIB, SERVED_FILE_BYTES};
+use crate::base::problem::{During, Problem, Result};
+use crate::base::settings::Settings;
+use crate::base::{files, text};
+
+/// What any file counts for, so that the cap also bounds their number.
+const LEAST_BYTES: u64 = 4 * KIB as u64;
+pub const ESCAPED_IN_A_LINK: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
+
+/// Where the console serves the file of that name.
+pub fn download_path(name: &str) -> String {
+    format!("/files/{}", utf8_percent_encode(name, ESCAPED_IN_A_LINK))
+}
+
+/// Its methods block.
+pub struct Outputs {
+    folder: PathBuf,
+    max_bytes: u64,
+}
+
+impl Outputs {
+    pub fn of(settings: &Settings) -> Self {
+        Self { folder: settings.outputs_dir(), max_bytes: settings.max_outputs_bytes }
+    }
+
+    /// A draft takes its whole size at once, so that two deliveries cannot claim the same room.
+    pub fn reserve(&self, name: Name, size: u64) -> Result<Draft> {
+        let attempt = format!("cannot write to {}", self.folder.display());
+        let _lock = self.lock().during(&attempt)?;
+        let used = self.used_bytes().during(&attempt)?;
+        if used.saturating_add(size.max(LEAST_BYTES)) > self.max_bytes {
+            let [size, used, cap] = [size, used, self.max_bytes].map(text::byte_size);
+            let folder = self.folder.display();
+            return Err(Problem::new(format!(
+                "{name} ({size}) does not fit: {folder} holds {used}, and MCP_BRIDGE_MAX_OUTPUTS is {cap}"
+            ))
+            .hint("the user can delete files there, or raise that setting"));
+        }
+        Draft::create(&self.folder, name, size).during(&attempt)
+    }
+
+    pub fn path_of(&self, name: &Name) -> PathBuf {
+        self.folder.join(name.to_string())
+    }
+
+    /// With its size. `None` for anything but a plain file.
+    pub fn open(&self, name: &Name) -> Result<Option<(File, u64)>> {
+        let path = self.path_of(name);
+        let attempt = format!("cannot read {}", path.display());
+        let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
+        let file = match OpenOptions::new().read(true).custom_flags(flags).open(&path) {
+            Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ELOOP)) => {
+                return Ok(None);
+            }
+            opened => opened.during(&attempt)?,
+        };
+        let found = file.metadata().during(&attempt)?;
+        Ok(found.is_file().then_some((file, found.len())))
+    }
+
+    pub fn read(&self, name: &Name) -> Result<Option<Vec<u8>>> {
+        let Some((file, size)) = self.open(name)? else { return Ok(None) };
+        let path = self.path_of(name);
+        if size > SERVED_FILE_BYTES as u64 {
+            let [size, limit] = [size, SERVED_FILE_BYTES as u64].map(text::byte_size);
+            let cause = format!("{name} is {size}, over the limit of {limit} for a resource");
+            return Err(Problem::new(cause).hint(format!("open {}", path.display())));
+        }
+        let mut content = Vec::with_capacity(size as usize);
+        file.take(size)
+            .read_to_end(&mut content)
+            .during(format_args!("cannot read {}", path.display()))?;
+        Ok(Some(content))
+    }
+
+    /// Other bridges may share the folder.
+    fn lock(&self) -> io::Result<File> {
+        files::create_private_dir(&self.folder)?;
+        let folder = File::open(&self.folder)?;
+        folder.lock()?;
+        Ok(folder)
+    }
+
+    /// Drafts go first: one that gets its name meanwhile may be counted twice, but is not missed.
+    fn used_bytes(&self) -> io::Result<u64> {
+        let size = |entry: DirEntry| Some(entry.metadata().ok()?.len().max(LEAST_BYTES));
+        let entries = || fs::read_dir(&self.folder).map(Iterator::flatten);
+        let drafts = entries()?.filter(draft::is_draft).filter(draft::survives_sweep);
+        let reserved: u64 = drafts.filter_map(size).sum();
+        let delivered = entries()?.filter(|entry| !draft::is_draft(entry));
+        Ok(delivered.filter_map(size).fold(reserved, u64::saturating_add))
+    }
+}

@@ -1,0 +1,191 @@
+//! Python packages for the sandbox, which the host installs.
+//!
+//! Each kind of interpreter has a link in `<state>/packages` to a complete installation. A change
+//! builds a new one and moves the link, so a failure changes nothing and a removal leaves nothing.
+
+mod attempt;
+mod installations;
+mod installer;
+mod platform;
+mod requirement;
+
+use std::collections::BTreeMap;
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::Serialize;
+
+pub use self::attempt::Attempt;
+pub use self::installations::Leases;
+use self::installer::{Installer, Listener};
+pub use self::platform::Platform;
+pub use self::requirement::{PackageName, Requirement, project_name};
+use crate::base::files;
+use crate::base::problem::{During, Problem, Result};
+use crate::base::settings::Settings;
+use crate::base::sync::blocking;
+use crate::os::Reaper;
+
+const LOCK_INTERVAL: Duration = Duration::from_millis(100);
+/// What the user asked for, one requirement per line, beside what that brought in.
+const REQUESTED: &str = "requested.txt";
+
+#[derive(Debug, PartialEq, Serialize)]
+pub struct Package {
+    pub name: String,
+    pub version: String,
+    /// Otherwise another package needs it.
+    pub requested: bool,
+}
+
+/// Dropping a change before its end stops the installer, and changes nothing.
+pub struct Packages<'a> {
+    pub settings: &'a Settings,
+    pub platform: &'a Platform,
+    pub reaper: &'a Reaper,
+}
+
+/// Requirements by their project's name.
+type Requested = BTreeMap<String, String>;
+
+impl Packages<'_> {
+    fn link(&self) -> PathBuf {
+        self.settings.packages_dir().join(&self.platform.tag)
+    }
+
+    fn requested(&self) -> Requested {
+        let text = fs::read_to_string(self.link().join(REQUESTED)).unwrap_or_default();
+        text.lines().map(|line| (project_name(line), line.to_owned())).collect()
+    }
+
+    pub fn list(&self) -> Vec<Package> {
+        let requested = self.requested();
+        let entries = fs::read_dir(self.link()).into_iter().flatten().flatten();
+        let packages = entries.filter_map(|entry| {
+            let directory = entry.file_name().into_string().ok()?;
+            let (name, version) = directory.strip_suffix(".dist-info")?.rsplit_once('-')?;
+            let name = project_name(name);
+            Some(Package {
+                requested: requested.contains_key(&name),
+                name,
+                version: version.to_owned(),
+            })
+        });
+        let mut packages: Vec<_> = packages.collect();
+        packages.sort_by(|a, b| a.name.cmp(&b.name));
+        packages
+    }
+
+    pub fn lease(&self, leases: &Leases) {
+        leases.add(&self.link());
+    }
+
+    pub async fn add(&self, given: &[String], listener: Listener<'_>) -> Result<()> {
+        let check = |given: &String| requirement::from_the_user(given, &self.settings.environment);
+        let requirements: Vec<_> = given.iter().map(check).collect::<Result<_>>()?;
+        let _lock = self.lock(listener).await?;
+        let mut requested = self.requested();
+        requested.extend(requirements.into_iter().map(|it| (project_name(&it), it)));
+        self.rebuild(&requested, &[], listener).await
+    }
+
+    /// Like [`Self::add`], but other packages keep their versions if they can, since a session may
+    /// have imported them. A bare name does not undo the user's own choice of a version or a file.
+    pub async fn supplement(&self, wanted: &[Requirement], listener: Listener<'_>) -> Result<()> {
+        let _lock = self.lock(listener).await?;
+        let (mut requested, mut kept) = (self.requested(), self.list());
+        for requirement in wanted {
+            let name = requirement.name.as_str();
+            if requirement.has_bounds() || !requested.contains_key(name) {
+                requested.insert(name.to_owned(), requirement.to_string());
+            }
+            kept.retain(|package| !(requirement.has_bounds() && package.name == name));
+        }
+        if requested == self.requested() {
+            return Ok(());
+        }
+        if !kept.is_empty() && self.rebuild(&requested, &kept, listener).await.is_ok() {
+            return Ok(());
+        }
+        self.rebuild(&requested, &[], listener).await
+    }
+
+    pub async fn remove(&self, names: &[String], listener: Listener<'_>) -> Result<()> {
+        let _lock = self.lock(listener).await?;
+        let mut requested = self.requested();
+        for name in names {
+            requested.remove(&project_name(name)).ok_or_else(|| {
+                Problem::new(format!("{name} was not added")).hint("see `mcp-bridge packages list`")
+            })?;
+        }
+        self.rebuild(&requested, &[], listener).await
+    }
+
+    /// Removes the earlier installations that no session uses. A change in progress will do so itself.
+    pub async fn tidy(&self) {
+        let (Ok(Some(lock)), root) = (self.try_lock(), self.settings.packages_dir()) else {
+            return;
+        };
+        let removing = blocking(move || {
+            let _lock = lock;
+            installations::remove_unused(&root).during("cannot remove unused packages")
+        });
+        if let Err(problem) = removing.await.flatten() {
+            tracing::warn!("{problem}");
+        }
+    }
+
+    fn try_lock(&self) -> io::Result<Option<File>> {
+        let file = files::open_private_for_append(&self.settings.packages_dir().join(".lock"))?;
+        match file.try_lock() {
+            Ok(()) => Ok(Some(file)),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(error),
+        }
+    }
+
+    /// Polled, since a thread that is blocked on a lock cannot be cancelled.
+    async fn lock(&self, listener: Listener<'_>) -> Result<File> {
+        let mut notice = Some("Waiting for another change of the packages");
+        loop {
+            if let Some(lock) = self.try_lock().during(self.writing())? {
+                return Ok(lock);
+            }
+            notice.take().map(listener);
+            tokio::time::sleep(LOCK_INTERVAL).await;
+        }
+    }
+
+    fn writing(&self) -> String {
+        format!("cannot write {}", self.settings.packages_dir().display())
+    }
+
+    async fn rebuild(
+        &self,
+        requested: &Requested,
+        kept: &[Package],
+        listener: Listener<'_>,
+    ) -> Result<()> {
+        let Self { settings, platform, reaper } = *self;
+        let new_folder =
+            || installations::new_folder(&settings.packages_dir()).during(self.writing());
+        let (staging, scratch) = (new_folder()?, new_folder()?);
+        let requirements: Vec<_> = requested.values().map(String::as_str).collect();
+        if !requirements.is_empty() {
+            let pins: String =
+                kept.iter().map(|it| format!("{}=={}\n", it.name, it.version)).collect();
+            let installer =
+                Installer { settings, platform, reaper, listener, scratch: scratch.path() };
+            installer.install(&requirements, &pins, staging.path()).await?;
+        }
+        let lines = requirements.join("\n");
+        let finishing = blocking(move || {
+            fs::write(staging.path().join(REQUESTED), lines)?;
+            installations::open_to_all(staging.path()).map(|()| staging)
+        });
+        let staging = finishing.await?.during(self.writing())?;
+        installations::switch(&self.link(), staging).during(self.writing())
+    }
+}

@@ -1,0 +1,63 @@
+//! Delivered files as resources: the link in a reply, and what reading it gives.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use percent_encoding::percent_decode_str;
+use reqwest::Url;
+use rmcp::model::{ContentBlock, ErrorData, Resource, ResourceContents};
+
+use crate::base::limits::SERVED_FILE_BYTES;
+use crate::base::request::outcome::DeliveredFile;
+use crate::base::settings::Settings;
+use crate::base::sync::blocking;
+use crate::base::text;
+use crate::files::outputs::{Name, Outputs, download_path};
+
+pub fn link(file: &DeliveredFile) -> Option<ContentBlock> {
+    let uri = file.url.clone().or_else(|| Some(Url::from_file_path(&file.path).ok()?.into()))?;
+    let resource = Resource::new(uri, &file.name);
+    Some(ContentBlock::resource_link(resource.with_mime_type(&file.mime_type).with_size(file.size)))
+}
+
+pub async fn read(uri: &str, settings: &Settings) -> Result<ResourceContents, ErrorData> {
+    let unknown = || {
+        let uri = text::shorten(uri, 300);
+        let message = format!("{uri} is neither the manual nor a delivered file that still exists");
+        ErrorData::resource_not_found(message, Some(serde_json::json!({"uri": uri})))
+    };
+    let outputs = Outputs::of(settings);
+    let name =
+        name_in(&outputs, uri).or_else(|| name_in_download(uri, settings)).ok_or_else(unknown)?;
+    let (mime_type, uri) = (name.mime_type(), uri.to_owned());
+    let reading = blocking(move || Ok(outputs.read(&name)?.map(|bytes| contents(bytes, uri))));
+    match reading.await.flatten() {
+        Ok(found) => Ok(found.ok_or_else(unknown)?.with_mime_type(mime_type)),
+        Err(problem) => Err(ErrorData::invalid_request(problem.to_string(), None)),
+    }
+}
+
+/// Only the name is taken from `uri`, and only if that name's own link is the same.
+fn name_in(outputs: &Outputs, uri: &str) -> Option<Name> {
+    let path_of =
+        |uri: &str| Url::parse(uri).ok().filter(|url| url.scheme() == "file")?.to_file_path().ok();
+    let asked = path_of(uri)?;
+    let name = Name::existing(asked.file_name()?.to_str()?)?;
+    let own = Url::from_file_path(outputs.path_of(&name)).ok()?;
+    (path_of(own.as_str())? == asked).then_some(name)
+}
+
+fn name_in_download(uri: &str, settings: &Settings) -> Option<Name> {
+    let encoded = uri.strip_prefix(&settings.console_page(&download_path(""))?)?;
+    Name::existing(&percent_decode_str(encoded).decode_utf8().ok()?)
+}
+
+/// Text goes as text, unless its escapes would make the message longer than any in base64.
+fn contents(bytes: Vec<u8>, uri: String) -> ResourceContents {
+    let is_binary = |byte: &u8| *byte < b' ' && !b"\n\r\t".contains(byte);
+    let escapes = bytes.iter().filter(|byte| b"\n\r\t\"\\".contains(byte)).count();
+    let is_short = bytes.len() + escapes <= SERVED_FILE_BYTES / 3 * 4;
+    match str::from_utf8(&bytes) {
+        Ok(text) if is_short && !bytes.iter().any(is_binary) => ResourceContents::text(text, uri),
+        _ => ResourceContents::blob(BASE64_STANDARD.encode(bytes), uri),
+    }
+}

@@ -1,0 +1,60 @@
+//! The bridge's MCP face: one tool and one resource, on stdio or over HTTP.
+
+pub mod arguments;
+mod batch;
+mod delivery;
+mod files;
+mod following;
+mod handler;
+pub mod http;
+mod outbox;
+mod parking;
+mod profile;
+mod reply;
+mod roots;
+mod stdio;
+mod tasks;
+mod tool;
+mod transport;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use rmcp::ServiceExt;
+use tokio_util::sync::CancellationToken;
+
+use self::handler::Handler;
+use self::outbox::Outbox;
+use self::transport::ClientTransport;
+use crate::base::framing::LineReader;
+use crate::base::problem::{During, Result};
+use crate::tenant::Tenant;
+
+/// After stdin closes, time for requests that are nearly done. Clients signal us after two seconds.
+const LAST_ANSWERS: Duration = Duration::from_millis(400);
+
+/// Serves until stdin closes.
+pub async fn serve(tenant: Arc<Tenant>) -> Result<()> {
+    let reader = LineReader::new(stdio::input(), tenant.requests());
+    let (outbox, writing) = Outbox::spawn(stdio::output());
+    let input_ended = CancellationToken::new();
+    let transport = ClientTransport::new(reader, outbox, input_ended.clone());
+    let serving = async {
+        match Handler::new(tenant).serve(transport).await {
+            Ok(service) => drop(service.waiting().await),
+            Err(_) if input_ended.is_cancelled() => {}
+            Err(error) => return Err(error).during("the client's handshake failed"),
+        }
+        let _ = writing.await;
+        Ok(())
+    };
+    // rmcp would give running handlers five seconds.
+    let deadline = async {
+        input_ended.cancelled().await;
+        tokio::time::sleep(LAST_ANSWERS).await;
+    };
+    tokio::select! {
+        result = serving => result,
+        () = deadline => Ok(()),
+    }
+}

@@ -1,0 +1,92 @@
+//! Runs that wait for a modern client to come back with a person's answer.
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use indexmap::IndexMap;
+use serde_json::Value;
+use tokio::sync::oneshot;
+
+use crate::base::limits::WAITING_RUNS;
+use crate::base::request::{RequestId, random_id};
+use crate::base::sync::{self, Lock, Task};
+use crate::tenant::{Look, RunEvent, RunHandle};
+
+/// How long after its question expires a run's outcome can still be collected. Without it, the
+/// model would never learn what the run had already written.
+const KEPT_AFTER_EXPIRY: Duration = Duration::from_secs(3600);
+
+/// What a request waits on.
+pub enum Followed {
+    Run(RunHandle),
+    Job(Look),
+}
+
+impl Followed {
+    pub async fn next(&mut self) -> RunEvent {
+        match self {
+            Self::Run(run) => run.next().await,
+            Self::Job(look) => look.next().await,
+        }
+    }
+
+    pub fn request_id(&self) -> &RequestId {
+        match self {
+            Self::Run(run) => &run.request_id,
+            Self::Job(look) => &look.record.request_id,
+        }
+    }
+}
+
+struct Parked {
+    run: Followed,
+    /// `None` once the question has expired.
+    reply: Option<oneshot::Sender<Value>>,
+    _expiry: Task,
+}
+
+#[derive(Default)]
+pub struct Parking(Arc<Lock<IndexMap<String, Parked>>>);
+
+impl Parking {
+    /// Returns the ticket: unguessable, and good for one use.
+    pub fn park(&self, run: Followed, reply: oneshot::Sender<Value>, patience: Duration) -> String {
+        let ticket = random_id();
+        let expiry = sync::spawn(expire(Arc::downgrade(&self.0), ticket.clone(), patience));
+        let mut parked = self.0.lock();
+        if parked.len() >= WAITING_RUNS {
+            parked.shift_remove_index(0);
+        }
+        parked.insert(ticket.clone(), Parked { run, reply: Some(reply), _expiry: expiry });
+        ticket
+    }
+
+    pub fn resume(&self, ticket: &str, answer: Value) -> Option<Followed> {
+        let Parked { mut run, reply, .. } = self.0.lock().shift_remove(ticket)?;
+        if reply.is_none_or(|reply| reply.send(answer).is_err())
+            && let Followed::Run(run) = &mut run
+        {
+            run.add_note("The answer came after its question had expired, so it was not used.");
+        }
+        Some(run)
+    }
+}
+
+async fn expire(parking: Weak<Lock<IndexMap<String, Parked>>>, ticket: String, patience: Duration) {
+    tokio::time::sleep(patience).await;
+    if let Some(parked) = parking
+        .upgrade()
+        .as_deref()
+        .map(Lock::lock)
+        .as_mut()
+        .and_then(|parked| parked.get_mut(&ticket))
+    {
+        // Nobody is listening, so the code must not go on to other things.
+        if let Followed::Run(run) = &parked.run {
+            run.cancel();
+        }
+        parked.reply = None;
+    }
+    tokio::time::sleep(KEPT_AFTER_EXPIRY).await;
+    parking.upgrade().and_then(|parking| parking.lock().shift_remove(&ticket));
+}

@@ -1,0 +1,110 @@
+//! What each known client does with a reply. Nothing outside `server/` knows who is calling.
+
+use std::time::Duration;
+
+use rmcp::model::ContentBlock;
+
+use crate::base::settings::Settings;
+
+/// For the reply to reach a client whose clock started before ours.
+const MARGIN: Duration = Duration::from_secs(5);
+
+/// What the model gets of a reply that has both text and `structuredContent`.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Shows {
+    Text,
+    /// The JSON in place of the text.
+    Structured,
+    /// The output twice.
+    Both,
+}
+
+/// A kind of content besides text.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Content {
+    Image,
+    ResourceLink,
+}
+
+#[derive(Debug)]
+pub struct Profile {
+    /// How `clientInfo.name` starts.
+    name: &'static str,
+    pub shows: Shows,
+    accepts: &'static [Content],
+    /// How long it waits for a call, unless the user sets otherwise.
+    patience: Option<Duration>,
+    /// False if it would make a task of every call, and not cancel the task when the user stops it.
+    pub is_offered_tasks: bool,
+    /// False if it opens a new MCP session for each turn or call, so that one is not a window.
+    pub keeps_its_session: bool,
+}
+
+const ALL: &[Content] = &[Content::Image, Content::ResourceLink];
+const IMAGES: &[Content] = &[Content::Image];
+
+const fn seconds(count: u64) -> Option<Duration> {
+    Some(Duration::from_secs(count))
+}
+
+const UNKNOWN: Profile = Profile {
+    name: "",
+    shows: Shows::Text,
+    accepts: ALL,
+    patience: None,
+    is_offered_tasks: true,
+    keeps_its_session: true,
+};
+const VS_CODE: Profile = Profile { name: "Visual Studio Code", is_offered_tasks: false, ..UNKNOWN };
+const WEB_CHAT: Profile =
+    Profile { accepts: IMAGES, patience: seconds(60), keeps_its_session: false, ..UNKNOWN };
+
+#[rustfmt::skip]
+const KNOWN: [Profile; 11] = [
+    Profile { name: "claude-code", shows: Shows::Structured, ..UNKNOWN },
+    Profile { name: "codex", shows: Shows::Structured, accepts: IMAGES, patience: seconds(300), ..UNKNOWN },
+    Profile { name: "opencode", accepts: IMAGES, patience: seconds(60), ..UNKNOWN },
+    Profile { name: "gemini-cli", shows: Shows::Both, patience: seconds(600), ..UNKNOWN },
+    // Claude Desktop.
+    Profile { name: "claude-ai", accepts: IMAGES, patience: seconds(60), ..UNKNOWN },
+    Profile { name: "Anthropic/ClaudeAI", ..WEB_CHAT },
+    // ChatGPT.
+    Profile { name: "openai-mcp", ..WEB_CHAT },
+    Profile { name: "Zed", accepts: IMAGES, patience: seconds(60), ..UNKNOWN },
+    VS_CODE,
+    // Other builds of VS Code.
+    Profile { name: "Code - OSS", ..VS_CODE },
+    Profile { name: "VSCodium", ..VS_CODE },
+];
+
+impl Profile {
+    pub fn of(client_name: &str) -> &'static Self {
+        KNOWN.iter().find(|known| client_name.starts_with(known.name)).unwrap_or(&UNKNOWN)
+    }
+
+    /// How long a request may take before it is answered with a job.
+    pub fn reply_within(&self, settings: &Settings) -> Option<Duration> {
+        settings.reply_within.or(self.patience.map(|patience| patience - MARGIN))
+    }
+
+    pub fn accepts(&self, block: &ContentBlock) -> bool {
+        match block {
+            ContentBlock::Image(_) => self.accepts.contains(&Content::Image),
+            ContentBlock::ResourceLink(_) => self.accepts.contains(&Content::ResourceLink),
+            _ => true,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn clients_that_wait_a_minute_are_answered_before_it_ends() {
+        let settings = Settings::read(Default::default()).unwrap();
+        for name in ["Zed", "Anthropic/ClaudeAI", "openai-mcp", "claude-ai"] {
+            assert_eq!(Profile::of(name).reply_within(&settings), seconds(55), "{name}");
+        }
+    }
+}

@@ -1,0 +1,201 @@
+//! The client's stream as an rmcp transport, with our limits and a fixed order of arrival.
+
+use std::collections::VecDeque;
+use std::io;
+use std::sync::Arc;
+
+use rmcp::RoleServer;
+use rmcp::model::{
+    ClientJsonRpcMessage, ClientNotification, ClientRequest, ErrorData, JsonRpcMessage, RequestId,
+    ServerJsonRpcMessage, ServerNotification,
+};
+use rmcp::transport::Transport;
+use serde_json::value::RawValue;
+use tokio::io::AsyncRead;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::batch::Batches;
+use super::outbox::Outbox;
+use super::tasks;
+use crate::base::framing::rpc::{self, Envelope};
+use crate::base::framing::{self, Line, LineReader};
+use crate::base::json;
+use crate::base::limits::CODE_BYTES;
+
+/// A tool call's place in line. rmcp spawns each handler separately, in no promised order.
+#[derive(Clone)]
+pub struct Turn {
+    previous_done: CancellationToken,
+    /// Dropping the turn lets the next call go.
+    _done: Arc<DropGuard>,
+}
+
+impl Turn {
+    pub async fn wait(&self) {
+        self.previous_done.cancelled().await;
+    }
+}
+
+pub struct ClientTransport {
+    reader: LineReader<Box<dyn AsyncRead + Send + Unpin>>,
+    outbox: Outbox,
+    input_ended: CancellationToken,
+    last_turn_done: CancellationToken,
+    /// The rest of a batch, which one revision allows.
+    unread: VecDeque<Line>,
+    batches: Batches,
+}
+
+impl ClientTransport {
+    pub fn new(
+        reader: LineReader<Box<dyn AsyncRead + Send + Unpin>>,
+        outbox: Outbox,
+        input_ended: CancellationToken,
+    ) -> Self {
+        let last_turn_done = CancellationToken::new();
+        last_turn_done.cancel();
+        let (unread, batches) = Default::default();
+        Self { reader, outbox, input_ended, last_turn_done, unread, batches }
+    }
+
+    fn take_turn(&mut self) -> Turn {
+        let previous_done = std::mem::take(&mut self.last_turn_done);
+        Turn { previous_done, _done: Arc::new(self.last_turn_done.clone().drop_guard()) }
+    }
+
+    fn unpack(&mut self, line: Line) {
+        if let Line::Whole(text) = &line
+            && text.trim_ascii_start().starts_with(b"[")
+            && text.len() <= CODE_BYTES
+            && let Ok(messages) = serde_json::from_slice::<Vec<&RawValue>>(text)
+        {
+            let messages = messages.iter().map(|message| message.get().as_bytes());
+            let envelopes = messages.clone().filter_map(Envelope::parse);
+            let requests = envelopes.filter(|envelope| envelope.method.is_some());
+            self.batches.open(requests.filter_map(|request| request.id()).collect());
+            self.unread.extend(messages.map(|message| Line::Whole(text.slice_ref(message))));
+        } else {
+            self.unread.push_back(line);
+        }
+    }
+
+    /// Returns the message that rmcp is to handle, or why it is refused.
+    #[expect(clippy::result_large_err, reason = "the message on the other side is larger")]
+    fn admit(&mut self, line: Line) -> Result<ClientJsonRpcMessage, Refused> {
+        let mut message = decode(line)?;
+        match &mut message {
+            JsonRpcMessage::Request(request) if self.outbox.is_full() => {
+                let why = "the client has stopped reading replies, so nothing was done";
+                return Err((Some(request.id.clone()), ErrorData::internal_error(why, None)));
+            }
+            JsonRpcMessage::Request(request) => {
+                if let ClientRequest::CallToolRequest(call) = &mut request.request {
+                    call.extensions.insert(self.take_turn());
+                }
+            }
+            JsonRpcMessage::Notification(notice) => {
+                if let ClientNotification::CancelledNotification(cancelled) = &notice.notification
+                    && let Some(id) = &cancelled.params.request_id
+                {
+                    let _ = self.settle(id, None);
+                }
+            }
+            JsonRpcMessage::Response(_) | JsonRpcMessage::Error(_) => {}
+        }
+        Ok(message)
+    }
+
+    fn post(&mut self, message: &ServerJsonRpcMessage) -> io::Result<()> {
+        let line = serde_json::to_vec(message)?;
+        let answered = match message {
+            JsonRpcMessage::Response(response) => Some(&response.id),
+            JsonRpcMessage::Error(error) => error.id.as_ref(),
+            JsonRpcMessage::Notification(notice)
+                if matches!(notice.notification, ServerNotification::ProgressNotification(_))
+                    && self.outbox.is_full() =>
+            {
+                return Ok(());
+            }
+            JsonRpcMessage::Request(_) | JsonRpcMessage::Notification(_) => None,
+        };
+        match answered {
+            Some(id) => self.settle(id, Some(line)),
+            None => self.outbox.push(line),
+        }
+    }
+
+    fn settle(&mut self, id: &RequestId, answer: Option<Vec<u8>>) -> io::Result<()> {
+        self.batches.settle(id, answer).map_or(Ok(()), |line| self.outbox.push(line))
+    }
+}
+
+/// An error for the request with that ID, if one can be made out.
+type Refused = (Option<RequestId>, ErrorData);
+
+#[expect(clippy::result_large_err, reason = "the message on the other side is larger")]
+fn decode(line: Line) -> Result<ClientJsonRpcMessage, Refused> {
+    let refuse = |id, why: String| (id, ErrorData::invalid_request(why, None));
+    let line = match line {
+        Line::Whole(line) => line,
+        Line::Oversized { head, tail } => {
+            return Err(refuse(rpc::salvage_id(&head, &tail), framing::too_large("the request")));
+        }
+    };
+    let message = rpc::without_bom(&line);
+    let parsed = serde_json::from_slice(message).map(|mut parsed| {
+        tasks::divert(&mut parsed, message);
+        parsed
+    });
+    parsed.map_err(|error| match Envelope::parse(message) {
+        Some(envelope) if is_too_deep_to_parse(message) => {
+            refuse(envelope.id(), json::too_deep("the request"))
+        }
+        Some(envelope) => refuse(envelope.id(), format!("not a valid MCP message: {error}")),
+        None => {
+            (rpc::salvage_id(message, message), ErrorData::parse_error(error.to_string(), None))
+        }
+    })
+}
+
+/// The parser's own limit is one level below ours.
+fn is_too_deep_to_parse(message: &[u8]) -> bool {
+    json::is_too_deep(&[b"[", message].concat())
+}
+
+impl Transport<RoleServer> for ClientTransport {
+    type Error = io::Error;
+
+    fn send(
+        &mut self,
+        message: ServerJsonRpcMessage,
+    ) -> impl Future<Output = io::Result<()>> + Send + 'static {
+        std::future::ready(self.post(&message))
+    }
+
+    async fn receive(&mut self) -> Option<ClientJsonRpcMessage> {
+        loop {
+            self.outbox.ready_for_requests().await;
+            let Some(line) = self.unread.pop_front() else {
+                let Some(line) = self.reader.next().await else {
+                    self.input_ended.cancel();
+                    return None;
+                };
+                self.unpack(line);
+                continue;
+            };
+            match self.admit(line) {
+                Ok(message) => return Some(message),
+                Err((id, error)) => {
+                    tracing::warn!("Refused a message from the client: {}", error.message);
+                    if id.is_some() {
+                        let _ = self.post(&ServerJsonRpcMessage::error(error, id));
+                    }
+                }
+            }
+        }
+    }
+
+    async fn close(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,41 @@
+//! `MCP_BRIDGE_RETENTION_DAYS`, for what has no bound of its own.
+
+use std::fs;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::files;
+use crate::base::settings::Settings;
+use crate::base::{sync, text};
+
+const INTERVAL: Duration = Duration::from_hours(1);
+
+/// For ever, unless the setting is off.
+pub async fn enforce(settings: Arc<Settings>) {
+    while let Some(retention) = settings.retention {
+        let settings = settings.clone();
+        let deleting = sync::blocking(move || {
+            let members = super::members(&settings);
+            members.iter().chain([&*settings]).map(|it| delete_older(it, retention)).sum()
+        });
+        if let Ok(count @ 1..) = deleting.await {
+            let files = text::counted(count, "old file");
+            tracing::info!("Deleted {files}, as MCP_BRIDGE_RETENTION_DAYS asks");
+        }
+        tokio::time::sleep(INTERVAL).await;
+    }
+}
+
+/// Returns how many files went.
+fn delete_older(settings: &Settings, retention: Duration) -> usize {
+    // Its sandboxes mount the one, and the other has a bound and is slow to make again.
+    let spared = [crate::sandbox::guest_dir(settings), settings.cache_dir().join("vectors")];
+    let folders = [settings.backups_dir(), settings.cache_dir(), settings.shapes_dir()];
+    let all = folders.iter().flat_map(|folder| files::under(folder)).chain(files::logs(settings));
+    all.filter(|(path, found)| {
+        let age = found.modified().ok().and_then(|modified| modified.elapsed().ok());
+        age > Some(retention) && !spared.iter().any(|folder| path.starts_with(folder))
+    })
+    .filter(|(path, _)| fs::remove_file(path).is_ok())
+    .count()
+}

@@ -1,0 +1,33 @@
+//! How much each part of the state folder takes.
+
+use indexmap::IndexMap;
+
+use super::files::{self, Found};
+use crate::base::settings::Settings;
+
+const FOLDERS: [&str; 10] = [
+    "outputs",
+    "user_tools",
+    "packages",
+    "jobs",
+    "plans",
+    "approvals",
+    "shapes",
+    "cache",
+    "search-model",
+    "backups",
+];
+
+/// Bytes by the part's name, with those of a team's users added in. Blocks.
+pub fn of(settings: &Settings) -> IndexMap<&'static str, u64> {
+    let length = |(_, found): Found| found.len();
+    let mut sizes = IndexMap::new();
+    for settings in super::members(settings).iter().chain([settings]) {
+        *sizes.entry("logs").or_default() += files::logs(settings).map(length).sum::<u64>();
+        for name in FOLDERS {
+            let files = files::under(&settings.state_dir.join(name));
+            *sizes.entry(name).or_default() += files.map(length).sum::<u64>();
+        }
+    }
+    sizes
+}
