@@ -7,18 +7,20 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::actors::{Audit, Child, ConfigWatcher, Ends, Registry, Runtime, Sessions, Supervisor};
+use crate::actors::{
+    Audit, Child, ConfigWatcher, Registry, Runtime, SessionEndReasons, Sessions, Supervisor,
+};
 use crate::base::framing::Budget;
 use crate::base::settings::Settings;
 use crate::catalog::embedding::Embedder;
-use crate::catalog::servers::Directory;
+use crate::catalog::servers::ServerList;
 use crate::catalog::servers::indexer::Indexer;
 use crate::catalog::servers::learner::Learner;
 use crate::config::discovery::Discovery;
 use crate::consent::policy::Rules;
 use crate::consent::requests::Desk;
 use crate::files::grants::Folders;
-use crate::files::projects::Store;
+use crate::files::projects::ProjectsFolder;
 use crate::jobs::JobStore;
 use crate::messages::Address;
 use crate::messages::runtime::RuntimeMessage;
@@ -53,9 +55,9 @@ pub struct View {
     pub rules: watch::Receiver<Arc<Rules>>,
     pub folders: Arc<Folders>,
     /// For a member, the directory that has the shared servers.
-    pub lender: Option<watch::Receiver<Arc<Directory>>>,
+    pub shared_servers: Option<watch::Receiver<Arc<ServerList>>>,
     /// A member's outlast the tenant, so that one who comes back hears why their state is gone.
-    pub ends: Ends,
+    pub ends: SessionEndReasons,
 }
 
 #[derive(Clone)]
@@ -87,8 +89,8 @@ impl Bridge {
                 discovery: discovery.subscribe(),
                 rules: rules.subscribe(),
                 folders: folders.clone(),
-                lender: None,
-                ends: Ends::default(),
+                shared_servers: None,
+                ends: SessionEndReasons::default(),
             },
             embedder: Arc::new(Embedder::new(&settings, is_long_lived)),
             reaper: Reaper::default(),
@@ -129,8 +131,9 @@ impl Bridge {
             results: budget.results.clone(),
             roots: roots.clone(),
         };
-        let registry = Registry::new(view.discovery, view.lender, connector);
-        let store = Arc::new(Store::new(settings.store_dir(), settings.max_store_bytes));
+        let registry = Registry::new(view.discovery, view.shared_servers, connector);
+        let store =
+            Arc::new(ProjectsFolder::new(settings.projects_dir(), settings.max_store_bytes));
         let jobs = Jobs::new(JobStore::new(&settings), self.tasks.clone(), shutdown.clone());
         let runner = Arc::new(Runner {
             jobs: jobs.store.clone(),

@@ -11,7 +11,7 @@ use tracing::Instrument;
 use super::{Handled, Ref, fault, report_to};
 use crate::base::request::outcome::Outcome;
 use crate::base::sync::Task;
-use crate::messages::session::{Run, SessionMessage};
+use crate::messages::session::{QueuedRun, SessionMessage};
 use crate::messages::session_state::SessionState;
 use crate::run::Runner;
 
@@ -33,17 +33,17 @@ pub struct State {
 impl Actor for Execution {
     type Msg = ExecutionMessage;
     type State = State;
-    type Arguments = (Box<Run>, Option<SessionState>);
+    type Arguments = (Box<QueuedRun>, Option<SessionState>);
 
     async fn pre_start(
         &self,
         myself: Ref<Self>,
         (run, mut session): Self::Arguments,
     ) -> Handled<State> {
-        let Run { job, trail, reply, .. } = *run;
-        let (runner, span) = (self.runner.clone(), job.origin.span.clone());
+        let QueuedRun { submission, trail, reply, .. } = *run;
+        let (runner, span) = (self.runner.clone(), submission.origin.span.clone());
         let work = async move {
-            let outcome = runner.execute(job, trail, &mut session).await;
+            let outcome = runner.execute(submission, trail, &mut session).await;
             ExecutionMessage::Finished(Box::new(outcome), session.map(Box::new))
         };
         // Boxed, or each wrapper would copy its kilobytes.

@@ -21,7 +21,7 @@ pub use self::audit::Audit;
 pub use self::config_watcher::ConfigWatcher;
 pub use self::registry::Registry;
 pub use self::runtime::Runtime;
-pub use self::sessions::{Ends, Sessions};
+pub use self::sessions::{SessionEndReasons, Sessions};
 pub use self::supervisor::{Child, Supervisor};
 use crate::base::sync::{self, Task};
 

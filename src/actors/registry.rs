@@ -12,7 +12,7 @@ use super::upstream::Upstream;
 use super::{Handled, Ref, fault, remind};
 use crate::base::backoff::Backoff;
 use crate::base::sync::{self, Lock, Task};
-use crate::catalog::servers::{Directory, Server, ServerStatus, assign_aliases};
+use crate::catalog::servers::{Server, ServerList, ServerStatus, assign_aliases};
 use crate::config::discovery::Discovery;
 use crate::messages::upstream::UpstreamMessage;
 use crate::upstream::Connector;
@@ -28,9 +28,9 @@ pub enum RegistryMessage {
 pub struct Registry {
     discovery: watch::Receiver<Option<Arc<Discovery>>>,
     /// The operator's servers, of which a member uses the shared ones.
-    lender: Option<watch::Receiver<Arc<Directory>>>,
+    shared_servers: Option<watch::Receiver<Arc<ServerList>>>,
     connector: Connector,
-    directory: watch::Sender<Arc<Directory>>,
+    directory: watch::Sender<Arc<ServerList>>,
     /// By server, for starting its actor again.
     upstreams: Arc<Lock<HashMap<String, Upstream>>>,
 }
@@ -105,14 +105,14 @@ impl Actor for Registry {
 impl Registry {
     pub fn new(
         discovery: watch::Receiver<Option<Arc<Discovery>>>,
-        lender: Option<watch::Receiver<Arc<Directory>>>,
+        shared_servers: Option<watch::Receiver<Arc<ServerList>>>,
         connector: Connector,
     ) -> Self {
         let (directory, upstreams) = Default::default();
-        Self { discovery, lender, connector, directory, upstreams }
+        Self { discovery, shared_servers, connector, directory, upstreams }
     }
 
-    pub fn directory(&self) -> watch::Receiver<Arc<Directory>> {
+    pub fn directory(&self) -> watch::Receiver<Arc<ServerList>> {
         self.directory.subscribe()
     }
 
@@ -142,11 +142,12 @@ impl Registry {
         assign_aliases(&mut aliases, &discovery);
         let mut servers = IndexMap::new();
         for (name, definition) in &discovery.servers {
-            if let Some(lender) =
-                self.lender.as_ref().filter(|_| definition.launch.sharing.is_shared)
+            if let Some(shared_servers) =
+                self.shared_servers.as_ref().filter(|_| definition.launch.sharing.is_shared)
             {
-                servers
-                    .extend(lender.borrow().servers.get(name).map(|it| (name.clone(), it.clone())));
+                servers.extend(
+                    shared_servers.borrow().servers.get(name).map(|it| (name.clone(), it.clone())),
+                );
                 continue;
             }
             let definition = Arc::new(definition.clone());
@@ -178,7 +179,7 @@ impl Registry {
         {
             server.actor.tell(UpstreamMessage::Restart);
         }
-        let directory = Directory::new(previous.generation + 1, discovery, aliases, servers);
+        let directory = ServerList::new(previous.generation + 1, discovery, aliases, servers);
         self.directory.send_replace(Arc::new(directory));
         Ok(())
     }

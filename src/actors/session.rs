@@ -12,7 +12,7 @@ use crate::audit::RunDetails;
 use crate::base::request::outcome::{Outcome, Status};
 use crate::base::sync::Task;
 use crate::jobs;
-use crate::messages::session::{Run, SessionMessage};
+use crate::messages::session::{QueuedRun, SessionMessage};
 use crate::messages::session_state::{EndReason, SessionState};
 use crate::messages::sessions::SessionsMessage;
 use crate::run::Runner;
@@ -25,7 +25,7 @@ pub struct Session {
 
 #[derive(Default)]
 pub struct State {
-    queue: VecDeque<Box<Run>>,
+    queue: VecDeque<Box<QueuedRun>>,
     /// While a run is executing, its ID as a job, once it is one.
     executing: Option<watch::Receiver<Option<String>>>,
     job_watch: Option<Task>,
@@ -97,7 +97,7 @@ impl Session {
     /// They have given up their places, so nothing else bounds their number.
     fn drop_cancelled(&self, state: &mut State) {
         let queued = state.queue.len();
-        state.queue.retain(|run| !run.job.cancel.is_cancelled());
+        state.queue.retain(|run| !run.submission.cancel.is_cancelled());
         for _ in state.queue.len()..queued {
             let _ = self.sessions.send_message(SessionsMessage::RunFinished(self.name.clone()));
         }
@@ -107,8 +107,8 @@ impl Session {
         if state.executing.is_none()
             && let Some(mut run) = state.queue.pop_front()
         {
-            state.executing = Some(run.job.live.job_id());
-            run.job.untold_loss = run.job.untold_loss.or(state.untold_loss.take());
+            state.executing = Some(run.submission.run_progress.job_id());
+            run.submission.untold_loss = run.submission.untold_loss.or(state.untold_loss.take());
             let execution = Execution { runner: self.runner.clone(), session: myself.clone() };
             Actor::spawn_linked(None, execution, (run, state.session.take()), myself.get_cell())
                 .await?;
@@ -127,7 +127,7 @@ impl Session {
             state.job_watch.get_or_insert_with(|| report_to(myself, changed));
             return;
         };
-        for Run { trail, reply, .. } in state.queue.drain(..).map(|run| *run) {
+        for QueuedRun { trail, reply, .. } in state.queue.drain(..).map(|run| *run) {
             let _ = self.sessions.send_message(SessionsMessage::RunFinished(self.name.clone()));
             let refusal = Outcome::failure(Status::Error, &jobs::session_is_busy(&id));
             tokio::spawn(async move {

@@ -12,7 +12,7 @@ use super::session::Session;
 use super::{Handled, Ref, fault, remind};
 use crate::base::sync::{self, Lock, Task};
 use crate::messages::Address;
-use crate::messages::session::{Run, SessionMessage};
+use crate::messages::session::{QueuedRun, SessionMessage};
 use crate::messages::session_state::EndReason;
 use crate::messages::sessions::SessionsMessage;
 use crate::run::Runner;
@@ -22,26 +22,26 @@ const REMEMBERED_ENDS: usize = 1024;
 const INTERNAL_ERROR: &str = "of an internal error";
 
 /// Why sessions ended, by name, until their next run is told.
-pub type Ends = Arc<Lock<IndexMap<String, String>>>;
+pub type SessionEndReasons = Arc<Lock<IndexMap<String, String>>>;
 
 #[derive(Clone)]
 pub struct Sessions {
     pub address: Address<SessionsMessage>,
     runner: Arc<Runner>,
-    ends: Ends,
+    ends: SessionEndReasons,
 }
 
-struct Seat {
+struct SessionSlot {
     actor: ActorRef<SessionMessage>,
     unfinished_runs: usize,
     idle_since: Instant,
 }
 
 pub struct State {
-    sessions: HashMap<String, Seat>,
+    sessions: HashMap<String, SessionSlot>,
     /// Runs that need a new session while all are busy, in arrival order.
-    waiting: VecDeque<Box<Run>>,
-    ends: Ends,
+    waiting: VecDeque<Box<QueuedRun>>,
+    ends: SessionEndReasons,
     idle_timer: Option<Task>,
     _store_watch: Task,
 }
@@ -76,13 +76,17 @@ impl Actor for Sessions {
         match message {
             SessionsMessage::Submit(run) => state.waiting.push_back(run),
             SessionsMessage::RunFinished(name) => {
-                if let Some(seat) = state.sessions.get_mut(&name) {
-                    seat.unfinished_runs = seat.unfinished_runs.saturating_sub(1);
-                    seat.idle_since = Instant::now();
+                if let Some(session_key) = state.sessions.get_mut(&name) {
+                    session_key.unfinished_runs = session_key.unfinished_runs.saturating_sub(1);
+                    session_key.idle_since = Instant::now();
                 }
             }
             SessionsMessage::Abandoned(name) => {
-                if state.sessions.get(&name).is_some_and(|seat| seat.unfinished_runs == 0) {
+                if state
+                    .sessions
+                    .get(&name)
+                    .is_some_and(|session_key| session_key.unfinished_runs == 0)
+                {
                     state.end(name.clone(), EndReason::Manual, "");
                     self.ends.lock().shift_remove(&name);
                 }
@@ -116,7 +120,10 @@ impl Actor for Sessions {
         state: &mut State,
     ) -> Handled {
         let SupervisionEvent::ActorFailed(failed, error) = event else { return Ok(()) };
-        let found = state.sessions.iter().find(|(_, seat)| seat.actor.get_id() == failed.get_id());
+        let found = state
+            .sessions
+            .iter()
+            .find(|(_, session_key)| session_key.actor.get_id() == failed.get_id());
         if let Some(name) = found.map(|(name, _)| name.clone()) {
             tracing::error!("The actor of session {name} failed: {error}");
             state.end(name, EndReason::ProcessExit, INTERNAL_ERROR);
@@ -131,29 +138,30 @@ impl Actor for Sessions {
 }
 
 impl Sessions {
-    pub fn new(runner: Arc<Runner>, ends: Ends) -> Self {
+    pub fn new(runner: Arc<Runner>, ends: SessionEndReasons) -> Self {
         Self { address: Address::new("session manager"), runner, ends }
     }
 
     /// Hands every waiting run that can have a session to it.
     async fn dispatch(&self, myself: &ActorRef<SessionsMessage>, state: &mut State) -> Handled {
         for mut run in std::mem::take(&mut state.waiting) {
-            let name = run.job.seat.clone();
-            if !state.sessions.contains_key(&name) && run.job.cancel.is_cancelled() {
+            let name = run.submission.session_key.clone();
+            if !state.sessions.contains_key(&name) && run.submission.cancel.is_cancelled() {
                 continue;
             }
             if !state.sessions.contains_key(&name) && self.make_room(state) {
                 let (runner, sessions) = (self.runner.clone(), myself.clone());
                 let session = Session { runner, sessions, name: name.clone() };
                 let (actor, _) = Actor::spawn_linked(None, session, (), myself.get_cell()).await?;
-                let seat = Seat { actor, unfinished_runs: 0, idle_since: Instant::now() };
-                state.sessions.insert(name.clone(), seat);
-                run.job.untold_loss = self.ends.lock().shift_remove(&name);
+                let session_key =
+                    SessionSlot { actor, unfinished_runs: 0, idle_since: Instant::now() };
+                state.sessions.insert(name.clone(), session_key);
+                run.submission.untold_loss = self.ends.lock().shift_remove(&name);
             }
             match state.sessions.get_mut(&name) {
-                Some(seat) => {
-                    seat.unfinished_runs += 1;
-                    let _ = seat.actor.send_message(SessionMessage::Enqueue(run));
+                Some(session_key) => {
+                    session_key.unfinished_runs += 1;
+                    let _ = session_key.actor.send_message(SessionMessage::Enqueue(run));
                 }
                 None => state.waiting.push_back(run),
             }
@@ -184,14 +192,14 @@ impl Sessions {
 
 impl State {
     fn longest_idle(&self) -> Option<(String, Instant)> {
-        let idle = self.sessions.iter().filter(|(_, seat)| seat.unfinished_runs == 0);
-        idle.min_by_key(|(_, seat)| seat.idle_since)
-            .map(|(name, seat)| (name.clone(), seat.idle_since))
+        let idle = self.sessions.iter().filter(|(_, session_key)| session_key.unfinished_runs == 0);
+        idle.min_by_key(|(_, session_key)| session_key.idle_since)
+            .map(|(name, session_key)| (name.clone(), session_key.idle_since))
     }
 
     fn end(&mut self, name: String, reason: EndReason, why: &str) {
-        if let Some(seat) = self.sessions.remove(&name) {
-            let _ = seat.actor.send_message(SessionMessage::End(reason));
+        if let Some(session_key) = self.sessions.remove(&name) {
+            let _ = session_key.actor.send_message(SessionMessage::End(reason));
         }
         let mut ends = self.ends.lock();
         if ends.len() == REMEMBERED_ENDS {

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use super::{Format, printer};
 use crate::base::problem::{Problem, Result};
+use crate::base::records::POLL_INTERVAL;
 use crate::base::settings::Settings;
-use crate::base::shelf::POLL_INTERVAL;
 use crate::base::text;
 use crate::jobs::JobStore;
 

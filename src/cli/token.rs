@@ -9,7 +9,7 @@ use crate::base::problem::{Problem, Result};
 use crate::base::settings::Settings;
 use crate::base::text;
 use crate::team::identity::tokens::{Token, Tokens};
-use crate::tenant::users::Roster;
+use crate::tenant::users::UserList;
 
 #[derive(clap::Subcommand)]
 pub enum Action {
@@ -33,7 +33,7 @@ pub fn run(action: Action, settings: &Settings) -> Result<ExitCode> {
             printer::line(tokens.add(&user, groups)?);
             printer::remark(format!("Give this to {user} now: only its hash is stored."));
         }
-        Action::List(format) => list(&tokens.all(), &Roster::new(settings), &format),
+        Action::List(format) => list(&tokens.all(), &UserList::new(settings), &format),
         Action::Revoke { user } => match tokens.revoke(&user)? {
             0 => {
                 let problem = Problem::new(format!("{user:?} has no token"));
@@ -48,8 +48,8 @@ pub fn run(action: Action, settings: &Settings) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn list(tokens: &[Token], roster: &Roster, format: &Format) {
-    let folder = |token: &Token| roster.folder_of(&token.holder()).display().to_string();
+fn list(tokens: &[Token], user_list: &UserList, format: &Format) {
+    let folder = |token: &Token| user_list.folder_of(&token.holder()).display().to_string();
     let rows = tokens.iter().map(|it| {
         json!({"user": it.user, "groups": it.groups, "created_at": text::time(it.created_at), "folder": folder(it)})
     });

@@ -15,7 +15,7 @@ use crate::messages::Address;
 use crate::messages::runtime::RuntimeMessage;
 use crate::tenant::Tenant;
 use crate::tenant::diagnosis::{self, Check, Verdict};
-use crate::tenant::users::Roster;
+use crate::tenant::users::UserList;
 use crate::upstream::PendingLogin;
 
 pub type Shared = Extension<Arc<Console>>;
@@ -72,11 +72,11 @@ impl Console {
         if !self.is_admin() {
             return vec![own.clone()];
         }
-        let roster = Roster::new(own);
-        roster
+        let user_list = UserList::new(own);
+        user_list
             .all()
             .iter()
-            .map(|user| own.for_member(&user.name, roster.folder_of(user), ""))
+            .map(|user| own.for_member(&user.name, user_list.folder_of(user), ""))
             .collect()
     }
 

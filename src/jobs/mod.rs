@@ -1,6 +1,6 @@
 //! Runs that have outlived their request, as every process that shares the state folder sees them.
 
-mod live;
+mod progress;
 mod writes;
 
 use std::fs;
@@ -8,13 +8,13 @@ use std::fs;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-pub use self::live::Live;
+pub use self::progress::RunProgress;
 use crate::base::limits::JOBS;
 use crate::base::problem::{During, Problem, Result};
+use crate::base::records::{Claim, RecordFolder};
 use crate::base::request::RequestId;
 use crate::base::request::outcome::{Outcome, Status, Writes};
 use crate::base::settings::Settings;
-use crate::base::shelf::{Claim, Shelf};
 use crate::base::{files, text};
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -82,11 +82,11 @@ pub fn session_is_busy(id: &str) -> Problem {
 
 /// Every method blocks.
 #[derive(Clone)]
-pub struct JobStore(Shelf<JobRecord>);
+pub struct JobStore(RecordFolder<JobRecord>);
 
 impl JobStore {
     pub fn new(settings: &Settings) -> Self {
-        Self(Shelf::new(settings.state_dir.join("jobs")))
+        Self(RecordFolder::new(settings.state_dir.join("jobs")))
     }
 
     /// The job counts as running for as long as the claim is held.

@@ -13,12 +13,12 @@ use crate::messages::session::{DEFAULT_SESSION, Script};
 /// Background code that ends within this time is answered as any other.
 const BACKGROUND_WAIT: Duration = Duration::from_secs(1);
 
-pub enum Wish {
+pub enum Invocation {
     Run(Result<Script>),
-    Look { job: String, wait: Duration },
+    JobWatcher { job: String, wait: Duration },
 }
 
-impl Wish {
+impl Invocation {
     /// How long the request waits before it is answered with a job that goes on.
     pub fn longest_wait(&self, settings: &Settings) -> Option<Duration> {
         match self {
@@ -27,31 +27,31 @@ impl Wish {
                 Some(Duration::from_secs(settings.max_timeout_seconds))
             }
             Self::Run(_) => None,
-            Self::Look { wait, .. } => Some(*wait),
+            Self::JobWatcher { wait, .. } => Some(*wait),
         }
     }
 }
 
-pub fn parse_call(mut arguments: Map<String, Value>, settings: &Settings) -> Wish {
+pub fn parse_call(mut arguments: Map<String, Value>, settings: &Settings) -> Invocation {
     let mut take = |name| arguments.remove(name).unwrap_or_default();
     // Some models fill in every argument, with an empty string for those that they do not mean.
     let is_blank =
         |value: &Value| value.is_null() || value.as_str().is_some_and(|it| it.trim().is_empty());
     let job = take("job");
     if is_blank(&job) {
-        return Wish::Run(parse(arguments, settings));
+        return Invocation::Run(parse(arguments, settings));
     }
     let job = job.as_str().map_or_else(|| job.to_string(), |id| id.trim().to_owned());
-    let refuse = |cause| Wish::Run(Err(Problem::new(cause)));
+    let refuse = |cause| Invocation::Run(Err(Problem::new(cause)));
     match timeout(&take("timeout")) {
         _ if !is_blank(&take("code")) => {
             refuse("give 'code' to run it, or 'job' to wait for one, but not both")
         }
         Ok(seconds) => {
             let seconds = seconds.unwrap_or(settings.timeout_seconds).min(settings.max_job_seconds);
-            Wish::Look { job, wait: Duration::from_secs(seconds) }
+            Invocation::JobWatcher { job, wait: Duration::from_secs(seconds) }
         }
-        Err(problem) => Wish::Run(Err(problem)),
+        Err(problem) => Invocation::Run(Err(problem)),
     }
 }
 

@@ -12,15 +12,15 @@ use serde_json::json;
 use tokio::time::{Instant, sleep_until};
 
 use super::delivery::{self, RecentReplies};
-use super::parking::{Followed, Parking};
 use super::profile::Profile;
 use super::reply;
+use super::suspended::{Followed, SuspendedRuns};
 use crate::base::request::Step;
 use crate::base::request::asking::Question;
 use crate::base::request::outcome::Outcome;
 use crate::base::secrets::Secrets;
 use crate::base::text;
-use crate::tenant::{Look, RunEvent, Tenant};
+use crate::tenant::{JobWatcher, RunEvent, Tenant};
 
 /// The key of our question in `inputRequests`, and of its answer in `inputResponses`.
 pub const QUESTION_KEY: &str = "question";
@@ -29,7 +29,7 @@ const ELICITATION: &str = "elicitation/create";
 pub struct Follower<'a> {
     pub request: &'a RequestContext<RoleServer>,
     pub client: &'static Profile,
-    pub parking: &'a Parking,
+    pub suspended: &'a SuspendedRuns,
     pub recent_replies: &'a RecentReplies,
     pub tenant: &'a Tenant,
 }
@@ -58,7 +58,7 @@ impl Follower<'_> {
         &self,
         mut followed: Followed,
         deadline: Option<Instant>,
-    ) -> Result<CallToolResponse, Look> {
+    ) -> Result<CallToolResponse, JobWatcher> {
         let (request, settings) = (self.request, self.tenant.settings());
         // Progress must rise, and the steps of a run have no common unit.
         let mut steps = 0.0;
@@ -99,7 +99,7 @@ impl Follower<'_> {
                     let elicitation = json!({"method": ELICITATION, "params": question.params()});
                     let Ok(elicitation) = serde_json::from_value(elicitation) else { continue };
                     let ticket =
-                        self.parking.park(followed, question.reply, settings.approval_timeout);
+                        self.suspended.park(followed, question.reply, settings.approval_timeout);
                     let questions = [(QUESTION_KEY.to_owned(), elicitation)].into();
                     return Ok(InputRequiredResult::new(Some(questions), Some(ticket)).into());
                 }
@@ -107,17 +107,17 @@ impl Follower<'_> {
         }
         Err(match followed {
             Followed::Run(run) => self.tenant.jobs.adopt(run).await,
-            Followed::Job(look) => look,
+            Followed::Job(watcher) => watcher,
         })
     }
 
-    pub fn say_it_goes_on(&self, look: &Look) -> CallToolResponse {
-        let (mut outcome, id) = (look.so_far(), look.record.id());
+    pub fn say_it_goes_on(&self, watcher: &JobWatcher) -> CallToolResponse {
+        let (mut outcome, id) = (watcher.so_far(), watcher.record.id());
         outcome.notes.push(format!(
             "It is still running. To wait for it, call run_python with `job: \"{id}\"` and no code."
         ));
         outcome.redact(&Secrets::of(self.tenant.settings()));
-        self.reply(outcome, &look.record.request_id).into()
+        self.reply(outcome, &watcher.record.request_id).into()
     }
 
     /// The reply about `run`, with the writes of earlier runs whose replies were lost.

@@ -15,11 +15,11 @@ use rmcp::{RoleServer, ServerHandler};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::arguments::Wish;
+use super::arguments::Invocation;
 use super::delivery::RecentReplies;
 use super::following::{Follower, QUESTION_KEY};
-use super::parking::{Followed, Parking};
 use super::profile::Profile;
+use super::suspended::{Followed, SuspendedRuns};
 use super::transport::Turn;
 use super::{arguments, files, roots, tasks, tool};
 use crate::base::problem::Problem;
@@ -35,7 +35,7 @@ type Request = RequestContext<RoleServer>;
 
 pub struct Handler {
     tenant: Arc<Tenant>,
-    parking: Arc<Parking>,
+    suspended: Arc<SuspendedRuns>,
     recent_replies: RecentReplies,
     /// Set over HTTP, where a legacy client keeps its handler for as long as its MCP session.
     window: Option<u64>,
@@ -51,7 +51,7 @@ impl Handler {
     pub fn new(tenant: Arc<Tenant>) -> Self {
         Self {
             tenant,
-            parking: Arc::default(),
+            suspended: Arc::default(),
             recent_replies: RecentReplies::default(),
             window: None,
         }
@@ -60,7 +60,7 @@ impl Handler {
     pub fn for_window(&self, window: u64) -> Self {
         Self {
             tenant: self.tenant.clone(),
-            parking: self.parking.clone(),
+            suspended: self.suspended.clone(),
             recent_replies: RecentReplies::default(),
             window: Some(window),
         }
@@ -75,7 +75,7 @@ impl Handler {
         Follower {
             request,
             client: profile_of(request),
-            parking: &self.parking,
+            suspended: &self.suspended,
             recent_replies: &self.recent_replies,
             tenant: &self.tenant,
         }
@@ -92,21 +92,21 @@ impl Handler {
         }
         require_our_tool(&call)?;
         let (settings, follower) = (self.tenant.settings(), self.follower(&request));
-        let wish = arguments::parse_call(call.arguments.take().unwrap_or_default(), settings);
-        let wait = wish.longest_wait(settings);
-        let is_run = matches!(wish, Wish::Run(_));
+        let invocation = arguments::parse_call(call.arguments.take().unwrap_or_default(), settings);
+        let wait = invocation.longest_wait(settings);
+        let is_run = matches!(invocation, Invocation::Run(_));
         let followed = if let Some(ticket) = &call.request_state {
             let answer =
                 call.input_responses.as_mut().and_then(|responses| responses.remove(QUESTION_KEY));
             let why = "this requestState is unknown, used or long expired; nothing was run";
-            let resumed = self.parking.resume(ticket, answer.unwrap_or_default());
+            let resumed = self.suspended.resume(ticket, answer.unwrap_or_default());
             resumed.ok_or_else(|| ErrorData::invalid_params(why, None))?
         } else if let Some(question) =
             self.roots().and_then(|it| roots::obtain_from_modern_client(it, &call, &request))
         {
             return Ok(question.into());
         } else {
-            self.begin(wish, &request).await
+            self.begin(invocation, &request).await
         };
         drop(turn);
         let wait = wait.into_iter().chain(follower.client.reply_within(settings)).min();
@@ -114,20 +114,20 @@ impl Handler {
         let takes_tasks = request.client_capabilities().is_some_and(|it| it.supports_tasks());
         match request.ct.run_until_cancelled(following).await {
             Some(Ok(response)) => Ok(response),
-            Some(Err(look)) if is_run && takes_tasks && !follower.is_legacy() => {
-                Ok(CallToolResponse::Task(tasks::created(&look)))
+            Some(Err(watcher)) if is_run && takes_tasks && !follower.is_legacy() => {
+                Ok(CallToolResponse::Task(tasks::created(&watcher)))
             }
-            Some(Err(look)) => Ok(follower.say_it_goes_on(&look)),
+            Some(Err(watcher)) => Ok(follower.say_it_goes_on(&watcher)),
             // rmcp discards the answer to a cancelled request.
             None => Err(ErrorData::internal_error("cancelled", None)),
         }
     }
 
-    async fn begin(&self, wish: Wish, request: &Request) -> Followed {
-        let script = match wish {
-            Wish::Run(script) => script,
-            Wish::Look { job, .. } => match self.tenant.jobs.look(&job).await {
-                Ok(look) => return Followed::Job(look),
+    async fn begin(&self, invocation: Invocation, request: &Request) -> Followed {
+        let script = match invocation {
+            Invocation::Run(script) => script,
+            Invocation::JobWatcher { job, .. } => match self.tenant.jobs.watcher(&job).await {
+                Ok(watcher) => return Followed::Job(watcher),
                 Err(problem) => Err(problem),
             },
         };
@@ -152,12 +152,12 @@ impl Handler {
         }
         let mut given = call.arguments.unwrap_or_default();
         given.insert("background".to_owned(), true.into());
-        let look =
+        let watcher =
             match self.begin(arguments::parse_call(given, self.tenant.settings()), request).await {
                 Followed::Run(run) => self.tenant.jobs.adopt(run).await,
-                Followed::Job(look) => look,
+                Followed::Job(watcher) => watcher,
             };
-        Ok(json!({"task": tasks::legacy_task(&look)}))
+        Ok(json!({"task": tasks::legacy_task(&watcher)}))
     }
 }
 

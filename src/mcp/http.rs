@@ -43,14 +43,14 @@ static NEXT_WINDOW: AtomicU64 = AtomicU64::new(1);
 
 type Events = BoxStream<'static, Result<Bytes, axum::Error>>;
 
-pub struct Endpoint {
+pub struct McpService {
     service: StreamableHttpService<Handler, LocalSessionManager>,
     sessions: Arc<LocalSessionManager>,
     /// The most recently used comes last.
     windows: Lock<IndexMap<SessionId, &'static Profile>>,
 }
 
-impl Endpoint {
+impl McpService {
     /// `closing` ends its streams and sessions.
     pub fn new(tenant: Arc<Tenant>, closing: CancellationToken) -> Self {
         let mut sessions = LocalSessionManager::default();

@@ -17,7 +17,7 @@ use super::following::Follower;
 use super::profile::Profile;
 use crate::base::problem::Problem;
 use crate::base::{sync, text};
-use crate::tenant::{Look, RunEvent};
+use crate::tenant::{JobWatcher, RunEvent};
 
 /// rmcp refuses a custom request whose method it knows.
 pub const DIVERTED: &str = "diverted/";
@@ -26,11 +26,11 @@ const POLL_MILLISECONDS: u64 = 500;
 #[derive(Deserialize)]
 struct Outside {
     method: String,
-    params: Option<Wishes>,
+    params: Option<TaskOptions>,
 }
 
 #[derive(Default, Deserialize)]
-struct Wishes {
+struct TaskOptions {
     task: Option<IgnoredAny>,
     #[serde(rename = "_meta", default)]
     meta: HashMap<String, IgnoredAny>,
@@ -39,7 +39,7 @@ struct Wishes {
 /// The custom method under which rmcp must get `message`, if that has to do with tasks.
 pub fn diverted_method(message: &[u8]) -> Option<String> {
     let Outside { method, params } = serde_json::from_slice(message).ok()?;
-    let Wishes { task, meta } = params.unwrap_or_default();
+    let TaskOptions { task, meta } = params.unwrap_or_default();
     let is_legacy = !meta.contains_key("io.modelcontextprotocol/protocolVersion");
     let is_diverted = match &*method {
         "tools/call" => is_legacy && task.is_some(),
@@ -72,8 +72,8 @@ pub fn legacy_capability() -> (String, Value) {
     ("tasks".to_owned(), json!({"cancel": {}, "requests": {"tools": {"call": {}}}}))
 }
 
-fn task_of(look: &Look) -> Task {
-    let record = &look.record;
+fn task_of(watcher: &JobWatcher) -> Task {
+    let record = &watcher.record;
     let status = match (record.is_running(), record.was_cancelled) {
         (true, _) => TaskStatus::Working,
         (false, true) => TaskStatus::Cancelled,
@@ -82,16 +82,16 @@ fn task_of(look: &Look) -> Task {
     };
     let (created, now) = (text::time(record.started_at), text::time(jiff::Timestamp::now()));
     let mut task = Task::new(record.id(), status, created, now);
-    task.status_message = record.is_running().then(|| look.notes().pop()).flatten();
+    task.status_message = record.is_running().then(|| watcher.notes().pop()).flatten();
     task.with_poll_interval_ms(POLL_MILLISECONDS)
 }
 
-pub fn created(look: &Look) -> CreateTaskResult {
-    CreateTaskResult::new(task_of(look))
+pub fn created(watcher: &JobWatcher) -> CreateTaskResult {
+    CreateTaskResult::new(task_of(watcher))
 }
 
-pub fn legacy_task(look: &Look) -> Value {
-    let mut task = json!(task_of(look));
+pub fn legacy_task(watcher: &JobWatcher) -> Value {
+    let mut task = json!(task_of(watcher));
     for (name, legacy_name) in [("ttlMs", "ttl"), ("pollIntervalMs", "pollInterval")] {
         task[legacy_name] = task.as_object_mut().and_then(|it| it.remove(name)).unwrap_or_default();
     }
@@ -112,7 +112,7 @@ pub async fn answer(follower: &Follower<'_>, method: &str, id: &str) -> Result<V
         return Err(ErrorData::missing_required_client_capability(needed));
     }
     let jobs = &follower.tenant.jobs;
-    let mut look = jobs.look(id).await.map_err(refuse)?;
+    let mut watcher = jobs.watcher(id).await.map_err(refuse)?;
     if method == "tasks/cancel" {
         let (store, id) = (jobs.store.clone(), id.to_owned());
         let was_running =
@@ -124,20 +124,21 @@ pub async fn answer(follower: &Follower<'_>, method: &str, id: &str) -> Result<V
     // A modern client's questions are left to `mcp-bridge approve`.
     let waits = matches!(method, "tasks/result" | "tasks/cancel");
     while let Some(RunEvent::Question(question)) =
-        if waits { Some(look.next().await) } else { look.next().now_or_never() }
+        if waits { Some(watcher.next().await) } else { watcher.next().now_or_never() }
     {
         follower.ask(question);
     }
-    let result = || json!(follower.reply(look.record.outcome.clone(), &look.record.request_id));
+    let result =
+        || json!(follower.reply(watcher.record.outcome.clone(), &watcher.record.request_id));
     Ok(match (method, follower.is_legacy()) {
-        ("tasks/get" | "tasks/cancel", true) => legacy_task(&look),
+        ("tasks/get" | "tasks/cancel", true) => legacy_task(&watcher),
         ("tasks/result", true) => {
             let mut result = result();
             result["_meta"]["io.modelcontextprotocol/related-task"] = json!({"taskId": id});
             legacy_result(result)
         }
         ("tasks/get", false) => {
-            let mut task = json!(task_of(&look));
+            let mut task = json!(task_of(&watcher));
             if task["status"] == "completed" {
                 task["result"] = result();
             }

@@ -8,10 +8,10 @@ use crate::base::problem::{Problem, Result};
 
 pub struct Address<M> {
     role: &'static str,
-    occupant: watch::Sender<Occupant<M>>,
+    occupant: watch::Sender<AddressState<M>>,
 }
 
-enum Occupant<M> {
+enum AddressState<M> {
     Expected,
     Present(ActorRef<M>),
     GoneForGood,
@@ -25,20 +25,20 @@ impl<M> Clone for Address<M> {
 
 impl<M: Message> Address<M> {
     pub fn new(role: &'static str) -> Self {
-        Self { role, occupant: watch::Sender::new(Occupant::Expected) }
+        Self { role, occupant: watch::Sender::new(AddressState::Expected) }
     }
 
     pub fn bind(&self, actor: ActorRef<M>) {
-        self.occupant.send_replace(Occupant::Present(actor));
+        self.occupant.send_replace(AddressState::Present(actor));
     }
 
     pub fn close(&self) {
-        self.occupant.send_replace(Occupant::GoneForGood);
+        self.occupant.send_replace(AddressState::GoneForGood);
     }
 
     /// For news that a restarted actor does not need.
     pub fn tell(&self, message: M) {
-        if let Occupant::Present(actor) = &*self.occupant.borrow() {
+        if let AddressState::Present(actor) = &*self.occupant.borrow() {
             let _ = actor.send_message(message);
         }
     }
@@ -48,12 +48,12 @@ impl<M: Message> Address<M> {
         let mut occupant = self.occupant.subscribe();
         loop {
             message = match &*occupant.borrow_and_update() {
-                Occupant::Expected => message,
-                Occupant::Present(actor) => match actor.send_message(message) {
+                AddressState::Expected => message,
+                AddressState::Present(actor) => match actor.send_message(message) {
                     Err(MessagingErr::SendErr(unsent)) => unsent,
                     _ => return,
                 },
-                Occupant::GoneForGood => return,
+                AddressState::GoneForGood => return,
             };
             let _ = occupant.changed().await;
         }

@@ -10,7 +10,7 @@ use crate::audit::RunTrail;
 use crate::base::request::Origin;
 use crate::base::request::asking::Question;
 use crate::base::request::outcome::Outcome;
-use crate::jobs::Live;
+use crate::jobs::RunProgress;
 use crate::messages::session_state::{EndReason, SessionState};
 
 pub const DEFAULT_SESSION: &str = "default";
@@ -28,22 +28,22 @@ pub struct Script {
 }
 
 /// A script, and who wants it run.
-pub struct Job {
+pub struct Submission {
     pub origin: Origin,
     pub script: Script,
     /// The key of its session.
-    pub seat: String,
+    pub session_key: String,
     pub client: String,
     pub is_at_a_terminal: bool,
-    pub live: Arc<Live>,
+    pub run_progress: Arc<RunProgress>,
     pub cancel: CancellationToken,
     pub questions: mpsc::Sender<Question>,
     /// Why the session's earlier state is gone, if no reply has said so yet.
     pub untold_loss: Option<String>,
 }
 
-pub struct Run {
-    pub job: Job,
+pub struct QueuedRun {
+    pub submission: Submission,
     pub trail: RunTrail,
     pub reply: oneshot::Sender<Outcome>,
     /// Its place among the waiting runs and the span that times the wait, dropped when it starts.
@@ -51,7 +51,7 @@ pub struct Run {
 }
 
 pub enum SessionMessage {
-    Enqueue(Box<Run>),
+    Enqueue(Box<QueuedRun>),
     /// The execution hands back what it was lent, unless that state was lost.
     Executed {
         session: Option<Box<SessionState>>,

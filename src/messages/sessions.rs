@@ -1,9 +1,9 @@
 //! Messages for Sessions.
 
-use super::session::Run;
+use super::session::QueuedRun;
 
 pub enum SessionsMessage {
-    Submit(Box<Run>),
+    Submit(Box<QueuedRun>),
     /// The named session has answered one of its runs.
     RunFinished(String),
     /// No client can name this session again.

@@ -7,7 +7,7 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::process::{Child, Command};
 use tokio::time::timeout;
 
-use super::reaper::{Charge, Reaper, Ward, terminate};
+use super::reaper::{CleanUpGuard, CleanUpTarget, Reaper, terminate};
 
 /// Clients kill us two seconds after closing stdin, so this and SIGTERM must fit well inside that.
 const EOF_GRACE: Duration = Duration::from_millis(400);
@@ -16,20 +16,20 @@ const EOF_GRACE: Duration = Duration::from_millis(400);
 pub struct ProcessGroup {
     pub child: Child,
     leader: Pid,
-    _ward: Ward,
+    _ward: CleanUpGuard,
 }
 
 impl ProcessGroup {
     pub fn spawn(
         command: &mut Command,
         reaper: &Reaper,
-        charge: fn(i32) -> Charge,
+        target: fn(i32) -> CleanUpTarget,
     ) -> io::Result<Self> {
         reaper.ensure_running()?;
         let child = command.process_group(0).kill_on_drop(true).spawn()?;
         let leader = child.id().and_then(|id| Pid::from_raw(id as i32));
         let leader = leader.ok_or_else(|| io::Error::other("the process has no ID"))?;
-        let ward = reaper.guard(charge(leader.as_raw_pid()));
+        let ward = reaper.guard(target(leader.as_raw_pid()));
         Ok(Self { child, leader, _ward: ward })
     }
 

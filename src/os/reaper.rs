@@ -21,7 +21,7 @@ pub const ROLE: &str = "__reaper";
 const TERM_GRACE: Duration = Duration::from_millis(500);
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Charge {
+pub enum CleanUpTarget {
     /// Every container with this owner label, on the engine at this socket.
     Containers {
         socket: PathBuf,
@@ -36,8 +36,8 @@ pub enum Charge {
 
 #[derive(Serialize, Deserialize)]
 enum Order {
-    Guard(Charge),
-    Release(Charge),
+    Guard(CleanUpTarget),
+    Release(CleanUpTarget),
 }
 
 #[derive(Clone, Default)]
@@ -46,13 +46,13 @@ pub struct Reaper(Arc<Lock<State>>);
 #[derive(Default)]
 struct State {
     helper: Option<(tokio::process::Child, PipeWriter)>,
-    charges: Vec<Charge>,
+    targets: Vec<CleanUpTarget>,
 }
 
 /// Keeps a charge in the reaper's care until it is dropped.
-pub struct Ward(Reaper, Charge);
+pub struct CleanUpGuard(Reaper, CleanUpTarget);
 
-impl Ward {
+impl CleanUpGuard {
     /// Leaves the charge with the reaper until the bridge exits.
     pub fn for_good(self) {
         std::mem::forget(self);
@@ -70,22 +70,22 @@ impl Reaper {
         let mut command = super::helper_command(ROLE)?;
         let child = command.stdin(reader).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
         state.helper = Some((child, writer));
-        for charge in state.charges.clone() {
-            state.send(&Order::Guard(charge));
+        for target in state.targets.clone() {
+            state.send(&Order::Guard(target));
         }
         Ok(())
     }
 
-    pub fn guard(&self, charge: Charge) -> Ward {
+    pub fn guard(&self, target: CleanUpTarget) -> CleanUpGuard {
         let mut state = self.0.lock();
-        state.charges.push(charge.clone());
-        state.send(&Order::Guard(charge.clone()));
-        Ward(self.clone(), charge)
+        state.targets.push(target.clone());
+        state.send(&Order::Guard(target.clone()));
+        CleanUpGuard(self.clone(), target)
     }
 }
 
 impl State {
-    /// An order that a dead helper misses reaches its successor through `charges`.
+    /// An order that a dead helper misses reaches its successor through `targets`.
     fn send(&mut self, order: &Order) {
         if let (Some((_, pipe)), Ok(line)) = (&mut self.helper, serde_json::to_string(order)) {
             let _ = pipe.write_all(format!("{line}\n").as_bytes());
@@ -93,39 +93,41 @@ impl State {
     }
 }
 
-impl Drop for Ward {
+impl Drop for CleanUpGuard {
     fn drop(&mut self) {
-        let Self(reaper, charge) = self;
+        let Self(reaper, target) = self;
         let mut state = reaper.0.lock();
-        if let Some(position) = state.charges.iter().position(|held| held == charge) {
-            state.charges.swap_remove(position);
+        if let Some(position) = state.targets.iter().position(|held| held == target) {
+            state.targets.swap_remove(position);
         }
-        if !state.charges.contains(charge) {
-            state.send(&Order::Release(charge.clone()));
+        if !state.targets.contains(target) {
+            state.send(&Order::Release(target.clone()));
         }
     }
 }
 
 /// The helper's whole life.
 pub async fn serve(remove_containers: impl AsyncFn(&Path, &str)) {
-    let mut charges = BTreeSet::new();
+    let mut targets = BTreeSet::new();
     for line in io::stdin().lock().lines().map_while(Result::ok) {
         match serde_json::from_str(&line) {
-            Ok(Order::Guard(charge)) => charges.insert(charge),
-            Ok(Order::Release(charge)) => charges.remove(&charge),
+            Ok(Order::Guard(target)) => targets.insert(target),
+            Ok(Order::Release(target)) => targets.remove(&target),
             Err(_) => continue,
         };
     }
     let (mut containers, mut groups, mut services, mut directories) =
         (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-    for charge in &charges {
-        match charge {
-            Charge::Containers { socket, owner } => {
+    for target in &targets {
+        match target {
+            CleanUpTarget::Containers { socket, owner } => {
                 containers.push(remove_containers(socket, owner))
             }
-            Charge::Group(leader) => groups.extend(Pid::from_raw(*leader).map(terminate)),
-            Charge::Service(leader) => services.extend(Pid::from_raw(*leader).map(terminate)),
-            Charge::Directory(path) => directories.push(path),
+            CleanUpTarget::Group(leader) => groups.extend(Pid::from_raw(*leader).map(terminate)),
+            CleanUpTarget::Service(leader) => {
+                services.extend(Pid::from_raw(*leader).map(terminate))
+            }
+            CleanUpTarget::Directory(path) => directories.push(path),
         }
     }
     tokio::join!(join_all(containers), join_all(groups));

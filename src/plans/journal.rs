@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::state::{Event, Plan};
 use crate::base::json;
 use crate::base::problem::{During, Problem, Result};
-use crate::base::shelf::{Claim, check_version};
+use crate::base::records::{Claim, check_version};
 
 const FORMAT_VERSION: u32 = 1;
 

@@ -13,8 +13,8 @@ use super::journal::{self, OpenPlan, Replay};
 use super::state::{Plan, PlannedWrite, Progress};
 use crate::base::limits::PLANS;
 use crate::base::problem::{During, Problem, Result};
+use crate::base::records::Claim;
 use crate::base::settings::Settings;
-use crate::base::shelf::Claim;
 use crate::base::{files, text};
 
 /// A run that has just ended may still be writing its last line.

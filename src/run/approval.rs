@@ -11,12 +11,12 @@ use tokio::time::{sleep, timeout};
 use super::scope::Scope;
 use crate::base::limits::PLAN_BYTES;
 use crate::base::problem::{During, Problem, Result};
-use crate::base::request::asking::{Floor, Unanswered};
-use crate::base::shelf::POLL_INTERVAL;
+use crate::base::records::POLL_INTERVAL;
+use crate::base::request::asking::{AskingTurn, Unanswered};
 use crate::base::sync::{self, Lock};
 use crate::base::{json, text};
 use crate::consent::requests::{Answer, ApprovalRequest, Desk, Matter};
-use crate::jobs::Live;
+use crate::jobs::RunProgress;
 
 /// After this many noes in a row, the run has its answer to every other question too.
 const ENOUGH_NOES: usize = 3;
@@ -93,17 +93,17 @@ impl<'a> Approvals<'a> {
         rule: &str,
         message: String,
     ) -> Verdict {
-        let (title, job) = (matter.title(), self.scope.job);
+        let (title, submission) = (matter.title(), self.scope.submission);
         let request = Arc::new(self.desk.draft(
             matter,
             definition,
             rule,
-            &job.client,
-            &job.origin.request_id,
+            &submission.client,
+            &submission.origin.request_id,
         ));
         let refusal = || self.answers.lock().refusals.get(&title).cloned();
         let refusal_on_arrival = refusal();
-        let floor = self.scope.asker.take_floor().await;
+        let turn = self.scope.asker.take_turn().await;
         if let Ok(Some(answer)) = self.at_desk(&request, Desk::take_answer).await {
             return Verdict::of(answer);
         }
@@ -113,7 +113,7 @@ impl<'a> Approvals<'a> {
             None if self.answers.lock().noes_in_a_row < ENOUGH_NOES => {}
             _ => return Verdict::Declined(None),
         }
-        let verdict = self.await_answer(&floor, &request, message).await;
+        let verdict = self.await_answer(&turn, &request, message).await;
         let mut answers = self.answers.lock();
         match verdict {
             Verdict::Approved(_) => answers.noes_in_a_row = 0,
@@ -150,14 +150,14 @@ impl<'a> Approvals<'a> {
     /// The first answer counts, whether it comes through the client or through the desk.
     async fn await_answer(
         &self,
-        floor: &Floor<'_>,
+        turn: &AskingTurn<'_>,
         request: &Arc<ApprovalRequest>,
         message: String,
     ) -> Verdict {
-        let live = &self.scope.job.live;
+        let run_progress = &self.scope.submission.run_progress;
         let through_the_client = async {
-            match self.elicit(floor, &request.matter, message).await {
-                Err(Unanswered::CannotAsk) if live.is_job() => {
+            match self.elicit(turn, &request.matter, message).await {
+                Err(Unanswered::CannotAsk) if run_progress.is_job() => {
                     match self.at_desk(request, Desk::leave).await.flatten() {
                         Ok(()) => pending().await,
                         Err(problem) => Verdict::Postponed(Err(problem)),
@@ -171,7 +171,7 @@ impl<'a> Approvals<'a> {
             }
         };
         let through_the_desk = async {
-            live.becomes_a_job().await;
+            run_progress.becomes_a_job().await;
             let _waiting = Waiting::begin(self.scope, self.desk, request);
             loop {
                 if let Ok(Some(answer)) = self.at_desk(request, Desk::take_answer_or_insist).await {
@@ -193,7 +193,7 @@ impl<'a> Approvals<'a> {
     /// Any decision but a clear yes is a no.
     async fn elicit(
         &self,
-        floor: &Floor<'_>,
+        turn: &AskingTurn<'_>,
         matter: &Matter,
         message: String,
     ) -> Result<Verdict, Unanswered> {
@@ -211,12 +211,13 @@ impl<'a> Approvals<'a> {
         let decision =
             json!({"type": "string", "title": "Decision", "description": about, "enum": choices});
         let schema = json!({"type": "object", "properties": {"decision": decision}, "required": ["decision"]});
-        let answer = floor.ask(message, schema).await?;
+        let answer = turn.ask(message, schema).await?;
         // Some clients accept every question by themselves, with no form shown and nothing filled in.
         if answer["action"] == "accept" && answer["content"]["decision"].is_null() {
             return Err(Unanswered::CannotAsk);
         }
-        let via = Some(if self.scope.job.is_at_a_terminal { "terminal" } else { "elicitation" });
+        let via =
+            Some(if self.scope.submission.is_at_a_terminal { "terminal" } else { "elicitation" });
         let decision = answer["content"]["decision"].as_str().filter(|it| choices.contains(it));
         Ok(match decision.filter(|_| answer["action"] == "accept") {
             Some("allow") => Verdict::Approved(via),
@@ -231,27 +232,27 @@ impl<'a> Approvals<'a> {
 
 /// A job's wait at the desk, which its looks tell of. Its request ends with it.
 struct Waiting<'a> {
-    live: &'a Live,
+    run_progress: &'a RunProgress,
     desk: &'a Desk,
     request: &'a Arc<ApprovalRequest>,
 }
 
 impl<'a> Waiting<'a> {
     fn begin(scope: &'a Scope, desk: &'a Desk, request: &'a Arc<ApprovalRequest>) -> Self {
-        let (live, title) = (&*scope.job.live, request.matter.title());
+        let (run_progress, title) = (&*scope.submission.run_progress, request.matter.title());
         let note = format!(
             "The job waits for approval of {title}: {}.",
             scope.how_to_approve(&request.id)
         );
-        *live.waiting_for.lock() = Some(note);
-        Self { live, desk, request }
+        *run_progress.waiting_for.lock() = Some(note);
+        Self { run_progress, desk, request }
     }
 }
 
 impl Drop for Waiting<'_> {
     /// Not on another thread, where it could remove the request of an identical call that follows.
     fn drop(&mut self) {
-        self.live.waiting_for.lock().take();
+        self.run_progress.waiting_for.lock().take();
         self.desk.withdraw(self.request);
     }
 }

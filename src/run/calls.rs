@@ -65,7 +65,7 @@ impl<'a> Calls<'a> {
     ) -> Result<Permitted<'r>> {
         let observed = self.observer.observe(request);
         let span = &observed.origin.span;
-        let Some(lane) = self.lane_of(request) else {
+        let Some(call_slots) = self.call_slots_of(request) else {
             self.permission.permit(request, consent, span).await?;
             return Ok(Permitted(observed, None));
         };
@@ -74,20 +74,20 @@ impl<'a> Calls<'a> {
         let order = self.orders.lock().entry(request.server.name.clone()).or_default().clone();
         let turn = async { Ok(order.lock().await) };
         let (_turn, ()) = try_join(turn, self.permission.permit(request, consent, span)).await?;
-        let place = lane.acquire_owned().await.ok();
+        let place = call_slots.acquire_owned().await.ok();
         self.permission.refuse_if_denied(request, span).await?;
         Ok(Permitted(observed, place))
     }
 
     /// Many local servers lose writes that overlap, so each gets them one at a time.
-    fn lane_of(&self, request: &Request<'_>) -> Option<Arc<Semaphore>> {
+    fn call_slots_of(&self, request: &Request<'_>) -> Option<Arc<Semaphore>> {
         let Operation::Call(tool) = request.operation else { return None };
         let status = request.server.status();
         let launch = &status.definition().launch;
         let is_local_write = matches!(launch.endpoint, Endpoint::Local(_))
             && tool.is_annotated
             && self.permission.is_write(request);
-        (launch.concurrency.is_some() || is_local_write).then(|| status.lane())
+        (launch.concurrency.is_some() || is_local_write).then(|| status.call_slots())
     }
 
     pub async fn dispatch(
@@ -97,11 +97,12 @@ impl<'a> Calls<'a> {
     ) -> Result<ToolResult> {
         observed.start(&request.arguments).await;
         let is_write = self.permission.is_write(request);
-        let live = &self.scope.job.live;
-        let write = is_write.then(|| live.writes.begin(&request.server.name, request.name()));
+        let run_progress = &self.scope.submission.run_progress;
+        let write =
+            is_write.then(|| run_progress.writes.begin(&request.server.name, request.name()));
         if is_write {
             // So that the record of a job whose bridge dies lacks no write.
-            live.store_progress().await;
+            run_progress.store_progress().await;
         }
         let caller = Caller { origin: observed.origin.clone(), asker: self.scope.asker.clone() };
         let was_running = request.server.status().link().is_some();
@@ -112,7 +113,7 @@ impl<'a> Calls<'a> {
             }
             result => result,
         };
-        write.into_iter().for_each(|write| live.writes.settle(write, &result));
+        write.into_iter().for_each(|write| run_progress.writes.settle(write, &result));
         observed.finish(&result);
         if let (Operation::Call(tool), Ok(ToolResult { json, is_error: false, .. })) =
             (&request.operation, &result)
@@ -125,7 +126,10 @@ impl<'a> Calls<'a> {
     async fn send(&self, request: &Request<'_>, caller: &Caller) -> Result<ToolResult> {
         let connection = self.scope.link(request.server).await?.connection;
         let user = self.scope.settings.member().unwrap_or_default();
-        if request.server.has_restarted_since_use_by(&format!("{user}\n{}", self.scope.job.seat)) {
+        if request
+            .server
+            .has_restarted_since_use_by(&format!("{user}\n{}", self.scope.submission.session_key))
+        {
             self.scope.note(format!(
                 "MCP server '{}' was restarted or reconnected since this session last used it, \
                  so what it kept only in memory is gone.",

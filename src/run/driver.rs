@@ -17,8 +17,8 @@ use super::interrupt::{Interruption, Kill, interrupt_until};
 use crate::audit::Change;
 use crate::base::limits::CALLS_IN_FLIGHT;
 use crate::base::problem::Problem;
-use crate::files::projects::Store;
-use crate::messages::session::Job;
+use crate::files::projects::ProjectsFolder;
+use crate::messages::session::Submission;
 use crate::messages::session_state::SessionState;
 use crate::sandbox::frames::{GuestFrame, HostFrame, Report, RunOrder};
 use crate::sandbox::{Exit, Sandbox};
@@ -38,9 +38,9 @@ pub struct Ending {
 }
 
 struct Driver<'a> {
-    job: &'a Job,
+    submission: &'a Submission,
     gateway: &'a Gateway<'a>,
-    store: &'a Store,
+    store: &'a ProjectsFolder,
     shutdown: &'a CancellationToken,
     sandbox: &'a Sandbox,
     number: u64,
@@ -48,9 +48,9 @@ struct Driver<'a> {
 }
 
 pub async fn drive(
-    job: &Job,
+    submission: &Submission,
     gateway: &Gateway<'_>,
-    store: &Store,
+    store: &ProjectsFolder,
     shutdown: &CancellationToken,
     session: &mut SessionState,
 ) -> Ending {
@@ -60,7 +60,7 @@ pub async fn drive(
     let names_by_alias =
         || directory.servers.values().map(|server| (&*server.alias, &*server.name)).collect();
     let order = RunOrder {
-        code: &job.script.code,
+        code: &submission.script.code,
         servers: has_new_servers.then(names_by_alias),
         grants: session.sandbox.latest_grants(),
     };
@@ -68,8 +68,15 @@ pub async fn drive(
     let recording = store.record().await;
     let overflows = store.overflows();
     let (sandbox, number) = (&session.sandbox, session.runs);
-    let mut driver =
-        Driver { job, gateway, store, shutdown, sandbox, number, frames: sandbox.attach(number) };
+    let mut driver = Driver {
+        submission,
+        gateway,
+        store,
+        shutdown,
+        sandbox,
+        number,
+        frames: sandbox.attach(number),
+    };
     let mut ending = match driver.serve(order).await {
         Ok(report) => Ending { interruption: None, report, kill: None, changes: Vec::new() },
         Err(interruption) => driver.interrupt(interruption).await,
@@ -104,7 +111,7 @@ pub async fn drive(
 impl Driver<'_> {
     /// Returning drops the requests that are still open, which cancels their tool calls.
     async fn serve(&mut self, order: RunOrder<'_>) -> Result<Result<Report, Exit>, Interruption> {
-        let Self { job, gateway, store, sandbox, number, .. } = *self;
+        let Self { submission, gateway, store, sandbox, number, .. } = *self;
         // For each kind of request, so that helpers do not wait behind slow tools.
         let slots = &[(); 2].map(|()| Semaphore::new(CALLS_IN_FLIGHT));
         let mut requests = FuturesUnordered::new();
@@ -116,9 +123,9 @@ impl Driver<'_> {
                 // The order first: a guest that never got it could not report, and would be killed.
                 never = async {
                     sandbox.send(HostFrame::Run { number, order }).await;
-                    heartbeat(store, job).await
+                    heartbeat(store, submission).await
                 } => never,
-                () = job.cancel.cancelled() => Interruption::Cancelled,
+                () = submission.cancel.cancelled() => Interruption::Cancelled,
                 () = gateway.scope.clock.expired() => Interruption::Timeout,
                 _ = overflows.changed() => Interruption::StoreFull,
             }
@@ -212,12 +219,12 @@ impl Driver<'_> {
 }
 
 /// Tells the client that a long run is alive, and measures the store where no events do.
-async fn heartbeat<Never>(store: &Store, job: &Job) -> Never {
+async fn heartbeat<Never>(store: &ProjectsFolder, submission: &Submission) -> Never {
     let started = Instant::now();
     let mut ticks = interval_at(started + HEARTBEAT, HEARTBEAT);
     loop {
         ticks.tick().await;
-        job.origin.progress.report(format!("Running for {}s", started.elapsed().as_secs()));
+        submission.origin.progress.report(format!("Running for {}s", started.elapsed().as_secs()));
         store.update().await;
     }
 }

@@ -81,7 +81,7 @@ enum Query {
 
 /// What the code has asked for at the end of its run.
 #[derive(Default)]
-pub struct Wishes {
+pub struct EndOfRunRequests {
     pub images: Vec<Image>,
     pub reset: bool,
 }
@@ -100,7 +100,7 @@ pub struct Gateway<'a> {
     pub jobs: &'a JobStore,
     pub audit: &'a AuditQueue,
     pub pace: Option<&'a Pace>,
-    pub wishes: Lock<Wishes>,
+    pub end_requests: Lock<EndOfRunRequests>,
 }
 
 impl Gateway<'_> {
@@ -214,7 +214,7 @@ impl Gateway<'_> {
             Query::History { limit } => {
                 let _ = self.audit.flush().await;
                 let (settings, session) =
-                    (scope.settings.clone(), scope.job.script.session.clone());
+                    (scope.settings.clone(), scope.submission.script.session.clone());
                 let id = self.installs.session_id.to_owned();
                 json!(
                     sync::blocking(move || history::earlier_runs(&settings, &session, &id, limit))
@@ -238,7 +238,7 @@ impl Gateway<'_> {
             }
             Query::Shape { outlines } => shape(outlines).await?.into(),
             Query::Display { base64 } => {
-                let images = &mut self.wishes.lock().images;
+                let images = &mut self.end_requests.lock().images;
                 images.push(Image::admit(&base64, images)?);
                 Value::Null
             }
@@ -261,7 +261,7 @@ impl Gateway<'_> {
             }
             Query::Manual {} => MANUAL.into(),
             Query::Reset {} => {
-                self.wishes.lock().reset = true;
+                self.end_requests.lock().reset = true;
                 Value::Null
             }
         };

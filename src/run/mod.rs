@@ -29,7 +29,7 @@ use tracing::Instrument;
 
 use self::calls::Calls;
 use self::deliveries::Deliveries;
-use self::gateway::{Gateway, Wishes};
+use self::gateway::{EndOfRunRequests, Gateway};
 use self::installs::Installs;
 use self::lookup::Lookups;
 use self::observed::Observer;
@@ -42,7 +42,7 @@ use crate::base::framing::Pool;
 use crate::base::problem::{Problem, Result};
 use crate::base::request::outcome::{Outcome, Status};
 use crate::base::sync::Lock;
-use crate::catalog::servers::Directory;
+use crate::catalog::servers::ServerList;
 use crate::catalog::servers::indexer::Indexer;
 use crate::catalog::servers::learner::Learner;
 use crate::consent::policy::Rules;
@@ -51,7 +51,7 @@ use crate::files::packages::Packages;
 use crate::jobs::JobStore;
 use crate::messages::Address;
 use crate::messages::runtime::RuntimeMessage;
-use crate::messages::session::Job;
+use crate::messages::session::Submission;
 use crate::messages::session_state::{EndReason, SessionState};
 use crate::messages::upstream::Purpose;
 use crate::os::Reaper;
@@ -63,7 +63,7 @@ use crate::telemetry;
 pub struct Runner {
     pub runtime: Address<RuntimeMessage>,
     pub mounts: Mounts,
-    pub directory: watch::Receiver<Arc<Directory>>,
+    pub directory: watch::Receiver<Arc<ServerList>>,
     pub rules: watch::Receiver<Arc<Rules>>,
     pub indexer: Indexer,
     pub learner: Arc<Learner>,
@@ -79,29 +79,29 @@ pub struct Runner {
 }
 
 impl Runner {
-    /// Runs `job` in `session`, starting one if there is none, and leaving none if its state is lost.
+    /// Runs `submission` in `session`, starting one if there is none, and leaving none if its state is lost.
     pub async fn execute(
         &self,
-        job: Job,
+        submission: Submission,
         mut trail: RunTrail,
         session: &mut Option<SessionState>,
     ) -> Outcome {
-        job.live.begin();
-        let mut earlier_loss = job.untold_loss.clone();
+        submission.run_progress.begin();
+        let mut earlier_loss = submission.untold_loss.clone();
         if let Some(state) = session
             && let Some(exit) = state.sandbox.exit_before_a_run().await
         {
             earlier_loss = Some(exit.describe());
             end(session, EndReason::ProcessExit).await;
         }
-        let starting = job.cancel.run_until_cancelled(async {
-            let started = self.start(&job, session).await;
+        let starting = submission.cancel.run_until_cancelled(async {
+            let started = self.start(&submission, session).await;
             trail.start_is_written().await;
             started
         });
         let cancelled = || Err(Problem::new("the run was cancelled before it started"));
         let (mut outcome, details, end_reason) = match starting.await.unwrap_or_else(cancelled) {
-            Ok((state, requested)) => self.run(&job, state, requested).await,
+            Ok((state, requested)) => self.run(&submission, state, requested).await,
             Err(problem) => {
                 (Outcome::failure(Status::Error, &problem), RunDetails::default(), None)
             }
@@ -114,7 +114,7 @@ impl Runner {
         outcome.notes.splice(..0, earlier_loss.as_deref().map(tell));
         outcome.state_loss = outcome.state_loss.or(earlier_loss);
         let (duration_ms, summary) = (trail.elapsed().as_millis() as u64, outcome.summary());
-        tracing::info!(session = job.script.session, duration_ms, "Run finished: {summary}");
+        tracing::info!(session = submission.script.session, duration_ms, "Run finished: {summary}");
         trail.finish(&outcome, details).await;
         if let Some(reason) =
             end_reason.or(self.shutdown.is_cancelled().then_some(EndReason::ProcessExit))
@@ -128,19 +128,24 @@ impl Runner {
     /// The sandbox and the requested servers start side by side. Returns those servers' real names.
     async fn start<'a>(
         &self,
-        job: &Job,
+        submission: &Submission,
         session: &'a mut Option<SessionState>,
     ) -> Result<(&'a mut SessionState, Vec<String>)> {
-        let requested = self.directory.borrow().find_all(&job.script.servers)?;
+        let requested = self.directory.borrow().find_all(&submission.script.servers)?;
         let sandbox = async move {
             if let Some(state) = session {
                 return Ok(state);
             }
-            let sandbox = self.runtime.acquire(&job.origin, &self.mounts).await?;
-            Ok(session.insert(SessionState::new(&job.script.session, sandbox, self.audit.clone())))
+            let sandbox = self.runtime.acquire(&submission.origin, &self.mounts).await?;
+            Ok(session.insert(SessionState::new(
+                &submission.script.session,
+                sandbox,
+                self.audit.clone(),
+            )))
         };
-        let servers =
-            try_join_all(requested.iter().map(|server| server.connect(&job.origin, Purpose::Use)));
+        let servers = try_join_all(
+            requested.iter().map(|server| server.connect(&submission.origin, Purpose::Use)),
+        );
         let (state, servers) = tokio::join!(sandbox, servers);
         let state = servers.and(state)?;
         state.sandbox.copies.send(&state.sandbox.greeting.platform).await;
@@ -150,7 +155,7 @@ impl Runner {
     /// Also returns why the session must end, if it must.
     async fn run(
         &self,
-        job: &Job,
+        submission: &Submission,
         state: &mut SessionState,
         servers: Vec<String>,
     ) -> (Outcome, RunDetails, Option<EndReason>) {
@@ -158,18 +163,19 @@ impl Runner {
             self;
         let (session_id, runtime) = (state.id.clone(), state.sandbox.runtime);
         audit.record_now(Record::ContextLoaded {
-            run: job.origin.request_id.clone(),
+            run: submission.origin.request_id.clone(),
             session_id: session_id.clone(),
             runtime,
             servers: directory.borrow().servers.len(),
         });
-        let scope = &Scope::new(job, &servers, directory, &mounts.settings);
+        let scope = &Scope::new(submission, &servers, directory, &mounts.settings);
         let (origin, traces_content) = (&scope.origin, mounts.settings.trace_content);
         let observer = &Observer { origin, audit, traces_content, details: Lock::default() };
         let permission = &Permission::new(scope, rules, audit, desk);
         let calls = &Calls::new(scope, permission, observer, &self.learner, &self.results);
         let lookups = Lookups { scope, indexer, learner: &self.learner, rules };
-        let (planner, wishes) = (Planner::new(scope, permission, calls, plans), Lock::default());
+        let (planner, end_requests) =
+            (Planner::new(scope, permission, calls, plans), Lock::default());
         let (output, leases) = (&state.sandbox.output.clone(), &state.leases.clone());
         let (settings, platform) = (&mounts.settings, &state.sandbox.greeting.platform.clone());
         let deliveries = Deliveries::new(scope, settings, audit);
@@ -199,18 +205,18 @@ impl Runner {
             jobs,
             audit,
             pace: self.pace.as_ref(),
-            wishes,
+            end_requests,
         };
         gateway.installs.lease();
-        *job.live.output.lock() = Some(output.clone());
-        let driving = driver::drive(job, &gateway, &mounts.store, shutdown, state);
+        *submission.run_progress.output.lock() = Some(output.clone());
+        let driving = driver::drive(submission, &gateway, &mounts.store, shutdown, state);
         let ending = driving.instrument(origin.span.clone()).await;
         // Again, since the packages may have changed just before the guest looked.
         gateway.installs.lease();
 
-        let Wishes { images, reset } = take(&mut *gateway.wishes.lock());
-        job.live.output.lock().take();
-        let judged = judging::judge(&ending, &job.script, mounts);
+        let EndOfRunRequests { images, reset } = take(&mut *gateway.end_requests.lock());
+        submission.run_progress.output.lock().take();
+        let judged = judging::judge(&ending, &submission.script, mounts);
         let printed =
             if ending.report.is_ok() && !reset { output.take_and_keep() } else { output.take() };
         let files = gateway.deliveries.take_files();
@@ -220,7 +226,7 @@ impl Runner {
         }
         outcome.notes.extend(scope.take_notes());
         outcome.notes.extend(state.sandbox.take_folder_notes(outcome.status != Status::Success));
-        outcome.writes = job.live.writes.summary();
+        outcome.writes = submission.run_progress.writes.summary();
         outcome.is_output_alone = outcome.status == Status::Success
             && outcome.has_output()
             && outcome.writes.iter().all(|writes| writes.in_flight + writes.failed == 0);

@@ -151,7 +151,7 @@ impl<'a> Planner<'a> {
         // Otherwise a run that makes many plans would keep its finished ones from making way.
         let is_in_use = |held: &Arc<Held>| Arc::strong_count(held) > 1;
         self.held.lock().await.retain(|_, held| is_in_use(held));
-        let session = self.scope.job.script.session.clone();
+        let session = self.scope.submission.script.session.clone();
         self.in_store(move |store| store.create(&session)).await
     }
 
@@ -161,7 +161,7 @@ impl<'a> Planner<'a> {
     }
 
     fn require_own(&self, Plan { id, session, .. }: &Plan) -> Result<()> {
-        if *session == self.scope.job.script.session {
+        if *session == self.scope.submission.script.session {
             return Ok(());
         }
         let problem = Problem::new(format!("this session has no plan {id}"));
@@ -391,7 +391,7 @@ impl<'a> Planner<'a> {
 
     /// Stops between two writes, because a write that the timeout cuts has an unknown outcome.
     fn require_time_for(&self, held: &Held, number: usize) -> Result<()> {
-        let limit = Duration::from_secs(self.scope.job.script.timeout_seconds);
+        let limit = Duration::from_secs(self.scope.submission.script.timeout_seconds);
         let margin = (limit / 10).min(LONGEST_FIXED_MARGIN);
         if self.scope.clock.remaining() > held.slowest_write.lock().mul_f32(1.5) + margin {
             return Ok(());

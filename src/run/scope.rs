@@ -13,8 +13,8 @@ use crate::base::request::clock::{Clock, Pause};
 use crate::base::request::{Origin, child_span};
 use crate::base::settings::Settings;
 use crate::base::sync::Lock;
-use crate::catalog::servers::{Directory, Server};
-use crate::messages::session::Job;
+use crate::catalog::servers::{Server, ServerList};
+use crate::messages::session::Submission;
 use crate::messages::upstream::{Link, Purpose};
 
 const PAUSES_FOR_A_SERVER: u32 = 3;
@@ -23,11 +23,11 @@ const MOST_NOTES: usize = 20;
 pub struct Scope<'a> {
     /// The job's, within the span of the execution.
     pub origin: Origin,
-    pub job: &'a Job,
+    pub submission: &'a Submission,
     pub settings: &'a Settings,
     pub clock: Arc<Clock>,
     pub asker: Arc<Asker>,
-    directory: &'a watch::Receiver<Arc<Directory>>,
+    directory: &'a watch::Receiver<Arc<ServerList>>,
     /// Empty when the run may use any server.
     requested: &'a [String],
     /// How often each server's start has stopped the clock.
@@ -37,18 +37,18 @@ pub struct Scope<'a> {
 
 impl<'a> Scope<'a> {
     pub fn new(
-        job: &'a Job,
+        submission: &'a Submission,
         requested: &'a [String],
-        directory: &'a watch::Receiver<Arc<Directory>>,
+        directory: &'a watch::Receiver<Arc<ServerList>>,
         settings: &'a Settings,
     ) -> Self {
-        let clock = Arc::new(Clock::new(Duration::from_secs(job.script.timeout_seconds)));
+        let clock = Arc::new(Clock::new(Duration::from_secs(submission.script.timeout_seconds)));
         Self {
-            origin: job.origin.within(child_span!(job.origin, "execution")),
-            job,
+            origin: submission.origin.within(child_span!(submission.origin, "execution")),
+            submission,
             settings,
             asker: Arc::new(Asker::new(
-                job.questions.clone(),
+                submission.questions.clone(),
                 clock.clone(),
                 settings.approval_timeout,
             )),
@@ -60,7 +60,7 @@ impl<'a> Scope<'a> {
         }
     }
 
-    pub fn directory(&self) -> Arc<Directory> {
+    pub fn directory(&self) -> Arc<ServerList> {
         self.directory.borrow().clone()
     }
 

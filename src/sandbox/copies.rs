@@ -9,7 +9,7 @@ use crate::files::packages::Platform;
 
 const MOST_NOTES: usize = 5;
 
-pub(super) enum Errand {
+pub(super) enum CopyTask {
     /// Brings the copies up to date, with the packages of the interpreter that has this tag.
     Send { tag: String },
     /// Stores what the run has changed.
@@ -17,7 +17,7 @@ pub(super) enum Errand {
 }
 
 /// Dropping the sender says that the errand is over.
-pub(super) type Order = (Errand, oneshot::Sender<()>);
+pub(super) type Order = (CopyTask, oneshot::Sender<()>);
 
 /// What the model should know of the copying.
 #[derive(Clone, Default)]
@@ -42,21 +42,21 @@ impl Copies {
     }
 
     pub async fn send(&self, platform: &Platform) {
-        self.order(|| Errand::Send { tag: platform.tag.clone() }).await
+        self.order(|| CopyTask::Send { tag: platform.tag.clone() }).await
     }
 
     pub async fn fetch(&self) {
-        self.order(|| Errand::Fetch).await
+        self.order(|| CopyTask::Fetch).await
     }
 
     pub fn take_notes(&self) -> Vec<String> {
         self.0.iter().flat_map(|(_, notes)| std::mem::take(&mut *notes.0.lock())).collect()
     }
 
-    async fn order(&self, errand: impl FnOnce() -> Errand) {
+    async fn order(&self, copy_task: impl FnOnce() -> CopyTask) {
         if let Some((orders, _)) = &self.0 {
             let (done, is_done) = oneshot::channel();
-            let _ = orders.send((errand(), done)).await;
+            let _ = orders.send((copy_task(), done)).await;
             let _ = is_done.await;
         }
     }

@@ -103,27 +103,27 @@ pub fn directory(settings: &Settings) -> PathBuf {
 }
 
 /// The guest for a sandbox that mounts nothing.
-pub struct Parcel {
+pub struct GuestFiles {
     /// By their paths in `/ipc`.
     pub files: Vec<(String, Vec<u8>)>,
     pub environment: Vec<(&'static str, String)>,
 }
 
-impl Parcel {
+impl GuestFiles {
     pub fn new(time_zone: Option<TimeZone>) -> Self {
         let modules = MODULES.iter().map(|(name, code)| (format!("guest/{name}"), (*code).into()));
         let variables = ENVIRONMENT.iter().map(|(name, value)| (*name, (*value).to_owned()));
-        let mut parcel = Self { files: modules.collect(), environment: variables.collect() };
-        parcel.environment.push(("PYTHONPATH", "/ipc".to_owned()));
+        let mut guest_files = Self { files: modules.collect(), environment: variables.collect() };
+        guest_files.environment.push(("PYTHONPATH", "/ipc".to_owned()));
         match time_zone {
             None => {}
-            Some(TimeZone::Rule(rule)) => parcel.environment.push(("TZ", rule)),
+            Some(TimeZone::Rule(rule)) => guest_files.environment.push(("TZ", rule)),
             Some(TimeZone::File(content)) => {
-                parcel.files.push(("zone".to_owned(), content));
-                parcel.environment.push(("TZ", ":/ipc/zone".to_owned()));
+                guest_files.files.push(("zone".to_owned(), content));
+                guest_files.environment.push(("TZ", ":/ipc/zone".to_owned()));
             }
         }
-        parcel
+        guest_files
     }
 }
 

@@ -84,7 +84,7 @@ impl Sandbox {
 
     /// Whether it was started with that user's folders.
     pub fn is_for(&self, mounts: &Mounts) -> bool {
-        self.mounted.own[0].0 == mounts.settings.store_dir()
+        self.mounted.own[0].0 == mounts.settings.projects_dir()
     }
 
     /// The guest's frames from now until the receiver is dropped, with no request after the report.

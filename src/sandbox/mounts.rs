@@ -12,12 +12,12 @@ use crate::base::settings::Settings;
 use crate::base::{files, sync};
 use crate::config::discovery::Files;
 use crate::files::grants::{Folders, Grants};
-use crate::files::projects::{Access, Store};
+use crate::files::projects::{Access, ProjectsFolder};
 
 #[derive(Clone)]
 pub struct Mounts {
     pub settings: Arc<Settings>,
-    pub store: Arc<Store>,
+    pub store: Arc<ProjectsFolder>,
     pub folders: Arc<Folders>,
     /// The room for its large frames.
     pub requests: Pool,
@@ -42,7 +42,7 @@ impl Mounts {
 
     /// What a sandbox that started now would mount.
     pub(super) async fn mounted(&self, backend: &dyn Backend) -> Result<Mounted> {
-        let own = [self.settings.store_dir(), self.settings.packages_dir()].map(|path| {
+        let own = [self.settings.projects_dir(), self.settings.packages_dir()].map(|path| {
             let identity = path.metadata().ok().map(|found| (found.dev(), found.ino()));
             (path, identity)
         });

@@ -63,12 +63,13 @@ async fn take_form(State(team): Shared, request: Request, next: Next) -> Result<
 async fn identify(State(team): Shared, mut request: Request, next: Next) -> Result<Response> {
     let headers = request.headers();
     let caller = if headers.contains_key(AUTHORIZATION) {
-        team.door.bearer(headers).await.map_err(|it| team.door.refuse(&it))?
+        team.authenticator.bearer(headers).await.map_err(|it| team.authenticator.refuse(&it))?
     } else {
-        let visitor = cookie(headers, VISIT).and_then(|cookie| team.door.visitor(&cookie));
+        let visitor = cookie(headers, VISIT).and_then(|cookie| team.authenticator.visitor(&cookie));
         visitor.ok_or_else(|| ask_to_sign_in(&team, &request.uri().to_string(), None))?
     };
-    let member = team.members.of(&caller).await.map_err(|it| team.door.refuse(&it.into()))?;
+    let member =
+        team.members.of(&caller).await.map_err(|it| team.authenticator.refuse(&it.into()))?;
     let share = match member.allowance_for_pages.admit(1) {
         Ok(share) => share,
         Err(overrun) => return Ok(overrun.refusal().await),
@@ -78,8 +79,8 @@ async fn identify(State(team): Shared, mut request: Request, next: Next) -> Resu
 }
 
 fn ask_to_sign_in(team: &Team, next: &str, problem: Option<Problem>) -> Response {
-    let has_provider = team.door.provider.is_some();
-    let challenge = [(WWW_AUTHENTICATE, team.door.challenge(""))];
+    let has_provider = team.authenticator.provider.is_some();
+    let challenge = [(WWW_AUTHENTICATE, team.authenticator.challenge(""))];
     (StatusCode::UNAUTHORIZED, challenge, console::sign_in_page(next, has_provider, problem))
         .into_response()
 }
@@ -108,21 +109,22 @@ fn own_page(address: &str) -> &str {
 
 fn welcome(team: &Team, caller: Result<Caller, Refusal>, next: &str) -> Response {
     match caller {
-        Ok(caller) => {
-            (set_cookie(team, VISIT, &team.door.begin_visit(caller)), Redirect::to(own_page(next)))
-                .into_response()
-        }
-        Err(refusal) => ask_to_sign_in(team, next, Some(team.door.explain(&refusal))),
+        Ok(caller) => (
+            set_cookie(team, VISIT, &team.authenticator.begin_visit(caller)),
+            Redirect::to(own_page(next)),
+        )
+            .into_response(),
+        Err(refusal) => ask_to_sign_in(team, next, Some(team.authenticator.explain(&refusal))),
     }
 }
 
 async fn sign_in_with_token(State(team): Shared, Form(given): Form<Given>) -> Response {
-    welcome(&team, team.door.verify(&given.token).await, &given.next)
+    welcome(&team, team.authenticator.verify(&given.token).await, &given.next)
 }
 
 fn sign_in_at<'a>(team: &'a Team, secret: &'a str) -> Option<(&'a Provider, SignIn<'a>)> {
     let redirect_uri = format!("{}{CALLBACK}", team.site.origin);
-    Some((team.door.provider.as_ref()?, SignIn { secret, redirect_uri }))
+    Some((team.authenticator.provider.as_ref()?, SignIn { secret, redirect_uri }))
 }
 
 async fn leave_for_provider(State(team): Shared, Query(given): Query<Given>) -> Result<Response> {
@@ -156,6 +158,6 @@ async fn return_from_provider(
 }
 
 async fn sign_out(State(team): Shared, headers: HeaderMap) -> Redirect {
-    cookie(&headers, VISIT).inspect(|cookie| team.door.end_visit(cookie));
+    cookie(&headers, VISIT).inspect(|cookie| team.authenticator.end_visit(cookie));
     Redirect::to("/")
 }

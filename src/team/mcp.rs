@@ -13,16 +13,21 @@ use super::state::{Shared, Team};
 use crate::base::framing::rpc::Envelope;
 use crate::base::limits::{KIB, REQUEST_BYTES};
 use crate::base::text;
-use crate::mcp::http::Endpoint;
+use crate::mcp::http::McpService;
 
 const LONGEST_REPLY: usize = 64 * KIB;
 
 pub async fn handle(State(team): Shared, request: Request) -> axum::response::Result<Response> {
     let (mut head, body) = request.into_parts();
-    let caller = team.door.bearer(&head.headers).await.map_err(|it| team.door.refuse(&it))?;
+    let caller = team
+        .authenticator
+        .bearer(&head.headers)
+        .await
+        .map_err(|it| team.authenticator.refuse(&it))?;
     // Nothing beyond here has the token, so nothing can pass it on.
     head.headers.remove("authorization");
-    let member = team.members.of(&caller).await.map_err(|it| team.door.refuse(&it.into()))?;
+    let member =
+        team.members.of(&caller).await.map_err(|it| team.authenticator.refuse(&it.into()))?;
     member.set_groups(caller.groups);
     let announced = body.size_hint().upper().map_or(REQUEST_BYTES, |bytes| bytes as usize);
     if announced > REQUEST_BYTES {
@@ -50,7 +55,7 @@ pub async fn handle(State(team): Shared, request: Request) -> axum::response::Re
     let body = read(body, &team).await?;
     drop(room);
     let mut shares = vec![place, allowance.reserve(body.len())?];
-    let response = match Endpoint::batch_in(&body) {
+    let response = match McpService::batch_in(&body) {
         Some(messages) => {
             shares.push(allowance.admit(messages.len().saturating_sub(1))?);
             member.endpoint.handle_batch(head, messages).await

@@ -8,26 +8,26 @@ use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::allowance::Allowance;
-use crate::actors::Ends;
+use crate::actors::SessionEndReasons;
 use crate::base::settings::Settings;
 use crate::base::settings::team::TeamSettings;
 use crate::base::sync::{self, Lock, Task};
 use crate::bridge::{Bridge, View};
-use crate::catalog::servers::Directory;
+use crate::catalog::servers::ServerList;
 use crate::config::discovery::Discovery;
 use crate::consent::policy::Rules;
 use crate::console::{Console, Membership};
 use crate::files::grants::Folders;
-use crate::mcp::http::Endpoint;
+use crate::mcp::http::McpService;
 use crate::team::identity::tokens::Tokens;
-use crate::team::identity::{Caller, Proof};
+use crate::team::identity::{Caller, Credential};
 use crate::tenant::Tenant;
 
 const LAST_ANSWERS: Duration = Duration::from_secs(2);
 
 pub struct Member {
     pub tenant: Arc<Tenant>,
-    pub endpoint: Endpoint,
+    pub endpoint: McpService,
     pub console: Arc<Console>,
     pub allowance: Allowance,
     /// For cancellations and answers, and for the console: the ways out of a full allowance.
@@ -65,7 +65,7 @@ impl OwnRules {
 
 /// From the operator's directory and not from the files, so that a shared server is there first.
 async fn follow_servers(
-    mut operators: watch::Receiver<Arc<Directory>>,
+    mut operators: watch::Receiver<Arc<ServerList>>,
     secrets_changed: Arc<Notify>,
     settings: Arc<Settings>,
     own: watch::Sender<Option<Arc<Discovery>>>,
@@ -90,7 +90,7 @@ impl Member {
         team: &TeamSettings,
         bridge: &Bridge,
         operator: &Tenant,
-        ends: Ends,
+        ends: SessionEndReasons,
     ) -> Self {
         let (name, settings) = (caller.user.name.clone(), Arc::new(settings));
         let membership = Membership::new(team.admins.contains(&name));
@@ -103,7 +103,7 @@ impl Member {
             discovery: discovery.subscribe(),
             rules: rules.own.subscribe(),
             folders: folders.clone(),
-            lender: Some(operator.follow_directory()),
+            shared_servers: Some(operator.follow_directory()),
             ends,
         };
         let tenant = Arc::new(bridge.add_tenant_with(settings.clone(), view));
@@ -115,7 +115,7 @@ impl Member {
         );
         let closing = CancellationToken::new();
         Self {
-            endpoint: Endpoint::new(tenant.clone(), closing.clone()),
+            endpoint: McpService::new(tenant.clone(), closing.clone()),
             console: Arc::new(Console::new(
                 tenant.clone(),
                 bridge.runtime.clone(),
@@ -134,9 +134,9 @@ impl Member {
         }
     }
 
-    pub fn note_request(&self, proof: &Proof) {
+    pub fn note_request(&self, credential: &Credential) {
         *self.last_busy.lock() = Instant::now();
-        if let Proof::Token(id) = proof {
+        if let Credential::Token(id) = credential {
             self.tokens.lock().insert(id.clone());
         }
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures::future::join_all;
 
 use super::member::Member;
-use crate::actors::Ends;
+use crate::actors::SessionEndReasons;
 use crate::base::problem::Result;
 use crate::base::settings::team::TeamSettings;
 use crate::base::sync::Lock;
@@ -16,7 +16,7 @@ use crate::os::allocator;
 use crate::team::identity::Caller;
 use crate::team::identity::tokens::Tokens;
 use crate::tenant::Tenant;
-use crate::tenant::users::{Roster, User};
+use crate::tenant::users::{User, UserList};
 
 /// How soon a revoked token or a withdrawn folder ends what is running.
 const ROUND: Duration = Duration::from_millis(250);
@@ -29,14 +29,14 @@ pub struct Members {
     pub settings: TeamSettings,
     pub origin: String,
     pub present: Lock<HashMap<User, Arc<Member>>>,
-    pub ends: Lock<HashMap<User, Ends>>,
+    pub ends: Lock<HashMap<User, SessionEndReasons>>,
 }
 
 impl Members {
     pub async fn of(&self, caller: &Caller) -> Result<Arc<Member>> {
         let known = self.present.lock().get(&caller.user).cloned();
         let member = known.unwrap_or_else(|| self.admit(caller));
-        member.note_request(&caller.proof);
+        member.note_request(&caller.credential);
         member.tenant.configured().await;
         member.folders.catch_up().await?;
         Ok(member)
@@ -44,15 +44,15 @@ impl Members {
 
     fn admit(&self, caller: &Caller) -> Arc<Member> {
         let start = || {
-            let (user, roster) = (caller.user.clone(), Roster::new(self.operator.settings()));
+            let (user, user_list) = (caller.user.clone(), UserList::new(self.operator.settings()));
             let settings = self.operator.settings().for_member(
                 &user.name,
-                roster.folder_of(&user),
+                user_list.folder_of(&user),
                 &self.origin,
             );
             tracing::info!(target: "bridge:team", user = user.name, "A user has come");
             let ends = self.ends.lock().entry(user.clone()).or_default().clone();
-            tokio::task::spawn_blocking(move || roster.enrol(&user));
+            tokio::task::spawn_blocking(move || user_list.enrol(&user));
             Arc::new(Member::start(
                 caller,
                 settings,

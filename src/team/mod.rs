@@ -1,8 +1,8 @@
 //! `serve`: one bridge for many users over HTTP. Each user's requests reach only their own tenant.
 
 mod allowance;
+mod authenticator;
 mod browser;
-mod door;
 pub mod identity;
 mod listener;
 mod mcp;
@@ -27,7 +27,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use self::door::{Door, METADATA_PATH};
+use self::authenticator::{Authenticator, METADATA_PATH};
 use self::listener::Connections;
 pub use self::listener::tls;
 use self::members::Members;
@@ -66,7 +66,7 @@ pub async fn serve(
     stop: impl Future,
 ) -> Result<()> {
     let site = Arc::new(Site::new(origin.clone(), listener.local_addr().during("cannot listen")?));
-    let door = door(&origin, &settings, &operator)?;
+    let authenticator = authenticator(&origin, &settings, &operator)?;
     let (readiness, is_ready) = watch::channel(None);
     let _trial = sync::spawn(try_a_sandbox(operator.clone(), readiness));
     let (patience, drain_time) = (settings.request_timeout, settings.drain_time);
@@ -78,7 +78,7 @@ pub async fn serve(
         present: Lock::default(),
         ends: Lock::default(),
     };
-    let team = Arc::new(Team { site, door, members, is_ready });
+    let team = Arc::new(Team { site, authenticator, members, is_ready });
     let (draining, open) = (CancellationToken::new(), TaskTracker::new());
     let connections = Connections { routes: routes(&team), tls, patience, draining, open };
     let stopping = async {
@@ -97,7 +97,11 @@ pub async fn serve(
     Ok(())
 }
 
-fn door(origin: &str, settings: &TeamSettings, operator: &Tenant) -> Result<Door> {
+fn authenticator(
+    origin: &str,
+    settings: &TeamSettings,
+    operator: &Tenant,
+) -> Result<Authenticator> {
     let provider = settings.provider.clone().map(|provider| {
         let mut finder = Finder::default();
         provider.client_secret.iter().for_each(|secret| finder.credential(secret));
@@ -105,7 +109,11 @@ fn door(origin: &str, settings: &TeamSettings, operator: &Tenant) -> Result<Door
         let http = network::client_builder(&operator.settings().environment).build();
         http.map(|http| Provider::new(provider, http)).during("cannot set up OpenID Connect")
     });
-    Ok(Door::new(origin.to_owned(), Tokens::new(operator.settings()), provider.transpose()?))
+    Ok(Authenticator::new(
+        origin.to_owned(),
+        Tokens::new(operator.settings()),
+        provider.transpose()?,
+    ))
 }
 
 fn routes(team: &Arc<Team>) -> Router {
@@ -123,8 +131,10 @@ fn routes(team: &Arc<Team>) -> Router {
 }
 
 async fn metadata(State(team): Shared) -> Response {
-    let found =
-        team.door.metadata().map(|it| ([(CONTENT_TYPE, "application/json")], it.to_string()));
+    let found = team
+        .authenticator
+        .metadata()
+        .map(|it| ([(CONTENT_TYPE, "application/json")], it.to_string()));
     found.ok_or(StatusCode::NOT_FOUND).into_response()
 }
 

@@ -1,9 +1,9 @@
 //! What the bridge says about itself: console lines, spans and metrics.
 
-mod console;
+mod log_lines;
+mod log_queue;
 pub mod metrics;
 mod otlp;
-mod outlet;
 pub mod spans;
 
 use std::io::Write;
@@ -15,9 +15,9 @@ use tracing_subscriber::Layer;
 use tracing_subscriber::filter::filter_fn;
 use tracing_subscriber::layer::SubscriberExt;
 
-use self::console::Console;
+use self::log_lines::LogLayer;
+use self::log_queue::LogQueue;
 use self::otlp::Exporters;
-use self::outlet::Outlet;
 pub use self::spans::mark_failed;
 use crate::base::log_file::LogFile;
 use crate::base::problem::Result;
@@ -27,7 +27,7 @@ const FLUSH_PATIENCE: Duration = Duration::from_millis(250);
 
 /// Keeps the outputs alive; [`Telemetry::finish`] flushes them.
 pub struct Telemetry {
-    outlets: [Outlet; 2],
+    outlets: [LogQueue; 2],
     exporters: Exporters,
 }
 
@@ -50,10 +50,10 @@ impl Telemetry {
         });
         let mut log = LogFile::new(settings.console_log_path(), settings.max_log_bytes);
         // A log that cannot be written has nowhere to say so; the audit writer warns about the disk.
-        let file = Outlet::spawn(move |lines| drop(log.append(lines)));
-        let stderr = Outlet::spawn(|lines| drop(std::io::stderr().write_all(lines)));
-        let console = Console::new(settings, file.clone(), stderr.clone(), stderr_level);
-        let subscriber = tracing_subscriber::registry().with(export).with(console);
+        let file = LogQueue::spawn(move |lines| drop(log.append(lines)));
+        let stderr = LogQueue::spawn(|lines| drop(std::io::stderr().write_all(lines)));
+        let log_lines = LogLayer::new(settings, file.clone(), stderr.clone(), stderr_level);
+        let subscriber = tracing_subscriber::registry().with(export).with(log_lines);
         tracing::subscriber::set_global_default(subscriber).expect("telemetry starts once");
         std::panic::set_hook(Box::new(|panic| tracing::error!(target: "bridge", "{panic}")));
         for problem in problems {
@@ -64,6 +64,6 @@ impl Telemetry {
 
     pub async fn finish(self) {
         self.exporters.flush().await;
-        self.outlets.iter().for_each(|outlet| outlet.flush(FLUSH_PATIENCE));
+        self.outlets.iter().for_each(|log_queue| log_queue.flush(FLUSH_PATIENCE));
     }
 }

@@ -12,7 +12,7 @@ use crate::base::request::asking::Question;
 use crate::base::request::outcome::{Outcome, Status};
 use crate::base::request::{RequestId, Step};
 use crate::base::secrets::Secrets;
-use crate::jobs::{JobRecord, Live};
+use crate::jobs::{JobRecord, RunProgress};
 use crate::telemetry::{self, spans};
 
 /// Dropping it cancels the run.
@@ -20,10 +20,10 @@ pub struct RunHandle {
     pub request_id: RequestId,
     pub(super) span: Span,
     pub(super) secrets: Secrets,
-    pub(super) live: Arc<Live>,
+    pub(super) run_progress: Arc<RunProgress>,
     /// What it would be stored as, if it became a job.
     pub(super) record: JobRecord,
-    pub(super) seat: String,
+    pub(super) session_key: String,
     pub(super) _counted: TaskTrackerToken,
     pub(super) traces_content: bool,
     pub(super) steps: mpsc::Receiver<Step>,

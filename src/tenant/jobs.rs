@@ -13,11 +13,11 @@ use tokio_util::task::TaskTracker;
 use super::handle::{RunEvent, RunHandle};
 use crate::base::limits::JOBS;
 use crate::base::problem::{Problem, Result};
+use crate::base::records::POLL_INTERVAL;
 use crate::base::request::asking::Question;
 use crate::base::request::outcome::{Outcome, Status};
-use crate::base::shelf::POLL_INTERVAL;
 use crate::base::sync::{self, Lock};
-use crate::jobs::{self, JobRecord, JobStore, Live};
+use crate::jobs::{self, JobRecord, JobStore, RunProgress};
 use crate::sandbox::output::Output;
 
 /// How far a dead bridge's record of a job's output can be behind.
@@ -25,8 +25,8 @@ const STORING_INTERVAL: Duration = Duration::from_millis(250);
 
 /// A job of this bridge. It stays in memory after its end only if that could not be stored.
 struct OwnJob {
-    seat: String,
-    live: Arc<Live>,
+    session_key: String,
+    run_progress: Arc<RunProgress>,
     /// They wait here for a look that can put them to the person.
     questions: Mutex<mpsc::Receiver<Question>>,
     record: watch::Receiver<JobRecord>,
@@ -45,14 +45,14 @@ impl Jobs {
     }
 
     /// A run that could start only after a job has ended is told so at once.
-    pub(super) fn check_room_for(&self, seat: &str, most_sessions: usize) -> Result<()> {
+    pub(super) fn check_room_for(&self, session_key: &str, most_sessions: usize) -> Result<()> {
         let own = self.own.lock();
         let mut busy = HashSet::new();
         for (id, job) in own.iter().filter(|(_, job)| job.record.borrow().is_running()) {
-            if job.seat == seat {
+            if job.session_key == session_key {
                 return Err(jobs::session_is_busy(id));
             }
-            busy.insert(&job.seat);
+            busy.insert(&job.session_key);
         }
         if busy.len() < most_sessions {
             return Ok(());
@@ -64,18 +64,25 @@ impl Jobs {
     }
 
     /// Makes `run` a job. It goes on even if it cannot be stored, which its looks then say.
-    pub async fn adopt(&self, mut run: RunHandle) -> Look {
-        let (live, store) = (run.live.clone(), self.store.clone());
-        live.detach();
+    pub async fn adopt(&self, mut run: RunHandle) -> JobWatcher {
+        let (run_progress, store) = (run.run_progress.clone(), self.store.clone());
+        run_progress.detach();
         let id = run.record.id().to_owned();
-        let mut record =
-            JobRecord { outcome: live.outcome(&id, |_| Default::default()), ..run.record.clone() };
-        let stored = live.store_as(store.clone(), record.clone()).await;
+        let mut record = JobRecord {
+            outcome: run_progress.outcome(&id, |_| Default::default()),
+            ..run.record.clone()
+        };
+        let stored = run_progress.store_as(store.clone(), record.clone()).await;
         record.outcome.notes =
             run.notes.iter().cloned().chain(stored.err().map(not_stored)).collect();
         let (publisher, record) = watch::channel(record);
         let questions = Mutex::new(std::mem::replace(&mut run.questions, mpsc::channel(1).1));
-        let job = Arc::new(OwnJob { seat: run.seat.clone(), live, questions, record });
+        let job = Arc::new(OwnJob {
+            session_key: run.session_key.clone(),
+            run_progress,
+            questions,
+            record,
+        });
         self.own.lock().insert(id.clone(), job.clone());
         let (own, shutdown) = (self.own.clone(), self.shutdown.clone());
         self.keepers.spawn(async move {
@@ -83,7 +90,7 @@ impl Jobs {
             if shutdown.is_cancelled() && record.outcome.status.is_failure() {
                 record.outcome.notes.push("The job's bridge was stopped.".to_owned());
             }
-            let stored = run.live.store_end(store, record.clone()).await;
+            let stored = run.run_progress.store_end(store, record.clone()).await;
             let mut own = own.lock();
             if stored.is_ok() || own.len() > JOBS {
                 own.shift_remove(&id);
@@ -92,17 +99,17 @@ impl Jobs {
             publisher.send_replace(record);
         });
         let record = job.record.borrow().clone();
-        Look { record, own: Some(job), store: self.store.clone() }
+        JobWatcher { record, own: Some(job), store: self.store.clone() }
     }
 
     /// At a job of any bridge that shares the state folder.
-    pub async fn look(&self, id: &str) -> Result<Look> {
+    pub async fn watcher(&self, id: &str) -> Result<JobWatcher> {
         let (own, store) = (self.own.lock().get(id).cloned(), self.store.clone());
         let record = match &own {
             Some(job) => job.record.borrow().clone(),
             None => find(&store, id).await?,
         };
-        Ok(Look { record, own, store })
+        Ok(JobWatcher { record, own, store })
     }
 }
 
@@ -122,17 +129,17 @@ async fn keep(run: &mut RunHandle, store: &JobStore) -> JobRecord {
     loop {
         tokio::select! {
             event = run.next() => if let RunEvent::Finished(outcome) = event {
-                let outcome = Outcome { is_output_alone: false, ..outcome };
+                let outcome = Outcome { writes: run.run_progress.writes.summary(), is_output_alone: false, ..outcome };
                 return JobRecord { outcome, ..record };
             },
             _ = ticks.tick() => {
-                run.live.store_progress().await;
+                run.run_progress.store_progress().await;
                 let (store, id) = (store.clone(), record.id().to_owned());
                 if sync::blocking(move || store.is_cancelled(&id)).await == Ok(true) {
                     record.was_cancelled = true;
                     run.cancel();
                     // One that is still queued would be told only when its turn came.
-                    if !run.live.has_begun() {
+                    if !run.run_progress.has_begun() {
                         let problem = Problem::new("the run was cancelled before it started");
                         return JobRecord { outcome: Outcome::failure(Status::Error, &problem), ..record };
                     }
@@ -143,14 +150,14 @@ async fn keep(run: &mut RunHandle, store: &JobStore) -> JobRecord {
 }
 
 /// One request's view of a job. Dropping it does nothing to the job.
-pub struct Look {
+pub struct JobWatcher {
     /// As last seen.
     pub record: JobRecord,
     own: Option<Arc<OwnJob>>,
     store: JobStore,
 }
 
-impl Look {
+impl JobWatcher {
     /// Never gives `Progress`. Cancel safe.
     pub async fn next(&mut self) -> RunEvent {
         while self.record.is_running() {
@@ -180,15 +187,18 @@ impl Look {
     pub fn so_far(&self) -> Outcome {
         let mut outcome = self.record.outcome.clone();
         if let Some(job) = &self.own {
-            let live = job.live.outcome(self.record.id(), Output::take_unread);
-            outcome = Outcome { notes: [outcome.notes, live.notes.clone()].concat(), ..live };
+            let run_progress = job.run_progress.outcome(self.record.id(), Output::take_unread);
+            outcome = Outcome {
+                notes: [outcome.notes, run_progress.notes.clone()].concat(),
+                ..run_progress
+            };
         }
         outcome
     }
 
     /// What the job waits for, without taking its output.
     pub fn notes(&self) -> Vec<String> {
-        let waiting = self.own.iter().filter_map(|job| job.live.waiting_for.lock().clone());
+        let waiting = self.own.iter().filter_map(|job| job.run_progress.waiting_for.lock().clone());
         self.record.outcome.notes.iter().cloned().chain(waiting).collect()
     }
 }

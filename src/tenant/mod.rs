@@ -19,7 +19,7 @@ use tracing::Span;
 use tracing::field::Empty;
 
 pub use self::handle::{RunEvent, RunHandle};
-pub use self::jobs::{Jobs, Look};
+pub use self::jobs::{JobWatcher, Jobs};
 pub use self::unreported::{Report, UnreportedRuns};
 use crate::audit::{AuditQueue, RunDetails, RunTrail, history};
 use crate::base::framing::Pool;
@@ -31,14 +31,14 @@ use crate::base::secrets::Secrets;
 use crate::base::settings::Settings;
 use crate::base::sync::Lock;
 use crate::base::text;
-use crate::catalog::servers::Directory;
+use crate::catalog::servers::ServerList;
 use crate::catalog::servers::indexer::Indexer;
 use crate::catalog::servers::learner::Learner;
 use crate::consent::policy::Rules;
 use crate::files::grants::Grants;
-use crate::jobs::{JobRecord, Live};
+use crate::jobs::{JobRecord, RunProgress};
 use crate::messages::Address;
-use crate::messages::session::{DEFAULT_SESSION, Job, Run, Script};
+use crate::messages::session::{DEFAULT_SESSION, QueuedRun, Script, Submission};
 use crate::messages::sessions::SessionsMessage;
 use crate::messages::upstream::Purpose;
 use crate::run::Runner;
@@ -91,7 +91,7 @@ pub struct Requester {
 
 impl Requester {
     /// Each window has a default session of its own, and shares those that have a name.
-    fn seat_for(&self, session: &str) -> String {
+    fn session_key_for(&self, session: &str) -> String {
         match self.window.filter(|_| session == DEFAULT_SESSION) {
             Some(window) => format!("{session} of window {window}"),
             None => session.to_owned(),
@@ -142,7 +142,7 @@ impl Tenant {
         &self.runner.mounts.settings
     }
 
-    pub fn directory(&self) -> Arc<Directory> {
+    pub fn directory(&self) -> Arc<ServerList> {
         self.runner.directory.borrow().clone()
     }
 
@@ -154,7 +154,7 @@ impl Tenant {
         self.runner.mounts.folders.latest()
     }
 
-    pub fn follow_directory(&self) -> watch::Receiver<Arc<Directory>> {
+    pub fn follow_directory(&self) -> watch::Receiver<Arc<ServerList>> {
         self.runner.directory.clone()
     }
 
@@ -168,10 +168,10 @@ impl Tenant {
     }
 
     pub fn close_window(&self, window: u64) {
-        let seat =
-            Requester { window: Some(window), ..Requester::default() }.seat_for(DEFAULT_SESSION);
-        self.unreported.abandon(&seat);
-        self.sessions.tell(SessionsMessage::Abandoned(seat));
+        let session_key = Requester { window: Some(window), ..Requester::default() }
+            .session_key_for(DEFAULT_SESSION);
+        self.unreported.abandon(&session_key);
+        self.sessions.tell(SessionsMessage::Abandoned(session_key));
     }
 
     pub fn has_runs(&self) -> bool {
@@ -237,7 +237,7 @@ impl Tenant {
         let (questions, asked) = mpsc::channel(1);
         let (reply, outcome) = oneshot::channel();
         let cancel = self.runner.shutdown.child_token();
-        let live = Arc::<Live>::default();
+        let run_progress = Arc::<RunProgress>::default();
         let record = JobRecord {
             request_id: request_id.clone(),
             session: session.to_owned(),
@@ -247,14 +247,14 @@ impl Tenant {
             was_cancelled: false,
             outcome: Outcome::default(),
         };
-        let seat = client.seat_for(session);
-        let room = self.jobs.check_room_for(&seat, self.settings().max_sessions);
-        self.unreported.add(request_id.clone(), seat.clone(), live.clone());
+        let session_key = client.session_key_for(session);
+        let room = self.jobs.check_room_for(&session_key, self.settings().max_sessions);
+        self.unreported.add(request_id.clone(), session_key.clone(), run_progress.clone());
         let mut handle = RunHandle {
             secrets,
-            live: live.clone(),
+            run_progress: run_progress.clone(),
             record,
-            seat: seat.clone(),
+            session_key: session_key.clone(),
             _counted: self.runs.token(),
             request_id,
             span,
@@ -282,22 +282,22 @@ impl Tenant {
                     handle.notes.extend((!client.is_at_a_terminal).then_some(note));
                 }
                 if script.is_background {
-                    live.detach();
+                    run_progress.detach();
                 }
                 let _waiting = (place, child_span!(origin, "queue", session = script.session));
                 let (is_at_a_terminal, client) = (client.is_at_a_terminal, client.name.clone());
-                let job = Job {
+                let submission = Submission {
                     origin,
                     script,
-                    seat,
+                    session_key,
                     client,
                     is_at_a_terminal,
-                    live,
+                    run_progress,
                     cancel,
                     questions,
                     untold_loss: None,
                 };
-                let run = Box::new(Run { job, trail, reply, _waiting });
+                let run = Box::new(QueuedRun { submission, trail, reply, _waiting });
                 self.sessions.send(SessionsMessage::Submit(run)).await;
                 return handle;
             }

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use crate::base::request::RequestId;
 use crate::base::request::outcome::{Outcome, Writes};
 use crate::base::sync::Lock;
-use crate::jobs::Live;
+use crate::jobs::RunProgress;
 
 const MOST_RUNS: usize = 1024;
 const NOTE: &str = "An earlier run was cancelled or its reply was lost, after it had sent the \
@@ -22,17 +22,17 @@ struct Run {
     /// The key of its session, or `None` once no client can name that session again.
     session: Option<String>,
     submitted: Instant,
-    live: Arc<Live>,
+    run_progress: Arc<RunProgress>,
 }
 
 impl Run {
-    /// Whatever runs it, or waits for it, holds its `Live`.
+    /// Whatever runs it, or waits for it, holds its `RunProgress`.
     fn is_over(&self) -> bool {
-        Arc::strong_count(&self.live) == 1
+        Arc::strong_count(&self.run_progress) == 1
     }
 
     fn has_written(&self) -> bool {
-        !self.live.writes.summary().is_empty()
+        !self.run_progress.writes.summary().is_empty()
     }
 }
 
@@ -43,13 +43,13 @@ pub struct UnreportedRuns(Lock<Vec<Run>>);
 pub struct Report(Vec<Run>);
 
 impl UnreportedRuns {
-    pub(super) fn add(&self, id: RequestId, session: String, live: Arc<Live>) {
+    pub(super) fn add(&self, id: RequestId, session: String, run_progress: Arc<RunProgress>) {
         let mut runs = self.0.lock();
         if runs.len() >= MOST_RUNS {
             let harmless = runs.iter().position(|run| run.is_over() && !run.has_written());
             runs.remove(harmless.unwrap_or(0));
         }
-        runs.push(Run { id, session: Some(session), submitted: Instant::now(), live });
+        runs.push(Run { id, session: Some(session), submitted: Instant::now(), run_progress });
     }
 
     /// Leaves the session's runs to the next reply of any session.
@@ -68,7 +68,7 @@ impl UnreportedRuns {
         // A session runs its code in order, so once this run has begun, earlier counts are final.
         let is_earlier = |run: &mut Run| match &run.session {
             Some(_) if run.session != own.session => false,
-            Some(_) if own.live.has_begun() => run.submitted <= own.submitted,
+            Some(_) if own.run_progress.has_begun() => run.submitted <= own.submitted,
             _ => run.is_over(),
         };
         let mut reported: Vec<_> = runs.extract_if(.., is_earlier).collect();
@@ -87,7 +87,7 @@ impl UnreportedRuns {
 
 fn total(runs: &[Run]) -> Vec<Writes> {
     let mut by_tool = IndexMap::<_, Writes>::new();
-    for writes in runs.iter().flat_map(|run| run.live.writes.summary()) {
+    for writes in runs.iter().flat_map(|run| run.run_progress.writes.summary()) {
         let add = |sum: &mut Writes| {
             sum.completed += writes.completed;
             sum.in_flight += writes.in_flight;

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::base::problem::Result;
+use crate::base::records::RecordFolder;
 use crate::base::settings::Settings;
-use crate::base::shelf::Shelf;
 use crate::base::{json, text};
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -24,15 +24,15 @@ impl User {
 
 /// Its methods block.
 #[derive(Clone)]
-pub struct Roster {
+pub struct UserList {
     folder: PathBuf,
-    shelf: Shelf<User>,
+    records: RecordFolder<User>,
 }
 
-impl Roster {
+impl UserList {
     pub fn new(settings: &Settings) -> Self {
         let folder = settings.config_dir.join("users");
-        Self { shelf: Shelf::new(folder.clone()), folder }
+        Self { records: RecordFolder::new(folder.clone()), folder }
     }
 
     pub fn folder_of(&self, user: &User) -> PathBuf {
@@ -40,15 +40,15 @@ impl Roster {
     }
 
     pub fn enrol(&self, user: &User) -> Result<()> {
-        match self.shelf.read(&user.id()) {
+        match self.records.read(&user.id()) {
             Ok(Some(_)) => Ok(()),
-            _ => self.shelf.write(&user.id(), user),
+            _ => self.records.write(&user.id(), user),
         }
     }
 
     pub fn all(&self) -> Vec<User> {
         let mut users: Vec<_> =
-            self.shelf.ids().iter().filter_map(|id| self.shelf.read(id).ok()?).collect();
+            self.records.ids().iter().filter_map(|id| self.records.read(id).ok()?).collect();
         users.sort_by(|one, other| one.name.cmp(&other.name));
         users
     }

@@ -86,7 +86,7 @@ impl Inbox {
             text::escape_controls(&self.server),
             text::escape_controls_in_lines(&text::shorten(message, 4000))
         );
-        let answer = caller?.asker.take_floor().await.ask(message, schema.clone()).await;
+        let answer = caller?.asker.take_turn().await.ask(message, schema.clone()).await;
         answer.ok().filter(|answer| answer["action"].is_string())
     }
 

@@ -11,9 +11,9 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::codec::{self, Verbatim};
-use super::demands::Demands;
 use super::exchange::outcome_unknown;
 use super::mcp_connection::McpConnection;
+use super::requirements::ToolRequirements;
 use crate::base::alias::{alias_of, snake_case};
 use crate::base::framing::{self, rpc};
 use crate::base::limits::MESSAGE_BYTES;
@@ -40,7 +40,7 @@ impl McpConnection {
             Err(error) => return Err(error),
         };
         let mut tools = offered(definitions, filter);
-        *self.demands.lock() = tools.all().iter().filter_map(Demands::of).collect();
+        *self.requirements.lock() = tools.all().iter().filter_map(ToolRequirements::of).collect();
         tools.introduction = self.introduction().await;
         Ok(tools)
     }

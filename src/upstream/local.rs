@@ -1,6 +1,6 @@
 //! A server that is a child process, speaking on its stdin and stdout.
 
-mod last_words;
+mod stderr_tail;
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -12,7 +12,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::process::{ChildStderr, Command};
 use tokio::time::timeout;
 
-use self::last_words::{LastWords, quoted};
+use self::stderr_tail::{StderrTail, quoted};
 use super::verbatim::VerbatimTransport;
 use crate::base::files;
 use crate::base::framing::{LineReader, LineWriter, Pool};
@@ -21,7 +21,7 @@ use crate::base::secrets::Secrets;
 use crate::base::settings::Settings;
 use crate::base::sync::{self, Lock, Task};
 use crate::config::discovery::{Definition, Local};
-use crate::os::reaper::Charge;
+use crate::os::reaper::CleanUpTarget;
 use crate::os::{self, ProcessGroup, Reaper};
 
 /// Hiding a word such as `run` or `-y` would garble the error and protect nothing.
@@ -34,7 +34,7 @@ pub struct LocalServer {
     group: ProcessGroup,
     stdin: Task<io::Result<()>>,
     stderr: Task,
-    last_stderr: Arc<Lock<LastWords>>,
+    last_stderr: Arc<Lock<StderrTail>>,
     /// The parts of its definition that its stderr may quote, the longest first.
     private_words: Vec<String>,
     /// Then its stderr may be about any user.
@@ -59,7 +59,7 @@ impl LocalServer {
         command.args(&local.args).env_clear().envs(environment).current_dir(directory);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut group =
-            ProcessGroup::spawn(&mut command, reaper, Charge::Group).map_err(|error| {
+            ProcessGroup::spawn(&mut command, reaper, CleanUpTarget::Group).map_err(|error| {
                 Problem::new(format!("its command cannot be run: {error}"))
                     .privately(format!("cannot run {}: {error}", local.command))
             })?;
@@ -158,7 +158,7 @@ fn locate(command: &str, directory: &Path, search_path: &str) -> Result<PathBuf>
 async fn log_stderr(
     context: String,
     stderr: ChildStderr,
-    last_words: Arc<Lock<LastWords>>,
+    stderr_tail: Arc<Lock<StderrTail>>,
     secrets: Secrets,
 ) {
     let mut stderr = BufReader::new(stderr);
@@ -169,7 +169,7 @@ async fn log_stderr(
         let line = String::from_utf8_lossy(bytes.trim_ascii_end());
         if !line.is_empty() {
             tracing::info!(context, "{line}");
-            last_words.lock().push(&secrets.redact(&line));
+            stderr_tail.lock().push(&secrets.redact(&line));
         }
         bytes.clear();
         tokio::task::consume_budget().await;

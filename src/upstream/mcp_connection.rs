@@ -13,10 +13,10 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::demands::Demands;
 use super::handler::{ClientSide, Era, Inbox};
 use super::http::Session;
 use super::local::{LAST_WORDS, LocalServer};
+use super::requirements::ToolRequirements;
 use crate::base::problem::Problem;
 use crate::base::sync::{self, Lock, Task};
 use crate::config::discovery::Definition;
@@ -46,7 +46,7 @@ pub struct McpConnection {
     pub(super) inbox: Arc<Inbox>,
     pub(super) call_timeout: Option<Duration>,
     /// By tool, as last listed.
-    pub(super) demands: Lock<HashMap<String, Demands>>,
+    pub(super) requirements: Lock<HashMap<String, ToolRequirements>>,
     requests: TaskTracker,
     last_used: Lock<Instant>,
     end: watch::Receiver<Option<Problem>>,
@@ -110,7 +110,7 @@ impl McpConnection {
         Self {
             era,
             session,
-            demands: Lock::default(),
+            requirements: Lock::default(),
             peer,
             inbox,
             call_timeout,

@@ -4,7 +4,6 @@ mod callback;
 mod codec;
 mod connect;
 mod connection;
-mod demands;
 mod exchange;
 mod handler;
 mod http;
@@ -18,6 +17,7 @@ mod openapi;
 mod operations;
 #[cfg(any(test, fuzzing))]
 pub mod properties;
+mod requirements;
 pub mod roots;
 mod tasks;
 mod tls;

@@ -65,14 +65,14 @@ impl McpConnection {
         caller: &Caller,
     ) -> Result<ToolResult> {
         let _tracked = self.begin_request();
-        let demands = self.demands.lock().get(tool).cloned().unwrap_or_default();
-        let mirrored = demands.mirroring.map(|schema| routing::mirrored(&schema, &arguments));
+        let requirements = self.requirements.lock().get(tool).cloned().unwrap_or_default();
+        let mirrored = requirements.mirroring.map(|schema| routing::mirrored(&schema, &arguments));
         let arguments = || Verbatim {
             arguments: Some(arguments.clone()),
             mirrored: mirrored.clone().unwrap_or_default(),
             ..Verbatim::default()
         };
-        if demands.needs_task && self.era == Era::Legacy {
+        if requirements.needs_task && self.era == Era::Legacy {
             let json = Box::pin(self.run_task(tool, arguments(), caller)).await?;
             let is_error = Flags::of(&json)?.is_error == true;
             return Ok(ToolResult::new(json, is_error));

@@ -36,7 +36,7 @@ pub struct Asker {
 }
 
 /// The sole right to ask.
-pub struct Floor<'a> {
+pub struct AskingTurn<'a> {
     asker: &'a Asker,
     _exclusive: MutexGuard<'a, ()>,
 }
@@ -46,12 +46,12 @@ impl Asker {
         Self { questions, clock, patience, turns: Mutex::new(()) }
     }
 
-    pub async fn take_floor(&self) -> Floor<'_> {
-        Floor { asker: self, _exclusive: self.turns.lock().await }
+    pub async fn take_turn(&self) -> AskingTurn<'_> {
+        AskingTurn { asker: self, _exclusive: self.turns.lock().await }
     }
 }
 
-impl Floor<'_> {
+impl AskingTurn<'_> {
     pub async fn ask(&self, message: String, schema: Value) -> Result<Value, Unanswered> {
         let Asker { questions, clock, patience, .. } = self.asker;
         let _pause: Pause<'_> = clock.pause();

@@ -334,7 +334,7 @@ impl Settings {
     }
 
     /// `/projects`, as the host sees it.
-    pub fn store_dir(&self) -> PathBuf {
+    pub fn projects_dir(&self) -> PathBuf {
         self.state_dir.join("user_tools")
     }
 }

@@ -6,9 +6,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::base::problem::Problem;
+use crate::base::records::{Claim, RecordFolder};
 use crate::base::secrets::Secrets;
 use crate::base::settings::Settings;
-use crate::base::shelf::{Claim, Shelf};
 use crate::base::{files, text};
 
 #[derive(Default, Serialize, Deserialize)]
@@ -26,7 +26,7 @@ impl Health {
 
 /// It is only for people to read, so what cannot be written is left out.
 pub struct HealthFile {
-    shelf: Shelf<Health>,
+    records: RecordFolder<Health>,
     id: String,
     /// A member may not read the operator's definitions.
     may_quote_definition: bool,
@@ -36,7 +36,7 @@ pub struct HealthFile {
 impl HealthFile {
     pub fn of(server: &str, settings: &Settings) -> Self {
         Self {
-            shelf: Shelf::new(settings.cache_dir().join("health")),
+            records: RecordFolder::new(settings.cache_dir().join("health")),
             id: text::digest(server, 16),
             may_quote_definition: settings.member().is_none(),
             secrets: Secrets::of(settings),
@@ -44,16 +44,16 @@ impl HealthFile {
     }
 
     pub fn read(&self) -> Health {
-        self.shelf.read(&self.id).ok().flatten().unwrap_or_default()
+        self.records.read(&self.id).ok().flatten().unwrap_or_default()
     }
 
     /// The server counts as running for as long as the result is held.
     pub fn note_start(&self) -> Option<Claim> {
         let presence =
-            files::open_private_for_append(&self.shelf.path(&self.id, "running")).ok()?;
+            files::open_private_for_append(&self.records.path(&self.id, "running")).ok()?;
         presence.lock_shared().ok()?;
         let _ = self
-            .shelf
+            .records
             .write(&self.id, &Health { started_at: Some(Timestamp::now()), ..self.read() });
         Some(Claim(presence))
     }
@@ -64,12 +64,12 @@ impl HealthFile {
         let mut problem = Problem { hint, ..Problem::new(cause) };
         self.secrets.redact_problem(&mut problem);
         let failure = Some((Timestamp::now(), problem));
-        let _ = self.shelf.write(&self.id, &Health { failure, ..self.read() });
+        let _ = self.records.write(&self.id, &Health { failure, ..self.read() });
     }
 
     pub fn is_running(&self) -> bool {
         matches!(
-            File::open(self.shelf.path(&self.id, "running")).and_then(Claim::try_take),
+            File::open(self.records.path(&self.id, "running")).and_then(Claim::try_take),
             Ok(None)
         )
     }

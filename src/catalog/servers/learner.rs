@@ -15,8 +15,8 @@ use tokio_util::task::TaskTracker;
 
 use super::Server;
 use crate::base::limits::{KIB, MIB};
+use crate::base::records::RecordFolder;
 use crate::base::settings::Settings;
-use crate::base::shelf::Shelf;
 use crate::base::sync::{self, Lock};
 use crate::base::text;
 use crate::catalog::shape::history::{History, REMEMBERED_RESULTS};
@@ -47,7 +47,7 @@ pub struct Learner {
 
 #[derive(Default)]
 struct Inbox {
-    lessons: Vec<Lesson>,
+    lessons: Vec<RecentCalls>,
     /// Of the results that wait, and of those being read.
     held_bytes: usize,
     is_gathering: bool,
@@ -56,7 +56,7 @@ struct Inbox {
 }
 
 /// One tool's latest calls.
-struct Lesson {
+struct RecentCalls {
     server: Arc<Server>,
     definition: Arc<Definition>,
     tools: Arc<ToolSet>,
@@ -125,23 +125,23 @@ impl Learner {
         .await;
     }
 
-    fn shelf(&self, definition: &Definition) -> Shelf<History> {
-        Shelf::new(self.folder.join(cache::identity(definition)))
+    fn records(&self, definition: &Definition) -> RecordFolder<History> {
+        RecordFolder::new(self.folder.join(cache::identity(definition)))
     }
 
     fn load(&self, server: &Server) {
         let definition = server.definition();
-        let shelf = self.shelf(&definition);
-        let stored = shelf.ids().into_iter().filter_map(|id| shelf.read(&id).ok()?);
+        let records = self.records(&definition);
+        let stored = records.ids().into_iter().filter_map(|id| records.read(&id).ok()?);
         server.returns.load(&definition, &Vec::from_iter(stored));
     }
 
-    fn learn(&self, Lesson { server, definition, tools, tool, calls }: Lesson) {
+    fn learn(&self, RecentCalls { server, definition, tools, tool, calls }: RecentCalls) {
         let tool = tools.find(&tool).filter(|tool| signature::needs_shape(&tool.parsed()));
         let Some(tool) = tool else { return };
-        let (shelf, id) = (self.shelf(&definition), text::digest(&tool.name, 16));
+        let (records, id) = (self.records(&definition), text::digest(&tool.name, 16));
         // Read each time, since another bridge may have added to it.
-        let (stored, fresh) = (shelf.read(&id).ok().flatten(), History::new(tool));
+        let (stored, fresh) = (records.read(&id).ok().flatten(), History::new(tool));
         let before = stored.filter(|stored| stored.edition == fresh.edition).unwrap_or(fresh);
         let (mut history, vocabulary) = (before.clone(), Vocabulary::new(Some(&tools)));
         for Call { arguments, result } in calls {
@@ -150,7 +150,7 @@ impl Learner {
         }
         server.returns.update(&definition, &history);
         if history != before
-            && let Err(problem) = shelf.write(&id, &history)
+            && let Err(problem) = records.write(&id, &history)
         {
             tracing::debug!("Cannot store what a tool of {} returns: {problem}", server.name);
         }
@@ -171,11 +171,11 @@ impl Inbox {
             self.large.push((server.name.clone(), tool.name.clone(), Instant::now()));
         }
         let (definition, tools) = (server.definition(), server.tools()?);
-        let is_its = |it: &Lesson| Arc::ptr_eq(&it.tools, &tools) && it.tool == tool.name;
+        let is_its = |it: &RecentCalls| Arc::ptr_eq(&it.tools, &tools) && it.tool == tool.name;
         let place = self.lessons.iter().position(is_its).or_else(|| {
             (self.lessons.len() < WAITING_TOOLS).then(|| {
                 let (server, tool, calls) = (server.clone(), tool.name.clone(), VecDeque::new());
-                self.lessons.push(Lesson { server, definition, tools, tool, calls });
+                self.lessons.push(RecentCalls { server, definition, tools, tool, calls });
                 self.lessons.len() - 1
             })
         })?;

@@ -24,7 +24,7 @@ use crate::config::discovery::{Discovery, Endpoint, Skipped};
 /// How many servers are started side by side just to learn their tools.
 pub const STARTED_AT_ONCE: usize = 4;
 
-pub struct Directory {
+pub struct ServerList {
     /// Zero until the first discovery.
     pub generation: u64,
     pub discovery: Arc<Discovery>,
@@ -33,7 +33,7 @@ pub struct Directory {
     by_alias: HashMap<String, Arc<Server>>,
 }
 
-impl Default for Directory {
+impl Default for ServerList {
     fn default() -> Self {
         Self::new(0, Arc::default(), Aliases::for_servers(), IndexMap::new())
     }
@@ -50,7 +50,7 @@ pub fn assign_aliases(aliases: &mut Aliases, discovery: &Discovery) {
     }
 }
 
-impl Directory {
+impl ServerList {
     pub fn new(
         generation: u64,
         discovery: Arc<Discovery>,

@@ -21,7 +21,7 @@ pub struct ServerStatus {
     tools: Option<Arc<ToolSet>>,
     activity: Activity,
     /// The places for calls that must not all run at once.
-    lane: Arc<Semaphore>,
+    call_slots: Arc<Semaphore>,
     /// How often it has ended unasked, or been restarted by the user.
     restarts: u64,
 }
@@ -29,8 +29,8 @@ pub struct ServerStatus {
 impl ServerStatus {
     pub fn new(definition: Arc<Definition>) -> Self {
         let places = definition.launch.concurrency.map_or(1, |places| places.get().into());
-        let lane = Arc::new(Semaphore::new(places));
-        Self { definition, tools: None, activity: Activity::Idle, lane, restarts: 0 }
+        let call_slots = Arc::new(Semaphore::new(places));
+        Self { definition, tools: None, activity: Activity::Idle, call_slots, restarts: 0 }
     }
 
     pub fn definition(&self) -> &Arc<Definition> {
@@ -41,8 +41,8 @@ impl ServerStatus {
         self.tools.clone()
     }
 
-    pub fn lane(&self) -> Arc<Semaphore> {
-        self.lane.clone()
+    pub fn call_slots(&self) -> Arc<Semaphore> {
+        self.call_slots.clone()
     }
 
     pub fn restarts(&self) -> u64 {

@@ -16,11 +16,11 @@ pub struct History {
     /// The [`edition`] of the tool that gave these results.
     pub edition: String,
     /// Each distinct shape once, in the order first seen, which keeps the order of fields steady.
-    seen: Vec<Sighting>,
+    seen: Vec<ObservedShape>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-struct Sighting {
+struct ObservedShape {
     shape: Shape,
     results_since: usize,
 }
@@ -40,7 +40,7 @@ impl History {
         self.seen.iter_mut().for_each(|it| it.results_since = it.results_since.saturating_add(1));
         match self.seen.iter_mut().find(|it| it.shape == shape) {
             Some(same) => same.results_since = 0,
-            None => self.seen.push(Sighting { shape, results_since: 0 }),
+            None => self.seen.push(ObservedShape { shape, results_since: 0 }),
         }
         self.seen.retain(|it| it.results_since < REMEMBERED_RESULTS);
     }

@@ -12,7 +12,7 @@ use super::definition::{
 };
 use super::dialect::Dialect;
 use super::tool_filter::ToolFilter;
-use super::variables::{Needs, Place, Surroundings};
+use super::variables::{Needs, Place, VariableScope};
 use super::{env_file, oauth, openapi, timeouts};
 use crate::base::files::find_program;
 use crate::base::problem::{During, Problem};
@@ -28,7 +28,7 @@ pub fn read(
     name: &str,
     entry: &Value,
     tool_filter: ToolFilter,
-    mut surroundings: Surroundings<'_>,
+    mut surroundings: VariableScope<'_>,
 ) -> Read<Definition> {
     if surroundings.is_for_a_team {
         surroundings.sharing = Sharing::of(entry)?;
@@ -109,7 +109,7 @@ fn pairs(value: &Value, what: &str) -> Read<Vec<(String, Option<String>)>> {
 
 struct Reader<'a> {
     entry: &'a Value,
-    surroundings: &'a Surroundings<'a>,
+    surroundings: &'a VariableScope<'a>,
 }
 
 impl Reader<'_> {
@@ -183,7 +183,7 @@ impl Reader<'_> {
     }
 
     fn local(&self, words: Vec<String>) -> Read<Local> {
-        let Surroundings { environment, dialect, .. } = self.surroundings;
+        let VariableScope { environment, dialect, .. } = self.surroundings;
         let own = [
             pairs(&self.launch_fields()["env"], "env")?,
             pairs(&self.entry["environment"], "environment")?,
@@ -236,7 +236,7 @@ impl Reader<'_> {
     /// What the entry's own `env` overrides.
     fn forwarded_variables(&self) -> BTreeMap<String, Option<String>> {
         let surroundings = self.surroundings;
-        let Surroundings { environment, dialect, files, path, bundle, .. } = surroundings;
+        let VariableScope { environment, dialect, files, path, bundle, .. } = surroundings;
         let exported = bundle.iter().flat_map(|bundle| bundle.exported());
         let mut variables: Vec<_> =
             exported.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();

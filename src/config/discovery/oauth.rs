@@ -4,10 +4,13 @@ use serde_json::Value;
 
 use super::definition::OAuthClient;
 use super::dialect::Dialect;
-use super::variables::{Place, Surroundings};
+use super::variables::{Place, VariableScope};
 
 /// `None` if the entry switches OAuth off.
-pub fn read(entry: &Value, surroundings: &Surroundings<'_>) -> Result<Option<OAuthClient>, String> {
+pub fn read(
+    entry: &Value,
+    surroundings: &VariableScope<'_>,
+) -> Result<Option<OAuthClient>, String> {
     let (oauth, cursor) = (&entry["oauth"], &entry["auth"]);
     if *oauth == false {
         return Ok(None);

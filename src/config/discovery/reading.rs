@@ -8,7 +8,7 @@ use super::listing::Listing;
 use super::scan::Scan;
 use super::sources::{Location, Source};
 use super::switches::Switches;
-use super::variables::Surroundings;
+use super::variables::VariableScope;
 use super::{adopted, claude_desktop, claude_plugins, entry};
 
 pub enum Reading {
@@ -43,7 +43,7 @@ impl Listing {
             return Reading::Skipped(reason);
         }
         let tool_filter = switches.tool_filter(name, entry);
-        let surroundings = Surroundings::new(self, scan);
+        let surroundings = VariableScope::new(self, scan);
         if let Some(doubt) = switches.doubt() {
             surroundings.obstruct(doubt);
         }

@@ -6,10 +6,10 @@ use serde_json::Value;
 
 use super::definition::{Definition, Endpoint, Sharing};
 use crate::base::problem::{Problem, Result};
+use crate::base::records::RecordFolder;
 use crate::base::secrets::credentials::Finder;
 use crate::base::secrets::{Secrets, Source};
 use crate::base::settings::Settings;
-use crate::base::shelf::Shelf;
 use crate::base::text;
 
 const LONGEST_SECRET: usize = 8192;
@@ -62,11 +62,11 @@ impl Endpoint {
 }
 
 /// One user's own values, by server and variable. Its methods block.
-pub struct OwnSecrets(Shelf<BTreeMap<String, String>>);
+pub struct OwnSecrets(RecordFolder<BTreeMap<String, String>>);
 
 impl OwnSecrets {
     pub fn of(settings: &Settings) -> Self {
-        Self(Shelf::new(settings.state_dir.join("secrets")))
+        Self(RecordFolder::new(settings.state_dir.join("secrets")))
     }
 
     pub fn read(&self, server: &str) -> Result<BTreeMap<String, String>> {

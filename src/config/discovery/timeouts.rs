@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::dialect::Dialect::*;
 use super::document::count;
-use super::variables::Surroundings;
+use super::variables::VariableScope;
 
 const LONGEST_SECONDS: f64 = 1e6;
 
@@ -15,7 +15,7 @@ pub struct Timeouts {
     pub call: Option<Duration>,
 }
 
-pub fn read(entry: &Value, surroundings: &Surroundings<'_>) -> Timeouts {
+pub fn read(entry: &Value, surroundings: &VariableScope<'_>) -> Timeouts {
     let timeout = &entry["timeout"];
     let (startup, call) = match surroundings.dialect {
         ClaudeCode | ClaudeCodeLocal | ClaudeCodeProject => {

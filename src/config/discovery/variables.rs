@@ -17,7 +17,7 @@ use crate::base::problem::{During, Problem, Result};
 use crate::base::settings::Environment;
 
 /// What one entry may refer to.
-pub struct Surroundings<'a> {
+pub struct VariableScope<'a> {
     pub environment: &'a Environment,
     pub files: &'a Files,
     pub path: &'a Path,
@@ -50,7 +50,7 @@ pub enum Place {
 /// `None` means that the text is not a reference in this dialect.
 type Resolved = Option<Result<String>>;
 
-impl<'a> Surroundings<'a> {
+impl<'a> VariableScope<'a> {
     pub fn new(listing: &'a Listing, scan: &Scan<'a>) -> Self {
         Self {
             environment: scan.environment,

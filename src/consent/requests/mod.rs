@@ -10,10 +10,10 @@ use serde_json::Value;
 use crate::audit::{AuditQueue, Finding, Record};
 use crate::base::limits::APPROVAL_REQUESTS;
 use crate::base::problem::{During, Problem, Result};
+use crate::base::records::RecordFolder;
 use crate::base::request::RequestId;
 use crate::base::secrets::Secrets;
 use crate::base::settings::Settings;
-use crate::base::shelf::Shelf;
 use crate::base::{json, sync, text};
 
 /// Exactly what is to be approved.
@@ -77,7 +77,7 @@ pub struct ApprovalRequest {
 /// Its methods block, except the one that is `async`.
 #[derive(Clone)]
 pub struct Desk {
-    shelf: Shelf<ApprovalRequest>,
+    records: RecordFolder<ApprovalRequest>,
     lifetime: Duration,
     secrets: Secrets,
 }
@@ -85,7 +85,7 @@ pub struct Desk {
 impl Desk {
     pub fn new(settings: &Settings) -> Self {
         Self {
-            shelf: Shelf::new(settings.approvals_dir()),
+            records: RecordFolder::new(settings.approvals_dir()),
             lifetime: settings.approval_timeout,
             secrets: Secrets::of(settings),
         }
@@ -121,7 +121,7 @@ impl Desk {
     }
 
     fn unexpired(&self, id: &str) -> Result<Option<ApprovalRequest>> {
-        Ok(self.shelf.read(id)?.filter(|request| request.expires_at > Timestamp::now()))
+        Ok(self.records.read(id)?.filter(|request| request.expires_at > Timestamp::now()))
     }
 
     fn stored(&self, request: &ApprovalRequest) -> Option<ApprovalRequest> {
@@ -131,22 +131,22 @@ impl Desk {
     fn renew(&self, mut request: ApprovalRequest) -> Result<()> {
         let lifetime = Duration::from_secs(request.lifetime_seconds);
         request.expires_at = Timestamp::now().checked_add(lifetime).unwrap_or(Timestamp::MAX);
-        self.shelf.write(&request.id, &request)
+        self.records.write(&request.id, &request)
     }
 
     fn remove(&self, id: &str) -> Result<()> {
-        fs::remove_file(self.shelf.path(id, "json")).during("cannot remove the request")
+        fs::remove_file(self.records.path(id, "json")).during("cannot remove the request")
     }
 
     /// Opens the request, or gives it more time. An answer that it has got meanwhile stays.
     pub fn leave(&self, request: &ApprovalRequest) -> Result<()> {
-        let _lock = self.shelf.lock()?;
+        let _lock = self.records.lock()?;
         match self.stored(request) {
             Some(stored) if stored.answer.is_some() => return Ok(()),
             Some(stored) => return self.renew(stored),
             None => {}
         }
-        let mut ids = self.shelf.ids();
+        let mut ids = self.records.ids();
         if ids.len() >= APPROVAL_REQUESTS {
             ids.retain(|id| matches!(self.unexpired(id), Ok(Some(_))) || self.remove(id).is_err());
         }
@@ -160,7 +160,7 @@ impl Desk {
     /// Each answer is given out once.
     pub fn take_answer(&self, request: &ApprovalRequest) -> Option<Answer> {
         self.stored(request)?.answer?;
-        let _lock = self.shelf.lock().ok()?;
+        let _lock = self.records.lock().ok()?;
         let answer = self.stored(request)?.answer?;
         self.remove(&request.id).ok().map(|()| answer)
     }
@@ -176,21 +176,21 @@ impl Desk {
     /// For a request that has been answered in another way, or that nobody waits for.
     pub fn withdraw(&self, request: &ApprovalRequest) {
         if self.stored(request).is_some() {
-            let _ = self.shelf.lock().and_then(|_lock| self.remove(&request.id));
+            let _ = self.records.lock().and_then(|_lock| self.remove(&request.id));
         }
     }
 
     /// Oldest first.
     pub fn open_requests(&self) -> Vec<ApprovalRequest> {
         let mut open: Vec<_> =
-            self.shelf.ids().iter().filter_map(|id| self.find(id).ok()).collect();
+            self.records.ids().iter().filter_map(|id| self.find(id).ok()).collect();
         open.sort_by_key(|request| request.asked_at);
         open
     }
 
     pub fn find(&self, id: &str) -> Result<ApprovalRequest> {
         let id = &*text::shorten(id, 40);
-        let cause = match self.shelf.read(id)? {
+        let cause = match self.records.read(id)? {
             None => format!(
                 "there is no request '{id}': it was answered and used, or its run has ended"
             ),
@@ -227,7 +227,7 @@ impl Desk {
     }
 
     fn store_answer(&self, shown: &ApprovalRequest, answer: Answer) -> Result<()> {
-        let _lock = self.shelf.lock()?;
+        let _lock = self.records.lock()?;
         let request = self.find(&shown.id)?;
         if request.digest != shown.digest {
             return Err(

@@ -35,7 +35,7 @@ impl Limits {
             settings.config_dir.clone(),
             settings.folders_path(),
             settings.policy_path(),
-            settings.store_dir(),
+            settings.projects_dir(),
             settings.packages_dir(),
             settings.cache_dir(),
             settings.trace_log_path.clone(),

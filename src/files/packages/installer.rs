@@ -11,7 +11,7 @@ use crate::base::files;
 use crate::base::problem::{During, Problem, Result};
 use crate::base::settings::Settings;
 use crate::files::packages::Platform;
-use crate::os::reaper::Charge;
+use crate::os::reaper::CleanUpTarget;
 use crate::os::{ProcessGroup, Reaper, describe_status, output_of};
 
 const LONGEST_LINE_BYTES: u64 = 64 << 10;
@@ -45,7 +45,7 @@ impl Installer<'_> {
         // nor in the target, from which `python -m pip` could import what it has just installed.
         command.current_dir(scratch).env("TMPDIR", scratch).env("PYTHONUNBUFFERED", "1");
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        let mut group = ProcessGroup::spawn(&mut command, reaper, Charge::Group)
+        let mut group = ProcessGroup::spawn(&mut command, reaper, CleanUpTarget::Group)
             .during("cannot run the installer")?;
         let (stdout, stderr) = (group.child.stdout.take(), group.child.stderr.take());
         // The group goes with its leader, or a process left behind would hold the pipes open.

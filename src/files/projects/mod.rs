@@ -19,7 +19,6 @@ pub use self::access::Access;
 use self::ledger::Ledger;
 pub use self::ledger::Recording;
 pub use self::mirror::{Content, Item, Mirror};
-use crate::audit::{Change, ChangeKind};
 use crate::base::problem::{During, Result};
 use crate::base::sync::{self, Lock, Task};
 use crate::base::{files, text};
@@ -33,7 +32,7 @@ pub struct Overflow {
     pub during_a_run: bool,
 }
 
-pub struct Store {
+pub struct ProjectsFolder {
     root: PathBuf,
     limit_bytes: u64,
     ledger: Arc<Mutex<Option<Ledger>>>,
@@ -42,7 +41,7 @@ pub struct Store {
     version: AtomicU64,
 }
 
-impl Store {
+impl ProjectsFolder {
     pub fn new(root: PathBuf, limit_bytes: u64) -> Self {
         let (ledger, overflows, follower, version) = Default::default();
         Self { root, limit_bytes, ledger, overflows, follower, version }
@@ -110,7 +109,7 @@ impl Store {
     }
 }
 
-async fn follow(store: Weak<Store>, events: std::os::fd::OwnedFd) {
+async fn follow(store: Weak<ProjectsFolder>, events: std::os::fd::OwnedFd) {
     let Ok(events) = tokio::net::unix::pipe::Receiver::from_owned_fd_unchecked(events) else {
         return;
     };

@@ -9,8 +9,8 @@ use rustix::fs::CWD;
 use rustix::mount::{MoveMountFlags, OpenTreeFlags, move_mount, open_tree};
 use rustix::process::{WaitOptions, waitpid};
 
-use super::blueprint::Blueprint;
 use super::mounting::{at, create_mount_point};
+use super::spec::SandboxSpec;
 use crate::base::settings::User;
 use crate::sandbox::folders::Mount;
 
@@ -18,14 +18,13 @@ use crate::sandbox::folders::Mount;
 pub struct Trees(Vec<OwnedFd>);
 
 impl Trees {
-    pub fn clone_all(blueprint: &Blueprint) -> io::Result<Self> {
-        let trees =
-            blueprint.folders.iter().map(|mount| at(&mount.path, clone_one(mount, blueprint)));
+    pub fn clone_all(spec: &SandboxSpec) -> io::Result<Self> {
+        let trees = spec.folders.iter().map(|mount| at(&mount.path, clone_one(mount, spec)));
         trees.collect::<io::Result<_>>().map(Self)
     }
 
-    pub fn attach(self, blueprint: &Blueprint) -> io::Result<()> {
-        for (tree, Mount { path, .. }) in self.0.into_iter().zip(&blueprint.folders) {
+    pub fn attach(self, spec: &SandboxSpec) -> io::Result<()> {
+        for (tree, Mount { path, .. }) in self.0.into_iter().zip(&spec.folders) {
             let source = format!("/proc/self/fd/{}", tree.as_raw_fd());
             at(path, create_mount_point(source.as_ref(), path))?;
             let attached = move_mount(tree, "", CWD, path, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH);
@@ -35,14 +34,14 @@ impl Trees {
     }
 }
 
-fn clone_one(mount: &Mount, blueprint: &Blueprint) -> io::Result<OwnedFd> {
+fn clone_one(mount: &Mount, spec: &SandboxSpec) -> io::Result<OwnedFd> {
     let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
     let tree = open_tree(CWD, &mount.path, flags)?;
     let inert = libc::MOUNT_ATTR_NOSUID | libc::MOUNT_ATTR_NODEV | libc::MOUNT_ATTR_NOEXEC;
     set_attributes(&tree, inert | if mount.write { 0 } else { libc::MOUNT_ATTR_RDONLY }, None)?;
-    if blueprint.drops_root {
+    if spec.drops_root {
         // The sandbox's user is then the owner in this folder, and nowhere else.
-        let mapped = mapping(mount.owner, blueprint.user)
+        let mapped = mapping(mount.owner, spec.user)
             .and_then(|users| set_attributes(&tree, libc::MOUNT_ATTR_IDMAP, Some(&users)));
         if let (Err(error), true) = (mapped, mount.write) {
             let cause = "its file system cannot give new files to the folder's owner";

@@ -13,23 +13,23 @@ use rustix::process::{
 };
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
 
-use super::blueprint::{Blueprint, EXIT_OUT_OF_MEMORY};
 use super::folders::Trees;
 use super::signals::{self, Signals};
+use super::spec::{EXIT_OUT_OF_MEMORY, SandboxSpec};
 use super::watchdog::Watchdog;
 use super::{root, seccomp};
 
-pub fn isolate(blueprint: &Blueprint, trees: Option<Trees>) -> io::Result<()> {
+pub fn isolate(spec: &SandboxSpec, trees: Option<Trees>) -> io::Result<()> {
     process::setsid()?;
     rustix::system::sethostname(b"sandbox")?;
     raise_loopback()?;
-    root::enter(blueprint, trees.map_or_else(|| Trees::clone_all(blueprint), Ok)?)?;
-    drop_privileges(blueprint)?;
-    set_limits(blueprint)?;
+    root::enter(spec, trees.map_or_else(|| Trees::clone_all(spec), Ok)?)?;
+    drop_privileges(spec)?;
+    set_limits(spec)?;
     // Set last, because a change of user resets both.
     process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     process::set_parent_process_death_signal(Some(Signal::KILL))?;
-    seccomp::install(blueprint.has_broker())
+    seccomp::install(spec.has_broker())
 }
 
 /// Containers without a network still have a loopback of their own, and libraries expect one.
@@ -45,7 +45,7 @@ fn raise_loopback() -> io::Result<()> {
     if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
-fn drop_privileges(blueprint: &Blueprint) -> io::Result<()> {
+fn drop_privileges(spec: &SandboxSpec) -> io::Result<()> {
     for number in 0..u64::BITS {
         match thread::remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(
             1 << number,
@@ -55,8 +55,8 @@ fn drop_privileges(blueprint: &Blueprint) -> io::Result<()> {
             result => result?,
         }
     }
-    if blueprint.drops_root {
-        let (uid, gid) = (Uid::from_raw(blueprint.user.uid), Gid::from_raw(blueprint.user.gid));
+    if spec.drops_root {
+        let (uid, gid) = (Uid::from_raw(spec.user.uid), Gid::from_raw(spec.user.gid));
         // So that code can open `/dev/stdout`.
         for pipe in [rustix::stdio::stdout(), rustix::stdio::stderr()] {
             rustix::fs::fchown(pipe, Some(uid), Some(gid))?;
@@ -73,17 +73,17 @@ fn drop_privileges(blueprint: &Blueprint) -> io::Result<()> {
     Ok(thread::set_no_new_privs(true)?)
 }
 
-fn set_limits(blueprint: &Blueprint) -> io::Result<()> {
+fn set_limits(spec: &SandboxSpec) -> io::Result<()> {
     // Only a backstop for the watchdog: it counts what is reserved, such as thread stacks and
     // NumPy's buffers, and not what is used.
-    let reserved_bytes = 2 * blueprint.memory_bytes + blueprint.pids * (8 << 20) + (1 << 30);
+    let reserved_bytes = 2 * spec.memory_bytes + spec.pids * (8 << 20) + (1 << 30);
     let limits = [
-        (Resource::Nproc, blueprint.pids + u64::from(blueprint.has_broker())),
+        (Resource::Nproc, spec.pids + u64::from(spec.has_broker())),
         (Resource::Data, reserved_bytes),
         (Resource::Nofile, 4096),
         (Resource::Core, 0),
     ];
-    let file_size = blueprint.max_file_bytes.map(|bytes| (Resource::Fsize, bytes));
+    let file_size = spec.max_file_bytes.map(|bytes| (Resource::Fsize, bytes));
     for (resource, limit) in limits.into_iter().chain(file_size) {
         let limit =
             Some(process::getrlimit(resource).maximum.map_or(limit, |allowed| allowed.min(limit)));
@@ -93,10 +93,9 @@ fn set_limits(blueprint: &Blueprint) -> io::Result<()> {
 }
 
 /// Returns the sandbox's exit code. Init's exit ends every other process in it.
-pub fn supervise(blueprint: &Blueprint, signals: &Signals) -> io::Result<i32> {
-    let interpreter = start_interpreter(blueprint)?;
-    let mut watchdog =
-        Watchdog::new(blueprint.memory_bytes, 1 + usize::from(blueprint.has_broker()));
+pub fn supervise(spec: &SandboxSpec, signals: &Signals) -> io::Result<i32> {
+    let interpreter = start_interpreter(spec)?;
+    let mut watchdog = Watchdog::new(spec.memory_bytes, 1 + usize::from(spec.has_broker()));
     let channel = rustix::stdio::stdin();
     loop {
         let patience =
@@ -125,16 +124,16 @@ pub fn supervise(blueprint: &Blueprint, signals: &Signals) -> io::Result<i32> {
     }
 }
 
-fn start_interpreter(blueprint: &Blueprint) -> io::Result<Pid> {
-    let start = match blueprint.has_broker() {
+fn start_interpreter(spec: &SandboxSpec) -> io::Result<Pid> {
+    let start = match spec.has_broker() {
         true => "from guest.brokered import main; main()",
         false => "from guest.main import serve; serve()",
     };
-    let mut command = Command::new(&blueprint.executable);
+    let mut command = Command::new(&spec.executable);
     command
         .args(["-s", "-c", start])
         .env_clear()
-        .envs(blueprint.environment.iter().cloned())
+        .envs(spec.environment.iter().cloned())
         .current_dir("/workspace");
     // SAFETY: the hook only makes one system call, which is async-signal-safe.
     unsafe {
@@ -144,7 +143,7 @@ fn start_interpreter(blueprint: &Blueprint) -> io::Result<Pid> {
         })
     };
     let child = command.spawn().map_err(|error| {
-        let (python, uid) = (blueprint.executable.display(), blueprint.user.uid);
+        let (python, uid) = (spec.executable.display(), spec.user.uid);
         io::Error::other(format!("user {uid} cannot run {python}: {error}"))
     })?;
     Ok(Pid::from_child(&child))

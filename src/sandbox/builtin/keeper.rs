@@ -6,9 +6,9 @@ use std::io::{self, Read, Write};
 
 use rustix::process::{Pid, Signal, WaitOptions, getegid, geteuid, kill_process, waitpid};
 
-use super::blueprint::{self, Blueprint};
 use super::folders::Trees;
 use super::signals::Signals;
+use super::spec::{self, SandboxSpec};
 use super::{fork, init};
 use crate::base::problem::{During, Problem, Result};
 
@@ -22,12 +22,12 @@ const NO_NAMESPACES_HINT: &str = "install Podman or Docker, or allow user namesp
 /// Must be called while the process has one thread. Returns the exit code, in the keeper and in
 /// init alike; a problem goes to stderr, where the bridge reads it.
 pub fn main() -> Result<i32> {
-    let blueprint = std::env::var(blueprint::VARIABLE).during("the sandbox has no blueprint")?;
-    let blueprint: Blueprint =
-        serde_json::from_str(&blueprint).during("the sandbox's blueprint is unreadable")?;
+    let spec = std::env::var(spec::VARIABLE).during("the sandbox has no blueprint")?;
+    let spec: SandboxSpec =
+        serde_json::from_str(&spec).during("the sandbox's blueprint is unreadable")?;
     close_inherited_descriptors().during("cannot close inherited descriptors")?;
     // Only root outside the namespaces can map owners, and anybody else can mount only inside.
-    let trees = blueprint.drops_root.then(|| Trees::clone_all(&blueprint)).transpose();
+    let trees = spec.drops_root.then(|| Trees::clone_all(&spec)).transpose();
     let trees = trees.during("cannot mount a folder")?;
     let signals = Signals::block().during("cannot block signals")?;
     let (mut mapped, mut tell_mapped) = io::pipe().during("cannot make a pipe")?;
@@ -38,13 +38,12 @@ pub fn main() -> Result<i32> {
         // If the keeper failed, it has said why.
         let Ok(()) = mapped.read_exact(&mut [0]) else { return Ok(1) };
         drop(mapped);
-        init::isolate(&blueprint, trees)
+        init::isolate(&spec, trees)
             .map_err(|error| forbidden("cannot set up the sandbox", &error))?;
-        return init::supervise(&blueprint, &signals).during("the sandbox's init failed");
+        return init::supervise(&spec, &signals).during("the sandbox's init failed");
     };
     drop(trees);
-    map_user(init, &blueprint)
-        .map_err(|error| forbidden("cannot map the sandbox's user", &error))?;
+    map_user(init, &spec).map_err(|error| forbidden("cannot map the sandbox's user", &error))?;
     tell_mapped.write_all(&[0]).during("the sandbox's init is gone")?;
     keep(init, &signals).during("the sandbox's keeper failed")
 }
@@ -71,14 +70,14 @@ fn close_inherited_descriptors() -> io::Result<()> {
     Ok(())
 }
 
-fn map_user(init: Pid, blueprint: &Blueprint) -> io::Result<()> {
+fn map_user(init: Pid, spec: &SandboxSpec) -> io::Result<()> {
     let write = |file: &str, content: &str| {
         fs::write(format!("/proc/{}/{file}", init.as_raw_pid()), content)
     };
-    if !blueprint.drops_root {
+    if !spec.drops_root {
         write("setgroups", "deny")?;
-        write("uid_map", &format!("{} {} 1", blueprint.user.uid, geteuid().as_raw()))?;
-        return write("gid_map", &format!("{} {} 1", blueprint.user.gid, getegid().as_raw()));
+        write("uid_map", &format!("{} {} 1", spec.user.uid, geteuid().as_raw()))?;
+        return write("gid_map", &format!("{} {} 1", spec.user.gid, getegid().as_raw()));
     }
     // Init stays root until the mounts are made, since the interpreter may be under `/root`.
     for file in ["uid_map", "gid_map"] {

@@ -3,7 +3,6 @@
 //! The bridge runs itself again as a `keeper`, so that nothing forks inside tokio. The keeper's
 //! child is `init`, PID 1 of the new namespaces, and its child is the interpreter.
 
-mod blueprint;
 mod folders;
 mod fork;
 mod init;
@@ -15,6 +14,7 @@ mod root;
 mod seccomp;
 mod sender;
 mod signals;
+mod spec;
 mod watchdog;
 
 use std::io::IoSlice;
@@ -29,10 +29,10 @@ use futures::future::OptionFuture;
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 use tokio::net::UnixStream;
 
-use self::blueprint::Blueprint;
 use self::interpreter::Interpreter;
 use self::process::BuiltinProcess;
 use self::sender::FirstSender;
+use self::spec::SandboxSpec;
 use super::folders::{FolderMounts, Mount};
 use super::frames::ObservedLimits;
 use super::guest::Guest;
@@ -98,26 +98,25 @@ impl Backend for Builtin {
             Some(unpacked) => unpacked,
             None => (self.host.unpack_guest().await?, None),
         };
-        let blueprint = Blueprint::new(&mounts.settings, &self.interpreter, &guest, folders);
-        let access =
-            if blueprint.drops_root { Access::Owner(blueprint.user) } else { Access::HostUser };
+        let spec = SandboxSpec::new(&mounts.settings, &self.interpreter, &guest, folders);
+        let access = if spec.drops_root { Access::Owner(spec.user) } else { Access::HostUser };
         mounts.prepare(access).await?;
-        let launched = start_keeper(&blueprint, output).await;
+        let launched = start_keeper(&spec, output).await;
         // The next start would discard bytecode that is not sealed yet.
         OptionFuture::from(compiling).await;
         launched.during("cannot start the sandbox")
     }
 }
 
-async fn start_keeper(blueprint: &Blueprint, output: Arc<Output>) -> std::io::Result<Launched> {
+async fn start_keeper(spec: &SandboxSpec, output: Arc<Output>) -> std::io::Result<Launched> {
     let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
-    let journal = blueprint.has_broker().then(|| send_journal(&ours)).transpose()?;
+    let journal = spec.has_broker().then(|| send_journal(&ours)).transpose()?;
     ours.set_nonblocking(true)?;
     let channel = UnixStream::from_std(ours)?;
     let sender = FirstSender::expect(&channel)?;
     let keeper = helper_command(keeper::ROLE)?
         // Unlike a command line, init's environment is unreadable from inside.
-        .env(blueprint::VARIABLE, serde_json::to_string(blueprint)?)
+        .env(spec::VARIABLE, serde_json::to_string(spec)?)
         .stdin(OwnedFd::from(theirs))
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())

@@ -10,7 +10,7 @@ use tokio::net::unix::pipe;
 use tokio::process::Child;
 use tokio::sync::watch;
 
-use super::blueprint::EXIT_OUT_OF_MEMORY;
+use super::spec::EXIT_OUT_OF_MEMORY;
 use crate::base::limits::{KIB, MIB};
 use crate::base::sync::{self, Task};
 use crate::os::shell_code;

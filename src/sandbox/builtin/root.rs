@@ -10,9 +10,9 @@ use rustix::fs::{Mode, StatVfsMountFlags};
 use rustix::mount::{self, MountFlags, MountPropagationFlags, UnmountFlags};
 use rustix::process::{pivot_root, umask};
 
-use super::blueprint::{Bind, Blueprint, PYTHON_LINKS};
 use super::folders::Trees;
 use super::mounting::{at, create_mount_point};
+use super::spec::{Bind, PYTHON_LINKS, SandboxSpec};
 use crate::base::limits::SHARED_MEMORY_BYTES;
 use crate::files::grants::paths::mount_points;
 
@@ -39,20 +39,20 @@ pub const SCRATCH: [&str; 3] = ["/tmp", "/workspace", "/dev/shm"];
 
 const INERT: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
 
-pub fn enter(blueprint: &Blueprint, folders: Trees) -> io::Result<()> {
+pub fn enter(spec: &SandboxSpec, folders: Trees) -> io::Result<()> {
     umask(Mode::from_raw_mode(0o022));
     // Links must be resolved while absolute ones still mean what they say.
-    let sources: Vec<PathBuf> = blueprint
+    let sources: Vec<PathBuf> = spec
         .binds
         .iter()
         .map(|bind| at(&bind.source, fs::canonicalize(&bind.source)))
         .collect::<io::Result<_>>()?;
     pivot_to_empty_root()?;
-    let sizes = [blueprint.tmp_bytes, blueprint.workspace_bytes, SHARED_MEMORY_BYTES as u64];
+    let sizes = [spec.tmp_bytes, spec.workspace_bytes, SHARED_MEMORY_BYTES as u64];
     for (path, bytes) in SCRATCH.into_iter().zip(sizes) {
         let options = format!(
             "size={bytes},nr_inodes=65536,mode=1777,uid={},gid={}",
-            blueprint.user.uid, blueprint.user.gid
+            spec.user.uid, spec.user.gid
         );
         at(path, mount_new("tmpfs", path, INERT | MountFlags::NOEXEC, &options))?;
     }
@@ -60,15 +60,15 @@ pub fn enter(blueprint: &Blueprint, folders: Trees) -> io::Result<()> {
     for path in SYSTEM_PATHS {
         at(path, mirror_system_path(path))?;
     }
-    for (bind, source) in blueprint.binds.iter().zip(sources) {
+    for (bind, source) in spec.binds.iter().zip(sources) {
         at(&bind.source, mount_bind(&on_host(source), bind))?;
     }
     add_devices()?;
-    add_identity(blueprint)?;
-    publish_limits(blueprint)?;
+    add_identity(spec)?;
+    publish_limits(spec)?;
     mount::unmount(HOST, UnmountFlags::DETACH)?;
     fs::remove_dir(HOST)?;
-    folders.attach(blueprint)?;
+    folders.attach(spec)?;
     Ok(mount::mount_remount("/", MountFlags::BIND | MountFlags::RDONLY | INERT, "")?)
 }
 
@@ -149,16 +149,16 @@ fn add_devices() -> io::Result<()> {
 
 /// Libraries size themselves by a container's cgroup files, and without those by the whole host.
 /// These plain files state the limits under the names of both versions of cgroups.
-fn publish_limits(blueprint: &Blueprint) -> io::Result<()> {
+fn publish_limits(spec: &SandboxSpec) -> io::Result<()> {
     let root = Path::new("/sys/fs/cgroup");
     fs::create_dir_all(root.join("memory"))?;
     ["memory.max", "memory/memory.limit_in_bytes"]
         .iter()
-        .try_for_each(|name| fs::write(root.join(name), format!("{}\n", blueprint.memory_bytes)))
+        .try_for_each(|name| fs::write(root.join(name), format!("{}\n", spec.memory_bytes)))
 }
 
-fn add_identity(blueprint: &Blueprint) -> io::Result<()> {
-    let (uid, gid) = (blueprint.user.uid, blueprint.user.gid);
+fn add_identity(spec: &SandboxSpec) -> io::Result<()> {
+    let (uid, gid) = (spec.user.uid, spec.user.gid);
     fs::create_dir_all("/etc")?;
     fs::write("/etc/passwd", format!("nobody:x:{uid}:{gid}::/workspace:/bin/sh\n"))?;
     fs::write("/etc/group", format!("nogroup:x:{gid}:\n"))?;
@@ -166,5 +166,5 @@ fn add_identity(blueprint: &Blueprint) -> io::Result<()> {
     fs::create_dir_all(PYTHON_LINKS)?;
     ["python", "python3"]
         .iter()
-        .try_for_each(|name| symlink(&blueprint.executable, Path::new(PYTHON_LINKS).join(name)))
+        .try_for_each(|name| symlink(&spec.executable, Path::new(PYTHON_LINKS).join(name)))
 }

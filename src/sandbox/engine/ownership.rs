@@ -20,7 +20,7 @@ use futures::future::join_all;
 use super::socket::{self, Api};
 use crate::base::problem::{During, Result};
 use crate::os::Reaper;
-use crate::os::reaper::Charge;
+use crate::os::reaper::CleanUpTarget;
 
 pub const LABEL: &str = "mcp-bridge.owner";
 
@@ -42,9 +42,12 @@ impl Owner {
             lock.lock()?;
             let label = directory.display().to_string();
             reaper
-                .guard(Charge::Containers { socket: api.socket.clone(), owner: label.clone() })
+                .guard(CleanUpTarget::Containers {
+                    socket: api.socket.clone(),
+                    owner: label.clone(),
+                })
                 .for_good();
-            reaper.guard(Charge::Directory(directory)).for_good();
+            reaper.guard(CleanUpTarget::Directory(directory)).for_good();
             std::io::Result::Ok(Self { label, _lock: lock })
         };
         claim().during("cannot mark containers as ours")

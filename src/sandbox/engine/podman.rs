@@ -15,7 +15,7 @@ use crate::base::files;
 use crate::base::problem::{During, Problem, Result};
 use crate::base::request::Progress;
 use crate::base::settings::{EngineKind, Environment};
-use crate::os::reaper::Charge;
+use crate::os::reaper::CleanUpTarget;
 use crate::os::{ProcessGroup, Reaper};
 use crate::sandbox::Host;
 
@@ -86,12 +86,12 @@ impl PrivateService {
             command.current_dir(directory.path()).stdin(Stdio::null()).stdout(Stdio::null());
             command.stderr(std::fs::File::create(directory.path().join(log))?);
             std::io::Result::Ok(Self {
-                group: ProcessGroup::spawn(&mut command, reaper, Charge::Service)?,
+                group: ProcessGroup::spawn(&mut command, reaper, CleanUpTarget::Service)?,
                 directory,
             })
         };
         let mut service = launch().during("cannot start a Podman service")?;
-        reaper.guard(Charge::Directory(service.directory.path().to_owned())).for_good();
+        reaper.guard(CleanUpTarget::Directory(service.directory.path().to_owned())).for_good();
         let deadline = Instant::now() + SERVICE_DEADLINE;
         while UnixStream::connect(service.socket()).await.is_err() {
             if Instant::now() > deadline || !matches!(service.group.child.try_wait(), Ok(None)) {

@@ -159,7 +159,10 @@ impl<'a> Spec<'a> {
         let own = [
             format!("{}:/ipc:ro{label}", self.guest.directory.display()),
             format!("{}:/packages:ro{label}", self.settings.packages_dir().display()),
-            format!("{}:/projects:{store_mode}{inert}{label}", self.settings.store_dir().display()),
+            format!(
+                "{}:/projects:{store_mode}{inert}{label}",
+                self.settings.projects_dir().display()
+            ),
         ];
         own.into_iter().chain(folders).collect()
     }

@@ -12,7 +12,7 @@ use super::{spec, status};
 use crate::base::problem::{ProblemKind, Result};
 use crate::base::settings::Settings;
 use crate::base::{json, sync};
-use crate::sandbox::guest::Parcel;
+use crate::sandbox::guest::GuestFiles;
 use crate::sandbox::time_zone::TimeZone;
 
 /// After these, a pod is left to a sweep.
@@ -31,8 +31,8 @@ impl Cluster {
     pub async fn new(settings: Arc<Settings>) -> Result<Self> {
         let api = Api::new(settings.kubernetes.namespace.as_deref()).await?;
         let packing = sync::blocking(move || {
-            let parcel = Parcel::new(TimeZone::of_the_user(&settings.environment));
-            spec::pod(&settings, &parcel.environment).map(|pod| (pod, pack(&parcel)))
+            let guest_files = GuestFiles::new(TimeZone::of_the_user(&settings.environment));
+            spec::pod(&settings, &guest_files.environment).map(|pod| (pod, pack(&guest_files)))
         });
         let (pod, guest) = packing.await??;
         Ok(Self { api, guest, lives: TaskTracker::new(), pod })
@@ -68,9 +68,9 @@ impl Cluster {
 }
 
 /// A length of four bytes, and JSON in which each file's bytes are the characters of Latin-1.
-fn pack(parcel: &Parcel) -> Vec<u8> {
+fn pack(guest_files: &GuestFiles) -> Vec<u8> {
     let as_text = |content: &[u8]| String::from_iter(content.iter().copied().map(char::from));
-    let files = parcel.files.iter().map(|(name, content)| (name, as_text(content)));
+    let files = guest_files.files.iter().map(|(name, content)| (name, as_text(content)));
     let files = json::encode(&BTreeMap::from_iter(files));
     [&(files.len() as u32).to_be_bytes(), files.as_bytes()].concat()
 }

@@ -13,13 +13,13 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::link::PIECE_BYTES;
-use super::messages::{Change, ToPod, Wish};
+use super::messages::{Change, StorageAction, ToPod};
 use super::spec::most_stored_bytes;
 use crate::base::problem::{During, Problem, Result};
 use crate::base::{sync, text};
 use crate::files::projects::{Access, Content, Item, Mirror};
 use crate::sandbox::Mounts;
-use crate::sandbox::copies::{Errand, Notes, Order};
+use crate::sandbox::copies::{CopyTask, Notes, Order};
 
 const PAUSE_IN_A_RUN: Duration = Duration::from_secs(1);
 const PAUSE_BETWEEN_RUNS: Duration = Duration::from_secs(5);
@@ -32,7 +32,7 @@ const READ_ONLY: &str = "the bridge runs with --read-only";
 pub struct Channels {
     pub to_pod: mpsc::Sender<Vec<u8>>,
     pub orders: mpsc::Receiver<Order>,
-    pub requests: mpsc::Receiver<(u64, Wish)>,
+    pub requests: mpsc::Receiver<(u64, StorageAction)>,
     pub changes: mpsc::Receiver<Change>,
     pub notes: Notes,
 }
@@ -62,7 +62,7 @@ struct Copier {
 pub async fn copy(mounts: Mounts, channels: Channels, ended: impl Future) -> Result<()> {
     let Channels { to_pod, mut orders, mut requests, changes, notes } = channels;
     mounts.store.prepare(Access::HostUser).await?;
-    let (root, most_bytes) = (mounts.settings.store_dir(), most_stored_bytes(&mounts.settings));
+    let (root, most_bytes) = (mounts.settings.projects_dir(), most_stored_bytes(&mounts.settings));
     let store = Mirror::open(&root, most_bytes).during(root.display())?;
     let files = Some(Files { store, changes, to_pod: to_pod.clone(), installation: None });
     let (version, held, waiting, is_in_a_run) = Default::default();
@@ -72,8 +72,8 @@ pub async fn copy(mounts: Mounts, channels: Channels, ended: impl Future) -> Res
         tokio::select! {
             biased;
             _ = &mut ended => return copier.fetch().await.map(drop),
-            Some((errand, _done)) = orders.recv() => {
-                copier.run_errand(errand).await?;
+            Some((copy_task, _done)) = orders.recv() => {
+                copier.run_errand(copy_task).await?;
                 due = Instant::now() + copier.pause();
             }
             () = sleep_until(due) => {
@@ -83,7 +83,7 @@ pub async fn copy(mounts: Mounts, channels: Channels, ended: impl Future) -> Res
                 // So that a large store leaves the pod time for its code.
                 due = Instant::now() + copier.pause().max(4 * began.elapsed());
             }
-            Some((request, wish)) = requests.recv() => copier.meet(request, wish).await?,
+            Some((request, action)) = requests.recv() => copier.meet(request, action).await?,
             () = sleep(LOCK_INTERVAL), if !copier.waiting.is_empty() => copier.grant_locks().await?,
         }
     }
@@ -94,9 +94,9 @@ impl Copier {
         if self.is_in_a_run { PAUSE_IN_A_RUN } else { PAUSE_BETWEEN_RUNS }
     }
 
-    async fn run_errand(&mut self, errand: Errand) -> Result<()> {
-        self.is_in_a_run = matches!(errand, Errand::Send { .. });
-        let Errand::Send { tag } = errand else { return self.fetch().await.map(drop) };
+    async fn run_errand(&mut self, copy_task: CopyTask) -> Result<()> {
+        self.is_in_a_run = matches!(copy_task, CopyTask::Send { .. });
+        let CopyTask::Send { tag } = copy_task else { return self.fetch().await.map(drop) };
         self.send().await?;
         let packages = self.mounts.settings.packages_dir();
         if Path::new(&tag).file_name() != Some(tag.as_ref()) {
@@ -109,21 +109,21 @@ impl Copier {
         Ok(())
     }
 
-    async fn meet(&mut self, request: u64, wish: Wish) -> Result<()> {
+    async fn meet(&mut self, request: u64, action: StorageAction) -> Result<()> {
         let mut failure = String::new();
-        match wish {
-            Wish::Refresh => self.send().await?,
-            Wish::Lock(_) if self.mounts.settings.read_only => {
+        match action {
+            StorageAction::Refresh => self.send().await?,
+            StorageAction::Lock(_) if self.mounts.settings.read_only => {
                 failure = format!("Read-only file system: {READ_ONLY}");
             }
-            Wish::Lock(_) if self.waiting.len() >= MOST_REQUESTS => {
+            StorageAction::Lock(_) if self.waiting.len() >= MOST_REQUESTS => {
                 failure = "too many processes are waiting for /projects".to_owned();
             }
-            Wish::Lock(folder) => {
+            StorageAction::Lock(folder) => {
                 self.waiting.push_back((request, folder));
                 return self.grant_locks().await;
             }
-            Wish::Unlock => {
+            StorageAction::Unlock => {
                 let own = |(path, _): &(PathBuf, _)| {
                     path.starts_with("memory") || path == "user_tools.py"
                 };

@@ -10,7 +10,7 @@ use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::time::timeout;
 
 use super::api::Exec;
-use super::messages::{Change, FromPod, STDIN, ToPod, Wish};
+use super::messages::{Change, FromPod, STDIN, StorageAction, ToPod};
 use crate::base::limits::KIB;
 use crate::base::sync::Lock;
 use crate::base::text;
@@ -46,7 +46,7 @@ pub struct Link {
     /// The session's, once the pod has one.
     pub output: Arc<Lock<Arc<Output>>>,
     pub to_pod: mpsc::Sender<Vec<u8>>,
-    pub requests: mpsc::Sender<(u64, Wish)>,
+    pub requests: mpsc::Sender<(u64, StorageAction)>,
     pub changes: mpsc::Sender<Change>,
     pub notes: Notes,
 }
@@ -115,7 +115,7 @@ impl Link {
                     (bytes as usize).min(WINDOW_BYTES.saturating_sub(window.available_permits())),
                 ),
                 Some(FromPod::Stopping) => status.send_modify(|status| status.is_over = true),
-                Some(FromPod::Request(id, wish)) => drop(self.requests.try_send((id, wish))),
+                Some(FromPod::Request(id, action)) => drop(self.requests.try_send((id, action))),
                 Some(FromPod::Change(change)) => drop(self.changes.send(change).await),
                 Some(FromPod::Complaint(why)) => {
                     self.notes.add(format!("The pod could not copy {}.", text::excerpt(&why, 400)))

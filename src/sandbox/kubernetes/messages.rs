@@ -68,7 +68,7 @@ pub enum FromPod {
     Taken(u32),
     /// Kubernetes is ending the pod.
     Stopping,
-    Request(u64, Wish),
+    Request(u64, StorageAction),
     /// A file that could not be copied, and why.
     Complaint(String),
     Change(Change),
@@ -76,7 +76,7 @@ pub enum FromPod {
 
 /// What the memory and saved-tool helpers ask for.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Wish {
+pub enum StorageAction {
     Refresh,
     /// Of this folder in `/projects`.
     Lock(&'static str),
@@ -100,14 +100,14 @@ impl FromPod {
             b'S' => Self::Stopping,
             b'Q' => {
                 let request = data.try_get_u64().ok()?;
-                let wish = match &data[..] {
-                    b"r" => Wish::Refresh,
-                    b"p" => Wish::Lock("."),
-                    b"m" => Wish::Lock("memory"),
-                    b"u" => Wish::Unlock,
+                let action = match &data[..] {
+                    b"r" => StorageAction::Refresh,
+                    b"p" => StorageAction::Lock("."),
+                    b"m" => StorageAction::Lock("memory"),
+                    b"u" => StorageAction::Unlock,
                     _ => return None,
                 };
-                Self::Request(request, wish)
+                Self::Request(request, action)
             }
             b'N' => Self::Complaint(String::from_utf8_lossy(&data).into_owned()),
             b'E' => Self::Change(Change::Entry(parse_item(&data)?)),

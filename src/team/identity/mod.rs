@@ -13,11 +13,11 @@ use crate::tenant::users::User;
 pub struct Caller {
     pub user: User,
     pub groups: Vec<String>,
-    pub proof: Proof,
+    pub credential: Credential,
 }
 
 #[derive(Clone)]
-pub enum Proof {
+pub enum Credential {
     /// The ID of a token of ours, which holds until it is revoked.
     Token(String),
     /// The provider's word, which holds until then.

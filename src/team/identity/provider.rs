@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::keys::{Keys, json_from};
-use super::{Caller, Proof, Refusal, User};
+use super::{Caller, Credential, Refusal, User};
 use crate::base::problem::{During, Problem, Result};
 use crate::base::settings::team::ProviderSettings;
 use crate::base::text;
@@ -106,7 +106,7 @@ impl Provider {
                 issuer: Some(self.settings.issuer.clone()),
             },
             groups,
-            proof: Proof::Provider(expiry.unwrap_or_default()),
+            credential: Credential::Provider(expiry.unwrap_or_default()),
         })
     }
 

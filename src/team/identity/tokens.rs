@@ -3,11 +3,11 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Caller, Proof, Refusal, User};
+use super::{Caller, Credential, Refusal, User};
 use crate::base::problem::{During, Problem, Result};
+use crate::base::records::RecordFolder;
 use crate::base::request::random_id;
 use crate::base::settings::Settings;
-use crate::base::shelf::Shelf;
 use crate::base::text;
 
 pub const PREFIX: &str = "mcpb_";
@@ -32,7 +32,7 @@ impl Token {
 }
 
 /// Its methods block.
-pub struct Tokens(Shelf<Token>);
+pub struct Tokens(RecordFolder<Token>);
 
 /// Colons mark a provider's users, commas part a list of admins, and a star is everyone.
 fn check_name(name: &str) -> Result<()> {
@@ -48,7 +48,7 @@ fn check_name(name: &str) -> Result<()> {
 
 impl Tokens {
     pub fn new(settings: &Settings) -> Self {
-        Self(Shelf::new(settings.config_dir.join("users/tokens")))
+        Self(RecordFolder::new(settings.config_dir.join("users/tokens")))
     }
 
     /// Returns the token, which is stored nowhere.
@@ -99,7 +99,7 @@ impl Tokens {
         let token = token.ok_or(Refusal::Invalid("the token is unknown or revoked"))?;
         Ok(Caller {
             user: token.holder(),
-            proof: Proof::Token(token.id().to_owned()),
+            credential: Credential::Token(token.id().to_owned()),
             groups: token.groups,
         })
     }

@@ -5,11 +5,14 @@ pub mod retention;
 pub mod sizes;
 
 use crate::base::settings::Settings;
-use crate::tenant::users::Roster;
+use crate::tenant::users::UserList;
 
 /// The settings of each user of `serve` who has come. Blocks.
 fn members(settings: &Settings) -> Vec<Settings> {
-    let roster = Roster::new(settings);
-    let users = roster.all();
-    users.iter().map(|user| settings.for_member(&user.name, roster.folder_of(user), "")).collect()
+    let user_list = UserList::new(settings);
+    let users = user_list.all();
+    users
+        .iter()
+        .map(|user| settings.for_member(&user.name, user_list.folder_of(user), ""))
+        .collect()
 }

@@ -7,7 +7,7 @@ use reqwest::{Method, RequestBuilder, Response, StatusCode, Url};
 use rmcp::transport::auth::WWWAuthenticateParams;
 
 use super::cookies::Cookies;
-use super::credentials::{Credentials, Proof};
+use super::credentials::{Credentials, RequestAuth};
 use super::error::{HttpError, quote};
 use crate::base::problem::{During, Result};
 use crate::base::settings::Settings;
@@ -52,14 +52,14 @@ impl HttpClient {
     /// Returns a successful response. The same credentials are never tried twice, but a request
     /// whose credentials had run out is sent once more with new ones.
     pub async fn send(&self, request: RequestBuilder) -> Result<Response, HttpError> {
-        let proof = self.credentials.current().await.map_err(HttpError::not_sent)?;
+        let auth = self.credentials.current().await.map_err(HttpError::not_sent)?;
         let spare = request.try_clone();
-        let mut response = self.send_with(request, &proof).await?;
+        let mut response = self.send_with(request, &auth).await?;
         if let (status @ StatusCode::UNAUTHORIZED, Some(request)) = (response.status(), spare) {
             let refused = |problem| HttpError::refused(status, status.as_u16().into(), problem);
-            let renewed = self.credentials.renewed(&proof).await;
-            if let Some(proof) = renewed.map_err(refused)? {
-                response = self.send_with(request, &proof).await?;
+            let renewed = self.credentials.renewed(&auth).await;
+            if let Some(auth) = renewed.map_err(refused)? {
+                response = self.send_with(request, &auth).await?;
             }
         }
         if response.status().is_success() {
@@ -69,9 +69,13 @@ impl HttpClient {
         }
     }
 
-    async fn send_with(&self, request: RequestBuilder, proof: &Proof) -> reqwest::Result<Response> {
-        let mut request = proof.token.iter().fold(request, RequestBuilder::bearer_auth).build()?;
-        for (name, value) in &proof.headers {
+    async fn send_with(
+        &self,
+        request: RequestBuilder,
+        auth: &RequestAuth,
+    ) -> reqwest::Result<Response> {
+        let mut request = auth.token.iter().fold(request, RequestBuilder::bearer_auth).build()?;
+        for (name, value) in &auth.headers {
             request.headers_mut().entry(name).or_insert_with(|| value.clone());
         }
         // reqwest adds the server's cookies only to a request that has none of its own.

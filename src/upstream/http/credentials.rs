@@ -31,7 +31,7 @@ pub struct Credentials {
 
 /// What one request is sent with.
 #[derive(PartialEq)]
-pub struct Proof {
+pub struct RequestAuth {
     pub headers: HeaderMap,
     pub token: Option<String>,
 }
@@ -50,19 +50,19 @@ impl Credentials {
         })
     }
 
-    pub async fn current(&self) -> Result<Proof> {
+    pub async fn current(&self) -> Result<RequestAuth> {
         let headers = self.configured.lock().await.clone();
-        Ok(Proof { headers, token: self.token(None).await? })
+        Ok(RequestAuth { headers, token: self.token(None).await? })
     }
 
     /// Credentials other than the `refused` ones, if there are any to be had.
-    pub async fn renewed(&self, refused: &Proof) -> Result<Option<Proof>> {
+    pub async fn renewed(&self, refused: &RequestAuth) -> Result<Option<RequestAuth>> {
         let mut headers = self.configured.lock().await;
         if *headers == refused.headers {
             *headers = configured_headers(&self.server, &self.remote, &self.secrets).await?;
         }
         let token = self.token(refused.token.clone()).await?;
-        Ok(Some(Proof { headers: headers.clone(), token }).filter(|proof| proof != refused))
+        Ok(Some(RequestAuth { headers: headers.clone(), token }).filter(|auth| auth != refused))
     }
 
     async fn token(&self, refused: Option<String>) -> Result<Option<String>> {

@@ -8,22 +8,22 @@ use tracing::{Event, Level, Metadata, Subscriber, span};
 use tracing_subscriber::layer::{Context, Layer};
 use tracing_subscriber::registry::LookupSpan;
 
-use super::outlet::Outlet;
+use super::log_queue::LogQueue;
 use crate::base::secrets::redact;
 use crate::base::settings::Settings;
 use crate::base::text;
 
 const LONGEST_MESSAGE: usize = 4000;
 
-pub struct Console {
-    file: Outlet,
+pub struct LogLayer {
+    file: LogQueue,
     file_level: Level,
-    stderr: Outlet,
+    stderr: LogQueue,
     stderr_level: Level,
 }
 
-impl Console {
-    pub fn new(settings: &Settings, file: Outlet, stderr: Outlet, stderr_level: Level) -> Self {
+impl LogLayer {
+    pub fn new(settings: &Settings, file: LogQueue, stderr: LogQueue, stderr_level: Level) -> Self {
         Self {
             file,
             file_level: settings.log_level.unwrap_or(Level::INFO),
@@ -35,7 +35,7 @@ impl Console {
 
 struct SpanRequestId(Value);
 
-impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Console {
+impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for LogLayer {
     /// Filters for every layer: libraries' spans and events are dropped, since they can hold
     /// credentials, and our spans pass at any log level.
     fn enabled(&self, metadata: &Metadata<'_>, _: Context<'_, S>) -> bool {

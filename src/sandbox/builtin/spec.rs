@@ -16,7 +16,7 @@ pub const EXIT_OUT_OF_MEMORY: i32 = 251;
 pub const PYTHON_LINKS: &str = "/opt/python/bin";
 
 #[derive(Serialize, Deserialize)]
-pub struct Blueprint {
+pub struct SandboxSpec {
     pub user: User,
     /// Root is exempt from the process limit, so it becomes `user` on the host too.
     pub drops_root: bool,
@@ -46,7 +46,7 @@ impl Bind {
     }
 }
 
-impl Blueprint {
+impl SandboxSpec {
     pub fn new(
         settings: &Settings,
         interpreter: &Interpreter,
@@ -57,7 +57,7 @@ impl Blueprint {
             Bind::code(&guest.directory, "/ipc"),
             Bind::code(settings.packages_dir(), "/packages"),
             Bind {
-                source: settings.store_dir(),
+                source: settings.projects_dir(),
                 target: "/projects".into(),
                 writable: !settings.read_only,
                 executable: false,

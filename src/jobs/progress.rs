@@ -9,13 +9,13 @@ use tokio_util::sync::CancellationToken;
 use super::writes::WriteTally;
 use super::{JobRecord, JobStore};
 use crate::base::problem::Result;
+use crate::base::records::Claim;
 use crate::base::request::outcome::{Outcome, Printed, Status};
-use crate::base::shelf::Claim;
 use crate::base::sync::{self, Lock};
 use crate::sandbox::output::Output;
 
 #[derive(Default)]
-pub struct Live {
+pub struct RunProgress {
     /// Set while the run's code has the sandbox.
     pub output: Lock<Option<Arc<Output>>>,
     pub writes: WriteTally,
@@ -36,7 +36,7 @@ struct Stored {
     _claim: Claim,
 }
 
-impl Live {
+impl RunProgress {
     pub fn begin(&self) {
         self.has_begun.store(true, Ordering::Relaxed);
     }
@@ -73,7 +73,7 @@ impl Live {
         }
     }
 
-    /// From now on, [`Live::store_progress`] keeps the record up to date.
+    /// From now on, [`RunProgress::store_progress`] keeps the record up to date.
     pub async fn store_as(&self, store: JobStore, mut record: JobRecord) -> Result<()> {
         let mut slot = self.stored.clone().lock_owned().await;
         self.job_id.send_replace(Some(record.id().to_owned()));

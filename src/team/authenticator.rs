@@ -13,13 +13,13 @@ use crate::base::sync::Lock;
 use crate::base::text;
 use crate::team::identity::provider::Provider;
 use crate::team::identity::tokens::{self, Tokens};
-use crate::team::identity::{Caller, Proof, Refusal};
+use crate::team::identity::{Caller, Credential, Refusal};
 
 pub const METADATA_PATH: &str = "/.well-known/oauth-protected-resource";
 const LONGEST_VISIT: SignedDuration = SignedDuration::from_hours(12);
 const BROWSERS_OF_A_USER: usize = 20;
 
-pub struct Door {
+pub struct Authenticator {
     origin: String,
     tokens: Tokens,
     pub provider: Option<Provider>,
@@ -27,7 +27,7 @@ pub struct Door {
     visits: Lock<IndexMap<String, (Caller, Timestamp)>>,
 }
 
-impl Door {
+impl Authenticator {
     pub fn new(origin: String, tokens: Tokens, provider: Option<Provider>) -> Self {
         Self { origin, tokens, provider, visits: Lock::default() }
     }
@@ -54,7 +54,7 @@ impl Door {
     pub fn begin_visit(&self, caller: Caller) -> String {
         let (cookie, now) = (random_id(), Timestamp::now());
         let mut end = now + LONGEST_VISIT;
-        if let Proof::Provider(expiry) = caller.proof {
+        if let Credential::Provider(expiry) = caller.credential {
             end = end.min(expiry);
         }
         let mut visits = self.visits.lock();
@@ -68,7 +68,8 @@ impl Door {
 
     pub fn visitor(&self, cookie: &str) -> Option<Caller> {
         let (caller, end) = self.visits.lock().get(&text::digest(cookie, 64))?.clone();
-        let is_revoked = matches!(&caller.proof, Proof::Token(id) if self.tokens.is_revoked(id));
+        let is_revoked =
+            matches!(&caller.credential, Credential::Token(id) if self.tokens.is_revoked(id));
         (end > Timestamp::now() && !is_revoked).then_some(caller)
     }
 

@@ -10,9 +10,9 @@ const SHOWN_LINES: usize = 6;
 const SHOWN_CHARS: usize = 1000;
 
 #[derive(Default)]
-pub struct LastWords(VecDeque<String>);
+pub struct StderrTail(VecDeque<String>);
 
-impl LastWords {
+impl StderrTail {
     pub fn push(&mut self, line: &str) {
         if self.0.len() == KEPT_LINES {
             self.0.pop_front();
@@ -87,8 +87,8 @@ fn is_boilerplate(words: &str) -> bool {
 mod tests {
     use super::*;
 
-    fn of(stderr: &str) -> LastWords {
-        let mut words = LastWords::default();
+    fn of(stderr: &str) -> StderrTail {
+        let mut words = StderrTail::default();
         stderr.lines().for_each(|line| words.push(line));
         words
     }

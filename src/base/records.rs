@@ -56,18 +56,18 @@ pub fn check_version(version: u32) -> Result<()> {
 }
 
 /// Every method blocks.
-pub struct Shelf<T> {
+pub struct RecordFolder<T> {
     folder: PathBuf,
     records: PhantomData<fn() -> T>,
 }
 
-impl<T> Clone for Shelf<T> {
+impl<T> Clone for RecordFolder<T> {
     fn clone(&self) -> Self {
         Self { folder: self.folder.clone(), records: PhantomData }
     }
 }
 
-impl<T: Serialize + DeserializeOwned> Shelf<T> {
+impl<T: Serialize + DeserializeOwned> RecordFolder<T> {
     pub fn new(folder: PathBuf) -> Self {
         Self { folder, records: PhantomData }
     }

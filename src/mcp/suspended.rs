@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 use crate::base::limits::WAITING_RUNS;
 use crate::base::request::{RequestId, random_id};
 use crate::base::sync::{self, Lock, Task};
-use crate::tenant::{Look, RunEvent, RunHandle};
+use crate::tenant::{JobWatcher, RunEvent, RunHandle};
 
 /// How long after its question expires a run's outcome can still be collected. Without it, the
 /// model would never learn what the run had already written.
@@ -19,26 +19,26 @@ const KEPT_AFTER_EXPIRY: Duration = Duration::from_secs(3600);
 /// What a request waits on.
 pub enum Followed {
     Run(RunHandle),
-    Job(Look),
+    Job(JobWatcher),
 }
 
 impl Followed {
     pub async fn next(&mut self) -> RunEvent {
         match self {
             Self::Run(run) => run.next().await,
-            Self::Job(look) => look.next().await,
+            Self::Job(watcher) => watcher.next().await,
         }
     }
 
     pub fn request_id(&self) -> &RequestId {
         match self {
             Self::Run(run) => &run.request_id,
-            Self::Job(look) => &look.record.request_id,
+            Self::Job(watcher) => &watcher.record.request_id,
         }
     }
 }
 
-struct Parked {
+struct SuspendedRun {
     run: Followed,
     /// `None` once the question has expired.
     reply: Option<oneshot::Sender<Value>>,
@@ -46,9 +46,9 @@ struct Parked {
 }
 
 #[derive(Default)]
-pub struct Parking(Arc<Lock<IndexMap<String, Parked>>>);
+pub struct SuspendedRuns(Arc<Lock<IndexMap<String, SuspendedRun>>>);
 
-impl Parking {
+impl SuspendedRuns {
     /// Returns the ticket: unguessable, and good for one use.
     pub fn park(&self, run: Followed, reply: oneshot::Sender<Value>, patience: Duration) -> String {
         let ticket = random_id();
@@ -57,12 +57,12 @@ impl Parking {
         if parked.len() >= WAITING_RUNS {
             parked.shift_remove_index(0);
         }
-        parked.insert(ticket.clone(), Parked { run, reply: Some(reply), _expiry: expiry });
+        parked.insert(ticket.clone(), SuspendedRun { run, reply: Some(reply), _expiry: expiry });
         ticket
     }
 
     pub fn resume(&self, ticket: &str, answer: Value) -> Option<Followed> {
-        let Parked { mut run, reply, .. } = self.0.lock().shift_remove(ticket)?;
+        let SuspendedRun { mut run, reply, .. } = self.0.lock().shift_remove(ticket)?;
         if reply.is_none_or(|reply| reply.send(answer).is_err())
             && let Followed::Run(run) = &mut run
         {
@@ -72,9 +72,13 @@ impl Parking {
     }
 }
 
-async fn expire(parking: Weak<Lock<IndexMap<String, Parked>>>, ticket: String, patience: Duration) {
+async fn expire(
+    suspended: Weak<Lock<IndexMap<String, SuspendedRun>>>,
+    ticket: String,
+    patience: Duration,
+) {
     tokio::time::sleep(patience).await;
-    if let Some(parked) = parking
+    if let Some(parked) = suspended
         .upgrade()
         .as_deref()
         .map(Lock::lock)
@@ -88,5 +92,5 @@ async fn expire(parking: Weak<Lock<IndexMap<String, Parked>>>, ticket: String, p
         parked.reply = None;
     }
     tokio::time::sleep(KEPT_AFTER_EXPIRY).await;
-    parking.upgrade().and_then(|parking| parking.lock().shift_remove(&ticket));
+    suspended.upgrade().and_then(|suspended| suspended.lock().shift_remove(&ticket));
 }

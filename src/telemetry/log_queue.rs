@@ -15,7 +15,7 @@ const LINES_IN_A_WRITE: usize = 256;
 const REST: Duration = Duration::from_millis(10);
 
 #[derive(Clone)]
-pub struct Outlet {
+pub struct LogQueue {
     queue: Sender<Queued>,
     queued_bytes: Arc<AtomicUsize>,
     writer: Thread,
@@ -29,7 +29,7 @@ enum Queued {
     },
 }
 
-impl Outlet {
+impl LogQueue {
     pub fn spawn(mut write: impl FnMut(&[u8]) + Send + 'static) -> Self {
         let (queue, queued) = mpsc::channel();
         let queued_bytes = Arc::new(AtomicUsize::new(0));
