@@ -1,4 +1,4 @@
-//! Tool calls, each put together from the trace events of its start and its end.
+//! Reconstructs tool calls from the trace events that record the start and the end of each.
 
 use std::collections::HashMap;
 
@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 
 use super::lines::time_of;
 
-/// Turns events into calls. Both come newest first, so an end waits for its start.
+/// Pairs trace events into calls. Events and calls both come newest first, so a call's end event is
+/// kept until its start event is read.
 pub fn from_events(events: impl Iterator<Item = Value>) -> impl Iterator<Item = Value> {
     let mut ends: HashMap<String, Vec<Value>> = HashMap::new();
     events.filter_map(move |event| {
@@ -30,7 +31,8 @@ pub fn from_events(events: impl Iterator<Item = Value>) -> impl Iterator<Item = 
     })
 }
 
-/// Events without a `call` number are matched by when each end says that its call began.
+/// Removes and returns the end event that belongs to `start`. Events without a `call` number can
+/// have several candidates, so this picks the one whose duration puts its beginning nearest.
 fn take_end(candidates: &mut Vec<Value>, start: &Value) -> Value {
     let milliseconds = |event| time_of(event).map_or(0.0, |time| time.as_millisecond() as f64);
     let distance = |position: &usize| {

@@ -20,11 +20,12 @@ impl ChangeKind {
 
 #[derive(Debug, Clone, PartialEq, Eq, serde::Deserialize)]
 pub struct Change {
-    /// As the sandbox sees it.
+    /// The file's path as the sandbox sees it.
     pub path: String,
     pub kind: ChangeKind,
     pub size: u64,
-    /// Another run was going on, and the kernel does not say whose a change is.
+    /// Whether another run may have made the change. That happens when runs overlap, because the
+    /// kernel does not say which process changed a file.
     #[serde(skip)]
     pub is_uncertain: bool,
 }

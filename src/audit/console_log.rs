@@ -1,11 +1,11 @@
-//! Reads back the console log, which every bridge appends to.
+//! Reads lines back from `bridge.log`, the diagnostic log that every bridge appends to.
 
 use super::query;
 use crate::base::alias::alias_of;
 use crate::base::settings::Settings;
 use crate::base::text;
 
-/// The latest `count` lines that [`selects`] picks, oldest first.
+/// Returns the latest `count` log lines that [`selects`] accepts, oldest first.
 pub fn latest(settings: &Settings, server: Option<&str>, count: usize) -> Vec<String> {
     let parts = query::parts(&settings.console_log_path());
     let lines = parts.iter().flat_map(|part| query::lines_from_the_end(part));
@@ -15,7 +15,8 @@ pub fn latest(settings: &Settings, server: Option<&str>, count: usize) -> Vec<St
     lines
 }
 
-/// A server's stderr, starts and ends or, with no server, the warnings and errors.
+/// Whether a log line should be shown. For a `server`, the lines shown are its stderr and the
+/// notices of its starts and ends. Without one, they are all warnings and errors.
 pub fn selects(line: &str, server: Option<&str>) -> bool {
     let Some((level, context, message)) = parts_of(line) else { return false };
     let Some(name) = server.map(text::escape_controls) else {
@@ -27,14 +28,15 @@ pub fn selects(line: &str, server: Option<&str>) -> bool {
     }
 }
 
-/// The level, the context and the message.
+/// Splits a log line into its level, its context and its message.
 fn parts_of(line: &str) -> Option<(&str, &str, &str)> {
     let (level, rest) = line.split_once("] [")?.1.split_once("] [")?;
     let (context, message) = rest.split_once("] ")?;
     Some((level, context, message))
 }
 
-/// The log keeps a message on one line. The indent keeps its parts from passing for other lines.
+/// Restores the line breaks that the log escaped to keep a message on one line. Continuation lines
+/// are indented, so that they cannot be mistaken for separate log entries.
 pub fn with_line_ends(line: &str) -> String {
     let is_servers_own = parts_of(line).is_some_and(|(_, context, _)| context.starts_with("mcp:"));
     if is_servers_own { line.to_owned() } else { line.replace("\\n", "\n  ") }

@@ -1,4 +1,4 @@
-//! The code of a session's earlier runs, read back from the audit files for `runtime.history()`.
+//! Reads the code of a session's earlier runs from the audit files, for `runtime.history()`.
 
 use serde::Serialize;
 use serde_json::Value;
@@ -11,8 +11,9 @@ use crate::base::text;
 
 const MOST_RUNS: usize = 200;
 
-/// The same for the sessions of one name in every bridge that is started in one directory. Every
-/// project has a `default` session, and one project's code is not for another's model to read.
+/// Returns the key under which a session's runs are recorded. Sessions share a key if they have the
+/// same name and their bridges were started in the same directory. The directory matters because
+/// every project has a `default` session, and one project's model must not read another's code.
 pub fn session_key(session: &str, settings: &Settings) -> String {
     let directory = settings.member().is_none().then_some(&settings.environment.working_dir);
     text::digest(format!("{:?}", (session, directory)), 32)
@@ -25,13 +26,13 @@ pub struct EarlierRun {
     status: Value,
     servers: Value,
     code: String,
-    /// False if the record has the code cut short, or with a secret hidden.
+    /// Whether `code` is exactly what ran. It is not if the audit record cut it or hid a secret.
     exact: bool,
-    /// Whether its sandbox has ended, and taken the run's variables with it.
+    /// Whether the run's sandbox has since ended, so that the run's variables are gone.
     lost: bool,
 }
 
-/// The latest runs that reached a sandbox, oldest first. Blocks.
+/// Returns the session's latest runs that reached a sandbox, oldest first. It blocks on file reads.
 pub fn earlier_runs(
     settings: &Settings,
     session: &str,

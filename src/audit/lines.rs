@@ -1,4 +1,4 @@
-//! The audit files' formats: each record as the JSON lines that it becomes.
+//! Formats each audit record as the JSON lines that are written to the audit files.
 
 use std::borrow::Cow;
 use std::time::Duration;
@@ -17,7 +17,7 @@ pub(super) const LONGEST_TEXT: usize = 32_000;
 const LONGEST_DETAIL: usize = 2000;
 const MESSAGE_CHARS: usize = 100;
 const MOST_ARTIFACTS: usize = 1000;
-/// The `mcp` of trace events that concern no server.
+/// The value of the `mcp` field in trace events that concern no server.
 const BRIDGE: &str = "mcp-bridge";
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -39,13 +39,14 @@ fn milliseconds(duration: Duration) -> f64 {
     duration.as_micros() as f64 / 1000.0
 }
 
-/// When a line of any kind was written.
+/// Returns the timestamp of an audit line. Each kind of line keeps it under a different key.
 pub fn time_of(record: &Value) -> Option<Timestamp> {
     let keys = ["executed_at", "timestamp", "ts", "at", "started_at"];
     keys.iter().find_map(|key| record[key].as_str())?.parse().ok()
 }
 
-/// Hides secrets, then cuts, noting the full length.
+/// Redacts secrets in `text` and then cuts it to `limit` characters. A cut text ends with a note of
+/// its full length.
 pub fn clean(text: &str, limit: usize, secrets: &Secrets) -> String {
     let redacted = secrets.redact(text);
     match text::first_chars(&redacted, limit) {
@@ -189,7 +190,8 @@ impl<'a> Lines<'a> {
         }
     }
 
-    /// The hash is of the text without its secret, or it could confirm a guess.
+    /// Records that a secret was redacted. The recorded hash is of the redacted text, because a
+    /// hash of the original would let someone confirm a guess at the secret.
     fn redaction(&mut self, run: &RequestId, source: &'static str, redacted: &str, path: String) {
         self.scan(&Finding {
             snippet: "[redacted]".to_owned(),
@@ -303,14 +305,15 @@ fn artifacts(finished: &FinishedRun, kind: ChangeKind, secrets: &Secrets) -> Vec
     paths
 }
 
-/// The arguments as JSON, or as text if they had to be cut.
+/// Returns a call's redacted arguments for its trace event: as JSON, or as text if they were cut.
 fn shown(arguments: &Arguments, secrets: &Secrets) -> Value {
     let redacted = secrets.redact(&arguments.start);
     if arguments.bytes > LONGEST_DETAIL {
         let start = text::first_chars(&redacted, LONGEST_DETAIL);
         return format!("{start}… [cut; {} bytes in all]", arguments.bytes).into();
     }
-    // Readers must be able to parse the line around them, too.
+    // Deeply nested arguments are stored as text, since JSON parsers limit nesting and readers must
+    // be able to parse the whole audit line.
     let is_shallow = memchr::memchr2_iter(b'[', b'{', redacted.as_bytes()).count() < 100;
     is_shallow
         .then(|| serde_json::from_str(&redacted).ok())

@@ -1,4 +1,4 @@
-//! The audit trail: records in, JSON lines on disk, and the readers of those.
+//! The audit trail: writes records of what happened to files of JSON lines, and reads them back.
 
 pub mod calls;
 mod change;

@@ -12,7 +12,7 @@ use super::query::Kind;
 use crate::base::problem::{During, Result};
 use crate::base::settings::Settings;
 
-/// Returns how many records were deleted.
+/// Deletes the audit records that are older than `cutoff`, and returns how many there were.
 pub fn before(settings: &Settings, cutoff: Timestamp) -> Result<usize> {
     let files = Kind::ALL
         .into_iter()
@@ -25,7 +25,8 @@ pub fn before(settings: &Settings, cutoff: Timestamp) -> Result<usize> {
         .sum()
 }
 
-/// Running bridges wait for the file's lock, and then notice that it was replaced.
+/// Rewrites one audit file without its old records. Running bridges wait for the file's lock, and
+/// then notice that the file was replaced.
 fn prune(path: &Path, cutoff: Timestamp) -> io::Result<usize> {
     let path = path.canonicalize()?;
     let file = File::open(&path)?;
@@ -39,7 +40,7 @@ fn prune(path: &Path, cutoff: Timestamp) -> io::Result<usize> {
     let (mut deleted, mut kept) = (0, 0);
     for line in BufReader::new(&file).split(b'\n') {
         let line = line?;
-        // A line without a date may be anything, so it stays.
+        // A line without a date is kept, because its age is unknown.
         let time = serde_json::from_slice(&line).ok().as_ref().and_then(time_of);
         if time.is_some_and(|time| time < cutoff) {
             deleted += 1;

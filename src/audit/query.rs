@@ -29,7 +29,7 @@ impl Kind {
     pub const ALL: [Self; 5] =
         [Self::Executions, Self::Sessions, Self::Files, Self::Scans, Self::Calls];
 
-    /// With their rotated parts, the most recently written first.
+    /// Lists the audit files of this kind and their rotated parts, most recently written first.
     pub fn files(self, settings: &Settings) -> Vec<(SystemTime, PathBuf)> {
         let named = |prefix: &str| {
             let entries =
@@ -62,7 +62,7 @@ impl Kind {
     }
 }
 
-/// A log and its rotated parts, newest first.
+/// Returns the paths of a log file and of its rotated parts, newest first.
 pub fn parts(path: &Path) -> Vec<PathBuf> {
     [path.to_owned()]
         .into_iter()
@@ -74,7 +74,7 @@ pub fn lines_from_the_end(path: &Path) -> impl Iterator<Item = Vec<u8>> + use<> 
     ReverseLines::open(path).into_iter().flatten()
 }
 
-/// Lines without `needle` are passed over unparsed.
+/// Parses a file's records, last first. Lines without `needle` are skipped without being parsed.
 fn records_from_the_end<'a>(path: &Path, needle: &'a str) -> impl Iterator<Item = Value> + use<'a> {
     let (mut file, needle) = (ReverseLines::open(path).ok(), Finder::new(needle));
     let lines = std::iter::from_fn(move || file.as_mut()?.next_containing(&needle));
@@ -88,21 +88,22 @@ pub struct Filter {
     pub until: Option<Timestamp>,
     pub path: Option<String>,
     pub operation: Option<String>,
-    /// The start of a request's or a session's ID.
+    /// Keeps records whose request, session or scan ID starts with this text.
     pub id: Option<String>,
     pub session_key: Option<String>,
-    /// A name or an alias.
+    /// Keeps records that involve the server with this name or alias.
     pub server: Option<String>,
     pub status: Option<String>,
     pub client: Option<String>,
-    /// In a run's code, output or error, in any letter case.
+    /// Keeps runs whose code, output, error or ID contains this text, in any letter case.
     pub text: Option<String>,
 }
 
 impl Filter {
-    /// `records` come newest first, and are read no further than need be.
+    /// Stops reading `records`, which come newest first, once they are too old to match `since`.
     fn recent(&self, records: impl Iterator<Item = Value>) -> impl Iterator<Item = Value> {
-        // A run is logged when it ends, under the time when it began, so order is only approximate.
+        // A run is logged when it ends, under the time when it began, so records are only roughly
+        // in order. Reading therefore goes on for a day past `since`.
         let is_recent_enough = |record: &Value| {
             let times = self.since.and_then(|since| Some((time_of(record)?, since)));
             times.is_none_or(|(time, since)| time.as_second() + 86_400 >= since.as_second())
@@ -157,17 +158,19 @@ impl Filter {
     }
 }
 
-/// When it was logged. A long run's record comes after those of runs that began later.
+/// Returns when a record was logged: its start time plus its duration. A long run's record comes
+/// after those of shorter runs that began later.
 fn end_of(record: &Value) -> Option<Timestamp> {
     let took = record["duration_ms"].as_f64().unwrap_or(0.0).ceil() as u64;
     time_of(record)?.checked_add(Duration::from_millis(took)).ok()
 }
 
-/// The newest `limit` records that match, oldest first.
+/// Returns the newest `limit` records that match `filter`, oldest first.
 pub fn newest(settings: &Settings, kind: Kind, filter: &Filter, limit: usize) -> Vec<Value> {
     let needle = filter.id.as_deref().or(filter.session_key.as_deref()).unwrap_or_default();
     if kind == Kind::Calls {
-        // One stream, since a rotation can come between a call's start and its end.
+        // All parts of the trace log are read as one stream, since a rotation can come between a
+        // call's start and its end.
         let files = parts(&settings.trace_log_path).into_iter();
         let events = files.flat_map(|path| records_from_the_end(&path, needle));
         let calls = filter.recent(calls::from_events(events)).filter(|call| filter.matches(call));
@@ -175,7 +178,7 @@ pub fn newest(settings: &Settings, kind: Kind, filter: &Filter, limit: usize) ->
         found.reverse();
         return found;
     }
-    // Sessions' files overlap in time, so their records have to be merged.
+    // The files of different sessions overlap in time, so their records are merged by timestamp.
     let (mut found, mut read_before) = (BTreeMap::new(), 0..);
     for (modified, path) in kind.files(settings) {
         let oldest_found = found.keys().next().filter(|_| found.len() == limit);
@@ -186,7 +189,8 @@ pub fn newest(settings: &Settings, kind: Kind, filter: &Filter, limit: usize) ->
         if Timestamp::try_from(modified).ok().zip(oldest_wanted).is_some_and(is_too_old) {
             break;
         }
-        // Only runs are logged out of order.
+        // Only runs are logged out of order. For other records, a file's last `limit` matches are
+        // its newest, so reading can stop there.
         let mut places =
             if kind == Kind::Executions && filter.id.is_none() { usize::MAX } else { limit };
         for record in filter.recent(records_from_the_end(&path, needle)) {
@@ -209,17 +213,17 @@ pub fn newest(settings: &Settings, kind: Kind, filter: &Filter, limit: usize) ->
     found.into_values().collect()
 }
 
-/// All that the files hold of one run.
+/// Everything that the audit files hold about one run.
 #[derive(serde::Serialize)]
 pub struct RecordedRun {
-    /// `None` if its end is not on record.
+    /// The run's execution record, or `None` if the run's end was not recorded.
     pub execution: Option<Value>,
-    /// In order, and never empty.
+    /// The run's trace events, oldest first. There is always at least one.
     pub events: Vec<Value>,
     pub scans: Vec<Value>,
 }
 
-/// The newest run whose ID starts with `id`.
+/// Finds the newest run whose ID starts with `id`.
 pub fn run(settings: &Settings, id: &str) -> Option<RecordedRun> {
     let events = trace(settings, id);
     let first = events.first()?;

@@ -1,4 +1,5 @@
-//! The way to the Audit actor. The queue is outside the actor, so a restart loses nothing in it.
+//! The queue of records for the Audit actor to write. It lives outside the actor, so that a restart
+//! of the actor loses no records.
 
 use std::sync::Arc;
 
@@ -13,12 +14,12 @@ use crate::base::settings::Settings;
 use crate::base::sync::Lock;
 
 const CAPACITY: usize = 1024;
-/// A finished run's record is far larger than the others.
+/// How many queue slots a finished run's record takes, since it is far larger than other records.
 const PLACES_OF_A_RUN: u32 = 32;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Wake {
-    /// There is something to write, and more may follow.
+    /// Records are waiting, but the write can be delayed a little to batch them with later ones.
     Soon,
     Now,
 }
@@ -26,14 +27,15 @@ pub enum Wake {
 #[derive(Default)]
 struct Batch {
     records: Vec<(Timestamp, Record)>,
-    /// Dropped once the records are written, which frees their places and ends each flush.
+    /// The queue slots that the records hold. Dropping the batch after it is written frees these
+    /// slots and wakes everyone who waits on `flushes`.
     places: Vec<OwnedSemaphorePermit>,
     flushes: Vec<oneshot::Sender<()>>,
 }
 
 pub struct AuditQueue {
     batch: Lock<Batch>,
-    /// The records that a run waits for. They go ahead of the others.
+    /// The records that a run is waiting for. They are written before the other records.
     urgent: Lock<Batch>,
     room: Arc<Semaphore>,
     wake: Box<dyn Fn(Wake) + Send + Sync>,
@@ -55,14 +57,16 @@ impl AuditQueue {
         }
     }
 
-    /// Waits while the queue is full: producers slow down, and nothing is dropped.
+    /// Queues a record, waiting while the queue is full, so that producers slow down and no record
+    /// is dropped.
     pub async fn record(&self, record: Record) {
         let places = self.wait_for_room(&record).await;
         self.batch.lock().places.extend(places);
         self.record_now(record);
     }
 
-    /// Starts to write it at once. The receiver ends when it is written, or could not be.
+    /// Queues a record and starts writing it at once. The returned receiver completes when the
+    /// record has been written or the write has failed.
     pub async fn record_urgently(self: &Arc<Self>, record: Record) -> oneshot::Receiver<()> {
         let places = self.wait_for_room(&record).await;
         let (written, flushed) = oneshot::channel();
@@ -70,7 +74,8 @@ impl AuditQueue {
         urgent.places.extend(places);
         urgent.flushes.push(written);
         urgent.records.push((Timestamp::now(), record));
-        // One thread takes all that wait, so a hung disk does not use up the pool.
+        // Only the first waiting record starts a thread, which writes all of them, so that a hung
+        // disk does not use up the blocking pool.
         if urgent.records.len() == 1 {
             let queue = self.clone();
             drop(urgent);
@@ -89,7 +94,8 @@ impl AuditQueue {
         self.room.clone().acquire_many_owned(places).await.ok()
     }
 
-    /// For the end of something whose start waited for room, where waiting is impossible.
+    /// Queues a record without waiting for room. It is for callers that cannot wait, and that
+    /// record the end of something whose start did wait for room.
     pub fn record_now(&self, record: Record) {
         let mut batch = self.batch.lock();
         batch.records.push((Timestamp::now(), record));
@@ -98,7 +104,8 @@ impl AuditQueue {
         }
     }
 
-    /// Has everything so far written. The receiver ends when it is, whether or not that worked.
+    /// Asks for all queued records to be written now. The returned receiver completes when the
+    /// write has finished, whether or not it succeeded.
     pub fn flush(&self) -> oneshot::Receiver<()> {
         let (written, flushed) = oneshot::channel();
         self.batch.lock().flushes.push(written);
@@ -106,7 +113,7 @@ impl AuditQueue {
         flushed
     }
 
-    /// How soon the queue should be written, if at all.
+    /// Returns how soon the queued records should be written, or `None` if there is nothing to do.
     pub fn urgency(&self) -> Option<Wake> {
         let batch = self.batch.lock();
         if !batch.flushes.is_empty() || self.is_filling() {
@@ -119,10 +126,11 @@ impl AuditQueue {
         self.room.available_permits() < CAPACITY / 2
     }
 
-    /// It blocks, so it runs off the runtime's thread.
+    /// Writes all queued records. It blocks, so call it on the blocking pool.
     pub fn write_all(&self) {
         let mut writer = self.writer.lock();
-        // Taken in this order, no record is written before its run's start.
+        // Taking the ordinary batch before the urgent one ensures that no record is written before
+        // the urgent record of its run's start.
         let (batch, urgent) = (take(&self.batch), take(&self.urgent));
         self.write(&mut writer, urgent);
         self.write(&mut writer, batch);

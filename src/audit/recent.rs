@@ -1,5 +1,5 @@
-//! One user's latest runs and tool calls, for `runtime.get_audit_log`. The files themselves
-//! hold other bridges' records too, and stay out of the sandbox's reach.
+//! Keeps one user's latest runs and tool calls in memory, for `runtime.get_audit_log`. The audit
+//! files hold other bridges' records too, so the sandbox is never given access to them.
 
 use std::collections::VecDeque;
 
@@ -82,7 +82,7 @@ impl Recent {
         self.0.push_back(Entry { kind, request_id, at, success, duration_ms, subject });
     }
 
-    /// The newest entries that match, oldest first.
+    /// Returns the newest entries that match `filter`, oldest first.
     pub fn select(&self, filter: &Selection) -> Vec<Entry> {
         let matches = |entry: &&Entry| {
             let is_of = |wanted: &String| matches!(&entry.subject, About::Call { server, .. } if **server == **wanted);

@@ -1,11 +1,13 @@
-//! What happened, as producers hand it over. It is formatted later, off their path.
+//! The records that other modules hand to the audit trail. They are formatted later, by the writer,
+//! so that formatting does not slow a run.
 
 use std::time::Duration;
 
 use crate::base::request::RequestId;
 use crate::base::request::outcome::{DeliveredFile, Outcome};
 
-/// More than is shown, so that a secret at the cut is still recognised.
+/// How much of a call's arguments is kept. It is more than the audit line shows, so that a secret
+/// that straddles the line's cut is still recognised.
 const KEPT_ARGUMENT_BYTES: usize = 8192;
 
 pub enum Record {
@@ -23,13 +25,13 @@ pub enum Record {
 
 pub struct Call {
     pub run: RequestId,
-    /// Counted within the run, to tell concurrent calls of one tool apart.
+    /// The call's number within its run, which tells concurrent calls of one tool apart.
     pub number: u64,
     pub server: String,
     pub tool: String,
 }
 
-/// The start of a call's JSON arguments.
+/// The first bytes of a call's JSON arguments, and their full length.
 pub struct Arguments {
     pub start: String,
     pub bytes: usize,
@@ -54,7 +56,7 @@ pub struct FinishedRun {
     pub run: RequestId,
     pub code: String,
     pub client: String,
-    /// See [`super::history::session_key`].
+    /// The key by which `runtime.history()` finds this run; see [`super::history::session_key`].
     pub session_key: String,
     pub began: jiff::Timestamp,
     pub duration: Duration,
@@ -62,24 +64,24 @@ pub struct FinishedRun {
     pub details: super::RunDetails,
 }
 
-/// A policy decision other than a plain allow, or a redaction.
+/// An entry for the scan log: a redaction, or a policy decision other than a plain allow.
 pub struct Finding {
     pub run: RequestId,
     pub source: &'static str,
     pub content_hash: String,
     pub content_length: usize,
-    /// Whether the content went ahead.
+    /// Whether the scanned call or content was allowed through.
     pub safe: bool,
     pub path: String,
     pub kind: &'static str,
     pub snippet: String,
     pub latency: Duration,
-    /// How the person gave their answer, if this is one.
+    /// How the user gave their answer, if this finding records the answer to an approval request.
     pub via: Option<&'static str>,
 }
 
 impl Finding {
-    /// A finding about `content`, of which only a hash is kept.
+    /// Creates a finding about `content`. Only the content's hash and length are kept.
     pub fn of(
         run: &RequestId,
         source: &'static str,

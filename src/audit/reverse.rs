@@ -1,4 +1,4 @@
-//! Reads a file's lines from its end, touching only as much of it as is asked for.
+//! Reads a file's lines from last to first, loading only as much of the file as is needed.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -9,12 +9,12 @@ use memchr::memmem::Finder;
 use crate::base::limits::{KIB, MIB};
 
 const BLOCK: usize = 64 * KIB;
-/// No record is this long, so such a line is damage, and is not kept in memory.
+/// No audit record is this long, so a longer line is damage and is not kept in memory.
 const LONGEST_LINE: usize = 8 * MIB;
 
 pub struct ReverseLines {
     file: File,
-    /// Where `buffer` starts in the file.
+    /// The offset in the file at which `buffer` starts.
     position: u64,
     buffer: Vec<u8>,
 }
@@ -25,7 +25,8 @@ impl ReverseLines {
         Ok(Self { position: file.metadata()?.len(), file, buffer: Vec::new() })
     }
 
-    /// Passes over whole blocks that lack `needle`, without splitting them into lines.
+    /// Returns the next line that contains `needle`. For speed, it skips whole blocks that lack the
+    /// needle without splitting them into lines.
     pub fn next_containing(&mut self, needle: &Finder<'_>) -> Option<Vec<u8>> {
         loop {
             if needle.find(&self.buffer).is_none() {

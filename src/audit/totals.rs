@@ -1,4 +1,5 @@
-//! Runs, failures and bytes for each day. A file that grows is read only from where it was left.
+//! Counts each day's runs, failures and bytes from the audit files. Counts are cached, so only the
+//! new end of a growing file is read.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
@@ -18,7 +19,7 @@ pub struct Total {
     pub runs: u64,
     pub failures: u64,
     pub tool_bytes: u64,
-    /// Of the runs that got a result from a server.
+    /// The size of the replies, counting only the runs that got a result from a server.
     pub reply_bytes: u64,
 }
 
@@ -40,7 +41,8 @@ struct Execution {
     reply_bytes: u64,
 }
 
-/// By inode, which a file keeps when it is rotated and loses when it is pruned.
+/// The counts so far for each audit file. Files are identified by inode, which stays the same when
+/// a file is rotated and changes when it is pruned.
 #[derive(Default)]
 pub struct Totals(HashMap<(Date, u64), Counted>);
 
@@ -51,7 +53,7 @@ struct Counted {
 }
 
 impl Totals {
-    /// By UTC day. It blocks.
+    /// Returns the totals for each UTC day from `first_day` on. It blocks on file reads.
     pub fn since(&mut self, first_day: Date, settings: &Settings) -> BTreeMap<Date, Total> {
         let (mut earlier, mut days) = (std::mem::take(&mut self.0), BTreeMap::<_, Total>::new());
         for (_, path) in Kind::Executions.files(settings) {

@@ -1,4 +1,4 @@
-//! One run's part of the audit trail, which is completed even if the run's actor panics.
+//! Records one run's start and end in the audit trail, even if the run's actor panics.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -16,7 +16,7 @@ use crate::base::request::outcome::{Outcome, Status};
 use crate::base::text;
 use crate::telemetry::metrics;
 
-/// What only a run that reached a sandbox has.
+/// The audit details that exist only for a run that reached a sandbox.
 #[derive(Default)]
 pub struct RunDetails {
     pub session_id: Option<String>,
@@ -25,7 +25,7 @@ pub struct RunDetails {
     pub tools_used: BTreeSet<String>,
     pub calls: u64,
     pub servers_used: BTreeSet<String>,
-    /// Of the servers' results, as JSON.
+    /// The total size of the results that servers returned to the run, as JSON.
     pub tool_bytes: u64,
     pub reply_bytes: u64,
 }
@@ -34,7 +34,7 @@ pub struct RunTrail {
     audit: Arc<AuditQueue>,
     received: Instant,
     start_written: Option<oneshot::Receiver<()>>,
-    /// `None` once it is recorded.
+    /// The record of the run's end, still to be filled in. It is `None` once it has been queued.
     unfinished: Option<Box<FinishedRun>>,
 }
 
@@ -64,7 +64,8 @@ impl RunTrail {
         }
     }
 
-    /// Code waits for this, so that a crash always leaves evidence of it.
+    /// Waits until the run's start is in the audit file. The run's code starts only after this, so
+    /// that a crash always leaves evidence of the run.
     pub async fn start_is_written(&mut self) {
         if let Some(written) = self.start_written.take() {
             let _ = written.await;

@@ -1,4 +1,4 @@
-//! Appends batches of records to their files. It blocks, so it runs off the runtime's thread.
+//! Appends batches of audit records to their files. It blocks, so it runs on the blocking pool.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -15,7 +15,7 @@ use crate::base::secrets::Secrets;
 use crate::base::settings::Settings;
 use crate::base::{json, text};
 
-/// Sessions and days come and go, and their files must not stay open for ever.
+/// Caps the open audit files. Each session and each day has its own file, so they would pile up.
 const MOST_OPEN_FILES: usize = 16;
 
 pub struct Writer {
@@ -50,7 +50,8 @@ impl Writer {
                 lines.entry(destination).or_default().push(line);
             });
         }
-        // First, so that whoever finds a run in another file finds its calls too.
+        // Traces are written first, so that a reader who finds a run in another file can also find
+        // the run's calls.
         if let Some(traces) = lines.shift_remove(&Destination::Traces) {
             self.append(Destination::Traces, traces);
         }

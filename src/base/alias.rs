@@ -1,4 +1,4 @@
-//! Python identifiers for names that are not, and near misses for names that do not exist.
+//! Turns arbitrary names into Python identifiers, and suggests corrections for unknown names.
 
 use std::collections::{HashMap, HashSet};
 
@@ -9,14 +9,15 @@ const KEYWORDS: &[&str] = &[
     "is", "lambda", "nonlocal", "not", "or", "pass", "raise", "return", "try", "while", "with", "yield",
 ];
 
-/// Filters are named with these, as in `DateSent<`. An operator comes before those that it contains.
+/// The words for operators in API parameter names, such as `DateSent<`. Each operator is listed
+/// before the shorter ones that it contains.
 #[rustfmt::skip]
 const OPERATORS: [(&str, &str); 9] = [
     ("<=", "lte"), (">=", "gte"), ("!=", "ne"), ("<>", "ne"), ("<", "lt"), (">", "gt"), ("=", "eq"),
     ("!", "not"), ("~", "like"),
 ];
 
-/// The name as a lower-case identifier: `GitHub` gives `github`.
+/// Turns a name into a lower-case Python identifier: `GitHub` gives `github`.
 pub fn alias_of(name: &str) -> String {
     identifier_of(&name.to_lowercase(), |character| character.is_ascii_alphanumeric())
 }
@@ -29,13 +30,14 @@ pub fn snake_case(name: &str) -> String {
     alias_of(&String::from_iter(separated.flatten()))
 }
 
-/// What is left of a name without case and punctuation. `None` if that is nothing.
+/// Returns a name in lower case and without punctuation, or `None` if nothing is left of it.
 pub fn folded(name: &str) -> Option<String> {
     let letters = name.chars().filter(|it| it.is_alphanumeric()).flat_map(char::to_lowercase);
     Some(String::from_iter(letters)).filter(|folded| !folded.is_empty())
 }
 
-/// The Python name of an argument. It keeps case and letters of any script, and spells operators.
+/// Returns the Python name of an argument. It keeps case and letters of any script, and turns
+/// operators such as `<` into words.
 pub fn identifier(name: &str) -> String {
     let is_kept = |character: char| character.is_alphabetic() || character.is_ascii_digit();
     if !name.contains(['<', '>', '=', '!', '~']) {
@@ -66,22 +68,25 @@ fn identifier_of(name: &str, is_kept: impl Fn(char) -> bool) -> String {
     identifier
 }
 
-/// Gives out aliases and never takes one back, so code cannot reach the wrong server by an old one.
+/// Assigns unique aliases to names. An alias is never reassigned, so code that uses an old one
+/// cannot reach the wrong server.
 #[derive(Debug, Clone, Default)]
 pub struct Aliases {
     by_name: HashMap<String, String>,
     taken: HashSet<String>,
-    /// Thousands of names in another script can share one base.
+    /// The last numeric suffix given for each base alias. It avoids counting up from 2 each time,
+    /// since thousands of names in a non-Latin script can share one base.
     last_suffixes: HashMap<String, u32>,
 }
 
 impl Aliases {
     pub fn for_servers() -> Self {
-        // `mcp_servers` is a helper.
+        // No server may get the alias `servers`, because `mcp_servers` is a helper in the sandbox.
         Self { taken: HashSet::from(["servers".to_owned()]), ..Self::default() }
     }
 
-    /// A name that is its own alias goes first: `my_tool` must not come to mean `my-tool`.
+    /// Gives each new name an alias. Names that are already valid aliases go first, so that
+    /// `my_tool` never comes to mean `my-tool`.
     pub fn assign<'a>(&mut self, names: impl Iterator<Item = &'a str>) {
         let new = names.filter(|name| !self.by_name.contains_key(*name));
         let mut new: Vec<_> = new.map(|name| (name, alias_of(name))).collect();
@@ -102,7 +107,8 @@ impl Aliases {
     }
 }
 
-/// Completes "there is no X": with the nearest of `known`, or with all of them if they are few.
+/// Returns a hint for an unknown name: the nearest names in `known` or, if none is near and there
+/// are few, all of them.
 pub fn suggest<'a>(wanted: &str, known: impl Iterator<Item = &'a str>) -> Option<String> {
     let wanted = snake_case(crate::base::text::first_chars(wanted, 100));
     let similarity = |name: &str| {

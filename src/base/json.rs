@@ -1,4 +1,4 @@
-//! JSON that passes through the bridge without being turned into a tree.
+//! Helpers for JSON that passes through the bridge without being parsed into a tree.
 
 use bytes::Bytes;
 use serde::Serialize;
@@ -14,7 +14,7 @@ pub fn encode_bytes(value: &impl Serialize) -> Bytes {
     Bytes::from(encode(value))
 }
 
-/// Whether `json` nests deeper than the limit. It need not be valid.
+/// Whether `json` nests deeper than [`JSON_NESTING`]. It need not be valid JSON.
 pub fn is_too_deep(json: &[u8]) -> bool {
     let mut depth = 0_usize;
     let mut position = 0;

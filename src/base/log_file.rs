@@ -15,7 +15,7 @@ pub struct LogFile {
 }
 
 impl LogFile {
-    /// Nothing is created before the first line.
+    /// Prepares to append to the log at `path`. The file is not created until the first line.
     pub fn new(path: PathBuf, max_bytes: u64) -> Self {
         Self { path, max_bytes, file: None }
     }
@@ -31,7 +31,7 @@ impl LogFile {
             file.lock()?;
             let opened = file.metadata()?;
             if !fs::metadata(&self.path).is_ok_and(|named| named.ino() == opened.ino()) {
-                // Another bridge rotated it, or the user removed it.
+                // Another bridge rotated the file, or the user removed it, so open the path again.
                 continue;
             }
             if opened.len() >= self.max_bytes {
@@ -39,7 +39,8 @@ impl LogFile {
                 fs::rename(&self.path, self.path.with_added_extension(number.to_string()))?;
                 continue;
             }
-            // A crash or a full disk can leave half a line, which must not swallow the next.
+            // A crash or a full disk can leave half a line. End it, so that the next line stays
+            // readable.
             let mut last_byte = [b'\n'];
             if let Some(offset) = opened.len().checked_sub(1) {
                 file.read_at(&mut last_byte, offset)?;
@@ -55,7 +56,8 @@ impl LogFile {
     }
 }
 
-/// The lines that are added to a log from now on, across rotations. It blocks until there is one.
+/// Iterates over the lines that are added to a log from now on, across rotations. It blocks until
+/// there is a new line.
 pub struct Follower {
     path: PathBuf,
     reader: Option<BufReader<File>>,
@@ -82,7 +84,8 @@ impl Iterator for Follower {
     fn next(&mut self) -> Option<String> {
         let mut line = Vec::new();
         loop {
-            // Asked first, so that the old file's last lines are read before it is left.
+            // Check for rotation before reading, so that the old file's last lines are read before
+            // switching to the new file.
             let is_replaced = self.is_replaced();
             if let Some(reader) = &mut self.reader {
                 reader.read_until(b'\n', &mut line).ok()?;
@@ -98,7 +101,7 @@ impl Iterator for Follower {
     }
 }
 
-/// The earlier parts of the log at `path`, named `<path>.1`, `<path>.2` and so on, oldest first.
+/// Lists the rotated parts of the log at `path` (`<path>.1`, `<path>.2` and so on), oldest first.
 pub fn rotated(path: &Path) -> Vec<(u64, PathBuf)> {
     let siblings = path.parent().and_then(|parent| fs::read_dir(parent).ok()).into_iter().flatten();
     let mut parts: Vec<_> = siblings

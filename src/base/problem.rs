@@ -1,4 +1,5 @@
-//! An error: a kind for code to match on and, for people and models, a cause and a fix.
+//! The bridge's error type. It has a kind for code to match on, and a cause and a hint for people
+//! and models to read.
 
 use std::fmt::{self, Display};
 
@@ -12,7 +13,7 @@ pub enum ProblemKind {
     Refused { code: i32 },
     /// The server may have acted on the request.
     OutcomeUnknown,
-    /// The policy or the person stopped the request.
+    /// The policy or the user refused the request.
     Denied,
     /// The call was recorded in a plan, so it has no result yet.
     Deferred,
@@ -29,7 +30,7 @@ pub struct Problem {
     pub cause: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hint: Option<String>,
-    /// The cause in words that only the user may read, since they quote a server's definition.
+    /// A fuller cause that only the user may read, since it quotes a server's definition.
     #[serde(skip)]
     pub private_cause: Option<String>,
 }
@@ -61,7 +62,8 @@ impl Problem {
         self
     }
 
-    /// For the terminal and the log, and never for the sandbox.
+    /// Returns the problem with its private cause. Show it in the terminal or the log, and never
+    /// pass it to the sandbox.
     pub fn for_the_user(&self) -> Self {
         let cause = self.private_cause.as_ref().unwrap_or(&self.cause);
         Self { hint: self.hint.clone(), ..Self::new(cause) }
@@ -79,7 +81,7 @@ impl Problem {
         Self::new(cause)
     }
 
-    /// For a request that was dropped because the actor holding it panicked.
+    /// Creates the error for a request that was dropped because the actor holding it panicked.
     pub fn internal(part: &str) -> Self {
         Self::new(format!("internal error: the bridge's {part} failed and is being restarted"))
             .hint("try again; `mcp-bridge logs` has the details")

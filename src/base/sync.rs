@@ -20,14 +20,15 @@ impl<T> Lock<T> {
     }
 }
 
-/// A task that ends with its owner. ractor skips `post_stop` after a panic, but not `Drop`.
+/// A task that is aborted when its owner drops it. This holds even after an actor's panic, when
+/// ractor skips `post_stop`.
 pub type Task<T = ()> = AbortOnDropHandle<T>;
 
 pub fn spawn<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> Task<T> {
     AbortOnDropHandle::new(tokio::spawn(work))
 }
 
-/// Runs blocking work off the runtime's thread, inside the current span.
+/// Runs blocking work on tokio's blocking pool, inside the current span.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
     let span = tracing::Span::current();
     let task = tokio::task::spawn_blocking(move || span.in_scope(work));

@@ -1,4 +1,4 @@
-//! Small operations on text that came from somebody else.
+//! Helpers for escaping, decoding, shortening and formatting text, much of which is untrusted.
 
 use std::borrow::Cow;
 
@@ -16,12 +16,12 @@ pub fn escape_controls_in_lines(text: &str) -> Cow<'_, str> {
 
 fn is_control(character: char) -> bool {
     let turns = matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    // Not the joiners, which scripts and emoji need.
+    // The zero-width joiners are not escaped, because some scripts and emoji need them.
     let is_invisible = matches!(character, '\u{ad}' | '\u{200b}' | '\u{2060}'..='\u{2064}' | '\u{feff}' | '\u{e0000}'..='\u{e0fff}');
     character.is_control() || turns || is_invisible
 }
 
-/// The escapes are JSON's, so that escaping a JSON document leaves it valid.
+/// Escapes the chosen characters with JSON's escapes, so that an escaped JSON document stays valid.
 fn escape_where(text: &str, needs_escape: impl Fn(char) -> bool) -> Cow<'_, str> {
     if !text.chars().any(&needs_escape) {
         return Cow::Borrowed(text);
@@ -41,13 +41,14 @@ fn escape_where(text: &str, needs_escape: impl Fn(char) -> bool) -> Cow<'_, str>
     Cow::Owned(escaped)
 }
 
-/// Reads a file as editors and shells save it: UTF-8, or UTF-16 with its byte-order mark.
+/// Decodes a file as editors and shells save it: UTF-8, or UTF-16 with its byte-order mark.
 pub fn decode(bytes: &[u8]) -> Option<String> {
     let (text, _, is_malformed) = UTF_8.decode(bytes);
     (!is_malformed && !text.contains('\0')).then(|| text.into_owned())
 }
 
-/// `text` in the encoding of `original`. `encoding_rs` cannot write UTF-16.
+/// Encodes `text` in the same encoding as `original`. UTF-16 is written by hand, because
+/// `encoding_rs` cannot write it.
 pub fn encode_like(original: &[u8], text: &str) -> Vec<u8> {
     let (encoding, bom_bytes) = Encoding::for_bom(original).unwrap_or((UTF_8, 0));
     let order = if encoding == UTF_16BE { u16::to_be_bytes } else { u16::to_le_bytes };
@@ -73,7 +74,8 @@ pub fn shorten(text: &str, limit: usize) -> Cow<'_, str> {
     Cow::Owned(format!("{}…", first_chars(text, limit.saturating_sub(1))))
 }
 
-/// Like [`shorten`], for a reader who must not overlook the cut.
+/// Like [`shorten`], but says how many characters were cut, for a reader who must not overlook
+/// that.
 pub fn excerpt(text: &str, limit: usize) -> Cow<'_, str> {
     let kept = first_chars(text, limit);
     match text[kept.len()..].chars().count() {
@@ -93,7 +95,7 @@ pub fn without_blank_ends(text: &str) -> &str {
     &text[start..end]
 }
 
-/// The number of the line that holds the byte at `offset`.
+/// Returns the number, from 1, of the line that holds the byte at `offset`.
 pub fn line_at(text: &str, offset: usize) -> usize {
     1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count()
 }
@@ -111,7 +113,7 @@ pub fn byte_size(bytes: u64) -> String {
     }
 }
 
-/// The first `digits` hex digits of the SHA-256 of `content`.
+/// Returns the first `digits` hex digits of the SHA-256 of `content`.
 pub fn digest(content: impl AsRef<[u8]>, digits: usize) -> String {
     use sha2::Digest;
     let mut hex = format!("{:x}", sha2::Sha256::digest(content));
@@ -119,7 +121,7 @@ pub fn digest(content: impl AsRef<[u8]>, digits: usize) -> String {
     hex
 }
 
-/// UTC with milliseconds: the one time format of every log.
+/// Formats a time as every log does: in UTC, with milliseconds.
 pub fn time(time: jiff::Timestamp) -> String {
     format!("{time:.3}")
 }

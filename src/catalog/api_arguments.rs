@@ -1,5 +1,5 @@
-//! Makes the arguments of a call to an HTTP API say what the code meant, and notes what in them
-//! looks like a mistake. It runs before a plan records the call, so a review shows what is sent.
+//! Corrects the arguments of a call to an HTTP API, such as a float given for an integer, and notes
+//! likely mistakes. It runs before a plan records the call, so a review shows what is sent.
 
 use std::borrow::Cow;
 
@@ -14,11 +14,12 @@ use crate::upstream::tools::schema::{Walk, omits_null, variants};
 
 /// The argument with which `runtime.all_pages` follows a `Link` header. No signature shows it.
 pub const NEXT_PAGE: &str = "_next_page";
-/// From here on, a float cannot hold every integer.
+/// From this magnitude on, a float cannot represent every integer.
 const LEAST_INEXACT: f64 = (1u64 << 53) as f64;
 const MOST_NOTES: usize = 3;
 
-/// Returns the notes. The nulls that the schema has no room for must still be in `arguments`.
+/// Corrects `arguments` in place, and returns notes on likely mistakes. Call it before the nulls
+/// that the schema does not allow are removed, since it warns about them.
 pub fn review(
     tool: &Tool,
     arguments: &mut IndexMap<String, Cow<'_, RawValue>>,
@@ -45,7 +46,8 @@ pub fn review(
 struct Review<'a> {
     tool: &'a str,
     root: &'a Value,
-    /// By the field's name, so that a list of rows with one mistake gets one note.
+    /// The notes so far, keyed by field name, so that a mistake in every row of a list gets one
+    /// note.
     notes: IndexMap<String, String>,
     has_changed: bool,
 }
@@ -106,7 +108,8 @@ impl<'a> Review<'a> {
         if declared.is_empty() { Ok(()) } else { self.visit(value, &declared, &place) }
     }
 
-    /// Servers mostly ignore such a field and report success.
+    /// Returns a note about a field that the schema does not declare. Most servers ignore such a
+    /// field and report success, which would hide the mistake.
     fn on_unknown_field(&self, name: &str, kinds: &[&Value], place: &str) -> Option<String> {
         let is_free_form = |kind: &&Value| {
             let may_be_an_object = kind.get("type").is_none() || allows(&[kind], "object");
@@ -137,7 +140,7 @@ impl<'a> Review<'a> {
         })
     }
 
-    /// The schemas, and the alternatives in their unions.
+    /// Returns the resolved `schemas`, together with every alternative of their unions.
     fn kinds(&self, schemas: &[&'a Value]) -> Vec<&'a Value> {
         let mut walk = Walk::of(self.root);
         let (mut kinds, mut next) = (schemas.to_vec(), 0);

@@ -1,7 +1,8 @@
-//! The steps by which a tool's documentation is shortened, from whole to barely more than its name.
+//! The steps by which a tool's documentation is shortened, from complete to little more than its
+//! name.
 
-/// The limits of one step. A depth counts objects within objects, and a number of fields applies to
-/// the outermost object.
+/// The limits on a signature at one step of shortening. A depth counts objects within objects, and
+/// a number of fields applies to the outermost object.
 #[derive(Clone, Copy)]
 pub struct Brevity {
     pub parameters: usize,
@@ -11,9 +12,10 @@ pub struct Brevity {
     pub output_fields: usize,
     pub choices: usize,
     pub description_chars: usize,
-    /// An object whose fields are all optional says so once, as `Partial[{…}]`.
+    /// Whether an object whose fields are all optional is written as `Partial[{…}]`, instead of
+    /// marking each field.
     pub uses_partial: bool,
-    /// Otherwise an optional parameter is only named.
+    /// Whether optional parameters are shown with their types, or only by name.
     pub types_optional_parameters: bool,
 }
 
@@ -48,13 +50,14 @@ const NO_OUTPUT: Brevity = Brevity { output_depth: 0, output_fields: 1, ..FEWEST
 const LEAST: Brevity =
     Brevity { parameters: 4, input_depth: 0, choices: 2, description_chars: 40, ..NO_OUTPUT };
 
-/// Inner fields go before outer ones, and what a tool returns before what it takes.
+/// The steps of shortening, mildest first. Inner fields are dropped before outer ones, and a tool's
+/// return type is shortened before its parameters.
 #[rustfmt::skip]
 pub const STEPS: [Brevity; 11] = [
     WHOLE, FLAT_OUTPUT, COMPACT, FLAT, MAIN_FIELDS,
     FEW_FIELDS, NAMES, FEW_NAMES, FEWEST_NAMES, NO_OUTPUT, LEAST,
 ];
-/// The last of the steps that keeps all of the input, and the outermost fields of the output.
+/// The index of the last step that keeps all of the input and the outermost fields of the output.
 pub const LAST_FULL_STEP: usize = 2;
-/// The last of the steps that keeps every parameter with its type.
+/// The index of the last step that keeps every parameter with its type.
 pub const LAST_SUMMARY_STEP: usize = 4;

@@ -1,5 +1,5 @@
-//! Servers' tool lists on disk, so that a search needs no server to start. Any file here can be
-//! lost or damaged: it is then as if the server had never been seen.
+//! Caches servers' tool lists on disk, so that a search need not start any server. If a cache file
+//! is lost or damaged, its server is treated as one that has never been seen.
 
 use std::path::{Path, PathBuf};
 
@@ -27,15 +27,16 @@ fn path(cache_dir: &Path, definition: &Definition) -> PathBuf {
     cache_dir.join(format!("catalog/{}.json", identity(definition)))
 }
 
-/// Names a server's files after its definition, so that a changed one starts afresh.
+/// Returns a hash of a server's definition. It names the server's cache files, so that a changed
+/// definition starts with an empty cache.
 pub fn identity(definition: &Definition) -> String {
     let mut launch = definition.launch.clone();
     if let Endpoint::Local(local) = &mut launch.endpoint {
-        // It differs in every project, and the tools do not.
+        // This variable is left out because it differs in every project, while the tools do not.
         local.env.remove("CLAUDE_PROJECT_DIR");
     }
     let identity = format!("{:?}", (&definition.name, &definition.source, launch));
-    // Even a hash could confirm a guess at a weak password.
+    // Credentials are left out, because even a hash could confirm a guess at a weak password.
     let identity = definition
         .replaceable_credentials()
         .iter()

@@ -1,4 +1,4 @@
-//! What search reads deep in a tool's input: the fields inside its parameters, and their choices.
+//! Extracts search terms from deep in a tool's input schema: nested fields and enum values.
 
 use std::collections::HashMap;
 
@@ -12,13 +12,14 @@ use crate::upstream::tools::schema::{self, Field, Walk, items, variants};
 
 const INNER_FIELD: f32 = 0.2;
 const CHOICE: f32 = 0.3;
-/// What an editing tool can set is what it does: `state: "closed"` is how it closes an issue.
+/// The search weight of a value that an editing tool can set. It is high because such values say
+/// what the tool does: `state: "closed"` is how it closes an issue.
 const SETTING: f32 = 4.0;
-/// A longer list holds data, such as time zones, and says nothing about the tool.
+/// An enum with more values than this holds data, such as time zones, and is not indexed.
 const MOST_CHOICES: usize = 24;
 
-/// The choices that each server lists anywhere for a field of a given name. Descriptions often give
-/// them where the field is a filter, and leave them out where it is set.
+/// For each server, the enum values that any of its tools lists for a field of a given name. API
+/// descriptions often list them where the field is a filter, and omit them where it is set.
 #[derive(Default)]
 pub struct Details<'a>(HashMap<&'a str, HashMap<String, IndexSet<String>>>);
 
@@ -38,7 +39,8 @@ impl<'a> Details<'a> {
         }
     }
 
-    /// Gives `add` each text with its weight. `root` is the tool's input schema.
+    /// Calls `add` with each nested text of a tool and its search weight. `root` is its input
+    /// schema.
     pub fn for_each(
         &self,
         server: &str,
@@ -78,7 +80,7 @@ fn parameters_and_inner_fields(root: &Value) -> [Vec<Field<'_>>; 2] {
     [parameters, inner]
 }
 
-/// The texts that a field, or an item of it, may be.
+/// Returns the strings that a field's `enum` or `const` allows, for the field or for its items.
 fn choices<'a>(root: &'a Value, field: &Field<'a>) -> Vec<&'a str> {
     let (mut walk, mut unread, mut found) =
         (Walk::of(root), Vec::from_iter(field.schemas()), Vec::new());

@@ -9,7 +9,7 @@ use super::signature::Signature;
 use crate::base::{json, text};
 use crate::upstream::tools::Tool;
 
-/// A longer signature is shortened, as far as its kind of [`Detail`] allows.
+/// A signature longer than this is shortened, as far as the requested [`Detail`] allows.
 const SIGNATURE_CHARS: usize = 1000;
 const MOST_OTHER_SERVERS: usize = 3;
 
@@ -23,7 +23,7 @@ pub enum Detail {
 #[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ToolDocs {
-    /// `None` for a saved tool.
+    /// The name of the tool's server, or `None` for a saved tool, which has no server.
     pub server: Option<String>,
     pub server_alias: Option<String>,
     pub tool: String,
@@ -47,13 +47,14 @@ impl ToolDocs {
         }
     }
 
-    /// As Python prints it, with a space after each of its six keys and values.
+    /// Returns the length of these docs as Python prints them, which is their JSON with a space
+    /// after each of its six keys and values.
     pub fn printed_chars(&self) -> usize {
         json::encode(self).chars().count() + 13
     }
 }
 
-/// All that is known of a tool, from which its documentation is written at any length.
+/// Everything known about a tool, from which its documentation can be written at any length.
 pub struct Entry<'a> {
     pub server: &'a str,
     pub server_alias: &'a str,
@@ -69,7 +70,8 @@ impl Entry<'_> {
         self.fitting(detail).1
     }
 
-    /// With the step of brevity that its signature needed.
+    /// Returns the least shortened docs whose signature fits, and the index of that shortening
+    /// step.
     fn fitting(&self, detail: Detail) -> (usize, ToolDocs) {
         let last = if detail == Detail::Full { LAST_FULL_STEP } else { LAST_SUMMARY_STEP };
         let mut steps = (0..last).map(|step| (step, self.written(detail, step)));
@@ -96,7 +98,8 @@ impl Entry<'_> {
         }
     }
 
-    /// In the description, because models print that and the signature, and nothing else.
+    /// Appends the other servers that have this tool to its description. They go there because
+    /// models print only a hit's description and signature.
     fn with_other_servers(&self, description: String) -> String {
         if self.also_on.is_empty() {
             return description;
@@ -108,8 +111,8 @@ impl Entry<'_> {
     }
 }
 
-/// The summaries of search hits, best first, shortened until together they take at most `chars`.
-/// A better hit keeps more.
+/// Returns summaries of search hits, best first, shortened until together they take at most `chars`
+/// characters. Better hits are shortened less.
 pub fn summaries_within(entries: &[Entry<'_>], chars: usize) -> Vec<ToolDocs> {
     let measured = |(step, docs): (usize, ToolDocs)| (step, docs.printed_chars(), docs);
     let mut hits = Vec::from_iter(entries.iter().map(|it| measured(it.fitting(Detail::Summary))));
@@ -122,7 +125,8 @@ pub fn summaries_within(entries: &[Entry<'_>], chars: usize) -> Vec<ToolDocs> {
     hits.into_iter().map(|(.., docs)| docs).collect()
 }
 
-/// A summary is one line of at most `chars`, cut after a sentence where that keeps most of them.
+/// Returns a tool's description at the given detail. A summary is one line of at most `chars`
+/// characters, cut at the end of a sentence unless that would lose too much.
 fn describe(description: &str, detail: Detail, chars: usize) -> String {
     if detail == Detail::Full {
         return description.to_owned();

@@ -1,4 +1,4 @@
-//! What is known about servers' tools, and the names by which Python reaches them.
+//! The catalog of servers' tools: their documentation, their return types, and search over them.
 
 pub mod api_arguments;
 mod brevity;

@@ -1,4 +1,4 @@
-//! Ranks tools for a query with BM25 over weighted fields, blended with what a search model says.
+//! Ranks tools for a query with BM25 over weighted fields, blended with the search model's scores.
 
 use std::collections::{BTreeMap, HashMap};
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -19,12 +19,13 @@ const PARAMETER_DESCRIPTION: f32 = 0.3;
 const PARAMETER_NAME: f32 = 0.2;
 const SATURATION: f32 = 2.0;
 const LENGTH_NORMALISATION: f32 = 0.4;
-/// A guess at a misspelt word counts for less than a word that matched.
+/// The weight of a spelling correction, which counts for less than a word that matched exactly.
 const CORRECTED: f32 = 0.6;
 const ALIKE_VERB: f32 = 0.5;
-/// The words' part in a blend, where the best match by words has all of it.
+/// The keyword score's share of a blended score. The best keyword match gets the whole share.
 const WORDS_SHARE: f32 = 0.2;
-/// Everything is somewhat similar to everything, so below this only words make a match.
+/// A tool with less similarity than this is a hit only if its keywords match, because the search
+/// model finds every text somewhat similar to every other.
 const LEAST_SIMILARITY: f32 = 0.2;
 const LONGEST_SENTENCE: usize = 600;
 const LONGEST_FIELD: usize = 4000;
@@ -41,7 +42,7 @@ type Term = u32;
 #[derive(Default)]
 pub struct Index {
     terms_by_stem: HashMap<String, Term>,
-    /// Words as they were written, with the letters that each has, for finding near misses.
+    /// The indexed words before stemming, each with a bit set of its letters, for correcting typos.
     spellings: Vec<(u32, String, Term)>,
     /// For each term, the documents that have it and what it adds to their score.
     postings: Vec<Vec<(u32, f32)>>,
@@ -73,8 +74,8 @@ impl Index {
                 }
             });
             lengths.push(frequencies.values().sum());
-            // Details neither add up nor lengthen a tool, so that one with a large input is no
-            // easier and no harder to find by its name.
+            // Terms from nested fields neither add up nor count towards a tool's length, so that a
+            // tool with a large input schema is no easier and no harder to find by its name.
             details.for_each(server, tool, &definition["inputSchema"], |text, weight| {
                 for term in terms(text) {
                     let frequency = frequencies.entry(term).or_default();
@@ -102,7 +103,7 @@ impl Index {
         })
     }
 
-    /// Turns each posting's frequency into its share of a score.
+    /// Turns the term frequency in each posting into its BM25 contribution to the score.
     fn weigh(&mut self, lengths: &[f32]) {
         let count = lengths.len() as f32;
         let average_length = lengths.iter().sum::<f32>() / count;
@@ -118,8 +119,8 @@ impl Index {
         }
     }
 
-    /// The numbers of the matching documents, best first. They are sorted only as far as read.
-    /// A search model gives `similarities`, one for each document.
+    /// Returns the numbers of the matching documents, best first, sorting only as many as are read.
+    /// `similarities` has the search model's score for each document, if there is a model.
     pub fn search(
         &self,
         query: &str,
@@ -135,7 +136,8 @@ impl Index {
             .into_iter()
             .zip(&self.names)
             .map(|(score, names)| (names.contains(&name), score));
-        // Positive floats order as their bits do.
+        // The bits of positive floats sort in the same order as the floats, so the heap can use
+        // them.
         let matches = scores.enumerate().filter(|(_, (is_named, score))| *is_named || *score > 0.0);
         let mut ranked: std::collections::BinaryHeap<_> = matches
             .map(|(document, (is_named, score))| {
@@ -149,7 +151,7 @@ impl Index {
         let mut scores = vec![0.0_f32; self.names.len()];
         let mut best = scores.clone();
         for readings in self.readings(query) {
-            // A word counts once, by its best reading.
+            // Each query word counts once for a document, by whichever of its terms scores highest.
             let postings = || {
                 readings.iter().flat_map(|(term, weight)| {
                     let postings = self.postings[*term as usize].iter();
@@ -163,7 +165,8 @@ impl Index {
         scores
     }
 
-    /// For each word of the query, the terms that it may mean, with their weights.
+    /// Returns, for each word of the query, the weighted terms that it may stand for: itself,
+    /// synonymous verbs, or a spelling correction.
     fn readings(&self, query: &str) -> impl Iterator<Item = Vec<(Term, f32)>> {
         let stemmer = Stemmer::create(Algorithm::English);
         let words = words(query).into_iter().map(|word| (stemmer.stem(&word).into_owned(), word));
@@ -179,7 +182,8 @@ impl Index {
         })
     }
 
-    /// The commonest of the closest words, within one slip, or two for a long word.
+    /// Corrects a typo: returns the commonest of the closest indexed words, within one edit, or two
+    /// for a long word.
     fn nearest(&self, word: &str) -> Option<Term> {
         let slips = match word.len() {
             0..4 => return None,
@@ -228,7 +232,8 @@ fn letters(word: &str) -> u32 {
 }
 
 impl Candidate<'_> {
-    /// What a search model reads of it. `clean` sees each part whole.
+    /// Returns the text that the search model embeds for this tool. `clean` is applied to each part
+    /// before the part is split or cut.
     pub fn as_sentence(&self, clean: impl Fn(&str) -> String) -> String {
         let definition = self.tool.parsed();
         let description = clean(definition["description"].as_str().unwrap_or_default());

@@ -1,4 +1,4 @@
-//! A tool's JSON Schema as a line of Python that can be called as it stands.
+//! Writes a tool's JSON Schema as a Python signature that shows exactly how to call the tool.
 
 use std::collections::HashMap;
 
@@ -10,13 +10,16 @@ use super::shape::Shape;
 use crate::base::alias;
 use crate::upstream::tools::schema::{Field, Walk, fields, items, variants};
 
-/// Past these, a signature says `...`; the full schema is there for whoever needs it.
+/// Beyond these counts of nested fields and choices, a signature says `...`. The full schema
+/// remains available on request.
 const MOST_INNER_FIELDS: usize = 12;
 const MOST_CHOICES: usize = 12;
-/// The room that a learned type gets for each field that a declared one could show, and in all.
+/// A learned return type may take this many characters for each field that a declared type could
+/// show, up to `LEARNED_CHARS` in all.
 const LEARNED_FIELD_CHARS: usize = 20;
 const LEARNED_CHARS: usize = 500;
-/// When fields must be left out these stay, in this order, since they say what a record is.
+/// When a signature must leave fields out, it prefers to keep these, in this order, since they
+/// identify a record.
 #[rustfmt::skip]
 const MAIN_FIELDS: [&str; 14] = [
     "id", "number", "name", "title", "state", "status", "login", "key", "sha", "path", "body", "text",
@@ -24,7 +27,8 @@ const MAIN_FIELDS: [&str; 14] = [
 ];
 const LONGEST_LITERAL: usize = 64;
 const DEEPEST_SCHEMA: usize = 12;
-/// A definition with this set gets types that Python can parse, in place of the shorter `'key'?:`.
+/// A tool definition with this key set gets types that Python can parse, in place of the shorter
+/// `'key'?:` notation.
 const PLAIN_PYTHON: &str = "plainPython";
 
 #[derive(Debug, PartialEq, Serialize)]
@@ -32,22 +36,23 @@ pub struct Parameter {
     pub name: String,
     pub annotation: String,
     pub required: bool,
-    /// A Python literal.
+    /// The parameter's default value, as a Python literal.
     pub default: Option<String>,
     pub description: Option<String>,
 }
 
-/// `await mcp_server.tool(required: type, optional: type = default) -> type`, where the return
-/// type is that of the result's `.data`.
+/// A tool's signature, written as `await mcp_server.tool(required: type, optional: type = default)
+/// -> type`. The return type is that of the result's `.data`.
 pub struct Signature<'a> {
     pub server_alias: &'a str,
     pub tool_alias: &'a str,
     pub definition: &'a Value,
-    /// It takes the place of a declared return type that says nothing.
+    /// The return type learned from results, which replaces a missing or uninformative declared
+    /// one.
     pub learned: Option<&'a Shape>,
 }
 
-/// With as little left out as a signature ever has.
+/// Writes a tool's signature with the least shortening.
 #[cfg(any(test, fuzzing))]
 pub fn signature(server_alias: &str, tool_alias: &str, definition: &Value) -> String {
     Signature { server_alias, tool_alias, definition, learned: None }.written(WHOLE)
@@ -83,12 +88,14 @@ fn declared(definition: &Value, brevity: Brevity) -> Option<String> {
     Some(Types::of(schema, definition, Side::Output, brevity).name(schema, 0))
 }
 
-/// Whether its output schema is missing or says nothing, as that of a function that returns `dict`.
+/// Whether a tool's return type must be learned, because its output schema is missing or as
+/// uninformative as a plain `dict`.
 pub fn needs_shape(definition: &Value) -> bool {
     declared(definition, WHOLE).is_none_or(|declared| declared == "Any" || declared == "dict")
 }
 
-/// Whether it declares a list or an object, other than the one that SDKs put around a text.
+/// Whether a tool declares that it returns a list or an object, not counting the wrapper that SDKs
+/// put around a text.
 pub fn declares_json(definition: &Value) -> bool {
     let root = &definition["outputSchema"];
     let value = match &fields(root)[..] {
@@ -99,7 +106,7 @@ pub fn declares_json(definition: &Value) -> bool {
     name.split(" | ").all(|kind| kind != "str" && kind != "Any")
 }
 
-/// The required ones first, under the names by which Python can pass them.
+/// Lists a tool's parameters, required ones first, under the names by which Python can pass them.
 pub fn parameters(definition: &Value) -> Vec<Parameter> {
     parameters_with(definition, WHOLE)
 }
@@ -119,7 +126,8 @@ fn parameters_with(definition: &Value, brevity: Brevity) -> Vec<Parameter> {
             let is_ambiguous = uses[&identifier] > 1;
             let about = |key| field.schema.get(key).or(resolved.get(key));
             Parameter {
-                // A quoted name has to be passed in a dict.
+                // A name whose identifier would be ambiguous is shown in quotes, and has to be
+                // passed in a dict.
                 name: if identifier != field.name && is_ambiguous {
                     literal(&field.name.into())
                 } else {
@@ -160,7 +168,7 @@ impl<'a> Types<'a> {
         union(field.schemas().map(|schema| self.name(schema, depth)))
     }
 
-    /// `depth` counts the objects that this one is inside.
+    /// Writes `schema` as a Python type. `depth` counts the objects that enclose it.
     fn name(&mut self, schema: &'a Value, depth: usize) -> String {
         let schema = self.walk.resolve(schema);
         if !self.walk.step() || self.nesting >= DEEPEST_SCHEMA {
@@ -249,7 +257,8 @@ impl<'a> Types<'a> {
         if is_partial { format!("Partial[{object}]") } else { object }
     }
 
-    /// At most `count` of the fields, in the order declared, which is often only the alphabet's.
+    /// Picks the `count` most useful fields, and keeps their declared order. Taking the first ones
+    /// would not do, since that order is often just alphabetical.
     fn most_useful(&self, fields: Vec<Field<'a>>, count: usize) -> Vec<Field<'a>> {
         let mut fields = Vec::from_iter(fields.into_iter().enumerate());
         fields.sort_by_cached_key(|(_, Field { name, required, .. })| {

@@ -11,8 +11,8 @@ const STOP_WORDS: &[&str] = &[
     "we", "were", "what", "when", "where", "which", "who", "will", "with", "would", "you", "your",
 ];
 
-/// Lower-cased words. `getUser` gives `get`, `user` and `getuser`; text written without spaces
-/// gives each character and each pair of them.
+/// Splits `text` into lower-case words. `getUser` gives `get`, `user` and `getuser`. A script that
+/// is written without spaces gives each character and each adjacent pair.
 pub fn words(text: &str) -> Vec<String> {
     let mut words = Vec::new();
     let characters: Vec<char> = text.chars().collect();
@@ -33,7 +33,7 @@ pub fn words(text: &str) -> Vec<String> {
     words
 }
 
-/// A name as prose: `getUser_info` gives `get User info`.
+/// Writes a name as separate words: `getUser_info` gives `get User info`.
 pub fn spelled_out(name: &str) -> String {
     let characters: Vec<char> = name.chars().collect();
     let runs = characters.split(|character| !character.is_alphanumeric());
@@ -41,7 +41,7 @@ pub fn spelled_out(name: &str) -> String {
     Vec::from_iter(parts.map(String::from_iter)).join(" ")
 }
 
-/// Chinese, Japanese and Korean.
+/// Whether `character` is Chinese, Japanese or Korean, where spaces do not reliably separate words.
 fn is_unspaced(character: char) -> bool {
     matches!(character, '\u{3040}'..='\u{30ff}' | '\u{3400}'..='\u{9fff}' | '\u{ac00}'..='\u{d7af}')
 }

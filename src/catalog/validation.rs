@@ -11,10 +11,12 @@ const LOCATION: &str = "mem:///input";
 pub struct Validator(Schemas, SchemaIndex);
 
 impl Validator {
-    /// `None` for a schema that is itself invalid, as many servers' are.
+    /// Compiles a tool's input schema. Returns `None` if it is invalid, as many servers' schemas
+    /// are.
     pub fn of(tool: &Tool) -> Option<Self> {
         let (mut compiler, mut schemas) = (Compiler::new(), Schemas::new());
-        // The default loader would read whatever file a server's `$ref` names.
+        // An empty loader replaces the default, which would read any file that a server's `$ref`
+        // names.
         compiler.use_loader(Box::new(SchemeUrlLoader::new()));
         let mut schema = tool.parsed()["inputSchema"].take();
         admit_nulls(&mut schema);
@@ -23,7 +25,8 @@ impl Validator {
         Some(Self(schemas, index))
     }
 
-    /// The first place at which `arguments` do not fit, and how.
+    /// Describes the first way in which `arguments` violate the schema, or returns `None` if they
+    /// fit.
     pub fn mismatch(&self, arguments: &Value) -> Option<String> {
         let error = self.0.validate(arguments, self.1).err()?;
         let ValidationError { instance_location, kind, .. } = deepest(&error);
@@ -33,7 +36,8 @@ impl Validator {
     }
 }
 
-/// Spells out `nullable` and `x-nullable`, which calls obey and JSON Schema does not know.
+/// Rewrites `nullable` and `x-nullable` in standard JSON Schema. Calls obey those keywords, but the
+/// validator does not know them.
 fn admit_nulls(schema: &mut Value) {
     match schema {
         Value::Array(parts) => parts.iter_mut().for_each(admit_nulls),
@@ -64,7 +68,8 @@ fn admit_nulls(schema: &mut Value) {
     }
 }
 
-/// Of a union's kinds, the one that fitted furthest says the most.
+/// Returns the most deeply nested cause of a validation error. Among a union's alternatives, the
+/// one that matched furthest gives the most useful message.
 fn deepest<'a, 's, 'v>(error: &'a ValidationError<'s, 'v>) -> &'a ValidationError<'s, 'v> {
     let causes = error.causes.iter().rev().map(deepest);
     causes.max_by_key(|cause| cause.instance_location.tokens.len()).unwrap_or(error)

@@ -1,4 +1,4 @@
-//! Verbs that tool names use for one another, so that "save a file" finds `write_file`.
+//! Groups of verbs that are synonyms in tool names, so that "save a file" finds `write_file`.
 
 pub const EDITING: &[&str] = &["alter", "change", "edit", "modify", "patch", "set", "update"];
 
@@ -24,9 +24,9 @@ const ALIKE: &[&[&str]] = &[
     &["put", "save", "store", "write"],
 ];
 
-/// The verbs that can stand for the word with this `stem`, itself included.
+/// Returns the stems of the verbs that are synonyms of `stem`, including `stem` itself.
 pub fn alike(stem: &str, stem_of: impl Fn(&str) -> String) -> Vec<String> {
-    // Stemming keeps a word's first letter, and is too slow to spend on the others.
+    // Stemming is slow and keeps a word's first letter, so only verbs with that letter are stemmed.
     let is_it = |verb: &&str| stem.starts_with(&verb[..1]) && stem_of(verb) == stem;
     let groups = ALIKE.iter().filter(|group| group.iter().any(is_it));
     groups.flat_map(|group| group.iter().map(|verb| stem_of(verb))).collect()

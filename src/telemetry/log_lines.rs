@@ -1,4 +1,4 @@
-//! Console lines, on stderr and in `bridge.log`: `[time] [LEVEL] [context] message {"json":1}`.
+//! Formats log lines for stderr and `bridge.log`, as `[time] [LEVEL] [context] message {"json":1}`.
 
 use std::fmt::Debug;
 
@@ -36,8 +36,8 @@ impl LogLayer {
 struct SpanRequestId(Value);
 
 impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for LogLayer {
-    /// Filters for every layer: libraries' spans and events are dropped, since they can hold
-    /// credentials, and our spans pass at any log level.
+    /// Decides what every tracing layer sees. Libraries' spans and events are dropped, since they
+    /// can hold credentials. The bridge's own spans pass at any log level.
     fn enabled(&self, metadata: &Metadata<'_>, _: Context<'_, S>) -> bool {
         context_of(metadata.target()).is_some()
             && (metadata.is_span() || *metadata.level() <= self.file_level)
@@ -81,7 +81,8 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for LogLayer {
     }
 }
 
-/// Our events name their context as their target, or get their module's.
+/// Returns the `[context]` of a log line, or `None` for a library's event. The bridge's events
+/// either name a context as their target, or get one from their module's name.
 fn context_of(target: &str) -> Option<String> {
     if target == "bridge" || target.starts_with("bridge:") {
         return Some(target.to_owned());

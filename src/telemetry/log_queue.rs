@@ -1,5 +1,5 @@
-//! Console lines behind a queue and a thread. A client that never reads stderr, or another
-//! process that holds the log's lock, then costs lines instead of hanging the bridge.
+//! Queues log lines for a thread of their own to write. If a client never reads stderr, or another
+//! process holds the log's lock, lines are dropped and the bridge does not hang.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -11,7 +11,7 @@ use crate::base::limits::MIB;
 
 const QUEUED_BYTES: usize = 4 * MIB;
 const LINES_IN_A_WRITE: usize = 256;
-/// Lines that follow a write closely gather for this long, so that each does not wake the thread.
+/// How long the writing thread pauses after a write, so that it is not woken for every line.
 const REST: Duration = Duration::from_millis(10);
 
 #[derive(Clone)]
@@ -23,7 +23,7 @@ pub struct LogQueue {
 
 enum Queued {
     Line(String),
-    /// Dropped once the lines before it are written.
+    /// A request to flush. Its sender is dropped once the lines queued before it are written.
     Flush {
         _done: Sender<()>,
     },

@@ -1,4 +1,4 @@
-//! The bridge's metrics. Without an exporter, each of these functions does nothing.
+//! The bridge's metrics. Unless an exporter is configured, the functions here do nothing.
 
 use std::sync::OnceLock;
 use std::time::Duration;
@@ -6,7 +6,7 @@ use std::time::Duration;
 use opentelemetry::KeyValue;
 use opentelemetry::metrics::{Counter, Histogram, MeterProvider};
 
-/// The buckets of the MCP semantic conventions, in seconds.
+/// The histogram buckets, in seconds, from OpenTelemetry's semantic conventions for MCP.
 const BOUNDARIES: [f64; 14] =
     [0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0, 2.0, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0];
 
@@ -33,7 +33,8 @@ pub(super) fn install(provider: &impl MeterProvider) {
     });
 }
 
-/// How an operation ended: our word for it and, for a failure, the conventions' `error.type`.
+/// How an operation ended: the bridge's name for the outcome and, for a failure, OpenTelemetry's
+/// `error.type`.
 pub struct Conclusion<'a> {
     pub outcome: &'static str,
     pub error_type: Option<&'a str>,

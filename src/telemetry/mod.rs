@@ -1,4 +1,4 @@
-//! What the bridge says about itself: console lines, spans and metrics.
+//! What the bridge reports about itself: log lines, trace spans and metrics.
 
 mod log_lines;
 mod log_queue;
@@ -25,14 +25,14 @@ use crate::base::settings::Settings;
 
 const FLUSH_PATIENCE: Duration = Duration::from_millis(250);
 
-/// Keeps the outputs alive; [`Telemetry::finish`] flushes them.
+/// Keeps the log writers and the exporters alive. [`Telemetry::finish`] flushes them.
 pub struct Telemetry {
     outlets: [LogQueue; 2],
     exporters: Exporters,
 }
 
 impl Telemetry {
-    /// `stderr_level` applies unless the user chose a level.
+    /// Starts logging and exporting. `stderr_level` applies unless the user chose a log level.
     pub fn start(settings: &Settings, stderr_level: Level) -> Result<Self> {
         let (exporters, problems) = Exporters::from_environment(&settings.environment);
         exporters.metrics.iter().for_each(metrics::install);
@@ -49,7 +49,8 @@ impl Telemetry {
             layer.with_filter(filter_fn(|metadata| metadata.is_span()))
         });
         let mut log = LogFile::new(settings.console_log_path(), settings.max_log_bytes);
-        // A log that cannot be written has nowhere to say so; the audit writer warns about the disk.
+        // A failure to write the log is ignored, since it could only be reported in that log. The
+        // audit writer warns about disk problems.
         let file = LogQueue::spawn(move |lines| drop(log.append(lines)));
         let stderr = LogQueue::spawn(|lines| drop(std::io::stderr().write_all(lines)));
         let log_lines = LogLayer::new(settings, file.clone(), stderr.clone(), stderr_level);

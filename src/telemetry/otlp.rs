@@ -1,4 +1,5 @@
-//! Export over OTLP, set by the standard `OTEL_*` variables and off unless they name an endpoint.
+//! Exports traces and metrics over OTLP. The standard `OTEL_*` variables configure it, and it is
+//! off unless they name an endpoint.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -16,7 +17,8 @@ use opentelemetry_sdk::trace::{self, SdkTracerProvider, SpanData};
 use crate::base::problem::{During, Problem, Result};
 use crate::base::settings::Environment;
 
-/// A collector on this network needs far less, and a dead one gets no more.
+/// How long the last export may delay the bridge's exit. A collector on the local network needs far
+/// less, and a dead one must not cost more.
 const FLUSH_DEADLINE: Duration = Duration::from_millis(400);
 
 pub struct Exporters {
@@ -29,14 +31,14 @@ enum Protocol {
     Grpc { tls: Option<ClientTlsConfig> },
 }
 
-/// `None` if `signal`, which is `TRACES` or `METRICS`, is not to be exported.
+/// Returns the protocol for exporting `signal` (`TRACES` or `METRICS`), or `None` if it is off.
 fn protocol_for(signal: &str, environment: &Environment) -> Result<Option<Protocol>> {
     let option = |name: &str| {
         let names =
             [format!("OTEL_EXPORTER_OTLP_{signal}_{name}"), format!("OTEL_EXPORTER_OTLP_{name}")];
         names.into_iter().find_map(|name| Some((environment.get(&name)?, name)))
     };
-    // The SDK reads neither of these.
+    // The OpenTelemetry SDK reads neither of these two variables, so they are checked here.
     let is_off = environment
         .get("OTEL_SDK_DISABLED")
         .is_some_and(|value| value.eq_ignore_ascii_case("true"))
@@ -64,7 +66,8 @@ fn protocol_for(signal: &str, environment: &Environment) -> Result<Option<Protoc
     }
 }
 
-/// The two exporters' builders have the same methods, but no common trait.
+/// Builds a span or metric exporter. It is a macro because their builders have the same methods but
+/// no common trait.
 macro_rules! exporter {
     ($kind:ty, $protocol:expr) => {
         match $protocol {
@@ -96,7 +99,8 @@ fn metrics(environment: &Environment) -> Result<Option<SdkMeterProvider>> {
 }
 
 impl Exporters {
-    /// These variables are often set for other programs, so a bad one only costs its signal.
+    /// Builds the exporters that the `OTEL_*` variables ask for. Those are often set for other
+    /// programs, so a bad value only turns off its own signal and is returned as a problem.
     pub fn from_environment(environment: &Environment) -> (Self, Vec<Problem>) {
         let (traces, metrics) = (traces(environment), metrics(environment));
         let failures = [("Traces", traces.as_ref().err()), ("Metrics", metrics.as_ref().err())];
@@ -133,7 +137,7 @@ fn resource(environment: &Environment) -> Resource {
     Resource::builder().with_attributes(ours.into_iter().chain(name)).build()
 }
 
-/// gRPC needs a tokio runtime, and must not take turns with runs on ours.
+/// Starts a separate tokio runtime for the gRPC exporter, so that exports do not compete with runs.
 fn grpc_runtime() -> Result<&'static tokio::runtime::Runtime> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()

@@ -1,4 +1,4 @@
-//! Spans' statuses and opt-in content, and W3C trace context on the way in and out.
+//! Sets the status and the opt-in content of spans, and reads and writes W3C trace context.
 
 use std::collections::HashMap;
 use std::sync::OnceLock;
@@ -13,7 +13,7 @@ use crate::base::text;
 
 const LONGEST_CONTENT: usize = 8000;
 
-/// `traceparent` and `tracestate`, as they stand in `_meta`.
+/// The `traceparent` and `tracestate` values, as they appear in an MCP message's `_meta`.
 pub type TraceContext = HashMap<String, String>;
 
 static PROPAGATOR: OnceLock<TraceContextPropagator> = OnceLock::new();
@@ -22,7 +22,7 @@ pub(super) fn start_propagating() {
     PROPAGATOR.get_or_init(TraceContextPropagator::new);
 }
 
-/// Must come before the span is entered or has a child.
+/// Makes `span` part of the caller's trace. Call it before the span is entered or has a child.
 pub fn continue_trace(span: &Span, context: &TraceContext) {
     if let Some(propagator) = PROPAGATOR.get().filter(|_| !context.is_empty()) {
         let _ = span.set_parent(propagator.extract(context));
@@ -44,7 +44,7 @@ pub fn mark_failed(span: &Span, kind: &str, description: &str) {
     span.record("otel.status_description", &*text::shorten(&redact(description), 500));
 }
 
-/// Only for users who set `MCP_BRIDGE_TRACE_CONTENT`.
+/// Attaches redacted code or data to a span. Call it only if `MCP_BRIDGE_TRACE_CONTENT` is set.
 pub fn add_content(span: &Span, attribute: &'static str, content: &[u8]) {
     let start = String::from_utf8_lossy(&content[..content.len().min(5 * LONGEST_CONTENT)]);
     span.set_attribute(attribute, text::shorten(&redact(&start), LONGEST_CONTENT).into_owned());

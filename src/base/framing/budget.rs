@@ -1,4 +1,4 @@
-//! The bytes that large messages in flight may hold between them.
+//! The byte budget, which limits the total memory that large messages in flight may hold.
 
 use std::sync::Arc;
 
@@ -7,8 +7,8 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::base::limits::MESSAGE_BYTES;
 
-/// Half is for requests and half for results. If requests could take it all, they would wait
-/// for ever on results that there is no room to read.
+/// The byte budget, half for requests and half for results. If requests could take all of it, they
+/// would wait for ever for results that there is no room to read.
 #[derive(Clone, Default)]
 pub struct Budget {
     pub requests: Pool,
@@ -18,8 +18,8 @@ pub struct Budget {
 #[derive(Clone)]
 pub struct Pool {
     room: Arc<Semaphore>,
-    /// Paused messages may hold only half of the room. The other half fits any one message, so
-    /// they can never all be stuck waiting for each other's room.
+    /// Limits messages whose senders have stalled to half of the pool. The other half fits any one
+    /// message, so messages can never all be stuck waiting for each other's room.
     paused: Arc<Semaphore>,
 }
 
@@ -30,7 +30,7 @@ impl Default for Pool {
     }
 }
 
-/// Room for one message.
+/// The share of a pool's bytes that one message holds.
 #[derive(Default)]
 pub struct Reservation {
     room: Option<OwnedSemaphorePermit>,
@@ -55,14 +55,15 @@ impl Pool {
         }
     }
 
-    /// A copy of `message` that takes its room here, if there is room now.
+    /// Copies `message` and charges the copy to this pool. Returns `None` if the pool has no room
+    /// now.
     pub fn adopt(&self, message: &[u8]) -> Option<Bytes> {
         let room = self.room.clone().try_acquire_many_owned(message.len() as u32).ok()?;
         Some(Reservation { room: Some(room), pause: None }.hold(message.to_vec()))
     }
 
-    /// Frees the room that a stalled sender has not used, so that it holds up no other message.
-    /// If stalled messages already hold all that they may, this one keeps its room instead.
+    /// Frees the room that a stalled sender has not used, so that it holds up no other message. If
+    /// stalled messages already hold their half of the pool, this one keeps all its room instead.
     pub fn pause(&self, reservation: &mut Reservation, bytes: usize) {
         if let Ok(pause) = self.paused.clone().try_acquire_many_owned(bytes as u32) {
             reservation.pause = Some(pause);
@@ -81,7 +82,8 @@ impl Reservation {
         drop(self.room.as_mut().and_then(|permit| permit.split(excess)));
     }
 
-    /// Ties the room to `message`: it is given back when the last slice of it is dropped.
+    /// Ties the reservation to `message`, so that it is released when the last slice of the message
+    /// is dropped.
     pub fn hold(mut self, message: Vec<u8>) -> Bytes {
         struct Held {
             message: Vec<u8>,

@@ -1,4 +1,5 @@
-//! A message that is still arriving. Every framing gathers its messages here, within the budget.
+//! Buffers a message that is still arriving, within the byte budget. Lines, events and HTTP bodies
+//! are all collected here.
 
 use std::io;
 use std::mem::take;
@@ -10,14 +11,14 @@ use tokio::io::{AsyncBufRead, AsyncBufReadExt};
 use super::budget::{Pool, Reservation};
 use crate::base::limits::{KIB, MESSAGE_BYTES};
 
-/// Messages up to this size are bounded by their number, and skip the budget.
+/// Messages up to this size skip the byte budget, since limits on their number bound their memory.
 pub const SMALL_LINE: usize = 64 * KIB;
 /// How much of each end of an oversized message is kept, to find the request that it belongs to.
 const KEPT_END: usize = 256;
-/// A peer that pauses this long inside a large message gives back the room it is not using.
+/// If a peer pauses this long in the middle of a large message, its unused reservation is released.
 pub(super) const STALL: Duration = Duration::from_secs(1);
 
-/// One message, whether it came as a line, an event or a body.
+/// One message, whether it came as a line, a server-sent event or an HTTP body.
 #[derive(Debug, PartialEq)]
 pub enum Line {
     Whole(Bytes),
@@ -34,7 +35,8 @@ pub(super) struct Draft {
     pool: Pool,
     reservation: Reservation,
     bytes: Vec<u8>,
-    /// Set while the rest of an oversized message is being skipped; `bytes` then holds its tail.
+    /// The first bytes of an oversized message whose rest is being skipped. While this is set,
+    /// `bytes` holds only the message's tail.
     oversized_head: Option<Vec<u8>>,
 }
 
@@ -43,7 +45,7 @@ impl Draft {
         Self { pool, reservation: Reservation::default(), bytes: Vec::new(), oversized_head: None }
     }
 
-    /// Waits for what `source` has next, which is empty at its end. Cancel safe.
+    /// Waits for the next bytes from `source`, which are empty at its end. It is cancel safe.
     pub async fn wait_for<'a>(
         &mut self,
         source: &'a mut (impl AsyncBufRead + Unpin),
@@ -58,7 +60,7 @@ impl Draft {
         source.fill_buf().await
     }
 
-    /// Cancel safe: `part` is added whole or not at all.
+    /// Appends `part` to the message. It is cancel safe: `part` is added whole or not at all.
     pub async fn extend(&mut self, part: &[u8]) {
         let length = self.bytes.len() + part.len();
         if self.oversized_head.is_none() {
@@ -81,7 +83,7 @@ impl Draft {
         self.bytes.is_empty()
     }
 
-    /// Takes the message, unless it is blank, and starts the next.
+    /// Returns the collected message, or `None` if it is blank, and starts collecting the next one.
     pub fn finish(&mut self) -> Option<Line> {
         Some(self.finish_exactly()).filter(|line| !line.is_blank())
     }
@@ -95,12 +97,12 @@ impl Draft {
     }
 }
 
-/// All of `source` as one message, unless it is blank.
+/// Reads all of `source` as one message. Returns `None` if it is blank.
 pub async fn read_body(source: impl AsyncBufRead + Unpin, pool: Pool) -> io::Result<Option<Line>> {
     Ok(Some(read_exact_body(source, pool).await?).filter(|line| !line.is_blank()))
 }
 
-/// Like [`read_body`], for a body in which white space is data.
+/// Like [`read_body`], but keeps a blank body, for content in which white space is data.
 pub async fn read_exact_body(
     mut source: impl AsyncBufRead + Unpin,
     pool: Pool,

@@ -1,5 +1,5 @@
-//! Reads server-sent events. The crates for this buffer an event outside any budget, and lose the
-//! whole stream to one that is too large.
+//! Reads server-sent events. The existing crates buffer an event outside our byte budget, and lose
+//! the whole stream when one event is too large.
 
 use std::io;
 use std::mem::take;
@@ -13,18 +13,18 @@ use super::rpc;
 use crate::base::limits::KIB;
 
 const DATA: &[u8] = b"data:";
-/// The rest of a longer line is dropped, unless it is data.
+/// Lines other than `data:` lines are cut to this length.
 const LONGEST_FIELD: usize = 8 * KIB;
 
 #[derive(Debug, PartialEq)]
 pub struct Event {
-    /// Empty if the event has none.
+    /// The event's name, which is empty if the event has none.
     pub name: String,
-    /// Its lines are joined by spaces, so that JSON stays valid and on one line.
+    /// The event's data lines, joined by spaces so that JSON stays valid and on one line.
     pub data: Line,
 }
 
-/// Where a broken stream can be taken up again, and how soon.
+/// The event ID from which a broken stream can be resumed, and how long to wait before resuming.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Bookmark {
     pub last_id: Option<Vec<u8>>,
@@ -43,7 +43,8 @@ impl<R: AsyncBufRead + Unpin> EventReader<R> {
         Self { source, data: Draft::new(pool), follows_carriage_return: false, bookmark }
     }
 
-    /// The next event that has data, or `None` at the end of the stream. Not cancel safe.
+    /// Returns the next event that has data, or `None` at the end of the stream. It is not cancel
+    /// safe.
     pub async fn next(&mut self) -> io::Result<Option<Event>> {
         let (mut name, mut id) = (String::new(), None);
         while let Some(line) = self.read_line().await? {
@@ -68,7 +69,8 @@ impl<R: AsyncBufRead + Unpin> EventReader<R> {
                 _ => {}
             }
         }
-        // Some servers leave out the last blank line. Others were cut off inside the event.
+        // At the end of the stream, keep the last event only if it is complete. Some servers omit
+        // the final blank line, while other streams were cut off inside the event.
         let is_complete = |data: &Line| match data {
             Line::Whole(message) => rpc::Envelope::parse(message).is_some(),
             Line::Oversized { .. } => true,
@@ -76,7 +78,8 @@ impl<R: AsyncBufRead + Unpin> EventReader<R> {
         Ok(self.data.finish().filter(is_complete).map(|data| Event { name, data }))
     }
 
-    /// Of a data line only the field's name is returned: the rest goes straight to the draft.
+    /// Reads one line of the stream. For a data line it returns only the field name, and appends
+    /// the value straight to `self.data`.
     async fn read_line(&mut self) -> io::Result<Option<Vec<u8>>> {
         let (mut line, mut is_data) = (Vec::new(), false);
         loop {

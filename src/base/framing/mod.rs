@@ -1,7 +1,7 @@
-//! Messages on byte streams, in bounded memory.
+//! Reads and writes messages on byte streams, in bounded memory.
 //!
-//! The client, stdio servers and sandboxes speak in lines, and remote servers in events and
-//! bodies. All draw on one [`Budget`].
+//! The client, stdio servers and sandboxes send lines, and remote servers send events and HTTP
+//! bodies. All of them draw on one [`Budget`].
 
 mod budget;
 mod draft;

@@ -6,7 +6,7 @@ use super::budget::Pool;
 use super::draft::{Draft, Line};
 use crate::base::limits::KIB;
 
-/// Each idle sandbox and server keeps one.
+/// The size of the read buffer. It is small because every idle sandbox and server keeps one.
 const BUFFER_BYTES: usize = 16 * KIB;
 
 pub struct LineReader<R> {
@@ -19,7 +19,8 @@ impl<R: AsyncRead + Unpin> LineReader<R> {
         Self { source: BufReader::with_capacity(BUFFER_BYTES, source), line: Draft::new(pool) }
     }
 
-    /// The next line that is not blank, or `None` once the stream ends or breaks. Cancel safe.
+    /// Returns the next line that is not blank, or `None` once the stream ends or breaks. It is
+    /// cancel safe.
     pub async fn next(&mut self) -> Option<Line> {
         loop {
             let available = self.line.wait_for(&mut self.source).await.unwrap_or_default();

@@ -1,4 +1,4 @@
-//! The outside of a JSON-RPC message, read without parsing what is inside.
+//! Reads the envelope of a JSON-RPC message without parsing its payload.
 
 use std::borrow::Cow;
 
@@ -33,8 +33,8 @@ pub fn without_bom(message: &[u8]) -> &[u8] {
     message.strip_prefix(b"\xef\xbb\xbf").unwrap_or(message)
 }
 
-/// `json` with U+FFFD for each half of a surrogate pair that stands alone. JavaScript writes one
-/// when it cuts a text inside an emoji, and no Rust string can hold it.
+/// Replaces each unpaired surrogate escape in `json` with U+FFFD. JavaScript writes one when it
+/// cuts a text inside an emoji, and no Rust string can hold it.
 pub fn well_formed(json: &[u8]) -> Cow<'_, [u8]> {
     const ESCAPE: usize = br"\ud83d".len();
     let unit_at = |start: usize| {
@@ -60,8 +60,8 @@ pub fn well_formed(json: &[u8]) -> Cow<'_, [u8]> {
     mended
 }
 
-/// The ID of a message that cannot be parsed, from its two ends. Some SDKs write it before the
-/// body and others after.
+/// Recovers the ID of a message that cannot be parsed from its first and last bytes. Some SDKs
+/// write the ID before the payload, and others after it.
 pub fn salvage_id<Id: DeserializeOwned>(head: &[u8], tail: &[u8]) -> Option<Id> {
     const KEY: &[u8] = b"\"id\"";
     let value_at = |text: &[u8], key: usize| {

@@ -1,4 +1,4 @@
-//! Lines that their reader is not taking. They wait on disk, since in memory they would hold the
+//! Stores on disk the lines that a slow reader has not taken. In memory they would hold the byte
 //! budget that other readers' messages need.
 
 use std::collections::VecDeque;
@@ -17,11 +17,11 @@ const PIECE_BYTES: u64 = 256 * KIB as u64;
 
 pub struct Spool {
     folder: PathBuf,
-    /// It has no name, so nothing is left behind.
+    /// The spool's temporary file. It has no name, so nothing is left behind on disk.
     file: Option<Arc<File>>,
     taken: u64,
     stored: u64,
-    /// What follows the file's bytes, if the disk or the limit had no room for it.
+    /// The bytes that come after the file's, kept in memory because the disk or the spool was full.
     held: VecDeque<Bytes>,
 }
 
@@ -58,7 +58,7 @@ impl Spool {
         Some(())
     }
 
-    /// The oldest bytes, or `None` once all are taken.
+    /// Removes and returns the oldest spooled bytes, or `None` once the spool is empty.
     pub async fn take(&mut self) -> io::Result<Option<Bytes>> {
         let (offset, length) = (self.taken, (self.stored - self.taken).min(PIECE_BYTES));
         let Some(file) = self.file.clone().filter(|_| length > 0) else {

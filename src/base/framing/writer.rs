@@ -1,4 +1,4 @@
-//! Writes whole lines from many senders, none of whom can tear one by being cancelled.
+//! Writes whole lines from many senders. Cancelling a sender never leaves half a line written.
 
 use std::collections::VecDeque;
 use std::io;
@@ -15,7 +15,7 @@ use super::spool::Spool;
 use crate::base::sync::{self, Task};
 
 const QUEUED_LINES: usize = 64;
-/// How long a reader may take over one line before the rest is spooled.
+/// How long a reader may take to accept one line before the remaining output is spooled to disk.
 const PATIENCE: Duration = Duration::from_millis(500);
 
 struct Queued {
@@ -36,12 +36,14 @@ impl Queued {
 pub struct LineWriter(mpsc::Sender<Queued>);
 
 impl LineWriter {
-    /// The task ends, and closes `sink`, once every writer is dropped and the queue is written.
+    /// Starts the writing task. It ends and closes `sink` once every `LineWriter` is dropped and
+    /// all queued lines are written.
     pub fn spawn(sink: impl AsyncWrite + Unpin + Send + 'static) -> (Self, Task<io::Result<()>>) {
         Self::start(sink, None)
     }
 
-    /// For a reader that may stop reading. Its lines then wait in `folder`.
+    /// Like [`Self::spawn`], for a reader that may stop reading. Its lines then wait on disk in
+    /// `folder`.
     pub fn spawn_with_spool(
         sink: impl AsyncWrite + Unpin + Send + 'static,
         folder: PathBuf,
@@ -74,12 +76,13 @@ impl LineWriter {
         (Self(sender), task)
     }
 
-    /// Queues `parts` as one line. In parts, a large payload is passed on without a copy.
+    /// Queues `parts` as one line. Taking parts lets a large payload be passed on without a copy.
     pub async fn send(&self, parts: Vec<Bytes>) -> io::Result<()> {
         self.queue(Queued { parts, withdrawn: None }).await
     }
 
-    /// A line that is `withdrawn` before its turn is never written, nor kept for a peer that hangs.
+    /// Queues a line that is dropped if `withdrawn` is cancelled before the line's turn. The line
+    /// is then neither written nor kept waiting for a peer that hangs.
     pub async fn send_unless(
         &self,
         withdrawn: CancellationToken,
@@ -96,7 +99,7 @@ impl LineWriter {
     }
 }
 
-/// Cancel safe: `unsent` keeps what is left.
+/// Writes the parts in `unsent`. It is cancel safe, since `unsent` keeps whatever is not written.
 async fn write(
     sink: &mut (impl AsyncWrite + Unpin),
     unsent: &mut VecDeque<Bytes>,

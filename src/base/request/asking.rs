@@ -1,4 +1,4 @@
-//! Putting a question to the person behind a run, one at a time, with the run's clock stopped.
+//! Asks the user questions on behalf of a run, one at a time, with the run's clock paused.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,11 +8,11 @@ use tokio::sync::{Mutex, MutexGuard, mpsc, oneshot};
 
 use crate::base::request::clock::{Clock, Pause};
 
-/// An MCP form elicitation.
+/// A question for the user, sent to the client as an MCP form elicitation.
 pub struct Question {
     pub message: String,
     pub schema: Value,
-    /// Takes the `ElicitResult`. Dropping it means that the client cannot ask.
+    /// Receives the client's `ElicitResult`. Dropping it means that the client cannot ask the user.
     pub reply: oneshot::Sender<Value>,
 }
 
@@ -35,7 +35,7 @@ pub struct Asker {
     turns: Mutex<()>,
 }
 
-/// The sole right to ask.
+/// The exclusive right to ask the user a question, which keeps a run's questions from overlapping.
 pub struct AskingTurn<'a> {
     asker: &'a Asker,
     _exclusive: MutexGuard<'a, ()>,

@@ -1,4 +1,4 @@
-//! A run's time limit, which does not count waits that are not the code's doing.
+//! Tracks a run's time limit, not counting waits that the code did not cause, such as for approval.
 
 use std::time::Duration;
 
@@ -18,7 +18,7 @@ struct State {
 pub struct Pause<'a>(&'a Clock);
 
 impl Clock {
-    /// It stands still until [`Clock::start`].
+    /// Creates a clock that stays paused until [`Clock::start`] is called.
     pub fn new(limit: Duration) -> Self {
         Self(watch::Sender::new(State { remaining: limit, since: Instant::now(), pauses: 1 }))
     }

@@ -12,14 +12,15 @@ use crate::base::text;
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Image {
-    /// As in `image/<format>`.
+    /// The image's format, as it appears in the media type `image/<format>`.
     #[serde(skip)]
     pub format: &'static str,
     pub bytes: Vec<u8>,
 }
 
 impl Image {
-    /// Refuses an image that a client or a model's API would reject, and the whole reply with it.
+    /// Decodes an image for a run's reply. It refuses one that a client or a model's API would
+    /// reject, because they would reject the whole reply with it.
     pub fn admit(base64: &str, earlier: &[Image]) -> Result<Self> {
         let size = base64.trim_end_matches('=').len() * 3 / 4;
         let total = size + earlier.iter().map(|image| image.bytes.len()).sum::<usize>();
@@ -48,7 +49,8 @@ impl Image {
         Ok(image)
     }
 
-    /// The format comes from the bytes: clients reject a whole reply over one mislabelled image.
+    /// Decodes an image and detects its format from its bytes, because clients reject a whole reply
+    /// over one mislabelled image.
     fn decode(base64: &str) -> Result<Self> {
         let bytes = BASE64_STANDARD.decode(base64).during("the image is not base64")?;
         let format = match bytes[..] {

@@ -1,4 +1,4 @@
-//! What travels with every message about a run: its ID, its span and a way to report progress.
+//! The context that travels with every message about a run: its ID, its span and its progress sink.
 
 use std::fmt;
 use std::sync::Arc;
@@ -24,18 +24,19 @@ impl fmt::Display for RequestId {
     }
 }
 
-/// 32 hex digits from the operating system's random source.
+/// Returns 32 hex digits from the operating system's random source.
 pub fn random_id() -> String {
     uuid::Uuid::new_v4().simple().to_string()
 }
 
-/// A slow step, as told to whoever is waiting for it.
+/// A progress report on a slow step, for whoever is waiting for it.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Step {
     pub message: String,
-    /// Bytes done and bytes in all, for a download.
+    /// For a download, the bytes received so far and the total.
     pub bytes: Option<(u64, u64)>,
-    /// Whether it takes so long that a reader without a live display should hear of it too.
+    /// Whether the step takes so long that even a reader without a live display should be told of
+    /// it.
     pub is_slow: bool,
 }
 
@@ -43,7 +44,8 @@ pub struct Step {
 pub struct Progress(Arc<dyn Fn(Step) + Send + Sync>);
 
 impl Progress {
-    /// `listener` must not block; progress that nobody has time for may be dropped.
+    /// Sends progress reports to `listener`, which must not block. It may drop reports when it is
+    /// busy.
     pub fn new(listener: impl Fn(Step) + Send + Sync + 'static) -> Self {
         Self(Arc::new(listener))
     }
@@ -65,17 +67,17 @@ impl Progress {
     }
 }
 
-/// On whose behalf a piece of work is done.
+/// The request and the user on whose behalf a piece of work is done.
 #[derive(Clone)]
 pub struct Origin {
     pub request_id: RequestId,
     pub span: Span,
     pub progress: Progress,
-    /// A member's name.
+    /// The user's name, if the request came from a user of `serve`.
     pub user: Option<Arc<str>>,
 }
 
-/// Opens a span under an [`Origin`]'s, with the fields that every span of ours has.
+/// Opens a child of an [`Origin`]'s span, with the fields that all of the bridge's spans have.
 macro_rules! child_span {
     ($origin:expr, $name:literal $(, $($fields:tt)*)?) => {
         tracing::info_span!(
@@ -92,7 +94,7 @@ macro_rules! child_span {
 pub(crate) use child_span;
 
 impl Origin {
-    /// For work that no request asked for, whose spans start traces of their own.
+    /// Creates an origin for work that no request asked for. Its spans start traces of their own.
     pub fn background() -> Self {
         Self {
             request_id: RequestId::random(),

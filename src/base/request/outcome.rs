@@ -23,7 +23,7 @@ pub enum Status {
     Error,
     Timeout,
     ValidationError,
-    /// The run has become a job, and goes on.
+    /// The run has become a background job, and is still running.
     Running,
 }
 
@@ -44,16 +44,16 @@ pub struct Printed {
     pub was_redacted: bool,
 }
 
-/// The calls of one tool that may have changed something.
+/// Counts a run's calls of one tool that may have changed something.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Writes {
     pub server: String,
     pub tool: String,
     pub completed: u64,
-    /// Sent, with no answer.
+    /// How many calls were sent and have had no answer.
     pub in_flight: u64,
-    /// Answered with an error, which does not prove that nothing changed.
+    /// How many calls were answered with an error, which does not prove that nothing changed.
     pub failed: u64,
 }
 
@@ -72,9 +72,9 @@ impl fmt::Display for Writes {
 #[serde(rename_all = "camelCase")]
 pub struct DeliveredFile {
     pub name: String,
-    /// On the host.
+    /// The file's path on the host.
     pub path: String,
-    /// Where a member downloads it.
+    /// The URL from which a user of `serve` downloads the file.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,
     pub size: u64,
@@ -84,7 +84,7 @@ pub struct DeliveredFile {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Outcome {
-    /// Set while the status is `Running`.
+    /// The ID of the job that the run became. It is set while the status is `Running`.
     pub job: Option<String>,
     pub status: Status,
     pub error: Option<Problem>,
@@ -93,15 +93,17 @@ pub struct Outcome {
     pub servers: Vec<String>,
     pub timeout_seconds: Option<u64>,
     pub writes: Vec<Writes>,
-    /// Whether the reply's text leaves `writes` to the structured fields. Programs parse the text
-    /// of a run that printed something, so it stays as printed if every write completed.
+    /// Whether `writes` appear only in the reply's structured fields, and not in its text. Programs
+    /// parse what a run printed, so the text is left as printed if every write completed.
     #[serde(skip)]
     pub is_output_alone: bool,
-    /// Those of the session's earlier runs whose replies were lost. Set only for one reply.
+    /// The writes of the session's earlier runs whose replies were lost. They are reported only
+    /// once.
     #[serde(skip)]
     pub earlier_writes: Vec<Writes>,
     pub notes: Vec<String>,
-    /// Why the session lost its state, in case this reply goes unread.
+    /// Why the session lost its variables. It is kept so that the next reply can say so if this
+    /// reply is never read.
     pub state_loss: Option<String>,
     pub images: Vec<Image>,
     pub files: Vec<DeliveredFile>,
@@ -113,8 +115,8 @@ impl Outcome {
         Self { status, error: Some(error), ..Self::default() }
     }
 
-    /// Hides secrets in the error and the notes, as they are in the output already, and adds a
-    /// note if the reader gets altered text.
+    /// Hides secrets in the error and the notes; the output is already redacted. If any text was
+    /// altered, it adds a note that tells the reader so.
     pub fn redact(&mut self, secrets: &Secrets) {
         self.error.iter_mut().for_each(|error| secrets.redact_problem(error));
         self.notes.iter_mut().for_each(|note| *note = secrets.redact(note).into_owned());
@@ -126,7 +128,7 @@ impl Outcome {
         }
     }
 
-    /// The part that the audit trail keeps.
+    /// Returns a copy with only the fields that the audit trail keeps.
     pub fn for_the_record(&self) -> Self {
         let Self { status, exit_code, timeout_seconds, .. } = *self;
         let (error, printed) = (self.error.clone(), self.printed.clone());
@@ -149,7 +151,7 @@ impl Outcome {
         }
     }
 
-    /// The bytes that the reader gets: text, and images as they are sent.
+    /// Returns the size of the reply in bytes: its text, and its images as base64.
     pub fn size(&self) -> u64 {
         let words = self.remarks().into_iter().chain(self.explanation().map(|it| it.to_string()));
         let images = self.images.iter().map(|image| image.bytes.len().div_ceil(3) * 4);
@@ -161,7 +163,7 @@ impl Outcome {
         !(self.printed.stdout.trim().is_empty() && self.printed.stderr.trim().is_empty())
     }
 
-    /// What the reader must know beyond the output: its files, what it wrote, and the notes.
+    /// Returns the lines that follow the output in a reply: delivered files, writes and notes.
     pub fn remarks(&self) -> Vec<String> {
         let writes = self.writes.iter().filter(|_| !self.is_output_alone);
         let writes = writes.map(|writes| format!("writes: {writes}"));
@@ -181,7 +183,8 @@ impl Outcome {
             .collect()
     }
 
-    /// The summary and the rest of the error, unless a traceback has already said it.
+    /// Returns a failed run's summary and the rest of its error, or `None` if the run did not fail
+    /// or its traceback already shows the error.
     pub fn explanation(&self) -> Option<Problem> {
         let Problem { cause, hint, .. } = self.error.clone().unwrap_or(Problem::new(""));
         let is_in_traceback = self.status == Status::Error

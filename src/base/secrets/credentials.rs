@@ -12,13 +12,16 @@ use serde_json::Value;
 
 use crate::base::words::FIELD_WORDS;
 
-/// Hiding a value such as `1` or `true` would mangle every output and protect nothing.
+/// Shorter values are not treated as secrets. Hiding a value such as `1` or `true` would mangle
+/// every output and protect nothing.
 const SHORTEST_SECRET: usize = 6;
-/// Of a value inside another. It keeps the search linear in the length of the text.
+/// The longest value that is looked for inside another. It keeps the search linear in the length of
+/// the text.
 const LONGEST_INNER_VALUE: usize = 8192;
 const SCHEMES: [&str; 3] = ["basic", "bearer", "token"];
 
-/// Default passwords, placeholders, and words of the bridge's own messages.
+/// Values that are never hidden: default passwords, placeholders and words in the bridge's
+/// messages.
 #[rustfmt::skip]
 const WELL_KNOWN: &[&str] = &[
     "123456", "12345678", "airflow", "bridge", "cassandra", "changeme", "clickhouse", "development",
@@ -36,23 +39,23 @@ const TOKEN_PREFIXES: &[&str] = &[
     "mcpb_", "ntn_", "rk_live_", "sk-", "sk_live_", "sk_test_", "xapp-", "xoxb-", "xoxp-",
 ];
 
-/// The `user:password@` of a URL, or of a connection string that has no scheme.
+/// Matches the `user:password@` of a URL, or of a connection string that has no scheme.
 static USER_INFO: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
         r#"://([^\s:/@"']*)(?::([^\s/"]*|[^\s\d"@][^\s"@]*))?@|^([\w.-]+):([^\s/]+)@[\w.-]+[(:/]"#,
     )
 });
-/// What comes before the value in `name=value`, `Name: value` and `--name value`.
+/// Matches what comes before the value in `name=value`, `Name: value` and `--name value`.
 static NAME: LazyLock<Regex> =
     LazyLock::new(|| pattern(r#"([A-Za-z][\w.-]*)["']?\s*[=:]\s*|(?:^|\s)--([A-Za-z][\w-]*)\s+"#));
-/// Shows that a text is a list such as `Server=db;User Id=me`.
+/// Matches the start of a further setting in a list such as `Server=db;User Id=me`.
 static NEXT_SETTING: LazyLock<Regex> = LazyLock::new(|| pattern(r";\s*[\w .-]+="));
 
 fn pattern(source: &str) -> Regex {
     Regex::new(source).expect("the pattern is ours")
 }
 
-/// Collects the credentials of one server's entry.
+/// Collects the credentials in one server's configuration entry.
 #[derive(Default)]
 pub struct Finder {
     found: Vec<String>,
@@ -72,7 +75,7 @@ impl Finder {
         self.found
     }
 
-    /// A value that is known to be a credential.
+    /// Records a value that is known to be a credential, and any token or password inside it.
     pub fn credential(&mut self, value: &str) {
         let value = value.trim();
         self.found.push(value.to_owned());
@@ -86,13 +89,13 @@ impl Finder {
         }
     }
 
-    /// An environment variable, or another setting with a name.
+    /// Looks for credentials in an environment variable, or in another named setting.
     pub fn variable(&mut self, name: &str, value: &str) {
         self.judge(name, value);
         self.text(value);
     }
 
-    /// What a user of `serve` has entered as their own secret.
+    /// Looks for credentials in a value that a user of `serve` has entered as their own secret.
     pub fn stored(&mut self, name: &str, value: &str) {
         if !is_label(name) && !is_location(value) {
             self.credential(value);
@@ -127,10 +130,10 @@ impl Finder {
         }
     }
 
-    /// An address that may itself be the credential, as a webhook's is.
+    /// Looks for credentials in a URL whose path may itself be secret, as a webhook's is.
     pub fn private_url(&mut self, url: &str) {
         let path = url.split(['?', '#']).next().unwrap_or_default();
-        // With both cases, unlike the hexadecimal IDs of accounts and workspaces.
+        // A token has letters of both cases, unlike the hexadecimal IDs of accounts and workspaces.
         let is_token = |segment: &&str| {
             segment.len() >= 20
                 && segment.contains(char::is_uppercase)
@@ -141,7 +144,7 @@ impl Finder {
         self.text(url);
     }
 
-    /// Looks inside a URL, a connection string, a command line or a piece of JSON.
+    /// Looks for credentials inside a URL, a connection string, a command line or a piece of JSON.
     pub fn text(&mut self, text: &str) {
         if let Ok(tree @ (Value::Object(_) | Value::Array(_))) = serde_json::from_str(text) {
             return self.tree("", &tree);
@@ -177,7 +180,8 @@ impl Finder {
         }
     }
 
-    /// Some services take their token in the place of the user.
+    /// Records the password of a `user:password` pair. The user is recorded too if it looks like a
+    /// token, since some services take their token in that position.
     fn user_info(&mut self, user: &str, password: &str) {
         let is_token = user.len() >= 20 && !user.contains(['@', '%']) && looks_random(user);
         if is_token { &mut self.found } else { &mut self.names }.push(user.to_owned());
@@ -185,7 +189,8 @@ impl Finder {
         self.found.push(percent_decode_str(password).decode_utf8_lossy().into_owned());
     }
 
-    /// Decides about `value` as a whole.
+    /// Decides from its name and its form whether `value` as a whole is a credential, and records
+    /// it.
     fn judge(&mut self, name: &str, value: &str) {
         let name = snake_case(name);
         let has_word = |wanted: &[&str]| words(&name).any(|word| wanted.contains(&word));
@@ -207,7 +212,8 @@ impl Finder {
         } else if is_named_as_a_credential(&name) {
             true
         } else {
-            // `KEY` and `AUTH` alone also name projects, columns and methods, which are words.
+            // Names with just `KEY` or `AUTH` are also used for projects, columns and methods, so a
+            // value made of plain words is not taken for a credential.
             let is_words = value.chars().all(|it| it.is_alphabetic() || "_-. ,/".contains(it));
             (looks_secret(&name) || has_word(&["SIG", "SIGNATURE"]))
                 && (looks_random(value) || !is_words)
@@ -218,7 +224,7 @@ impl Finder {
     }
 }
 
-/// The value at the start of `rest`: up to its closing quote, or else to one of `ends`.
+/// Returns the value at the start of `rest`: up to its closing quote, or else to one of `ends`.
 fn inner_value<'a>(rest: &'a str, ends: &[char]) -> &'a str {
     let rest = &rest[..rest.floor_char_boundary(LONGEST_INNER_VALUE)];
     for (opening, closing) in [('"', '"'), ('\'', '\''), ('{', '}')] {
@@ -231,7 +237,7 @@ fn inner_value<'a>(rest: &'a str, ends: &[char]) -> &'a str {
     &rest[..rest[start..].find(ends).map_or(rest.len(), |end| start + end)]
 }
 
-/// Splits a value such as `Bearer TOKEN`.
+/// Splits a value such as `Bearer TOKEN` into its authentication scheme and its token.
 fn split_scheme(value: &str) -> Option<(&str, &str)> {
     let (scheme, token) = value.split_once(' ')?;
     let is_known = SCHEMES.iter().any(|known| scheme.eq_ignore_ascii_case(known));
@@ -239,7 +245,8 @@ fn split_scheme(value: &str) -> Option<(&str, &str)> {
         .then_some((scheme, token))
 }
 
-/// A URL or a file's path. A key in base64 can start with a slash too, but has no dot.
+/// Whether `value` is a URL or a file's path. A base64 key can start with a slash too, but it has
+/// no dot.
 fn is_location(value: &str) -> bool {
     let is_url = value.split_once("://").is_some_and(|(scheme, _)| {
         scheme.chars().all(|it| it.is_ascii_alphanumeric() || "+:".contains(it))
@@ -249,7 +256,7 @@ fn is_location(value: &str) -> bool {
         || value.starts_with('/') && (value.contains('.') || !looks_random(value))
 }
 
-/// `clientSecret` and `db.password` as `CLIENT_SECRET` and `DB_PASSWORD`.
+/// Converts names such as `clientSecret` and `db.password` to `CLIENT_SECRET` and `DB_PASSWORD`.
 fn snake_case(name: &str) -> String {
     let (mut result, mut previous) = (String::new(), ' ');
     for letter in name.chars() {
@@ -262,7 +269,8 @@ fn snake_case(name: &str) -> String {
     result
 }
 
-/// Whether the name leaves no doubt, so that even a plain word is hidden.
+/// Whether a setting's name clearly marks a credential, so that its value is hidden even if it is a
+/// plain word.
 fn is_named_as_a_credential(uppercase_name: &str) -> bool {
     #[rustfmt::skip]
     const ENDINGS: [&str; 12] = [
@@ -277,7 +285,7 @@ fn is_named_as_a_credential(uppercase_name: &str) -> bool {
     })
 }
 
-/// Whether the name is that of something public, even if it mentions a key or a token.
+/// Whether a setting's name marks a public value, even if the name mentions a key or a token.
 fn is_label(name: &str) -> bool {
     #[rustfmt::skip]
     const LAST_WORDS: [&str; 21] = [
@@ -316,22 +324,22 @@ fn words(name: &str) -> impl DoubleEndedIterator<Item = &str> {
     name.split(['_', '-'])
 }
 
-/// `KEY_FILE` and `AUTH_MODE` say something about a credential, and are not one.
+/// Whether a name, like `KEY_FILE` or `AUTH_MODE`, describes a credential instead of holding one.
 fn is_descriptive(uppercase_name: &str) -> bool {
     const LAST_WORDS: [&str; 9] =
         ["FILE", "PATH", "DIR", "SOCK", "URL", "METHOD", "MODE", "TYPE", "VERSION"];
     words(uppercase_name).next_back().is_some_and(|word| LAST_WORDS.contains(&word))
 }
 
-/// Hiding a harmless value, such as the date in `Notion-Version`, would garble every reply that
-/// has it. So the name or the value must look like a credential.
+/// Whether a header's name or value looks like a credential. Other headers are not hidden, because
+/// hiding a value such as the date in `Notion-Version` would garble every reply that has it.
 pub fn is_secret_header(name: &str, value: &str) -> bool {
     const WORDS: [&str; 4] = ["AUTHENTICATION", "JWT", "SESSION", "SIGNATURE"];
     let name = name.to_ascii_uppercase();
     let has_scheme = value
         .split_once(' ')
         .is_some_and(|(scheme, _)| SCHEMES.iter().any(|known| scheme.eq_ignore_ascii_case(known)));
-    // A workspace's ID is random too, and comes back in most replies.
+    // IDs are exempt, because a workspace's ID looks random too and appears in most replies.
     let is_label = is_descriptive(&name) || words(&name).next_back() == Some("ID");
     looks_secret(&name)
         || words(&name).any(|word| WORDS.contains(&word))
@@ -351,7 +359,8 @@ pub(super) fn looks_random(value: &str) -> bool {
     })
 }
 
-/// Words with a number, such as `postgres16`, have it at the end.
+/// Whether several digits come before the end of `run`, which suggests a random token. Words with a
+/// number, such as `postgres16`, have their digits at the end.
 fn is_mixed(run: &str, digits: usize) -> bool {
     let trailing_digits = run.bytes().rev().take_while(u8::is_ascii_digit).count();
     digits > trailing_digits + 1

@@ -26,7 +26,7 @@ pub const MARKER: &str = "[redacted]";
 const FORMER_VALUES: usize = 8;
 
 static CONFIGURED: Lock<List> = Lock::new(List::new());
-/// By each user's state folder.
+/// The secrets of each user of `serve`, keyed by the user's state folder.
 static MEMBERS: Lock<BTreeMap<PathBuf, Arc<Lock<List>>>> = Lock::new(BTreeMap::new());
 
 /// Where secrets come from. New values from a source replace its old ones.
@@ -40,7 +40,7 @@ pub enum Source {
 }
 
 struct List {
-    /// The latest values come last.
+    /// The secret values from each source, oldest first.
     sources: BTreeMap<Source, IndexSet<String>>,
     /// Values that are part of a server's, a tool's or a parameter's name, and so are not hidden.
     public: BTreeSet<String>,
@@ -95,7 +95,8 @@ impl List {
     }
 }
 
-/// As it is, inside JSON with and without Python's `\u` escapes, and inside Python's `repr`.
+/// Returns the forms in which a secret can appear in output: as it is, inside JSON with and without
+/// Python's `\u` escapes, and inside Python's `repr`.
 fn spellings(secret: &str) -> [String; 5] {
     let quoted = crate::base::json::encode(&secret);
     let json = &quoted[1..quoted.len() - 1];
@@ -125,7 +126,7 @@ enum Reader {
 }
 
 impl Secrets {
-    /// Those of the configuration and, for a user of `serve`, that user's own.
+    /// Returns the configuration's secrets and, for a user of `serve`, that user's own as well.
     pub fn of(settings: &Settings) -> Self {
         if settings.member().is_none() {
             return Self::configured();
@@ -135,12 +136,13 @@ impl Secrets {
         Self(Reader::Member(own.or_insert_with(|| Arc::new(Lock::new(List::new()))).clone()))
     }
 
-    /// Only those of the configuration.
+    /// Returns only the configuration's secrets, without those of any user of `serve`.
     pub const fn configured() -> Self {
         Self(Reader::Owner)
     }
 
-    /// Every user's too. Not for text that a user of `serve` reads, which others must not alter.
+    /// Returns the configuration's secrets and every user's. Do not use it on text that a user of
+    /// `serve` reads, because other users could then alter that text by storing secrets.
     pub const fn everyones() -> Self {
         Self(Reader::Log)
     }
@@ -159,13 +161,15 @@ impl Secrets {
         list.lock().remember(source, current);
     }
 
-    /// Stops hiding the plain words that occur in `names`, which code must be able to spell.
+    /// Stops hiding secrets that are plain words and occur in `names`, since code must be able to
+    /// spell the names of servers, tools and parameters.
     pub fn spare_names<'a>(&self, names: impl IntoIterator<Item = &'a str>) {
         let names = Vec::from_iter(names);
         self.for_each_list(|list| list.spare_names(&names));
     }
 
-    /// Where the secrets are, in order. Those of different lists may overlap.
+    /// Returns the positions of the secrets in `text`, in order. Matches from different lists may
+    /// overlap.
     fn find(&self, text: &[u8]) -> Vec<Range<usize>> {
         let mut found = Vec::new();
         self.for_each_list(|list| {
@@ -197,7 +201,8 @@ impl Secrets {
         }
     }
 
-    /// Keeps the tree valid, where redacting its JSON might not.
+    /// Redacts the keys and strings of a JSON value. Redacting its serialized text could make it
+    /// invalid JSON.
     pub fn redact_tree(&self, tree: &mut Value) {
         match tree {
             Value::Array(items) => items.iter_mut().for_each(|item| self.redact_tree(item)),
@@ -216,10 +221,11 @@ impl Secrets {
         }
     }
 
-    /// How much of a text that is still growing can be redacted now: its end may be half of a secret.
+    /// Returns how much of a growing text can be redacted now, given that its end may be the first
+    /// half of a secret.
     ///
-    /// The last word always waits. If it waited only when it began a secret, code could guess one
-    /// letter by letter.
+    /// The last word is always held back. If it were held back only when it began a secret, code
+    /// could guess the secret letter by letter.
     pub fn settled_length(&self, text: &[u8]) -> usize {
         let words = text.iter().rposition(u8::is_ascii_whitespace).map_or(0, |space| space + 1);
         let start_of_half = |secret: &String| {
@@ -230,7 +236,7 @@ impl Secrets {
         self.for_each_list(|list| {
             cut = list.spellings.iter().filter_map(start_of_half).fold(cut, usize::min);
         });
-        // The half may be the end of a whole one, which must stay in one piece.
+        // The cut may fall inside a complete secret, which must stay in one piece.
         self.find(text).iter().find(|found| found.contains(&cut)).map_or(cut, |found| found.start)
     }
 }

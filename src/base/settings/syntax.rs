@@ -10,7 +10,7 @@ use crate::base::problem::{Problem, Result};
 
 pub struct Reader<'a>(pub &'a Environment);
 
-/// What a kind of value may be, in words, and how to read one.
+/// A kind of setting value: a description of what is allowed, for errors, and its parser.
 pub struct Syntax<T>(pub &'static str, pub fn(&str) -> Option<T>);
 
 impl Reader<'_> {
@@ -111,7 +111,7 @@ fn one_of<T: Clone>(text: &str, choices: &[(&str, T)]) -> Option<T> {
     choice.map(|(_, value)| value.clone())
 }
 
-/// Read as 32 bits, so that no deadline computed from it can overflow.
+/// Parses a number of seconds as 32 bits, so that no deadline computed from it can overflow.
 fn parse_seconds(text: &str) -> Option<u64> {
     text.strip_suffix('s').unwrap_or(text).parse::<u32>().ok().map(u64::from)
 }

@@ -10,12 +10,12 @@ use crate::base::problem::{Problem, Result};
 
 #[derive(Debug, Clone)]
 pub struct TeamSettings {
-    /// A scheme, a host and perhaps a port.
+    /// The address at which users reach the bridge: a scheme, a host and perhaps a port.
     pub public_url: Option<String>,
     pub provider: Option<ProviderSettings>,
     pub admins: Vec<String>,
     pub requests_per_second: usize,
-    /// For a request's headers to arrive, and again for its body.
+    /// The time allowed for a request's headers to arrive, and again for its body.
     pub request_timeout: Duration,
     pub drain_time: Duration,
     pub server_idle_timeout: Option<Duration>,
@@ -24,10 +24,10 @@ pub struct TeamSettings {
 #[derive(Debug, Clone)]
 pub struct ProviderSettings {
     pub issuer: String,
-    /// A token must name one of them.
+    /// The accepted audiences. An access token must name one of them.
     pub audiences: Vec<String>,
     pub groups_claim: String,
-    /// The console's own registration.
+    /// The OAuth client ID under which the console is registered with the identity provider.
     pub client_id: Option<String>,
     pub client_secret: Option<String>,
 }

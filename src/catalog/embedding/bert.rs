@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use crate::base::problem::{During, Problem, Result};
 
-/// What a `config.json` says of the network.
+/// The network's dimensions and settings, as read from the model's `config.json`.
 #[derive(Deserialize)]
 pub struct Config {
     hidden_act: String,
@@ -39,7 +39,8 @@ impl Config {
 
 pub struct Bert {
     words: Array2<f32>,
-    /// With the one token type that a single text has already added.
+    /// The position embeddings. The token type's embedding is already added to them, since a single
+    /// text has only one token type.
     positions: Array2<f32>,
     norm: Norm,
     layers: Vec<Layer>,
@@ -69,7 +70,7 @@ struct Norm {
 }
 
 impl Bert {
-    /// Checks every tensor's shape, so that `embed` cannot fail.
+    /// Loads the model's weights. It checks every tensor's shape, so that `embed` cannot fail.
     pub fn load(config: &Config, safetensors: &[u8]) -> Result<Self> {
         let tensors = SafeTensors::deserialize(safetensors).during("it is damaged")?;
         let weights = Weights { config, tensors };
@@ -94,7 +95,8 @@ impl Bert {
         self.positions.nrows()
     }
 
-    /// The mean of the tokens' last states.
+    /// Returns the embedding of `tokens`: the mean of their final hidden states, scaled to length
+    /// 1.
     pub fn embed(&self, tokens: &[usize]) -> Vec<f32> {
         let words = self.words.select(Axis(0), tokens);
         let input = self.norm.apply(words + self.positions.slice(s![..tokens.len(), ..]));

@@ -1,5 +1,5 @@
-//! The bridge's side of the embedding process, which starts with a search and ends when idle.
-//! The model and the vectors stay in that process.
+//! The bridge's client for the embedding process, which starts with a search and ends when idle.
+//! The search model and its vectors stay in that process.
 
 use std::process::Stdio;
 use std::sync::{Arc, OnceLock};
@@ -22,18 +22,21 @@ use crate::base::sync::{self, Lock, Task};
 use crate::base::text;
 use crate::os::helper_command;
 
-/// Time enough to start the process and load the model, after which words alone answer.
+/// How long a search waits for the model before it ranks by keywords alone. It is enough to start
+/// the process and load the model.
 const PATIENCE: Duration = Duration::from_secs(1);
-/// A command has no later search, so it gives missing vectors this long, once.
+/// How long a command waits, in all, for missing vectors. Unlike a bridge, a command has no later
+/// search that could use them.
 const COMMAND_PATIENCE: Duration = Duration::from_secs(5);
 const COMMAND_POLL: Duration = Duration::from_millis(50);
-/// A process that is silent for this long is replaced.
+/// An embedding process that does not answer for this long is replaced.
 const HUNG_AFTER: Duration = Duration::from_secs(30);
 const RETRY_UNUSABLE_AFTER: Duration = Duration::from_secs(60);
 const MOST_WAITING: usize = 64;
 const TEXTS_AT_ONCE: usize = 500;
 
-/// The texts that queries are compared with. `keys` and `text` may be slow.
+/// The texts that queries are compared with. Both methods may be slow, so they run on the blocking
+/// pool.
 pub trait Corpus: Send + Sync {
     fn keys(&self) -> &[Key];
     fn text(&self, place: usize) -> String;
@@ -42,12 +45,13 @@ pub trait Corpus: Send + Sync {
 pub struct Embedder {
     installation: Installation,
     idle_timeout: Option<Duration>,
-    /// For a command, the end of its wait for vectors.
+    /// For a command, the time at which it stops waiting for vectors. It is `None` in a bridge.
     command_deadline: Option<OnceLock<Instant>>,
     line: Lock<Option<Line>>,
 }
 
-/// The way to the task that keeps one model's process. Dropping it ends both.
+/// A handle to the task that manages one model's process. Dropping it ends the task and the
+/// process.
 struct Line {
     manifest: Manifest,
     questions: mpsc::Sender<Question>,
@@ -66,7 +70,7 @@ enum Answer {
 }
 
 impl Embedder {
-    /// Starts nothing and reads nothing.
+    /// Creates the embedder. No process starts and no file is read until the first search.
     pub fn new(settings: &Settings, is_long_lived: bool) -> Self {
         Self {
             installation: Installation::new(settings),
@@ -76,8 +80,8 @@ impl Embedder {
         }
     }
 
-    /// How close `query` is to each text, from -1 to 1. `None` without a model; an error says why
-    /// the model cannot answer now.
+    /// Returns the similarity of `query` to each text, from -1 to 1, or `None` if no search model
+    /// is installed. An error says why the model cannot answer now.
     pub async fn compare(&self, query: &str, corpus: Arc<dyn Corpus>) -> Result<Option<Vec<f32>>> {
         let Some(questions) = self.line().await? else { return Ok(None) };
         let now = Instant::now();
@@ -88,7 +92,7 @@ impl Embedder {
         loop {
             let (reply, answer) = oneshot::channel();
             let question = Question { query: query.to_owned(), corpus: corpus.clone(), reply };
-            // A question that does not fit is dropped, which ends the wait for its answer.
+            // If the queue is full, the question is dropped, which ends the wait for its answer.
             drop(questions.try_send(question));
             let deadline = wait_for_vectors_until.max(Instant::now() + PATIENCE);
             let answer = timeout_at(deadline, answer).await.ok().and_then(Result::ok);
@@ -108,7 +112,8 @@ impl Embedder {
         }
     }
 
-    /// Follows `search-model add` and `remove`.
+    /// Returns the queue of the task for the installed model, starting the task if needed. It
+    /// rereads the manifest each time, so `search-model add` and `remove` take effect at once.
     async fn line(&self) -> Result<Option<mpsc::Sender<Question>>> {
         let installation = self.installation.clone();
         let manifest = sync::blocking(move || installation.manifest()).await?;
@@ -130,7 +135,8 @@ impl Embedder {
     }
 }
 
-/// Starts a process whenever there is a question and none runs, except soon after a failure.
+/// Answers questions, starting an embedding process whenever none is running. For a while after a
+/// failure, it answers with that failure instead.
 async fn keep(setup: Setup, mut asked: mpsc::Receiver<Question>, idle_timeout: Option<Duration>) {
     let mut backoff = Backoff::default();
     let mut failure: Option<(Problem, Instant)> = None;
@@ -157,7 +163,8 @@ async fn keep(setup: Setup, mut asked: mpsc::Receiver<Question>, idle_timeout: O
     }
 }
 
-/// One process's life. A failure leaves the question that met it in `current`.
+/// Starts one embedding process and passes it questions until it is idle. On a failure, the
+/// unanswered question is left in `current`.
 async fn serve(
     setup: &Setup,
     current: &mut Option<Question>,
@@ -212,7 +219,8 @@ impl Process {
         Ok(Self { child, stdin, stdout })
     }
 
-    /// Also returns the places of the texts that the process has yet to be given.
+    /// Asks the process to compare `query` with the corpus. Returns its answer, and the indices of
+    /// the texts that the process still needs to be sent.
     async fn compare(
         &mut self,
         query: &str,

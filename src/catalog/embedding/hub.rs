@@ -1,4 +1,4 @@
-//! Downloads from Hugging Face, under the variables that its own client reads.
+//! Downloads model files from Hugging Face, obeying the environment variables of its own client.
 
 use std::path::Path;
 use std::time::Duration;
@@ -19,7 +19,7 @@ const WITHOUT_THE_NETWORK: &str = "or name a folder that holds the model";
 
 pub struct Repository {
     client: Client,
-    /// With a slash at its end.
+    /// The base URL of the repository's files, ending in a slash.
     files: Url,
     token: Option<String>,
 }
@@ -44,7 +44,8 @@ impl Repository {
         let files = Url::parse(&format!("{}/{name}/resolve/main/", endpoint.trim_end_matches('/')))
             .during("HF_ENDPOINT is not a URL")?;
         let seconds = environment.get("HF_HUB_DOWNLOAD_TIMEOUT").and_then(|it| it.parse().ok());
-        // Large files are on other hosts, to which reqwest does not pass the token.
+        // Large files redirect to other hosts. Following is safe, since reqwest does not pass the
+        // token on to them.
         let client = client_builder(environment)
             .redirect(redirect::Policy::default())
             .https_only(files.scheme() == "https")
@@ -55,7 +56,7 @@ impl Repository {
         Ok(Self { client, files, token })
     }
 
-    /// Returns whether the repository has such a file.
+    /// Downloads one file to `to`. Returns `false` if the repository has no such file.
     pub async fn download(&self, file: &str, to: &Path, show: &impl Fn(&Step)) -> Result<bool> {
         let failed = |error: reqwest::Error| {
             let problem = Problem::from_error(&error.without_url());
@@ -72,7 +73,7 @@ impl Repository {
         let response = request.send().await.map_err(failed)?;
         let mut response = match response.status() {
             StatusCode::NOT_FOUND => return Ok(false),
-            // The hub answers so for a name that does not exist, too.
+            // Hugging Face also answers with these statuses for a repository that does not exist.
             status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => {
                 let problem = Problem::new(format!("the hub answered {status}"));
                 return Err(problem.hint("check the name; a private model needs HF_TOKEN"));

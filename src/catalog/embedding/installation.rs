@@ -1,4 +1,4 @@
-//! The search model in the state folder: adding it, checking it and removing it.
+//! Adds, verifies and removes the search model in the state folder.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
@@ -26,9 +26,10 @@ const WHAT_RUNS: &str = "use a BERT model for Sentence Transformers that pools b
 pub struct Manifest {
     version: u32,
     pub source: String,
-    /// Of the model's files. It also names the cache of its vectors.
+    /// The hash of the model's files. It also names the file that caches the model's vectors.
     pub digest: String,
-    /// Tells a running bridge that a damaged model has been added again.
+    /// When the model was added. It lets a running bridge notice that a damaged model was added
+    /// again, although the digest is the same.
     added_at: jiff::Timestamp,
 }
 
@@ -49,7 +50,7 @@ impl Installation {
         Self { folder, vectors_dir: settings.cache_dir().join("vectors") }
     }
 
-    /// `None` if no model has been added.
+    /// Reads the installed model's manifest. Returns `None` if no model has been added.
     pub fn manifest(&self) -> Result<Option<Manifest>> {
         let bytes = match fs::read(self.folder.join(MANIFEST)) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
@@ -63,13 +64,15 @@ impl Installation {
         Ok(Some(manifest))
     }
 
-    /// Changed weights would still give numbers, and so a wrong order that nobody could explain.
+    /// Checks the model's files against the manifest's digest. Damaged weights would still give
+    /// numbers, and so a wrong ranking that nobody could explain.
     pub fn verify(&self, manifest: &Manifest) -> Result<()> {
         let is_intact = digest(&self.folder).map_err(damaged)? == manifest.digest;
         is_intact.then_some(()).ok_or_else(|| damaged(Problem::new("its files have changed")))
     }
 
-    /// `name` is a folder or a repository. The earlier model stays unless this one works.
+    /// Installs the model from the folder or Hugging Face repository `name`. The earlier model
+    /// stays unless the new one works.
     pub async fn add(
         &self,
         name: &str,
@@ -112,7 +115,7 @@ impl Installation {
         Ok(manifest)
     }
 
-    /// Returns whether there was a model.
+    /// Removes the search model and its vectors. Returns whether a model was installed.
     pub fn remove(&self) -> Result<bool> {
         let _lock = self.lock()?;
         self.clear_draft()?;
@@ -125,7 +128,8 @@ impl Installation {
         files::lock(&path).during(format_args!("cannot lock {}", path.display()))
     }
 
-    /// It has one name, so that the next change removes what an interrupted one left.
+    /// Returns the folder in which a new model is assembled. Its name is fixed, so that the next
+    /// `add` or `remove` deletes what an interrupted one left.
     fn draft(&self) -> PathBuf {
         self.folder.with_extension("draft")
     }
@@ -175,7 +179,7 @@ fn digest(folder: &Path) -> Result<String> {
     Ok(text::digest(digests, 32))
 }
 
-/// Returns whether it was there.
+/// Removes a folder with its contents. Returns whether the folder existed.
 fn remove_folder(folder: &Path) -> Result<bool> {
     match fs::remove_dir_all(folder) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),

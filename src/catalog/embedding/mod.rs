@@ -1,4 +1,4 @@
-//! Search by meaning: an optional model, and the process of its own that runs it.
+//! Semantic search: an optional embedding model, and the separate process that runs it.
 
 mod bert;
 mod embedder;

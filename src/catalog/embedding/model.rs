@@ -1,4 +1,4 @@
-//! A sentence-embedding model, from a folder in the layout of Sentence Transformers.
+//! A sentence-embedding model, loaded from a folder in the layout of Sentence Transformers.
 
 use std::path::Path;
 
@@ -12,10 +12,12 @@ use crate::base::text;
 const CONFIG: &str = "config.json";
 const TOKENIZER: &str = "tokenizer.json";
 const WEIGHTS: &str = "model.safetensors";
-/// The weights come last, so that the small files can rule a model out before they are fetched.
+/// The files that a model needs. The weights come last, so that the small files can rule out an
+/// unsuitable model before the weights are downloaded.
 pub const FILES: [&str; 3] = [CONFIG, TOKENIZER, WEIGHTS];
 pub const OPTIONAL_FILE: &str = "1_Pooling/config.json";
-/// The time for a text grows faster than its length, and its start says most.
+/// Only this many tokens of a text are embedded. The time taken grows faster than a text's length,
+/// and the start of a text says the most.
 const MOST_TOKENS: usize = 128;
 
 pub struct Model {
@@ -38,7 +40,8 @@ impl Model {
     }
 }
 
-/// Whether one file is of a model that can run here. The weights are tried on a text.
+/// Checks that one model file is of a kind that can run here. The weights are checked by embedding
+/// a sample text.
 pub fn check(folder: &Path, file: &str) -> Result<()> {
     match file {
         CONFIG => config(folder).map(drop),

@@ -1,4 +1,4 @@
-//! This module's part of `crate::properties`.
+//! The tokenizer's property checks, which `crate::properties` runs.
 
 use super::word_pieces::WordPieces;
 
@@ -10,7 +10,7 @@ const TOKENIZER: &str = r###"{
     }
 }"###;
 
-/// Any text gives tokens that the model has, and no more than it takes.
+/// Checks that any text gives only tokens from the vocabulary, and no more than were asked for.
 pub fn check_tokens(text: &str) {
     let tokenizer = WordPieces::parse(TOKENIZER).expect("it is a tokenizer");
     let tokens = tokenizer.tokens(text, 16);

@@ -1,6 +1,6 @@
-//! What the bridge and its embedding process say. Each request gets one reply.
+//! The messages between the bridge and its embedding process. Each request gets one reply.
 //!
-//! A frame is two lengths, a JSON head, and a body of bytes for what is long and regular.
+//! A frame has two lengths, a JSON head, and a binary body for bulk data such as keys and vectors.
 
 use serde::{Deserialize, Serialize};
 
@@ -8,7 +8,8 @@ use super::installation::{Installation, Manifest};
 use crate::base::json;
 use crate::base::problem::Problem;
 
-/// The process gets the installation's paths as arguments, and the manifest as its first frame.
+/// What the embedding process needs to start. It gets the installation's paths as arguments, and
+/// the manifest as its first frame.
 pub struct Setup {
     pub installation: Installation,
     pub manifest: Manifest,
@@ -16,7 +17,7 @@ pub struct Setup {
 
 #[derive(Serialize, Deserialize)]
 pub enum Request {
-    /// The body has the keys of the texts to compare the query with.
+    /// Asks for a query's similarity to some texts, whose keys are in the frame's body.
     Compare {
         query: String,
     },
@@ -28,9 +29,10 @@ pub enum Request {
 
 #[derive(Serialize, Deserialize)]
 pub enum Reply {
-    /// The body has one for each key.
+    /// The frame's body has one similarity for each key in the request.
     Similarities,
-    /// `pending` texts have no vector yet. Those at the `unknown` places need an `Embed`.
+    /// `pending` texts have no vector yet. The process has never seen those at the `unknown`
+    /// indices, so the bridge must send them in an `Embed` request.
     NotReady {
         pending: usize,
         unknown: Vec<usize>,
@@ -49,7 +51,7 @@ pub fn frame(head: &impl Serialize, body: &[u8]) -> Vec<u8> {
     [&lengths.to_le_bytes(), head.as_bytes(), body].concat()
 }
 
-/// Room for the head and the body that follow.
+/// Allocates the buffers for the head and the body of a frame with these `lengths`.
 pub fn buffers(lengths: Lengths) -> (Vec<u8>, Vec<u8>) {
     let lengths = u64::from_le_bytes(lengths);
     (vec![0; (lengths >> 32) as usize], vec![0; lengths as u32 as usize])

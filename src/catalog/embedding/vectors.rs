@@ -1,5 +1,5 @@
-//! Texts' vectors by their content, in memory and in a file that every bridge appends to. Any part
-//! of the file can be lost or damaged: those vectors are then made again.
+//! Caches the vectors of texts by content hash, in memory and in a file that every bridge appends
+//! to. If any part of the file is lost or damaged, those vectors are computed again.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -12,10 +12,12 @@ use sha2::{Digest, Sha256};
 use super::bert::{from_bytes, to_bytes};
 use crate::base::files;
 
-/// Changes with the layout of a record, and with how a text becomes a vector.
+/// The first line of the vector file. Raise its version when the layout of a record changes, or the
+/// way in which a text becomes a vector.
 const HEADER: &[u8] = b"mcp-bridge vectors 1\n";
 const CHECKSUM_BYTES: usize = 8;
-/// This many always fit. At a quarter more, those unused for longest are dropped.
+/// The cache always has room for this many vectors. When it holds a quarter more, the least
+/// recently used are dropped.
 pub const MOST_VECTORS: usize = 30_000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -31,7 +33,7 @@ impl Key {
 pub type Record = (Key, Vec<f32>);
 
 pub struct Vectors {
-    /// Each with the time of its last use.
+    /// Each cached vector, with the value of `time` when it was last used.
     known: HashMap<Key, (Vec<f32>, u64)>,
     time: u64,
     most: usize,
@@ -56,8 +58,8 @@ impl Vectors {
         }
     }
 
-    /// If `stored` records or the known ones are too many, drops the stalest and returns the rest,
-    /// stalest first.
+    /// Drops the least recently used vectors if there are too many in memory, or too many `stored`
+    /// in the file. It then returns the remaining ones, least recently used first.
     pub fn trim(&mut self, stored: usize) -> Option<Vec<Record>> {
         if stored.max(self.known.len()) <= self.most + self.most / 4 {
             return None;
@@ -71,10 +73,12 @@ impl Vectors {
     }
 }
 
-/// After the header, each record is a length, a key, that many bytes of vector, and a checksum.
+/// The file that caches vectors. After its header, each record is a length, a key, that many bytes
+/// of vector, and a checksum.
 pub struct VectorFile {
     path: PathBuf,
-    /// The file that was last read, by its inode, and the end of its last sound record.
+    /// The inode of the file that was last read. `sound_bytes` is where its last intact record
+    /// ends.
     inode: u64,
     sound_bytes: u64,
     pub records: usize,
@@ -85,12 +89,12 @@ impl VectorFile {
         Self { path: folder.join(model_digest), inode: 0, sound_bytes: 0, records: 0 }
     }
 
-    /// Writers hold it from `read_on` until they have written.
+    /// Locks the vector file. A writer holds the lock from `read_on` until it has written.
     pub fn lock(&self) -> io::Result<File> {
         files::lock(&self.path.with_extension("lock"))
     }
 
-    /// The records that have come since the last call, up to the first damaged one.
+    /// Reads the records that were appended since the last call, up to the first damaged one.
     pub fn read_on(&mut self) -> Vec<Record> {
         let mut found = Vec::new();
         if let Err(error) = self.read_into(&mut found)
@@ -126,7 +130,7 @@ impl VectorFile {
         Ok(())
     }
 
-    /// Writes over whatever follows the last sound record.
+    /// Appends `records` after the last intact record, overwriting any damage that follows it.
     pub fn append(&mut self, records: &[Record]) -> io::Result<()> {
         if self.sound_bytes == 0 {
             return self.replace(records);
@@ -164,7 +168,7 @@ fn checksum(key: Key, vector: &[u8]) -> [u8; CHECKSUM_BYTES] {
     std::array::from_fn(|place| digest[place])
 }
 
-/// Removes the vectors of every other model.
+/// Removes the cached vectors of every model except the one with `model_digest`.
 pub fn remove_others(folder: &Path, model_digest: &str) {
     for path in fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()) {
         if path.file_stem().is_none_or(|stem| stem != model_digest) {

@@ -1,5 +1,5 @@
-//! BERT's tokenizer. The crates that have one also bring a regex engine with all of Unicode, whose
-//! tables every start of the bridge would have to relocate.
+//! BERT's WordPiece tokenizer. The crates that provide one also bring in a regex engine with full
+//! Unicode tables, which the loader would have to relocate at every start of the bridge.
 
 use std::collections::HashMap;
 
@@ -38,7 +38,7 @@ pub struct WordPieces {
 }
 
 impl WordPieces {
-    /// Reads a `tokenizer.json`.
+    /// Builds the tokenizer from the content of a model's `tokenizer.json`.
     pub fn parse(json: &str) -> Result<Self> {
         let Description { normalizer, model: pieces } =
             serde_json::from_str(json).during("it is not BERT's WordPiece")?;
@@ -53,7 +53,7 @@ impl WordPieces {
         self.pieces.vocab.values().copied().max().unwrap_or(0)
     }
 
-    /// The tokens of `text` between a start and an end, `most` in all.
+    /// Returns the tokens of `text` between a start token and an end token, at most `most` in all.
     pub fn tokens(&self, text: &str, most: usize) -> Vec<usize> {
         let text = self.normalise(text);
         let words = text.split_whitespace();
@@ -61,7 +61,8 @@ impl WordPieces {
         [self.start].into_iter().chain(tokens).take(most - 1).chain([self.end]).collect()
     }
 
-    /// Also puts spaces around each character that is a word by itself.
+    /// Cleans `text` as BERT does, and puts spaces around each punctuation mark and ideograph,
+    /// since each is a word by itself.
     fn normalise(&self, text: &str) -> String {
         use GeneralCategory::{Control, Format, NonspacingMark, PrivateUse};
         let Normalizer { lowercase, strip_accents } = self.normalizer;
@@ -89,7 +90,8 @@ impl WordPieces {
         spaced
     }
 
-    /// Takes the longest known piece each time.
+    /// Splits a word into tokens, taking the longest known piece each time. Returns `None` if the
+    /// word is too long or cannot be made of known pieces.
     fn split(&self, word: &str) -> Option<Vec<usize>> {
         if word.chars().count() > LONGEST_WORD {
             return None;

@@ -1,5 +1,5 @@
-//! The embedding process. One thread answers the bridge, and another makes the missing vectors.
-//! It ends when its stdin does.
+//! The embedding process. One thread answers the bridge, and another computes the missing vectors.
+//! The process ends when its stdin closes.
 
 use std::io::{self, Read, Write};
 use std::sync::{OnceLock, mpsc};
@@ -17,7 +17,7 @@ use crate::base::problem::{During, Result};
 use crate::base::sync::Lock;
 
 pub const ROLE: &str = "__embedder";
-/// How many vectors are made between writes to the cache, which is all that an exit can lose.
+/// How many vectors are computed between writes to the cache. An exit loses at most this many.
 const BATCH: usize = 8;
 const BACKGROUND_NICENESS: i32 = 10;
 
@@ -29,8 +29,8 @@ struct Worker {
 
 struct State {
     vectors: Vectors,
-    /// The texts that have no vector yet. The last is first, so that a small catalog does not
-    /// wait for a large one.
+    /// The texts that have no vector yet. The newest are embedded first, so that a small catalog
+    /// does not wait behind a large one.
     pending: IndexMap<Key, String>,
 }
 
@@ -49,7 +49,8 @@ pub fn main() -> Result<()> {
         .spawn(move || worker.keep_embedding(file, &woken))
         .during("cannot start a thread")?;
     while let Ok((request, body)) = receive() {
-        // It ends early only for a model that is unusable, which the reply says, or by a panic.
+        // The background thread ends early only if the model is unusable, which the reply reports,
+        // or if it panicked, in which case the process exits.
         if background.is_finished() && worker.model().is_ok() {
             break;
         }
@@ -123,7 +124,7 @@ impl Worker {
 
     fn keep_embedding(&self, mut file: VectorFile, woken: &mpsc::Receiver<()>) {
         let Ok(model) = self.model() else { return };
-        // On Linux this lowers only this thread, so queries keep their speed.
+        // On Linux, `nice` lowers the priority of this thread only, so queries keep their speed.
         let _ = rustix::process::nice(BACKGROUND_NICENESS);
         while woken.recv().is_ok() {
             while !self.state.lock().pending.is_empty() {
@@ -132,10 +133,10 @@ impl Worker {
         }
     }
 
-    /// Bridges take turns, so that none repeats another's work. A cache that cannot be written
-    /// costs only the next process's time.
+    /// Embeds some pending texts under the cache file's lock, so that no bridge repeats another's
+    /// work. If the cache cannot be written, the next process only has to compute them again.
     fn embed_a_batch(&self, model: &Model, file: &mut VectorFile) {
-        // Otherwise this would bring back the cache of a model that has been removed.
+        // Stop if the model was removed or replaced, since writing would recreate its cache file.
         let Setup { installation, manifest } = &self.setup;
         if installation.manifest().ok().flatten().as_ref() != Some(manifest) {
             return self.state.lock().pending.clear();

@@ -1,4 +1,4 @@
-//! A search's answer: the best of the servers' tools and the saved ones, as short documentation.
+//! Builds a search's answer: short documentation of the best of the servers' and the saved tools.
 
 use std::collections::HashSet;
 
@@ -12,13 +12,14 @@ use crate::catalog::docs::{Detail, Entry, ToolDocs, summaries_within};
 use crate::catalog::search::{Candidate, Index};
 use crate::upstream::tools::{Tool, ToolSet};
 
-/// Bounds the work of a search, since the list comes from the sandbox.
+/// Caps the saved tools that a search ranks, since their list comes from the untrusted sandbox.
 const MOST_SAVED_TOOLS: usize = 1000;
-/// Summaries share this much for each hit that was asked for, so that five take under 2,500.
+/// The budget for summaries, for each hit requested. Five hits then take under 2,500 characters.
 const HIT_CHARS: usize = 490;
 const DEFAULT_LIMIT: usize = 5;
 
-/// A function in `/projects/user_tools.py`, as the guest describes it: the host never reads there.
+/// A function in `/projects/user_tools.py`. The guest describes it, because the host never reads
+/// files that the sandbox can write.
 #[derive(Deserialize)]
 pub struct SavedTool {
     name: String,
@@ -35,7 +36,7 @@ pub struct Selection<'a> {
 }
 
 impl Selection<'_> {
-    /// Best first.
+    /// Returns the documentation of the hits, best first.
     pub fn hits(&self, found: &Found) -> Vec<ToolDocs> {
         let best = self.best(found);
         let ranks = self.rank_saved(&found.query, &best);
@@ -67,8 +68,8 @@ impl Selection<'_> {
         hits
     }
 
-    /// A tool that an earlier hit has on another server only takes a place that is left over, since
-    /// that hit names its server.
+    /// Picks the best usable tools. A copy of an earlier hit on another server is included only if
+    /// there is room left over, since the earlier hit already names that server.
     fn best<'f>(&self, found: &'f Found) -> Vec<(&'f Server, &'f Tool)> {
         let (mut best, mut repeats, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
         let mut usable = found.tools().filter(|(server, tool)| (self.is_usable)(server, tool));
@@ -81,7 +82,8 @@ impl Selection<'_> {
         best.into_iter().chain(repeats).take(self.limit).collect()
     }
 
-    /// The saved tools that are among the hits, each with its rank against the servers' `best`.
+    /// Ranks the saved tools against the servers' `best` tools, and returns those that are among
+    /// the hits, each with its rank.
     fn rank_saved(&self, query: &str, best: &[(&Server, &Tool)]) -> Vec<(usize, &SavedTool)> {
         if self.saved.is_empty() {
             return Vec::new();

@@ -1,4 +1,4 @@
-//! Learns the tools of servers that are not running, and keeps the search index over them all.
+//! Lists the tools of servers that are not running, and keeps the search index over all servers.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -22,14 +22,15 @@ use crate::catalog::embedding::Embedder;
 use crate::config::discovery::Definition;
 use crate::messages::upstream::{Purpose, UpstreamMessage};
 
-/// A server that takes longer than this to start stops holding up the next one.
+/// Only a few servers start at once. One that takes longer than this lets the next one begin.
 const TURN: Duration = Duration::from_secs(2);
-/// A server that failed is tried again by a search this much later, which does not wait for it.
+/// After this long, a search retries a server that failed to start, but does not wait for it.
 const RETRY_AFTER: Duration = Duration::from_secs(60);
-/// Longer than any entry's own limit on its start.
+/// A timeout that in effect never expires, being longer than any server's own start timeout.
 const UNTIL_THE_START_ENDS: Duration = Duration::from_secs(u32::MAX as u64);
 
-/// One start of a server for its tools. It goes on after the searches that wait for it give up.
+/// One attempt to start a server and list its tools. It continues even after the searches that were
+/// waiting for it give up.
 #[derive(Clone)]
 struct Attempt {
     definition: Arc<Definition>,
@@ -39,11 +40,11 @@ struct Attempt {
     outcome: Shared<BoxFuture<'static, Result<()>>>,
 }
 
-/// A server whose tools are still unknown.
+/// A server that a search could not cover, because its tools are still unknown.
 pub struct Unsearched {
     pub server: Arc<Server>,
     pub problem: Problem,
-    /// False if an earlier search met the same failure.
+    /// Whether the problem is new. It is false if an earlier search reported the same failure.
     pub is_news: bool,
 }
 
@@ -53,14 +54,15 @@ pub struct Indexer {
     patience: Duration,
     turns: Arc<Semaphore>,
     attempts: Lock<HashMap<String, Attempt>>,
-    /// The failure last given in full for each server.
+    /// For each server, the failure that a search last reported in full.
     told: Lock<HashMap<String, Problem>>,
     latest: Mutex<Option<Arc<Searchable>>>,
     embedder: Arc<Embedder>,
 }
 
 impl Indexer {
-    /// A command has no later search to find a slow server, so it waits for every start to end.
+    /// Creates the indexer. In a command it waits for every server's start to end, because a
+    /// command has no later search that could find a slow server.
     pub fn new(settings: &Settings, is_long_lived: bool, embedder: Arc<Embedder>) -> Self {
         Self {
             cache_dir: settings.cache_dir(),
@@ -74,7 +76,7 @@ impl Indexer {
         }
     }
 
-    /// Fills in the tools of those `servers` that an earlier bridge has seen.
+    /// Loads from the disk cache the tools of those `servers` that an earlier bridge has listed.
     pub async fn recall(&self, servers: &[Arc<Server>]) {
         let unknown: Vec<_> =
             servers.iter().filter(|server| server.tools().is_none()).cloned().collect();
@@ -93,8 +95,8 @@ impl Indexer {
         .await;
     }
 
-    /// Learns the tools of all `servers` by the deadline, and says why any are still unknown.
-    /// What `while_waiting` returns is held for as long as there is a start to wait for.
+    /// Lists the tools of all `servers` within the index timeout, and returns those that remain
+    /// unknown, with reasons. The guard from `while_waiting` is held while a start is awaited.
     pub async fn learn<Guard>(
         &self,
         servers: &[Arc<Server>],
@@ -122,7 +124,8 @@ impl Indexer {
         join_all(waits).await.into_iter().flatten().collect()
     }
 
-    /// Every search would otherwise spend the model's context on the same long error.
+    /// Reports a server's failure in full the first time, and as a short reminder after that.
+    /// Otherwise every search would spend the model's context on the same long error.
     fn in_full_once(&self, server: &Arc<Server>, failure: Problem) -> Unsearched {
         let earlier = self.told.lock().insert(server.name.clone(), failure.clone());
         let is_news = earlier.as_ref() != Some(&failure);
@@ -166,7 +169,7 @@ impl Indexer {
         attempt
     }
 
-    /// Searches the known tools of `servers`: by words, and by meaning if a model is ready.
+    /// Searches the known tools of `servers` by keywords, and semantically if a model is ready.
     pub async fn search<'a>(
         &self,
         servers: impl Iterator<Item = &'a Arc<Server>>,
@@ -175,7 +178,7 @@ impl Indexer {
         Ok(self.searchable(servers).await?.search(query, &self.embedder).await)
     }
 
-    /// The index is rebuilt only if the tools have changed.
+    /// Returns the search index for `servers`, rebuilding it only if their tools have changed.
     async fn searchable<'a>(
         &self,
         servers: impl Iterator<Item = &'a Arc<Server>>,

@@ -1,5 +1,5 @@
-//! Learns what one user's tools return. A call only leaves its result here; the blocking pool reads
-//! it later, and what does not fit in the meantime is dropped.
+//! Learns the return types of one user's tools from their results. A call only queues its result,
+//! which the blocking pool reads later. Results that do not fit in the queue are dropped.
 
 use std::collections::VecDeque;
 use std::mem::{replace, take};
@@ -26,8 +26,9 @@ use crate::catalog::{cache, signature};
 use crate::config::discovery::Definition;
 use crate::upstream::tools::{Tool, ToolSet};
 
-/// Results gather for this long, so that a loop of calls costs few trips to another thread, and
-/// reading one does not compete with its delivery. No longer, since they hold the byte budget.
+/// How long results are batched before they are read. The delay spares a loop of calls many thread
+/// switches, and keeps reading from competing with a result's delivery. It is short because queued
+/// results hold part of the byte budget.
 const GATHERING: Duration = Duration::from_millis(100);
 const LARGE_BYTES: usize = 256 * KIB;
 const BETWEEN_LARGE_RESULTS: Duration = Duration::from_secs(1);
@@ -39,7 +40,7 @@ const STOP_DEADLINE: Duration = Duration::from_secs(1);
 pub struct Learner {
     folder: PathBuf,
     inbox: Lock<Inbox>,
-    /// Held while results are read, so that whoever gets it next sees what they taught.
+    /// This lock is held while results are read, so that its next holder sees the learned types.
     turn: Arc<Mutex<()>>,
     tasks: TaskTracker,
     shutdown: CancellationToken,
@@ -48,14 +49,15 @@ pub struct Learner {
 #[derive(Default)]
 struct Inbox {
     lessons: Vec<RecentCalls>,
-    /// Of the results that wait, and of those being read.
+    /// The total size of the results that are queued or being read.
     held_bytes: usize,
     is_gathering: bool,
-    /// The server and tool of each large result that was taken lately.
+    /// The server, tool and time of each large result queued recently, to limit how often one is
+    /// read.
     large: Vec<(String, String, Instant)>,
 }
 
-/// One tool's latest calls.
+/// The latest calls of one tool, whose results are waiting to be read.
 struct RecentCalls {
     server: Arc<Server>,
     definition: Arc<Definition>,
@@ -75,7 +77,8 @@ impl Learner {
         Arc::new(Self { folder, inbox, turn, tasks, shutdown })
     }
 
-    /// Takes a successful call. It neither waits, nor reads or copies the result.
+    /// Queues a successful call's result to learn from. It never waits, nor reads or copies the
+    /// result.
     pub fn offer(
         self: &Arc<Self>,
         server: &Arc<Server>,
@@ -99,7 +102,8 @@ impl Learner {
         }
     }
 
-    /// Brings the signatures of `servers` up to date with this bridge's calls, and with the disk.
+    /// Updates the learned return types of `servers`, from this bridge's queued results and from
+    /// what other bridges have stored on disk.
     pub async fn recall(self: &Arc<Self>, servers: &[Arc<Server>]) {
         let turn = self.turn.clone().lock_owned().await;
         let lessons = {
@@ -140,7 +144,7 @@ impl Learner {
         let tool = tools.find(&tool).filter(|tool| signature::needs_shape(&tool.parsed()));
         let Some(tool) = tool else { return };
         let (records, id) = (self.records(&definition), text::digest(&tool.name, 16));
-        // Read each time, since another bridge may have added to it.
+        // The stored history is reread each time, since another bridge may have added to it.
         let (stored, fresh) = (records.read(&id).ok().flatten(), History::new(tool));
         let before = stored.filter(|stored| stored.edition == fresh.edition).unwrap_or(fresh);
         let (mut history, vocabulary) = (before.clone(), Vocabulary::new(Some(&tools)));

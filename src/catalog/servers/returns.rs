@@ -10,7 +10,7 @@ use crate::catalog::shape::history::{History, edition};
 use crate::config::discovery::Definition;
 use crate::upstream::tools::Tool;
 
-/// What another bridge has learned shows after at most this long.
+/// Return types are reloaded from disk after this long, to pick up what other bridges have learned.
 const FRESH_FOR: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
@@ -18,10 +18,11 @@ pub struct Returns(Lock<Known>);
 
 #[derive(Default)]
 struct Known {
-    /// The entry under which they were learned. Another may name a different server altogether.
+    /// The server definition under which the types were learned. They are discarded when it
+    /// changes, because the new one may describe a different server altogether.
     definition: Option<Arc<Definition>>,
     loaded_at: Option<Instant>,
-    /// For each tool's name, its edition and its type.
+    /// For each tool's name, the [`edition`] that it had when it was observed, and its return type.
     types: HashMap<String, (String, Shape)>,
 }
 

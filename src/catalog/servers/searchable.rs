@@ -1,4 +1,4 @@
-//! The tools that a search covers, with their index of words and their texts for the search model.
+//! The tools that a search covers, with their keyword index and their texts for the search model.
 
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
@@ -18,23 +18,23 @@ pub struct Indexed {
     pub tools: Arc<ToolSet>,
 }
 
-/// An index, and the tools that its document numbers stand for.
+/// A search index, and the tools that its document numbers stand for.
 pub struct Searchable {
     servers: Vec<Indexed>,
     places: Vec<(usize, usize)>,
     index: Index,
-    /// The documents that have each fingerprint.
+    /// The document numbers for each tool fingerprint, to find the same tool on other servers.
     copies: HashMap<u64, Vec<usize>>,
-    /// Made only if there is a search model.
+    /// The cache key of each tool's embedding, computed only if there is a search model.
     keys: OnceLock<Vec<Key>>,
 }
 
-/// One query's result.
+/// The result of one search query, from which ranked tools can be read.
 pub struct Found {
     searchable: Arc<Searchable>,
     pub(super) query: String,
     similarities: Option<Vec<f32>>,
-    /// Why the user's search model had no part in it.
+    /// Why the installed search model could not be used for this query, if it could not.
     pub without_the_model: Option<Problem>,
 }
 
@@ -94,20 +94,21 @@ impl Corpus for Searchable {
 
     fn text(&self, place: usize) -> String {
         let (indexed, tool) = self.document(place);
-        // As in the catalog's cache, so that a running server's tools have the same keys.
+        // The text is redacted as it is in the catalog's cache, so that a tool has the same key
+        // whether it was loaded from the cache or listed by a running server.
         indexed.candidate(tool).as_sentence(|text| redact(text).into_owned())
     }
 }
 
 impl Found {
-    /// Best first.
+    /// Returns the matching tools with their servers, best first.
     pub fn tools(&self) -> impl Iterator<Item = (&Server, &Tool)> {
         let ranked = self.searchable.index.search(&self.query, self.similarities.as_deref());
         let documents = ranked.map(|number| self.searchable.document(number));
         documents.map(|(indexed, tool)| (&*indexed.server, tool))
     }
 
-    /// The same tool on each server that has it, its own included.
+    /// Returns every server's copy of `tool`, including `tool` itself.
     pub(super) fn copies_of(
         &self,
         tool: &Tool,

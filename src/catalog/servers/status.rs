@@ -1,4 +1,5 @@
-//! What is known of a server now. Its Upstream alone writes this, so that runs need not ask.
+//! A server's current status. Only its Upstream actor writes it, and runs read it without sending
+//! that actor a message.
 
 use std::sync::Arc;
 
@@ -17,12 +18,12 @@ pub enum Activity {
 
 pub struct ServerStatus {
     definition: Arc<Definition>,
-    /// As last listed, which may have been by an earlier process.
+    /// The server's tools as they were last listed, possibly by an earlier bridge process.
     tools: Option<Arc<ToolSet>>,
     activity: Activity,
-    /// The places for calls that must not all run at once.
+    /// Limits how many calls run at once, for those calls whose concurrency is restricted.
     call_slots: Arc<Semaphore>,
-    /// How often it has ended unasked, or been restarted by the user.
+    /// How often the server has exited unexpectedly or been restarted by the user.
     restarts: u64,
 }
 
@@ -53,14 +54,15 @@ impl ServerStatus {
         matches!(self.activity, Activity::Starting)
     }
 
-    /// `None` unless it is running.
+    /// Returns the server's connection and tools, or `None` unless the server is running.
     pub fn link(&self) -> Option<Link> {
         let Activity::Serving(connection) = &self.activity else { return None };
         let tools = self.tools.clone().filter(|_| connection.is_open())?;
         Some(Link { connection: connection.clone(), tools })
     }
 
-    /// Returns whether it must start afresh. A new description or file does not make it.
+    /// Replaces the server's definition, and returns whether the server must be restarted. A change
+    /// to only its description or its source file needs no restart.
     pub fn redefine(&mut self, definition: Arc<Definition>) -> bool {
         let is_another_launch = self.definition.launch != definition.launch;
         if is_another_launch {
@@ -71,14 +73,16 @@ impl ServerStatus {
         is_another_launch
     }
 
-    /// Refuses cached tools that are of another definition, or older than a real listing.
+    /// Adopts a tool list from the disk cache, unless it belongs to another definition or the
+    /// server's tools are already known.
     pub fn recall(&mut self, definition: &Definition, tools: Arc<ToolSet>) {
         if self.definition.launch == definition.launch {
             self.tools.get_or_insert(tools);
         }
     }
 
-    /// A server that is running has tools, so the two are set together.
+    /// Sets the server's activity and any newly listed tools together, so that a running server is
+    /// never seen without tools.
     pub fn show(&mut self, activity: Activity, listed: Option<Arc<ToolSet>>) {
         (self.activity, self.tools) = (activity, listed.or(self.tools.take()));
     }

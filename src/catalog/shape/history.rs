@@ -1,4 +1,5 @@
-//! The shapes of one tool's latest results. Older ones are forgotten, so a change shows in time.
+//! The shapes of one tool's latest results. Older ones are forgotten, so that the learned return
+//! type follows a change in what the tool returns.
 
 use serde::{Deserialize, Serialize};
 
@@ -15,7 +16,7 @@ pub struct History {
     pub tool: String,
     /// The [`edition`] of the tool that gave these results.
     pub edition: String,
-    /// Each distinct shape once, in the order first seen, which keeps the order of fields steady.
+    /// The distinct shapes, in the order first seen, which keeps the order of fields stable.
     seen: Vec<ObservedShape>,
 }
 
@@ -25,7 +26,8 @@ struct ObservedShape {
     results_since: usize,
 }
 
-/// Redacted, as the catalog on disk is, so that both copies of a definition agree.
+/// Returns a hash that identifies this version of a tool's definition. The definition is redacted
+/// first, as the catalog's cache is, so that the cached and the live copy get the same hash.
 pub fn edition(tool: &Tool) -> String {
     text::digest(&*redact(tool.definition.get()), 16)
 }

@@ -1,7 +1,7 @@
-//! Tells the names of fields from keys that are data.
+//! Decides whether an object's key is a field name or data, such as a person's name.
 //!
 //! Nothing in `{"anna": 3}` sets it apart from `{"total": 3}`, however often it is seen. So a key
-//! is stored only if all its words were known before the result came.
+//! is stored only if all its words were in the vocabulary before the result came.
 
 use std::cell::OnceCell;
 use std::collections::HashSet;
@@ -12,7 +12,8 @@ use crate::upstream::tools::ToolSet;
 
 const LONGEST_KEY: usize = 48;
 
-/// The usual words of field names, and those in one server's names for its tools and parameters.
+/// The words that field names may be made of: common ones, and those in one server's tool and
+/// parameter names.
 pub struct Vocabulary<'a> {
     tools: Option<&'a ToolSet>,
     own_words: OnceCell<HashSet<String>>,
@@ -51,7 +52,8 @@ impl<'a> Vocabulary<'a> {
         })
     }
 
-    /// For a shape that is not stored, where a name of unknown words is more use shown than hidden.
+    /// Whether `key` could be a field name. This lenient test is for shapes that are not stored,
+    /// where it is more useful to show a name made of unknown words than to hide it.
     pub(super) fn could_be_a_name(&self, key: &str) -> bool {
         let is_phrase = key.contains(' ') && !key.contains('(');
         let is_data = key.is_empty()
@@ -64,7 +66,8 @@ impl<'a> Vocabulary<'a> {
     }
 }
 
-/// Of `snake_case`, `camelCase` and `HTTPStatus`, in lower case. Digits stay with their word.
+/// Splits a name such as `snake_case`, `camelCase` or `HTTPStatus` into lower-case words. Digits
+/// stay with their word.
 fn words(name: &str) -> Vec<String> {
     let (letters, mut spaced) = (Vec::from_iter(name.chars()), String::new());
     for (place, letter) in letters.iter().enumerate() {

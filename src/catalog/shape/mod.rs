@@ -14,23 +14,25 @@ use serde::{Deserialize, Serialize};
 pub use self::keys::Vocabulary;
 use crate::base::text;
 
-/// Of lists and objects. What lies deeper is `Any`.
+/// How deeply lists and objects nest in a shape. Anything deeper is shown as `Any`.
 const DEEPEST: usize = 8;
 const MOST_FIELDS: usize = 64;
 const MOST_SCALARS: usize = 8;
-/// Of one shape in memory, where each takes about 500 bytes. Far fewer are ever written.
+/// The most nodes that one shape keeps in memory, at about 500 bytes each. Far fewer are ever
+/// shown.
 const MOST_PARTS: usize = 1024;
 
-/// Each kind of value that was seen in one place. With none, nothing is known.
+/// Every kind of value that was seen at one position in some JSON. An empty shape means that
+/// nothing is known.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Shape {
-    /// Python's names for them, with `None`.
+    /// The Python names of the scalar types that were seen, including `None`.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     scalars: BTreeSet<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     list: Option<Box<Shape>>,
-    /// The values of an object that is keyed by data.
+    /// The shape of the values in an object whose keys are data, not field names.
     #[serde(skip_serializing_if = "Option::is_none")]
     dict: Option<Box<Shape>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -40,7 +42,7 @@ pub struct Shape {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 struct Record {
     fields: IndexMap<String, Field>,
-    /// Some keys are left out.
+    /// Whether the object had more keys than `fields` lists.
     has_more: bool,
 }
 
@@ -51,7 +53,8 @@ struct Field {
 }
 
 impl Shape {
-    /// The keys under which SDKs put a value that is not an object. They follow `guest/results.py`.
+    /// The keys under which MCP SDKs wrap a result that is not an object. Keep them in step with
+    /// `guest/results.py`.
     pub const WRAPPERS: [&str; 2] = ["result", "content"];
 
     fn scalar(name: &str) -> Self {
@@ -86,7 +89,7 @@ impl Shape {
         self.list.is_some() || self.dict.is_some() || self.record.as_ref().is_some_and(is_json)
     }
 
-    /// How many shapes it is made of, itself included.
+    /// Counts the nodes of this shape, including itself.
     fn parts(&self) -> usize {
         let fields = self.record.iter().flat_map(|it| it.fields.values()).map(|it| &it.shape);
         let inner = fields.chain(self.list.as_deref()).chain(self.dict.as_deref());
@@ -112,7 +115,8 @@ impl Shape {
             (None, theirs) => self.record = theirs,
             (_, None) => {}
         }
-        // Beside `{"anna": 1}`, the key of `{"max": 2}` turns out to be data too.
+        // A record that is seen in the same position as a dict of similar values joins that dict:
+        // beside `{"anna": 1}`, the key of `{"max": 2}` turns out to be data too.
         if let Some(value) = &mut self.dict
             && let Some(record) =
                 self.record.take_if(|it| it.fields.values().all(|it| it.shape.is_like(value)))
@@ -121,7 +125,7 @@ impl Shape {
         }
     }
 
-    /// Whether both could be values of one `dict`, going by their outermost kinds.
+    /// Whether both shapes could be values of one `dict`, judging by their outermost types.
     fn is_like(&self, other: &Self) -> bool {
         let kinds = |shape: &'_ Self| {
             let scalars = shape.scalars.iter().filter(|name| *name != "None");
@@ -135,25 +139,28 @@ impl Shape {
         ours.is_subset(&theirs) || theirs.is_subset(&ours)
     }
 
-    /// As much as can be written in `chars` characters.
+    /// Returns as much of this shape as can be written in `chars` characters.
     fn within(&self, chars: usize) -> Self {
         self.largest_cut(|shape| shape.to_string().len() <= chars)
     }
 
-    /// Inner fields go before outer ones.
+    /// Returns the largest cut of this shape that `fits`. Inner fields are dropped before outer
+    /// ones.
     fn largest_cut(&self, fits: impl Fn(&Self) -> bool) -> Self {
         let widths = [MOST_FIELDS, 48, 32, 24, 16, 12, 8, 4, 0];
         let cuts = (0..DEEPEST).rev().flat_map(|levels| widths.map(|width| (levels, width)));
         let cuts: Vec<_> = cuts.collect();
         let fitting =
             |&(levels, width): &(usize, usize)| Some(self.cut(levels, width)).filter(&fits);
-        // Each cut is shorter than the one before, and most shapes need none.
+        // A binary search works, since each cut is shorter than the one before. The first cut is
+        // tried on its own, because most shapes need no shortening.
         let first_to_fit =
             || fitting(cuts.get(cuts.partition_point(|cut| fitting(cut).is_none()))?);
         fitting(&cuts[0]).or_else(first_to_fit).unwrap_or_default()
     }
 
-    /// Keeps `levels` of records whole, and `width` fields of those on the next level.
+    /// Shortens the shape to `levels` levels of whole records, and `width` fields on the next
+    /// level.
     fn cut(&self, levels: usize, width: usize) -> Self {
         let inside = |shape: &Option<Box<Self>>| Some(shape.as_ref()?.cut(levels, width).into());
         let record = self.record.as_ref().map(|Record { fields, has_more }| {
@@ -168,7 +175,7 @@ impl Shape {
         Self { scalars: self.scalars.clone(), list, dict, record }
     }
 
-    /// One line of at most `chars` characters.
+    /// Writes the shape as a Python type, on one line of at most `chars` characters.
     pub fn written(&self, chars: usize) -> String {
         self.within(chars).to_string()
     }

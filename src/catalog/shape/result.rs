@@ -1,4 +1,5 @@
-//! The shape of what Python gets as a result's `.data`. It follows `guest/results.py`.
+//! Finds the shape of a tool result's `.data` as Python sees it. Keep it in step with
+//! `guest/results.py`.
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -21,7 +22,8 @@ struct Block {
     resource: Option<Box<Block>>,
 }
 
-/// `None` if the result tells nothing, as one without text does.
+/// Returns the shape of a result's `.data`, or `None` if the result reveals none, as when it has no
+/// text.
 pub fn shape_of_data(result: &[u8], reader: &Reader) -> Option<Shape> {
     let envelope: Envelope = serde_json::from_slice(result).ok()?;
     if let Some(structured) = envelope.structured_content {
@@ -45,7 +47,8 @@ pub fn shape_of_data(result: &[u8], reader: &Reader) -> Option<Shape> {
     }
 }
 
-/// Python reads these numbers and `serde_json` does not.
+/// Whether `text` may be JSON with `NaN` or `Infinity`, which Python parses and `serde_json`
+/// rejects.
 fn may_be_pythons_json(text: &str) -> bool {
     text.trim_start().starts_with(['[', '{']) && (text.contains("NaN") || text.contains("Infinity"))
 }
