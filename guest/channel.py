@@ -18,7 +18,7 @@ from typing import Any, cast
 from .encoding import encode
 from .errors import MCPError, PolicyError, RecordedError, RunEndedError
 from .interrupts import interrupts
-from .late import asyncio
+from .lazy_imports import asyncio
 from .protocol import GuestTag, HostTag, Query
 
 Frame = tuple[HostTag, int, bytes]

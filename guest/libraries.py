@@ -9,8 +9,9 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
 
-from . import cgroups, late
+from . import lazy_imports
 from .interrupts import interrupts
+from .system import cgroups
 
 _BYTES_FOR_A_DUCKDB_THREAD = 100 << 20
 
@@ -85,7 +86,7 @@ class LibraryFinder:
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        adjust, is_standard = _ADJUSTMENTS.get(name), name in late.NAMES
+        adjust, is_standard = _ADJUSTMENTS.get(name), name in lazy_imports.NAMES
         if not (adjust or is_standard):
             return None
         spec = PathFinder.find_spec(name, self._standard_path if is_standard else path, target)

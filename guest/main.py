@@ -4,22 +4,23 @@ import os
 import sys
 from collections.abc import Callable
 
-from . import figures, folders, listings
-from .calls import current_run
-from .cgroups import limits_in_force
+from .api import figures
+from .api.calls import current_run
+from .api.packages import packages, platform
 from .channel import EXIT_CHANNEL_LOST, channel, decode
 from .encoding import encode
+from .folders import grants, listings
+from .folders.plan_guard import plan_guard
 from .interrupts import interrupts
 from .libraries import LibraryFinder, after_import
-from .namespace import Namespace
-from .packages import packages, platform
-from .plan_guard import plan_guard
-from .runner import Runner
-from .saved_tools import saved_tools
-from .sharing import share_with_group
-from .streams import Streams
-from .tracebacks import hide_frames_in_warnings
-from .workspace import Workspace
+from .loop.namespace import Namespace
+from .loop.runner import Runner
+from .loop.streams import Streams
+from .loop.tracebacks import hide_frames_in_warnings
+from .loop.workspace import Workspace
+from .projects.group_access import share_with_group
+from .saved_tools.registry import saved_tools
+from .system.cgroups import limits_in_force
 
 
 def _adjust_libraries() -> None:
@@ -50,7 +51,7 @@ def serve(
     runner = Runner(namespace)
     workspace = Workspace()
     greeting = encode(
-        {"platform": platform(), "limits": limits_in_force(), "closed_folders": folders.closed()}
+        {"platform": platform(), "limits": limits_in_force(), "closed_folders": grants.closed()}
     )
     mark_end_of_output(0)
     channel.send(b"ready", 0, greeting)
@@ -66,7 +67,7 @@ def serve(
         order = decode(payload)
         if "servers" in order:
             namespace.set_servers(order["servers"])
-        folders.users_grants = order.get("grants", [])
+        grants.users_grants = order.get("grants", [])
         packages.refresh()
         ending = runner.run(order["code"], number)
         try:

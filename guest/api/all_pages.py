@@ -5,12 +5,12 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from ..channel import query_async
+from ..errors import MCPError, ToolError
+from ..results import ToolResult
 from . import paging
 from .calls import ToolCall, current_run
-from .channel import query_async
-from .errors import MCPError, ToolError
 from .paging import Changes, KeyPath, Parameters, value_at
-from .results import ToolResult
 
 _MOST_PAGES = 1000
 # What HTTP APIs answer for a page number past the end, if not an empty list.

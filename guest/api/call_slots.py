@@ -4,9 +4,9 @@ import contextlib
 import threading
 from collections import deque
 
-from .errors import RunEndedError
-from .interrupts import interrupts
-from .late import asyncio
+from ..errors import RunEndedError
+from ..interrupts import interrupts
+from ..lazy_imports import asyncio
 
 _CALLS_IN_FLIGHT = 64
 

@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Coroutine, Generator, Mapping
 from typing import Any, NoReturn
 
-from .channel import channel, decode
-from .encoding import encode, explain_failure
-from .errors import RecordedError, ToolError
-from .latest import latest, result_of
-from .ownership import current_owner
-from .results import RecordedWrite, ToolResult
-from .slots import Slots
+from ..channel import channel, decode
+from ..encoding import encode, explain_failure
+from ..errors import RecordedError, ToolError
+from ..ownership import current_owner
+from ..results import RecordedWrite, ToolResult
+from .call_slots import Slots
+from .recent_results import latest, result_of
 from .unread_pages import UnreadPages
 from .uploads import with_files
 

@@ -8,9 +8,9 @@ import stat
 from collections.abc import Iterable
 from typing import Any
 
-from .channel import query_sync
-from .errors import MCPError
-from .protocol import DeliveryStep
+from ..channel import query_sync
+from ..errors import MCPError
+from ..protocol import DeliveryStep
 
 _PIECE_BYTES = 384 * 1024
 # As base64, this still fits one message.

@@ -3,7 +3,7 @@
 import ast
 from typing import Any
 
-from .channel import query_sync
+from ..channel import query_sync
 
 _RUNS_SEARCHED = 100
 

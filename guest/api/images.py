@@ -7,9 +7,9 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from .channel import query_sync
-from .errors import MCPError
-from .results import ToolResult, attachments, gist
+from ..channel import query_sync
+from ..errors import MCPError
+from ..results import ToolResult, attachments, gist
 
 _IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".svg")
 

@@ -8,9 +8,9 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from .encoding import encode
-from .errors import MCPError
-from .storage import DirectoryLock, catch_up, follow_links, write_atomically
+from ..encoding import encode
+from ..errors import MCPError
+from ..projects.storage import DirectoryLock, catch_up, follow_links, write_atomically
 
 __all__ = [
     "delete_memory",

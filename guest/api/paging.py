@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from .results import ToolResult
+from ..results import ToolResult
 
 KeyPath = tuple[str, ...]
 Changes = dict[KeyPath, Any]

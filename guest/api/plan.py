@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from . import ownership
+from .. import ownership
+from ..channel import query_async, query_sync
+from ..errors import MCPError, ToolError
+from ..folders.plan_guard import plan_guard
+from ..protocol import PlanAction, PlanStep
+from ..results import ToolResult, gist
 from .calls import current_run
-from .channel import query_async, query_sync
-from .errors import MCPError, ToolError
-from .plan_guard import plan_guard
-from .protocol import PlanAction, PlanStep
-from .results import ToolResult, gist
 
 _Named = int | Mapping[str, Any]
 _SAMPLE_CHARS = 200

@@ -7,10 +7,10 @@ import threading
 from collections import deque
 from typing import NamedTuple
 
-from .channel import decode, query_sync
-from .errors import MCPError
-from .interrupts import interrupts
-from .results import ToolResult
+from ..channel import decode, query_sync
+from ..errors import MCPError
+from ..interrupts import interrupts
+from ..results import ToolResult
 from .shapes import common_shape
 
 _MOST_RESULTS = 1000

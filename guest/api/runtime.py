@@ -3,17 +3,17 @@
 from collections.abc import Mapping
 from typing import Any
 
+from ..channel import query_async, query_sync
+from ..errors import MCPError, PolicyError, ToolError
+from ..folders.grants import granted, summary
+from ..results import ResourceResult, ToolResult
+from ..saved_tools.registry import saved_tools
+from .all_pages import all_pages
 from .calls import ToolCall
-from .channel import query_async, query_sync
-from .errors import MCPError, PolicyError, ToolError
-from .folders import granted, summary
 from .history import earlier_runs
-from .latest import latest
 from .packages import packages
-from .pages import all_pages
 from .plan import Plan
-from .results import ResourceResult, ToolResult
-from .saved_tools import saved_tools
+from .recent_results import latest
 from .shapes import common_shape
 
 __all__ = [

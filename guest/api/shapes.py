@@ -3,8 +3,8 @@
 from collections.abc import Collection, Iterable, Mapping
 from itertools import islice
 
-from .channel import query_sync
-from .results import ToolResult
+from ..channel import query_sync
+from ..results import ToolResult
 
 # One more than the host reads, so that it sees where an outline was cut.
 _DEEPEST = 9

@@ -4,8 +4,8 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from ..results import ToolResult
 from .paging import is_paging_argument, link_token
-from .results import ToolResult
 
 _MOST_LISTS = 1000
 

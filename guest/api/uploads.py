@@ -9,7 +9,7 @@ import stat
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from .channel import query_sync
+from ..channel import query_sync
 from .deliveries import LARGEST_UPLOAD, read_delivered, was_delivered
 
 _Schema = dict[str, Any]

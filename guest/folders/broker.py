@@ -15,9 +15,10 @@ import struct
 import sys
 from collections.abc import Callable
 
-from . import folders, syscalls
+from ..system import syscalls
+from . import grants
 from .confinement import confine
-from .folder_calls import CALLS, Call, NotOurs, Opened
+from .file_calls import CALLS, Call, NotOurs, Opened
 from .plan_blocks import PlanBlocks
 
 _RECEIVE, _SEND, _ADD_DESCRIPTOR, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40182103, 0x40082104
@@ -96,6 +97,6 @@ class Broker:
 
 def _check_mounts() -> None:
     """A link could have taken a folder's place since the host looked at it."""
-    for path, inode in folders.order["inodes"].items():
+    for path, inode in grants.order["inodes"].items():
         if os.stat(path).st_ino != inode:
             sys.exit(f"the runtime has another folder at {path}")

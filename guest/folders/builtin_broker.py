@@ -5,9 +5,9 @@ import select
 import signal
 import socket
 
-from . import syscalls
+from ..system import syscalls
+from ..system.container_pid1 import reap
 from .broker import Broker
-from .pid1 import reap
 
 
 def main() -> None:
@@ -18,7 +18,7 @@ def main() -> None:
     syscalls.adopt_orphans()
     if not (interpreter := os.fork()):
         os.close(journal)
-        from .main import serve
+        from ..main import serve
 
         broker.confine_child()
         return serve()

@@ -11,9 +11,21 @@ import socket
 import struct
 import sys
 
-from . import filters, folders, libraries, syscalls
-from .filters import ALLOW, AND, ASK_BROKER, IF_ANY_BIT, IF_EQUAL, MISSING, argument, fail, when
-from .folder_calls import CALLS
+from .. import libraries
+from ..system import seccomp, syscalls
+from ..system.seccomp import (
+    ALLOW,
+    AND,
+    ASK_BROKER,
+    IF_ANY_BIT,
+    IF_EQUAL,
+    MISSING,
+    argument,
+    fail,
+    when,
+)
+from . import grants
+from .file_calls import CALLS
 
 # Versions of Landlock. The first cannot allow a move from one directory to another.
 _WITH_MOVES, _WITH_TRUNCATION, _WITH_SOCKETS = 2, 3, 9
@@ -31,7 +43,7 @@ def confine() -> int:
         version = syscalls.call("landlock_create_ruleset", None, 0, 1)
     except OSError:
         version = 0
-    if (newest := folders.order["newest_landlock"]) is not None:
+    if (newest := grants.order["newest_landlock"]) is not None:
         version = min(version, newest)
     if version < _WITH_MOVES:
         sys.exit(
@@ -43,7 +55,7 @@ def confine() -> int:
         libraries.avoid_unix_sockets()
     # Once the broker has a call, a signal must not make the code repeat it.
     new_listener, wait_killably = 1 << 3, 1 << 5
-    return filters.install(_rules(version >= _WITH_SOCKETS), new_listener | wait_killably)
+    return seccomp.install(_rules(version >= _WITH_SOCKETS), new_listener | wait_killably)
 
 
 def _close_folders(version: int) -> None:
@@ -52,7 +64,7 @@ def _close_folders(version: int) -> None:
     # Allowed nowhere, which leaves the sockets that the code itself listens on.
     handled = on_directories | (_CONNECT if version >= _WITH_SOCKETS else 0)
     ruleset = syscalls.call("landlock_create_ruleset", struct.pack("Q", handled), 8, 0)
-    closed = [folder["path"] for folder in folders.granted()]
+    closed = [folder["path"] for folder in grants.granted()]
 
     def allow(path: str, rights: int) -> None:
         descriptor = os.open(path, os.O_PATH)
@@ -64,13 +76,13 @@ def _close_folders(version: int) -> None:
         for entry in list(os.scandir(directory)):
             if entry.is_symlink() or entry.path in closed:
                 continue
-            if any(folders.is_within(path, entry.path) for path in closed):
+            if any(grants.is_within(path, entry.path) for path in closed):
                 allow_all_else_in(entry.path)
             else:
                 allow(entry.path, on_directories if entry.path in _WRITABLE else _READ)
 
     # The broker then serves `/tmp` too, but cannot make a socket for the code.
-    if in_tmp := [each for each in folders.granted() if folders.is_within(each["path"], "/tmp")]:
+    if in_tmp := [each for each in grants.granted() if grants.is_within(each["path"], "/tmp")]:
         if any(each["write"] for each in in_tmp):
             os.environ["TMPDIR"] = _TMPDIR
             os.mkdir(_TMPDIR)
@@ -83,7 +95,7 @@ def _close_folders(version: int) -> None:
     os.close(ruleset)
 
 
-def _rules(allows_unix_sockets: bool) -> dict[str, filters.Program]:
+def _rules(allows_unix_sockets: bool) -> dict[str, seccomp.Program]:
     refuse = fail(errno.EPERM)
     rules = dict.fromkeys(CALLS, ASK_BROKER)
     for name, flags in (("open", 1), ("openat", 2)):

@@ -10,8 +10,9 @@ import stat
 from collections.abc import Callable
 from typing import NamedTuple
 
-from . import folders, syscalls
-from .folders import is_within
+from ..system import syscalls
+from . import grants
+from .grants import is_within
 from .plan_blocks import PlanBlocks
 
 _HERE = -100
@@ -23,12 +24,12 @@ _MOST_LINKS = 8
 _OWN = {"/proc/self": "", "/proc/thread-self": "", "/dev/fd": "/fd"}
 _OWN |= {"/dev/stdin": "/fd/0", "/dev/stdout": "/fd/1", "/dev/stderr": "/fd/2"}
 
-_GRANTED = [folder["path"] for folder in folders.granted()]
+_GRANTED = [folder["path"] for folder in grants.granted()]
 # Landlock cannot open `/tmp` to the code without opening a folder inside it.
 _SERVED = _GRANTED + ["/tmp"] * any(is_within(path, "/tmp") for path in _GRANTED)
 # Folded, since some file systems ignore case.
-_PROTECTED = [path.casefold() for path in folders.order["protected"]]
-_INNERMOST_FIRST = {it["path"].casefold(): it["write"] for it in folders.order["access"][::-1]}
+_PROTECTED = [path.casefold() for path in grants.order["protected"]]
+_INNERMOST_FIRST = {it["path"].casefold(): it["write"] for it in grants.order["access"][::-1]}
 _FIXED = _PROTECTED + list(_INNERMOST_FIRST)
 
 
@@ -59,7 +60,7 @@ def _is_granted(path: str) -> bool:
 
 
 def _check_not_read_only(path: str) -> None:
-    if folders.is_gits_own(path):
+    if grants.is_gits_own(path):
         raise OSError(errno.EROFS, "git's own")
     folded = path.casefold()
     # A read-only mount inside a writable one goes when the user deletes its folder.

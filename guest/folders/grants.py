@@ -4,7 +4,7 @@ import json
 import os
 from typing import Any
 
-from . import copies
+from ..projects import pod_sync
 
 _VARIABLE = "MCP_BRIDGE_FOLDERS"
 
@@ -76,13 +76,13 @@ def _hint_for_outside(path: str, parent: str, folder: str) -> str | None:
         return f"`~` is not the user's home here; use the full path of {', '.join(paths[:5])}"
     if not path.startswith(("/", "~/")) or path.startswith(("/projects/", "/workspace/")):
         return None
-    if not (holder_of(path) or copies.are_in_use) and (hint := _hint_if_granted_meanwhile(path)):
+    if not (holder_of(path) or pod_sync.are_in_use) and (hint := _hint_if_granted_meanwhile(path)):
         return hint
     # What leads to a granted folder is there, but empty.
     leads_to_one = any(is_within(each, parent) for each in paths) and parent != "/tmp"
     if holder_of(path) or (os.path.isdir(parent) and not leads_to_one):
         return None
-    if copies.are_in_use:
+    if pod_sync.are_in_use:
         return "those files are outside the sandbox; reach them through an MCP tool"
     fix = f"run `{_command(folder)}`"
     if folder in ("~", "/", "/root") or os.path.dirname(folder) in ("/home", "/Users"):

@@ -11,8 +11,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from . import folders
-from .calls import current_run
+from ..api.calls import current_run
+from . import grants
 
 # Libraries search many places that need not exist, so only the code's own searches get a note.
 _OWN_CODE = ("<", "/projects/", "/workspace/")
@@ -23,7 +23,7 @@ def _note_if_outside(path: str) -> None:
     folder = "/".join(itertools.takewhile(lambda part: not set(part) & set("*?["), parts))
     if os.path.lexists(folder) and not os.path.isdir(folder):
         return
-    if hint := folders.hint_for_missing_folder(folder):
+    if hint := grants.hint_for_missing_folder(folder):
         note = f"The search of {folder} could not see the user's files: {hint}."
         if note not in current_run.notes:
             current_run.notes.append(note)

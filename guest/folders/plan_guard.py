@@ -15,10 +15,10 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-from . import folders, plan_blocks
-from .errors import MCPError
-from .interrupts import interrupts
-from .ownership import Block, current_owner
+from ..errors import MCPError
+from ..interrupts import interrupts
+from ..ownership import Block, current_owner
+from . import grants, plan_blocks
 
 _EXPLANATION = (
     "a plan records only tool calls, so granted folders are read-only in its block, and for work "
@@ -45,7 +45,7 @@ _WATCHED = frozenset((*_CHANGES, *_PROCESS_STARTS))
 
 
 def _is_writable(path: str) -> bool:
-    return bool((holder := folders.holder_of(path)) and holder["write"])
+    return bool((holder := grants.holder_of(path)) and holder["write"])
 
 
 def _files_open_for_writing() -> Iterator[str]:
@@ -81,7 +81,7 @@ def _changed_paths(event: str, arguments: tuple[Any, ...]) -> Iterator[str]:
 
 class _PlanGuard:
     def __init__(self) -> None:
-        self._is_needed = any(folder["write"] for folder in folders.granted())
+        self._is_needed = any(folder["write"] for folder in grants.granted())
         # Each with the thread that began it.
         self._open_blocks: dict[Block, int] = {}
         self._lock = threading.Lock()

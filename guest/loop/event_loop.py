@@ -7,12 +7,12 @@ from collections.abc import Awaitable, Callable, Coroutine
 from types import ModuleType
 from typing import Any
 
-from .calls import ToolCall
-from .channel import channel
-from .errors import RunEndedError
-from .interrupts import interrupts
-from .late import asyncio, inspect
-from .libraries import after_import
+from ..api.calls import ToolCall
+from ..channel import channel
+from ..errors import RunEndedError
+from ..interrupts import interrupts
+from ..lazy_imports import asyncio, inspect
+from ..libraries import after_import
 
 _CLEAN_UP_SECONDS = 0.5
 

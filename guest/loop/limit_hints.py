@@ -4,7 +4,8 @@ import contextlib
 import errno
 import os
 
-from . import cgroups, folders
+from ..folders import grants
+from ..system import cgroups
 
 _MEMORY = "work in smaller pieces, or have the user raise MCP_BRIDGE_MEMORY"
 _PROCESSES = "use fewer threads and processes at once, or have the user raise MCP_BRIDGE_PIDS"
@@ -88,9 +89,9 @@ def _hint_for_no_space(path: object) -> str | None:
     ]
     if isinstance(path, str):
         real = os.path.realpath(path)
-        if folders.holder_of(real) or folders.is_within(real, "/projects"):
+        if grants.holder_of(real) or grants.is_within(real, "/projects"):
             return "the disk that holds this folder is full"
-        full = [directory for directory in usage if folders.is_within(real, directory)] or full
+        full = [directory for directory in usage if grants.is_within(real, directory)] or full
     limits = ", and ".join(map(describe, full or [it for it in usage if _SCRATCH_SETTINGS[it]]))
     doubt = "" if full else "unless the user's disk is full, scratch space ran out: "
     return (

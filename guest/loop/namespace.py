@@ -6,12 +6,12 @@ import sys
 from types import CodeType, ModuleType
 from typing import Any
 
-from . import memory, runtime
-from .deliveries import deliver
+from ..api import memory, runtime
+from ..api.deliveries import deliver
+from ..api.images import display
+from ..api.proxies import ServerProxy, install_modules, servers
+from ..saved_tools.registry import saved_tools
 from .event_loop import LateLoop
-from .images import display
-from .proxies import ServerProxy, install_modules, servers
-from .saved_tools import saved_tools
 
 _LOADED = "LOADED_MCP_SERVERS"
 

@@ -9,14 +9,14 @@ import sys
 from types import CodeType, CoroutineType
 from typing import NamedTuple
 
-from . import ownership
-from .calls import ToolCall, current_run
-from .channel import channel
-from .images import show_value
-from .interrupts import interrupts, stop_children
-from .latest import latest
+from .. import ownership
+from ..api.calls import ToolCall, current_run
+from ..api.images import show_value
+from ..api.recent_results import latest
+from ..channel import channel
+from ..interrupts import interrupts, stop_children
+from ..projects.storage import release_locks
 from .namespace import Namespace
-from .storage import release_locks
 from .tracebacks import LONGEST_CAUSE, is_unknown_proxy, report_error, report_interruption
 
 _FINAL_VALUE = "__final_value__"

@@ -7,17 +7,18 @@ import sys
 import warnings
 from typing import TypeGuard
 
-from . import folders
-from .calls import current_run
-from .history import hint_for_undefined
-from .late import traceback
-from .limits import hint_for_limit
+from ..api.calls import current_run
+from ..api.history import hint_for_undefined
+from ..folders import grants
+from ..lazy_imports import traceback
+from .limit_hints import hint_for_limit
 
 # Far more than is shown: the host cuts it, after hiding any secret that straddles the cut.
 LONGEST_CAUSE = 8000
 
 _STANDARD_LIBRARY = os.path.dirname(os.path.dirname(json.__file__))
-_HIDDEN = (os.path.dirname(__file__) + "/", _STANDARD_LIBRARY + "/asyncio/")
+_GUEST_PACKAGE = os.path.dirname(os.path.dirname(__file__))
+_HIDDEN = (_GUEST_PACKAGE + "/", _STANDARD_LIBRARY + "/asyncio/")
 # Before Python 3.14, and since.
 _NOT_AWAITABLE = ("can't be used in 'await' expression", "object can't be awaited")
 _MISSING_GLYPH = (
@@ -120,9 +121,9 @@ def _hint(error: BaseException, names: list[str]) -> str | None:
     ):
         return f"this is a dict with the keys {list(error.obj)[:5]}; a tool's text is in `.text`"
     if isinstance(error, FileNotFoundError):
-        return folders.hint_for_missing(error.filename)
+        return grants.hint_for_missing(error.filename)
     if isinstance(error, OSError) and error.errno == errno.EROFS:
-        return folders.hint_for_read_only(error.filename)
+        return grants.hint_for_read_only(error.filename)
     return hint_for_limit(error)
 
 

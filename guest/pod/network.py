@@ -4,15 +4,15 @@ import errno
 import socket
 import sys
 
-from . import filters
-from .filters import ALLOW, IF_EQUAL, MISSING, argument, fail, when
+from ..system import seccomp
+from ..system.seccomp import ALLOW, IF_EQUAL, MISSING, argument, fail, when
 
 
 def shut_off() -> None:
     """Leaves only Unix sockets, or ends the process."""
     only_unix = argument(0) + when(IF_EQUAL, socket.AF_UNIX, ALLOW) + fail(errno.ENETUNREACH)
     try:
-        filters.install({"socket": only_unix, "socketpair": only_unix, "io_uring_setup": MISSING})
+        seccomp.install({"socket": only_unix, "socketpair": only_unix, "io_uring_setup": MISSING})
     except OSError as error:
         sys.exit(f"the pod's network cannot be shut off: {error}")
     try:

@@ -15,10 +15,12 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 
-from . import copies, network, syscalls
-from .cgroups import has_killed_for_memory
+from ..projects import pod_sync
+from ..system import syscalls
+from ..system.cgroups import has_killed_for_memory
+from ..system.container_pid1 import DRAINED, EXITED, INTERRUPTED, Pipes, drain, emit, reap
+from . import network
 from .mirror import Mirror
-from .pid1 import DRAINED, EXITED, INTERRUPTED, Pipes, drain, emit, reap
 
 _OF_A_POD = 7
 _CHUNK = 1 << 16
@@ -42,7 +44,7 @@ class _Requests:
         self._open: dict[int, socket.socket] = {}
         self._locking: set[int] = set()
         self._listener = socket.socket(socket.AF_UNIX)
-        self._listener.bind(copies.ADDRESS)
+        self._listener.bind(pod_sync.ADDRESS)
         self._listener.listen()
         self._listener.setblocking(False)
         self._listen()
@@ -67,21 +69,21 @@ class _Requests:
         except OSError:
             wish = b""
         self._supervisor.ignore(self._open[number].fileno())
-        if wish not in (copies.REFRESH, copies.UNLOCK, *copies.LOCKS.values()):
+        if wish not in (pod_sync.REFRESH, pod_sync.UNLOCK, *pod_sync.LOCKS.values()):
             if number not in self._locking:
                 self._open.pop(number).close()
                 return self._listen()
-            wish = copies.UNLOCK
-        if wish == copies.UNLOCK:
+            wish = pod_sync.UNLOCK
+        if wish == pod_sync.UNLOCK:
             self._locking.discard(number)
-        elif wish != copies.REFRESH:
+        elif wish != pod_sync.REFRESH:
             self._locking.add(number)
         _tell(b"Q" + number.to_bytes(8, "big") + wish)
 
     def answer(self, data: bytes) -> None:
         number = int.from_bytes(data[:8], "big")
         with contextlib.suppress(OSError):
-            self._open[number].send(data[8:] or copies.DONE)
+            self._open[number].send(data[8:] or pod_sync.DONE)
         self._supervisor.on(self._open[number].fileno(), lambda: self._read(number))
 
 
@@ -226,7 +228,7 @@ def main() -> None:
     # Kubernetes always sets some, which the pod's spec can only make empty.
     for name in [name for name in os.environ if name.startswith("KUBERNETES_")]:
         del os.environ[name]
-    copies.are_in_use = True
+    pod_sync.are_in_use = True
     pipes, (frames_in, frames) = Pipes(), os.pipe()
     if interpreter := os.fork():
         os.close(frames_in)

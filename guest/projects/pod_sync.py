@@ -1,6 +1,6 @@
 """In a pod, `/projects` and `/packages` are copies. This asks PID 1 to bring them up to date."""
 
-from .late import socket
+from ..lazy_imports import socket
 
 ADDRESS = "\0mcp-bridge-copies"
 REFRESH, UNLOCK = b"r", b"u"

@@ -6,8 +6,8 @@ import os
 import threading
 from collections import Counter
 
-from . import copies
-from .interrupts import interrupts
+from ..interrupts import interrupts
+from . import pod_sync
 
 
 def _sync(directory: str) -> None:
@@ -25,7 +25,7 @@ class _Held(threading.local):
         self.descriptors: dict[str, int] = {}
         self.depths: Counter[str] = Counter()
         # In a pod, the same locks on the host.
-        self.requests: dict[str, copies.Request] = {}
+        self.requests: dict[str, pod_sync.Request] = {}
 
     def release(self, directory: str) -> None:
         with interrupts:
@@ -50,7 +50,7 @@ def release_locks() -> None:
 def catch_up() -> None:
     """Before a read, which in a pod must see what other sessions have just written."""
     if not _held.requests:
-        copies.refresh()
+        pod_sync.refresh()
 
 
 class DirectoryLock:
@@ -68,9 +68,9 @@ class DirectoryLock:
                 descriptor = os.open(self._directory, os.O_RDONLY)
                 _held.descriptors[self._directory] = descriptor
                 fcntl.flock(descriptor, fcntl.LOCK_EX)
-                if copies.are_in_use:
-                    request = _held.requests[self._directory] = copies.Request()
-                    request.ask(copies.LOCKS[self._directory])
+                if pod_sync.are_in_use:
+                    request = _held.requests[self._directory] = pod_sync.Request()
+                    request.ask(pod_sync.LOCKS[self._directory])
             except BaseException:
                 _held.release(self._directory)
                 raise
@@ -81,7 +81,7 @@ class DirectoryLock:
         if not _held.depths[self._directory]:
             try:
                 if request := _held.requests.get(self._directory):
-                    request.ask(copies.UNLOCK)
+                    request.ask(pod_sync.UNLOCK)
             finally:
                 _held.release(self._directory)
 

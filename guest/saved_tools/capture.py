@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterator, Mapping
 from types import CodeType, FrameType, ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from ..api.proxies import ToolProxy
+from ..lazy_imports import inspect
 from . import constants
-from .late import inspect
-from .proxies import ToolProxy
 from .statements import DEFINITIONS, FUNCTIONS, IMPORTS, import_lines, names_in
 
 if TYPE_CHECKING:

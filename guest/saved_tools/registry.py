@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterator
 from types import CodeType, ModuleType
 from typing import Any
 
+from ..interrupts import interrupts
 from . import tool_file
 from .capture import Capture, History
-from .interrupts import interrupts
 from .statements import FUNCTIONS, Fault, Statement, parse
 
 _MOST_NOTES = 6

@@ -6,9 +6,9 @@ import os
 import re
 from typing import NamedTuple
 
+from ..projects.storage import DirectoryLock, follow_links, write_atomically
 from .constants import is_constant
 from .statements import DEFINITIONS, FUNCTIONS, IMPORTS, Parsed, Statement, import_lines, parse
-from .storage import DirectoryLock, follow_links, write_atomically
 
 PATH = "/projects/user_tools.py"
 

@@ -15,7 +15,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from .broker import Broker
+    from ..folders.broker import Broker
 
 _STDOUT, _STDERR, DRAINED, EXITED, INTERRUPTED, _CHANGED = 1, 2, 3, 4, 5, 6
 _CHUNK = 1 << 16
@@ -59,7 +59,7 @@ class Pipes:
         os.dup2(self._stderr[1], 2)
         for descriptor in (*self._stdout, *self._stderr, self.run_ends):
             os.close(descriptor)
-        from .main import serve
+        from ..main import serve
 
         return lambda: serve(frames_out, lambda number: os.write(self._run_ends, b"%d\n" % number))
 
@@ -111,7 +111,7 @@ def main() -> None:
         os.umask(0o007)
     pipes, broker = Pipes(), None
     if "--folders" in sys.argv:
-        from .broker import Broker
+        from ..folders.broker import Broker
 
         broker = Broker(lambda change: emit(_CHANGED, change))
     if interpreter := os.fork():

@@ -18,64 +18,77 @@ macro_rules! modules {
 
 const MODULES: &[(&str, &str)] = modules![
     "__init__",
-    "broker",
-    "brokered",
-    "calls",
-    "capture",
-    "cgroups",
+    "api/__init__",
+    "api/all_pages",
+    "api/call_slots",
+    "api/calls",
+    "api/deliveries",
+    "api/figures",
+    "api/history",
+    "api/images",
+    "api/memory",
+    "api/packages",
+    "api/paging",
+    "api/plan",
+    "api/proxies",
+    "api/recent_results",
+    "api/runtime",
+    "api/server_help",
+    "api/shapes",
+    "api/unread_pages",
+    "api/uploads",
     "channel",
-    "confinement",
-    "constants",
-    "copies",
-    "deliveries",
     "encoding",
     "errors",
-    "event_loop",
-    "figures",
-    "filters",
-    "folder_calls",
-    "folders",
-    "history",
-    "images",
+    "folders/__init__",
+    "folders/broker",
+    "folders/builtin_broker",
+    "folders/confinement",
+    "folders/file_calls",
+    "folders/grants",
+    "folders/listings",
+    "folders/plan_blocks",
+    "folders/plan_guard",
     "interrupts",
-    "late",
-    "latest",
+    "lazy_imports",
     "libraries",
-    "limits",
-    "listings",
+    "loop/__init__",
+    "loop/event_loop",
+    "loop/limit_hints",
+    "loop/namespace",
+    "loop/runner",
+    "loop/streams",
+    "loop/tracebacks",
+    "loop/workspace",
     "main",
-    "memory",
-    "mirror",
-    "namespace",
-    "network",
     "ownership",
-    "packages",
-    "pages",
-    "paging",
-    "pid1",
-    "plan",
-    "plan_blocks",
-    "plan_guard",
-    "pod",
+    "pod/__init__",
+    "pod/mirror",
+    "pod/network",
+    "pod/pid1",
+    "projects/__init__",
+    "projects/group_access",
+    "projects/pod_sync",
+    "projects/storage",
     "protocol",
-    "proxies",
     "results",
-    "runner",
-    "runtime",
-    "saved_tools",
-    "shapes",
-    "sharing",
-    "slots",
-    "statements",
-    "storage",
-    "streams",
-    "syscalls",
-    "tool_file",
-    "tracebacks",
-    "unread_pages",
-    "uploads",
-    "workspace"
+    "saved_tools/__init__",
+    "saved_tools/capture",
+    "saved_tools/constants",
+    "saved_tools/registry",
+    "saved_tools/statements",
+    "saved_tools/tool_file",
+    "system/__init__",
+    "system/cgroups",
+    "system/container_pid1",
+    "system/seccomp",
+    "system/syscalls"
 ];
+
+/// The guest's packages, as paths inside it: first its top, which is empty, then `api/` and so on.
+fn packages() -> impl Iterator<Item = &'static str> {
+    MODULES.iter().filter_map(|(name, _)| name.strip_suffix("__init__.py"))
+}
 
 /// The environment that the interpreter has on every runtime, but for the search paths.
 const ENVIRONMENT: &[(&str, &str)] = &[
@@ -141,14 +154,16 @@ impl Guest {
     pub fn unpack(cache_dir: &Path, time_zone: Option<TimeZone>) -> io::Result<Self> {
         let directory = cache_dir.join(&*DIRECTORY_NAME);
         let package = directory.join("guest");
-        for path in [cache_dir, &directory, &package] {
+        // Collecting the components drops the final slash, with which a file cannot be removed.
+        let folders = packages().map(|name| package.join(name).components().collect::<PathBuf>());
+        let folders: Vec<_> = [directory.clone()].into_iter().chain(folders).collect();
+        for path in [cache_dir].into_iter().chain(folders.iter().map(PathBuf::as_path)) {
             if !path.is_dir() {
                 // Not a directory: another bridge may have just made one.
                 let _ = fs::remove_file(path);
             }
         }
-        files::create_readable_dir(&directory)?;
-        files::create_readable_dir(&package)?;
+        folders.iter().try_for_each(|folder| files::create_readable_dir(folder))?;
         let bytecode = Bytecode::of(&directory);
         for (name, source) in MODULES {
             let path = package.join(name);
@@ -200,21 +215,29 @@ fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
 /// The guest as the host's interpreters compiled it. Python believes any file whose header is
 /// right, so a digest of them all is kept beside them. Without bytecode, a start is only slower.
 pub struct Bytecode {
-    directory: PathBuf,
+    directories: Vec<PathBuf>,
     seal: PathBuf,
 }
 
 impl Bytecode {
     pub fn of(guest_dir: &Path) -> Self {
+        // `probe.py` does not compile `pod/`, which only pods run.
+        let compiled = packages().filter(|name| *name != "pod/");
         Self {
-            directory: guest_dir.join("guest/__pycache__"),
+            directories: compiled
+                .map(|name| guest_dir.join(format!("guest/{name}__pycache__")))
+                .collect(),
             seal: guest_dir.join("bytecode.sha256"),
         }
     }
 
     fn digest(&self) -> io::Result<String> {
-        let paths = fs::read_dir(&self.directory)?.map(|entry| Ok(entry?.path()));
-        let mut paths = paths.collect::<io::Result<Vec<_>>>()?;
+        let mut paths = Vec::new();
+        for directory in &self.directories {
+            for entry in fs::read_dir(directory)? {
+                paths.push(entry?.path());
+            }
+        }
         paths.sort();
         let contents = paths.iter().map(fs::read).collect::<io::Result<Vec<_>>>()?;
         Ok(text::digest(contents.concat(), 64))
@@ -238,7 +261,9 @@ impl Bytecode {
 
     fn discard(&self) {
         let _ = fs::remove_file(&self.seal);
-        let _ = fs::remove_dir_all(&self.directory).or_else(|_| fs::remove_file(&self.directory));
+        for directory in &self.directories {
+            let _ = fs::remove_dir_all(directory).or_else(|_| fs::remove_file(directory));
+        }
     }
 }
 
@@ -246,13 +271,22 @@ impl Bytecode {
 mod tests {
     use super::*;
 
+    fn modules_in(folder: &Path, prefix: &str) -> Vec<String> {
+        let mut modules = Vec::new();
+        for entry in fs::read_dir(folder).unwrap().map(Result::unwrap) {
+            let name = format!("{prefix}{}", entry.file_name().to_str().unwrap());
+            if entry.path().is_dir() {
+                modules.extend(modules_in(&entry.path(), &format!("{name}/")));
+            } else if name.ends_with(".py") {
+                modules.push(name);
+            }
+        }
+        modules
+    }
+
     #[test]
     fn every_module_is_embedded() {
-        let entries = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/guest")).unwrap();
-        let mut on_disk: Vec<_> = entries
-            .map(|entry| entry.unwrap().file_name().into_string().unwrap())
-            .filter(|name| name.ends_with(".py"))
-            .collect();
+        let mut on_disk = modules_in(&Path::new(env!("CARGO_MANIFEST_DIR")).join("guest"), "");
         on_disk.sort();
         assert_eq!(on_disk, MODULES.iter().map(|(name, _)| *name).collect::<Vec<_>>());
     }

@@ -23,7 +23,7 @@ save_tool(double)
 open("/projects/old/file", "a").write(", and a pod")
 os.makedirs("/projects/new/empty"); os.symlink("../old/file", "/projects/new/link")
 open(b"/projects/new/\xff\n", "wb").write(bytes(range(256)) * 1000)
-sys.modules["guest.packages"].platform()["tag"]
+sys.modules["guest.api.packages"].platform()["tag"]
 "#;
     let tag = within("a", first).success().replace('\'', "");
     assert_eq!(home.read("MCPs/user_tools/old/file"), "from the host, and a pod");

@@ -119,9 +119,9 @@ fn a_damaged_cache_is_rebuilt() {
     let works = || assert_eq!(home.cli(&["exec", "-c", "6 * 7"]).stdout, "42\n");
     works();
     let package = find_in(&home.path("MCPs/cache"), "guest-").join("guest");
-    let bytecode = find_in(&package.join("__pycache__"), "runner.");
+    let bytecode = find_in(&package.join("loop/__pycache__"), "runner.");
     let answer = find_in(&home.path("MCPs/cache/python"), "");
-    for path in [&bytecode, &package.join("runner.py"), &answer] {
+    for path in [&bytecode, &package.join("loop/runner.py"), &answer] {
         let sound = fs::read(path).unwrap();
         let half = &sound[..sound.len() / 2];
         for damaged in [half.to_vec(), [half, &vec![0; sound.len() - half.len()]].concat()] {
@@ -137,10 +137,12 @@ fn a_damaged_cache_is_rebuilt() {
     fs::write(&answer, well_formed.to_string()).unwrap();
     works();
 
-    fs::remove_dir_all(&package).unwrap();
-    fs::write(&package, "not a directory").unwrap();
-    works();
-    assert!(bytecode.exists());
+    for folder in [package.join("loop"), package] {
+        fs::remove_dir_all(&folder).unwrap();
+        fs::write(&folder, "not a directory").unwrap();
+        works();
+        assert!(bytecode.exists());
+    }
 }
 
 #[test]

@@ -200,11 +200,11 @@ fn loading_saved_tools_can_be_interrupted_at_any_step() {
     let harness = r#"
 import gc, signal, sys
 gc.disable()
-tools = sys.modules["guest.saved_tools"].saved_tools
+tools = sys.modules["guest.saved_tools.registry"].saved_tools
 def interrupt_first_run_at(step):
     for name in ("area", "SIDE"): globals().pop(name, None)
     tools.open(globals())
-    sys.modules["guest.statements"].parse.cache_clear()
+    sys.modules["guest.saved_tools.statements"].parse.cache_clear()
     steps = None
     def count(frame, event, _):
         nonlocal steps

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::support::{Bridge, Client, Era, Home, assert_contains, eventually, signal};
 
 /// Leaves a delivery of 600 KiB unfinished.
-const BEGIN: &str = "from guest.deliveries import _ask
+const BEGIN: &str = "from guest.api.deliveries import _ask
 draft = _ask('begin', name='half.bin', size=600 << 10); _ask('append', id=draft, base64='AAAA')";
 
 fn listing(home: &Home) -> Vec<String> {

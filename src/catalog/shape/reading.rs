@@ -27,7 +27,7 @@ pub struct Reader<'a> {
 enum Source {
     /// Its shape will be stored. It answers a call that had these strings among its arguments.
     Result(HashSet<String>),
-    /// From `guest/shapes.py`, where a string is the name of a type.
+    /// From `guest/api/shapes.py`, where a string is the name of a type.
     Outline,
 }
 

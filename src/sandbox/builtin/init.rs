@@ -126,7 +126,7 @@ pub fn supervise(spec: &SandboxSpec, signals: &Signals) -> io::Result<i32> {
 
 fn start_interpreter(spec: &SandboxSpec) -> io::Result<Pid> {
     let start = match spec.has_broker() {
-        true => "from guest.brokered import main; main()",
+        true => "from guest.folders.builtin_broker import main; main()",
         false => "from guest.main import serve; serve()",
     };
     let mut command = Command::new(&spec.executable);

@@ -50,11 +50,16 @@ def describe() -> "list[str]":
     ]
 
 
-# Only pods run these.
-ELSEWHERE = ("mirror.py", "network.py", "pod.py")
+def guest_modules() -> "list[str]":
+    """The paths of the guest's source files, except those in `pod/`, which only pods run."""
+    paths = []
+    for folder, subfolders, files in os.walk(sys.argv[1] + "/guest"):
+        subfolders[:] = (name for name in subfolders if name not in ("pod", "__pycache__"))
+        paths += [f"{folder}/{name}" for name in files if name.endswith(".py")]
+    return paths
 
-sources = (file for file in os.scandir(sys.argv[1] + "/guest") if file.name.endswith(".py"))
-modules = sorted((file.path for file in sources if file.name not in ELSEWHERE), key=os.path.getsize)
+
+modules = sorted(guest_modules(), key=os.path.getsize)
 fields = describe()
 # Not JSON, whose import takes as long as all the rest. With the end of it, a sandbox starts.
 os.write(1, os.fsencode("\0".join(["", *fields, ""])))

@@ -54,7 +54,7 @@ impl<'a> Spec<'a> {
         let mut command = vec![
             "-s".to_owned(),
             "-c".to_owned(),
-            "from guest.pid1 import main; main()".to_owned(),
+            "from guest.system.container_pid1 import main; main()".to_owned(),
         ];
         command.extend(match (&folders, access) {
             (Some(_), _) => Some("--folders".to_owned()),

@@ -27,7 +27,7 @@ const WINDOW_BYTES: usize = 256 * KIB;
 /// For the scheduling and the pull of the image, and again for the start of the guest.
 pub const START_DEADLINE: Duration = Duration::from_secs(120);
 const HEARTBEAT: Duration = Duration::from_secs(5);
-/// As in `guest/pod.py`, which ends the pod after as long.
+/// As in `guest/pod/pid1.py`, which ends the pod after as long.
 const LONGEST_SILENCE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Default)]

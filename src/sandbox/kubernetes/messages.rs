@@ -1,7 +1,7 @@
 //! What the host and a pod's PID 1 say to each other, beside frames and a container's packets.
 //!
 //! Each message starts with a letter. The host's then has a length of four bytes, and the pod's
-//! comes inside a packet. `guest/pod.py` and `guest/mirror.py` are the other end.
+//! comes inside a packet. `guest/pod/pid1.py` and `guest/pod/mirror.py` are the other end.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;

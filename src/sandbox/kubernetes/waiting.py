@@ -32,9 +32,9 @@ for number, stream in enumerate(socket.recv_fds(carrier, 1, 3)[1]):
     os.dup2(stream, number)
     os.close(stream)
 carrier.close()
-os.mkdir("/ipc/guest")
 for name, content in json.loads(read(int.from_bytes(read(4), "big"))).items():
+    os.makedirs(os.path.dirname("/ipc/" + name), exist_ok=True)
     with open("/ipc/" + name, "wb") as file:
         file.write(content.encode("latin-1"))
 importlib.invalidate_caches()
-importlib.import_module("guest.pod").main()
+importlib.import_module("guest.pod.pid1").main()

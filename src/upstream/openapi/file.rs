@@ -13,7 +13,8 @@ pub struct File {
     pub content: Vec<u8>,
 }
 
-/// The dict that stands for a file. `guest/uploads.py` makes one of bytes, a path or an open file.
+/// The dict that stands for a file. `guest/api/uploads.py` makes one of bytes, a path or an open
+/// file.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Given<'a> {

@@ -1,0 +1,1 @@
+"""The folders that the user granted, and the broker that controls access to them."""

@@ -1,0 +1,1 @@
+"""Running code: the session's globals and event loop, and the report of each run."""
