@@ -36,8 +36,9 @@ fn the_version_and_completions_need_no_valid_settings() {
 
 #[test]
 fn the_settings_page_has_exactly_the_settings() {
-    let source = include_str!("../../src/settings.rs").split("#[cfg(test)]").next().unwrap();
-    let source = [source, include_str!("../../src/settings/team.rs")].concat();
+    let source =
+        include_str!("../../src/base/settings/mod.rs").split("#[cfg(test)]").next().unwrap();
+    let source = [source, include_str!("../../src/base/settings/team.rs")].concat();
     let is_variable = |text: &&str| {
         text.contains('_') && text.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'_')
     };
