@@ -10,16 +10,17 @@ use crate::files::packages::Platform;
 const MOST_NOTES: usize = 5;
 
 pub(super) enum CopyTask {
-    /// Brings the copies up to date, with the packages of the interpreter that has this tag.
+    /// Updates the sandbox's copies, including the packages for the interpreter with this platform
+    /// tag.
     Send { tag: String },
-    /// Stores what the run has changed.
+    /// Saves to the host what the run has changed in its copy of `/projects`.
     Fetch,
 }
 
-/// Dropping the sender says that the errand is over.
+/// A copy task, with a sender that is dropped to signal that the task has finished.
 pub(super) type Order = (CopyTask, oneshot::Sender<()>);
 
-/// What the model should know of the copying.
+/// Notes for the model about problems in copying files to or from a sandbox.
 #[derive(Clone, Default)]
 pub(super) struct Notes(Arc<Lock<Vec<String>>>);
 
@@ -32,7 +33,8 @@ impl Notes {
     }
 }
 
-/// The default is for a sandbox with mounts, and does nothing.
+/// The handle for copying files to and from a sandbox. The default value, which a sandbox with real
+/// mounts uses, does nothing.
 #[derive(Clone, Default)]
 pub struct Copies(Option<(mpsc::Sender<Order>, Notes)>);
 

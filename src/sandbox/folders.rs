@@ -1,4 +1,4 @@
-//! The user's folders as one sandbox mounts them.
+//! Decides how one sandbox mounts the folders that the user has granted.
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
@@ -14,7 +14,7 @@ use crate::files::grants::{Grant, Grants, git};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Mount {
-    /// The same on both sides.
+    /// The folder's path, which is the same on the host and in the sandbox.
     pub path: PathBuf,
     pub write: bool,
     pub owner: User,
@@ -28,21 +28,23 @@ impl Mount {
         Some(Self { path: path.to_owned(), write, owner, inode: found.ino() })
     }
 
-    /// A mount stays with the folder that was there, wherever that goes. Blocks.
+    /// Whether another folder has taken this path, while the mount still shows the original one.
+    /// This does blocking file I/O.
     pub fn is_replaced(&self) -> bool {
         Self::of(&self.path, self.write).is_some_and(|now| now.inode != self.inode)
     }
 }
 
-/// What is on disk for some grants.
+/// What exists on disk for a set of grants.
 pub struct Found {
     folders: Vec<Mount>,
-    /// Git's own places, each with its mount if it is a file or a directory.
+    /// The paths that git owns in the granted folders, each with a read-only mount if it exists as
+    /// a file or a directory.
     of_git: BTreeMap<PathBuf, Option<Mount>>,
 }
 
 impl Found {
-    /// Blocks.
+    /// Looks up the granted folders on disk. This does blocking file I/O.
     pub fn of(grants: &Grants) -> Self {
         let places = grants.usable().flat_map(|grant| git::own_places(&grant.path));
         Self {
@@ -54,15 +56,17 @@ impl Found {
 
 #[derive(Debug, Default, Clone, PartialEq)]
 pub struct FolderMounts {
-    /// A folder comes before those inside it.
+    /// The folders to mount, with each parent before the folders inside it.
     pub folders: Vec<Mount>,
-    /// The read-only grants inside writable ones that could not be mounted, as when they are gone.
+    /// The read-only grants that lie inside writable ones but could not be mounted, for example
+    /// because the folder is missing.
     absent: Vec<Grant>,
-    /// What git owns in the writable ones, whether or not it exists.
+    /// The paths that git owns in the writable folders, whether or not they exist.
     protected: Vec<PathBuf>,
-    /// The mounts that make those read-only, modes included, where they do exist.
+    /// Read-only mounts over the `protected` paths that exist, which also stop changes of file
+    /// mode.
     seals: Vec<Mount>,
-    /// What is granted and is not here, and why.
+    /// Notes that say which grants this sandbox lacks or has only read-only, and why.
     pub notes: Vec<String>,
 }
 
@@ -111,7 +115,8 @@ impl FolderMounts {
         }
     }
 
-    /// The next best thing to try after a start failed with `problem`: no writing, then nothing.
+    /// Returns the mounts to try after a start failed with `problem`: first all folders read-only,
+    /// then no folders. Returns `None` when there is nothing left to drop.
     pub fn reduced(&self, runtime: &str, problem: &Problem) -> Option<Self> {
         let is_lost = |folder: &&Mount| folder.write || self.folders.iter().all(|it| !it.write);
         let names = self.folders.iter().filter(is_lost).map(|it| it.path.display().to_string());
@@ -128,7 +133,8 @@ impl FolderMounts {
         Some(Self { folders, notes: vec![note], ..Self::default() })
     }
 
-    /// In the order in which to mount them.
+    /// Returns every mount, including those that protect git's paths, in the order in which to
+    /// mount them.
     pub fn all(&self) -> Vec<Mount> {
         let mut all = [&self.folders[..], &self.seals].concat();
         all.sort_by(|one, other| one.path.cmp(&other.path));
@@ -139,17 +145,19 @@ impl FolderMounts {
         self.folders.iter().map(|it| Grant::new(&it.path, it.write)).collect()
     }
 
-    /// All that decide what code may change. A folder comes before those inside it.
+    /// Returns every grant that decides what code may change, mounted or not, with each parent
+    /// before the folders inside it.
     pub fn grants(&self) -> Vec<Grant> {
         let mut grants = [self.mounted_grants(), self.absent.clone()].concat();
         grants.sort_by(|one, other| one.path.cmp(&other.path));
         grants
     }
 
-    /// What tells the guest of them.
+    /// Returns the environment variable that describes the folders to the guest, if there are any.
     pub fn variable(&self) -> Option<(String, String)> {
         let text = |path: &Path| path.to_string_lossy().into_owned();
-        // Elsewhere the engine is in a virtual machine, whose numbers are its own.
+        // Inode numbers are passed only on Linux. Elsewhere the engine runs in a virtual machine,
+        // which numbers files differently.
         let mounts = self.all().into_iter().filter(|_| cfg!(target_os = "linux"));
         let order = json!({
             "folders": self.mounted_grants(),
@@ -162,7 +170,8 @@ impl FolderMounts {
     }
 }
 
-/// Lets tests show a debug build's sandboxes the Landlock of an older kernel.
+/// Returns a cap on the Landlock version, with which tests simulate an older kernel in debug
+/// builds.
 fn newest_landlock() -> Option<u32> {
     let version = cfg!(debug_assertions).then(|| std::env::var("MCP_BRIDGE_FAULT_LANDLOCK"));
     version?.ok()?.parse().ok()

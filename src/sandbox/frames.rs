@@ -15,7 +15,8 @@ use crate::base::problem::{Problem, ProblemKind, Result};
 use crate::files::grants::Grant;
 use crate::files::packages::Platform;
 
-/// Reports are parsed into lists, which take many times the room of their JSON.
+/// The size limit for frames other than requests. It is low because reports are parsed into lists,
+/// which take many times the memory of their JSON.
 const REPORT_BYTES: usize = 1024 * KIB;
 
 #[derive(EnumString, VariantNames)]
@@ -47,7 +48,8 @@ pub enum GuestFrame {
     Ready(Greeting),
     /// The answer to [`HostFrame::Share`].
     Shared,
-    /// The payload is parsed by whoever answers, or is the reason for refusing it unread.
+    /// A tool call or a query from code. `payload` holds its unparsed JSON, or the reason for
+    /// refusing it unread.
     Request {
         id: u64,
         kind: RequestKind,
@@ -69,7 +71,7 @@ pub enum RequestKind {
     Query,
 }
 
-/// It comes before any user code has run, so it can be believed.
+/// The guest's first frame. It is sent before any user code has run, so it can be trusted.
 #[derive(Debug, PartialEq, Deserialize)]
 pub struct Greeting {
     pub platform: Platform,
@@ -79,7 +81,7 @@ pub struct Greeting {
     pub closed_folders: Vec<String>,
 }
 
-/// The cgroup limits as the kernel shows them inside.
+/// The cgroup limits that the kernel shows inside the sandbox.
 #[derive(Debug, PartialEq, Deserialize)]
 pub struct ObservedLimits {
     pub memory_bytes: Option<u64>,
@@ -87,7 +89,7 @@ pub struct ObservedLimits {
     pub cpu_quota: Option<u64>,
 }
 
-/// The guest's account of a run.
+/// The guest's report of how a run ended.
 #[derive(Debug, Default, PartialEq, Deserialize)]
 pub struct Report {
     pub exit_code: i32,
@@ -135,10 +137,10 @@ impl GuestFrame {
 #[derive(Serialize)]
 pub struct RunOrder<'a> {
     pub code: &'a str,
-    /// Names by alias, when they changed since the session's last run.
+    /// The servers' names by alias, sent only when they have changed since the session's last run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub servers: Option<IndexMap<&'a str, &'a str>>,
-    /// The user's grants as of now, so that no hint asks for a folder that is already granted.
+    /// The user's current grants, so that no error hint asks for a folder that is already granted.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub grants: Vec<Grant>,
 }
@@ -154,9 +156,9 @@ pub enum HostFrame<'a> {
         id: u64,
         answer: Answer,
     },
-    /// Asks the guest to open its files in `/projects` to the group.
+    /// Asks the guest to give the file group access to its files in `/projects`.
     Share,
-    /// Tells a spare to import what it would otherwise leave until code needs it.
+    /// Tells a spare sandbox to import the modules that it would otherwise load only on first use.
     Preload,
 }
 

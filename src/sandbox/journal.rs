@@ -1,5 +1,7 @@
-//! What code changed in the user's folders. The guest's broker makes each change and names it
-//! here, on a channel that the code cannot reach: `+` for a new path or `=`, the path, a zero.
+//! Records what code has changed in granted folders.
+//!
+//! The guest's broker makes each change and reports it on a channel that the code cannot reach. A
+//! record is `+` for a new path or `=` for an existing one, then the path and a zero byte.
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
@@ -21,7 +23,7 @@ pub struct Journal {
 
 #[derive(Default)]
 pub struct Touched {
-    /// Whether each existed before it was first touched.
+    /// Each path that code touched, with whether it existed before the first change.
     paths: BTreeMap<PathBuf, bool>,
     bytes: usize,
     pub is_incomplete: bool,
@@ -60,7 +62,7 @@ impl Touched {
         self.paths.is_empty()
     }
 
-    /// Blocks, to look at each path.
+    /// Classifies each touched path as created, modified or deleted. This does blocking file I/O.
     pub fn changes(self) -> Vec<Change> {
         let changes = self.paths.into_iter().filter_map(|(path, existed)| {
             let (kind, size) = match (existed, size_without_links(&path)) {

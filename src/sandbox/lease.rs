@@ -1,4 +1,4 @@
-//! A sandbox's hold on the user's folders: it ends the sandbox when the user takes one back.
+//! Ties a sandbox to the grants that it started with, and ends it when the user withdraws one.
 
 use std::sync::{Arc, OnceLock};
 
@@ -17,9 +17,9 @@ const HOW_TO_GET_IT: &str =
 pub struct Lease {
     folders: Arc<Folders>,
     held: Vec<Grant>,
-    /// The mounts that are still of the folders at their paths.
+    /// The mounted folders that have not been replaced on the host since the sandbox started.
     current: Lock<Vec<Mount>>,
-    /// What was granted when the sandbox started, which may be more than it got.
+    /// The grants in force when the sandbox started, including any that it could not mount.
     offered: Vec<Grant>,
     untold: Lock<Vec<String>>,
     told_of: Lock<Vec<Grant>>,
@@ -47,7 +47,7 @@ impl Lease {
         }
     }
 
-    /// Makes `process` end with the lease.
+    /// Wraps `process` so that it is killed when one of its folders' grants is withdrawn.
     pub fn bind(&self, process: Box<dyn Process>) -> Box<dyn Process> {
         if self.held.is_empty() {
             return process;
@@ -70,7 +70,8 @@ impl Lease {
         Box::new(Leased { process, reason, _watch: watch })
     }
 
-    /// Looks at the file itself, so that no run starts between an edit and the watcher's news.
+    /// Returns the reason if one of the sandbox's grants has been withdrawn. It rereads the grants
+    /// file, so that no run starts after an edit that the file watcher has not reported yet.
     pub async fn why_it_ended(&self) -> Option<String> {
         let _ = self.folders.catch_up().await;
         self.note_replaced_folders().await;
@@ -96,12 +97,13 @@ impl Lease {
         }
     }
 
-    /// Without the names of the other users who share them.
+    /// Returns the user's current grants, without the names of other users who share them.
     pub fn latest_grants(&self) -> Vec<Grant> {
         self.folders.latest().usable().map(|grant| Grant::new(&grant.path, grant.write)).collect()
     }
 
-    /// Each is said once. A newer grant is also named after each failure, which it may explain.
+    /// Takes the pending notes about folders, each of which is given once. A grant made after the
+    /// sandbox started is also mentioned after every failed run, since it may explain the failure.
     pub fn take_notes(&self, has_failed: bool) -> Vec<String> {
         let mut notes = std::mem::take(&mut *self.untold.lock());
         let is_new = |now: &&Grant| {

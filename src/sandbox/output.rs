@@ -13,7 +13,8 @@ use crate::base::secrets::Secrets;
 use crate::base::sync::Lock;
 use crate::base::{json, text};
 
-/// Kept beyond what can be shown, so that a secret which straddles the cut is still recognised.
+/// Extra output kept beyond what can be shown, so that a secret which straddles the cut is still
+/// recognised and redacted.
 const MARGIN_BYTES: usize = 4096;
 const PRINT_LESS: &str = "print less";
 
@@ -30,7 +31,7 @@ pub struct Output {
     transcript: Lock<Transcript>,
     last: Lock<Transcript>,
     pub(super) journal: Lock<Journal>,
-    /// What is new since the last look at a job, once there has been one.
+    /// The output since a background job was last checked, or `None` before the first check.
     unread: Lock<Option<[Capture; 2]>>,
 }
 
@@ -51,14 +52,14 @@ impl Output {
         }
     }
 
-    /// All that a run which goes on has printed.
+    /// Returns all that a run in progress has printed, without consuming it.
     pub fn so_far(&self) -> Printed {
         let mut captures = self.streams.lock().clone();
         captures.iter_mut().for_each(|capture| drop(capture.split_off_unsettled(&self.secrets)));
         self.shown(captures, PRINT_LESS)
     }
 
-    /// The same, less what an earlier call returned.
+    /// Returns what a run in progress has printed since the last call of this method.
     pub fn take_unread(&self) -> Printed {
         let (streams, mut unread) = (self.streams.lock(), self.unread.lock());
         let mut captures = unread.take().unwrap_or_else(|| streams.clone());
@@ -72,7 +73,7 @@ impl Output {
         self.cut(PRINT_LESS)
     }
 
-    /// Like [`Self::take`], for a session that goes on, and so can ask for what was cut.
+    /// Like [`Self::take`], but keeps stdout so that the session's next run can fetch what was cut.
     pub fn take_and_keep(&self) -> Printed {
         let transcript = std::mem::take(&mut *self.transcript.lock());
         let part = if transcript.total_bytes > LAST_OUTPUT_BYTES {
@@ -80,15 +81,16 @@ impl Output {
         } else {
             "all".to_owned()
         };
-        // A slip in the run that was to fetch it must not lose it.
+        // A run that printed nothing keeps the earlier output, so that a mistake in the run that
+        // was meant to fetch it does not lose it.
         if transcript.total_bytes > 0 {
             *self.last.lock() = transcript;
         }
         self.cut(&format!("in the next run, `out = runtime.last_output()` gets {part} of it"))
     }
 
-    /// The stdout that [`Self::take_and_keep`] last took. It is not redacted: the code that printed
-    /// it had the secrets already, and would take a marker for data.
+    /// Returns, as JSON, the stdout that [`Self::take_and_keep`] last kept. It is not redacted: the
+    /// code that printed it had the secrets already, and would mistake a redaction marker for data.
     pub fn last_as_json(&self) -> Bytes {
         self.last.lock().as_json()
     }
@@ -100,7 +102,8 @@ impl Output {
 
     fn shown(&self, captures: [Capture; 2], advice_for_stdout: &str) -> Printed {
         let [stdout, stderr] = captures.map(|capture| capture.decode(&self.secrets));
-        // A flood on stdout must not push out the traceback.
+        // Stderr gets at least a quarter of the limit, so that a flood on stdout cannot push out
+        // the traceback.
         let stderr_share =
             stderr.chars.min(self.max_chars.saturating_sub(stdout.chars).max(self.max_chars / 4));
         Printed {
@@ -115,7 +118,7 @@ impl Output {
 struct Transcript {
     start: Vec<u8>,
     total_bytes: usize,
-    /// Made once, so that any number of requests share it.
+    /// The transcript as JSON, encoded on first use and then shared by all requests for it.
     json: Option<Bytes>,
 }
 
@@ -146,7 +149,7 @@ struct Capture {
     head: Vec<u8>,
     tail: VecDeque<u8>,
     dropped_chars: usize,
-    /// What follows `tail`, and may still be redrawn.
+    /// The newest output, which follows `tail` and which a progress bar may still redraw.
     screen: Screen,
 }
 
@@ -160,7 +163,8 @@ impl Capture {
         self.dropped_chars += self.tail.drain(..excess).filter(starts_character).count();
     }
 
-    /// Takes off the end if it is half of a secret or of a character.
+    /// Removes and returns the end of the output if it may be an incomplete secret or UTF-8
+    /// character.
     fn split_off_unsettled(&mut self, secrets: &Secrets) -> Self {
         self.tail.extend(self.screen.take());
         let backwards = self.head.iter().chain(&self.tail).rev();
@@ -191,7 +195,8 @@ impl Capture {
     }
 }
 
-/// `text` may have a gap in its middle, but only where `cut_to` cuts anyway.
+/// One stream's output as redacted text. `text` may lack its middle, but only a part that `cut_to`
+/// removes anyway.
 struct Decoded {
     text: String,
     chars: usize,

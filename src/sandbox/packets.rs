@@ -1,4 +1,5 @@
-//! Reads what the PID 1 of a container or a pod sends on stderr: a kind, a length of four bytes, and the data.
+//! Parses the packets that PID 1 of a container or a pod sends on stderr. Each has a byte for its
+//! kind, a four-byte length, and the data.
 
 use bytes::{Buf, Bytes, BytesMut};
 
@@ -12,12 +13,12 @@ const LONGEST_DATA: usize = 64 * KIB;
 #[derive(Debug, PartialEq)]
 pub enum Packet {
     Output(Stream, Bytes),
-    /// All that was printed up to the end of this run has been sent.
+    /// All output up to the end of the run with this number has been sent.
     Drained(u64),
     Exited(Exit),
     /// A SIGINT was passed on to the interpreter.
     Interrupted,
-    /// For the journal of changes in the user's folders.
+    /// Records for the journal of changes in granted folders.
     Changed(Bytes),
     /// One of the messages that only a pod's PID 1 sends.
     OfAPod(Bytes),
@@ -35,7 +36,8 @@ impl Packets {
 impl Iterator for Packets {
     type Item = Packet;
 
-    /// What is not a packet is plain stderr, such as Python's complaint when it cannot start.
+    /// Returns the next complete packet. Bytes that are not a packet are returned as plain stderr,
+    /// such as Python's error when it cannot start.
     fn next(&mut self) -> Option<Packet> {
         let kind = *self.0.first()?;
         let length = if (1..=7).contains(&kind) {

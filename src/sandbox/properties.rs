@@ -1,10 +1,11 @@
-//! This module's part of `crate::properties`.
+//! The property checks for sandboxes, which `crate::properties` runs.
 
 use super::kubernetes::messages::FromPod;
 use super::output::Stream;
 use super::packets::{Packet, Packets};
 
-/// However the stream from a container's or a pod's PID 1 is split, it has the same packets.
+/// Checks that the stream from a container's or a pod's PID 1 parses to the same packets however it
+/// is split into pieces.
 pub fn check_packets(bytes: &[u8]) {
     let [whole, split] = [bytes.len().max(1), 3].map(|size| {
         let (mut packets, mut seen) = (Packets::default(), Vec::new());
@@ -17,7 +18,8 @@ pub fn check_packets(bytes: &[u8]) {
                 FromPod::parse(message.clone());
             }
         }
-        // Stray bytes count as stderr, and reach to the end of whichever piece they came in.
+        // Compare only up to the first stderr packet, since stray bytes become stderr up to the end
+        // of whichever piece they arrived in.
         Vec::from_iter(
             seen.into_iter().take_while(|it| !matches!(it, Packet::Output(Stream::Stderr, _))),
         )

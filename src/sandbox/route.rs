@@ -45,7 +45,8 @@ impl Route {
         let current = current.as_mut()?;
         match frame {
             GuestFrame::Done { run, .. } if *run == current.number => current.has_reported = true,
-            // The run keeps its receiver while it tidies up, but answers nothing more.
+            // After its report, a run keeps its receiver while it cleans up, but answers no more
+            // requests.
             GuestFrame::Request { .. } if current.has_reported => return None,
             _ => {}
         }

@@ -11,32 +11,33 @@ use crate::base::secrets::Secrets;
 
 /// How many of the latest lines the cursor can still reach.
 const MOST_LINES: usize = 32;
-/// A line that grows past this is final up to there, which bounds memory and the cost of a redraw.
+/// A line longer than this can no longer be redrawn, which bounds memory and the cost of a redraw.
 const LONGEST_LINE: usize = 8 * KIB;
 const LONGEST_SEQUENCE: usize = 8;
 const BACKSPACE: u8 = 0x08;
 const ESCAPE: u8 = 0x1b;
 
-/// The end of one stream, which later output may still change.
+/// The last lines of one output stream, which later output may still redraw.
 #[derive(Clone, Default)]
 pub struct Screen {
     above: VecDeque<Vec<u8>>,
-    /// The cursor's line. Like the others, it has no `\n`.
+    /// The line that the cursor is on. Like the other lines, it is stored without its `\n`.
     line: Vec<u8>,
     /// The cursor's offset in `line`, in bytes.
     cursor: usize,
-    /// The lines that the cursor has moved up from, the nearest last.
+    /// The lines below the cursor after it has moved up, with the nearest last.
     below: Vec<Vec<u8>>,
     follows_return: bool,
-    /// An escape sequence whose end has not arrived.
+    /// The start of an escape sequence whose remaining bytes have not arrived yet.
     sequence: Vec<u8>,
 }
 
 impl Screen {
-    /// Returns the output that can no longer change.
+    /// Applies `bytes` to the screen, and returns the output that can no longer be redrawn.
     pub fn push(&mut self, mut bytes: &[u8], secrets: &Secrets) -> Vec<u8> {
         let mut settled = Vec::new();
-        // A flood of plain text is not worth taking apart line by line.
+        // A large chunk without control characters cannot redraw anything, so it skips the slow
+        // path.
         if bytes.len() > LONGEST_LINE
             && self.is_at_the_end()
             && memchr::memchr3(b'\r', BACKSPACE, ESCAPE, bytes).is_none()
@@ -55,7 +56,7 @@ impl Screen {
         settled
     }
 
-    /// Returns all that it shows, and starts afresh.
+    /// Returns everything on the screen, and clears it.
     pub fn take(&mut self) -> Vec<u8> {
         let Self { above, mut line, below, sequence, .. } = std::mem::take(self);
         line.extend(sequence);
@@ -66,7 +67,8 @@ impl Screen {
         self.below.is_empty() && self.sequence.is_empty() && self.cursor == self.line.len()
     }
 
-    /// Acts on the start of `bytes`, whose first is `byte`, and returns how many that used.
+    /// Applies the control character or plain text at the start of `bytes`, and returns how many
+    /// bytes it consumed. `byte` is the first of them.
     fn apply(&mut self, byte: u8, bytes: &[u8], secrets: &Secrets) -> usize {
         match byte {
             _ if !self.sequence.is_empty() => return self.continue_sequence(byte, secrets),
@@ -87,7 +89,8 @@ impl Screen {
         1
     }
 
-    /// Returns 0 if `byte` is no part of a sequence that is followed here.
+    /// Adds `byte` to the pending escape sequence and returns 1. If the sequence is not one that
+    /// this screen handles, writes it as text and returns 0.
     fn continue_sequence(&mut self, byte: u8, secrets: &Secrets) -> usize {
         let sequence = std::mem::take(&mut self.sequence);
         match (&sequence[..], byte) {
@@ -112,7 +115,8 @@ impl Screen {
 
     fn write(&mut self, text: &[u8], secrets: &Secrets) {
         if self.cursor == 0 && !self.line.is_empty() {
-            // What a shorter redraw leaves of a secret would no longer be recognised.
+            // Redact the line before overwriting it, since the remains of a partly overwritten
+            // secret would no longer be recognised.
             if let Cow::Owned(redacted) = secrets.redact(&String::from_utf8_lossy(&self.line)) {
                 self.line = redacted.into_bytes();
             }
@@ -146,7 +150,7 @@ impl Screen {
         }
     }
 
-    /// Moves what the cursor can no longer reach to `settled`.
+    /// Moves the lines that the cursor can no longer reach to `settled`.
     fn settle(&mut self, settled: &mut Vec<u8>) {
         if self.line.len() > LONGEST_LINE {
             settled.extend(self.take());

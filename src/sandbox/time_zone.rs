@@ -8,7 +8,7 @@ use crate::base::limits::KIB;
 use crate::base::settings::Environment;
 
 const DATABASES: [&str; 2] = ["/usr/share/zoneinfo", "/etc/zoneinfo"];
-/// The largest real ones have about 4 KiB.
+/// The most that is read of a time zone file. The largest real ones have about 4 KiB.
 const LARGEST_FILE: usize = 256 * KIB;
 
 pub enum TimeZone {
@@ -19,18 +19,19 @@ pub enum TimeZone {
 }
 
 impl TimeZone {
-    /// Looks where the C library does.
+    /// Finds the user's time zone in the places where the C library looks for it.
     pub fn of_the_user(environment: &Environment) -> Option<Self> {
         let setting = environment.get("TZ").unwrap_or("/etc/localtime");
         let name = setting.strip_prefix(':').unwrap_or(setting);
         let mut databases = environment.get("TZDIR").into_iter().chain(DATABASES);
-        // Joining an absolute name gives that name.
+        // An absolute `name` works too, since joining it to a directory yields `name` itself.
         let file = databases.find_map(|database| read_zone(&Path::new(database).join(name)));
         file.map(Self::File).or_else(|| (!name.starts_with('/')).then(|| Self::Rule(name.into())))
     }
 }
 
-/// Any other kind of file stays out of the sandbox.
+/// Reads a time zone file. Any other kind of file gives `None`, so that it stays out of the
+/// sandbox.
 fn read_zone(path: &Path) -> Option<Vec<u8>> {
     let mut content = Vec::new();
     File::open(path).ok()?.take(LARGEST_FILE as u64).read_to_end(&mut content).ok()?;

@@ -1,4 +1,4 @@
-//! The address to which the browser comes back from a login.
+//! Listens on this machine for the browser's redirect at the end of an OAuth login.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::time::Duration;
@@ -14,13 +14,14 @@ use crate::config::discovery::OAuthClient;
 const LISTENING: &str = "cannot listen for the browser";
 
 pub struct Callback {
-    /// Authorization servers compare this with the registered one letter by letter.
+    /// The OAuth redirect URI as text, since authorization servers compare it with the registered
+    /// one character by character.
     pub redirect_uri: String,
     url: Url,
     listeners: Vec<TcpListener>,
 }
 
-/// The browser's return, with the authorization server's answer in its address.
+/// The browser's request after a login. Its URL carries the authorization server's answer.
 pub struct Visit {
     pub address: Url,
     browser: TcpStream,
@@ -28,7 +29,8 @@ pub struct Visit {
 
 impl Callback {
     pub async fn listen(client: &OAuthClient) -> Result<Self> {
-        // Other MCP clients use `localhost`, so that is what people have registered.
+        // A client that the user registered gets `localhost`, since other MCP clients use that name
+        // and so it is what people have registered.
         let host = if client.id.is_some() { "localhost" } else { "127.0.0.1" };
         let usual = format!("http://{host}/callback");
         let mut redirect_uri = client.redirect_uri.clone().unwrap_or(usual);
@@ -48,7 +50,8 @@ impl Callback {
         let port = first.local_addr().during(LISTENING)?.port();
         let mut listeners = vec![first];
         if is_localhost {
-            // A browser may try either address, and a machine may have no IPv6.
+            // Listen on IPv6 too, since a browser may resolve `localhost` either way. A failure is
+            // ignored, since the machine may have no IPv6.
             listeners.extend(TcpListener::bind((Ipv6Addr::LOCALHOST, port)).await);
         }
         if is_direct && url.port().is_none() && url.set_port(Some(port)).is_ok() {
@@ -57,7 +60,8 @@ impl Callback {
         Ok(Self { redirect_uri, url, listeners })
     }
 
-    /// Any page can send the browser here, so only our own `state` ends the wait.
+    /// Waits for the browser's redirect. Any web page can send the browser to this port, so only a
+    /// request with this login's `state` ends the wait.
     pub async fn wait(&self, state: Option<String>) -> Result<Visit> {
         loop {
             let accepting = self.listeners.iter().map(|listener| Box::pin(listener.accept()));
@@ -86,7 +90,8 @@ pub fn parameter(url: &Url, name: &str) -> Option<String> {
     url.query_pairs().find(|(key, _)| key == name).map(|(_, value)| value.into_owned())
 }
 
-/// Browsers open spare connections that never speak, so the wait is short.
+/// Reads the path of the browser's HTTP request. The wait is short, because browsers open spare
+/// connections on which they never send anything.
 async fn requested_path(browser: &mut TcpStream) -> Option<String> {
     let mut lines = BufReader::new(browser.take(64 * 1024)).lines();
     let reading = async {

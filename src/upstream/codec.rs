@@ -1,8 +1,8 @@
-//! The one writer and lenient reader of messages, whichever transport carries them.
+//! Encodes and leniently decodes the messages exchanged with an MCP server, on any transport.
 //!
 //! rmcp still runs the protocol. But its types drop fields that they do not know, refuse content
-//! that is newer than they are, and cost several copies of a large result. So arguments and
-//! results pass it by, as bytes.
+//! that is newer than they are, and cost several copies of a large result. So tool arguments and
+//! results bypass rmcp, as raw bytes.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -22,19 +22,21 @@ use crate::base::framing::{self, Line};
 use crate::base::sync::Lock;
 use crate::base::{json, text};
 
-/// Marks an error as ours and not the server's: its answer was unreadable, or never came.
+/// The code of an error that the bridge made up because the server's answer was unreadable or never
+/// came.
 pub const NO_ANSWER: ErrorCode = ErrorCode(i32::MIN);
 
 type ResultSlot = Arc<Lock<Option<Bytes>>>;
 
-/// Attached to a request as an extension.
+/// The raw arguments and result of one request, attached to it as an extension so that they bypass
+/// rmcp's types.
 #[derive(Clone, Default)]
 pub struct Verbatim {
     /// A JSON object, to be sent as the request's `arguments`.
     pub arguments: Option<Bytes>,
     /// The arguments that the tool wants repeated in HTTP headers, by the header's name.
     pub mirrored: Vec<(String, String)>,
-    /// Cancelled when the caller stops waiting.
+    /// A token that is cancelled when the caller stops waiting for the result.
     pub abandoned: CancellationToken,
     pub result: ResultSlot,
 }
@@ -52,7 +54,8 @@ impl Verbatim {
 
 pub struct Codec {
     server: String,
-    /// rmcp's own requests, such as the handshake, have no slot.
+    /// The unanswered requests, each with the slot for its raw result. rmcp's own requests, such as
+    /// the handshake, have no slot.
     awaited: Lock<HashMap<RequestId, Option<ResultSlot>>>,
 }
 
@@ -61,7 +64,7 @@ impl Codec {
         Self { server: server.to_owned(), awaited: Lock::default() }
     }
 
-    /// The message in parts, so that large arguments are not copied.
+    /// Encodes a message as several byte slices, so that large arguments are not copied.
     pub fn encode(&self, message: &ClientJsonRpcMessage) -> Vec<Bytes> {
         const PARAMS: &[u8] = br#""params":{"#;
         let verbatim = Verbatim::of(message);
@@ -82,8 +85,9 @@ impl Codec {
         }
     }
 
-    /// What `line` holds for rmcp: nothing if it is not a message, several for a batch. If it came
-    /// in the HTTP response to a `request`, an answer with no usable ID is that request's.
+    /// Decodes `line` into messages for rmcp: none if it is not a message, and several for a batch.
+    /// If the line came in the HTTP response to `request`, an answer without a usable ID is taken
+    /// to answer that request.
     pub fn decode(&self, line: Line, request: Option<&RequestId>) -> Vec<ServerJsonRpcMessage> {
         let line = match line {
             Line::Whole(line) => line,
@@ -119,14 +123,15 @@ impl Codec {
             return parse_call(message);
         }
         let error = envelope.error.map(read_error);
-        // An object with none of an answer's members, such as a heartbeat, answers nothing.
+        // An object with neither `result` nor `error`, such as a heartbeat, does not answer the
+        // request.
         let request = request.filter(|_| envelope.result.is_some() || error.is_some());
         let Some(id) = self.addressee(envelope.id(), request) else {
-            // rmcp takes an error without an ID as the answer to a handshake.
+            // Pass on an error that has no ID, since rmcp takes it as the answer to a handshake.
             let error = error.filter(|_| envelope.id::<Value>().is_none())?;
             return Some(JsonRpcMessage::error(error, None));
         };
-        // Some servers always write both members, and leave one of them empty.
+        // Some servers always send both `result` and `error`, and leave one of them empty.
         match (envelope.result, error) {
             (result, Some(error)) if result.is_none() || error.code.0 != 0 => {
                 self.forget(&id);
@@ -137,14 +142,15 @@ impl Codec {
         }
     }
 
-    /// The awaited request that an answer with this `id` is for. Ours are numbers, which some
-    /// servers send back as text.
+    /// Returns the pending request that an answer with this `id` belongs to. The bridge's request
+    /// IDs are numbers, which some servers send back as strings.
     fn addressee(&self, id: Option<Value>, request: Option<&RequestId>) -> Option<RequestId> {
         let number = id.and_then(|id| id.as_i64().or_else(|| id.as_str()?.parse().ok()));
         number.map(RequestId::Number).or_else(|| request.cloned()).filter(|id| self.is_awaited(id))
     }
 
-    /// Hands the result to its caller, and an empty one to rmcp.
+    /// Puts a raw result in its caller's slot, and returns an empty response for rmcp. The result
+    /// of one of rmcp's own requests is parsed and returned instead.
     fn deliver(&self, id: RequestId, result: Bytes) -> Option<ServerJsonRpcMessage> {
         let slot = self.awaited.lock().get(&id)?.clone();
         let typed = match slot {
@@ -161,7 +167,8 @@ impl Codec {
         Some(JsonRpcMessage::response(typed, id))
     }
 
-    /// The message that ends the wait for request `id`, unless it has been answered.
+    /// Returns an error response that ends the wait for request `id`, or `None` if it was already
+    /// answered.
     pub fn fail(&self, id: RequestId, cause: impl Into<String>) -> Option<ServerJsonRpcMessage> {
         self.awaited.lock().remove(&id)?;
         Some(JsonRpcMessage::error(ErrorData::new(NO_ANSWER, cause.into(), None), Some(id)))
@@ -190,7 +197,7 @@ pub fn parse<T: DeserializeOwned>(json: &[u8]) -> serde_json::Result<T> {
     serde_json::from_slice(&rpc::well_formed(json))
 }
 
-/// A server's request or notification. A member that is null counts as absent.
+/// Parses a server's request or notification, treating members that are null as absent.
 fn parse_call(message: &[u8]) -> Option<ServerJsonRpcMessage> {
     let mut members: Map<String, Value> = parse(message).ok()?;
     members.retain(|_, value| !value.is_null());
@@ -198,7 +205,7 @@ fn parse_call(message: &[u8]) -> Option<ServerJsonRpcMessage> {
     serde_json::from_value(members.into()).ok()
 }
 
-/// An `error` member of any shape. Its code is zero if it has none.
+/// Reads a JSON-RPC `error` member of any shape. A missing code becomes zero.
 pub fn read_error(error: &RawValue) -> ErrorData {
     let parsed: Value = parse(error.get().as_bytes()).unwrap_or_default();
     let code = parsed["code"].as_i64().and_then(|code| code.try_into().ok()).unwrap_or(0);

@@ -1,4 +1,4 @@
-//! An open connection to a server of any kind. Nothing outside `upstream` asks which.
+//! An open connection to an MCP server or an HTTP API. Code outside `upstream` treats both alike.
 
 use std::time::Duration;
 
@@ -19,7 +19,8 @@ pub enum Connection {
 }
 
 impl Connection {
-    /// The one to try first at the next start.
+    /// Returns this connection's protocol era, which is the one to try first at the server's next
+    /// start.
     pub fn era(&self) -> Era {
         match self {
             Self::Mcp(server) => server.era,
@@ -27,7 +28,8 @@ impl Connection {
         }
     }
 
-    /// `arguments` must be a JSON object on one line. Dropping the future cancels the call.
+    /// Calls a tool. `arguments` must be a JSON object on one line. Dropping the future cancels the
+    /// call.
     pub async fn call_tool(
         &self,
         tool: &str,
@@ -40,7 +42,8 @@ impl Connection {
         }
     }
 
-    /// The tools as they are now, or `None` if they cannot have changed or are not to be had.
+    /// Lists the server's tools again. Returns `None` if the listing fails, or for an HTTP API,
+    /// whose tools cannot change.
     pub async fn list_tools_again(&self, filter: &ToolFilter) -> Option<ToolSet> {
         match self {
             Self::Mcp(server) => server.list_tools(filter).await.ok(),
@@ -85,7 +88,7 @@ impl Connection {
         }
     }
 
-    /// Why the connection ended, once it has.
+    /// Waits until the connection ends, and returns the reason.
     pub async fn ended(&self) -> Problem {
         match self {
             Self::Mcp(server) => server.ended().await,
@@ -93,7 +96,8 @@ impl Connection {
         }
     }
 
-    /// An API holds no process or session, so there is nothing to gain by ending it.
+    /// Waits until the connection has been idle for `time`. For an HTTP API this never returns,
+    /// since it holds no process or session that closing would free.
     pub async fn idle_for(&self, time: Duration) {
         match self {
             Self::Mcp(server) => server.idle_for(time).await,
@@ -108,14 +112,15 @@ impl Connection {
         }
     }
 
-    /// Each call to an API has a socket of its own, which no successor needs to wait for.
+    /// Waits for an MCP server's pending requests. An HTTP API needs no wait, since each call has
+    /// its own socket, which a replacement connection does not disturb.
     pub async fn finish_requests(&self) {
         if let Self::Mcp(server) = self {
             server.finish_requests().await;
         }
     }
 
-    /// Returns once the server's processes are gone.
+    /// Closes the connection, and returns once a local server's processes are gone.
     pub async fn close(&self) {
         if let Self::Mcp(server) = self {
             server.close().await;

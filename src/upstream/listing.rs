@@ -35,7 +35,8 @@ impl McpConnection {
             .await
         {
             Ok(definitions) => definitions,
-            // Some servers have tools without declaring them, so all are asked.
+            // Some servers have tools without declaring the capability, so every server is asked. A
+            // refusal from one that declared none just means that it has no tools.
             Err(error) if is_about_the_request(&error) && !has_tools => Vec::new(),
             Err(error) => return Err(error),
         };
@@ -45,7 +46,8 @@ impl McpConnection {
         Ok(tools)
     }
 
-    /// A server that cannot list its templates is still of use.
+    /// Collects the server's instructions and resource templates. A failure to list the templates
+    /// is ignored, since the server's tools are still usable.
     async fn introduction(&self) -> Introduction {
         let templates = tokio::time::timeout(TEMPLATES_DEADLINE, self.list_resource_templates());
         Introduction {
@@ -81,7 +83,7 @@ impl McpConnection {
         .await
     }
 
-    /// Gathers the items of every page, and stops at a cursor that it has seen before.
+    /// Gathers the items of every page of a list, and stops at a cursor that it has seen before.
     async fn list(
         &self,
         key: &str,
@@ -90,8 +92,8 @@ impl McpConnection {
         let (mut items, mut cursors, mut total_bytes) = (Vec::new(), HashSet::new(), 0);
         let mut cursor: Option<String> = None;
         loop {
-            // An empty cursor is a cursor. But some servers mean "no more" by it, and then refuse
-            // it or start again from the top.
+            // An empty cursor is valid. But some servers mean "no more pages" by it, and then
+            // refuse it or start again from the first page.
             let may_be_over = cursor.as_deref() == Some("");
             let request = request(PaginatedRequestParams::default().with_cursor(cursor));
             let page = match self.exchange(request, Verbatim::default(), None).await {
@@ -121,18 +123,19 @@ impl McpConnection {
 }
 
 pub(super) fn offered(definitions: Vec<Box<RawValue>>, filter: &ToolFilter) -> ToolSet {
-    // People copy the alias that we print into `disabledTools`.
+    // Match exclusions by alias too, since people copy the alias that the bridge prints into
+    // `disabledTools`.
     let is_excepted =
         |tool: &str| [alias_of(tool), snake_case(tool)].iter().any(|it| filter.excepts(it));
     ToolSet::new(definitions, |tool| filter.allows(tool) && !is_excepted(tool))
 }
 
-/// Whether the server refused what was asked, and not who asked or how often.
+/// Whether the server refused the request itself, and not because of credentials or a rate limit.
 fn is_about_the_request(problem: &Problem) -> bool {
     matches!(problem.kind, Refused { code } if !matches!(code, 401 | 403 | 429))
 }
 
-/// What tells the first of `items` from others.
+/// Returns the fields that identify the first of `items`, for noticing a list that has restarted.
 fn first_name(items: &[Box<RawValue>]) -> Option<[Value; 3]> {
     let item: Value = codec::parse(items.first()?.get().as_bytes()).ok()?;
     Some(["name", "uri", "uriTemplate"].map(|key| item[key].clone()))

@@ -21,15 +21,15 @@ use crate::base::problem::Problem;
 use crate::base::sync::{self, Lock, Task};
 use crate::config::discovery::Definition;
 
-/// Time to tell a remote server that its session is over.
+/// The time allowed for telling a remote server that its session is over.
 const GOODBYE: Duration = Duration::from_millis(500);
 
-/// Says why the connection ended. Dropped once nothing is left of it.
+/// Publishes why a connection ended. It is dropped once the connection is fully cleaned up.
 type EndReporter = watch::Sender<Option<Problem>>;
 
 pub(super) type Service = RunningService<RoleClient, ClientSide>;
 
-/// One try at connecting.
+/// The parameters of one attempt to connect to a server.
 #[derive(Clone, Copy)]
 pub(super) struct Attempt<'a> {
     pub definition: &'a Definition,
@@ -37,15 +37,16 @@ pub(super) struct Attempt<'a> {
     pub deadline: Instant,
 }
 
-/// Dropping it kills the server; [`McpConnection::close`] lets the server exit.
+/// A connection to one MCP server. Dropping it kills a local server, whereas
+/// [`McpConnection::close`] gives the server time to exit.
 pub struct McpConnection {
     pub era: Era,
-    /// `None` for a local server.
+    /// The HTTP session of a remote server, or `None` for a local one.
     pub(super) session: Option<Arc<Session>>,
     pub(super) peer: Peer<RoleClient>,
     pub(super) inbox: Arc<Inbox>,
     pub(super) call_timeout: Option<Duration>,
-    /// By tool, as last listed.
+    /// The special calling requirements of each tool that has any, from the latest listing.
     pub(super) requirements: Lock<HashMap<String, ToolRequirements>>,
     requests: TaskTracker,
     last_used: Lock<Instant>,
@@ -61,7 +62,8 @@ impl McpConnection {
             let reason = tokio::select! {
                 () = closing.cancelled() => Problem::new("the bridge stopped it"),
                 _ = &mut stream_ended => server.explain("it closed its stdout").await,
-                // A grandchild can keep the stream open.
+                // Watch the process as well as its stdout, which a grandchild can keep open after
+                // it exits.
                 () = server.exited() => {
                     let _ = tokio::time::timeout(LAST_WORDS, &mut stream_ended).await;
                     server.explain("it exited").await
@@ -84,7 +86,8 @@ impl McpConnection {
             }
             let reason = lost.borrow().clone();
             end.send_replace(reason.or_else(|| Some(Problem::new("the connection was closed"))));
-            // Responses that are under way can still arrive.
+            // Keep the service running after the session is lost, since pending responses can still
+            // arrive.
             if closing.run_until_cancelled(service_ended.clone()).await.is_none() {
                 stop.cancel();
                 let _ = tokio::time::timeout(GOODBYE, service_ended).await;
@@ -130,13 +133,13 @@ impl McpConnection {
             && !self.peer.is_transport_closed()
     }
 
-    /// It is busy for as long as the result is held.
+    /// Marks the connection as busy for as long as the returned token is held.
     pub(super) fn begin_request(&self) -> TaskTrackerToken {
         *self.last_used.lock() = Instant::now();
         self.requests.token()
     }
 
-    /// Returns once no request has begun for that long, and none is under way.
+    /// Waits until no request has begun for `time`, and none is pending.
     pub async fn idle_for(&self, time: Duration) {
         loop {
             let unused = self.last_used.lock().elapsed();
@@ -151,7 +154,7 @@ impl McpConnection {
         !self.requests.is_empty()
     }
 
-    /// Why the connection ended, once it has.
+    /// Waits until the connection ends, and returns the reason.
     pub async fn ended(&self) -> Problem {
         let reason =
             self.end.clone().wait_for(Option::is_some).await.ok().and_then(|reason| reason.clone());
@@ -167,7 +170,7 @@ impl McpConnection {
         self.requests.wait().await;
     }
 
-    /// Returns once the server's processes are gone.
+    /// Closes the connection, and returns once a local server's processes are gone.
     pub async fn close(&self) {
         self.closing.cancel();
         let _ = self.end.clone().wait_for(|_| false).await;

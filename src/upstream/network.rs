@@ -11,7 +11,7 @@ use crate::base::settings::Environment;
 const USER_AGENT: &str = concat!("mcp-bridge/", env!("CARGO_PKG_VERSION"));
 const CONNECT_DEADLINE: Duration = Duration::from_secs(15);
 const MOST_REDIRECTS: usize = 5;
-/// To a proxy, these would mean its own machine.
+/// The local addresses that always bypass a proxy, which would take them to mean its own machine.
 const THIS_MACHINE: &str = "localhost,127.0.0.0/8,0.0.0.0,::1";
 
 pub fn client_builder(environment: &Environment) -> ClientBuilder {
@@ -28,7 +28,8 @@ pub fn client_builder(environment: &Environment) -> ClientBuilder {
         .user_agent(USER_AGENT)
         .redirect(redirect::Policy::custom(follow_within_origin))
         .connect_timeout(CONNECT_DEADLINE)
-        // A connection is not reused: if a stale one failed, nobody could tell what was sent.
+        // Connections are never reused: if a stale one failed, nobody could tell whether the
+        // request had been sent.
         .pool_max_idle_per_host(0)
 }
 
@@ -47,7 +48,7 @@ fn variable<'a>(environment: &'a Environment, name: &str) -> Option<&'a str> {
     environment.get(name).or_else(|| environment.get(&name.to_lowercase()))
 }
 
-/// Our requests carry credentials, so they follow no redirect to another origin.
+/// Follows only 307 and 308 redirects within one origin, because the requests carry credentials.
 fn follow_within_origin(attempt: redirect::Attempt<'_>) -> redirect::Action {
     let is_safe = attempt.previous().len() <= MOST_REDIRECTS
         && attempt.previous().iter().all(|earlier| earlier.origin() == attempt.url().origin())

@@ -27,7 +27,8 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 pub struct ToolResult {
     pub json: Bytes,
     pub is_error: bool,
-    /// The error does not show whether the server acted, as with a gateway's timeout.
+    /// Whether the result is an error that leaves open if the server acted, such as a gateway's
+    /// timeout.
     pub is_in_doubt: bool,
 }
 
@@ -37,7 +38,7 @@ impl ToolResult {
     }
 }
 
-/// The members of a result that concern the bridge.
+/// The members of an MCP result that the bridge itself needs to read.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Flags {
@@ -57,7 +58,8 @@ impl Flags {
 }
 
 impl McpConnection {
-    /// `arguments` must be a JSON object on one line. Dropping the future cancels the call.
+    /// Calls a tool. `arguments` must be a JSON object on one line. Dropping the future cancels the
+    /// call.
     pub async fn call_tool(
         &self,
         tool: &str,
@@ -98,8 +100,9 @@ impl McpConnection {
         self.converse(request, caller).await
     }
 
-    /// A modern server asks for input by answering `input_required`, and expects the request again.
-    /// If it sends only its state, it is asking for time.
+    /// Repeats a request until it has a final result. A modern server asks for input by answering
+    /// `input_required`, and expects the request again with the answers. If it sends only its
+    /// state, it wants to be polled later.
     async fn converse(
         &self,
         request: impl Fn(Option<InputResponses>, Option<String>) -> (ClientRequest, Verbatim),

@@ -1,4 +1,4 @@
-//! This module's part of `crate::properties`.
+//! The property checks for upstream messages, which `crate::properties` runs.
 
 use rmcp::model::RequestId;
 use serde_json::json;
@@ -7,7 +7,7 @@ use super::codec::Codec;
 pub use super::openapi::properties::check_description;
 use crate::base::framing::Line;
 
-/// Whatever a server answers, a request is settled at most once, and is then forgotten.
+/// Checks that whatever a server sends, a request gets at most one answer and is then forgotten.
 pub fn check_message(bytes: &[u8]) {
     let ping = json!({"jsonrpc": "2.0", "id": 1, "method": "ping"}).to_string();
     let (codec, id) = (Codec::new("server"), RequestId::Number(1));

@@ -1,4 +1,4 @@
-//! What a tool's definition asks of the way in which it is called.
+//! The special ways in which a tool's definition requires it to be called.
 
 use serde_json::Value;
 
@@ -7,12 +7,13 @@ use crate::upstream::tools::Tool;
 #[derive(Clone, Default)]
 pub(super) struct ToolRequirements {
     pub needs_task: bool,
-    /// Its input schema, if that has arguments repeated in headers.
+    /// The tool's input schema, if it marks arguments to be repeated in HTTP headers.
     pub mirroring: Option<Value>,
 }
 
 impl ToolRequirements {
-    /// With the tool's name. Most tools have none, and are not parsed again.
+    /// Returns a tool's name and requirements, or `None` if it has none. A text search comes first,
+    /// so that most definitions need not be parsed again.
     pub fn of(tool: &Tool) -> Option<(String, Self)> {
         let mentions = |key| tool.definition.get().contains(key);
         let mirrors = mentions("x-mcp-header");

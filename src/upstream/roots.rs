@@ -24,10 +24,11 @@ enum State {
 pub struct Roots(watch::Sender<State>);
 
 impl Roots {
-    /// What one server gets, when these are the client's.
+    /// Returns the roots to offer one server, given that `self` holds the client's roots.
     pub fn for_server(&self, launch: &Launch, environment: &Environment) -> Self {
         match (&launch.roots, &launch.endpoint) {
-            // Such a server swaps the folders that the user gave it for the roots.
+            // A server whose arguments name a folder gets no roots, since it would use them in
+            // place of that folder.
             (RootsChoice::Automatic, Endpoint::Local(local))
                 if names_a_folder(local, environment) =>
             {
@@ -71,7 +72,7 @@ impl Roots {
         }
     }
 
-    /// Calls `on_change` each time the client gives its roots, for ever.
+    /// Calls `on_change` each time the client reports its roots, until the future is dropped.
     pub async fn follow<F: Future<Output = ()>>(&self, on_change: impl Fn() -> F) {
         let mut state = self.0.subscribe();
         while state.changed().await.is_ok() {
@@ -82,7 +83,8 @@ impl Roots {
     }
 }
 
-/// An absolute path that is missing here counts too: it may be made later, or lie in a container.
+/// Whether a local server's definition names a folder. An absolute path that does not exist counts
+/// too, since it may be created later or lie in a container.
 fn names_a_folder(local: &Local, environment: &Environment) -> bool {
     let directory = local.directory(environment);
     local

@@ -40,7 +40,7 @@ impl Task {
 }
 
 impl McpConnection {
-    /// Returns the tool's result. Dropping the future cancels the task.
+    /// Runs a tool as an MCP task, and returns its result. Dropping the future cancels the task.
     pub(super) async fn run_task(
         &self,
         tool: &str,
@@ -50,7 +50,7 @@ impl McpConnection {
         let began = Instant::now();
         let call = request("tools/call", json!({"name": tool, "task": {}}));
         let answer = self.exchange(call, arguments, Some(caller)).await?;
-        // A server may answer at once after all, as when the arguments are wrong.
+        // A server may return a result at once instead of a task, as when the arguments are wrong.
         let Ok(Started { mut task }) = codec::parse(&answer) else { return Ok(answer) };
         let id = json!({"taskId": task.task_id});
         let mut running = Running { peer: &self.peer, id: Some(id.clone()) };
@@ -68,7 +68,7 @@ impl McpConnection {
             task =
                 state.during("its task is unreadable").map_err(|it| it.of_kind(OutcomeUnknown))?;
         }
-        // If the task needs input, its questions come while this request waits.
+        // If the task needs input, the server asks its questions while `tasks/result` is pending.
         let result = ask("tasks/result").await;
         running.id = None;
         match (result, task.status.as_str()) {
@@ -85,7 +85,8 @@ fn request(method: &str, params: Value) -> ClientRequest {
     ClientRequest::CustomRequest(CustomRequest::new(method, Some(params)))
 }
 
-/// Dropped while it has the task's ID, it tells the server to stop.
+/// A guard that sends `tasks/cancel` to the server if it is dropped while it still holds a task's
+/// ID.
 struct Running<'a> {
     peer: &'a Peer<RoleClient>,
     id: Option<Value>,

@@ -1,4 +1,5 @@
-//! Mounts the user's folders: cloned while the host's are in reach, attached once they are not.
+//! Mounts granted folders in the builtin sandbox. Each is cloned while the host's file system is
+//! still reachable, and attached once the sandbox's own root has replaced it.
 #![allow(unsafe_code)]
 
 use std::fs::{self, File};
@@ -14,7 +15,7 @@ use super::spec::SandboxSpec;
 use crate::base::settings::User;
 use crate::sandbox::folders::Mount;
 
-/// A mount that is attached nowhere, for each of the blueprint's.
+/// One detached mount for each of the folders in the [`SandboxSpec`], in the same order.
 pub struct Trees(Vec<OwnedFd>);
 
 impl Trees {
@@ -40,7 +41,8 @@ fn clone_one(mount: &Mount, spec: &SandboxSpec) -> io::Result<OwnedFd> {
     let inert = libc::MOUNT_ATTR_NOSUID | libc::MOUNT_ATTR_NODEV | libc::MOUNT_ATTR_NOEXEC;
     set_attributes(&tree, inert | if mount.write { 0 } else { libc::MOUNT_ATTR_RDONLY }, None)?;
     if spec.drops_root {
-        // The sandbox's user is then the owner in this folder, and nowhere else.
+        // An ID-mapped mount makes the sandbox's user act as the folder's owner in this folder
+        // only.
         let mapped = mapping(mount.owner, spec.user)
             .and_then(|users| set_attributes(&tree, libc::MOUNT_ATTR_IDMAP, Some(&users)));
         if let (Err(error), true) = (mapped, mount.write) {
@@ -55,7 +57,7 @@ fn set_attributes(tree: &OwnedFd, attributes: u64, users: Option<&File>) -> io::
     let request = libc::mount_attr {
         attr_set: attributes,
         attr_clr: 0,
-        // Or what is mounted on a clone would appear on the host too.
+        // Without private propagation, what is mounted on the clone would appear on the host too.
         propagation: libc::MS_PRIVATE,
         userns_fd: users.map_or(0, |users| users.as_raw_fd() as u64),
     };
@@ -74,7 +76,8 @@ fn set_attributes(tree: &OwnedFd, attributes: u64, users: Option<&File>) -> io::
     if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
-/// The kernel takes a mapping only as a user namespace, and only a process can make one.
+/// Returns a user namespace that maps `on_disk` to `seen_as`, since the kernel accepts a mount's ID
+/// mapping in no other form. Only a process can create one, so this forks a short-lived child.
 fn mapping(on_disk: User, seen_as: User) -> io::Result<File> {
     let (mut until_closed, keep_alive) = io::pipe()?;
     let Some(child) = super::fork::into_namespaces(libc::CLONE_NEWUSER)? else {

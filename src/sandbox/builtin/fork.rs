@@ -1,4 +1,5 @@
-//! A fork whose child is in new namespaces. Only for the keeper, which has one thread.
+//! Forks a child into new namespaces. This is safe only in the sandbox's helper processes, the
+//! keeper and init, which have one thread each.
 #![allow(unsafe_code)]
 
 use std::io;
@@ -13,7 +14,7 @@ pub const ALL: libc::c_int = libc::CLONE_NEWUSER
     | libc::CLONE_NEWUTS
     | libc::CLONE_NEWCGROUP;
 
-/// The parent gets the child's ID, and the child `None`.
+/// Forks into `namespaces`. Returns the child's process ID in the parent, and `None` in the child.
 pub fn into_namespaces(namespaces: libc::c_int) -> io::Result<Option<Pid>> {
     let flags = libc::c_long::from(namespaces | libc::SIGCHLD);
     // SAFETY: without a new stack or `CLONE_VM` this is a fork, and there is no other thread

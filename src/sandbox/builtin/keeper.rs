@@ -1,4 +1,5 @@
-//! The process outside the namespaces: it creates them, maps the user and ends them when told.
+//! The builtin sandbox's keeper: the process outside the namespaces that creates them, maps the
+//! sandbox's user, and ends the sandbox on SIGTERM.
 #![allow(unsafe_code)]
 
 use std::fs;
@@ -19,14 +20,15 @@ const NO_NAMESPACES_HINT: &str = "install Podman or Docker, or allow user namesp
     `sudo sysctl user.max_user_namespaces=15000`; in a container, a seccomp profile that allows \
     them and an unmasked /proc";
 
-/// Must be called while the process has one thread. Returns the exit code, in the keeper and in
-/// init alike; a problem goes to stderr, where the bridge reads it.
+/// Runs the keeper, and must be called while the process has one thread. It forks, so it returns an
+/// exit code both in the keeper and in init. An error goes to stderr, where the bridge reads it.
 pub fn main() -> Result<i32> {
     let spec = std::env::var(spec::VARIABLE).during("the sandbox has no blueprint")?;
     let spec: SandboxSpec =
         serde_json::from_str(&spec).during("the sandbox's blueprint is unreadable")?;
     close_inherited_descriptors().during("cannot close inherited descriptors")?;
-    // Only root outside the namespaces can map owners, and anybody else can mount only inside.
+    // Root clones the folders here, because mapping their owners works only outside the namespaces.
+    // Any other user may mount only inside the namespaces, so init clones them later.
     let trees = spec.drops_root.then(|| Trees::clone_all(&spec)).transpose();
     let trees = trees.during("cannot mount a folder")?;
     let signals = Signals::block().during("cannot block signals")?;
@@ -35,7 +37,7 @@ pub fn main() -> Result<i32> {
         .map_err(|error| forbidden("cannot create namespaces", &error))?
     else {
         drop(tell_mapped);
-        // If the keeper failed, it has said why.
+        // A closed pipe means that the keeper failed, and it has already reported the cause.
         let Ok(()) = mapped.read_exact(&mut [0]) else { return Ok(1) };
         drop(mapped);
         init::isolate(&spec, trees)
@@ -58,7 +60,8 @@ fn forbidden(attempt: &str, error: &io::Error) -> Problem {
     }
 }
 
-/// The bridge opens everything close-on-exec, but its own parent may not have.
+/// Closes every descriptor above stderr. The bridge opens its own close-on-exec, but may have
+/// inherited others from its parent.
 fn close_inherited_descriptors() -> io::Result<()> {
     let entries = fs::read_dir("/proc/self/fd")?.flatten();
     let open: Vec<i32> =
@@ -95,7 +98,8 @@ fn map_user(init: Pid, spec: &SandboxSpec) -> io::Result<()> {
 fn keep(init: Pid, signals: &Signals) -> io::Result<i32> {
     loop {
         if signals.next()? == libc::SIGTERM {
-            // The kernel ends a PID namespace with its init.
+            // Killing init is enough, since the kernel then ends every process in its PID
+            // namespace.
             kill_process(init, Signal::KILL)?;
         }
         if let Some((_, status)) = waitpid(Some(init), WaitOptions::NOHANG)? {

@@ -1,10 +1,10 @@
-//! What every mount in the sandbox needs.
+//! Helpers shared by the code that makes the builtin sandbox's mounts.
 
 use std::fs::{self, File};
 use std::io;
 use std::path::Path;
 
-/// Names the path in an error.
+/// Adds `path` to the message of `result`'s error.
 pub fn at<T>(path: impl AsRef<Path>, result: io::Result<T>) -> io::Result<T> {
     result.map_err(|error| {
         io::Error::new(error.kind(), format!("{}: {error}", path.as_ref().display()))

@@ -18,7 +18,8 @@ use crate::files::grants::paths::mount_points;
 
 /// Where the host's root is while the new one is being built.
 const HOST: &str = "/host";
-/// Used where the host has them. Of `/etc`, only what programs need to load and tell the time.
+/// The host's system paths, each mounted in the sandbox if it exists. From `/etc`, only what
+/// programs need in order to load and run is included.
 const SYSTEM_PATHS: &[&str] = &[
     "/usr",
     "/bin",
@@ -32,7 +33,7 @@ const SYSTEM_PATHS: &[&str] = &[
     "/etc/ld.so.cache",
 ];
 const DEVICES: &[&str] = &["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
-/// These describe the host even in new namespaces.
+/// Files in `/proc` that are hidden, because they describe the host even in new namespaces.
 const MASKED: &[&str] =
     &["/proc/cmdline", "/proc/keys", "/proc/key-users", "/proc/sched_debug", "/proc/timer_list"];
 pub const SCRATCH: [&str; 3] = ["/tmp", "/workspace", "/dev/shm"];
@@ -41,7 +42,8 @@ const INERT: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
 
 pub fn enter(spec: &SandboxSpec, folders: Trees) -> io::Result<()> {
     umask(Mode::from_raw_mode(0o022));
-    // Links must be resolved while absolute ones still mean what they say.
+    // Resolve symbolic links before the root changes, while absolute ones still point into the
+    // host.
     let sources: Vec<PathBuf> = spec
         .binds
         .iter()
@@ -77,7 +79,8 @@ fn on_host(path: impl AsRef<Path>) -> PathBuf {
     Path::new(HOST).join(path.strip_prefix("/").unwrap_or(path))
 }
 
-/// The new root starts out on `/tmp`; pivoting moves it away, which uncovers the host's again.
+/// Switches to an empty root, with the host's root at [`HOST`]. The new root is first mounted on
+/// `/tmp`; pivoting moves it away, which uncovers the host's `/tmp` again.
 fn pivot_to_empty_root() -> io::Result<()> {
     mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
     mount_new("tmpfs", "/tmp", INERT, "mode=755")?;
@@ -112,7 +115,8 @@ fn mount_bind(source: &Path, bind: &Bind) -> io::Result<()> {
     if mount::mount_bind(source, &bind.target).is_ok() {
         return restrict(&bind.target, flags);
     }
-    // A directory with mounts below it can only be bound with them, and each has its own flags.
+    // A directory with mounts below it can only be bound recursively, and each of those mounts must
+    // then be restricted separately.
     mount::mount_bind_recursive(source, &bind.target)?;
     mount_points()?
         .into_iter()
@@ -120,7 +124,8 @@ fn mount_bind(source: &Path, bind: &Bind) -> io::Result<()> {
         .try_for_each(|point| restrict(&point, flags))
 }
 
-/// Adds `flags` to a mount. The kernel refuses a remount that would drop one the host has set.
+/// Adds `flags` to a mount and keeps its existing ones, since the kernel refuses a remount that
+/// would drop a flag that the host has set.
 fn restrict(target: &Path, mut flags: MountFlags) -> io::Result<()> {
     let current = rustix::fs::statvfs(target)?.f_flag;
     if current.contains(StatVfsMountFlags::RDONLY) {
@@ -147,8 +152,8 @@ fn add_devices() -> io::Result<()> {
     Ok(())
 }
 
-/// Libraries size themselves by a container's cgroup files, and without those by the whole host.
-/// These plain files state the limits under the names of both versions of cgroups.
+/// Writes the memory limit to plain files at the paths of both versions of cgroups. Libraries size
+/// themselves by those files, and without them would size themselves by the whole host.
 fn publish_limits(spec: &SandboxSpec) -> io::Result<()> {
     let root = Path::new("/sys/fs/cgroup");
     fs::create_dir_all(root.join("memory"))?;

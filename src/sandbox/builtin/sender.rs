@@ -1,4 +1,5 @@
-//! Asks the kernel which process writes to a socket, since its own ID means nothing out here.
+//! Asks the kernel which process writes to a socket. A sandboxed process cannot just report its ID,
+//! because that ID means nothing outside its PID namespace.
 
 use std::io::{self, IoSliceMut};
 use std::mem::MaybeUninit;
@@ -14,13 +15,14 @@ use tokio::net::UnixStream;
 pub struct FirstSender<'a>(&'a UnixStream);
 
 impl<'a> FirstSender<'a> {
-    /// Must come before anything is sent.
+    /// Turns on sender credentials for `socket`. Call it before the other end sends anything.
     pub fn expect(socket: &'a UnixStream) -> io::Result<Self> {
         set_socket_passcred(socket, true)?;
         Ok(Self(socket))
     }
 
-    /// Returns its pidfd, or `None` if it is gone. What it sent is left unread.
+    /// Waits for the first message and returns its sender's pidfd, or `None` if the sender is gone.
+    /// The message is left unread.
     pub async fn identify(self) -> io::Result<Option<OwnedFd>> {
         let pid = self.0.async_io(Interest::READABLE, || self.peek()).await?;
         set_socket_passcred(self.0, false)?;
@@ -32,9 +34,10 @@ impl<'a> FirstSender<'a> {
     }
 
     fn peek(&self) -> io::Result<Option<Pid>> {
-        // At the end of the stream the kernel gives a process ID of zero, which is no `Pid`.
+        // Check for the end of the stream first: there the kernel reports a sender ID of zero,
+        // which `Pid` cannot hold.
         match rustix::net::recv(self.0, &mut [0], RecvFlags::PEEK) {
-            // A reset is an end too, of a sandbox that left something of ours unread.
+            // A reset also ends the stream: the sandbox exited without reading all that we sent.
             Ok((0, _)) | Err(Errno::CONNRESET) => return Ok(None),
             peeked => peeked?,
         };

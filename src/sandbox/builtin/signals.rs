@@ -1,4 +1,4 @@
-//! Signals as something to poll, for the keeper and init.
+//! Delivers signals through a descriptor that the sandbox's keeper and init can poll.
 #![allow(unsafe_code)]
 
 use std::io;
@@ -21,7 +21,8 @@ fn set_mask(signals: &[libc::c_int]) -> libc::sigset_t {
     }
 }
 
-/// A signal mask survives `exec`, so the interpreter's has to be cleared before it.
+/// Clears the signal mask. A mask survives `exec`, so the interpreter would otherwise inherit
+/// init's.
 pub fn unblock_all() {
     set_mask(&[]);
 }

@@ -1,4 +1,4 @@
-//! Everything that the keeper and init need to know, decided by the bridge.
+//! The description of a builtin sandbox, which the bridge builds and passes to the keeper and init.
 
 use std::path::PathBuf;
 
@@ -12,17 +12,18 @@ use crate::sandbox::guest::Guest;
 pub const VARIABLE: &str = "MCP_BRIDGE_SANDBOX_PLAN";
 /// Init's exit code after it ended the sandbox for using too much memory.
 pub const EXIT_OUT_OF_MEMORY: i32 = 251;
-/// Holds `python` and `python3`, as links to the interpreter.
+/// The directory in the sandbox that holds `python` and `python3`, as links to the interpreter.
 pub const PYTHON_LINKS: &str = "/opt/python/bin";
 
 #[derive(Serialize, Deserialize)]
 pub struct SandboxSpec {
     pub user: User,
-    /// Root is exempt from the process limit, so it becomes `user` on the host too.
+    /// Whether the bridge runs as root, so that the sandbox must switch to `user` on the host too.
+    /// Root would be exempt from the process limit.
     pub drops_root: bool,
     pub memory_bytes: u64,
     pub pids: u64,
-    /// `None` for no limit.
+    /// The largest file that code may write, or `None` for no limit.
     pub max_file_bytes: Option<u64>,
     pub tmp_bytes: u64,
     pub workspace_bytes: u64,
@@ -95,20 +96,23 @@ impl SandboxSpec {
         }
     }
 
-    /// With folders, the interpreter is the child of a process that makes its calls in them.
+    /// Whether the sandbox has a broker: the interpreter's parent, which makes file calls in
+    /// granted folders on its behalf. Only a sandbox with such folders has one.
     pub fn has_broker(&self) -> bool {
         !self.folders.is_empty()
     }
 }
 
-/// Stops one huge write to `/projects` sooner than the store's own watch could. The kernel applies
-/// it to every file, so with a writable folder it would cut short a user's file that code rewrites.
+/// Returns a limit on file size that stops one huge write to `/projects` sooner than the check of
+/// that folder's size could. There is none with a writable granted folder: the kernel applies the
+/// limit to every file, so it would truncate a large file of the user's that code rewrites.
 fn max_file_bytes(settings: &Settings, folders: &FolderMounts) -> Option<u64> {
     let largest = settings.max_store_bytes.max(settings.workspace_bytes).max(settings.tmp_bytes);
     folders.folders.iter().all(|folder| !folder.write).then_some(largest + 1)
 }
 
-/// Root in a user namespace that maps one ordinary user has no other user to become, and no need.
+/// Whether the bridge is root and must drop to another user. Root in a user namespace that maps a
+/// single ordinary user does not count: it has no other user to become, and no need to.
 fn is_real_root() -> bool {
     let map = || std::fs::read_to_string("/proc/self/uid_map").unwrap_or_default();
     rustix::process::geteuid().is_root()

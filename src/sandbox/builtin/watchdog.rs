@@ -1,7 +1,8 @@
-//! Holds the memory limit over all of the sandbox's processes and scratch files.
+//! Enforces the memory limit over all of the builtin sandbox's processes and temporary files.
 //!
-//! It samples quickly while anything in the sandbox uses the processor. Otherwise it sleeps on a
-//! timer that counts the interpreter's processor time, so an idle sandbox costs nothing.
+//! The watchdog samples often while anything in the sandbox uses the processor. Otherwise it sleeps
+//! on a timer that counts the interpreter's processor time, so an idle sandbox costs almost
+//! nothing.
 #![allow(unsafe_code)]
 
 use std::path::{Path, PathBuf};
@@ -11,14 +12,15 @@ use std::{fs, io};
 use super::root::SCRATCH;
 
 const BUSY_INTERVAL: Duration = Duration::from_millis(20);
-/// Covers a process that is started between two ticks of the timer.
+/// How often an idle sandbox is still sampled, to catch a process that was started between two
+/// ticks of the CPU timer.
 const IDLE_INTERVAL: Duration = Duration::from_secs(2);
 
 pub struct Watchdog {
     limit_bytes: u64,
-    /// How many processes an idle sandbox has beside init. The interpreter is the last of them.
+    /// How many processes an idle sandbox has apart from init. The interpreter has the highest ID.
     own_processes: usize,
-    /// `None` until the interpreter has started.
+    /// The timer on the interpreter's processor time, or `None` until the interpreter has started.
     timer: Option<CpuTimer>,
     last_check: Instant,
     is_idle: bool,
@@ -38,14 +40,14 @@ impl Watchdog {
         interval.saturating_sub(self.last_check.elapsed())
     }
 
-    /// Samples, if it is time to.
+    /// Measures the sandbox's memory if a check is due, and returns whether it exceeds the limit.
     pub fn is_over_limit(&mut self) -> io::Result<bool> {
         if !self.time_to_next_check().is_zero() {
             return Ok(false);
         }
         let pid_of = |entry: fs::DirEntry| entry.file_name().to_str()?.parse::<i32>().ok();
         let pids = fs::read_dir("/proc")?.flatten().filter_map(pid_of);
-        // The kernel lists them in order.
+        // `/proc` lists process IDs in ascending order, so the interpreter is found by position.
         let pids: Vec<_> = pids.filter(|pid| *pid > 1).collect();
         if let (None, Some(interpreter)) = (&self.timer, pids.get(self.own_processes - 1)) {
             self.timer = CpuTimer::of(*interpreter).ok();
@@ -61,12 +63,13 @@ impl Watchdog {
             scratch_bytes + processes.iter().map(|process| measure(process)).sum::<u64>()
                 > self.limit_bytes
         };
-        // Forked processes share pages; the measure that knows it is slow, so it only confirms.
+        // Resident size counts pages shared after a fork twice. Proportional size does not, but is
+        // slow to read, so it is used only to confirm.
         Ok(exceeds(resident_bytes) && exceeds(proportional_bytes))
     }
 }
 
-/// Sends SIGALRM as soon as a process uses the processor.
+/// A timer that sends SIGALRM as soon as the watched process uses the processor.
 struct CpuTimer {
     clock: libc::clockid_t,
     timer: libc::timer_t,
@@ -88,7 +91,7 @@ impl CpuTimer {
         Ok(Self { clock, timer, last_cpu_time: (0, 0) })
     }
 
-    /// Returns whether the process has run since the last call.
+    /// Arms the timer again, and returns whether the watched process has run since the last call.
     fn rearm(&mut self) -> io::Result<bool> {
         // SAFETY: all zeros is a valid time, and the clock and the timer are ours.
         let now = unsafe {
@@ -110,7 +113,8 @@ fn scratch_bytes() -> io::Result<u64> {
     Ok(SCRATCH.into_iter().map(used).sum::<Result<u64, _>>()?)
 }
 
-/// A process whose first thread has exited reports nothing itself, so its threads are asked.
+/// Returns a process's memory use. One whose main thread has exited reports none itself, so the
+/// figure is then read from its other threads.
 fn resident_bytes(process: &Path) -> u64 {
     let of = |task: &Path| {
         sum_fields(&task.join("status"), &["RssAnon:", "RssShmem:", "VmSwap:", "VmPTE:"])
@@ -126,9 +130,10 @@ fn proportional_bytes(process: &Path) -> u64 {
     shared_out.map_or_else(|| resident_bytes(process), |bytes| bytes + page_tables)
 }
 
-/// Adds up lines such as `RssAnon:  1024 kB`; `None` unless the first of `fields` is there.
+/// Adds up lines such as `RssAnon: 1024 kB` from a `/proc` file, in bytes. Returns `None` if the
+/// first of `fields` is missing.
 fn sum_fields(path: &Path, fields: &[&str]) -> Option<u64> {
-    // Not `read_to_string`: a process can give itself a name that is not UTF-8.
+    // The file is read as bytes, because a process can give itself a name that is not UTF-8.
     let content = fs::read(path).ok()?;
     let content = String::from_utf8_lossy(&content);
     let kibibytes = |field: &&str| {

@@ -21,7 +21,7 @@ use crate::sandbox::output::Output;
 use crate::sandbox::packets::{Packet, Packets};
 use crate::sandbox::{Exit, KILLED, Launched, Process};
 
-/// How long a run's answer waits for an engine that may be gone.
+/// How long a run's reply waits for a container engine that may no longer be answering.
 const ENGINE_PATIENCE: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Default)]
@@ -39,7 +39,8 @@ struct Container {
     _kill_on_drop: DropGuard,
 }
 
-/// The container's life is a task of its own, so that it is removed even if the caller gives up.
+/// Creates and starts a container. A separate task manages it, so that the container is removed
+/// even if the caller stops waiting.
 pub(super) async fn launch(
     attachment: &Arc<Attachment>,
     body: ContainerCreateBody,
@@ -103,7 +104,8 @@ impl Life {
         }
     }
 
-    /// Attaching comes before the start, so that nothing printed is missed.
+    /// Creates and starts the container, attaching to it before the start so that no output is
+    /// missed.
     async fn start(
         &self,
         body: ContainerCreateBody,
@@ -152,7 +154,8 @@ impl Life {
         self.explain_silent_end().await
     }
 
-    /// PID 1 did not get to report, so the cause is outside the container.
+    /// Finds out why a container ended without an exit report from its PID 1, which means that the
+    /// cause lay outside the container.
     async fn explain_silent_end(&self) -> Exit {
         let api = &self.attachment.api;
         let state = timeout(ENGINE_PATIENCE, api.docker.inspect_container(&self.name, None)).await;
@@ -167,7 +170,7 @@ impl Life {
 }
 
 impl Container {
-    /// Also returns when the container ends.
+    /// Waits until the container's status satisfies `holds`, or the container ends.
     async fn until(&self, holds: impl Fn(&Status) -> bool) {
         let _ = self.status.clone().wait_for(|status| holds(status) || status.exit.is_some()).await;
     }
@@ -177,7 +180,7 @@ impl Container {
 impl Process for Container {
     async fn interrupt(&self) {
         let earlier = self.status.borrow().interrupts;
-        // The engine signals PID 1, which may be slow to pass it on.
+        // The engine signals PID 1, so wait until PID 1 confirms that it has passed the signal on.
         if ownership::signal(&self.attachment.api.docker, &self.name, "SIGINT").await {
             self.until(|status| status.interrupts > earlier).await;
         }

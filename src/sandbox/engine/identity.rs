@@ -1,7 +1,7 @@
-//! Who code runs as in a container.
+//! Chooses the user and groups that code runs as in a container.
 //!
-//! Only rootless Podman can map the sandbox's user to the host's. On other engines, code that has
-//! folders runs as the user whose files they are, still without capabilities.
+//! Only rootless Podman can map the sandbox's user to the host's. On other engines, a sandbox with
+//! granted folders runs as the user who owns those files, still without capabilities.
 
 use rustix::process::{getegid, geteuid, getgroups};
 

@@ -10,7 +10,8 @@ use super::socket::Api;
 use crate::base::problem::{Problem, Result};
 use crate::base::request::Progress;
 
-/// Podman says nothing while a layer downloads, so this must cover a whole one.
+/// How long an image pull may go without a progress event. Podman sends none while a layer
+/// downloads, so this must cover a whole layer.
 const LONGEST_SILENCE: Duration = Duration::from_secs(600);
 
 pub async fn ensure(api: &Api, image: &str, progress: &Progress) -> Result<()> {
@@ -19,7 +20,8 @@ pub async fn ensure(api: &Api, image: &str, progress: &Progress) -> Result<()> {
     }
     tracing::info!("Pulling {image}");
     let pulled = pull(api, image, progress).await;
-    // bollard can report a broken stream for a pull that succeeded.
+    // The pull is judged by whether the image now exists, since bollard can report a broken stream
+    // for a pull that succeeded.
     let Err(error) = api.docker.inspect_image(image).await else { return Ok(()) };
     let problem = pulled.err().unwrap_or_else(|| super::problem(&error));
     let hint = format!(
@@ -30,7 +32,7 @@ pub async fn ensure(api: &Api, image: &str, progress: &Progress) -> Result<()> {
 }
 
 async fn pull(api: &Api, image: &str, progress: &Progress) -> Result<()> {
-    // Without a tag, the API pulls every tag.
+    // An untagged image gets `:latest`, since the engine's API would otherwise pull every tag.
     let is_tagged = image.rsplit('/').next().is_some_and(|name| name.contains(':'));
     let reference = if is_tagged { image.to_owned() } else { format!("{image}:latest") };
     let options = CreateImageOptions { from_image: Some(reference), ..Default::default() };

@@ -16,7 +16,7 @@ use crate::sandbox::Host;
 
 const QUICK: Duration = Duration::from_secs(30);
 const BOOT: Duration = Duration::from_secs(300);
-/// Creating a machine downloads its disk image.
+/// The time allowed for creating a Podman machine, which includes downloading its disk image.
 const CREATION: Duration = Duration::from_secs(1800);
 
 pub struct Machine {
@@ -26,7 +26,8 @@ pub struct Machine {
 }
 
 impl Machine {
-    /// Creates and starts the machine as needed. Its settings, rootful included, are never changed.
+    /// Creates and starts the Podman machine as needed, and connects to it. An existing machine's
+    /// settings, such as whether it is rootful, are never changed.
     pub async fn bring_up(
         program: PathBuf,
         host: &Host,
@@ -38,7 +39,8 @@ impl Machine {
         let state_dir = host.settings.state_dir.display().to_string();
         if machine.choose().await?.is_none() {
             progress.report("Creating a Podman machine; the first time takes some minutes");
-            // Naming a volume replaces the default ones, of which home is the one that people miss.
+            // Naming any volume replaces Podman's default ones, so the home directory, which users
+            // rely on, is named again.
             let home = &host.settings.environment.home;
             let volumes = [
                 format!("--volume={0}:{0}", home.display()),
@@ -63,7 +65,7 @@ impl Machine {
             machine.run(&["start", &machine.name], BOOT).await?;
             machine.is_ours_to_stop.store(true, Ordering::Relaxed);
         }
-        // `ssh` hands its arguments to a shell.
+        // The path is quoted because `podman machine ssh` hands its arguments to a shell.
         let probe = shlex::try_quote(&guest_dir.to_string_lossy())
             .during("the state directory's path is unusable")?
             .into_owned();
@@ -111,7 +113,8 @@ impl Machine {
         Ok(self.query(&["inspect", &self.name]).await?.pop().unwrap_or_default())
     }
 
-    /// Only one machine can run at a time, so a running one beats the default.
+    /// Picks the Podman machine to use. Only one can run at a time, so a running machine is
+    /// preferred to the default one.
     async fn choose(&self) -> Result<Option<String>> {
         let machines = self.query(&["list", "--format=json"]).await?;
         let best = machines

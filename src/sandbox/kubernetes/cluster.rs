@@ -1,4 +1,4 @@
-//! Our hold on a cluster: what every pod is made of, and the removal of those that are done.
+//! The connection to a Kubernetes cluster: creates pods from one spec, and deletes finished ones.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,12 +15,12 @@ use crate::base::{json, sync};
 use crate::sandbox::guest::GuestFiles;
 use crate::sandbox::time_zone::TimeZone;
 
-/// After these, a pod is left to a sweep.
+/// The delay before each attempt to delete a pod. If all fail, the periodic sweep deletes it later.
 const SECONDS_BEFORE_DELETIONS: [u64; 5] = [0, 2, 4, 8, 16];
 
 pub struct Cluster {
     pub api: Api,
-    /// What `waiting.py` reads first.
+    /// The packed guest files, which are the first thing that `waiting.py` reads in a new pod.
     pub guest: Vec<u8>,
     /// The tasks that create, serve and delete pods.
     pub lives: TaskTracker,
@@ -55,7 +55,8 @@ impl Cluster {
         }
     }
 
-    /// Kubernetes keeps a finished pod, and a bridge that was killed could not delete its own.
+    /// Deletes the finished pods that no bridge needs. Kubernetes keeps such pods, and a bridge
+    /// that was killed could not delete its own.
     pub async fn sweep(&self) -> Result<()> {
         let ours = format!("{}={}", spec::LABEL.0, spec::LABEL.1);
         let (pods, now) =
@@ -67,7 +68,8 @@ impl Cluster {
     }
 }
 
-/// A length of four bytes, and JSON in which each file's bytes are the characters of Latin-1.
+/// Packs the guest's files for a pod: a four-byte length, then a JSON object from path to content,
+/// with each byte written as a Latin-1 character.
 fn pack(guest_files: &GuestFiles) -> Vec<u8> {
     let as_text = |content: &[u8]| String::from_iter(content.iter().copied().map(char::from));
     let files = guest_files.files.iter().map(|(name, content)| (name, as_text(content)));

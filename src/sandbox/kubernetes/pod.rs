@@ -1,4 +1,4 @@
-//! One pod, from its creation to its deletion. It belongs to nobody until it is adopted.
+//! One pod, from its creation to its deletion. It belongs to no user until a session adopts it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -48,7 +48,8 @@ struct Pod {
 }
 
 impl Spare {
-    /// The pod's life is a task of its own, so that it is deleted even if the caller gives up.
+    /// Starts a pod and waits for its interpreter. A separate task manages the pod, so that it is
+    /// deleted even if the caller stops waiting.
     pub async fn start(cluster: Arc<Cluster>) -> Result<Self> {
         let (status_sender, status) = watch::channel(Status::default());
         let (to_pod, queued) = mpsc::channel(4);
@@ -108,7 +109,7 @@ struct Life {
     link: Link,
 }
 
-/// The far ends of what a [`Spare`] holds.
+/// The pod task's ends of the channels whose other ends a [`Spare`] holds.
 struct Ends {
     queued: mpsc::Receiver<Vec<u8>>,
     frames: DuplexStream,
@@ -118,7 +119,8 @@ struct Ends {
 
 impl Life {
     async fn run(self, ends: Ends, connected: oneshot::Sender<Result<()>>) {
-        // Never cancelled, or the pod could appear after its deletion.
+        // The create request is never cancelled, or the pod could appear after the request to
+        // delete it.
         if let Err(problem) = self.cluster.create(&self.name).await {
             return drop(connected.send(Err(problem)));
         }
@@ -137,7 +139,8 @@ impl Life {
         cluster.delete(&name).await;
     }
 
-    /// The stream is closed before it returns, which ends all that runs in the pod.
+    /// Relays the pod's stream and copies its files until it ends. The stream is closed before this
+    /// returns, which ends every process in the pod.
     async fn serve(&self, exec: Exec, Ends { queued, frames, channels, adopted }: Ends) -> Exit {
         let Self { cluster, name, kill, link } = self;
         let is_over = || async { drop(link.status.subscribe().wait_for(|it| it.is_over).await) };
@@ -179,7 +182,7 @@ impl Life {
     }
 }
 
-/// What the pod waits for, unless it is running.
+/// Returns what a starting pod is waiting for, or `None` once it is running.
 async fn awaited(api: &Api, name: &str) -> Result<Option<String>> {
     let pod = api.get(name).await?.ok_or_else(|| Problem::new("the pod was deleted"))?;
     match status::of_start(&pod) {
@@ -205,7 +208,8 @@ async fn connect(api: &Api, name: &str) -> Result<Exec> {
     }
 }
 
-/// PID 1 did not get to report, so the cause is outside the pod.
+/// Asks Kubernetes why a pod ended without an exit report from its PID 1, which means that the
+/// cause lay outside the pod.
 async fn explain_end(api: &Api, name: &str) -> Exit {
     let asking = async {
         loop {
@@ -224,7 +228,7 @@ async fn explain_end(api: &Api, name: &str) -> Exit {
 }
 
 impl Pod {
-    /// Also returns when the pod ends.
+    /// Waits until the pod's status satisfies `holds`, or the pod ends.
     async fn until(&self, holds: impl Fn(&Status) -> bool) {
         let _ = self.status.clone().wait_for(|status| holds(status) || status.exit.is_some()).await;
     }

@@ -16,7 +16,7 @@ type Slot = MaybeDone<Task<Option<Spare>>>;
 pub struct Spares {
     cluster: Arc<Cluster>,
     size: usize,
-    /// Oldest first.
+    /// The spare pods, ready or still starting, with the oldest first.
     slots: Lock<VecDeque<Slot>>,
 }
 
@@ -25,7 +25,8 @@ impl Spares {
         Self { cluster, size, slots: Lock::default() }
     }
 
-    /// A ready one, or else one that is on its way, or else a new pod.
+    /// Takes a spare pod that is ready, or else waits for one that is starting, or else starts a
+    /// new pod.
     pub async fn take(&self) -> Result<Spare> {
         let slot = {
             let mut slots = self.slots.lock();
@@ -44,7 +45,7 @@ impl Spares {
         }
     }
 
-    /// Replaces those that were taken, failed to start, or have ended since.
+    /// Refills the pool, replacing the spare pods that were taken, failed to start or have ended.
     pub fn fill(&self) {
         let mut slots = self.slots.lock();
         slots.retain_mut(is_of_use);

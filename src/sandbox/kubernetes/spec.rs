@@ -1,4 +1,5 @@
-//! The pod: our defaults, then the operator's template, then what isolation requires.
+//! Builds a pod's spec from our defaults, then the operator's template, then the fields that
+//! isolation requires. Each layer overrides the one before.
 
 use std::path::Path;
 
@@ -12,7 +13,8 @@ use crate::base::text;
 
 pub const LABEL: (&str, &str) = ("app.kubernetes.io/name", "mcp-bridge-sandbox");
 
-/// The kubelet sets these whatever `enableServiceLinks` says.
+/// The suffixes of the `KUBERNETES_*` variables, which the kubelet sets whatever
+/// `enableServiceLinks` says, so the spec blanks them.
 const SERVICE_VARIABLES: [&str; 8] = [
     "SERVICE_HOST",
     "SERVICE_PORT",
@@ -24,13 +26,14 @@ const SERVICE_VARIABLES: [&str; 8] = [
     "PORT_443_TCP_ADDR",
 ];
 
-/// The most that a pod may add up to in the store. It is above the limit, so that a run which
-/// passes that is stopped, as on the other runtimes, and loses nothing.
+/// Returns the most bytes that a pod's changes may bring `/projects` to. This is above the
+/// configured limit, so that a run which exceeds the limit is stopped, as on the other runtimes,
+/// and loses nothing.
 pub fn most_stored_bytes(settings: &Settings) -> u64 {
     2 * settings.max_store_bytes + 16 * MIB as u64
 }
 
-/// Blocks. It has no name yet.
+/// Builds the spec of a sandbox pod, without a name. Reading the template is blocking file I/O.
 pub fn pod(settings: &Settings, environment: &[(&str, String)]) -> Result<Value> {
     let mut pod = defaults(settings);
     if let Some(path) = &settings.kubernetes.template {
@@ -52,7 +55,8 @@ fn template(path: &Path) -> Result<Value> {
         if container["name"] != CONTAINER {
             return Err(Problem::new(format!("its one container must be named {CONTAINER}")));
         }
-        // Code could take over a process that does not descend from the guest, and so has sockets.
+        // Probes and lifecycle hooks are refused. Their processes do not descend from the guest, so
+        // they can still open sockets, and code could take one over.
         let starts_processes = |key: &&String| key.ends_with("Probe") || *key == "lifecycle";
         let keys = container.as_object().into_iter().flat_map(|container| container.keys());
         if let Some(key) = keys.into_iter().find(starts_processes) {
@@ -134,7 +138,8 @@ fn required(settings: &Settings, environment: &[(&str, String)]) -> Value {
                 "env": Vec::from_iter(variables.chain(blanks)),
                 "volumeMounts": mounts,
                 "resources": {"limits": limits},
-                // Its log has only what Python says when it cannot start.
+                // The pod's log holds only Python's error when it cannot start, so it is safe to
+                // quote.
                 "terminationMessagePolicy": "FallbackToLogsOnError",
                 "securityContext": {
                     "runAsUser": uid,

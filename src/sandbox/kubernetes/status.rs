@@ -7,15 +7,15 @@ use crate::base::problem::Problem;
 use crate::base::text;
 use crate::sandbox::{Exit, KILLED};
 
-/// Its bridge, if that is alive, reads the cause in this time.
+/// How long a failed pod is kept, so that its bridge, if still alive, can read the cause.
 const FAILED_POD_IS_KEPT: SignedDuration = SignedDuration::from_mins(1);
-/// Longer than any bridge waits for a start.
+/// How long a pending pod is kept, which is longer than any bridge waits for a pod to start.
 const PENDING_POD_IS_KEPT: SignedDuration = SignedDuration::from_mins(10);
 
 #[derive(Debug, PartialEq)]
 pub enum Start {
     Running,
-    /// With what it waits for.
+    /// The pod has not started yet; the text says what it is waiting for.
     Waiting(String),
     Failed(Problem),
 }
@@ -69,8 +69,8 @@ fn eviction(pod: &Value) -> Option<String> {
     by_the_node.or(condition(pod, "DisruptionTarget", "True")).map(words)
 }
 
-/// `None` while Kubernetes has not noticed an end. The container's own message is never read here,
-/// since code can write it.
+/// Returns why a pod ended, or `None` if Kubernetes has not noticed an end. The container's
+/// termination message is never read here, since code can write it.
 pub fn of_end(pod: &Value) -> Option<Exit> {
     let (status, terminated) = (&pod["status"], &state(pod)["terminated"]);
     let cause = if let Some(why) = eviction(pod) {
@@ -93,13 +93,14 @@ pub fn of_end(pod: &Value) -> Option<Exit> {
     Some(Exit::Removed(cause))
 }
 
-/// Not the loss of the runtime: code can cause it, and spares notice their own ends.
+/// Returns the exit for a pod whose stream was cut. It is not `Exit::Lost`, which would restart
+/// runtime detection: code can cause a cut, and spare pods notice their own ends.
 pub fn connection_cut() -> Exit {
     let cause = "the connection to the pod was cut, as when the Kubernetes API server restarts";
     Exit::Removed(cause.to_owned())
 }
 
-/// Whether no bridge has a use for it, whichever made it.
+/// Whether a pod can be deleted because no bridge needs it, whichever bridge created it.
 pub fn is_litter(pod: &Value, now: Timestamp) -> bool {
     let times = conditions(pod).map(|it| &it["lastTransitionTime"]);
     let times = times.chain([&pod["metadata"]["creationTimestamp"]]);

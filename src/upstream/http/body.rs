@@ -8,7 +8,8 @@ use reqwest::header::CONTENT_ENCODING;
 use tokio::io::AsyncBufRead;
 use tokio_util::io::StreamReader;
 
-/// Servers also put words such as `UTF-8` in `Content-Encoding`, which say nothing of compression.
+/// The `Content-Encoding` values that mean compression. Servers also put words such as `UTF-8` in
+/// that header, and those are ignored.
 const COMPRESSIONS: [&str; 6] = ["br", "compress", "deflate", "gzip", "x-gzip", "zstd"];
 
 pub type Body = Box<dyn AsyncBufRead + Send + Unpin>;
@@ -16,7 +17,8 @@ pub type Body = Box<dyn AsyncBufRead + Send + Unpin>;
 pub fn body_of(response: Response) -> Body {
     let compression = remaining_compression(&response);
     let chunks = response.bytes_stream().then(move |chunk| async move {
-        // A few compressed bytes can give gigabytes, without a wait that would let other tasks run.
+        // Yield regularly, since a few compressed bytes can expand to gigabytes without any wait
+        // that would let other tasks run.
         tokio::task::coop::consume_budget().await;
         match compression {
             Some(name) => Err(io::Error::other(format!(
@@ -28,7 +30,8 @@ pub fn body_of(response: Response) -> Body {
     Box::new(StreamReader::new(chunks.boxed()))
 }
 
-/// reqwest removes the header from a response that it decompresses.
+/// Returns the compression that is still applied to a body, if any. reqwest removes the
+/// `Content-Encoding` header from a response that it has decompressed.
 fn remaining_compression(response: &Response) -> Option<&'static str> {
     let headers = response.headers().get_all(CONTENT_ENCODING).iter();
     let mut names = headers.filter_map(|value| value.to_str().ok()).flat_map(|it| it.split(','));

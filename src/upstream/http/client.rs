@@ -1,4 +1,4 @@
-//! Sends HTTP requests to one server with its credentials, and explains their refusal.
+//! Sends HTTP requests to one server with its credentials, and explains why one was refused.
 
 use std::sync::Arc;
 
@@ -49,8 +49,8 @@ impl HttpClient {
         self.client.request(Method::DELETE, self.url.clone())
     }
 
-    /// Returns a successful response. The same credentials are never tried twice, but a request
-    /// whose credentials had run out is sent once more with new ones.
+    /// Sends a request, and fails unless the response is a success. After a 401 the request is sent
+    /// once more, but only if different credentials can be obtained.
     pub async fn send(&self, request: RequestBuilder) -> Result<Response, HttpError> {
         let auth = self.credentials.current().await.map_err(HttpError::not_sent)?;
         let spare = request.try_clone();
@@ -86,7 +86,8 @@ impl HttpClient {
         self.client.execute(request).await
     }
 
-    /// How the server challenges somebody who has not logged in. Many do so only for a POST.
+    /// Returns the `WWW-Authenticate` challenge that the server gives a client with no login. It
+    /// sends a POST, since many servers challenge nothing else.
     pub async fn challenge(mut self) -> Result<Option<String>> {
         self.credentials.login = None;
         let ping = self.post(&self.url, br#"{"jsonrpc":"2.0","id":0,"method":"ping"}"#.into());

@@ -7,7 +7,7 @@ use reqwest::header::{COOKIE, HeaderMap, HeaderValue};
 
 use crate::base::sync::Lock;
 
-/// The least that RFC 6265 asks a client to keep for a domain.
+/// The most cookies kept for a server, which is the minimum that RFC 6265 asks of a client.
 const MOST_COOKIES: usize = 50;
 const LONGEST_COOKIE: usize = 4096;
 
@@ -15,7 +15,7 @@ const LONGEST_COOKIE: usize = 4096;
 pub struct Cookies(Lock<CookieStore>);
 
 impl Cookies {
-    /// Adds the cookies for `url` to a request's headers. A cookie that is there already stays.
+    /// Adds the stored cookies for `url` to a request's headers, without replacing any that it has.
     pub fn add_to(&self, headers: &mut HeaderMap, url: &Url) {
         let given = headers.get(COOKIE).map_or(&b""[..], HeaderValue::as_bytes);
         let is_given = |name: &str| {
@@ -44,7 +44,8 @@ impl reqwest::cookie::CookieStore for Cookies {
         let mut store = self.0.lock();
         for cookie in headers.filter_map(|header| RawCookie::parse(header.to_str().ok()?).ok()) {
             let action = store.insert_raw(&cookie, url);
-            // A full store takes no new names, so that the cookie of the session is not pushed out.
+            // A full cookie store takes no new cookies, so that the session's cookie is not
+            // evicted.
             if matches!(action, Ok(StoreAction::Inserted))
                 && store.iter_unexpired().count() > MOST_COOKIES
             {
@@ -53,7 +54,7 @@ impl reqwest::cookie::CookieStore for Cookies {
                 let _ = store.insert_raw(&expired, url);
             }
         }
-        // Expired cookies stay in the store until it is rebuilt.
+        // Rebuild the cookie store, since that is the only way to free its expired cookies.
         if store.iter_any().count() >= MOST_COOKIES {
             let unexpired = store.iter_unexpired().cloned().map(Ok::<_, ()>);
             *store = CookieStore::from_cookies(unexpired, false).unwrap_or_default();

@@ -1,4 +1,5 @@
-//! The headers that say who we are: those of the entry, its helper's, and the token of a login.
+//! The credentials sent to a remote server: the headers in its entry, those that its
+//! `headersHelper` prints, and the OAuth token.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -21,15 +22,16 @@ const HELPER_DEADLINE: Duration = Duration::from_secs(10);
 pub struct Credentials {
     server: String,
     remote: Remote,
-    /// Locked while the helper runs, so that calls which are refused together run it once.
+    /// The headers from the entry and its `headersHelper`. The lock is held while the helper runs,
+    /// so that calls which are refused together run it only once.
     configured: Mutex<HeaderMap>,
-    /// `None` if the entry brings its own authorization.
+    /// The OAuth login, or `None` if OAuth is off or the entry has its own `Authorization` header.
     pub login: Option<Arc<Login>>,
-    /// What to hide in the server's words, which may repeat its credentials.
+    /// The secrets to redact from the server's messages, which may repeat its credentials.
     pub secrets: Secrets,
 }
 
-/// What one request is sent with.
+/// The headers and bearer token that authenticate one request.
 #[derive(PartialEq)]
 pub struct RequestAuth {
     pub headers: HeaderMap,
@@ -55,7 +57,7 @@ impl Credentials {
         Ok(RequestAuth { headers, token: self.token(None).await? })
     }
 
-    /// Credentials other than the `refused` ones, if there are any to be had.
+    /// Refreshes the credentials, and returns them if they now differ from the `refused` ones.
     pub async fn renewed(&self, refused: &RequestAuth) -> Result<Option<RequestAuth>> {
         let mut headers = self.configured.lock().await;
         if *headers == refused.headers {
@@ -82,7 +84,8 @@ async fn configured_headers(server: &str, remote: &Remote, secrets: &Secrets) ->
         value.set_sensitive(true);
         headers.insert(name, value);
     }
-    // A list that was copied from a browser names compressions that the bridge cannot read.
+    // Drop a configured `Accept-Encoding`: one copied from a browser names compressions that the
+    // bridge cannot read.
     if headers.get(ACCEPT_ENCODING).is_some_and(|value| value != "identity") {
         headers.remove(ACCEPT_ENCODING);
     }
@@ -96,7 +99,8 @@ async fn run_helper(
 ) -> Result<BTreeMap<String, String>> {
     let Some(helper) = &remote.headers_helper else { return Ok(BTreeMap::new()) };
     let mut command = Command::new("/bin/sh");
-    // Claude Code's names, with which one script serves several servers.
+    // These variables are the ones that Claude Code sets, so that one script can serve several
+    // servers.
     command
         .args(["-c", helper])
         .env("CLAUDE_CODE_MCP_SERVER_NAME", server)

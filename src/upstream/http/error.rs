@@ -22,13 +22,14 @@ const EXPLANATION_DEADLINE: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Clone)]
 pub struct HttpError {
-    /// `None` unless the server refused the request.
+    /// The HTTP status if the server refused the request, and `None` for any other failure.
     pub refusal: Option<StatusCode>,
     pub problem: Problem,
 }
 
 impl HttpError {
-    /// There was no connection, or there were no credentials to send.
+    /// Builds the error for a request that was never sent, for lack of a connection or of
+    /// credentials.
     pub fn not_sent(problem: Problem) -> Self {
         Self { refusal: None, problem: problem.of_kind(NotSent) }
     }
@@ -45,7 +46,7 @@ impl HttpError {
         self.refusal == Some(status)
     }
 
-    /// Reads a response whose status is not a success.
+    /// Builds the error for a response whose status is not a success, quoting its body.
     pub async fn from_response(response: Response, secrets: &Secrets) -> Self {
         let status = response.status();
         let mut cause = format!("HTTP {status}");
@@ -59,7 +60,7 @@ impl HttpError {
         }
         let mut body = Vec::new();
         let mut source = body_of(response).take(LONGEST_EXPLANATION);
-        // The status stands, whatever becomes of the body.
+        // A slow or broken body is ignored, since the status alone is enough for the error.
         let _ = tokio::time::timeout(EXPLANATION_DEADLINE, source.read_to_end(&mut body)).await;
         let envelope = Envelope::parse(&body);
         let error = envelope.as_ref().and_then(|envelope| envelope.error).map(codec::read_error);
@@ -68,7 +69,7 @@ impl HttpError {
             Some(error) => secrets.redact(&codec::describe_error(error)).into_owned(),
             None => quote(&String::from_utf8_lossy(&body), 300, secrets),
         };
-        // A gateway's page of HTML adds nothing to its status.
+        // An HTML body is left out, since a gateway's error page adds nothing to the status.
         if !explanation.is_empty() && !explanation.starts_with('<') {
             cause = format!("{cause}: {explanation}");
         }
@@ -77,7 +78,8 @@ impl HttpError {
         match (status.as_u16(), error) {
             (number @ (401 | 403 | 429), _) => refused(number.into()),
             (_, Some(error)) if has_id => refused(error.code.0),
-            // Not 408, which gateways also say when they stop waiting for the server.
+            // A 4xx status is a refusal, except 408, which gateways also return when they stop
+            // waiting for a server that may have acted.
             (number @ (400..=407 | 409..500), error) => {
                 refused(error.map_or(number.into(), |it| it.code.0))
             }
@@ -89,7 +91,7 @@ impl HttpError {
 impl From<reqwest::Error> for HttpError {
     fn from(error: reqwest::Error) -> Self {
         let classify = if error.is_connect() { Self::not_sent } else { Self::unknown };
-        // The URL's path or query may be a credential.
+        // Name only the origin, since the URL's path or query may hold a credential.
         let origin = error.url().map(|url| url.origin().ascii_serialization());
         let problem = Problem::from_error(&error.without_url());
         classify(origin.into_iter().fold(problem, Problem::during))
@@ -104,7 +106,8 @@ impl Display for HttpError {
 
 impl std::error::Error for HttpError {}
 
-/// A server's words, which may repeat the credentials that it was sent.
+/// Prepares a server's text for an error message: redacts any credentials that it repeats, escapes
+/// control characters and shortens it.
 pub fn quote(words: &str, limit: usize, secrets: &Secrets) -> String {
     text::shorten(&text::escape_controls(&secrets.redact(words.trim())), limit).into_owned()
 }

@@ -1,4 +1,4 @@
-//! Reads what a remote server sends: responses, and streams that are taken up again if they break.
+//! Reads what a remote server sends: responses, and event streams, which are resumed if they break.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -19,10 +19,10 @@ use crate::base::problem::{During, Problem, Result};
 use crate::upstream::codec::Codec;
 
 const BROKE_OFF: &str = "the response broke off";
-/// For a server that does not say how soon to come back.
+/// The delay before reconnecting to an event stream whose server gave no `retry` value.
 const USUAL_RETRY: Duration = Duration::from_millis(500);
 const SHORTEST_RETRY: Duration = Duration::from_millis(50);
-/// A stream that could not be reopened this often in a row is given up.
+/// How many attempts in a row to reopen an event stream may fail before it is given up.
 const MOST_REOPENINGS: u32 = 5;
 
 pub type Events = EventReader<Body>;
@@ -31,7 +31,7 @@ pub struct Inbound {
     pub session: Arc<Session>,
     pub codec: Codec,
     pub pool: Pool,
-    /// `None` says that no more will come.
+    /// The queue of decoded messages for rmcp. `None` marks the end of the stream.
     pub messages: mpsc::Sender<Option<ServerJsonRpcMessage>>,
     pub is_listening: AtomicBool,
     pub closed: CancellationToken,
@@ -43,9 +43,11 @@ impl Inbound {
         tokio::spawn(self.closed.clone().run_until_cancelled_owned(reading));
     }
 
-    /// Passes on the response to request `id`, which fails at once if it holds no answer.
+    /// Reads the HTTP response to request `id` and queues its messages for rmcp. If the response
+    /// holds no answer, the request fails at once.
     pub async fn read_answer(&self, response: Response, id: RequestId) {
-        // Some servers only accept the request, and answer on the stream that we listen to.
+        // Some servers reply 202 to a request, and send the answer on the stream that `listen`
+        // reads.
         if response.status() == StatusCode::ACCEPTED && self.is_listening.load(Ordering::Relaxed) {
             return;
         }
@@ -68,7 +70,8 @@ impl Inbound {
         Ok(())
     }
 
-    /// Resuming asks for the rest of the response. It does not repeat the request.
+    /// Reads a response that is an event stream, and resumes it if it breaks. Resuming asks for the
+    /// rest of the response, and does not repeat the request.
     async fn read_resumable(&self, response: Response, id: &RequestId) -> Result<()> {
         let mut events = self.events(response, Bookmark::default());
         loop {
@@ -82,7 +85,8 @@ impl Inbound {
         }
     }
 
-    /// Follows the stream on which a server speaks unasked. Many have none.
+    /// Reads the GET stream on which a server sends messages unasked, and reopens it when it ends.
+    /// Many servers offer no such stream.
     pub async fn listen(&self) {
         let Ok(mut events) = self.open(Bookmark::default()).await else { return };
         let mut backoff = Backoff::default();
@@ -91,7 +95,8 @@ impl Inbound {
             self.is_listening.store(true, Ordering::Relaxed);
             let _ = self.read_events(&mut events, None).await;
             self.is_listening.store(false, Ordering::Relaxed);
-            // This is the first sign of a restart.
+            // The end of this stream is the first sign that the server restarted and forgot the
+            // session.
             self.session.set_in_doubt(true);
             let (bookmark, mut uptime) = (into_bookmark(events), opened.elapsed());
             for _ in 0..MOST_REOPENINGS {
@@ -122,7 +127,7 @@ impl Inbound {
         EventReader::new(body_of(response), self.pool.clone(), bookmark)
     }
 
-    /// Passes on messages until the stream ends, or `request` has its answer.
+    /// Queues a stream's messages for rmcp until the stream ends or `request` has its answer.
     pub async fn read_events(
         &self,
         events: &mut Events,
@@ -145,7 +150,8 @@ impl Inbound {
     }
 }
 
-/// Drops the stream, and with it the room that a half-read event holds.
+/// Returns the position at which to resume a stream. Dropping the stream frees the memory budget
+/// that a half-read event holds.
 fn into_bookmark(events: Events) -> Bookmark {
     events.bookmark
 }

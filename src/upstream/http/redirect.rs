@@ -3,10 +3,12 @@
 use reqwest::Response;
 use reqwest::header::LOCATION;
 
-/// A step of the configured path that is this long may be a key, as in many hosted servers' URLs.
+/// The length from which a segment of the configured URL's path is hidden, since many hosted
+/// servers put an API key there.
 const SHORTEST_KEY: usize = 16;
 
-/// The address without what may be a credential: its user, its query and long steps of our path.
+/// Returns a redirect's target without the parts that may be credentials: the user name, the query,
+/// and long segments of the original path.
 pub fn destination(response: &Response) -> Option<String> {
     let location = response.headers().get(LOCATION).filter(|_| response.status().is_redirection());
     let url = response.url().join(location?.to_str().ok()?).ok()?;

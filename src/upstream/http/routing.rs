@@ -45,7 +45,7 @@ fn header(name: &str, value: &str) -> Option<(HeaderName, HeaderValue)> {
     Some((name.try_into().ok()?, value.try_into().ok()?))
 }
 
-/// The values of the `arguments` that `schema` marks with `x-mcp-header`, by that name.
+/// Returns the header name and value for each argument that `schema` marks with `x-mcp-header`.
 pub fn mirrored(schema: &Value, arguments: &[u8]) -> Vec<(String, String)> {
     let arguments: HashMap<String, &RawValue> =
         serde_json::from_slice(arguments).unwrap_or_default();

@@ -1,4 +1,4 @@
-//! What a remote server knows of us between requests, and whether it still does.
+//! The HTTP session with a remote MCP server, and whether the server still remembers it.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -18,14 +18,15 @@ const PROTOCOL_VERSION: &str = "mcp-protocol-version";
 
 pub struct Session {
     pub(super) http: Arc<HttpClient>,
-    /// Where messages go over HTTP+SSE, whose answers all come on one stream.
+    /// The URL to post messages to over HTTP+SSE, where all answers come on one stream. It is
+    /// `None` for Streamable HTTP.
     pub(super) sse_endpoint: Option<Url>,
     pub(super) id: Lock<Option<HeaderValue>>,
     pub(super) version: Lock<Option<ProtocolVersion>>,
     is_in_doubt: AtomicBool,
-    /// Held while a doubt is being settled.
+    /// A lock that is held while a request checks whether the server still knows the session.
     pub checking: Mutex<()>,
-    /// Why the server's end of the session is gone, once it is.
+    /// The reason why the session was lost, or `None` while it is alive.
     pub lost: watch::Sender<Option<Problem>>,
 }
 
@@ -42,7 +43,8 @@ impl Session {
         }
     }
 
-    /// Otherwise each request has a response of its own, which may outlast the session.
+    /// Whether the transport is HTTP+SSE. With Streamable HTTP, each request has a response of its
+    /// own, which may outlast the session.
     pub fn is_sse(&self) -> bool {
         self.sse_endpoint.is_some()
     }
@@ -51,7 +53,7 @@ impl Session {
         self.version.lock().as_ref().is_some_and(|version| !version.has_initialize())
     }
 
-    /// Whether there is anything for the server to forget.
+    /// Whether the server keeps session state that it could forget.
     pub fn is_stateful(&self) -> bool {
         self.is_sse() || self.id.lock().is_some()
     }
@@ -68,12 +70,14 @@ impl Session {
         self.lost.borrow().is_some()
     }
 
-    /// Whether it is lost because the server no longer knows it, and not because the server failed.
+    /// Whether the session was lost because the server no longer knows it, and not because the
+    /// server failed.
     pub fn is_forgotten(&self) -> bool {
         self.lost.borrow().as_ref().is_some_and(|reason| reason.kind != ProblemKind::OutcomeUnknown)
     }
 
-    /// A server that comes back may have other tools, so it gets a whole new connection.
+    /// Marks the session as lost, which ends the connection. A server that comes back may have
+    /// other tools, so it gets a whole new connection.
     pub fn lose(&self, reason: Problem) {
         self.lost.send_replace(Some(reason));
     }
@@ -88,7 +92,7 @@ impl Session {
         response
     }
 
-    /// Takes the ID from the response to `initialize`.
+    /// Stores the session ID from the response to `initialize`.
     pub(super) fn begin(&self, response: &Response) {
         *self.id.lock() = response.headers().get(SESSION_ID).cloned();
     }

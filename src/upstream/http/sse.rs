@@ -12,7 +12,7 @@ use crate::base::problem::{During, Problem, Result};
 
 const BROKE: &str = "its event stream broke";
 
-/// Returns the stream, and the address for our messages.
+/// Opens the event stream, and returns it with the URL to which the bridge posts its messages.
 pub async fn open(http: &HttpClient, pool: Pool) -> Result<(Events, Url), HttpError> {
     let response = http.send(http.get_events()).await?;
     let mut events = EventReader::new(body_of(response), pool, Bookmark::default());
@@ -35,7 +35,7 @@ async fn endpoint(events: &mut Events, url: &Url) -> Result<Url> {
     Err(Problem::new("its event stream named no endpoint"))
 }
 
-/// The session lasts as long as the stream.
+/// Reads the event stream until it ends, and then marks the session as lost.
 pub async fn receive(inbound: &Inbound, mut events: Events) {
     let broken = inbound.read_events(&mut events, None).await.during(BROKE).err();
     inbound.session.lose(broken.unwrap_or_else(|| Problem::new("it closed its event stream")));

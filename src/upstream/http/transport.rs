@@ -61,7 +61,7 @@ impl HttpTransport {
         self.inbound.session.clone()
     }
 
-    /// `None` for a message that is not to be sent.
+    /// Builds the POST for a message, or returns `None` if the message should not be sent.
     fn prepare(&self, message: &ClientJsonRpcMessage) -> Option<RequestBuilder> {
         let Inbound { session, codec, .. } = &*self.inbound;
         if let JsonRpcMessage::Request(message) = message
@@ -74,7 +74,8 @@ impl HttpTransport {
         if session.is_sse() || !session.is_modern() {
             return Some(post);
         }
-        // A modern request is cancelled by closing its response.
+        // No cancellation is sent to a modern server, since closing the response cancels the
+        // request.
         codec::cancelled_request(message).is_none().then(|| post.headers(routing::headers(message)))
     }
 }
@@ -99,7 +100,8 @@ async fn post(
             if matches!(message.request, ClientRequest::InitializeRequest(_)) {
                 session.begin(&response);
             }
-            // In a task, because rmcp receives nothing while it sends the handshake.
+            // Read the response in a separate task, because rmcp receives nothing while it sends
+            // the handshake.
             let reading = async move { reader.read_answer(response, message.id).await };
             inbound.spawn(abandoned.run_until_cancelled_owned(reading));
         }

@@ -1,10 +1,11 @@
-//! The end of a local server's stderr, boiled down to the lines that say why it stopped.
+//! Keeps the end of a local server's stderr, and picks out the lines that say why it stopped.
 
 use std::collections::VecDeque;
 
 use crate::base::text;
 
-/// Enough to reach back over a long stack to the message above it.
+/// How many lines of stderr are kept: enough to reach past a long stack trace to the message above
+/// it.
 const KEPT_LINES: usize = 200;
 const SHOWN_LINES: usize = 6;
 const SHOWN_CHARS: usize = 1000;
@@ -20,7 +21,8 @@ impl StderrTail {
         self.0.push_back(line.to_owned());
     }
 
-    /// The last lines, without the stacks that Python and Node print around an error's message.
+    /// Returns the last lines of stderr, without the stack traces that Python and Node print around
+    /// an error's message.
     pub fn gist(&self) -> Vec<&str> {
         let (mut gist, mut is_in_stack) = (Vec::new(), false);
         for line in &self.0 {
@@ -29,9 +31,10 @@ impl StderrTail {
             if words.starts_with("File \"") || words.starts_with("at ") && is_indented {
                 is_in_stack = true;
             } else if is_in_stack && (is_indented || words == "}") {
-                // Source lines under a frame, or the fields of Node's error object.
+                // Skip the source lines under a stack frame, and the fields of Node's error object.
             } else if words.chars().all(|mark| mark == '^') && !words.is_empty() {
-                // Node points at the line that threw, under its place and its source.
+                // Node prints a location, a source line and then `^` under it, so drop the two
+                // earlier lines too.
                 gist.truncate(gist.len().saturating_sub(2));
             } else {
                 is_in_stack = false;
@@ -41,7 +44,8 @@ impl StderrTail {
         gist.split_off(gist.len().saturating_sub(SHOWN_LINES))
     }
 
-    /// npx reuses a folder in which an install was cut short, so the server fails for good.
+    /// Returns the npx cache folder that stderr mentions, if any. npx reuses a folder whose install
+    /// was cut short, so the server keeps failing until the folder is deleted.
     pub fn broken_npx_folder(&self) -> Option<&str> {
         const NPX: &str = "/_npx/";
         self.0.iter().find_map(|line| {
@@ -64,7 +68,7 @@ pub fn quoted(lines: impl Iterator<Item = impl AsRef<str>>) -> String {
     }
 }
 
-/// Python draws a margin beside the tracebacks of an exception group.
+/// Strips the margin that Python draws beside the tracebacks of an exception group.
 fn without_margin(line: &str) -> &str {
     let marked =
         ["| ", "+ ", "+-", "|"].iter().find_map(|mark| line.trim_start().strip_prefix(mark));

@@ -19,12 +19,14 @@ pub const REQUEST_DEADLINE: Duration = Duration::from_secs(30);
 pub struct Authority {
     pub manager: AuthorizationManager,
     pub metadata: AuthorizationMetadata,
-    /// rmcp gets a copy of the login and never the file, since it deletes what it cannot match.
+    /// An in-memory copy of the login for rmcp. rmcp never gets the token file, since it deletes
+    /// credentials that it cannot match to the server.
     pub store: InMemoryCredentialStore,
 }
 
 impl Authority {
-    /// `challenge` is the server's `WWW-Authenticate` header.
+    /// Discovers a server's authorization server. `challenge` is the server's `WWW-Authenticate`
+    /// header.
     pub async fn find(
         remote: &Remote,
         challenge: Option<&str>,
@@ -40,11 +42,12 @@ impl Authority {
         let mut manager = manager.during(SETTING_UP)?;
         manager.with_client(client).during(SETTING_UP)?;
         let found = manager.resolve_metadata_from_challenge(challenge).await;
-        // The URL's path or query may be a credential.
+        // Keep the server's URL out of the error, since its path or query may hold a credential.
         let hide_url = |it: Problem| Problem::new(it.cause.replace(&remote.url, "its URL"));
         let metadata =
             found.during("cannot find its authorization server").map_err(hide_url)?.metadata;
-        // An address that is written as a number never reaches the resolver.
+        // Check the endpoints here too, since a literal IP address never reaches the DNS resolver's
+        // check.
         for endpoint in metadata.registration_endpoint.iter().chain([&metadata.token_endpoint]) {
             if Url::parse(endpoint).is_ok_and(|endpoint| !policy.allows_url(&endpoint)) {
                 return Err(Problem::new(out_of_bounds(endpoint)));
@@ -57,12 +60,14 @@ impl Authority {
     }
 }
 
-/// A server may send us to the internet or an intranet. It may not send us to a link-local address,
-/// where clouds keep credentials, nor to this machine unless it runs here.
+/// A DNS resolver that limits where OAuth discovery may lead. The internet and intranets are
+/// allowed. Link-local addresses, where clouds keep credentials, are not, and neither is this
+/// machine unless the server runs here.
 #[derive(Clone)]
 struct Addresses {
     policy: OAuthAddressPolicy,
-    /// The hosts that the user named: the server's and the proxies'.
+    /// The hosts that are always allowed because the user named them: the server's and the
+    /// proxies'.
     chosen: Vec<String>,
 }
 

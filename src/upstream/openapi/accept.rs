@@ -1,4 +1,4 @@
-//! The media types that an operation gives, and which of them a request asks for.
+//! The media types that an operation can respond with, and which of them a request asks for.
 
 use indexmap::IndexSet;
 
@@ -7,9 +7,9 @@ use super::media::{self, Media};
 use super::node::Node;
 
 pub struct Accept {
-    /// The `Accept` header of a call that does not choose.
+    /// The `Accept` header for a call that does not choose a media type.
     pub usual: String,
-    /// What a call can choose from. It is empty where no response has several types.
+    /// The media types that a call can choose from. It is empty unless a response offers several.
     pub choices: Vec<String>,
 }
 
@@ -35,7 +35,8 @@ impl Accept {
             });
         }
         let mut usual: IndexSet<_> = offers.iter().flat_map(|offer| preferred(offer)).collect();
-        // A default for the whole description is often wrong for its downloads.
+        // Accept any type as a fallback when `produces` is inherited, since a default for the whole
+        // description is often wrong for its downloads.
         if usual.shift_remove("*/*") || inherited.is_some() && !usual.is_empty() {
             usual.extend(usual.is_empty().then_some(media::JSON));
             usual.insert("*/*;q=0.5");
@@ -50,7 +51,8 @@ impl Accept {
     }
 }
 
-/// JSON alone where it is offered: the signature describes it, and many servers ignore `q`.
+/// Returns only the best JSON type if one is offered, and otherwise all types. The tool's signature
+/// describes the JSON, and many servers ignore `q` weights.
 fn preferred<'a>(offer: &[&'a str]) -> Vec<&'a str> {
     let json = offer.iter().filter(|name| Media::of(name).is_json() && !name.contains('*'));
     json.min_by_key(|name| Media::of(name)).map_or_else(|| offer.to_vec(), |name| vec![name])

@@ -1,4 +1,4 @@
-//! The `body` argument as the bytes of a request.
+//! Encodes a tool call's `body` argument as the body of an HTTP request.
 
 use std::collections::{HashMap, HashSet};
 
@@ -10,9 +10,9 @@ use super::media::{self, ANY_BYTES, JSON_PATCH, MERGE_PATCH, Media};
 use super::style::{self, Style};
 use crate::base::problem::{Problem, Result};
 
-/// How an operation takes its body.
+/// The formats in which an operation accepts a request body, and whether it requires one.
 pub struct Body {
-    /// At least one.
+    /// The accepted formats, of which there is at least one.
     pub formats: Vec<Format>,
     pub is_required: bool,
 }
@@ -21,11 +21,12 @@ pub struct Body {
 pub struct Format {
     pub media: Media,
     pub media_type: String,
-    /// The JSON types that its schema allows, or none if it does not say.
+    /// The JSON types that this format's schema allows. It is empty if the schema does not say.
     pub types: Vec<String>,
-    /// The names of its fields, if it declares any and there are formats to choose between.
+    /// The field names that this format declares, for choosing between formats. It is empty if the
+    /// operation has only one format.
     pub names: HashSet<String>,
-    /// Those of a form's fields that are not plain.
+    /// The form fields that need special encoding, such as files, by name.
     pub fields: HashMap<String, Field>,
 }
 
@@ -37,7 +38,8 @@ pub struct Field {
 }
 
 impl Body {
-    /// Returns the content type and the content. `wanted` is the code's choice of media type.
+    /// Encodes `value` in the format that suits it best, and returns the content type and the
+    /// bytes. `wanted` is the media type that the code chose, if any.
     pub fn encode(&self, value: &Value, wanted: Option<&str>) -> Result<(String, Vec<u8>)> {
         let offered = self.formats.iter();
         let offered =
@@ -48,7 +50,7 @@ impl Body {
             return Err(Problem::new(cause).hint(format!("it takes {}", names.join(", "))));
         };
         let (media_type, content) = format.encode(value)?;
-        // A multipart type must go on naming its boundary.
+        // The chosen media type does not replace a multipart one, which must name its boundary.
         let wanted = wanted.filter(|it| format.media != Media::Multipart && !it.contains('*'));
         Ok((wanted.map_or(media_type, str::to_owned), content))
     }
@@ -112,7 +114,8 @@ impl Format {
             Media::Json | Media::JsonVariant => value.to_string().into_bytes(),
             Media::Form => {
                 let pairs = self.members(value)?.flat_map(|(name, value, field)| {
-                    // Without a style, an object is sent as JSON.
+                    // A form field that declares no style is sent as JSON if its value is an
+                    // object.
                     let usual = if value.is_object() { Style::Json } else { Style::Exploded };
                     field.and_then(|it| it.style).unwrap_or(usual).pairs(name, value, style::escape)
                 });
@@ -142,7 +145,8 @@ impl Format {
         Ok(given.map(|(name, value)| (name.as_str(), value, self.fields.get(name))))
     }
 
-    /// Not reqwest's form, which is a stream, and so cannot follow a redirect.
+    /// Builds a multipart body in memory. reqwest's own form is a stream, which could not be sent
+    /// again after a redirect.
     fn multipart(&self, value: &Value) -> Result<(String, Vec<u8>)> {
         let (boundary, mut content) = (uuid::Uuid::new_v4().simple().to_string(), Vec::new());
         let quote = |name: &str| {
@@ -173,7 +177,8 @@ impl Field {
                 return Ok(text(style::plain(value), self.media_type.clone().or(json)));
             }
             let file = File::of(value)?;
-            // Servers tell a file from a field by its name.
+            // A file part always gets a file name, since that is how servers tell it from a plain
+            // field.
             let name = file.name.unwrap_or(name.to_owned());
             let guess = mime_guess::from_path(&name).first_raw().unwrap_or(ANY_BYTES).to_owned();
             let media_type = file.media_type.or(self.media_type.clone()).or(Some(guess));

@@ -1,4 +1,4 @@
-//! Reads a reply's body as text, where that is what it is.
+//! Decodes the body of an API's reply as text, if it is text.
 
 use std::borrow::Cow;
 
@@ -7,17 +7,19 @@ use encoding_rs::{Encoding, UTF_8};
 use super::document::quoted;
 use super::media::{self, Media};
 
-/// Types whose files can begin as text, or be labelled with a charset, and still are none.
+/// Media types that are always binary, even if a file begins like text or is labelled with a
+/// charset.
 const NEVER_TEXT: [&str; 5] = ["application/pdf", "audio/", "font/", "image/", "video/"];
 
-/// The text, or why there is none, in words that complete "the reply is ...".
+/// Returns the body as text, or else the reason why not, in words that complete "the reply is ...".
 pub fn text_of<'a>(body: &'a [u8], media_type: Option<&str>) -> Result<Cow<'a, str>, String> {
     let media_type = media_type.unwrap_or(media::ANY_BYTES);
     let essence = media::essence(media_type);
     if !matches!(Media::of(media_type), Media::Binary | Media::Multipart) {
         return decode(body, media_type).map_err(|flaw| format!("{essence} {flaw}"));
     }
-    // Downloads of any kind come as `application/octet-stream`, and many text types are unlisted.
+    // Inspect the content of binary types too, since any download may be labelled
+    // `application/octet-stream`, and many text types are not known here.
     let is_binary = |byte: u8| byte < b' ' && !byte.is_ascii_whitespace();
     let may_be_text = !NEVER_TEXT.iter().any(|start| essence.starts_with(start));
     let text = may_be_text.then(|| decode(body, media_type).ok()).flatten();

@@ -1,4 +1,5 @@
-//! Turns a description into tools, and into the operations that calls to them need.
+//! Turns an OpenAPI description into tool definitions, and the operations that carry out their
+//! calls.
 
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
@@ -21,8 +22,8 @@ use crate::base::text;
 use crate::config::discovery::OpenApi;
 
 const METHODS: [&str; 8] = ["get", "put", "post", "delete", "options", "head", "patch", "trace"];
-/// References can make the tools far larger than the description. They may take twice its size and
-/// this much, for which their schemas are cut to each of the next sizes in turn.
+/// Expanding references can make the tools far larger than their description. They may take twice
+/// its size plus this much. To fit, their schemas are cut to each size in `SCHEMA_BYTES` in turn.
 const SPARE_TOOL_BYTES: usize = 3 * MIB;
 const SCHEMA_BYTES: [usize; 5] = [256 * KIB, 32 * KIB, 8 * KIB, 2 * KIB, KIB / 2];
 const LONGEST_INTRODUCTION: usize = 1000;
@@ -40,7 +41,8 @@ pub struct Description {
 }
 
 impl Description {
-    /// Blocks.
+    /// Parses an OpenAPI description and builds its tools. It blocks, so call it on the blocking
+    /// pool.
     pub fn read(
         text: &str,
         url: &Url,
@@ -76,7 +78,7 @@ impl Description {
     }
 }
 
-/// One operation, as it is written.
+/// One operation as it is written in the OpenAPI description.
 struct Written<'a> {
     method: Method,
     path: &'a str,
@@ -89,7 +91,7 @@ impl Written<'_> {
         Some(self.node.get("operationId").scalar()?.trim().to_owned()).filter(|id| !id.is_empty())
     }
 
-    /// Such as `get_pets_id`.
+    /// Makes a name such as `get_pets_id` from the method and path, for an operation without an ID.
     fn made_up_name(&self) -> String {
         let words = self.path.split(|it: char| !it.is_alphanumeric()).filter(|it| !it.is_empty());
         words.fold(self.method.as_str().to_lowercase(), |name, word| name + "_" + word)
@@ -121,9 +123,9 @@ struct Definition<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     output_schema: Option<Rc<RawValue>>,
     annotations: Annotations,
-    /// For its signature.
+    /// Tells the catalog to write this tool's signature as plain Python.
     plain_python: bool,
-    /// For the hint when it is treated as a write.
+    /// Marks a GET or HEAD that counts as a write, so that a refusal can suggest `safeGets`.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     needs_safe_gets: bool,
 }
@@ -142,7 +144,7 @@ struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    /// `None` if the tools are too large.
+    /// Builds a tool for each operation. Returns `None` if the tools exceed the size limits.
     fn read(&self, most_bytes: usize) -> Result<Option<Description>> {
         let mut found =
             Description { base: self.servers.base.clone().ok(), ..Description::default() };
@@ -257,7 +259,7 @@ impl<'a> Reader<'a> {
         Ok((operation, to_raw_value(&definition).during("it cannot be a tool")?))
     }
 
-    /// The schema of the first success that is JSON.
+    /// Returns the schema of an operation's first successful response that is JSON.
     fn json_response(&self, operation: &'a Node<'a>) -> Option<&'a Node<'a>> {
         let document = self.inputs.document;
         let successes =
@@ -294,7 +296,8 @@ fn left_out(name: &str, problem: Problem) -> Problem {
     problem.during(format_args!("{} is left out", quoted(name)))
 }
 
-/// A name that is repeated or made up never takes one that another operation has as its ID.
+/// Gives each operation a unique tool name. A generated or renumbered name never takes one that
+/// another operation has as its `operationId`.
 fn names(operations: &[Written<'_>]) -> Vec<String> {
     let mut taken = HashSet::new();
     let ids = operations.iter().map(|it| it.id().filter(|id| taken.insert(id.clone())));
@@ -311,7 +314,8 @@ fn names(operations: &[Written<'_>]) -> Vec<String> {
     ids.into_iter().zip(operations).map(|(id, it)| id.unwrap_or_else(|| unique(it))).collect()
 }
 
-/// Authors add a query or a fragment to tell apart operations on one path.
+/// Splits a described path into path and query, and drops any fragment. Authors add these to tell
+/// apart several operations on one path.
 fn split_path(written: &str) -> Result<(&str, Option<&str>)> {
     let written = written.split('#').next().unwrap_or_default();
     let (path, query) =

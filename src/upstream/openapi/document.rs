@@ -22,14 +22,16 @@ pub enum Version {
     OpenApi31,
 }
 
-/// The description is the first. A `$ref` to another has been rewritten as `NUMBER#POINTER`.
+/// The parsed files of a description, with the main one first. Each `$ref` to another file has been
+/// rewritten as `NUMBER#POINTER`, where the number is that file's index.
 pub struct Files<'a> {
     trees: Vec<Result<Node<'a>>>,
     urls: IndexSet<Url>,
 }
 
 impl<'a> Files<'a> {
-    /// `read` decides which files may be read. One that cannot costs only what refers to it.
+    /// Loads every file that `root` refers to, through `read`, which decides what may be read. An
+    /// unreadable file breaks only the references to it.
     pub fn gather(root: Node<'a>, url: &Url, mut read: impl FnMut(&Url) -> Result<String>) -> Self {
         let mut files = Self { trees: Vec::new(), urls: IndexSet::from([url.clone()]) };
         files.add(Ok(root));
@@ -65,7 +67,8 @@ impl<'a> Files<'a> {
                                 }
                                 _ => {}
                             });
-                            // A property may have this name too.
+                            // Search inside too, since `discriminator` may also be the name of an
+                            // ordinary property.
                             self.number_references(member);
                         }
                         _ => self.number_references(member),
@@ -76,7 +79,8 @@ impl<'a> Files<'a> {
         }
     }
 
-    /// A discriminator's `mapping` has references, or the names of the description's schemas.
+    /// Rewrites a discriminator's `mapping`, whose values are references or bare schema names, as
+    /// references.
     fn number_mapping(&mut self, mapping: &mut [(Cow<'a, str>, Node<'a>)]) {
         for (_, target) in mapping {
             let Node::Text(target) = target else { continue };
@@ -131,7 +135,8 @@ impl<'a> Document<'a> {
         Self { root, version, files, targets: RefCell::default() }
     }
 
-    /// `node` itself, unless it is a reference.
+    /// Follows `$ref`s from `node` to their target. A node that is no reference is returned as it
+    /// is.
     pub fn resolve(&self, mut node: &'a Node<'a>) -> Result<&'a Node<'a>> {
         for _ in 0..LONGEST_CHAIN {
             let Some(reference) = node.get("$ref").text() else { return Ok(node) };
@@ -149,7 +154,7 @@ impl<'a> Document<'a> {
         let failure = |why: &str| {
             let url =
                 number.filter(|number| *number > 0).and_then(|it| self.files.urls.get_index(it));
-            // The rest of the address is the user's, and may be private.
+            // Name only the file, since the rest of its URL or path may be private to the user.
             let name = url.and_then(|url| url.path_segments()?.next_back()).unwrap_or(file);
             Problem::new(format!("the $ref {} {why}", quoted(&format!("{name}#{pointer}"))))
         };
@@ -172,7 +177,8 @@ fn follow<'a>(tree: &'a Node<'a>, pointer: &str) -> Option<&'a Node<'a>> {
     })
 }
 
-/// A description's own words, in a message.
+/// Quotes text from a description for an error message, shortened and with control characters
+/// escaped.
 pub fn quoted(words: &str) -> String {
     format!("'{}'", text::escape_controls(&text::shorten(words, 120)))
 }

@@ -16,7 +16,7 @@ use crate::base::problem::{Problem, Result};
 struct Offer<'a> {
     media_type: &'a str,
     schema: &'a Node<'a>,
-    /// How the fields of a form are written.
+    /// The description's `encoding` object, which says how each field of a form is written.
     encoding: &'a Node<'a>,
 }
 
@@ -37,7 +37,8 @@ impl<'a> InputReader<'a> {
         self.body_in(offers.collect(), declared)
     }
 
-    /// `whole` is the parameter `in: body`, and `fields` are those `in: formData`.
+    /// Reads a Swagger 2 request body. `whole` is the parameter `in: body`, and `fields` are those
+    /// `in: formData`.
     pub fn swagger_body(
         &self,
         operation: &'a Node<'a>,
@@ -47,7 +48,8 @@ impl<'a> InputReader<'a> {
         let own = operation.find("consumes");
         let consumes = own.unwrap_or(self.document.root.get("consumes"));
         let mut consumes: Vec<_> = consumes.items().iter().filter_map(Node::text).collect();
-        // The default of the whole description lists `text/plain` for a few other operations.
+        // Ignore an inherited `text/plain` beside JSON unless the body is a string, since the
+        // description's default lists it only for the sake of other operations.
         if own.is_none()
             && consumes.contains(&JSON)
             && whole.is_none_or(|it| it.get("schema").get("type").text() != Some("string"))
@@ -112,7 +114,7 @@ impl<'a> InputReader<'a> {
         offers.retain(|offer| seen.insert(offer.media_type));
         offers.sort_by_key(|offer| Media::of(offer.media_type));
         let (mut formats, mut schemas) = (Vec::new(), Vec::new());
-        // Media types mostly share one schema, which a signature should show once.
+        // Group the media types that share a schema, so that the signature shows each schema once.
         while let Some(&first) = offers.first() {
             let shares = |it: &mut Offer<'_>| {
                 it.is_raw() == first.is_raw() && (it.is_raw() || it.schema == first.schema)
@@ -132,7 +134,8 @@ impl<'a> InputReader<'a> {
         Ok(Some((body_of(formats, declared.get("required").is_true()), schema)))
     }
 
-    /// Corrects the media types that generators get wrong.
+    /// Returns the media types that an offer really stands for, correcting mistakes that
+    /// description generators often make.
     fn as_meant(&self, offer: Offer<'a>) -> Vec<Offer<'a>> {
         let schema = self.document.resolve(offer.schema).unwrap_or(&Node::Null);
         let is_text = matches!(schema.get("type").text(), Some("string" | "file"));
@@ -150,14 +153,14 @@ impl<'a> InputReader<'a> {
         media_types.into_iter().map(|media_type| Offer { media_type, ..offer }).collect()
     }
 
-    /// `offers` all have the same schema.
+    /// Reads the body schema for a group of `offers` that all have the same one.
     fn shared_schema(&self, offers: &[Offer<'a>]) -> Schema<'a> {
         let multipart = offers.iter().find(|it| Media::of(it.media_type) == Media::Multipart);
         let usage = if multipart.is_some() { Use::Upload } else { Use::Argument };
         let mut schema = self.schemas.read(offers[0].schema, usage);
         schema.is_multipart = multipart.is_some();
         for (name, encoding) in multipart.into_iter().flat_map(|it| it.encoding.members()) {
-            // Since 3.1, a part's media type can be all that marks a file.
+            // Since OpenAPI 3.1, a part's media type can be the only sign that it is a file.
             let media_type = encoding.get("contentType").text().unwrap_or("text/plain");
             let Some(property) = schema.properties.get_mut(name) else { continue };
             let part = property.item_or_itself();
@@ -167,7 +170,8 @@ impl<'a> InputReader<'a> {
                 _ => false,
             };
         }
-        // A null is how a merge patch removes a field. A JSON patch may set any value.
+        // Patches must keep their nulls: a merge patch removes a field with one, and a JSON patch
+        // may set any value.
         let is_patch = |it: &Offer<'_>| {
             let essence = media::essence(it.media_type);
             essence.ends_with("merge-patch+json")
@@ -182,7 +186,8 @@ impl<'a> InputReader<'a> {
         schema
     }
 
-    /// A form need not repeat a key that the address has.
+    /// Makes form fields optional if the operation's URL already has them in its query, such as an
+    /// API key.
     fn leave_to_the_entry(&self, form: &mut Schema<'a>) {
         form.required.retain(|name| !self.is_in_the_query(name));
     }

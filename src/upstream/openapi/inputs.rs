@@ -18,7 +18,8 @@ use super::style::Style;
 use crate::base::alias;
 use crate::base::problem::{Problem, Result};
 
-/// The specification ignores the first three. The others would let a value redirect or split a request.
+/// The headers that code may not set. OpenAPI ignores the first three as parameters, and the others
+/// would let a value redirect or split a request.
 #[rustfmt::skip]
 const NOT_FOR_THE_CODE: [&str; 11] = [
     "accept", "content-type", "authorization", "host", "x-forwarded-host", "content-length",
@@ -43,15 +44,16 @@ type Declared<'a> = IndexMap<(Place, Cow<'a, str>), &'a Node<'a>>;
 pub struct InputReader<'a> {
     pub document: &'a Document<'a>,
     pub schemas: &'a Schemas<'a>,
-    /// The entry's. The code is not asked for these, and cannot replace them.
+    /// The headers from the server's entry. Code is not asked for these, and cannot replace them.
     pub headers: &'a HeaderMap,
-    /// The names in the query of the operation's address. The same holds for these.
+    /// The query parameters already in the operation's URL. Code is not asked for these, and cannot
+    /// replace them.
     pub query_names: HashSet<String>,
 }
 
 /// Where an operation is in its description.
 pub struct Route<'a> {
-    /// Without its query.
+    /// The operation's path template, without any query.
     pub path: &'a str,
     pub is_a_read: bool,
     pub item: &'a Node<'a>,
@@ -110,7 +112,8 @@ impl<'a> InputReader<'a> {
         self.query_names.contains(name)
     }
 
-    /// The path's own come first. One that the description forgets to declare is taken as text.
+    /// Collects an operation's parameters, with path parameters first. A path parameter that the
+    /// description forgets to declare is taken to be a string.
     fn declared(&self, &Route { path, item, operation, .. }: &Route<'a>) -> Result<Declared<'a>> {
         let mut declared: Declared<'a> = Placeholder::all_in(path)
             .map(|it| ((Place::Path, it.name.into()), &Node::Null))
@@ -171,7 +174,7 @@ impl<'a> InputReader<'a> {
         let mut schema =
             match (node, node.find("schema").or(content.map(|(_, it)| it.get("schema")))) {
                 (Node::Null, _) => Schema::of_type("string"),
-                // Swagger has a schema's keywords on the parameter itself.
+                // In Swagger 2, a parameter carries its schema's keywords itself.
                 (_, schema) => self.schemas.read(schema.unwrap_or(node), Use::Argument),
             };
         schema.description = node.get("description").text().or(schema.description);
@@ -182,7 +185,8 @@ impl<'a> InputReader<'a> {
                 if matches!(place, Place::Path | Place::Header) { "simple" } else { "form" },
             )?,
         };
-        // A description may want in a header the key that the address already carries.
+        // A parameter is optional if the URL's query already has its name, since a description may
+        // ask in a header for an API key that the URL carries.
         let is_required =
             place == Place::Path || node.get("required").is_true() && !self.is_in_the_query(name);
         let path_rule = Placeholder::all_in(route.path)
@@ -229,7 +233,8 @@ impl<'a> InputReader<'a> {
     }
 }
 
-/// The parameter's own name where that can be, and always one that Python spells like no other.
+/// Chooses a parameter's argument name: its own if possible, and otherwise one with its location or
+/// a number added, so that no two arguments become the same Python identifier.
 fn argument_name(name: &str, place: Place, taken: &mut HashSet<String>) -> String {
     let bare = name.trim_end_matches(['[', ']']);
     let first = if bare == name { name.to_owned() } else { alias::identifier(bare) };

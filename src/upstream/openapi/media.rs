@@ -1,4 +1,4 @@
-//! What a media type says of the bytes that it labels.
+//! Classifies and compares the media types of request and response bodies.
 
 pub const ANY_BYTES: &str = "application/octet-stream";
 pub const FORM: &str = "application/x-www-form-urlencoded";
@@ -7,11 +7,11 @@ pub const JSON_PATCH: &str = "application/json-patch+json";
 pub const MERGE_PATCH: &str = "application/merge-patch+json";
 pub const MULTIPART: &str = "multipart/form-data";
 
-/// In the order of preference, where an operation takes several.
+/// The kinds of media type, in the order of preference for an operation that accepts several.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Media {
     Json,
-    /// Such as `application/merge-patch+json`.
+    /// A JSON type other than `application/json`, such as `application/merge-patch+json`.
     JsonVariant,
     Form,
     Multipart,
@@ -43,7 +43,7 @@ impl Media {
     }
 }
 
-/// Without parameters, in lower case.
+/// Returns a media type in lower case, without parameters such as `charset`.
 pub fn essence(media_type: &str) -> String {
     media_type.split(';').next().unwrap_or_default().trim().to_ascii_lowercase()
 }

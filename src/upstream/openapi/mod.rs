@@ -56,7 +56,8 @@ pub struct Api {
     credentials: Credentials,
     call_timeout: Option<Duration>,
     results: Pool,
-    /// By user, since the users of a shared API must not get each other's sessions.
+    /// A cookie store for each user, since the users of a shared API must not get each other's
+    /// sessions.
     cookies: Lock<HashMap<Option<Arc<str>>, Arc<Cookies>>>,
     next_pages: NextPages,
 }
@@ -109,7 +110,7 @@ impl Api {
         ))
     }
 
-    /// Dropping the future closes the call's connection.
+    /// Calls the operation behind `tool`. Dropping the future closes the call's connection.
     pub async fn call(
         &self,
         tool: &str,
@@ -146,7 +147,8 @@ impl Api {
         let proof = self.credentials.current().await.map_err(|it| it.of_kind(NotSent))?;
         let response = self.sender.send(request, &proof.headers, cookies, |_| true).await?;
         if response.status() == StatusCode::UNAUTHORIZED {
-            // A helper's token may have run out. The new one is for the next call.
+            // The `headersHelper`'s token may have expired. Renew it for the next call, without
+            // repeating this one.
             let _ = self.credentials.renewed(&proof).await;
         }
         let advice = advice_on(&response, &self.sender.trusted, &proof.headers);
@@ -158,7 +160,8 @@ impl Api {
     }
 }
 
-/// The first order is for the description itself, which alone may be redirected to another host.
+/// Downloads the description's files for the blocking reader. The first request is for the
+/// description itself, which alone may be redirected to another host.
 async fn serve_downloads(
     sender: &Sender,
     mut orders: mpsc::Receiver<Order>,
@@ -166,7 +169,7 @@ async fn serve_downloads(
     secrets: &Secrets,
 ) {
     let mut headers = headers.clone();
-    // The entry's is meant for the operations.
+    // The entry's `Accept` header is meant for the operations, not for downloading the description.
     headers.remove(ACCEPT);
     let mut description: Option<Url> = None;
     let cookies = Cookies::default();
@@ -194,7 +197,8 @@ async fn serve_downloads(
     }
 }
 
-/// For a refusal that the entry's headers might have prevented.
+/// Returns a hint about `credentialHosts` if a request was refused by a host that was not sent the
+/// entry's headers.
 fn advice_on(
     response: &reqwest::Response,
     trusted: &Trusted,

@@ -9,11 +9,11 @@ use super::operation::Request;
 use crate::base::problem::{Problem, Result};
 use crate::base::sync::Lock;
 
-/// The oldest link makes way.
+/// How many next-page links are remembered. Past that, the oldest is forgotten.
 const MOST_LINKS: usize = 1024;
 const LONGEST_LINK: usize = 16 * 1024;
 
-/// A request as its arguments alone make it.
+/// The method and URL that a call's arguments give, before any page token is applied.
 pub type FirstPage = (Method, Url);
 
 #[derive(Default)]
@@ -26,7 +26,9 @@ impl NextPages {
         let link = links.filter_map(next_in).find(|link| link.len() <= LONGEST_LINK)?;
         let link = current.join(link).ok()?;
         let (method, url) = &first;
-        // A server behind a proxy often names itself wrongly, and a write stays with its operation.
+        // Take only the link's query, and its path only for a GET on the same origin. A server
+        // behind a proxy often names itself wrongly, and a write must not move to another
+        // operation.
         let mut next = url.clone();
         if *method == Method::GET && link.origin() == url.origin() {
             next.set_path(link.path());
@@ -40,7 +42,7 @@ impl NextPages {
         Some(token)
     }
 
-    /// Sends `request` to the page that `token` stands for. `server` is its operation's.
+    /// Points `request` at the page that `token` stands for. `server` is the operation's base URL.
     pub fn turn_to(&self, token: &str, request: &mut Request, server: &Url) -> Result<()> {
         let known = self.0.lock();
         let found = known
@@ -51,7 +53,8 @@ impl NextPages {
                 .hint("start at the first page again")
         })?;
         request.url = next.clone();
-        // Servers leave a key out of their links.
+        // Restore the base URL's query parameters, since servers leave an API key out of their
+        // links.
         let is_missing = |name: &str| next.query_pairs().all(|(other, _)| other != name);
         for (name, value) in server.query_pairs().filter(|(name, _)| is_missing(name)) {
             request.url.query_pairs_mut().append_pair(&name, &value);

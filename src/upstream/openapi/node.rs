@@ -13,7 +13,7 @@ use serde_saphyr::options::{DuplicateKeyPolicy, NonFiniteFloatPolicy};
 use crate::base::limits::{DESCRIPTION_BYTES, JSON_NESTING, MIB};
 use crate::base::problem::{During, Problem, Result};
 
-/// How `serde_json` hands over a number that no machine type holds exactly.
+/// The special key under which `serde_json` passes a number that no machine type holds exactly.
 const EXACT_NUMBER: &str = "$serde_json::private::Number";
 const YAML_STACK_BYTES: usize = 64 * MIB;
 
@@ -24,7 +24,7 @@ pub enum Node<'a> {
     Number(Number),
     Text(Cow<'a, str>),
     List(Vec<Node<'a>>),
-    /// In the order written. Of two equal keys, the last counts.
+    /// An object's members in the order written. If a key is repeated, the last one counts.
     Map(Vec<(Cow<'a, str>, Node<'a>)>),
 }
 
@@ -35,7 +35,7 @@ impl<'a> Node<'a> {
         }
         let mut json = serde_json::Deserializer::from_str(text);
         let parsed = Keys::Names.deserialize(&mut json).and_then(|node| json.end().map(|()| node));
-        // YAML may start with a brace too.
+        // Fall back to YAML, which may start with a brace too.
         parsed.or_else(|error| {
             from_yaml(text).map_err(|_| Problem::new(format!("it is not valid JSON: {error}")))
         })
@@ -59,7 +59,7 @@ impl<'a> Node<'a> {
         self.members().rfind(|(name, _)| *name == key).map(|(_, member)| member)
     }
 
-    /// Null where there is none.
+    /// Returns the member named `key`, or a null node if there is none.
     pub fn get(&self, key: &str) -> &Self {
         self.find(key).unwrap_or(&Node::Null)
     }
@@ -69,7 +69,7 @@ impl<'a> Node<'a> {
         members.iter().map(|(key, member)| (&**key, member))
     }
 
-    /// With each key once.
+    /// Returns an object's members with each key once, keeping the last value of a repeated key.
     pub fn distinct_members(&self) -> IndexMap<&str, &Self> {
         self.members().collect()
     }
@@ -82,7 +82,8 @@ impl<'a> Node<'a> {
         if let Self::Text(text) = self { Some(text) } else { None }
     }
 
-    /// YAML makes a number of `2.0` or `443`, where a text was meant.
+    /// Returns a string, number or boolean as text, since YAML reads `2.0` or `443` as a number
+    /// where a string was meant.
     pub fn scalar(&self) -> Option<Cow<'_, str>> {
         match self {
             Self::Text(text) => Some(Cow::Borrowed(text)),
@@ -101,7 +102,8 @@ impl<'a> Node<'a> {
     }
 }
 
-/// The parser takes far more stack for each level of nesting than a usual thread has for it.
+/// Parses YAML on a thread with a large stack, since the parser needs far more stack for deep
+/// nesting than an ordinary thread has.
 fn from_yaml(text: &str) -> Result<Node<'static>> {
     std::thread::scope(|scope| {
         let thread = std::thread::Builder::new().stack_size(YAML_STACK_BYTES);
@@ -112,7 +114,8 @@ fn from_yaml(text: &str) -> Result<Node<'static>> {
 }
 
 fn parse_yaml(text: &str) -> Result<Node<'static>> {
-    // The limits on aliases stay, since they are what stops a small file from growing without end.
+    // The default limits on YAML aliases are kept, since they stop a small file from expanding
+    // without end.
     let options = serde_saphyr::options! {
         budget: serde_saphyr::budget! {
             max_nodes: DESCRIPTION_BYTES / 8,
@@ -140,18 +143,19 @@ impl<'de> de::Deserialize<'de> for Owned {
     }
 }
 
-/// What the keys of a map are, which says whether `example` is one to leave out.
+/// What the keys of a map stand for, which decides whether a key such as `example` can be skipped.
 #[derive(Clone, Copy, PartialEq)]
 enum Keys {
     Keywords,
-    /// Chosen by the author, as those of `properties` are.
+    /// The keys are names that the author chose, as in `properties`.
     Names,
-    /// Part of a value, at any depth.
+    /// The keys are part of a literal value, such as a `default`, at any depth.
     Data,
 }
 
 impl Keys {
-    /// `None` for a member that nobody reads.
+    /// Returns what the keys inside the member `key` stand for, or `None` if that member is never
+    /// used and can be skipped.
     fn below(self, key: &str) -> Option<Self> {
         match (self, key) {
             (Self::Data, _) | (Self::Keywords, "enum" | "const") => Some(Self::Data),

@@ -19,16 +19,17 @@ pub const BODY: &str = "body";
 pub struct Operation {
     pub method: Method,
     pub server: Url,
-    /// With a `{name}` for each path parameter.
+    /// The path template, with a `{name}` for each path parameter.
     pub path: String,
-    /// What the description has after a `?` in the path.
+    /// The query that the description writes after a `?` in the operation's path.
     pub fixed_query: Option<String>,
     pub parameters: Vec<Parameter>,
     pub body: Option<Body>,
     pub media_types: MediaTypes,
 }
 
-/// The arguments that choose a media type exist only where the operation declares several.
+/// How a call chooses its media types. Each argument exists only if the operation declares several
+/// types to choose from.
 pub struct MediaTypes {
     pub content_type_argument: Option<String>,
     pub accept_argument: Option<String>,
@@ -42,20 +43,21 @@ pub enum Place {
     Query,
     Header,
     Cookie,
-    /// Swagger's, like the next. Both become the body.
+    /// `FormData` and `Body` occur only in Swagger 2, and both become the request's body.
     FormData,
     Body,
 }
 
 pub struct Parameter {
-    /// What the code calls it.
+    /// The name of the tool argument that supplies this parameter.
     pub argument: String,
     pub name: String,
     pub place: Place,
     pub style: Style,
-    /// Sent if a required one is not given.
+    /// The value sent when a required parameter is not given.
     pub default: Option<Value>,
-    /// An object's keys can become parameters, so only one that is declared so may be one.
+    /// Whether the schema allows an object. Otherwise one is refused, since its keys could become
+    /// extra parameters.
     pub may_be_an_object: bool,
     pub path_rule: Option<PathRule>,
 }
@@ -66,7 +68,8 @@ pub struct Request {
     pub url: Url,
     pub headers: HeaderMap,
     pub body: Option<Bytes>,
-    /// The code has chosen `Accept`, so the entry's does not replace it.
+    /// Whether the code chose the `Accept` header, in which case the entry's header does not
+    /// replace it.
     pub has_chosen_accept: bool,
 }
 
@@ -83,7 +86,8 @@ impl Request {
 }
 
 impl Operation {
-    /// The request for a call's arguments, and its token for a later page, if it has one.
+    /// Builds the HTTP request for a call's arguments, and returns it with the call's page token,
+    /// if any.
     pub fn request(&self, arguments: &[u8]) -> Result<(Request, Option<String>)> {
         let mut arguments: Map<String, Value> =
             serde_json::from_slice(arguments).during("the call is malformed")?;
@@ -160,7 +164,8 @@ impl Operation {
         Err(Problem::new(format!("it has no argument {}", quoted(stray))).hint(hint))
     }
 
-    /// Only the server's path and query are set, so nothing here can change the host.
+    /// Builds a request's URL. Only the path and query of the server's URL are replaced, so no
+    /// argument can change the host.
     fn url(&self, path: &str, query: &str) -> Result<Url> {
         if climbs(path) {
             return Err(Problem::new(
@@ -176,7 +181,8 @@ impl Operation {
     }
 }
 
-/// Escapes do not count, since URL parsers and proxies undo them before they resolve the dots.
+/// Whether `path` has a `.` or `..` segment. It is percent-decoded first, since URL parsers and
+/// proxies decode before they resolve dots.
 pub fn climbs(path: &str) -> bool {
     let path = percent_decode_str(path).decode_utf8_lossy();
     path.split(['/', '\\']).any(|step| matches!(step, "." | ".."))

@@ -1,5 +1,5 @@
-//! What a value in a path may be. Descriptions have no standard way to say that one holds slashes
-//! or can be empty, so this knows the ways of the common generators.
+//! The rules for a path parameter's value. OpenAPI has no standard way to say that one may hold
+//! slashes or be empty, so this recognises the conventions of common generators.
 
 use std::sync::LazyLock;
 
@@ -19,14 +19,15 @@ const MARKS_OF_SLASHES: [&str; 6] = [
     "x-skip-url-encoding",
 ];
 
-/// In a schema's pattern, `[^/]` is no sign that a value has slashes.
+/// Matches a pattern's character classes and negative lookaheads, since the slash in `[^/]` does
+/// not mean that a value may have slashes.
 static CHARACTER_CLASS: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"\[[^\]]*\]|\(\?![^)]*\)").expect("it is a valid pattern"));
 static SAYS_EMPTY: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"(leave( it)?|(can|may) be( left)?) (empty|blank)").expect("it is a valid pattern")
 });
 
-/// What stands between braces in a path: a name, and perhaps a mark that it spans several steps.
+/// A `{...}` placeholder in a path: a name, and perhaps a mark that it spans several segments.
 pub struct Placeholder<'a> {
     pub written: &'a str,
     pub name: &'a str,
@@ -34,7 +35,8 @@ pub struct Placeholder<'a> {
 }
 
 impl<'a> Placeholder<'a> {
-    /// Understands `{+a}`, `{a+}`, `{a*}`, `{*a}`, `{a:path}`, `{a:.*}` and `{a=shelves/*}`.
+    /// Finds the placeholders in `path`, including the forms `{+a}`, `{a+}`, `{a*}`, `{*a}`,
+    /// `{a:path}`, `{a:.*}` and `{a=shelves/*}`.
     pub fn all_in(path: &'a str) -> impl Iterator<Item = Self> {
         path.split('{').skip(1).filter_map(|rest| {
             let written = rest.split_once('}')?.0;
@@ -52,7 +54,7 @@ fn has_a_slash(pattern: &str) -> bool {
 }
 
 pub struct PathRule {
-    /// The placeholder as the path has it, with its braces.
+    /// The placeholder as it is written in the path, with its braces.
     pub placeholder: String,
     spans_segments: bool,
     may_be_empty: bool,
@@ -60,8 +62,9 @@ pub struct PathRule {
 }
 
 impl PathRule {
-    /// `may_shorten` says whether the operation only reads, and no other has its path less the
-    /// last step. Only then is an empty value sent without the description's explicit leave.
+    /// Derives the rule for one path parameter. `may_shorten` says whether the operation only reads
+    /// and no GET exists for its path without the last segment. Only then may a value be empty
+    /// without the description explicitly allowing it.
     pub fn new(
         path: &str,
         placeholder: &Placeholder<'_>,
@@ -92,9 +95,11 @@ impl PathRule {
         Self { placeholder, spans_segments, may_be_empty, is_text }
     }
 
-    /// The text that takes the placeholder's place. `name` is the parameter's.
+    /// Checks and encodes `value` as the text that replaces the placeholder of the parameter
+    /// `name`.
     pub fn spell(&self, name: &str, style: Style, value: &Value) -> Result<String> {
-        // pandas makes floats of a column of IDs that has a gap, but a version can be `2.0` too.
+        // A float such as `2.0` is refused as ambiguous: pandas turns a column of IDs with a gap
+        // into floats, but a version can really be `2.0`.
         if let Some(digits) = value.as_number().and_then(|it| it.as_str().strip_suffix(".0"))
             && self.is_text
         {
@@ -106,7 +111,7 @@ impl PathRule {
             text = text.replace("%2F", "/");
         }
         let is_allowed_empty = self.may_be_empty && value.as_str() == Some("");
-        // It would be the path of another operation.
+        // An empty segment is refused, since the path would then be that of another operation.
         if value.is_null() || !is_allowed_empty && text.split('/').any(str::is_empty) {
             return Err(Problem::new("it would leave an empty step in the path"));
         }

@@ -1,4 +1,4 @@
-//! This module's part of `crate::properties`.
+//! The property checks for OpenAPI descriptions, which `crate::properties` runs.
 
 use serde_json::{Map, Value, json};
 
@@ -7,7 +7,8 @@ use crate::base::json;
 use crate::base::problem::Problem;
 use crate::config::discovery::OpenApi;
 
-/// Each tool of a description has an operation, whose requests stay at the entry's address.
+/// Checks that each tool of a description has an operation, and that no argument can send its
+/// request away from the entry's origin.
 pub fn check_description(bytes: &[u8]) {
     let entry = OpenApi {
         location: "https://api.example/openapi".to_owned(),

@@ -1,4 +1,5 @@
-//! An HTTP response as the result of a tool. It is never checked against its schema.
+//! Converts an API's HTTP response into a tool result. The response is never checked against its
+//! schema.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -23,9 +24,9 @@ pub struct Reply {
     status: StatusCode,
     headers: HeaderMap,
     body: Bytes,
-    /// The token for its `Link` to the next page.
+    /// The token that stands for the response's `Link` to the next page.
     next_page: Option<String>,
-    /// Where it leads, if it is a redirect.
+    /// The target of the response, if it is a redirect.
     destination: Option<String>,
 }
 
@@ -40,7 +41,8 @@ impl Reply {
         }
     }
 
-    /// Headers with the names of `credentials` are left out. `advice` ends an error's text.
+    /// Builds the tool result, leaving out response headers that are named in `credentials`.
+    /// `advice` is appended to an error's text.
     pub fn into_result(
         self,
         credentials: &HeaderMap,
@@ -48,7 +50,8 @@ impl Reply {
         secrets: &Secrets,
     ) -> Result<ToolResult> {
         let status = self.status.as_u16();
-        // A 303 says where the result is, and a 304 that the caller has it.
+        // 303 and 304 are not errors: one says where the result is, and the other that the caller
+        // has it.
         let is_error = status >= 300 && !matches!(status, 303 | 304);
         let mut http =
             json!({"status": status, "headers": self.shown_headers(credentials, secrets)});
@@ -70,7 +73,8 @@ impl Reply {
         if json.len() > MESSAGE_BYTES {
             return Err(too_large(self.status));
         }
-        // A gateway says these of a request that it has passed on, and a 302 can follow a write.
+        // After 408 or 5xx the server may have acted, since a gateway returns those for requests
+        // that it has passed on. A 302 can follow a successful write.
         Ok(ToolResult { json, is_error, is_in_doubt: matches!(status, 302 | 408 | 500..) })
     }
 
@@ -90,7 +94,8 @@ impl Reply {
     }
 
     fn as_text(&self, mut http: Value, text: &str) -> Bytes {
-        // Another charset or a byte-order mark cannot be had back from the text.
+        // Attach the raw bytes when decoding changed them, since another charset or a byte-order
+        // mark cannot be recovered from the text.
         if text.as_bytes() != self.body {
             http["body"] = exact_body(&self.body);
         }
@@ -113,11 +118,13 @@ impl Reply {
         secrets: &Secrets,
     ) -> Bytes {
         let shown = secrets.redact(text);
-        // An error that repeats a credential is the one body that code does not get exactly.
+        // Code gets every body byte for byte, except an error that repeats a credential, which is
+        // redacted.
         http["body"] = exact_body(if shown == text { &self.body } else { shown.as_bytes() });
         let explanation = self.explain(&shown, advice, secrets);
         let mut result = json!({"content": [{"type": "text", "text": explanation}]});
-        // Leaves room for the result's own levels.
+        // Parsing inside a list lowers the nesting limit, which leaves room for the result's own
+        // level.
         let tree = serde_json::from_str::<[Value; 1]>(&format!("[{shown}]")).ok();
         result["structuredContent"] = tree.map_or_else(|| shown.into(), |[tree]| tree);
         encode(result, true, http)
@@ -155,7 +162,7 @@ fn exact_body(body: &[u8]) -> Value {
     Value::from_iter([("blob", BASE64_STANDARD.encode(body))])
 }
 
-/// `guest/results.py` reads the members of `http`.
+/// Encodes a tool result, with `http` in its `_meta`, where `guest/results.py` reads it.
 fn encode(mut result: Value, is_error: bool, http: Value) -> Bytes {
     result["isError"] = is_error.into();
     result["_meta"]["mcp-bridge/http"] = http;

@@ -1,5 +1,5 @@
-//! Sends one request and follows its redirects. reqwest would take a header such as `X-API-Key`
-//! along to another host.
+//! Sends one request to an API and follows its redirects by hand, since reqwest would carry a
+//! header such as `X-API-Key` to another host.
 
 use reqwest::cookie::CookieStore;
 use reqwest::header::{
@@ -31,7 +31,8 @@ impl Sender {
         })
     }
 
-    /// Returns the last response, which is a redirect if that was not to be followed.
+    /// Sends a request and follows the safe redirects. Returns the last response, which is itself a
+    /// redirect if that one may not be followed.
     pub async fn send(
         &self,
         mut request: Request,
@@ -48,14 +49,16 @@ impl Sender {
             let Some(url) = next_stop(&request, &response).filter(&may_visit) else {
                 return Ok(response);
             };
-            // For good: a stranger could send the request back, to an operation of its choice.
+            // Drop the credentials, cookies and body for all later hops, since another host could
+            // redirect back to an operation of its choice.
             if url.origin() != request.url.origin() {
                 let accepted = request.headers.remove(ACCEPT).map(|value| (ACCEPT, value));
                 (request.headers, request.body) = (accepted.into_iter().collect(), None);
                 cookies = None;
             }
             request.url = url;
-            // The first request did arrive.
+            // A failure here leaves the outcome unknown, since the first request did reach the
+            // server.
             response = self
                 .send_once(request.clone(), cookies)
                 .await
@@ -72,7 +75,8 @@ impl Sender {
         let request = self.client.request(method, url).headers(headers);
         let request = match body {
             Some(body) if !body.is_empty() => request.body(body),
-            // Some servers answer 411 otherwise.
+            // Some servers answer 411 to a request without a body unless it has
+            // `Content-Length: 0`.
             _ if usually_has_a_body => request.header(CONTENT_LENGTH, 0),
             _ => request,
         };
@@ -106,7 +110,7 @@ fn next_stop(request: &Request, response: &Response) -> Option<Url> {
     let follows = match response.status().as_u16() {
         301..=303 | 307 | 308 if request.method == Method::GET => true,
         301..=303 => stays && request.method == Method::HEAD,
-        // Only these two say that nothing was done yet.
+        // Other methods follow only 307 and 308, the redirects which say that nothing was done yet.
         307 | 308 => stays,
         _ => false,
     };

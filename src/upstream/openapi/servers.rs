@@ -1,4 +1,4 @@
-//! Where each operation is sent, and who may have the credentials.
+//! Decides which base URL each operation is sent to, and which origins get the credentials.
 
 use reqwest::Url;
 
@@ -14,7 +14,7 @@ const NAME_IT: &str = "give its entry a \"baseUrl\"";
 pub struct Trusted(Vec<String>);
 
 impl Trusted {
-    /// Those that the entry itself names.
+    /// Returns the origins that the entry itself names, in `baseUrl` and `credentialHosts`.
     pub fn by(entry: &OpenApi) -> Self {
         let mut trusted = Self(entry.credential_origins.clone());
         base_url(entry).iter().for_each(|base| trusted.add(base));
@@ -35,7 +35,8 @@ fn base_url(entry: &OpenApi) -> Option<Url> {
 }
 
 pub struct Servers<'a> {
-    /// An error matters only to operations that have no server of their own.
+    /// The API's default base URL. An error here affects only operations that name no server of
+    /// their own.
     pub base: Result<Url>,
     entry: &'a OpenApi,
     description: &'a Url,
@@ -53,7 +54,8 @@ impl<'a> Servers<'a> {
         Self { base: base_url(entry).map_or_else(declared, Ok), entry, description }
     }
 
-    /// `overrides` are the `servers` of the operation, then those of its path.
+    /// Returns an operation's base URL. `overrides` are the `servers` of the operation, then those
+    /// of its path.
     pub fn choose(&self, overrides: [&Node<'_>; 2]) -> Result<Url> {
         let Some(own) = overrides.iter().find_map(|servers| servers.items().first()) else {
             return self.base.clone();
@@ -71,7 +73,8 @@ impl<'a> Servers<'a> {
 fn filled_in(server: &Node<'_>) -> Result<String> {
     let mut url = server.get("url").text().unwrap_or_default().trim().to_owned();
     for (name, variable) in server.get("variables").members() {
-        // Not in a default, where repeated replacement could multiply the text.
+        // Skip a default that itself has a variable, since repeated replacement could multiply the
+        // text.
         if let Some(default) = variable.get("default").scalar().filter(|it| !it.contains('{')) {
             url = url.replace(&format!("{{{name}}}"), &default);
         }

@@ -16,23 +16,25 @@ use crate::config::discovery::Files;
 use crate::files::grants::Grants;
 use crate::upstream::http::HttpError;
 
-/// Where a download ended, and its content.
+/// The URL at which a download ended after redirects, and its content.
 pub type Download = (Url, Bytes);
-/// Reading blocks, so it has the runtime do each download.
+/// A request to download a URL, which the blocking reader of a description sends to the async
+/// runtime.
 pub type Order = (Url, oneshot::Sender<Result<Download>>);
 
 pub struct Source {
-    /// Of the description itself, once links and redirects are followed.
+    /// The URL of the main description, after following symbolic links and redirects.
     pub url: Url,
     orders: mpsc::Sender<Order>,
-    /// For all its files together.
+    /// What remains of the size limit, which covers all of the description's files together.
     bytes_left: usize,
-    /// Folders that a sandbox has, outer ones first, with whether it may write there.
+    /// The folders that sandboxes mount, outer ones first, each with whether code may write there.
     shared: Vec<(PathBuf, bool)>,
 }
 
 impl Source {
-    /// Returns the description's text too. Blocks.
+    /// Reads the main description, and returns its text with the source for its other files. It
+    /// blocks.
     pub fn open(
         url: Url,
         orders: mpsc::Sender<Order>,
@@ -51,7 +53,8 @@ impl Source {
             }
             None => {
                 let (url, content) = source.download(&source.url)?;
-                // Relative servers start here, so a redirect must not choose who gets credentials.
+                // Adopt a redirected URL only within one origin. Relative server URLs resolve
+                // against it, so a redirect could otherwise choose who gets the credentials.
                 if url.origin() == source.url.origin() {
                     source.url = url;
                 }
@@ -62,7 +65,7 @@ impl Source {
         Ok((source, text))
     }
 
-    /// Reads a file that a `$ref` names. Blocks.
+    /// Reads a file that a `$ref` names, which must lie in the description's folder. It blocks.
     pub fn read_part(&mut self, url: &Url) -> Result<String> {
         let outside = || Problem::new("it is outside the description's folder");
         if !is_beside(url, &self.url) {
@@ -88,15 +91,16 @@ impl Source {
         answer.blocking_recv().unwrap_or_else(|_| Err(Problem::new("nobody waits for it")))
     }
 
-    /// `path` has no links in it.
+    /// Reads one of the description's files from disk. `path` must have no symbolic links in it.
     fn read_file(&self, path: &Path) -> Result<Bytes> {
-        // Code that could edit it would choose the operations, and who gets the credentials.
+        // Refuse a description that sandboxed code can edit, since the code could then choose the
+        // operations and who gets the credentials.
         if let Some((folder, true)) = self.shared.iter().rfind(|(it, _)| path.starts_with(it)) {
             let cause = format!("it lies in {}, where sandboxed code may write", folder.display());
             return Err(Problem::new(cause).hint("name a copy outside that folder, or a URL"));
         }
         let metadata = path.metadata().during("it cannot be read")?;
-        // A pipe or a device could block for ever.
+        // Only regular files are read, since a pipe or a device could block indefinitely.
         if !metadata.is_file() {
             return Err(Problem::new("it is not a regular file"));
         }

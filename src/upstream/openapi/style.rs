@@ -1,4 +1,4 @@
-//! How a value is spelled in a path, a query, a header or a form.
+//! Serializes a parameter's value for a path, a query, a header or a form, in OpenAPI's styles.
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
@@ -9,16 +9,16 @@ pub fn escape(text: &str) -> String {
     utf8_percent_encode(text, RESERVED).to_string()
 }
 
-/// What is done to each name and value, and not to the marks between them.
+/// A function that escapes each name and value, but not the separators between them.
 pub type Escape = fn(&str) -> String;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Style {
-    /// The items of a list, with this between them.
+    /// Joins the items of a list with this separator.
     Joined(char),
-    /// A pair for each item or member.
+    /// Writes a separate `name=value` pair for each item of a list or member of an object.
     Exploded,
-    /// `name[key]=value`, at any depth.
+    /// Writes `name[key]=value` for each member, at any depth.
     Deep,
     Label {
         explodes: bool,
@@ -30,7 +30,7 @@ pub enum Style {
 }
 
 impl Style {
-    /// From OpenAPI 3's `style` and `explode`.
+    /// Returns the style for OpenAPI 3's `style` and `explode`, or `None` if it is unknown.
     pub fn named(style: &str, explode: Option<bool>) -> Option<Self> {
         let explodes = explode.unwrap_or(style == "form");
         Some(match style {
@@ -45,7 +45,7 @@ impl Style {
         })
     }
 
-    /// From Swagger's `collectionFormat`.
+    /// Returns the style for Swagger 2's `collectionFormat`, or `None` if it is unknown.
     pub fn of_collection(format: &str) -> Option<Self> {
         Some(match format {
             "multi" => Self::Exploded,
@@ -57,7 +57,7 @@ impl Style {
         })
     }
 
-    /// For a query, a form or a cookie.
+    /// Serializes `value` as the name and value pairs of a query, a form or a cookie.
     pub fn pairs(self, name: &str, value: &Value, escape: Escape) -> Vec<(String, String)> {
         let pair = |name: &str, value| (escape(name), escape(&plain(value)));
         match (self, value) {
@@ -83,7 +83,7 @@ impl Style {
         }
     }
 
-    /// For a path or a header.
+    /// Serializes `value` as one string, for a path or a header.
     pub fn text(self, name: &str, value: &Value, escape: Escape) -> String {
         let joined = |mark: &str, explodes: bool| {
             let word = |value| escape(&plain(value));
@@ -114,7 +114,7 @@ impl Style {
     }
 }
 
-/// A text as it is, and anything else as JSON.
+/// Returns a string as it is, and any other value as JSON.
 pub fn plain(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }

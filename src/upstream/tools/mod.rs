@@ -20,25 +20,28 @@ pub struct Tool {
     pub alias: String,
     pub read_only: bool,
     pub destructive: bool,
-    /// Without annotations, nothing says whether it reads or writes.
+    /// Whether the tool has annotations. Without them, nothing says whether it reads or writes.
     pub is_annotated: bool,
-    /// An HTTP GET or HEAD that counts as a write only because its entry lacks `safeGets`.
+    /// Whether this is an HTTP GET or HEAD that counts as a write only because its entry lacks
+    /// `safeGets`.
     pub needs_safe_gets: bool,
-    /// The same for one tool on two servers, as with two accounts of one service.
+    /// A hash that is equal for the same tool on two servers, as with two accounts of one service.
     pub fingerprint: u64,
     pub definition: Box<RawValue>,
     is_for_the_model: bool,
     parameters: IndexSet<String>,
-    /// Those whose names Python cannot spell, by the names that it can.
+    /// The parameters whose names are not valid in Python, mapped from Python identifier to real
+    /// name.
     respelled: HashMap<String, String>,
     required: Vec<String>,
-    /// The schema names its arguments and has no room for others.
+    /// Whether the input schema lists its arguments and allows no others.
     is_closed: bool,
 }
 
 impl Tool {
     fn parse(definition: Box<RawValue>) -> Option<Self> {
-        // The rest, which is often most of it, is parsed only when it is read.
+        // Parse only the members needed here. The rest, often most of the definition, is parsed on
+        // demand.
         let members: HashMap<String, &RawValue> = serde_json::from_str(definition.get()).ok()?;
         let member = |key| {
             members.get(key).map_or(Some(Value::Null), |json| serde_json::from_str(json.get()).ok())
@@ -63,7 +66,7 @@ impl Tool {
             needs_safe_gets: member("needsSafeGets")? == true,
             is_for_the_model: is_for_the_model(&member("_meta")?),
             read_only: annotations["readOnlyHint"] == true,
-            // The specification's default is true.
+            // MCP specifies that `destructiveHint` is true unless stated otherwise.
             destructive: annotations["destructiveHint"] != false,
             is_annotated: annotations.as_object().is_some_and(|hints| !hints.is_empty()),
             parameters: fields.iter().map(|field| field.name.to_owned()).collect(),
@@ -96,7 +99,7 @@ impl Tool {
         self.is_closed && !self.parameters.contains(name)
     }
 
-    /// Leaves out each `None` that stands for "not given", which strict servers would refuse.
+    /// Removes each `None` argument that stands for "not given", which strict servers would refuse.
     pub fn omit_nulls(&self, arguments: &mut IndexMap<String, Cow<'_, RawValue>>) {
         let may_hold_null = |value: &RawValue| {
             let json = value.get().as_bytes();
@@ -148,8 +151,8 @@ impl Tool {
     }
 }
 
-/// An app's server has tools that only its user interface may call. MCP Apps marks them in `ui`, and
-/// OpenAI's Apps SDK with a key of its own.
+/// Whether a tool may be offered to the model. An app's server has tools that only its user
+/// interface may call, which MCP Apps marks in `ui` and OpenAI's Apps SDK with a key of its own.
 fn is_for_the_model(meta: &Value) -> bool {
     let audience = &meta["ui"]["visibility"];
     let is_listed = schema::items(audience).chain([audience]).any(|it| it == "model");
@@ -160,7 +163,8 @@ fn is_for_the_model(meta: &Value) -> bool {
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Withheld {
-    /// By the server's entry, or by the rules of the client that it comes from.
+    /// The tool is disabled by the server's entry, or by the rules of the client that it comes
+    /// from.
     Filtered,
     ForItsInterface,
 }
@@ -175,22 +179,22 @@ pub struct Introduction {
 #[derive(Debug, Default)]
 pub struct ToolSet {
     pub introduction: Introduction,
-    /// For the user, such as why a tool was left out. They are not cached.
+    /// Warnings for the user, such as why a tool was left out. They are not cached.
     pub remarks: Vec<Problem>,
-    /// By name, so that code which asks for one is told why it cannot have it.
+    /// The tools that code may not use, by name, so that code which asks for one is told why.
     pub withheld: IndexMap<String, Withheld>,
     tools: Vec<Tool>,
-    /// By name, by that name in lower case, and by alias.
+    /// Each tool's index in `tools`, keyed by its name, its name in lower case, and its alias.
     positions: HashMap<String, usize>,
 }
 
 impl ToolSet {
-    /// A definition without a name, or with one already seen, costs only itself.
+    /// Builds a server's tool set. A definition with no name, or with a repeated one, is skipped.
     pub fn new(definitions: Vec<Box<RawValue>>, is_enabled: impl Fn(&str) -> bool) -> Self {
         Self::with_withheld(definitions, is_enabled, IndexMap::new())
     }
 
-    /// For definitions from which the `withheld` tools have been taken out already.
+    /// Like [`Self::new`], for definitions from which the `withheld` tools were already removed.
     pub fn with_withheld(
         definitions: Vec<Box<RawValue>>,
         is_enabled: impl Fn(&str) -> bool,
@@ -232,7 +236,8 @@ impl ToolSet {
         }
     }
 
-    /// By its name or alias or, where only one tool fits, without regard to case and punctuation.
+    /// Finds a tool by its name or alias, or else ignoring case and punctuation if only one tool
+    /// matches.
     pub fn find(&self, name: &str) -> Option<&Tool> {
         if let Some(position) = self.positions.get(name) {
             return Some(&self.tools[*position]);
@@ -251,7 +256,7 @@ impl ToolSet {
         found.map(|(name, reason)| (name.as_str(), *reason))
     }
 
-    /// The definitions, as a JSON list.
+    /// Returns the tools' definitions as a JSON list.
     pub fn to_json(&self) -> String {
         crate::base::json::encode(
             &self.tools.iter().map(|tool| &tool.definition).collect::<Vec<_>>(),

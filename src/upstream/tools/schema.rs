@@ -3,13 +3,15 @@
 use indexmap::{IndexMap, IndexSet};
 use serde_json::Value;
 
-/// Bounds the work on cyclic and exponential references.
+/// The most steps in one walk of a schema, which bounds the work on cyclic or exponential
+/// references.
 const MOST_STEPS: usize = 200;
 
 pub struct Field<'a> {
     pub name: &'a str,
     pub schema: &'a Value,
-    /// What else it may be, where the object is one of several kinds.
+    /// The field's other schemas, where the object is a union whose variants each declare the
+    /// field.
     pub alternatives: Vec<&'a Value>,
     pub required: bool,
 }
@@ -25,7 +27,7 @@ pub fn fields(root: &Value) -> Vec<Field<'_>> {
     Walk::of(root).fields(root)
 }
 
-/// One bounded look into a schema.
+/// One traversal of a schema, limited to a fixed number of steps.
 pub struct Walk<'a> {
     root: &'a Value,
     steps: usize,
@@ -36,13 +38,14 @@ impl<'a> Walk<'a> {
         Self { root, steps: 0 }
     }
 
-    /// Counts a step, and says whether there was one left.
+    /// Counts one step of the walk, and returns whether it is still within the limit.
     pub fn step(&mut self) -> bool {
         self.steps += 1;
         self.steps <= MOST_STEPS
     }
 
-    /// A broken or endless reference leads to the schema that allows anything.
+    /// Follows a schema's `$ref`s. A broken or endless reference gives the schema that allows
+    /// anything.
     pub fn resolve(&mut self, mut schema: &'a Value) -> &'a Value {
         while let Some(reference) = schema["$ref"].as_str() {
             let target = reference.strip_prefix('#').and_then(|pointer| self.root.pointer(pointer));
@@ -51,7 +54,8 @@ impl<'a> Walk<'a> {
         schema
     }
 
-    /// Through references, `allOf` and unions. A union requires only what all its kinds do.
+    /// Returns an object's fields, looking through references, `allOf` and unions. A field of a
+    /// union is required only if every variant requires it.
     pub fn fields(&mut self, schema: &'a Value) -> Vec<Field<'a>> {
         let mut declared = IndexMap::new();
         let required = self.gather(schema, &mut declared);
@@ -65,7 +69,7 @@ impl<'a> Walk<'a> {
         fields.collect()
     }
 
-    /// Adds to `declared`, and returns the required names.
+    /// Adds the properties of `schema` to `declared`, and returns the names of the required ones.
     fn gather(
         &mut self,
         schema: &'a Value,
@@ -85,7 +89,7 @@ impl<'a> Walk<'a> {
         required
     }
 
-    /// True where the schema does not say.
+    /// Whether `schema` allows null, which it does unless it says otherwise.
     fn allows_null(&mut self, schema: &'a Value) -> bool {
         let schema = self.resolve(schema);
         if schema["nullable"] == true || schema["x-nullable"] == true || !self.step() {

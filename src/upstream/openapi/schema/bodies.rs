@@ -1,9 +1,9 @@
-//! The schemas that only a request's body, and the choice of its media type, need.
+//! Schema helpers that are needed only for a request's body and the choice of its media type.
 
 use super::Schema;
 
 impl<'a> Schema<'a> {
-    /// `kinds` must not be empty.
+    /// Builds a schema that allows any of the given ones, of which there must be at least one.
     pub fn any_of(mut kinds: Vec<Self>) -> Self {
         if kinds.len() == 1 {
             return kinds.remove(0);
@@ -15,7 +15,8 @@ impl<'a> Schema<'a> {
         Self { media_types: choices, description: Some(description), ..Self::of_type("string") }
     }
 
-    /// What each part of a multipart field is, since a list is sent as several.
+    /// Returns the schema of one part of a multipart field: the item schema for a list, which is
+    /// sent as several parts, and otherwise this schema.
     pub fn item_or_itself(&mut self) -> &mut Self {
         match self.items {
             Some(ref mut item) => item,
@@ -23,7 +24,7 @@ impl<'a> Schema<'a> {
         }
     }
 
-    /// Lets a null through in every field, at any depth.
+    /// Marks every field, at any depth, so that an explicit `None` is sent and not dropped.
     pub fn pass_nulls_in_fields(&mut self) {
         for field in self.properties.values_mut().chain(self.other_properties.as_deref_mut()) {
             field.passes_null = true;

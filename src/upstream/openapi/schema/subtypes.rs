@@ -10,22 +10,23 @@ use indexmap::{IndexMap, IndexSet};
 use crate::upstream::openapi::document::Document;
 use crate::upstream::openapi::node::Node;
 
-/// Swagger has no `mapping`, so generators put the discriminator's value on the subtype.
+/// The extension keys under which generators put a subtype's discriminator value, since Swagger 2
+/// has no `mapping`.
 const OWN_TAGS: [&str; 2] = ["x-discriminator-value", "x-ms-discriminator-value"];
 
 pub struct Subtype<'a> {
     pub node: &'a Node<'a>,
-    /// The discriminator's values that choose it. Empty if they are not known.
+    /// The discriminator values that select this subtype. It is empty if they are not known.
     pub tags: Vec<&'a str>,
 }
 
-/// Equal schemas in two places are two types, so a schema is known by its address.
+/// Identifies a schema by its address in memory, since equal schemas in two places are two types.
 type Address<'a> = *const Node<'a>;
 type Named<'a> = (&'a str, &'a Node<'a>);
 
 pub struct Subtypes<'a> {
     document: &'a Document<'a>,
-    /// The named schemas that have each schema in their `allOf`.
+    /// For each schema, the named schemas that extend it through `allOf`.
     children: OnceCell<HashMap<Address<'a>, Vec<Named<'a>>>>,
     known: RefCell<HashMap<Address<'a>, Rc<[Subtype<'a>]>>>,
 }
@@ -35,7 +36,8 @@ impl<'a> Subtypes<'a> {
         Self { document, children: OnceCell::new(), known: RefCell::default() }
     }
 
-    /// The name of the discriminating property, and the subtypes. `None` without a discriminator.
+    /// Returns the name of `parent`'s discriminator property and its subtypes, or `None` if it has
+    /// no discriminator.
     pub fn of(&self, parent: &'a Node<'a>) -> Option<(&'a str, Rc<[Subtype<'a>]>)> {
         let discriminator = parent.find("discriminator")?;
         let property = discriminator.text().or(discriminator.get("propertyName").text())?;
@@ -43,7 +45,8 @@ impl<'a> Subtypes<'a> {
         Some((property, known.entry(parent).or_insert_with(|| self.gather(parent)).clone()))
     }
 
-    /// Those in its `mapping`, then those that it lists as kinds or, if none, those that extend it.
+    /// Collects `parent`'s subtypes: those in its `mapping`, then those in its `oneOf` or `anyOf`
+    /// or, if it has neither, those that extend it.
     fn gather(&self, parent: &'a Node<'a>) -> Rc<[Subtype<'a>]> {
         let mut found = IndexMap::<Address<'a>, Subtype<'a>>::new();
         let resolve = |node| self.document.resolve(node).unwrap_or(node);
