@@ -1,4 +1,4 @@
-//! `mcp-bridge audit`.
+//! The `mcp-bridge audit` command.
 
 use std::process::ExitCode;
 

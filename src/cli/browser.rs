@@ -1,10 +1,10 @@
-//! Opens an address for the user.
+//! Opens a URL in the user's browser.
 
 use std::process::{Command, Stdio};
 
 use crate::base::settings::Environment;
 
-/// Without a browser nothing happens, and the address that the caller has printed will do.
+/// Opens `address` in a browser. Without one it does nothing, so callers also print the address.
 pub fn open(address: &str, environment: &Environment) {
     let usual = if cfg!(target_os = "macos") { "open" } else { "xdg-open" };
     let mut browser = Command::new(environment.get("BROWSER").unwrap_or(usual));

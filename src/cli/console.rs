@@ -1,4 +1,4 @@
-//! `mcp-bridge console`.
+//! The `mcp-bridge console` command.
 
 use std::net::Ipv4Addr;
 use std::process::ExitCode;
@@ -29,7 +29,8 @@ pub async fn run(arguments: Arguments, mut settings: Settings) -> Result<ExitCod
         .during(format_args!("cannot listen on port {port}"))
         .map_err(|it| it.hint("choose another, or leave --port out"))?;
     let gate = Gate::new(listener.local_addr().during("cannot listen")?.port());
-    // A server that was started for a check must not keep a port or a lock from a real bridge.
+    // Stop a server as soon as it has been checked, so that it does not keep a port or a lock from
+    // a real bridge.
     settings.index_linger = Duration::ZERO;
     with_bridge(settings, Lifetime::Console, async |bridge, tenant| {
         printer::line(gate.address());

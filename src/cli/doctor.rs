@@ -1,4 +1,4 @@
-//! `mcp-bridge doctor`.
+//! The `mcp-bridge doctor` command.
 
 use std::process::ExitCode;
 
@@ -66,7 +66,8 @@ fn print_check(check: &Check) {
     printer::line(format!("{verdict:8} {}: {finding}", text::escape_controls(&check.subject)));
 }
 
-/// Also returns the run's notes, which name the folders that this runtime refuses.
+/// Runs a short test script in a sandbox. Returns the check and the run's notes, which name the
+/// folders that this runtime refuses.
 async fn test_run(tenant: &Tenant) -> (Check, Vec<String>) {
     let code = "import os; print(6 * 7, os.access('/projects', os.W_OK))".to_owned();
     let (servers, session) = (Vec::new(), "doctor".to_owned());

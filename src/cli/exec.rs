@@ -1,4 +1,4 @@
-//! `mcp-bridge exec`.
+//! The `mcp-bridge exec` command.
 
 use std::io::{self, IsTerminal, Read};
 use std::path::PathBuf;
@@ -18,7 +18,7 @@ use crate::mcp::arguments;
 use crate::messages::session::Script;
 use crate::tenant::{Requester, RunEvent, Tenant};
 
-/// What `timeout(1)` exits with.
+/// The exit code after a timeout, which is the one that `timeout(1)` uses.
 const EXIT_TIMEOUT: u8 = 124;
 const EXIT_USAGE: u8 = 2;
 
@@ -60,7 +60,7 @@ pub async fn run(given: Arguments, settings: Settings) -> Result<ExitCode> {
     .await
 }
 
-/// One run, with its slow steps shown.
+/// Runs one script, showing its slow steps and asking its questions at the terminal.
 pub async fn execute(tenant: &Tenant, script: Result<Script>) -> Outcome {
     let mut run = tenant
         .submit(
@@ -98,7 +98,7 @@ fn read_code(file: Option<PathBuf>) -> Result<String> {
         None => ("stdin".to_owned(), Ok(Box::new(io::stdin()))),
     };
     let mut bytes = Vec::new();
-    // A little over the limit, for the usual error to name it.
+    // Read past the code limit, even in UTF-16, so that too long a file gets the usual error.
     let reading =
         source.and_then(|source| source.take(2 * CODE_BYTES as u64 + 8).read_to_end(&mut bytes));
     reading.during(format_args!("cannot read {name}")).map_err(|problem| {

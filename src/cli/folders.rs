@@ -1,4 +1,4 @@
-//! `mcp-bridge folders`.
+//! The `mcp-bridge folders` command.
 
 use std::process::ExitCode;
 

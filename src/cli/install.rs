@@ -1,4 +1,4 @@
-//! `mcp-bridge install` and `uninstall`.
+//! The `mcp-bridge install` and `uninstall` commands.
 
 use std::process::ExitCode;
 
@@ -107,7 +107,8 @@ pub async fn install(arguments: InstallArguments, settings: &Settings) -> Result
         install_remote(&Client::named(name, &scan)?, &bridge, arguments.dry_run, settings)?;
         return Ok(ExitCode::SUCCESS);
     }
-    // A bad value would otherwise show only as a bridge that does not start.
+    // Check the `--env` values now. A bad one would otherwise show only as a bridge that does not
+    // start.
     let mut environment = settings.environment.clone();
     environment.variables.extend(arguments.env.iter().cloned());
     let as_registered = Settings::read(environment)?;
@@ -136,7 +137,7 @@ pub(super) fn registration(
     Ok(Registration { program: Program::find(settings)?, arguments, env })
 }
 
-/// Returns whether the client's file was changed.
+/// Registers the bridge in the client's file, and returns whether the file was changed.
 pub(super) fn register(
     client: &Client,
     registration: &Registration,
@@ -175,7 +176,8 @@ pub fn uninstall(arguments: &UninstallArguments, settings: &Settings) -> Result<
     Ok(ExitCode::SUCCESS)
 }
 
-/// Does nothing, and says nothing, if the edit changes nothing.
+/// Applies an edit to a client's file, or shows it in a dry run. An edit that changes nothing is
+/// skipped silently.
 pub(super) fn carry_out(edit: &Edit, is_dry_run: bool, settings: &Settings) -> Result<()> {
     if !edit.changes_anything() {
         return Ok(());
@@ -191,7 +193,8 @@ pub(super) fn carry_out(edit: &Edit, is_dry_run: bool, settings: &Settings) -> R
     Ok(())
 }
 
-/// An edit is in one place, so the lines between the common start and end are all of it.
+/// Prints the lines that an edit changes. An edit touches one place, so they are all the lines
+/// between the common start and the common end.
 fn print_difference(before: &str, after: &str) {
     let (before, after): (Vec<_>, Vec<_>) = (before.lines().collect(), after.lines().collect());
     let start = before.iter().zip(&after).take_while(|(old, new)| old == new).count();

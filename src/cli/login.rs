@@ -1,4 +1,4 @@
-//! `mcp-bridge login` and `logout`.
+//! The `mcp-bridge login` and `logout` commands.
 
 use std::process::ExitCode;
 

@@ -1,4 +1,4 @@
-//! `mcp-bridge logs`.
+//! The `mcp-bridge logs` command.
 
 use std::path::PathBuf;
 use std::process::ExitCode;

@@ -1,4 +1,4 @@
-//! Everything that commands print. Text from servers, files and code stays text.
+//! Prints commands' output, escaping control characters in text from servers, files and code.
 
 use std::io::{IsTerminal, Write};
 
@@ -6,7 +6,7 @@ use crate::base::problem::Problem;
 use crate::base::secrets::redact;
 use crate::base::text::{escape_controls, escape_controls_in_lines};
 
-/// A closed pipe, as after `| head`, is not an error.
+/// Writes `text`, and returns whether that worked. A closed pipe, as after `| head`, is no error.
 fn write(mut stream: impl Write, text: &str) -> bool {
     stream.write_all(text.as_bytes()).and_then(|()| stream.flush()).is_ok()
 }
@@ -15,12 +15,12 @@ pub fn line(text: impl AsRef<str>) {
     line_if_read(text);
 }
 
-/// Returns whether anybody is still reading.
+/// Prints a line, and returns whether anybody is still reading stdout.
 pub fn line_if_read(text: impl AsRef<str>) -> bool {
     write(std::io::stdout(), &format!("{}\n", escape_controls_in_lines(&redact(text.as_ref()))))
 }
 
-/// Prints nothing when there are no rows.
+/// Prints rows in aligned columns. With no rows, it does not print the header either.
 pub fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) {
     let rows = rows.map(|row| row.map(|cell| escape_controls(&cell).into_owned()));
     let rows: Vec<_> = [header.map(str::to_owned)].into_iter().chain(rows).collect();
@@ -45,7 +45,8 @@ pub fn error(problem: &Problem) {
     remark(format!("error: {}", problem.for_the_user()));
 }
 
-/// Passes on what code printed: exactly to a pipe or a file, and defused to a terminal.
+/// Passes on what code printed: unchanged to a pipe or a file, and with control characters escaped
+/// to a terminal.
 pub fn relay(stream: impl Write + IsTerminal, text: &str) {
     let text = if stream.is_terminal() { escape_controls_in_lines(text) } else { text.into() };
     write(stream, &text);

@@ -9,7 +9,7 @@ use super::printer;
 use crate::base::request::{Origin, Progress, Step};
 use crate::base::text::escape_controls;
 
-/// Dropping it clears the line.
+/// A progress line on stderr, which is cleared when this value is dropped.
 pub struct StepDisplay(ProgressBar);
 
 impl Drop for StepDisplay {
@@ -23,7 +23,7 @@ impl StepDisplay {
         Self(ProgressBar::no_length())
     }
 
-    /// An origin whose progress is shown here.
+    /// Returns an [`Origin`] whose progress reports appear on this display.
     pub fn origin(&self) -> Origin {
         let bar = self.0.clone();
         Origin { progress: Progress::new(move |step| show(&bar, &step)), ..Origin::background() }

@@ -1,4 +1,4 @@
-//! Puts questions to the person at the terminal.
+//! Asks the user questions at the terminal.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, IsTerminal, Write};
@@ -11,9 +11,10 @@ use crate::base::request::asking::Question;
 use crate::base::sync;
 use crate::base::text::{escape_controls, escape_controls_in_lines};
 
-/// Without a terminal the question is dropped, which means that nobody can be asked.
+/// Asks a run's question at the terminal. Without one, the question is dropped, which tells the run
+/// that nobody can be asked.
 pub fn ask(question: Question) {
-    // Not stdin, which may be where the code came from.
+    // The answer is read from `/dev/tty`, because stdin may have supplied the code.
     if io::stderr().is_terminal()
         && let Ok(answer) = File::options()
             .read(true)
@@ -25,7 +26,7 @@ pub fn ask(question: Question) {
     }
 }
 
-/// Anything but a yes on stdin is a no.
+/// Asks a yes-or-no question on stdin. Any answer other than yes counts as no.
 pub async fn agrees(question: &str) -> Result<bool> {
     printer::relay(io::stderr(), &format!("{question} [y/N] "));
     let line = sync::blocking(|| io::stdin().lines().next().transpose()).await?;

@@ -1,4 +1,4 @@
-//! `mcp-bridge search`.
+//! The `mcp-bridge search` command.
 
 use std::process::ExitCode;
 
@@ -33,7 +33,7 @@ pub struct Arguments {
 }
 
 pub async fn run(arguments: Arguments, settings: Settings) -> Result<ExitCode> {
-    // The list of saved tools must not be cut, as a run's output would be.
+    // Raise the output limit, since the list of saved tools is a run's output and must not be cut.
     let settings = Settings { max_output_chars: LAST_OUTPUT_BYTES, ..settings };
     with_bridge(settings, Lifetime::Listing, async |_, tenant| {
         let servers: Vec<_> = tenant.directory().servers.values().cloned().collect();
@@ -63,7 +63,8 @@ pub async fn run(arguments: Arguments, settings: Settings) -> Result<ExitCode> {
     .await
 }
 
-/// Only a sandbox reads what code has written, so one is started if anything has been saved.
+/// Lists the saved tools. Only a sandbox may read what code has written, so this starts one if
+/// anything has been saved.
 async fn saved_tools(tenant: &Tenant) -> Result<Vec<SavedTool>> {
     if tenant.settings().projects_dir().join("user_tools.py").symlink_metadata().is_err() {
         return Ok(Vec::new());

@@ -1,4 +1,4 @@
-//! `mcp-bridge search-model`, and the offer of it in `install`.
+//! The `mcp-bridge search-model` command, and the offer to download a model during `install`.
 
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
@@ -42,7 +42,8 @@ async fn add(source: &str, settings: &Settings) -> Result<()> {
     Ok(())
 }
 
-/// Only a person at a terminal is asked. A failed download does not fail the command that offered.
+/// Offers to download the search model, if there is a terminal to ask on. A failed download does
+/// not fail the command that made the offer.
 pub async fn offer(settings: &Settings) {
     let has_terminal = io::stdin().is_terminal() && io::stderr().is_terminal();
     if !has_terminal || Installation::new(settings).manifest() != Ok(None) {

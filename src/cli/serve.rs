@@ -1,4 +1,4 @@
-//! `mcp-bridge serve`.
+//! The `mcp-bridge serve` command.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -92,7 +92,7 @@ pub async fn run(arguments: Arguments, mut settings: Settings) -> Result<ExitCod
     .await
 }
 
-/// The usual 1,024 would be enough for only about 60 users.
+/// Raises the limit on open files, since the usual 1,024 is enough for only about 60 users.
 fn allow_many_descriptors() {
     const ENOUGH: u64 = 65_536;
     let Rlimit { current, maximum } = getrlimit(Resource::Nofile);

@@ -1,4 +1,4 @@
-//! `mcp-bridge run`.
+//! The `mcp-bridge run` command.
 
 use std::io::IsTerminal;
 use std::process::ExitCode;

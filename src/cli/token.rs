@@ -1,4 +1,4 @@
-//! `mcp-bridge token`.
+//! The `mcp-bridge token` command.
 
 use std::process::ExitCode;
 

@@ -1,4 +1,4 @@
-//! `mcp-bridge tools`.
+//! The `mcp-bridge tools` command.
 
 use std::process::ExitCode;
 

@@ -1,4 +1,4 @@
-//! `mcp-bridge trace`.
+//! The `mcp-bridge trace` command.
 
 use std::process::ExitCode;
 
@@ -53,7 +53,8 @@ pub fn label(call: &Value) -> String {
 
 struct Step {
     start: f64,
-    /// `None` for a moment, or for a call whose end is not on record.
+    /// The step's duration. It is `None` for an instant event, or a call whose end was not
+    /// recorded.
     took: Option<f64>,
     label: String,
 }

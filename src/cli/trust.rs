@@ -1,4 +1,4 @@
-//! `mcp-bridge trust`.
+//! The `mcp-bridge trust` command.
 
 use std::process::ExitCode;
 

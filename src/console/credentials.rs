@@ -1,4 +1,4 @@
-//! A member's own way in to a server: their secrets, and their OAuth login.
+//! The forms in which a user of `serve` sets their own secrets and OAuth login for a server.
 
 use axum::extract::Query;
 use axum::http::header::REFRESH;
@@ -41,7 +41,8 @@ fn membership(console: &Console) -> Result<&Membership> {
     console.membership.as_ref().ok_or_else(problem)
 }
 
-/// A shared server has the operator's login, and an entry with its own header needs none.
+/// Returns the server's endpoint if each user logs in to it separately. A shared server uses the
+/// operator's login, and an entry with its own `Authorization` header needs none.
 fn with_a_login(server: &Server) -> Result<Remote> {
     let launch = &server.definition().launch;
     let has_header =
@@ -56,7 +57,7 @@ fn with_a_login(server: &Server) -> Result<Remote> {
     }
 }
 
-/// A value is never shown again.
+/// Renders the "Your access" section of a server's page. A saved secret is never shown again.
 pub fn section(server: &Server, console: &Console) -> Markup {
     let (settings, definition) = (console.tenant.settings(), server.definition());
     let (variables, remote) = (&definition.launch.sharing.per_user, with_a_login(server));
@@ -100,7 +101,8 @@ pub async fn set_secret(
         let secrets = OwnSecrets::of(console.tenant.settings());
         sync::blocking(move || secrets.set(&server.name, &secret.variable, secret.value.trim()))
             .await??;
-        // So that the next page, and the next run, have it.
+        // Wait for the server list to be rebuilt, so that the next page and the next run have the
+        // secret.
         let mut directory = console.tenant.follow_directory();
         directory.mark_unchanged();
         membership.secrets_changed.notify_one();
@@ -110,7 +112,8 @@ pub async fn set_secret(
     Ok(Redirect::to(&server_address("/server", &name)))
 }
 
-/// Not a redirect, which the content security policy forbids after a form.
+/// Begins an OAuth login to a server. It replies with a page that refreshes to the provider, since
+/// the content security policy forbids a redirect there after a form.
 pub async fn log_in(
     Extension(console): Shared,
     Query(Named { name }): Query<Named>,
@@ -132,7 +135,8 @@ pub async fn log_in(
     ))
 }
 
-/// Only the user who began a login has it, so a link that is passed to another gives them nothing.
+/// Finishes an OAuth login when the browser returns. The pending login is stored with the user who
+/// began it, so the callback link is useless to anyone else.
 pub async fn come_back(Extension(console): Shared, visit: Uri) -> Result<Redirect, Page> {
     let finishing = async {
         let visit = console.tenant.settings().console_page(&visit.to_string()).unwrap_or_default();

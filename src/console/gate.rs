@@ -1,4 +1,5 @@
-//! Lets in only the browser that has the key, and only from the console's own pages.
+//! Admits only a browser that has the console's key, and only requests from the console's own
+//! pages.
 
 use std::sync::Arc;
 
@@ -19,7 +20,7 @@ const HEADERS: [(&str, &str); 7] = [
     ("x-content-type-options", "nosniff"),
     ("cross-origin-resource-policy", "same-origin"),
     ("cross-origin-opener-policy", "same-origin"),
-    // Not `no-referrer`, under which a form's `Origin` is `null`.
+    // `no-referrer` would not do, because browsers then send `Origin: null` with forms.
     ("referrer-policy", "same-origin"),
     ("cache-control", "no-store"),
 ];
@@ -29,7 +30,7 @@ const NO_KEY: &str = "This page needs the console's key.\n\n\
 pub struct Gate {
     port: u16,
     key: String,
-    /// It has the port: browsers share cookies among a host's ports.
+    /// The cookie's name includes the port, because browsers share cookies among a host's ports.
     cookie_name: String,
     cookie: String,
 }
@@ -52,7 +53,8 @@ impl Gate {
         format!("http://127.0.0.1:{}/?key={}", self.port, self.key)
     }
 
-    /// The response to a request that may not go on to a page.
+    /// Returns the refusal or redirect for a request that must not reach a page, or `None` to admit
+    /// it.
     fn stop(&self, request: &Request) -> Option<Response> {
         let header =
             |name: &str| request.headers().get(name).map(|it| it.to_str().unwrap_or_default());
@@ -76,7 +78,8 @@ impl Gate {
                 SET_COOKIE,
                 format!("{}={}; HttpOnly; SameSite=Strict; Path=/", self.cookie_name, self.cookie),
             );
-            // After a link from another site, a redirect would go without the cookie.
+            // After a link from another site, a redirect would be sent without the `SameSite`
+            // cookie, so use a refresh instead.
             return Some(match header("sec-fetch-site") {
                 Some("cross-site") => [cookie, (REFRESH, "0; url=/".into())].into_response(),
                 _ => (StatusCode::SEE_OTHER, [cookie, (LOCATION, "/".into())]).into_response(),

@@ -1,4 +1,5 @@
-//! Colours Python. A wrong guess costs only a colour: every piece is escaped alike.
+//! Highlights Python syntax. A misread token only gets the wrong colour, since all text is escaped
+//! in the same way.
 
 use std::sync::LazyLock;
 

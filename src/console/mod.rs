@@ -1,7 +1,7 @@
-//! The console: pages over the same records and functions as the commands.
+//! The web console, whose pages use the same records and functions as the commands.
 //!
-//! Pages are whole HTML documents, and links and forms do the work. One script fetches the page
-//! again and patches in what has changed.
+//! Pages are whole HTML documents, and links and forms do the work. One script refetches the
+//! current page and patches in what has changed.
 
 mod approvals;
 mod credentials;
@@ -33,7 +33,7 @@ pub use self::sign_in::sign_in_page;
 pub use self::state::{Console, Membership};
 use crate::base::problem::{During, Problem, Result};
 
-/// For the one user of this machine.
+/// Serves the console to the local user, for `mcp-bridge console`.
 pub async fn serve(listener: TcpListener, gate: Gate, console: Console) -> Result<()> {
     let console = Arc::new(console);
     console.examine();
@@ -46,7 +46,8 @@ pub async fn serve(listener: TcpListener, gate: Gate, console: Console) -> Resul
     axum::serve(listener, routes).await.during("the console stopped")
 }
 
-/// Each request must bring its user's [`Console`].
+/// Returns the routes of the console's pages. Each request must carry its user's [`Console`] as an
+/// extension.
 pub fn pages() -> Router {
     Router::new()
         .route("/", get(overview::show))

@@ -1,4 +1,4 @@
-//! The first page: the latest runs in figures, what code may reach, and what `doctor` finds.
+//! The overview page: statistics on recent runs, what code may reach, and the checks of `doctor`.
 
 use axum::Extension;
 use axum::response::Redirect;

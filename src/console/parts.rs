@@ -1,4 +1,4 @@
-//! What several pages are made of. All text from elsewhere goes through [`shown`].
+//! HTML components that several pages share. All untrusted text goes through [`shown`].
 
 use jiff::Timestamp;
 use maud::{Markup, html};
@@ -10,8 +10,8 @@ use crate::base::request::outcome::Status;
 use crate::base::secrets::Secrets;
 use crate::base::text;
 
-/// On one line, redacted, and with control and direction characters made visible. The own secrets
-/// of a user of `serve` were hidden when the records were written.
+/// Prepares untrusted text for a page: one line, redacted, with control and direction characters
+/// made visible. A `serve` user's own secrets were already hidden when the records were written.
 pub fn shown(text: &str) -> String {
     text::escape_controls(&Secrets::configured().redact(text)).into_owned()
 }
@@ -21,7 +21,8 @@ pub fn shown_in_lines(text: &str) -> String {
         .into_owned()
 }
 
-/// Redacted before it is cut, so that no half of a secret is left.
+/// Like [`shown`], but cut to `limit`. It redacts first, so that the cut leaves no half of a
+/// secret.
 pub fn brief(text: &str, limit: usize) -> String {
     text::shorten(&shown(text), limit).into_owned()
 }
@@ -84,7 +85,7 @@ pub fn status_of(execution: &Value) -> Markup {
     known.map_or_else(|_| badge(Tone::Quiet, "No end recorded"), status)
 }
 
-/// The script puts it in the reader's own zone.
+/// Renders a time in UTC, which the page's script converts to the reader's time zone.
 pub fn time(time: Timestamp) -> Markup {
     html! { time datetime=(text::time(time)) { (time.strftime("%Y-%m-%d %H:%M:%S UTC")) } }
 }
@@ -98,7 +99,7 @@ pub fn duration(milliseconds: f64) -> String {
     }
 }
 
-/// Words between backticks are set as code.
+/// Renders text, setting the parts between backticks as code.
 pub fn prose(text: &str) -> Markup {
     let text = shown_in_lines(text);
     let parts = if text.matches('`').count().is_multiple_of(2) {
@@ -127,12 +128,12 @@ pub fn empty(what: &str, what_next: &str) -> Markup {
     html! { div.empty { p { strong { (what) } } p { (prose(what_next)) } } }
 }
 
-/// A titled block of output, unless there is none.
+/// Renders a titled block of output, or nothing if the output is blank.
 pub fn output(title: &str, text: &str) -> Markup {
     html! { @if !text.trim().is_empty() { section { h2 { (title) } pre { (shown_in_lines(text.trim_end())) } } } }
 }
 
-/// On a narrow screen a row's cells flow into lines, and the `wide` one gets a line of its own.
+/// Renders a table. On a narrow screen a row's cells wrap, and a `wide` cell gets its own line.
 pub fn table(headings: &[&str], rows: Markup) -> Markup {
     html! {
         div.card.flush { table {
@@ -150,7 +151,7 @@ pub fn input(label: &str, name: &str, kind: &str, value: &str) -> Markup {
     html! { label.(name) { (label) input type=(kind) name=(name) value=(value) autocomplete="off"; } }
 }
 
-/// `choices` are values with their words.
+/// Renders a drop-down list. Each of `choices` is a value and its label.
 pub fn select(label: &str, name: &str, chosen: &str, choices: &[(&str, &str)]) -> Markup {
     html! {
         label { (label) select name=(name) {
@@ -160,7 +161,7 @@ pub fn select(label: &str, name: &str, chosen: &str, choices: &[(&str, &str)]) -
     }
 }
 
-/// The script applies it as it is typed.
+/// Renders a filter form, which the page's script applies as the user types.
 pub fn filters(fields: Markup) -> Markup {
     html! { form #filters role="search" { (fields) noscript { button { "Filter" } } } }
 }

@@ -1,4 +1,4 @@
-//! One run: its code, its output, its tool calls and its files.
+//! The page for one run: its code, its output, its tool calls and its files.
 
 use axum::Extension;
 use axum::body::Body;
@@ -22,7 +22,7 @@ use crate::base::request::outcome::Status;
 use crate::base::{sync, text};
 use crate::files::outputs::{ESCAPED_IN_A_LINK, Name, Outputs, download_path};
 
-/// `mcp-bridge trace` lists any number.
+/// The most tool calls that a run's page shows. `mcp-bridge trace` lists them all.
 const CALLS_SHOWN: usize = 500;
 
 pub fn gist(code: &str) -> String {
@@ -38,7 +38,7 @@ pub async fn show(Extension(console): Shared, Path(id): Path<String>) -> Page {
         let RecordedRun { execution, events, scans } = found.ok_or_else(missing)?;
         let (execution, received) = (execution.unwrap_or_default(), &events[0]["data"]);
         let code = execution["code"].as_str().unwrap_or(field(received, "text"));
-        // An admin sees other users' runs, and not their files.
+        // An admin may see other users' runs, but not their delivered files.
         let user = events[0]["user"].as_str().filter(|user| Some(*user) != console.tenant.settings().member());
         let files: Vec<_> = events.iter().filter(|it| it["event"] == "file_delivered" && user.is_none()).collect();
         let id = text::first_chars(field(&events[0], "trace_id"), 12);
@@ -88,7 +88,8 @@ fn timeline(events: &[Value]) -> Markup {
                     @let took = call["duration_ms"].as_f64();
                     @let has_failed = !matches!(field(call, "status"), "success" | "unfinished");
                     @let start = (moment(call) - began).min(0.99 * span);
-                    // Arguments that the log had to cut are a string.
+                    // Arguments that were cut in the audit log are stored as a string instead of an
+                    // object.
                     @let cut = call["args"].as_str().map(str::to_owned);
                     details.call {
                         summary {
@@ -114,7 +115,8 @@ fn timeline(events: &[Value]) -> Markup {
     }
 }
 
-/// Always as a download of no known type: sandboxed code wrote it, so a browser must not render it.
+/// Serves a delivered file, always as a download of no known type. Sandboxed code wrote it, so a
+/// browser must not render it.
 pub async fn download(
     Extension(console): Shared,
     Path(name): Path<String>,

@@ -1,4 +1,4 @@
-//! The runs of every bridge, newest first.
+//! The page that lists the runs of every bridge, newest first.
 
 use axum::Extension;
 use axum::extract::Query;
@@ -33,10 +33,10 @@ pub struct RunFilter {
     client: String,
     server: String,
     user: String,
-    /// UTC days, as in the audit files.
+    /// The first and last day to show, in UTC as in the audit files.
     from: String,
     to: String,
-    /// Where an older page begins: a time, so that new runs do not shift it.
+    /// Shows only runs before this time. Paging by time keeps new runs from shifting an older page.
     before: Option<Timestamp>,
 }
 
@@ -58,7 +58,8 @@ impl RunFilter {
     }
 }
 
-/// Where the next page begins. Runs of that very millisecond go with it, so that none is left out.
+/// Cuts `runs` to one page, and returns the time before which the next page begins. Runs of the
+/// same millisecond stay on one page, so that none is left out.
 fn split_off_older(runs: &mut Vec<Value>) -> Option<Timestamp> {
     let first_older = time_of(runs.get(RUNS_ON_A_PAGE)?)?;
     let newer = runs.partition_point(|run| time_of(run) > Some(first_older));

@@ -6,7 +6,7 @@ use maud::{DOCTYPE, html};
 use super::parts;
 use crate::base::problem::Problem;
 
-/// `next` is the page that was asked for.
+/// Renders the sign-in page. `next` is the page to open after signing in.
 pub fn sign_in_page(next: &str, has_provider: bool, problem: Option<Problem>) -> Html<String> {
     let page = html! {
         (DOCTYPE)

@@ -1,4 +1,4 @@
-//! What the console keeps between requests. Everything else is read afresh for each.
+//! The state that the console keeps between requests. Everything else is read afresh each time.
 
 use std::sync::Arc;
 
@@ -23,10 +23,10 @@ pub type Shared = Extension<Arc<Console>>;
 pub struct Console {
     pub tenant: Arc<Tenant>,
     runtime: Address<RuntimeMessage>,
-    /// Set under `serve`.
+    /// The user's state as a member of a team. It is `None` except under `serve`.
     pub membership: Option<Membership>,
     pub totals: Lock<Totals>,
-    /// `None` while it is under way.
+    /// The results of the latest health checks, or `None` while they are running.
     pub examination: Lock<Option<Examination>>,
     examining: Lock<Option<Task>>,
 }
@@ -34,7 +34,7 @@ pub struct Console {
 pub struct Membership {
     is_admin: bool,
     pub secrets_changed: Arc<Notify>,
-    /// The login that waits for this user's browser, and its server's name.
+    /// The server name and OAuth login that are waiting for this user's browser to return.
     pub(super) login: Lock<Option<(String, PendingLogin)>>,
 }
 
@@ -48,7 +48,7 @@ impl Membership {
 pub struct Examination {
     pub at: Timestamp,
     pub checks: Vec<Check>,
-    /// `None` if no sandbox starts.
+    /// The sandbox's Python platform, or `None` if no sandbox could be started.
     pub platform: Option<Platform>,
 }
 
@@ -66,7 +66,8 @@ impl Console {
         self.membership.as_ref().is_some_and(|membership| membership.is_admin)
     }
 
-    /// The settings that name the audit files which this user may read. Blocks.
+    /// Returns the settings of each user whose audit files this user may read. It blocks on file
+    /// reads.
     pub(super) fn readable_logs(&self) -> Vec<Settings> {
         let own = self.tenant.settings();
         if !self.is_admin() {
@@ -86,7 +87,8 @@ impl Console {
         }
     }
 
-    /// As `doctor` does, but with a bare sandbox: a test run would be listed among the user's.
+    /// Runs the checks of `doctor` in the background. It only starts a sandbox and runs no test
+    /// code, since that would be listed among the user's runs.
     pub fn examine(self: &Arc<Self>) {
         let console = self.clone();
         *self.examination.lock() = None;
@@ -103,7 +105,8 @@ impl Console {
                 .indexer()
                 .recall(&Vec::from_iter(tenant.directory().servers.values().cloned()))
                 .await;
-            // The other findings are about the operator's machine and files.
+            // A user of `serve` gets only the sandbox check, as the others describe the operator's
+            // machine.
             let checks = match console.membership {
                 Some(_) => Ok(vec![trial]),
                 None => {

@@ -1,4 +1,4 @@
-//! Reads `run_python`'s arguments, accepting the slips whose meaning is plain.
+//! Parses `run_python`'s arguments, accepting small mistakes whose intent is clear.
 
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use crate::base::settings::Settings;
 use crate::base::text;
 use crate::messages::session::{DEFAULT_SESSION, Script};
 
-/// Background code that ends within this time is answered as any other.
+/// A background run that ends within this time gets an ordinary reply instead of a job ID.
 const BACKGROUND_WAIT: Duration = Duration::from_secs(1);
 
 pub enum Invocation {
@@ -19,7 +19,8 @@ pub enum Invocation {
 }
 
 impl Invocation {
-    /// How long the request waits before it is answered with a job that goes on.
+    /// How long the request waits before it replies with the ID of a job that is still running.
+    /// `None` means that it waits for the run to end.
     pub fn longest_wait(&self, settings: &Settings) -> Option<Duration> {
         match self {
             Self::Run(Ok(script)) if script.is_background => Some(BACKGROUND_WAIT),
@@ -34,7 +35,7 @@ impl Invocation {
 
 pub fn parse_call(mut arguments: Map<String, Value>, settings: &Settings) -> Invocation {
     let mut take = |name| arguments.remove(name).unwrap_or_default();
-    // Some models fill in every argument, with an empty string for those that they do not mean.
+    // Some models fill in every argument, and pass an empty string for those that they do not use.
     let is_blank =
         |value: &Value| value.is_null() || value.as_str().is_some_and(|it| it.trim().is_empty());
     let job = take("job");

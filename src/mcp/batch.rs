@@ -19,7 +19,8 @@ impl Batches {
         }
     }
 
-    /// Takes the answer to a request, or `None` for a cancelled one. Returns what can be sent now.
+    /// Records the answer to a request, or `None` for a cancelled request. Returns what can be sent
+    /// now: the answer itself if it is in no batch, or the whole batch once that is complete.
     pub fn settle(&mut self, id: &RequestId, answer: Option<Vec<u8>>) -> Option<Vec<u8>> {
         let Some(position) = self.0.iter_mut().position(|batch| batch.unanswered.remove(id)) else {
             return answer;

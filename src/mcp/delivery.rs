@@ -1,4 +1,4 @@
-//! Notices the replies that a client will not read, so that the next one can count their writes.
+//! Detects replies that a client will never read, so that the next reply can report their writes.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -16,11 +16,11 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use crate::base::sync::Lock;
 use crate::tenant::Report;
 
-/// A cancellation that comes this soon after a reply has crossed it on the way, and the client
-/// discards the reply. A later one means nothing: some clients cancel requests that ended long ago.
+/// A cancellation that arrives this soon after a reply was sent before the client saw the reply, so
+/// the client discards it. Later ones are ignored, since some clients cancel long-ended requests.
 const CROSSING_TIME: Duration = Duration::from_secs(2);
 
-/// Among an HTTP request's extensions. Cancelled once its response's stream is gone.
+/// An extension of an HTTP request, whose token is cancelled once the response's stream is gone.
 #[derive(Clone)]
 struct StreamEnded(CancellationToken);
 
@@ -42,14 +42,15 @@ impl StreamWatch {
     }
 }
 
-/// Whether a reply to `request` has nowhere to go.
+/// Whether a reply to `request` would be lost, because it was cancelled or its stream has closed.
 pub fn is_unreachable(request: &RequestContext<RoleServer>) -> bool {
     let stream =
         request.extensions.get::<Parts>().and_then(|it| it.extensions.get::<StreamEnded>());
     request.ct.is_cancelled() || stream.is_some_and(|ended| ended.0.is_cancelled())
 }
 
-/// What one client's latest replies have reported, for as long as a cancellation may cross them.
+/// The writes that one client's latest replies reported. They are kept for [`CROSSING_TIME`], in
+/// case a cancellation shows that a reply was discarded.
 #[derive(Default)]
 pub struct RecentReplies(Arc<Lock<HashMap<RequestId, Report>>>);
 

@@ -1,4 +1,4 @@
-//! Delivered files as resources: the link in a reply, and what reading it gives.
+//! Exposes delivered files as MCP resources: a link in the reply, and the answer to reading it.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -36,7 +36,8 @@ pub async fn read(uri: &str, settings: &Settings) -> Result<ResourceContents, Er
     }
 }
 
-/// Only the name is taken from `uri`, and only if that name's own link is the same.
+/// Returns the name of the delivered file that a `file:` URI points to. Only the file name is taken
+/// from `uri`, and only if the rest of the path is the outputs folder.
 fn name_in(outputs: &Outputs, uri: &str) -> Option<Name> {
     let path_of =
         |uri: &str| Url::parse(uri).ok().filter(|url| url.scheme() == "file")?.to_file_path().ok();
@@ -51,7 +52,8 @@ fn name_in_download(uri: &str, settings: &Settings) -> Option<Name> {
     Name::existing(&percent_decode_str(encoded).decode_utf8().ok()?)
 }
 
-/// Text goes as text, unless its escapes would make the message longer than any in base64.
+/// Returns a file's content as text, or as base64 if it is binary or if JSON escapes would make it
+/// longer than the largest base64 message.
 fn contents(bytes: Vec<u8>, uri: String) -> ResourceContents {
     let is_binary = |byte: &u8| *byte < b' ' && !b"\n\r\t".contains(byte);
     let escapes = bytes.iter().filter(|byte| b"\n\r\t\"\\".contains(byte)).count();

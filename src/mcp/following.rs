@@ -1,4 +1,5 @@
-//! Follows a run or a job for the request that waits on it: its progress, questions and reply.
+//! Follows a run or a job for the request that waits on it, relaying progress, questions and the
+//! reply.
 
 use std::future::pending;
 
@@ -44,7 +45,9 @@ impl Follower<'_> {
         offered.is_some_and(|modes| modes.supports_form())
     }
 
-    /// Puts the question if that takes no reply of ours, and otherwise hands it back.
+    /// Sends a question to a legacy client as an elicitation request. A modern client can only be
+    /// asked in a reply, so for it the question is returned. It is dropped if the client cannot
+    /// ask.
     pub fn ask(&self, question: Question) -> Option<Question> {
         if self.can_ask() && self.is_legacy() {
             tokio::spawn(elicit(self.request.peer.clone(), self.request.id.clone(), question));
@@ -53,14 +56,16 @@ impl Follower<'_> {
         self.can_ask().then_some(question)
     }
 
-    /// Gives the job instead of a response if the run has not ended by `deadline`.
+    /// Relays the events of a run or job until there is a response. If it is still running at
+    /// `deadline`, this returns a watcher of its job as the error.
     pub async fn follow(
         &self,
         mut followed: Followed,
         deadline: Option<Instant>,
     ) -> Result<CallToolResponse, JobWatcher> {
         let (request, settings) = (self.request, self.tenant.settings());
-        // Progress must rise, and the steps of a run have no common unit.
+        // MCP requires progress to increase, and a run's steps have no common unit, so they are
+        // counted.
         let mut steps = 0.0;
         loop {
             let too_late = async {
@@ -89,7 +94,8 @@ impl Follower<'_> {
                             progress.with_message(describe(&step, &Secrets::of(settings))),
                         )
                         .await;
-                    // Events come first above, and a server can send progress without a pause.
+                    // Check the deadline here too: `select!` prefers events, and a server can send
+                    // progress without a pause.
                     if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
                         break;
                     }
@@ -120,7 +126,7 @@ impl Follower<'_> {
         self.reply(outcome, &watcher.record.request_id).into()
     }
 
-    /// The reply about `run`, with the writes of earlier runs whose replies were lost.
+    /// Builds the reply for `run`, adding the writes of earlier runs whose replies were lost.
     pub fn reply(
         &self,
         mut outcome: Outcome,
@@ -145,10 +151,11 @@ fn describe(step: &Step, secrets: &Secrets) -> String {
     }
 }
 
-/// Ends with the answer, or withdraws the question once the run no longer waits for it.
+/// Sends an elicitation to a legacy client and passes on its answer. The question is withdrawn if
+/// the run stops waiting for it.
 async fn elicit(client: Peer<RoleServer>, during: RequestId, mut question: Question) {
     let mut request = CustomRequest::new(ELICITATION, Some(question.params()));
-    // Over HTTP, this chooses the stream.
+    // Over HTTP, this makes rmcp send the question on the stream of the request that is waiting.
     request.extensions.insert(OriginatingRequestId(during));
     let request = ServerRequest::CustomRequest(request);
     let Ok(mut sent) =

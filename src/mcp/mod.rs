@@ -1,4 +1,4 @@
-//! The bridge's MCP face: one tool and one resource, on stdio or over HTTP.
+//! The bridge's MCP server, which offers one tool and one resource, on stdio or over HTTP.
 
 pub mod arguments;
 mod batch;
@@ -30,10 +30,10 @@ use crate::base::framing::LineReader;
 use crate::base::problem::{During, Result};
 use crate::tenant::Tenant;
 
-/// After stdin closes, time for requests that are nearly done. Clients signal us after two seconds.
+/// How long requests may still finish after stdin closes. Clients send a signal after two seconds.
 const LAST_ANSWERS: Duration = Duration::from_millis(400);
 
-/// Serves until stdin closes.
+/// Serves MCP on stdin and stdout until stdin closes.
 pub async fn serve(tenant: Arc<Tenant>) -> Result<()> {
     let reader = LineReader::new(stdio::input(), tenant.requests());
     let (outbox, writing) = Outbox::spawn(stdio::output());
@@ -48,7 +48,7 @@ pub async fn serve(tenant: Arc<Tenant>) -> Result<()> {
         let _ = writing.await;
         Ok(())
     };
-    // rmcp would give running handlers five seconds.
+    // Enforce our own deadline, because rmcp would wait five seconds for running handlers.
     let deadline = async {
         input_ended.cancelled().await;
         tokio::time::sleep(LAST_ANSWERS).await;

@@ -1,4 +1,5 @@
-//! Messages on their way to the client, counted so that one that stops reading has a bounded cost.
+//! Queues messages for the client and counts them, so that a client that stops reading costs
+//! bounded memory.
 
 use std::io;
 use std::time::Duration;
@@ -10,7 +11,7 @@ use tokio::time::Instant;
 use crate::base::limits::{UNREAD_BYTES, UNREAD_MESSAGES};
 use crate::base::sync::{self, Task};
 
-/// A client that takes nothing for this long has stopped reading, and is not just slow.
+/// A client that reads nothing for this long is taken to have stopped reading, not just to be slow.
 const STALL: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy)]
@@ -26,7 +27,8 @@ pub struct Outbox {
 }
 
 impl Outbox {
-    /// The task ends once the outbox is dropped and everything in it is written.
+    /// Starts the writing task, which ends once the outbox is dropped and all its messages are
+    /// written.
     pub fn spawn(sink: impl AsyncWrite + Unpin + Send + 'static) -> (Self, Task<io::Result<()>>) {
         let (lines, mut queue) = mpsc::unbounded_channel::<Vec<u8>>();
         let backlog =
@@ -65,8 +67,9 @@ impl Outbox {
         self.backlog.borrow().bytes > UNREAD_BYTES
     }
 
-    /// Waits for a slow client to catch up. One that has stalled may be blocked on writing to us,
-    /// so its requests are read, to be refused, until even the refusals are too many. Cancel safe.
+    /// Waits until more requests may be read, which lets a slow client catch up. A stalled client
+    /// may be blocked on writing to us, so its requests are read and refused, until even the
+    /// refusals are too many. It is cancel safe.
     pub async fn ready_for_requests(&self) {
         let mut backlogs = self.backlog.subscribe();
         loop {

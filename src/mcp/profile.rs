@@ -1,4 +1,4 @@
-//! What each known client does with a reply. Nothing outside `server/` knows who is calling.
+//! How each known client treats replies. No code outside `mcp/` depends on which client is calling.
 
 use std::time::Duration;
 
@@ -6,20 +6,20 @@ use rmcp::model::ContentBlock;
 
 use crate::base::settings::Settings;
 
-/// For the reply to reach a client whose clock started before ours.
+/// How much earlier than a client's timeout a reply is sent, since its clock started before ours.
 const MARGIN: Duration = Duration::from_secs(5);
 
-/// What the model gets of a reply that has both text and `structuredContent`.
+/// What a client shows the model when a reply has both text and `structuredContent`.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Shows {
     Text,
-    /// The JSON in place of the text.
+    /// The model sees the JSON in place of the text.
     Structured,
-    /// The output twice.
+    /// The model sees both the text and the JSON, and so gets the output twice.
     Both,
 }
 
-/// A kind of content besides text.
+/// A kind of reply content, other than text, that a client may or may not accept.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Content {
     Image,
@@ -28,15 +28,17 @@ pub enum Content {
 
 #[derive(Debug)]
 pub struct Profile {
-    /// How `clientInfo.name` starts.
+    /// The prefix of `clientInfo.name` by which the client is recognised.
     name: &'static str,
     pub shows: Shows,
     accepts: &'static [Content],
-    /// How long it waits for a call, unless the user sets otherwise.
+    /// How long the client waits for a tool call by default.
     patience: Option<Duration>,
-    /// False if it would make a task of every call, and not cancel the task when the user stops it.
+    /// Whether the client is offered MCP tasks. It is not if it would make a task of every call,
+    /// and would not cancel the task when the user stops it.
     pub is_offered_tasks: bool,
-    /// False if it opens a new MCP session for each turn or call, so that one is not a window.
+    /// Whether the client keeps one MCP session open. If it opens a new one for each turn or call,
+    /// its MCP session cannot identify a conversation.
     pub keeps_its_session: bool,
 }
 
@@ -65,14 +67,14 @@ const KNOWN: [Profile; 11] = [
     Profile { name: "codex", shows: Shows::Structured, accepts: IMAGES, patience: seconds(300), ..UNKNOWN },
     Profile { name: "opencode", accepts: IMAGES, patience: seconds(60), ..UNKNOWN },
     Profile { name: "gemini-cli", shows: Shows::Both, patience: seconds(600), ..UNKNOWN },
-    // Claude Desktop.
+    // This is the name that Claude Desktop sends.
     Profile { name: "claude-ai", accepts: IMAGES, patience: seconds(60), ..UNKNOWN },
     Profile { name: "Anthropic/ClaudeAI", ..WEB_CHAT },
-    // ChatGPT.
+    // This is the name that ChatGPT sends.
     Profile { name: "openai-mcp", ..WEB_CHAT },
     Profile { name: "Zed", accepts: IMAGES, patience: seconds(60), ..UNKNOWN },
     VS_CODE,
-    // Other builds of VS Code.
+    // These names are sent by other builds of VS Code.
     Profile { name: "Code - OSS", ..VS_CODE },
     Profile { name: "VSCodium", ..VS_CODE },
 ];

@@ -1,5 +1,5 @@
-//! An outcome as a tool result. An unknown client may show the model only the text or only the
-//! structured content, so whatever matters is in both.
+//! Renders a run's outcome as an MCP tool result. An unknown client may show the model only the
+//! text or only the structured content, so whatever matters is in both.
 
 use rmcp::model::{CallToolResult, ContentBlock, MetaObject};
 use serde_json::{Map, Value, json};
@@ -47,7 +47,8 @@ fn every_line(text: &str) -> Value {
     without_blank_ends(text).split_terminator('\n').collect()
 }
 
-/// Programs that read the structured lists rely on these lines being left out.
+/// Splits output into lines, omitting blank lines and `()`. Programs that read the structured lists
+/// rely on those being left out.
 fn meaningful_lines(text: &str) -> Value {
     text.lines().filter(|line| !matches!(line.trim(), "" | "()")).collect()
 }

@@ -1,4 +1,4 @@
-//! Gets the client's roots, in the way of its era.
+//! Asks the client for its roots, in the legacy or the modern way, as its MCP revision requires.
 #![allow(deprecated, reason = "roots are deprecated, but servers still ask for them")]
 
 use rmcp::model::{CallToolRequestParams, InputRequest, InputRequiredResult};
@@ -23,7 +23,8 @@ pub async fn obtain_from_legacy_client(roots: &Roots, client: &Peer<RoleServer>)
     }
 }
 
-/// A modern client can only be asked in answer to a call, so its first call takes two rounds.
+/// Records a modern client's roots, or returns the request for them. Such a client can only be
+/// asked in the reply to a call, so its first call takes two round trips.
 pub fn obtain_from_modern_client(
     roots: &Roots,
     call: &CallToolRequestParams,

@@ -1,4 +1,4 @@
-//! Stdin and stdout without a thread in between, where that is possible.
+//! Opens stdin and stdout for async use, without tokio's helper threads where that is possible.
 
 use std::os::fd::{BorrowedFd, OwnedFd};
 
@@ -25,8 +25,8 @@ pub fn output() -> Box<dyn AsyncWrite + Send + Unpin> {
     }
 }
 
-/// Clients give us pipes or, from Node, sockets. Terminals and files need blocking calls, and so
-/// does a stream that stderr shares.
+/// Returns a non-blocking copy of `descriptor` if it is a pipe or, as Node gives us, a socket.
+/// Terminals and files need blocking calls, and so does a stream that stderr shares.
 fn pollable(descriptor: BorrowedFd<'_>) -> Option<OwnedFd> {
     let stat = fstat(descriptor).ok()?;
     let is_stream =

@@ -1,4 +1,4 @@
-//! Runs that wait for a modern client to come back with a person's answer.
+//! Holds runs that asked a question, until a modern client calls again with the user's answer.
 
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -16,7 +16,7 @@ use crate::tenant::{JobWatcher, RunEvent, RunHandle};
 /// model would never learn what the run had already written.
 const KEPT_AFTER_EXPIRY: Duration = Duration::from_secs(3600);
 
-/// What a request waits on.
+/// The run or job that a request is waiting on.
 pub enum Followed {
     Run(RunHandle),
     Job(JobWatcher),
@@ -40,7 +40,7 @@ impl Followed {
 
 struct SuspendedRun {
     run: Followed,
-    /// `None` once the question has expired.
+    /// Where the user's answer is sent. It is `None` once the question has expired.
     reply: Option<oneshot::Sender<Value>>,
     _expiry: Task,
 }
@@ -49,7 +49,8 @@ struct SuspendedRun {
 pub struct SuspendedRuns(Arc<Lock<IndexMap<String, SuspendedRun>>>);
 
 impl SuspendedRuns {
-    /// Returns the ticket: unguessable, and good for one use.
+    /// Suspends a run, and returns the unguessable, single-use ticket with which the client resumes
+    /// it.
     pub fn park(&self, run: Followed, reply: oneshot::Sender<Value>, patience: Duration) -> String {
         let ticket = random_id();
         let expiry = sync::spawn(expire(Arc::downgrade(&self.0), ticket.clone(), patience));
@@ -85,7 +86,7 @@ async fn expire(
         .as_mut()
         .and_then(|parked| parked.get_mut(&ticket))
     {
-        // Nobody is listening, so the code must not go on to other things.
+        // No request is following the run, so cancel it before its code goes on to other things.
         if let Followed::Run(run) = &parked.run {
             run.cancel();
         }

@@ -1,6 +1,7 @@
-//! Jobs as MCP tasks: those of revision 2025-11-25, and the extension that replaces them.
+//! Presents jobs as MCP tasks, both in the form of revision 2025-11-25 and in that of the extension
+//! that replaces it.
 //!
-//! rmcp knows only the extension, so the transport hands it all of these as custom requests.
+//! rmcp knows only the extension, so the transport passes it all task requests as custom requests.
 
 use std::collections::HashMap;
 
@@ -19,7 +20,8 @@ use crate::base::problem::Problem;
 use crate::base::{sync, text};
 use crate::tenant::{JobWatcher, RunEvent};
 
-/// rmcp refuses a custom request whose method it knows.
+/// The prefix added to the method of a task request, since rmcp refuses a custom request whose
+/// method it knows.
 pub const DIVERTED: &str = "diverted/";
 const POLL_MILLISECONDS: u64 = 500;
 
@@ -36,7 +38,7 @@ struct TaskOptions {
     meta: HashMap<String, IgnoredAny>,
 }
 
-/// The custom method under which rmcp must get `message`, if that has to do with tasks.
+/// If `message` concerns tasks, returns the custom method under which rmcp must receive it.
 pub fn diverted_method(message: &[u8]) -> Option<String> {
     let Outside { method, params } = serde_json::from_slice(message).ok()?;
     let TaskOptions { task, meta } = params.unwrap_or_default();
@@ -49,7 +51,7 @@ pub fn diverted_method(message: &[u8]) -> Option<String> {
     is_diverted.then(|| format!("{DIVERTED}{method}"))
 }
 
-/// `line` is the JSON of `message`.
+/// Turns `message` into a custom request if it concerns tasks. `line` is its original JSON.
 pub fn divert(message: &mut ClientJsonRpcMessage, line: &[u8]) {
     let JsonRpcMessage::Request(request) = message else { return };
     let Some(method) = diverted_method(line) else { return };
@@ -59,7 +61,8 @@ pub fn divert(message: &mut ClientJsonRpcMessage, line: &[u8]) {
     request.request = ClientRequest::CustomRequest(custom);
 }
 
-/// A legacy client may ask for a task only if the tool says so.
+/// Builds a legacy client's tool list. Such a client may ask for a task only if the tool declares
+/// support for tasks.
 pub fn legacy_tool_list(tool: Tool, client: &Profile) -> Value {
     let mut tool = json!(tool);
     if client.is_offered_tasks {
@@ -77,7 +80,8 @@ fn task_of(watcher: &JobWatcher) -> Task {
     let status = match (record.is_running(), record.was_cancelled) {
         (true, _) => TaskStatus::Working,
         (false, true) => TaskStatus::Cancelled,
-        // Code that failed too: a client fetches the result, with its traceback, only then.
+        // A job whose code failed is `Completed` too, because only then does a client fetch the
+        // result with its traceback.
         (false, false) => TaskStatus::Completed,
     };
     let (created, now) = (text::time(record.started_at), text::time(jiff::Timestamp::now()));
@@ -98,7 +102,8 @@ pub fn legacy_task(watcher: &JobWatcher) -> Value {
     task
 }
 
-/// rmcp removes this field for a legacy client, but not from the answer to a custom request.
+/// Removes `resultType` from a result for a legacy client. rmcp does that itself, except in the
+/// answer to a custom request.
 pub fn legacy_result(mut result: Value) -> Value {
     result.as_object_mut().map(|result| result.remove("resultType"));
     result
@@ -121,7 +126,8 @@ pub async fn answer(follower: &Follower<'_>, method: &str, id: &str) -> Result<V
             return Err(refuse(Problem::new("the task has ended already")));
         }
     }
-    // A modern client's questions are left to `mcp-bridge approve`.
+    // A modern client cannot be asked a job's questions here, so they are left for
+    // `mcp-bridge approve`.
     let waits = matches!(method, "tasks/result" | "tasks/cancel");
     while let Some(RunEvent::Question(question)) =
         if waits { Some(watcher.next().await) } else { watcher.next().now_or_never() }

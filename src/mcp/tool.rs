@@ -1,4 +1,5 @@
-//! What every model reads before its first call. Each word here costs every user tokens.
+//! The tool definition and instructions that every model reads before its first call. Each word in
+//! them costs every user tokens.
 
 use rmcp::model::{Tool, ToolAnnotations};
 use serde_json::json;
@@ -38,7 +39,8 @@ pub fn definition(settings: &Settings) -> Tool {
     }
 }
 
-/// Names as many servers and folders as fit, so that a model knows that they exist.
+/// Builds the MCP instructions, naming as many servers and folders as fit so that the model knows
+/// that they exist.
 pub fn instructions<'a>(
     servers: impl ExactSizeIterator<Item = &'a str>,
     grants: &Grants,

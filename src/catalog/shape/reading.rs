@@ -10,12 +10,13 @@ use serde_json::value::RawValue;
 use super::{DEEPEST, Field, MOST_FIELDS, MOST_PARTS, Record, Shape, Vocabulary};
 use crate::base::text;
 
-/// The items of an outermost list that are read. Lists inside it share this number.
+/// How many items of an outermost list are sampled. Lists nested inside it share this allowance.
 const MOST_ITEMS: usize = 512;
 const FEWEST_ITEMS: usize = 8;
-/// An object with more is taken to be keyed by data.
+/// An object with more members than this is assumed to have data as its keys.
 const MOST_MEMBERS: usize = 256;
-/// So many objects with the same fields, side by side, are rows under their IDs.
+/// An object whose values are at least this many records with the same fields is assumed to be a
+/// table of rows keyed by ID.
 const FEWEST_ROWS: usize = 4;
 const LONGEST_TYPE_NAME: usize = 300;
 
@@ -25,7 +26,8 @@ pub struct Reader<'a> {
 }
 
 enum Source {
-    /// Its shape will be stored. It answers a call that had these strings among its arguments.
+    /// The JSON is a tool's result, whose shape will be stored. The set has the strings among the
+    /// call's arguments.
     Result(HashSet<String>),
     /// From `guest/api/shapes.py`, where a string is the name of a type.
     Outline,
@@ -50,7 +52,7 @@ impl<'a> Reader<'a> {
         Self { vocabulary, source: Source::Outline }
     }
 
-    /// The one shape that all of `values` have.
+    /// Returns one shape that covers all of `values`.
     pub fn read(&self, values: &[&RawValue]) -> Shape {
         let values = values.iter().step_by(values.len().div_ceil(MOST_ITEMS).max(1));
         let share = MOST_ITEMS / values.len().max(1);
@@ -86,7 +88,8 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// Once the first members have more parts than could be kept, only the kind of the rest is read.
+    /// Returns the shape of an object. Once its first members have more nodes than a shape could
+    /// keep, only the outermost type of the remaining members is read.
     fn object(&self, values: Vec<(String, &RawValue)>, depth: usize, items: usize) -> Shape {
         let (mut members, mut parts, mut read_whole) = (Vec::new(), 0, 0);
         for (key, value) in values {
@@ -118,7 +121,8 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// Besides hiding unknown words, this catches known ones that happen to be data.
+    /// Whether an object's keys are data, not field names. Besides objects with unknown words as
+    /// keys, this catches those whose keys are known words that happen to be data.
     fn is_keyed_by_data(&self, members: &[(String, Shape)], names: usize) -> bool {
         if names == 0 || members.len() > MOST_MEMBERS {
             return true;
@@ -144,7 +148,7 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// At most so many items, evenly spaced, and the last one.
+/// Samples a JSON list: at most this many evenly spaced items, plus the last item.
 struct EvenSample(usize);
 
 impl<'de> Visitor<'de> for EvenSample {
