@@ -9,10 +9,11 @@ use tokio::time::timeout;
 
 use super::reaper::{CleanUpGuard, CleanUpTarget, Reaper, terminate};
 
-/// Clients kill us two seconds after closing stdin, so this and SIGTERM must fit well inside that.
+/// How long a child gets to exit after its stdin is closed. Clients kill the bridge two seconds
+/// after closing its stdin, so this and the wait after SIGTERM must fit well within that.
 const EOF_GRACE: Duration = Duration::from_millis(400);
 
-/// Dropping it kills the whole group.
+/// A child process that leads its own process group. Dropping it kills the whole group.
 pub struct ProcessGroup {
     pub child: Child,
     leader: Pid,
@@ -33,7 +34,8 @@ impl ProcessGroup {
         Ok(Self { child, leader, _ward: ward })
     }
 
-    /// Ends the group once its stdin is closed: time to exit, then SIGTERM, then SIGKILL.
+    /// Ends the group after its stdin has been closed: waits briefly for it to exit, then sends
+    /// SIGTERM, and then SIGKILL.
     pub async fn stop(mut self) {
         let _ = timeout(EOF_GRACE, self.child.wait()).await;
         tokio::join!(terminate(self.leader), self.child.wait()).1.ok();

@@ -1,4 +1,4 @@
-//! A helper process that cleans up after a bridge that could not.
+//! The reaper: a helper process that cleans up after a bridge that died without doing so.
 //!
 //! The parent-death signal misses grandchildren and containers. The reaper is told what to end
 //! through a pipe, and acts when that pipe closes, which even `kill -9` causes.
@@ -49,18 +49,18 @@ struct State {
     targets: Vec<CleanUpTarget>,
 }
 
-/// Keeps a charge in the reaper's care until it is dropped.
+/// Keeps a clean-up target registered with the reaper until this guard is dropped.
 pub struct CleanUpGuard(Reaper, CleanUpTarget);
 
 impl CleanUpGuard {
-    /// Leaves the charge with the reaper until the bridge exits.
+    /// Leaves the target registered, so that the reaper cleans it up when the bridge exits.
     pub fn for_good(self) {
         std::mem::forget(self);
     }
 }
 
 impl Reaper {
-    /// Starts the helper on first need, or again if somebody killed it.
+    /// Starts the reaper process on first need, or again if somebody has killed it.
     pub fn ensure_running(&self) -> io::Result<()> {
         let state = &mut *self.0.lock();
         if state.helper.as_mut().is_some_and(|(child, _)| matches!(child.try_wait(), Ok(None))) {
@@ -85,7 +85,8 @@ impl Reaper {
 }
 
 impl State {
-    /// An order that a dead helper misses reaches its successor through `targets`.
+    /// Sends a message to the reaper. A failure is ignored, since a restarted reaper is sent all of
+    /// `targets`.
     fn send(&mut self, order: &Order) {
         if let (Some((_, pipe)), Ok(line)) = (&mut self.helper, serde_json::to_string(order)) {
             let _ = pipe.write_all(format!("{line}\n").as_bytes());
@@ -106,7 +107,7 @@ impl Drop for CleanUpGuard {
     }
 }
 
-/// The helper's whole life.
+/// Runs the reaper process: tracks targets from stdin until that closes, and then cleans them up.
 pub async fn serve(remove_containers: impl AsyncFn(&Path, &str)) {
     let mut targets = BTreeSet::new();
     for line in io::stdin().lock().lines().map_while(Result::ok) {

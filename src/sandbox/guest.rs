@@ -90,7 +90,7 @@ fn packages() -> impl Iterator<Item = &'static str> {
     MODULES.iter().filter_map(|(name, _)| name.strip_suffix("__init__.py"))
 }
 
-/// The environment that the interpreter has on every runtime, but for the search paths.
+/// The interpreter's environment variables on every runtime, apart from the search paths.
 const ENVIRONMENT: &[(&str, &str)] = &[
     ("HOME", "/workspace"),
     ("LANG", "C.UTF-8"),
@@ -99,25 +99,27 @@ const ENVIRONMENT: &[(&str, &str)] = &[
     ("PYTHONUTF8", "1"),
     ("MPLBACKEND", "Agg"),
     ("MPLCONFIGDIR", "/tmp/matplotlib"),
-    // One thread for each of a large host's cores would use up the process limit.
+    // Numerical libraries start a thread for each core, which on a large host would use up the
+    // process limit.
     ("OPENBLAS_NUM_THREADS", "4"),
     ("OMP_NUM_THREADS", "4"),
 ];
 
-/// Named after its content, so that bridges of different versions can share a state directory.
+/// The name of the unpacked guest's directory. It includes a digest of the sources, so that bridges
+/// of different versions can share a state directory.
 static DIRECTORY_NAME: LazyLock<String> = LazyLock::new(|| {
     let content: String = MODULES.iter().flat_map(|(name, source)| [*name, *source]).collect();
     format!("guest-{}", text::digest(content, 16))
 });
 
-/// Where this version's guest is unpacked.
+/// Returns the directory where this version's guest package is unpacked.
 pub fn directory(settings: &Settings) -> PathBuf {
     settings.cache_dir().join(&*DIRECTORY_NAME)
 }
 
-/// The guest for a sandbox that mounts nothing.
+/// The guest's files and environment, for sending to a sandbox that cannot mount them.
 pub struct GuestFiles {
-    /// By their paths in `/ipc`.
+    /// Each file's path relative to `/ipc`, with its content.
     pub files: Vec<(String, Vec<u8>)>,
     pub environment: Vec<(&'static str, String)>,
 }
@@ -140,17 +142,17 @@ impl GuestFiles {
     }
 }
 
-/// The unpacked guest.
+/// The guest package, unpacked on the host's disk.
 #[derive(Clone)]
 pub struct Guest {
-    /// What to mount.
+    /// The host directory to mount at `/ipc`.
     pub directory: PathBuf,
-    /// The value of `TZ` inside.
+    /// The value of `TZ` inside the sandbox.
     time_zone: Option<String>,
 }
 
 impl Guest {
-    /// Also mends whatever is damaged in an earlier copy.
+    /// Writes the guest package into the cache, repairing any damaged file of an earlier copy.
     pub fn unpack(cache_dir: &Path, time_zone: Option<TimeZone>) -> io::Result<Self> {
         let directory = cache_dir.join(&*DIRECTORY_NAME);
         let package = directory.join("guest");
@@ -159,7 +161,8 @@ impl Guest {
         let folders: Vec<_> = [directory.clone()].into_iter().chain(folders).collect();
         for path in [cache_dir].into_iter().chain(folders.iter().map(PathBuf::as_path)) {
             if !path.is_dir() {
-                // Not a directory: another bridge may have just made one.
+                // Remove only a file that is in the way, since another bridge may have just made
+                // the directory.
                 let _ = fs::remove_file(path);
             }
         }
@@ -192,7 +195,7 @@ impl Guest {
     }
 }
 
-/// The sandbox's user is often not the file's owner, so the mode counts too.
+/// The mode that the guest's files must have, since the sandbox's user is often not their owner.
 const READABLE: u32 = 0o644;
 
 fn holds(path: &Path, content: &[u8]) -> bool {
@@ -204,7 +207,7 @@ fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
     if path.is_dir() {
         fs::remove_dir_all(path)?;
     }
-    // Not synced to disk, which is slow: what a crash damages is unpacked again.
+    // The file is not synced to disk, which is slow. If a crash damages it, it is unpacked again.
     let mut draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
     io::Write::write_all(&mut draft, content)?;
     draft.as_file().set_permissions(Permissions::from_mode(READABLE))?;
@@ -212,8 +215,9 @@ fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
     Ok(())
 }
 
-/// The guest as the host's interpreters compiled it. Python believes any file whose header is
-/// right, so a digest of them all is kept beside them. Without bytecode, a start is only slower.
+/// The guest's bytecode, as compiled by the host's interpreters. Python trusts any bytecode file
+/// with a valid header, so a digest of all of them is stored to detect damage. Discarding the
+/// bytecode only makes a start slower.
 pub struct Bytecode {
     directories: Vec<PathBuf>,
     seal: PathBuf,

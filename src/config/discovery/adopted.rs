@@ -19,7 +19,7 @@ const FORMAT_VERSION: u64 = 1;
 pub struct Adopted {
     pub name: String,
     pub from: PathBuf,
-    /// Set for a server that Claude Code loads in one project only.
+    /// The project's path, if Claude Code loads this server in one project only.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub project: Option<String>,
     pub entry: Value,
@@ -31,7 +31,8 @@ impl Adopted {
     }
 }
 
-/// Beside the user's own servers, which the state directory's setting does not move either.
+/// Returns the file of a client's adopted servers. It is in `~/MCPs` with the user's own servers,
+/// so that changing the state directory does not move it.
 pub fn path(client: &str, environment: &Environment) -> PathBuf {
     environment.home.join(format!("MCPs/adopted/{client}.json"))
 }

@@ -1,5 +1,5 @@
-//! What a plugin or an extension gives its servers' entries: its folders, and the user's answers
-//! to the settings that its manifest declares.
+//! The variables that a plugin or an extension provides to its servers' entries: its folders, and
+//! the user's values for the settings that its manifest declares.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -23,13 +23,15 @@ impl Bundle {
         Self { folders: folders.collect(), declared: declared.clone(), answers: answers.clone() }
     }
 
-    /// The folders that a plugin's processes also find in their environment.
+    /// Returns the `CLAUDE_PLUGIN_*` folder variables, which a plugin's processes also get in their
+    /// environment.
     pub fn exported(&self) -> impl Iterator<Item = (&str, &str)> {
         let folders = self.folders.iter().map(|(name, path)| (*name, path.as_str()));
         folders.filter(|(name, _)| name.starts_with("CLAUDE_PLUGIN_"))
     }
 
-    /// What `${name}` stands for, if it is the bundle's to say. A setting may have many values.
+    /// Returns the values of `${name}`, or `None` if the plugin or extension does not define it. A
+    /// setting may have several values.
     pub fn values(&self, name: &str) -> Option<Result<Vec<String>>> {
         match name.strip_prefix(SETTING) {
             Some(key) => Some(self.setting(key)),

@@ -1,4 +1,4 @@
-//! Claude Code's settings files.
+//! Finds and reads Claude Code's settings files.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -18,11 +18,12 @@ pub struct SettingsFile {
     pub is_project: bool,
 }
 
-/// In order of priority.
+/// Returns Claude Code's settings files, highest priority first.
 pub fn settings(scan: &Scan<'_>) -> Vec<SettingsFile> {
     let (here, repository) = (&scan.environment.working_dir, &scan.repository);
     let user = sources::claude_folder(scan.environment).join("settings.json");
-    // Only if it is there, since waiting for it would mean watching a system folder.
+    // The managed settings count only if they exist, since watching for their creation would mean
+    // watching a system folder.
     let managed = Some(PathBuf::from(MANAGED_SETTINGS)).filter(|path| path.exists());
     let mut of_project = vec![
         here.join(".claude/settings.local.json"),

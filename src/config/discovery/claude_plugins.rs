@@ -26,7 +26,7 @@ pub fn plugins(scan: &Scan<'_>) -> Vec<Listing> {
 }
 
 struct Plugin<'a> {
-    /// `NAME@MARKETPLACE`.
+    /// The plugin's ID, in the form `NAME@MARKETPLACE`.
     id: &'a str,
     root: &'a Path,
     answers: &'a Value,
@@ -42,7 +42,8 @@ impl<'a> Plugin<'a> {
     ) -> Option<Self> {
         let enables = |file: &SettingsFile| file.document.value["enabledPlugins"][id].as_bool();
         settings.iter().find_map(enables).filter(|is_enabled| *is_enabled)?;
-        // Version 1 of the file has one installation for each plugin, and no list.
+        // Version 1 of `installed_plugins.json` has a single installation for each plugin, not a
+        // list.
         let installations =
             installations.as_array().map_or(std::slice::from_ref(installations), Vec::as_slice);
         let for_this_project = installations.iter().find(|installation| {
@@ -59,7 +60,8 @@ impl<'a> Plugin<'a> {
             id,
             root: Path::new(installation["installPath"].as_str()?),
             answers: answers.unwrap_or(&Value::Null),
-            // A cloned repository must not switch on what the user left off.
+            // A plugin that only a project's settings enable needs trust, so that a cloned
+            // repository cannot switch on what the user left off.
             needs_trust: for_this_project.is_none() && users_own().find_map(enables) != Some(true),
         })
     }
@@ -86,7 +88,8 @@ impl<'a> Plugin<'a> {
             (listing.bundle, listing.needs_trust) = (Some(bundle.clone()), self.needs_trust);
             Some(listing)
         };
-        // The manifest holds servers, or names a file of them, or has a list of either.
+        // A manifest's `mcpServers` holds the servers, or the name of a file of them, or a list of
+        // either.
         let declared = &manifest["mcpServers"];
         let declared = declared.as_array().map_or(std::slice::from_ref(declared), Vec::as_slice);
         let named = declared.iter().filter_map(Value::as_str).chain([".mcp.json"]);

@@ -1,4 +1,5 @@
-//! How clients differ: where a file keeps its servers, and what those inherit.
+//! How clients' configuration files differ: where each keeps its servers, and which environment
+//! variables those inherit.
 
 use serde_json::{Map, Value};
 
@@ -10,9 +11,9 @@ use crate::base::problem::{Problem, Result};
 pub enum Dialect {
     Bridge,
     ClaudeCode,
-    /// The project's own servers in Claude Code's state file.
+    /// The servers that Claude Code's state file lists for the current project.
     ClaudeCodeLocal,
-    /// `.mcp.json`.
+    /// A project's `.mcp.json` file, which Claude Code reads.
     ClaudeCodeProject,
     ClaudeDesktop,
     Codex,
@@ -44,7 +45,8 @@ impl Dialect {
         match self {
             ClaudeCodeLocal => vec!["projects", project, "mcpServers"],
             Codex => vec!["mcp_servers"],
-            // In version 1, `servers` could only be a server's name.
+            // In OpenCode 1, `mcp.servers` can only be a server named `servers`, which its `type`
+            // gives away.
             OpenCode
                 if document["mcp"]["servers"].is_object()
                     && !document["mcp"]["servers"]["type"].is_string() =>

@@ -11,10 +11,11 @@ use serde_json::{Map, Value};
 use crate::base::json;
 use crate::base::text::line_at;
 
-/// Above this, Claude Code's state file is not kept whole: it grows to many megabytes.
+/// The size above which only the relevant parts of Claude Code's state file are kept, since the
+/// file grows to many megabytes.
 const LARGE: usize = 256 * crate::base::limits::KIB;
 
-/// Comments and trailing commas, and nothing else that JSON forbids.
+/// Parser options that allow comments and trailing commas, but nothing else that JSON forbids.
 pub const JSONC: ParseOptions = ParseOptions {
     allow_comments: true,
     allow_trailing_commas: true,
@@ -51,15 +52,16 @@ pub struct SyntaxError {
 }
 
 pub struct Document {
-    /// `Null` if the file holds nothing.
+    /// The file's parsed content, which is `Null` for an empty file.
     pub value: Value,
     format: Format,
-    /// For finding lines; empty for a large file.
+    /// The file's text, for finding line numbers. It is empty for a large state file.
     text: String,
 }
 
 impl Document {
-    /// `project` is for Claude Code's state file: of a large one, only that project is kept.
+    /// Parses a configuration file. `project` is given for Claude Code's state file: if that is
+    /// large, the other projects in it are dropped.
     pub fn parse(text: &str, format: Format, project: Option<&Path>) -> Result<Self, SyntaxError> {
         Self::parse_exactly(text, format, project)
             .or_else(|_| Self::parse_exactly(&without_paste_damage(text), format, project))
@@ -89,7 +91,7 @@ impl Document {
         self.text.trim().is_empty() && self.value.as_object().is_none_or(Map::is_empty)
     }
 
-    /// The line of each key of the map that `section` leads to.
+    /// Returns the line number of each key in the map that the keys in `section` lead to.
     pub fn lines_of_keys(&self, section: &[&str]) -> HashMap<String, usize> {
         let line_ends: Vec<_> = memchr::memchr_iter(b'\n', self.text.as_bytes()).collect();
         let line = |offset| 1 + line_ends.partition_point(|end| *end < offset);
@@ -117,7 +119,8 @@ impl Document {
     }
 }
 
-/// Undoes what copying from a web page does, keeping every line's number.
+/// Removes the code fences, non-breaking spaces and odd line ends that come from pasting a web
+/// page, without changing any line's number.
 fn without_paste_damage(text: &str) -> String {
     let text = text.replace("\r\n", "\n").replace('\r', "\n").replace('\u{a0}', " ");
     text.split('\n')
@@ -162,7 +165,7 @@ fn parse_selectively(text: &str, project: &Path) -> serde_json::Result<Value> {
     Ok(kept.into())
 }
 
-/// A positive number, in quotes or not.
+/// Reads a positive number, which may be written as a string.
 pub fn count(value: &Value) -> Option<f64> {
     value.as_f64().or_else(|| value.as_str()?.trim().parse().ok()).filter(|count| *count > 0.0)
 }

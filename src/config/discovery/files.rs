@@ -1,5 +1,6 @@
-//! Discovery's only contact with the disk. It notes what it looked at, so that can be watched,
-//! and remembers each file's last good content, so that a half-saved file loses nothing.
+//! Reads configuration files for discovery. It records every path that it consulted, so that those
+//! can be watched, and remembers each file's last good content, so that a half-saved file loses no
+//! server.
 
 use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap};
@@ -17,10 +18,11 @@ use crate::base::limits::CONFIG_FILE_BYTES;
 use crate::base::problem::Problem;
 use crate::base::text;
 
-/// File times are coarse, so a file this fresh may change again without its stamp changing.
+/// How long after a change a file is always reread. File times are coarse, so a file this fresh may
+/// change again without its times changing.
 const SETTLING_TIME: Duration = Duration::from_millis(50);
 
-/// Everything whose change could change the result, whether or not it exists.
+/// The files and directories, existing or not, whose change could change the result of a scan.
 #[derive(Debug, Default, Clone, PartialEq)]
 pub struct Footprint {
     pub files: BTreeSet<PathBuf>,
@@ -31,7 +33,7 @@ pub struct Footprint {
 pub struct Files {
     documents: RefCell<HashMap<PathBuf, Cached>>,
     footprint: RefCell<Footprint>,
-    /// By cause, since a file may be looked at more than once.
+    /// The problems found in this scan, keyed by cause so that a file read twice is reported once.
     problems: RefCell<IndexMap<String, Problem>>,
 }
 
@@ -40,7 +42,7 @@ type Stamp = (u64, u64, i64, i64);
 #[derive(Default)]
 struct Cached {
     stamp: Option<Stamp>,
-    /// The project for which a state file was read.
+    /// The project for which Claude Code's state file was parsed, if this is that file.
     project: Option<PathBuf>,
     last_good: Option<Arc<Document>>,
     problem: Option<Problem>,
@@ -53,7 +55,7 @@ fn stamp(metadata: &Metadata) -> Option<Stamp> {
 }
 
 impl Files {
-    /// Ends a scan: returns what it looked at, and forgets files that it did not.
+    /// Ends a scan: returns the paths that it consulted, and drops all other files from the cache.
     pub fn take_footprint(&self) -> Footprint {
         let footprint = self.footprint.take();
         self.documents.borrow_mut().retain(|path, _| footprint.files.contains(path));
@@ -89,7 +91,7 @@ impl Files {
     pub fn text(&self, path: &Path) -> io::Result<String> {
         self.footprint.borrow_mut().files.insert(path.to_owned());
         let metadata = fs::metadata(path)?;
-        // A pipe or a device could block for ever.
+        // Only regular files are read, since a pipe or a device could block indefinitely.
         if !metadata.is_file() {
             return Err(io::Error::other("it is not a regular file"));
         }
@@ -102,7 +104,8 @@ impl Files {
         })
     }
 
-    /// A dangling link is present: somebody meant there to be a file.
+    /// Reads a file, or returns `None` if it does not exist. A dangling link is an error instead,
+    /// since somebody meant there to be a file.
     pub fn text_if_present(&self, path: &Path) -> Option<Result<String, Problem>> {
         match self.text(path) {
             Err(error)
@@ -134,7 +137,8 @@ impl Files {
             cached.project = project.map(Path::to_owned);
             (cached.stamp, cached.problem) = (stamp, None);
             match self.parse(path, project) {
-                // Editors empty a file before they write it.
+                // An empty file keeps its last good content, since editors truncate a file before
+                // writing it.
                 Ok(document) if document.is_blank() && cached.last_good.is_some() => {
                     cached.problem = Some(Problem::new(format!("{}: it is empty", path.display())));
                 }
@@ -151,7 +155,8 @@ impl Files {
         cached.last_good.clone()
     }
 
-    /// Whether [`Files::document`] found the file, and has no good content of it.
+    /// Whether [`Files::document`] found the file but could not read it, and has no earlier content
+    /// for it.
     pub(super) fn is_unreadable(&self, path: &Path) -> bool {
         let is_broken = |cached: &Cached| cached.problem.is_some() && cached.last_good.is_none();
         self.documents.borrow().get(path).is_some_and(is_broken) && path.is_file()
@@ -173,7 +178,7 @@ impl Files {
             }
         });
         let paths = entries.into_iter().flatten().flatten().map(|entry| entry.path());
-        // Hidden files are editors' locks and macOS's `._` companions.
+        // Skip hidden files, such as editors' lock files and macOS's `._` companions.
         paths
             .filter(|path| {
                 !path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))

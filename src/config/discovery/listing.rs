@@ -1,4 +1,4 @@
-//! The entries of one file.
+//! The server entries found in one configuration file.
 
 use std::cell::OnceCell;
 use std::collections::HashMap;
@@ -21,10 +21,11 @@ pub struct Listing {
     pub(super) needs_trust: bool,
     /// The file that the entries were written for: `file`, unless they were adopted.
     pub(super) origin: PathBuf,
-    /// The content of `origin`, for what it says about all its servers.
+    /// The parsed content of `origin`, for the settings in it that apply to all its servers.
     pub(super) document: Option<Arc<Document>>,
     pub(super) bundle: Option<Bundle>,
-    /// Read at the first entry, so that a client with no servers costs nothing.
+    /// The client's settings that disable servers and tools. They are read when the first entry is,
+    /// so that a client with no servers costs nothing.
     pub(super) switches: OnceCell<Switches>,
     lines: OnceCell<HashMap<String, usize>>,
 }
@@ -53,7 +54,7 @@ impl Listing {
         }
     }
 
-    /// The file and, where it is known, the line of an entry.
+    /// Returns an entry's location for messages: its file and, if known, its line.
     pub(super) fn place_of(&self, name: &str, scan: &Scan<'_>) -> String {
         let lines = self.lines.get_or_init(|| match &self.document {
             Some(document) if self.origin == self.file => {

@@ -1,4 +1,4 @@
-//! An entry's OAuth client, in any client's spelling.
+//! Reads an entry's OAuth client settings, in the spelling of any MCP client.
 
 use serde_json::Value;
 
@@ -6,7 +6,7 @@ use super::definition::OAuthClient;
 use super::dialect::Dialect;
 use super::variables::{Place, VariableScope};
 
-/// `None` if the entry switches OAuth off.
+/// Reads an entry's OAuth client settings, or returns `None` if the entry switches OAuth off.
 pub fn read(
     entry: &Value,
     surroundings: &VariableScope<'_>,
@@ -41,7 +41,7 @@ pub fn read(
     }))
 }
 
-/// A list becomes its items with spaces between, which is how OAuth writes scopes.
+/// Reads a setting as text. A list is joined with spaces, which is how OAuth writes scopes.
 fn text(value: &Value) -> Option<String> {
     match value {
         Value::String(text) => Some(text.trim().to_owned()),

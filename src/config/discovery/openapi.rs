@@ -1,4 +1,5 @@
-//! The addresses in an `openapi` entry. An error never quotes one, since it may hold a credential.
+//! Validates the addresses in an `openapi` entry. Errors never quote one, since it may hold a
+//! credential.
 
 use std::path::Path;
 
@@ -6,7 +7,7 @@ use reqwest::Url;
 
 use crate::base::problem::{Problem, Result};
 
-/// A relative path starts at `folder`.
+/// Converts the `openapi` field to a URL. A relative path is resolved against `folder`.
 pub fn location(text: &str, folder: &Path) -> Result<String> {
     let url = if text.contains("://") {
         Url::parse(text).ok().filter(|url| is_web(url) || url.to_file_path().is_ok())
@@ -22,7 +23,7 @@ pub fn base_url(text: &str) -> Result<String> {
     Url::parse(text).ok().filter(is_web).map(Into::into).ok_or_else(problem)
 }
 
-/// A bare host means HTTPS.
+/// Converts one of `credentialHosts` to an origin. A host without a scheme means HTTPS.
 pub fn origin(host: &str) -> Result<String> {
     let scheme = if host.contains("://") { "" } else { "https://" };
     let url = Url::parse(&format!("{scheme}{host}")).ok();

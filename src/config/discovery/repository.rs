@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use super::files::Files;
 
 pub struct Repository {
-    /// The top of the checkout, or the working directory if it is in none.
+    /// The root of the Git checkout, or the working directory if it is not in one.
     pub top: PathBuf,
-    /// Like `top`, but for a linked worktree it is the top of the main checkout.
+    /// The root of the main checkout, which differs from `top` only in a linked worktree.
     pub main: PathBuf,
 }
 
@@ -22,7 +22,8 @@ impl Repository {
 fn main_checkout(top: &Path, files: &Files) -> Option<PathBuf> {
     let pointer = Some(top.join(".git")).filter(|path| path.is_file())?;
     let git_dir = top.join(files.text(&pointer).ok()?.strip_prefix("gitdir:")?.trim());
-    // Any folder can claim to be a worktree, but only a real one is named in return.
+    // Any folder can claim to be a worktree, so check that the main repository points back to this
+    // one.
     let named_back = git_dir.join(files.text(&git_dir.join("gitdir")).ok()?.trim());
     if named_back.canonicalize().ok()? != pointer.canonicalize().ok()? {
         return None;

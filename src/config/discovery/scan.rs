@@ -1,4 +1,4 @@
-//! One look at the configuration, with whatever its files share worked out once.
+//! One pass over the configuration files, with the context that they all share.
 
 use std::cell::RefCell;
 use std::path::{Path, PathBuf};
@@ -15,10 +15,10 @@ pub struct Scan<'a> {
     pub environment: &'a Environment,
     pub files: &'a Files,
     pub repository: Repository,
-    /// In order of priority.
+    /// The places where other clients configure servers, highest priority first.
     pub client_sources: Vec<Source>,
     pub is_for_a_team: bool,
-    /// The last file that was there, but could not be read.
+    /// The most recent file that exists but could not be read.
     pub(super) unreadable: RefCell<Option<PathBuf>>,
 }
 
@@ -49,7 +49,7 @@ impl<'a> Scan<'a> {
         document
     }
 
-    /// A client's user files or its project files, in order of priority.
+    /// Returns a client's project files, or else its user files, highest priority first.
     pub(super) fn documents_of(&self, dialect: Dialect, is_project: bool) -> Vec<Arc<Document>> {
         let sources = self.client_sources.iter();
         sources

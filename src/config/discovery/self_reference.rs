@@ -34,7 +34,8 @@ fn runs_the_bridge(local: &Local, environment: &Environment) -> bool {
         || is_this_executable() == Some(true)
 }
 
-/// What a launcher is told to run. Later arguments are that program's, and may be any folder.
+/// Returns the program that a launcher such as `uvx` is told to run. Later arguments are ignored,
+/// since they belong to that program and may name any folder.
 fn launched(arguments: &[String]) -> Option<&str> {
     let mut arguments = arguments.iter().map(String::as_str);
     loop {

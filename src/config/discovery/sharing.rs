@@ -34,7 +34,8 @@ impl Sharing {
         Ok(sharing)
     }
 
-    /// In an argument or a URL, a user's value could choose what runs, or where credentials go.
+    /// Checks that each `perUser` variable appears only in `env` or `headers`. In an argument or a
+    /// URL, a user's value could choose what runs, or where credentials go.
     pub(super) fn check_places(&self, endpoint: &Endpoint) -> Result<(), String> {
         let mut rest = endpoint.clone();
         let settable: String = rest.settable_values().into_iter().map(std::mem::take).collect();
@@ -61,7 +62,8 @@ impl Endpoint {
     }
 }
 
-/// One user's own values, by server and variable. Its methods block.
+/// One user's values for `perUser` variables, by server and variable. Its methods do blocking file
+/// I/O.
 pub struct OwnSecrets(RecordFolder<BTreeMap<String, String>>);
 
 impl OwnSecrets {
@@ -73,7 +75,7 @@ impl OwnSecrets {
         Ok(self.0.read(&text::digest(server, 32))?.unwrap_or_default())
     }
 
-    /// An empty value takes the old one away.
+    /// Stores a user's value for a server's variable. An empty value deletes the stored one.
     pub fn set(&self, server: &str, variable: &str, value: &str) -> Result<()> {
         if value.len() > LONGEST_SECRET || value.contains(char::is_control) {
             let hint = format!("paste it as one line of at most {LONGEST_SECRET} bytes");
@@ -88,7 +90,8 @@ impl OwnSecrets {
 }
 
 impl Definition {
-    /// Blocks.
+    /// Returns this definition with one user's secrets filled in, or marked unusable if one is
+    /// missing. This does blocking file I/O.
     pub(super) fn for_member(&self, member: &Settings) -> Self {
         self.with_own_secrets(member).unwrap_or_else(|problem| {
             let mut unusable = self.clone();

@@ -1,7 +1,7 @@
-//! Slips in the bridge's own files that would otherwise be ignored in silence.
+//! Finds mistakes in the bridge's own configuration files that would otherwise be silently ignored.
 //!
-//! Entries are often pasted from a client, keys of its own included, so an unknown key is only
-//! a slip if it is close to one that we read.
+//! Entries are often pasted from a client along with that client's own keys, so an unknown key is
+//! reported only if it is close to one that the bridge reads.
 
 use serde_json::Value;
 
@@ -13,7 +13,7 @@ const ENTRY_KEYS: &[&str] = &[
     "description", "timeout", "startupTimeout", "concurrency", "roots", "includeTools",
     "disabledTools", "disabled", "enabled", "shared", "perUser",
     "openapi", "baseUrl", "credentialHosts", "safeGets",
-    // Other clients' spellings.
+    // The remaining keys are other clients' spellings, which the bridge also reads.
     "auth", "bearer_token_env_var", "disabled_tools", "enabled_tools", "env_http_headers",
     "env_vars", "environment", "excludeTools", "http_headers", "http_headers_helper", "httpUrl",
     "scopes", "serverUrl",
@@ -23,7 +23,7 @@ const OAUTH_KEYS: &[&str] = &[
     "clientId", "clientSecret", "scope", "scopes", "callbackPort", "redirectUri",
     "client_id", "client_secret", "callback_port", "callback_url", "redirect_uri",
 ];
-/// Keys of other clients that only happen to resemble ours.
+/// Other clients' keys that are not reported as typos, although they resemble ours.
 const FOREIGN_KEYS: [&str; 1] = ["tools"];
 const TOOL_LISTS: [&str; 5] =
     ["includeTools", "disabledTools", "enabled_tools", "disabled_tools", "excludeTools"];
@@ -63,7 +63,7 @@ fn ignored(key: &str) -> Problem {
 }
 
 fn meant_by<'a>(key: &str, known: &[&'a str]) -> Option<&'a str> {
-    // A leading underscore is how people comment a key out.
+    // A key that starts with `_`, `$` or `/` is no typo, since that is how people comment one out.
     if key.starts_with(['_', '$', '/']) {
         return None;
     }

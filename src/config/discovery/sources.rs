@@ -7,7 +7,7 @@ use super::dialect::Dialect;
 use super::repository::Repository;
 use crate::base::settings::{Environment, Role, Settings};
 
-/// The variables that move a client's files.
+/// The environment variables that change where a client keeps its configuration files.
 pub const LOCATION_VARIABLES: [&str; 4] =
     ["CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME", "XDG_CONFIG_HOME"];
 
@@ -18,10 +18,10 @@ pub enum Location {
     Required(PathBuf),
     JsonFilesIn(PathBuf),
     InEachFolderOf(PathBuf, &'static str),
-    /// What `mcp-bridge adopt` took from this client.
+    /// The entries that `mcp-bridge adopt` moved out of this client's files.
     Adopted(&'static str),
     ClaudeCodePlugins,
-    /// Holds the application's own folder.
+    /// The extensions of Claude Desktop, given the path of that application's data folder.
     ClaudeDesktopExtensions(PathBuf),
 }
 
@@ -29,7 +29,7 @@ pub enum Location {
 pub struct Source {
     pub location: Location,
     pub dialect: Dialect,
-    /// It comes with a repository, so its servers need `mcp-bridge trust`.
+    /// Whether the source comes with a repository, so that its servers need `mcp-bridge trust`.
     pub is_project: bool,
     /// The client for which `install` and `adopt` may write this file.
     pub client: Option<&'static str>,
@@ -69,7 +69,8 @@ pub(super) fn all(settings: &Settings, of_other_clients: &[Source]) -> Vec<Sourc
         directory(environment.home.join(".config/mcp/servers")),
         directory(environment.working_dir.join("mcp-servers")).of_project(),
     ]);
-    // The client no longer has an adopted server, so it counts as the bridge's own.
+    // Adopted servers are read even when other clients' files are not, since they now belong to the
+    // bridge.
     let is_read = |source: &&Source| {
         settings.read_other_clients || matches!(source.location, Location::Adopted(_))
     };
@@ -77,7 +78,7 @@ pub(super) fn all(settings: &Settings, of_other_clients: &[Source]) -> Vec<Sourc
     sources
 }
 
-/// Every file and folder from which servers start without `mcp-bridge trust`, or could.
+/// Returns every file and folder in which an entry would start a server without `mcp-bridge trust`.
 pub fn places_of_the_user(settings: &Settings) -> Vec<PathBuf> {
     let environment = &settings.environment;
     let own = all(settings, &[]).into_iter().filter(|source| !source.is_project);
@@ -85,7 +86,7 @@ pub fn places_of_the_user(settings: &Settings) -> Vec<PathBuf> {
         Location::File(path) | Location::Required(path) | Location::InEachFolderOf(path, _) => {
             vec![path]
         }
-        // Each may be a link to elsewhere.
+        // List the files as well as their folder, since each may be a link to somewhere else.
         Location::JsonFilesIn(directory) => {
             [vec![directory.clone()], Files::default().files_in(&directory, "json")].concat()
         }
@@ -123,18 +124,20 @@ pub(super) fn of_other_clients(environment: &Environment, repository: &Repositor
     ];
     let of_the_user = of_the_user(environment);
     let mut of_the_project = of_the_project(environment, repository);
-    // In the home directory, a project's file is the user's own.
+    // When the project is the home directory, its files are the user's own and need no trust.
     of_the_project.retain(|source| of_the_user.iter().all(|own| own.location != source.location));
     local.into_iter().chain(of_the_project).chain(of_the_user).collect()
 }
 
-/// Of the files of one name, the nearest comes first.
+/// Returns the clients' project files. Among files of one name, the nearest to the working
+/// directory comes first.
 fn of_the_project(environment: &Environment, repository: &Repository) -> Vec<Source> {
     use Dialect::*;
     let here = environment.working_dir.as_path();
     let is_in_repository = |folder: &&Path| folder.starts_with(&repository.top);
     let in_repository: Vec<_> = here.ancestors().take_while(is_in_repository).collect();
-    // Waiting for a file above the home directory would mean watching system folders.
+    // Folders outside the home directory and the repository count only if they have the file, since
+    // watching for its creation would mean watching system folders.
     let is_worth_a_look = |folder: &&Path| {
         is_in_repository(folder)
             || folder.starts_with(&environment.home)

@@ -26,7 +26,8 @@ impl ProjectEntry {
         Self { name: name.to_owned(), source: source.to_owned(), entry: entry.clone() }
     }
 
-    /// Changes with anything but the entry's layout.
+    /// Returns a digest of the entry, its name and its file, which ignores whitespace and key
+    /// order.
     fn fingerprint(&self) -> String {
         let mut entry = self.entry.clone();
         entry.sort_all_objects();
@@ -44,7 +45,8 @@ struct TrustFile {
     projects: BTreeMap<String, BTreeSet<String>>,
 }
 
-/// The entries trusted in the working directory or in a folder above it, whose files it shares.
+/// The project entries that the user has trusted in the working directory or in a folder above it,
+/// whose files apply here too.
 pub struct Trust(BTreeSet<String>);
 
 fn path(settings: &Settings) -> PathBuf {
@@ -67,7 +69,8 @@ fn read(settings: &Settings, files: &Files) -> Result<TrustFile> {
 }
 
 impl Trust {
-    /// An unreadable file trusts nothing.
+    /// Loads the entries trusted for the working directory. If the trust file is unreadable, none
+    /// is trusted.
     pub(super) fn load(settings: &Settings, files: &Files) -> Self {
         let mut file = read(settings, files).unwrap_or_else(|problem| {
             files.report(problem);
@@ -83,14 +86,15 @@ impl Trust {
     }
 }
 
-/// Makes `entries` the only trusted ones of the working directory.
+/// Records `entries` as the only trusted ones for the working directory.
 pub fn save(settings: &Settings, entries: &[ProjectEntry]) -> Result<()> {
     let project = settings.environment.working_dir.to_string_lossy().into_owned();
     let fingerprints = entries.iter().map(ProjectEntry::fingerprint).collect();
     update(settings, |file| drop(file.projects.insert(project, fingerprints)))
 }
 
-/// Withdraws the working directory's trust, and whatever `entries` have from a folder above it.
+/// Withdraws trust from the working directory, and from any of `entries` that were trusted in a
+/// folder above it.
 pub fn revoke(settings: &Settings, entries: &[ProjectEntry]) -> Result<()> {
     let here = &settings.environment.working_dir;
     let revoked: BTreeSet<_> = entries.iter().map(ProjectEntry::fingerprint).collect();

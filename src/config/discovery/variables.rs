@@ -16,7 +16,7 @@ use super::sharing;
 use crate::base::problem::{During, Problem, Result};
 use crate::base::settings::Environment;
 
-/// What one entry may refer to.
+/// The variables, files and settings that one entry can refer to.
 pub struct VariableScope<'a> {
     pub environment: &'a Environment,
     pub files: &'a Files,
@@ -30,7 +30,8 @@ pub struct VariableScope<'a> {
     needs: RefCell<Needs>,
 }
 
-/// What an entry did refer to. Reading goes on past an obstacle, to learn every variable.
+/// The variables that an entry turned out to use, and what prevents its use. Reading continues
+/// after an error, so that every variable is found.
 #[derive(Default)]
 pub struct Needs {
     pub variables: BTreeSet<String>,
@@ -38,16 +39,16 @@ pub struct Needs {
     pub obstacle: Option<Problem>,
 }
 
-/// Where the text stands, which some clients care about.
+/// The kind of field that a text is in, which affects how some clients expand it.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Place {
-    /// A command, an argument or a path.
+    /// The text is a command, an argument or a path.
     CommandLine,
     EnvValue,
     Other,
 }
 
-/// `None` means that the text is not a reference in this dialect.
+/// The value of a `${...}` reference, or `None` if this dialect does not treat the text as one.
 type Resolved = Option<Result<String>>;
 
 impl<'a> VariableScope<'a> {
@@ -74,12 +75,14 @@ impl<'a> VariableScope<'a> {
         self.needs.borrow_mut().obstacle.get_or_insert(problem);
     }
 
-    /// An empty value stands in for one that is missing.
+    /// Returns the value, or else records the error as making the entry unusable and returns a
+    /// default.
     pub fn or_obstruct<T: Default>(&self, value: Result<T>) -> T {
         value.map_err(|problem| self.obstruct(problem)).unwrap_or_default()
     }
 
-    /// A bundle's setting that is a whole argument becomes one argument for each of its values.
+    /// Expands one argument. If it is just a plugin's or extension's setting, it becomes one
+    /// argument for each of that setting's values.
     pub fn expand_argument(&self, text: &str) -> Vec<String> {
         let name = text.strip_prefix("${").and_then(|rest| rest.strip_suffix('}'));
         match name.and_then(|name| self.bundle?.values(name)) {
@@ -88,7 +91,9 @@ impl<'a> VariableScope<'a> {
         }
     }
 
-    /// The shell expands a command's variables itself, but only if they reach the bridge.
+    /// Prepares a shell command by exporting a plugin's variables. The shell expands the other
+    /// variables itself, but they are recorded so that the client can be made to pass them to the
+    /// bridge.
     pub fn shell_command(&self, command: &str) -> String {
         let mut exports = String::new();
         for (name, value) in self.bundle.into_iter().flat_map(Bundle::exported) {
@@ -194,7 +199,8 @@ impl<'a> VariableScope<'a> {
             return Some(sharing::placeholder(name));
         }
         self.needs.borrow_mut().variables.extend(is_name(name).then(|| name.to_owned()));
-        // Gemini passes on a variable that is not set as an empty one.
+        // Under Gemini an empty variable counts as unset, since Gemini passes unset variables as
+        // empty.
         let is_under_gemini = self.environment.get("GEMINI_CLI").is_some();
         let value = self.environment.variables.get(name);
         value.filter(|value| !(is_under_gemini && value.is_empty())).cloned()

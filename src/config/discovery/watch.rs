@@ -1,4 +1,5 @@
-//! Watches a scan's footprint, with no recursive watch and no interest in anything else.
+//! Watches exactly the files and directories that a configuration scan consulted, without recursive
+//! watches.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::ffi::OsString;
@@ -15,7 +16,7 @@ const MOST_LINKS: usize = 40;
 
 #[derive(Default, PartialEq)]
 struct Interest {
-    /// Each file, each link on the way to one, and the first missing folder on the way to one.
+    /// The paths to watch: each file, and every link and the first missing folder on the way to it.
     paths: BTreeSet<PathBuf>,
     listed_directories: BTreeSet<PathBuf>,
 }
@@ -73,7 +74,8 @@ impl Interest {
     }
 }
 
-/// A config file or a folder, whose name may have dots too. Editors' swap files are neither.
+/// Whether a new path in a listed directory could be a configuration file or a folder, whose name
+/// may have dots too. Editors' swap files are neither.
 fn may_be_listed(path: &Path) -> bool {
     path.extension().is_none()
         || ["json", "toml"].iter().any(|extension| has_extension(path, extension))
@@ -103,7 +105,8 @@ impl Watch {
         Ok(Self { watcher: RecommendedWatcher::new(handler, config)?, interest })
     }
 
-    /// Returns whether the watches moved, in which case a change may have come before them.
+    /// Updates the watches to cover `footprint`. Returns whether they changed, in which case a file
+    /// may have changed before its watch began.
     pub fn cover(&mut self, footprint: &Footprint) -> notify::Result<bool> {
         let interest = Interest::of(footprint);
         let wanted: BTreeSet<PathBuf> =
@@ -114,7 +117,8 @@ impl Watch {
         {
             let _ = self.watcher.unwatch(obsolete);
         }
-        // All of them, since a directory may have been replaced by another of the same name.
+        // Watch every directory again, since one may have been replaced by another of the same
+        // name.
         wanted
             .iter()
             .try_for_each(|directory| self.watcher.watch(directory, RecursiveMode::NonRecursive))?;

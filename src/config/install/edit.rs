@@ -44,7 +44,7 @@ impl Edit {
         Ok(())
     }
 
-    /// The map of servers as it now stands, or null.
+    /// Returns the map of servers in the edited text, or null if it has none.
     pub fn servers(&self, section: Section<'_>) -> Value {
         let document = Document::parse(&self.after, Format::of(&self.path), None);
         let document = document.map(|document| document.value).unwrap_or_default();
@@ -56,12 +56,14 @@ impl Edit {
         self.before != self.after
     }
 
-    /// Returns where the backup is, if there was a file to back up.
+    /// Backs up the file and writes the edit. Returns the backup's path, if there was a file to
+    /// back up.
     pub fn apply(&self, settings: &Settings) -> Result<Option<PathBuf>> {
         let backup = self.original.as_deref().map(|it| self.back_up(it, settings)).transpose()?;
-        // Through a link, so that a dotfiles repository keeps its file.
+        // Write to a link's target, so that a file kept in a dotfiles repository stays linked.
         let path = self.path.canonicalize().unwrap_or(self.path.clone());
-        // Claude Code rewrites its file all the time.
+        // Check that the file is unchanged since it was read, since Claude Code rewrites its file
+        // constantly.
         if fs::read(&path).ok() != self.original {
             let cause = format!("{} changed meanwhile, so it was left alone", path.display());
             return Err(Problem::new(cause).hint("try again"));

@@ -1,5 +1,5 @@
-//! Codex and Gemini start the bridge with a reduced environment. Its entry there has to name the
-//! variables that servers use. Their values are never written.
+//! Makes Codex and Gemini pass on the variables that servers use. They start the bridge with a
+//! reduced environment, so its entry must name each variable. The values are never written.
 
 use std::collections::BTreeSet;
 
@@ -10,14 +10,15 @@ use crate::config::discovery::dialect::Dialect;
 use crate::config::discovery::sources::LOCATION_VARIABLES;
 use crate::config::discovery::{Discovery, Endpoint, Inherit, names_in_env_vars};
 
-/// With which the bridge reaches a remote server, as the client itself would.
+/// The proxy and certificate variables that the bridge needs to reach a remote server as the client
+/// would.
 #[rustfmt::skip]
 const NETWORK_VARIABLES: [&str; 11] = [
     "ALL_PROXY", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "SSL_CERT_DIR", "SSL_CERT_FILE",
     "NODE_EXTRA_CA_CERTS", "all_proxy", "http_proxy", "https_proxy", "no_proxy",
 ];
 
-/// The variables that would not reach a bridge started by `entry`.
+/// Returns the needed variables that would not reach a bridge started by `entry`.
 pub fn missing<'a>(
     dialect: Dialect,
     entry: &Value,
@@ -31,11 +32,13 @@ pub fn missing<'a>(
             let has_remote = endpoints
                 .any(|endpoint| matches!(endpoint, Endpoint::Remote(_) | Endpoint::OpenApi(_)));
             let network = NETWORK_VARIABLES.into_iter().filter(|_| has_remote);
-            // Without the locations, the bridge would look for clients' files in the wrong place.
+            // Without the location variables, the bridge would look for clients' files in the wrong
+            // place.
             let our_own = LOCATION_VARIABLES.into_iter().chain(network);
             used.chain(our_own.filter(|name| environment.get(name).is_some())).collect()
         }
-        // All of them, since it also holds variables back for what their values look like.
+        // Name every variable for Gemini, which also withholds those whose values look like
+        // secrets.
         Dialect::Gemini => used.collect(),
         _ => return BTreeSet::new(),
     };
@@ -46,7 +49,8 @@ pub fn missing<'a>(
     names
 }
 
-/// Adds to `fields` what makes the client pass `names` on, besides those that `entry` has.
+/// Adds to `fields` the settings that make the client pass on the variables `names`, keeping those
+/// that `entry` already passes.
 pub fn add(names: &BTreeSet<&str>, dialect: Dialect, entry: &Value, fields: &mut Value) {
     if dialect == Dialect::Codex && !names.is_empty() {
         let present = entry["env_vars"].as_array().into_iter().flatten().cloned();

@@ -21,7 +21,7 @@ pub fn edit(text: &str, section: Section<'_>, changes: &[Change<'_>]) -> Result<
         let servers = root
             .object_value()
             .and_then(|top| keys.iter().try_fold(top, |object, key| object.object_value(key)));
-        // A name may be there twice, and the one left behind would take over.
+        // Remove every copy of a repeated name, or the one left behind would take effect.
         while let Some(entry) = servers.as_ref().and_then(|servers| servers.get(name)) {
             entry.remove();
         }
@@ -39,7 +39,8 @@ fn child(object: &CstObject, key: &str) -> Result<CstObject> {
     }
 }
 
-/// Members that `fields` does not name stay, and so does the spelling of those that it repeats.
+/// Sets `fields` in a JSON object. Other members stay, and a member that already has the right
+/// value keeps its formatting.
 fn merge(object: &CstObject, fields: &Value) -> Result<()> {
     for (key, value) in fields.as_object().into_iter().flatten() {
         match object.get(key) {

@@ -30,7 +30,8 @@ pub const ENTRY: &str = "mcp-bridge";
 
 pub struct Client {
     pub name: &'static str,
-    /// In the client's own order of priority. At least one of them can register the bridge.
+    /// The client's configuration files, in its own order of priority. The bridge can be registered
+    /// in at least one of them.
     files: Vec<ClientFile>,
 }
 
@@ -68,7 +69,8 @@ impl Client {
         self.files.iter().filter(|file| file.is_for_every_project())
     }
 
-    /// Where the bridge's entry belongs.
+    /// Returns the file for the bridge's entry: the one that has it, or else the first that exists,
+    /// or else the client's first.
     pub fn main_file(&self) -> &ClientFile {
         let with_bridge = self.user_files().find(|file| file.has_bridge());
         with_bridge
@@ -85,7 +87,7 @@ pub struct Registration {
 }
 
 impl Registration {
-    /// The fields to set, in the client's own shape.
+    /// Returns the fields of the bridge's entry, in the form that this client expects.
     fn fields(&self, dialect: Dialect) -> Value {
         let program = &self.program.path;
         let (mut fields, env_key) = match dialect {
@@ -147,7 +149,8 @@ impl ClientFile {
     pub fn register_remote(&self, bridge: &RemoteBridge) -> Result<Edit> {
         let (mut edit, fields) =
             (Edit::open(&self.path, self.client)?, bridge.fields(self.source.dialect)?);
-        // What is left of another entry would start a local bridge, or send its token here.
+        // Remove an entry with another address first, or its leftover fields would start a local
+        // bridge or send its token to this one.
         let entry = edit.servers(self.section())[ENTRY].clone();
         if address_in(&entry) != Some(bridge.url.as_str()) {
             edit.change(self.section(), &[(ENTRY, None)])?;
@@ -178,7 +181,7 @@ impl ClientFile {
         Some(BridgeEntry { file: self, name: name.clone(), entry: entry.clone() })
     }
 
-    /// Whether the client's own switches keep it from starting this entry.
+    /// Whether the client's own settings disable this entry.
     pub fn switches_off(&self, name: &str, entry: &Value, scan: &Scan<'_>) -> bool {
         Switches::read(self.source.dialect, scan).is_off(name, entry)
     }
@@ -195,7 +198,8 @@ impl BridgeEntry<'_> {
         lists.flatten().any(|word| word == "--read-only")
     }
 
-    /// If not, it may start an older bridge, or the Python one.
+    /// Whether this entry starts `program`, and not another such as an older bridge or the Python
+    /// one.
     pub fn starts(&self, program: &Program, environment: &Environment) -> bool {
         let command = &self.entry["command"];
         let command = command.as_str().or(command[0].as_str()).unwrap_or_default();
@@ -205,7 +209,7 @@ impl BridgeEntry<'_> {
         resolve(command).is_some_and(|started| Some(started) == resolve(&program.path))
     }
 
-    /// The variables that servers use, and that the client would keep from the bridge.
+    /// Returns the variables that servers use but that the client would not pass to the bridge.
     pub fn withheld_variables<'a>(
         &self,
         found: &'a Discovery,
@@ -217,7 +221,8 @@ impl BridgeEntry<'_> {
         forwarding::missing(self.file.source.dialect, &self.entry, found, environment)
     }
 
-    /// Adds to `edit` whatever makes the client pass those variables on.
+    /// Adds to `edit` the settings that make the client pass on the variables that it would
+    /// withhold.
     pub fn pass_variables(
         &self,
         mut edit: Edit,

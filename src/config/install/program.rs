@@ -1,4 +1,5 @@
-//! The path at which a client can still find the bridge next month.
+//! Finds a lasting path to this program for a client's entry, copying it out of a temporary cache
+//! if needed.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -9,7 +10,7 @@ use crate::base::settings::Settings;
 
 pub struct Program {
     pub path: String,
-    /// The running binary, if `path` is to be a copy of it.
+    /// The path of the running binary, if it is in a cache and so must be copied to `path`.
     temporary: Option<PathBuf>,
 }
 
@@ -29,7 +30,8 @@ impl Program {
         self.temporary.is_some()
     }
 
-    /// The binary needs nothing beside it, and a copy starts without the launcher or the network.
+    /// Copies the binary out of its cache, if needed. The copy needs no other files, and starts
+    /// without the launcher or the network.
     pub fn copy(&self) -> Result<()> {
         let Some(temporary) = &self.temporary else { return Ok(()) };
         fs::read(temporary)

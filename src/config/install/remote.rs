@@ -8,7 +8,8 @@ use crate::config::discovery::dialect::Dialect;
 
 pub struct RemoteBridge {
     pub url: Url,
-    /// The variable that holds the token, which is thus never written to the client's file.
+    /// The environment variable that holds the token, so that the token is never written to the
+    /// client's file.
     pub token_variable: Option<String>,
 }
 

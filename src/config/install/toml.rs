@@ -22,12 +22,12 @@ pub fn edit(text: &str, section: Section<'_>, changes: &[Change<'_>]) -> Result<
             None => notes.extend(servers.remove(name).as_ref().and_then(notes_above)),
         }
     }
-    // From the bottom up, so that notes which end up together keep their order.
+    // Restore comments from the bottom up, so that those which end up together keep their order.
     notes.sort();
     for (position, notes) in notes.iter().rev() {
         put_back(&mut document, *position, notes);
     }
-    // toml_edit writes its own line ends.
+    // Restore the file's CRLF line ends, which toml_edit does not preserve.
     Ok(match document.to_string() {
         edited if edited == unchanged => text.to_owned(),
         edited if text.contains("\r\n") => edited.replace("\r\n", "\n").replace('\n', "\r\n"),
@@ -35,15 +35,15 @@ pub fn edit(text: &str, section: Section<'_>, changes: &[Change<'_>]) -> Result<
     })
 }
 
-/// toml_edit counts all comments above a table as the table's, though they may be about anything.
-/// Returns them with the table's position in the file.
+/// Returns the comments above a table, and its position in the file. toml_edit would delete them
+/// with the table, although they may be about anything.
 fn notes_above(entry: &Item) -> Option<(isize, String)> {
     let table = entry.as_table()?;
     let notes = table.decor().prefix()?.as_str().filter(|prefix| prefix.contains('#'))?;
     Some((table.position()?, notes.trim_end().to_owned() + "\n"))
 }
 
-/// Puts `notes` above the first table after `position`, or else at the end.
+/// Puts the comments of a removed table above the first table after `position`, or else at the end.
 fn put_back(document: &mut DocumentMut, position: isize, notes: &str) {
     let mut positions = Vec::new();
     for_each_header(document, &mut |table| positions.extend(table.position()));
@@ -85,7 +85,8 @@ fn child<'a>(table: &'a mut dyn TableLike, key: &str) -> Result<&'a mut dyn Tabl
     table.get_mut(key).and_then(Item::as_table_like_mut).ok_or_else(|| not_a_map(key))
 }
 
-/// Members that `fields` does not name stay, and so does the spelling of those that it repeats.
+/// Sets `fields` in a TOML table. Other members stay, and a member that already has the right value
+/// keeps its formatting.
 fn merge(table: &mut dyn TableLike, fields: &Value) -> Result<()> {
     for (key, value) in fields.as_object().into_iter().flatten() {
         let present = table.get(key).and_then(Item::as_value);
@@ -100,7 +101,7 @@ fn merge(table: &mut dyn TableLike, fields: &Value) -> Result<()> {
     Ok(())
 }
 
-/// TOML has no null.
+/// Converts JSON to TOML, dropping nulls, which TOML does not have.
 fn to_toml(value: &Value) -> Option<toml_edit::Value> {
     Some(match value {
         Value::Null => return None,

@@ -1,4 +1,5 @@
-//! `folders.toml`, which people edit too, so the commands keep its comments and its encoding.
+//! Reads and edits `folders.toml`. People edit it too, so the commands keep its comments and
+//! encoding.
 
 use std::path::{Path, PathBuf};
 
@@ -54,7 +55,7 @@ fn expand(path: &str, settings: &Settings) -> PathBuf {
     Path::new(&settings.environment.expand_home(path)).components().collect()
 }
 
-/// Adds the grant, or changes the folder's earlier one to the same users.
+/// Adds a grant to `folders.toml`, or updates the existing one for the same folder and users.
 pub fn add(grant: &Grant, settings: &Settings) -> Result<()> {
     edit(settings, |entries| {
         let mut is_listed = false;
@@ -78,7 +79,8 @@ pub fn add(grant: &Grant, settings: &Settings) -> Result<()> {
     })
 }
 
-/// Removes the first of `spellings` that is listed, and returns it.
+/// Removes a folder's grant under the first of its `spellings` that is listed, and returns that
+/// spelling.
 pub fn remove<'a>(spellings: &'a [PathBuf; 2], settings: &Settings) -> Result<&'a Path> {
     edit(settings, |entries| {
         let is_listed = |path: &&PathBuf| entries.iter().any(|entry| names(entry, path, settings));
@@ -99,7 +101,7 @@ fn edit<T>(settings: &Settings, change: impl FnOnce(&mut ArrayOfTables) -> Resul
     let path = settings.folders_path();
     let _lock = files::lock(&settings.state_dir.join("control/folders.lock"))
         .during(format_args!("cannot write to {}", settings.state_dir.display()))?;
-    // A file with a mistake is left for its author to mend.
+    // Refuse to edit a file that has a mistake, and leave it for its author to fix.
     read(settings, &Files::default())?;
     let original = std::fs::read(&path).unwrap_or_default();
     let text = text::decode(&original).unwrap_or_default();
@@ -113,7 +115,7 @@ fn edit<T>(settings: &Settings, change: impl FnOnce(&mut ArrayOfTables) -> Resul
         edited if text.contains("\r\n") => edited.replace("\r\n", "\n").replace('\n', "\r\n"),
         edited => edited,
     };
-    // A link, as to a repository of dotfiles, stays one.
+    // Write to a link's target, so that a file kept in a dotfiles repository stays linked.
     let target = path.canonicalize().unwrap_or(path);
     files::write_atomically(&target, &text::encode_like(&original, &edited), files::PRIVATE)
         .during(target.display())?;

@@ -1,4 +1,5 @@
-//! Where git keeps a folder's hooks and config, which run on the host.
+//! Finds a folder's git hooks and configuration, which code must not change because they run on the
+//! host.
 
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
@@ -9,22 +10,24 @@ use super::paths::Route;
 
 const LONGEST_POINTER: u64 = 8192;
 
-/// `.git`, wherever it leads as a link or as a file, and each link on the way. Some may not exist.
+/// Returns the paths that git owns for `folder`: `.git`, wherever it points as a link or a file,
+/// its hooks and configuration, and each link on the way. Some may not exist.
 pub fn own_places(folder: &Path) -> Vec<PathBuf> {
     let dot_git = folder.join(".git");
     let own = pointer(&dot_git, "gitdir: ").map_or(dot_git.clone(), |path| folder.join(path));
-    // A worktree shares the hooks and the config of the main one.
+    // A linked worktree shares the hooks and the configuration of the main one.
     let common = pointer(&own.join("commondir"), "").map_or(own.clone(), |path| own.join(path));
-    // People link these, and single hooks, to files that they keep with their sources.
+    // Follow the hooks folder, the configuration and each hook, since people link them to files in
+    // their source tree.
     let hooks = common.join("hooks").read_dir().into_iter().flatten().flatten();
     let parts = ["hooks", "config"].map(|name| common.join(name));
     let paths = [dot_git, own, common].into_iter().chain(parts).chain(hooks.map(|it| it.path()));
     paths.flat_map(|path| Route::of(&path).places()).collect()
 }
 
-/// The path that a file names after `prefix`.
+/// Reads the path that a git pointer file names after `prefix`.
 fn pointer(file: &Path, prefix: &str) -> Option<PathBuf> {
-    // A FIFO in its place must not block us.
+    // Open without blocking, in case the file has just been replaced by a FIFO.
     let mut options = std::fs::File::options();
     let options = options.read(true).custom_flags(libc::O_NONBLOCK);
     let file = file.is_file().then(|| options.open(file))?.ok()?;

@@ -5,10 +5,11 @@ use std::path::{Component, Path, PathBuf};
 
 const MOST_LINKS: usize = 40;
 
-/// Whoever can change one of these places decides what the path means.
+/// The symbolic links that a path passes through, and where it ends. Whoever can change any of
+/// these decides what the path means.
 pub struct Route {
     pub links: Vec<PathBuf>,
-    /// It need not exist.
+    /// The fully resolved path, which need not exist.
     pub end: PathBuf,
 }
 
@@ -39,7 +40,7 @@ impl Route {
     }
 }
 
-/// Only Linux has this list.
+/// Lists the mount points from `/proc/self/mountinfo`, which only Linux has.
 pub fn mount_points() -> std::io::Result<Vec<PathBuf>> {
     let mounts = std::fs::read("/proc/self/mountinfo")?;
     let unescape = |point: &str| {

@@ -8,7 +8,7 @@ use crate::base::problem::{Problem, Result};
 use crate::base::settings::Settings;
 use crate::config::discovery::sources;
 
-/// No folder may hold one of these, or lie in it.
+/// The sandbox's own directories, which a granted folder may neither contain nor lie in.
 #[rustfmt::skip]
 const SANDBOX_TREES: &[&str] = &[
     "/workspace", "/projects", "/packages", "/ipc", "/proc", "/sys", "/dev", "/opt/python",
@@ -16,14 +16,14 @@ const SANDBOX_TREES: &[&str] = &[
     "/usr/lib64", "/usr/local/bin", "/usr/local/lib", "/nix/store", "/etc/alternatives",
     "/etc/fonts",
 ];
-/// A folder may lie in these.
+/// The sandbox's directories that a granted folder may lie in, but may not contain.
 const SANDBOX_DIRECTORIES: &[&str] = &["/tmp", "/var/tmp", "/etc", "/run"];
 
 const NARROWER: &str = "grant only the folder that has the files to work on";
 
 pub struct Limits {
     state: PathBuf,
-    /// Each with what it is, in words.
+    /// The paths that no grant may expose, each with a description for the error message.
     private: Vec<(PathBuf, &'static str)>,
     program: Option<PathBuf>,
     mount_points: Vec<PathBuf>,
@@ -79,7 +79,8 @@ impl Limits {
             let cause = format!("it would cover part of the sandbox's own {own}");
             return refuse(cause, "move the files elsewhere");
         }
-        // Engines would bring it along, and not make it read-only.
+        // Refuse a folder with a mount inside, since container engines would include that mount
+        // without making it read-only.
         if let Some(inner) = self.mount_points.iter().find(|it| it.starts_with(path) && *it != path)
         {
             let cause = format!("another file system is mounted inside it, at {}", inner.display());
@@ -111,7 +112,8 @@ fn check_path(path: &Path) -> Result<()> {
             }
             _ => Problem::from_error(&error),
         })?;
-    // Whoever could change the link would choose what is granted.
+    // Refuse a path with a symbolic link in it, since whoever could change the link would choose
+    // what is granted.
     if real != path {
         let problem = Problem::new(format!("it leads to {}", real.display()));
         return Err(problem.hint("grant that path instead"));

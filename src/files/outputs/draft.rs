@@ -1,4 +1,5 @@
-//! A file on its way into the folder, which has its name only once it is whole.
+//! A file that is being delivered to the outputs folder. It gets its real name only once it is
+//! complete.
 
 use std::fs::{self, DirEntry, File};
 use std::io::{self, ErrorKind, Write};
@@ -12,9 +13,10 @@ use crate::base::request::outcome::DeliveredFile;
 
 const PREFIX: &str = ".draft-";
 
-/// Dropping it leaves nothing.
+/// A delivered file that is still being written. Dropping it deletes the file.
 pub struct Draft {
-    /// Locked, which tells it from one that a killed bridge left.
+    /// The temporary file. It is locked, which distinguishes it from one that a killed bridge left
+    /// behind.
     file: NamedTempFile,
     folder: PathBuf,
     name: Name,
@@ -22,7 +24,7 @@ pub struct Draft {
     written: u64,
 }
 
-/// A draft that is whole and on the disk.
+/// A draft that is complete and synced to disk.
 pub struct Sealed {
     draft: Draft,
     free_number: u32,
@@ -62,7 +64,8 @@ impl Draft {
 }
 
 impl Sealed {
-    /// Only a rename, so the caller need not wait, and cannot be cancelled with the file untold.
+    /// Gives the file its final, unused name. This is only a rename and is not async, so a caller
+    /// cannot be cancelled between publishing a file and reporting it.
     pub fn publish(self) -> Result<DeliveredFile> {
         let Self { draft: Draft { mut file, folder, name, size, .. }, mut free_number } = self;
         loop {
@@ -91,7 +94,7 @@ pub(super) fn is_draft(entry: &DirEntry) -> bool {
     entry.file_name().as_encoded_bytes().starts_with(PREFIX.as_bytes())
 }
 
-/// Removes the draft if its writer is gone.
+/// Deletes a draft whose writer is gone, and returns whether the draft still exists.
 pub(super) fn survives_sweep(draft: &DirEntry) -> bool {
     let is_abandoned = File::open(draft.path()).is_ok_and(|file| file.try_lock().is_ok());
     !(is_abandoned && fs::remove_file(draft.path()).is_ok())

@@ -17,16 +17,17 @@ use crate::base::problem::{During, Problem, Result};
 use crate::base::settings::Settings;
 use crate::base::{files, text};
 
-/// What any file counts for, so that the cap also bounds their number.
+/// The least that a file counts towards the outputs limit, so that the limit also bounds their
+/// number.
 const LEAST_BYTES: u64 = 4 * KIB as u64;
 pub const ESCAPED_IN_A_LINK: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
 
-/// Where the console serves the file of that name.
+/// Returns the URL path at which the console serves the delivered file `name`.
 pub fn download_path(name: &str) -> String {
     format!("/files/{}", utf8_percent_encode(name, ESCAPED_IN_A_LINK))
 }
 
-/// Its methods block.
+/// One user's folder of delivered files. Its methods do blocking file I/O.
 pub struct Outputs {
     folder: PathBuf,
     max_bytes: u64,
@@ -37,7 +38,8 @@ impl Outputs {
         Self { folder: settings.outputs_dir(), max_bytes: settings.max_outputs_bytes }
     }
 
-    /// A draft takes its whole size at once, so that two deliveries cannot claim the same room.
+    /// Creates a draft if the outputs folder has room. The draft takes its full size at once, so
+    /// that two deliveries cannot claim the same space.
     pub fn reserve(&self, name: Name, size: u64) -> Result<Draft> {
         let attempt = format!("cannot write to {}", self.folder.display());
         let _lock = self.lock().during(&attempt)?;
@@ -57,7 +59,8 @@ impl Outputs {
         self.folder.join(name.to_string())
     }
 
-    /// With its size. `None` for anything but a plain file.
+    /// Opens a delivered file and returns it with its size, or `None` if it is missing or not a
+    /// regular file.
     pub fn open(&self, name: &Name) -> Result<Option<(File, u64)>> {
         let path = self.path_of(name);
         let attempt = format!("cannot read {}", path.display());
@@ -87,7 +90,7 @@ impl Outputs {
         Ok(Some(content))
     }
 
-    /// Other bridges may share the folder.
+    /// Locks the outputs folder, which other bridges may share.
     fn lock(&self) -> io::Result<File> {
         files::create_private_dir(&self.folder)?;
         let folder = File::open(&self.folder)?;
@@ -95,7 +98,8 @@ impl Outputs {
         Ok(folder)
     }
 
-    /// Drafts go first: one that gets its name meanwhile may be counted twice, but is not missed.
+    /// Adds up the outputs folder's size. Drafts are counted first, so that one which is published
+    /// meanwhile may be counted twice but is never missed.
     fn used_bytes(&self) -> io::Result<u64> {
         let size = |entry: DirEntry| Some(entry.metadata().ok()?.len().max(LEAST_BYTES));
         let entries = || fs::read_dir(&self.folder).map(Iterator::flatten);

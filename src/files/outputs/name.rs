@@ -5,21 +5,23 @@ use std::fmt;
 use crate::base::problem::{Problem, Result};
 use crate::base::text;
 
-/// The usual limit is 255, and a number may be added.
+/// The longest name for a new file. It leaves room for an added number within the usual limit of
+/// 255 bytes.
 const LONGEST_BYTES: usize = 240;
 const LONGEST_NUMBERED_BYTES: usize = 255;
 
-/// One visible path component.
+/// A delivered file's name: a single path component that does not start with a dot.
 #[derive(Debug, Clone)]
 pub struct Name(String);
 
 impl Name {
-    /// For a new file.
+    /// Validates the name that code gives to a new file.
     pub fn proposed(given: &str) -> Result<Self> {
         Self::within(given, LONGEST_BYTES)
     }
 
-    /// For a file that may have been delivered.
+    /// Validates the name of a file that may already have been delivered, and so may have a number
+    /// added.
     pub fn existing(given: &str) -> Option<Self> {
         Self::within(given, LONGEST_NUMBERED_BYTES).ok()
     }
@@ -42,8 +44,9 @@ impl Name {
         Err(Problem::new(cause).hint("give a plain name, as in name=\"report.csv\""))
     }
 
-    /// `report.tar.gz`, then `report-2.tar.gz`. After a number or a month, `-2` would read as part
-    /// of a date, so `report 2026-11.xlsx` is followed by `report 2026-11 (2).xlsx`.
+    /// Adds a number to a name that is taken: `report.tar.gz` becomes `report-2.tar.gz`. After a
+    /// number or a month, `-2` would read as part of a date, so `report 2026-11.xlsx` becomes
+    /// `report 2026-11 (2).xlsx`.
     pub(super) fn numbered(&self, number: u32) -> Self {
         if number == 1 {
             return self.clone();

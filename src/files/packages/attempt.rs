@@ -1,9 +1,10 @@
-//! An install as the audit trail has it.
+//! Records package installs in the audit trail.
 
 use super::Package;
 use crate::audit::{AuditQueue, Record};
 
-/// Dropped without [`Attempt::succeeded`], as when its run is cancelled, it records a failure.
+/// An install in progress. If it is dropped without [`Attempt::succeeded`], as when its run is
+/// cancelled, it records a failure.
 pub struct Attempt<'a> {
     audit: &'a AuditQueue,
     session_id: &'a str,

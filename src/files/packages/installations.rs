@@ -1,4 +1,5 @@
-//! The life of an installation's folder: built aside, linked, and removed once no session uses it.
+//! Manages the folders of package installations: each is built aside, linked into place, and
+//! removed once no session uses it.
 
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File, Permissions};
@@ -12,12 +13,13 @@ use crate::base::sync::Lock;
 
 const PREFIX: &str = ".install-";
 
-/// Dropping it removes it, and [`remove_unused`] does so after a crash.
+/// Creates a folder for a new installation. Dropping it removes the folder, and [`remove_unused`]
+/// does so after a crash.
 pub fn new_folder(root: &Path) -> io::Result<TempDir> {
     tempfile::Builder::new().prefix(PREFIX).tempdir_in(root)
 }
 
-/// The sandbox's user must be able to read it, whatever the installer's umask was.
+/// Makes an installation readable by the sandbox's user, whatever the installer's umask was.
 pub fn open_to_all(path: &Path) -> io::Result<()> {
     let found = path.symlink_metadata()?;
     if found.is_symlink() {
@@ -39,7 +41,8 @@ pub fn switch(link: &Path, installation: TempDir) -> io::Result<()> {
     Ok(())
 }
 
-/// Needs the lock on `root`, or it would take a folder that is still being built.
+/// Removes the installations that are neither linked nor leased. The caller must hold the lock on
+/// `root`, or this could remove one that is still being built.
 pub fn remove_unused(root: &Path) -> io::Result<()> {
     let entries = fs::read_dir(root)?.collect::<io::Result<Vec<_>>>()?;
     let (ours, others): (Vec<_>, Vec<_>) = entries
@@ -57,7 +60,8 @@ pub fn remove_unused(root: &Path) -> io::Result<()> {
 }
 
 /// The installations that one session may have imported from. A package loads more of itself as it
-/// is used, so each is kept by a shared lock, which other processes see and which ends with ours.
+/// is used, so each is protected from removal by a shared lock, which other bridges see and which
+/// is released if this one dies.
 #[derive(Default)]
 pub struct Leases(Lock<HashMap<PathBuf, File>>);
 

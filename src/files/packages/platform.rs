@@ -2,13 +2,13 @@
 
 use serde::Deserialize;
 
-/// What a wheel has to fit.
+/// The Python version, architecture and C library that a wheel must be built for.
 #[derive(Debug, Clone, PartialEq, Deserialize)]
 pub struct Platform {
-    /// Names this interpreter's directory in `/packages`.
+    /// The name of this interpreter's directory in `/packages`.
     pub tag: String,
     pub python: String,
     pub machine: String,
-    /// `None` for musl.
+    /// The minor version of glibc, or `None` for musl.
     pub glibc_minor: Option<u32>,
 }

@@ -1,5 +1,5 @@
-//! What may be handed to the installer. A folder, an archive or a URL never is: installing one runs
-//! its build script on the host.
+//! Validates the requirements given to the installer. Folders, archives and URLs are refused, since
+//! installing one runs its build script on the host.
 
 use std::fmt;
 
@@ -27,7 +27,8 @@ fn is_of_a_name(character: char) -> bool {
     character.is_ascii_alphanumeric() || "-_.".contains(character)
 }
 
-/// What the user typed, who may also name extras and wheel files.
+/// Validates a requirement that the user typed. Unlike code, the user may also name extras and
+/// wheel files.
 pub(super) fn from_the_user(given: &str, environment: &Environment) -> Result<String> {
     let is_allowed = |character| is_of_a_name(character) || "[],<>=!~*+ ".contains(character);
     let is_archive = ARCHIVES.iter().any(|end| project_name(given).ends_with(&format!("-{end}")));
@@ -95,7 +96,7 @@ impl fmt::Display for Requirement {
     }
 }
 
-/// Normalised, so that every spelling of a name is equal.
+/// A package's name, normalised so that all its spellings are equal.
 #[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
 pub struct PackageName(String);

@@ -1,4 +1,4 @@
-//! Keeps the store's files writable for the sandbox, and safe for the host.
+//! Keeps the files in `/projects` writable for the sandbox, and safe for the host.
 
 use rustix::fs::{AtFlags, FileType, Gid, Mode, Uid, chownat};
 use rustix::process::{getegid, geteuid};
@@ -9,13 +9,14 @@ use crate::base::settings::User;
 /// How the sandbox's user relates to the host's.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Access {
-    /// They are the same user.
+    /// The sandbox runs as the host's user.
     HostUser,
-    /// The bridge is root, and gives the files to this user.
+    /// The bridge is root, and makes this sandbox user the owner of the files.
     Owner(User),
-    /// The same, but the sandbox is another user in that one's group, and keeps what it makes.
+    /// The bridge is root, and gives the files to this user's group. The sandbox runs as another
+    /// user in that group, and owns the files that it creates.
     OwnersGroup(User),
-    /// They differ, and the sandbox is in the host user's group.
+    /// The sandbox runs as a different user, who is in the host user's group.
     Group,
 }
 
@@ -32,8 +33,9 @@ impl Access {
             && !Mode::from_raw_mode(entry.stat.st_mode).contains(needed)
     }
 
-    /// Only ever adds what this runtime needs, so that bridges on different runtimes do not
-    /// undo each other's work. What cannot be changed is left as it is.
+    /// Fixes the owner and mode of one entry of `/projects`. It only adds the access that this
+    /// runtime needs, so that bridges on different runtimes do not undo each other's work. Failures
+    /// are ignored.
     pub(super) fn repair(self, entry: &Entry<'_>, is_first_walk: bool) {
         let stat = &entry.stat;
         let owner = match self {
@@ -72,7 +74,8 @@ impl Access {
     }
 }
 
-/// Linux's `chmod` always follows a link, so the entry is pinned by a descriptor first.
+/// Changes an entry's mode without following a link. Linux's `chmod` always follows one, so the
+/// entry is first pinned by a descriptor.
 #[cfg(target_os = "linux")]
 fn change_mode(entry: &Entry<'_>, mode: Mode) -> rustix::io::Result<()> {
     use std::os::fd::AsRawFd;

@@ -1,7 +1,8 @@
-//! Which paths in the store have changed.
+//! Reports which paths in `/projects` have changed.
 //!
-//! This is inotify used directly, because a run's end needs every event so far, at once, and
-//! `notify` delivers them from another thread. Elsewhere, every update is a scan.
+//! This uses inotify directly, because the end of a run needs all events so far at once, whereas
+//! `notify` delivers them from another thread. On other systems, every update scans the whole
+//! folder.
 
 #[cfg(target_os = "linux")]
 pub use self::inotify::Events;
@@ -19,7 +20,8 @@ mod inotify {
 
     use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 
-    /// As many as the kernel queues by default; beyond that, a scan is cheaper.
+    /// The most events handled one by one, which is the kernel's default queue length. Beyond that,
+    /// a full scan is cheaper.
     const MOST_EVENTS: usize = 16_384;
 
     pub struct Events {

@@ -1,6 +1,7 @@
-//! Keeps a folder in step with its copy in a sandbox that cannot mount it. Everything here blocks.
+//! Keeps a folder in step with its copy in a sandbox that cannot mount it. All of this is blocking
+//! I/O.
 //!
-//! The copy's word is never trusted: each path is checked, and opened without following a link.
+//! Nothing from the copy is trusted: each path is checked, and opened without following a link.
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
@@ -17,9 +18,9 @@ use rustix::io::Errno;
 use super::ledger::SMALLEST_ENTRY;
 use super::tree::{self, Entry, Visitor};
 
-/// Starts the name of a file that is still arriving, which neither side copies.
+/// The name prefix of a file that is still being received, which neither side copies.
 const DRAFT: &str = ".mcp-bridge-draft";
-/// A draft this old was left by a bridge that was killed.
+/// The age at which a partly received file is deleted, as left behind by a bridge that was killed.
 const ABANDONED_SECONDS: i64 = 3600;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -32,7 +33,7 @@ pub enum Content {
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Item {
-    /// Relative to the folder.
+    /// The item's path, relative to the mirrored folder.
     pub path: PathBuf,
     pub content: Content,
 }
@@ -65,19 +66,19 @@ fn modified_nanoseconds(stat: &Stat) -> i64 {
 
 pub struct Mirror {
     root: File,
-    /// What the copy has, as it was here.
+    /// Each path that the copy has, with the host's version of it when it was last copied.
     known: BTreeMap<PathBuf, Stamp>,
     known_bytes: u128,
     most_bytes: u64,
 }
 
 impl Mirror {
-    /// The copy may not make the folder grow past `most_bytes`.
+    /// Opens `root` for mirroring. Changes from the copy may not grow it past `most_bytes`.
     pub fn open(root: &Path, most_bytes: u64) -> io::Result<Self> {
         Ok(Self { root: File::open(root)?, known: BTreeMap::new(), known_bytes: 0, most_bytes })
     }
 
-    /// Hands `send` all that the copy lacks, a file with its content.
+    /// Calls `send` for each change that the copy lacks, with the open file if the item is one.
     pub fn give(
         &mut self,
         mut send: impl FnMut(Item, Option<File>) -> io::Result<()>,
@@ -94,7 +95,8 @@ impl Mirror {
             send(Item { path, content: Content::Absent }, None)?;
         }
         for (path, stamp) in scan.0 {
-            // One that has just vanished, or cannot be read, is looked at again after the next change.
+            // A file that has just vanished or cannot be read is skipped, and tried again after the
+            // next change.
             if self.known.get(&path) != Some(&stamp)
                 && let Ok((content, stat, file)) = self.read(&path)
             {
@@ -127,7 +129,8 @@ impl Mirror {
         Ok((Content::File { size: found.len(), mode, modified_nanoseconds }, stat, Some(file)))
     }
 
-    /// Makes the copy's change here. A file appears whole, once `pieces` has ended without an error.
+    /// Applies one of the copy's changes to the host's folder. A file appears atomically, once
+    /// `pieces` has ended without an error.
     pub fn take(
         &mut self,
         Item { path, content }: &Item,
@@ -180,7 +183,8 @@ impl Mirror {
         Ok(())
     }
 
-    /// Only what the copy has seen: a newer version stays, and so does a folder with more in it.
+    /// Deletes a path only if it is still the version that the copy had. A newer file stays, and so
+    /// does a folder that is not empty.
     fn remove(&mut self, path: &Path, is_durable: bool) -> io::Result<()> {
         let Some(seen) = self.remember(path, None) else { return Ok(()) };
         let Ok((parent, name)) = self.parent_of(path, false) else { return Ok(()) };
@@ -196,10 +200,11 @@ impl Mirror {
         if is_durable { Ok(fs::fsync(&parent)?) } else { Ok(()) }
     }
 
-    /// The lock that a sandbox with a mount takes on the same folder. `None` while another has it.
+    /// Tries to take the lock on `subfolder` that a sandbox with a real mount would take. Returns
+    /// `None` while somebody else holds it.
     pub fn try_lock(&self, subfolder: &str) -> io::Result<Option<File>> {
         let folder = open_directory(&self.root, subfolder.as_ref(), true);
-        // In place of a link, which is not followed.
+        // If the subfolder is a link, which is never followed, lock the root instead.
         let folder =
             File::from(folder.or_else(|_| open_directory(&self.root, ".".as_ref(), false))?);
         match folder.try_lock() {

@@ -7,13 +7,13 @@ use std::path::Path;
 
 use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, Stat, openat, statat};
 
-/// Each level holds a descriptor open, so the depth has a bound.
+/// The deepest level that a walk enters. It is limited because each level holds a descriptor open.
 pub const DEEPEST: usize = 64;
 
 pub struct Entry<'a> {
     pub parent: BorrowedFd<'a>,
     pub name: &'a OsStr,
-    /// Relative to the root of the walk, whose own path is empty.
+    /// The entry's path relative to the root of the walk, whose own path is empty.
     pub path: &'a Path,
     pub stat: Stat,
 }
@@ -36,7 +36,7 @@ fn open_directory(parent: impl AsFd, name: &OsStr) -> Option<OwnedFd> {
     openat(parent, name, flags, Mode::empty()).ok()
 }
 
-/// Visits `path` and all that is below it. Whatever vanishes meanwhile is passed over.
+/// Visits `path` and everything below it, skipping entries that vanish during the walk.
 pub fn walk(root: BorrowedFd<'_>, path: &Path, visitor: &mut impl Visitor) {
     let mut parent: Option<OwnedFd> = None;
     for name in path.parent().into_iter().flatten() {

@@ -26,13 +26,15 @@ pub fn isolate(spec: &SandboxSpec, trees: Option<Trees>) -> io::Result<()> {
     root::enter(spec, trees.map_or_else(|| Trees::clone_all(spec), Ok)?)?;
     drop_privileges(spec)?;
     set_limits(spec)?;
-    // Set last, because a change of user resets both.
+    // The dumpable flag and the parent-death signal are set last, since a change of user resets
+    // both.
     process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     process::set_parent_process_death_signal(Some(Signal::KILL))?;
     seccomp::install(spec.has_broker())
 }
 
-/// Containers without a network still have a loopback of their own, and libraries expect one.
+/// Brings up the loopback interface. Libraries expect one, and even containers without a network
+/// have it.
 fn raise_loopback() -> io::Result<()> {
     let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)?;
     // SAFETY: all zeros is a valid `ifreq`, and the kernel only reads it.
@@ -50,14 +52,14 @@ fn drop_privileges(spec: &SandboxSpec) -> io::Result<()> {
         match thread::remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(
             1 << number,
         )) {
-            // Past the last capability that this kernel knows.
+            // `EINVAL` means that the loop has passed the last capability that this kernel knows.
             Err(rustix::io::Errno::INVAL) => break,
             result => result?,
         }
     }
     if spec.drops_root {
         let (uid, gid) = (Uid::from_raw(spec.user.uid), Gid::from_raw(spec.user.gid));
-        // So that code can open `/dev/stdout`.
+        // The sandbox's user must own the output pipes, or code could not open `/dev/stdout`.
         for pipe in [rustix::stdio::stdout(), rustix::stdio::stderr()] {
             rustix::fs::fchown(pipe, Some(uid), Some(gid))?;
         }
@@ -74,8 +76,8 @@ fn drop_privileges(spec: &SandboxSpec) -> io::Result<()> {
 }
 
 fn set_limits(spec: &SandboxSpec) -> io::Result<()> {
-    // Only a backstop for the watchdog: it counts what is reserved, such as thread stacks and
-    // NumPy's buffers, and not what is used.
+    // `RLIMIT_DATA` is generous and only backs up the memory watchdog, because it counts reserved
+    // memory, such as thread stacks and NumPy's buffers, and not the memory in use.
     let reserved_bytes = 2 * spec.memory_bytes + spec.pids * (8 << 20) + (1 << 30);
     let limits = [
         (Resource::Nproc, spec.pids + u64::from(spec.has_broker())),
@@ -92,7 +94,9 @@ fn set_limits(spec: &SandboxSpec) -> io::Result<()> {
     Ok(())
 }
 
-/// Returns the sandbox's exit code. Init's exit ends every other process in it.
+/// Runs the interpreter until it exits, exceeds the memory limit or loses the bridge, and returns
+/// the sandbox's exit code. When init then exits, the kernel ends every other process in the
+/// sandbox.
 pub fn supervise(spec: &SandboxSpec, signals: &Signals) -> io::Result<i32> {
     let interpreter = start_interpreter(spec)?;
     let mut watchdog = Watchdog::new(spec.memory_bytes, 1 + usize::from(spec.has_broker()));

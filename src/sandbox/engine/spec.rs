@@ -1,4 +1,4 @@
-//! The container that gives the same isolation as every other runtime.
+//! Builds a container's configuration, which gives the same isolation as every other runtime.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -15,7 +15,8 @@ use crate::files::projects::Access;
 use crate::sandbox::folders::FolderMounts;
 use crate::sandbox::guest::Guest;
 
-/// Podman copies these from its own environment, and they can hold credentials.
+/// Proxy variables that are blanked in containers, because Podman would copy them from its own
+/// environment and they can hold credentials.
 const PROXY_VARIABLES: [&str; 4] = ["http_proxy", "https_proxy", "ftp_proxy", "no_proxy"];
 
 pub struct Spec<'a> {
@@ -87,7 +88,8 @@ impl<'a> Spec<'a> {
             open_stdin: Some(true),
             stdin_once: Some(true),
             tty: Some(false),
-            // Not `/workspace`: Podman wants a working directory to exist in the image.
+            // The working directory cannot be `/workspace`, since Podman requires it to exist in
+            // the image.
             working_dir: Some("/".to_owned()),
             host_config: Some(self.host_config()),
             ..Default::default()
@@ -104,7 +106,7 @@ impl<'a> Spec<'a> {
             scratch("/workspace", settings.workspace_bytes),
         ]);
         if self.api.kind == EngineKind::Podman {
-            // Under a read-only root it would add a writable one of its own.
+            // With a read-only root, Podman would otherwise mount a writable `/var/tmp` of its own.
             tmpfs.insert("/var/tmp".to_owned(), "ro,size=4096".to_owned());
         }
         HostConfig {
@@ -127,13 +129,15 @@ impl<'a> Spec<'a> {
                 Access::HostUser => Some(format!("keep-id:uid={},gid={}", user.uid, user.gid)),
                 _ => self.api.remaps_users.then(|| "host".to_owned()),
             },
-            // Frames hold tool data, which must not reach the journal.
+            // Container logging is off, since frames hold tool data that must not reach the
+            // system's log.
             log_config: Some(HostConfigLogConfig { typ: Some("none".to_owned()), config: None }),
             ..Default::default()
         }
     }
 
-    /// Not as binds, for which Docker would create a missing folder. Never relabelled.
+    /// Returns the granted folders as `Mounts` entries, since with `Binds` Docker would create a
+    /// missing folder. The folders are never relabelled for SELinux.
     fn folder_mounts(&self) -> Vec<Mount> {
         let mounts = self.folders.all().into_iter().filter(|it| !needs_bind(self.api, &it.path));
         let mounts = mounts.map(|mount| Mount {
@@ -147,10 +151,11 @@ impl<'a> Spec<'a> {
     }
 
     fn binds(&self) -> Vec<String> {
-        // The shared label, since sessions share these. Relabelling alters files, so only with SELinux.
+        // `z` is SELinux's shared label, since several sessions mount these folders. Relabelling
+        // alters files, so it is requested only where SELinux is present.
         let label = if Path::new("/sys/fs/selinux/enforce").exists() { ",z" } else { "" };
         let store_mode = if self.settings.read_only { "ro" } else { "rw" };
-        // Docker refuses these on a bind mount.
+        // Only Podman gets these mount options, because Docker refuses them on a bind mount.
         let inert = if self.api.kind == EngineKind::Podman { ",noexec,nosuid,nodev" } else { "" };
         let folders = self.folders.all().into_iter().filter(|it| needs_bind(self.api, &it.path));
         let folders = folders.map(|folder| {
@@ -168,7 +173,8 @@ impl<'a> Spec<'a> {
     }
 }
 
-/// Podman pastes a mount's path into a list of options, where these would start another.
+/// Whether `path` must be passed in `Binds`. Podman pastes the path of a `Mounts` entry into a list
+/// of options, where a comma, quote, `=` or line break would start another option.
 fn needs_bind(api: &Api, path: &Path) -> bool {
     api.kind == EngineKind::Podman && path.to_string_lossy().contains([',', '"', '=', '\n', '\r'])
 }

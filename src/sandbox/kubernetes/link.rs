@@ -22,9 +22,11 @@ use crate::sandbox::packets::{Packet, Packets};
 const STDOUT: u8 = 1;
 const STDERR: u8 = 2;
 pub const PIECE_BYTES: usize = 32 * KIB;
-/// How far frames may run ahead of the interpreter's reading. PID 1 holds them meanwhile.
+/// How many bytes of frames may be sent before the interpreter has read them. The pod's PID 1
+/// buffers them meanwhile.
 const WINDOW_BYTES: usize = 256 * KIB;
-/// For the scheduling and the pull of the image, and again for the start of the guest.
+/// The time allowed for scheduling a pod and pulling its image. The guest then gets as long again
+/// to start.
 pub const START_DEADLINE: Duration = Duration::from_secs(120);
 const HEARTBEAT: Duration = Duration::from_secs(5);
 /// As in `guest/pod/pid1.py`, which ends the pod after as long.
@@ -34,16 +36,17 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(30);
 pub struct Status {
     pub drained_run: Option<u64>,
     pub interrupts: u64,
-    /// The interpreter is gone or out of reach, though the cause may not be known yet.
+    /// Whether the interpreter is gone or unreachable, even if the cause is not known yet.
     pub is_over: bool,
-    /// What PID 1 said of its end.
+    /// The interpreter's exit, as the pod's PID 1 reported it.
     pub reported: Option<Exit>,
     pub exit: Option<Exit>,
 }
 
 pub struct Link {
     pub status: watch::Sender<Status>,
-    /// The session's, once the pod has one.
+    /// Where the pod's output goes. It is replaced by the session's buffer when a session adopts
+    /// the pod.
     pub output: Arc<Lock<Arc<Output>>>,
     pub to_pod: mpsc::Sender<Vec<u8>>,
     pub requests: mpsc::Sender<(u64, StorageAction)>,
@@ -52,7 +55,8 @@ pub struct Link {
 }
 
 impl Link {
-    /// Sends `guest` and then all that is `queued`. Returns when the stream ends or falls silent.
+    /// Relays a pod's `exec` stream: sends the packed `guest`, then the `queued` messages, and
+    /// handles what comes back. Returns when the stream ends or stays silent for too long.
     pub async fn carry(
         &self,
         Exec { mut sink, mut stream }: Exec,
@@ -90,7 +94,7 @@ impl Link {
             () = reading => {}
             never = self.send_frames(frames_in, &window) => match never {},
             never = self.beat() => match never {},
-            // After a failed write, the pod's last words may still be unread.
+            // Keep reading after a failed write, since the pod's last messages may still be unread.
             () = async { _ = writing.await; std::future::pending().await } => {}
         }
     }

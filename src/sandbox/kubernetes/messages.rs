@@ -11,32 +11,33 @@ use bytes::{Buf, BufMut, Bytes};
 
 use crate::files::projects::{Content, Item};
 
-/// The channel of `exec` that is the command's stdin.
+/// The number of the `exec` channel that is the command's stdin.
 pub const STDIN: u8 = 0;
 
 pub enum ToPod<'a> {
-    /// For the interpreter.
+    /// Frame bytes for PID 1 to pass to the interpreter.
     Frames(&'a [u8]),
     Interrupt,
     Heartbeat,
     /// Ends the interpreter, and leaves PID 1 to hand over the last changes.
     Kill,
-    /// Asks for what has changed in `/projects`.
+    /// Asks the pod to send what has changed in its `/projects`.
     Collect,
-    /// One more piece has been dealt with, so another may come.
+    /// Acknowledges one piece of a file, so that the pod may send another.
     Received,
-    /// An item of this folder. A file's goes on with pieces, and then its end.
+    /// An item to put in the given folder. A file's entry is followed by its pieces and
+    /// `EndOfFile`.
     Entry(&'a Path, &'a Item),
     Piece(&'a [u8]),
     EndOfFile {
         is_whole: bool,
     },
-    /// With the reason, if the wish was not met.
+    /// Answers the storage request with this ID. The text is the reason for a failure, or empty.
     Answer(u64, &'a str),
 }
 
 impl ToPod<'_> {
-    /// As one message of the WebSocket.
+    /// Encodes this as one WebSocket message on the stdin channel.
     pub fn encode(self) -> Vec<u8> {
         let built;
         let (letter, data): (u8, &[u8]) = match self {
@@ -64,26 +65,26 @@ impl ToPod<'_> {
 #[derive(Debug, PartialEq)]
 pub enum FromPod {
     Heartbeat,
-    /// The interpreter has taken this many more bytes of frames.
+    /// The interpreter has read this many more bytes of frames, so the host may send as many again.
     Taken(u32),
     /// Kubernetes is ending the pod.
     Stopping,
     Request(u64, StorageAction),
-    /// A file that could not be copied, and why.
+    /// Names a file that the pod could not copy, and says why.
     Complaint(String),
     Change(Change),
 }
 
-/// What the memory and saved-tool helpers ask for.
+/// What the guest's memory and saved-tool helpers ask the host to do with `/projects`.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum StorageAction {
     Refresh,
-    /// Of this folder in `/projects`.
+    /// Takes the host's lock on this folder of `/projects`.
     Lock(&'static str),
     Unlock,
 }
 
-/// The answer to [`ToPod::Collect`], part by part.
+/// One part of the pod's answer to [`ToPod::Collect`].
 #[derive(Debug, PartialEq)]
 pub enum Change {
     Entry(Item),
@@ -119,7 +120,8 @@ impl FromPod {
     }
 }
 
-/// A kind, a mode, a time, a size, the path, a zero, and a link's target.
+/// Encodes an item as its kind, mode, modification time, size and path, then a zero byte and the
+/// target if it is a link.
 fn encode_item(folder: &Path, Item { path, content }: &Item) -> Vec<u8> {
     let (kind, mode, modified, size, target) = match *content {
         Content::Absent => (b'x', 0, 0, 0, Path::new("")),
@@ -137,7 +139,8 @@ fn encode_item(folder: &Path, Item { path, content }: &Item) -> Vec<u8> {
     data
 }
 
-/// Nothing but `/projects` comes back. The rest of the path is for the store to check.
+/// Parses an item from the pod, rejecting any outside `/projects`. `Mirror` checks the rest of the
+/// path.
 fn parse_item(mut data: &[u8]) -> Option<Item> {
     let (kind, mode) = (data.try_get_u8().ok()?, data.try_get_u32().ok()?);
     let (modified_nanoseconds, size) = (data.try_get_i64().ok()?, data.try_get_u64().ok()?);

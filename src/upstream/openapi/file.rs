@@ -31,7 +31,8 @@ impl<'a> Given<'a> {
 }
 
 impl File {
-    /// Whether `value` can only be meant as a file. `{"text": "a"}` could be any object.
+    /// Whether `value` is unmistakably a file's dict. `{"text": "a"}` is not, since it could be any
+    /// object.
     pub fn is_meant_by(value: &Value) -> bool {
         Given::of(value).is_some_and(|it| it.base64.is_some() || it.text.and(it.filename).is_some())
     }
@@ -42,7 +43,8 @@ impl File {
         given.content_type.or_else(|| mime_guess::from_path(given.filename?).first_raw())
     }
 
-    /// A text is the content, and never a path: the code must not name the host's files.
+    /// Reads a file from an argument. A string is the file's content and never a path, since code
+    /// must not be able to name the host's files.
     pub fn of(value: &Value) -> Result<Self> {
         if let Some(text) = value.as_str() {
             return Ok(Self { name: None, media_type: None, content: text.into() });

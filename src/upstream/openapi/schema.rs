@@ -21,43 +21,46 @@ use crate::base::limits::{KIB, MIB};
 use crate::base::problem::Problem;
 use crate::base::text;
 
-/// Each is tried in turn, until the schema has few enough parts and bytes.
+/// The depths and levels of detail for a request's schema. Each is tried in turn, until the schema
+/// fits the limits on parts and bytes.
 #[rustfmt::skip]
 const REQUEST_ATTEMPTS: [(usize, Kept); 6] = [
     (6, Kept::All), (6, Kept::ShortValues), (3, Kept::ShortValues), (2, Kept::ShortValues),
     (1, Kept::ShortValues), (1, Kept::Structure),
 ];
-/// As deep as a signature shows.
+/// The depths and levels of detail to try for a response's schema, no deeper than a signature
+/// shows.
 const RESPONSE_ATTEMPTS: [(usize, Kept); 4] =
     [(2, Kept::All), (2, Kept::ShortValues), (1, Kept::ShortValues), (1, Kept::Structure)];
 const MOST_PARTS: usize = 3000;
-/// What a part is taken to cost besides its names, texts and values.
+/// The estimated size of one subschema, apart from its names, texts and values.
 const PART_BYTES: usize = 16;
 const SHORT_VALUE_BYTES: usize = KIB;
-/// Of all the schemas of one operation.
+/// The size limit for all the schemas of one operation together.
 pub const OPERATION_BYTES: usize = MIB;
-/// What is shown of an `enum` that is left out.
+/// How many values of an `enum` are shown as examples when it is too long to keep.
 const EXAMPLES: usize = 3;
-/// In references, lists and unions, which the depth does not count.
+/// The limit on a schema's nesting through references, lists and unions, which its depth does not
+/// count.
 const DEEPEST_NESTING: usize = 32;
 const LONGEST_DESCRIPTION: usize = 2000;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Use {
     Argument,
-    /// A body in which a binary string stands for a file.
+    /// The schema describes a request body in which a binary string stands for a file.
     Upload,
-    /// Only its structure is kept.
+    /// The schema describes a response, so descriptions, defaults and constraints are dropped.
     Response,
 }
 
-/// How much of what a schema says is kept, besides its depth in objects within objects.
+/// How much detail of a schema is kept, apart from how deep its nested objects go.
 #[derive(Clone, Copy, PartialEq)]
 enum Kept {
     All,
-    /// No long `enum`, `default` or `pattern`, which references would copy into every use.
+    /// Drops any long `enum`, `default` or `pattern`, which references would copy into every use.
     ShortValues,
-    /// No values, descriptions or subtypes.
+    /// Keeps only types and properties, without values, descriptions or subtypes.
     Structure,
 }
 
@@ -67,25 +70,26 @@ pub struct Schema<'a> {
     pub description: Option<&'a str>,
     pub properties: IndexMap<&'a str, Schema<'a>>,
     pub is_file: bool,
-    /// It is a form in which any field can be a file.
+    /// Whether this is a multipart form, in which any field can be a file.
     pub is_multipart: bool,
-    /// The choices of an argument that names a media type.
+    /// The allowed values, if this is the schema of an argument that chooses a media type.
     media_types: Vec<String>,
     keywords: Vec<(&'a str, &'a Node<'a>)>,
-    /// The start of an `enum` that is left out.
+    /// The first values of an `enum` that was too long to keep.
     examples: &'a [Node<'a>],
-    /// The values of a discriminator that choose the subtype which this is a property of.
+    /// If this is a subtype's discriminator property, the values of it that select that subtype.
     tags: Vec<&'a str>,
-    /// Set where the description must be shorter than usual.
+    /// The length to which the description is cut, where that differs from the usual limit.
     description_chars: Option<usize>,
     pub required: Vec<&'a str>,
     items: Option<Box<Schema<'a>>>,
     other_properties: Option<Box<Schema<'a>>>,
     pub variants: Vec<Schema<'a>>,
-    /// It is `nullable` where that does not count. No signature offers `None` for it, but one
-    /// that is given is sent, since it may be how a field is cleared.
+    /// Whether an explicit `None` is sent although the schema's type does not list null, since null
+    /// may be how a field is cleared. Signatures do not offer `None` for it.
     passes_null: bool,
-    /// It only travels in the other direction.
+    /// Whether this property is left out because it is `readOnly` in a request or `writeOnly` in a
+    /// response.
     is_absent: bool,
 }
 
@@ -180,7 +184,7 @@ impl Serialize for Schema<'_> {
                 map.serialize_entry(key, part)?;
             }
         }
-        // Not `oneOf`: kinds that were cut off may overlap.
+        // Always write `anyOf` and never `oneOf`, since variants that were cut short may overlap.
         if !self.variants.is_empty() {
             map.serialize_entry("anyOf", &self.variants)?;
         }
@@ -191,11 +195,13 @@ impl Serialize for Schema<'_> {
 pub struct Schemas<'a> {
     document: &'a Document<'a>,
     subtypes: Subtypes<'a>,
-    /// The size that one schema is cut to, as far as it can be.
+    /// The size in bytes to which each schema is cut, as far as that is possible.
     most_bytes: usize,
-    /// Of the schemas that were read since this was last reset. Past [`OPERATION_BYTES`], no more are.
+    /// The size of the schemas read for the current operation. Once it exceeds [`OPERATION_BYTES`],
+    /// no more are read.
     pub operation_bytes: Cell<usize>,
-    /// Many operations give the same thing, or a list of it. By reference, and whether it is a list.
+    /// A cache of response schemas, since many operations return the same type or a list of it. The
+    /// key is the reference, and whether the response is a list.
     responses: RefCell<HashMap<(&'a str, bool), Rc<RawValue>>>,
     /// The references that could not be followed.
     pub broken: RefCell<IndexSet<Problem>>,
@@ -212,7 +218,8 @@ impl<'a> Schemas<'a> {
         let is_response = usage == Use::Response;
         let attempts = if is_response { &RESPONSE_ATTEMPTS[..] } else { &REQUEST_ATTEMPTS };
         let attempt = |&(depth, kept): &(usize, Kept)| {
-            // A request's structure says how it is sent, such as which of its fields are files.
+            // A request's bare structure gets a larger limit, since it decides how the request is
+            // sent, such as which fields are files.
             let is_needed = kept == Kept::Structure && !is_response;
             let most_bytes = if is_needed { OPERATION_BYTES / 2 } else { self.most_bytes };
             let path = Vec::new();
@@ -253,7 +260,7 @@ struct Walk<'s, 'a> {
     parts: usize,
     bytes: usize,
     most_bytes: usize,
-    /// The nodes that the walk is inside.
+    /// The schema nodes from the root down to the current one, for detecting recursion.
     path: Vec<&'a Node<'a>>,
 }
 
@@ -279,13 +286,13 @@ impl<'a> Walk<'_, 'a> {
         schema
     }
 
-    /// Adds what `node` says to `schema`. Where they disagree, what was said first stays.
+    /// Merges the keywords of `node` into `schema`. Where they conflict, the earlier value is kept.
     fn merge(&mut self, schema: &mut Schema<'a>, node: &'a Node<'a>, depth: usize) {
         self.parts += 1;
         if self.is_over_its_limits() || self.path.len() >= DEEPEST_NESTING {
             return;
         }
-        // A schema inside itself shows only its type.
+        // A schema that contains itself shows only its type where it recurs.
         let repeats = self.path.iter().filter(|outer| ptr::eq(**outer, node)).count();
         if repeats > 1 {
             return;
@@ -374,10 +381,11 @@ impl<'a> Walk<'_, 'a> {
         }
     }
 
-    /// Makes a kind of each subtype that the discriminator of `node` can choose.
+    /// Adds a variant to `schema` for each subtype that the discriminator of `node` can select.
     fn merge_subtypes(&mut self, schema: &mut Schema<'a>, node: &'a Node<'a>, depth: usize) {
         let Some((property, subtypes)) = self.schemas.subtypes.of(node) else { return };
-        // A subtype includes its parent, and must not get its siblings from there.
+        // Stop if the walk is already inside a subtype, which would otherwise inherit its siblings
+        // through its parent.
         let is_entered = |it: &Subtype<'a>| self.path.iter().any(|outer| ptr::eq(*outer, it.node));
         if subtypes.is_empty() || subtypes.iter().any(is_entered) {
             return;
@@ -391,7 +399,7 @@ impl<'a> Walk<'_, 'a> {
             }
             schema.variants.push(kind);
         }
-        // Without a list of kinds, a value may also be just the parent.
+        // Without `oneOf` or `anyOf`, a value may also be of the parent type itself.
         if node.find("oneOf").or(node.find("anyOf")).is_none() {
             schema.variants.push(Schema::of_type("object"));
         }
@@ -407,7 +415,7 @@ impl<'a> Walk<'_, 'a> {
                     name => name.filter(|name| is_type(name)),
                 });
             schema.types.extend(names);
-            // YAML reads the name `null` as the value.
+            // YAML reads an unquoted `type: null` as the null value, not as the type's name.
             let lists_null =
                 declared.items().contains(&Node::Null) || node.find("type") == Some(&Node::Null);
             if lists_null
@@ -440,7 +448,7 @@ impl<'a> Walk<'_, 'a> {
     }
 }
 
-/// About the length of `value` as JSON. Counting stops once it is past `most`.
+/// Estimates the length of `value` as JSON, and stops counting once it exceeds `most`.
 fn bytes_up_to(value: &Node<'_>, most: usize) -> usize {
     let parts = value.items().iter().map(|item| ("", item)).chain(value.members());
     let mut bytes = 3 + value.scalar().map_or(0, |text| text.len());

@@ -1,4 +1,4 @@
-//! How an entry's fields are read, and the slips in them that are named.
+//! Tests of how an entry's fields are read, and which mistakes in them are reported.
 
 use super::*;
 

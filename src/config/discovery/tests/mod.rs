@@ -1,4 +1,4 @@
-//! Dialect rules beyond the end-to-end cases, and proof that no input panics a dialect.
+//! Tests of the clients' dialects beyond the end-to-end cases, and that no input causes a panic.
 
 mod fields;
 mod projects;

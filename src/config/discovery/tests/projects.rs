@@ -1,4 +1,4 @@
-//! Projects, plugins and extensions.
+//! Tests of discovery in projects, plugins and extensions.
 
 use super::*;
 

@@ -1,4 +1,4 @@
-//! The user's own switches in each client.
+//! Tests of the settings with which each client disables servers and tools.
 
 use super::*;
 
@@ -14,7 +14,7 @@ impl Case {
         TOOLS.into_iter().filter(|tool| filter.allows(tool)).collect()
     }
 
-    /// What every client's files below say about [`three_servers`].
+    /// Asserts the restrictions that each client's files in these tests put on [`three_servers`].
     #[track_caller]
     fn assert_is_restricted(&self) {
         assert_eq!(self.names(), ["my.db", "my"]);
