@@ -1,23 +1,25 @@
-//! Decides when growth of a full store, outside our runs, must be our idle sessions' doing.
+//! Decides when to blame this bridge's idle sessions for growth of a full `/projects` folder that
+//! happens while none of its runs is active.
 
 use std::time::{Duration, Instant};
 
-/// The growth may be another bridge's run, which that bridge stops well within this time.
+/// How long growth is tolerated. It may come from another bridge's run, which that bridge stops
+/// well within this time.
 const GRACE: Duration = Duration::from_secs(1);
-/// Growth after this long a pause is a new matter, with a grace of its own.
+/// Growth after a pause this long counts as a new episode, with a grace period of its own.
 const PAUSE: Duration = Duration::from_secs(2);
-/// Or code could fill the disk by pausing between its writes.
+/// Caps the grace periods, since code could otherwise fill the disk by pausing between its writes.
 const MOST_GRACES: u32 = 8;
 
 #[derive(Default)]
 pub struct OverflowGrace {
-    /// The first and the latest growth of the present spell.
+    /// The times of the first and the latest growth in the current episode.
     spell: Option<(Instant, Instant)>,
     graces: u32,
 }
 
 impl OverflowGrace {
-    /// Counts growth at `now`, and says whether the idle sessions must end.
+    /// Records growth at `now`, and returns whether the idle sessions must be ended.
     pub fn is_over(&mut self, now: Instant) -> bool {
         let ongoing = self.spell.filter(|(_, latest)| now - *latest < PAUSE);
         let began = ongoing.map_or(now, |(began, _)| began);

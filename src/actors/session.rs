@@ -1,4 +1,5 @@
-//! One named session: keeps its sandbox between runs, and lends it to one run at a time.
+//! The actor for one named session, which keeps its sandbox between runs and gives it to one run at
+//! a time.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -26,10 +27,11 @@ pub struct Session {
 #[derive(Default)]
 pub struct State {
     queue: VecDeque<Box<QueuedRun>>,
-    /// While a run is executing, its ID as a job, once it is one.
+    /// Set while a run is executing. It yields the run's job ID once the run becomes a job.
     executing: Option<watch::Receiver<Option<String>>>,
     job_watch: Option<Task>,
-    /// `None` before the first run, after a loss, and while an execution has it.
+    /// The session's sandbox and state. It is `None` before the first run, after the state is lost,
+    /// and while a run is using it.
     session: Option<SessionState>,
     untold_loss: Option<String>,
     end_reason: EndReason,
@@ -77,7 +79,8 @@ impl Actor for Session {
     }
 
     async fn post_stop(&self, myself: Ref<Self>, state: &mut State) -> Handled {
-        // The bridge is stopping, which cancels a run: let it answer and leave its record.
+        // The bridge is stopping, which cancels the current run. Wait for it to reply and be
+        // audited.
         for execution in myself.get_children() {
             let _ = execution.wait(None).await;
         }
@@ -94,7 +97,8 @@ impl Session {
         let _ = self.sessions.send_message(SessionsMessage::RunFinished(self.name.clone()));
     }
 
-    /// They have given up their places, so nothing else bounds their number.
+    /// Removes cancelled runs from the queue. They no longer count against the limit on waiting
+    /// runs, so nothing else would bound their number.
     fn drop_cancelled(&self, state: &mut State) {
         let queued = state.queue.len();
         state.queue.retain(|run| !run.submission.cancel.is_cancelled());
@@ -117,7 +121,8 @@ impl Session {
         Ok(())
     }
 
-    /// They might otherwise wait for an hour.
+    /// Refuses the queued runs once the current run becomes a job, since they might otherwise wait
+    /// for an hour.
     fn refuse_runs_behind_a_job(&self, myself: &Ref<Self>, state: &mut State) {
         let Some(mut job_id) = state.executing.clone().filter(|_| !state.queue.is_empty()) else {
             return;

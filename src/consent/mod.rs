@@ -1,4 +1,4 @@
-//! What the person allows: the policy's rules, and the requests that wait for their answer.
+//! What the user allows: the policy's rules, and the approval requests that wait for an answer.
 
 pub mod policy;
 pub mod requests;

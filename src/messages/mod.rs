@@ -1,4 +1,5 @@
-//! What actors are sent by others. Each message about a run carries its [`Origin`].
+//! The messages that actors receive from other modules. Each message about a run carries its
+//! [`Origin`].
 //!
 //! [`Origin`]: crate::base::request::Origin
 

@@ -1,4 +1,4 @@
-//! Messages for a Session.
+//! Messages for a Session actor, which keeps one sandbox between runs.
 
 use std::sync::Arc;
 
@@ -27,11 +27,11 @@ pub struct Script {
     pub is_background: bool,
 }
 
-/// A script, and who wants it run.
+/// A script to run, with who asked for it and the channels back to them.
 pub struct Submission {
     pub origin: Origin,
     pub script: Script,
-    /// The key of its session.
+    /// The key under which the Sessions actor finds the run's session.
     pub session_key: String,
     pub client: String,
     pub is_at_a_terminal: bool,
@@ -46,19 +46,20 @@ pub struct QueuedRun {
     pub submission: Submission,
     pub trail: RunTrail,
     pub reply: oneshot::Sender<Outcome>,
-    /// Its place among the waiting runs and the span that times the wait, dropped when it starts.
+    /// The run's slot among the waiting runs, and the span that times the wait. Both are dropped
+    /// when the run starts.
     pub _waiting: (DropGuard, Span),
 }
 
 pub enum SessionMessage {
     Enqueue(Box<QueuedRun>),
-    /// The execution hands back what it was lent, unless that state was lost.
+    /// A run has ended, and returns the session's state to it, unless that state was lost.
     Executed {
         session: Option<Box<SessionState>>,
         untold_loss: Option<String>,
     },
     /// The run that is executing has become a job.
     BecameJob,
-    /// Sent only to a session without runs.
+    /// Ends the session. It is sent only to a session that has no unfinished runs.
     End(EndReason),
 }

@@ -1,4 +1,5 @@
-//! A session's life from its first run to the loss of its state. An execution borrows it.
+//! A session's sandbox and bookkeeping, from its first run until its variables are lost. Each run
+//! borrows it.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -17,12 +18,12 @@ pub enum EndReason {
     ProcessExit,
 }
 
-/// Dropping it ends the sandbox and records the session's end.
+/// A session's live state. Dropping it ends the sandbox and records the session's end.
 pub struct SessionState {
     pub id: String,
     pub sandbox: Sandbox,
     pub runs: u64,
-    /// The generation of the directory whose proxies the guest has.
+    /// The generation of the server list from which the guest last built its `mcp_*` proxies.
     pub known_generation: Option<u64>,
     pub leases: Arc<Leases>,
     started: Instant,
@@ -39,7 +40,7 @@ impl SessionState {
         Self { id, sandbox, runs: 0, known_generation: None, leases, started, end_reason, audit }
     }
 
-    /// Returns once the sandbox is gone.
+    /// Ends the session, and returns once its sandbox is gone.
     pub async fn end(mut self, reason: EndReason) {
         self.end_reason = reason;
         self.sandbox.end().await;

@@ -1,4 +1,4 @@
-//! Messages for Sessions.
+//! Messages for the Sessions actor, which routes runs to their sessions.
 
 use super::session::QueuedRun;
 
@@ -6,9 +6,10 @@ pub enum SessionsMessage {
     Submit(Box<QueuedRun>),
     /// The named session has answered one of its runs.
     RunFinished(String),
-    /// No client can name this session again.
+    /// No client can reach this session again, because the MCP session that it belonged to has
+    /// closed.
     Abandoned(String),
     IdleTimerFired,
-    /// Code left running between runs grew the store past its limit.
+    /// Code that was left running between runs grew `/projects` past its size limit.
     StoreOverflowed,
 }

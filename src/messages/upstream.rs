@@ -1,4 +1,4 @@
-//! Messages for an Upstream.
+//! Messages for an Upstream actor, which manages one MCP server.
 
 use std::sync::Arc;
 
@@ -9,7 +9,7 @@ use crate::config::discovery::Definition;
 use crate::upstream::Connection;
 use crate::upstream::tools::ToolSet;
 
-/// A running server.
+/// A connection to a running server, with the tools that it listed.
 #[derive(Clone)]
 pub struct Link {
     pub connection: Arc<Connection>,
@@ -18,26 +18,26 @@ pub struct Link {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
-    /// The server is then kept warm.
+    /// The server is needed for a call, so it is kept running afterwards.
     Use,
-    /// Only its tools are wanted, so it is stopped again unless somebody uses it soon.
+    /// Only the server's tool list is needed, so it is stopped again unless somebody uses it soon.
     Index,
 }
 
 pub enum UpstreamMessage {
     Connect(Origin, Purpose, Reply<Link>),
     Redefine(Arc<Definition>),
-    /// What the cache holds for that definition.
+    /// Offers the tools that the disk cache holds for `definition`.
     Recalled {
         definition: Arc<Definition>,
         tools: Arc<ToolSet>,
         reply: Reply<()>,
     },
-    /// The user has asked for a fresh process or connection.
+    /// The user has asked to restart the server, with a new process or connection.
     Restart,
-    /// The server has left the configuration; its calls in flight may finish.
+    /// The server has been removed from the configuration. Its calls in flight may still finish.
     Retire,
-    /// From the actor's own tasks. An event of an earlier generation is stale.
+    /// An event from one of the actor's own tasks. It is ignored if `generation` is out of date.
     Event {
         generation: u64,
         event: UpstreamEvent,
@@ -48,10 +48,10 @@ pub enum UpstreamEvent {
     Started(Result<Link>),
     ToolsListed(Arc<ToolSet>),
     Ended(Problem),
-    /// Nobody has used the server since it was started for its tools.
+    /// Nobody has used the server since it was started to list its tools.
     Unused,
-    /// It has had no request for `MCP_BRIDGE_SERVER_IDLE_TIMEOUT`.
+    /// The server has had no request for `MCP_BRIDGE_SERVER_IDLE_TIMEOUT`.
     Idle,
-    /// The backoff is over, or the previous definition's server has stopped.
+    /// It is time to start the server: the backoff is over, or its previous process has stopped.
     StartDue,
 }

@@ -1,4 +1,4 @@
-//! The one path from the guest to a server, for tool calls and resources alike.
+//! The only path from the guest to a server, for tool calls and resource requests alike.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -30,7 +30,7 @@ pub struct Calls<'a> {
     orders: Lock<HashMap<String, Arc<Mutex<()>>>>,
 }
 
-/// Proof that the policy lets a request through. Nothing is sent without one.
+/// Proof that the policy allows a request. No request can be sent without one.
 pub struct Permitted<'a>(Observed<'a>, Option<OwnedSemaphorePermit>);
 
 impl<'a> Calls<'a> {
@@ -69,8 +69,9 @@ impl<'a> Calls<'a> {
             self.permission.permit(request, consent, span).await?;
             return Ok(Permitted(observed, None));
         };
-        // The call queues at once among its run's, which keeps their order whatever is asked. It
-        // joins the server's queue only when permitted, so that a question holds up no other run.
+        // The call joins its run's queue at once, so that calls keep their order while the user is
+        // asked. It joins the server's queue only when permitted, so that a question holds up no
+        // other run.
         let order = self.orders.lock().entry(request.server.name.clone()).or_default().clone();
         let turn = async { Ok(order.lock().await) };
         let (_turn, ()) = try_join(turn, self.permission.permit(request, consent, span)).await?;
@@ -79,7 +80,8 @@ impl<'a> Calls<'a> {
         Ok(Permitted(observed, place))
     }
 
-    /// Many local servers lose writes that overlap, so each gets them one at a time.
+    /// Returns the semaphore that limits this call, if any. Many local servers lose writes that
+    /// overlap, so each gets its writes one at a time, unless its entry sets a concurrency.
     fn call_slots_of(&self, request: &Request<'_>) -> Option<Arc<Semaphore>> {
         let Operation::Call(tool) = request.operation else { return None };
         let status = request.server.status();
@@ -101,13 +103,15 @@ impl<'a> Calls<'a> {
         let write =
             is_write.then(|| run_progress.writes.begin(&request.server.name, request.name()));
         if is_write {
-            // So that the record of a job whose bridge dies lacks no write.
+            // Store the job's progress before sending, so that its record has every write even if
+            // the bridge dies.
             run_progress.store_progress().await;
         }
         let caller = Caller { origin: observed.origin.clone(), asker: self.scope.asker.clone() };
         let was_running = request.server.status().link().is_some();
         let result = match self.send(request, &caller).await {
-            // The connection turned out to be dead, and provably nothing arrived.
+            // Retrying is safe: the connection turned out to be dead, and the request was provably
+            // not sent.
             Err(problem) if problem.kind == ProblemKind::NotSent && was_running => {
                 self.send(request, &caller).await
             }
@@ -150,7 +154,8 @@ impl<'a> Calls<'a> {
         if !request.server.status().definition().launch.sharing.is_shared {
             return Ok(result);
         }
-        // Left in the shared server's room, a result that is not read would hold up every user.
+        // Move the result to this user's byte budget. Left unread in the shared server's budget, it
+        // would hold up every user.
         let json = self.results.adopt(&result.json).ok_or_else(|| {
             Problem::new("it answered, but too many of this user's large results are still unread")
                 .hint("ask for fewer large results at once")

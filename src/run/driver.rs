@@ -1,4 +1,4 @@
-//! Sends the code to the guest and serves its requests until it ends, or has to be stopped.
+//! Sends the code to the guest, and serves the guest's requests until the code ends or is stopped.
 
 use std::collections::HashMap;
 use std::pin::pin;
@@ -98,7 +98,8 @@ pub async fn drive(
     if overflows.has_changed().unwrap_or(false) {
         ending.interruption.get_or_insert(Interruption::StoreFull);
     }
-    // The guest may claim what it likes of its workspace, but nothing of the store.
+    // Trust the guest's report of changes only for `/workspace`. The host observes `/projects`
+    // itself.
     let claimed = ending.report.iter_mut().flat_map(|report| report.workspace.drain(..));
     ending.changes = claimed
         .filter(|change| change.path.starts_with("/workspace/"))
@@ -109,10 +110,12 @@ pub async fn drive(
 }
 
 impl Driver<'_> {
-    /// Returning drops the requests that are still open, which cancels their tool calls.
+    /// Serves the guest's requests until the run ends. Returning drops the requests that are still
+    /// open, which cancels their tool calls.
     async fn serve(&mut self, order: RunOrder<'_>) -> Result<Result<Report, Exit>, Interruption> {
         let Self { submission, gateway, store, sandbox, number, .. } = *self;
-        // For each kind of request, so that helpers do not wait behind slow tools.
+        // Each kind of request has its own limit, so that helper queries do not wait behind slow
+        // tools.
         let slots = &[(); 2].map(|()| Semaphore::new(CALLS_IN_FLIGHT));
         let mut requests = FuturesUnordered::new();
         let mut aborts: HashMap<u64, AbortHandle> = HashMap::new();
@@ -120,7 +123,8 @@ impl Driver<'_> {
         let mut stopped = pin!(async {
             tokio::select! {
                 biased;
-                // The order first: a guest that never got it could not report, and would be killed.
+                // Send the code before checking for cancellation. A guest that never got it could
+                // not report its end, and would be killed.
                 never = async {
                     sandbox.send(HostFrame::Run { number, order }).await;
                     heartbeat(store, submission).await
@@ -136,12 +140,13 @@ impl Driver<'_> {
             tokio::select! {
                 biased;
                 interruption = &mut stopped => return Err(interruption),
-                // Frames first: a request whose cancellation has arrived must not start.
+                // Read frames before polling requests, so that a request that is already cancelled
+                // never starts.
                 Some(frame) = self.frames.recv(), if requests.len() < MOST_OPEN_REQUESTS => match frame {
                     GuestFrame::Request { id, kind, payload } => {
                         let (request, abort) = abortable(async move {
                             let _slot = slots[kind as usize].acquire().await;
-                            // Boxed, since the request is moved several times.
+                            // The future is large and is moved several times, so it is boxed.
                             let answer = async { Box::pin(gateway.answer(kind, payload?)).await }.await;
                             sandbox.send(HostFrame::Answer { id, answer }).await;
                             id
@@ -218,7 +223,8 @@ impl Driver<'_> {
     }
 }
 
-/// Tells the client that a long run is alive, and measures the store where no events do.
+/// Tells the client every second that the run is alive, and measures `/projects` in case no file
+/// events report its growth.
 async fn heartbeat<Never>(store: &ProjectsFolder, submission: &Submission) -> Never {
     let started = Instant::now();
     let mut ticks = interval_at(started + HEARTBEAT, HEARTBEAT);

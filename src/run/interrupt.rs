@@ -1,4 +1,4 @@
-//! Stops a run's code with SIGINT, which does not say what run it is meant for.
+//! Stops a run's code with SIGINT. A signal cannot name its run, so none may outlive the run.
 
 use std::time::Duration;
 
@@ -7,9 +7,10 @@ use tokio_util::sync::CancellationToken;
 
 use crate::sandbox::Process;
 
-/// The code's time to stop, from when the first interrupt has reached it.
+/// How long the code gets to stop after the first interrupt has reached it.
 const GRACE: Duration = Duration::from_secs(1);
-/// An interrupt that arrives before the code has begun is ignored, so it is repeated.
+/// How often the interrupt is repeated, since one that arrives before the code has begun is
+/// ignored.
 const INTERVAL: Duration = Duration::from_millis(200);
 const DELIVERY_DEADLINE: Duration = Duration::from_secs(5);
 
@@ -38,7 +39,8 @@ impl Kill {
     }
 }
 
-/// On success no interrupt is still on its way, so none can hit the session's next run.
+/// Interrupts the code repeatedly until it has stopped. On success no interrupt is still on its
+/// way, so none can hit the session's next run.
 pub async fn interrupt_until(
     has_stopped: &CancellationToken,
     process: &dyn Process,

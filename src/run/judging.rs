@@ -10,7 +10,7 @@ use crate::messages::session::Script;
 use crate::sandbox::Mounts;
 use crate::sandbox::frames::Report;
 
-/// The guest's notes are untrusted, and outside the output limit.
+/// Caps the guest's notes, which are untrusted and do not count towards the output limit.
 const MOST_GUEST_NOTES: usize = 10;
 
 pub fn judge(ending: &Ending, script: &Script, Mounts { settings, store, .. }: &Mounts) -> Outcome {

@@ -1,4 +1,5 @@
-//! Answers about servers and tools. They never hold a server's command, environment or headers.
+//! Answers the guest's questions about servers and tools. No answer ever includes a server's
+//! command, environment or headers.
 
 use std::sync::Arc;
 
@@ -23,7 +24,7 @@ use crate::config::discovery::Endpoint;
 use crate::consent::policy::Rules;
 use crate::upstream::tools::{Tool, ToolSet};
 
-/// Leaves room for the rest of a note.
+/// The longest shape that `runtime.shape` writes, which leaves room for the rest of a note.
 const SHAPE_CHARS: usize = 800;
 
 pub struct Lookups<'a> {
@@ -34,7 +35,8 @@ pub struct Lookups<'a> {
 }
 
 impl Lookups<'_> {
-    /// From the catalog if it has them, so that reading about a server does not start it.
+    /// Returns a server's tools, from the cache if possible, so that reading about a server does
+    /// not start it.
     pub async fn tools(&self, server: &str) -> Result<(Arc<Server>, Arc<ToolSet>)> {
         let server = self.scope.server(server)?;
         self.indexer.recall(std::slice::from_ref(&server)).await;
@@ -60,7 +62,7 @@ impl Lookups<'_> {
         Ok(chosen.iter().map(|tool| server.docs(tool, detail)).collect())
     }
 
-    /// What `help()` and `inspect.signature` show.
+    /// Returns what `help()` and `inspect.signature` show for a tool.
     pub async fn tool_help(&self, server: &str, tool: &str) -> Result<Value> {
         let (server, tools) = self.tools(server).await?;
         let tool = server.find_tool(&tools, tool)?;
@@ -89,7 +91,8 @@ impl Lookups<'_> {
         };
         let hits = Selection { is_usable: &is_usable, saved, limit, detail }.hits(&found);
         for Unsearched { server, problem, is_news } in missing {
-            // A failure that has been told matters again only if this may be the server wanted.
+            // Repeat an already reported failure only if the search may have been meant for that
+            // server.
             if is_news || hits.is_empty() || mentions(query, &server.name) {
                 scope.note(format!("Not searched: {}", problem.to_string().replace('\n', " ")));
             }
@@ -113,7 +116,7 @@ fn advice_on_no_match(servers: &[Arc<Server>]) -> String {
     )
 }
 
-/// What `runtime.shape` gives for the values that the guest has outlined.
+/// Answers `runtime.shape`, from the outlines that the guest made of the values.
 pub async fn shape(outlines: Vec<Box<RawValue>>) -> Result<String> {
     sync::blocking(move || {
         let outlines = Vec::from_iter(outlines.iter().map(|outline| &**outline));
@@ -122,7 +125,8 @@ pub async fn shape(outlines: Vec<Box<RawValue>>) -> Result<String> {
     .await
 }
 
-/// What `runtime.describe_server` gives. Schemas stay as text, which is a tenth of their tree.
+/// The answer to `runtime.describe_server`. Schemas stay as JSON text, which takes a tenth of the
+/// memory of a parsed tree.
 #[derive(Serialize)]
 pub struct ServerDescription {
     name: String,

@@ -1,3 +1,3 @@
-//! The sandbox manual: the MCP resource and `runtime.capability_summary()` alike.
+//! The sandbox manual, which both the MCP resource and `runtime.capability_summary()` return.
 
 pub const MANUAL: &str = include_str!("manual.md");

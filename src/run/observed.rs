@@ -1,4 +1,4 @@
-//! A request to a server as operators see it: its span, its audit events and its metric.
+//! Records each request to a server in a trace span, in the audit trail and in a metric.
 
 use std::time::Instant;
 
@@ -20,17 +20,18 @@ pub struct Observer<'a> {
     pub details: Lock<RunDetails>,
 }
 
-/// Dropped without [`Observed::finish`], it records a cancellation.
+/// One request that is being recorded. If it is dropped without [`Observed::finish`], it is
+/// recorded as cancelled.
 pub struct Observed<'a> {
     observer: &'a Observer<'a>,
     pub origin: Origin,
     method: &'static str,
     server: &'a str,
-    /// For a method other than `tools/call`, the method again.
+    /// The tool's name or, for a method other than `tools/call`, the method's name.
     tool: &'a str,
-    /// Its place among the run's calls, once it is sent.
+    /// The request's number among the run's calls, assigned when it is sent.
     number: u64,
-    /// `Some` between the start and the end of sending.
+    /// When the request was sent. It is `None` before that, and again once its end is recorded.
     sent: Option<Instant>,
 }
 
@@ -59,7 +60,7 @@ impl Observer<'_> {
         Observed { observer: self, origin, method, server, tool, number: 0, sent: None }
     }
 
-    /// Returns the call's number.
+    /// Counts a call in the run's audit details, and returns the call's number.
     fn count_call(&self, server: &str, tool: &str) -> u64 {
         let mut details = self.details.lock();
         details.calls += 1;
@@ -102,7 +103,8 @@ impl Observed<'_> {
         let code = code.map(|code| code.to_string());
         let error_type = (outcome != "success").then(|| code.as_deref().unwrap_or(outcome));
         if let Some(error_type) = error_type {
-            // Not the error's own words, which can quote the data.
+            // The span gets only the kind of error, since the error's text can quote the user's
+            // data.
             telemetry::mark_failed(&self.origin.span, error_type, outcome);
             self.origin.span.record("rpc.response.status_code", &code);
         }

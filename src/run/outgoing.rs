@@ -45,7 +45,7 @@ impl<'a> Request<'a> {
         }
     }
 
-    /// What policy rules and logs call it.
+    /// Returns the request's name in policy rules and logs: its tool's name, or else its method.
     pub fn name(&self) -> &'a str {
         if let Operation::Call(tool) = self.operation { &tool.name } else { self.method() }
     }
@@ -54,7 +54,8 @@ impl<'a> Request<'a> {
         format!("{}/{}", self.server.name, self.name())
     }
 
-    /// For an HTTP GET that is treated as a write: why, and how the user can change that.
+    /// If this is an HTTP GET that is treated as a write, explains why and how the user can change
+    /// that.
     pub fn advice_on_safe_gets(&self) -> Option<String> {
         matches!(self.operation, Operation::Call(tool) if tool.needs_safe_gets).then(|| {
             format!(
@@ -75,7 +76,7 @@ impl<'a> Request<'a> {
     }
 }
 
-/// Returns the arguments as they will be sent.
+/// Matches the code's arguments to the tool's parameters, and returns them as they will be sent.
 pub fn bind_arguments<'a>(
     scope: &Scope<'_>,
     server: &Server,
@@ -85,7 +86,8 @@ pub fn bind_arguments<'a>(
     if json::is_too_deep(arguments.get().as_bytes()) {
         return Err(Problem::new(json::too_deep("an argument")));
     }
-    // Some servers end a line at a carriage return, which would make an argument a request.
+    // Some servers end a line at a carriage return, so one could smuggle a request into an
+    // argument.
     if arguments.get().contains('\r') {
         return Err(Problem::new("the call is malformed: its JSON must be one line"));
     }

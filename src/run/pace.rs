@@ -1,4 +1,5 @@
-//! Slows one user's large results down, since the thread that relays them serves every user.
+//! Limits the rate of one user's large results, since the thread that relays them serves every
+//! user.
 
 use std::time::Duration;
 
@@ -8,12 +9,12 @@ use crate::base::framing::SMALL_LINE;
 use crate::base::limits::RESULT_BYTES_IN_A_SECOND;
 use crate::base::sync::Lock;
 
-/// A user who has been quiet gets this long's worth at once.
+/// A user who has been idle may receive this much time's worth of results at once.
 const BURST: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub struct Pace {
-    /// When the results so far will have been paid for.
+    /// The time at which the results so far would have been sent at the allowed rate.
     paid: Lock<Option<Instant>>,
 }
 
@@ -40,7 +41,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_burst_is_free_and_a_flood_is_held_to_the_rate() {
         let pace = Pace::default();
-        // The rest between the rounds earns no more than one burst.
+        // The pause between the rounds earns no more than one burst.
         for _ in 0..2 {
             let start = Instant::now();
             let mut seconds = Vec::new();

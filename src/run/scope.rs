@@ -1,4 +1,5 @@
-//! What every part of one run works within: its servers, its clock, its person and its notes.
+//! The context that all parts of one run share: its servers, its clock, its way to ask the user,
+//! and its notes.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -21,16 +22,16 @@ const PAUSES_FOR_A_SERVER: u32 = 3;
 const MOST_NOTES: usize = 20;
 
 pub struct Scope<'a> {
-    /// The job's, within the span of the execution.
+    /// The request's origin, within the span of this execution.
     pub origin: Origin,
     pub submission: &'a Submission,
     pub settings: &'a Settings,
     pub clock: Arc<Clock>,
     pub asker: Arc<Asker>,
     directory: &'a watch::Receiver<Arc<ServerList>>,
-    /// Empty when the run may use any server.
+    /// The servers that the run's `servers` argument names. If it is empty, any server may be used.
     requested: &'a [String],
-    /// How often each server's start has stopped the clock.
+    /// How often the run's clock has been paused to wait for each server to start.
     waited_for: Lock<HashMap<String, u32>>,
     notes: Lock<IndexSet<String>>,
 }
@@ -72,7 +73,7 @@ impl<'a> Scope<'a> {
         self.directory().servers.values().filter(|server| self.may_use(server)).cloned().collect()
     }
 
-    /// Any configured server, whether or not this run may use it.
+    /// Finds a configured server, whether or not this run may use it.
     pub fn find_server(&self, name_or_alias: &str) -> Result<Arc<Server>> {
         self.directory().find(name_or_alias).inspect_err(|_| self.note_broken_configuration())
     }
@@ -88,7 +89,7 @@ impl<'a> Scope<'a> {
         Ok(server)
     }
 
-    /// The running server, started if need be.
+    /// Returns a connection to `server`, starting it if it is not running.
     pub async fn link(&self, server: &Server) -> Result<Link> {
         if let Some(link) = server.status().link() {
             return Ok(link);
@@ -98,7 +99,8 @@ impl<'a> Scope<'a> {
         connected.map_err(|problem| problem.of_kind(ProblemKind::NotSent))
     }
 
-    /// Only a few times, or code that retries a failing server would never time out.
+    /// Pauses the run's clock while a server starts. It does so only a few times for each server,
+    /// or code that retries a failing server would never time out.
     fn pause_for(&self, server: &Server) -> Option<Pause<'_>> {
         let mut waited_for = self.waited_for.lock();
         let pauses = waited_for.entry(server.name.clone()).or_default();
@@ -126,7 +128,8 @@ impl<'a> Scope<'a> {
         }
     }
 
-    /// The problems themselves can quote a configuration file, so they are for the user alone.
+    /// Adds a note if part of the configuration is unreadable. It omits the details, which can
+    /// quote a configuration file and so are for the user alone.
     pub fn note_broken_configuration(&self) {
         if !self.directory().discovery.diagnostics.is_empty() {
             let note = "Part of the configuration cannot be read, so a server may be missing. \

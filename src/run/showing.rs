@@ -1,4 +1,5 @@
-//! Calls and plans as their readers see them: redacted first, and with every cut stated.
+//! Formats calls and plans for the user and the model. Text is redacted before it is cut, and every
+//! cut is stated.
 
 use indexmap::IndexMap;
 use serde_json::Value;
@@ -8,7 +9,7 @@ use crate::base::secrets::Secrets;
 use crate::base::{json, text};
 use crate::plans::{Plan, PlannedWrite};
 
-/// About as much as a client's dialog can show.
+/// Roughly how many characters a client's approval dialog can show.
 pub const SHOWN_CHARS: usize = 6000;
 const SHOWN_VALUE_CHARS: usize = 1500;
 const LEAST_VALUE_CHARS: usize = 40;
@@ -16,7 +17,7 @@ const WRITES_FOR_THE_MODEL: usize = 2;
 const MISMATCHES_SHOWN: usize = 3;
 const CHARS_FOR_THE_MODEL: usize = 200;
 
-/// An object's members as names and values, and whether any had to be cut. Long values are cut
+/// Returns an object's members as names and values, and whether any had to be cut. Values are cut
 /// one by one, so that a long one cannot push another out of sight.
 fn members(arguments: &Value, room: usize) -> (Vec<[String; 2]>, bool) {
     let members = arguments.as_object().into_iter().flatten();
@@ -51,7 +52,7 @@ pub fn call_arguments(arguments: &Value, secrets: &Secrets) -> String {
     }
 }
 
-/// The arguments on one line of about `room` characters, and whether anything had to be cut.
+/// Returns the arguments on one line of about `room` characters, and whether anything was cut.
 pub fn arguments_line(arguments: &Value, room: usize) -> (String, bool) {
     let (members, is_cut) = members(arguments, room);
     let members: Vec<_> = members.iter().map(|member| member.join(":")).collect();
@@ -60,7 +61,8 @@ pub fn arguments_line(arguments: &Value, room: usize) -> (String, bool) {
     (line.to_string(), is_cut || line != whole)
 }
 
-/// The remaining writes, counted by tool, with the first few of each.
+/// Summarises a plan for the model: its remaining writes counted by tool, with the first few of
+/// each.
 pub fn plan_for_the_model(plan: &Plan) -> String {
     let mut lines = vec![plan.headline()];
     for ((server, tool), writes) in by_tool(plan) {
@@ -75,7 +77,7 @@ pub fn plan_for_the_model(plan: &Plan) -> String {
     lines.iter().map(|line| text::escape_controls(line)).collect::<Vec<_>>().join("\n")
 }
 
-/// The writes that are still to go and do not fit their tools' schemas, if there are any.
+/// Returns an error that lists the remaining writes which do not fit their tools' schemas, if any.
 pub fn mismatches(plan: &Plan) -> Option<Problem> {
     let all =
         plan.remaining().filter_map(|it| Some((it.number, &it.write, it.write.mismatch.as_ref()?)));
@@ -93,7 +95,7 @@ pub fn mismatches(plan: &Plan) -> Option<Problem> {
     (!lines.is_empty()).then(|| Problem::new(cause).hint(hint))
 }
 
-/// The remaining writes, by server and tool.
+/// Groups a plan's remaining writes by server and tool.
 pub fn by_tool(plan: &Plan) -> IndexMap<(&str, &str), Vec<&PlannedWrite>> {
     let mut by_tool: IndexMap<_, Vec<_>> = IndexMap::new();
     for planned @ PlannedWrite { write, .. } in plan.remaining() {

@@ -1,4 +1,4 @@
-//! Accepts connections, with TLS if there is a certificate, and cuts off those that dawdle.
+//! Accepts connections, with TLS if there is a certificate, and closes those that are too slow.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -25,10 +25,10 @@ use crate::base::problem::{During, Problem, Result};
 use crate::base::text;
 
 const HEADER_BYTES: usize = 64 * KIB;
-/// A client that takes nothing of a reply for this long is cut off.
+/// A client that reads nothing of a reply for this long is disconnected.
 #[cfg(target_os = "linux")]
 const UNREAD_MILLISECONDS: u32 = 60_000;
-/// Accepting fails at once for as long as there is no free descriptor.
+/// The pause after a failed accept, which would otherwise spin while no file descriptor is free.
 const AFTER_A_FAILURE: Duration = Duration::from_millis(100);
 
 pub fn tls(certificate: &Path, key: &Path) -> Result<TlsAcceptor> {
@@ -58,15 +58,15 @@ pub fn tls(certificate: &Path, key: &Path) -> Result<TlsAcceptor> {
 pub struct Connections {
     pub routes: Router,
     pub tls: Option<TlsAcceptor>,
-    /// For a handshake, and for a request's headers.
+    /// The time allowed for a TLS handshake, and again for a request's headers.
     pub patience: Duration,
-    /// From then on, a connection ends with its open request.
+    /// Once this is cancelled, each connection closes after answering its current request.
     pub draining: CancellationToken,
     pub open: TaskTracker,
 }
 
 impl Connections {
-    /// Returns, and closes the port, when draining begins.
+    /// Accepts connections until draining begins, and then closes the port.
     pub async fn accept(&self, listener: TcpListener) {
         while let Some(accepted) = self.draining.run_until_cancelled(listener.accept()).await {
             match accepted {

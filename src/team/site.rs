@@ -1,4 +1,4 @@
-//! The names under which the bridge answers, which keep out pages of other sites.
+//! Checks each request's `Host` and `Origin`, to keep out pages of other sites.
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 
 pub struct Site {
-    /// Where links lead: a scheme, a host and perhaps a port.
+    /// The base of the bridge's own links: a scheme, a host and perhaps a port.
     pub origin: String,
     is_on_loopback: bool,
 }
@@ -29,7 +29,8 @@ impl Site {
         self.origin.starts_with("https://")
     }
 
-    /// Any port, since tunnels and proxies have their own. Only a name can be rebound.
+    /// Whether `host` names this bridge. Any port is accepted, since tunnels and proxies use their
+    /// own, and DNS rebinding works only through a name.
     fn is_our_host(&self, host: &Authority) -> bool {
         let name = host.host();
         let address = name.trim_matches(['[', ']']).parse::<IpAddr>();

@@ -1,4 +1,4 @@
-//! A run in progress, as its requester follows it.
+//! The handle through which a requester follows a run in progress.
 
 use std::sync::Arc;
 
@@ -15,13 +15,13 @@ use crate::base::secrets::Secrets;
 use crate::jobs::{JobRecord, RunProgress};
 use crate::telemetry::{self, spans};
 
-/// Dropping it cancels the run.
+/// A handle to a submitted run. Dropping it cancels the run.
 pub struct RunHandle {
     pub request_id: RequestId,
     pub(super) span: Span,
     pub(super) secrets: Secrets,
     pub(super) run_progress: Arc<RunProgress>,
-    /// What it would be stored as, if it became a job.
+    /// The record under which the run is stored if it becomes a job.
     pub(super) record: JobRecord,
     pub(super) session_key: String,
     pub(super) _counted: TaskTrackerToken,
@@ -42,7 +42,7 @@ pub enum RunEvent {
 }
 
 impl RunHandle {
-    /// Stops the run, whose outcome still comes.
+    /// Cancels the run. Its outcome is still delivered through [`Self::next`].
     pub fn cancel(&self) {
         self.cancel.token().cancel();
     }
@@ -51,7 +51,8 @@ impl RunHandle {
         self.notes.push(note.to_owned());
     }
 
-    /// Must not be called again after `Finished`. Cancel safe.
+    /// Waits for the run's next event. It is cancel safe, and must not be called again after
+    /// `Finished`.
     pub async fn next(&mut self) -> RunEvent {
         let outcome = tokio::select! {
             biased;
@@ -69,7 +70,8 @@ impl RunHandle {
         outcome.notes.extend(self.advice_on_timeout.take_if(|_| outcome.status == Status::Timeout));
         outcome.redact(&self.secrets);
         if outcome.status != Status::Success {
-            // Not the summary, which can quote the data that the code handled.
+            // The span gets only the status, since the summary can quote the data that the code
+            // handled.
             telemetry::mark_failed(&self.span, "tool_error", outcome.status.name());
         }
         if self.traces_content {

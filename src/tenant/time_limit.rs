@@ -1,16 +1,17 @@
-//! What the caller of a run is told about the limit on its `timeout`.
+//! The notes that tell a run's caller about the limit on its `timeout`.
 
 use crate::base::settings::Settings;
 use crate::messages::session::Script;
 
-/// Told as the run starts, if it asked for more time than is allowed.
+/// Returns the note for a run that asked for a longer timeout than is allowed.
 pub fn note_on_clamping(script: &Script, settings: &Settings) -> Option<String> {
     let (seconds, setting) = settings.time_limit(script.is_background);
     let note = || format!("The timeout was lowered to {seconds}s, the most that {setting} allows.");
     script.is_timeout_clamped.then(note)
 }
 
-/// Told if the run times out, when a retry with a longer timeout would be wasted.
+/// Returns the advice to give if the run times out, provided that it already has the longest
+/// timeout, so that retrying with a longer one would be wasted.
 pub fn advice_on_timeout(
     script: &Script,
     is_at_a_terminal: bool,

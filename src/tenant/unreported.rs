@@ -1,7 +1,8 @@
-//! Runs whose replies have not reached their client, so that a later reply can count their writes.
+//! Tracks runs whose replies have not reached their client, so that a later reply can report their
+//! writes.
 //!
-//! A run is listed from its submission until a reply about it is sent. So nothing needs to notice
-//! how a reply was lost: by a cancellation, a dropped stream or a task that nobody fetched.
+//! A run is listed from its submission until a reply about it is sent. So nothing has to detect how
+//! a reply was lost, whether by a cancellation, a dropped stream or a task that nobody fetched.
 
 use std::sync::Arc;
 
@@ -19,14 +20,15 @@ const NOTE: &str = "An earlier run was cancelled or its reply was lost, after it
 
 struct Run {
     id: RequestId,
-    /// The key of its session, or `None` once no client can name that session again.
+    /// The key of the run's session, or `None` once no client can reach that session again.
     session: Option<String>,
     submitted: Instant,
     run_progress: Arc<RunProgress>,
 }
 
 impl Run {
-    /// Whatever runs it, or waits for it, holds its `RunProgress`.
+    /// Whether the run has ended. Whatever executes it or waits for it holds its `RunProgress`, so
+    /// it has ended when this is the last reference.
     fn is_over(&self) -> bool {
         Arc::strong_count(&self.run_progress) == 1
     }
@@ -52,7 +54,8 @@ impl UnreportedRuns {
         runs.push(Run { id, session: Some(session), submitted: Instant::now(), run_progress });
     }
 
-    /// Leaves the session's runs to the next reply of any session.
+    /// Marks a session as unreachable, so that the next reply in any session reports its runs'
+    /// writes.
     pub(super) fn abandon(&self, session: &str) {
         for run in self.0.lock().iter_mut() {
             run.session.take_if(|own| own == session);
@@ -60,7 +63,7 @@ impl UnreportedRuns {
     }
 
     /// Adds the writes of earlier runs to `reply`, which is about to be sent for the run `id`.
-    /// Returns `None` if losing that reply too would hide no write.
+    /// Returns what to restore if this reply is lost too, or `None` if that would hide no write.
     pub fn report(&self, id: &RequestId, reply: &mut Outcome) -> Option<Report> {
         let mut runs = self.0.lock();
         let position = runs.iter().position(|run| run.id == *id)?;
@@ -79,7 +82,7 @@ impl UnreportedRuns {
         (!reported.is_empty()).then_some(Report(reported))
     }
 
-    /// For a reply that turns out not to have been read.
+    /// Lists a report's runs again, because the reply that reported them turned out to be unread.
     pub fn restore(&self, report: Report) {
         self.0.lock().extend(report.0);
     }

@@ -1,4 +1,4 @@
-//! The users who have come, and the folder that each one's things are in.
+//! The users who have ever used `serve`, and the folder in which each one's data is kept.
 
 use std::path::PathBuf;
 
@@ -11,7 +11,7 @@ use crate::base::{json, text};
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct User {
-    /// A token's user, or `oidc:` and the subject.
+    /// The user named in one of the bridge's tokens, or `oidc:` followed by the provider's subject.
     pub name: String,
     pub issuer: Option<String>,
 }
@@ -22,7 +22,7 @@ impl User {
     }
 }
 
-/// Its methods block.
+/// The stored list of users. Its methods block on file operations.
 #[derive(Clone)]
 pub struct UserList {
     folder: PathBuf,

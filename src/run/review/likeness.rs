@@ -11,19 +11,21 @@ use serde_json::Value;
 
 /// A word is common in an argument if a tenth of the writes have it, and at least this many.
 const LEAST_COMMON: usize = 3;
-/// A value with more uncommon text than this is like no other, unless it is equal to it.
+/// A value with more characters than this in uncommon words is grouped only with equal values.
 const MOST_BLANKED_CHARS: usize = 60;
 /// A value this short is listed whole among the variants, and a longer one by its uncommon words.
 const SHORT_VALUE_CHARS: usize = 60;
-/// JSON text cannot hold this character unescaped, so no value can pass for a blank.
+/// Stands for an uncommon word in a pattern. JSON text cannot hold this character unescaped, so no
+/// value can be mistaken for it.
 const BLANK: &str = "\0";
 
 pub struct Group {
-    /// Positions among the writes given.
+    /// The indices of the group's writes among all the writes given.
     pub members: Vec<usize>,
-    /// For each argument that varies in the group, what each member has there.
+    /// For each argument that varies within the group, each member's value.
     pub variants: IndexMap<String, Vec<String>>,
-    /// How few of the tool's writes share the rarest of this group's patterns.
+    /// How many of the tool's writes share this group's rarest pattern. A low number marks it as
+    /// unusual.
     pub commonness: usize,
 }
 
@@ -51,7 +53,8 @@ fn pieces(mut text: &str) -> impl Iterator<Item = &str> {
     })
 }
 
-/// The pattern of `value`, and the text that tells it from other values of that pattern.
+/// Returns the pattern of `value`, and the text that sets it apart from other values of that
+/// pattern.
 fn split(value: &str, is_common: impl Fn(&str) -> bool) -> (String, String) {
     let is_blanked = |piece: &str| piece.starts_with(char::is_alphanumeric) && !is_common(piece);
     let blanked: Vec<_> = pieces(value).filter(|piece| is_blanked(piece)).collect();
@@ -65,7 +68,7 @@ fn split(value: &str, is_common: impl Fn(&str) -> bool) -> (String, String) {
     (pattern.collect(), variant)
 }
 
-/// In the order of their first members.
+/// Groups the writes that are alike, ordering the groups by their first members.
 pub fn groups(writes: &[Value]) -> Vec<Group> {
     let fields_of = |arguments| {
         let mut fields = Fields::new();
@@ -117,7 +120,8 @@ mod tests {
 
     use super::*;
 
-    /// The positions that are not in the largest group, when position 76 of 99 has `odd`.
+    /// Returns the positions outside the largest group, when the write at position 76 of 99 is
+    /// `odd`.
     fn apart(usual: impl Fn(usize) -> Value, odd: Value) -> Vec<usize> {
         let writes = Vec::from_iter((0..99).map(|n| if n == 76 { odd.clone() } else { usual(n) }));
         let mut groups = groups(&writes);

@@ -1,5 +1,5 @@
-//! A plan as the person is asked about it. Writes that are alike are shown once, with what varies,
-//! so that there is room for those that differ. Every cut is stated.
+//! Summarises a plan for the user to approve. Writes that are alike are shown once, with what
+//! varies, which leaves room for those that differ. Whatever is cut is said to be.
 
 mod likeness;
 
@@ -14,20 +14,20 @@ use crate::base::text;
 use crate::plans::{Plan, PlannedWrite};
 
 const REVIEW_CHARS: usize = 2 * SHOWN_CHARS;
-/// Each entry gets at least a hundred characters of the review.
+/// The most entries in a review, so that each gets at least a hundred characters.
 const MOST_ENTRIES: usize = REVIEW_CHARS / 100;
 /// Fewer writes than this are easier to read one by one, even if they are alike.
 const SMALLEST_GROUP: usize = 4;
 
-/// One write, or a group that is shown by its first write.
+/// An entry in a review: one write, or a group of like writes represented by its first.
 struct Entry {
-    /// Its tool's position in the review.
+    /// The index of the entry's tool among the review's tools.
     tool: usize,
     numbers: Vec<usize>,
     arguments: Value,
     variants: IndexMap<String, Vec<String>>,
     commonness: usize,
-    /// The characters needed to show all of it.
+    /// How many characters it takes to show the whole entry.
     size: usize,
 }
 
@@ -58,7 +58,7 @@ impl Entry {
         entries
     }
 
-    /// Its lines in about `room` characters, and whether anything had to be cut.
+    /// Returns the entry's lines in about `room` characters, and whether anything had to be cut.
     fn lines(&self, room: usize) -> (Vec<String>, bool) {
         let room = if room >= self.size { self.size } else { room / (1 + self.variants.len()) };
         let (arguments, mut is_cut) = showing::arguments_line(&self.arguments, room);
@@ -79,7 +79,7 @@ impl Entry {
     }
 }
 
-/// Such as `1-76, 78, 80-99`.
+/// Writes numbers as ranges, such as `1-76, 78, 80-99`.
 fn ranges(mut numbers: Vec<i64>) -> String {
     numbers.sort_unstable();
     numbers.dedup();
@@ -91,7 +91,7 @@ fn ranges(mut numbers: Vec<i64>) -> String {
     runs.collect::<Vec<_>>().join(", ")
 }
 
-/// The distinct `values` in about `room` characters, and whether some are left out.
+/// Lists the distinct `values` in about `room` characters, and returns whether some are left out.
 fn list(values: &[String], room: usize) -> (String, bool) {
     let mut counts = IndexMap::<&str, usize>::new();
     values.iter().for_each(|value| *counts.entry(value).or_default() += 1);
@@ -109,23 +109,24 @@ fn list(values: &[String], room: usize) -> (String, bool) {
     if whole.chars().count() <= room {
         return (whole, false);
     }
-    // Of values that are otherwise alike, the two ends of their range are the likeliest to be odd.
+    // Show the least and the greatest value, since among similar values those are the likeliest to
+    // be wrong.
     let by_length = || counts.keys().map(|value| (value.len(), *value));
     let [least, most] = [by_length().min(), by_length().max()].map(|it| it.unwrap_or_default().1);
     let (count, start) = (counts.len(), text::shorten(&whole, room));
     (format!("{count} values from {least} to {most}: {start}"), true)
 }
 
-/// The writes that are still to go.
+/// Returns the review of a plan's writes that have not been sent yet.
 pub fn of_plan(plan: &Plan) -> String {
     let by_tool = showing::by_tool(plan);
     let entries = by_tool.values().enumerate().flat_map(|(tool, it)| Entry::all_of(tool, it));
     let mut entries: Vec<_> = entries.collect();
-    // Where there is no room for all, the most unusual stay, and of those the longest.
+    // If not all entries fit, keep the most unusual, and among those the longest.
     entries.sort_by_key(|entry| (entry.commonness, Reverse(entry.size)));
     let left_out = entries.split_off(entries.len().min(MOST_ENTRIES));
 
-    // The short entries go first, so that the room which they leave goes to the long ones.
+    // Lay out the short entries first, so that the room they leave goes to the long ones.
     entries.sort_by_key(|entry| entry.size);
     let (mut room, mut shortened, mut shown) = (REVIEW_CHARS, 0, Vec::new());
     for (position, entry) in entries.iter().enumerate() {

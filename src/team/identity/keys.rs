@@ -18,11 +18,12 @@ use crate::base::settings::team::is_private_in_transit;
 use crate::base::sync::Lock;
 use crate::base::text;
 
-/// How long a key that the provider has withdrawn still counts.
+/// How long fetched keys are cached, and so how long a key that was withdrawn is still accepted.
 const LIFETIME: Duration = Duration::from_secs(300);
-/// Anyone can send a token that names an unknown key.
+/// The least time between fetches of the keys, since anyone can trigger one with a token that names
+/// an unknown key.
 const BETWEEN_FETCHES: Duration = Duration::from_secs(1);
-/// After decompression.
+/// The largest response accepted from the provider, measured after decompression.
 const LONGEST_ANSWER: usize = 4 * MIB;
 const DEADLINE: Duration = Duration::from_secs(10);
 
@@ -36,7 +37,8 @@ pub struct Metadata {
 
 #[derive(Deserialize)]
 struct KeySet {
-    /// Not yet parsed, so that a key of an unknown kind spoils no other.
+    /// The keys are parsed later, one by one, so that one of an unknown kind does not spoil the
+    /// rest.
     keys: Vec<Value>,
 }
 
@@ -57,7 +59,7 @@ pub struct Keys {
     issuer: String,
     http: Client,
     latest: Lock<Option<Arc<Published>>>,
-    /// When the last fetch began, and how it went. Locked during the next.
+    /// When the last fetch began, and its result. The lock is held during the next fetch.
     last_fetch: Mutex<Option<(Instant, Result<Arc<Published>>)>>,
 }
 
@@ -79,12 +81,14 @@ impl Keys {
         Self { issuer, http, latest: Lock::default(), last_fetch: Mutex::default() }
     }
 
-    /// With the key of that ID, if the provider has it now.
+    /// Returns the provider's keys, fetching them again if they are old or lack the key with this
+    /// `id`.
     pub async fn including(self: &Arc<Self>, id: Option<&str>) -> Result<Arc<Published>> {
         let known = self.latest.lock().clone().filter(|it| it.keys_named(id).next().is_some());
         match known {
             Some(known) if known.fetched_at.elapsed() < LIFETIME => Ok(known),
-            // An outage of the provider does not lock out those whose tokens still hold.
+            // If renewing fails or is slow, use the old keys, so that an outage of the provider
+            // does not lock out users whose tokens are still valid.
             Some(known) => {
                 let keys = self.clone();
                 let renewing = tokio::spawn(async move { keys.renew().await });
@@ -95,7 +99,8 @@ impl Keys {
         }
     }
 
-    /// Those who wait together share a fetch that began after they came.
+    /// Fetches the keys again. Concurrent callers share one fetch, provided that it began after
+    /// they called.
     async fn renew(&self) -> Result<Arc<Published>> {
         let came = Instant::now();
         let mut last = self.last_fetch.lock().await;
@@ -129,7 +134,8 @@ impl Keys {
             address.ok_or_else(|| Problem::new("its jwks_uri is not an https:// address"))?;
         let KeySet { keys } = json_from(self.http.get(address)).await?;
         let usable = |key: Value| {
-            // A shared secret that is published proves nothing.
+            // Skip encryption keys and symmetric keys: anyone could sign with a secret that is
+            // published.
             let signs = key["use"] != "enc" && key["kty"] != "oct";
             let key: Jwk = serde_json::from_value(key).ok().filter(|_| signs)?;
             Some((key.common.key_id.clone(), DecodingKey::from_jwk(&key).ok()?))

@@ -1,4 +1,4 @@
-//! Who is calling `serve`: the holder of one of our tokens, or of an OpenID provider's.
+//! Identifies callers of `serve`, by one of the bridge's own tokens or by an OpenID provider's.
 
 mod keys;
 pub mod provider;
@@ -18,16 +18,16 @@ pub struct Caller {
 
 #[derive(Clone)]
 pub enum Credential {
-    /// The ID of a token of ours, which holds until it is revoked.
+    /// The ID of one of the bridge's own tokens, which is valid until it is revoked.
     Token(String),
-    /// The provider's word, which holds until then.
+    /// A token from the OpenID provider, which is valid until this time.
     Provider(Timestamp),
 }
 
 pub enum Refusal {
     Missing,
     Invalid(&'static str),
-    /// We cannot tell now, so the caller must not throw the token away.
+    /// The token cannot be checked at the moment, so the caller must not be told to discard it.
     Unverifiable(Problem),
 }
 

@@ -1,4 +1,5 @@
-//! An OpenID provider: its access tokens at `/mcp`, and its sign-in for the console.
+//! Uses an OpenID provider: verifies its access tokens for `/mcp`, and signs users in to the
+//! console.
 
 use std::sync::Arc;
 
@@ -25,14 +26,14 @@ pub struct Provider {
     keys: Arc<Keys>,
 }
 
-/// One browser's sign-in. Its secret stays in that browser's cookie.
+/// One browser's sign-in at the provider. Its secret is stored only in that browser's cookie.
 pub struct SignIn<'a> {
     pub secret: &'a str,
     pub redirect_uri: String,
 }
 
 impl SignIn<'_> {
-    /// Both the `state` and the `nonce`.
+    /// Returns a hash of the secret, which is sent to the provider as both `state` and `nonce`.
     pub fn mark(&self) -> String {
         text::digest(format!("mark {}", self.secret), 32)
     }
@@ -91,7 +92,7 @@ impl Provider {
     fn caller(&self, claims: &Value) -> Result<Caller, Refusal> {
         let subject = claims["sub"].as_str().filter(|subject| (1..=255).contains(&subject.len()));
         let subject = subject.ok_or(Refusal::Invalid("the token names no subject"))?;
-        // A pointer reaches nested claims, such as Keycloak's roles.
+        // The claim's name may be a JSON pointer, to reach nested claims such as Keycloak's roles.
         let claim = &self.settings.groups_claim;
         let groups = match claims.get(claim).or_else(|| claims.pointer(claim)) {
             Some(Value::Array(groups)) => {
@@ -117,7 +118,7 @@ impl Provider {
         })
     }
 
-    /// Where to send the browser.
+    /// Returns the provider's URL to which the browser is sent to sign in.
     pub async fn sign_in_address(&self, sign_in: &SignIn<'_>) -> Result<Url> {
         let challenge = PkceCodeChallenge::from_code_verifier_sha256(&PkceCodeVerifier::new(
             sign_in.secret.into(),

@@ -1,4 +1,4 @@
-//! One line of a diagnosis.
+//! The result of one of `doctor`'s checks.
 
 use serde::Serialize;
 

@@ -1,4 +1,5 @@
-//! Two things on Ubuntu that stop a sandbox, with errors that do not name them.
+//! Detects two Ubuntu features that stop sandboxes with misleading errors: Docker installed as a
+//! snap, and AppArmor's restriction on user namespaces.
 
 use std::path::Path;
 
@@ -38,7 +39,7 @@ fn namespace_limit() -> Check {
 }
 
 pub fn apparmor_profile(binary: &Path) -> Result<String> {
-    // A profile's path is a pattern, which must match this file alone.
+    // AppArmor reads a profile's path as a pattern, so refuse a path that could match other files.
     let is_plain = |character: char| character.is_alphanumeric() || "/._-+ ".contains(character);
     let path = binary.to_str().filter(|path| path.chars().all(is_plain)).ok_or_else(|| {
         Problem::new(format!("AppArmor would read {} as a pattern", binary.display()))

@@ -1,4 +1,4 @@
-//! Lists what is in our own folders, following no link.
+//! Lists the files in the bridge's own folders, without following links.
 
 use std::fs::{self, Metadata};
 use std::path::{Path, PathBuf};
@@ -8,7 +8,8 @@ use crate::base::settings::Settings;
 
 pub type Found = (PathBuf, Metadata);
 
-/// What is no folder, at any depth. One that cannot be read counts as empty.
+/// Lists everything under `folder` that is not a folder, at any depth. A folder that cannot be read
+/// counts as empty.
 pub fn under(folder: &Path) -> impl Iterator<Item = Found> + use<> {
     let entries = |folder: &Path| {
         let entries = fs::read_dir(folder).into_iter().flatten().flatten();
@@ -25,7 +26,7 @@ pub fn under(folder: &Path) -> impl Iterator<Item = Found> + use<> {
     })
 }
 
-/// By their names, since settings can put them among other files.
+/// Lists the log files. They are found by name, since settings can put them among other files.
 pub fn logs(settings: &Settings) -> impl Iterator<Item = Found> {
     let audit = Kind::ALL.into_iter().flat_map(|kind| kind.files(settings)).map(|(_, path)| path);
     let all = audit.chain(query::parts(&settings.console_log_path()));

@@ -1,4 +1,4 @@
-//! What grows in the state folder: how large it is, and the deletion of what is old.
+//! Measures the state folder's disk usage, and deletes old files from it.
 
 mod files;
 pub mod retention;
@@ -7,7 +7,7 @@ pub mod sizes;
 use crate::base::settings::Settings;
 use crate::tenant::users::UserList;
 
-/// The settings of each user of `serve` who has come. Blocks.
+/// Returns the settings of every user who has ever used `serve`. It blocks on file reads.
 fn members(settings: &Settings) -> Vec<Settings> {
     let user_list = UserList::new(settings);
     let users = user_list.all();

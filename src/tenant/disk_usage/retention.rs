@@ -1,4 +1,5 @@
-//! `MCP_BRIDGE_RETENTION_DAYS`, for what has no bound of its own.
+//! Applies `MCP_BRIDGE_RETENTION_DAYS` to logs, backups and caches, which have no limit of their
+//! own.
 
 use std::fs;
 use std::sync::Arc;
@@ -10,7 +11,7 @@ use crate::base::{sync, text};
 
 const INTERVAL: Duration = Duration::from_hours(1);
 
-/// For ever, unless the setting is off.
+/// Deletes expired files once an hour, for ever. It returns at once if no retention is set.
 pub async fn enforce(settings: Arc<Settings>) {
     while let Some(retention) = settings.retention {
         let settings = settings.clone();
@@ -26,9 +27,10 @@ pub async fn enforce(settings: Arc<Settings>) {
     }
 }
 
-/// Returns how many files went.
+/// Deletes one user's files that are older than `retention`, and returns how many it deleted.
 fn delete_older(settings: &Settings, retention: Duration) -> usize {
-    // Its sandboxes mount the one, and the other has a bound and is slow to make again.
+    // Spare the guest's code, which running sandboxes mount, and the vector cache, which has its
+    // own limit and is slow to rebuild.
     let spared = [crate::sandbox::guest_dir(settings), settings.cache_dir().join("vectors")];
     let folders = [settings.backups_dir(), settings.cache_dir(), settings.shapes_dir()];
     let all = folders.iter().flat_map(|folder| files::under(folder)).chain(files::logs(settings));
