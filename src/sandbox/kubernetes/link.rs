@@ -29,7 +29,8 @@ const WINDOW_BYTES: usize = 256 * KIB;
 /// to start.
 pub const START_DEADLINE: Duration = Duration::from_secs(120);
 const HEARTBEAT: Duration = Duration::from_secs(5);
-/// As in `guest/pod/pid1.py`, which ends the pod after as long.
+/// How long a pod may send nothing before its stream counts as lost. `guest/pod/pid1.py` ends the
+/// pod after an equally long silence from the host.
 const LONGEST_SILENCE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Default)]

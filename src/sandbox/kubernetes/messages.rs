@@ -1,7 +1,8 @@
-//! What the host and a pod's PID 1 say to each other, beside frames and a container's packets.
+//! The messages between the host and a pod's PID 1, other than frames and the packets that
+//! containers also send.
 //!
-//! Each message starts with a letter. The host's then has a length of four bytes, and the pod's
-//! comes inside a packet. `guest/pod/pid1.py` and `guest/pod/mirror.py` are the other end.
+//! Each message starts with a letter. The host's messages continue with a four-byte length, and the
+//! pod's arrive inside a packet. `guest/pod/pid1.py` and `guest/pod/mirror.py` are the other end.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;

@@ -142,7 +142,7 @@ impl Serialize for Schema<'_> {
             let text = json!({"type": "string"});
             let parts =
                 json!({"base64": text, "text": text, "filename": text, "content_type": text});
-            // `guest/api/uploads.py` reads this mark, and `x-multipart`.
+            // `guest/api/uploads.py` finds file arguments by `x-file` and `x-multipart`.
             map.serialize_entry("x-file", &true)?;
             map.serialize_entry("anyOf", &json!([text, {"type": "object", "properties": parts}]))?;
             return map.end();
