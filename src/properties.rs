@@ -98,6 +98,7 @@ fn check_stored(bytes: &[u8]) {
         tool_alias: "get_it",
         claims_read_only: true,
         claims_destructive: false,
+        client_asks: false,
     };
     for (_, pattern) in policy.rules() {
         assert!(!pattern.matches(subject) || pattern.matches_any_spelling(subject), "{pattern}");

@@ -93,8 +93,13 @@ fn adopt(
         printer::line(format!("Moved {servers} to {place}."));
         printer::line(format!("Restart {name}. To undo: mcp-bridge adopt {name} --undo"));
     }
+    for (name, rule) in &survey.ask_rules {
+        printer::line(escape_controls(&format!(
+            "The client's \"ask\" rule {rule} still holds for {name}."
+        )));
+    }
     printer::line(
-        "The client's approvals do not cover calls through the bridge; policy.toml does.",
+        "The client no longer asks before each tool. Its \"ask\" and \"deny\" rules hold, and so does policy.toml.",
     );
     for name in &survey.with_oauth {
         let quoted = shlex::try_quote(name).unwrap_or_default();

@@ -62,6 +62,7 @@ impl Server {
             tool_alias: &tool.alias,
             claims_read_only: tool.read_only,
             claims_destructive: tool.destructive,
+            client_asks: self.definition().ask_rules.asks_before(&tool.name),
         }
     }
 
@@ -74,6 +75,7 @@ impl Server {
             tool_alias: method,
             claims_read_only: true,
             claims_destructive: false,
+            client_asks: false,
         }
     }
 

@@ -5,7 +5,7 @@ use std::num::NonZeroU16;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::tool_filter::ToolFilter;
+use super::tool_filter::{AskRules, ToolFilter};
 use crate::base::problem::Problem;
 use crate::base::secrets::credentials::{Finder, is_secret_header, looks_secret};
 use crate::base::settings::Environment;
@@ -20,6 +20,7 @@ pub struct Definition {
     pub description: String,
     pub source: PathBuf,
     pub launch: Launch,
+    pub ask_rules: AskRules,
     /// The names of the environment variables that its entry uses, set or not.
     pub variables: BTreeSet<String>,
 }

@@ -11,7 +11,7 @@ use super::definition::{
     Definition, Endpoint, Launch, Local, OpenApi, Remote, RootsChoice, Sharing,
 };
 use super::dialect::Dialect;
-use super::tool_filter::ToolFilter;
+use super::tool_filter::{AskRules, ToolFilter};
 use super::variables::{Needs, Place, VariableScope};
 use super::{env_file, oauth, openapi, timeouts};
 use crate::base::files::find_program;
@@ -28,6 +28,7 @@ pub fn read(
     name: &str,
     entry: &Value,
     tool_filter: ToolFilter,
+    ask_rules: AskRules,
     mut surroundings: VariableScope<'_>,
 ) -> Read<Definition> {
     if surroundings.is_for_a_team {
@@ -56,6 +57,7 @@ pub fn read(
             sharing,
             concurrency: concurrency(&entry["concurrency"])?,
         },
+        ask_rules,
         variables,
     })
 }

@@ -47,7 +47,7 @@ impl Listing {
         if let Some(doubt) = switches.doubt() {
             surroundings.obstruct(doubt);
         }
-        match entry::read(name, entry, tool_filter, surroundings) {
+        match entry::read(name, entry, tool_filter, switches.ask_rules(name, entry), surroundings) {
             Ok(definition) => Reading::Defined(Box::new(definition)),
             Err(cause) => Reading::Malformed(cause),
         }

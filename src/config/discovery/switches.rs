@@ -1,4 +1,4 @@
-//! How each client switches servers and tools off, in an entry or outside it.
+//! How each client switches servers and tools off, or asks before a tool, in an entry or outside it.
 //!
 //! A project's files count without being trusted, because here they can only take away.
 
@@ -11,7 +11,9 @@ use serde_json::Value;
 use super::dialect::Dialect::{self, *};
 use super::document::Document;
 use super::scan::Scan;
-use super::tool_filter::{self, Rule, RuleList, ServerRules, ToolFilter, for_a_model};
+use super::tool_filter::{
+    self, AskRules, ClientRule, Effect, RuleList, ServerRules, ToolFilter, for_a_model,
+};
 use super::{claude_code, sources};
 use crate::base::problem::Problem;
 
@@ -23,6 +25,8 @@ pub struct Switches {
     rule_lists: Vec<RuleList>,
     /// The filters in a project's entries, which also bind the user's entries of those names.
     adjustments: HashMap<String, Vec<ToolFilter>>,
+    /// The approval modes in a project's entries, likewise.
+    adjusted_modes: HashMap<String, Vec<ServerRules>>,
     /// A file that may hold more switches.
     pub(super) unreadable: Option<PathBuf>,
 }
@@ -66,6 +70,7 @@ impl Switches {
             allowed: Vec::new(),
             rule_lists: Vec::new(),
             adjustments: HashMap::new(),
+            adjusted_modes: HashMap::new(),
             unreadable: None,
         };
         match dialect {
@@ -84,7 +89,7 @@ impl Switches {
         says_off(entry)
             || self.denied.include(name, entry)
             || !self.allowed.iter().all(|servers| servers.include(name, entry))
-            || self.rules_for(name).iter().any(ServerRules::deny_every_tool)
+            || self.rules_for(name, Effect::Deny).iter().any(ServerRules::deny_every_tool)
     }
 
     /// Why none of the client's servers may run: it is not known what the user switched off.
@@ -95,7 +100,8 @@ impl Switches {
     }
 
     pub(super) fn tool_filter(&self, name: &str, entry: &Value) -> ToolFilter {
-        let mut filter = ToolFilter { client_rules: self.rules_for(name), ..filter_in(entry) };
+        let client_rules = self.rules_for(name, Effect::Deny);
+        let mut filter = ToolFilter { client_rules, ..filter_in(entry) };
         for adjustment in self.adjustments.get(name).into_iter().flatten() {
             filter.except.extend(adjustment.except.iter().cloned());
             if let Some(only) = &adjustment.only {
@@ -106,7 +112,14 @@ impl Switches {
         filter
     }
 
-    fn rules_for(&self, name: &str) -> Vec<ServerRules> {
+    pub(super) fn ask_rules(&self, name: &str, entry: &Value) -> AskRules {
+        let mut rules = self.rules_for(name, Effect::Ask);
+        rules.extend(approval_modes_in(entry));
+        rules.extend(self.adjusted_modes.get(name).into_iter().flatten().cloned());
+        AskRules(rules)
+    }
+
+    fn rules_for(&self, name: &str, restriction: Effect) -> Vec<ServerRules> {
         let prefix = match self.dialect {
             Cursor => format!("{name}:"),
             Gemini => format!("mcp_{}_", for_a_model(name)),
@@ -114,7 +127,7 @@ impl Switches {
             Zed => format!("mcp:{name}:"),
             _ => format!("mcp__{}__", for_a_model(name)),
         };
-        self.rule_lists.iter().filter_map(|list| list.for_server(&prefix)).collect()
+        self.rule_lists.iter().filter_map(|list| list.for_server(&prefix, restriction)).collect()
     }
 
     fn read_claude_code(&mut self, scan: &Scan<'_>) {
@@ -127,11 +140,14 @@ impl Switches {
             if self.dialect == ClaudeCodeProject {
                 self.denied.add(&options["disabledMcpjsonServers"]);
             }
-            let rules = strings(&options["permissions"]["deny"]).into_iter().map(|rule| {
-                let is_server = rule.strip_prefix("mcp__").is_some_and(|it| !it.contains("__"));
-                Rule::deny(if is_server && !rule.ends_with('*') { rule + "__*" } else { rule })
-            });
-            self.rule_lists.push(rules.collect());
+            for (list, effect) in [("deny", Effect::Deny), ("ask", Effect::Ask)] {
+                let rules = strings(&options["permissions"][list]).into_iter().map(|rule| {
+                    let is_server = rule.strip_prefix("mcp__").is_some_and(|it| !it.contains("__"));
+                    let is_whole = !is_server || rule.ends_with('*');
+                    ClientRule { pattern: if is_whole { rule } else { rule + "__*" }, effect }
+                });
+                self.rule_lists.push(rules.collect());
+            }
         }
         let users_own = settings.iter().filter(|file| !file.is_project);
         self.allow_only(users_own.map(|file| &file.document.value["allowedMcpServers"]));
@@ -146,7 +162,7 @@ impl Switches {
         for document in files.iter().filter_map(|file| scan.document(file)) {
             let denied = strings(&document.value["permissions"]["deny"]);
             let denied = denied.iter().filter_map(|it| it.strip_prefix("Mcp(")?.strip_suffix(')'));
-            self.rule_lists.push(denied.map(Rule::deny).collect());
+            self.rule_lists.push(denied.map(|it| ClientRule::new(it, Effect::Deny)).collect());
         }
     }
 
@@ -155,7 +171,8 @@ impl Switches {
             self.denied.add(&document.value["mcp"]["excluded"]);
             self.allow_only([&document.value["mcp"]["allowed"]].into_iter());
             let excluded = strings(&document.value["tools"]["exclude"]);
-            self.rule_lists.push(excluded.into_iter().map(Rule::deny).collect());
+            self.rule_lists
+                .push(excluded.into_iter().map(|it| ClientRule::new(it, Effect::Deny)).collect());
         }
         let folder = sources::gemini_folder(scan.environment);
         if let Some(enablement) = scan.document(&folder.join("mcp-server-enablement.json")) {
@@ -165,7 +182,7 @@ impl Switches {
         let policies = scan.files.files_in(&folder.join("policies"), "toml");
         let policies: Vec<_> = policies.iter().filter_map(|file| scan.document(file)).collect();
         let mut rules: Vec<_> = policies.iter().flat_map(|it| items(&it.value["rule"])).collect();
-        rules.sort_by_key(|rule| (rule["priority"].as_i64(), rule["decision"] == "deny"));
+        rules.sort_by_key(|rule| (rule["priority"].as_i64(), effect_of(&rule["decision"])));
         self.rule_lists.push(rules.into_iter().flat_map(gemini_policy_rules).collect());
     }
 
@@ -185,9 +202,9 @@ impl Switches {
             let documents = scan.documents_of(OpenCode, is_project);
             for key in ["tools", "permission"] {
                 let switches = documents.iter().rev().flat_map(|it| members(&it.value[key]));
-                let rules = switches.map(|(pattern, state)| Rule {
+                let rules = switches.map(|(pattern, state)| ClientRule {
                     pattern: pattern.clone(),
-                    allows: *state != false && *state != "deny" && state["*"] != "deny",
+                    effect: effect_of(state).max(effect_of(&state["*"])),
                 });
                 self.rule_lists.push(rules.collect());
             }
@@ -197,9 +214,12 @@ impl Switches {
     fn read_zed(&mut self, scan: &Scan<'_>) {
         self.read_adjustments(scan);
         for document in all_documents(Zed, scan) {
-            let tools = members(&document.value["agent"]["tool_permissions"]["tools"]);
-            let denied = tools.filter(|(_, permission)| permission["default"] == "deny");
-            self.rule_lists.push(denied.map(|(tool, _)| Rule::deny(tool)).collect());
+            for effect in [Effect::Deny, Effect::Ask] {
+                let tools = members(&document.value["agent"]["tool_permissions"]["tools"]);
+                let tools = tools.filter(|(_, it)| effect_of(&it["default"]) == effect);
+                let rules = tools.map(|(tool, _)| ClientRule::new(tool, effect));
+                self.rule_lists.push(rules.collect());
+            }
         }
     }
 
@@ -209,6 +229,8 @@ impl Switches {
             for (name, entry) in self.entries_in(&document, scan) {
                 self.denied.names.extend(says_off(entry).then(|| name.clone()));
                 self.adjustments.entry(name.clone()).or_default().push(filter_in(entry));
+                let modes = self.adjusted_modes.entry(name.clone()).or_default();
+                modes.extend(approval_modes_in(entry));
             }
         }
     }
@@ -231,7 +253,7 @@ impl Switches {
 }
 
 /// A rule that depends on the call or on Gemini's mode says nothing about the tool as a whole.
-fn gemini_policy_rules(rule: &Value) -> Vec<Rule> {
+fn gemini_policy_rules(rule: &Value) -> Vec<ClientRule> {
     const UNCONDITIONAL: [&str; 6] =
         ["mcpName", "toolName", "decision", "priority", "denyMessage", "deny_message"];
     if !members(rule).all(|(key, _)| UNCONDITIONAL.contains(&key.as_str())) {
@@ -247,8 +269,28 @@ fn gemini_policy_rules(rule: &Value) -> Vec<Rule> {
         Value::String(tool) => vec![tool.clone()],
         tools => strings(tools),
     };
-    let allows = rule["decision"] != "deny";
-    tools.iter().map(|tool| Rule { pattern: format!("{prefix}{tool}"), allows }).collect()
+    let effect = effect_of(&rule["decision"]);
+    tools.iter().map(|tool| ClientRule { pattern: format!("{prefix}{tool}"), effect }).collect()
+}
+
+/// What a client's word for a permission means.
+fn effect_of(word: &Value) -> Effect {
+    match word.as_str() {
+        Some("deny") => Effect::Deny,
+        Some("ask" | "ask_user" | "confirm" | "prompt") => Effect::Ask,
+        _ if *word == false => Effect::Deny,
+        _ => Effect::Allow,
+    }
+}
+
+/// Codex keeps its approval modes in the server's entry: one for each tool, and a default.
+fn approval_modes_in(entry: &Value) -> Option<ServerRules> {
+    let default = ("*", &entry["default_tools_approval_mode"]);
+    let own = members(&entry["tools"]).map(|(tool, it)| (tool.as_str(), &it["approval_mode"]));
+    let modes = [default].into_iter().chain(own).filter(|(_, mode)| mode.is_string());
+    let rules =
+        modes.map(|(tool, mode)| ClientRule { pattern: tool.into(), effect: effect_of(mode) });
+    rules.collect::<RuleList>().for_server("", Effect::Ask)
 }
 
 fn says_off(entry: &Value) -> bool {

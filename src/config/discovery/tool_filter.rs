@@ -27,10 +27,31 @@ impl ToolFilter {
     }
 }
 
+/// The rules by which a server's client asks the user before one of its tools.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct AskRules(pub(super) Vec<ServerRules>);
+
+impl AskRules {
+    pub fn asks_before(&self, tool: &str) -> bool {
+        !self.0.iter().all(|rules| rules.allow(tool))
+    }
+
+    pub fn patterns(&self) -> impl Iterator<Item = &str> {
+        let rules = self.0.iter().flat_map(|it| &it.rules);
+        rules.filter(|rule| !rule.allows).map(|rule| rule.pattern.as_str())
+    }
+}
+
 pub fn matches(pattern: &str, text: &str) -> bool {
-    pattern == text
-        || pattern.contains('*')
-            && globset::Glob::new(pattern).is_ok_and(|glob| glob.compile_matcher().is_match(text))
+    // Each call is checked, so the usual patterns are matched without compiling a glob.
+    match pattern.split_once('*') {
+        None => pattern == text,
+        Some((start, "")) if !start.contains(['?', '[', '{', '\\']) => text.starts_with(start),
+        Some(_) => {
+            pattern == text
+                || globset::Glob::new(pattern).is_ok_and(|it| it.compile_matcher().is_match(text))
+        }
+    }
 }
 
 /// A name as clients give it to a model, and so as their rules spell it.
@@ -38,27 +59,33 @@ pub fn for_a_model(name: &str) -> String {
     name.replace(|letter: char| !letter.is_ascii_alphanumeric() && letter != '-', "_")
 }
 
-#[derive(Debug, Clone, PartialEq)]
-pub struct Rule {
-    /// Of a tool's full name, which starts with a prefix that names its server.
-    pub pattern: String,
-    pub allows: bool,
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Effect {
+    Allow,
+    Ask,
+    Deny,
 }
 
-impl Rule {
-    pub fn deny(pattern: impl Into<String>) -> Self {
-        Self { pattern: pattern.into(), allows: false }
+pub struct ClientRule {
+    /// Of a tool's full name, which starts with a prefix that names its server.
+    pub pattern: String,
+    pub effect: Effect,
+}
+
+impl ClientRule {
+    pub fn new(pattern: impl Into<String>, effect: Effect) -> Self {
+        Self { pattern: pattern.into(), effect }
     }
 }
 
 /// A client's rules for all its servers. The last one that matches a tool decides.
 pub struct RuleList {
     /// By the text before the first `*`, so that no server has to look at every rule.
-    by_start: BTreeMap<String, Vec<(usize, Rule)>>,
+    by_start: BTreeMap<String, Vec<(usize, ClientRule)>>,
 }
 
-impl FromIterator<Rule> for RuleList {
-    fn from_iter<Rules: IntoIterator<Item = Rule>>(rules: Rules) -> Self {
+impl FromIterator<ClientRule> for RuleList {
+    fn from_iter<Rules: IntoIterator<Item = ClientRule>>(rules: Rules) -> Self {
         let mut by_start = BTreeMap::<_, Vec<_>>::new();
         for (position, rule) in rules.into_iter().enumerate() {
             let start = rule.pattern.split('*').next().unwrap_or_default().to_owned();
@@ -69,25 +96,35 @@ impl FromIterator<Rule> for RuleList {
 }
 
 impl RuleList {
-    /// `None` if no rule could deny one of the server's tools.
-    pub fn for_server(&self, prefix: &str) -> Option<ServerRules> {
+    /// `None` if no rule could put one of the server's tools under `restriction`.
+    pub fn for_server(&self, prefix: &str, restriction: Effect) -> Option<ServerRules> {
         let shorter =
             prefix.char_indices().filter_map(|(end, _)| self.by_start.get(&prefix[..end]));
         let longer = self.by_start.range(prefix.to_owned()..);
         let longer = longer.map_while(|(start, rules)| start.starts_with(prefix).then_some(rules));
         let mut found: Vec<_> = shorter.chain(longer).flatten().collect();
         found.sort_by_key(|(position, _)| position);
-        let rules: Vec<_> = found.into_iter().map(|(_, rule)| rule.clone()).collect();
-        let denies = rules.iter().any(|rule| !rule.allows);
-        denies.then(|| ServerRules { prefix: prefix.to_owned(), rules })
+        let rules = Vec::from_iter(found.into_iter().map(|(_, rule)| Rule {
+            pattern: rule.pattern.clone(),
+            allows: rule.effect != restriction,
+        }));
+        let restricts = rules.iter().any(|rule| !rule.allows);
+        restricts.then(|| ServerRules { prefix: prefix.to_owned(), rules })
     }
 }
 
-/// The part of a [`RuleList`] that concerns one server.
+/// The part of a [`RuleList`] that concerns one server and one restriction.
 #[derive(Debug, Clone, PartialEq)]
 pub struct ServerRules {
     prefix: String,
     rules: Vec<Rule>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+struct Rule {
+    pattern: String,
+    /// Whether the tools that it matches are free of the restriction.
+    allows: bool,
 }
 
 impl ServerRules {

@@ -33,6 +33,8 @@ pub struct Survey {
     pub staying: Vec<(String, String)>,
     /// The movable ones that may need a login, which the client keeps to itself.
     pub with_oauth: Vec<String>,
+    /// The client's "ask" rules for the movable ones, each with its server's name.
+    pub ask_rules: IndexSet<(String, String)>,
 }
 
 impl Survey {
@@ -61,6 +63,8 @@ impl Survey {
                 match verdict {
                     Ok(server) => {
                         survey.with_oauth.extend(may_need_login(&server).then(|| name.clone()));
+                        let asks = server.ask_rules.patterns();
+                        survey.ask_rules.extend(asks.map(|rule| (name.clone(), rule.to_owned())));
                         survey.movable.push(Adopted {
                             name: name.clone(),
                             from: listing.file.clone(),
@@ -85,7 +89,9 @@ fn obstacle(server: &Definition, entry: &Value, found: &Discovery) -> Option<Str
         return Some(format!("the bridge does not support its \"{field}\""));
     }
     let first = found.servers.get(&server.name)?;
-    (essence(&first.launch) != essence(&server.launch)).then(|| {
+    let would_lose_rules =
+        server.ask_rules.patterns().next().is_some() && first.ask_rules != server.ask_rules;
+    (would_lose_rules || essence(&first.launch) != essence(&server.launch)).then(|| {
         format!("a different server of that name, in {}, comes first", first.source.display())
     })
 }

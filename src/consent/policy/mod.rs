@@ -1,17 +1,26 @@
 //! The user's rules on what code may call: rules in, decision out.
 
+mod call_rule;
+mod ineffective;
 mod pattern;
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::sync::LazyLock;
 
 use serde::Deserialize;
 
+use self::call_rule::{Arguments, CallRule};
+pub use self::ineffective::KnownTool;
 pub use self::pattern::Pattern;
 use crate::base::problem::{Problem, Result};
 use crate::files::packages::{PackageName, Requirement};
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, strum::Display,
+)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Action {
     #[default]
     Allow,
@@ -29,12 +38,29 @@ pub struct Policy {
     ask: Vec<Pattern>,
     allow: Vec<Pattern>,
     read_only: Vec<Pattern>,
+    #[serde(rename = "rule")]
+    call_rules: Vec<CallRule>,
+    /// What becomes of a call that the guard stops.
+    guard: Option<Action>,
+    trusted: Vec<Pattern>,
+    untrusted: Vec<Pattern>,
     max_calls_per_run: Option<u64>,
     /// What code may install without asking.
     packages: Vec<PackageName>,
     /// What is added for the users of `serve`, by name.
     users: BTreeMap<String, Policy>,
     groups: BTreeMap<String, Policy>,
+    /// In one user's policy, the sections that apply to them. No `[[rule]]` lifts what those say.
+    #[serde(skip)]
+    own_sections: Vec<Policy>,
+}
+
+/// What the user says of the text in a tool's results.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Trust {
+    /// It is the user's own.
+    Trusted,
+    Untrusted,
 }
 
 /// A tool by its real names and its Python names, with its server's own claims about it.
@@ -46,6 +72,8 @@ pub struct Subject<'a> {
     pub tool_alias: &'a str,
     pub claims_read_only: bool,
     pub claims_destructive: bool,
+    /// The client that defines the server has an "ask" rule for the tool.
+    pub client_asks: bool,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -61,54 +89,112 @@ impl Policy {
             let line = crate::base::text::line_at(text, error.span().map_or(0, |span| span.start));
             Problem::new(format!("line {line}: {}", error.message().trim()))
         })?;
-        let mut sections = policy.users.iter().chain(&policy.groups);
-        // `read_only` would lift `writes`, and a section may lift nothing.
-        let is_faulty = |it: &Self| it.users.len() + it.groups.len() + it.read_only.len() > 0;
-        match sections.find(|(_, section)| is_faulty(section)) {
-            Some((name, _)) => Err(Problem::new(format!(
-                "the section of {name:?} cannot have read_only, users or groups"
-            ))),
-            None => Ok(policy),
+        // `read_only` would lift `writes`, and `trusted` the guard, but a section may lift nothing.
+        let is_faulty = |it: &Self| {
+            it.users.len() + it.groups.len() + it.read_only.len() + it.trusted.len() > 0
+        };
+        if let Some((name, _)) = policy.sections().find(|(_, section)| is_faulty(section)) {
+            return Err(Problem::new(format!(
+                "the section of {name:?} cannot have read_only, trusted, users or groups"
+            )));
         }
+        Ok(policy)
+    }
+
+    fn sections(&self) -> impl Iterator<Item = (&String, &Self)> {
+        self.users.iter().chain(&self.groups)
     }
 
     /// Lists are joined, and of the other settings the strictest counts.
     fn for_member(&self, name: &str, groups: &[String]) -> Self {
-        let mut joined = Self::default();
+        let mut joined = Self { users: BTreeMap::new(), groups: BTreeMap::new(), ..self.clone() };
         let of_groups = groups.iter().filter_map(|group| self.groups.get(group));
-        for part in [self].into_iter().chain(self.users.get(name)).chain(of_groups) {
+        let sections: Vec<_> = self.users.get(name).into_iter().chain(of_groups).collect();
+        for part in &sections {
             joined.default = joined.default.max(part.default);
             joined.writes = joined.writes.max(part.writes);
             joined.destructive = joined.destructive.max(part.destructive);
+            joined.guard = Some(joined.guard()).max(part.guard);
             joined.deny.extend_from_slice(&part.deny);
             joined.ask.extend_from_slice(&part.ask);
             joined.allow.extend_from_slice(&part.allow);
-            joined.read_only.extend_from_slice(&part.read_only);
+            joined.untrusted.extend_from_slice(&part.untrusted);
             joined.packages.extend_from_slice(&part.packages);
             joined.max_calls_per_run =
                 joined.max_calls_per_run.into_iter().chain(part.max_calls_per_run).min();
         }
+        let with_exceptions = |section: &Self| Self {
+            allow: joined.allow.clone(),
+            read_only: joined.read_only.clone(),
+            ..section.clone()
+        };
+        joined.own_sections = sections.into_iter().map(with_exceptions).collect();
         joined
     }
 
+    /// Each with the name of its list.
     pub fn rules(&self) -> impl Iterator<Item = (&'static str, &Pattern)> {
         let lists = [
             ("deny", &self.deny),
             ("ask", &self.ask),
             ("allow", &self.allow),
             ("read_only", &self.read_only),
+            ("trusted", &self.trusted),
+            ("untrusted", &self.untrusted),
         ];
         lists
             .into_iter()
             .flat_map(|(name, patterns)| patterns.iter().map(move |pattern| (name, pattern)))
     }
 
+    pub fn rule_count(&self) -> usize {
+        self.rules().count() + self.call_rules.len()
+    }
+
+    fn guard(&self) -> Action {
+        self.guard.unwrap_or(Action::Ask)
+    }
+
+    fn is_untrusted(&self, subject: Subject<'_>) -> bool {
+        self.untrusted.iter().any(|pattern| pattern.matches_any_spelling(subject))
+    }
+
     fn is_read_only(&self, subject: Subject<'_>) -> bool {
         subject.claims_read_only || self.read_only.iter().any(|pattern| pattern.matches(subject))
     }
 
-    /// The strictest rule that applies wins.
-    fn decide(&self, subject: Subject<'_>) -> Decision {
+    /// The `[[rule]]` that counts for a call. Without `arguments`, it is the mildest that could
+    /// count, so that a tool is taken for denied only if all its calls are.
+    fn call_rule(&self, subject: Subject<'_>, arguments: Option<&Arguments>) -> Option<&CallRule> {
+        if let Some(arguments) = arguments {
+            return self.call_rules.iter().find(|rule| rule.matches(subject, arguments));
+        }
+        let is_for_every_call = |it: &CallRule| it.conditions.is_empty() && it.concerns(subject);
+        let last = self.call_rules.iter().position(is_for_every_call)?;
+        let reachable = self.call_rules[..=last].iter().filter(|rule| rule.concerns(subject));
+        reachable.min_by_key(|rule| rule.action)
+    }
+
+    fn decide(&self, subject: Subject<'_>, arguments: Option<&Arguments>) -> Decision {
+        let by_rule = |policy: &Self| {
+            policy.call_rule(subject, arguments).map(|rule| Decision::by(rule, rule.action))
+        };
+        let listed = self.decide_by_lists(subject);
+        let decision = if listed.action == Action::Deny { None } else { by_rule(self) };
+        let of_sections = self.own_sections.iter().flat_map(|section| {
+            [section.decide_by_own_lists(subject)].into_iter().chain(by_rule(section))
+        });
+        of_sections.fold(decision.unwrap_or(listed), Decision::or_stricter)
+    }
+
+    /// By everything but the `[[rule]]`s. The strictest rule that applies wins.
+    fn decide_by_lists(&self, subject: Subject<'_>) -> Decision {
+        let of_client = if subject.client_asks { Action::Ask } else { Action::Allow };
+        let of_client = Decision::by("an \"ask\" rule in the client's own settings", of_client);
+        self.decide_by_own_lists(subject).or_stricter(of_client)
+    }
+
+    fn decide_by_own_lists(&self, subject: Subject<'_>) -> Decision {
         // Another spelling of a name may make the policy stricter, never looser.
         let restriction = |patterns: &[Pattern], action, list| {
             let pattern = patterns.iter().find(|pattern| pattern.matches_any_spelling(subject))?;
@@ -125,22 +211,28 @@ impl Policy {
         let destructive = if subject.claims_destructive { self.destructive } else { Action::Allow };
         let floors =
             [Decision::of("destructive", destructive), Decision::of("writes", self.writes)];
-        floors.into_iter().fold(decision, |strictest, floor| {
-            if floor.action > strictest.action { floor } else { strictest }
-        })
+        floors.into_iter().fold(decision, Decision::or_stricter)
     }
 }
 
 impl Decision {
     fn of(setting: &str, action: Action) -> Self {
-        let rule = match action {
-            Action::Allow => String::new(),
-            Action::Ask => format!("{setting} = \"ask\""),
-            Action::Deny => format!("{setting} = \"deny\""),
-        };
-        Self { action, rule }
+        Self::by(format_args!("{setting} = \"{action}\""), action)
+    }
+
+    fn by(rule: impl Display, action: Action) -> Self {
+        Self {
+            action,
+            rule: if action == Action::Allow { String::new() } else { rule.to_string() },
+        }
+    }
+
+    fn or_stricter(self, other: Self) -> Self {
+        if other.action > self.action { other } else { self }
     }
 }
+
+static NO_POLICY: LazyLock<Policy> = LazyLock::new(Policy::default);
 
 /// What is in force: the policy file as last seen, and `--read-only`.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -198,7 +290,41 @@ impl Rules {
         Some(self.policy()?.max_calls_per_run.unwrap_or(Self::DEFAULT_CALL_BUDGET))
     }
 
+    /// What becomes of a call that the guard stops, unless a `[[rule]]` exempts it.
+    pub fn guard(&self) -> Action {
+        self.policy().unwrap_or(&NO_POLICY).guard()
+    }
+
+    /// What becomes of this call if the guard stops it. A `[[rule]]` lifts an "ask", and no "deny".
+    pub fn guard_for(&self, subject: Subject<'_>, arguments: &[u8]) -> Action {
+        let arguments = Arguments::new(arguments);
+        let rule = self.policy().and_then(|policy| policy.call_rule(subject, Some(&arguments)));
+        match self.guard() {
+            Action::Ask if rule.is_some_and(|rule| rule.action == Action::Allow) => Action::Allow,
+            action => action,
+        }
+    }
+
+    /// `None` for a tool that neither list names.
+    pub fn trust(&self, subject: Subject<'_>) -> Option<Trust> {
+        let policy = self.policy()?;
+        if policy.is_untrusted(subject) {
+            return Some(Trust::Untrusted);
+        }
+        policy.trusted.iter().any(|pattern| pattern.matches(subject)).then_some(Trust::Trusted)
+    }
+
+    /// For a tool as a whole, as lists of tools show it. A call needs [`Rules::decide_call`].
     pub fn decide(&self, subject: Subject<'_>) -> Decision {
+        self.decide_with(subject, None)
+    }
+
+    /// `arguments` is the JSON that would be sent.
+    pub fn decide_call(&self, subject: Subject<'_>, arguments: &[u8]) -> Decision {
+        self.decide_with(subject, Some(&Arguments::new(arguments)))
+    }
+
+    fn decide_with(&self, subject: Subject<'_>, arguments: Option<&Arguments>) -> Decision {
         let deny = |rule| Decision { action: Action::Deny, rule };
         match &self.file {
             Some(Err(problem)) => deny(format!("policy.toml is invalid, {}", problem.cause)),
@@ -206,8 +332,8 @@ impl Rules {
                 "--read-only; a tool that only reads can be listed under read_only in policy.toml"
                     .to_owned(),
             ),
-            Some(Ok(policy)) => policy.decide(subject),
-            None => Decision::of("", Action::Allow),
+            Some(Ok(policy)) => policy.decide(subject, arguments),
+            None => NO_POLICY.decide(subject, arguments),
         }
     }
 
@@ -243,6 +369,7 @@ mod tests {
             tool_alias: &tool.replace('-', "_"),
             claims_read_only: tool == "list",
             claims_destructive: tool.starts_with("drop"),
+            client_asks: false,
         });
         (decision.action, decision.rule)
     }
@@ -283,6 +410,48 @@ mod tests {
     }
 
     #[test]
+    fn a_section_lifts_neither_the_guard_nor_an_ask() {
+        let text = r#"
+            writes = "ask"
+            trusted = ["db/*"]
+            rule = [{ tool = "db/put", where = { table = "a*" }, action = "allow" }]
+            [users.lax]
+            guard = "allow"
+            rule = [{ tool = "*", action = "allow" }]
+            [users.strict]
+            guard = "deny"
+            ask = ["db/put"]
+            untrusted = ["DB/put"]
+            [users.narrow]
+            rule = [
+                { tool = "db/put", where = { table = "a1" }, action = "allow" },
+                { tool = "db/put", action = "deny" },
+            ]"#;
+        let subject = Subject {
+            server: "db",
+            tool: "put",
+            server_alias: "db",
+            tool_alias: "put",
+            claims_read_only: false,
+            claims_destructive: false,
+            client_asks: false,
+        };
+        for (user, table, call, guard, trust) in [
+            ("lax", "a1", Action::Allow, Action::Allow, Trust::Trusted),
+            ("lax", "b", Action::Ask, Action::Ask, Trust::Trusted),
+            ("strict", "a1", Action::Ask, Action::Deny, Trust::Untrusted),
+            ("narrow", "a1", Action::Allow, Action::Allow, Trust::Trusted),
+            ("narrow", "b", Action::Deny, Action::Ask, Trust::Trusted),
+        ] {
+            let rules = read(&Rules::default(), text).for_member(user, &[]);
+            let arguments = format!(r#"{{"table": "{table}"}}"#).into_bytes();
+            assert_eq!(rules.decide_call(subject, &arguments).action, call, "{user} {table}");
+            assert_eq!(rules.guard_for(subject, &arguments), guard, "{user} {table}");
+            assert_eq!(rules.trust(subject), Some(trust), "{user}");
+        }
+    }
+
+    #[test]
     fn a_bad_file_never_loosens_the_rules() {
         let good = read(&Rules::default(), "deny = ['*']");
         for text in [
@@ -291,6 +460,7 @@ mod tests {
             Some("deny = ["),
             Some("denny = []"),
             Some("[users.a]\nread_only = ['*']"),
+            Some("[groups.a]\ntrusted = ['*']"),
         ] {
             let (rules, problem) = good.after_reading(text.map(|text| Ok(text.to_owned())));
             assert!(rules == good && problem.is_some(), "{text:?}");

@@ -4,7 +4,7 @@ use std::fmt;
 
 use globset::{GlobBuilder, GlobMatcher};
 
-use super::Subject;
+use super::{Action, Subject};
 use crate::base::alias::{alias_of, folded, snake_case};
 
 /// The pattern split at each of its slashes, so that `db/*` cannot match a server `db/other`.
@@ -49,6 +49,14 @@ fn matches_any(glob: &GlobMatcher, names: &[&str]) -> bool {
 }
 
 impl Pattern {
+    /// Another spelling of a name may make the policy stricter, never looser.
+    pub fn applies_to(&self, subject: Subject<'_>, action: Action) -> bool {
+        match action {
+            Action::Allow => self.matches(subject),
+            Action::Ask | Action::Deny => self.matches_any_spelling(subject),
+        }
+    }
+
     pub fn matches(&self, subject: Subject<'_>) -> bool {
         let mut splits = self.exact.iter();
         splits.any(|[server, tool]| server.is_match(subject.server) && tool.is_match(subject.tool))
