@@ -17,7 +17,7 @@ use crate::sandbox::frames::GuestFrame;
 
 type Check = fn(&[u8]);
 
-/// Each has a folder of that name in `fuzz/seeds`.
+/// The fuzz targets by name. Each has a folder of that name in `fuzz/seeds`.
 pub const PARSERS: [(&str, Check); 8] = [
     ("frames", check_frames),
     ("packets", crate::sandbox::properties::check_packets),
@@ -29,7 +29,8 @@ pub const PARSERS: [(&str, Check); 8] = [
     ("stored", check_stored),
 ];
 
-/// However `bytes` are split on the way, the reader finds the same lines, and each parses or is refused.
+/// Checks that the line reader finds the same lines however `bytes` are split, and that each line
+/// is parsed as a frame or refused.
 fn check_frames(bytes: &[u8]) {
     let (first, second) =
         bytes.split_at(bytes.first().map_or(0, |byte| usize::from(*byte) % bytes.len()));
@@ -47,7 +48,8 @@ fn check_frames(bytes: &[u8]) {
     assert_eq!(reader.next().now_or_never(), Some(None));
 }
 
-/// A server's messages: as they are, and as events, which are the same however they are split.
+/// Checks the parsing of a server's messages, both plain and as server-sent events. The events must
+/// be the same however the bytes are split.
 fn check_answers(bytes: &[u8]) {
     let [whole, bytewise] = [bytes.len().max(1), 1].map(|capacity| {
         let source = BufReader::with_capacity(capacity, bytes);
@@ -58,7 +60,7 @@ fn check_answers(bytes: &[u8]) {
     crate::upstream::properties::check_message(bytes);
 }
 
-/// What a tool returns or declares is written as one line of bounded length.
+/// Checks that a tool's learned or declared type is always written as one line of bounded length.
 fn check_shapes(bytes: &[u8]) {
     let vocabulary = Vocabulary::new(None);
     let learned = result::shape_of_data(bytes, &Reader::of_results(&vocabulary, bytes));
@@ -73,7 +75,7 @@ fn check_shapes(bytes: &[u8]) {
     }
 }
 
-/// What code may send as a query, a file's name or a package.
+/// Checks the handling of text that code may send as a search query, a file name or a package.
 fn check_words(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
     crate::catalog::embedding::properties::check_tokens(&text);
@@ -87,7 +89,7 @@ fn check_words(bytes: &[u8]) {
     }
 }
 
-/// A plan's journal, and the policy.
+/// Checks the parsing of a plan's journal and of the policy file.
 fn check_stored(bytes: &[u8]) {
     crate::plans::properties::check_journal(bytes);
     let Ok(policy) = Policy::parse(&String::from_utf8_lossy(bytes)) else { return };

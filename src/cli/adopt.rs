@@ -1,4 +1,4 @@
-//! `mcp-bridge adopt`.
+//! The `mcp-bridge adopt` command.
 
 use std::process::ExitCode;
 
@@ -59,7 +59,8 @@ fn adopt(
     scan: &Scan<'_>,
     settings: &Settings,
 ) -> Result<()> {
-    // A file that does not parse would look like one without servers.
+    // Fail early on a file that does not parse, which would otherwise look like one without
+    // servers.
     client.user_files().try_for_each(|file| file.unregister().map(drop))?;
     let found = discovery::discover(settings, scan.files);
     found.register_secrets();
@@ -110,7 +111,8 @@ fn adopt(
     Ok(())
 }
 
-/// The servers would be out of reach if the client did not start the bridge, with their variables.
+/// Makes sure that the client starts the bridge and passes it the variables that the servers need.
+/// Otherwise the moved servers would be out of the client's reach.
 fn ensure_bridge(
     client: &Client,
     found: &Discovery,

@@ -1,4 +1,4 @@
-//! `mcp-bridge packages`.
+//! The `mcp-bridge packages` command.
 
 use std::process::ExitCode;
 
@@ -29,7 +29,7 @@ pub enum Action {
 
 pub async fn run(action: Action, settings: Settings) -> Result<ExitCode> {
     with_bridge(settings, Lifetime::Listing, async |_, tenant| {
-        // Only a real sandbox can say which interpreter the wheels must fit.
+        // Start a sandbox, since only it can say which Python and platform the wheels must fit.
         let display = StepDisplay::new();
         let platform = tenant.sandbox(&display.origin()).await?.greeting.platform.clone();
         drop(display);

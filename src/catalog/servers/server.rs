@@ -1,4 +1,4 @@
-//! One server, as runs and commands see it.
+//! A handle to one configured MCP server, through which runs and commands use it.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -31,7 +31,7 @@ pub struct Server {
     pub actor: Address<UpstreamMessage>,
     pub(super) returns: Returns,
     status: watch::Receiver<ServerStatus>,
-    /// For the latest sessions to use it, how often it had restarted by then.
+    /// For each session that recently used the server, the server's restart count at that time.
     users: Lock<IndexMap<String, u64>>,
 }
 
@@ -66,7 +66,8 @@ impl Server {
         }
     }
 
-    /// Rules name a request for resources by its method, as if that were a tool that only reads.
+    /// Describes a resource request to the policy. Rules name such a request by its method, as if
+    /// the method were a read-only tool.
     pub fn reading<'a>(&'a self, method: &'a str) -> Subject<'a> {
         Subject {
             server: &self.name,
@@ -79,7 +80,7 @@ impl Server {
         }
     }
 
-    /// The tool that code means by `name`, or why there is none.
+    /// Finds the tool that code calls `name`. The error explains why there is no such tool.
     pub fn find_tool<'a>(&self, tools: &'a ToolSet, name: &str) -> Result<&'a Tool> {
         tools.find(name).ok_or_else(|| match tools.find_withheld(name) {
             Some((name, reason)) => self.why_withheld(name, reason),
@@ -93,7 +94,8 @@ impl Server {
         })
     }
 
-    /// It suggests no other tool, since that would be a way around the user's choice.
+    /// Builds the error for a tool that code may not call. It suggests no other tool, since that
+    /// would point to a way around the user's choice.
     fn why_withheld(&self, tool: &str, reason: Withheld) -> Problem {
         let (server, shown) = (&self.name, text::shorten(tool, 100));
         let missing = format!("MCP server '{server}' has no tool '{shown}' for code");
@@ -126,13 +128,13 @@ impl Server {
         }
     }
 
-    /// Whether the tool declares lists or objects, or has lately returned one.
+    /// Whether the tool declares that it returns a list or an object, or has recently returned one.
     pub fn gives_json(&self, tool: &Tool) -> bool {
         let learned = self.returns.of(&self.definition(), tool);
         learned.as_ref().is_some_and(Shape::has_json) || signature::declares_json(&tool.parsed())
     }
 
-    /// Starts the server if need be.
+    /// Returns a connection to the server, starting the server if it is not running.
     pub async fn connect(&self, origin: &Origin, purpose: Purpose) -> Result<Link> {
         let mut connecting =
             pin!(self.actor.ask(|reply| UpstreamMessage::Connect(origin.clone(), purpose, reply)));
@@ -146,7 +148,8 @@ impl Server {
         connecting.await
     }
 
-    /// Counts as a use, so each session hears of each restart once.
+    /// Whether the server has restarted since `session` last used it. Asking counts as a use, so
+    /// each session is told of each restart once.
     pub fn has_restarted_since_use_by(&self, session: &str) -> bool {
         let (mut users, restarts) = (self.users.lock(), self.status().restarts());
         if let Some(seen) = users.get_mut(session) {

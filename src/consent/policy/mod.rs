@@ -1,4 +1,4 @@
-//! The user's rules on what code may call: rules in, decision out.
+//! The policy: the user's rules on what code may call, and the decision that they give for a call.
 
 mod call_rule;
 mod ineffective;
@@ -45,9 +45,9 @@ pub struct Policy {
     trusted: Vec<Pattern>,
     untrusted: Vec<Pattern>,
     max_calls_per_run: Option<u64>,
-    /// What code may install without asking.
+    /// The packages that code may install without asking.
     packages: Vec<PackageName>,
-    /// What is added for the users of `serve`, by name.
+    /// Extra rules for individual users of `serve`, by name.
     users: BTreeMap<String, Policy>,
     groups: BTreeMap<String, Policy>,
     /// In one user's policy, the sections that apply to them. No `[[rule]]` lifts what those say.
@@ -63,7 +63,7 @@ pub enum Trust {
     Untrusted,
 }
 
-/// A tool by its real names and its Python names, with its server's own claims about it.
+/// The tool that a decision is about: its real and Python names, and what its server claims of it.
 #[derive(Debug, Clone, Copy)]
 pub struct Subject<'a> {
     pub server: &'a str,
@@ -79,7 +79,7 @@ pub struct Subject<'a> {
 #[derive(Debug, Clone, PartialEq)]
 pub struct Decision {
     pub action: Action,
-    /// As the user wrote it; empty for a plain allow.
+    /// The deciding rule as the user wrote it. It is empty for a plain allow.
     pub rule: String,
 }
 
@@ -105,7 +105,8 @@ impl Policy {
         self.users.iter().chain(&self.groups)
     }
 
-    /// Lists are joined, and of the other settings the strictest counts.
+    /// Merges the general policy with a user's and their groups' sections. Lists are joined, and
+    /// for other settings the strictest value counts.
     fn for_member(&self, name: &str, groups: &[String]) -> Self {
         let mut joined = Self { users: BTreeMap::new(), groups: BTreeMap::new(), ..self.clone() };
         let of_groups = groups.iter().filter_map(|group| self.groups.get(group));
@@ -195,7 +196,8 @@ impl Policy {
     }
 
     fn decide_by_own_lists(&self, subject: Subject<'_>) -> Decision {
-        // Another spelling of a name may make the policy stricter, never looser.
+        // `deny` and `ask` match any spelling of a name, and `allow` only the exact one, so that
+        // another spelling can only make the policy stricter.
         let restriction = |patterns: &[Pattern], action, list| {
             let pattern = patterns.iter().find(|pattern| pattern.matches_any_spelling(subject))?;
             Some(Decision { action, rule: format!("{list} = [\"{pattern}\"]") })
@@ -234,10 +236,11 @@ impl Decision {
 
 static NO_POLICY: LazyLock<Policy> = LazyLock::new(Policy::default);
 
-/// What is in force: the policy file as last seen, and `--read-only`.
+/// The rules in force: the policy file as last read, and `--read-only`.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Rules {
-    /// `None` while there has been no file, and an error while there has been only a broken one.
+    /// The policy. It is `None` if there has never been a file, and an error if there has only ever
+    /// been a broken one.
     pub file: Option<Result<Policy>>,
     pub read_only_mode: bool,
 }
@@ -245,7 +248,8 @@ pub struct Rules {
 impl Rules {
     const DEFAULT_CALL_BUDGET: u64 = 10_000;
 
-    /// Takes in the file's present text. A file that is broken, blank or gone cannot loosen anything.
+    /// Returns the rules after reading the policy file's current text. A file that is broken, blank
+    /// or missing never loosens them.
     pub fn after_reading(&self, text: Option<Result<String>>) -> (Self, Option<Problem>) {
         let is_blank = |text: &Result<String>| {
             self.file.is_some() && text.as_ref().is_ok_and(|text| text.trim().is_empty())

@@ -1,4 +1,4 @@
-//! A `server/tool` glob. Both names may hold slashes themselves.
+//! A `server/tool` glob in a policy rule. Both names may themselves contain slashes.
 
 use std::fmt;
 
@@ -7,7 +7,8 @@ use globset::{GlobBuilder, GlobMatcher};
 use super::{Action, Subject};
 use crate::base::alias::{alias_of, folded, snake_case};
 
-/// The pattern split at each of its slashes, so that `db/*` cannot match a server `db/other`.
+/// A server glob and a tool glob for each slash at which the pattern can be split. Matching the two
+/// separately keeps `db/*` from matching a server named `db/other`.
 type Splits = Vec<[GlobMatcher; 2]>;
 
 #[derive(Debug, Clone, serde::Deserialize)]
@@ -62,16 +63,17 @@ impl Pattern {
         splits.any(|[server, tool]| server.is_match(subject.server) && tool.is_match(subject.tool))
     }
 
-    /// Real names and the Python names that we print, in any letter case. A tool's name
-    /// without wildcards also matches whatever its punctuation, as it does in code.
+    /// Whether the pattern matches the tool's real or Python names, in any letter case. A tool name
+    /// without wildcards also matches regardless of punctuation, as it does in code.
     pub fn matches_any_spelling(&self, subject: Subject<'_>) -> bool {
         let Subject { server, server_alias, tool, tool_alias, .. } = subject;
-        // Only a rule that spells the prefix out means it: `m*/*` must not match every server.
+        // Try the `mcp_` name only if the rule spells out that prefix, or `m*/*` would match every
+        // server.
         let has_prefix = self.text.starts_with("mcp_");
         let proxy = has_prefix.then(|| format!("mcp_{server_alias}"));
         let servers = [server, server_alias, proxy.as_deref().unwrap_or(server)];
         let tools = self.text.match_indices('/').map(|(slash, _)| &self.text[slash + 1..]);
-        // The pattern `*` has no slash.
+        // The pattern `*` has no slash, so its tool part is supplied here.
         let mut splits = self.any_case.iter().zip(tools.chain(["*"]));
         splits.any(|([server_glob, tool_glob], written)| {
             let is_respelled = || {
