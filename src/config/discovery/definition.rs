@@ -11,7 +11,8 @@ use crate::base::secrets::credentials::{Finder, is_secret_header, looks_secret};
 use crate::base::settings::Environment;
 use crate::base::{json, text};
 
-/// Set for every server, so that a bridge started through a wrapper script knows not to recurse.
+/// An environment variable set for every server, so that a bridge which is started as a server
+/// through a wrapper script knows not to load servers itself.
 pub const NESTING_MARKER: &str = "MCP_BRIDGE_NESTED";
 
 #[derive(Debug, Clone, PartialEq)]
@@ -21,7 +22,8 @@ pub struct Definition {
     pub source: PathBuf,
     pub launch: Launch,
     pub ask_rules: AskRules,
-    /// The names of the environment variables that its entry uses, set or not.
+    /// The names of the environment variables that the server's entry uses, whether or not they are
+    /// set.
     pub variables: BTreeSet<String>,
 }
 
@@ -33,23 +35,24 @@ pub struct Launch {
     pub startup_timeout: Option<Duration>,
     pub call_timeout: Option<Duration>,
     pub roots: RootsChoice,
-    /// How many calls it may have at once, if its entry says.
+    /// The most calls that the server may have in progress at once, if its entry sets a limit.
     pub concurrency: Option<NonZeroU16>,
     pub sharing: Sharing,
 }
 
-/// Read only by `serve`.
+/// How a server is shared among users. Only `serve` reads this.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Sharing {
     pub is_shared: bool,
-    /// The variables that each user sets. Until then, the definition has their placeholders.
+    /// The variables that each user sets for themselves. The definition holds placeholders for them
+    /// until a user's values are filled in.
     pub per_user: Vec<String>,
 }
 
 /// Which folders a server is told to work in.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub enum RootsChoice {
-    /// The client's, unless the server's arguments name a folder.
+    /// The server gets the client's roots, unless its arguments name a folder.
     #[default]
     Automatic,
     OfTheClient,
@@ -62,7 +65,7 @@ pub enum Endpoint {
     Local(Local),
     Remote(Remote),
     OpenApi(OpenApi),
-    /// Listed, but using it gives this error.
+    /// The server is listed, but any use of it fails with this error.
     Unusable(Problem),
 }
 
@@ -70,7 +73,7 @@ pub enum Endpoint {
 pub struct Local {
     pub command: String,
     pub args: Vec<String>,
-    /// `None` unsets an inherited variable.
+    /// The entry's environment variables. A value of `None` unsets an inherited variable.
     pub env: BTreeMap<String, Option<String>>,
     pub inherit: Inherit,
     pub cwd: Option<PathBuf>,
@@ -82,16 +85,16 @@ pub struct Remote {
     pub headers: BTreeMap<String, String>,
     /// A shell command that prints more headers as JSON.
     pub headers_helper: Option<String>,
-    /// Which transport to try first; the other is tried if the server does not speak it.
+    /// Whether to try HTTP+SSE before Streamable HTTP. The other is tried if the first fails.
     pub prefers_sse: bool,
-    /// `None` if OAuth is switched off.
+    /// The OAuth client's settings, or `None` if the entry switches OAuth off.
     pub oauth: Option<OAuthClient>,
 }
 
-/// An HTTP API, known by its description.
+/// An HTTP API that is defined by an OpenAPI description.
 #[derive(Debug, Clone, PartialEq, serde::Serialize)]
 pub struct OpenApi {
-    /// Where the description is: an `http`, `https` or `file` URL.
+    /// The `http`, `https` or `file` URL of the OpenAPI description.
     pub location: String,
     pub base_url: Option<String>,
     pub headers: BTreeMap<String, String>,
@@ -104,18 +107,19 @@ pub struct OpenApi {
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct OAuthClient {
-    /// Without one, the bridge registers itself.
+    /// The registered client ID. Without one, the bridge registers itself dynamically.
     pub id: Option<String>,
     pub secret: Option<String>,
     pub scope: Option<String>,
-    /// Zero for any.
+    /// The local port for the login's redirect, or zero for any free port.
     pub callback_port: u16,
-    /// The exact address that the client was registered with, if the entry gives one.
+    /// The exact redirect URI that the client was registered with, if the entry gives one.
     pub redirect_uri: Option<String>,
 }
 
 impl Definition {
-    /// Changes whenever a call might reach something else. It covers secrets, so it is private.
+    /// Returns a digest that changes whenever a call might reach a different server or account. It
+    /// is computed from secrets, so it must be kept private.
     pub fn fingerprint(&self, ours: &Environment) -> String {
         let identity = match &self.launch.endpoint {
             Endpoint::Local(local @ Local { command, args, env, .. }) => {
@@ -130,7 +134,7 @@ impl Definition {
         text::digest(identity, 16)
     }
 
-    /// What redaction hides of this entry.
+    /// Returns the secrets in this entry, which redaction must hide.
     pub fn secrets(&self) -> Vec<String> {
         let mut finder = Finder::default();
         let (headers, helper) = match &self.launch.endpoint {
@@ -158,8 +162,9 @@ impl Definition {
         finder.finish()
     }
 
-    /// The values whose change does not make this another server. The names of stored files depend
-    /// on this choice, so it must stay as it is when redaction learns of more secrets.
+    /// Returns the credentials that can change without making this a different server. The names of
+    /// stored files depend on this selection, so it must not grow when redaction learns of more
+    /// secrets.
     pub fn replaceable_credentials(&self) -> Vec<&str> {
         match &self.launch.endpoint {
             Endpoint::Local(local) => {
@@ -188,7 +193,8 @@ fn query_secrets(url: &str) -> impl Iterator<Item = &str> {
     query.filter(|(name, _)| looks_secret(name)).map(|(_, value)| value)
 }
 
-/// Each value that is a credential, and the token in one such as `Bearer TOKEN`.
+/// Returns each header value that is a credential, and also the token in a value such as
+/// `Bearer TOKEN`.
 fn header_secrets(headers: &BTreeMap<String, String>) -> impl Iterator<Item = &str> {
     let values = headers.iter().filter(|(name, value)| is_secret_header(name, value));
     values.flat_map(|(_, value)| {
@@ -236,13 +242,13 @@ impl Local {
         ours.working_dir.join(self.cwd.clone().unwrap_or_default())
     }
 
-    /// Each argument's value, as the path that it might be.
+    /// Returns each argument as a possible path, taking the part after `=` and expanding `~`.
     pub fn paths(&self, ours: &Environment) -> impl Iterator<Item = PathBuf> {
         let values = self.args.iter().filter_map(|argument| argument.rsplit('=').next());
         values.filter(|value| !value.is_empty()).map(|value| ours.expand_home(value).into())
     }
 
-    /// The server's whole environment.
+    /// Returns the server's complete environment: the inherited variables and the entry's own.
     pub fn environment<'a>(&'a self, ours: &'a Environment) -> BTreeMap<&'a str, &'a str> {
         let inherited = ours
             .variables

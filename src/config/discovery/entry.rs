@@ -1,5 +1,5 @@
-//! One entry as a definition. Clients name the same fields differently, and rarely in conflict,
-//! so every spelling is accepted everywhere.
+//! Reads one configuration entry as a server definition. Clients name the same fields differently,
+//! and rarely in conflict, so every spelling is accepted in every file.
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU16;
@@ -17,7 +17,8 @@ use super::{env_file, oauth, openapi, timeouts};
 use crate::base::files::find_program;
 use crate::base::problem::{During, Problem};
 
-/// An error says how the entry is malformed. It is then skipped, and does not claim its name.
+/// The result of reading part of an entry. An error says how the entry is malformed; such an entry
+/// is skipped, and leaves its name free for another.
 type Read<T> = Result<T, String>;
 
 fn malformed<T>(cause: impl Into<String>) -> Read<T> {
@@ -70,7 +71,7 @@ fn concurrency(value: &Value) -> Read<Option<NonZeroU16>> {
     count.map(Some).ok_or_else(|| "\"concurrency\" must be a whole number from 1 to 65535".into())
 }
 
-/// Numbers and booleans count as their JSON text.
+/// Reads a string, accepting a number or a boolean as its JSON text.
 fn scalar(value: &Value, what: &str) -> Read<String> {
     match value {
         Value::String(text) => Ok(text.clone()),
@@ -89,7 +90,8 @@ fn list(value: &Value, what: &str) -> Read<Vec<String>> {
     }
 }
 
-/// An object, or a list of `NAME=value`. Null stands for "unset".
+/// Reads names and values from an object, or from a list of `NAME=value`. A null value gives
+/// `None`.
 fn pairs(value: &Value, what: &str) -> Read<Vec<(String, Option<String>)>> {
     match value {
         Value::Object(members) => {
@@ -151,7 +153,7 @@ impl Reader<'_> {
         self.entry[key].as_str().filter(|text| !text.trim().is_empty())
     }
 
-    /// Older Zed files keep `args` and `env` inside `command`.
+    /// Returns the object that holds `args` and `env`, which older Zed files nest inside `command`.
     fn launch_fields(&self) -> &Value {
         if self.entry["command"].is_object() { &self.entry["command"] } else { self.entry }
     }
@@ -173,7 +175,8 @@ impl Reader<'_> {
         Ok(has_command.then_some(words))
     }
 
-    /// Cursor's install links put the arguments in `command` too.
+    /// Whether `command` must be split into words, since Cursor's install links put the arguments
+    /// there too.
     fn is_whole_command_line(&self, command: &str) -> bool {
         let names_a_file =
             || Path::new(&self.surroundings.expand(command, Place::CommandLine)).is_file();
@@ -199,7 +202,7 @@ impl Reader<'_> {
             {
                 *path = format!("{}:{path}", environment.search_path());
             }
-            // Only VS Code reads null as "unset"; elsewhere it is as if absent.
+            // Only VS Code reads a null value as "unset this variable". Other clients ignore it.
             if value.is_some() || matches!(dialect, Dialect::VsCode | Dialect::VsCodeSettings) {
                 env.insert(name, value);
             }
@@ -221,7 +224,8 @@ impl Reader<'_> {
         Ok(local)
     }
 
-    /// A path may have spaces too, and its program may be missing for now.
+    /// Whether `command` wrongly includes its arguments. A space does not prove it, since a path
+    /// may contain spaces and its program may not be installed yet.
     fn has_arguments_in_command(&self, local: &Local) -> bool {
         let Some((first_word, _)) = local.command.trim().split_once(' ') else { return false };
         let ours = self.surroundings.environment;
@@ -235,7 +239,8 @@ impl Reader<'_> {
         !exists(&local.command) && (!first_word.contains('/') || exists(first_word))
     }
 
-    /// What the entry's own `env` overrides.
+    /// Returns the variables from a plugin, the client, `env_vars` and `envFile`, all of which the
+    /// entry's own `env` overrides.
     fn forwarded_variables(&self) -> BTreeMap<String, Option<String>> {
         let surroundings = self.surroundings;
         let VariableScope { environment, dialect, files, path, bundle, .. } = surroundings;
@@ -332,7 +337,8 @@ impl Reader<'_> {
     }
 }
 
-/// The variables that Codex passes on to an entry's server.
+/// Returns the names in an entry's `env_vars`, which are the variables that Codex passes to its
+/// server.
 pub fn names_in_env_vars(entry: &Value) -> impl Iterator<Item = &str> {
     let items = entry["env_vars"].as_array().into_iter().flatten();
     items.filter_map(|item| item.as_str().or(item["name"].as_str()))

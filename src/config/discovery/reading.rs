@@ -1,4 +1,5 @@
-//! Finds a source's listings, and says what each of their entries amounts to.
+//! Lists the entries of a configuration source, and classifies each as defined, skipped or
+//! malformed.
 
 use serde_json::Value;
 
@@ -13,7 +14,7 @@ use super::{adopted, claude_desktop, claude_plugins, entry};
 
 pub enum Reading {
     Defined(Box<Definition>),
-    /// Left out on purpose, for this reason.
+    /// The entry is left out on purpose, for this reason.
     Skipped(&'static str),
     Malformed(String),
 }

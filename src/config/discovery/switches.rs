@@ -20,14 +20,15 @@ use crate::base::problem::Problem;
 pub struct Switches {
     dialect: Dialect,
     denied: Servers,
-    /// A server must be in each of these.
+    /// The client's allow-lists. A server must be on every one of them.
     allowed: Vec<Servers>,
     rule_lists: Vec<RuleList>,
-    /// The filters in a project's entries, which also bind the user's entries of those names.
+    /// The tool filters in a project's entries, which also apply to the user's entries of the same
+    /// names.
     adjustments: HashMap<String, Vec<ToolFilter>>,
     /// The approval modes in a project's entries, likewise.
     adjusted_modes: HashMap<String, Vec<ServerRules>>,
-    /// A file that may hold more switches.
+    /// A settings file that could not be read, and so may disable more servers or tools.
     pub(super) unreadable: Option<PathBuf>,
 }
 
@@ -40,7 +41,8 @@ struct Servers {
 }
 
 impl Servers {
-    /// Each item is a name, or one of Claude Code's objects that describe a server.
+    /// Adds the servers in a JSON list, whose items are names or Claude Code's objects that match
+    /// by name, command or URL.
     fn add(&mut self, list: &Value) {
         for item in items(list) {
             self.names.extend(item.as_str().or(item["serverName"].as_str()).map(str::to_owned));
@@ -92,7 +94,8 @@ impl Switches {
             || self.rules_for(name, Effect::Deny).iter().any(ServerRules::deny_every_tool)
     }
 
-    /// Why none of the client's servers may run: it is not known what the user switched off.
+    /// Returns an error if a settings file is unreadable. None of the client's servers may run
+    /// then, since it is not known what the user switched off.
     pub(super) fn doubt(&self) -> Option<Problem> {
         let file = self.unreadable.as_ref()?.display();
         let problem = Problem::new(format!("{file} may switch it off, and cannot be read"));
@@ -188,7 +191,8 @@ impl Switches {
 
     fn read_opencode(&mut self, scan: &Scan<'_>) {
         self.read_adjustments(scan);
-        // It merges the user's files too, so the first that has a server's switch decides.
+        // OpenCode merges the user's files too, so the first that enables or disables a server
+        // decides.
         let mut decided = HashSet::new();
         for document in scan.documents_of(OpenCode, false) {
             for (name, entry) in self.entries_in(&document, scan) {
@@ -223,7 +227,8 @@ impl Switches {
         }
     }
 
-    /// For clients that merge a project's entry into the user's entry of the same name.
+    /// Reads the switches and tool filters in project entries, for clients that merge such an entry
+    /// into the user's entry of the same name.
     fn read_adjustments(&mut self, scan: &Scan<'_>) {
         for document in scan.documents_of(self.dialect, true) {
             for (name, entry) in self.entries_in(&document, scan) {
@@ -244,7 +249,7 @@ impl Switches {
         members(section.iter().fold(&document.value, |value, key| &value[key]))
     }
 
-    /// If any of `lists` is there, a server must be in one of them.
+    /// Requires a server to be on at least one of `lists`, unless none of them is set.
     fn allow_only<'a>(&mut self, lists: impl Iterator<Item = &'a Value>) {
         let mut allowed = None::<Servers>;
         lists.filter(|list| list.is_array()).for_each(|it| allowed.get_or_insert_default().add(it));
@@ -252,7 +257,8 @@ impl Switches {
     }
 }
 
-/// A rule that depends on the call or on Gemini's mode says nothing about the tool as a whole.
+/// Converts a Gemini policy rule to tool rules. One that depends on the call's arguments or on
+/// Gemini's mode is ignored, since it says nothing about the tool as a whole.
 fn gemini_policy_rules(rule: &Value) -> Vec<ClientRule> {
     const UNCONDITIONAL: [&str; 6] =
         ["mcpName", "toolName", "decision", "priority", "denyMessage", "deny_message"];

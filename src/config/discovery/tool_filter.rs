@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-/// Tool names, in which `*` stands for anything.
+/// The tools that a server may offer, as lists of names in which `*` matches anything.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct ToolFilter {
     pub only: Option<Vec<String>>,
     pub except: Vec<String>,
-    /// A tool must pass every one of these too.
+    /// The client's own permission rules, all of which a tool must also pass.
     pub client_rules: Vec<ServerRules>,
 }
 
@@ -54,7 +54,7 @@ pub fn matches(pattern: &str, text: &str) -> bool {
     }
 }
 
-/// A name as clients give it to a model, and so as their rules spell it.
+/// Converts a name to the form that clients show to a model, which is how their rules spell it.
 pub fn for_a_model(name: &str) -> String {
     name.replace(|letter: char| !letter.is_ascii_alphanumeric() && letter != '-', "_")
 }
@@ -67,7 +67,7 @@ pub enum Effect {
 }
 
 pub struct ClientRule {
-    /// Of a tool's full name, which starts with a prefix that names its server.
+    /// A pattern for a tool's full name, which starts with a prefix that names its server.
     pub pattern: String,
     pub effect: Effect,
 }
@@ -80,7 +80,8 @@ impl ClientRule {
 
 /// A client's rules for all its servers. The last one that matches a tool decides.
 pub struct RuleList {
-    /// By the text before the first `*`, so that no server has to look at every rule.
+    /// The rules and their positions, keyed by the text before the first `*`, so that finding one
+    /// server's rules does not scan them all.
     by_start: BTreeMap<String, Vec<(usize, ClientRule)>>,
 }
 

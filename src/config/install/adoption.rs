@@ -1,7 +1,7 @@
-//! Moves entries out of a client's files and into the bridge's keeping, and back.
+//! Moves entries from a client's files to the bridge's file of adopted servers, and back.
 //!
-//! An entry is written to its new place before it leaves the old one. So an interruption leaves
-//! it in both, and the same command then finishes the job.
+//! An entry is written to its new place before it leaves the old one. So an interruption leaves it
+//! in both, and running the same command again finishes the move.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -29,16 +29,19 @@ const CLIENT_ONLY_FIELDS: [&str; 4] =
 #[derive(Default)]
 pub struct Survey {
     pub movable: Vec<Adopted>,
-    /// The names of those that would not work as before, each with the reason.
+    /// The names of the servers that stay in the client because they would not work as before, each
+    /// with the reason.
     pub staying: Vec<(String, String)>,
-    /// The movable ones that may need a login, which the client keeps to itself.
+    /// The movable servers that may need a new login, since the client does not share its OAuth
+    /// tokens.
     pub with_oauth: Vec<String>,
     /// The client's "ask" rules for the movable ones, each with its server's name.
     pub ask_rules: IndexSet<(String, String)>,
 }
 
 impl Survey {
-    /// Of the client's entries that `is_wanted` picks by name.
+    /// Determines which of a client's entries can be adopted, among those that `is_wanted` picks by
+    /// name.
     pub fn of(
         client: &Client,
         is_wanted: impl Fn(&str) -> bool,
@@ -96,7 +99,8 @@ fn obstacle(server: &Definition, entry: &Value, found: &Discovery) -> Option<Str
     })
 }
 
-/// Leaves out what a client adds by itself, since people define one server in several clients.
+/// Returns a launch without what a client adds by itself, so that one server defined in several
+/// clients compares as equal.
 fn essence(launch: &Launch) -> Launch {
     let mut launch = launch.clone();
     if let Endpoint::Local(local) = &mut launch.endpoint {
@@ -123,7 +127,8 @@ pub struct Adoptions<'a> {
 }
 
 impl<'a> Adoptions<'a> {
-    /// Keeps other commands from changing adoptions, for as long as the file is held.
+    /// Locks a client's adopted servers against other commands for as long as the returned file is
+    /// held.
     pub fn lock(client: &Client, settings: &Settings) -> Result<File> {
         let path = adopted::path(client.name, &settings.environment).with_extension("lock");
         files::lock(&path).during(path.display())
@@ -153,7 +158,7 @@ impl<'a> Adoptions<'a> {
         self.edits(servers, |edit, servers| self.remove(edit, servers))
     }
 
-    /// Works out the changes that put `servers` back.
+    /// Works out the changes that put `servers` back into the client's files.
     pub fn restorations(&self, servers: &[Adopted]) -> Result<Vec<Edit>> {
         self.edits(servers, |edit, servers| {
             if let Some(text) = self.text_before_adoption(edit, servers) {
@@ -237,7 +242,8 @@ impl<'a> Adoptions<'a> {
         Ok(())
     }
 
-    /// A backup that differs from the file only by `servers` has their comments and layout too.
+    /// Returns a backup that differs from the current file only by having `servers`, if there is
+    /// one. Restoring it brings back their comments and layout too.
     fn text_before_adoption(&self, edit: &Edit, servers: &[&Adopted]) -> Option<String> {
         edit.backups(self.settings).take(BACKUPS_TRIED).find(|backup| {
             let mut trial = edit.clone();
