@@ -1,7 +1,8 @@
-"""The link to the host: one line per frame, as `TAG ID JSON`.
+"""The connection to the host, with one line for each frame: `TAG ID JSON`.
 
-Event loops, threads and the idle interpreter all share it, so it has no reader of its own:
-whoever is waiting reads, and hands each frame to its owner. That spares every call a thread switch.
+Event loops, threads and the idle interpreter all share it, and it has no reader thread. Whichever
+of them is waiting reads the frames and passes each to its recipient, which saves a thread switch on
+every call.
 """
 
 import contextlib
@@ -46,7 +47,7 @@ class _Inbox:
         self._poll.register(self._wake_reader, select.POLLIN)
 
     def sleep(self) -> None:
-        """Until it is woken, or the channel has something to read."""
+        """Blocks until another thread puts a frame here, or the channel has data to read."""
         for descriptor, _ in self._poll.poll():
             if descriptor == self._wake_reader:
                 os.read(descriptor, _READ_SIZE)
@@ -74,7 +75,7 @@ class _Channel:
         self._commands = _Inbox(reader)
         self._watching_loops: weakref.WeakSet[asyncio.AbstractEventLoop] = weakref.WeakSet()
         self._process = os.getpid()
-        # The session's loop puts its own here.
+        # `SessionLoop` replaces this hook with its `_wait_if_idle`. The default does not wait.
         self.wait_if_idle: Callable[[], list[int]] = list
 
     def in_forked_child(self) -> bool:
@@ -120,9 +121,10 @@ class _Channel:
             self._abandon(request_id)
 
     def end_run(self, number: int, report: bytes) -> None:
-        """Also releases the run's requests, whose answers will not come."""
+        """Sends the run's report, and fails its pending requests, which will get no answer."""
         with interrupts, self._write_lock:
-            # Listed first: once the host has the report, it answers new requests itself.
+            # List the waiters before writing the report. Once the host has the report, it answers
+            # newer requests itself.
             unanswered = list(self._waiters)
             self._write(b"done", number, report)
         for request_id in unanswered:
@@ -140,7 +142,8 @@ class _Channel:
             try:
                 unsent = unsent[os.write(self._writer, unsent) :]
             except BlockingIOError:
-                # The host may be waiting for us to read before it reads any more.
+                # The host may be blocked on writing to us, so read while we wait, to avoid a
+                # deadlock.
                 self._wait_for_room_or_frames()
                 self._pump()
             except OSError:
@@ -193,7 +196,8 @@ class _Channel:
 
 
 def decode(payload: bytes) -> Any:
-    # The host sends no white space around a value, and looking for it takes as long as parsing.
+    # `raw_decode` skips the search for white space around the value, which the host never sends and
+    # which takes as long as the parsing.
     return _DECODER.raw_decode(payload.decode("utf-8", "replace"))[0]
 
 

@@ -1,4 +1,4 @@
-"""Python values as JSON, for tool arguments and memories."""
+"""Encodes Python values as JSON, for tool arguments and memories."""
 
 import json
 import os
@@ -27,7 +27,7 @@ def _natural_form(value: object) -> object:
         return str(value)
     if hasattr(kind, "__dataclass_fields__"):
         return {name: getattr(value, name) for name in kind.__dataclass_fields__}
-    # Dates and times; NumPy arrays and scalars.
+    # Dates and times have `isoformat`. NumPy arrays and scalars have `tolist`.
     for method in ("isoformat", "tolist"):
         if hasattr(kind, method):
             return getattr(value, method)()
@@ -63,10 +63,10 @@ def _fails(value: object) -> bool:
 
 
 def explain_failure(arguments: Mapping[str, object], error: Exception) -> str:
-    """Which argument `encode` raised `error` for, and where in it."""
+    """Describes which argument, and which part of it, made `encode` raise `error`."""
     keys: list[object] = []
     value: object = arguments
-    # The bound is for a value that contains itself.
+    # The depth is limited so that a value which contains itself cannot loop for ever.
     while isinstance(value, (Mapping, list, tuple)) and len(keys) < _DEEPEST_PATH:
         members = value.items() if isinstance(value, Mapping) else enumerate(value)
         if not (culprit := next((member for member in members if _fails(member[1])), None)):

@@ -1,4 +1,7 @@
-"""The exceptions that helpers raise, named in tracebacks as users spell them."""
+"""The exceptions that the sandbox's helpers raise.
+
+The public ones set `__module__`, so that tracebacks name them as code does: `runtime.ToolError`.
+"""
 
 from typing import Any
 

@@ -1,6 +1,6 @@
 """Turns the host's SIGINT into one interruption of the current run, at a safe moment."""
 
-# `signal` converts each value to an enum and back, which every run would pay for.
+# The `signal` module converts each value to an enum and back, which would slow every run.
 import _signal as signal  # type: ignore[import-not-found]
 import contextlib
 import os
@@ -16,7 +16,7 @@ def stop_children() -> None:
     handler = signal.signal(signal.SIGTERM, signal.SIG_IGN)
     os.killpg(0, signal.SIGTERM)
     signal.signal(signal.SIGTERM, handler)
-    # Until they are collected, they count against the process limit.
+    # Reap the children, since zombies count against the sandbox's process limit.
     deadline = time.monotonic() + 0.2
     with contextlib.suppress(ChildProcessError):
         while time.monotonic() < deadline:
@@ -25,9 +25,10 @@ def stop_children() -> None:
 
 
 class _Interrupts:
-    """As a context manager, holds back an interrupt so that it cannot tear a frame.
+    """Delivers the host's interrupts. A `with` block on it defers them until the block ends.
 
-    Every lock needs that too: in Python 3.14, one can come between taking it and its block.
+    Writing a frame needs such a block, so that the frame is never cut short. So does holding a
+    lock: in Python 3.14, a signal can arrive between taking a lock and entering its block.
     """
 
     def __init__(self) -> None:
@@ -41,7 +42,7 @@ class _Interrupts:
         self._deliver = deliver
 
     def disarm(self) -> bool:
-        """Returns whether it was armed."""
+        """Stops delivering interrupts for this run, and returns whether they were enabled."""
         deliver, self._deliver = self._deliver, None
         return deliver is not None
 
@@ -50,7 +51,7 @@ class _Interrupts:
             raise KeyboardInterrupt
 
     def install(self) -> None:
-        """Also undoes whatever an earlier run did to the signal."""
+        """Installs and unblocks the SIGINT handler, which an earlier run may have changed."""
         signal.signal(signal.SIGINT, self._on_signal)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, (signal.SIGINT,))
 
@@ -63,7 +64,10 @@ class _Interrupts:
 
     @contextlib.contextmanager
     def postponed(self) -> Iterator[None]:
-        """Holds one back beyond the block, until the next hold ends or the host repeats it."""
+        """Defers an interrupt during the block, and does not deliver it when the block ends.
+
+        It is delivered when the next `with interrupts` block ends, or when the host repeats it.
+        """
         holds = get_ident() == _MAIN_THREAD
         self._holds += holds
         try:

@@ -1,6 +1,6 @@
-"""Standard modules that would take longer to import than all the rest of a start.
+"""Placeholders for slow standard modules, which import the real module on first use.
 
-Each is imported when something of it is first used.
+Importing these at once would take longer than all the rest of a sandbox's start.
 """
 
 import importlib
@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 __all__ = ["asyncio", "inspect", "socket", "traceback"]
 
-# Those, and what they import. By then, a file or package of the user's could have such a name.
+# The lazy modules and those that they import. `LibraryFinder` looks for these only in the standard
+# library, because by the time they are needed, the user may have a module of the same name.
 NAMES = frozenset(
     (
         *("annotationlib", "array", "asyncio", "base64", "codeop", "concurrent"),

@@ -22,9 +22,11 @@ def _show_every_column(pandas: Any) -> None:
 
 
 def _fit_into_memory(duckdb: Any) -> None:
-    """DuckDB takes 80% of the memory that it sees, and a thread for each of the host's cores.
+    """Gives DuckDB connections a default memory limit and thread count that fit the sandbox.
 
-    That leaves too little for Python and for what DuckDB spills, which is in memory here too.
+    By itself DuckDB takes 80% of the memory that it sees, and a thread for each of the host's
+    cores. That leaves too little for Python and for DuckDB's temporary files, which are in memory
+    here too.
     """
     if not (limit := cgroups.limits_in_force()["memory_bytes"]):
         return
@@ -41,7 +43,7 @@ def _fit_into_memory(duckdb: Any) -> None:
         database: Any = ":memory:", read_only: bool = False, config: Any = None, **others: Any
     ) -> Any:
         config = dict(config or {})
-        # The default connection takes no options.
+        # DuckDB rejects options when it is asked for its default connection.
         if database != ":default:":
             for names, value in defaults.items():
                 if not config.keys() & names:
@@ -65,7 +67,7 @@ def after_import(name: str, adjust: Callable[[Any], None]) -> None:
 
 
 def avoid_unix_sockets() -> None:
-    """For a sandbox that may make none: `multiprocessing` can do with `fork` and the loopback."""
+    """Makes `multiprocessing` use `fork` and loopback TCP, where Unix sockets are forbidden."""
 
     def use_loopback(connection: Any) -> None:
         connection.default_family = "AF_INET"
@@ -78,7 +80,10 @@ def avoid_unix_sockets() -> None:
 
 
 class LibraryFinder:
-    """For the front of `sys.meta_path`."""
+    """An import hook for the front of `sys.meta_path`, which applies the adjustments above.
+
+    It also keeps the user's modules from shadowing the standard ones in `lazy_imports.NAMES`.
+    """
 
     def __init__(self) -> None:
         self._standard_path = [path for path in sys.path if path.startswith(sys.base_prefix)]
@@ -95,10 +100,12 @@ class LibraryFinder:
         execute = spec.loader.exec_module
 
         def exec_module(module: ModuleType) -> None:
-            # Half of an interrupted `asyncio` would stay behind, and break the next import of it.
+            # Defer interrupts: a half-imported `asyncio` would stay in `sys.modules` and break the
+            # next import of it.
             with interrupts.postponed() if is_standard else contextlib.nullcontext():
                 execute(module)
-                # A file of the user's may have the library's name, and a later version other parts.
+                # The module may lack what we adjust, if it is a user's file with the library's
+                # name, or a later version of the library.
                 with contextlib.suppress(AttributeError, KeyError):
                     adjust(module)
 

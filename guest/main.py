@@ -1,4 +1,4 @@
-"""The interpreter's life: take the channel, then serve runs until the host leaves."""
+"""The interpreter's entry point: opens the channel, then serves runs until the host closes it."""
 
 import os
 import sys
@@ -35,7 +35,11 @@ def _adjust_libraries() -> None:
 def serve(
     frames_out: int = 0, mark_end_of_output: Callable[[int], object] = lambda _: None
 ) -> None:
-    """Frames arrive on stdin and leave by `frames_out`; descriptors 1 and 2 are for output."""
+    """Serves runs for ever, reading frames from stdin and writing them to `frames_out`.
+
+    Descriptors 1 and 2 carry what the code prints. `mark_end_of_output` is called with a run's
+    number once that run has printed everything.
+    """
     os.setpgid(0, 0)
     os.chdir("/workspace")
     interrupts.install()

@@ -14,7 +14,7 @@ from typing import Any
 
 from .libraries import after_import
 
-# The run of code that was started in a way that we cannot follow, such as a C library's thread.
+# The run number for code whose origin we cannot track, such as a C library's thread.
 _UNKNOWN_RUN = 0
 _ticks = itertools.count()
 
@@ -31,11 +31,11 @@ class Owner:
     def __init__(self, run: int, block: Block | None = None) -> None:
         self.run, self.block = run, block
         self._began_at = next(_ticks)
-        # By `id`, since a subclass of a queue may be unhashable.
+        # The queues that this owner has read, keyed by `id` since a subclass may be unhashable.
         self.queues_read: dict[int, weakref.ref[object]] = {}
 
     def block_of_writes(self) -> Block | None:
-        """The block whose plan a write belongs to.
+        """Returns the plan block that this owner's writes belong to, if any.
 
         A worker that is older than a block belongs to that block once the block has put something
         on the worker's queue, because we cannot tell which item a later write comes from.
@@ -49,7 +49,7 @@ class Owner:
         return None
 
 
-# Asyncio copies context variables into tasks and callbacks, so those need no help.
+# Asyncio copies context variables into tasks and callbacks, so they inherit the owner.
 _owner: ContextVar[Owner] = ContextVar("owner")
 
 
@@ -69,7 +69,7 @@ def begin_block(plan: int) -> Block:
 
 def end_block(block: Block) -> None:
     block.ended_at = next(_ticks)
-    # A generator's block can be ended by other code than that which began it.
+    # A block inside a generator can be ended by a different owner from the one that began it.
     if current_owner().block is block:
         _owner.set(Owner(block.run))
 
@@ -90,7 +90,10 @@ def _bind(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _follow_callables(pool_type: type, methods: Iterable[str], keywords: Iterable[str]) -> None:
-    """For methods that have another thread call their first argument, and these `keywords`."""
+    """Patches a pool's `methods`, so that the callables passed to them run for their caller.
+
+    The callables are each method's first argument and the arguments named in `keywords`.
+    """
 
     def follow(method: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(method)
@@ -116,7 +119,10 @@ def _note_reading(queue: object) -> None:
 
 
 def _follow_queue(queue_type: type, *suffixes: str) -> None:
-    """Notes which block feeds a queue and who reads it, for `Owner.block_of_writes`."""
+    """Patches a queue type to record which block feeds it and which owners read from it.
+
+    `Owner.block_of_writes` uses those records.
+    """
 
     def noting(note: Callable[[Any], None], method: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(method)
@@ -132,14 +138,14 @@ def _follow_queue(queue_type: type, *suffixes: str) -> None:
 
 
 def _follow_thread_queues(module: Any) -> None:
-    # The built-in type cannot be changed, but a subclass of it can.
+    # `SimpleQueue` is written in C and cannot be patched, so replace it with a subclass.
     module.SimpleQueue = type("SimpleQueue", (module.SimpleQueue,), {"__module__": "queue"})
     for queue_type in (module.SimpleQueue, module.Queue):
         _follow_queue(queue_type, "", "_nowait")
 
 
 def _follow_task_queues(module: Any) -> None:
-    # The coroutines `put` and `get` end by calling `put_nowait` and `get_nowait`.
+    # Patching `put_nowait` and `get_nowait` is enough, since `put` and `get` call them.
     _follow_queue(module.Queue, "_nowait")
 
 
@@ -165,7 +171,8 @@ def _follow_threads() -> None:
         work = _bind(thread.run)
 
         def run() -> None:
-            # Otherwise the thread would refer to itself, and wait for the garbage collector.
+            # Remove this wrapper, whose reference cycle would keep the thread alive until the next
+            # garbage collection.
             vars(thread).pop("run", None)
             work()
 
@@ -177,7 +184,7 @@ def _follow_threads() -> None:
 
 
 def follow_work() -> None:
-    """Adjusts the standard library's ways of handing work to other threads and tasks."""
+    """Patches the standard library so that work handed to a thread or task keeps its owner."""
     _follow_threads()
     after_import("queue", _follow_thread_queues)
     after_import("asyncio.queues", _follow_task_queues)

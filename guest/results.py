@@ -1,4 +1,7 @@
-"""Tool results: plain dicts, with shortcuts to what is usually wanted."""
+"""Tool results: plain dicts, with shortcuts to what is usually wanted.
+
+This module's name is stored in any result that code has pickled, so it must not move.
+"""
 
 import ast
 import binascii
@@ -37,7 +40,7 @@ def _text_of(block: Any) -> str | None:
 
 
 def _parse_blocks(texts: list[str], parse: Callable[[str], Any]) -> Any:
-    """The value that `texts` spell together, or else a list with one from each."""
+    """Parses `texts` joined as one value or, failing that, each on its own into a list."""
     try:
         return parse("\n".join(texts))
     except ValueError:
@@ -49,7 +52,8 @@ def _parse_blocks(texts: list[str], parse: Callable[[str], Any]) -> Any:
 def _parse_json_or_literal(text: str) -> Any:
     with contextlib.suppress(ValueError):
         return json.loads(text)
-    # Only what `repr` writes: Python would also take prose such as "1, 2" or "...".
+    # Accept only literals that `repr` could have written. `literal_eval` would also accept prose
+    # such as "1, 2" or "...".
     if (source := text.strip()).startswith(tuple("[{('\"")) or source in ("None", "True", "False"):
         with contextlib.suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
             return ast.literal_eval(source)
@@ -59,7 +63,7 @@ def _parse_json_or_literal(text: str) -> Any:
 
 
 class _Headers(dict[str, str]):
-    """HTTP headers, whose names are in lower case and are found in any case."""
+    """HTTP headers. Names are stored in lower case, and lookups ignore case."""
 
     def __getitem__(self, name: str) -> str:
         return super().__getitem__(name.lower())
@@ -75,26 +79,28 @@ class ToolResult(dict[str, Any]):
     """The MCP result as the server sent it. A key that it lacks is looked up in `.data`."""
 
     _BLOCKS = "content"
-    # On the result of a call: whether its tool declares JSON, or has returned some.
+    # Set on the result of a call. It says whether the tool declares JSON or has returned JSON
+    # before.
     tool_gives_json: Callable[[], bool] | None = None
 
     def __init__(self, result: Any = ()) -> None:
         super().__init__(result)
         blocks = super().get(self._BLOCKS)
-        # Only then, since walking a large result takes time. Servers repeat images as data.
+        # Walking a large result is slow, so do it only if some block is not text. Then walk all of
+        # it, because servers repeat images in their structured content.
         if isinstance(blocks, list) and not all("text" in b for b in blocks if isinstance(b, dict)):
             self.update(_hide_binary(self))
         elif self.is_http and self._http("body"):
             self["_meta"] = _hide_binary(self["_meta"])
 
     def _members_behind(self, key: object) -> dict[Any, Any]:
-        """Where to look for a key that the result itself lacks."""
+        """Returns the dict in which to look for a key that the result itself lacks."""
         if key in (self._BLOCKS, "isError", "structuredContent", "_meta") or not self.is_readable:
             return {}
         return data if isinstance(data := self.data, dict) else {}
 
     def __missing__(self, key: str) -> Any:
-        # The protocol lets servers leave these out.
+        # MCP lets servers omit `isError` and the list of content, so supply their defaults.
         if key == "isError":
             return False
         if key == self._BLOCKS:
@@ -175,11 +181,11 @@ class ToolResult(dict[str, Any]):
         return _Headers(self._http("headers"))
 
     def _unwrapped(self) -> Any:
-        """`.data`, less the object that SDKs put around a value which is not one."""
+        """Returns `.data` without the object that SDKs wrap around a value that is not an object."""
         data = self.data
         if not (isinstance(data, dict) and list(data) in (["result"], ["content"])):
             return data
-        # If the text has that object too, it is the tool's own.
+        # If the text holds the same object, the tool itself returned it, and it is no wrapper.
         with contextlib.suppress(ValueError):
             if json.loads(self.text) == data:
                 return data
@@ -190,7 +196,7 @@ class ToolResult(dict[str, Any]):
         if super().get("structuredContent") is not None:
             value = self._unwrapped()
             return _parse_json_or_literal(value) if isinstance(value, str) else value
-        # A file often comes as an embedded resource, after a line about it.
+        # Servers often send a file as an embedded resource, after a line of prose about it.
         embedded = self._texts(own=False)
         try:
             return _parse_blocks(self._texts(embedded=False), _parse_json_or_literal)
@@ -224,7 +230,7 @@ def _not_text(result: ToolResult) -> str:
 
 
 def gist(result: ToolResult) -> Any:
-    """What a reader wants of a result: its data, with wrapped text as plain text."""
+    """Returns the part of a result that is worth showing: its data, with wrapped text unwrapped."""
     if not result.is_readable:
         is_image = result["content"][0]["type"] == "image"
         return "" if is_image else f"<{_not_text(result)}>"
@@ -253,14 +259,14 @@ class RecordedWrite:
     def _refuse(self, *_: object) -> NoReturn:
         raise MCPError(self._error)
 
-    # As text too, or the placeholder could end up in another write's arguments.
+    # Conversion to text is refused too, or this object could end up in another write's arguments.
     __getitem__ = __iter__ = __contains__ = __len__ = __str__ = __format__ = _refuse
 
-    # The JSON encoder looks for this on the type, when the value is passed on as an argument.
+    # `encoding` looks for `tolist` on the type, so this refuses being passed to a tool.
     tolist = property(_refuse)
 
     def __getattr__(self, name: str) -> NoReturn:
-        # Python itself probes for private names.
+        # Python itself probes objects for private names, and expects an `AttributeError`.
         if name.startswith("_"):
             raise AttributeError(name)
         self._refuse()

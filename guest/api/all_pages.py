@@ -13,7 +13,7 @@ from .calls import ToolCall, current_run
 from .paging import Changes, KeyPath, Parameters, value_at
 
 _MOST_PAGES = 1000
-# What HTTP APIs answer for a page number past the end, if not an empty list.
+# The statuses with which some HTTP APIs answer a page number past the end of the list.
 _PAST_THE_END = (404, 416)
 
 
@@ -35,9 +35,10 @@ class _Walk:
         self._items = _path(items)
         self._cursor, self._page = cursor, _path(page)
         self._is_first = True
-        # Once a server has named a next page, a page that names none is the last.
+        # Whether the server has named a next page. After that, a page that names none is the last.
         self.is_guided = False
-        # Page 1 is being asked for, in case the first call gave page 0.
+        # Whether the next call asks for page 1 in case the first call gave page 0. If it did not,
+        # page 1 repeats the first result, which must not end the paging.
         self.tests_page_one = False
 
     def items_of(self, data: Any) -> list[Any]:
@@ -49,16 +50,17 @@ class _Walk:
         if self._items and self._is_first and not isinstance(found, list):
             raise ValueError(f"the first page has no list at {'.'.join(self._items)!r}")
         self._is_first = False
-        # Servers that send one text block for each item make a page of one item a dict.
+        # From a server that sends one text block for each item, a page of one item arrives as a
+        # dict.
         return found if isinstance(found, list) else [found] if found else []
 
     def next_after(
         self, result: ToolResult, data: Any, items: list[Any], arguments: Mapping[str, Any]
     ) -> Changes | None:
-        """`None` after the last page."""
+        """Returns the changes to the arguments that ask for the next page, or `None` if none."""
         self.tests_page_one = False
         envelope = dict(data) if isinstance(data, dict) and self._items != () else {}
-        # The protocol's own name for a cursor stands beside the content.
+        # MCP's own `nextCursor` is a member of the result, outside the tool's data.
         envelope.update((key, it) for key, it in dict.items(result) if key == "nextCursor")
         has_more = paging.says_more(envelope)
         if has_more is False:
@@ -112,7 +114,7 @@ class _Walk:
 
     def _by_number(self, path: KeyPath, arguments: Mapping[str, Any]) -> Changes:
         number = self._number(path, arguments)
-        # Some servers count from 0 and do not say so. Others take 0 to mean the first page too.
+        # Some servers count pages from 0 without saying so, while others treat 0 and 1 alike.
         self.tests_page_one = not number
         return {path: (number or 0) + 1}
 
@@ -156,7 +158,8 @@ async def all_pages(
         current_run.unread_pages.forget(name, arguments)
         data = result.json() if result.text or result.data else []
         found = walk.items_of(data)
-        # An empty page can stand between full ones, so it counts as a repeat only with its links.
+        # Several empty pages can lie between full ones, so an empty page counts as a repeat only if
+        # its links and cursor repeat too.
         link = result.headers.get("link") if result.is_http else None
         content = hash(
             json.dumps(found or [data, link, dict.get(result, "nextCursor")], default=repr)

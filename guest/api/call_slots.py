@@ -1,4 +1,4 @@
-"""Keeps calls beyond the in-flight limit in the guest, where cancelling one means it never went."""
+"""Limits the tool calls in flight. The rest wait here, so that a cancelled one is never sent."""
 
 import contextlib
 import threading

@@ -1,4 +1,4 @@
-"""A tool call, from the moment it is written until it is awaited."""
+"""`ToolCall`, the awaitable that a tool proxy returns, and the current run's state for calls."""
 
 from collections import defaultdict
 from collections.abc import Coroutine, Generator, Mapping
@@ -23,7 +23,10 @@ class _CurrentRun:
         self.unread_pages = UnreadPages()
 
     def end(self) -> list[str]:
-        """Returns the notes, with one for each tool whose calls were written and never awaited."""
+        """Resets the state for the next run, and returns this run's notes.
+
+        They include a note for each tool with calls that were never awaited.
+        """
         slots, never_sent = self.slots, self.never_sent
         self.slots, self.never_sent = Slots(), defaultdict(int)
         notes, self.notes = self.notes + self.unread_pages.notes(), []
@@ -40,7 +43,7 @@ current_run = _CurrentRun()
 
 
 class ToolCall(Coroutine[Any, Any, ToolResult]):
-    """A coroutine that remembers whether anybody awaited it."""
+    """A call to a tool. It is sent when it is awaited."""
 
     def __init__(
         self, server: str, tool: str, arguments: Mapping[str, Any], *, raise_errors: bool
@@ -48,7 +51,8 @@ class ToolCall(Coroutine[Any, Any, ToolResult]):
         self._server, self._tool, self._name = server, tool, f"{server}.{tool}"
         arguments = with_files(server, tool, arguments)
         try:
-            # Encoded now, so that a loop which reuses one dict sends what it held at each call.
+            # Encode at once, so that a loop which reuses one dict sends the values that the dict
+            # held at each call.
             self._target = encode({"server": server, "tool": tool, "arguments": arguments})
         except (TypeError, ValueError) as error:
             kind = TypeError if isinstance(error, TypeError) else ValueError
@@ -87,7 +91,7 @@ class ToolCall(Coroutine[Any, Any, ToolResult]):
         return self._coroutine
 
     def take_over(self) -> tuple[str, str, dict[str, Any]]:
-        """Its server, tool and arguments, for a helper that makes the call in its place."""
+        """Cancels this call, and returns its server, tool and arguments for a helper to use."""
         self.close()
         target = decode(self._target)
         return target["server"], target["tool"], target["arguments"]

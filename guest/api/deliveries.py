@@ -1,4 +1,4 @@
-"""`deliver()`: hands a file to the user, piece by piece."""
+"""`deliver()`: sends a file to the host in pieces, to be saved for the user."""
 
 import binascii
 import contextlib
@@ -13,7 +13,7 @@ from ..errors import MCPError
 from ..protocol import DeliveryStep
 
 _PIECE_BYTES = 384 * 1024
-# As base64, this still fits one message.
+# The largest file that still fits in one frame once it is encoded as base64.
 LARGEST_UPLOAD = 47 << 20
 
 # The SHA-256 of each file that this session delivered, by its path on the host. It is `None` for a
@@ -49,14 +49,14 @@ def was_delivered(path: str) -> bool:
 
 
 def read_delivered(path: str) -> bytes:
-    """The content of a file that this session delivered. The sandbox's own copy may be gone."""
+    """Reads a file that this session delivered back from the host, as our copy may be gone."""
     if (digest := _digests[path]) is None:
         raise ValueError(f"{path} is over the limit of {LARGEST_UPLOAD >> 20} MiB for an upload")
     return binascii.a2b_base64(_ask("read", name=os.path.basename(path), sha256=digest))
 
 
 def _send_file(path: str, name: str | None) -> str:
-    # Before it is opened, which for a FIFO would wait for a writer.
+    # Check the file's type before opening it, since opening a FIFO would wait for a writer.
     found = os.stat(path)
     if not stat.S_ISREG(found.st_mode):
         raise ValueError(f"{path!r} is not a file; pack a folder with shutil.make_archive")

@@ -1,7 +1,7 @@
-"""`plt.show()` without a window: it returns the open figures to the client, and closes them.
+"""Makes `plt.show()` send the open figures to the client and close them.
 
-Closing lets the next plot start afresh. But pyplot answers a `plt.savefig()` that follows with a
-new, blank figure, so that call saves the figure that was just shown instead.
+Closing lets the next plot start afresh. But a `plt.savefig()` that follows would then get a new,
+blank figure from pyplot, so that call is patched to save the figure that was just shown.
 """
 
 import functools
@@ -13,7 +13,7 @@ from .images import offer
 
 
 class _State:
-    # The figure that was shown last, until the code starts, clears or closes one.
+    # The figure that was shown last. It is forgotten when code starts, clears or closes a figure.
     shown: Any = None
     has_shown_any = False
 
@@ -28,11 +28,14 @@ def _has_only_empty_axes(figure: Any) -> bool:
 
 
 def show_in_the_reply(backend_bases: Any) -> None:
-    """Not a backend of our own, which the usual `matplotlib.use("Agg")` would switch off."""
+    """Patches how every backend shows a figure.
+
+    A backend of our own would not do, since scripts often replace it with `matplotlib.use("Agg")`.
+    """
 
     def show(manager: Any) -> None:
         figure = manager.canvas.figure
-        # The blank figure that a `plt.savefig()` after the last `plt.show()` left open.
+        # Do not show the blank figure that a `plt.savefig()` after the last `plt.show()` left open.
         is_leftover = _State.has_shown_any and _is_blank(figure)
         if not is_leftover:
             _State.has_shown_any = False
@@ -50,7 +53,8 @@ def save_what_was_shown(pyplot: Any) -> None:
     def gcf() -> Any:
         shown = _State.shown
         figure = current_figure()
-        # A figure that pyplot makes only because none is open does not start a new plot.
+        # If no figure is open, `gcf` makes one. That is not the start of a new plot, so keep
+        # remembering the shown figure.
         _State.shown = shown
         return figure
 

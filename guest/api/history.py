@@ -34,7 +34,7 @@ def _defines(code: str, name: str) -> bool:
 
 
 def hint_for_undefined(name: str) -> str | None:
-    """Explains a `NameError` if the cause may be that the session has started afresh."""
+    """Returns a hint for a `NameError` that may be due to a restart of the session."""
     runs = earlier_runs(_RUNS_SEARCHED)
     advice = (
         "runtime.history() has the code of earlier runs; "

@@ -15,12 +15,13 @@ _IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".svg")
 
 
 def _encoded_in(value: Any) -> Iterator[str]:
-    """The base64 of each image in a tool result, a resource or a content block."""
+    """Yields the base64 of each image in a tool result, a resource or a content block."""
     if isinstance(value, list):
         for item in value:
             yield from _encoded_in(item)
     elif isinstance(value, dict):
-        # A result would also answer with the keys of its data, which may only describe an image.
+        # Copy to a plain dict. A `ToolResult` also looks keys up in its data, which may only
+        # describe an image.
         value = dict(value)
         if value.get("type") == "image" or str(value.get("mimeType")).startswith("image/"):
             yield "".join(str(value.get("data") or value.get("blob")).split())
@@ -40,7 +41,7 @@ def _bytes_of(value: Any) -> bytes | None:
         with open(value, "rb") as file:
             return file.read()
     buffer, kind = io.BytesIO(), type(value)
-    # A figure, the `pyplot` module, or the axes that pandas's `plot` returns.
+    # The value may be a figure, the `pyplot` module, or the axes that pandas's `plot` returns.
     figure = value.get_figure() if hasattr(kind, "get_figure") else value
     if kind.__module__.startswith("PIL."):
         image = value.convert("RGB") if value.mode in ("CMYK", "YCbCr", "F") else value
@@ -66,7 +67,7 @@ def display(value: Any) -> None:
 
 
 def offer(value: Any) -> None:
-    """`display`, where the code did not ask for it, and so must not fail over a limit."""
+    """Like `display`, but only warns at a limit, for images that code did not ask to display."""
     try:
         display(value)
     except MCPError as error:

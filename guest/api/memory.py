@@ -44,10 +44,10 @@ def _read(path: str) -> Record | None:
 
 
 def _find(key: str) -> tuple[str, Record | None]:
-    """The file that holds `key`, or is to, and what it holds.
+    """Returns the path of the file for `key`, and its record if there is one.
 
-    Different keys can have one plain name. The first keeps it, and the others get a name with a
-    hash, which no plain name can be because of its `~`.
+    Different keys can map to the same file name. The first key keeps that name, and the others get
+    a name with `~` and a hash, which cannot clash because `~` is never in a plain name.
     """
     import hashlib
 

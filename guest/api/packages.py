@@ -14,7 +14,7 @@ def _glibc_minor() -> int | None:
 
 
 def platform() -> dict[str, object]:
-    """What a wheel has to fit. The tag names this interpreter's directory in `/packages`."""
+    """Describes this interpreter, for choosing wheels. `tag` names its folder in `/packages`."""
     machine, glibc_minor = os.uname().machine, _glibc_minor()
     libc = "gnu" if glibc_minor else "musl"
     return {
@@ -26,7 +26,7 @@ def platform() -> dict[str, object]:
 
 
 def _replace(paths: list[str], old: str, new: str) -> list[str]:
-    """The code may have taken `old` out."""
+    """Replaces `old` with `new` in a search path, or appends `new` if code has removed `old`."""
     return [new if path == old else path for path in paths] if old in paths else [*paths, new]
 
 
@@ -36,12 +36,16 @@ class _Packages:
         own_code, *environments = os.environ["PYTHONPATH"].split(":")
         for directory in environments:
             site.addsitedir(directory)
-        # Ahead of the interpreter's own packages, here and in subprocesses.
+        # Installed packages take precedence over the interpreter's own, also in subprocesses.
         sys.path.insert(sys.path.index(own_code) + 1, self._link)
         os.environ["PYTHONPATH"] = ":".join([own_code, self._link, *environments])
 
     def refresh(self) -> None:
-        """Imports bypass the link, so that a package's later parts are of its own version."""
+        """Points the search paths at the current installation, if it has changed.
+
+        They name the link's target and not the link, so that a package which imports its submodules
+        later gets those of its own version.
+        """
         try:
             new = os.path.join("/packages", os.readlink(self._link))
         except OSError:

@@ -9,10 +9,12 @@ from ..results import ToolResult
 KeyPath = tuple[str, ...]
 Changes = dict[KeyPath, Any]
 
-# The argument with which an HTTP API follows a `Link` header. Its value is the host's token.
+# The argument that makes an HTTP API's tool follow a `Link` header. Its value is a token from the
+# host.
 NEXT_PAGE = "_next_page"
 
-# Names are compared in lower case and without separators. The most specific come first.
+# The usual names of paging arguments and fields, most specific first. They are compared in lower
+# case and without separators.
 PAGE_NUMBERS = ("page", "pagenumber", "pagenum", "pageno", "pageindex", "currentpage")
 OFFSETS = ("offset", "skip", "startat", "startindex")
 AFTER_AN_ID = ("startingafter", "afterid")
@@ -57,7 +59,7 @@ def changed(arguments: Mapping[str, Any], changes: Changes) -> dict[str, Any]:
 
 
 def _fields(tree: object) -> Iterator[tuple[KeyPath, Any]]:
-    """The members of nested dicts, outer ones first."""
+    """Yields the path and value of each member of nested dicts, outer ones first."""
     level: list[tuple[KeyPath, Any]] = [((), tree)]
     for _ in range(_DEEPEST_FIELD):
         dicts = [(path, value) for path, value in level if isinstance(value, dict)]
@@ -66,7 +68,10 @@ def _fields(tree: object) -> Iterator[tuple[KeyPath, Any]]:
 
 
 def find_items(data: object) -> KeyPath | None:
-    """Where a page has its items: `()` if it is the list or one item, and `None` if unknown."""
+    """Returns the path of a page's list of items, or `None` if it has none.
+
+    The path is `()` if the page itself is the list, or is a single item.
+    """
     if isinstance(data, list):
         return ()
     lists = [(path, value) for path, value in _fields(data) if isinstance(value, list)]
@@ -83,7 +88,7 @@ def find_items(data: object) -> KeyPath | None:
 
 
 def says_more(data: object) -> bool | None:
-    """Whether a flag in the page says that there is another, if it has such a flag."""
+    """Returns whether a flag such as `has_more` promises another page, or `None` without one."""
     for path, value in _fields(data):
         if isinstance(value, bool) and plain(path[-1]) in _MORE_FIELDS + _LAST_FIELDS:
             return value == (plain(path[-1]) in _MORE_FIELDS)
@@ -91,7 +96,7 @@ def says_more(data: object) -> bool | None:
 
 
 def find_cursor(data: object) -> KeyPath | None:
-    """The field that names the next page. On the last page it is empty or missing."""
+    """Returns the path of the field that names the next page. The last page may lack it."""
     fields = [path for path, it in _fields(data) if not isinstance(it, (dict, list, bool))]
     if links := [path for path in fields if path[-2:] == ("next", "href")]:
         return links[0]
@@ -106,7 +111,7 @@ def link_token(result: ToolResult) -> str | None:
 
 
 class Parameters:
-    """A tool's arguments and the fields of those that are dicts, such as `body`."""
+    """The schemas of a tool's arguments, and of the fields of dict arguments such as `body`."""
 
     def __init__(self, input_schema: Mapping[str, Any]) -> None:
         self.schemas: dict[KeyPath, Any] = {}
@@ -128,7 +133,7 @@ class Parameters:
         return next((path for name in names for path in paths if plain(path[-1]) == name), None)
 
     def for_cursor(self, field: KeyPath, cursor: object) -> Changes:
-        """The arguments that pass on the `cursor` found at `field`. Empty if none takes it."""
+        """Returns the arguments that pass on the `cursor` found at `field`, if any accept it."""
         if isinstance(cursor, str) and re.match(r"(https?://|/|\?)", cursor) and "?" in cursor:
             return self._for_address(cursor)
         name = plain(field[-1])

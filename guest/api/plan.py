@@ -116,7 +116,7 @@ class Plan:
         return results
 
     async def _send_remaining(self, keep_going: bool) -> str:
-        """Returns the plan's headline as it stands afterwards."""
+        """Sends the writes that remain, and returns the plan's headline afterwards."""
         passed, failures = 0, list[int]()
         try:
             while True:
@@ -132,7 +132,8 @@ class Plan:
                 else:
                     raise _failure(sent["problem"], sent["result"])
         finally:
-            # Also after a timeout: `skip=True` assumes that the first failure has been reported.
+            # Report failures even after a timeout, because `skip=True` assumes that the first
+            # failure has been reported.
             if failures:
                 current_run.notes.append(
                     f"{len(failures)} of plan {self.id}'s writes failed, first write "

@@ -15,7 +15,7 @@ from .server_help import server_help
 
 
 class _Source(str):
-    """Prints as Python source in a signature, without quotes."""
+    """Text that `inspect` prints in a signature as Python source, without quotes."""
 
     def __repr__(self) -> str:
         return str(self)
@@ -68,7 +68,8 @@ class ServerProxy:
         self.__server = server
 
     def __getattr__(self, tool: str) -> ToolProxy:
-        # Libraries probe objects for private names, so those must really be tools.
+        # Libraries probe objects for private names, so a name with a leading underscore gets a
+        # proxy only if the server really has such a tool.
         is_ours = tool.startswith(("__", "_ServerProxy"))
         if is_ours or (tool.startswith("_") and tool not in _tool_spellings(self.__server)):
             raise AttributeError(f"{tool}: reach a tool with this name as server[{tool!r}]")
@@ -97,7 +98,7 @@ def _tool_aliases(server: str) -> list[str]:
 
 
 def _tool_spellings(server: str) -> list[str]:
-    """Each tool's alias and its name in lower case, such as `get_user` and `getuser`."""
+    """Returns each tool's alias and its lower-case name, such as `get_user` and `getuser`."""
     spellings = []
     for tool in query_sync("describe_server", server=server)["tools"]:
         lower_case = re.sub(r"\W+|^(?=\d)", "_", tool["name"].lower(), flags=re.ASCII)
@@ -115,7 +116,8 @@ class _Servers(Mapping[str, ServerProxy]):
         return name in self.names_by_alias or name in self.names_by_alias.values()
 
     def __getitem__(self, name: str) -> ServerProxy:
-        # The host knows of servers added since the run began, and of near misses.
+        # Ask the host about an unknown name. It knows servers that were added during this run, and
+        # can suggest similar names.
         return ServerProxy(name if name in self else query_sync("resolve_server", server=name))
 
     def get(self, name: str, default: Any = None) -> Any:

@@ -1,4 +1,4 @@
-"""The session's latest tool results, and what a run that misread one is told about them."""
+"""Keeps the session's recent tool results, and describes them to a run that misread one."""
 
 import contextlib
 import functools
@@ -17,7 +17,8 @@ _MOST_RESULTS = 1000
 _MOST_BYTES = 16 << 20
 _TOOLS_IN_NOTES = 5
 _RESULTS_IN_A_NOTE = 100
-# Parsing more a second time could use up the sandbox's memory, and so lose its variables.
+# A note parses results again. More bytes than this could exhaust the sandbox's memory, and the
+# session would lose its variables.
 _BYTES_IN_A_NOTE = 10 << 20
 _MISREADINGS = (KeyError, TypeError, IndexError, AttributeError)
 
@@ -26,7 +27,7 @@ class _Kept(NamedTuple):
     number: int
     server: str
     tool: str
-    # As it arrived, so that its size is known and code cannot have changed it.
+    # The result's raw JSON, whose size is known and which code cannot have changed.
     payload: bytes
 
     @property
@@ -35,14 +36,15 @@ class _Kept(NamedTuple):
 
 
 def result_of(server: str, tool: str, answer: object) -> ToolResult:
-    """The result of a call, which can find out whether prose is unusual for its tool."""
+    """Wraps a call's answer in a `ToolResult` that can ask whether its tool usually gives JSON."""
     result = ToolResult(answer)
     result.tool_gives_json = functools.partial(_gives_json, server, tool)
     return result
 
 
 def _gives_json(server: str, tool: str) -> bool:
-    # The host knows the tool's schema and earlier sessions, but not JSON that is packed in a text.
+    # The host knows the tool's schema and its results in earlier sessions, but it does not notice
+    # JSON that is packed inside a string. This session's results cover that case.
     with contextlib.suppress(MCPError):
         if query_sync("tool_help", server=server, tool=tool)["gives_json"]:
             return True
@@ -57,7 +59,7 @@ def _has_json(payload: bytes) -> bool:
 
 
 def _plain(name: str) -> str:
-    """The same for a name and its alias."""
+    """Normalises a tool's name, so that the name and its alias compare equal."""
     return "".join(filter(str.isalnum, name.lower()))
 
 
@@ -83,7 +85,8 @@ def _describe(name: str, payloads: list[bytes]) -> str:
         return f"{name} gave a reply that is not text: `.content_bytes` has its bytes."
     shape = common_shape(values := [result.data for result in results])
     note = f"{name} gave `.data`: {shape}"
-    # Text that holds a Python literal, or JSON inside a wrapper, says little by its own shape.
+    # If the shape of `.data` is short, it may hide a Python literal or wrapped JSON, so describe
+    # `.json()` too.
     with contextlib.suppress(ValueError):
         if len(shape) < 40 and (unpacked := [result.json() for result in results]) != values:
             note += f", and `.json()`: {common_shape(unpacked)}"
@@ -99,7 +102,7 @@ class _LatestResults:
         self._first_of_run = 0
         self._lock = threading.Lock()
         self._tools_with_json: set[str] = set()
-        # The numbers of the kept results that are known to have none.
+        # The numbers of the stored results that have been parsed and hold no JSON.
         self._without_json: set[int] = set()
 
     def begin_run(self) -> None:
@@ -125,7 +128,7 @@ class _LatestResults:
         return [result_of(it.server, it.tool, decode(it.payload)) for it in chosen]
 
     def has_json_from(self, name: str) -> bool:
-        """Whether that tool has returned a list or an object. No result is parsed twice for it."""
+        """Whether this tool has returned a list or an object. Each result is parsed at most once."""
         wanted = _plain(name)
         for kept in self._in_order_of_calls():
             if wanted in self._tools_with_json:
@@ -140,7 +143,7 @@ class _LatestResults:
     def notes_on(self, error: BaseException) -> list[str]:
         if not _is_misreading(error):
             return []
-        # The tool called last comes last.
+        # Payloads by tool, ordered so that the most recently called tool is last.
         payloads: dict[str, list[bytes]] = {}
         for kept in self._in_order_of_calls():
             if kept.number > self._first_of_run:

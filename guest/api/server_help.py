@@ -6,13 +6,13 @@ from typing import Any
 
 from ..channel import query_sync
 
-# With the heading that `help` adds, the page stays under 4,000.
+# Leaves room for the heading that `help` adds, so the page stays under 4,000 characters.
 _PAGE_CHARS = 3750
 _INSTRUCTIONS_CHARS = 1200
 _TEMPLATES_CHARS = 600
 _DESCRIPTION_CHARS = 70
 _INDENT = 4
-# More than this cannot fit with their signatures, which are then not worth writing.
+# More tools than this cannot fit on the page with their signatures, so those are not fetched.
 _MOST_SIGNATURES = 100
 
 
@@ -35,7 +35,7 @@ def server_help(server: str) -> str:
 
 
 def _short_listings(tools: list[dict[str, Any]]) -> Iterator[str]:
-    """The tools with a few words each, then their names, then their names' first words."""
+    """Yields ever shorter listings: tools with summaries, their names, their names' prefixes."""
     summaries = (" ".join(tool["description"].split()) for tool in tools)
     yield "\n".join(
         f"{tool['alias']}: {_shortened(summary, _DESCRIPTION_CHARS)}"
@@ -71,7 +71,7 @@ def _page(*sections: str) -> str:
 
 
 def _size(text: str) -> int:
-    """As `help` prints it, with tabs expanded and each line indented."""
+    """The length of `text` as `help` prints it, with tabs expanded and each line indented."""
     return len(text.expandtabs()) + _INDENT * text.count("\n")
 
 

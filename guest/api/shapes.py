@@ -1,4 +1,7 @@
-"""`runtime.shape`. The host writes shapes; it is sent an outline, with type names for values."""
+"""`runtime.shape`: sends the host an outline of a value, from which the host writes its shape.
+
+An outline has the value's structure, with type names in place of the data.
+"""
 
 from collections.abc import Collection, Iterable, Mapping
 from itertools import islice
@@ -6,7 +9,7 @@ from itertools import islice
 from ..channel import query_sync
 from ..results import ToolResult
 
-# One more than the host reads, so that it sees where an outline was cut.
+# These two limits are one more than the host's, so that it can tell that an outline was cut.
 _DEEPEST = 9
 _MOST_MEMBERS = 257
 _SCANNED_ITEMS = 100_000
@@ -17,7 +20,7 @@ _STEPS_OF_A_QUERY = 2000
 
 
 def _traits(value: object, depth: int = 2) -> object:
-    """Equal for values whose outer levels have one shape, and much quicker than an outline."""
+    """Returns a cheap key that is equal for values whose outer levels have the same shape."""
     if depth and type(value) is dict and len(value) < _MOST_MEMBERS:
         return tuple((key, _traits(member, depth - 1)) for key, member in value.items())
     return (list, bool(value)) if type(value) is list else type(value)
@@ -25,7 +28,7 @@ def _traits(value: object, depth: int = 2) -> object:
 
 class _Outliner:
     def __init__(self) -> None:
-        # These bound the work on a huge value, or on one that contains itself.
+        # Budgets that bound the work on a huge value, or on one that contains itself.
         self._steps = _STEPS
         self._scans = _SCANNED_ITEMS
 
@@ -34,7 +37,7 @@ class _Outliner:
         return str(query_sync("shape", outlines=self._items(values, depth)))
 
     def _items(self, items: Iterable[object], depth: int) -> list[object]:
-        """The first few, and any that differ: the one row that lacks a key is the one to show."""
+        """Outlines the first few items, and any later one that differs, such as by a missing key."""
         outlines: list[object] = []
         seen = set()
         for item in items:

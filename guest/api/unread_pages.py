@@ -1,4 +1,4 @@
-"""The note for a run that read the first pages of an HTTP API's list, and not its last."""
+"""Adds a note to a run that read the first pages of an HTTP API's list, but not the last."""
 
 import json
 from collections.abc import Mapping
@@ -12,12 +12,12 @@ _MOST_LISTS = 1000
 
 class UnreadPages:
     def __init__(self) -> None:
-        # Whether pages remain, by tool and by the arguments that say which list is meant.
+        # Both are keyed by the tool and by its arguments other than paging, which identify a list.
         self._has_more: dict[tuple[str, str], bool] = {}
         self._items_read: dict[tuple[str, str], int] = {}
 
     def observe(self, tool: str, call: bytes, result: ToolResult) -> None:
-        """`call` is the encoded call that gave `result`."""
+        """Records whether more pages follow `result`. `call` is the encoded call that gave it."""
         if not result.is_http or result["isError"]:
             return
         headers = result.headers
@@ -30,7 +30,8 @@ class UnreadPages:
             self._items_read[key] = self._items_read.get(key, 0) + len(rows)
             has_more = self._items_read[key] < int(total)
         if key in self._has_more or len(self._has_more) < _MOST_LISTS:
-            # Pages that are fetched side by side arrive in any order.
+            # Concurrent pages arrive in any order, so once the last page is seen, the list stays
+            # complete.
             self._has_more[key] = has_more and self._has_more.get(key, True)
 
     def forget(self, tool: str, arguments: Mapping[str, Any]) -> None:

@@ -1,6 +1,7 @@
-"""Files in the `body` of a call: bytes, paths, open files and delivered files.
+"""Converts files in the `body` of a call: bytes, paths, open files and delivered files.
 
-The same path is a file in one field and a name in another, so the tool's schema decides.
+A path can mean the file's content in one field and only its name in another, so the tool's schema
+decides.
 """
 
 import binascii
@@ -16,14 +17,15 @@ _Schema = dict[str, Any]
 
 _BYTES = (bytes, bytearray, memoryview)
 _BASE64_FORMATS = ("byte", "base64", "binary")
-# As deep as the schema of a request goes, with its lists.
+# The deepest that a request's schema can nest, counting its lists.
 _DEEPEST = 12
-# A str is looked up on the disk only where a form can have a file: as a field, or an item of one.
+# A str is checked for being a path only where a form can hold a file: in a field of the body, or in
+# an item of such a field.
 _DEEPEST_PATH_AS_STR = 2
 
 
 def with_files(server: str, tool: str, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
-    """`arguments`, with the content of each file where the tool wants a file."""
+    """Returns `arguments` with each file's content filled in where the tool expects a file."""
     if not _may_hold_a_file(body := arguments.get("body"), 0):
         return arguments
     schemas = _parts(_kinds([query_sync("input_schema", server=server, tool=tool)]), "body")
@@ -42,7 +44,7 @@ def _is_path(value: object) -> bool:
 
 
 def _is_named_content(value: object) -> bool:
-    """`(name, file)` or `(name, file, content_type)`, as the `requests` library takes them."""
+    """Whether this is `(name, file)` or `(name, file, content_type)`, as in `requests`."""
     return (
         isinstance(value, tuple)
         and len(value) in (2, 3)
@@ -69,13 +71,13 @@ def _may_hold_a_file(value: object, depth: int) -> bool:
 
 
 def _kinds(schemas: Iterable[object]) -> list[_Schema]:
-    """The schemas, and the alternatives in their unions."""
+    """Returns the schemas together with every alternative of their `anyOf` unions."""
     own = [schema for schema in schemas if isinstance(schema, dict)]
     return own + [kind for schema in own for kind in _kinds(schema.get("anyOf", ()))]
 
 
 def _parts(kinds: list[_Schema], name: object) -> list[_Schema]:
-    """What the field `name` of an object may be."""
+    """Returns the schemas that the field `name` may have in an object of these `kinds`."""
     return _kinds(
         kind.get("properties", {}).get(name, kind.get("additionalProperties")) for kind in kinds
     )
@@ -123,7 +125,7 @@ def _converted(value: Any, kinds: list[_Schema], place: str) -> Any:
 
 
 def _field(kinds: list[_Schema], name: object, value: object) -> list[_Schema]:
-    """Like `_parts`. Any field of a multipart form can be a file, and many forms mark none."""
+    """Like `_parts`, but lets any field of a multipart form be a file, as many mark none."""
     declared = _parts(kinds, name)
     forms = [kind for kind in kinds if kind.get("x-multipart")]
     if not forms or _wants_base64(declared) or _wants_a_file(declared + _items(declared)):
@@ -138,7 +140,7 @@ def _field(kinds: list[_Schema], name: object, value: object) -> list[_Schema]:
 
 
 def _file_dict(value: Any, place: str) -> dict[str, str]:
-    """The form in which the host takes a file."""
+    """Converts a file to the dict that the host expects: `base64`, and its name and type."""
     if _is_named_content(value):
         labels = zip(("filename", "content_type"), value[::2], strict=False)
         return {**_file_dict(value[1], place), **dict(labels)}
@@ -153,20 +155,20 @@ def _file_dict(value: Any, place: str) -> dict[str, str]:
 
 
 def _content(value: Any, place: str) -> bytes:
-    """All of it, or enough to show that it is too large."""
+    """Reads a file's content, stopping once it is known to be over the upload limit."""
     if isinstance(value, _BYTES):
         return bytes(value)
     if _is_path(value) and was_delivered(path := os.fsdecode(value)):
         return read_delivered(path)
     if isinstance(value, os.PathLike):
-        # Checked before it is opened, which for a FIFO would wait for a writer.
+        # Check the file's type before opening it, since opening a FIFO would wait for a writer.
         if not stat.S_ISREG(os.stat(value).st_mode):
             raise ValueError(f"`{place}` is not a file; pack a folder with shutil.make_archive")
         with open(value, "rb") as file:
             return file.read(LARGEST_UPLOAD + 1)
-    # A file that was just written stands at its end.
+    # Rewind, because a file that was just written is positioned at its end.
     if hasattr(value, "seek") and getattr(value, "seekable", lambda: True)():
         value.seek(0)
-    # Reading in text mode would change the line ends and the encoding.
+    # Read a text file's underlying bytes, since text mode would change line ends and encoding.
     content = getattr(value, "buffer", value).read(LARGEST_UPLOAD + 1)
     return content.encode() if isinstance(content, str) else bytes(content)

@@ -1,10 +1,11 @@
-"""The interpreter's parent, where folders are granted: it answers the code's file calls.
+"""The broker: the interpreter's parent process, which makes file calls for the confined code.
 
-Landlock keeps the code from tracing it or reaching its descriptors. It must be an ancestor,
-since many systems let no other process read a caller's memory.
+It exists only where folders are granted. Landlock keeps the code from tracing it or reaching its
+descriptors. It must be an ancestor of the code, because it reads each call's arguments from the
+caller's memory, which many systems allow only to ancestors.
 """
 
-# `signal` converts each value to an enum and back, which every open would pay for.
+# The `signal` module converts each value to an enum and back, which would slow every open.
 import _signal as signal  # type: ignore[import-not-found]
 import contextlib
 import errno
@@ -30,7 +31,7 @@ _HANDLERS = {syscalls.NUMBERS[name]: CALLS[name] for name in CALLS.keys() & sysc
 
 
 class Broker:
-    """Made before the fork. The child then calls `confine_child`, and the parent `take_over`."""
+    """Create it before the fork. The child then calls `confine_child`, the parent `take_over`."""
 
     def __init__(self, journal: Callable[[bytes], object]) -> None:
         self._journal = journal
@@ -50,7 +51,10 @@ class Broker:
             sys.exit(f"the sandbox cannot guard the folders: {error}")
 
     def take_over(self, child: int) -> bool:
-        """Returns false if the child gave up, and has said why."""
+        """Receives the child's seccomp listener, and returns whether it came.
+
+        If it did not, the child could not confine itself, and has printed why.
+        """
         self._child_end.close()
         with self._parent_end:
             received = socket.recv_fds(self._parent_end, 1, 1)[1]
@@ -60,15 +64,15 @@ class Broker:
                 os.close(os.open(f"/proc/{child}/mem", os.O_RDONLY))
             except PermissionError:
                 sys.exit("folders need a process to read its child (kernel.yama.ptrace_scope < 2)")
-            # Only faster, and new in Linux 6.6.
+            # This flag only makes calls faster, and kernels before Linux 6.6 reject it.
             with contextlib.suppress(OSError):
                 fcntl.ioctl(self.listener, _SET_FLAGS, _WAKE_ON_THIS_CORE)
         return bool(received)
 
     def answer_one(self) -> None:
-        """Never raises, since the broker's end would be the session's."""
+        """Answers one pending file call. Never raises, since the session ends with the broker."""
         notice = bytearray(_NOTICE.size)
-        # Either step fails if the caller was interrupted or killed.
+        # Receiving and answering both fail if the caller was interrupted or killed meanwhile.
         with contextlib.suppress(OSError):
             fcntl.ioctl(self.listener, _RECEIVE, notice)
             ticket, thread, _, number, _, _, *arguments = _NOTICE.unpack(notice)
@@ -87,7 +91,8 @@ class Broker:
 
     def _hand_over(self, ticket: int, opened: Opened) -> None:
         fields = (ticket, _ADD_AND_SEND, opened.descriptor, 0, opened.flags & os.O_CLOEXEC)
-        # If a signal interrupted this, the call would count as answered, but with no descriptor.
+        # Block signals: if one interrupted this ioctl, the call would count as answered although
+        # the caller got no descriptor.
         signal.pthread_sigmask(signal.SIG_BLOCK, _HANDLED_SIGNALS)
         try:
             fcntl.ioctl(self.listener, _ADD_DESCRIPTOR, struct.pack("QIIII", *fields))
@@ -96,7 +101,7 @@ class Broker:
 
 
 def _check_mounts() -> None:
-    """A link could have taken a folder's place since the host looked at it."""
+    """Exits if a mounted folder is not the one that the host checked, as after a link swap."""
     for path, inode in grants.order["inodes"].items():
         if os.stat(path).st_ino != inode:
             sys.exit(f"the runtime has another folder at {path}")

@@ -1,4 +1,7 @@
-"""The start of a builtin sandbox that has folders. In a container, PID 1 is the broker."""
+"""The entry point of a builtin sandbox with folders: forks the interpreter and is its broker.
+
+In a container, PID 1 is the broker instead.
+"""
 
 import os
 import select
@@ -11,7 +14,7 @@ from .broker import Broker
 
 
 def main() -> None:
-    # A pipe to the host, for the paths that the code changes.
+    # The host first sends a pipe, on which the broker reports the paths that code changes.
     with socket.socket(fileno=os.dup(0)) as channel:
         [journal] = socket.recv_fds(channel, 1, 1)[1]
     broker = Broker(lambda change: os.write(journal, change))

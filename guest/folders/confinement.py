@@ -1,8 +1,9 @@
-"""Keeps code from opening or changing anything in the user's folders by itself.
+"""Keeps code from opening or changing anything in the user's folders without the broker.
 
-A mount, even a read-only one, still leads to whoever listens on a socket or a FIFO in it. So
-Landlock closes the folders, and a seccomp filter sends file calls to the `broker`, which makes
-the harmless ones for the code. The kernel keeps both for good, and for every child.
+A mount, even a read-only one, would let code talk to host programs that listen on a socket or a
+FIFO in it. So Landlock denies access to the folders, and a seccomp filter sends file calls to the
+broker, which makes the harmless ones for the code. Neither can be removed, and children inherit
+both.
 """
 
 import errno
@@ -27,18 +28,20 @@ from ..system.seccomp import (
 from . import grants
 from .file_calls import CALLS
 
-# Versions of Landlock. The first cannot allow a move from one directory to another.
+# The Landlock ABI versions that added each feature. Version 1 cannot allow moving a file between
+# directories.
 _WITH_MOVES, _WITH_TRUNCATION, _WITH_SOCKETS = 2, 3, 9
 _WRITE, _READ, _MAKE_SOCKET, _MOVE, _TRUNCATE, _CONNECT = (1 << n for n in (1, 2, 9, 13, 14, 16))
 _REMOVE_AND_MAKE = 0x1FF0
 
 _TMPDIR = "/tmp/.sandbox"
-# The user that an engine runs folders as may own more, such as `/run`.
+# The only places where code may write by itself. File permissions are not enough, because the user
+# that an engine runs the sandbox as may own other places, such as `/run`.
 _WRITABLE = ("/tmp", "/workspace", "/projects", _TMPDIR)
 
 
 def confine() -> int:
-    """Returns the descriptor on which the broker gets the calls."""
+    """Confines this process, and returns the descriptor on which its file calls arrive."""
     try:
         version = syscalls.call("landlock_create_ruleset", None, 0, 1)
     except OSError:
@@ -53,7 +56,7 @@ def confine() -> int:
     _close_folders(version)
     if version < _WITH_SOCKETS:
         libraries.avoid_unix_sockets()
-    # Once the broker has a call, a signal must not make the code repeat it.
+    # `wait_killably` keeps a signal from restarting a call that the broker has already received.
     new_listener, wait_killably = 1 << 3, 1 << 5
     return seccomp.install(_rules(version >= _WITH_SOCKETS), new_listener | wait_killably)
 
@@ -61,7 +64,7 @@ def confine() -> int:
 def _close_folders(version: int) -> None:
     on_files = _READ | _WRITE | (_TRUNCATE if version >= _WITH_TRUNCATION else 0)
     on_directories = on_files | _REMOVE_AND_MAKE | _MOVE
-    # Allowed nowhere, which leaves the sockets that the code itself listens on.
+    # No rule allows `_CONNECT`, so code can connect only to sockets that it listens on itself.
     handled = on_directories | (_CONNECT if version >= _WITH_SOCKETS else 0)
     ruleset = syscalls.call("landlock_create_ruleset", struct.pack("Q", handled), 8, 0)
     closed = [folder["path"] for folder in grants.granted()]
@@ -71,7 +74,8 @@ def _close_folders(version: int) -> None:
         syscalls.call("landlock_add_rule", ruleset, 1, struct.pack("=Qi", rights, descriptor), 0)
         os.close(descriptor)
 
-    # A right covers all that is below it, so the way to a folder gets none.
+    # A Landlock rule covers everything below its path, so the ancestors of a granted folder get no
+    # rule, and their other entries each get one.
     def allow_all_else_in(directory: str) -> None:
         for entry in list(os.scandir(directory)):
             if entry.is_symlink() or entry.path in closed:
@@ -81,7 +85,8 @@ def _close_folders(version: int) -> None:
             else:
                 allow(entry.path, on_directories if entry.path in _WRITABLE else _READ)
 
-    # The broker then serves `/tmp` too, but cannot make a socket for the code.
+    # With a granted folder inside `/tmp`, the broker handles all of `/tmp`. It cannot create a
+    # socket for the code, so the code needs a place where it may create one itself.
     if in_tmp := [each for each in grants.granted() if grants.is_within(each["path"], "/tmp")]:
         if any(each["write"] for each in in_tmp):
             os.environ["TMPDIR"] = _TMPDIR
@@ -102,13 +107,13 @@ def _rules(allows_unix_sockets: bool) -> dict[str, seccomp.Program]:
         unnamed_file = when(IF_ANY_BIT, os.O_TMPFILE & ~os.O_DIRECTORY, ASK_BROKER)
         no_file = when(IF_ANY_BIT, os.O_DIRECTORY | os.O_PATH, ALLOW)
         rules[name] = argument(flags) + unnamed_file + no_file + ASK_BROKER
-    # An access list is a mode by another name.
+    # Refuse extended attributes, since an access control list could change a file's mode.
     for name in ("setxattr", "lsetxattr", "fsetxattr", "setxattrat"):
         rules[name] = fail(errno.ENOTSUP)
     rules["openat2"] = rules["io_uring_setup"] = MISSING
     if not allows_unix_sockets:
         rules["socket"] = argument(0) + when(IF_EQUAL, socket.AF_UNIX, refuse) + ALLOW
-        # One of a pair of datagram sockets can still send to any address.
+        # Allow only stream pairs: a socket of a datagram pair can still send to any address.
         kind = [*argument(1), (AND, 0, 0, 0xF)]
         rules["socketpair"] = kind + when(IF_EQUAL, socket.SOCK_STREAM, ALLOW) + refuse
     return rules

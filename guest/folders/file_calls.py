@@ -1,7 +1,7 @@
-"""The file calls that the broker makes for the code, and the ones that it will not.
+"""The file calls that the broker makes for the code, and its rules for refusing them.
 
-Each pins its file or directory with a descriptor, judges where that really is, and then acts on
-the descriptor, so the code gains nothing by changing a path or a link meanwhile.
+Each call pins its file or directory with an `O_PATH` descriptor, checks that descriptor's real
+path, and then acts on the descriptor. So code gains nothing by changing a path or a link meanwhile.
 """
 
 import errno
@@ -20,21 +20,22 @@ _NO_FOLLOW, _REMOVE_DIRECTORY, _FOLLOW_LINK = 0x100, 0x200, 0x400
 _NO_REPLACE, _EXCHANGE = 1, 2
 _LONGEST_PATH = 4096
 _MOST_LINKS = 8
-# Paths that mean the caller, and would mean the broker here.
+# Paths that depend on who opens them, each with its equivalent under the caller's `/proc/PID`.
 _OWN = {"/proc/self": "", "/proc/thread-self": "", "/dev/fd": "/fd"}
 _OWN |= {"/dev/stdin": "/fd/0", "/dev/stdout": "/fd/1", "/dev/stderr": "/fd/2"}
 
 _GRANTED = [folder["path"] for folder in grants.granted()]
-# Landlock cannot open `/tmp` to the code without opening a folder inside it.
+# The folders whose calls the broker makes. They include `/tmp` if a granted folder is inside it,
+# since Landlock cannot allow `/tmp` without allowing that folder.
 _SERVED = _GRANTED + ["/tmp"] * any(is_within(path, "/tmp") for path in _GRANTED)
-# Folded, since some file systems ignore case.
+# These paths are case-folded, since some file systems ignore case.
 _PROTECTED = [path.casefold() for path in grants.order["protected"]]
 _INNERMOST_FIRST = {it["path"].casefold(): it["write"] for it in grants.order["access"][::-1]}
 _FIXED = _PROTECTED + list(_INNERMOST_FIRST)
 
 
 class NotOurs(Exception):
-    """The kernel gets the call back, and Landlock refuses it if it concerns a folder."""
+    """Raised to let the kernel run the call. Landlock refuses it if it touches a granted folder."""
 
 
 class Opened(NamedTuple):
@@ -63,7 +64,8 @@ def _check_not_read_only(path: str) -> None:
     if grants.is_gits_own(path):
         raise OSError(errno.EROFS, "git's own")
     folded = path.casefold()
-    # A read-only mount inside a writable one goes when the user deletes its folder.
+    # Do not rely on the mount: a read-only mount inside a writable one disappears when the user
+    # deletes its folder on the host.
     if not next((write for each, write in _INNERMOST_FIRST.items() if is_within(folded, each)), 1):
         raise OSError(errno.EROFS, "granted only for reading")
 
@@ -75,7 +77,7 @@ def _check_changeable(path: str) -> None:
 
 
 class Call:
-    """One call of one thread. `journal` gets each path that it changes."""
+    """One intercepted system call of one thread. `journal` is told each path that it changes."""
 
     def __init__(self, thread: int, journal: Callable[[bytes], object], blocks: PlanBlocks) -> None:
         self._thread, self._blocks = thread, blocks
@@ -122,7 +124,7 @@ class Call:
         return path
 
     def _pin(self, path: str, flags: int = 0) -> tuple[int, str]:
-        """Returns a descriptor that opens nothing yet, and the real path."""
+        """Returns an `O_PATH` descriptor for `path`, which allows no I/O, and its real path."""
         try:
             pinned = self._hold(os.open(path, os.O_PATH | flags))
             real = os.readlink(_link_to(pinned))
@@ -178,7 +180,8 @@ class Call:
             except FileExistsError:
                 if flags & os.O_EXCL:
                     raise
-            # Somebody else has just made it, or it is a link to a file that is yet to be made.
+            # The name exists after all. Either another process has just created it, or it is a
+            # dangling link, whose target is the file to create.
             if os.path.islink(path) and not flags & os.O_NOFOLLOW:
                 path = os.path.join(os.path.dirname(path), os.readlink(path))
         raise NotOurs
@@ -237,7 +240,7 @@ class Call:
         following = 0 if flags & _FOLLOW_LINK else os.O_NOFOLLOW
         pinned, real = self._pin(self._path(old_in, old_at), following)
         new = self._new_entry(self._path(new_in, new_at))
-        # A second name would be a way to write it.
+        # The source must be writable too, since the new hard link would allow writing to it.
         self._check_change(real)
         os.link(_link_to(pinned), new.name, dst_dir_fd=new.directory)
         self._record(new.path, existed=False)
@@ -248,7 +251,7 @@ class Call:
         self._record(entry.path, existed=False)
 
     def change_mode(self, directory: int, address: int | None, mode: int, flags: int) -> None:
-        """Landlock knows nothing of modes, so this call never goes back to the kernel."""
+        """Changes a mode. Landlock does not control modes, so this is never left to the kernel."""
         try:
             own = f"{self._process}/fd/{directory & 0xFFFFFFFF}"
             path = own if address is None else self._path(directory, address)
@@ -260,10 +263,11 @@ class Call:
         self._check_outside_plans(real)
         if kind == stat.S_IFLNK:
             raise OSError(errno.ENOTSUP, "a link has no mode")
-        # Such a program would run as the user for whoever starts it on the host.
+        # A set-ID program would run as the user for anybody who starts it on the host.
         sets_id = mode & (stat.S_ISUID | stat.S_ISGID) and kind != stat.S_IFDIR
         is_special = kind not in (stat.S_IFREG, stat.S_IFDIR) and _is_granted(real)
-        # Modes in `/proc` are the whole machine's, and user 0 needs no capability to change them.
+        # A mode in `/proc` applies to the whole machine, and user 0 can change it without
+        # capabilities.
         if sets_id or is_special or is_within(real, "/proc"):
             raise OSError(errno.EPERM, "it would reach the host")
         os.chmod(_link_to(pinned), mode & 0o7777)
@@ -283,7 +287,7 @@ class Call:
 
 _CREATE = os.O_CREAT | os.O_WRONLY | os.O_TRUNC
 
-# What to do for each call, given its six arguments.
+# The handler for each system call, which is given the call's six arguments.
 CALLS: dict[str, Callable[[Call, list[int]], Opened | None]] = {
     "openat": lambda call, given: call.open(*given[:4]),
     "open": lambda call, given: call.open(_HERE, *given[:3]),

@@ -1,4 +1,4 @@
-"""The user's folders that this sandbox was started with."""
+"""The folders that this sandbox was started with, and hints for paths that code cannot reach."""
 
 import json
 import os
@@ -8,9 +8,9 @@ from ..projects import pod_sync
 
 _VARIABLE = "MCP_BRIDGE_FOLDERS"
 
-# As `FolderMounts::variable` writes it, or nothing where no folder is granted.
+# The host's description of the mounts, from `FolderMounts::variable`. Empty if nothing is granted.
 order: dict[str, Any] = json.loads(os.environ.pop(_VARIABLE, "{}"))
-# What the user had granted when this run began, which may be more than the sandbox has.
+# The user's grants when the current run began, which may be more than this sandbox has mounted.
 users_grants: list[dict[str, Any]] = []
 
 
@@ -27,12 +27,12 @@ def is_within(path: str, folder: str) -> bool:
 
 
 def holder_of(path: str) -> dict[str, Any] | None:
-    """The innermost folder that holds `path`. They come outermost first."""
+    """Returns the innermost granted folder that holds `path`. The list is outermost first."""
     return next((it for it in order.get("access", [])[::-1] if is_within(path, it["path"])), None)
 
 
 def is_gits_own(path: str) -> bool:
-    """Ignores case, as some file systems do."""
+    """Whether `path` is one of git's own files, ignoring case as some file systems do."""
     folded = path.casefold()
     if ".git" in folded.split("/") and holder_of(path):
         return True
@@ -70,7 +70,10 @@ def hint_for_missing_folder(folder: str) -> str | None:
 
 
 def _hint_for_outside(path: str, parent: str, folder: str) -> str | None:
-    """`path` was not found in the directory `parent`, and `folder` is what the user would grant."""
+    """Returns a hint if `path`, missing from `parent`, is probably outside the sandbox.
+
+    `folder` is the folder that the hint tells the user to grant.
+    """
     paths = [each["path"] for each in granted()]
     if path.startswith("~/") and paths:
         return f"`~` is not the user's home here; use the full path of {', '.join(paths[:5])}"
@@ -78,7 +81,7 @@ def _hint_for_outside(path: str, parent: str, folder: str) -> str | None:
         return None
     if not (holder_of(path) or pod_sync.are_in_use) and (hint := _hint_if_granted_meanwhile(path)):
         return hint
-    # What leads to a granted folder is there, but empty.
+    # The ancestors of a granted folder exist in the sandbox, but without the user's other files.
     leads_to_one = any(is_within(each, parent) for each in paths) and parent != "/tmp"
     if holder_of(path) or (os.path.isdir(parent) and not leads_to_one):
         return None
@@ -98,7 +101,7 @@ def hint_for_read_only(path: object) -> str | None:
     if not isinstance(path, str) or not (holder := holder_of(os.path.realpath(path))):
         return None
     if holder["write"]:
-        # Otherwise a plan's block refused the change, and a note says so.
+        # In a writable folder, the cause is git's files or a plan's block, which has its own note.
         is_gits = is_gits_own(os.path.realpath(path))
         return "git's own files stay read-only in a granted folder" if is_gits else None
     if not os.access("/projects", os.W_OK):
@@ -109,6 +112,6 @@ def hint_for_read_only(path: object) -> str | None:
 
 
 def summary() -> str:
-    """For the manual."""
+    """Returns the section of the sandbox manual that lists the granted folders."""
     lines = [f"- `{each['path']}`{'' if each['write'] else ' (read-only)'}\n" for each in granted()]
     return "".join(["\n## The user's folders\n", *lines]) if lines else ""

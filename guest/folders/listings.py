@@ -1,6 +1,6 @@
-"""`glob` and `os.walk` find nothing in a folder that is not granted, and raise nothing.
+"""Adds a note when `glob` or `os.walk` searches a folder that is not granted.
 
-These wrappers add a note with the hint that `open` gives there.
+They find nothing there and raise nothing, so the note carries the hint that `open` would give.
 """
 
 import contextlib
@@ -30,7 +30,10 @@ def _note_if_outside(path: str) -> None:
 
 
 def _watch(owner: Any, name: str, searched: Callable[..., Any]) -> None:
-    """`searched` takes the function's arguments, and returns the path or pattern that it lists."""
+    """Wraps the function `name` of `owner` to add the note.
+
+    `searched` takes the function's arguments, and returns the path or pattern that it lists.
+    """
     if not (function := getattr(owner, name, None)):
         return
 
@@ -38,7 +41,7 @@ def _watch(owner: Any, name: str, searched: Callable[..., Any]) -> None:
     def wrapper(*arguments: Any, **options: Any) -> Any:
         caller = sys._getframe(1).f_code.co_filename
         if caller.startswith(_OWN_CODE) and not caller.startswith("<frozen "):
-            # The function itself reports bad arguments.
+            # Ignore bad arguments here, so that the wrapped function reports them as usual.
             with contextlib.suppress(TypeError, ValueError):
                 _note_if_outside(os.fsdecode(searched(*arguments, **options)))
         return function(*arguments, **options)

@@ -1,14 +1,15 @@
-"""What the broker knows of plans' blocks, during which it makes no change in a granted folder.
+"""The broker's record of open plan blocks, during which it refuses changes in granted folders.
 
 The interpreter's `plan_guard` reports each event by calling `mkdir` on one of the paths below. Code
-could do the same: this prevents accidents, while the grant is what limits code.
+could do the same, so this only prevents accidents. The grant is what limits hostile code.
 """
 
 import errno
 import os
 
 BEGIN, END, END_OF_RUN = "/ipc/plan/begin", "/ipc/plan/end", "/ipc/plan/end-of-run"
-# A thread is about to start a process for a block, which may end before that process exists.
+# Reports that another thread is about to start a process for a block, which may end before the
+# process exists.
 PROCESS_MAY_OUTLIVE = "/ipc/plan/process-may-outlive"
 
 
@@ -21,11 +22,15 @@ class PlanBlocks:
         self._is_open = False
         self._has_refused = False
         self._older_than_block: set[int] = set()
-        # Once a process may have outlived its block, only older ones may make changes in this run.
+        # Set once a process may have outlived its block. For the rest of the run, only these older
+        # processes may make changes.
         self._only_allowed: set[int] | None = None
 
     def take_event(self, path: str) -> bool:
-        """Returns whether `path` names an event. A run's end fails if a change was refused."""
+        """Handles the event that `path` names, and returns false if it names none.
+
+        `END_OF_RUN` raises if a change was refused during the run, which tells the interpreter so.
+        """
         if path == BEGIN:
             if not self._is_open:
                 self._is_open, self._older_than_block = True, process_ids()

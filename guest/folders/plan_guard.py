@@ -49,13 +49,17 @@ def _is_writable(path: str) -> bool:
 
 
 def _files_open_for_writing() -> Iterator[str]:
-    """In granted folders, by any process but the broker, whose descriptors are out of reach."""
+    """Yields the files in granted folders that any process has open for writing.
+
+    The broker's descriptors cannot be read from here, and are left out.
+    """
     for process in plan_blocks.process_ids():
         with contextlib.suppress(OSError):
             for name in os.listdir(directory := f"/proc/{process}/fd"):
                 with contextlib.suppress(OSError):
                     link = f"{directory}/{name}"
-                    # The link's own mode says how the file was opened.
+                    # The mode of a link in `/proc/PID/fd` shows whether the file was opened for
+                    # writing.
                     can_write = os.lstat(link).st_mode & stat.S_IWUSR
                     path = os.readlink(link)
                     if can_write and _is_writable(path) and os.stat(link).st_nlink:
@@ -74,7 +78,7 @@ def _changed_paths(event: str, arguments: tuple[Any, ...]) -> Iterator[str]:
                 return
         if directory_at and arguments[directory_at] >= 0:
             path = os.path.join(f"/proc/self/fd/{arguments[directory_at]}", path)
-        # A call may change a link, or what the link leads to.
+        # A call may change either a link or its target, so yield both paths.
         yield os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
         yield os.path.realpath(path)
 
@@ -82,7 +86,7 @@ def _changed_paths(event: str, arguments: tuple[Any, ...]) -> Iterator[str]:
 class _PlanGuard:
     def __init__(self) -> None:
         self._is_needed = any(folder["write"] for folder in grants.granted())
-        # Each with the thread that began it.
+        # Each open block, with the ID of the thread that began it.
         self._open_blocks: dict[Block, int] = {}
         self._lock = threading.Lock()
         self._has_audit_hook = False
@@ -92,14 +96,15 @@ class _PlanGuard:
         if not self._is_needed:
             return
         with interrupts, self._lock:
-            # A hook slows the interpreter a little, and cannot be removed.
+            # Add the audit hook only when needed: it slows the interpreter, and cannot be removed.
             if not self._has_audit_hook:
                 self._has_audit_hook = True
                 sys.addaudithook(self._check_work_of_blocks)
             self._open_blocks[block] = threading.get_ident()
             os.mkdir(plan_blocks.BEGIN)
         if any(_files_open_for_writing()):
-            # The code may have dropped the file without closing it.
+            # The code may have dropped the file without closing it, so collect garbage and look
+            # again.
             gc.collect()
             if path := next(_files_open_for_writing(), None):
                 raise MCPError(
@@ -128,7 +133,11 @@ class _PlanGuard:
         return [f"Write access to a file was refused: {_EXPLANATION}."] * has_refused
 
     def _check_work_of_blocks(self, event: str, arguments: tuple[Any, ...]) -> None:
-        """Checks open blocks too, since one may end before another thread's call is made."""
+        """The audit hook: refuses file changes and late process starts by work from a block.
+
+        It checks open blocks too, since a block may end before another thread's call reaches the
+        broker.
+        """
         if event not in _WATCHED or not (block := current_owner().block_of_writes()):
             return
         thread_of_block = self._open_blocks.get(block)
@@ -138,7 +147,7 @@ class _PlanGuard:
                 raise OSError(errno.EROFS, "work from a plan's ended block cannot start a process")
             if thread_of_block != threading.get_ident():
                 os.mkdir(plan_blocks.PROCESS_MAY_OUTLIVE)
-        # Refused by the broker, SQLite opens the database for reading.
+        # In an open block the broker refuses write access, and SQLite falls back to reading.
         elif event == "sqlite3.connect" and thread_of_block is not None:
             return
         elif path := next(filter(_is_writable, _changed_paths(event, arguments)), None):

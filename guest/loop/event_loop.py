@@ -32,7 +32,7 @@ def _run_in_a_thread(main: Coroutine[Any, Any, Any]) -> Any:
 
 
 def _let_run_anywhere(module: ModuleType) -> None:
-    """Scripts also call `asyncio.run` in code that has a top-level `await`."""
+    """Makes `asyncio.run` work inside a running loop, as in code with a top-level `await`."""
     standard = module.run
 
     def run(main: Coroutine[Any, Any, Any], **options: Any) -> Any:
@@ -42,7 +42,7 @@ def _let_run_anywhere(module: ModuleType) -> None:
 
 
 def _report_unless_ended(loop: "asyncio.AbstractEventLoop", problem: dict[str, Any]) -> None:
-    """What ended one run, or ended with it, is no news to the next."""
+    """Logs a task's unhandled error, unless it only says that an earlier run has ended."""
     endings = (asyncio.CancelledError, KeyboardInterrupt, RunEndedError, SystemExit)
     if not isinstance(problem.get("exception"), endings):
         loop.default_exception_handler(problem)
@@ -55,7 +55,7 @@ def _new_loop() -> "asyncio.AbstractEventLoop":
 
 
 def _runs_user_code(task: "asyncio.Task[Any] | None") -> bool:
-    """An exception raised in asyncio's own steps would leave the loop or the task broken."""
+    """Whether it is safe to raise in `task` now. Inside asyncio's own code it would break it."""
     if task is None or isinstance(work := task.get_coro(), ToolCall):
         return False
     return bool(getattr(work, "cr_running", True))
@@ -73,7 +73,7 @@ class SessionLoop:
         return asyncio.isfuture(value) and not isinstance(value, asyncio.Task)
 
     def make_current(self) -> None:
-        """An earlier run may have closed the loop, and `asyncio.run` leaves none current."""
+        """Makes the loop current again, as a run may have closed it or called `asyncio.run`."""
         if self._loop.is_closed():
             self._loop = _new_loop()
         asyncio.set_event_loop(self._loop)
@@ -88,7 +88,11 @@ class SessionLoop:
         return value
 
     def _run_until_done(self, task: "asyncio.Future[Any]") -> None:
-        """Not `run_until_complete`, which when interrupted can leave a stop for the next run."""
+        """Runs the loop until `task` is done.
+
+        An interrupted `run_until_complete` can leave a pending stop, which would end the next run
+        early.
+        """
         self._task = task
         try:
             task.add_done_callback(self._stop)
@@ -102,14 +106,15 @@ class SessionLoop:
             self._loop.stop()
 
     def _wait_if_idle(self) -> list[int]:
-        """With nothing else to do, the run's task waits as the loop would, and saves two turns.
+        """Waits for I/O inside the run's task if the loop is idle, which saves two loop iterations.
 
-        Returns the descriptors that are ready. They stay so, for the loop to see.
+        Returns the descriptors that are ready. They are not read here, so the loop still sees them.
         """
         loop: Any = self._loop
         if not self._task or asyncio.current_task() is not self._task:
             return []
-        # In debug mode, the wait would be reported as a slow step.
+        # Leave the wait to the loop if it has other work, or if it is in debug mode, where this
+        # wait would be reported as a slow callback.
         if loop._ready or loop._scheduled or loop._stopping or loop._debug:
             return []
         try:
@@ -119,9 +124,10 @@ class SessionLoop:
             self._waits_in_the_task = False
 
     def interrupt(self) -> None:
-        """Raises in code that is running, and otherwise has the loop act between its steps.
+        """Raises `KeyboardInterrupt` in running user code, or else asks the loop to stop the run.
 
-        Whichever comes first disarms, so that the host's repeats spare `finally` blocks.
+        Either way later interrupts are disarmed, so that the host's repeated signals do not break
+        into `finally` blocks.
         """
         loop = self._loop if self._task else asyncio._get_running_loop()
         if loop is None or (
@@ -138,7 +144,10 @@ class SessionLoop:
             task.cancel()
 
     def cancel_unstarted_tasks(self) -> None:
-        """A `gather` without `await` leaves tasks that would start, unasked, in a later run."""
+        """Cancels tasks that never began, as of a `gather` without `await`.
+
+        They would otherwise start during a later run.
+        """
         for task in asyncio.all_tasks(self._loop):
             work: Any = task.get_coro()
             if isinstance(work, ToolCall):
@@ -152,7 +161,7 @@ class SessionLoop:
                 task.cancel()
 
     def cancel_tasks(self) -> None:
-        """Stops what a failed run left behind, so that it sends nothing during the next."""
+        """Cancels the tasks of a failed run, so that they send nothing during the next run."""
         if not self._loop.is_closed() and (tasks := asyncio.all_tasks(self._loop)):
             for task in tasks:
                 task.cancel()
@@ -165,19 +174,20 @@ class SessionLoop:
 
 
 class LateLoop:
-    """Has the session's loop from the moment that anything imports `asyncio`."""
+    """Creates the session's loop as soon as anything imports `asyncio`, and no sooner."""
 
     def __init__(self, provide: Callable[[dict[str, Any]], None]) -> None:
         self.started: SessionLoop | None = None
         self._provide = provide
-        # For code that uses it without naming it, such as that of an `exec`.
+        # A placeholder, for code that uses `asyncio` without naming it in the run's source, as
+        # through `exec`.
         provide({"asyncio": asyncio})
         after_import("asyncio", self._adopt)
 
     def _adopt(self, module: ModuleType) -> None:
         _let_run_anywhere(module)
         self._provide({"asyncio": module})
-        # With no descriptors left, it is `start` that fails, and not the import.
+        # If no descriptors are left, let the import succeed. `start` then raises the error.
         with contextlib.suppress(OSError):
             self.started = SessionLoop()
             if threading.current_thread() is threading.main_thread():

@@ -19,14 +19,18 @@ _SCRATCH_SETTINGS = {
     "/workspace": "MCP_BRIDGE_MAX_WORKSPACE",
     "/dev/shm": None,
 }
-# Libraries put the system's words in errors of their own. SQLite and lxml have their own words.
+# Texts that mean a full disk. Most libraries quote the system's message in their own errors, while
+# SQLite and lxml word it differently.
 _NO_SPACE = (os.strerror(errno.ENOSPC), "database or disk is full", "IO_ENOSPC")
-# The bytes and files that a failed write may have left free.
+# A file system with less than this free counts as full, as a failed write may leave a little.
 _NEARLY_NO_BYTES, _NEARLY_NO_FILES = 1 << 20, 16
 
 
 def hint_for_limit(error: BaseException) -> str | None:
-    """Also looks at the errors that led to `error`, since cleaning up often fails in turn."""
+    """Returns a hint if `error`, or any error that led to it, is due to a sandbox limit.
+
+    Earlier errors count because the cleanup after a failure often fails too.
+    """
     seen: list[BaseException] = []
     cause: BaseException | None = error
     while cause is not None and not any(cause is earlier for earlier in seen):
@@ -39,12 +43,12 @@ def hint_for_limit(error: BaseException) -> str | None:
 
 def _hint(error: BaseException) -> str | None:
     kind, message, code = type(error).__name__, str(error), getattr(error, "errno", None)
-    # Before memory: DuckDB reports a full directory for what it spills as a lack of memory.
+    # Check this before memory errors, since DuckDB reports a full temporary folder as one.
     if "max_temp_directory_size" in message:
         return f"{_MEMORY} and MCP_BRIDGE_MAX_WORKSPACE, where DuckDB keeps what does not fit"
     if isinstance(error, MemoryError) or code == errno.ENOMEM or kind == "OutOfMemoryException":
         return _MEMORY
-    # In a container, the kernel may kill only the child that uses the most memory.
+    # In a container, the kernel may kill a child process for memory and spare the interpreter.
     if kind in ("CalledProcessError", "BrokenProcessPool") and cgroups.has_killed_for_memory():
         return f"a process of this session was killed for want of memory; {_MEMORY}"
     if any(words in message for words in _NO_SPACE):
@@ -59,7 +63,7 @@ def _hint(error: BaseException) -> str | None:
 
 
 def _is_from_a_fork(error: BaseException) -> bool:
-    """Sockets, pipes and locks raise the same error when they would block."""
+    """Whether a fork raised this `EAGAIN`, which a socket, pipe or lock can also raise."""
     trace = error.__traceback__
     while trace and trace.tb_next:
         trace = trace.tb_next
@@ -68,7 +72,11 @@ def _is_from_a_fork(error: BaseException) -> bool:
 
 
 def _hint_for_no_space(path: object) -> str | None:
-    """Most writes fail without a path, and a library may have deleted its file since."""
+    """Names the file system that is probably full, judging by `path` and by free space.
+
+    Most failed writes have no path, and a library may have deleted its file since, so it may be a
+    guess.
+    """
     usage = {}
     for directory in _SCRATCH_SETTINGS:
         with contextlib.suppress(OSError):

@@ -25,7 +25,8 @@ class Namespace:
         saved_tools.open(self.globals)
         shared = {name: getattr(memory, name) for name in memory.__all__}
         shared |= {"display": display, "save_tool": saved_tools.save_tool}
-        # Users' files may have saved tools of these names, which must go on working.
+        # Saved tools may override these helpers, so that a user's tool of the same name keeps
+        # working.
         replaceable = {"deliver": deliver}
         self.globals.update(replaceable)
         saved_tools.provide_replaceable(replaceable)
@@ -48,7 +49,7 @@ class Namespace:
         saved_tools.provide(helpers)
 
     def set_servers(self, names_by_alias: dict[str, str]) -> None:
-        """Adds new servers' proxies. A removed server's stays, and says that it is gone."""
+        """Adds proxies for new servers. A removed server's proxy stays, and raises if used."""
         self._provide(
             {
                 f"mcp_{alias}": ServerProxy(name)
@@ -60,7 +61,7 @@ class Namespace:
 
     def prepare_for(self, source: str, tree: ast.Module, code: CodeType) -> None:
         saved_tools.prepare_for(source, tree, code)
-        # What follows is too slow for every run, so it waits until code appears to need it.
+        # These steps are too slow for every run, so each waits until the source appears to need it.
         self._loaded_is_used |= _LOADED in source or _LOADED in saved_tools.names_used
         if self._loaded_is_used:
             self._provide({_LOADED: runtime.list_loaded_server_metadata()})
@@ -71,11 +72,14 @@ class Namespace:
 
 
 def _fork_by_default() -> None:
-    """Python 3.14's default start method re-imports `__main__`, which has no file here."""
+    """Makes `fork` the default start method of `multiprocessing`.
+
+    Python 3.14's default imports `__main__` again, which has no file here.
+    """
     import multiprocessing
 
     choose = multiprocessing.set_start_method
     if multiprocessing.get_start_method(allow_none=True) is None:
         choose("fork")
-        # Scripts often make the choice themselves, which raises if it was already made.
+        # Scripts often call `set_start_method`, which would raise now that a method is set.
         vars(multiprocessing)["set_start_method"] = lambda method, force=True: choose(method, True)

@@ -20,7 +20,7 @@ from .namespace import Namespace
 from .tracebacks import LONGEST_CAUSE, is_unknown_proxy, report_error, report_interruption
 
 _FINAL_VALUE = "__final_value__"
-# As in `inspect`, which is slow to import.
+# `inspect.CO_COROUTINE`, copied because `inspect` is slow to import.
 _CO_COROUTINE = 0x80
 
 
@@ -67,7 +67,7 @@ class Runner:
             ending, has_raised = Ending(), False
         except BaseException as error:
             ending, has_raised = Ending(1, type(error).__name__), True
-            # The code may have closed stderr, or raised something that cannot be printed.
+            # Reporting can fail: the code may have closed stderr, or raised something unprintable.
             with contextlib.suppress(Exception):
                 ending = self._report(error)
                 current_run.notes += latest.notes_on(error)
@@ -95,10 +95,10 @@ class Runner:
         )
 
     def _execute(self, source: str, filename: str) -> None:
-        # Tracebacks read the source from here, in later runs too.
+        # Tracebacks read the run's source from `linecache`, also during later runs.
         lines = io.StringIO(source + "\n", newline=None).readlines()
         linecache.cache[filename] = (len(source), None, lines, filename)
-        # Not `ast.parse`, whose frame would show in a syntax error.
+        # `ast.parse` is avoided because its own frame would show in a syntax error's traceback.
         tree = compile(source, filename, "exec", ast.PyCF_ONLY_AST, dont_inherit=True)
         assert isinstance(tree, ast.Module)
         code = _compile(tree, filename)
@@ -107,7 +107,7 @@ class Runner:
         if code.co_flags & _CO_COROUTINE:
             loop.start().wait_for(lambda: eval(code, self._namespace.globals))
         else:
-            # Outside any loop, so that the code can start its own.
+            # Code without a top-level `await` runs outside any loop, so that it can start its own.
             if loop.started:
                 loop.started.make_current()
             exec(code, self._namespace.globals)

@@ -1,4 +1,4 @@
-"""The standard streams, which every run finds in working order."""
+"""Restores stdin, stdout and stderr after each run, whatever the run did to them."""
 
 import contextlib
 import io
@@ -10,7 +10,7 @@ from typing import TextIO
 def _open(descriptor: int) -> TextIO:
     if descriptor == 0:
         return open(descriptor, encoding="utf-8", closefd=False)
-    # Unbuffered, so that output survives a crash and keeps its order with subprocesses'.
+    # Unbuffered, so that output survives a crash and stays in order with that of subprocesses.
     raw = io.FileIO(descriptor, "w", closefd=False)
     return io.TextIOWrapper(raw, "utf-8", "backslashreplace", write_through=True)
 

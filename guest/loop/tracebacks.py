@@ -13,13 +13,14 @@ from ..folders import grants
 from ..lazy_imports import traceback
 from .limit_hints import hint_for_limit
 
-# Far more than is shown: the host cuts it, after hiding any secret that straddles the cut.
+# Far longer than a reply shows. The host shortens the cause itself, after redacting secrets, so
+# that a secret is not cut in half and missed.
 LONGEST_CAUSE = 8000
 
 _STANDARD_LIBRARY = os.path.dirname(os.path.dirname(json.__file__))
 _GUEST_PACKAGE = os.path.dirname(os.path.dirname(__file__))
 _HIDDEN = (_GUEST_PACKAGE + "/", _STANDARD_LIBRARY + "/asyncio/")
-# Before Python 3.14, and since.
+# The message for awaiting a plain value: before Python 3.14, and from 3.14 on.
 _NOT_AWAITABLE = ("can't be used in 'await' expression", "object can't be awaited")
 _MISSING_GLYPH = (
     "Matplotlib drew boxes for characters that its font lacks. Set `plt.rcParams['font.family']` "
@@ -54,7 +55,11 @@ def _hide_frames(report: "traceback.TracebackException") -> None:
 
 
 def hide_frames_in_warnings() -> None:
-    """A warning such as "never awaited" is blamed on whichever code drops the object."""
+    """Removes our own file names from warnings.
+
+    Python attributes a warning such as "never awaited" to whichever code drops the object, often
+    ours.
+    """
     standard = warnings.formatwarning
 
     def format_warning(
@@ -81,13 +86,14 @@ def is_unknown_proxy(error: BaseException) -> TypeGuard[NameError]:
 
 
 def _missing_package(error: BaseException) -> str | None:
-    # A library such as pandas words the lack of an optional package in its own way.
+    # Libraries such as pandas raise their own `ImportError` for a missing optional package, so look
+    # at the original error.
     if type(error) is ImportError and error.__context__:
         error = error.__context__
     if not (isinstance(error, ModuleNotFoundError) and error.name):
         return None
     top = error.name.partition(".")[0]
-    # Whatever an index has under such a name is not what the code wants.
+    # Suggest no install for these names: a package of that name would not be what the code wants.
     if top in sys.stdlib_module_names or top in sys.modules or top.startswith(("_", "mcp_")):
         return None
     return _PACKAGES.get(top, top)
@@ -134,7 +140,7 @@ def report_error(error: BaseException, names: list[str]) -> str:
     try:
         report = traceback.TracebackException.from_exception(error)
     except (OSError, MemoryError):
-        # The code has used up what the import needs.
+        # Importing `traceback` failed, because the code has used up the memory or descriptors.
         sys.stderr.write(cause + "\n")
     else:
         _hide_frames(report)

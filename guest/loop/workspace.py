@@ -1,4 +1,4 @@
-"""What a run changed in `/workspace`, which the host cannot see in a container."""
+"""Finds what a run changed in `/workspace`, which the host cannot see inside a container."""
 
 import contextlib
 import os
@@ -24,7 +24,7 @@ def _files() -> Iterator[tuple[str, _Stamp]]:
 
 
 def _survey() -> dict[str, _Stamp]:
-    # It is usually an empty file system of its own, which one call can tell.
+    # `/workspace` is usually an empty file system of its own, which one `statvfs` reveals.
     with contextlib.suppress(OSError):
         usage = os.statvfs("/workspace")
         if usage.f_files - usage.f_ffree == 1:

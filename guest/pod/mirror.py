@@ -1,4 +1,7 @@
-"""A pod's end of the copying. `src/sandbox/kubernetes/messages.rs` describes the messages."""
+"""The pod's side of copying `/projects` to and from the host, and `/packages` from it.
+
+`src/sandbox/kubernetes/messages.rs` describes the messages.
+"""
 
 import contextlib
 import os
@@ -13,7 +16,7 @@ _DRAFT = b".mcp-bridge-draft"
 _HEADER = struct.Struct(">cIqQ")
 _PIECE_BYTES = 60 * 1024
 _LONGEST_PATH = 4096
-# A file's times move in steps, so a write within this long of another may not show in them.
+# File times are coarse, so a second write within this many seconds may not change them.
 _CLOCK_STEP = 0.011
 
 _Stamp = tuple[int, ...]
@@ -35,7 +38,11 @@ def _stamp_of(path: bytes) -> _Stamp | None:
 
 
 def _scan() -> dict[bytes, os.stat_result]:
-    """A folder comes before what is in it. Raises if one cannot be read, which is not empty."""
+    """Lists everything in `/projects`, with each folder before its content.
+
+    Raises if a folder cannot be read, since treating it as empty would delete its files on the
+    host.
+    """
     found, directories = {}, [_STORE]
     while directories:
         with contextlib.suppress(FileNotFoundError, NotADirectoryError):
@@ -59,11 +66,11 @@ def _scan() -> dict[bytes, os.stat_result]:
 class Mirror:
     def __init__(self, tell: Callable[[bytes], None], most_bytes: int) -> None:
         self._tell, self._most_bytes = tell, most_bytes
-        # What was in the store when it was last copied, either way.
+        # The stamp of each path in `/projects` when it was last copied, in either direction.
         self._known: dict[bytes, _Stamp] = {}
-        # Of those, the files that did not fit, with the size that the host has for each.
+        # The files that were too large to send, each with the size of the host's older copy.
         self._refused: dict[bytes, int] = {}
-        # The file that is arriving: its draft, path and time.
+        # The file being received: its open temporary file, its path and its modification time.
         self._arriving: tuple[BinaryIO, bytes, int] | None = None
 
     def _complain(self, path: bytes, error: OSError) -> None:
@@ -78,7 +85,7 @@ class Mirror:
         self._tell(b"E" + _HEADER.pack(kind, *numbers) + path + b"\0" + target)
 
     def send_changes(self) -> Iterator[None]:
-        """Pauses after each piece, so that a large file holds up no interrupt."""
+        """Sends what changed in `/projects`. It yields after each piece, to let interrupts in."""
         try:
             found = _scan()
         except OSError as error:
@@ -108,7 +115,7 @@ class Mirror:
                 continue
             except OSError as error:
                 self._complain(path, error)
-        # Last, so that a file that was moved is not lost if the connection is cut.
+        # Send removals last, so that a moved file is not lost if the connection is cut.
         self._send_removals(gone & self._known.keys())
 
     def _stored_size(self, path: bytes) -> int:
@@ -122,7 +129,7 @@ class Mirror:
             self._announce(b"x", path)
 
     def _send_file(self, path: bytes, old_size: int, room: int) -> Generator[None, None, int]:
-        """Returns how much the store grows."""
+        """Sends one file, and returns by how many bytes the host's `/projects` grows."""
         descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
         try:
             if not stat.S_ISREG((found := os.fstat(descriptor)).st_mode):
@@ -131,7 +138,8 @@ class Mirror:
                 time.sleep(rest)
             self._announce(b"f", path, found)
             if found.st_size - old_size > max(room, 0):
-                # The host would refuse it. It takes no room, and is offered again when it changes.
+                # The host would refuse the file, so abandon it. It counts as its old size, and is
+                # tried again when it changes.
                 self._tell(b"A")
                 self._known[path], self._refused[path] = _stamp(found), old_size
                 return 0
@@ -203,7 +211,7 @@ class Mirror:
                 os.remove(_draft_for(path))
 
     def _may_replace(self, path: bytes) -> bool:
-        """What the code has changed here is newer, and goes to the host next."""
+        """Whether the host's version may replace `path`. A local change wins, and is sent next."""
         if not path.startswith(_STORE) or _stamp_of(path) in (None, self._known.get(path)):
             return True
         self._known[path] = _IN_CONFLICT
@@ -223,7 +231,8 @@ class Mirror:
 
     def _remove(self, path: bytes) -> None:
         if self._may_replace(path):
-            # A folder with something new in it stays.
+            # Removing a folder fails if code has put something new in it, and the folder then
+            # stays.
             with contextlib.suppress(OSError):
                 (os.rmdir if self._known.get(path) == _DIRECTORY else os.remove)(path)
         self._known.pop(path, None)

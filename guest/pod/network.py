@@ -1,4 +1,4 @@
-"""A pod has a network, and its cluster may not enforce the policy that closes it."""
+"""Blocks a pod's network with seccomp, since its cluster may not enforce network policies."""
 
 import errno
 import socket
@@ -9,7 +9,7 @@ from ..system.seccomp import ALLOW, IF_EQUAL, MISSING, argument, fail, when
 
 
 def shut_off() -> None:
-    """Leaves only Unix sockets, or ends the process."""
+    """Forbids all sockets but Unix sockets, and exits if that does not take effect."""
     only_unix = argument(0) + when(IF_EQUAL, socket.AF_UNIX, ALLOW) + fail(errno.ENETUNREACH)
     try:
         seccomp.install({"socket": only_unix, "socketpair": only_unix, "io_uring_setup": MISSING})

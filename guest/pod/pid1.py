@@ -1,7 +1,7 @@
-"""PID 1 of a pod, which has no mounts and no signals: all that it gets comes on stdin.
+"""PID 1 of a pod. The host can neither mount nor signal there, so everything arrives on stdin.
 
-Code can neither trace nor stop it, and everything in the pod ends with it. It sends what the PID 1
-of a container does, and the messages of `src/sandbox/kubernetes/messages.rs`.
+Code can neither trace nor stop this process, and everything in the pod ends with it. It sends the
+same packets as `container_pid1`, and also the messages of `src/sandbox/kubernetes/messages.rs`.
 """
 
 import contextlib
@@ -24,10 +24,10 @@ from .mirror import Mirror
 
 _OF_A_POD = 7
 _CHUNK = 1 << 16
-# The host sends a heartbeat every 5 seconds.
+# The pod ends after this many seconds without a heartbeat, which the host sends every 5.
 _LONGEST_SILENCE = 30
 _MOST_REQUESTS = 64
-# So that the answer to an interrupt never waits behind much of a file.
+# Few pieces of a file may be unacknowledged, so that confirming an interrupt is never slow.
 _MOST_PIECES_AHEAD = 4
 
 
@@ -36,7 +36,7 @@ def _tell(message: bytes) -> None:
 
 
 class _Requests:
-    """Relays what `copies` asks to the host, one wish at a time for each connection."""
+    """Relays the requests of `pod_sync` to the host, one at a time for each connection."""
 
     def __init__(self, supervisor: "_Supervisor") -> None:
         self._supervisor = supervisor
@@ -100,7 +100,7 @@ class _Supervisor:
         for descriptor in (*pipes.outputs, frames, waker):
             os.set_blocking(descriptor, False)
         signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
-        # These only wake the loop: a handler that sent a packet could tear another.
+        # These handlers only wake the loop. One that sent a packet could cut into another packet.
         for kind in (signal.SIGCHLD, signal.SIGINT, signal.SIGTERM):
             signal.signal(kind, lambda *_: None)
         mirror = self._mirror = Mirror(_tell, most_bytes=int(sys.argv[1]))
@@ -165,7 +165,10 @@ class _Supervisor:
         self._relay_frames()
 
     def _relay_frames(self) -> None:
-        """Never waits, and the host sends only so much ahead, so an interrupt is never stuck."""
+        """Passes buffered frames to the interpreter without blocking, so interrupts get through.
+
+        The buffer is bounded, because the host sends only so much before we acknowledge it.
+        """
         try:
             count = os.write(self._frames, self._unrelayed)
         except BlockingIOError:
@@ -205,7 +208,7 @@ class _Supervisor:
 
     def _on_signals(self) -> None:
         if signal.SIGTERM in os.read(self._woken, 4096) and self._interpreter:
-            # Only Kubernetes can say why.
+            # Kubernetes is stopping the pod. The host has to ask Kubernetes for the reason.
             self._signal(signal.SIGKILL)
             self._interpreter = None
             drain(self._pipes.outputs)
@@ -213,7 +216,7 @@ class _Supervisor:
         self._reap()
 
     def _reap(self) -> None:
-        """This process stays after the interpreter, until the host has the last changes."""
+        """Reports the interpreter's exit. PID 1 lives on, so the host can fetch the last changes."""
         with contextlib.suppress(ChildProcessError):
             if (code := reap(self._interpreter or 0)) is not None:
                 self._interpreter = None
@@ -225,14 +228,14 @@ class _Supervisor:
 def main() -> None:
     network.shut_off()
     time.tzset()
-    # Kubernetes always sets some, which the pod's spec can only make empty.
+    # Kubernetes always sets these variables. The pod's spec can only make them empty.
     for name in [name for name in os.environ if name.startswith("KUBERNETES_")]:
         del os.environ[name]
     pod_sync.are_in_use = True
     pipes, (frames_in, frames) = Pipes(), os.pipe()
     if interpreter := os.fork():
         os.close(frames_in)
-        # Code can write `/ipc`, so nothing more may be imported here.
+        # Code can write to `/ipc` in a pod, so this trusted process must import nothing more.
         sys.meta_path.clear()
         try:
             _Supervisor(interpreter, pipes, frames).run()
@@ -243,7 +246,7 @@ def main() -> None:
     os.dup2(frames_in, 0)
     os.close(frames_in)
     os.close(frames)
-    # Most pods start as spares, which have the time.
+    # Import `asyncio` ahead of need, since most pods start as spares, which nobody is waiting for.
     importlib.import_module("asyncio")
     serve = pipes.become_interpreter()
     syscalls.become_dumpable()

@@ -1,4 +1,7 @@
-"""Opens our files in `/projects` to the host user, where only a group joins the two of us."""
+"""Gives the group access to the sandbox's files in `/projects`.
+
+This is for runtimes where the sandbox's user and the host's user share only a group.
+"""
 
 import contextlib
 import os

@@ -1,4 +1,4 @@
-"""In a pod, `/projects` and `/packages` are copies. This asks PID 1 to bring them up to date."""
+"""In a pod, `/projects` and `/packages` are copies. This asks PID 1 to sync or lock them."""
 
 from ..lazy_imports import socket
 
@@ -11,7 +11,7 @@ are_in_use = False
 
 
 class Request:
-    """A connection of its own, so that a lock ends with the process that holds it."""
+    """A connection to PID 1. Each lock has its own, so that it is released if its holder dies."""
 
     def __init__(self) -> None:
         self._connection = socket.socket(socket.AF_UNIX)
@@ -24,7 +24,7 @@ class Request:
             raise OSError(answer.decode(errors="replace") or "/projects is out of reach")
 
     def close(self) -> None:
-        # Closing alone would leave it with any child that was forked meanwhile.
+        # Shut down first, since a child that was forked meanwhile would keep the socket open.
         self._connection.shutdown(socket.SHUT_RDWR)
         self._connection.close()
 

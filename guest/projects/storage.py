@@ -1,4 +1,4 @@
-"""Writing to `/projects`, which other sessions and other bridges write too."""
+"""Locks and atomic writes for `/projects`, which other sessions and bridges write too."""
 
 import contextlib
 import fcntl
@@ -24,7 +24,7 @@ class _Held(threading.local):
     def __init__(self) -> None:
         self.descriptors: dict[str, int] = {}
         self.depths: Counter[str] = Counter()
-        # In a pod, the same locks on the host.
+        # In a pod, the connections that hold the same locks on the host's folders.
         self.requests: dict[str, pod_sync.Request] = {}
 
     def release(self, directory: str) -> None:
@@ -33,7 +33,7 @@ class _Held(threading.local):
             if request := self.requests.pop(directory, None):
                 request.close()
             if (descriptor := self.descriptors.pop(directory, None)) is not None:
-                # Closing alone would leave it with any child that was forked meanwhile.
+                # Unlock first, since a child that was forked meanwhile would keep the lock.
                 fcntl.flock(descriptor, fcntl.LOCK_UN)
                 os.close(descriptor)
 
@@ -42,26 +42,29 @@ _held = _Held()
 
 
 def release_locks() -> None:
-    """An interrupt can come as a `with` block begins or ends, where nothing else releases them."""
+    """Releases this thread's locks after an interrupt.
+
+    An interrupt that arrives just as a `with` block begins or ends would otherwise leave one held.
+    """
     for directory in list(_held.descriptors):
         _held.release(directory)
 
 
 def catch_up() -> None:
-    """Before a read, which in a pod must see what other sessions have just written."""
+    """In a pod, fetches what other sessions have written, unless a held lock already has."""
     if not _held.requests:
         pod_sync.refresh()
 
 
 class DirectoryLock:
-    """Excludes other threads and processes. A thread may take it again; a kill releases it."""
+    """A reentrant lock that excludes other threads and processes, and is released by a kill."""
 
     def __init__(self, directory: str) -> None:
         self._directory = directory
 
     def __enter__(self) -> None:
         if not _held.depths[self._directory]:
-            # An interrupt may have left it half taken.
+            # Clean up first, since an interrupt may have left the lock half taken.
             _held.release(self._directory)
             os.makedirs(self._directory, exist_ok=True)
             try:
@@ -91,8 +94,10 @@ class DirectoryLock:
 
 
 def follow_links(path: str) -> str:
-    """The file behind `path`. One outside `/projects` is out of reach, which is not the same as
-    missing: the link must be neither passed over nor replaced."""
+    """Returns the real path of `path`, and raises if it is outside `/projects`.
+
+    Such a file is out of reach, but not missing, so its link must be neither ignored nor replaced.
+    """
     target = os.path.realpath(path)
     if not target.startswith("/projects/"):
         raise OSError(
@@ -103,7 +108,10 @@ def follow_links(path: str) -> str:
 
 
 def write_atomically(path: str, content: bytes) -> None:
-    """Needs the directory's lock. One name for every draft means that kills leave no litter."""
+    """Replaces a file atomically. The caller must hold the directory's lock.
+
+    The temporary file always has the same name, so that killed writers leave at most one behind.
+    """
     if os.path.islink(path):
         path = follow_links(path)
     directory = os.path.dirname(path)

@@ -19,12 +19,12 @@ if TYPE_CHECKING:
     from symtable import SymbolTable
 
 _LARGEST_CONSTANT = 10_000
-# Stands for a variable of a function that has returned.
+# Stands for a variable whose value is unknown, because its function has returned.
 _GONE = object()
 
 
 def _module_level(statements: list[ast.stmt]) -> Iterator[ast.stmt]:
-    """The statements that bind globals, also inside `if`, `try` and the like."""
+    """Yields the statements at module level, including those inside `if`, `try` and the like."""
     for statement in statements:
         yield statement
         if not isinstance(statement, DEFINITIONS):
@@ -41,7 +41,7 @@ def _globals_used(table: "SymbolTable") -> Iterator[str]:
 
 
 def _binds(import_line: str, name: str, value: object) -> bool:
-    """Whether this import, which may be in a branch that never ran, is what gave `value`."""
+    """Whether running `import_line` binds `name` to `value`. The run may have skipped that line."""
     bound: dict[str, Any] = {}
     with contextlib.suppress(ImportError):
         exec(import_line, bound)
@@ -73,14 +73,15 @@ class _Definition(NamedTuple):
 
     def text(self) -> str:
         if self.statement.col_offset:
-            # Removing the indentation as text would also change strings.
+            # Unparse an indented definition, since dedenting its text would change multi-line
+            # strings.
             return ast.unparse(self.statement)
         lines = re.split(r"\r\n?|\n", self.source)
         return "\n".join(lines[self._first_line - 1 : self.statement.end_lineno])
 
 
 class History:
-    """Where each of the session's globals may have come from."""
+    """The definitions and imports in the session's runs, by the global name that each binds."""
 
     def __init__(self) -> None:
         self.definitions: defaultdict[str, deque[_Definition]] = defaultdict(
@@ -101,9 +102,9 @@ class History:
 
 
 def _variables_around(function: Any, outer: ast.stmt, inner: ast.stmt) -> dict[str, Any]:
-    """What an inner function sees of the functions that it was defined in."""
+    """Returns the variables that a nested function can see in its enclosing functions."""
     variables: dict[str, Any] = {}
-    # Its defaults and decorators are not in its closure.
+    # Names in the function's defaults and decorators are not in its closure, so find those too.
     assert isinstance(inner, FUNCTIONS)
     in_header = names_in(*inner.decorator_list, *inner.args.defaults, *inner.args.kw_defaults)
     own = set(ast.walk(inner))
@@ -126,7 +127,10 @@ def _variables_around(function: Any, outer: ast.stmt, inner: ast.stmt) -> dict[s
 
 
 class Capture:
-    """One function's pieces. `provided` is what saved tools have without any."""
+    """Collects the source of one function and of all that it needs.
+
+    `provided` holds the names that saved tools can already use, which need no source.
+    """
 
     def __init__(
         self,
@@ -140,7 +144,7 @@ class Capture:
         self._provided = provided
         self._is_reserved = is_reserved
         self._seen: dict[str, Any] = {}
-        # The provided names that the pieces rely on.
+        # The names from `provided` that the collected source relies on.
         self.borrowed: set[str] = set()
 
     def pieces_of(self, function: Any) -> list[str]:
@@ -152,7 +156,7 @@ class Capture:
         return list(self._pieces(names[0], function))
 
     def _find(self, name: str, value: Any) -> tuple[_Definition, Mapping[str, Any]] | None:
-        """The definition that made `value`, and the variables that it sees."""
+        """Returns the definition that created `value`, and the variables visible to it."""
         candidates = self._history.definitions.get(name)
         made = next((candidate for candidate in candidates or () if candidate.made(value)), None)
         if not made and (inner := self._find_inner(name, value)):
@@ -176,7 +180,7 @@ class Capture:
         return None
 
     def _pieces(self, name: str, value: Any) -> Iterator[str]:
-        """The source that brings `name` back, with what it needs first."""
+        """Yields the statements that recreate `name`, after those that they depend on."""
         if name in self._seen:
             if self._seen[name] is not value:
                 raise ValueError(f"the function needs two things called `{name}`: rename one")

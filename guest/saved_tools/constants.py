@@ -27,7 +27,7 @@ def _are_flags(node: ast.expr) -> bool:
 
 
 class _PatternSource:
-    """A pattern's own `repr` is cut at 200 characters."""
+    """Prints a compiled pattern as source. A pattern's own `repr` is cut at 200 characters."""
 
     def __init__(self, pattern: re.Pattern[Any]) -> None:
         self._pattern = pattern
@@ -48,7 +48,7 @@ def _with_whole_patterns(value: Any) -> Any:
 
 
 def source_of(value: object, longest: int) -> str | None:
-    """An expression that gives `value` back, if it is a constant."""
+    """Returns source for `value`, if it is a constant of at most `longest` characters."""
     try:
         source = repr(_with_whole_patterns(value))
         is_fit = len(source) <= longest and is_constant(ast.parse(source, mode="eval").body)

@@ -1,4 +1,4 @@
-"""Functions that outlast the session. Each is loaded when a run first names it."""
+"""The session's saved tools: saving, listing, and loading each when a run first names it."""
 
 import __future__
 
@@ -17,7 +17,7 @@ from .statements import FUNCTIONS, Fault, Statement, parse
 
 _MOST_NOTES = 6
 _LONGEST_QUOTE = 2000
-# Code with one of these can reach a global without naming it.
+# Code that uses one of these names can reach any global without naming it, so all tools are loaded.
 _REFLECTION = frozenset(["__main__", "eval", "exec", "globals", "locals", "user_tools", "vars"])
 
 
@@ -47,7 +47,7 @@ def _describe(node: ast.FunctionDef | ast.AsyncFunctionDef) -> dict[str, str]:
 
 
 class _SavedTools:
-    """Saved tools have a module of their own, so a session's variables cannot break them."""
+    """Loads saved tools into their own module, where a session's variables cannot break them."""
 
     def open(self, session: dict[str, Any]) -> None:
         self._session = session
@@ -57,7 +57,7 @@ class _SavedTools:
         self._replaceable: set[str] = set()
         self._history = History()
         self._has_read = False
-        # In the order of the file. An interrupt leaves them here, to be loaded again.
+        # Statements not yet loaded, in file order. After an interrupt they stay, and load again.
         self._unloaded: list[Statement] = []
         self._loaded_texts: set[str] = set()
         self._notes: dict[str, None] = {}
@@ -84,7 +84,8 @@ class _SavedTools:
         self._notes[note] = None
 
     def prepare_for(self, source: str, tree: ast.Module, code: CodeType) -> None:
-        # Not at start-up: a spare sandbox may wait a long time for its session.
+        # Read the file at the first run and not at start-up, since a spare sandbox may wait a long
+        # time for its session.
         if not self._has_read:
             self._read_first()
             self._has_read = True
@@ -108,7 +109,8 @@ class _SavedTools:
         self._loaded_texts &= {statement.text for statement in statements}
         fresh = (s for s in statements if s.text not in self._loaded_texts)
         self._unloaded = list(filter(_is_loadable, fresh))
-        # What has changed since it was loaded cannot wait to be named: loaded tools may use it.
+        # Reload changed names at once, without waiting for a run to name them, since tools that are
+        # already loaded may use them.
         bound = {name for statement in self._unloaded for name in statement.binds}
         if changed := (bound & vars(self._module).keys()) - self._helpers.keys():
             self._load(changed)
@@ -118,7 +120,7 @@ class _SavedTools:
         for statement in self._unloaded:
             for name in statement.binds:
                 binders[name].append(statement)
-        # Nobody can tell which names `import *` binds.
+        # Always include `import *` statements, since the names that they bind are unknown.
         needed, waiting = set(), [*names, "*"]
         while waiting:
             if (name := waiting.pop()) in _REFLECTION:
@@ -146,7 +148,7 @@ class _SavedTools:
         module, bound = vars(self._module), dict[str, Any]()
         exec(compile(ast.Module([node], []), tool_file.PATH, "exec", flags), module, bound)
         allowed = {name: value for name, value in bound.items() if not self._is_reserved(name)}
-        # The session keeps what it has defined itself.
+        # Copy the new names into the session, except where it has defined a name itself.
         session = self._session
         shared = {
             n: v for n, v in allowed.items() if n not in session or session[n] is module.get(n)
@@ -159,7 +161,7 @@ class _SavedTools:
                 raise ValueError(f"{name} would replace a helper or a builtin")
 
     def _attribute(self, name: str) -> Any:
-        """For a file that imports from `user_tools`, since only runs are looked through."""
+        """Loads a tool that a file imports from `user_tools`, as only runs are scanned for names."""
         if any(name in statement.binds for statement in self._unloaded):
             self._load({name})
         if name not in vars(self._module):
@@ -192,14 +194,14 @@ class _SavedTools:
             raise ValueError(f"the saved `{min(gone)}` was deleted meanwhile: define it again")
 
     def describe(self) -> list[dict[str, str]]:
-        """Also takes in what other sessions have saved, so that a later run can call it all."""
+        """Lists the saved tools, and makes those that other sessions saved callable in later runs."""
         statements = tool_file.read().statements
         self._take_in(statements)
         latest = {s.node.name: s.node for s in statements if isinstance(s.node, FUNCTIONS)}
         return [_describe(node) for name, node in latest.items() if not self._is_reserved(name)]
 
     def searchable(self) -> list[dict[str, str]]:
-        """The public ones. If the file cannot be read, the session's first run has said so."""
+        """Lists the public saved tools. An unreadable file gives none; the first run reported it."""
         try:
             return [tool for tool in self.describe() if not tool["name"].startswith("_")]
         except OSError:

@@ -15,12 +15,13 @@ DEFINITIONS = (*FUNCTIONS, ast.ClassDef)
 IMPORTS = (ast.Import, ast.ImportFrom)
 
 _FILENAME = "<statements>"
-# In a broken file, how far a string or bracket is followed. It keeps the work linear.
+# How many lines of a broken file are searched for the end of a string or bracket. The limit keeps
+# the work linear.
 _LONGEST_REACH = 1000
 
 
 def import_lines(node: ast.Import | ast.ImportFrom) -> Iterator[tuple[str, str]]:
-    """Each name that `node` binds, with an import of that alone."""
+    """Yields each name that `node` binds, with an import statement for that name alone."""
     start = f"from {node.module} " if isinstance(node, ast.ImportFrom) else ""
     for alias in node.names:
         name = alias.asname or alias.name.partition(".")[0]
@@ -37,7 +38,7 @@ class Statement:
         self.node = node
         self.text = text
         self.start, self.end = start, start + len(text)
-        # Where lines can be added before it, without parting it from its comments.
+        # The offset at which lines can be inserted before this statement and its comments.
         self.room_above = room_above
         self.shares_a_line = False
 
@@ -60,7 +61,7 @@ class Statement:
 
     @property
     def uses_at_once(self) -> set[str]:
-        """What must be defined before it, and not only before it is called."""
+        """The names needed to run this statement. For a function, that leaves out its body."""
         if isinstance(node := self.node, FUNCTIONS):
             return names_in(*node.decorator_list, *node.args.defaults, *node.args.kw_defaults)
         return self.uses
@@ -73,7 +74,7 @@ class Fault(NamedTuple):
 
 class Parsed(NamedTuple):
     statements: list[Statement]
-    # One for each stretch of lines that is not Python.
+    # One fault for each stretch of lines that is not valid Python.
     faults: list[Fault]
 
 
@@ -90,7 +91,7 @@ def _parse_lines(lines: list[str]) -> ast.Module | Fault:
 
 
 def _possible_starts(lines: list[str]) -> list[int]:
-    """Where to try again after a fault. Only the parser says whether a statement starts there."""
+    """Returns the lines that may start a statement, where parsing can resume after a fault."""
     continues = re.compile(r"[\s#]|(else|finally)\s*:|(elif|except)\b.*:").match
     starts, is_decorated = [0], lines[0].startswith("@")
     for number, line in enumerate(lines[1:], 1):
@@ -109,7 +110,8 @@ def _recover(lines: list[str]) -> Iterator[ast.Module | Fault]:
         block = lines[first : bounds[here + 1]]
         found, end = _parse_lines(block), here + 1
         if isinstance(found, Fault) and may_go_on("".join(block)):
-            # The next start may be inside a string or bracket: take all up to the next fault.
+            # The next possible start may be inside a string or bracket, so try the longest stretch
+            # that parses.
             reach = bisect.bisect_right(bounds, first + _LONGEST_REACH) - 1
             while reach > end:
                 longer = _parse_lines(lines[first : bounds[reach]])
@@ -141,7 +143,7 @@ def _locate(text: str, lines: list[str], nodes: list[ast.stmt]) -> list[Statemen
                 first = node.decorator_list[0].lineno
                 while not lines[first - 1].lstrip().startswith("@"):
                     first -= 1
-            # A comment on its last line is part of it.
+            # Take a definition's lines whole, so that a comment on its last line stays with it.
             start = line_starts[first - 1]
             end = line_starts[last - 1] + len(lines[last - 1].rstrip("\r\n"))
         top = first - 1
@@ -162,7 +164,7 @@ def _is_continued(text: str, previous: Statement, start: int) -> bool:
 
 @functools.lru_cache(maxsize=1)
 def parse(text: str) -> Parsed:
-    # A warning about a file that is only being read would land in an unrelated run's output.
+    # Hide the parser's warnings about this file, which would appear in an unrelated run's output.
     warnings.filterwarnings("ignore", module=_FILENAME)
     lines = io.StringIO(text, newline="").readlines()
     whole = _parse_lines(lines)

@@ -1,4 +1,4 @@
-"""`/projects/user_tools.py`, which is also the user's: an edit changes only what it is about."""
+"""Reads and edits `/projects/user_tools.py`. Users edit it too, so other text is kept as it is."""
 
 import ast
 import codecs
@@ -37,7 +37,10 @@ class _File:
         self._mark = _BYTE_ORDER_MARK if self.text != content else ""
 
     def edited(self, edits: list[_Edit]) -> str:
-        """Edits at one place come out in the order given, with the file's kind of line end."""
+        """Returns the text with `edits` applied, using the file's own line ends.
+
+        Edits at the same place appear in the order given.
+        """
         newline = found[0] if (found := re.search(r"\r\n?|\n", self.text)) else "\n"
         parts, done = [], 0
         for start, end, text in sorted(edits, key=lambda edit: (edit.start, edit.end)):
@@ -54,7 +57,10 @@ def read() -> Parsed:
 
 
 def _meaning(statement: Statement, name: str) -> object:
-    """Equal for two statements that give `name` one value, as `import a.b` and `import a` do."""
+    """Returns a key that is equal for statements that give `name` the same value.
+
+    For example, `import a.b` and `import a` both give `a` the same module.
+    """
     node = statement.node
     if isinstance(node, IMPORTS):
         aliases = (a for a in node.names if (a.asname or a.name.partition(".")[0]) == name)
@@ -71,7 +77,10 @@ def _does_the_work_of(old: Statement, new: Statement, name: str) -> bool:
 
 
 def is_computed(statement: Statement) -> bool:
-    """An assignment that is never loaded, so only the user can have written it."""
+    """Whether this assigns something other than a constant.
+
+    Such a statement is never loaded or saved, so only the user can have written it.
+    """
     if not isinstance(node := statement.node, (ast.Assign, ast.AnnAssign)):
         return False
     return not (node.value and is_constant(node.value))
@@ -84,7 +93,7 @@ def _refuse_if_used(name: str, others: list[Statement], why: str) -> None:
 
 
 def _refuse_conflicts(statements: list[Statement], additions: dict[Statement, str]) -> None:
-    """Saved tools share their globals, so a name can change meaning only if no other uses it."""
+    """Raises if an addition changes a name that other saved tools use, as they share globals."""
     names = set(additions.values())
     others = [statement for statement in statements if not statement.binds & names]
     for new, name in additions.items():
@@ -97,7 +106,11 @@ def _refuse_conflicts(statements: list[Statement], additions: dict[Statement, st
 
 
 def _plan(text: str, additions: dict[Statement, str]) -> list[_Edit]:
-    """Each addition takes its namesake's place, or else goes before the one that needs it."""
+    """Returns the edits that store `additions`.
+
+    Each replaces the statement that binds the same name, or else goes before the addition that
+    needs it.
+    """
     statements = parse(text).statements
     _refuse_conflicts(statements, additions)
     replacements: dict[Statement, str] = {}
@@ -117,7 +130,7 @@ def _plan(text: str, additions: dict[Statement, str]) -> list[_Edit]:
                 or is_computed(old)
                 or (old.shares_a_line and isinstance(new.node, DEFINITIONS))
             ):
-                # It has to stay, so the addition must also come after it.
+                # The old statement cannot be replaced, so the addition must come after it.
                 last_rival = old.start
             else:
                 replacements[old] = new.text
@@ -141,9 +154,9 @@ def _plan(text: str, additions: dict[Statement, str]) -> list[_Edit]:
 
 
 def store(texts: list[str]) -> list[Statement]:
-    """Adds or replaces `texts`: statements that bind one name, and may need those before them.
+    """Adds or replaces the statements in `texts`, and returns those that it removed.
 
-    Returns the statements that are gone from the file.
+    Each text binds one name, and may depend on the texts before it.
     """
     additions = {new: min(new.binds) for new in parse("\n".join(texts)).statements}
     with _lock:

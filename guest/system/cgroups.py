@@ -1,8 +1,8 @@
-"""What the kernel says of a container's limits. Engines sometimes claim ones that they ignore."""
+"""Reads a container's limits from cgroups, since engines sometimes claim limits that they ignore."""
 
 
 def _words(*paths: str) -> list[str]:
-    """The content of the first file that exists: cgroups v2 has one name, and v1 another."""
+    """Returns the words of the first file that exists. Its name differs in cgroups v2 and v1."""
     for path in paths:
         try:
             with open("/sys/fs/cgroup/" + path) as file:

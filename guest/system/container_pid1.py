@@ -1,7 +1,8 @@
-"""PID 1 of a container, which has only stdin, stdout and stderr to work with.
+"""PID 1 of a container, whose only links to the host are stdin, stdout and stderr.
 
-The interpreter keeps stdin and stdout for its frames. This process drains what it prints, even
-while it hangs or after it crashes, and sends that on stderr as packets: a kind, a length, the data.
+The interpreter uses stdin and stdout for its frames. This process reads what the interpreter
+prints, even while it hangs or after it crashes, and sends that on stderr as packets: a kind, a
+length, and the data.
 """
 
 import contextlib
@@ -10,7 +11,7 @@ import select
 import signal
 import sys
 
-# Not `typing`'s, whose import would delay every start.
+# Defined here because importing `typing` for it would delay every start.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -19,7 +20,8 @@ if TYPE_CHECKING:
 
 _STDOUT, _STDERR, DRAINED, EXITED, INTERRUPTED, _CHANGED = 1, 2, 3, 4, 5, 6
 _CHUNK = 1 << 16
-# A pipe holds at most 1 MiB, so this much covers all that was written before, even if more comes.
+# A pipe holds at most 1 MiB, so this many reads get all that was written before they began, and
+# still end if the code keeps writing.
 _CHUNKS_IN_A_PIPE = 16
 
 
@@ -46,14 +48,17 @@ def reap(interpreter: int) -> int | None:
 
 
 class Pipes:
-    """From the interpreter. PID 1 keeps the write ends too, so that they never read as closed."""
+    """The pipes from the interpreter to PID 1: stdout, stderr, and the numbers of ended runs.
+
+    PID 1 keeps the write ends open too, so that reading never reports the end of the file.
+    """
 
     def __init__(self) -> None:
         self._stdout, self._stderr, (self.run_ends, self._run_ends) = (os.pipe() for _ in range(3))
         self.outputs = {self._stdout[0]: _STDOUT, self._stderr[0]: _STDERR}
 
     def become_interpreter(self) -> "Callable[[], None]":
-        """For the child. Returns what serves the runs."""
+        """In the forked child, redirects output to the pipes, and returns the serving function."""
         frames_out = os.dup(1)
         os.dup2(self._stdout[1], 1)
         os.dup2(self._stderr[1], 2)
@@ -71,14 +76,14 @@ def _supervise(
     for descriptor in (*outputs, waker):
         os.set_blocking(descriptor, False)
     signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
-    # These only wake the loop: a handler that sent a packet could tear another.
+    # These handlers only wake the loop. One that sent a packet could cut into another packet.
     signal.signal(signal.SIGCHLD, lambda *_: None)
     signal.signal(signal.SIGINT, lambda *_: None)
     signal.signal(signal.SIGTERM, lambda *_: os._exit(128 + signal.SIGTERM))
     poll = select.poll()
     for descriptor in (*outputs, run_ends, woken):
         poll.register(descriptor, select.POLLIN)
-    # Stdin is the interpreter's to read; here it only tells that the bridge is gone.
+    # Only the interpreter reads stdin. PID 1 polls it just to learn that the bridge is gone.
     poll.register(0, getattr(select, "POLLRDHUP", 0))
     if broker and broker.take_over(interpreter):
         poll.register(broker.listener, select.POLLIN)

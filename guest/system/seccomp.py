@@ -1,4 +1,4 @@
-"""Builds and installs seccomp filters, which the kernel keeps for good, and for every child."""
+"""Builds and installs seccomp filters. They cannot be removed, and children inherit them."""
 
 import ctypes
 import errno
@@ -9,7 +9,7 @@ from . import syscalls
 LOAD, AND, IF_EQUAL, IF_AT_LEAST, IF_ANY_BIT, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x45, 0x06
 _FIRST_X32_CALL = 0x40000000
 
-# An operation, how many to skip if it holds, how many if not, and its operand.
+# BPF instructions: the operation, how many to skip if true, how many if false, and the operand.
 Program = list[tuple[int, int, int, int]]
 
 
@@ -31,7 +31,7 @@ MISSING = fail(errno.ENOSYS)
 
 
 def install(rules: dict[str, Program], flags: int = 0) -> int:
-    """A call with no rule is allowed, but none of another architecture."""
+    """Installs a filter that allows calls without a rule, and refuses other architectures'."""
     program = [(LOAD, 0, 0, 4), (IF_EQUAL, 1, 0, syscalls.ARCHITECTURE), *MISSING]
     program += [(LOAD, 0, 0, 0), *when(IF_AT_LEAST, _FIRST_X32_CALL, MISSING)]
     for name, rule in rules.items():

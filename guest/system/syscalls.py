@@ -3,7 +3,7 @@
 import ctypes
 import os
 
-# On x86-64, and on 64-bit Arm, which lacks the older calls.
+# Each call's number on x86-64 and on 64-bit Arm, which lacks the older calls.
 _TABLE = {
     "open": (2, None),
     "creat": (85, None),
@@ -49,7 +49,7 @@ _TABLE = {
     "landlock_add_rule": (445, 445),
     "landlock_restrict_self": (446, 446),
 }
-# Each machine's column above, and its name in a filter.
+# For each machine, its column in `_TABLE` and the architecture code that seccomp gives it.
 _MACHINES = {"x86_64": (0, 0xC000003E), "aarch64": (1, 0xC00000B7)}
 
 if os.uname().machine not in _MACHINES:
@@ -74,6 +74,6 @@ def adopt_orphans() -> None:
 
 
 def become_dumpable() -> None:
-    """Makes `/proc/self` the process's own again."""
+    """Makes the process dumpable, so that it owns its files in `/proc/self` again."""
     set_dumpable = 4
     _libc.prctl(set_dumpable, *map(ctypes.c_ulong, (1, 0, 0, 0)))
