@@ -98,7 +98,7 @@ class _Channel:
         if loop not in self._watching_loops:
             with interrupts:
                 self._watching_loops.add(loop)
-                loop.add_reader(self._reader, self._pump)
+                loop.add_reader(self._reader, self._read_frames)
         future: asyncio.Future[Frame] = loop.create_future()
         thread = threading.get_ident()
 
@@ -115,7 +115,7 @@ class _Channel:
             self._waiters[request_id] = deliver
             self.send(tag, request_id, payload)
             if not future.done() and self.wait_if_idle() == [self._reader]:
-                self._pump()
+                self._read_frames()
             return _unwrap(await future)
         finally:
             self._abandon(request_id)
@@ -145,7 +145,7 @@ class _Channel:
                 # The host may be blocked on writing to us, so read while we wait, to avoid a
                 # deadlock.
                 self._wait_for_room_or_frames()
-                self._pump()
+                self._read_frames()
             except OSError:
                 os._exit(EXIT_CHANNEL_LOST)
 
@@ -161,7 +161,7 @@ class _Channel:
     def _wait(self, inbox: _Inbox) -> Frame:
         while not inbox.frames:
             inbox.sleep()
-            self._pump()
+            self._read_frames()
         return inbox.frames.popleft()
 
     def _wait_for_room_or_frames(self) -> None:
@@ -170,7 +170,7 @@ class _Channel:
         poll.register(self._writer, select.POLLOUT)
         poll.poll()
 
-    def _pump(self) -> None:
+    def _read_frames(self) -> None:
         with interrupts, self._read_lock:
             try:
                 data = os.read(self._reader, _READ_SIZE)

@@ -8,7 +8,7 @@ from enum import Enum
 _DEEPEST_PATH = 8
 
 
-def _natural_form(value: object) -> object:
+def _json_form(value: object) -> object:
     if isinstance(value, (set, frozenset)):
         try:
             return sorted(value)
@@ -45,7 +45,7 @@ def _natural_form(value: object) -> object:
 
 
 _ENCODER = json.JSONEncoder(
-    ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_natural_form
+    ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_json_form
 )
 
 

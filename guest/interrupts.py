@@ -32,13 +32,13 @@ class _Interrupts:
     """
 
     def __init__(self) -> None:
-        self.has_come = False
+        self.has_arrived = False
         self._deliver: Callable[[], None] | None = None
         self._holds = 0
         self._held_back = False
 
     def arm(self, deliver: Callable[[], None]) -> None:
-        self.has_come = self._held_back = False
+        self.has_arrived = self._held_back = False
         self._deliver = deliver
 
     def disarm(self) -> bool:
@@ -47,7 +47,7 @@ class _Interrupts:
         return deliver is not None
 
     def raise_if_pending(self) -> None:
-        if self.has_come and self.disarm():
+        if self.has_arrived and self.disarm():
             raise KeyboardInterrupt
 
     def install(self) -> None:
@@ -59,7 +59,7 @@ class _Interrupts:
         if self._holds:
             self._held_back = True
         elif deliver := self._deliver:
-            self.has_come = True
+            self.has_arrived = True
             deliver()
 
     @contextlib.contextmanager

@@ -23,7 +23,7 @@ NAMES = frozenset(
 )
 
 
-class _StandIn(ModuleType):
+class _LazyModule(ModuleType):
     def __getattr__(self, name: str) -> Any:
         value = vars(self)[name] = getattr(importlib.import_module(self.__name__), name)
         return value
@@ -35,4 +35,4 @@ if TYPE_CHECKING:
     import socket
     import traceback
 else:
-    asyncio, inspect, socket, traceback = map(_StandIn, __all__)
+    asyncio, inspect, socket, traceback = map(_LazyModule, __all__)

@@ -68,12 +68,12 @@ def serve(
         if command == b"preload":
             namespace.loop.start()
             continue
-        order = decode(payload)
-        if "servers" in order:
-            namespace.set_servers(order["servers"])
-        grants.users_grants = order.get("grants", [])
+        request = decode(payload)
+        if "servers" in request:
+            namespace.set_servers(request["servers"])
+        grants.users_grants = request.get("grants", [])
         packages.refresh()
-        ending = runner.run(order["code"], number)
+        outcome = runner.run(request["code"], number)
         try:
             streams.restore()
         except OSError:
@@ -81,9 +81,9 @@ def serve(
         interrupts.install()
         notes = plan_guard.end_run() + saved_tools.take_notes() + current_run.end()
         report = {
-            "exit_code": ending.exit_code,
-            "error": ending.error,
-            "used_unknown_proxy": ending.used_unknown_proxy,
+            "exit_code": outcome.exit_code,
+            "error": outcome.error,
+            "used_unknown_proxy": outcome.used_unknown_proxy,
             "notes": notes,
             "workspace": workspace.take_changes(),
         }

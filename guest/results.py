@@ -93,7 +93,7 @@ class ToolResult(dict[str, Any]):
         elif self.is_http and self._http("body"):
             self["_meta"] = _hide_binary(self["_meta"])
 
-    def _members_behind(self, key: object) -> dict[Any, Any]:
+    def _fallback_members(self, key: object) -> dict[Any, Any]:
         """Returns the dict in which to look for a key that the result itself lacks."""
         if key in (self._BLOCKS, "isError", "structuredContent", "_meta") or not self.is_readable:
             return {}
@@ -105,17 +105,17 @@ class ToolResult(dict[str, Any]):
             return False
         if key == self._BLOCKS:
             return []
-        if key in (members := self._members_behind(key)):
+        if key in (members := self._fallback_members(key)):
             return members[key]
         raise KeyError(f"{key!r} is not in the MCP result; the tool's own value is in `.data`")
 
     def __contains__(self, key: object) -> bool:
-        return super().__contains__(key) or key in self._members_behind(key)
+        return super().__contains__(key) or key in self._fallback_members(key)
 
     def get(self, key: str, default: Any = None, /) -> Any:
         if super().__contains__(key):
             return self[key]
-        return self._members_behind(key).get(key, default)
+        return self._fallback_members(key).get(key, default)
 
     def _texts(self, *, own: bool = True, embedded: bool = True) -> list[str]:
         if not self.is_readable:
@@ -181,7 +181,7 @@ class ToolResult(dict[str, Any]):
         return _Headers(self._http("headers"))
 
     def _unwrapped(self) -> Any:
-        """Returns `.data` without the object that SDKs wrap around a value that is not an object."""
+        """Returns `.data` without the object that SDKs wrap around any other kind of value."""
         data = self.data
         if not (isinstance(data, dict) and list(data) in (["result"], ["content"])):
             return data
@@ -219,7 +219,7 @@ class ToolResult(dict[str, Any]):
             if is_prose and (self["isError"] or (self.tool_gives_json and self.tool_gives_json())):
                 raise ValueError(
                     "the tool gave prose in place of its rows, which is usually an error; "
-                    f"`.text` has it: {str(gist(self))[:300]!r}"
+                    f"`.text` has it: {str(readable_value(self))[:300]!r}"
                 ) from None
             return texts
         return [] if value is None else value if isinstance(value, list) else [value]
@@ -229,7 +229,7 @@ def _not_text(result: ToolResult) -> str:
     return f"the reply is {result._http('notText')}; `.content_bytes` has its bytes"
 
 
-def gist(result: ToolResult) -> Any:
+def readable_value(result: ToolResult) -> Any:
     """Returns the part of a result that is worth showing: its data, with wrapped text unwrapped."""
     if not result.is_readable:
         is_image = result["content"][0]["type"] == "image"

@@ -21,7 +21,7 @@ def _path(dotted: str | None) -> KeyPath | None:
     return None if dotted is None else tuple(dotted.split("."))
 
 
-class _Walk:
+class _Paginator:
     """Finds each page's items, and the arguments for the page after it."""
 
     def __init__(
@@ -36,7 +36,7 @@ class _Walk:
         self._cursor, self._page = cursor, _path(page)
         self._is_first = True
         # Whether the server has named a next page. After that, a page that names none is the last.
-        self.is_guided = False
+        self.has_named_next_page = False
         # Whether the next call asks for page 1 in case the first call gave page 0. If it did not,
         # page 1 repeats the first result, which must not end the paging.
         self.tests_page_one = False
@@ -66,22 +66,22 @@ class _Walk:
         if has_more is False:
             return None
         if self._cursor:
-            self.is_guided = True
+            self.has_named_next_page = True
             cursor = value_at(envelope, tuple(self._cursor[0].split(".")))
             return None if cursor in (None, "") else {tuple(self._cursor[1].split(".")): cursor}
         if self._page:
             return self._by_number(self._page, arguments) if items else None
         if token := paging.link_token(result):
-            self.is_guided = True
+            self.has_named_next_page = True
             return {(paging.NEXT_PAGE,): token}
         field = paging.find_cursor(envelope)
         cursor = value_at(envelope, field) if field else None
         if field and cursor not in (None, "", 0):
             if changes := self._parameters.for_cursor(field, cursor):
-                self.is_guided = True
+                self.has_named_next_page = True
                 return changes
             has_more = True
-        elif self.is_guided or (field and not has_more):
+        elif self.has_named_next_page or (field and not has_more):
             return None
         return self._by_position(items, arguments, bool(has_more))
 
@@ -143,7 +143,7 @@ async def all_pages(
         raise TypeError('cursor must be a pair, such as ("meta.next", "after")')
     name = f"{server}.{tool}"
     schema = await query_async("input_schema", server=server, tool=tool)
-    walk = _Walk(Parameters(schema), items, cursor, page)
+    walk = _Paginator(Parameters(schema), items, cursor, page)
     collected: list[Any] = []
     seen: set[int] = set()
     pages = 0
@@ -151,7 +151,7 @@ async def all_pages(
         try:
             result = await ToolCall(server, tool, arguments, raise_errors=True)
         except ToolError as error:
-            is_a_guess = seen and not walk.is_guided and error.result.is_http
+            is_a_guess = seen and not walk.has_named_next_page and error.result.is_http
             if is_a_guess and error.result.status in _PAST_THE_END:
                 return collected
             raise
@@ -168,7 +168,7 @@ async def all_pages(
             collected += found
             pages += 1
         elif not walk.tests_page_one:
-            if walk.is_guided and found:
+            if walk.has_named_next_page and found:
                 current_run.notes.append(f"{name} repeated a page, so its list may be incomplete.")
             return collected
         seen.add(content)

@@ -10,7 +10,7 @@ from ..errors import RecordedError, ToolError
 from ..ownership import current_owner
 from ..results import RecordedWrite, ToolResult
 from .call_slots import Slots
-from .recent_results import latest, result_of
+from .recent_results import recent_results, result_of
 from .unread_pages import UnreadPages
 from .uploads import with_files
 
@@ -69,7 +69,7 @@ class ToolCall(Coroutine[Any, Any, ToolResult]):
         block = self._block or owner.block_of_writes()
         plan = b"%d" % block.plan if block else b"null"
         payload = b'%s,"run":%d,"plan":%s}' % (self._target[:-1], owner.run, plan)
-        slots, number = current_run.slots, next(latest.numbers)
+        slots, number = current_run.slots, next(recent_results.numbers)
         await slots.acquire()
         try:
             answer = await channel.request(b"call", payload)
@@ -80,7 +80,7 @@ class ToolCall(Coroutine[Any, Any, ToolResult]):
         result = result_of(self._server, self._tool, decode(answer))
         if self._raise_errors and result["isError"]:
             raise ToolError(f"{self._name} failed: {result.text or result.data}", result)
-        latest.keep(number, self._server, self._tool, answer)
+        recent_results.keep(number, self._server, self._tool, answer)
         current_run.unread_pages.observe(self._name, self._target, result)
         return result
 

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from .images import offer
+from .images import display_or_warn
 
 
 class _State:
@@ -39,7 +39,7 @@ def show_in_the_reply(backend_bases: Any) -> None:
         is_leftover = _State.has_shown_any and _is_blank(figure)
         if not is_leftover:
             _State.has_shown_any = False
-            offer(figure)
+            display_or_warn(figure)
             _State.shown, _State.has_shown_any = figure, True
         backend_bases.Gcf.destroy(manager)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..channel import query_sync
 from ..errors import MCPError
-from ..results import ToolResult, attachments, gist
+from ..results import ToolResult, attachments, readable_value
 
 _IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".svg")
 
@@ -66,7 +66,7 @@ def display(value: Any) -> None:
         (show_value if isinstance(value, ToolResult) else print)(value)
 
 
-def offer(value: Any) -> None:
+def display_or_warn(value: Any) -> None:
     """Like `display`, but only warns at a limit, for images that code did not ask to display."""
     try:
         display(value)
@@ -75,7 +75,11 @@ def offer(value: Any) -> None:
 
 
 def _readable(result: ToolResult) -> Any:
-    return f"The tool reported an error: {gist(result)}" if result["isError"] else gist(result)
+    return (
+        f"The tool reported an error: {readable_value(result)}"
+        if result["isError"]
+        else readable_value(result)
+    )
 
 
 def show_value(value: Any) -> None:
@@ -93,4 +97,4 @@ def show_value(value: Any) -> None:
         print(repr(value))
     for result in results:
         for block in attachments(result):
-            offer(block)
+            display_or_warn(block)

@@ -10,7 +10,7 @@ from typing import Any
 
 from ..encoding import encode
 from ..errors import MCPError
-from ..projects.storage import DirectoryLock, catch_up, follow_links, write_atomically
+from ..projects.storage import DirectoryLock, follow_links, refresh_before_read, write_atomically
 
 __all__ = [
     "delete_memory",
@@ -107,13 +107,13 @@ def memory_exists(key: str) -> bool:
 
 def get_memory_info(key: str) -> Record | None:
     """The stored `{key, value, metadata, created_at, updated_at}`, or `None`."""
-    catch_up()
+    refresh_before_read()
     return _find(key)[1]
 
 
 def list_memories() -> list[Record]:
     """Every stored object without its `value`. A corrupt file is named on stderr."""
-    catch_up()
+    refresh_before_read()
     records = []
     names = os.listdir(_DIRECTORY) if os.path.isdir(_DIRECTORY) else []
     for name in sorted(name for name in names if name.endswith(".json")):

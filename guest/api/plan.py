@@ -8,7 +8,7 @@ from ..channel import query_async, query_sync
 from ..errors import MCPError, ToolError
 from ..folders.plan_guard import plan_guard
 from ..protocol import PlanAction, PlanStep
-from ..results import ToolResult, gist
+from ..results import ToolResult, readable_value
 from .calls import current_run
 
 _Named = int | Mapping[str, Any]
@@ -24,7 +24,7 @@ class AppliedResults(list[ToolResult | None]):
         lines = [self.summary]
         for index, result in enumerate(self):
             if result is not None:
-                sample = repr(gist(result))
+                sample = repr(readable_value(result))
                 sample = sample[:_SAMPLE_CHARS] + "…" * (len(sample) > _SAMPLE_CHARS)
                 lines.append(f"apply() returns each write's result; [{index}] has {sample}")
                 break

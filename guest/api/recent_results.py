@@ -23,7 +23,7 @@ _BYTES_IN_A_NOTE = 10 << 20
 _MISREADINGS = (KeyError, TypeError, IndexError, AttributeError)
 
 
-class _Kept(NamedTuple):
+class _StoredResult(NamedTuple):
     number: int
     server: str
     tool: str
@@ -48,7 +48,7 @@ def _gives_json(server: str, tool: str) -> bool:
     with contextlib.suppress(MCPError):
         if query_sync("tool_help", server=server, tool=tool)["gives_json"]:
             return True
-    return latest.has_json_from(f"{server}.{tool}")
+    return recent_results.has_json_from(f"{server}.{tool}")
 
 
 def _has_json(payload: bytes) -> bool:
@@ -94,10 +94,10 @@ def _describe(name: str, payloads: list[bytes]) -> str:
     return note + (f" ({failures} with `isError`)" if failures else "")
 
 
-class _LatestResults:
+class _RecentResults:
     def __init__(self) -> None:
         self.numbers = itertools.count()
-        self._kept: deque[_Kept] = deque()
+        self._kept: deque[_StoredResult] = deque()
         self._bytes = 0
         self._first_of_run = 0
         self._lock = threading.Lock()
@@ -111,14 +111,14 @@ class _LatestResults:
     def keep(self, number: int, server: str, tool: str, payload: bytes) -> None:
         with interrupts, self._lock:
             kept = self._kept
-            kept.append(_Kept(number, server, tool, payload))
+            kept.append(_StoredResult(number, server, tool, payload))
             self._bytes += len(payload)
             while len(kept) > _MOST_RESULTS or (self._bytes > _MOST_BYTES and len(kept) > 1):
                 oldest = kept.popleft()
                 self._bytes -= len(oldest.payload)
                 self._without_json.discard(oldest.number)
 
-    def _in_order_of_calls(self) -> list[_Kept]:
+    def _in_order_of_calls(self) -> list[_StoredResult]:
         with interrupts, self._lock:
             return sorted(self._kept)
 
@@ -128,7 +128,7 @@ class _LatestResults:
         return [result_of(it.server, it.tool, decode(it.payload)) for it in chosen]
 
     def has_json_from(self, name: str) -> bool:
-        """Whether this tool has returned a list or an object. Each result is parsed at most once."""
+        """Whether this tool has returned a list or an object. No result is parsed twice."""
         wanted = _plain(name)
         for kept in self._in_order_of_calls():
             if wanted in self._tools_with_json:
@@ -155,4 +155,4 @@ class _LatestResults:
         return notes
 
 
-latest = _LatestResults()
+recent_results = _RecentResults()

@@ -13,7 +13,7 @@ from .calls import ToolCall
 from .history import earlier_runs
 from .packages import packages
 from .plan import Plan
-from .recent_results import latest
+from .recent_results import recent_results
 from .shapes import common_shape
 
 __all__ = [
@@ -208,7 +208,7 @@ def last_output() -> str:
 
 def last_results(tool: str | None = None) -> list[ToolResult]:
     """This session's latest tool results, oldest first. `tool` is "name" or "server.name"."""
-    return latest.results(tool)
+    return recent_results.results(tool)
 
 
 def shape(value: object) -> str:

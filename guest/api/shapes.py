@@ -37,7 +37,7 @@ class _Outliner:
         return str(query_sync("shape", outlines=self._items(values, depth)))
 
     def _items(self, items: Iterable[object], depth: int) -> list[object]:
-        """Outlines the first few items, and any later one that differs, such as by a missing key."""
+        """Outlines the first few items, and later ones that differ, as by a missing key."""
         outlines: list[object] = []
         seen = set()
         for item in items:

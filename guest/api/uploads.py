@@ -28,7 +28,7 @@ def with_files(server: str, tool: str, arguments: Mapping[str, Any]) -> Mapping[
     """Returns `arguments` with each file's content filled in where the tool expects a file."""
     if not _may_hold_a_file(body := arguments.get("body"), 0):
         return arguments
-    schemas = _parts(_kinds([query_sync("input_schema", server=server, tool=tool)]), "body")
+    schemas = _field_schemas(_kinds([query_sync("input_schema", server=server, tool=tool)]), "body")
     return {**arguments, "body": _converted(body, schemas, "body")}
 
 
@@ -76,7 +76,7 @@ def _kinds(schemas: Iterable[object]) -> list[_Schema]:
     return own + [kind for schema in own for kind in _kinds(schema.get("anyOf", ()))]
 
 
-def _parts(kinds: list[_Schema], name: object) -> list[_Schema]:
+def _field_schemas(kinds: list[_Schema], name: object) -> list[_Schema]:
     """Returns the schemas that the field `name` may have in an object of these `kinds`."""
     return _kinds(
         kind.get("properties", {}).get(name, kind.get("additionalProperties")) for kind in kinds
@@ -125,8 +125,8 @@ def _converted(value: Any, kinds: list[_Schema], place: str) -> Any:
 
 
 def _field(kinds: list[_Schema], name: object, value: object) -> list[_Schema]:
-    """Like `_parts`, but lets any field of a multipart form be a file, as many mark none."""
-    declared = _parts(kinds, name)
+    """Like `_field_schemas`, but any multipart field may be a file, as many forms mark none."""
+    declared = _field_schemas(kinds, name)
     forms = [kind for kind in kinds if kind.get("x-multipart")]
     if not forms or _wants_base64(declared) or _wants_a_file(declared + _items(declared)):
         return declared

@@ -19,7 +19,7 @@ from collections.abc import Callable
 from ..system import syscalls
 from . import grants
 from .confinement import confine
-from .file_calls import CALLS, Call, NotOurs, Opened
+from .file_calls import CALLS, Call, LeftToKernel, Opened
 from .plan_blocks import PlanBlocks
 
 _RECEIVE, _SEND, _ADD_DESCRIPTOR, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40182103, 0x40082104
@@ -75,22 +75,22 @@ class Broker:
         # Receiving and answering both fail if the caller was interrupted or killed meanwhile.
         with contextlib.suppress(OSError):
             fcntl.ioctl(self.listener, _RECEIVE, notice)
-            ticket, thread, _, number, _, _, *arguments = _NOTICE.unpack(notice)
+            notice_id, thread, _, number, _, _, *arguments = _NOTICE.unpack(notice)
             error, flags = 0, 0
             try:
                 with contextlib.closing(Call(thread, self._journal, self._blocks)) as call:
                     if opened := _HANDLERS[number](call, arguments):
-                        return self._hand_over(ticket, opened)
-            except NotOurs:
+                        return self._hand_over(notice_id, opened)
+            except LeftToKernel:
                 flags = _CONTINUE
             except OSError as failure:
                 error = failure.errno or errno.EIO
             except Exception:
                 error = errno.EIO
-            fcntl.ioctl(self.listener, _SEND, struct.pack("QqiI", ticket, 0, -error, flags))
+            fcntl.ioctl(self.listener, _SEND, struct.pack("QqiI", notice_id, 0, -error, flags))
 
-    def _hand_over(self, ticket: int, opened: Opened) -> None:
-        fields = (ticket, _ADD_AND_SEND, opened.descriptor, 0, opened.flags & os.O_CLOEXEC)
+    def _hand_over(self, notice_id: int, opened: Opened) -> None:
+        fields = (notice_id, _ADD_AND_SEND, opened.descriptor, 0, opened.flags & os.O_CLOEXEC)
         # Block signals: if one interrupted this ioctl, the call would count as answered although
         # the caller got no descriptor.
         signal.pthread_sigmask(signal.SIG_BLOCK, _HANDLED_SIGNALS)
@@ -102,6 +102,6 @@ class Broker:
 
 def _check_mounts() -> None:
     """Exits if a mounted folder is not the one that the host checked, as after a link swap."""
-    for path, inode in grants.order["inodes"].items():
+    for path, inode in grants.mounts["inodes"].items():
         if os.stat(path).st_ino != inode:
             sys.exit(f"the runtime has another folder at {path}")

@@ -46,7 +46,7 @@ def confine() -> int:
         version = syscalls.call("landlock_create_ruleset", None, 0, 1)
     except OSError:
         version = 0
-    if (newest := grants.order["newest_landlock"]) is not None:
+    if (newest := grants.mounts["newest_landlock"]) is not None:
         version = min(version, newest)
     if version < _WITH_MOVES:
         sys.exit(

@@ -15,26 +15,26 @@ from . import grants
 from .grants import is_within
 from .plan_blocks import PlanBlocks
 
-_HERE = -100
+_AT_FDCWD = -100
 _NO_FOLLOW, _REMOVE_DIRECTORY, _FOLLOW_LINK = 0x100, 0x200, 0x400
 _NO_REPLACE, _EXCHANGE = 1, 2
 _LONGEST_PATH = 4096
 _MOST_LINKS = 8
 # Paths that depend on who opens them, each with its equivalent under the caller's `/proc/PID`.
-_OWN = {"/proc/self": "", "/proc/thread-self": "", "/dev/fd": "/fd"}
-_OWN |= {"/dev/stdin": "/fd/0", "/dev/stdout": "/fd/1", "/dev/stderr": "/fd/2"}
+_CALLER_PATHS = {"/proc/self": "", "/proc/thread-self": "", "/dev/fd": "/fd"}
+_CALLER_PATHS |= {"/dev/stdin": "/fd/0", "/dev/stdout": "/fd/1", "/dev/stderr": "/fd/2"}
 
 _GRANTED = [folder["path"] for folder in grants.granted()]
 # The folders whose calls the broker makes. They include `/tmp` if a granted folder is inside it,
 # since Landlock cannot allow `/tmp` without allowing that folder.
 _SERVED = _GRANTED + ["/tmp"] * any(is_within(path, "/tmp") for path in _GRANTED)
 # These paths are case-folded, since some file systems ignore case.
-_PROTECTED = [path.casefold() for path in grants.order["protected"]]
-_INNERMOST_FIRST = {it["path"].casefold(): it["write"] for it in grants.order["access"][::-1]}
+_PROTECTED = [path.casefold() for path in grants.mounts["protected"]]
+_INNERMOST_FIRST = {it["path"].casefold(): it["write"] for it in grants.mounts["access"][::-1]}
 _FIXED = _PROTECTED + list(_INNERMOST_FIRST)
 
 
-class NotOurs(Exception):
+class LeftToKernel(Exception):
     """Raised to let the kernel run the call. Landlock refuses it if it touches a granted folder."""
 
 
@@ -106,19 +106,19 @@ class Call:
             memory = self._hold(os.open(self._process + "/mem", os.O_RDONLY))
             text, end, _ = os.pread(memory, _LONGEST_PATH, address).partition(b"\0")
         except (OSError, OverflowError):
-            raise NotOurs from None
+            raise LeftToKernel from None
         if not (text and end):
-            raise NotOurs
+            raise LeftToKernel
         return os.fsdecode(text)
 
     def _path(self, directory: int, address: int) -> str:
         path = self._text(address)
         if not path.startswith("/"):
-            is_here = directory & 0xFFFFFFFF == _HERE & 0xFFFFFFFF
+            is_here = directory & 0xFFFFFFFF == _AT_FDCWD & 0xFFFFFFFF
             start = "cwd" if is_here else f"fd/{directory & 0xFFFFFFFF}"
             return f"{self._process}/{start}/{path}"
         if path.startswith(("/proc/", "/dev/")):
-            for own, meant in _OWN.items():
+            for own, meant in _CALLER_PATHS.items():
                 if is_within(path, own):
                     return self._process + meant + path[len(own) :]
         return path
@@ -129,21 +129,21 @@ class Call:
             pinned = self._hold(os.open(path, os.O_PATH | flags))
             real = os.readlink(_link_to(pinned))
         except OSError as error:
-            raise NotOurs from error
+            raise LeftToKernel from error
         if not any(is_within(real, folder) for folder in _SERVED):
-            raise NotOurs
+            raise LeftToKernel
         return pinned, real
 
     def _pin_file(self, path: str, flags: int = 0) -> tuple[int, str]:
         pinned, real = self._pin(path, flags)
         if not stat.S_ISREG(os.fstat(pinned).st_mode):
-            raise NotOurs
+            raise LeftToKernel
         return pinned, real
 
     def _entry(self, path: str) -> _Entry:
         parent, _, name = path.rstrip("/").rpartition("/")
         if name in ("", ".", ".."):
-            raise NotOurs
+            raise LeftToKernel
         directory, real = self._pin(parent or "/", os.O_DIRECTORY)
         return _Entry(directory, name + "/" * path.endswith("/"), f"{real}/{name}")
 
@@ -184,7 +184,7 @@ class Call:
             # dangling link, whose target is the file to create.
             if os.path.islink(path) and not flags & os.O_NOFOLLOW:
                 path = os.path.join(os.path.dirname(path), os.readlink(path))
-        raise NotOurs
+        raise LeftToKernel
 
     def _open_existing(self, path: str, flags: int) -> Opened:
         pinned, real = self._pin_file(path, flags & os.O_NOFOLLOW)
@@ -203,7 +203,7 @@ class Call:
         return Opened(opened, flags)
 
     def truncate(self, address: int, length: int) -> None:
-        pinned, real = self._pin_file(self._path(_HERE, address))
+        pinned, real = self._pin_file(self._path(_AT_FDCWD, address))
         self._check_change(real)
         os.truncate(_link_to(pinned), length)
         self._record(real, existed=True)
@@ -227,7 +227,7 @@ class Call:
     def rename(self, old_in: int, old_at: int, new_in: int, new_at: int, flags: int) -> None:
         old, new = self._entry(self._path(old_in, old_at)), self._entry(self._path(new_in, new_at))
         if flags & 0xFFFFFFFF not in (0, _NO_REPLACE, _EXCHANGE):
-            raise NotOurs
+            raise LeftToKernel
         self._check_change(old.path)
         self._check_change(new.path)
         replaces = new.exists()
@@ -255,7 +255,7 @@ class Call:
         try:
             own = f"{self._process}/fd/{directory & 0xFFFFFFFF}"
             path = own if address is None else self._path(directory, address)
-        except NotOurs:
+        except LeftToKernel:
             raise OSError(errno.ENOENT, "no path") from None
         pinned = self._hold(os.open(path, os.O_PATH | (os.O_NOFOLLOW if flags & _NO_FOLLOW else 0)))
         real, kind = os.readlink(_link_to(pinned)), stat.S_IFMT(os.fstat(pinned).st_mode)
@@ -282,7 +282,7 @@ class Call:
             path = self._path(directory, address) if address else own
             following = os.O_NOFOLLOW if address and flags & _NO_FOLLOW else 0
             self._check_outside_plans(self._pin(path, following)[1])
-        raise NotOurs
+        raise LeftToKernel
 
 
 _CREATE = os.O_CREAT | os.O_WRONLY | os.O_TRUNC
@@ -290,35 +290,35 @@ _CREATE = os.O_CREAT | os.O_WRONLY | os.O_TRUNC
 # The handler for each system call, which is given the call's six arguments.
 CALLS: dict[str, Callable[[Call, list[int]], Opened | None]] = {
     "openat": lambda call, given: call.open(*given[:4]),
-    "open": lambda call, given: call.open(_HERE, *given[:3]),
-    "creat": lambda call, given: call.open(_HERE, given[0], _CREATE, given[1]),
+    "open": lambda call, given: call.open(_AT_FDCWD, *given[:3]),
+    "creat": lambda call, given: call.open(_AT_FDCWD, given[0], _CREATE, given[1]),
     "truncate": lambda call, given: call.truncate(*given[:2]),
     "mkdirat": lambda call, given: call.make_directory(*given[:3]),
-    "mkdir": lambda call, given: call.make_directory(_HERE, *given[:2]),
+    "mkdir": lambda call, given: call.make_directory(_AT_FDCWD, *given[:2]),
     "unlinkat": lambda call, given: call.remove(*given[:3]),
-    "unlink": lambda call, given: call.remove(_HERE, given[0], 0),
-    "rmdir": lambda call, given: call.remove(_HERE, given[0], _REMOVE_DIRECTORY),
+    "unlink": lambda call, given: call.remove(_AT_FDCWD, given[0], 0),
+    "rmdir": lambda call, given: call.remove(_AT_FDCWD, given[0], _REMOVE_DIRECTORY),
     "renameat2": lambda call, given: call.rename(*given[:5]),
     "renameat": lambda call, given: call.rename(given[0], given[1], given[2], given[3], 0),
-    "rename": lambda call, given: call.rename(_HERE, given[0], _HERE, given[1], 0),
+    "rename": lambda call, given: call.rename(_AT_FDCWD, given[0], _AT_FDCWD, given[1], 0),
     "linkat": lambda call, given: call.link(*given[:5]),
-    "link": lambda call, given: call.link(_HERE, given[0], _HERE, given[1], 0),
+    "link": lambda call, given: call.link(_AT_FDCWD, given[0], _AT_FDCWD, given[1], 0),
     "symlinkat": lambda call, given: call.symlink(*given[:3]),
-    "symlink": lambda call, given: call.symlink(given[0], _HERE, given[1]),
+    "symlink": lambda call, given: call.symlink(given[0], _AT_FDCWD, given[1]),
     "fchmodat2": lambda call, given: call.change_mode(*given[:4]),
     "fchmodat": lambda call, given: call.change_mode(given[0], given[1], given[2], 0),
     "fchmod": lambda call, given: call.change_mode(given[0], None, given[1], 0),
-    "chmod": lambda call, given: call.change_mode(_HERE, given[0], given[1], 0),
+    "chmod": lambda call, given: call.change_mode(_AT_FDCWD, given[0], given[1], 0),
     "utimensat": lambda call, given: call.change_details(given[0], given[1], given[3]),
     "futimesat": lambda call, given: call.change_details(given[0], given[1]),
     "fchownat": lambda call, given: call.change_details(given[0], given[1], given[4]),
     **dict.fromkeys(
         ("utime", "utimes", "chown", "removexattr"),
-        lambda call, given: call.change_details(_HERE, given[0]),
+        lambda call, given: call.change_details(_AT_FDCWD, given[0]),
     ),
     **dict.fromkeys(
         ("lchown", "lremovexattr"),
-        lambda call, given: call.change_details(_HERE, given[0], _NO_FOLLOW),
+        lambda call, given: call.change_details(_AT_FDCWD, given[0], _NO_FOLLOW),
     ),
     **dict.fromkeys(
         ("fchown", "fremovexattr"), lambda call, given: call.change_details(given[0], 0)

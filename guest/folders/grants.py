@@ -9,13 +9,13 @@ from ..projects import pod_sync
 _VARIABLE = "MCP_BRIDGE_FOLDERS"
 
 # The host's description of the mounts, from `FolderMounts::variable`. Empty if nothing is granted.
-order: dict[str, Any] = json.loads(os.environ.pop(_VARIABLE, "{}"))
+mounts: dict[str, Any] = json.loads(os.environ.pop(_VARIABLE, "{}"))
 # The user's grants when the current run began, which may be more than this sandbox has mounted.
 users_grants: list[dict[str, Any]] = []
 
 
 def granted() -> list[dict[str, Any]]:
-    return [dict(each) for each in order.get("folders", [])]
+    return [dict(each) for each in mounts.get("folders", [])]
 
 
 def closed() -> list[str]:
@@ -26,17 +26,17 @@ def is_within(path: str, folder: str) -> bool:
     return path == folder or path.startswith(folder + "/")
 
 
-def holder_of(path: str) -> dict[str, Any] | None:
+def granted_folder_of(path: str) -> dict[str, Any] | None:
     """Returns the innermost granted folder that holds `path`. The list is outermost first."""
-    return next((it for it in order.get("access", [])[::-1] if is_within(path, it["path"])), None)
+    return next((it for it in mounts.get("access", [])[::-1] if is_within(path, it["path"])), None)
 
 
 def is_gits_own(path: str) -> bool:
     """Whether `path` is one of git's own files, ignoring case as some file systems do."""
     folded = path.casefold()
-    if ".git" in folded.split("/") and holder_of(path):
+    if ".git" in folded.split("/") and granted_folder_of(path):
         return True
-    return any(is_within(folded, each.casefold()) for each in order["protected"])
+    return any(is_within(folded, each.casefold()) for each in mounts["protected"])
 
 
 def _command(folder: str) -> str:
@@ -79,11 +79,13 @@ def _hint_for_outside(path: str, parent: str, folder: str) -> str | None:
         return f"`~` is not the user's home here; use the full path of {', '.join(paths[:5])}"
     if not path.startswith(("/", "~/")) or path.startswith(("/projects/", "/workspace/")):
         return None
-    if not (holder_of(path) or pod_sync.are_in_use) and (hint := _hint_if_granted_meanwhile(path)):
+    if not (granted_folder_of(path) or pod_sync.are_in_use) and (
+        hint := _hint_if_granted_meanwhile(path)
+    ):
         return hint
     # The ancestors of a granted folder exist in the sandbox, but without the user's other files.
     leads_to_one = any(is_within(each, parent) for each in paths) and parent != "/tmp"
-    if holder_of(path) or (os.path.isdir(parent) and not leads_to_one):
+    if granted_folder_of(path) or (os.path.isdir(parent) and not leads_to_one):
         return None
     if pod_sync.are_in_use:
         return "those files are outside the sandbox; reach them through an MCP tool"
@@ -98,7 +100,7 @@ def _hint_for_outside(path: str, parent: str, folder: str) -> str | None:
 
 
 def hint_for_read_only(path: object) -> str | None:
-    if not isinstance(path, str) or not (holder := holder_of(os.path.realpath(path))):
+    if not isinstance(path, str) or not (holder := granted_folder_of(os.path.realpath(path))):
         return None
     if holder["write"]:
         # In a writable folder, the cause is git's files or a plan's block, which has its own note.

@@ -45,7 +45,7 @@ _WATCHED = frozenset((*_CHANGES, *_PROCESS_STARTS))
 
 
 def _is_writable(path: str) -> bool:
-    return bool((holder := grants.holder_of(path)) and holder["write"])
+    return bool((holder := grants.granted_folder_of(path)) and holder["write"])
 
 
 def _files_open_for_writing() -> Iterator[str]:

@@ -31,7 +31,7 @@ def _run_in_a_thread(main: Coroutine[Any, Any, Any]) -> Any:
         thread.shutdown(wait=False)
 
 
-def _let_run_anywhere(module: ModuleType) -> None:
+def _allow_nested_run(module: ModuleType) -> None:
     """Makes `asyncio.run` work inside a running loop, as in code with a top-level `await`."""
     standard = module.run
 
@@ -173,7 +173,7 @@ class SessionLoop:
                     self._run_until_done(waiting)
 
 
-class LateLoop:
+class LazyLoop:
     """Creates the session's loop as soon as anything imports `asyncio`, and no sooner."""
 
     def __init__(self, provide: Callable[[dict[str, Any]], None]) -> None:
@@ -185,7 +185,7 @@ class LateLoop:
         after_import("asyncio", self._adopt)
 
     def _adopt(self, module: ModuleType) -> None:
-        _let_run_anywhere(module)
+        _allow_nested_run(module)
         self._provide({"asyncio": module})
         # If no descriptors are left, let the import succeed. `start` then raises the error.
         with contextlib.suppress(OSError):

@@ -97,7 +97,7 @@ def _hint_for_no_space(path: object) -> str | None:
     ]
     if isinstance(path, str):
         real = os.path.realpath(path)
-        if grants.holder_of(real) or grants.is_within(real, "/projects"):
+        if grants.granted_folder_of(real) or grants.is_within(real, "/projects"):
             return "the disk that holds this folder is full"
         full = [directory for directory in usage if grants.is_within(real, directory)] or full
     limits = ", and ".join(map(describe, full or [it for it in usage if _SCRATCH_SETTINGS[it]]))

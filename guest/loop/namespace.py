@@ -11,7 +11,7 @@ from ..api.deliveries import deliver
 from ..api.images import display
 from ..api.proxies import ServerProxy, install_modules, servers
 from ..saved_tools.registry import saved_tools
-from .event_loop import LateLoop
+from .event_loop import LazyLoop
 
 _LOADED = "LOADED_MCP_SERVERS"
 
@@ -42,7 +42,7 @@ class Namespace:
                 _LOADED: (),
             }
         )
-        self.loop = LateLoop(self._provide)
+        self.loop = LazyLoop(self._provide)
 
     def _provide(self, helpers: dict[str, Any]) -> None:
         self.globals.update(helpers)

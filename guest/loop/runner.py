@@ -12,7 +12,7 @@ from typing import NamedTuple
 from .. import ownership
 from ..api.calls import ToolCall, current_run
 from ..api.images import show_value
-from ..api.recent_results import latest
+from ..api.recent_results import recent_results
 from ..channel import channel
 from ..interrupts import interrupts, stop_children
 from ..projects.storage import release_locks
@@ -24,7 +24,7 @@ _FINAL_VALUE = "__final_value__"
 _CO_COROUTINE = 0x80
 
 
-class Ending(NamedTuple):
+class Outcome(NamedTuple):
     exit_code: int = 0
     error: str | None = None
     used_unknown_proxy: bool = False
@@ -40,13 +40,13 @@ def _compile(tree: ast.Module, filename: str) -> CodeType:
     return code
 
 
-def _ending_of_exit(request: SystemExit) -> Ending:
+def _outcome_of_exit(request: SystemExit) -> Outcome:
     if request.code is None or request.code == 0:
-        return Ending()
+        return Outcome()
     if isinstance(request.code, int) and abs(request.code) < 2**31:
-        return Ending(int(request.code), f"exit code {request.code:d}")
+        return Outcome(int(request.code), f"exit code {request.code:d}")
     print(request.code, file=sys.stderr)
-    return Ending(1, str(request.code)[:LONGEST_CAUSE])
+    return Outcome(1, str(request.code)[:LONGEST_CAUSE])
 
 
 class Runner:
@@ -55,8 +55,8 @@ class Runner:
         self._loop = namespace.loop
         ownership.follow_work()
 
-    def run(self, source: str, number: int) -> Ending:
-        latest.begin_run()
+    def run(self, source: str, number: int) -> Outcome:
+        recent_results.begin_run()
         ownership.begin_run(number)
         try:
             try:
@@ -64,33 +64,33 @@ class Runner:
                 self._execute(source, f"<run {number}>")
             finally:
                 interrupts.disarm()
-            ending, has_raised = Ending(), False
+            outcome, has_raised = Outcome(), False
         except BaseException as error:
-            ending, has_raised = Ending(1, type(error).__name__), True
+            outcome, has_raised = Outcome(1, type(error).__name__), True
             # Reporting can fail: the code may have closed stderr, or raised something unprintable.
             with contextlib.suppress(Exception):
-                ending = self._report(error)
-                current_run.notes += latest.notes_on(error)
+                outcome = self._report(error)
+                current_run.notes += recent_results.notes_on(error)
         if channel.in_forked_child():
-            os._exit(ending.exit_code & 0xFF)
-        if interrupts.has_come:
+            os._exit(outcome.exit_code & 0xFF)
+        if interrupts.has_arrived:
             release_locks()
             stop_children()
             self._namespace.globals.pop(_FINAL_VALUE, None)
         if loop := self._loop.started:
             loop.cancel_unstarted_tasks()
-            if has_raised or interrupts.has_come:
+            if has_raised or interrupts.has_arrived:
                 with contextlib.suppress(BaseException):
                     loop.cancel_tasks()
-        return ending
+        return outcome
 
-    def _report(self, error: BaseException) -> Ending:
-        if interrupts.has_come:
+    def _report(self, error: BaseException) -> Outcome:
+        if interrupts.has_arrived:
             report_interruption(error)
-            return Ending(1, "interrupted")
+            return Outcome(1, "interrupted")
         if isinstance(error, SystemExit):
-            return _ending_of_exit(error)
-        return Ending(
+            return _outcome_of_exit(error)
+        return Outcome(
             1, report_error(error, list(self._namespace.globals)), is_unknown_proxy(error)
         )
 

@@ -23,7 +23,7 @@ def _files() -> Iterator[tuple[str, _Stamp]]:
                     yield entry.path, (stat.st_size, stat.st_mtime_ns, stat.st_ino)
 
 
-def _survey() -> dict[str, _Stamp]:
+def _snapshot() -> dict[str, _Stamp]:
     # `/workspace` is usually an empty file system of its own, which one `statvfs` reveals.
     with contextlib.suppress(OSError):
         usage = os.statvfs("/workspace")
@@ -34,10 +34,10 @@ def _survey() -> dict[str, _Stamp]:
 
 class Workspace:
     def __init__(self) -> None:
-        self._known = _survey()
+        self._known = _snapshot()
 
     def take_changes(self) -> list[dict[str, object]]:
-        before, self._known = self._known, _survey()
+        before, self._known = self._known, _snapshot()
         if before == self._known:
             return []
         changes = [(path, "deleted", 0) for path in before.keys() - self._known.keys()]

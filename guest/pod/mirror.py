@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Generator, Iterator
 from typing import BinaryIO
 
-_STORE = b"/projects"
+_PROJECTS = b"/projects"
 _DRAFT = b".mcp-bridge-draft"
 _HEADER = struct.Struct(">cIqQ")
 _PIECE_BYTES = 60 * 1024
@@ -43,7 +43,7 @@ def _scan() -> dict[bytes, os.stat_result]:
     Raises if a folder cannot be read, since treating it as empty would delete its files on the
     host.
     """
-    found, directories = {}, [_STORE]
+    found, directories = {}, [_PROJECTS]
     while directories:
         with contextlib.suppress(FileNotFoundError, NotADirectoryError):
             for entry in list(os.scandir(directories.pop())):
@@ -64,8 +64,8 @@ def _scan() -> dict[bytes, os.stat_result]:
 
 
 class Mirror:
-    def __init__(self, tell: Callable[[bytes], None], most_bytes: int) -> None:
-        self._tell, self._most_bytes = tell, most_bytes
+    def __init__(self, send_to_host: Callable[[bytes], None], most_bytes: int) -> None:
+        self._send_to_host, self._most_bytes = send_to_host, most_bytes
         # The stamp of each path in `/projects` when it was last copied, in either direction.
         self._known: dict[bytes, _Stamp] = {}
         # The files that were too large to send, each with the size of the host's older copy.
@@ -73,23 +73,23 @@ class Mirror:
         # The file being received: its open temporary file, its path and its modification time.
         self._arriving: tuple[BinaryIO, bytes, int] | None = None
 
-    def _complain(self, path: bytes, error: OSError) -> None:
-        self._tell(b"N%s: %s" % (path[:300], str(error.strerror).encode()))
+    def _report_error(self, path: bytes, error: OSError) -> None:
+        self._send_to_host(b"N%s: %s" % (path[:300], str(error.strerror).encode()))
 
-    def _announce(
+    def _send_entry(
         self, kind: bytes, path: bytes, found: os.stat_result | None = None, target: bytes = b""
     ) -> None:
         numbers = (0, 0, 0)
         if found:
             numbers = (found.st_mode, min(max(found.st_mtime_ns, 0), 2**63 - 1), found.st_size)
-        self._tell(b"E" + _HEADER.pack(kind, *numbers) + path + b"\0" + target)
+        self._send_to_host(b"E" + _HEADER.pack(kind, *numbers) + path + b"\0" + target)
 
     def send_changes(self) -> Iterator[None]:
         """Sends what changed in `/projects`. It yields after each piece, to let interrupts in."""
         try:
             found = _scan()
         except OSError as error:
-            return self._complain(os.fsencode(error.filename or _STORE), error)
+            return self._report_error(os.fsencode(error.filename or _PROJECTS), error)
         gone = self._known.keys() - found.keys()
         in_the_way = {
             path
@@ -107,14 +107,14 @@ class Mirror:
                     room -= yield from self._send_file(path, self._stored_size(path), room)
                     continue
                 if stat.S_ISDIR(status.st_mode):
-                    self._announce(b"d", path)
+                    self._send_entry(b"d", path)
                 else:
-                    self._announce(b"l", path, target=os.readlink(path))
+                    self._send_entry(b"l", path, target=os.readlink(path))
                 self._known[path] = _stamp(status)
             except FileNotFoundError:
                 continue
             except OSError as error:
-                self._complain(path, error)
+                self._report_error(path, error)
         # Send removals last, so that a moved file is not lost if the connection is cut.
         self._send_removals(gone & self._known.keys())
 
@@ -126,7 +126,7 @@ class Mirror:
         for path in sorted(paths, reverse=True):
             del self._known[path]
             self._refused.pop(path, None)
-            self._announce(b"x", path)
+            self._send_entry(b"x", path)
 
     def _send_file(self, path: bytes, old_size: int, room: int) -> Generator[None, None, int]:
         """Sends one file, and returns by how many bytes the host's `/projects` grows."""
@@ -136,23 +136,23 @@ class Mirror:
                 return 0
             if 0 < (rest := found.st_ctime + _CLOCK_STEP - time.time()) < 1:
                 time.sleep(rest)
-            self._announce(b"f", path, found)
+            self._send_entry(b"f", path, found)
             if found.st_size - old_size > max(room, 0):
                 # The host would refuse the file, so abandon it. It counts as its old size, and is
                 # tried again when it changes.
-                self._tell(b"A")
+                self._send_to_host(b"A")
                 self._known[path], self._refused[path] = _stamp(found), old_size
                 return 0
             unsent = found.st_size
             try:
                 while unsent and (piece := os.read(descriptor, min(unsent, _PIECE_BYTES))):
-                    self._tell(b"D" + piece)
+                    self._send_to_host(b"D" + piece)
                     unsent -= len(piece)
                     yield
             except OSError:
-                self._tell(b"A")
+                self._send_to_host(b"A")
                 raise
-            self._tell(b"Z")
+            self._send_to_host(b"Z")
             self._known[path] = _stamp(found)
             self._refused.pop(path, None)
             return found.st_size - old_size
@@ -181,14 +181,14 @@ class Mirror:
                     descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode & 0o777)
                     self._arriving = (open(descriptor, "wb"), path, modified)  # noqa: SIM115
         except OSError as error:
-            self._complain(path, error)
+            self._report_error(path, error)
 
     def receive_piece(self, piece: bytes) -> None:
         if self._arriving:
             try:
                 self._arriving[0].write(piece)
             except OSError as error:
-                self._complain(self._arriving[1], error)
+                self._report_error(self._arriving[1], error)
                 self.abandon_file()
 
     def finish_file(self) -> None:
@@ -199,7 +199,7 @@ class Mirror:
                 os.utime(file.fileno(), ns=(modified, modified))
                 self._put_in_place(path)
             except OSError as error:
-                self._complain(path, error)
+                self._report_error(path, error)
             self.abandon_file()
 
     def abandon_file(self) -> None:
@@ -212,13 +212,13 @@ class Mirror:
 
     def _may_replace(self, path: bytes) -> bool:
         """Whether the host's version may replace `path`. A local change wins, and is sent next."""
-        if not path.startswith(_STORE) or _stamp_of(path) in (None, self._known.get(path)):
+        if not path.startswith(_PROJECTS) or _stamp_of(path) in (None, self._known.get(path)):
             return True
         self._known[path] = _IN_CONFLICT
         return False
 
     def _remember(self, path: bytes) -> None:
-        if path.startswith(_STORE):
+        if path.startswith(_PROJECTS):
             self._known[path] = _stamp(os.lstat(path))
             self._refused.pop(path, None)
 

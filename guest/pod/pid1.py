@@ -22,7 +22,7 @@ from ..system.container_pid1 import DRAINED, EXITED, INTERRUPTED, Pipes, drain, 
 from . import network
 from .mirror import Mirror
 
-_OF_A_POD = 7
+_POD_MESSAGE = 7
 _CHUNK = 1 << 16
 # The pod ends after this many seconds without a heartbeat, which the host sends every 5.
 _LONGEST_SILENCE = 30
@@ -31,8 +31,8 @@ _MOST_REQUESTS = 64
 _MOST_PIECES_AHEAD = 4
 
 
-def _tell(message: bytes) -> None:
-    emit(_OF_A_POD, message)
+def _send_to_host(message: bytes) -> None:
+    emit(_POD_MESSAGE, message)
 
 
 class _Requests:
@@ -63,22 +63,22 @@ class _Requests:
 
     def _read(self, number: int) -> None:
         try:
-            wish = self._open[number].recv(1)
+            request = self._open[number].recv(1)
         except BlockingIOError:
             return
         except OSError:
-            wish = b""
+            request = b""
         self._supervisor.ignore(self._open[number].fileno())
-        if wish not in (pod_sync.REFRESH, pod_sync.UNLOCK, *pod_sync.LOCKS.values()):
+        if request not in (pod_sync.REFRESH, pod_sync.UNLOCK, *pod_sync.LOCKS.values()):
             if number not in self._locking:
                 self._open.pop(number).close()
                 return self._listen()
-            wish = pod_sync.UNLOCK
-        if wish == pod_sync.UNLOCK:
+            request = pod_sync.UNLOCK
+        if request == pod_sync.UNLOCK:
             self._locking.discard(number)
-        elif wish != pod_sync.REFRESH:
+        elif request != pod_sync.REFRESH:
             self._locking.add(number)
-        _tell(b"Q" + number.to_bytes(8, "big") + wish)
+        _send_to_host(b"Q" + number.to_bytes(8, "big") + request)
 
     def answer(self, data: bytes) -> None:
         number = int.from_bytes(data[:8], "big")
@@ -103,8 +103,8 @@ class _Supervisor:
         # These handlers only wake the loop. One that sent a packet could cut into another packet.
         for kind in (signal.SIGCHLD, signal.SIGINT, signal.SIGTERM):
             signal.signal(kind, lambda *_: None)
-        mirror = self._mirror = Mirror(_tell, most_bytes=int(sys.argv[1]))
-        self._orders: dict[bytes, Callable[[bytes], object]] = {
+        mirror = self._mirror = Mirror(_send_to_host, most_bytes=int(sys.argv[1]))
+        self._message_handlers: dict[bytes, Callable[[bytes], object]] = {
             b"F": self._take_frames,
             b"I": self._interrupt,
             b"H": self._answer_heartbeat,
@@ -117,7 +117,7 @@ class _Supervisor:
             b"A": lambda _: mirror.abandon_file(),
             b"R": _Requests(self).answer,
         }
-        self.on(0, self._read_orders)
+        self.on(0, self._read_messages)
         self.on(self._woken, self._on_signals)
         self.on(pipes.run_ends, self._on_run_ends)
         for descriptor in pipes.outputs:
@@ -145,7 +145,7 @@ class _Supervisor:
                     self._pieces_ahead += 1
                 except StopIteration:
                     self._sending = None
-                    _tell(b"C")
+                    _send_to_host(b"C")
 
     def _can_send(self) -> bool:
         return bool(self._sending) and self._pieces_ahead < _MOST_PIECES_AHEAD
@@ -153,10 +153,10 @@ class _Supervisor:
     def _on_piece_received(self, _: bytes) -> None:
         self._pieces_ahead -= 1
 
-    def _read_orders(self) -> None:
+    def _read_messages(self) -> None:
         data, start = self._unread + (os.read(0, _CHUNK) or os._exit(0)), 0
         while (end := start + 5 + int.from_bytes(data[start + 1 : start + 5], "big")) <= len(data):
-            self._orders[data[start : start + 1]](data[start + 5 : end])
+            self._message_handlers[data[start : start + 1]](data[start + 5 : end])
             start = end
         self._unread = data[start:]
 
@@ -182,7 +182,7 @@ class _Supervisor:
             self.ignore(self._frames)
         self._relayed += count
         if self._relayed >= _CHUNK:
-            _tell(b"T" + self._relayed.to_bytes(4, "big"))
+            _send_to_host(b"T" + self._relayed.to_bytes(4, "big"))
             self._relayed = 0
 
     def _signal(self, kind: int) -> None:
@@ -195,7 +195,7 @@ class _Supervisor:
 
     def _answer_heartbeat(self, _: bytes) -> None:
         signal.alarm(_LONGEST_SILENCE)
-        _tell(b"H")
+        _send_to_host(b"H")
 
     def _begin_sending(self, _: bytes) -> None:
         self._sending = self._mirror.send_changes()
@@ -212,11 +212,11 @@ class _Supervisor:
             self._signal(signal.SIGKILL)
             self._interpreter = None
             drain(self._pipes.outputs)
-            _tell(b"S")
+            _send_to_host(b"S")
         self._reap()
 
     def _reap(self) -> None:
-        """Reports the interpreter's exit. PID 1 lives on, so the host can fetch the last changes."""
+        """Reports the interpreter's exit. PID 1 stays, so the host can fetch the last changes."""
         with contextlib.suppress(ChildProcessError):
             if (code := reap(self._interpreter or 0)) is not None:
                 self._interpreter = None

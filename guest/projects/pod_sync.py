@@ -18,8 +18,8 @@ class Request:
         self._connection.settimeout(None)
         self._connection.connect(ADDRESS)
 
-    def ask(self, wish: bytes) -> None:
-        self._connection.sendall(wish)
+    def ask(self, request: bytes) -> None:
+        self._connection.sendall(request)
         if (answer := self._connection.recv(4096)) != DONE:
             raise OSError(answer.decode(errors="replace") or "/projects is out of reach")
 

@@ -50,7 +50,7 @@ def release_locks() -> None:
         _held.release(directory)
 
 
-def catch_up() -> None:
+def refresh_before_read() -> None:
     """In a pod, fetches what other sessions have written, unless a held lock already has."""
     if not _held.requests:
         pod_sync.refresh()

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 _LARGEST_CONSTANT = 10_000
 # Stands for a variable whose value is unknown, because its function has returned.
-_GONE = object()
+_UNKNOWN = object()
 
 
 def _module_level(statements: list[ast.stmt]) -> Iterator[ast.stmt]:
@@ -110,9 +110,9 @@ def _variables_around(function: Any, outer: ast.stmt, inner: ast.stmt) -> dict[s
     own = set(ast.walk(inner))
     for node in (node for node in ast.walk(outer) if node not in own):
         if isinstance(node, ast.arg) and node.arg in in_header:
-            variables[node.arg] = _GONE
+            variables[node.arg] = _UNKNOWN
         elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
-            variables.update(dict.fromkeys({node.id} & in_header, _GONE))
+            variables.update(dict.fromkeys({node.id} & in_header, _UNKNOWN))
     frame: FrameType | None = sys._getframe()
     while frame and function.__code__ not in frame.f_code.co_consts:
         frame = frame.f_back
@@ -122,7 +122,7 @@ def _variables_around(function: Any, outer: ast.stmt, inner: ast.stmt) -> dict[s
         try:
             variables[name] = cell.cell_contents
         except ValueError:
-            variables[name] = _GONE
+            variables[name] = _UNKNOWN
     return variables
 
 

@@ -32,7 +32,7 @@ def _is_loadable(statement: Statement) -> bool:
     return bool(statement.binds) and not tool_file.is_computed(statement)
 
 
-def _is_remark(node: ast.stmt) -> bool:
+def _is_bare_constant(node: ast.stmt) -> bool:
     return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
 
 
@@ -100,12 +100,12 @@ class _SavedTools:
             self._notes[f"Saved tools were not loaded: {error}"] = None
             return
         cause = "only imports, definitions and assignments of constants are"
-        others = (s.node for s in statements if not (_is_loadable(s) or _is_remark(s.node)))
+        others = (s.node for s in statements if not (_is_loadable(s) or _is_bare_constant(s.node)))
         for fault in sorted([*faults, *(Fault(node.lineno, cause) for node in others)]):
             self._note(fault)
-        self._take_in(statements)
+        self._sync_with_file(statements)
 
-    def _take_in(self, statements: list[Statement]) -> None:
+    def _sync_with_file(self, statements: list[Statement]) -> None:
         self._loaded_texts &= {statement.text for statement in statements}
         fresh = (s for s in statements if s.text not in self._loaded_texts)
         self._unloaded = list(filter(_is_loadable, fresh))
@@ -161,7 +161,7 @@ class _SavedTools:
                 raise ValueError(f"{name} would replace a helper or a builtin")
 
     def _attribute(self, name: str) -> Any:
-        """Loads a tool that a file imports from `user_tools`, as only runs are scanned for names."""
+        """Loads a tool that a file imports from `user_tools`. Only runs are scanned for names."""
         if any(name in statement.binds for statement in self._unloaded):
             self._load({name})
         if name not in vars(self._module):
@@ -186,7 +186,7 @@ class _SavedTools:
             were = "\n".join(others)[:_LONGEST_QUOTE]
             note = f"save_tool also replaced these in {tool_file.PATH}, for every tool:\n{were}"
             self._notes[note] = None
-        self._take_in(tool_file.read().statements)
+        self._sync_with_file(tool_file.read().statements)
 
     def _require_in_file(self, names: set[str]) -> None:
         bound = {name for statement in tool_file.read().statements for name in statement.binds}
@@ -194,14 +194,14 @@ class _SavedTools:
             raise ValueError(f"the saved `{min(gone)}` was deleted meanwhile: define it again")
 
     def describe(self) -> list[dict[str, str]]:
-        """Lists the saved tools, and makes those that other sessions saved callable in later runs."""
+        """Lists the saved tools, and makes those of other sessions callable in later runs."""
         statements = tool_file.read().statements
-        self._take_in(statements)
+        self._sync_with_file(statements)
         latest = {s.node.name: s.node for s in statements if isinstance(s.node, FUNCTIONS)}
         return [_describe(node) for name, node in latest.items() if not self._is_reserved(name)]
 
     def searchable(self) -> list[dict[str, str]]:
-        """Lists the public saved tools. An unreadable file gives none; the first run reported it."""
+        """Lists the public saved tools. An unreadable file has none; the first run said so."""
         try:
             return [tool for tool in self.describe() if not tool["name"].startswith("_")]
         except OSError:

@@ -34,12 +34,12 @@ def names_in(*nodes: ast.AST | None) -> set[str]:
 
 
 class Statement:
-    def __init__(self, node: ast.stmt, text: str, start: int, room_above: int) -> None:
+    def __init__(self, node: ast.stmt, text: str, start: int, insertion_point: int) -> None:
         self.node = node
         self.text = text
         self.start, self.end = start, start + len(text)
         # The offset at which lines can be inserted before this statement and its comments.
-        self.room_above = room_above
+        self.insertion_point = insertion_point
         self.shares_a_line = False
 
     @functools.cached_property
@@ -151,7 +151,7 @@ def _locate(text: str, lines: list[str], nodes: list[ast.stmt]) -> list[Statemen
             top -= 1
         statement = Statement(node, text[start:end], start, line_starts[top])
         if first == previous_last or (statements and _is_continued(text, statements[-1], start)):
-            statement.room_above = statements[-1].room_above
+            statement.insertion_point = statements[-1].insertion_point
             statement.shares_a_line = statements[-1].shares_a_line = True
         statements.append(statement)
         previous_last = last

@@ -70,7 +70,7 @@ def _meaning(statement: Statement, name: str) -> object:
     return statement.text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _does_the_work_of(old: Statement, new: Statement, name: str) -> bool:
+def _is_equivalent(old: Statement, new: Statement, name: str) -> bool:
     if isinstance(new.node, IMPORTS):
         return isinstance(old.node, IMPORTS) and (name, new.text) in import_lines(old.node)
     return _meaning(old, name) == _meaning(new, name)
@@ -118,9 +118,9 @@ def _plan(text: str, additions: dict[Statement, str]) -> list[_Edit]:
     appended: list[str] = []
     position, needed_at_once = len(text), set[str]()
     for new, name in reversed(additions.items()):
-        places, last_rival = [], -1
+        places, last_conflict = [], -1
         for old in (old for old in statements if name in old.binds):
-            if _does_the_work_of(old, new, name):
+            if _is_equivalent(old, new, name):
                 places.append(old)
             elif _meaning(old, name) == _meaning(new, name):
                 continue
@@ -131,7 +131,7 @@ def _plan(text: str, additions: dict[Statement, str]) -> list[_Edit]:
                 or (old.shares_a_line and isinstance(new.node, DEFINITIONS))
             ):
                 # The old statement cannot be replaced, so the addition must come after it.
-                last_rival = old.start
+                last_conflict = old.start
             else:
                 replacements[old] = new.text
                 places.append(old)
@@ -141,10 +141,10 @@ def _plan(text: str, additions: dict[Statement, str]) -> list[_Edit]:
                 insertions.insert(0, _Edit(position, position, f"{new.text}\n\n\n"))
                 last_place = max(last_place, position - 1)
             else:
-                last_rival = position
-        if last_rival > last_place:
+                last_conflict = position
+        if last_conflict > last_place:
             appended.insert(0, new.text)
-        position = min([position, *(place.room_above for place in places)])
+        position = min([position, *(place.insertion_point for place in places)])
         needed_at_once |= new.uses_at_once
     if appended:
         ending = text[-6:].replace("\r\n", "\n").replace("\r", "\n")
@@ -182,12 +182,14 @@ def delete(name: str) -> bool:
     with _lock:
         file = _File()
         statements = parse(file.text).statements
-        doomed = [s for s in statements if isinstance(s.node, FUNCTIONS) and name in s.binds]
-        if not doomed:
+        definitions = [s for s in statements if isinstance(s.node, FUNCTIONS) and name in s.binds]
+        if not definitions:
             return False
-        _refuse_if_used(name, [s for s in statements if s not in doomed], ": delete that first")
+        _refuse_if_used(
+            name, [s for s in statements if s not in definitions], ": delete that first"
+        )
         edits = []
-        for statement in doomed:
+        for statement in definitions:
             rest = file.text[statement.end :].lstrip("\r\n")
             edits.append(_Edit(statement.start, len(file.text) - len(rest), ""))
         file.write(file.edited(edits))

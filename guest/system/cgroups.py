@@ -1,4 +1,4 @@
-"""Reads a container's limits from cgroups, since engines sometimes claim limits that they ignore."""
+"""Reads a container's limits from cgroups, since engines may claim limits that they ignore."""
 
 
 def _words(*paths: str) -> list[str]:
