@@ -18,15 +18,12 @@ use crate::catalog::servers::indexer::Indexer;
 use crate::catalog::servers::learner::Learner;
 use crate::config::discovery::Discovery;
 use crate::consent::policy::Rules;
-use crate::consent::requests::Desk;
 use crate::files::grants::Folders;
 use crate::files::projects::ProjectsFolder;
-use crate::jobs::JobStore;
 use crate::messages::Address;
 use crate::messages::runtime::RuntimeMessage;
 use crate::os::Reaper;
-use crate::plans::PlanStore;
-use crate::run::{Pace, Runner};
+use crate::run::{Pace, Runner, Storage};
 use crate::sandbox::{Host, Mounts};
 use crate::tenant::disk_usage::retention;
 use crate::tenant::{Jobs, Tenant};
@@ -111,7 +108,9 @@ impl Bridge {
         // A spare has one user's folders, and a team's next session is seldom that user's.
         let keeps_a_spare = is_long_lived && lifetime != Lifetime::Team;
         let runtime = Runtime { address: bridge.runtime.clone(), host, keeps_a_spare, shutdown };
-        let watcher = ConfigWatcher { settings, is_long_lived, discovery, rules, folders };
+        let database = Storage::new(&settings).database;
+        let watcher =
+            ConfigWatcher { settings, is_long_lived, discovery, rules, folders, database };
         let children = [Child::new("Runtime", runtime), Child::new("ConfigWatcher", watcher)];
         bridge.supervise(children.into(), 2 * STOP_DEADLINE, &bridge.shutdown);
         bridge
@@ -131,14 +130,14 @@ impl Bridge {
             results: budget.results.clone(),
             roots: roots.clone(),
         };
-        let registry = Registry::new(view.discovery, view.shared_servers, connector);
+        let storage = Storage::new(&settings);
+        let registry =
+            Registry::new(view.discovery, view.shared_servers, connector, storage.database.clone());
         let store =
             Arc::new(ProjectsFolder::new(settings.projects_dir(), settings.max_store_bytes));
-        let jobs = Jobs::new(JobStore::new(&settings), self.tasks.clone(), shutdown.clone());
+        let jobs = Jobs::new(storage.jobs.clone(), self.tasks.clone(), shutdown.clone());
         let runner = Arc::new(Runner {
-            jobs: jobs.store.clone(),
-            plans: PlanStore::new(&settings),
-            desk: Desk::new(&settings),
+            storage,
             runtime: self.runtime.clone(),
             indexer: Indexer::new(&settings, self.is_long_lived, self.embedder.clone()),
             learner: Learner::new(&settings, self.tasks.clone(), shutdown.clone()),

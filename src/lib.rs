@@ -11,6 +11,7 @@ mod cli;
 mod config;
 mod consent;
 mod console;
+mod db;
 mod files;
 mod jobs;
 mod mcp;

@@ -13,9 +13,11 @@ use crate::base::problem::{Problem, Result};
 use crate::base::request::{Origin, child_span};
 use crate::base::settings::Settings;
 use crate::base::sync::{self, Lock, Task};
+use crate::catalog::servers::restarts;
 use crate::config::discovery::watch::Watch;
 use crate::config::discovery::{self, Discovery, Files, Footprint};
 use crate::consent::policy::Rules;
+use crate::db::Database;
 use crate::files::grants::Folders;
 
 /// Lets a burst of events, as from one save, become one scan.
@@ -49,6 +51,7 @@ pub struct ConfigWatcher {
     pub discovery: watch::Sender<Option<Arc<Discovery>>>,
     pub rules: watch::Sender<Arc<Rules>>,
     pub folders: Arc<Folders>,
+    pub database: Database,
 }
 
 pub struct State {
@@ -138,9 +141,11 @@ impl ConfigWatcher {
         state.has_changed.store(false, Ordering::Relaxed);
         let (settings, files) = (self.settings.clone(), state.files.clone());
         let (rules, folders) = (self.rules.borrow().clone(), self.folders.clone());
+        let database = self.database.clone();
         let scanning = sync::blocking(move || {
             let (files, path) = (files.lock(), settings.policy_path());
             let mut discovery = discovery::discover(&settings, &files);
+            discovery.restarts = restarts::latest(&database, &settings, &files);
             let (rules, problem) = rules.after_reading(files.text_if_present(&path));
             discovery.diagnostics.extend(problem.map(|problem| problem.during(path.display())));
             folders.reload(&files);

@@ -4,7 +4,7 @@
 mod audit;
 mod config_watcher;
 mod execution;
-mod fault;
+
 mod overflow_grace;
 mod registry;
 mod runtime;
@@ -23,6 +23,7 @@ pub use self::registry::Registry;
 pub use self::runtime::Runtime;
 pub use self::sessions::{SessionEndReasons, Sessions};
 pub use self::supervisor::{Child, Supervisor};
+use crate::base::fault;
 use crate::base::sync::{self, Task};
 
 type Ref<A> = ActorRef<<A as Actor>::Msg>;

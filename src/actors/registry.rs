@@ -14,6 +14,7 @@ use crate::base::backoff::Backoff;
 use crate::base::sync::{self, Lock, Task};
 use crate::catalog::servers::{Server, ServerList, ServerStatus, assign_aliases};
 use crate::config::discovery::Discovery;
+use crate::db::Database;
 use crate::messages::upstream::UpstreamMessage;
 use crate::upstream::Connector;
 
@@ -30,6 +31,7 @@ pub struct Registry {
     /// The operator's servers, of which a member uses the shared ones.
     shared_servers: Option<watch::Receiver<Arc<ServerList>>>,
     connector: Connector,
+    database: Database,
     directory: watch::Sender<Arc<ServerList>>,
     /// By server, for starting its actor again.
     upstreams: Arc<Lock<HashMap<String, Upstream>>>,
@@ -107,9 +109,10 @@ impl Registry {
         discovery: watch::Receiver<Option<Arc<Discovery>>>,
         shared_servers: Option<watch::Receiver<Arc<ServerList>>>,
         connector: Connector,
+        database: Database,
     ) -> Self {
         let (directory, upstreams) = Default::default();
-        Self { discovery, shared_servers, connector, directory, upstreams }
+        Self { discovery, shared_servers, connector, database, directory, upstreams }
     }
 
     pub fn directory(&self) -> watch::Receiver<Arc<ServerList>> {
@@ -159,7 +162,12 @@ impl Registry {
             let (status, reader) = watch::channel(ServerStatus::new(definition));
             let server = Arc::new(Server::new(name, aliases.get(name).unwrap_or_default(), reader));
             servers.insert(name.clone(), server.clone());
-            let upstream = Upstream { connector: self.connector.clone(), server, status };
+            let upstream = Upstream {
+                connector: self.connector.clone(),
+                database: self.database.clone(),
+                server,
+                status,
+            };
             self.upstreams.lock().insert(name.clone(), upstream);
             self.spawn_upstream(name, myself, state).await?;
         }
@@ -172,7 +180,9 @@ impl Registry {
             removed.server.actor.close();
         }
         state.children.retain(|_, (name, _)| self.own_server(name).is_some());
-        let restarted = discovery.restarts.since(&previous.discovery.restarts);
+        let is_new =
+            |(name, id): &(&String, &u64)| previous.discovery.restarts.get(*name) != Some(id);
+        let restarted = discovery.restarts.iter().filter(is_new).map(|(name, _)| name);
         for server in restarted
             .filter(|name| previous.servers.contains_key(*name))
             .filter_map(|name| self.own_server(name))

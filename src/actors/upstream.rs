@@ -16,9 +16,10 @@ use crate::base::secrets::Secrets;
 use crate::base::settings::Settings;
 use crate::base::sync::{self, Task};
 use crate::catalog::cache;
-use crate::catalog::servers::health::HealthFile;
+use crate::catalog::servers::health::HealthRecord;
 use crate::catalog::servers::{Activity, Server, ServerStatus};
 use crate::config::discovery::Definition;
+use crate::db::Database;
 use crate::messages::Reply;
 use crate::messages::upstream::{Link, Purpose, UpstreamEvent, UpstreamMessage};
 use crate::telemetry;
@@ -34,6 +35,7 @@ const RESTART_GRACE: Duration = Duration::from_secs(3);
 #[derive(Clone)]
 pub struct Upstream {
     pub connector: Connector,
+    pub database: Database,
     pub server: Arc<Server>,
     pub status: watch::Sender<ServerStatus>,
 }
@@ -197,6 +199,7 @@ impl Upstream {
         // The old process may hold a port or a lock. One that is still busy is not waited for.
         let previous = state.closing.iter().map(|(connection, _)| connection.clone());
         let previous: Vec<_> = previous.filter(|connection| !connection.is_busy()).collect();
+        let health = self.health();
         let connecting = async move {
             join_all(previous.iter().map(|connection| connection.close())).await;
             // The connection's own tasks must not hold the span open, so it is never entered.
@@ -212,8 +215,7 @@ impl Upstream {
                 telemetry::mark_failed(&span, "start_failed", &problem.cause);
                 let Problem { cause, hint, .. } = problem.for_the_user();
                 tracing::warn!(parent: &span, hint, "MCP server {} failed to start: {cause}", definition.name);
-                let (health, problem) =
-                    (HealthFile::of(&definition.name, &connector.settings), problem.clone());
+                let problem = problem.clone();
                 let _ = sync::blocking(move || health.note_failure(&problem)).await;
             } else {
                 tracing::info!(parent: &span, "Loaded MCP server {}", definition.name);
@@ -250,8 +252,8 @@ impl Upstream {
         let (myself, generation, definition) =
             (state.myself.clone(), state.generation, self.server.definition());
         let settings = self.connector.settings.clone();
+        let health = self.health();
         state.spawn(async move {
-            let health = HealthFile::of(&definition.name, &settings);
             let _presence = sync::blocking(move || health.note_start()).await;
             let follow_tools = async {
                 loop {
@@ -274,11 +276,14 @@ impl Upstream {
         })
     }
 
+    fn health(&self) -> HealthRecord {
+        HealthRecord::of(&self.server.definition(), &self.database, &self.connector.settings)
+    }
+
     fn on_ended(&self, reason: &Problem, state: &mut State) {
         tracing::warn!("MCP server {} ended: {}", self.server.name, reason.for_the_user().cause);
         self.status.send_modify(ServerStatus::count_restart);
-        let (health, reason) =
-            (HealthFile::of(&self.server.name, &self.connector.settings), reason.clone());
+        let (health, reason) = (self.health(), reason.clone());
         tokio::task::spawn_blocking(move || health.note_failure(&reason));
         let Phase::Running { since, .. } = state.phase else { return };
         state.stop();

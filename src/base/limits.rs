@@ -44,6 +44,9 @@ pub const INSTALL_MINUTES: u64 = 15;
 /// Ended ones. The oldest makes way.
 pub const JOBS: usize = 50;
 pub const APPROVAL_REQUESTS: usize = 100;
+/// How many closed requests for approval are kept with their answers, and how large they may be.
+pub const APPROVAL_HISTORY: usize = 1000;
+pub const APPROVAL_HISTORY_BYTES: usize = 16 * MIB;
 pub const PLANS: usize = 32;
 /// What a journal keeps of one result, and of all of a plan's.
 pub const PLAN_RESULT_BYTES: usize = 64 * KIB;

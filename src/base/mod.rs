@@ -2,6 +2,8 @@
 
 pub mod alias;
 pub mod backoff;
+pub mod fault;
+pub mod file_lock;
 pub mod files;
 pub mod framing;
 pub mod json;

@@ -1,21 +1,19 @@
-//! Where processes meet: a folder of versioned records, each with an owner that may have died.
+//! A folder of small versioned JSON files, one for each record.
 
-use std::fs::{self, File, TryLockError};
+use std::fs;
 use std::io::{self, ErrorKind, Write};
 use std::marker::PhantomData;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use super::file_lock::FileLock;
 use super::problem::{During, Problem, Result};
 use super::{files, json};
 
 const FORMAT_VERSION: u32 = 1;
-/// How often a process looks for another's answer. It looks only while it waits for one.
-pub const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Serialize, Deserialize)]
 struct Versioned<T> {
@@ -23,36 +21,19 @@ struct Versioned<T> {
     record: T,
 }
 
-/// Sole ownership of a file, which ends with this value or with its process.
-pub struct Claim(pub File);
-
-impl Claim {
-    /// `None` if somebody else has it.
-    pub fn try_take(file: File) -> io::Result<Option<Self>> {
-        match file.try_lock() {
-            Ok(()) => Ok(Some(Self(file))),
-            Err(TryLockError::WouldBlock) => Ok(None),
-            Err(TryLockError::Error(error)) => Err(error),
-        }
-    }
-
-    /// A shared lock, so that two who ask at once do not take each other for the owner.
-    pub fn is_held(path: &Path) -> bool {
-        let probe = File::open(path).map(Self);
-        probe.is_ok_and(|it| matches!(it.0.try_lock_shared(), Err(TryLockError::WouldBlock)))
-    }
+pub fn check_version(version: u32, path: &Path) -> Result<()> {
+    let cause = format!("{}: it was written by a newer mcp-bridge", path.display());
+    (version <= FORMAT_VERSION)
+        .then_some(())
+        .ok_or_else(|| Problem::new(cause).hint("upgrade this one"))
 }
 
-impl Drop for Claim {
-    /// Closing is not enough while a child that has just forked holds a copy.
-    fn drop(&mut self) {
-        let _ = self.0.unlock();
-    }
-}
-
-pub fn check_version(version: u32) -> Result<()> {
-    let newer = || Problem::new("it was written by a newer mcp-bridge").hint("upgrade this one");
-    (version <= FORMAT_VERSION).then_some(()).ok_or_else(newer)
+/// Reads the record in `content`, which came from `path`.
+pub fn decode<T: DeserializeOwned>(content: &[u8], path: &Path) -> Result<T> {
+    let damaged = format!("{} is damaged", path.display());
+    let stored: Versioned<&RawValue> = serde_json::from_slice(content).during(&damaged)?;
+    check_version(stored.version, path)?;
+    serde_json::from_str(stored.record.get()).during(&damaged)
 }
 
 /// Every method blocks.
@@ -94,10 +75,7 @@ impl<T: Serialize + DeserializeOwned> RecordFolder<T> {
             }
             content => content.during(path.display())?,
         };
-        let damaged = format!("{} is damaged", path.display());
-        let stored: Versioned<&RawValue> = serde_json::from_slice(&content).during(&damaged)?;
-        check_version(stored.version).map_err(|problem| problem.during(path.display()))?;
-        serde_json::from_str(stored.record.get()).during(&damaged)
+        decode(&content, &path)
     }
 
     /// Readers see the old record or the new. It outlives the process, but not always a power cut.
@@ -112,8 +90,8 @@ impl<T: Serialize + DeserializeOwned> RecordFolder<T> {
     }
 
     /// Keeps other processes from changing the shelf until the result is dropped.
-    pub fn lock(&self) -> Result<Claim> {
-        let locking = files::lock(&self.folder.join(".lock")).map(Claim);
+    pub fn lock(&self) -> Result<FileLock> {
+        let locking = FileLock::exclusive(&self.folder.join(".lock"));
         locking.during(format_args!("cannot write to {}", self.folder.display()))
     }
 }

@@ -12,8 +12,6 @@ use crate::base::{alias, text};
 use crate::upstream::tools::Tool;
 use crate::upstream::tools::schema::{Walk, omits_null, variants};
 
-/// The argument with which `runtime.all_pages` follows a `Link` header. No signature shows it.
-pub const NEXT_PAGE: &str = "_next_page";
 /// From this magnitude on, a float cannot represent every integer.
 const LEAST_INEXACT: f64 = (1u64 << 53) as f64;
 const MOST_NOTES: usize = 3;

@@ -10,8 +10,9 @@ use crate::base::problem::{Problem, Result};
 use crate::base::settings::Settings;
 use crate::base::text::{self, escape_controls};
 use crate::bridge::Lifetime;
-use crate::consent::requests::{Answer, ApprovalRequest, Desk, Matter, Via};
+use crate::consent::requests::{Answer, ApprovalRequest, Matter, Via};
 use crate::plans::PlanStore;
+use crate::run::Storage;
 
 #[derive(clap::Args)]
 pub struct ApproveArguments {
@@ -21,8 +22,45 @@ pub struct ApproveArguments {
     yes: bool,
 }
 
-pub fn list(format: &Format, settings: &Settings) -> ExitCode {
-    let requests = Desk::new(settings).open_requests();
+#[derive(clap::Args)]
+pub struct ListArguments {
+    /// List the requests that have been answered, with who answered, how and when
+    #[arg(long)]
+    history: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub fn list(
+    ListArguments { history, format }: &ListArguments,
+    settings: &Settings,
+) -> Result<ExitCode> {
+    let store = Storage::new(settings).approvals;
+    if *history {
+        print_history(&store.history()?, format);
+    } else {
+        print_open(&store.open_requests()?, format);
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn print_history(answered: &[(ApprovalRequest, Answer)], format: &Format) {
+    let with_answer = |(request, answer): &(ApprovalRequest, Answer)| {
+        let mut row = to_json(request);
+        (row["answer"], row["by"]) = (answer.verb().into(), json!(answer.by));
+        (row["via"], row["answered"]) = (json!(answer.via), text::time(answer.at).into());
+        row
+    };
+    format.print(&answered.iter().map(with_answer).collect::<Value>(), || {
+        let rows = answered.iter().map(|(request, answer @ Answer { via, by, at, .. })| {
+            let (verb, via) = (answer.verb().into(), <&str>::from(via).into());
+            [request.id.clone(), text::time(*at), verb, by.clone(), via, request.matter.title()]
+        });
+        printer::table(["ID", "ANSWERED", "ANSWER", "BY", "VIA", "FOR"], rows);
+    });
+}
+
+fn print_open(requests: &[ApprovalRequest], format: &Format) {
     format.print(&requests.iter().map(to_json).collect::<Value>(), || {
         if requests.is_empty() {
             printer::remark("No request is waiting for approval.");
@@ -38,7 +76,6 @@ pub fn list(format: &Format, settings: &Settings) -> ExitCode {
         });
         printer::table(["ID", "ASKED", "CLIENT", "FOR", "DETAIL"], rows);
     });
-    ExitCode::SUCCESS
 }
 
 fn to_json(request: &ApprovalRequest) -> Value {
@@ -61,15 +98,14 @@ fn to_json(request: &ApprovalRequest) -> Value {
 
 pub async fn approve(arguments: ApproveArguments, settings: Settings) -> Result<ExitCode> {
     with_bridge(settings, Lifetime::Listing, async |_, tenant| {
-        let desk = Desk::new(tenant.settings());
-        let request = desk.find(&arguments.id)?;
-        show(&request, tenant.settings())?;
+        let store = &tenant.storage().approvals;
+        let request = store.find(&arguments.id)?;
+        show(&request, &tenant.storage().plans)?;
         if !arguments.yes && !confirm().await? {
             printer::line(format!("It stays open; `mcp-bridge deny {}` refuses it.", request.id));
             return Ok(ExitCode::FAILURE);
         }
-        desk.answer(&request, Answer { is_approved: true, via: Via::Command }, tenant.audit())
-            .await?;
+        store.answer(&request, true, Via::Command, tenant.audit()).await?;
         printer::line(
             "Approved, for one use. A job goes on by itself; otherwise have the model call again.",
         );
@@ -80,10 +116,9 @@ pub async fn approve(arguments: ApproveArguments, settings: Settings) -> Result<
 
 pub async fn deny(id: String, settings: Settings) -> Result<ExitCode> {
     with_bridge(settings, Lifetime::Listing, async |_, tenant| {
-        let desk = Desk::new(tenant.settings());
-        let request = desk.find(&id)?;
-        desk.answer(&request, Answer { is_approved: false, via: Via::Command }, tenant.audit())
-            .await?;
+        let store = &tenant.storage().approvals;
+        let request = store.find(&id)?;
+        store.answer(&request, false, Via::Command, tenant.audit()).await?;
         printer::line(format!("Denied {}.", escape_controls(&request.matter.title())));
         Ok(ExitCode::SUCCESS)
     })
@@ -91,7 +126,7 @@ pub async fn deny(id: String, settings: Settings) -> Result<ExitCode> {
 }
 
 /// Whole, however long it is.
-fn show(request: &ApprovalRequest, settings: &Settings) -> Result<()> {
+fn show(request: &ApprovalRequest, store: &PlanStore) -> Result<()> {
     let ApprovalRequest { matter, rule, client, .. } = request;
     printer::line(escape_controls(&format!(
         "{client} needs approval of {} (rule: {rule})",
@@ -100,7 +135,6 @@ fn show(request: &ApprovalRequest, settings: &Settings) -> Result<()> {
     match matter {
         Matter::Call { arguments, .. } => printer::json(arguments),
         Matter::Plan { id, writes } => {
-            let store = PlanStore::new(settings);
             let plan = store.read(*id)?;
             let asked = plan.writes().iter().filter(|it| writes.binary_search(&it.number).is_ok());
             asked.for_each(plans::print_write);

@@ -5,10 +5,11 @@ use std::time::{Duration, Instant};
 
 use super::{Format, printer};
 use crate::base::problem::{Problem, Result};
-use crate::base::records::POLL_INTERVAL;
 use crate::base::settings::Settings;
 use crate::base::text;
+use crate::db::POLL_INTERVAL;
 use crate::jobs::JobStore;
+use crate::run::Storage;
 
 const STOP_DEADLINE: Duration = Duration::from_secs(20);
 
@@ -28,11 +29,12 @@ enum Action {
 }
 
 pub fn run(arguments: &Arguments, settings: &Settings) -> Result<ExitCode> {
-    let store = JobStore::new(settings);
+    let store = Storage::new(settings).jobs;
     if let Some(Action::Cancel { id }) = &arguments.action {
         return cancel(&store, id);
     }
-    let jobs = store.list();
+    let jobs = store.list()?;
+    store.0.unreadable_files().iter().for_each(printer::error);
     arguments.format.print(&jobs, || {
         if jobs.is_empty() {
             printer::remark("There are no jobs. A run becomes one with `background: true`.");

@@ -103,7 +103,7 @@ enum Command {
     /// List plans with their progress, or show one's writes
     Plans(plans::Arguments),
     /// List the requests that wait for your approval
-    Approvals(Format),
+    Approvals(approvals::ListArguments),
     /// Show a request whole, and approve it for one use
     Approve(approvals::ApproveArguments),
     /// Refuse a request
@@ -194,7 +194,7 @@ async fn run(cli: Cli) -> Result<ExitCode> {
         Command::Console(arguments) => console::run(arguments, settings?).await,
         Command::Jobs(arguments) => jobs::run(&arguments, &settings?),
         Command::Plans(arguments) => plans::run(&arguments, &settings?),
-        Command::Approvals(format) => Ok(approvals::list(&format, &settings?)),
+        Command::Approvals(arguments) => approvals::list(&arguments, &settings?),
         Command::Approve(arguments) => approvals::approve(arguments, settings?).await,
         Command::Deny { id } => approvals::deny(id, settings?).await,
         Command::Packages(action) => packages::run(action, settings?).await,

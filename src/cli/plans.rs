@@ -10,6 +10,7 @@ use crate::base::settings::Settings;
 use crate::base::text::escape_controls;
 use crate::config::discovery::{self, Files};
 use crate::plans::{PlanStore, PlanSummary, PlannedWrite};
+use crate::run::Storage;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -20,8 +21,8 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments, settings: &Settings) -> Result<ExitCode> {
-    let store = PlanStore::new(settings);
-    let Some(id) = arguments.id else { return Ok(list(&store, &arguments.format)) };
+    let store = Storage::new(settings).plans;
+    let Some(id) = arguments.id else { return list(&store, &arguments.format) };
     // A journal holds the arguments as they will be sent.
     discovery::discover(settings, &Files::default()).register_secrets();
     let plan = store.read_and_report(id)?;
@@ -43,9 +44,10 @@ pub fn print_write(planned: &PlannedWrite) {
     printer::line(escape_controls(&line));
 }
 
-fn list(store: &PlanStore, format: &Format) -> ExitCode {
-    let readable = store.all().filter_map(|plan| plan.inspect_err(printer::error).ok());
+fn list(store: &PlanStore, format: &Format) -> Result<ExitCode> {
+    let readable = store.all()?.filter_map(|plan| plan.inspect_err(printer::error).ok());
     let plans: Vec<_> = readable.map(|plan| PlanSummary::of(&plan)).collect();
+    store.0.unreadable_files().iter().for_each(printer::error);
     format.print(&plans, || {
         if plans.is_empty() {
             printer::remark("There are no plans. Code records one with `runtime.plan()`.");
@@ -66,5 +68,5 @@ fn list(store: &PlanStore, format: &Format) -> ExitCode {
         });
         printer::table(["PLAN", "STATE", "CREATED", "SESSION", "WRITES"], rows);
     });
-    ExitCode::SUCCESS
+    Ok(ExitCode::SUCCESS)
 }

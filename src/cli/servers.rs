@@ -15,8 +15,7 @@ use crate::base::problem::{Problem, Result};
 use crate::base::settings::Settings;
 use crate::base::text::{counted, escape_controls};
 use crate::bridge::Lifetime;
-use crate::catalog::servers::assign_aliases;
-use crate::config::discovery::restarts::Restarts;
+use crate::catalog::servers::{assign_aliases, restarts};
 use crate::config::discovery::{self, Definition, Endpoint, Files};
 use crate::messages::upstream::Purpose;
 use crate::upstream;
@@ -176,7 +175,7 @@ fn print_checks(rows: &[Checked<'_>]) {
 async fn restart(name: &str, settings: Settings) -> Result<ExitCode> {
     with_bridge(settings, Lifetime::Listing, async |_, tenant| {
         let server = tenant.directory().find(name)?;
-        Restarts::request(&server.name, tenant.settings())?;
+        restarts::request(&server.name, &tenant.storage().database, tenant.settings())?;
         printer::line(format!("Asked every running bridge to restart {}.", server.name));
         Ok(ExitCode::SUCCESS)
     })

@@ -11,11 +11,10 @@ use serde::{Deserialize, Serialize};
 use super::page::{Page, Section, render};
 use super::parts::{self, shown};
 use super::plans::{self, WriteFilter};
-use super::state::Shared;
+use super::state::{Console, Shared};
 use crate::base::problem::Problem;
-use crate::base::text;
-use crate::consent::requests::{Answer, ApprovalRequest, Desk, Matter, Via};
-use crate::plans::PlanStore;
+use crate::base::{sync, text};
+use crate::consent::requests::{ApprovalRequest, Matter, Via};
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -51,6 +50,11 @@ pub fn address(request: &ApprovalRequest) -> String {
     parts::address(&format!("/approvals/{}", request.id), &[("shown", request.asked_at)])
 }
 
+async fn find(console: &Console, id: &str) -> Result<ApprovalRequest, Problem> {
+    let (store, id) = (console.tenant.storage().approvals.clone(), id.to_owned());
+    sync::blocking(move || store.find(&id)).await?
+}
+
 fn changed() -> Problem {
     Problem::new("the request changed while it was shown").hint("look at it again")
 }
@@ -67,7 +71,7 @@ fn facts(request: &ApprovalRequest) -> Markup {
 /// It has no buttons to answer with: when a request goes, the next one moves under the pointer.
 pub async fn list(Extension(console): Shared, Query(Done { done, at }): Query<Done>) -> Page {
     render(console, Section::Approvals, move |console| {
-        let requests = Desk::new(console.tenant.settings()).open_requests();
+        let requests = console.tenant.storage().approvals.open_requests()?;
         let content = html! {
             // Above a newer request, it would seem to be about that one.
             @if let Some(choice) = done.filter(|_| requests.iter().all(|it| Some(it.asked_at) < at)) {
@@ -104,13 +108,12 @@ pub async fn show(
     Query(filter): Query<WriteFilter>,
 ) -> Result<Page, Redirect> {
     if filter.shown.is_empty()
-        && let Ok(request) = Desk::new(console.tenant.settings()).find(&id)
+        && let Ok(request) = find(&console, &id).await
     {
         return Err(Redirect::to(&address(&request)));
     }
     Ok(render(console, Section::Approvals, move |console| {
-        let settings = console.tenant.settings();
-        let request = Desk::new(settings).find(&id)?;
+        let request = console.tenant.storage().approvals.find(&id)?;
         if request.asked_at.to_string() != filter.shown {
             return Err(changed());
         }
@@ -118,7 +121,7 @@ pub async fn show(
             Matter::Call { arguments, .. } => parts::output("Arguments", &format!("{arguments:#}")),
             Matter::Packages(names) => parts::output("Packages", &names.join("\n")),
             Matter::Plan { id, writes } => {
-                let store = PlanStore::new(settings);
+                let store = &console.tenant.storage().plans;
                 let plan = store.read(*id)?;
                 let asked = plan.writes().iter().filter(|it| writes.binary_search(&it.number).is_ok());
                 html! {
@@ -151,13 +154,15 @@ pub async fn answer(
     Form(Filled { choice, shown }): Form<Filled>,
 ) -> Result<Redirect, Page> {
     let refuse = |problem| Page::problem(Section::Approvals, StatusCode::CONFLICT, &problem);
-    let desk = Desk::new(console.tenant.settings());
-    let request = desk.find(&id).map_err(refuse)?;
+    let request = find(&console, &id).await.map_err(refuse)?;
     if request.asked_at.to_string() != shown {
         return Err(refuse(changed()));
     }
-    let answer = Answer { is_approved: choice == Choice::Approve, via: Via::Console };
-    desk.answer(&request, answer, console.tenant.audit()).await.map_err(refuse)?;
+    let (store, is_approved) = (&console.tenant.storage().approvals, choice == Choice::Approve);
+    store
+        .answer(&request, is_approved, Via::Console, console.tenant.audit())
+        .await
+        .map_err(refuse)?;
     Ok(Redirect::to(&parts::address(
         "/approvals",
         &Done { done: Some(choice), at: Some(Timestamp::now()) },

@@ -11,16 +11,15 @@ use super::parts::{self, shown};
 use super::state::Shared;
 use super::{approvals, highlight, plans, run};
 use crate::base::sync;
-use crate::consent::requests::Desk;
 use crate::jobs::JobSummary;
-use crate::plans::{PlanStore, PlanSummary};
+use crate::plans::PlanSummary;
 
 pub async fn list(Extension(console): Shared) -> Page {
     render(console, Section::Jobs, |console| {
-        let jobs = console.tenant.jobs.store.list();
-        let store = PlanStore::new(console.tenant.settings());
+        let jobs = console.tenant.jobs.store.list()?;
+        let store = &console.tenant.storage().plans;
         let (mut plans, mut problems) = (Vec::new(), Vec::new());
-        for plan in store.all() {
+        for plan in store.all()? {
             plan.map_or_else(|it| problems.push(it), |it| plans.push(PlanSummary::of(&it)));
         }
         let content = html! {
@@ -75,7 +74,7 @@ fn plan_row(plan: &PlanSummary, is_in_use: bool) -> Markup {
 pub async fn show(Extension(console): Shared, Path(id): Path<String>) -> Page {
     render(console, Section::Jobs, move |console| {
         let mut job = console.tenant.jobs.store.find(&id)?;
-        let mut requests = Desk::new(console.tenant.settings()).open_requests();
+        let mut requests = console.tenant.storage().approvals.open_requests()?;
         requests.retain(|request| job.is_running() && request.run == job.request_id);
         // A running job's only note is that same news, in words for the model.
         job.outcome.notes.retain(|_| requests.is_empty());

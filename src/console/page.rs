@@ -14,7 +14,6 @@ use super::parts::{self, shown};
 use super::state::{Console, Shared};
 use crate::base::problem::{Problem, Result};
 use crate::base::{sync, text};
-use crate::consent::requests::Desk;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Section {
@@ -121,8 +120,9 @@ pub async fn render(
 pub async fn frame(Extension(console): Shared, request: Request, next: Next) -> Response {
     let mut response = next.run(request).await;
     let Some(page) = response.extensions_mut().remove::<Page>() else { return response };
-    let desk = Desk::new(console.tenant.settings());
-    let open_requests = sync::blocking(move || desk.open_requests().len()).await.unwrap_or(0);
+    let store = console.tenant.storage().approvals.clone();
+    let open_requests =
+        sync::blocking(move || store.open_requests()).await.flatten().map_or(0, |open| open.len());
     // Once more for the whole document, so that no page can forget it.
     let document = text::escape_controls_in_lines(
         &page.document(open_requests, console.tenant.settings().member()).0,

@@ -10,7 +10,7 @@ use super::page::{Page, Section, render};
 use super::parts::{self, Tone, badge, shown};
 use super::state::Shared;
 use crate::base::problem::Problem;
-use crate::plans::{Plan, PlanStore, PlanSummary, PlannedWrite, Progress};
+use crate::plans::{Plan, PlanSummary, PlannedWrite, Progress};
 
 const WRITES_ON_A_PAGE: usize = 200;
 
@@ -79,7 +79,7 @@ pub async fn show(
     Query(filter): Query<WriteFilter>,
 ) -> Page {
     render(console, Section::Jobs, move |console| {
-        let store = PlanStore::new(console.tenant.settings());
+        let store = &console.tenant.storage().plans;
         let (is_in_use, plan) = (store.is_in_use(id), store.read(id)?);
         let summary = PlanSummary::of(&plan);
         let content = html! {

@@ -19,7 +19,7 @@ use crate::base::request::Origin;
 use crate::base::text;
 use crate::catalog::docs::Detail;
 use crate::catalog::servers::Server;
-use crate::catalog::servers::health::{Health, HealthFile};
+use crate::catalog::servers::health::{Health, HealthRecord};
 use crate::config::discovery::Endpoint;
 use crate::consent::policy::{Action, Decision, Rules};
 use crate::messages::upstream::Purpose;
@@ -49,8 +49,9 @@ struct Condition {
 
 impl Condition {
     fn of(server: &Server, console: &Console) -> Self {
-        let file = HealthFile::of(&server.name, console.tenant.settings());
-        let (health, is_starting) = (file.read(), server.status().is_starting());
+        let (database, settings) = (&console.tenant.storage().database, console.tenant.settings());
+        let record = HealthRecord::of(&server.definition(), database, settings);
+        let (health, is_starting) = (record.read(), server.status().is_starting());
         let failure = health.failure.clone().map(|(_, problem)| problem);
         let (badge, obstacle) = match &server.definition().launch.endpoint {
             Endpoint::Unusable(problem) => (
@@ -62,10 +63,10 @@ impl Condition {
                 }),
             ),
             _ if is_starting => (badge(Tone::Busy, "Starting"), None),
-            _ if file.is_running() || server.status().link().is_some() => {
+            _ if record.is_running() || server.status().link().is_some() => {
                 (badge(Tone::Good, "Running"), None)
             }
-            _ if health.is_failing() => (badge(Tone::Bad, "Failed"), failure),
+            _ if health.is_failing => (badge(Tone::Bad, "Failed"), failure),
             _ if health.started_at.is_some() => (badge(Tone::Quiet, "Idle"), None),
             _ => (badge(Tone::Quiet, "Not started"), None),
         };

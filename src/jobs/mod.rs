@@ -1,21 +1,18 @@
 //! Runs that have outlived their request, as every process that shares the state folder sees them.
 
 mod progress;
+mod store;
 mod writes;
-
-use std::fs;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub use self::progress::RunProgress;
-use crate::base::limits::JOBS;
-use crate::base::problem::{During, Problem, Result};
-use crate::base::records::{Claim, RecordFolder};
+pub use self::store::{JobStore, save};
+use crate::base::problem::Problem;
 use crate::base::request::RequestId;
 use crate::base::request::outcome::{Outcome, Status, Writes};
-use crate::base::settings::Settings;
-use crate::base::{files, text};
+use crate::base::text;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct JobRecord {
@@ -54,12 +51,16 @@ impl JobRecord {
         self.outcome.status == Status::Running
     }
 
-    fn abandoned(self) -> Self {
+    /// The record as it counts when no bridge holds the job's lock any more.
+    pub fn without_its_bridge(self) -> Self {
+        if !self.is_running() {
+            return self;
+        }
         let problem = Problem::new("the bridge that ran this job died before the job ended")
             .hint("check the writes that it made before you run it again");
-        let Outcome { printed, writes, .. } = self.outcome;
-        let outcome = Outcome { printed, writes, ..Outcome::failure(Status::Error, &problem) };
-        Self { outcome, ..self }
+        let Outcome { printed, writes, files, .. } = self.outcome;
+        let failure = Outcome::failure(Status::Error, &problem);
+        Self { outcome: Outcome { printed, writes, files, ..failure }, ..self }
     }
 
     fn into_summary(self) -> JobSummary {
@@ -78,65 +79,4 @@ pub fn session_is_busy(id: &str) -> Problem {
         "wait for it with `job: \"{id}\"`, use another `session`, or cancel it from another with \
          runtime.cancel_job(\"{id}\")"
     ))
-}
-
-/// Every method blocks.
-#[derive(Clone)]
-pub struct JobStore(RecordFolder<JobRecord>);
-
-impl JobStore {
-    pub fn new(settings: &Settings) -> Self {
-        Self(RecordFolder::new(settings.state_dir.join("jobs")))
-    }
-
-    /// The job counts as running for as long as the claim is held.
-    fn claim(&self, id: &str) -> Result<Claim> {
-        self.remove_oldest();
-        let path = self.0.path(id, "owner");
-        files::lock(&path).map(Claim).during(format_args!("cannot write {}", path.display()))
-    }
-
-    fn remove_oldest(&self) {
-        let mut ended = self.0.ids();
-        ended.retain(|id| !Claim::is_held(&self.0.path(id, "owner")));
-        let modified = |id: &String| self.0.path(id, "json").metadata()?.modified();
-        ended.sort_by_cached_key(|id| modified(id).ok());
-        for id in ended.iter().rev().skip(JOBS - 1) {
-            for extension in ["json", "owner", "cancel"] {
-                let _ = fs::remove_file(self.0.path(id, extension));
-            }
-        }
-    }
-
-    pub fn find(&self, id: &str) -> Result<JobRecord> {
-        // Before reading, since an owner stores the end and only then lets go.
-        let is_owned = Claim::is_held(&self.0.path(id, "owner"));
-        let record = self.0.read(id)?.ok_or_else(|| {
-            Problem::new(format!("there is no job '{}'", text::shorten(id, 40))).hint(format!(
-                "the latest {JOBS} are kept; `runtime.jobs()` or `mcp-bridge jobs` lists them"
-            ))
-        })?;
-        Ok(if record.is_running() && !is_owned { record.abandoned() } else { record })
-    }
-
-    /// Oldest first.
-    pub fn list(&self) -> Vec<JobSummary> {
-        let records = self.0.ids().into_iter().filter_map(|id| self.find(&id).ok());
-        let mut jobs: Vec<_> = records.map(JobRecord::into_summary).collect();
-        jobs.sort_by(|a, b| a.started_at.cmp(&b.started_at));
-        jobs
-    }
-
-    /// Asks the job's bridge to stop it. Returns false if it has ended already.
-    pub fn cancel(&self, id: &str) -> Result<bool> {
-        let (is_running, path) = (self.find(id)?.is_running(), self.0.path(id, "cancel"));
-        if is_running {
-            files::open_private_for_append(&path).during(path.display())?;
-        }
-        Ok(is_running)
-    }
-
-    pub fn is_cancelled(&self, id: &str) -> bool {
-        self.0.path(id, "cancel").exists()
-    }
 }

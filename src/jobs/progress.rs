@@ -8,9 +8,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::writes::WriteTally;
 use super::{JobRecord, JobStore};
+use crate::base::file_lock::FileLock;
 use crate::base::problem::Result;
-use crate::base::records::Claim;
-use crate::base::request::outcome::{Outcome, Printed, Status};
+use crate::base::request::outcome::{DeliveredFile, Outcome, Printed, Status};
 use crate::base::sync::{self, Lock};
 use crate::sandbox::output::Output;
 
@@ -19,6 +19,7 @@ pub struct RunProgress {
     /// Set while the run's code has the sandbox.
     pub output: Lock<Option<Arc<Output>>>,
     pub writes: WriteTally,
+    pub files: Lock<Vec<DeliveredFile>>,
     /// A note on the question that the run waits at.
     pub waiting_for: Lock<Option<String>>,
     /// Cancelled once nobody waits for the run, so that it may wait for the person.
@@ -33,7 +34,7 @@ pub struct RunProgress {
 struct Stored {
     store: JobStore,
     record: JobRecord,
-    _claim: Claim,
+    _lock: FileLock,
 }
 
 impl RunProgress {
@@ -77,32 +78,40 @@ impl RunProgress {
     pub async fn store_as(&self, store: JobStore, mut record: JobRecord) -> Result<()> {
         let mut slot = self.stored.clone().lock_owned().await;
         self.job_id.send_replace(Some(record.id().to_owned()));
-        record.outcome = self.outcome(record.id(), Output::so_far);
+        record.outcome = self.outcome_to_store(record.id());
         let storing = sync::blocking(move || {
-            let claim = store.claim(record.id())?;
-            store.0.write(record.id(), &record)?;
-            *slot = Some(Stored { store, record, _claim: claim });
+            let lock = store.begin(&record)?;
+            *slot = Some(Stored { store, record, _lock: lock });
             Ok(())
         });
         storing.await?
     }
 
-    /// Costs nothing unless the run is a job, and something has changed.
+    /// With the delivered files, which a reply lists only at the end but a dead job must list too.
+    fn outcome_to_store(&self, id: &str) -> Outcome {
+        Outcome { files: self.files.lock().clone(), ..self.outcome(id, Output::so_far) }
+    }
+
+    /// Costs nothing unless the run is a job, and something has changed since it was last stored.
     pub async fn store_progress(&self) {
         let mut slot = self.stored.clone().lock_owned().await;
-        let Some(Stored { record, .. }) = &mut *slot else { return };
-        let outcome = self.outcome(record.id(), Output::so_far);
+        let Some(Stored { record, .. }) = &*slot else { return };
+        let outcome = self.outcome_to_store(record.id());
         if record.outcome != outcome {
-            record.outcome = outcome;
-            let write =
-                move || slot.as_ref().map(|it| it.store.0.write(it.record.id(), &it.record));
-            let _ = sync::blocking(write).await;
+            let record = JobRecord { outcome, ..record.clone() };
+            let storing = sync::blocking(move || {
+                if let Some(stored) = slot.as_mut().filter(|it| it.store.update(&record).is_ok()) {
+                    stored.record = record;
+                }
+            });
+            let _ = storing.await;
         }
     }
 
-    /// Stores the job's end, and gives up the claim on it.
+    /// Stores the job's end and unlocks the job. After a failure it stays locked, so that other
+    /// processes do not take it for dead, and this can be called again.
     pub async fn store_end(&self, store: JobStore, record: JobRecord) -> Result<()> {
-        let stored = self.stored.lock().await.take();
-        sync::blocking(move || (store.0.write(record.id(), &record), stored).0).await?
+        let mut slot = self.stored.clone().lock_owned().await;
+        sync::blocking(move || store.end(record).map(|()| *slot = None)).await?
     }
 }

@@ -1,8 +1,10 @@
-//! Child processes, and the promise that none outlives the bridge.
+//! What depends on the operating system: child processes, none of which outlives the bridge, file
+//! systems and memory.
 
 pub mod allocator;
 mod group;
 pub mod reaper;
+pub mod storage;
 
 use std::os::unix::process::ExitStatusExt;
 use std::process::{ExitStatus, Stdio};

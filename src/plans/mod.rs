@@ -7,6 +7,6 @@ pub mod properties;
 mod state;
 mod store;
 
-pub use self::journal::OpenPlan;
+pub use self::journal::{OpenPlan, import_journal};
 pub use self::state::{Choice, Event, Plan, PlannedWrite, Progress, Write};
 pub use self::store::{PlanStore, PlanSummary};

@@ -75,7 +75,7 @@ impl PlannedWrite {
     }
 }
 
-/// One line of a journal. A number is a write's.
+/// One entry of a journal. A number is a write's.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Event {
@@ -102,7 +102,7 @@ pub enum Event {
     Retrying(usize),
     /// The model or the person has been shown that this write's outcome is unknown.
     Reported(usize),
-    /// The journal was cut short here, so this write may have been sent.
+    /// The journal file that was imported had been cut short here, so this write may have been sent.
     Torn(usize),
 }
 
@@ -171,6 +171,12 @@ impl Plan {
             }
             Event::Recorded(_) | Event::Closed { .. } | Event::Approved(_) => Ok(()),
         }
+    }
+
+    /// Takes one stored event, which may be damaged.
+    pub(super) fn replay(&mut self, json: &[u8]) -> Result<()> {
+        let event = serde_json::from_slice(json).map_err(|error| Problem::from_error(&error))?;
+        self.check(&event).map(|()| self.apply(event))
     }
 
     /// The plan as it would be.

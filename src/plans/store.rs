@@ -1,24 +1,23 @@
-//! The folder of journals, which every bridge of one user shares. Everything here blocks.
+//! The plans that every bridge of one user shares. Everything here blocks.
 
 use std::collections::HashSet;
-use std::fs::{self, File};
-use std::io::ErrorKind;
-use std::path::PathBuf;
+use std::fs;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
+use rusqlite::{Connection, ErrorCode};
 use serde::Serialize;
 
-use super::journal::{self, OpenPlan, Replay};
+use super::journal::{self, OpenPlan};
 use super::state::{Plan, PlannedWrite, Progress};
+use crate::base::file_lock::FileLock;
 use crate::base::limits::PLANS;
 use crate::base::problem::{During, Problem, Result};
-use crate::base::records::Claim;
-use crate::base::settings::Settings;
-use crate::base::{files, text};
+use crate::base::text;
+use crate::db::{Database, SqlResult};
 
-/// A run that has just ended may still be writing its last line.
-const CLAIM_PATIENCE: Duration = Duration::from_secs(1);
+/// How long to wait for a plan's lock. A run that has just ended may still be writing an event.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Serialize)]
 pub struct PlanSummary {
@@ -52,77 +51,75 @@ impl PlanSummary {
 }
 
 #[derive(Clone)]
-pub struct PlanStore(PathBuf);
+pub struct PlanStore(pub Database);
+
+/// Oldest first.
+fn ids(connection: &Connection) -> SqlResult<Vec<u64>> {
+    let mut query = connection.prepare("SELECT id FROM plans ORDER BY id")?;
+    Ok(query.query_map([], |row| row.get(0))?.collect::<rusqlite::Result<_>>()?)
+}
 
 impl PlanStore {
-    pub fn new(settings: &Settings) -> Self {
-        Self(settings.state_dir.join("plans"))
-    }
-
-    fn path(&self, id: u64) -> PathBuf {
-        self.0.join(format!("{id}.jsonl"))
-    }
-
-    /// Oldest first.
-    fn ids(&self) -> Vec<u64> {
-        let names = fs::read_dir(&self.0).into_iter().flatten().flatten().map(|it| it.file_name());
-        let ids = names.filter_map(|name| name.to_str()?.strip_suffix(".jsonl")?.parse().ok());
-        let mut ids: Vec<_> = ids.collect();
-        ids.sort_unstable();
-        ids
-    }
-
     pub fn create(&self, session: &str) -> Result<u64> {
-        let attempt = format!("cannot write a journal in {}", self.0.display());
-        // Its length is the last ID, which a write cannot tear and deleting journals cannot lower.
-        let counter = Claim(files::lock(&self.0.join("last-id")).during(&attempt)?);
-        let ids = self.ids();
-        self.make_room(&ids)?;
-        let last = counter.0.metadata().during(&attempt)?.len();
-        let id = ids.last().map_or(last, |newest| last.max(*newest)) + 1;
-        let header = journal::header(&Plan::new(id, session.into(), text::time(Timestamp::now())));
-        let writing = || {
-            counter.0.set_len(id)?;
-            files::write_atomically(&self.path(id), header.as_bytes(), files::PRIVATE)?;
-            File::open(&self.0)?.sync_all()
-        };
-        writing().during(attempt).map(|()| id)
+        self.0.write(|connection| {
+            self.make_room(connection)?;
+            let sql = "INSERT INTO plans (session, created_at) VALUES (?1, ?2) RETURNING id";
+            let values = [session, &text::time(Timestamp::now())];
+            Ok(connection.query_row(sql, values, |row| row.get(0))?)
+        })
     }
 
-    /// Finished plans go before unsent ones. One that is half applied, damaged or in use stays.
-    fn make_room(&self, ids: &[u64]) -> Result<()> {
-        let remove_if = |may_go: fn(&Plan) -> bool, id: &u64| {
-            let claim = File::open(self.path(*id)).and_then(Claim::try_take);
-            let Ok(Some(_claim)) = claim else { return false };
-            self.read(*id).is_ok_and(|plan| may_go(&plan))
-                && fs::remove_file(self.path(*id)).is_ok()
-        };
-        let is_spent = |plan: &Plan| matches!(plan.state(), "finished" | "abandoned");
-        if ids.len() < PLANS
-            || ids.iter().any(|id| remove_if(is_spent, id))
-            || ids.iter().any(|id| remove_if(|plan| !plan.is_half_applied(), id))
-        {
+    /// Finished plans go before unsent ones. One that is half applied, damaged, in use or waiting
+    /// for approval stays.
+    fn make_room(&self, connection: &Connection) -> SqlResult<()> {
+        let ids = ids(connection)?;
+        if ids.len() < PLANS {
             return Ok(());
         }
-        let problem = Problem::new(format!("the limit of {PLANS} half-applied plans is reached"));
-        Err(problem.hint("runtime.plans() lists them; finish one, or drop its remaining writes"))
+        let is_spent: fn(&Plan) -> bool = |plan| matches!(plan.state(), "finished" | "abandoned");
+        for may_go in [is_spent, |plan| !plan.is_half_applied()] {
+            for id in &ids {
+                if self.remove_if(connection, *id, may_go)? {
+                    return Ok(());
+                }
+            }
+        }
+        let cause = format!(
+            "the limit of {PLANS} half-applied plans is reached, counting those that wait for approval"
+        );
+        let hint = "runtime.plans() lists them; finish one, or drop its remaining writes";
+        Err(Problem::new(cause).hint(hint).into())
     }
 
-    fn file(&self, id: u64, can_append: bool) -> Result<File> {
-        match File::options().read(true).append(can_append).open(self.path(id)) {
-            Err(error) if error.kind() == ErrorKind::NotFound => {
-                let hint = format!(
-                    "the latest {PLANS} are kept; `runtime.plans()` or `mcp-bridge plans` lists them"
-                );
-                Err(Problem::new(format!("there is no plan {id}")).hint(hint))
-            }
-            opened => opened.during(self.path(id).display()),
+    fn remove_if(
+        &self,
+        connection: &Connection,
+        id: u64,
+        may_go: fn(&Plan) -> bool,
+    ) -> SqlResult<bool> {
+        let Ok(Some(_lock)) = self.try_lock(id) else { return Ok(false) };
+        if !journal::replay(connection, id).is_ok_and(|plan| may_go(&plan)) {
+            return Ok(false);
         }
+        match connection.execute("DELETE FROM plans WHERE id = ?1", [id]) {
+            // An open request for approval refers to it.
+            Err(error) if error.sqlite_error_code() == Some(ErrorCode::ConstraintViolation) => {
+                return Ok(false);
+            }
+            deleted => deleted?,
+        };
+        let _ = fs::remove_file(self.0.lock_path("plan", id));
+        Ok(true)
+    }
+
+    fn try_lock(&self, id: u64) -> Result<Option<FileLock>> {
+        let path = self.0.lock_path("plan", id);
+        FileLock::try_exclusive(&path).during(format_args!("cannot lock {}", path.display()))
     }
 
     /// As it stands now, whoever is applying it.
     pub fn read(&self, id: u64) -> Result<Plan> {
-        Ok(Replay::of(&self.file(id, false)?, &self.path(id))?.plan)
+        self.0.read(|connection| journal::replay(connection, id))
     }
 
     /// For a reader who is shown each write's state, and so may choose to skip or retry one. While
@@ -130,23 +127,27 @@ impl PlanStore {
     pub fn read_and_report(&self, id: u64) -> Result<Plan> {
         let plan = self.read(id)?;
         if let Some(event) = plan.report_of_unknown()
-            && let Ok(Some(claim)) = Claim::try_take(self.file(id, true)?)
+            && let Ok(Some(lock)) = self.try_lock(id)
         {
             // Without the note, the next `apply` only reports the write once more.
-            let _ = OpenPlan::open(claim, self.path(id)).and_then(|mut open| open.append(event));
+            let _ = OpenPlan::new(id, self.0.clone(), lock).and_then(|mut it| it.append(event));
         }
         Ok(plan)
     }
 
     pub fn is_in_use(&self, id: u64) -> bool {
-        Claim::is_held(&self.path(id))
+        FileLock::is_held_exclusively(&self.0.lock_path("plan", id))
     }
 
     pub fn open(&self, id: u64) -> Result<OpenPlan> {
-        let deadline = Instant::now() + CLAIM_PATIENCE;
+        // Checked first, so that a made-up ID leaves no lock file behind.
+        if !self.0.read(ids)?.contains(&id) {
+            self.read(id)?;
+        }
+        let deadline = Instant::now() + LOCK_TIMEOUT;
         while Instant::now() < deadline {
-            match Claim::try_take(self.file(id, true)?).during(self.path(id).display())? {
-                Some(claim) => return OpenPlan::open(claim, self.path(id)),
+            match self.try_lock(id)? {
+                Some(lock) => return OpenPlan::new(id, self.0.clone(), lock),
                 None => std::thread::sleep(Duration::from_millis(20)),
             }
         }
@@ -155,18 +156,19 @@ impl PlanStore {
     }
 
     /// Oldest first, each with the problem that keeps it from being read, if any.
-    pub fn all(&self) -> impl Iterator<Item = Result<Plan>> {
-        self.ids().into_iter().map(|id| self.read(id))
+    pub fn all(&self) -> Result<impl Iterator<Item = Result<Plan>>> {
+        Ok(self.0.read(ids)?.into_iter().map(|id| self.read(id)))
     }
 
-    /// If an unfinished plan has completed some of `plan`'s writes.
+    /// A warning, if an unfinished plan has completed some of `plan`'s writes.
     pub fn warning_of_repeats(&self, plan: &Plan) -> Option<String> {
         let key = |it: &PlannedWrite| {
             let mut key = serde_json::json!([it.write.server, it.write.tool, it.write.arguments]);
             key.sort_all_objects();
             key.to_string()
         };
-        let others = self.all().flatten().filter(|it| it.id != plan.id && it.is_half_applied());
+        let others =
+            self.all().ok()?.flatten().filter(|it| it.id != plan.id && it.is_half_applied());
         let repeats = others.map(|other| {
             let completed = other.writes().iter().filter(|it| it.progress == Progress::Completed);
             let completed: HashSet<_> = completed.map(key).collect();

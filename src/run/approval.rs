@@ -11,11 +11,11 @@ use tokio::time::{sleep, timeout};
 use super::scope::Scope;
 use crate::base::limits::PLAN_BYTES;
 use crate::base::problem::{During, Problem, Result};
-use crate::base::records::POLL_INTERVAL;
 use crate::base::request::asking::{AskingTurn, Unanswered};
 use crate::base::sync::{self, Lock};
 use crate::base::{json, text};
-use crate::consent::requests::{Answer, ApprovalRequest, Desk, Matter};
+use crate::consent::requests::{Answer, ApprovalRequest, ApprovalStore, Matter, Via};
+use crate::db::POLL_INTERVAL;
 use crate::jobs::RunProgress;
 
 /// After this many noes in a row, the run has its answer to every other question too.
@@ -26,20 +26,16 @@ const REQUESTS_OF_A_RUN: usize = 10;
 /// An answer says how it was given, unless it follows from an earlier one.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Verdict {
-    Approved(Option<&'static str>),
-    Declined(Option<&'static str>),
+    Approved(Option<Via>),
+    Declined(Option<Via>),
     Expired,
     /// Nobody could be asked now. With the ID of the request that was left, or why none was.
     Postponed(Result<String>),
 }
 
 impl Verdict {
-    fn of(Answer { is_approved, via }: Answer) -> Self {
-        if is_approved {
-            Self::Approved(Some(via.into()))
-        } else {
-            Self::Declined(Some(via.into()))
-        }
+    fn of(Answer { is_approved, via, .. }: Answer) -> Self {
+        if is_approved { Self::Approved(Some(via)) } else { Self::Declined(Some(via)) }
     }
 
     pub fn name(&self) -> &'static str {
@@ -63,7 +59,7 @@ impl Verdict {
 
 pub struct Approvals<'a> {
     scope: &'a Scope<'a>,
-    desk: &'a Desk,
+    store: &'a ApprovalStore,
     answers: Lock<Answers>,
 }
 
@@ -77,8 +73,8 @@ struct Answers {
 }
 
 impl<'a> Approvals<'a> {
-    pub fn new(scope: &'a Scope, desk: &'a Desk) -> Self {
-        Self { scope, desk, answers: Lock::default() }
+    pub fn new(scope: &'a Scope, store: &'a ApprovalStore) -> Self {
+        Self { scope, store, answers: Lock::default() }
     }
 
     pub fn is_allowed_for_run(&self, title: &str) -> bool {
@@ -94,7 +90,7 @@ impl<'a> Approvals<'a> {
         message: String,
     ) -> Verdict {
         let (title, submission) = (matter.title(), self.scope.submission);
-        let request = Arc::new(self.desk.draft(
+        let request = Arc::new(self.store.draft(
             matter,
             definition,
             rule,
@@ -104,7 +100,7 @@ impl<'a> Approvals<'a> {
         let refusal = || self.answers.lock().refusals.get(&title).cloned();
         let refusal_on_arrival = refusal();
         let turn = self.scope.asker.take_turn().await;
-        if let Ok(Some(answer)) = self.at_desk(&request, Desk::take_answer).await {
+        if let Ok(Some(answer)) = self.in_store(&request, ApprovalStore::take_answer).await {
             return Verdict::of(answer);
         }
         match refusal().filter(|latest| Some(latest) != refusal_on_arrival.as_ref()) {
@@ -127,67 +123,88 @@ impl<'a> Approvals<'a> {
         verdict
     }
 
-    async fn at_desk<T: Send + 'static>(
+    async fn in_store<T: Send + 'static>(
         &self,
         request: &Arc<ApprovalRequest>,
-        act: fn(&Desk, &ApprovalRequest) -> T,
+        act: impl FnOnce(&ApprovalStore, &ApprovalRequest) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (desk, request) = (self.desk.clone(), request.clone());
-        sync::blocking(move || act(&desk, &request)).await
+        let (store, request) = (self.store.clone(), request.clone());
+        sync::blocking(move || act(&store, &request)).await?
     }
 
+    /// Opens the request for the person to answer later, and returns its ID.
     async fn leave(&self, request: &Arc<ApprovalRequest>) -> Result<String> {
         if self.answers.lock().requests_left.len() >= REQUESTS_OF_A_RUN {
             return Err(Problem::new(format!(
                 "a run may leave {REQUESTS_OF_A_RUN}; a plan needs only one"
             )));
         }
-        self.at_desk(request, Desk::leave).await??;
+        self.in_store(request, ApprovalStore::open).await?;
         self.answers.lock().requests_left.insert(request.id.clone());
         Ok(request.id.clone())
     }
 
-    /// The first answer counts, whether it comes through the client or through the desk.
+    /// The first answer counts, whether it comes through the client or from a command or the console.
     async fn await_answer(
         &self,
         turn: &AskingTurn<'_>,
         request: &Arc<ApprovalRequest>,
         message: String,
     ) -> Verdict {
-        let run_progress = &self.scope.submission.run_progress;
-        let through_the_client = async {
-            match self.elicit(turn, &request.matter, message).await {
-                Err(Unanswered::CannotAsk) if run_progress.is_job() => {
-                    match self.at_desk(request, Desk::leave).await.flatten() {
-                        Ok(()) => pending().await,
-                        Err(problem) => Verdict::Postponed(Err(problem)),
-                    }
-                }
-                Err(Unanswered::CannotAsk) => Verdict::Postponed(self.leave(request).await),
-                answered => {
-                    let _ = self.at_desk(request, Desk::withdraw).await;
-                    answered.unwrap_or(Verdict::Expired)
-                }
-            }
-        };
-        let through_the_desk = async {
-            run_progress.becomes_a_job().await;
-            let _waiting = Waiting::begin(self.scope, self.desk, request);
-            loop {
-                if let Ok(Some(answer)) = self.at_desk(request, Desk::take_answer_or_insist).await {
-                    return Verdict::of(answer);
-                }
-                sleep(POLL_INTERVAL).await;
-            }
-        };
         let _pause = self.scope.clock.pause();
         let first = async {
             tokio::select! {
-                verdict = through_the_client => verdict,
-                verdict = through_the_desk => verdict,
+                verdict = self.ask_through_the_client(turn, request, message) => verdict,
+                verdict = self.wait_as_a_job(request) => verdict,
             }
         };
         timeout(self.scope.asker.patience, first).await.unwrap_or(Verdict::Expired)
+    }
+
+    async fn ask_through_the_client(
+        &self,
+        turn: &AskingTurn<'_>,
+        request: &Arc<ApprovalRequest>,
+        message: String,
+    ) -> Verdict {
+        let verdict = match self.elicit(turn, &request.matter, message).await {
+            Ok(verdict) => verdict,
+            Err(Unanswered::Expired) => Verdict::Expired,
+            Err(Unanswered::CannotAsk) if self.scope.submission.run_progress.is_job() => {
+                match self.in_store(request, ApprovalStore::open_for_job).await {
+                    Ok(_lock) => pending().await,
+                    Err(problem) => Verdict::Postponed(Err(problem)),
+                }
+            }
+            Err(Unanswered::CannotAsk) => Verdict::Postponed(self.leave(request).await),
+        };
+        if let Verdict::Approved(Some(via)) | Verdict::Declined(Some(via)) = verdict {
+            let is_approved = verdict.objection().is_none();
+            // The answer counts even if the history cannot be written.
+            let _ = self
+                .in_store(request, move |store, it| store.record_used(it, is_approved, via))
+                .await;
+        }
+        verdict
+    }
+
+    /// Once the run is a job, keeps the request open until a command or the console answers it.
+    async fn wait_as_a_job(&self, request: &Arc<ApprovalRequest>) -> Verdict {
+        self.scope.submission.run_progress.becomes_a_job().await;
+        let _waiting = Waiting::begin(self.scope, request);
+        let mut lock = None;
+        loop {
+            if let Ok(Some(answer)) = self.in_store(request, ApprovalStore::take_answer).await {
+                return Verdict::of(answer);
+            }
+            // An identical call may have used the answer, and so closed the request.
+            if lock.is_none()
+                || self.in_store(request, ApprovalStore::is_current).await == Ok(false)
+            {
+                lock = self.in_store(request, ApprovalStore::open_for_job).await.ok();
+            }
+            sleep(POLL_INTERVAL).await;
+        }
     }
 
     /// Any decision but a clear yes is a no.
@@ -216,8 +233,11 @@ impl<'a> Approvals<'a> {
         if answer["action"] == "accept" && answer["content"]["decision"].is_null() {
             return Err(Unanswered::CannotAsk);
         }
-        let via =
-            Some(if self.scope.submission.is_at_a_terminal { "terminal" } else { "elicitation" });
+        let via = Some(if self.scope.submission.is_at_a_terminal {
+            Via::Terminal
+        } else {
+            Via::Elicitation
+        });
         let decision = answer["content"]["decision"].as_str().filter(|it| choices.contains(it));
         Ok(match decision.filter(|_| answer["action"] == "accept") {
             Some("allow") => Verdict::Approved(via),
@@ -230,30 +250,22 @@ impl<'a> Approvals<'a> {
     }
 }
 
-/// A job's wait at the desk, which its looks tell of. Its request ends with it.
-struct Waiting<'a> {
-    run_progress: &'a RunProgress,
-    desk: &'a Desk,
-    request: &'a Arc<ApprovalRequest>,
-}
+/// While it lasts, a check on the job says which request the job waits for.
+struct Waiting<'a>(&'a RunProgress);
 
 impl<'a> Waiting<'a> {
-    fn begin(scope: &'a Scope, desk: &'a Desk, request: &'a Arc<ApprovalRequest>) -> Self {
-        let (run_progress, title) = (&*scope.submission.run_progress, request.matter.title());
-        let note = format!(
-            "The job waits for approval of {title}: {}.",
-            scope.how_to_approve(&request.id)
-        );
-        *run_progress.waiting_for.lock() = Some(note);
-        Self { run_progress, desk, request }
+    fn begin(scope: &'a Scope, request: &ApprovalRequest) -> Self {
+        let (title, how) = (request.matter.title(), scope.how_to_approve(&request.id));
+        let run_progress = &*scope.submission.run_progress;
+        *run_progress.waiting_for.lock() =
+            Some(format!("The job waits for approval of {title}: {how}."));
+        Self(run_progress)
     }
 }
 
 impl Drop for Waiting<'_> {
-    /// Not on another thread, where it could remove the request of an identical call that follows.
     fn drop(&mut self) {
-        self.run_progress.waiting_for.lock().take();
-        self.desk.withdraw(self.request);
+        self.0.waiting_for.lock().take();
     }
 }
 

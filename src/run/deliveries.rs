@@ -15,7 +15,6 @@ use super::scope::Scope;
 use crate::audit::{AuditQueue, Record};
 use crate::base::limits::{FILES_IN_A_RUN, MIB};
 use crate::base::problem::{During, Problem, Result};
-use crate::base::request::outcome::DeliveredFile;
 use crate::base::request::random_id;
 use crate::base::secrets::Secrets;
 use crate::base::settings::Settings;
@@ -62,13 +61,12 @@ pub struct Deliveries<'a> {
     places: Arc<Semaphore>,
     /// A step takes its draft out, so one that fails or is cancelled ends the delivery.
     open: Lock<HashMap<String, Open>>,
-    delivered: Lock<Vec<DeliveredFile>>,
 }
 
 impl<'a> Deliveries<'a> {
     pub fn new(scope: &'a Scope, settings: &'a Settings, audit: &'a AuditQueue) -> Self {
         let places = Arc::new(Semaphore::new(FILES_IN_A_RUN));
-        Self { scope, settings, audit, places, open: Lock::default(), delivered: Lock::default() }
+        Self { scope, settings, audit, places, open: Lock::default() }
     }
 
     pub async fn take_step(&self, step: DeliveryStep) -> Result<Value> {
@@ -79,10 +77,6 @@ impl<'a> Deliveries<'a> {
             DeliveryStep::Abandon { id } => self.take(&id).is_ok().into(),
             DeliveryStep::Read { name, sha256 } => self.read(name, sha256).await?.into(),
         })
-    }
-
-    pub fn take_files(&self) -> Vec<DeliveredFile> {
-        std::mem::take(&mut self.delivered.lock())
     }
 
     async fn begin(&self, name: &str, size: u64) -> Result<String> {
@@ -115,7 +109,9 @@ impl<'a> Deliveries<'a> {
         place.forget();
         let run = self.scope.origin.request_id.clone();
         self.audit.record_now(Record::FileDelivered { run, file: file.clone() });
-        self.delivered.lock().push(file.clone());
+        let run_progress = &self.scope.submission.run_progress;
+        run_progress.files.lock().push(file.clone());
+        run_progress.store_progress().await;
         Ok(file.path)
     }
 

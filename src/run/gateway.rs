@@ -24,7 +24,6 @@ use crate::base::problem::{During, Problem, ProblemKind, Result};
 use crate::base::request::image::Image;
 use crate::base::sync::{self, Lock};
 use crate::base::text;
-use crate::catalog::api_arguments::NEXT_PAGE;
 use crate::catalog::docs::Detail;
 use crate::catalog::servers::Server;
 use crate::catalog::servers::hits::SavedTool;
@@ -32,6 +31,7 @@ use crate::jobs::JobStore;
 use crate::messages::upstream::Link;
 use crate::sandbox::frames::{Answer, RequestKind};
 use crate::sandbox::output::Output;
+use crate::upstream::tools::NEXT_PAGE;
 
 #[derive(Deserialize)]
 struct CallFrame<'a> {
@@ -253,7 +253,7 @@ impl Gateway<'_> {
             Query::Plans {} => json!(planner.list().await?),
             Query::Jobs {} => {
                 let jobs = self.jobs.clone();
-                json!(sync::blocking(move || jobs.list()).await?)
+                json!(sync::blocking(move || jobs.list()).await??)
             }
             Query::CancelJob { id } => {
                 let jobs = self.jobs.clone();

@@ -18,6 +18,7 @@ mod plans;
 mod review;
 mod scope;
 mod showing;
+mod storage;
 
 use std::mem::take;
 use std::sync::Arc;
@@ -37,6 +38,7 @@ pub use self::pace::Pace;
 use self::permission::Permission;
 use self::plans::Planner;
 use self::scope::Scope;
+pub use self::storage::Storage;
 use crate::audit::{AuditQueue, Record, RunDetails, RunTrail};
 use crate::base::framing::Pool;
 use crate::base::problem::{Problem, Result};
@@ -46,16 +48,13 @@ use crate::catalog::servers::ServerList;
 use crate::catalog::servers::indexer::Indexer;
 use crate::catalog::servers::learner::Learner;
 use crate::consent::policy::Rules;
-use crate::consent::requests::Desk;
 use crate::files::packages::Packages;
-use crate::jobs::JobStore;
 use crate::messages::Address;
 use crate::messages::runtime::RuntimeMessage;
 use crate::messages::session::Submission;
 use crate::messages::session_state::{EndReason, SessionState};
 use crate::messages::upstream::Purpose;
 use crate::os::Reaper;
-use crate::plans::PlanStore;
 use crate::sandbox::{Exit, Mounts};
 use crate::telemetry;
 
@@ -71,9 +70,7 @@ pub struct Runner {
     pub results: Pool,
     /// `None` on stdio, where nobody else is held up.
     pub pace: Option<Pace>,
-    pub plans: PlanStore,
-    pub jobs: JobStore,
-    pub desk: Desk,
+    pub storage: Storage,
     pub audit: Arc<AuditQueue>,
     pub shutdown: CancellationToken,
 }
@@ -159,8 +156,8 @@ impl Runner {
         state: &mut SessionState,
         servers: Vec<String>,
     ) -> (Outcome, RunDetails, Option<EndReason>) {
-        let Self { mounts, directory, rules, indexer, plans, jobs, desk, audit, shutdown, .. } =
-            self;
+        let Self { mounts, directory, rules, indexer, audit, shutdown, .. } = self;
+        let Storage { plans, jobs, approvals, .. } = &self.storage;
         let (session_id, runtime) = (state.id.clone(), state.sandbox.runtime);
         audit.record_now(Record::ContextLoaded {
             run: submission.origin.request_id.clone(),
@@ -171,7 +168,7 @@ impl Runner {
         let scope = &Scope::new(submission, &servers, directory, &mounts.settings);
         let (origin, traces_content) = (&scope.origin, mounts.settings.trace_content);
         let observer = &Observer { origin, audit, traces_content, details: Lock::default() };
-        let permission = &Permission::new(scope, rules, audit, desk);
+        let permission = &Permission::new(scope, rules, audit, approvals);
         let calls = &Calls::new(scope, permission, observer, &self.learner, &self.results);
         let lookups = Lookups { scope, indexer, learner: &self.learner, rules };
         let (planner, end_requests) =
@@ -219,7 +216,7 @@ impl Runner {
         let judged = judging::judge(&ending, &submission.script, mounts);
         let printed =
             if ending.report.is_ok() && !reset { output.take_and_keep() } else { output.take() };
-        let files = gateway.deliveries.take_files();
+        let files = submission.run_progress.files.lock().clone();
         let mut outcome = Outcome { printed, servers: servers.clone(), images, files, ..judged };
         if ending.report.as_ref().is_ok_and(|report| report.used_unknown_proxy) {
             scope.note_broken_configuration();
@@ -229,7 +226,7 @@ impl Runner {
         outcome.writes = submission.run_progress.writes.summary();
         outcome.is_output_alone = outcome.status == Status::Success
             && outcome.has_output()
-            && outcome.writes.iter().all(|writes| writes.in_flight + writes.failed == 0);
+            && outcome.writes.iter().all(|writes| writes.in_flight == 0);
         if !outcome.is_output_alone {
             outcome.notes.extend(gateway.planner.take_skips());
         }

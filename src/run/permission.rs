@@ -16,7 +16,7 @@ use crate::base::problem::{Problem, ProblemKind, Result};
 use crate::base::secrets::Secrets;
 use crate::base::text;
 use crate::consent::policy::{Action, Decision, Rules, Subject};
-use crate::consent::requests::{Desk, Matter};
+use crate::consent::requests::{ApprovalStore, Matter};
 use crate::telemetry;
 
 /// Who has already agreed to a request.
@@ -56,9 +56,9 @@ impl<'a> Permission<'a> {
         scope: &'a Scope,
         rules: &'a watch::Receiver<Arc<Rules>>,
         audit: &'a AuditQueue,
-        desk: &'a Desk,
+        store: &'a ApprovalStore,
     ) -> Self {
-        Self { scope, rules, audit, approvals: Approvals::new(scope, desk), calls_spent: 0.into() }
+        Self { scope, rules, audit, approvals: Approvals::new(scope, store), calls_spent: 0.into() }
     }
 
     pub fn rules(&self) -> Arc<Rules> {
@@ -132,7 +132,7 @@ impl<'a> Permission<'a> {
 
     async fn follow(&self, verdict: Verdict, mut ruling: Ruling<'_>) -> Result<()> {
         if let Verdict::Approved(via) | Verdict::Declined(via) = verdict {
-            ruling.via = via;
+            ruling.via = via.map(Into::into);
         }
         let ruled = self.rule_on(ruling, verdict.name(), verdict.objection()).await;
         ruled.map_err(|refusal| match verdict {

@@ -156,7 +156,7 @@ impl<'a> Planner<'a> {
     }
 
     pub async fn list(&self) -> Result<Vec<PlanSummary>> {
-        self.in_store(|store| Ok(store.all().flatten().map(|it| PlanSummary::of(&it)).collect()))
+        self.in_store(|store| Ok(store.all()?.flatten().map(|it| PlanSummary::of(&it)).collect()))
             .await
     }
 

@@ -13,17 +13,17 @@ use tokio_util::task::TaskTracker;
 use super::handle::{RunEvent, RunHandle};
 use crate::base::limits::JOBS;
 use crate::base::problem::{Problem, Result};
-use crate::base::records::POLL_INTERVAL;
 use crate::base::request::asking::Question;
 use crate::base::request::outcome::{Outcome, Status};
 use crate::base::sync::{self, Lock};
+use crate::db::POLL_INTERVAL;
 use crate::jobs::{self, JobRecord, JobStore, RunProgress};
 use crate::sandbox::output::Output;
 
 /// How far a dead bridge's record of a job's output can be behind.
 const STORING_INTERVAL: Duration = Duration::from_millis(250);
 
-/// A job of this bridge. It stays in memory after its end only if that could not be stored.
+/// A job of this bridge. It stays in memory after its end until that has been stored.
 struct OwnJob {
     session_key: String,
     run_progress: Arc<RunProgress>,
@@ -90,13 +90,18 @@ impl Jobs {
             if shutdown.is_cancelled() && record.outcome.status.is_failure() {
                 record.outcome.notes.push("The job's bridge was stopped.".to_owned());
             }
-            let stored = run.run_progress.store_end(store, record.clone()).await;
-            let mut own = own.lock();
-            if stored.is_ok() || own.len() > JOBS {
-                own.shift_remove(&id);
+            let run_progress = run.run_progress.clone();
+            drop(run);
+            let mut stored = run_progress.store_end(store.clone(), record.clone()).await;
+            let mut published = record.clone();
+            published.outcome.notes.extend(stored.clone().err().map(not_stored));
+            publisher.send_replace(published);
+            // A full disk may have room again before this bridge ends.
+            while stored.is_err() && own.lock().len() <= JOBS && !shutdown.is_cancelled() {
+                shutdown.run_until_cancelled(sleep(STORING_INTERVAL)).await;
+                stored = run_progress.store_end(store.clone(), record.clone()).await;
             }
-            record.outcome.notes.extend(stored.err().map(not_stored));
-            publisher.send_replace(record);
+            own.lock().shift_remove(&id);
         });
         let record = job.record.borrow().clone();
         JobWatcher { record, own: Some(job), store: self.store.clone() }

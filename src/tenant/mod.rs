@@ -41,7 +41,7 @@ use crate::messages::Address;
 use crate::messages::session::{DEFAULT_SESSION, QueuedRun, Script, Submission};
 use crate::messages::sessions::SessionsMessage;
 use crate::messages::upstream::Purpose;
-use crate::run::Runner;
+use crate::run::{Runner, Storage};
 use crate::sandbox::Sandbox;
 use crate::telemetry::spans;
 use crate::upstream::roots::Roots;
@@ -186,6 +186,10 @@ impl Tenant {
     /// Cancels its runs, and ends its sessions and servers.
     pub fn stop(&self) {
         self.runner.shutdown.cancel();
+    }
+
+    pub fn storage(&self) -> &Storage {
+        &self.runner.storage
     }
 
     pub fn indexer(&self) -> &Indexer {

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use crate::database::connect;
 use crate::support::{Client, Era, Home, assert_contains, eventually};
 
 /// Code that stays at a write until the test opens the gate of that name.
@@ -90,9 +91,9 @@ fn a_secret_that_straddles_two_looks_is_redacted() {
     assert_eq!(output_up_to(&mut client, reply.fields, &job, "first"), "first |");
     home.open_gate("a");
     assert_eq!(output_up_to(&mut client, Value::Null, &job, "]"), "[redacted] |");
-    let stored =
-        || home.json_lines(&format!("MCPs/jobs/{job}.json"))[0]["record"]["outcome"].take();
-    eventually("the output is stored", || stored()["printed"]["stdout"] == "first [redacted] ");
+    let stdout = "SELECT record ->> '$.outcome.printed.stdout' FROM jobs";
+    let stored = || connect(&home).query_row(stdout, [], |row| row.get::<_, String>(0)).unwrap();
+    eventually("the output is stored", || stored() == "first [redacted] ");
 }
 
 #[test]
@@ -199,15 +200,16 @@ fn bad_input_names_its_cause() {
     assert_eq!(client.call(json!({"code": "1", "job": "", "background": false})).success(), "1");
     home.write("MCPs/jobs/aa.json", "{\"version\": 1, \"rec");
     home.write("MCPs/jobs/bb.json", "{\"version\": 2, \"record\": 0}");
-    client.look("aa", 0).fails_with("aa.json is damaged");
-    client.look("bb", 0).fails_with("written by a newer mcp-bridge");
+    let warnings = home.cli(&["jobs"]).stderr;
+    assert_contains(&warnings, "aa.json is damaged");
+    assert_contains(&warnings, "bb.json: it was written by a newer mcp-bridge");
     assert_contains(&home.cli(&["jobs", "cancel", "cc"]).stderr, "there is no job 'cc'");
 }
 
 #[test]
 fn a_job_that_cannot_be_stored_goes_on_and_says_why() {
     let home = Home::with_stub();
-    home.write("MCPs/jobs", "not a folder");
+    home.write("MCPs/database", "not a folder");
     let mut client = home.start();
     let job = client.background(&format!("{}; print('done')", wait_at("a")));
     assert_contains(&client.look(&job, 0).notes(), "could not be stored: cannot write");
@@ -222,10 +224,17 @@ fn the_oldest_ended_jobs_make_way_and_a_running_one_never_does() {
     let home = Home::with_stub();
     let mut client = home.start();
     let running = client.background(&wait_at("never"));
-    (0..60).for_each(|number| home.write(&format!("MCPs/jobs/{number:02}.json"), "{}"));
+    // The clock was set back between these jobs, so each seems to be older than the last.
+    let copy = "INSERT INTO jobs (id, end_order, record)
+        SELECT ?1, ?2, json_set(record, '$.started_at', ?3, '$.outcome.status', 'success') FROM jobs LIMIT 1";
+    for number in 1..=60 {
+        let values = (format!("{number:02}"), number, format!("{}-01-01T00:00:00Z", 2100 - number));
+        connect(&home).execute(copy, values).unwrap();
+    }
     client.call(json!({"code": wait_at("never"), "session": "other", "background": true})).job();
-    let stored = std::fs::read_dir(home.path("MCPs/jobs")).unwrap().map(|it| it.unwrap().path());
-    assert_eq!(stored.filter(|path| path.extension() == Some("json".as_ref())).count(), 51);
+    let stored = "SELECT count(*), min(end_order) FROM jobs";
+    let stored = connect(&home).query_row(stored, [], |row| <(u32, u32)>::try_from(row));
+    assert_eq!(stored, Ok((51, 12)));
     assert_eq!(home.start().look(&running, 0).job(), running);
 }
 

@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
+use crate::database::{DATABASE, connect};
 use crate::support::{Client, Home, PATIENCE, assert_contains, eventually, is_running};
 
-const JOURNAL: &str = "MCPs/plans/1.jsonl";
 const APPLY: &str = "await runtime.plan(1).apply(); None";
 
 fn record(client: &mut Client, writes: u32, then: &str) -> String {
@@ -38,7 +38,12 @@ fn kills_at_200_seeded_points_repeat_no_write_and_lose_none() {
         (seed >> 33) % bound
     };
     let received = || home.journal("stub", "write").len();
-    let journal_bytes = || home.path(JOURNAL).metadata().unwrap().len();
+    let database = connect(&home);
+    let events = || {
+        database
+            .query_row("SELECT max(id) FROM plan_events", [], |row| row.get::<_, u64>(0))
+            .unwrap()
+    };
     // What the model would do: look at the server, and say whether the unknown write happened.
     let go_on = || {
         eventually("the old server is gone", || {
@@ -53,21 +58,21 @@ fn kills_at_200_seeded_points_repeat_no_write_and_lose_none() {
     };
     for life in 0..200 {
         let (call, mut client) = (go_on(), home.start());
-        let (sent, bytes) = (received(), journal_bytes());
+        let (sent, before) = (received(), events());
         client.begin(call);
         let longest_microseconds = match below(4) {
             // The plan must last for all the lives.
             _ if sent + 2 > life => 20_000,
             0 | 1 => {
-                spin_until(|| journal_bytes() != bytes);
+                spin_until(|| events() != before);
                 1000
             }
             point => {
                 spin_until(|| received() > sent);
                 if point == 3 {
-                    let bytes = journal_bytes();
+                    let before = events();
                     home.open_gate(&format!("go-{}", sent + 1));
-                    spin_until(|| journal_bytes() != bytes);
+                    spin_until(|| events() != before);
                 }
                 1000
             }
@@ -106,7 +111,9 @@ fn two_bridges_never_apply_one_plan_at_once_and_both_see_its_progress() {
         &home.cli(&["plans", "1"]).stdout,
         "2  completed  stub.write {\"id\":2,\"then\":\"go\"}",
     );
-    assert_eq!(home.path(JOURNAL).metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    for file in [DATABASE.to_owned(), format!("{DATABASE}-wal")] {
+        assert_eq!(home.path(&file).metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    }
 }
 
 #[test]
@@ -122,7 +129,7 @@ fn ids_never_repeat_and_a_half_applied_plan_is_never_evicted() {
         json!([[1, 11], 32])
     );
     client.run("runtime.plan(2)").fails_with("there is no plan 2");
-    std::fs::remove_file(home.path("MCPs/plans/41.jsonl")).unwrap();
+    assert_eq!(connect(&home).execute("DELETE FROM plans WHERE id = 41", []).unwrap(), 1);
     assert_eq!(record(&mut home.start(), 1, "'other'"), "42");
     let fill = "for n in range(40):\n  with runtime.plan() as plan: await mcp_stub.write(id=f'a{n}'); await mcp_stub.write(id=2)\n  await plan.apply(keep_going=True)";
     client.run(fill).fails_with("the limit of 32 half-applied plans is reached");
@@ -193,29 +200,41 @@ fn failures_can_be_passed_and_retried_and_a_second_recording_is_warned_of() {
 }
 
 #[test]
-fn a_torn_journal_needs_a_choice_and_a_damaged_one_sends_nothing() {
+fn a_torn_journal_file_needs_a_choice_and_a_damaged_one_sends_nothing() {
     let home = Home::with_stub();
-    let mut client = home.start();
-    record(&mut client, 3, "None");
-    let whole = home.read(JOURNAL);
+    record(&mut home.start(), 3, "None");
+    let events = "SELECT group_concat(event || char(10), '') FROM plan_events";
+    let events: String = connect(&home).query_row(events, [], |row| row.get(0)).unwrap();
+    let whole = format!(
+        "{}\n{events}",
+        json!({"version": 1, "id": 1, "session": "default", "created_at": ""})
+    );
+    let start_with = |journal: &str| {
+        std::fs::remove_dir_all(home.path("MCPs/database")).unwrap();
+        home.write("MCPs/plans/1.jsonl", journal);
+        home.start()
+    };
     for (content, cause) in [
-        (whole.replace("\"tool\"", "tool"), "1.jsonl is damaged at line 2"),
-        (whole.clone() + "{\"sending\":9}\n", "is damaged at line 6: there is no write 9"),
+        (whole.replace("\"tool\"", "tool"), "plan 1 is damaged at event 1"),
+        (whole.clone() + "{\"sending\":9}\n", "is damaged at event 5: there is no write 9"),
         (whole.replace("\"version\":1", "\"version\":2"), "written by a newer mcp-bridge"),
-        (String::new(), "is damaged at line 1"),
+        (String::new(), "1.jsonl: EOF while parsing"),
     ] {
-        home.write(JOURNAL, content);
-        client.run(APPLY).fails_with(cause);
+        let mut client = start_with(&content);
+        // A file whose header cannot be read is left where it is, with a warning.
+        let reply = client.run(APPLY);
+        let is_left = home.path("MCPs/plans/1.jsonl").exists();
+        reply.fails_with(if is_left { "there is no plan 1" } else { cause });
         assert_contains(&home.cli(&["plans"]).stderr, cause);
     }
-    home.write(JOURNAL, whole + "{\"sendi");
+    let mut client = start_with(&(whole + "{\"sendi"));
     for _ in 0..2 {
         client.run(APPLY).fails_with(
             "write 1 of 3 (stub.write) may or may not have happened: the journal is torn",
         );
     }
     assert!(home.journal("stub", "write").is_empty());
-    client.ok("await plan.apply(retry=True); None");
+    client.ok("await runtime.plan(1).apply(retry=True); None");
     assert_eq!(home.journal("stub", "write"), ["1", "2", "3"]);
 }
 
@@ -230,7 +249,7 @@ fn a_write_that_cannot_be_journaled_is_not_sent() {
     let mut client = Client::start(command, crate::support::Era::Legacy, json!({}));
     record(&mut client, 2, "None");
     let (bridge, usual) = (Pid::from_raw(client.pid() as i32), getrlimit(Resource::Fsize));
-    let current = Some(home.path(JOURNAL).metadata().unwrap().len() + 5);
+    let current = Some(home.path(&format!("{DATABASE}-wal")).metadata().unwrap().len() + 5);
     prlimit(bridge, Resource::Fsize, Rlimit { current, ..usual }).unwrap();
     client.run(APPLY).fails_with("cannot write the journal").fails_with("File too large");
     assert!(home.journal("stub", "write").is_empty());

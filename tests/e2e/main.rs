@@ -14,6 +14,7 @@ mod calls;
 mod code;
 mod concurrency;
 mod console;
+mod database;
 mod discovery;
 mod doctor;
 mod exec;

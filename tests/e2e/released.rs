@@ -122,6 +122,13 @@ fn fixtures() -> PathBuf {
     repository().join("tests/fixtures/released")
 }
 
+/// Puts the files that `release` stored into `home`. The port is that of the login server.
+pub fn restore(home: &Home, release: &Path, port: &str) {
+    let mut restoring = home.command(&*PYTHON);
+    restoring.arg(fixtures().join("home.py")).arg("restore");
+    succeed(restoring.arg(fixtures().join(release)).arg(home.path("")).arg(port));
+}
+
 struct Replay {
     client: Option<Client>,
     home: Home,
@@ -137,9 +144,7 @@ impl Replay {
         serving.arg(fixtures().join("login_server.py")).stdout(Stdio::piped());
         let mut server = Daemon(serving.spawn().unwrap());
         let port = BufReader::new(server.0.stdout.take().unwrap()).lines().next().unwrap().unwrap();
-        let mut restoring = home.command(&*PYTHON);
-        restoring.arg(fixtures().join("home.py")).arg("restore");
-        succeed(restoring.arg(release).arg(home.path("")).arg(&port));
+        restore(&home, release, &port);
         let origin = format!("http://127.0.0.1:{port}");
         Self { client: None, home, variables: BTreeMap::new(), origin, _login_server: server }
     }

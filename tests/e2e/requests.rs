@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use crate::database::connect;
 use crate::support::{
     Client, Era, Home, PYTHON, assert_contains, binary, choose, eventually, succeed,
 };
@@ -106,7 +107,9 @@ fn requests_are_bounded_and_hold_no_secret() {
     }
     assert_contains(&client.ok(&flood(10)), "100 requests are open already");
     assert_eq!(open(&home).len(), 100);
-    let seen = home.read(&format!("MCPs/approvals/{id}.json")) + &approve(&home, &id);
+    let stored = "SELECT request FROM approval_requests WHERE id = ?1";
+    let stored: String = connect(&home).query_row(stored, [&id], |row| row.get(0)).unwrap();
+    let seen = stored + &approve(&home, &id);
     assert!(seen.contains("[redacted]") && !seen.contains("tok-1") && !seen.contains('\x1b'));
 }
 
@@ -234,6 +237,60 @@ fn a_modern_client_is_asked_through_its_look_at_a_job() {
 }
 
 #[test]
+fn newer_plans_do_not_push_out_one_whose_request_is_open() {
+    let home = home();
+    let mut client = home.start();
+    let id =
+        leave(&mut client, &format!("with runtime.plan() as plan: {WRITE}\nawait plan.apply()"));
+    client.ok(&format!("for _ in range(40):\n  with runtime.plan(): {WRITE}"));
+    assert_contains(&approve(&home, &id), "stub.write");
+    client.ok("await plan.apply()");
+    assert_eq!(home.journal("stub", "write"), ["1"]);
+}
+
+#[test]
+fn a_request_closes_when_its_plan_changes_or_its_job_dies() {
+    let home = home();
+    let mut client = home.start();
+    let refusal = |id: &str| home.cli(&["deny", id]).stderr;
+    let id = leave(
+        &mut client,
+        &format!("with runtime.plan() as plan: {WRITE}; {WRITE}\nawait plan.apply()"),
+    );
+    client.ok("plan.drop(2)");
+    assert!(open(&home).is_empty());
+    assert_contains(&refusal(&id), "is closed, because its plan has changed");
+
+    client.background("await plan.apply()");
+    let id = await_request(&home);
+    client.kill();
+    assert!(open(&home).is_empty());
+    assert_contains(&refusal(&id), "is closed, because the job that asked no longer waits");
+}
+
+#[test]
+fn an_answer_is_kept_after_use_with_who_gave_it_how_and_when() {
+    let home = home().env("USER", "tester");
+    let began = jiff::Timestamp::now() - jiff::SignedDuration::from_millis(1);
+    let id = leave(&mut home.start(), WRITE);
+    approve(&home, &id);
+    home.start().ok(WRITE);
+    let asked =
+        home.start_asking(Era::Legacy).converse("await mcp_stub.write(id=2)", |_| choose("deny"));
+    asked.fails_with("the user declined it");
+    assert_contains(&home.cli(&["deny", &id]).stderr, "answered already: tester approved it at");
+    let history = home.cli(&["approvals", "--history", "--json"]).json();
+    let rows = history.as_array().unwrap().iter().map(|row| {
+        assert!(row["answered"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap() >= began);
+        json!([row["arguments"]["id"], row["answer"], row["by"], row["via"]])
+    });
+    assert_eq!(
+        Value::from_iter(rows),
+        json!([[1, "approved", "tester", "command"], [2, "declined", "tester", "elicitation"]])
+    );
+}
+
+#[test]
 fn approve_asks_on_the_terminal() {
     let type_answer = r#"
 import os, pty, sys
@@ -257,6 +314,6 @@ print(os.waitstatus_to_exitcode(os.wait()[1]))
 fn doctor_warns_of_a_file_server_that_could_approve() {
     let home = home();
     leave(&mut home.start(), WRITE);
-    home.configure("files", json!({"command": "files", "args": [home.path("MCPs/approvals")]}));
+    home.configure("files", json!({"command": "files", "args": [home.path("MCPs/database")]}));
     assert_contains(&home.cli(&["doctor"]).stdout, "can approve its own calls");
 }

@@ -94,7 +94,7 @@ pub struct Outcome {
     pub timeout_seconds: Option<u64>,
     pub writes: Vec<Writes>,
     /// Whether `writes` appear only in the reply's structured fields, and not in its text. Programs
-    /// parse what a run printed, so the text is left as printed if every write completed.
+    /// parse what a run printed, so the text is left as printed if every write was answered.
     #[serde(skip)]
     pub is_output_alone: bool,
     /// The writes of the session's earlier runs whose replies were lost. They are reported only

@@ -280,6 +280,12 @@ impl Settings {
         }
     }
 
+    /// The name under which this user's answers to requests for approval are kept.
+    pub fn person(&self) -> String {
+        let account = || ["USER", "LOGNAME"].iter().find_map(|name| self.environment.get(name));
+        self.member().or_else(account).unwrap_or("the user").to_owned()
+    }
+
     pub fn server_page(&self, server: &str) -> Option<String> {
         let query = serde_urlencoded::to_string([("name", server)]).ok()?;
         self.console_page(&format!("/server?{query}"))
@@ -297,12 +303,9 @@ impl Settings {
         self.config_dir.join("folders.toml")
     }
 
-    pub fn approvals_dir(&self) -> PathBuf {
-        self.state_dir.join("approvals")
-    }
-
-    pub fn restarts_path(&self) -> PathBuf {
-        self.state_dir.join("control/restarts.json")
+    /// Rewritten with each request to restart a server, so that running bridges notice it.
+    pub fn restart_signal_path(&self) -> PathBuf {
+        self.state_dir.join("control/restart-signal")
     }
 
     pub fn console_log_path(&self) -> PathBuf {

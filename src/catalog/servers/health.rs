@@ -1,61 +1,82 @@
 //! How each server has fared in any bridge that shares the state folder. Everything here blocks.
 
-use std::fs::File;
+use std::fs;
 
 use jiff::Timestamp;
+use rusqlite::{Connection, OptionalExtension, params};
 use serde::{Deserialize, Serialize};
 
+use crate::base::file_lock::FileLock;
 use crate::base::problem::Problem;
-use crate::base::records::{Claim, RecordFolder};
 use crate::base::secrets::Secrets;
 use crate::base::settings::Settings;
-use crate::base::{files, text};
+use crate::base::text;
+use crate::config::discovery::Definition;
+use crate::db::{Database, Json, SqlResult};
+
+/// Each edit of an entry leaves a row behind, so the rows that changed longest ago make way.
+const MOST_DEFINITIONS: usize = 1000;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Health {
     pub started_at: Option<Timestamp>,
     /// The last time that it did not start, or ended unasked.
     pub failure: Option<(Timestamp, Problem)>,
+    /// Whether that failure came after the last start.
+    pub is_failing: bool,
 }
 
-impl Health {
-    pub fn is_failing(&self) -> bool {
-        self.failure.as_ref().is_some_and(|(time, _)| Some(*time) >= self.started_at)
-    }
-}
-
-/// It is only for people to read, so what cannot be written is left out.
-pub struct HealthFile {
-    records: RecordFolder<Health>,
-    id: String,
+/// The health of one definition. It is only for people to read, so errors are ignored.
+pub struct HealthRecord {
+    database: Database,
+    key: String,
     /// A member may not read the operator's definitions.
     may_quote_definition: bool,
     secrets: Secrets,
 }
 
-impl HealthFile {
-    pub fn of(server: &str, settings: &Settings) -> Self {
+impl HealthRecord {
+    pub fn of(definition: &Definition, database: &Database, settings: &Settings) -> Self {
+        let fingerprint = definition.fingerprint(&settings.environment);
         Self {
-            records: RecordFolder::new(settings.cache_dir().join("health")),
-            id: text::digest(server, 16),
+            database: database.clone(),
+            key: text::digest(format!("{}\n{fingerprint}", definition.name), 32),
             may_quote_definition: settings.member().is_none(),
             secrets: Secrets::of(settings),
         }
     }
 
+    fn read_in(&self, connection: &Connection) -> SqlResult<Health> {
+        let sql = "SELECT health FROM server_health WHERE definition = ?1";
+        let found = connection.query_row(sql, [&self.key], |row| row.get(0)).optional()?;
+        Ok(found.map(|Json(health)| health).unwrap_or_default())
+    }
+
     pub fn read(&self) -> Health {
-        self.records.read(&self.id).ok().flatten().unwrap_or_default()
+        self.database.read(|connection| self.read_in(connection)).unwrap_or_default()
+    }
+
+    fn update(&self, change: impl FnOnce(Health) -> Health) {
+        let _ = self.database.write(|connection| {
+            let sql = "REPLACE INTO server_health (definition, health) VALUES (?1, ?2)";
+            connection.execute(sql, params![self.key, Json(change(self.read_in(connection)?))])?;
+            let mut oldest = connection.prepare(
+                "DELETE FROM server_health WHERE row_id <= (
+                     SELECT row_id FROM server_health ORDER BY row_id DESC LIMIT 1 OFFSET ?1
+                 ) RETURNING definition",
+            )?;
+            for key in oldest.query_map([MOST_DEFINITIONS], |row| row.get::<_, String>(0))? {
+                let _ = fs::remove_file(self.database.lock_path("server", key?));
+            }
+            Ok(())
+        });
     }
 
     /// The server counts as running for as long as the result is held.
-    pub fn note_start(&self) -> Option<Claim> {
-        let presence =
-            files::open_private_for_append(&self.records.path(&self.id, "running")).ok()?;
-        presence.lock_shared().ok()?;
-        let _ = self
-            .records
-            .write(&self.id, &Health { started_at: Some(Timestamp::now()), ..self.read() });
-        Some(Claim(presence))
+    pub fn note_start(&self) -> Option<FileLock> {
+        let started_at = Some(Timestamp::now());
+        self.update(|health| Health { started_at, is_failing: false, ..health });
+        FileLock::shared(&self.database.lock_path("server", &self.key)).ok()
     }
 
     pub fn note_failure(&self, problem: &Problem) {
@@ -64,13 +85,10 @@ impl HealthFile {
         let mut problem = Problem { hint, ..Problem::new(cause) };
         self.secrets.redact_problem(&mut problem);
         let failure = Some((Timestamp::now(), problem));
-        let _ = self.records.write(&self.id, &Health { failure, ..self.read() });
+        self.update(|health| Health { failure, is_failing: true, ..health });
     }
 
     pub fn is_running(&self) -> bool {
-        matches!(
-            File::open(self.records.path(&self.id, "running")).and_then(Claim::try_take),
-            Ok(None)
-        )
+        FileLock::is_held(&self.database.lock_path("server", &self.key))
     }
 }

@@ -4,6 +4,7 @@ pub mod health;
 pub mod hits;
 pub mod indexer;
 pub mod learner;
+pub mod restarts;
 mod returns;
 mod searchable;
 mod server;

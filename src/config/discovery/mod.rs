@@ -16,7 +16,7 @@ mod oauth;
 mod openapi;
 mod reading;
 mod repository;
-pub mod restarts;
+
 mod scan;
 pub mod self_reference;
 mod sharing;
@@ -43,7 +43,6 @@ pub use self::entry::names_in_env_vars;
 pub use self::files::{Files, Footprint};
 pub use self::listing::Listing;
 pub use self::reading::Reading;
-use self::restarts::Restarts;
 pub use self::scan::Scan;
 pub use self::sharing::OwnSecrets;
 pub use self::switches::Switches;
@@ -62,7 +61,8 @@ pub struct Discovery {
     pub diagnostics: Vec<Problem>,
     /// Every usable entry of the working directory's project files, trusted or not.
     pub project_entries: Vec<trust::ProjectEntry>,
-    pub restarts: Restarts,
+    /// The ID of the latest request to restart each server. The ConfigWatcher fills it in.
+    pub restarts: std::collections::BTreeMap<String, u64>,
 }
 
 impl Discovery {
@@ -113,7 +113,7 @@ pub fn discover(settings: &Settings, files: &Files) -> Discovery {
         settings,
         scan: &scan,
         trust: None,
-        found: Discovery { restarts: Restarts::read(settings, files), ..Discovery::default() },
+        found: Discovery::default(),
         untrusted: Vec::new(),
     };
     for source in sources::all(settings, &scan.client_sources) {

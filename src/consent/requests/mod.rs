@@ -1,20 +1,15 @@
-//! Requests for approval that wait in the state folder, where any process can answer them.
+//! Requests for approval that wait in the database, where any process can answer them.
 
-use std::fs;
-use std::time::Duration;
+mod store;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::audit::{AuditQueue, Finding, Record};
-use crate::base::limits::APPROVAL_REQUESTS;
-use crate::base::problem::{During, Problem, Result};
-use crate::base::records::RecordFolder;
+pub use self::store::{ApprovalStore, insert};
+use crate::base::problem::Problem;
 use crate::base::request::RequestId;
-use crate::base::secrets::Secrets;
-use crate::base::settings::Settings;
-use crate::base::{json, sync, text};
+use crate::base::text;
 
 /// Exactly what is to be approved.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -41,20 +36,36 @@ impl Matter {
             Self::Packages(names) => format!("the request to install {}", names.join(" ")),
         }
     }
+
+    pub fn plan_id(&self) -> Option<u64> {
+        if let Self::Plan { id, .. } = self { Some(*id) } else { None }
+    }
 }
 
-#[derive(Debug, Clone, Copy, Serialize, Deserialize, strum::IntoStaticStr)]
+/// The way in which the person answered.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, strum::IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Via {
+    Elicitation,
+    Terminal,
     Command,
     Console,
 }
 
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Answer {
     pub is_approved: bool,
     pub via: Via,
+    /// The team's user, or else the account on this machine.
+    pub by: String,
+    pub at: Timestamp,
+}
+
+impl Answer {
+    pub fn verb(&self) -> &'static str {
+        if self.is_approved { "approved" } else { "declined" }
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -70,170 +81,58 @@ pub struct ApprovalRequest {
     pub run: RequestId,
     pub asked_at: Timestamp,
     pub expires_at: Timestamp,
+    /// How long a request lasts after it was last made, and an answer after it was given.
     lifetime_seconds: u64,
+}
+
+/// Why a request can no longer be answered, and its answer no longer used.
+#[derive(Debug, Clone, Copy, PartialEq, strum::EnumString, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+enum Closure {
+    Used,
+    Expired,
+    PlanChanged,
+    JobEnded,
+    /// The same call was made again after its server's definition had changed.
+    Replaced,
+}
+
+/// A request with what has become of it.
+struct StoredRequest {
+    row_id: i64,
+    request: ApprovalRequest,
     answer: Option<Answer>,
+    closure: Option<Closure>,
 }
 
-/// Its methods block, except the one that is `async`.
-#[derive(Clone)]
-pub struct Desk {
-    records: RecordFolder<ApprovalRequest>,
-    lifetime: Duration,
-    secrets: Secrets,
-}
-
-impl Desk {
-    pub fn new(settings: &Settings) -> Self {
-        Self {
-            records: RecordFolder::new(settings.approvals_dir()),
-            lifetime: settings.approval_timeout,
-            secrets: Secrets::of(settings),
-        }
-    }
-
-    /// The model sees the ID, so that depends on nothing in `definition`.
-    pub fn draft(
-        &self,
-        mut matter: Matter,
-        definition: &str,
-        rule: &str,
-        client: &str,
-        run: &RequestId,
-    ) -> ApprovalRequest {
-        let mut exact = serde_json::json!(matter);
-        exact.sort_all_objects();
-        if let Matter::Call { arguments, .. } = &mut matter {
-            self.secrets.redact_tree(arguments);
-        }
-        let (exact, now) = (json::encode(&exact), Timestamp::now());
-        ApprovalRequest {
-            id: text::digest(&exact, 12),
-            matter,
-            digest: text::digest(exact + definition, 64),
-            rule: rule.to_owned(),
-            client: client.to_owned(),
-            run: run.clone(),
-            asked_at: now,
-            expires_at: now,
-            lifetime_seconds: self.lifetime.as_secs(),
-            answer: None,
-        }
-    }
-
-    fn unexpired(&self, id: &str) -> Result<Option<ApprovalRequest>> {
-        Ok(self.records.read(id)?.filter(|request| request.expires_at > Timestamp::now()))
-    }
-
-    fn stored(&self, request: &ApprovalRequest) -> Option<ApprovalRequest> {
-        self.unexpired(&request.id).ok()?.filter(|stored| stored.digest == request.digest)
-    }
-
-    fn renew(&self, mut request: ApprovalRequest) -> Result<()> {
-        let lifetime = Duration::from_secs(request.lifetime_seconds);
-        request.expires_at = Timestamp::now().checked_add(lifetime).unwrap_or(Timestamp::MAX);
-        self.records.write(&request.id, &request)
-    }
-
-    fn remove(&self, id: &str) -> Result<()> {
-        fs::remove_file(self.records.path(id, "json")).during("cannot remove the request")
-    }
-
-    /// Opens the request, or gives it more time. An answer that it has got meanwhile stays.
-    pub fn leave(&self, request: &ApprovalRequest) -> Result<()> {
-        let _lock = self.records.lock()?;
-        match self.stored(request) {
-            Some(stored) if stored.answer.is_some() => return Ok(()),
-            Some(stored) => return self.renew(stored),
-            None => {}
-        }
-        let mut ids = self.records.ids();
-        if ids.len() >= APPROVAL_REQUESTS {
-            ids.retain(|id| matches!(self.unexpired(id), Ok(Some(_))) || self.remove(id).is_err());
-        }
-        // None makes way, or code could push out a request that the person is reading.
-        if ids.len() >= APPROVAL_REQUESTS {
-            return Err(Problem::new(format!("{APPROVAL_REQUESTS} requests are open already")));
-        }
-        self.renew(request.clone())
-    }
-
-    /// Each answer is given out once.
-    pub fn take_answer(&self, request: &ApprovalRequest) -> Option<Answer> {
-        self.stored(request)?.answer?;
-        let _lock = self.records.lock().ok()?;
-        let answer = self.stored(request)?.answer?;
-        self.remove(&request.id).ok().map(|()| answer)
-    }
-
-    /// For one who waits. An identical call may have used or withdrawn the request.
-    pub fn take_answer_or_insist(&self, request: &ApprovalRequest) -> Option<Answer> {
-        if !matches!(self.unexpired(&request.id), Ok(Some(_))) {
-            let _ = self.leave(request);
-        }
-        self.take_answer(request)
-    }
-
-    /// For a request that has been answered in another way, or that nobody waits for.
-    pub fn withdraw(&self, request: &ApprovalRequest) {
-        if self.stored(request).is_some() {
-            let _ = self.records.lock().and_then(|_lock| self.remove(&request.id));
-        }
-    }
-
-    /// Oldest first.
-    pub fn open_requests(&self) -> Vec<ApprovalRequest> {
-        let mut open: Vec<_> =
-            self.records.ids().iter().filter_map(|id| self.find(id).ok()).collect();
-        open.sort_by_key(|request| request.asked_at);
-        open
-    }
-
-    pub fn find(&self, id: &str) -> Result<ApprovalRequest> {
-        let id = &*text::shorten(id, 40);
-        let cause = match self.records.read(id)? {
-            None => format!(
-                "there is no request '{id}': it was answered and used, or its run has ended"
-            ),
-            Some(request) if request.expires_at <= Timestamp::now() => {
+impl StoredRequest {
+    /// Why the person cannot answer it now, if they cannot.
+    fn obstacle(&self) -> Option<Problem> {
+        let id = &self.request.id;
+        let cause = match (self.closure, &self.answer) {
+            (None, None) => return None,
+            (Some(Closure::Expired), _) => {
                 format!("request {id} has expired (MCP_BRIDGE_APPROVAL_TIMEOUT)")
             }
-            Some(request) if request.answer.is_some() => {
-                format!("request {id} has been answered already")
+            (Some(Closure::PlanChanged), _) => {
+                format!("request {id} is closed, because its plan has changed since")
             }
-            Some(request) => return Ok(request),
+            (Some(Closure::JobEnded), _) => {
+                format!("request {id} is closed, because the job that asked no longer waits")
+            }
+            (_, Some(answer @ Answer { via, by, at, .. })) => format!(
+                "request {id} has been answered already: {by} {} it at {}, by {}",
+                answer.verb(),
+                text::time(*at),
+                <&str>::from(via),
+            ),
+            (Some(Closure::Used | Closure::Replaced), None) => format!("request {id} is closed"),
         };
-        Err(Problem::new(cause).hint(
-            "`mcp-bridge approvals` lists the open ones; making the call again opens a new one",
-        ))
+        Some(not_open(cause))
     }
+}
 
-    /// `shown` is the request as the person saw it. The answer is audited now, since the call
-    /// that would use it may never be made.
-    pub async fn answer(
-        &self,
-        shown: &ApprovalRequest,
-        answer: Answer,
-        audit: &AuditQueue,
-    ) -> Result<()> {
-        let (desk, request) = (self.clone(), shown.clone());
-        sync::blocking(move || desk.store_answer(&request, answer)).await??;
-        let kind = if answer.is_approved { "approved" } else { "declined" };
-        let content = json::encode_bytes(&shown.matter);
-        let finding = Finding::of(&shown.run, "approval", &content, shown.matter.title(), kind);
-        let (safe, snippet, via) =
-            (answer.is_approved, shown.rule.clone(), Some(answer.via.into()));
-        audit.record(Record::Scanned(Finding { safe, snippet, via, ..finding })).await;
-        Ok(())
-    }
-
-    fn store_answer(&self, shown: &ApprovalRequest, answer: Answer) -> Result<()> {
-        let _lock = self.records.lock()?;
-        let request = self.find(&shown.id)?;
-        if request.digest != shown.digest {
-            return Err(
-                Problem::new("the request changed while it was shown").hint("look at it again")
-            );
-        }
-        self.renew(ApprovalRequest { answer: Some(answer), ..request })
-    }
+fn not_open(cause: String) -> Problem {
+    Problem::new(cause)
+        .hint("`mcp-bridge approvals` lists the open ones; making the call again opens a new one")
 }

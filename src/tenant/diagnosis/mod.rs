@@ -19,6 +19,7 @@ use crate::catalog::servers::STARTED_AT_ONCE;
 use crate::config::discovery::{Endpoint, Files, Scan};
 use crate::config::install::{self, BridgeEntry};
 use crate::consent::policy::Pattern;
+use crate::db::Database;
 use crate::messages::upstream::Purpose;
 use crate::sandbox::detect::Findings;
 use crate::sandbox::kubernetes;
@@ -87,7 +88,7 @@ fn configuration(tenant: &Tenant) -> Vec<Check> {
     let mut checks = vec![ok("configuration", format!("{count} discovered"))];
     let problems = directory.discovery.diagnostics.iter().cloned();
     checks.extend(problems.map(|problem| check("configuration", Verdict::Warning, problem)));
-    let own = [state_dir.clone(), tenant.settings().approvals_dir(), environment.home.join("MCPs")];
+    let own = [state_dir.clone(), Database::folder_in(state_dir), environment.home.join("MCPs")];
     let sources = directory.discovery.servers.values().map(|definition| &definition.source);
     let guarded: BTreeMap<_, _> = BTreeSet::from_iter(own.iter().chain(sources))
         .into_iter()

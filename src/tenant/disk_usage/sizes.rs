@@ -5,18 +5,8 @@ use indexmap::IndexMap;
 use super::files::{self, Found};
 use crate::base::settings::Settings;
 
-const FOLDERS: [&str; 10] = [
-    "outputs",
-    "user_tools",
-    "packages",
-    "jobs",
-    "plans",
-    "approvals",
-    "shapes",
-    "cache",
-    "search-model",
-    "backups",
-];
+const FOLDERS: [&str; 8] =
+    ["outputs", "user_tools", "packages", "database", "shapes", "cache", "search-model", "backups"];
 
 /// Bytes by the part's name, with those of a team's users added in. Blocks.
 pub fn of(settings: &Settings) -> IndexMap<&'static str, u64> {

@@ -12,7 +12,7 @@ use super::path::PathRule;
 use super::style::{self, Style};
 use crate::base::alias;
 use crate::base::problem::{During, Problem, Result};
-use crate::catalog::api_arguments::NEXT_PAGE;
+use crate::upstream::tools::NEXT_PAGE;
 
 pub const BODY: &str = "body";
 

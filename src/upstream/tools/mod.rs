@@ -14,6 +14,9 @@ use serde_json::value::{RawValue, to_raw_value};
 use crate::base::alias::{self, Aliases};
 use crate::base::problem::Problem;
 
+/// The argument with which `runtime.all_pages` follows a `Link` header. No signature shows it.
+pub const NEXT_PAGE: &str = "_next_page";
+
 #[derive(Debug)]
 pub struct Tool {
     pub name: String,

@@ -1,4 +1,4 @@
-//! Lets tests make an actor of a debug build panic. Release builds have none of this.
+//! Lets tests make a debug build fail at a chosen point. Release builds have none of this.
 
 /// Panics once for each time that a file named `actor` is put in `MCP_BRIDGE_FAULT_DIR`.
 #[cfg(debug_assertions)]
@@ -18,3 +18,17 @@ pub fn point(actor: &str) {
 
 #[cfg(not(debug_assertions))]
 pub fn point(_actor: &str) {}
+
+/// Ends the process as a kill would, at the call whose number is `MCP_BRIDGE_FAULT_EXIT`.
+pub fn exit_point() {
+    #[cfg(debug_assertions)]
+    {
+        use std::sync::atomic::{AtomicU32, Ordering};
+
+        static CALLS: AtomicU32 = AtomicU32::new(1);
+        let number = CALLS.fetch_add(1, Ordering::Relaxed).to_string();
+        if std::env::var("MCP_BRIDGE_FAULT_EXIT") == Ok(number) {
+            std::process::exit(137);
+        }
+    }
+}

@@ -1,0 +1,304 @@
+//! Requests for approval in the database.
+
+use std::fs;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use rusqlite::{Connection, Params, params};
+
+use super::{Answer, ApprovalRequest, Closure, Matter, StoredRequest, Via, not_open};
+use crate::audit::{AuditQueue, Finding, Record};
+use crate::base::file_lock::FileLock;
+use crate::base::limits::{APPROVAL_HISTORY, APPROVAL_HISTORY_BYTES, APPROVAL_REQUESTS};
+use crate::base::problem::{During, Problem, Result};
+use crate::base::request::RequestId;
+use crate::base::secrets::Secrets;
+use crate::base::settings::Settings;
+use crate::base::{json, sync, text};
+use crate::db::{Database, Json, SqlResult, Time};
+
+/// Its methods block, except the one that is `async`.
+#[derive(Clone)]
+pub struct ApprovalStore {
+    database: Database,
+    lifetime: Duration,
+    secrets: Secrets,
+    /// Who gives the answers that this process stores.
+    person: String,
+}
+
+/// Adds a request that is open, or whose answer has not been used yet. Returns its row's ID.
+pub fn insert(
+    connection: &Connection,
+    request: &ApprovalRequest,
+    answer: Option<&Answer>,
+) -> SqlResult<i64> {
+    let sql = "INSERT INTO approval_requests (id, plan_id, expires_at, answer, request)
+               VALUES (?1, ?2, ?3, ?4, ?5) RETURNING row_id";
+    let (plan, expiry) = (request.matter.plan_id(), Time(request.expires_at));
+    let values = params![request.id, plan, expiry, answer.map(Json), Json(request)];
+    Ok(connection.query_row(sql, values, |row| row.get(0))?)
+}
+
+impl ApprovalRequest {
+    fn expiry_from_now(&self) -> Timestamp {
+        let lifetime = Duration::from_secs(self.lifetime_seconds);
+        Timestamp::now().checked_add(lifetime).unwrap_or(Timestamp::MAX)
+    }
+}
+
+impl ApprovalStore {
+    pub fn new(database: Database, settings: &Settings) -> Self {
+        let (secrets, person) = (Secrets::of(settings), settings.person());
+        Self { database, lifetime: settings.approval_timeout, secrets, person }
+    }
+
+    /// The model sees the ID, so that depends on nothing in `definition`.
+    pub fn draft(
+        &self,
+        mut matter: Matter,
+        definition: &str,
+        rule: &str,
+        client: &str,
+        run: &RequestId,
+    ) -> ApprovalRequest {
+        let mut exact = serde_json::json!(matter);
+        exact.sort_all_objects();
+        if let Matter::Call { arguments, .. } = &mut matter {
+            self.secrets.redact_tree(arguments);
+        }
+        let (exact, now) = (json::encode(&exact), Timestamp::now());
+        ApprovalRequest {
+            id: text::digest(&exact, 12),
+            matter,
+            digest: text::digest(exact + definition, 64),
+            rule: rule.to_owned(),
+            client: client.to_owned(),
+            run: run.clone(),
+            asked_at: now,
+            expires_at: now,
+            lifetime_seconds: self.lifetime.as_secs(),
+        }
+    }
+
+    /// Time passes and jobs die without a transaction, so each row's closure is worked out here.
+    fn select(
+        &self,
+        connection: &Connection,
+        condition: &str,
+        values: impl Params,
+    ) -> SqlResult<Vec<StoredRequest>> {
+        let mut query = connection.prepare(&format!(
+            "SELECT row_id, request, expires_at, answer, closure, is_awaited
+             FROM approval_requests WHERE {condition} ORDER BY row_id"
+        ))?;
+        let rows = query.query_map(values, |row| {
+            let (row_id, Json(request), Time(expires_at)) = (row.get(0)?, row.get(1)?, row.get(2)?);
+            let answer = row.get::<_, Option<Json<_>>>(3)?.map(|it| it.0);
+            let is_abandoned = row.get(5)? && !FileLock::is_held(&self.lock_path(row_id));
+            let closure = (row.get::<_, Option<String>>(4)?.and_then(|name| name.parse().ok()))
+                .or((expires_at <= Timestamp::now()).then_some(Closure::Expired))
+                .or(is_abandoned.then_some(Closure::JobEnded));
+            let request = ApprovalRequest { expires_at, ..request };
+            Ok(StoredRequest { row_id, request, answer, closure })
+        })?;
+        Ok(rows.collect::<rusqlite::Result<_>>()?)
+    }
+
+    fn lock_path(&self, row_id: i64) -> std::path::PathBuf {
+        self.database.lock_path("request", row_id)
+    }
+
+    fn latest(&self, connection: &Connection, id: &str) -> SqlResult<Option<StoredRequest>> {
+        let condition = "row_id = (SELECT max(row_id) FROM approval_requests WHERE id = ?1)";
+        Ok(self.select(connection, condition, [id])?.pop())
+    }
+
+    /// The stored request for exactly `request`, unless it is closed.
+    fn current(
+        &self,
+        connection: &Connection,
+        request: &ApprovalRequest,
+    ) -> SqlResult<Option<StoredRequest>> {
+        let latest = self.latest(connection, &request.id)?;
+        Ok(latest.filter(|it| it.closure.is_none() && it.request.digest == request.digest))
+    }
+
+    fn close(&self, connection: &Connection, row_id: i64, closure: Closure) -> SqlResult<()> {
+        let sql = "UPDATE approval_requests SET closure = ?2, plan_id = NULL, is_awaited = FALSE
+                   WHERE row_id = ?1";
+        connection.execute(sql, params![row_id, <&str>::from(closure)])?;
+        Ok(())
+    }
+
+    /// Closes the requests that have lapsed, bounds the history, and returns how many stay open.
+    fn tidy(&self, connection: &Connection) -> SqlResult<usize> {
+        let may_have_lapsed = "closure IS NULL AND (is_awaited OR expires_at <= ?1)";
+        for stored in self.select(connection, may_have_lapsed, [Time::now()])? {
+            stored.closure.map(|it| self.close(connection, stored.row_id, it)).transpose()?;
+        }
+        let mut oldest = connection.prepare(
+            "DELETE FROM approval_requests WHERE row_id IN (
+                 SELECT row_id FROM (
+                     SELECT row_id, count(*) OVER newer AS place,
+                            sum(octet_length(request)) OVER newer AS bytes
+                     FROM approval_requests WHERE closure IS NOT NULL
+                     WINDOW newer AS (ORDER BY row_id DESC)
+                 ) WHERE place > ?1 OR bytes > ?2
+             ) RETURNING row_id",
+        )?;
+        for row_id in
+            oldest.query_map([APPROVAL_HISTORY, APPROVAL_HISTORY_BYTES], |it| it.get(0))?
+        {
+            let _ = fs::remove_file(self.lock_path(row_id?));
+        }
+        let count = "SELECT count(*) FROM approval_requests WHERE closure IS NULL";
+        Ok(connection.query_row(count, [], |row| row.get(0))?)
+    }
+
+    /// Adds a row for `request`, in place of any other that has its ID and is not closed.
+    fn add(&self, connection: &Connection, request: &ApprovalRequest) -> SqlResult<i64> {
+        if let Some(other) = self.latest(connection, &request.id)? {
+            self.close(connection, other.row_id, other.closure.unwrap_or(Closure::Replaced))?;
+        }
+        let request = ApprovalRequest { expires_at: request.expiry_from_now(), ..request.clone() };
+        insert(connection, &request, None)
+    }
+
+    fn open_in(&self, connection: &Connection, request: &ApprovalRequest) -> SqlResult<i64> {
+        if let Some(StoredRequest { row_id, .. }) = self.current(connection, request)? {
+            let sql =
+                "UPDATE approval_requests SET expires_at = ?2 WHERE row_id = ?1 AND answer IS NULL";
+            connection.execute(sql, params![row_id, Time(request.expiry_from_now())])?;
+            return Ok(row_id);
+        }
+        // None makes way, or code could push out a request that the person is reading.
+        if self.tidy(connection)? >= APPROVAL_REQUESTS {
+            let cause = format!("{APPROVAL_REQUESTS} requests are open already");
+            return Err(Problem::new(cause).into());
+        }
+        self.add(connection, request)
+    }
+
+    /// Opens the request, or gives it more time. An answer that it has got meanwhile stays.
+    pub fn open(&self, request: &ApprovalRequest) -> Result<()> {
+        self.database.write(|connection| self.open_in(connection, request).map(drop))
+    }
+
+    /// Opens the request for a job that waits. It stays open only while the result is held.
+    pub fn open_for_job(&self, request: &ApprovalRequest) -> Result<FileLock> {
+        self.database.write(|connection| {
+            let row_id = self.open_in(connection, request)?;
+            let sql = "UPDATE approval_requests SET is_awaited = TRUE WHERE row_id = ?1";
+            connection.execute(sql, [row_id])?;
+            let path = self.lock_path(row_id);
+            Ok(FileLock::shared(&path).during(format_args!("cannot lock {}", path.display()))?)
+        })
+    }
+
+    /// False once an identical call has used its answer, or it has lapsed.
+    pub fn is_current(&self, request: &ApprovalRequest) -> Result<bool> {
+        self.database.read(|connection| Ok(self.current(connection, request)?.is_some()))
+    }
+
+    /// Each answer is given out once.
+    pub fn take_answer(&self, request: &ApprovalRequest) -> Result<Option<Answer>> {
+        let answered = |connection: &Connection| -> SqlResult<_> {
+            let current = self.current(connection, request)?;
+            Ok(current.and_then(|stored| Some((stored.row_id, stored.answer?))))
+        };
+        // Checked without the write lock first, since a job that waits asks ten times a second.
+        if self.database.read(answered)?.is_none() {
+            return Ok(None);
+        }
+        self.database.write(|connection| {
+            let Some((row_id, answer)) = answered(connection)? else { return Ok(None) };
+            self.close(connection, row_id, Closure::Used).map(|()| Some(answer))
+        })
+    }
+
+    fn set_answer(&self, connection: &Connection, row_id: i64, answer: &Answer) -> SqlResult<()> {
+        let sql = "UPDATE approval_requests SET answer = ?2 WHERE row_id = ?1";
+        connection.execute(sql, params![row_id, Json(answer)])?;
+        Ok(())
+    }
+
+    fn answer_now(&self, is_approved: bool, via: Via) -> Answer {
+        Answer { is_approved, via, by: self.person.clone(), at: Timestamp::now() }
+    }
+
+    /// Keeps an answer that the run got from its own client, and closes the request if it is open.
+    pub fn record_used(
+        &self,
+        request: &ApprovalRequest,
+        is_approved: bool,
+        via: Via,
+    ) -> Result<()> {
+        self.database.write(|connection| {
+            self.tidy(connection)?;
+            let row_id = match self.current(connection, request)? {
+                Some(stored) if stored.answer.is_none() => stored.row_id,
+                _ => self.add(connection, request)?,
+            };
+            self.set_answer(connection, row_id, &self.answer_now(is_approved, via))?;
+            self.close(connection, row_id, Closure::Used)
+        })
+    }
+
+    /// Oldest first.
+    pub fn open_requests(&self) -> Result<Vec<ApprovalRequest>> {
+        let unanswered = "closure IS NULL AND answer IS NULL";
+        let rows = self.database.read(|connection| self.select(connection, unanswered, []))?;
+        Ok(rows.into_iter().filter(|it| it.closure.is_none()).map(|it| it.request).collect())
+    }
+
+    /// The requests that have been answered, oldest first.
+    pub fn history(&self) -> Result<Vec<(ApprovalRequest, Answer)>> {
+        let rows =
+            self.database.read(|connection| self.select(connection, "answer IS NOT NULL", []))?;
+        Ok(rows.into_iter().filter_map(|it| Some((it.request, it.answer?))).collect())
+    }
+
+    fn answerable(&self, connection: &Connection, id: &str) -> SqlResult<StoredRequest> {
+        let unknown = || not_open(format!("there is no request '{}'", text::shorten(id, 40)));
+        let stored = self.latest(connection, id)?.ok_or_else(unknown)?;
+        stored.obstacle().map_or(Ok(stored), |problem| Err(problem.into()))
+    }
+
+    /// The request, if it waits for an answer.
+    pub fn find(&self, id: &str) -> Result<ApprovalRequest> {
+        self.database.read(|connection| Ok(self.answerable(connection, id)?.request))
+    }
+
+    /// `shown` is the request as the person saw it. The answer is audited now, since the call
+    /// that would use it may never be made.
+    pub async fn answer(
+        &self,
+        shown: &ApprovalRequest,
+        is_approved: bool,
+        via: Via,
+        audit: &AuditQueue,
+    ) -> Result<()> {
+        let (store, request, answer) =
+            (self.clone(), shown.clone(), self.answer_now(is_approved, via));
+        let (kind, content) = (answer.verb(), json::encode_bytes(&shown.matter));
+        sync::blocking(move || store.store_answer(&request, &answer)).await??;
+        let finding = Finding::of(&shown.run, "approval", &content, shown.matter.title(), kind);
+        let (safe, snippet, via) = (is_approved, shown.rule.clone(), Some(via.into()));
+        audit.record(Record::Scanned(Finding { safe, snippet, via, ..finding })).await;
+        Ok(())
+    }
+
+    fn store_answer(&self, shown: &ApprovalRequest, answer: &Answer) -> Result<()> {
+        self.database.write(|connection| {
+            let StoredRequest { row_id, request, .. } = self.answerable(connection, &shown.id)?;
+            if request.digest != shown.digest {
+                let problem = Problem::new("the request changed while it was shown");
+                return Err(problem.hint("look at it again").into());
+            }
+            let sql = "UPDATE approval_requests SET expires_at = ?2 WHERE row_id = ?1";
+            connection.execute(sql, params![row_id, Time(request.expiry_from_now())])?;
+            self.set_answer(connection, row_id, answer)
+        })
+    }
+}

@@ -1,0 +1,32 @@
+//! Brings a database's tables up to date. `PRAGMA user_version` counts the migrations that it has.
+
+use rusqlite::Connection;
+
+use super::{SqlResult, transact};
+use crate::base::problem::Problem;
+
+/// Each lies beside the code that uses its tables. Add new ones at the end, and never change one
+/// that has been released.
+const MIGRATIONS: &[&str] = &[
+    include_str!("../jobs/tables.sql"),
+    include_str!("../plans/tables.sql"),
+    include_str!("../consent/requests/tables.sql"),
+    include_str!("../catalog/servers/tables.sql"),
+];
+
+fn missing(connection: &Connection) -> SqlResult<&'static [&'static str]> {
+    let version: usize = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
+    let newer = || Problem::new("it was written by a newer mcp-bridge").hint("upgrade this one");
+    Ok(MIGRATIONS.get(version..).ok_or_else(newer)?)
+}
+
+pub fn run(connection: &mut Connection) -> SqlResult<()> {
+    // Checked first, so that a database which is up to date opens on a full disk too.
+    if missing(connection)?.is_empty() {
+        return Ok(());
+    }
+    transact(connection, |transaction| {
+        missing(transaction)?.iter().try_for_each(|sql| transaction.execute_batch(sql))?;
+        Ok(transaction.pragma_update(None, "user_version", MIGRATIONS.len())?)
+    })
+}

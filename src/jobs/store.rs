@@ -1,0 +1,129 @@
+//! Jobs in the database. A job counts as running while its bridge holds its lock file.
+
+use std::fs;
+
+use rusqlite::{Connection, OptionalExtension, params};
+
+use super::{JobRecord, JobSummary};
+use crate::base::file_lock::FileLock;
+use crate::base::limits::JOBS;
+use crate::base::problem::{During, Problem, Result};
+use crate::base::text;
+use crate::db::{Database, Json, SqlResult};
+
+/// Every method blocks.
+#[derive(Clone)]
+pub struct JobStore(pub Database);
+
+/// Adds the job, or replaces its record.
+pub fn save(connection: &Connection, record: &JobRecord) -> SqlResult<()> {
+    let sql = "INSERT INTO jobs (id, record, end_order)
+               VALUES (?1, ?2, iif(?3, NULL, (SELECT ifnull(max(end_order), 0) + 1 FROM jobs)))
+               ON CONFLICT (id) DO UPDATE SET record = ?2, end_order = excluded.end_order";
+    let values = params![record.id(), Json(record), record.is_running()];
+    connection.prepare(sql)?.execute(values)?;
+    Ok(())
+}
+
+fn ids(connection: &Connection, sql: &str) -> rusqlite::Result<Vec<String>> {
+    connection.prepare(sql)?.query_map([], |row| row.get(0))?.collect()
+}
+
+impl JobStore {
+    /// Stores a job that has begun, and removes those that ended longest ago.
+    pub(super) fn begin(&self, record: &JobRecord) -> Result<FileLock> {
+        let path = self.0.lock_path("job", record.id());
+        let lock = FileLock::exclusive(&path).during(format!("cannot write {}", path.display()))?;
+        let stored = self.0.write(|connection| {
+            self.make_room(connection)?;
+            save(connection, record)
+        });
+        stored.inspect_err(|_| drop(fs::remove_file(&path)))?;
+        self.0.reserve_space();
+        Ok(lock)
+    }
+
+    fn make_room(&self, connection: &Connection) -> SqlResult<()> {
+        for id in ids(connection, "SELECT id FROM jobs WHERE end_order IS NULL")? {
+            let record = self.find_in(connection, &id)?;
+            if !record.is_running() {
+                save(connection, &record)?;
+            }
+        }
+        let oldest = format!(
+            "DELETE FROM jobs WHERE end_order <= (
+                 SELECT end_order FROM jobs ORDER BY end_order DESC LIMIT 1 OFFSET {JOBS} - 1
+             ) RETURNING id"
+        );
+        for id in ids(connection, &oldest)? {
+            let _ = fs::remove_file(self.0.lock_path("job", id));
+        }
+        Ok(())
+    }
+
+    pub(super) fn update(&self, record: &JobRecord) -> Result<()> {
+        self.0.write_using_reserve(|connection| save(connection, record))
+    }
+
+    pub(super) fn end(&self, mut record: JobRecord) -> Result<()> {
+        self.update(&record).or_else(|problem| {
+            // Images can be larger than the reserve, and must not cost the count of writes.
+            if std::mem::take(&mut record.outcome.images).is_empty() {
+                return Err(problem);
+            }
+            record.outcome.notes.push(format!("The job's images are lost: {}", problem.cause));
+            self.update(&record)
+        })
+    }
+
+    /// Only inside a write transaction, which keeps an owner from ending between the two checks.
+    fn find_in(&self, connection: &Connection, id: &str) -> SqlResult<JobRecord> {
+        let record = read(connection, id)?;
+        Ok(if self.is_owned(id) { record } else { record.without_its_bridge() })
+    }
+
+    fn is_owned(&self, id: &str) -> bool {
+        // IDs come from models, so anything but hex digits must name no file.
+        id.bytes().all(|byte| byte.is_ascii_hexdigit())
+            && FileLock::is_held_exclusively(&self.0.lock_path("job", id))
+    }
+
+    pub fn find(&self, id: &str) -> Result<JobRecord> {
+        // Checked before reading, since an owner stores the end and only then unlocks.
+        let is_owned = self.is_owned(id);
+        let record = self.0.read(|connection| read(connection, id))?;
+        Ok(if is_owned { record } else { record.without_its_bridge() })
+    }
+
+    /// In the order in which they became jobs.
+    pub fn list(&self) -> Result<Vec<JobSummary>> {
+        let ids = self.0.read(|it| Ok(ids(it, "SELECT id FROM jobs ORDER BY start_order")?))?;
+        // One that has made way since is left out.
+        Ok(ids.iter().filter_map(|id| self.find(id).ok()).map(JobRecord::into_summary).collect())
+    }
+
+    /// Asks the job's bridge to stop it. Returns false if it has ended already.
+    pub fn cancel(&self, id: &str) -> Result<bool> {
+        let is_running = self.find(id)?.is_running();
+        if is_running {
+            let sql = "UPDATE jobs SET is_asked_to_stop = TRUE WHERE id = ?1";
+            self.0.write_using_reserve(|connection| Ok(connection.execute(sql, [id])?))?;
+        }
+        Ok(is_running)
+    }
+
+    pub fn is_cancelled(&self, id: &str) -> bool {
+        let sql = "SELECT 1 FROM jobs WHERE id = ?1 AND is_asked_to_stop";
+        self.0.read(|connection| Ok(connection.prepare(sql)?.exists([id])?)) == Ok(true)
+    }
+}
+
+fn read(connection: &Connection, id: &str) -> SqlResult<JobRecord> {
+    let found = connection.query_row("SELECT record FROM jobs WHERE id = ?1", [id], |it| it.get(0));
+    let Json(record) = found.optional()?.ok_or_else(|| {
+        Problem::new(format!("there is no job '{}'", text::shorten(id, 40))).hint(format!(
+            "the latest {JOBS} are kept; `runtime.jobs()` or `mcp-bridge jobs` lists them"
+        ))
+    })?;
+    Ok(record)
+}

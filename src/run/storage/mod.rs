@@ -1,0 +1,30 @@
+//! One tenant's database, and the stores of the features that use it.
+
+mod import;
+
+use crate::base::settings::Settings;
+use crate::consent::requests::ApprovalStore;
+use crate::db::Database;
+use crate::jobs::JobStore;
+use crate::plans::PlanStore;
+
+#[derive(Clone)]
+pub struct Storage {
+    pub database: Database,
+    pub jobs: JobStore,
+    pub plans: PlanStore,
+    pub approvals: ApprovalStore,
+}
+
+impl Storage {
+    /// Touches no file: the database is opened on its first use.
+    pub fn new(settings: &Settings) -> Self {
+        let database = Database::new(settings.state_dir.clone(), import::run);
+        Self {
+            jobs: JobStore(database.clone()),
+            plans: PlanStore(database.clone()),
+            approvals: ApprovalStore::new(database.clone(), settings),
+            database,
+        }
+    }
+}
