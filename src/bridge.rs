@@ -1,4 +1,4 @@
-//! What a process shares among its users: the configuration and the runtime.
+//! What one process shares among its users: the configuration and the sandbox runtime.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -30,30 +30,34 @@ use crate::tenant::{Jobs, Tenant};
 use crate::upstream::Connector;
 use crate::upstream::roots::Roots;
 
-/// The runtime gets twice this, since it removes containers after their sessions have ended.
+/// How long a tenant's actors get to stop. The Runtime gets twice as long, since it removes
+/// containers after their sessions have ended.
 const STOP_DEADLINE: Duration = Duration::from_millis(1200);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Lifetime {
     Server,
     OneRun,
-    /// A command that reports problems itself, so that the log need not.
+    /// A short command that prints its own problems, so that the log need not repeat them on
+    /// stderr.
     Listing,
-    /// Like a listing, but it lasts and follows the configuration.
+    /// The console, which is as quiet as a listing but keeps running and follows configuration
+    /// changes.
     Console,
-    /// `serve`.
+    /// The `serve` command, which runs for many users.
     Team,
 }
 
-/// What a tenant is started with: the configuration as its user has it.
+/// One user's view of the configuration, with which their tenant is started.
 #[derive(Clone)]
 pub struct View {
     pub discovery: watch::Receiver<Option<Arc<Discovery>>>,
     pub rules: watch::Receiver<Arc<Rules>>,
     pub folders: Arc<Folders>,
-    /// For a member, the directory that has the shared servers.
+    /// For a user of `serve`, the operator's server list, which has the shared servers.
     pub shared_servers: Option<watch::Receiver<Arc<ServerList>>>,
-    /// A member's outlast the tenant, so that one who comes back hears why their state is gone.
+    /// Why sessions ended. For a user of `serve` this outlasts the tenant, so that a user who
+    /// returns is told why their variables are gone.
     pub ends: SessionEndReasons,
 }
 
@@ -64,13 +68,13 @@ pub struct Bridge {
     view: View,
     embedder: Arc<Embedder>,
     reaper: Reaper,
-    /// What must end before the process does: the actor trees, and the keepers of jobs.
+    /// The tasks that must end before the process exits, such as the actor trees.
     tasks: TaskTracker,
     shutdown: CancellationToken,
 }
 
 impl Bridge {
-    /// No runtime is touched and no server started.
+    /// Starts the shared actors. No sandbox runtime is touched and no MCP server is started yet.
     pub fn start(settings: Arc<Settings>, lifetime: Lifetime) -> Self {
         let (is_long_lived, shutdown) = (
             matches!(lifetime, Lifetime::Server | Lifetime::Console | Lifetime::Team),
@@ -105,7 +109,8 @@ impl Bridge {
             is_long_lived,
             started_machine: Arc::default(),
         };
-        // A spare has one user's folders, and a team's next session is seldom that user's.
+        // `serve` keeps no spare sandbox: a spare has one user's folders mounted, and the next
+        // session is seldom that user's.
         let keeps_a_spare = is_long_lived && lifetime != Lifetime::Team;
         let runtime = Runtime { address: bridge.runtime.clone(), host, keeps_a_spare, shutdown };
         let database = Storage::new(&settings).database;
@@ -116,7 +121,7 @@ impl Bridge {
         bridge
     }
 
-    /// Starts all that one user owns, in the state folder that `settings` name.
+    /// Starts one user's actors, which keep their data in the state folder that `settings` names.
     pub fn add_tenant(&self, settings: Arc<Settings>) -> Tenant {
         self.add_tenant_with(settings, self.view.clone())
     }
@@ -170,7 +175,7 @@ impl Bridge {
         self.tasks.spawn(Supervisor { children, stop_deadline }.keep_running(shutdown.clone()));
     }
 
-    /// Cancels the runs, and returns once sandboxes and servers are gone.
+    /// Cancels all runs, and returns once the sandboxes and servers have stopped.
     pub async fn stop(&self) {
         self.shutdown.cancel();
         self.tasks.close();

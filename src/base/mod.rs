@@ -1,4 +1,4 @@
-//! What any part may use, and what knows of no other part.
+//! Foundations that any other module may use, and that depend on no other module.
 
 pub mod alias;
 pub mod backoff;

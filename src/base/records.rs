@@ -36,7 +36,7 @@ pub fn decode<T: DeserializeOwned>(content: &[u8], path: &Path) -> Result<T> {
     serde_json::from_str(stored.record.get()).during(&damaged)
 }
 
-/// Every method blocks.
+/// A folder with one JSON file for each record. Every method blocks on file operations.
 pub struct RecordFolder<T> {
     folder: PathBuf,
     records: PhantomData<fn() -> T>,
@@ -53,7 +53,8 @@ impl<T: Serialize + DeserializeOwned> RecordFolder<T> {
         Self { folder, records: PhantomData }
     }
 
-    /// IDs come from models, so anything but hex digits names no file.
+    /// Returns the path of a record's file. IDs come from models, so an ID that is not all hex
+    /// digits gets a path that never exists.
     pub fn path(&self, id: &str, extension: &str) -> PathBuf {
         let is_id = (1..=32).contains(&id.len()) && id.bytes().all(|it| it.is_ascii_hexdigit());
         self.folder.join(format!("{}.{extension}", if is_id { id } else { "none" }))
@@ -78,7 +79,8 @@ impl<T: Serialize + DeserializeOwned> RecordFolder<T> {
         decode(&content, &path)
     }
 
-    /// Readers see the old record or the new. It outlives the process, but not always a power cut.
+    /// Replaces a record atomically. The write survives the end of the process, but not always a
+    /// power cut.
     pub fn write(&self, id: &str, record: &T) -> Result<()> {
         let writing = || {
             files::create_private_dir(&self.folder)?;
@@ -89,7 +91,7 @@ impl<T: Serialize + DeserializeOwned> RecordFolder<T> {
         writing().map(drop).during(format_args!("cannot write to {}", self.folder.display()))
     }
 
-    /// Keeps other processes from changing the shelf until the result is dropped.
+    /// Keeps other processes from changing the folder's records until the result is dropped.
     pub fn lock(&self) -> Result<FileLock> {
         let locking = FileLock::exclusive(&self.folder.join(".lock"));
         locking.during(format_args!("cannot write to {}", self.folder.display()))

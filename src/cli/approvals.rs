@@ -1,4 +1,4 @@
-//! `mcp-bridge approvals`, `approve` and `deny`.
+//! The `mcp-bridge approvals`, `approve` and `deny` commands.
 
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
@@ -125,7 +125,7 @@ pub async fn deny(id: String, settings: Settings) -> Result<ExitCode> {
     .await
 }
 
-/// Whole, however long it is.
+/// Prints an approval request in full, however long it is.
 fn show(request: &ApprovalRequest, store: &PlanStore) -> Result<()> {
     let ApprovalRequest { matter, rule, client, .. } = request;
     printer::line(escape_controls(&format!(

@@ -1,4 +1,4 @@
-//! `mcp-bridge jobs`.
+//! The `mcp-bridge jobs` command.
 
 use std::process::ExitCode;
 use std::time::{Duration, Instant};

@@ -45,7 +45,8 @@ use crate::os::{allocator, reaper};
 use crate::telemetry::Telemetry;
 use crate::tenant::Tenant;
 
-/// A client that gets no handshake gives up on the bridge altogether.
+/// How long startup waits for the configuration. It is short because a client that gets no
+/// handshake gives up on the bridge altogether.
 const CONFIGURATION_PATIENCE: Duration = Duration::from_secs(5);
 
 const EXAMPLES: &str = "\
@@ -165,7 +166,8 @@ pub fn main() -> ExitCode {
     })
 }
 
-/// One thread: the bridge only relays, and a hand-over between threads costs more than its work.
+/// Runs `work` on a single thread. The bridge mostly relays messages, and passing one between
+/// threads costs more than handling it.
 fn block_on(work: impl Future<Output = Result<ExitCode>>) -> Result<ExitCode> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
@@ -215,7 +217,8 @@ async fn run(cli: Cli) -> Result<ExitCode> {
     }
 }
 
-/// Runs `work` with a bridge and its one tenant, and stops the bridge after it or on a signal to end.
+/// Runs `work` with a bridge and its one tenant. The bridge stops afterwards, or on a signal to
+/// exit.
 async fn with_bridge(
     settings: Settings,
     lifetime: Lifetime,
@@ -253,7 +256,7 @@ async fn with_bridge(
     let result = tokio::select! {
         result = working => result,
         _ = interrupt.recv() => signalled(libc::SIGINT),
-        // `serve` lets its runs finish first.
+        // `serve` handles SIGTERM itself, so that its runs can finish first.
         _ = terminate.recv(), if lifetime != Lifetime::Team => signalled(libc::SIGTERM),
         _ = hangup.recv() => signalled(libc::SIGHUP),
     };

@@ -1,4 +1,4 @@
-//! `mcp-bridge plans`.
+//! The `mcp-bridge plans` command.
 
 use std::process::ExitCode;
 
@@ -23,7 +23,8 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments, settings: &Settings) -> Result<ExitCode> {
     let store = Storage::new(settings).plans;
     let Some(id) = arguments.id else { return list(&store, &arguments.format) };
-    // A journal holds the arguments as they will be sent.
+    // Load the secrets to redact, because a plan's journal holds the arguments as they will be
+    // sent.
     discovery::discover(settings, &Files::default()).register_secrets();
     let plan = store.read_and_report(id)?;
     let mut data = json!(PlanSummary::of(&plan));

@@ -1,4 +1,4 @@
-//! `mcp-bridge servers`.
+//! The `mcp-bridge servers` command.
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -58,7 +58,7 @@ struct Row<'a> {
     description: &'a str,
     source: &'a Path,
     transport: Option<&'static str>,
-    /// Why it cannot be used.
+    /// Why the server cannot be used, if it cannot.
     problem: Option<Problem>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     remarks: Vec<Problem>,

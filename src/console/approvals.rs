@@ -1,4 +1,5 @@
-//! Open requests, each with a page on which it is seen whole and answered.
+//! The console's list of open approval requests, and the page that shows one in full and answers
+//! it.
 
 use axum::extract::{Path, Query};
 use axum::http::StatusCode;
@@ -32,7 +33,8 @@ pub struct Done {
 #[derive(Deserialize)]
 pub struct Filled {
     choice: Choice,
-    /// When the request on the page was made. Another may have its ID by now.
+    /// When the request shown on the page was made. It is checked because another request may have
+    /// the same ID by now.
     shown: String,
 }
 
@@ -68,12 +70,14 @@ fn facts(request: &ApprovalRequest) -> Markup {
     ])
 }
 
-/// It has no buttons to answer with: when a request goes, the next one moves under the pointer.
+/// Lists the open requests. It has no approve or deny buttons, because when one request disappears,
+/// the next moves under the pointer.
 pub async fn list(Extension(console): Shared, Query(Done { done, at }): Query<Done>) -> Page {
     render(console, Section::Approvals, move |console| {
         let requests = console.tenant.storage().approvals.open_requests()?;
         let content = html! {
-            // Above a newer request, it would seem to be about that one.
+            // Hide the confirmation if a newer request is listed, since it would seem to be about
+            // that one.
             @if let Some(choice) = done.filter(|_| requests.iter().all(|it| Some(it.asked_at) < at)) {
                 p.notice.good #done role="status" {
                     @if choice == Choice::Approve {

@@ -1,4 +1,4 @@
-//! Jobs and plans, as they go.
+//! The console's pages that list jobs and plans, and that show or cancel one job.
 
 use axum::Extension;
 use axum::extract::Path;
@@ -76,7 +76,8 @@ pub async fn show(Extension(console): Shared, Path(id): Path<String>) -> Page {
         let mut job = console.tenant.jobs.store.find(&id)?;
         let mut requests = console.tenant.storage().approvals.open_requests()?;
         requests.retain(|request| job.is_running() && request.run == job.request_id);
-        // A running job's only note is that same news, in words for the model.
+        // Drop the job's note while a request is open: it only tells the model about that same
+        // request.
         job.outcome.notes.retain(|_| requests.is_empty());
         let outcome = &job.outcome;
         let content = html! {

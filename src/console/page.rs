@@ -45,7 +45,7 @@ impl Page {
         Self { section, title: title.into(), status: StatusCode::OK, content }
     }
 
-    /// For the answer to a form, which then goes on by itself.
+    /// Marks this page as a form's answer that then sends the browser on to another address.
     pub fn interim(self) -> Self {
         Self { status: StatusCode::ACCEPTED, ..self }
     }
@@ -65,7 +65,8 @@ impl Page {
             (DOCTYPE)
             html lang="en" {
                 (parts::head(&(count + &title)))
-                // The answer to a form is not what its address would give.
+                // `still` stops the script from refetching a form's answer, since a GET of its
+                // address would give a different page.
                 body.still[matches!(self.status, StatusCode::CONFLICT | StatusCode::ACCEPTED)] {
                     header {
                         a.skip href="#content" { "Skip to the content" }
@@ -87,7 +88,8 @@ impl Page {
             nav aria-label="Pages" {
                 @for (section, address, name) in MENU {
                     a href=(address) aria-current=[(section == self.section).then_some("page")] {
-                        // A phone has room for only the first word.
+                        // A phone has room for only the first word of a menu item, so the rest can
+                        // be hidden.
                         @let (first, rest) = name.split_at(name.find(' ').unwrap_or(name.len()));
                         (first) span.rest { (rest) }
                         @if section == Section::Approvals && open_requests > 0 {
@@ -100,14 +102,14 @@ impl Page {
     }
 }
 
-/// [`frame`] makes the document.
+/// A page is passed on as a response extension, which the [`frame`] middleware turns into HTML.
 impl IntoResponse for Page {
     fn into_response(self) -> Response {
         Extension(self).into_response()
     }
 }
 
-/// Makes a page off the runtime's thread, since that reads files.
+/// Builds a page on the blocking pool, since building one reads files.
 pub async fn render(
     console: Arc<Console>,
     section: Section,
@@ -123,7 +125,7 @@ pub async fn frame(Extension(console): Shared, request: Request, next: Next) -> 
     let store = console.tenant.storage().approvals.clone();
     let open_requests =
         sync::blocking(move || store.open_requests()).await.flatten().map_or(0, |open| open.len());
-    // Once more for the whole document, so that no page can forget it.
+    // Escape control characters once more in the whole document, in case a page forgot to.
     let document = text::escape_controls_in_lines(
         &page.document(open_requests, console.tenant.settings().member()).0,
     )

@@ -1,4 +1,4 @@
-//! One plan: where it stands, and its writes.
+//! The page for one plan, with its state and its writes.
 
 use axum::Extension;
 use axum::extract::{Path, Query};
@@ -19,7 +19,8 @@ const WRITES_ON_A_PAGE: usize = 200;
 pub struct WriteFilter {
     q: String,
     page: usize,
-    /// On a request's page, when it was made. Another may get its ID while the page is open.
+    /// On an approval request's page, when the request was made. It is checked because another
+    /// request may get the same ID while the page is open.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub shown: String,
 }
@@ -97,7 +98,8 @@ pub async fn show(
     .await
 }
 
-/// Counted by tool first, so that one odd write among thousands cannot hide on a later page.
+/// Renders a plan's writes. Counts by tool come first, so that one unusual write among thousands
+/// cannot hide on a later page.
 pub fn writes(all: &[&PlannedWrite], filter: &WriteFilter) -> Markup {
     let tool_of = |it: &PlannedWrite| format!("{}.{}", it.write.server, it.write.tool);
     let mut tools = IndexMap::<_, usize>::new();

@@ -1,4 +1,4 @@
-//! The servers, how they have fared, and their tools with what the policy says of each.
+//! The pages for servers: their health, their tools, and the policy's decision on each tool.
 
 use std::sync::Arc;
 
@@ -28,7 +28,8 @@ use crate::upstream::tools::Tool;
 const LOG_LINES: usize = 30;
 const TOOLS_FOUND: usize = 30;
 
-/// A name can hold anything, such as slashes and dots, so it is no part of the path.
+/// The query string of the server pages. A server's name goes here and not in the path, because it
+/// may contain slashes and dots.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Wanted {
@@ -43,7 +44,7 @@ fn address(server: &str) -> String {
 struct Condition {
     badge: Markup,
     health: Health,
-    /// Why it is of no use now.
+    /// Why the server cannot be used at present, if it cannot.
     obstacle: Option<Problem>,
 }
 
@@ -74,7 +75,8 @@ impl Condition {
     }
 }
 
-/// From the cache, so that looking starts nothing.
+/// Returns the servers with their tools loaded from the cache, so that viewing a page starts no
+/// server.
 async fn known_servers(console: &Console) -> Vec<Arc<Server>> {
     let servers = Vec::from_iter(console.tenant.directory().servers.values().cloned());
     console.tenant.indexer().recall(&servers).await;
@@ -178,7 +180,7 @@ pub async fn show(Extension(console): Shared, Query(Wanted { name, q }): Query<W
                 @else if let Some((time, problem)) = &health.failure { h2 { "Last error, " (parts::time(*time)) } (parts::problem(problem)) }
             }
             div { (credentials::section(&server, console)) }
-            // With IDs, the lines that stay keep a selection as older ones slide out.
+            // Each line has an ID, so that a text selection survives when older lines are removed.
             div { @if !log.is_empty() { section { h2 { "Recent stderr, starts and ends" } pre {
                 @for line in &log { span id={ "line-" (text::digest(line, 12)) } { (parts::shown_in_lines(line)) "\n" } }
             } } } }
@@ -195,7 +197,8 @@ pub async fn show(Extension(console): Shared, Query(Wanted { name, q }): Query<W
     .await
 }
 
-/// It does not wait: a start can take a minute, and the page shows how it goes.
+/// Starts a server to check it. It does not wait, since a start can take a minute and the page
+/// shows the progress.
 pub async fn check(
     Extension(console): Shared,
     Query(wanted): Query<Wanted>,

@@ -1,4 +1,5 @@
-//! Runs that have outlived their request, as every process that shares the state folder sees them.
+//! Stores jobs, which are runs that have outlived their request, so that every process that shares
+//! the state folder can see them.
 
 mod progress;
 mod store;
@@ -19,15 +20,15 @@ pub struct JobRecord {
     pub request_id: RequestId,
     pub session: String,
     pub client: String,
-    /// The start of it, redacted.
+    /// The start of the job's code, with secrets redacted.
     pub code: String,
     pub started_at: Timestamp,
     pub was_cancelled: bool,
-    /// While the status is `Running`, the output and the writes so far.
+    /// The job's outcome or, while its status is `Running`, its output and writes so far.
     pub outcome: Outcome,
 }
 
-/// A job in a list.
+/// A job as it appears in a list of jobs.
 #[derive(Serialize)]
 pub struct JobSummary {
     pub id: String,
@@ -42,7 +43,8 @@ pub struct JobSummary {
 }
 
 impl JobRecord {
-    /// The start of the request's ID, so that `mcp-bridge trace` takes it too.
+    /// Returns the job's ID. It is the start of the request's ID, so `mcp-bridge trace` accepts it
+    /// too.
     pub fn id(&self) -> &str {
         text::first_chars(self.request_id.as_str(), 12)
     }

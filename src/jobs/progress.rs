@@ -1,4 +1,4 @@
-//! A run as it goes: what it has printed and written, and what it waits for.
+//! The live progress of a run: what it has printed and written, and what it is waiting for.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -16,18 +16,19 @@ use crate::sandbox::output::Output;
 
 #[derive(Default)]
 pub struct RunProgress {
-    /// Set while the run's code has the sandbox.
+    /// The sandbox's output. It is set only while the run's code is executing.
     pub output: Lock<Option<Arc<Output>>>,
     pub writes: WriteTally,
     pub files: Lock<Vec<DeliveredFile>>,
-    /// A note on the question that the run waits at.
+    /// A note that describes the approval that the run is waiting for, if any.
     pub waiting_for: Lock<Option<String>>,
-    /// Cancelled once nobody waits for the run, so that it may wait for the person.
+    /// This token is cancelled when the run becomes a job. No request waits for it then, so it may
+    /// wait for the user's approval.
     detached: CancellationToken,
-    /// Set once a request has been answered with it.
+    /// The run's job ID, which is set once a request has been answered with it.
     job_id: watch::Sender<Option<String>>,
     has_begun: AtomicBool,
-    /// `None` unless the run is a job.
+    /// The job's stored record, which is `None` unless the run is a job.
     stored: Arc<Mutex<Option<Stored>>>,
 }
 
@@ -62,7 +63,7 @@ impl RunProgress {
         self.detached.cancelled().await;
     }
 
-    /// What a look gets while the run goes on, with the output that `read` picks.
+    /// Returns what a request sees of the job while it is still running. `read` selects the output.
     pub fn outcome(&self, id: &str, read: fn(&Output) -> Printed) -> Outcome {
         Outcome {
             status: Status::Running,
@@ -74,7 +75,8 @@ impl RunProgress {
         }
     }
 
-    /// From now on, [`RunProgress::store_progress`] keeps the record up to date.
+    /// Stores the run as a job. From then on, [`RunProgress::store_progress`] keeps its record
+    /// current.
     pub async fn store_as(&self, store: JobStore, mut record: JobRecord) -> Result<()> {
         let mut slot = self.stored.clone().lock_owned().await;
         self.job_id.send_replace(Some(record.id().to_owned()));

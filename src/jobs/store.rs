@@ -102,7 +102,7 @@ impl JobStore {
         Ok(ids.iter().filter_map(|id| self.find(id).ok()).map(JobRecord::into_summary).collect())
     }
 
-    /// Asks the job's bridge to stop it. Returns false if it has ended already.
+    /// Asks the bridge that runs a job to stop it. Returns `false` if the job has already ended.
     pub fn cancel(&self, id: &str) -> Result<bool> {
         let is_running = self.find(id)?.is_running();
         if is_running {

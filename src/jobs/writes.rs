@@ -11,7 +11,8 @@ use crate::upstream::ToolResult;
 pub struct WriteTally(Lock<IndexMap<(String, String), Writes>>);
 
 impl WriteTally {
-    /// Counts the write as in flight until it is settled, which a cancelled one never is.
+    /// Counts a write as in flight until it is settled. A cancelled write is never settled, since
+    /// its outcome is unknown.
     pub fn begin(&self, server: &str, tool: &str) -> usize {
         let mut tally = self.0.lock();
         let (server, tool) = (server.to_owned(), tool.to_owned());

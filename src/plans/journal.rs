@@ -58,7 +58,7 @@ pub fn import_journal(connection: &Connection, id: u64, lines: &[u8]) -> SqlResu
     last.map_or(Ok(()), |event| insert(connection, id, &event))
 }
 
-/// A plan that one run alone may change, until this is dropped.
+/// A plan that is locked, so that only one run can change it until this value is dropped.
 pub struct OpenPlan {
     plan: Plan,
     database: Database,
@@ -75,12 +75,14 @@ impl OpenPlan {
         &self.plan
     }
 
-    /// Changes nothing if the event is not a legal step, or cannot be written.
+    /// Journals an event and applies it. Nothing changes if the event is not allowed in the plan's
+    /// state, or cannot be written.
     pub fn append(&mut self, event: Event) -> Result<()> {
         self.plan.check(&event)?;
         let inserting = |connection: &Connection| insert(connection, self.plan.id, &event);
         let inserted = match event {
-            // The one sync for each write. It also covers the outcome of the write before.
+            // Only the intent to send is synced, so each write costs one sync. That sync also makes
+            // the previous write's outcome durable.
             Event::Sending(_) => self.database.write_durably(inserting),
             _ => self.database.write(inserting),
         };

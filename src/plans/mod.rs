@@ -1,5 +1,5 @@
-//! Writes recorded for later, and how far their sending has come. The host keeps each plan in a
-//! journal, so that nothing that happens to a sandbox or a bridge can make a write repeat.
+//! Plans: writes that are recorded to be sent later, and the progress of sending them. The host
+//! journals each plan, so that no crash of a sandbox or a bridge can make a write repeat.
 
 mod journal;
 #[cfg(any(test, fuzzing))]

@@ -1,8 +1,8 @@
-//! This module's part of `crate::properties`.
+//! The property checks of plans, which `crate::properties` runs.
 
 use super::{Plan, Progress};
 
-/// No journal that opens offers a completed write to be sent again.
+/// Checks that no journal that can be opened offers a completed write to be sent again.
 pub fn check_journal(bytes: &[u8]) {
     let mut plan = Plan::default();
     // The first line is the header of a journal file.

@@ -1,4 +1,5 @@
-//! A plan as the sum of its events. An event that is not a legal step is refused.
+//! A plan's state, derived from its journal's events. An event that the state does not allow is
+//! refused.
 
 use std::time::Duration;
 
@@ -16,12 +17,13 @@ pub struct Write {
     pub server: String,
     pub tool: String,
     pub arguments: Box<RawValue>,
-    /// If they hold a secret, which a process that shows them may not know.
+    /// The arguments with secrets redacted, if they hold any. They are stored because a process
+    /// that shows the plan may not know those secrets.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub redacted_arguments: Option<Box<RawValue>>,
-    /// The fingerprint of the server's definition when it was recorded.
+    /// The fingerprint that the server's definition had when the write was recorded.
     pub definition: String,
-    /// How its arguments differ from the tool's schema.
+    /// How the write's arguments violate the tool's schema, if they do.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mismatch: Option<String>,
 }
@@ -37,18 +39,18 @@ impl Write {
 #[strum(serialize_all = "lowercase")]
 pub enum Progress {
     Pending,
-    /// Sent, and no answer came.
+    /// The write was sent, and no answer came.
     Unknown,
     Completed,
-    /// Answered with an error, or provably not sent.
+    /// The write was answered with an error, or was provably not sent.
     Failed,
-    /// Dropped, or passed over after it had stopped the plan.
+    /// The write was dropped from the plan, or was skipped after it had stopped the plan.
     Skipped,
 }
 
 #[derive(Debug, Clone)]
 pub struct PlannedWrite {
-    /// From 1.
+    /// The write's number within its plan, counting from 1.
     pub number: usize,
     pub write: Write,
     pub progress: Progress,
@@ -57,7 +59,7 @@ pub struct PlannedWrite {
 }
 
 impl PlannedWrite {
-    /// The server's words for a failure, or else ours.
+    /// Returns why the write failed, in the server's words if there are any, and otherwise in ours.
     pub fn failure(&self) -> Option<String> {
         let result =
             self.result.as_ref().and_then(|it| serde_json::from_str::<Value>(it.get()).ok());
@@ -80,12 +82,13 @@ impl PlannedWrite {
 #[serde(rename_all = "snake_case")]
 pub enum Event {
     Recorded(Write),
-    /// A block that raised may have recorded only half of what was meant.
+    /// The plan's `with` block has ended. If it raised, the plan is incomplete, since only some of
+    /// the intended writes may have been recorded.
     Closed {
         is_complete: bool,
     },
     Approved(Timestamp),
-    /// The intent to send, which is on the disk before the write leaves.
+    /// This write is about to be sent. The event is on disk before the write leaves.
     Sending(usize),
     Completed {
         number: usize,
@@ -98,9 +101,9 @@ pub enum Event {
     },
     Skipped(usize),
     Dropped(Vec<usize>),
-    /// The code accepts that this write may happen twice.
+    /// The code has chosen to resend this write, accepting that it may happen twice.
     Retrying(usize),
-    /// The model or the person has been shown that this write's outcome is unknown.
+    /// The model or the user has been shown that this write's outcome is unknown.
     Reported(usize),
     /// The journal file that was imported had been cut short here, so this write may have been sent.
     Torn(usize),
@@ -131,11 +134,13 @@ pub struct Plan {
     approved_at: Option<Timestamp>,
     is_torn: bool,
     writes: Vec<PlannedWrite>,
-    /// The one write whose outcome is unknown. Nothing else is sent while there is one.
+    /// The number of the one write whose outcome is unknown. Nothing else is sent while there is
+    /// one.
     unknown: Option<usize>,
-    /// Whether anybody has been shown that write. Until then, no choice can be meant for it.
+    /// Whether anybody has been shown the write of unknown outcome. Until then, a choice to retry
+    /// or skip cannot have been meant for it.
     is_unknown_reported: bool,
-    /// No write before this position is still to go.
+    /// Every write before this index is completed or skipped.
     settled: usize,
     argument_bytes: usize,
     result_bytes: usize,
@@ -146,7 +151,8 @@ impl Plan {
         Self { id, session, created_at, ..Self::default() }
     }
 
-    /// Says why `event` is not a legal step now, if it is not.
+    /// Returns an error that says why `event` is not allowed in the plan's current state, if it is
+    /// not.
     pub(super) fn check(&self, event: &Event) -> Result<()> {
         use Progress::{Failed, Pending, Unknown};
         match event {
@@ -179,7 +185,7 @@ impl Plan {
         self.check(&event).map(|()| self.apply(event))
     }
 
-    /// The plan as it would be.
+    /// Returns a copy of the plan as it would be after `event`.
     pub fn after(&self, event: Option<Event>) -> Result<Self> {
         let mut plan = self.clone();
         event.iter().try_for_each(|event| self.check(event))?;
@@ -187,9 +193,10 @@ impl Plan {
         Ok(plan)
     }
 
-    /// Only for an event that has passed [`Plan::check`].
+    /// Applies an event, which must have passed [`Plan::check`].
     pub(super) fn apply(&mut self, event: Event) {
-        // The person approved exactly these writes, each of them once.
+        // Dropping or retrying a write cancels the approval, since the user approved exactly the
+        // original writes, each sent once.
         self.approved_at.take_if(|_| matches!(event, Event::Dropped(_) | Event::Retrying(_)));
         match event {
             Event::Recorded(write) => {
@@ -284,7 +291,8 @@ impl Plan {
         Err(Problem::new(cause).hint("plan.writes() gives each write's number and state"))
     }
 
-    /// The event, if any, by which the plan goes on after the code's choice, or why it cannot.
+    /// Returns the event, if any, that carries out the code's choice to retry or skip, or an error
+    /// that says why the plan cannot go on.
     pub fn choose(&self, choice: Option<Choice>) -> Result<Option<Event>> {
         self.require_closed()?;
         let is_unreported = self.report_of_unknown().is_some();
@@ -299,18 +307,19 @@ impl Plan {
         }
     }
 
-    /// The event to journal when the write of unknown outcome is shown, if that is the first time.
+    /// Returns the event to journal when the write of unknown outcome is shown for the first time.
     pub fn report_of_unknown(&self) -> Option<Event> {
         self.unknown.filter(|_| !self.is_unknown_reported).map(Event::Reported)
     }
 
-    /// Such as `write 2 of 3 (github.close_issue)`.
+    /// Names a write for a message, as in `write 2 of 3 (github.close_issue)`.
     pub fn name_write(&self, number: usize) -> String {
         let Write { server, tool, .. } = &self.writes[number - 1].write;
         format!("write {number} of {} ({server}.{tool})", self.writes.len())
     }
 
-    /// The write to send now. Those up to number `passed` that have failed are left as they are.
+    /// Returns the write to send next. Failed writes with numbers up to `passed` are not tried
+    /// again.
     pub fn next_write(&self, passed: usize) -> Result<Option<&PlannedWrite>> {
         self.require_closed()?;
         if self.unknown.is_some() {
@@ -328,7 +337,7 @@ impl Plan {
         self.stopped_at(self.unknown.unwrap_or(1), what_happened)
     }
 
-    /// Says where the plan stopped and how to go on.
+    /// Builds the error that says where the plan stopped and how to continue it.
     pub fn stopped_at(&self, number: usize, what_happened: &str) -> Problem {
         let id = self.id;
         let hint = if self.unknown.is_some() {
@@ -344,7 +353,7 @@ impl Plan {
         &self.writes
     }
 
-    /// Those that are neither completed nor skipped.
+    /// Returns the writes that are neither completed nor skipped.
     pub fn remaining(&self) -> impl Iterator<Item = &PlannedWrite> {
         let unsettled = self.writes[self.settled..].iter();
         unsettled.filter(|it| !matches!(it.progress, Progress::Completed | Progress::Skipped))
@@ -367,7 +376,7 @@ impl Plan {
         self.result_bytes
     }
 
-    /// Some of it has been sent, or may have been, and some has not.
+    /// Whether some of the plan's writes have been sent, or may have been, while others remain.
     pub fn is_half_applied(&self) -> bool {
         let has_begun = self.unknown.is_some() || self.count(Progress::Completed) > 0;
         has_begun && self.remaining().next().is_some()

@@ -117,19 +117,20 @@ impl PlanStore {
         FileLock::try_exclusive(&path).during(format_args!("cannot lock {}", path.display()))
     }
 
-    /// As it stands now, whoever is applying it.
+    /// Reads a plan's current state, even while a run is applying it.
     pub fn read(&self, id: u64) -> Result<Plan> {
         self.0.read(|connection| journal::replay(connection, id))
     }
 
-    /// For a reader who is shown each write's state, and so may choose to skip or retry one. While
-    /// a run has the plan, a write without an outcome is only on its way, and nothing is noted.
+    /// Reads a plan for someone who will see each write's state, and records that a write of
+    /// unknown outcome was shown. Nothing is recorded while a run holds the plan, as that write is
+    /// just in flight.
     pub fn read_and_report(&self, id: u64) -> Result<Plan> {
         let plan = self.read(id)?;
         if let Some(event) = plan.report_of_unknown()
             && let Ok(Some(lock)) = self.try_lock(id)
         {
-            // Without the note, the next `apply` only reports the write once more.
+            // A failure is harmless: the next `apply` only reports the write once more.
             let _ = OpenPlan::new(id, self.0.clone(), lock).and_then(|mut it| it.append(event));
         }
         Ok(plan)
@@ -155,7 +156,7 @@ impl PlanStore {
         Err(problem.hint("wait for that run to end; runtime.plans() shows its progress"))
     }
 
-    /// Oldest first, each with the problem that keeps it from being read, if any.
+    /// Reads every plan, oldest first. One that cannot be read gives an error in its place.
     pub fn all(&self) -> Result<impl Iterator<Item = Result<Plan>>> {
         Ok(self.0.read(ids)?.into_iter().map(|id| self.read(id)))
     }

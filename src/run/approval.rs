@@ -1,4 +1,5 @@
-//! Gets the person's answer in whichever way they give it, and takes care not to flood them.
+//! Gets the user's approval through the client, a command or the console, and limits how many
+//! questions one run may ask.
 
 use std::collections::{HashMap, HashSet};
 use std::future::pending;
@@ -18,18 +19,21 @@ use crate::consent::requests::{Answer, ApprovalRequest, ApprovalStore, Matter, V
 use crate::db::POLL_INTERVAL;
 use crate::jobs::RunProgress;
 
-/// After this many noes in a row, the run has its answer to every other question too.
+/// After this many refusals in a row, the run's further requests are declined without asking.
 const ENOUGH_NOES: usize = 3;
-/// So that one `gather` cannot take the places of every other run's requests.
+/// The most approval requests that one run may leave open, so that one `gather` cannot use up the
+/// limit that all runs share.
 const REQUESTS_OF_A_RUN: usize = 10;
 
-/// An answer says how it was given, unless it follows from an earlier one.
+/// The outcome of asking for approval. An answer names the channel that it came through, unless it
+/// was inferred from an earlier answer.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Verdict {
     Approved(Option<Via>),
     Declined(Option<Via>),
     Expired,
-    /// Nobody could be asked now. With the ID of the request that was left, or why none was.
+    /// The user could not be asked now. It has the ID of the request that was left open for them,
+    /// or the reason why none was.
     Postponed(Result<String>),
 }
 
@@ -81,7 +85,8 @@ impl<'a> Approvals<'a> {
         self.answers.lock().allowed_for_run.contains(title)
     }
 
-    /// Calls that queue behind a question about their tool share a lasting yes, or a no.
+    /// Asks the user for approval. Calls that queue behind a question about the same tool share its
+    /// answer if that is a refusal or an `allow_for_run`.
     pub async fn ask(
         &self,
         matter: Matter,
@@ -207,7 +212,8 @@ impl<'a> Approvals<'a> {
         }
     }
 
-    /// Any decision but a clear yes is a no.
+    /// Asks through the client's elicitation form. Any decision other than a clear yes is a
+    /// refusal.
     async fn elicit(
         &self,
         turn: &AskingTurn<'_>,
@@ -229,7 +235,8 @@ impl<'a> Approvals<'a> {
             json!({"type": "string", "title": "Decision", "description": about, "enum": choices});
         let schema = json!({"type": "object", "properties": {"decision": decision}, "required": ["decision"]});
         let answer = turn.ask(message, schema).await?;
-        // Some clients accept every question by themselves, with no form shown and nothing filled in.
+        // Some clients accept every elicitation without showing it, so an empty form means that the
+        // user was not asked.
         if answer["action"] == "accept" && answer["content"]["decision"].is_null() {
             return Err(Unanswered::CannotAsk);
         }
@@ -269,8 +276,8 @@ impl Drop for Waiting<'_> {
     }
 }
 
-/// The arguments as a tree, and as that tree's own JSON. Sending the latter leaves no duplicate
-/// key or odd escape by which a server could read something other than what was shown.
+/// Parses arguments, and returns the tree and its re-encoded JSON. Sending that JSON leaves no
+/// duplicate key or odd escape by which a server could read something other than what was shown.
 pub fn canonical(arguments: &[u8]) -> Result<(Value, Bytes)> {
     if arguments.len() > PLAN_BYTES {
         return Err(Problem::new(format!(

@@ -1,4 +1,5 @@
-//! `deliver()`: a file comes through the channel in pieces, so the host opens no path of the guest's.
+//! Implements `deliver()`. A file arrives from the guest in pieces, so the host never opens a path
+//! that the guest names.
 
 use std::collections::HashMap;
 use std::io::Read;
@@ -22,7 +23,8 @@ use crate::base::sync::{Lock, blocking};
 use crate::base::text;
 use crate::files::outputs::{Draft, Name, Outputs, download_path};
 
-/// As base64, this fits one message. `guest/deliveries.py` has the same limit.
+/// The largest delivered file that can be read back for an upload, which as base64 fits one
+/// message. The guest has the same limit.
 const UPLOAD_BYTES: usize = 47 * MIB;
 
 #[derive(Deserialize, VariantNames)]
@@ -43,15 +45,15 @@ pub enum DeliveryStep {
     Abandon {
         id: String,
     },
-    /// Gives a delivered file back, for an upload. The digest shows that the code had this content,
-    /// so it learns nothing of another session's files or of the user's edits.
+    /// Reads a delivered file back, for an upload. The digest proves that the code already had this
+    /// content, so it learns nothing of another session's files or of the user's edits.
     Read {
         name: String,
         sha256: String,
     },
 }
 
-/// A draft, and its place among the run's files.
+/// A file that is being delivered, and its slot in the run's limit on files.
 type Open = (Draft, OwnedSemaphorePermit);
 
 pub struct Deliveries<'a> {
@@ -59,7 +61,8 @@ pub struct Deliveries<'a> {
     settings: &'a Settings,
     audit: &'a AuditQueue,
     places: Arc<Semaphore>,
-    /// A step takes its draft out, so one that fails or is cancelled ends the delivery.
+    /// The deliveries in progress. Each step removes its entry and puts it back on success, so a
+    /// step that fails or is cancelled ends the delivery.
     open: Lock<HashMap<String, Open>>,
 }
 

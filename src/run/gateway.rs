@@ -1,4 +1,5 @@
-//! All that sandboxed code can ask of the host, and which part of the run answers it.
+//! Lists everything that sandboxed code can ask of the host, and routes each request to the part of
+//! the run that answers it.
 
 use std::sync::Arc;
 
@@ -41,11 +42,11 @@ struct CallFrame<'a> {
     arguments: &'a RawValue,
     /// The number of the run that started the calling code; see [`Gateway::require_own_work`].
     run: Option<u64>,
-    /// The plan in whose block the calling code started.
+    /// The plan in whose recording block the calling code was started, if any.
     plan: Option<u64>,
 }
 
-/// `guest/protocol.py` declares the same set.
+/// The guest's requests other than tool calls. The guest's `protocol.py` declares the same set.
 #[derive(Deserialize, VariantNames)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
@@ -79,7 +80,7 @@ enum Query {
     Reset {},
 }
 
-/// What the code has asked for at the end of its run.
+/// What the code has asked to happen when its run ends: images to show, and a session reset.
 #[derive(Default)]
 pub struct EndOfRunRequests {
     pub images: Vec<Image>,
@@ -87,7 +88,7 @@ pub struct EndOfRunRequests {
 }
 
 pub struct Gateway<'a> {
-    /// Counts the session's runs, from 1.
+    /// This run's number within its session, counting from 1.
     pub run_number: u64,
     pub scope: &'a Scope<'a>,
     pub permission: &'a Permission<'a>,
@@ -123,7 +124,8 @@ impl Gateway<'_> {
         let server = self.scope.server(&frame.server)?;
         let Link { connection, mut tools } = self.scope.link(&server).await?;
         if tools.find(&frame.tool).is_none() {
-            // The call before this one may have added it, and the catalog is not refreshed yet.
+            // List the tools again, since the previous call may have added this one after the last
+            // listing.
             let definition = server.definition();
             tools = connection
                 .list_tools_again(&definition.launch.tool_filter)
@@ -147,7 +149,8 @@ impl Gateway<'_> {
             Err(ProblemKind::Deferred) => Some("recorded"),
             Err(_) => None,
         };
-        // Most servers ignore an unknown argument, and answer another question than was asked.
+        // Warn of an unknown argument, since most servers ignore one and so answer a different
+        // question.
         if let Some((stray, fate)) = stray.zip(fate) {
             let (stray, signature) =
                 (text::shorten(stray, 100), server.docs(tool, Detail::Summary).signature);
@@ -156,8 +159,9 @@ impl Gateway<'_> {
         answer
     }
 
-    /// Refuses a write by work that this run did not start, so that the count of writes in an
-    /// earlier reply stays final. The guest gives run 0 for work whose start it could not follow.
+    /// Refuses a write from a task or thread that this run did not start, so that the count of
+    /// writes in an earlier reply stays final. The guest reports run 0 for work that it could not
+    /// trace.
     fn require_own_work(&self, run: Option<u64>, write: &str) -> Result<()> {
         let (cause, hint) = match run.filter(|run| *run != self.run_number) {
             None => return Ok(()),
@@ -171,7 +175,7 @@ impl Gateway<'_> {
             ),
         };
         let cause = format!("{write} was not sent: {cause}");
-        // Nobody may be waiting for that task or thread, so its exception alone could go unseen.
+        // Add a note too, since nobody may be waiting for that task or thread to see its exception.
         self.scope.note(format!("{cause}."));
         Err(Problem::new(cause).hint(hint).of_kind(ProblemKind::RunEnded))
     }
@@ -226,7 +230,8 @@ impl Gateway<'_> {
                     &lookups.tool_docs(&server, tool.as_deref(), detail).await?,
                 ));
             }
-            // From the running server, since a cached schema could make a file be sent as its name.
+            // Take the schema from the running server: with a stale cached one, a file could be
+            // sent as just its name.
             Query::InputSchema { server, tool } => {
                 let server = scope.server(&server)?;
                 let tools = scope.link(&server).await?.tools;

@@ -1,4 +1,4 @@
-//! The work of one run: get a sandbox and servers, drive the code, and make the outcome.
+//! Carries out one run: gets a sandbox and servers, drives the code, and builds the outcome.
 
 mod approval;
 mod calls;
@@ -58,7 +58,7 @@ use crate::os::Reaper;
 use crate::sandbox::{Exit, Mounts};
 use crate::telemetry;
 
-/// Runs one user's code. Each part of a run is lent only the handles that it uses.
+/// Runs one user's code. Each part of a run borrows only the handles that it uses.
 pub struct Runner {
     pub runtime: Address<RuntimeMessage>,
     pub mounts: Mounts,
@@ -68,7 +68,8 @@ pub struct Runner {
     pub learner: Arc<Learner>,
     pub reaper: Reaper,
     pub results: Pool,
-    /// `None` on stdio, where nobody else is held up.
+    /// Limits the rate of large results. It is `None` on stdio, where there is no other user to
+    /// slow.
     pub pace: Option<Pace>,
     pub storage: Storage,
     pub audit: Arc<AuditQueue>,
@@ -76,7 +77,8 @@ pub struct Runner {
 }
 
 impl Runner {
-    /// Runs `submission` in `session`, starting one if there is none, and leaving none if its state is lost.
+    /// Runs `submission` in `session`. It starts a session if there is none, and leaves `None`
+    /// there if the session's state is lost.
     pub async fn execute(
         &self,
         submission: Submission,
@@ -122,7 +124,8 @@ impl Runner {
         outcome
     }
 
-    /// The sandbox and the requested servers start side by side. Returns those servers' real names.
+    /// Starts the sandbox and the requested servers concurrently. Returns the session's state and
+    /// those servers' real names.
     async fn start<'a>(
         &self,
         submission: &Submission,
@@ -149,7 +152,8 @@ impl Runner {
         Ok((state, requested.iter().map(|server| server.name.clone()).collect()))
     }
 
-    /// Also returns why the session must end, if it must.
+    /// Runs the code in a started sandbox. Returns the outcome, the audit details, and the reason
+    /// to end the session if it must end.
     async fn run(
         &self,
         submission: &Submission,
@@ -208,7 +212,7 @@ impl Runner {
         *submission.run_progress.output.lock() = Some(output.clone());
         let driving = driver::drive(submission, &gateway, &mounts.store, shutdown, state);
         let ending = driving.instrument(origin.span.clone()).await;
-        // Again, since the packages may have changed just before the guest looked.
+        // Lease the packages again, since they may have changed just before the guest read them.
         gateway.installs.lease();
 
         let EndOfRunRequests { images, reset } = take(&mut *gateway.end_requests.lock());

@@ -23,11 +23,11 @@ use crate::telemetry;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Consent {
     Nobody,
-    /// The person approved the plan that it is part of.
+    /// The user approved the plan that the request is part of.
     Plan,
 }
 
-/// One decision about some content, for the audit trail and a span.
+/// One policy decision, as it is recorded in the audit trail and in a span.
 struct Ruling<'a> {
     about: String,
     content: &'a [u8],
@@ -69,7 +69,8 @@ impl<'a> Permission<'a> {
         !self.rules().is_read_only(request.subject())
     }
 
-    /// May replace the arguments with the form that the person saw.
+    /// Applies the policy to a request, asking the user if it says so. The arguments may be
+    /// replaced with the exact form that the user saw.
     pub async fn permit(
         &self,
         request: &mut Request<'_>,
@@ -86,7 +87,7 @@ impl<'a> Permission<'a> {
             };
             self.follow(verdict, Ruling::on(request, &rule, span, began)).await?;
         }
-        // Checked last, since the policy may have changed while the person was deciding.
+        // Denial is checked last, since the policy may have changed while the user was deciding.
         self.refuse_if_denied(request, span).await?;
         let is_spent = |budget: &u64| self.calls_spent.fetch_add(1, Ordering::Relaxed) >= *budget;
         let Some(budget) = self.rules().call_budget().filter(is_spent) else { return Ok(()) };
@@ -112,7 +113,8 @@ impl<'a> Permission<'a> {
             .await)
     }
 
-    /// For what is not one call. `message` puts the question, and `content` is what it is about.
+    /// Asks for approval of a plan or an install. `message` is the question, and `content` is what
+    /// the audit record hashes.
     pub async fn permit_matter(
         &self,
         matter: Matter,
@@ -178,7 +180,7 @@ impl<'a> Permission<'a> {
         ruled.map_err(|refusal| Problem { hint, ..refusal })
     }
 
-    /// Records the outcome, and refuses if there is an objection.
+    /// Records a decision in the audit trail, and returns a refusal if there is an `objection`.
     async fn rule_on(
         &self,
         ruling: Ruling<'_>,

@@ -1,4 +1,5 @@
-//! The guest's side of plans. It may only ask for the next write; the host knows which that is.
+//! Handles the guest's requests about plans. The guest can only ask for the next write to be sent;
+//! the host decides which write that is.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -34,7 +35,7 @@ use crate::sandbox::frames::Answer;
 use crate::upstream::ToolResult;
 use crate::upstream::tools::{Tool, ToolSet};
 
-/// The time that `apply` leaves for the code after it, unless that is over a tenth of the run's.
+/// The time that `apply` leaves for the code after it, but at most a tenth of the run's timeout.
 const LONGEST_FIXED_MARGIN: Duration = Duration::from_secs(1);
 
 #[derive(Deserialize, VariantNames)]
@@ -49,7 +50,8 @@ pub enum PlanAction {
     Drop {
         numbers: Vec<usize>,
     },
-    /// Checks the remaining writes against their servers and the policy, and asks if it must.
+    /// Checks the remaining writes against their servers and the policy, and asks for approval if
+    /// needed.
     Prepare {
         choice: Option<Choice>,
         check: bool,
@@ -71,7 +73,7 @@ pub enum PlanStep {
 }
 
 impl PlanStep {
-    /// Put together as bytes, so that the result is not parsed.
+    /// Builds the answer for one write. It is assembled as bytes, to avoid parsing the result.
     fn about(self, number: usize, problem: Option<Problem>, result: &[u8]) -> Bytes {
         let problem = json!(problem);
         let start = format!(r#"{{"step":"{self}","number":{number},"problem":{problem},"result":"#);
@@ -79,16 +81,18 @@ impl PlanStep {
     }
 }
 
-/// A plan that this run has claimed, and keeps until it ends.
+/// A plan that this run has locked, and keeps locked until the run ends.
 struct Held {
     open: Arc<Lock<OpenPlan>>,
-    /// One request at a time, in the order made.
+    /// Makes the guest's requests about this plan run one at a time, in the order made.
     turn: Mutex<()>,
-    /// Whether this run has found the plan approved. The approval cannot expire in its middle.
+    /// Whether this run has found the plan approved. It is remembered so that the approval cannot
+    /// expire halfway through applying.
     has_consent: AtomicBool,
-    /// A warning from this run, which the model has not read yet.
+    /// A warning from this run that the plan repeats earlier writes, which the model has not read
+    /// yet.
     warning: Lock<Option<String>>,
-    /// The most of the run's time that one of the plan's writes has taken.
+    /// The longest that one of the plan's writes has taken, by the run's clock.
     slowest_write: Lock<Duration>,
 }
 
@@ -97,16 +101,17 @@ impl Held {
         read(self.open.lock().plan())
     }
 
-    /// Once begun, it is finished even if the run is stopped.
+    /// Appends an event to the plan's journal. Once begun, this finishes even if the run is
+    /// stopped.
     async fn append(&self, event: Event) -> Result<()> {
         let open = self.open.clone();
         sync::blocking(move || open.lock().append(event)).await?
     }
 
-    /// Notes that the model is being told of the write of unknown outcome, if there is one.
+    /// Records that the model is being told about the write of unknown outcome, if there is one.
     async fn report_unknown(&self) {
         if let Some(event) = self.read(Plan::report_of_unknown) {
-            // Without the note, the next `apply` only reports the write once more.
+            // A failure is harmless: the next `apply` only reports the write once more.
             let _ = self.append(event).await;
         }
     }
@@ -118,7 +123,7 @@ pub struct Planner<'a> {
     calls: &'a Calls<'a>,
     store: &'a PlanStore,
     held: Mutex<HashMap<u64, Arc<Held>>>,
-    /// By `server/tool`.
+    /// The compiled input schema of each tool, keyed by `server/tool`.
     validators: Lock<HashMap<String, Option<Validator>>>,
     /// A sentence for each write that `skip=True` has passed over in this run.
     skips: Lock<Vec<String>>,
@@ -148,7 +153,8 @@ impl<'a> Planner<'a> {
     }
 
     pub async fn create(&self) -> Result<u64> {
-        // Otherwise a run that makes many plans would keep its finished ones from making way.
+        // Release the plans that are not in use, or a run that makes many would keep its finished
+        // ones from being deleted to make room.
         let is_in_use = |held: &Arc<Held>| Arc::strong_count(held) > 1;
         self.held.lock().await.retain(|_, held| is_in_use(held));
         let session = self.scope.submission.script.session.clone();
@@ -190,7 +196,8 @@ impl<'a> Planner<'a> {
     async fn report_unknown(&self, id: u64) -> Result<()> {
         let held = self.held.lock().await.get(&id).cloned();
         match held {
-            // While `apply` has its turn, a write without an outcome is only on its way.
+            // While `apply` holds the plan's turn, a write without an outcome is just in flight,
+            // not unknown.
             Some(held) => {
                 if let Ok(_turn) = held.turn.try_lock() {
                     held.report_unknown().await;
@@ -238,7 +245,8 @@ impl<'a> Planner<'a> {
         Secrets::of(self.scope.settings)
     }
 
-    /// Code may send any part of it on, so it has nothing that redaction has altered.
+    /// Describes a write for `plan.writes()`. Code may send any part of it on, so it includes
+    /// nothing that redaction has altered.
     fn write_for_code(&self, planned: &PlannedWrite) -> Value {
         let mut write = planned.to_json();
         write["arguments"] = json!(planned.write.arguments);
@@ -251,7 +259,8 @@ impl<'a> Planner<'a> {
         write
     }
 
-    /// A recorded write has no result. The guest keeps the problem, to raise if code asks for one.
+    /// Records a write in a plan instead of sending it. It always returns an error, which the guest
+    /// keeps and raises if code asks for the write's result.
     pub async fn record(&self, id: u64, request: &Request<'_>, tools: &ToolSet) -> Answer {
         self.permission.refuse_if_denied(request, &tracing::Span::none()).await?;
         let (server, tool) = (request.server.name.clone(), request.name().to_owned());
@@ -280,7 +289,8 @@ impl<'a> Planner<'a> {
         let held = self.hold(id).await?;
         let _turn = held.turn.lock().await;
         if !held.read(Plan::is_recording) {
-            // Nobody may be waiting for the task that made it, so its exception could go unseen.
+            // Add a note too, since nobody may be waiting for the task that made the call to see
+            // its exception.
             self.scope.note(format!(
                 "A call to {}.{} came after the block of plan {id} had ended, so it was neither \
                  recorded nor sent.",
@@ -316,10 +326,12 @@ impl<'a> Planner<'a> {
         self.in_store(move |store| Ok(store.warning_of_repeats(&plan))).await
     }
 
-    /// Returns how many writes the plan has, and a sentence on the one that was skipped, if any.
+    /// Checks and approves a plan before it is applied. Returns how many writes it has, and a
+    /// sentence about the write that was skipped, if any.
     async fn prepare(&self, held: &Held, choice: Option<Choice>, check: bool) -> Result<Value> {
         let _turn = held.turn.lock().await;
-        // The choice is journaled last, or each refused `apply(skip=True)` would skip another write.
+        // The choice is journaled only at the end, or each refused `apply(skip=True)` would skip
+        // another write.
         let chosen = held.read(|plan| plan.choose(choice));
         held.report_unknown().await;
         let chosen = chosen?;
@@ -348,7 +360,8 @@ impl<'a> Planner<'a> {
         Ok(json!({"count": plan.writes().len(), "skipped": skipped}))
     }
 
-    /// The server must be the one that the write was recorded for.
+    /// Returns a write's server and tools, after checking that the server's definition is still the
+    /// one that the write was recorded for.
     async fn target_of(&self, write: &Write) -> Result<(Arc<Server>, Arc<ToolSet>)> {
         let server = self.scope.server(&write.server)?;
         if server.definition().fingerprint(&self.scope.settings.environment) != write.definition {
@@ -364,7 +377,8 @@ impl<'a> Planner<'a> {
         Ok((server, tools))
     }
 
-    /// Returns whether the person was asked, and agreed.
+    /// Checks the plan's remaining writes against the policy, and asks the user if it says so.
+    /// Returns whether the user was asked and agreed.
     async fn approve(&self, plan: &Plan, is_approved: bool) -> Result<bool> {
         let writes: Vec<_> = plan.remaining().map(|it| it.number).collect();
         let span = child_span!(
@@ -389,7 +403,8 @@ impl<'a> Planner<'a> {
         self.permission.permit_matter(matter, message, &review, &rule, &span).await.map(|()| true)
     }
 
-    /// Stops between two writes, because a write that the timeout cuts has an unknown outcome.
+    /// Fails if the run has too little time left for another write. Stopping between writes is
+    /// better, because a write that the timeout cuts off has an unknown outcome.
     fn require_time_for(&self, held: &Held, number: usize) -> Result<()> {
         let limit = Duration::from_secs(self.scope.submission.script.timeout_seconds);
         let margin = (limit / 10).min(LONGEST_FIXED_MARGIN);
@@ -407,7 +422,8 @@ impl<'a> Planner<'a> {
         })
     }
 
-    /// The caller has the plan's turn.
+    /// Sends the plan's next write and journals its outcome. The caller must hold the plan's
+    /// `turn`.
     async fn send_next(&self, held: &Held, passed: usize) -> Answer {
         let next = held.read(|plan| plan.next_write(passed).map(Option::<&_>::cloned))?;
         let Some(PlannedWrite { number, write, .. }) = next else {
@@ -461,7 +477,8 @@ fn request_for<'a>(write: &Write, server: &'a Arc<Server>, tool: &'a Tool) -> Re
     Request::call(server, tool, write.arguments.get().to_owned().into())
 }
 
-/// A result as the journal keeps it: redacted, on one line, and only within its limits.
+/// Returns a result as the journal keeps it, redacted and on one line, or `None` if it is over the
+/// journal's limits.
 fn worth_keeping(result: &[u8], kept_bytes: usize, secrets: &Secrets) -> Option<Box<RawValue>> {
     let fits = result.len() <= PLAN_RESULT_BYTES && kept_bytes + result.len() <= PLAN_RESULTS_BYTES;
     let mut tree = fits.then(|| serde_json::from_slice(result).ok())??;

@@ -1,4 +1,4 @@
-//! Keeps runs going after their request has been answered, and lets later requests look at them.
+//! Keeps runs going as jobs after their request is answered, and lets later requests check on them.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -20,14 +20,15 @@ use crate::db::POLL_INTERVAL;
 use crate::jobs::{self, JobRecord, JobStore, RunProgress};
 use crate::sandbox::output::Output;
 
-/// How far a dead bridge's record of a job's output can be behind.
+/// How often a job's output is stored, and so how much of it can be missing if the bridge dies.
 const STORING_INTERVAL: Duration = Duration::from_millis(250);
 
 /// A job of this bridge. It stays in memory after its end until that has been stored.
 struct OwnJob {
     session_key: String,
     run_progress: Arc<RunProgress>,
-    /// They wait here for a look that can put them to the person.
+    /// The job's questions, which wait here until a request that checks on the job can ask the
+    /// user.
     questions: Mutex<mpsc::Receiver<Question>>,
     record: watch::Receiver<JobRecord>,
 }
@@ -44,7 +45,7 @@ impl Jobs {
         Self { store, own: Arc::default(), keepers, shutdown }
     }
 
-    /// A run that could start only after a job has ended is told so at once.
+    /// Refuses a run at once if it could start only after a job has ended.
     pub(super) fn check_room_for(&self, session_key: &str, most_sessions: usize) -> Result<()> {
         let own = self.own.lock();
         let mut busy = HashSet::new();
@@ -63,7 +64,8 @@ impl Jobs {
             .hint("wait for one, or have the user cancel one in the console, or with `mcp-bridge jobs cancel ID`"))
     }
 
-    /// Makes `run` a job. It goes on even if it cannot be stored, which its looks then say.
+    /// Turns `run` into a job. The job continues even if it cannot be stored, and its replies then
+    /// say so.
     pub async fn adopt(&self, mut run: RunHandle) -> JobWatcher {
         let (run_progress, store) = (run.run_progress.clone(), self.store.clone());
         run_progress.detach();
@@ -107,7 +109,7 @@ impl Jobs {
         JobWatcher { record, own: Some(job), store: self.store.clone() }
     }
 
-    /// At a job of any bridge that shares the state folder.
+    /// Starts watching a job, which may belong to any bridge that shares the state folder.
     pub async fn watcher(&self, id: &str) -> Result<JobWatcher> {
         let (own, store) = (self.own.lock().get(id).cloned(), self.store.clone());
         let record = match &own {
@@ -127,7 +129,7 @@ async fn find(store: &JobStore, id: &str) -> Result<JobRecord> {
     sync::blocking(move || store.find(&id)).await?
 }
 
-/// Follows the run to its end, storing its progress and passing on a request to cancel it.
+/// Follows a job's run to its end, storing its progress and passing on any request to cancel it.
 async fn keep(run: &mut RunHandle, store: &JobStore) -> JobRecord {
     let (mut record, mut ticks) = (run.record.clone(), interval(STORING_INTERVAL));
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -143,7 +145,8 @@ async fn keep(run: &mut RunHandle, store: &JobStore) -> JobRecord {
                 if sync::blocking(move || store.is_cancelled(&id)).await == Ok(true) {
                     record.was_cancelled = true;
                     run.cancel();
-                    // One that is still queued would be told only when its turn came.
+                    // End a run that is still queued now, since it would notice the cancellation
+                    // only at its turn.
                     if !run.run_progress.has_begun() {
                         let problem = Problem::new("the run was cancelled before it started");
                         return JobRecord { outcome: Outcome::failure(Status::Error, &problem), ..record };
@@ -154,16 +157,17 @@ async fn keep(run: &mut RunHandle, store: &JobStore) -> JobRecord {
     }
 }
 
-/// One request's view of a job. Dropping it does nothing to the job.
+/// One request's view of a job. Dropping it does not affect the job.
 pub struct JobWatcher {
-    /// As last seen.
+    /// The job's record as this watcher last saw it.
     pub record: JobRecord,
     own: Option<Arc<OwnJob>>,
     store: JobStore,
 }
 
 impl JobWatcher {
-    /// Never gives `Progress`. Cancel safe.
+    /// Waits for the job's next question or its end; it never returns `Progress`. It is cancel
+    /// safe.
     pub async fn next(&mut self) -> RunEvent {
         while self.record.is_running() {
             let Some(job) = &self.own else {
@@ -179,7 +183,8 @@ impl JobWatcher {
                 biased;
                 ended = ended => match ended {
                     Ok(ended) => self.record = ended,
-                    // Its keeper has panicked, and the store now says so.
+                    // The job's task has panicked, so read the stored record, which now shows the
+                    // job as dead.
                     Err(_) => self.own = None,
                 },
                 question = job.next_question() => return RunEvent::Question(question),
@@ -188,7 +193,8 @@ impl JobWatcher {
         RunEvent::Finished(self.record.outcome.clone())
     }
 
-    /// With the output that is new since the last look. Another bridge's job gives all so far.
+    /// Returns the job's outcome so far, with the output that is new since it was last checked. For
+    /// another bridge's job, it has all the output so far.
     pub fn so_far(&self) -> Outcome {
         let mut outcome = self.record.outcome.clone();
         if let Some(job) = &self.own {
@@ -201,7 +207,7 @@ impl JobWatcher {
         outcome
     }
 
-    /// What the job waits for, without taking its output.
+    /// Returns the job's notes, including what it is waiting for, without consuming its output.
     pub fn notes(&self) -> Vec<String> {
         let waiting = self.own.iter().filter_map(|job| job.run_progress.waiting_for.lock().clone());
         self.record.outcome.notes.iter().cloned().chain(waiting).collect()
@@ -209,7 +215,7 @@ impl JobWatcher {
 }
 
 impl OwnJob {
-    /// Passes over those that have been answered in another way.
+    /// Waits for the job's next question, skipping those that were answered in another way.
     async fn next_question(&self) -> Question {
         let mut questions = self.questions.lock().await;
         while let Some(question) = questions.recv().await {

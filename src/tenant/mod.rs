@@ -1,5 +1,5 @@
-//! One user's side of the bridge, as the MCP server and the commands use it. It holds that user's
-//! handles alone, so it cannot name another's session, plan, server or record.
+//! One user's part of the bridge, as the MCP server and the commands use it. It holds only that
+//! user's handles, so it cannot reach another user's sessions, plans, servers or records.
 
 pub mod diagnosis;
 pub mod disk_usage;
@@ -52,9 +52,9 @@ pub struct Tenant {
     pub unreported: UnreportedRuns,
     runner: Arc<Runner>,
     sessions: Address<SessionsMessage>,
-    /// ractor's mailboxes have no bound, so runs are counted here, on the way in.
+    /// Limits the waiting runs as they are submitted, because ractor's mailboxes have no bound.
     waiting: WaitingRoom,
-    /// Those whose outcome somebody still waits for, jobs included.
+    /// Tracks the runs whose outcome somebody still waits for, including jobs.
     runs: TaskTracker,
 }
 
@@ -77,12 +77,12 @@ impl WaitingRoom {
     }
 }
 
-/// Who asks for a run, for its span and its audit records.
+/// The client that asks for a run, as recorded in the run's span and audit records.
 #[derive(Default)]
 pub struct Requester {
     pub name: String,
     pub is_at_a_terminal: bool,
-    /// Tells one user's clients apart, where one bridge serves several.
+    /// The client's MCP session over HTTP, which tells one user's client windows apart.
     pub window: Option<u64>,
     pub jsonrpc_id: Option<String>,
     pub protocol_version: Option<String>,
@@ -90,7 +90,8 @@ pub struct Requester {
 }
 
 impl Requester {
-    /// Each window has a default session of its own, and shares those that have a name.
+    /// Returns the key of the named session. Each client window has its own default session, while
+    /// sessions with other names are shared between windows.
     fn session_key_for(&self, session: &str) -> String {
         match self.window.filter(|_| session == DEFAULT_SESSION) {
             Some(window) => format!("{session} of window {window}"),
@@ -162,7 +163,7 @@ impl Tenant {
         self.runner.rules.clone()
     }
 
-    /// The room for this user's large requests.
+    /// Returns the byte budget for this user's large requests.
     pub fn requests(&self) -> Pool {
         self.runner.mounts.requests.clone()
     }
@@ -183,7 +184,7 @@ impl Tenant {
         self.runs.wait().await;
     }
 
-    /// Cancels its runs, and ends its sessions and servers.
+    /// Cancels the tenant's runs, and ends its sessions and servers.
     pub fn stop(&self) {
         self.runner.shutdown.cancel();
     }
@@ -204,18 +205,18 @@ impl Tenant {
         &self.runner.audit
     }
 
-    /// One that belongs to no session.
+    /// Starts a sandbox that belongs to no session.
     pub async fn sandbox(&self, origin: &Origin) -> Result<Sandbox> {
         self.runner.runtime.acquire(origin, &self.runner.mounts).await
     }
 
-    /// Returns once the configuration has been read, which a hung disk can put off for ever.
+    /// Waits until the configuration has first been read. If the disk hangs, this never returns.
     pub async fn configured(&self) {
         let _ = self.runner.directory.clone().wait_for(|directory| directory.generation > 0).await;
     }
 
-    /// Runs of one session execute in the order of these calls. Invalid arguments get an outcome
-    /// by the same path as any other.
+    /// Submits a run. A session's runs execute in the order submitted. Invalid arguments get their
+    /// outcome through the returned handle, like any other run.
     pub async fn submit(&self, script: Result<Script>, client: &Requester) -> RunHandle {
         let request_id = RequestId::random();
         let user = self.settings().member();
@@ -282,7 +283,8 @@ impl Tenant {
                 );
                 if let Some(note) = time_limit::note_on_clamping(&script, self.settings()) {
                     origin.progress.report_delay(&note);
-                    // A terminal shows progress, but a model sees only replies.
+                    // A terminal has already shown this as progress, but a model sees only replies,
+                    // so it gets a note.
                     handle.notes.extend((!client.is_at_a_terminal).then_some(note));
                 }
                 if script.is_background {
@@ -314,7 +316,8 @@ impl Tenant {
         handle
     }
 
-    /// Waits for the servers that are starting: stopping `npx` in its first download breaks it.
+    /// Waits for the servers that are still starting, because stopping `npx` during its first
+    /// download leaves it broken.
     pub async fn finish_starts(&self, origin: &Origin) {
         let directory = self.directory();
         let starting = directory.servers.values().filter(|server| server.status().is_starting());

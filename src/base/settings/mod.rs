@@ -15,7 +15,7 @@ use self::syntax::{
 };
 use crate::base::problem::{During, Problem, Result};
 
-/// A snapshot of the process environment, so that nothing else reads it behind our back.
+/// A snapshot of the process's environment. Other code reads this, and never the real environment.
 #[derive(Debug, Clone, Default)]
 pub struct Environment {
     pub variables: BTreeMap<String, String>,
@@ -34,7 +34,7 @@ impl Environment {
         Ok(Self { variables, home, working_dir })
     }
 
-    /// An empty variable counts as unset.
+    /// Returns a variable's value. An empty variable counts as unset.
     pub fn get(&self, name: &str) -> Option<&str> {
         self.variables.get(name).map(String::as_str).filter(|value| !value.is_empty())
     }
@@ -43,7 +43,7 @@ impl Environment {
         self.get("PATH").unwrap_or("/usr/local/bin:/usr/bin:/bin")
     }
 
-    /// Clients pass values as typed, with no shell to expand a leading `~`.
+    /// Expands a leading `~`. Clients pass values as typed, with no shell to expand it.
     pub fn expand_home(&self, text: &str) -> String {
         match text.strip_prefix('~') {
             Some(rest) if rest.is_empty() || rest.starts_with('/') => {
@@ -62,14 +62,14 @@ impl Environment {
 pub enum RuntimeChoice {
     Auto,
     Builtin,
-    /// The engine, and its program's name or path.
+    /// A container engine, and the name or path of its program.
     Engine(EngineKind, PathBuf),
     Kubernetes,
 }
 
 #[derive(Debug, Clone)]
 pub struct KubernetesSettings {
-    /// `None` leaves it to the kubeconfig, or to the bridge's own pod.
+    /// The namespace for pods. With `None`, it comes from the kubeconfig or the bridge's own pod.
     pub namespace: Option<String>,
     pub runtime_class: Option<String>,
     pub template: Option<PathBuf>,
@@ -101,14 +101,15 @@ pub enum OutputMode {
     Toon,
 }
 
-/// Whose settings these are.
+/// The kind of user that a set of settings belongs to.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Role {
     /// The one user of a bridge on stdio, or of a command.
     Owner,
     /// Whoever runs `serve`, and so owns its configuration and its shared servers.
     Operator,
-    /// One user of `serve`, who has no shell there, and only the console at `site`.
+    /// One user of `serve`, who has no shell on the host and uses the web console at `site`
+    /// instead.
     Member { name: String, site: String },
 }
 
@@ -122,27 +123,29 @@ pub struct Settings {
     pub python: PathBuf,
     pub container_user: User,
     pub state_dir: PathBuf,
-    /// Holds the policy and the grants. It is `state_dir`, except for a member.
+    /// The folder with the policy and the folder grants. It is `state_dir`, except for a user of
+    /// `serve`.
     pub config_dir: PathBuf,
     pub timeout_seconds: u64,
     /// The longest that a run stays in the foreground.
     pub max_timeout_seconds: u64,
-    /// Whether the user chose that limit. Otherwise a longer run goes on as a job.
+    /// Whether the user set `max_timeout_seconds`. If not, a longer run continues as a job.
     pub is_max_timeout_set: bool,
     pub max_job_seconds: u64,
-    /// `None` leaves it to the client's profile.
+    /// How long a request waits for its run before it replies. With `None`, the client's profile
+    /// decides.
     pub reply_within: Option<Duration>,
     pub memory_bytes: u64,
     pub pids: u64,
     pub cpus: Option<f64>,
     pub runtime_idle_timeout: Option<Duration>,
     pub output_mode: OutputMode,
-    /// `None` leaves it to the client's profile.
+    /// Whether replies include structured content. With `None`, the client's profile decides.
     pub structured_content: Option<bool>,
-    /// `None` when the user chose no level, which lets commands be quieter than the server.
+    /// The log level that the user chose. With `None`, commands are quieter than the MCP server.
     pub log_level: Option<Level>,
     pub max_log_bytes: u64,
-    /// How long logs, backups and caches are kept; `None` is for ever.
+    /// How long logs, backups and caches are kept. With `None`, they are kept for ever.
     pub retention: Option<Duration>,
     pub allow_self_server: bool,
     pub servers_config: Option<PathBuf>,
@@ -154,7 +157,7 @@ pub struct Settings {
     pub tmp_bytes: u64,
     pub max_sessions: usize,
     pub session_idle_timeout: Option<Duration>,
-    /// Set by `serve`.
+    /// How long an unused MCP server keeps running. Only `serve` sets it.
     pub server_idle_timeout: Option<Duration>,
     pub index_timeout: Duration,
     pub index_linger: Duration,
@@ -164,7 +167,7 @@ pub struct Settings {
     pub execution_log_dir: PathBuf,
     pub trace_log_path: PathBuf,
     pub file_log_path: PathBuf,
-    /// Set by `--read-only`.
+    /// Whether the bridge was started with `--read-only`.
     pub read_only: bool,
 }
 
@@ -175,7 +178,8 @@ impl Settings {
         let logs = state_dir.join("logs");
         let log_level = match read.value("MCP_BRIDGE_LOG_LEVEL", LEVEL)? {
             Some(level) => Some(level),
-            // Often set for other programs, with levels of their own.
+            // `LOG_LEVEL` is often set for other programs, with levels of their own, so an unknown
+            // value is ignored.
             None => read.value("LOG_LEVEL", LEVEL).unwrap_or_default(),
         };
         let python = environment.get("MCP_BRIDGE_PYTHON").unwrap_or("python3");
@@ -188,7 +192,8 @@ impl Settings {
         };
         let max_timeout = read.value("MCP_BRIDGE_MAX_TIMEOUT", SECONDS)?;
         let memory_bytes = read.value("MCP_BRIDGE_MEMORY", MEMORY)?.unwrap_or(512 << 20);
-        // Libraries such as openpyxl stage whole files in `/tmp`, whose content counts as memory.
+        // `/tmp` gets half of the memory limit, because libraries such as openpyxl stage whole
+        // files there and its content counts as memory.
         let default_tmp_bytes = (memory_bytes / 2).max(64 << 20);
         Ok(Self {
             runtime,
@@ -243,7 +248,7 @@ impl Settings {
         })
     }
 
-    /// With all that is stored, logs too, in `folder`.
+    /// Derives the settings of one user of `serve`, whose state and logs are all kept in `folder`.
     pub fn for_member(&self, name: &str, folder: PathBuf, site: &str) -> Self {
         let logs = folder.join("logs");
         Self {
@@ -256,7 +261,8 @@ impl Settings {
         }
     }
 
-    /// The longest `timeout` that a run can have, and the setting that decides it.
+    /// Returns the longest `timeout` that a run can have, and the name of the setting that decides
+    /// it.
     pub fn time_limit(&self, is_background: bool) -> (u64, &'static str) {
         let may_be_a_job =
             !self.is_max_timeout_set && self.max_job_seconds > self.max_timeout_seconds;
@@ -271,7 +277,7 @@ impl Settings {
         if let Role::Member { name, .. } = &self.role { Some(name) } else { None }
     }
 
-    /// The address of a page of a member's console.
+    /// Returns the URL of a page in the console of a user of `serve`, or `None` for anyone else.
     pub fn console_page(&self, path: &str) -> Option<String> {
         if let Role::Member { site, .. } = &self.role {
             Some(format!("{site}{path}"))
@@ -316,27 +322,27 @@ impl Settings {
         self.state_dir.join("backups")
     }
 
-    /// Holds only what can be made again.
+    /// The cache folder, which holds only data that can be recreated.
     pub fn cache_dir(&self) -> PathBuf {
         self.state_dir.join("cache")
     }
 
-    /// What this user's tools have returned. No other user may share it.
+    /// The folder of return types learned from this user's results. No other user may share it.
     pub fn shapes_dir(&self) -> PathBuf {
         self.state_dir.join("shapes")
     }
 
-    /// Where `deliver()` puts files.
+    /// The folder in which `deliver()` puts files.
     pub fn outputs_dir(&self) -> PathBuf {
         self.state_dir.join("outputs")
     }
 
-    /// `/packages`, as the host sees it.
+    /// The host folder that the sandbox sees as `/packages`.
     pub fn packages_dir(&self) -> PathBuf {
         self.state_dir.join("packages")
     }
 
-    /// `/projects`, as the host sees it.
+    /// The host folder that the sandbox sees as `/projects`.
     pub fn projects_dir(&self) -> PathBuf {
         self.state_dir.join("user_tools")
     }

@@ -1,4 +1,5 @@
-//! How each server has fared in any bridge that shares the state folder. Everything here blocks.
+//! Records each server's last start and failure, for all bridges that share the state folder. Every
+//! function here blocks.
 
 use std::fs;
 
@@ -20,7 +21,7 @@ const MOST_DEFINITIONS: usize = 1000;
 #[derive(Default, Serialize, Deserialize)]
 pub struct Health {
     pub started_at: Option<Timestamp>,
-    /// The last time that it did not start, or ended unasked.
+    /// When and why the server last failed to start or exited unexpectedly.
     pub failure: Option<(Timestamp, Problem)>,
     /// Whether that failure came after the last start.
     pub is_failing: bool,
@@ -30,7 +31,8 @@ pub struct Health {
 pub struct HealthRecord {
     database: Database,
     key: String,
-    /// A member may not read the operator's definitions.
+    /// Whether a stored failure may quote the server's definition. Users of `serve` may not read
+    /// the operator's definitions.
     may_quote_definition: bool,
     secrets: Secrets,
 }
@@ -72,7 +74,7 @@ impl HealthRecord {
         });
     }
 
-    /// The server counts as running for as long as the result is held.
+    /// Records that the server started. It counts as running for as long as the result is held.
     pub fn note_start(&self) -> Option<FileLock> {
         let started_at = Some(Timestamp::now());
         self.update(|health| Health { started_at, is_failing: false, ..health });

@@ -22,11 +22,11 @@ use crate::base::problem::{Problem, Result};
 use crate::base::text;
 use crate::config::discovery::{Discovery, Endpoint, Skipped};
 
-/// How many servers are started side by side just to learn their tools.
+/// How many servers may be starting at once just to have their tools listed.
 pub const STARTED_AT_ONCE: usize = 4;
 
 pub struct ServerList {
-    /// Zero until the first discovery.
+    /// The version of this list, which is zero until the configuration has first been read.
     pub generation: u64,
     pub discovery: Arc<Discovery>,
     pub aliases: Aliases,
@@ -40,7 +40,8 @@ impl Default for ServerList {
     }
 }
 
-/// Usable servers go first, so that an untrusted project file cannot take a user's alias.
+/// Gives each server a Python alias. Usable servers go first, so that an untrusted project file
+/// cannot take the alias of one of the user's servers.
 pub fn assign_aliases(aliases: &mut Aliases, discovery: &Discovery) {
     let (unusable, usable): (Vec<_>, Vec<_>) = discovery
         .servers

@@ -20,7 +20,7 @@ pub enum Matter {
         tool: String,
         arguments: Value,
     },
-    /// With the numbers of the writes that would be sent.
+    /// A plan, with the numbers of the writes that would be sent.
     Plan {
         id: u64,
         writes: Vec<usize>,
@@ -70,11 +70,12 @@ impl Answer {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct ApprovalRequest {
-    /// The same for the same matter, so that asking again makes no second request.
+    /// The request's ID. It is derived from what is to be approved, so asking again makes no second
+    /// request.
     pub id: String,
-    /// With secrets redacted.
+    /// What is to be approved, with secrets redacted.
     pub matter: Matter,
-    /// Of the matter as it really is, and of the definition of its server.
+    /// A hash of the unredacted content and of its server's definition.
     digest: String,
     pub rule: String,
     pub client: String,

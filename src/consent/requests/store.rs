@@ -172,7 +172,7 @@ impl ApprovalStore {
             connection.execute(sql, params![row_id, Time(request.expiry_from_now())])?;
             return Ok(row_id);
         }
-        // None makes way, or code could push out a request that the person is reading.
+        // No open request is evicted, or code could push out one that the user is reading.
         if self.tidy(connection)? >= APPROVAL_REQUESTS {
             let cause = format!("{APPROVAL_REQUESTS} requests are open already");
             return Err(Problem::new(cause).into());
@@ -270,8 +270,8 @@ impl ApprovalStore {
         self.database.read(|connection| Ok(self.answerable(connection, id)?.request))
     }
 
-    /// `shown` is the request as the person saw it. The answer is audited now, since the call
-    /// that would use it may never be made.
+    /// Stores the user's answer to `shown`, the request as they saw it. The answer is audited now,
+    /// since the call that would use it may never be made.
     pub async fn answer(
         &self,
         shown: &ApprovalRequest,

@@ -1,4 +1,4 @@
-//! What `doctor` and the console find about the runtime, the configuration and the policy.
+//! The checks that `doctor` and the console make of the runtime, the configuration and the policy.
 
 mod check;
 mod ubuntu;
@@ -26,7 +26,8 @@ use crate::sandbox::kubernetes;
 use crate::tenant::Tenant;
 use crate::tenant::disk_usage::sizes;
 
-/// `trials` say how a sandbox fared. The policy is checked against the tools that are known.
+/// Runs the checks. `trials` are the results of trying a sandbox, and are included as given. The
+/// policy is checked only against tools that are already known.
 pub fn examine(tenant: &Tenant, findings: &Findings, trials: Vec<Check>) -> Vec<Check> {
     let limits = findings.chosen.iter().flat_map(|_| limits(tenant.settings(), findings)).collect();
     let pods = pods(tenant.settings());
@@ -110,8 +111,9 @@ fn configuration(tenant: &Tenant) -> Vec<Check> {
     checks
 }
 
-/// A server that can write our configuration lets sandboxed code name a command for the host.
-/// `guarded` maps real paths to the names by which the user knows them.
+/// Warns if a server is given a folder that holds the bridge's configuration: through it, sandboxed
+/// code could add a command for the host to run. `guarded` maps real paths to the names that the
+/// user knows.
 fn exposure(
     arguments: impl Iterator<Item = PathBuf>,
     guarded: &BTreeMap<PathBuf, PathBuf>,
@@ -130,7 +132,8 @@ fn exposure(
     })
 }
 
-/// A server that works in this shell may lack its variables when a client starts the bridge.
+/// Warns of clients that do not pass on the variables that servers need. Such a server works in
+/// this shell, but fails when the client starts the bridge.
 fn clients(tenant: &Tenant) -> Vec<Check> {
     let (environment, files) = (&tenant.settings().environment, Files::default());
     let (scan, directory) = (Scan::new(environment, &files), tenant.directory());
@@ -155,7 +158,8 @@ fn how_to_pass_variables(bridge: &BridgeEntry<'_>) -> String {
     }
 }
 
-/// A rule that matches nothing is usually a slip, such as an alias in `allow`.
+/// Warns of policy rules that match no tool. That is usually a mistake, such as an alias in
+/// `allow`.
 fn policy(tenant: &Tenant) -> Vec<Check> {
     let rules = tenant.rules();
     let Some(policy) = rules.policy() else { return Vec::new() };
@@ -184,7 +188,7 @@ fn policy(tenant: &Tenant) -> Vec<Check> {
     [count].into_iter().chain(unused).collect()
 }
 
-/// Reads the whole model, to see that it is as it was added.
+/// Checks that the search model is unchanged since it was added, which reads all its files.
 pub async fn search_model(settings: &Settings) -> Result<Check> {
     let installation = Installation::new(settings);
     let verified = sync::blocking(move || {
@@ -203,7 +207,7 @@ pub async fn search_model(settings: &Settings) -> Result<Check> {
     Ok(check("search model", verdict, finding))
 }
 
-/// Walks the whole state folder.
+/// Reports the state folder's size and the retention setting. It walks the whole folder.
 pub async fn storage(settings: &Settings) -> Result<[Check; 2]> {
     let own = settings.clone();
     let sizes = sync::blocking(move || sizes::of(&own)).await?;

@@ -1,4 +1,4 @@
-//! How much each part of the state folder takes.
+//! Measures how much disk space each part of the state folder takes.
 
 use indexmap::IndexMap;
 
@@ -8,7 +8,8 @@ use crate::base::settings::Settings;
 const FOLDERS: [&str; 8] =
     ["outputs", "user_tools", "packages", "database", "shapes", "cache", "search-model", "backups"];
 
-/// Bytes by the part's name, with those of a team's users added in. Blocks.
+/// Returns the bytes in each part of the state folder, including those of a team's users. It
+/// blocks.
 pub fn of(settings: &Settings) -> IndexMap<&'static str, u64> {
     let length = |(_, found): Found| found.len();
     let mut sizes = IndexMap::new();
