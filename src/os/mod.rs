@@ -17,7 +17,7 @@ pub use self::reaper::Reaper;
 use crate::base::problem::{During, Problem, Result};
 use crate::base::text;
 
-/// This program again, as one of its internal helpers.
+/// Returns a command that runs this program again as the internal helper named by `role`.
 pub fn helper_command(role: &str) -> std::io::Result<Command> {
     // `/proc/self/exe` still works after an upgrade has replaced the file.
     let program =
@@ -33,7 +33,8 @@ pub async fn output_of(command: &mut Command, patience: Duration) -> Result<Vec<
     finish(child, program, patience).await
 }
 
-/// For a command that closes its stdout and then goes on. The task has its end.
+/// Returns a command's stdout as soon as it is closed, with a task that waits for the command to
+/// finish.
 #[cfg(target_os = "linux")]
 pub async fn early_output_of(
     command: &mut Command,

@@ -1,4 +1,4 @@
-//! Finds the user's MCP servers: configuration files in, definitions and diagnostics out.
+//! Finds the user's MCP servers in configuration files, and reports the mistakes in those files.
 
 pub mod adopted;
 mod bundle;
@@ -66,7 +66,8 @@ pub struct Discovery {
 }
 
 impl Discovery {
-    /// Without the diagnostics, which are the operator's. Blocks.
+    /// Returns the servers as one user of `serve` sees them, with that user's secrets and without
+    /// the diagnostics, which are for the operator. This does blocking file I/O.
     pub fn for_member(&self, member: &Settings) -> Self {
         let servers = self.servers.iter().map(|(name, it)| (name.clone(), it.for_member(member)));
         let servers = servers.collect();
@@ -83,7 +84,8 @@ impl Discovery {
     }
 
     fn spare_server_names(&self, secrets: &Secrets) {
-        // `My-Shop` is also spelled `mcp_my_shop`.
+        // Exempt the proxy spelling from redaction too: code knows the server `My-Shop` as
+        // `mcp_my_shop`.
         let proxies =
             Vec::from_iter(self.servers.keys().map(|it| it.to_lowercase().replace('-', "_")));
         secrets.spare_names(self.servers.keys().chain(&proxies).map(String::as_str));
@@ -123,7 +125,8 @@ pub fn discover(settings: &Settings, files: &Files) -> Discovery {
             }
         }
     }
-    // Last, so that they hide nothing.
+    // Untrusted project entries are added last, so that they cannot shadow a server of the same
+    // name.
     for definition in std::mem::take(&mut collector.untrusted) {
         collector.add(definition);
     }
@@ -134,7 +137,7 @@ pub fn discover(settings: &Settings, files: &Files) -> Discovery {
 struct Collector<'a> {
     settings: &'a Settings,
     scan: &'a Scan<'a>,
-    /// Loaded at the first project entry.
+    /// The user's record of trusted entries, loaded when the first project entry is found.
     trust: Option<Trust>,
     found: Discovery,
     untrusted: Vec<Definition>,
