@@ -14,17 +14,17 @@ const MOST_GRACES: u32 = 8;
 #[derive(Default)]
 pub struct OverflowGrace {
     /// The times of the first and the latest growth in the current episode.
-    spell: Option<(Instant, Instant)>,
+    episode: Option<(Instant, Instant)>,
     graces: u32,
 }
 
 impl OverflowGrace {
     /// Records growth at `now`, and returns whether the idle sessions must be ended.
     pub fn is_over(&mut self, now: Instant) -> bool {
-        let ongoing = self.spell.filter(|(_, latest)| now - *latest < PAUSE);
+        let ongoing = self.episode.filter(|(_, latest)| now - *latest < PAUSE);
         let began = ongoing.map_or(now, |(began, _)| began);
         self.graces += u32::from(ongoing.is_none());
-        self.spell = Some((began, now));
+        self.episode = Some((began, now));
         let is_over = now - began > GRACE || self.graces > MOST_GRACES;
         if is_over {
             *self = Self::default();
@@ -46,7 +46,7 @@ mod tests {
     fn each_spell_of_growth_has_its_own_grace_but_not_for_ever() {
         assert_eq!(verdicts([0, 600, 1200]), [false, false, true]);
         assert_eq!(verdicts([0, 600, 60_000, 60_600]), [false; 4]);
-        let paused = verdicts::<10>(std::array::from_fn(|spell| 5000 * spell as u64));
+        let paused = verdicts::<10>(std::array::from_fn(|episode| 5000 * episode as u64));
         assert_eq!(paused.iter().position(|is_over| *is_over), Some(8));
     }
 }

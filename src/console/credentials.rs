@@ -19,7 +19,7 @@ use crate::config::discovery::{Endpoint, OwnSecrets, Remote};
 use crate::upstream::{PendingLogin, TokenFile};
 
 #[derive(Deserialize)]
-pub struct Named {
+pub struct ServerQuery {
     name: String,
 }
 
@@ -90,7 +90,7 @@ pub fn section(server: &Server, console: &Console) -> Markup {
 
 pub async fn set_secret(
     Extension(console): Shared,
-    Query(Named { name }): Query<Named>,
+    Query(ServerQuery { name }): Query<ServerQuery>,
     Form(secret): Form<Secret>,
 ) -> Result<Redirect, Page> {
     let setting = async {
@@ -116,7 +116,7 @@ pub async fn set_secret(
 /// the content security policy forbids a redirect there after a form.
 pub async fn log_in(
     Extension(console): Shared,
-    Query(Named { name }): Query<Named>,
+    Query(ServerQuery { name }): Query<ServerQuery>,
 ) -> Result<impl IntoResponse, Page> {
     let beginning = async {
         let (membership, settings) = (membership(&console)?, console.tenant.settings());
@@ -154,7 +154,7 @@ pub async fn come_back(Extension(console): Shared, visit: Uri) -> Result<Redirec
 
 pub async fn log_out(
     Extension(console): Shared,
-    Query(Named { name }): Query<Named>,
+    Query(ServerQuery { name }): Query<ServerQuery>,
 ) -> Result<Redirect, Page> {
     let server = membership(&console).and_then(|_| console.tenant.directory().find(&name));
     let remote = server.and_then(|server| with_a_login(&server)).map_err(refuse)?;

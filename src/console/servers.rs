@@ -32,7 +32,7 @@ const TOOLS_FOUND: usize = 30;
 /// may contain slashes and dots.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Wanted {
+pub struct ServerQuery {
     name: String,
     q: String,
 }
@@ -84,7 +84,10 @@ async fn known_servers(console: &Console) -> Vec<Arc<Server>> {
     servers
 }
 
-pub async fn list(Extension(console): Shared, Query(Wanted { q, .. }): Query<Wanted>) -> Page {
+pub async fn list(
+    Extension(console): Shared,
+    Query(ServerQuery { q, .. }): Query<ServerQuery>,
+) -> Page {
     let servers = known_servers(&console).await;
     let found = console.tenant.indexer().search(servers.iter(), &q).await;
     render(console, Section::Servers, move |console| {
@@ -152,7 +155,10 @@ fn tools(tools: &[(&Server, &Tool)], rules: &Rules) -> Markup {
     parts::table(&["Policy", "Tool", "Kind", "Rule"], rows)
 }
 
-pub async fn show(Extension(console): Shared, Query(Wanted { name, q }): Query<Wanted>) -> Page {
+pub async fn show(
+    Extension(console): Shared,
+    Query(ServerQuery { name, q }): Query<ServerQuery>,
+) -> Page {
     known_servers(&console).await;
     render(console, Section::Servers, move |console| {
         let server = console.tenant.directory().find(&name)?;
@@ -201,9 +207,9 @@ pub async fn show(Extension(console): Shared, Query(Wanted { name, q }): Query<W
 /// shows the progress.
 pub async fn check(
     Extension(console): Shared,
-    Query(wanted): Query<Wanted>,
+    Query(query): Query<ServerQuery>,
 ) -> Result<Redirect, Page> {
-    let found = console.tenant.directory().find(&wanted.name);
+    let found = console.tenant.directory().find(&query.name);
     let server = found.map_err(|it| Page::problem(Section::Servers, StatusCode::NOT_FOUND, &it))?;
     let page = Redirect::to(&address(&server.name));
     tokio::spawn(

@@ -105,7 +105,7 @@ impl Follower<'_> {
                     let elicitation = json!({"method": ELICITATION, "params": question.params()});
                     let Ok(elicitation) = serde_json::from_value(elicitation) else { continue };
                     let ticket =
-                        self.suspended.park(followed, question.reply, settings.approval_timeout);
+                        self.suspended.suspend(followed, question.reply, settings.approval_timeout);
                     let questions = [(QUESTION_KEY.to_owned(), elicitation)].into();
                     return Ok(InputRequiredResult::new(Some(questions), Some(ticket)).into());
                 }

@@ -51,14 +51,19 @@ pub struct SuspendedRuns(Arc<Lock<IndexMap<String, SuspendedRun>>>);
 impl SuspendedRuns {
     /// Suspends a run, and returns the unguessable, single-use ticket with which the client resumes
     /// it.
-    pub fn park(&self, run: Followed, reply: oneshot::Sender<Value>, patience: Duration) -> String {
+    pub fn suspend(
+        &self,
+        run: Followed,
+        reply: oneshot::Sender<Value>,
+        patience: Duration,
+    ) -> String {
         let ticket = random_id();
         let expiry = sync::spawn(expire(Arc::downgrade(&self.0), ticket.clone(), patience));
-        let mut parked = self.0.lock();
-        if parked.len() >= WAITING_RUNS {
-            parked.shift_remove_index(0);
+        let mut runs = self.0.lock();
+        if runs.len() >= WAITING_RUNS {
+            runs.shift_remove_index(0);
         }
-        parked.insert(ticket.clone(), SuspendedRun { run, reply: Some(reply), _expiry: expiry });
+        runs.insert(ticket.clone(), SuspendedRun { run, reply: Some(reply), _expiry: expiry });
         ticket
     }
 
@@ -79,18 +84,18 @@ async fn expire(
     patience: Duration,
 ) {
     tokio::time::sleep(patience).await;
-    if let Some(parked) = suspended
+    if let Some(expired) = suspended
         .upgrade()
         .as_deref()
         .map(Lock::lock)
         .as_mut()
-        .and_then(|parked| parked.get_mut(&ticket))
+        .and_then(|runs| runs.get_mut(&ticket))
     {
         // No request is following the run, so cancel it before its code goes on to other things.
-        if let Followed::Run(run) = &parked.run {
+        if let Followed::Run(run) = &expired.run {
             run.cancel();
         }
-        parked.reply = None;
+        expired.reply = None;
     }
     tokio::time::sleep(KEPT_AFTER_EXPIRY).await;
     suspended.upgrade().and_then(|suspended| suspended.lock().shift_remove(&ticket));

@@ -26,7 +26,7 @@ pub const DIVERTED: &str = "diverted/";
 const POLL_MILLISECONDS: u64 = 500;
 
 #[derive(Deserialize)]
-struct Outside {
+struct RequestHead {
     method: String,
     params: Option<TaskOptions>,
 }
@@ -40,7 +40,7 @@ struct TaskOptions {
 
 /// If `message` concerns tasks, returns the custom method under which rmcp must receive it.
 pub fn diverted_method(message: &[u8]) -> Option<String> {
-    let Outside { method, params } = serde_json::from_slice(message).ok()?;
+    let RequestHead { method, params } = serde_json::from_slice(message).ok()?;
     let TaskOptions { task, meta } = params.unwrap_or_default();
     let is_legacy = !meta.contains_key("io.modelcontextprotocol/protocolVersion");
     let is_diverted = match &*method {

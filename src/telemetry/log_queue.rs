@@ -12,7 +12,7 @@ use crate::base::limits::MIB;
 const QUEUED_BYTES: usize = 4 * MIB;
 const LINES_IN_A_WRITE: usize = 256;
 /// How long the writing thread pauses after a write, so that it is not woken for every line.
-const REST: Duration = Duration::from_millis(10);
+const PAUSE_AFTER_WRITE: Duration = Duration::from_millis(10);
 
 #[derive(Clone)]
 pub struct LogQueue {
@@ -46,7 +46,7 @@ impl LogQueue {
                 let has_caught_up = batch.len() <= LINES_IN_A_WRITE;
                 drop(batch);
                 if has_caught_up {
-                    thread::park_timeout(REST);
+                    thread::park_timeout(PAUSE_AFTER_WRITE);
                 }
             }
         });

@@ -27,7 +27,7 @@ const FLUSH_PATIENCE: Duration = Duration::from_millis(250);
 
 /// Keeps the log writers and the exporters alive. [`Telemetry::finish`] flushes them.
 pub struct Telemetry {
-    outlets: [LogQueue; 2],
+    log_queues: [LogQueue; 2],
     exporters: Exporters,
 }
 
@@ -60,11 +60,11 @@ impl Telemetry {
         for problem in problems {
             tracing::warn!(hint = problem.hint, "{}", problem.cause);
         }
-        Ok(Self { outlets: [file, stderr], exporters })
+        Ok(Self { log_queues: [file, stderr], exporters })
     }
 
     pub async fn finish(self) {
         self.exporters.flush().await;
-        self.outlets.iter().for_each(|log_queue| log_queue.flush(FLUSH_PATIENCE));
+        self.log_queues.iter().for_each(|log_queue| log_queue.flush(FLUSH_PATIENCE));
     }
 }

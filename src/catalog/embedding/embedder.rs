@@ -47,15 +47,15 @@ pub struct Embedder {
     idle_timeout: Option<Duration>,
     /// For a command, the time at which it stops waiting for vectors. It is `None` in a bridge.
     command_deadline: Option<OnceLock<Instant>>,
-    line: Lock<Option<Line>>,
+    model_task: Lock<Option<ModelTask>>,
 }
 
 /// A handle to the task that manages one model's process. Dropping it ends the task and the
 /// process.
-struct Line {
+struct ModelTask {
     manifest: Manifest,
     questions: mpsc::Sender<Question>,
-    _keeper: Task,
+    _task: Task,
 }
 
 struct Question {
@@ -76,14 +76,14 @@ impl Embedder {
             installation: Installation::new(settings),
             idle_timeout: settings.search_model_idle_timeout,
             command_deadline: (!is_long_lived).then(OnceLock::new),
-            line: Lock::default(),
+            model_task: Lock::default(),
         }
     }
 
     /// Returns the similarity of `query` to each text, from -1 to 1, or `None` if no search model
     /// is installed. An error says why the model cannot answer now.
     pub async fn compare(&self, query: &str, corpus: Arc<dyn Corpus>) -> Result<Option<Vec<f32>>> {
-        let Some(questions) = self.line().await? else { return Ok(None) };
+        let Some(questions) = self.model_task().await? else { return Ok(None) };
         let now = Instant::now();
         let wait_for_vectors_until = self
             .command_deadline
@@ -114,30 +114,36 @@ impl Embedder {
 
     /// Returns the queue of the task for the installed model, starting the task if needed. It
     /// rereads the manifest each time, so `search-model add` and `remove` take effect at once.
-    async fn line(&self) -> Result<Option<mpsc::Sender<Question>>> {
+    async fn model_task(&self) -> Result<Option<mpsc::Sender<Question>>> {
         let installation = self.installation.clone();
         let manifest = sync::blocking(move || installation.manifest()).await?;
-        let mut line = self.line.lock();
+        let mut model_task = self.model_task.lock();
         let current = manifest.as_ref().ok().and_then(Option::as_ref);
-        line.take_if(|line| Some(&line.manifest) != current || line.questions.is_closed());
+        model_task.take_if(|model_task| {
+            Some(&model_task.manifest) != current || model_task.questions.is_closed()
+        });
         let Some(manifest) = manifest? else { return Ok(None) };
-        let line = line.get_or_insert_with(|| {
+        let model_task = model_task.get_or_insert_with(|| {
             let (questions, asked) = mpsc::channel(MOST_WAITING);
             let setup =
                 Setup { installation: self.installation.clone(), manifest: manifest.clone() };
-            Line {
+            ModelTask {
                 manifest,
                 questions,
-                _keeper: sync::spawn(keep(setup, asked, self.idle_timeout)),
+                _task: sync::spawn(answer_questions(setup, asked, self.idle_timeout)),
             }
         });
-        Ok(Some(line.questions.clone()))
+        Ok(Some(model_task.questions.clone()))
     }
 }
 
 /// Answers questions, starting an embedding process whenever none is running. For a while after a
 /// failure, it answers with that failure instead.
-async fn keep(setup: Setup, mut asked: mpsc::Receiver<Question>, idle_timeout: Option<Duration>) {
+async fn answer_questions(
+    setup: Setup,
+    mut asked: mpsc::Receiver<Question>,
+    idle_timeout: Option<Duration>,
+) {
     let mut backoff = Backoff::default();
     let mut failure: Option<(Problem, Instant)> = None;
     while let Some(question) = asked.recv().await {

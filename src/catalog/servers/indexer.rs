@@ -55,7 +55,7 @@ pub struct Indexer {
     turns: Arc<Semaphore>,
     attempts: Lock<HashMap<String, Attempt>>,
     /// For each server, the failure that a search last reported in full.
-    told: Lock<HashMap<String, Problem>>,
+    reported_failures: Lock<HashMap<String, Problem>>,
     latest: Mutex<Option<Arc<Searchable>>>,
     embedder: Arc<Embedder>,
 }
@@ -70,7 +70,7 @@ impl Indexer {
             patience: if is_long_lived { settings.index_timeout } else { UNTIL_THE_START_ENDS },
             turns: Arc::new(Semaphore::new(STARTED_AT_ONCE)),
             attempts: Lock::default(),
-            told: Lock::default(),
+            reported_failures: Lock::default(),
             latest: Mutex::default(),
             embedder,
         }
@@ -112,7 +112,9 @@ impl Indexer {
             async move {
                 let (_guard, name) = (guard, &server.name);
                 match timeout_at(attempt.wait_until, attempt.outcome).await {
-                    Ok(outcome) => outcome.err().map(|failure| self.in_full_once(server, failure)),
+                    Ok(outcome) => {
+                        outcome.err().map(|failure| self.report_in_full_once(server, failure))
+                    }
                     Err(_) => Some(Unsearched {
                         server: server.clone(),
                         problem: Problem::new(format!("MCP server '{name}' is still starting")),
@@ -126,8 +128,8 @@ impl Indexer {
 
     /// Reports a server's failure in full the first time, and as a short reminder after that.
     /// Otherwise every search would spend the model's context on the same long error.
-    fn in_full_once(&self, server: &Arc<Server>, failure: Problem) -> Unsearched {
-        let earlier = self.told.lock().insert(server.name.clone(), failure.clone());
+    fn report_in_full_once(&self, server: &Arc<Server>, failure: Problem) -> Unsearched {
+        let earlier = self.reported_failures.lock().insert(server.name.clone(), failure.clone());
         let is_news = earlier.as_ref() != Some(&failure);
         let reminder = format!("MCP server '{}' did not start; using it says why", server.name);
         let problem = if is_news { failure } else { Problem::new(reminder) };

@@ -48,7 +48,7 @@ pub struct Learner {
 
 #[derive(Default)]
 struct Inbox {
-    lessons: Vec<RecentCalls>,
+    queued: Vec<RecentCalls>,
     /// The total size of the results that are queued or being read.
     held_bytes: usize,
     is_gathering: bool,
@@ -106,22 +106,22 @@ impl Learner {
     /// what other bridges have stored on disk.
     pub async fn recall(self: &Arc<Self>, servers: &[Arc<Server>]) {
         let turn = self.turn.clone().lock_owned().await;
-        let lessons = {
+        let queued = {
             let mut inbox = self.inbox.lock();
             inbox.is_gathering = false;
-            take(&mut inbox.lessons)
+            take(&mut inbox.queued)
         };
         let stale = servers.iter().filter(|server| server.returns.is_stale(&server.definition()));
         let stale: Vec<_> = stale.cloned().collect();
-        if lessons.is_empty() && stale.is_empty() {
+        if queued.is_empty() && stale.is_empty() {
             return;
         }
         let learner = self.clone();
         let _ = sync::blocking(move || {
             let _turn = turn;
-            for lesson in lessons {
-                let bytes: usize = lesson.calls.iter().map(|call| call.result.len()).sum();
-                learner.learn(lesson);
+            for recent in queued {
+                let bytes: usize = recent.calls.iter().map(|call| call.result.len()).sum();
+                learner.learn(recent);
                 learner.inbox.lock().held_bytes -= bytes;
             }
             stale.iter().for_each(|server| learner.load(server));
@@ -176,14 +176,14 @@ impl Inbox {
         }
         let (definition, tools) = (server.definition(), server.tools()?);
         let is_its = |it: &RecentCalls| Arc::ptr_eq(&it.tools, &tools) && it.tool == tool.name;
-        let place = self.lessons.iter().position(is_its).or_else(|| {
-            (self.lessons.len() < WAITING_TOOLS).then(|| {
+        let place = self.queued.iter().position(is_its).or_else(|| {
+            (self.queued.len() < WAITING_TOOLS).then(|| {
                 let (server, tool, calls) = (server.clone(), tool.name.clone(), VecDeque::new());
-                self.lessons.push(RecentCalls { server, definition, tools, tool, calls });
-                self.lessons.len() - 1
+                self.queued.push(RecentCalls { server, definition, tools, tool, calls });
+                self.queued.len() - 1
             })
         })?;
-        let calls = &mut self.lessons[place].calls;
+        let calls = &mut self.queued[place].calls;
         calls.push_back(call);
         self.held_bytes += bytes;
         if calls.len() > REMEMBERED_RESULTS {
