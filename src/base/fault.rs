@@ -19,7 +19,7 @@ pub fn point(actor: &str) {
 #[cfg(not(debug_assertions))]
 pub fn point(_actor: &str) {}
 
-/// Ends the process as a kill would, at the call whose number is `MCP_BRIDGE_FAULT_EXIT`.
+/// Ends the process as a kill would, on the Nth call, where N is `MCP_BRIDGE_FAULT_EXIT`.
 pub fn exit_point() {
     #[cfg(debug_assertions)]
     {

@@ -28,7 +28,7 @@ pub fn check_version(version: u32, path: &Path) -> Result<()> {
         .ok_or_else(|| Problem::new(cause).hint("upgrade this one"))
 }
 
-/// Reads the record in `content`, which came from `path`.
+/// Parses a versioned record from `content`. `path` is used only in errors.
 pub fn decode<T: DeserializeOwned>(content: &[u8], path: &Path) -> Result<T> {
     let damaged = format!("{} is damaged", path.display());
     let stored: Versioned<&RawValue> = serde_json::from_slice(content).during(&damaged)?;

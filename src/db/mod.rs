@@ -22,7 +22,7 @@ use crate::base::problem::{During, Problem, Result};
 use crate::base::sync::Lock;
 use crate::os::storage;
 
-/// How often a process looks for another's change. It looks only while it waits for one.
+/// How often a process checks for another process's change. It polls only while it waits for one.
 pub const POLL_INTERVAL: Duration = Duration::from_millis(100);
 const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
 const FILE_NAME: &str = "bridge.sqlite";
@@ -30,7 +30,7 @@ const FILE_NAME: &str = "bridge.sqlite";
 /// Why a transaction was rolled back.
 pub enum Error {
     Sql(rusqlite::Error),
-    /// The feature itself refused the change.
+    /// The code inside the transaction refused the change; SQLite itself did not fail.
     Refused(Problem),
 }
 
@@ -48,14 +48,14 @@ impl From<Problem> for Error {
 
 pub type SqlResult<T> = std::result::Result<T, Error>;
 
-/// Moves what a release without a database stored in the state folder into the database.
+/// A function that moves the state files of a release without a database into the database.
 pub type Import = fn(&mut Connection, &Path) -> SqlResult<Imported>;
 
 #[derive(Default)]
 pub struct Imported {
-    /// False if an older bridge is still using some file, so that the import must run again.
+    /// Whether the import is finished. It must run again if an older bridge was still using a file.
     pub is_complete: bool,
-    /// Why each file that could not be read was left where it is.
+    /// For each file that could not be read and was left in place, the reason.
     pub unreadable: Vec<Problem>,
 }
 
@@ -65,7 +65,7 @@ pub struct Database(Arc<Shared>);
 struct Shared {
     state_dir: PathBuf,
     import: Import,
-    /// `None` until the first use.
+    /// The open connection, which is `None` until the database is first used.
     open: Lock<Option<Open>>,
 }
 
@@ -87,12 +87,14 @@ impl Database {
         Self::folder_in(&self.0.state_dir).join(name)
     }
 
-    /// A file whose lock shows that the owner of a row is alive, which a row cannot show by itself.
+    /// Returns the path of a lock file that shows whether a row's owner is alive, which the row
+    /// cannot show by itself.
     pub fn lock_path(&self, kind: &str, id: impl std::fmt::Display) -> PathBuf {
         self.path(&format!("locks/{kind}-{id}"))
     }
 
-    /// The problems of the files that the import has left, once the database has been used.
+    /// Returns the problems with the files that the import could not read. They are known only
+    /// after the database's first use.
     pub fn unreadable_files(&self) -> Vec<Problem> {
         self.0.open.lock().iter().flat_map(|open| open.imported.unreadable.clone()).collect()
     }
@@ -102,7 +104,7 @@ impl Database {
         self.with_connection("read", |connection| query(&*connection.transaction()?))
     }
 
-    /// Commits `change` whole or not at all. It survives a kill, but not always a power cut.
+    /// Commits `change` atomically. The commit survives a kill, but not always a power cut.
     pub fn write<T>(&self, change: impl FnOnce(&Connection) -> SqlResult<T>) -> Result<T> {
         self.with_connection("write", |connection| transact(connection, change))
     }
@@ -131,7 +133,8 @@ impl Database {
         self.with_connection("write", |connection| match transact(connection, &change) {
             Err(Error::Sql(error)) if error.sqlite_error_code() == Some(ErrorCode::DiskFull) => {
                 let _ = fs::remove_file(self.path("reserve"));
-                // After this checkpoint SQLite overwrites its log from the start, needing no space.
+                // After this checkpoint, SQLite overwrites its log from the start and so needs no
+                // new space.
                 let _ = connection.pragma_update(None, "wal_checkpoint", "RESTART");
                 transact(connection, &change)
             }
@@ -165,10 +168,12 @@ impl Database {
     fn open(&self) -> Result<Open> {
         let (folder, path) = (Database::folder_in(&self.0.state_dir), self.path(FILE_NAME));
         files::create_private_dir(&folder).map_err(|error| Problem::from_error(&error))?;
-        // Changing the journal mode does not wait for other connections, so openers take turns.
+        // Changing the journal mode does not wait for other connections, so processes take turns to
+        // open the database.
         let _turn = files::lock(&folder.join("opening.lock")).during("cannot lock it")?;
         let mut connection = Connection::open(&path).map_err(|it| Problem::from_error(&it))?;
-        // By path, because closing another descriptor of the file would drop SQLite's locks on it.
+        // Set permissions by path, because closing another descriptor of the file would drop
+        // SQLite's locks on it.
         let _ = fs::set_permissions(&path, fs::Permissions::from_mode(files::PRIVATE));
         match configure(&connection, &folder).and_then(|()| migrations::run(&mut connection)) {
             Ok(()) => Ok(Open { connection, imported: Imported::default() }),
@@ -180,7 +185,8 @@ impl Database {
 
 fn configure(connection: &Connection, folder: &Path) -> SqlResult<()> {
     connection.busy_timeout(LOCK_TIMEOUT)?;
-    // Keeping the log's files spares each command two syncs, and lets a full disk still be read.
+    // Keep SQLite's log files on close. That spares each command two syncs, and lets the database
+    // be read on a full disk.
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
     // WAL needs memory that all users of the file share, which a network file system cannot give.
     let journal_mode = if storage::is_on_a_network(folder) { "TRUNCATE" } else { "WAL" };
@@ -191,7 +197,8 @@ fn configure(connection: &Connection, folder: &Path) -> SqlResult<()> {
     )?)
 }
 
-/// Takes the write lock first, so that what `change` has read still holds when it writes.
+/// Runs `change` in a transaction that takes the write lock first, so that what it has read still
+/// holds when it writes.
 pub fn transact<T>(
     connection: &mut Connection,
     change: impl FnOnce(&Connection) -> SqlResult<T>,
@@ -202,7 +209,8 @@ pub fn transact<T>(
     Ok(result)
 }
 
-/// SQLite's own words, such as "disk I/O error", name neither the cause nor the fix.
+/// Turns an SQLite error into a problem with a cause and a fix, which SQLite's own messages, such
+/// as "disk I/O error", lack.
 fn explain(error: &rusqlite::Error, connection: &Connection) -> Problem {
     let problem = Problem::new(error.to_string());
     match error.sqlite_error_code() {

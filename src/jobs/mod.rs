@@ -53,7 +53,8 @@ impl JobRecord {
         self.outcome.status == Status::Running
     }
 
-    /// The record as it counts when no bridge holds the job's lock any more.
+    /// Interprets the record of a job whose lock no bridge holds: if it says that the job is
+    /// running, its bridge has died and the job has failed.
     pub fn without_its_bridge(self) -> Self {
         if !self.is_running() {
             return self;

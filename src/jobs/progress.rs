@@ -89,12 +89,13 @@ impl RunProgress {
         storing.await?
     }
 
-    /// With the delivered files, which a reply lists only at the end but a dead job must list too.
+    /// Returns the job's outcome so far, for storing. It includes the delivered files, which
+    /// replies list only at the end, so that a job whose bridge dies still lists them.
     fn outcome_to_store(&self, id: &str) -> Outcome {
         Outcome { files: self.files.lock().clone(), ..self.outcome(id, Output::so_far) }
     }
 
-    /// Costs nothing unless the run is a job, and something has changed since it was last stored.
+    /// Updates the job's stored record. It writes nothing unless the run is a job and has changed.
     pub async fn store_progress(&self) {
         let mut slot = self.stored.clone().lock_owned().await;
         let Some(Stored { record, .. }) = &*slot else { return };
@@ -110,8 +111,8 @@ impl RunProgress {
         }
     }
 
-    /// Stores the job's end and unlocks the job. After a failure it stays locked, so that other
-    /// processes do not take it for dead, and this can be called again.
+    /// Stores the job's end and unlocks the job. If storing fails, the job stays locked, so that
+    /// other processes do not think it dead, and this can be called again.
     pub async fn store_end(&self, store: JobStore, record: JobRecord) -> Result<()> {
         let mut slot = self.stored.clone().lock_owned().await;
         sync::blocking(move || store.end(record).map(|()| *slot = None)).await?

@@ -1,4 +1,4 @@
-//! Jobs in the database. A job counts as running while its bridge holds its lock file.
+//! Stores jobs in the database. A job counts as running while its bridge holds its lock file.
 
 use std::fs;
 
@@ -15,7 +15,7 @@ use crate::db::{Database, Json, SqlResult};
 #[derive(Clone)]
 pub struct JobStore(pub Database);
 
-/// Adds the job, or replaces its record.
+/// Inserts a job's record into the database, or replaces the one that is there.
 pub fn save(connection: &Connection, record: &JobRecord) -> SqlResult<()> {
     let sql = "INSERT INTO jobs (id, record, end_order)
                VALUES (?1, ?2, iif(?3, NULL, (SELECT ifnull(max(end_order), 0) + 1 FROM jobs)))
@@ -30,7 +30,8 @@ fn ids(connection: &Connection, sql: &str) -> rusqlite::Result<Vec<String>> {
 }
 
 impl JobStore {
-    /// Stores a job that has begun, and removes those that ended longest ago.
+    /// Stores and locks a job that has begun. Beyond the limit, the jobs that ended first are
+    /// deleted.
     pub(super) fn begin(&self, record: &JobRecord) -> Result<FileLock> {
         let path = self.0.lock_path("job", record.id());
         let lock = FileLock::exclusive(&path).during(format!("cannot write {}", path.display()))?;
@@ -67,7 +68,8 @@ impl JobStore {
 
     pub(super) fn end(&self, mut record: JobRecord) -> Result<()> {
         self.update(&record).or_else(|problem| {
-            // Images can be larger than the reserve, and must not cost the count of writes.
+            // Retry without the images: they can be larger than the reserved disk space, and
+            // recording the job's writes matters more.
             if std::mem::take(&mut record.outcome.images).is_empty() {
                 return Err(problem);
             }
@@ -76,29 +78,31 @@ impl JobStore {
         })
     }
 
-    /// Only inside a write transaction, which keeps an owner from ending between the two checks.
+    /// Reads a job and checks its lock. Call it only inside a write transaction, which keeps the
+    /// job from ending between those two steps.
     fn find_in(&self, connection: &Connection, id: &str) -> SqlResult<JobRecord> {
         let record = read(connection, id)?;
         Ok(if self.is_owned(id) { record } else { record.without_its_bridge() })
     }
 
     fn is_owned(&self, id: &str) -> bool {
-        // IDs come from models, so anything but hex digits must name no file.
+        // IDs come from models, so one that is not all hex digits must never be used in a path.
         id.bytes().all(|byte| byte.is_ascii_hexdigit())
             && FileLock::is_held_exclusively(&self.0.lock_path("job", id))
     }
 
     pub fn find(&self, id: &str) -> Result<JobRecord> {
-        // Checked before reading, since an owner stores the end and only then unlocks.
+        // Check the lock before reading, since a job's bridge stores its end and only then unlocks
+        // it.
         let is_owned = self.is_owned(id);
         let record = self.0.read(|connection| read(connection, id))?;
         Ok(if is_owned { record } else { record.without_its_bridge() })
     }
 
-    /// In the order in which they became jobs.
+    /// Lists the stored jobs, in the order in which they became jobs.
     pub fn list(&self) -> Result<Vec<JobSummary>> {
         let ids = self.0.read(|it| Ok(ids(it, "SELECT id FROM jobs ORDER BY start_order")?))?;
-        // One that has made way since is left out.
+        // A job that has been deleted since the IDs were read is left out.
         Ok(ids.iter().filter_map(|id| self.find(id).ok()).map(JobRecord::into_summary).collect())
     }
 

@@ -1,4 +1,4 @@
-//! A plan's journal: its events in the database, in order. Everything here blocks.
+//! A plan's journal, which is its events in the database, in order. Every function here blocks.
 
 use rusqlite::{Connection, OptionalExtension, params};
 
@@ -10,7 +10,7 @@ use crate::db::{Database, Json, SqlResult};
 
 const INSERT_EVENT: &str = "INSERT INTO plan_events (plan_id, event) VALUES (?1, ?2)";
 
-/// Adds up the plan's journal.
+/// Rebuilds a plan's state by replaying its journal.
 pub(super) fn replay(connection: &Connection, id: u64) -> SqlResult<Plan> {
     let header = "SELECT session, created_at FROM plans WHERE id = ?1";
     let plan = connection
@@ -38,21 +38,24 @@ fn insert(connection: &Connection, plan: u64, event: &Event) -> SqlResult<()> {
     Ok(())
 }
 
-/// Adds the events of a journal file, one on each line, to the plan that was made for it.
+/// Imports the events of an older release's journal file, one on each line, into the plan `id`.
 pub fn import_journal(connection: &Connection, id: u64, lines: &[u8]) -> SqlResult<()> {
     let mut is_torn = false;
     for line in lines.split_inclusive(|byte| *byte == b'\n') {
         match line.strip_suffix(b"\n").map(String::from_utf8_lossy) {
-            // Unchecked, so that a damaged journal is kept as it is, and still stops its plan.
+            // Events are imported unchecked, so that a damaged journal is kept as it is and still
+            // stops its plan.
             Some(event) => drop(connection.execute(INSERT_EVENT, params![id, event])?),
             None => is_torn = true,
         }
     }
     let Ok(plan) = replay(connection, id) else { return Ok(()) };
     let last = match plan.next_write(usize::MAX) {
-        // Nobody can tell how much of a torn file was lost, so the next write may have been sent.
+        // Nobody can tell how much of a truncated file was lost, so the next write may have been
+        // sent.
         Ok(next) => next.filter(|_| is_torn).map(|next| Event::Torn(next.number)),
-        // The files did not record reports, and their `skip` and `retry` needed none.
+        // Mark a write of unknown outcome as reported: journal files did not record that, and their
+        // release allowed `skip` and `retry` without it.
         Err(_) => plan.report_of_unknown(),
     };
     last.map_or(Ok(()), |event| insert(connection, id, &event))

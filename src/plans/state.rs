@@ -77,7 +77,7 @@ impl PlannedWrite {
     }
 }
 
-/// One entry of a journal. A number is a write's.
+/// One entry in a plan's journal. The numbers in its variants identify writes.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Event {
@@ -179,7 +179,7 @@ impl Plan {
         }
     }
 
-    /// Takes one stored event, which may be damaged.
+    /// Parses, checks and applies one stored event, which may be damaged.
     pub(super) fn replay(&mut self, json: &[u8]) -> Result<()> {
         let event = serde_json::from_slice(json).map_err(|error| Problem::from_error(&error))?;
         self.check(&event).map(|()| self.apply(event))

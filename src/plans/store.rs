@@ -1,4 +1,4 @@
-//! The plans that every bridge of one user shares. Everything here blocks.
+//! Stores the plans that all of one user's bridges share. Every function here blocks.
 
 use std::collections::HashSet;
 use std::fs;
@@ -69,8 +69,8 @@ impl PlanStore {
         })
     }
 
-    /// Finished plans go before unsent ones. One that is half applied, damaged, in use or waiting
-    /// for approval stays.
+    /// Deletes an old plan if the limit is reached, preferring finished plans to unsent ones. A
+    /// plan that is half applied, damaged, in use or waiting for approval is never deleted.
     fn make_room(&self, connection: &Connection) -> SqlResult<()> {
         let ids = ids(connection)?;
         if ids.len() < PLANS {
@@ -102,7 +102,7 @@ impl PlanStore {
             return Ok(false);
         }
         match connection.execute("DELETE FROM plans WHERE id = ?1", [id]) {
-            // An open request for approval refers to it.
+            // The plan cannot be deleted, because an open approval request refers to it.
             Err(error) if error.sqlite_error_code() == Some(ErrorCode::ConstraintViolation) => {
                 return Ok(false);
             }
@@ -141,7 +141,8 @@ impl PlanStore {
     }
 
     pub fn open(&self, id: u64) -> Result<OpenPlan> {
-        // Checked first, so that a made-up ID leaves no lock file behind.
+        // Check that the plan exists before locking it, so that a made-up ID leaves no lock file
+        // behind.
         if !self.0.read(ids)?.contains(&id) {
             self.read(id)?;
         }
@@ -161,7 +162,7 @@ impl PlanStore {
         Ok(self.0.read(ids)?.into_iter().map(|id| self.read(id)))
     }
 
-    /// A warning, if an unfinished plan has completed some of `plan`'s writes.
+    /// Returns a warning if another, unfinished plan has already completed some of `plan`'s writes.
     pub fn warning_of_repeats(&self, plan: &Plan) -> Option<String> {
         let key = |it: &PlannedWrite| {
             let mut key = serde_json::json!([it.write.server, it.write.tool, it.write.arguments]);

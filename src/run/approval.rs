@@ -137,7 +137,7 @@ impl<'a> Approvals<'a> {
         sync::blocking(move || act(&store, &request)).await?
     }
 
-    /// Opens the request for the person to answer later, and returns its ID.
+    /// Opens the request for the user to answer later, and returns its ID.
     async fn leave(&self, request: &Arc<ApprovalRequest>) -> Result<String> {
         if self.answers.lock().requests_left.len() >= REQUESTS_OF_A_RUN {
             return Err(Problem::new(format!(
@@ -149,7 +149,7 @@ impl<'a> Approvals<'a> {
         Ok(request.id.clone())
     }
 
-    /// The first answer counts, whether it comes through the client or from a command or the console.
+    /// Waits for the first answer, whether it comes through the client, a command or the console.
     async fn await_answer(
         &self,
         turn: &AskingTurn<'_>,
@@ -257,7 +257,7 @@ impl<'a> Approvals<'a> {
     }
 }
 
-/// While it lasts, a check on the job says which request the job waits for.
+/// While this value lives, a check on the job says which approval request the job is waiting for.
 struct Waiting<'a>(&'a RunProgress);
 
 impl<'a> Waiting<'a> {

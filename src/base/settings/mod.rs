@@ -286,7 +286,7 @@ impl Settings {
         }
     }
 
-    /// The name under which this user's answers to requests for approval are kept.
+    /// Returns the name that is recorded with this user's answers to approval requests.
     pub fn person(&self) -> String {
         let account = || ["USER", "LOGNAME"].iter().find_map(|name| self.environment.get(name));
         self.member().or_else(account).unwrap_or("the user").to_owned()
@@ -309,7 +309,7 @@ impl Settings {
         self.config_dir.join("folders.toml")
     }
 
-    /// Rewritten with each request to restart a server, so that running bridges notice it.
+    /// The file that each request to restart a server rewrites, so that running bridges notice it.
     pub fn restart_signal_path(&self) -> PathBuf {
         self.state_dir.join("control/restart-signal")
     }

@@ -15,7 +15,8 @@ use crate::base::text;
 use crate::config::discovery::Definition;
 use crate::db::{Database, Json, SqlResult};
 
-/// Each edit of an entry leaves a row behind, so the rows that changed longest ago make way.
+/// Caps the stored health rows, since each edit of a server's entry leaves one behind. The rows
+/// that changed longest ago are deleted first.
 const MOST_DEFINITIONS: usize = 1000;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -23,11 +24,12 @@ pub struct Health {
     pub started_at: Option<Timestamp>,
     /// When and why the server last failed to start or exited unexpectedly.
     pub failure: Option<(Timestamp, Problem)>,
-    /// Whether that failure came after the last start.
+    /// Whether the server's last failure came after its last start.
     pub is_failing: bool,
 }
 
-/// The health of one definition. It is only for people to read, so errors are ignored.
+/// The stored health of one server definition. It is only shown to people, so database errors are
+/// ignored.
 pub struct HealthRecord {
     database: Database,
     key: String,

@@ -1,7 +1,7 @@
-//! The user's requests to restart servers. Everything here blocks.
+//! The user's requests to restart servers. Every function here blocks.
 //!
-//! The requests are rows. Running bridges do not poll for them: they watch a signal file, which
-//! each request rewrites.
+//! The requests are database rows. Running bridges do not poll for them: they watch a signal file,
+//! which each request rewrites.
 
 use std::collections::BTreeMap;
 
@@ -19,7 +19,8 @@ pub fn request(server: &str, database: &Database, settings: &Settings) -> Result
         .during(signal.display())
 }
 
-/// The ID of each server's latest request. Reading the signal through `files` has it watched.
+/// Returns the ID of each server's latest restart request. The signal file is read through `files`,
+/// so that the configuration watcher watches it.
 pub fn latest(database: &Database, settings: &Settings, files: &Files) -> BTreeMap<String, u64> {
     if files.text(&settings.restart_signal_path()).is_err() {
         return BTreeMap::new();

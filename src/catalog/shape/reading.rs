@@ -29,7 +29,8 @@ enum Source {
     /// The JSON is a tool's result, whose shape will be stored. The set has the strings among the
     /// call's arguments.
     Result(HashSet<String>),
-    /// From `guest/api/shapes.py`, where a string is the name of a type.
+    /// The JSON is an outline from `guest/api/shapes.py`, in which each string is the name of a
+    /// type.
     Outline,
 }
 

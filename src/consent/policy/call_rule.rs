@@ -14,7 +14,7 @@ use super::{Action, Pattern, Subject};
 #[serde(deny_unknown_fields)]
 pub struct CallRule {
     pub tool: Pattern,
-    /// By the argument's name. A call must meet all of them.
+    /// The rule's conditions, keyed by argument name. A call must meet all of them.
     #[serde(default, rename = "where")]
     pub conditions: BTreeMap<String, Condition>,
     pub action: Action,
@@ -25,7 +25,8 @@ impl CallRule {
         self.tool.applies_to(subject, self.action)
     }
 
-    /// Doubt about an argument never counts in the call's favour.
+    /// Whether the rule applies to a call. An argument that is missing or ambiguous never matches a
+    /// rule that allows, and always matches one that asks or denies.
     pub fn matches(&self, subject: Subject<'_>, arguments: &Arguments<'_>) -> bool {
         let is_met = |(name, condition): (&String, &Condition)| {
             let text = arguments.plain_text(name);
@@ -62,7 +63,8 @@ impl<'a> Arguments<'a> {
         Self { json, by_name: OnceCell::new() }
     }
 
-    /// `None` if the argument is missing, is not a string, or may not mean what it seems to say.
+    /// Returns a string argument, or `None` if it is missing, is not a string, or could be read
+    /// differently by the server.
     fn plain_text(&self, name: &str) -> Option<String> {
         let all =
             self.by_name.get_or_init(|| serde_json::from_slice(self.json).unwrap_or_default());
@@ -114,7 +116,7 @@ impl Condition {
         self.0.iter().any(|glob| glob.matches_strictly(text))
     }
 
-    /// In any letter case, and also where `text` lists several values and one of them matches.
+    /// Whether `text` matches in any letter case, or lists several values of which one matches.
     fn matches_loosely(&self, text: &str) -> bool {
         let mut values = text.split([',', ';', '<', '>']).chain([text]).map(str::trim);
         values.any(|value| self.0.iter().any(|glob| glob.any_case.is_match(value)))
@@ -126,7 +128,7 @@ struct TextGlob {
     text: String,
     exact: GlobMatcher,
     any_case: GlobMatcher,
-    /// For the glob of a URL, its part that matches the host.
+    /// If the glob is for a URL, the part of it that matches the host.
     host: Option<GlobMatcher>,
 }
 
@@ -139,7 +141,7 @@ impl TextGlob {
         Ok(Self { exact: compile(&text, false)?, any_case: compile(&text, true)?, host, text })
     }
 
-    /// A `*` must not hide a second email address, or a host other than the one that it is part of.
+    /// Whether `text` matches without a `*` hiding a second email address or a different host.
     fn matches_strictly(&self, text: &str) -> bool {
         let is_within_host = |glob: &GlobMatcher| {
             let host = host_of(text, &['/', '\\', '?', '#']);

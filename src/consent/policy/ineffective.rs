@@ -5,7 +5,7 @@ use super::{Action, Pattern, Policy, Subject};
 use crate::base::problem::Problem;
 use crate::upstream::tools::Tool;
 
-/// A tool that a rule could match. A request for resources has no definition.
+/// A tool that a rule could match. Resource methods count as tools, but have no definition.
 pub struct KnownTool<'a> {
     pub subject: Subject<'a>,
     pub definition: Option<&'a Tool>,
@@ -19,7 +19,8 @@ enum Flaw {
 }
 
 impl Policy {
-    /// `caveat` follows each finding that a rule matches no tool.
+    /// Lists the rules that can have no effect. `caveat` is appended to each finding that a rule
+    /// matches no tool.
     pub fn ineffective_rules(&self, tools: &[KnownTool<'_>], caveat: &str) -> Vec<Problem> {
         let in_lists = self.rules().filter_map(|(list, pattern)| {
             Some((format!("\"{pattern}\" in {list}"), self.flaw_in_list(list, pattern, tools)?))
@@ -63,7 +64,7 @@ impl Policy {
         Some(Flaw::Other(why))
     }
 
-    /// The `allow` list lifts nothing but `default`.
+    /// Explains why an entry in `allow` has no effect, if so. That list overrides only `default`.
     fn why_allow_is_idle(&self, matched: &[Subject<'_>]) -> Option<Problem> {
         let decisions: Vec<_> = matched.iter().map(|it| self.decide_by_lists(*it)).collect();
         let mut policies = self.sections().map(|(_, section)| section).chain([self]);
@@ -116,7 +117,8 @@ impl Policy {
     fn flaws_in_sections(&self) -> impl Iterator<Item = (String, Flaw)> {
         self.sections().flat_map(|(name, section)| {
             let milder_guard = section.guard.filter(|guard| *guard < self.guard());
-            // An `allow` there can only make an exception to a later rule of the same section.
+            // In a user's or group's section, an `allow` rule can only make an exception to a later
+            // rule of the same section.
             let rules = section.call_rules.iter().rev();
             let final_allows = rules.take_while(|rule| rule.action == Action::Allow);
             let settings = milder_guard.map(|guard| format!("guard = \"{guard}\"")).into_iter();
@@ -129,11 +131,11 @@ impl Policy {
 }
 
 impl CallRule {
-    /// Whether it matches every call that `later` does, for a tool that both concern.
+    /// Whether this rule matches every call that `later` does, for a tool that both concern.
     fn is_as_wide_as(&self, later: &Self) -> bool {
         let has_fewer_conditions =
             self.conditions.iter().all(|(name, it)| later.conditions.get(name) == Some(it));
-        // A rule that restricts also matches doubtful arguments, which one that allows does not.
+        // An `ask` or `deny` rule also matches ambiguous arguments, which an `allow` rule does not.
         let is_as_loose = self.action != Action::Allow || later.action == Action::Allow;
         self.conditions.is_empty() || has_fewer_conditions && is_as_loose
     }

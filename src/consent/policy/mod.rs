@@ -40,7 +40,7 @@ pub struct Policy {
     read_only: Vec<Pattern>,
     #[serde(rename = "rule")]
     call_rules: Vec<CallRule>,
-    /// What becomes of a call that the guard stops.
+    /// The action for a call that the guard stops.
     guard: Option<Action>,
     trusted: Vec<Pattern>,
     untrusted: Vec<Pattern>,
@@ -50,15 +50,16 @@ pub struct Policy {
     /// Extra rules for individual users of `serve`, by name.
     users: BTreeMap<String, Policy>,
     groups: BTreeMap<String, Policy>,
-    /// In one user's policy, the sections that apply to them. No `[[rule]]` lifts what those say.
+    /// In one user's policy, the user and group sections that apply to them. No general `[[rule]]`
+    /// can loosen those.
     #[serde(skip)]
     own_sections: Vec<Policy>,
 }
 
-/// What the user says of the text in a tool's results.
+/// Whether the user's policy trusts the text in a tool's results.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Trust {
-    /// It is the user's own.
+    /// The tool's results hold only the user's own text.
     Trusted,
     Untrusted,
 }
@@ -89,7 +90,8 @@ impl Policy {
             let line = crate::base::text::line_at(text, error.span().map_or(0, |span| span.start));
             Problem::new(format!("line {line}: {}", error.message().trim()))
         })?;
-        // `read_only` would lift `writes`, and `trusted` the guard, but a section may lift nothing.
+        // A user's or group's section may loosen nothing, but `read_only` would exempt tools from
+        // `writes`, and `trusted` from the guard.
         let is_faulty = |it: &Self| {
             it.users.len() + it.groups.len() + it.read_only.len() + it.trusted.len() > 0
         };
@@ -133,7 +135,7 @@ impl Policy {
         joined
     }
 
-    /// Each with the name of its list.
+    /// Returns the patterns in the policy's lists, each with the name of its list.
     pub fn rules(&self) -> impl Iterator<Item = (&'static str, &Pattern)> {
         let lists = [
             ("deny", &self.deny),
@@ -164,8 +166,8 @@ impl Policy {
         subject.claims_read_only || self.read_only.iter().any(|pattern| pattern.matches(subject))
     }
 
-    /// The `[[rule]]` that counts for a call. Without `arguments`, it is the mildest that could
-    /// count, so that a tool is taken for denied only if all its calls are.
+    /// Returns the `[[rule]]` that decides a call. Without `arguments`, it returns the mildest that
+    /// could apply, so that a tool counts as denied only if all its calls are.
     fn call_rule(&self, subject: Subject<'_>, arguments: Option<&Arguments>) -> Option<&CallRule> {
         if let Some(arguments) = arguments {
             return self.call_rules.iter().find(|rule| rule.matches(subject, arguments));
@@ -188,7 +190,8 @@ impl Policy {
         of_sections.fold(decision.unwrap_or(listed), Decision::or_stricter)
     }
 
-    /// By everything but the `[[rule]]`s. The strictest rule that applies wins.
+    /// Decides on a tool by everything except the `[[rule]]`s. The strictest rule that applies
+    /// wins.
     fn decide_by_lists(&self, subject: Subject<'_>) -> Decision {
         let of_client = if subject.client_asks { Action::Ask } else { Action::Allow };
         let of_client = Decision::by("an \"ask\" rule in the client's own settings", of_client);
@@ -294,12 +297,13 @@ impl Rules {
         Some(self.policy()?.max_calls_per_run.unwrap_or(Self::DEFAULT_CALL_BUDGET))
     }
 
-    /// What becomes of a call that the guard stops, unless a `[[rule]]` exempts it.
+    /// Returns the action for a call that the guard stops, unless a `[[rule]]` exempts the call.
     pub fn guard(&self) -> Action {
         self.policy().unwrap_or(&NO_POLICY).guard()
     }
 
-    /// What becomes of this call if the guard stops it. A `[[rule]]` lifts an "ask", and no "deny".
+    /// Returns the action for this call if the guard stops it. A `[[rule]]` can lift an "ask", but
+    /// not a "deny".
     pub fn guard_for(&self, subject: Subject<'_>, arguments: &[u8]) -> Action {
         let arguments = Arguments::new(arguments);
         let rule = self.policy().and_then(|policy| policy.call_rule(subject, Some(&arguments)));
@@ -309,7 +313,8 @@ impl Rules {
         }
     }
 
-    /// `None` for a tool that neither list names.
+    /// Returns whether the policy trusts a tool, or `None` if neither `trusted` nor `untrusted`
+    /// names it.
     pub fn trust(&self, subject: Subject<'_>) -> Option<Trust> {
         let policy = self.policy()?;
         if policy.is_untrusted(subject) {
@@ -318,12 +323,13 @@ impl Rules {
         policy.trusted.iter().any(|pattern| pattern.matches(subject)).then_some(Trust::Trusted)
     }
 
-    /// For a tool as a whole, as lists of tools show it. A call needs [`Rules::decide_call`].
+    /// Decides on a tool as a whole, for lists of tools. An actual call needs
+    /// [`Rules::decide_call`].
     pub fn decide(&self, subject: Subject<'_>) -> Decision {
         self.decide_with(subject, None)
     }
 
-    /// `arguments` is the JSON that would be sent.
+    /// Decides on one call. `arguments` is the JSON that would be sent.
     pub fn decide_call(&self, subject: Subject<'_>, arguments: &[u8]) -> Decision {
         self.decide_with(subject, Some(&Arguments::new(arguments)))
     }

@@ -31,7 +31,8 @@ pub fn run(connection: &mut Connection, state_dir: &Path) -> SqlResult<Imported>
     Ok(imported)
 }
 
-/// The files of one kind under their first names, with those that an earlier import had renamed.
+/// Lists the files of one kind by their original names, including those that an interrupted import
+/// had renamed.
 fn files_in(folder: &Path, extension: &str) -> Vec<PathBuf> {
     let paths = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
     let is_wanted =
@@ -39,7 +40,7 @@ fn files_in(folder: &Path, extension: &str) -> Vec<PathBuf> {
     paths.filter(is_wanted).map(|path| path.with_extension(extension)).collect()
 }
 
-/// The file's content, under whichever name it has now.
+/// Reads a file that is being imported, whether or not it has been renamed yet.
 fn read(path: &Path) -> Result<Vec<u8>> {
     fs::read(path.with_extension(TAKEN)).or_else(|_| fs::read(path)).during(path.display())
 }
@@ -48,7 +49,8 @@ fn note_if_unreadable<T>(parsed: Result<T>, imported: &mut Imported) -> Option<T
     parsed.map_err(|it| imported.unreadable.push(it.during("a file was not imported"))).ok()
 }
 
-/// The caller holds the lock that keeps older bridges from changing `path`.
+/// Imports one file: renames it, commits its row and removes it. The caller must hold the lock that
+/// keeps older bridges from changing `path`.
 fn take(
     connection: &mut Connection,
     path: &Path,
@@ -59,13 +61,13 @@ fn take(
     fault::exit_point();
     if !taken.exists() {
         match fs::rename(path, &taken) {
-            // Another bridge has imported it since it was read.
+            // Another bridge has imported the file since this one read it.
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
             renamed => renamed.during(&attempt)?,
         }
     }
     fault::exit_point();
-    // The row must survive a power cut before the file may go.
+    // Sync the commit, since the row must survive a power cut before the file is removed.
     connection.pragma_update(None, "synchronous", "FULL")?;
     let inserted =
         transact(connection, |transaction| insert(transaction).inspect(|()| fault::exit_point()));
@@ -89,7 +91,7 @@ fn import_plans(
     folder: &Path,
     imported: &mut Imported,
 ) -> SqlResult<()> {
-    // The counter's length is the last ID that was given out, which must not be given out again.
+    // The counter file's length is the last plan ID that was given out, which must not be reused.
     let last_id = folder.join("last-id").metadata().map_or(0, |counter| counter.len());
     let has_id = "SELECT 1 FROM sqlite_sequence WHERE name = 'plans' AND seq >= ?1";
     if last_id > 0 && !connection.prepare(has_id)?.exists([last_id])? {
@@ -127,7 +129,7 @@ fn insert_plan(connection: &Connection, header: &JournalHeader, lines: &[u8]) ->
         return Ok(());
     }
     connection.execute("INSERT INTO imported_plans VALUES (?1, ?2)", params![id, created_at])?;
-    // An older bridge that goes on running can give out an ID that one of ours has given out too.
+    // An older bridge that keeps running can give out a plan ID that the database has used too.
     let sql = "INSERT INTO plans (id, session, created_at)
                VALUES (iif(?1 IN (SELECT id FROM plans), NULL, ?1), ?2, ?3) RETURNING id";
     let new_id = connection.query_row(sql, params![id, session, created_at], |row| row.get(0))?;
@@ -191,7 +193,8 @@ fn import_requests(
     let mut found: Vec<_> = files_in(folder, "json").into_iter().filter_map(parse).collect();
     found.sort_by_key(|(request, ..)| request.asked_at);
     for (request, answer, path) in found {
-        // The release kept neither who had answered nor when, but its file's time is close.
+        // The older release stored neither who answered nor when, but the file's time is close
+        // enough.
         let at = path.metadata().and_then(|file| file.modified()).ok();
         let at = at.and_then(|at| Timestamp::try_from(at).ok()).unwrap_or(request.asked_at);
         let answer = answer.map(|OldAnswer { is_approved, via }| Answer {
@@ -205,7 +208,7 @@ fn import_requests(
     Ok(())
 }
 
-/// A request whose plan is gone, or that has been made again since, is of no more use.
+/// Imports an approval request, unless its plan is gone or the same request has been made since.
 fn insert_request(
     connection: &Connection,
     request: &ApprovalRequest,
