@@ -53,7 +53,7 @@ impl PlanSummary {
 #[derive(Clone)]
 pub struct PlanStore(pub Database);
 
-/// Oldest first.
+/// Returns the IDs of the stored plans, oldest first.
 fn ids(connection: &Connection) -> SqlResult<Vec<u64>> {
     let mut query = connection.prepare("SELECT id FROM plans ORDER BY id")?;
     Ok(query.query_map([], |row| row.get(0))?.collect::<rusqlite::Result<_>>()?)

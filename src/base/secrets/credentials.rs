@@ -32,7 +32,7 @@ const WELL_KNOWN: &[&str] = &[
     "staging", "testing", "undefined", "unused", "wordpress", "workspace",
 ];
 
-/// How the tokens of widely used services start.
+/// The prefixes with which the tokens of widely used services start.
 #[rustfmt::skip]
 const TOKEN_PREFIXES: &[&str] = &[
     "AIza", "eyJ", "gho_", "ghp_", "ghs_", "ghu_", "github_pat_", "glpat-", "hf_", "lin_api_",

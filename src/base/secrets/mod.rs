@@ -85,7 +85,7 @@ impl List {
     fn rebuild(&mut self) {
         let hidden = self.sources.values().flatten().filter(|it| !self.public.contains(*it));
         self.spellings = hidden.flat_map(|secret| spellings(secret)).collect();
-        // The default kind of automaton takes megabytes for a few long tokens.
+        // Use a compact automaton, since the default kind takes megabytes for a few long tokens.
         self.matcher = AhoCorasick::builder()
             .kind(Some(AhoCorasickKind::ContiguousNFA))
             .match_kind(MatchKind::LeftmostLongest)

@@ -64,7 +64,8 @@ impl Repository {
             let problem = problem.during(format!("cannot download {file} from {host}"));
             problem.hint(format!("check the network and try again, {WITHOUT_THE_NETWORK}"))
         };
-        // A compressed download has no length, which the progress bar needs.
+        // Ask for no compression: a compressed download has no length, which the progress bar
+        // needs.
         let mut request =
             self.client.get(format!("{}{file}", self.files)).header(ACCEPT_ENCODING, "identity");
         if let Some(token) = &self.token {

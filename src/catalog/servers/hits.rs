@@ -27,7 +27,7 @@ pub struct SavedTool {
     description: String,
 }
 
-/// Which hits a search's caller wants.
+/// The options that select and format a search's hits.
 pub struct Selection<'a> {
     pub is_usable: &'a dyn Fn(&Server, &Tool) -> bool,
     pub saved: &'a [SavedTool],

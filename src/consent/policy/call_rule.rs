@@ -79,7 +79,7 @@ impl<'a> Arguments<'a> {
 /// Whether a path or a URL steps up with `..`, and so leaves the place that it starts with.
 fn has_parent_segment(text: &str) -> bool {
     let decoded = percent_encoding::percent_decode_str(text).decode_utf8_lossy();
-    // URL parsers drop tabs and line ends wherever they are.
+    // Ignore tabs and line ends, because URL parsers drop them wherever they are.
     decoded.replace(['\t', '\r', '\n'], "").split(['/', '\\']).any(|segment| segment == "..")
 }
 
