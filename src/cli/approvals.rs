@@ -10,7 +10,7 @@ use crate::base::problem::{Problem, Result};
 use crate::base::settings::Settings;
 use crate::base::text::{self, escape_controls};
 use crate::bridge::Lifetime;
-use crate::consent::requests::{Answer, ApprovalRequest, Matter, Via};
+use crate::consent::requests::{Answer, ApprovalRequest, Choice, Matter, Via};
 use crate::plans::PlanStore;
 use crate::run::Storage;
 
@@ -20,6 +20,9 @@ pub struct ApproveArguments {
     /// Do not ask
     #[arg(short, long)]
     yes: bool,
+    /// Also let the guard pass later calls of that tool with the same targets
+    #[arg(long)]
+    always: bool,
 }
 
 #[derive(clap::Args)]
@@ -92,6 +95,9 @@ fn to_json(request: &ApprovalRequest) -> Value {
         }
     };
     (row["rule"], row["client"]) = (json!(rule), json!(client));
+    if !request.reasons.is_empty() {
+        (row["reasons"], row["always"]) = (json!(request.reasons), json!(request.always));
+    }
     (row["time"], row["expires"]) = (text::time(*asked_at).into(), text::time(*expires_at).into());
     row
 }
@@ -100,15 +106,22 @@ pub async fn approve(arguments: ApproveArguments, settings: Settings) -> Result<
     with_bridge(settings, Lifetime::Listing, async |_, tenant| {
         let store = &tenant.storage().approvals;
         let request = store.find(&arguments.id)?;
+        let choice = if arguments.always { Choice::Always } else { Choice::Approve };
+        request.check_offers(choice)?;
         show(&request, &tenant.storage().plans)?;
+        let verb = if arguments.always { "This also allows" } else { "--always would also allow" };
+        for allowance in &request.always {
+            printer::line(escape_controls(&format!("{verb}, from now on: {allowance}")));
+        }
         if !arguments.yes && !confirm().await? {
             printer::line(format!("It stays open; `mcp-bridge deny {}` refuses it.", request.id));
             return Ok(ExitCode::FAILURE);
         }
-        store.answer(&request, true, Via::Command, tenant.audit()).await?;
-        printer::line(
-            "Approved, for one use. A job goes on by itself; otherwise have the model call again.",
-        );
+        store.answer(&request, choice, Via::Command, tenant.audit()).await?;
+        let extent = if arguments.always { "and remembered" } else { "for one use" };
+        printer::line(format!(
+            "Approved, {extent}. A job goes on by itself; otherwise have the model call again."
+        ));
         Ok(ExitCode::SUCCESS)
     })
     .await
@@ -118,7 +131,7 @@ pub async fn deny(id: String, settings: Settings) -> Result<ExitCode> {
     with_bridge(settings, Lifetime::Listing, async |_, tenant| {
         let store = &tenant.storage().approvals;
         let request = store.find(&id)?;
-        store.answer(&request, false, Via::Command, tenant.audit()).await?;
+        store.answer(&request, Choice::Deny, Via::Command, tenant.audit()).await?;
         printer::line(format!("Denied {}.", escape_controls(&request.matter.title())));
         Ok(ExitCode::SUCCESS)
     })
@@ -132,6 +145,7 @@ fn show(request: &ApprovalRequest, store: &PlanStore) -> Result<()> {
         "{client} needs approval of {} (rule: {rule})",
         matter.title()
     )));
+    request.reasons.iter().for_each(|reason| printer::line(escape_controls(reason)));
     match matter {
         Matter::Call { arguments, .. } => printer::json(arguments),
         Matter::Plan { id, writes } => {

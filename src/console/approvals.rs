@@ -15,14 +15,8 @@ use super::plans::{self, WriteFilter};
 use super::state::{Console, Shared};
 use crate::base::problem::Problem;
 use crate::base::{sync, text};
-use crate::consent::requests::{ApprovalRequest, Matter, Via};
-
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Choice {
-    Approve,
-    Deny,
-}
+use crate::consent::remembered::RememberedAnswer;
+use crate::consent::requests::{ApprovalRequest, Choice, Matter, Via};
 
 #[derive(Serialize, Deserialize)]
 pub struct Done {
@@ -80,13 +74,14 @@ pub async fn list(Extension(console): Shared, Query(Done { done, at }): Query<Do
             // that one.
             @if let Some(choice) = done.filter(|_| requests.iter().all(|it| Some(it.asked_at) < at)) {
                 p.notice.good #done role="status" {
-                    @if choice == Choice::Approve {
-                        "Approved, for one use. A job goes on by itself; otherwise tell the model to call again."
-                    } @else { "Denied. Nothing was sent." }
+                    @if choice == Choice::Deny { "Denied. Nothing was sent." } @else {
+                        @if choice == Choice::Always { "Approved, and remembered." } @else { "Approved, for one use." }
+                        " A call that waits goes on by itself; otherwise tell the model to call again."
+                    }
                 }
             }
             @if requests.is_empty() {
-                (parts::empty("Nothing is waiting for you", "Calls appear here when `policy.toml` says to ask, as with `writes = \"ask\"`, and your client cannot ask or the run is a job."))
+                (parts::empty("Nothing is waiting for you", "Calls appear here when the guard or `policy.toml` asks about them, and your client cannot ask or the run is a job."))
             }
             @for request in &requests {
                 article.card id={ "request-" (request.id) } {
@@ -100,10 +95,50 @@ pub async fn list(Extension(console): Shared, Query(Done { done, at }): Query<Do
                     (facts(request))
                 }
             }
+            (remembered(&console.tenant.storage().remembered.all()?))
         };
         Ok(Page::new(Section::Approvals, "Approvals", content))
     })
     .await
+}
+
+fn remembered(answers: &[RememberedAnswer]) -> Markup {
+    let rows = html! {
+        @for RememberedAnswer { id, allowance, answer } in answers {
+            tr id={ "remembered-" (id) } {
+                td.wide { (shown(&allowance.to_string())) }
+                td { (parts::time(answer.at)) }
+                td { form method="post" action={ "/remembered/" (id) "/forget" } { button { "Forget" } } }
+            }
+        }
+    };
+    html! {
+        @if !answers.is_empty() {
+            section #remembered { h2 { "Allowed always" } (parts::table(&["Calls", "Since", "Withdraw"], rows)) }
+        }
+    }
+}
+
+pub async fn forget(Extension(console): Shared, Path(id): Path<i64>) -> Result<Redirect, Page> {
+    let store = console.tenant.storage().remembered.clone();
+    let forgotten = sync::blocking(move || store.forget(&[id.to_string()])).await.flatten();
+    forgotten.map_err(|it| Page::problem(Section::Approvals, StatusCode::CONFLICT, &it))?;
+    Ok(Redirect::to("/approvals"))
+}
+
+/// Why the guard asks, and what "Approve always" would cover.
+fn explanation(request: &ApprovalRequest) -> Markup {
+    html! {
+        @if !request.reasons.is_empty() {
+            div.notice.warning #reasons { @for reason in &request.reasons { p { (shown(reason)) } } }
+        }
+        @if !request.always.is_empty() {
+            section #always {
+                h2 { "“Approve always” also allows, from now on" }
+                ul { @for allowance in &request.always { li { (shown(&allowance.to_string())) } } }
+            }
+        }
+    }
 }
 
 pub async fn show(
@@ -140,11 +175,13 @@ pub async fn show(
                 input type="hidden" name="shown" value=(request.asked_at);
                 div.actions {
                     button name="choice" value="deny" { "Deny" }
+                    @if !request.always.is_empty() { button name="choice" value="always" { "Approve always" } }
                     button.primary name="choice" value="approve" {
                         @if let Matter::Plan { writes, .. } = &request.matter { "Approve all " (writes.len()) } @else { "Approve" }
                     }
                 }
             }
+            (explanation(&request))
             (whole)
         };
         Ok(Page::new(Section::Approvals, headline(&request.matter), content))
@@ -162,11 +199,8 @@ pub async fn answer(
     if request.asked_at.to_string() != shown {
         return Err(refuse(changed()));
     }
-    let (store, is_approved) = (&console.tenant.storage().approvals, choice == Choice::Approve);
-    store
-        .answer(&request, is_approved, Via::Console, console.tenant.audit())
-        .await
-        .map_err(refuse)?;
+    let store = &console.tenant.storage().approvals;
+    store.answer(&request, choice, Via::Console, console.tenant.audit()).await.map_err(refuse)?;
     Ok(Redirect::to(&parts::address(
         "/approvals",
         &Done { done: Some(choice), at: Some(Timestamp::now()) },

@@ -54,6 +54,7 @@ pub fn pages() -> Router {
         .route("/examine", post(overview::examine))
         .route("/approvals", get(approvals::list))
         .route("/approvals/{id}", get(approvals::show).post(approvals::answer))
+        .route("/remembered/{id}/forget", post(approvals::forget))
         .route("/runs", get(runs::list))
         .route("/runs/{id}", get(run::show))
         .route("/files/{name}", get(run::download))

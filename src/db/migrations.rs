@@ -12,6 +12,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../plans/tables.sql"),
     include_str!("../consent/requests/tables.sql"),
     include_str!("../catalog/servers/tables.sql"),
+    include_str!("../consent/remembered.sql"),
 ];
 
 fn missing(connection: &Connection) -> SqlResult<&'static [&'static str]> {

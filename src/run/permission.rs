@@ -78,7 +78,8 @@ impl<'a> Permission<'a> {
         span: &Span,
     ) -> Result<()> {
         let began = Instant::now();
-        let Decision { action, rule } = self.rules().decide(request.subject());
+        let Decision { action, rule } =
+            self.rules().decide_call(request.subject(), &request.arguments);
         if action == Action::Ask && consent == Consent::Nobody {
             let verdict = if self.approvals.is_allowed_for_run(&request.path()) {
                 Verdict::Approved(None)
@@ -170,7 +171,9 @@ impl<'a> Permission<'a> {
 
     pub async fn refuse_if_denied(&self, request: &Request<'_>, span: &Span) -> Result<()> {
         let began = Instant::now();
-        let Decision { action: Action::Deny, rule } = self.rules().decide(request.subject()) else {
+        let Decision { action: Action::Deny, rule } =
+            self.rules().decide_call(request.subject(), &request.arguments)
+        else {
             return Ok(());
         };
         let ruling = Ruling::on(request, &rule, span, began);

@@ -393,7 +393,8 @@ impl<'a> Planner<'a> {
             let (server, tools) = self.target_of(write).await?;
             let request = request_for(write, &server, server.find_tool(&tools, &write.tool)?);
             self.permission.refuse_if_denied(&request, &span).await?;
-            let decision = self.permission.rules().decide(request.subject());
+            let decision =
+                self.permission.rules().decide_call(request.subject(), &request.arguments);
             asking_rule = asking_rule.or((decision.action == Action::Ask).then_some(decision.rule));
         }
         let Some(rule) = asking_rule.filter(|_| !is_approved) else { return Ok(false) };

@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use self::store::{ApprovalStore, insert};
-use crate::base::problem::Problem;
+pub use super::answer::{Answer, Via};
+use super::remembered::Allowance;
+use crate::base::problem::{Problem, Result};
 use crate::base::request::RequestId;
 use crate::base::text;
 
@@ -42,32 +44,6 @@ impl Matter {
     }
 }
 
-/// The way in which the person answered.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, strum::IntoStaticStr)]
-#[serde(rename_all = "lowercase")]
-#[strum(serialize_all = "lowercase")]
-pub enum Via {
-    Elicitation,
-    Terminal,
-    Command,
-    Console,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Answer {
-    pub is_approved: bool,
-    pub via: Via,
-    /// The team's user, or else the account on this machine.
-    pub by: String,
-    pub at: Timestamp,
-}
-
-impl Answer {
-    pub fn verb(&self) -> &'static str {
-        if self.is_approved { "approved" } else { "declined" }
-    }
-}
-
 #[derive(Clone, Serialize, Deserialize)]
 pub struct ApprovalRequest {
     /// The request's ID. It is derived from what is to be approved, so asking again makes no second
@@ -78,12 +54,40 @@ pub struct ApprovalRequest {
     /// A hash of the unredacted content and of its server's definition.
     digest: String,
     pub rule: String,
+    /// Why the guard asks, and what is odd about the call, as sentences.
+    #[serde(default)]
+    pub reasons: Vec<String>,
+    /// What `allow_always` would remember. It is empty if that answer is not offered.
+    #[serde(default)]
+    pub always: Vec<Allowance>,
     pub client: String,
     pub run: RequestId,
     pub asked_at: Timestamp,
     pub expires_at: Timestamp,
     /// How long a request lasts after it was last made, and an answer after it was given.
     lifetime_seconds: u64,
+}
+
+/// What the person can answer in a command or in the console.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Choice {
+    Approve,
+    /// Approves, and remembers [`ApprovalRequest::always`].
+    Always,
+    Deny,
+}
+
+impl ApprovalRequest {
+    pub fn check_offers(&self, choice: Choice) -> Result<()> {
+        if choice != Choice::Always || !self.always.is_empty() {
+            return Ok(());
+        }
+        Err(Problem::new(format!("request {} cannot be approved for always", self.id)).hint(
+            "only the guard's questions can, and none about a deletion or a protected file; \
+             approve it once, or write a [[rule]] in policy.toml",
+        ))
+    }
 }
 
 /// Why a request can no longer be answered, and its answer no longer used.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use rusqlite::{Connection, Params, params};
 
-use super::{Answer, ApprovalRequest, Closure, Matter, StoredRequest, Via, not_open};
+use super::{Answer, ApprovalRequest, Choice, Closure, Matter, StoredRequest, Via, not_open};
 use crate::audit::{AuditQueue, Finding, Record};
 use crate::base::file_lock::FileLock;
 use crate::base::limits::{APPROVAL_HISTORY, APPROVAL_HISTORY_BYTES, APPROVAL_REQUESTS};
@@ -15,6 +15,7 @@ use crate::base::request::RequestId;
 use crate::base::secrets::Secrets;
 use crate::base::settings::Settings;
 use crate::base::{json, sync, text};
+use crate::consent::remembered;
 use crate::db::{Database, Json, SqlResult, Time};
 
 /// Its methods block, except the one that is `async`.
@@ -73,6 +74,8 @@ impl ApprovalStore {
             matter,
             digest: text::digest(exact + definition, 64),
             rule: rule.to_owned(),
+            reasons: Vec::new(),
+            always: Vec::new(),
             client: client.to_owned(),
             run: run.clone(),
             asked_at: now,
@@ -224,7 +227,7 @@ impl ApprovalStore {
     }
 
     fn answer_now(&self, is_approved: bool, via: Via) -> Answer {
-        Answer { is_approved, via, by: self.person.clone(), at: Timestamp::now() }
+        Answer::now(is_approved, via, &self.person)
     }
 
     /// Keeps an answer that the run got from its own client, and closes the request if it is open.
@@ -275,21 +278,23 @@ impl ApprovalStore {
     pub async fn answer(
         &self,
         shown: &ApprovalRequest,
-        is_approved: bool,
+        choice: Choice,
         via: Via,
         audit: &AuditQueue,
     ) -> Result<()> {
+        shown.check_offers(choice)?;
+        let is_approved = choice != Choice::Deny;
         let (store, request, answer) =
             (self.clone(), shown.clone(), self.answer_now(is_approved, via));
         let (kind, content) = (answer.verb(), json::encode_bytes(&shown.matter));
-        sync::blocking(move || store.store_answer(&request, &answer)).await??;
+        sync::blocking(move || store.store_answer(&request, &answer, choice)).await??;
         let finding = Finding::of(&shown.run, "approval", &content, shown.matter.title(), kind);
         let (safe, snippet, via) = (is_approved, shown.rule.clone(), Some(via.into()));
         audit.record(Record::Scanned(Finding { safe, snippet, via, ..finding })).await;
         Ok(())
     }
 
-    fn store_answer(&self, shown: &ApprovalRequest, answer: &Answer) -> Result<()> {
+    fn store_answer(&self, shown: &ApprovalRequest, answer: &Answer, choice: Choice) -> Result<()> {
         self.database.write(|connection| {
             let StoredRequest { row_id, request, .. } = self.answerable(connection, &shown.id)?;
             if request.digest != shown.digest {
@@ -298,6 +303,9 @@ impl ApprovalStore {
             }
             let sql = "UPDATE approval_requests SET expires_at = ?2 WHERE row_id = ?1";
             connection.execute(sql, params![row_id, Time(request.expiry_from_now())])?;
+            if choice == Choice::Always {
+                remembered::insert(connection, &shown.always, answer)?;
+            }
             self.set_answer(connection, row_id, answer)
         })
     }

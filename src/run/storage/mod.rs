@@ -3,6 +3,7 @@
 mod import;
 
 use crate::base::settings::Settings;
+use crate::consent::remembered::RememberedStore;
 use crate::consent::requests::ApprovalStore;
 use crate::db::Database;
 use crate::jobs::JobStore;
@@ -14,6 +15,7 @@ pub struct Storage {
     pub jobs: JobStore,
     pub plans: PlanStore,
     pub approvals: ApprovalStore,
+    pub remembered: RememberedStore,
 }
 
 impl Storage {
@@ -24,6 +26,7 @@ impl Storage {
             jobs: JobStore(database.clone()),
             plans: PlanStore(database.clone()),
             approvals: ApprovalStore::new(database.clone(), settings),
+            remembered: RememberedStore::new(database.clone(), settings),
             database,
         }
     }

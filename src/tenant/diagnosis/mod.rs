@@ -18,7 +18,7 @@ use crate::catalog::embedding::{DEFAULT_MODEL_SIZE, Installation};
 use crate::catalog::servers::STARTED_AT_ONCE;
 use crate::config::discovery::{Endpoint, Files, Scan};
 use crate::config::install::{self, BridgeEntry};
-use crate::consent::policy::Pattern;
+use crate::consent::policy::KnownTool;
 use crate::db::Database;
 use crate::messages::upstream::Purpose;
 use crate::sandbox::detect::Findings;
@@ -158,34 +158,29 @@ fn how_to_pass_variables(bridge: &BridgeEntry<'_>) -> String {
     }
 }
 
-/// Warns of policy rules that match no tool. That is usually a mistake, such as an alias in
+/// Warns of policy rules that have no effect. That is usually a mistake, such as an alias in
 /// `allow`.
 fn policy(tenant: &Tenant) -> Vec<Check> {
     let rules = tenant.rules();
     let Some(policy) = rules.policy() else { return Vec::new() };
     let servers: Vec<_> = tenant.directory().servers.values().cloned().collect();
-    let unknown = servers.iter().filter(|server| server.tools().is_none()).count();
-    let is_used = |list, pattern: &Pattern| {
-        servers.iter().any(|server| {
-            let methods = ["resources/list", "resources/templates/list", "resources/read"];
-            let tools = server.tools().unwrap_or_default();
-            let subjects = tools.all().iter().map(|tool| server.subject(tool));
-            subjects.chain(methods.map(|it| server.reading(it))).any(|subject| match list {
-                "deny" | "ask" => pattern.matches_any_spelling(subject),
-                _ => pattern.matches(subject),
-            })
-        })
+    let tool_sets: Vec<_> = servers.iter().map(|server| server.tools()).collect();
+    let mut known = Vec::new();
+    for (server, tools) in servers.iter().zip(&tool_sets) {
+        for tool in tools.iter().flat_map(|tools| tools.all()) {
+            known.push(KnownTool { subject: server.subject(tool), definition: Some(tool) });
+        }
+        for method in ["resources/list", "resources/templates/list", "resources/read"] {
+            known.push(KnownTool { subject: server.reading(method), definition: None });
+        }
+    }
+    let caveat = match tool_sets.iter().filter(|tools| tools.is_none()).count() {
+        0 => String::new(),
+        unknown => format!("; {} could not be asked", text::counted(unknown, "server")),
     };
-    let caveat = format!("; {} could not be asked", text::counted(unknown, "server"));
-    let caveat = if unknown > 0 { &caveat } else { "" };
-    let unused = policy.rules().filter(|(list, pattern)| !is_used(list, pattern));
-    let unused = unused.map(|(list, pattern)| {
-        let problem = Problem::new(format!("\"{pattern}\" in {list} matches no tool{caveat}"));
-        let hint = "`mcp-bridge tools --json` shows the real names";
-        check("policy", Verdict::Warning, problem.hint(hint))
-    });
-    let count = ok("policy", text::counted(policy.rules().count(), "rule"));
-    [count].into_iter().chain(unused).collect()
+    let problems = policy.ineffective_rules(&known, &caveat).into_iter();
+    let count = ok("policy", text::counted(policy.rule_count(), "rule"));
+    [count].into_iter().chain(problems.map(|it| check("policy", Verdict::Warning, it))).collect()
 }
 
 /// Checks that the search model is unchanged since it was added, which reads all its files.

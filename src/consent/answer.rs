@@ -1,0 +1,34 @@
+//! The person's answer to a request for approval.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+/// The way in which the person answered.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Via {
+    Elicitation,
+    Terminal,
+    Command,
+    Console,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Answer {
+    pub is_approved: bool,
+    pub via: Via,
+    /// The team's user, or else the account on this machine.
+    pub by: String,
+    pub at: Timestamp,
+}
+
+impl Answer {
+    pub fn now(is_approved: bool, via: Via, by: &str) -> Self {
+        Self { is_approved, via, by: by.to_owned(), at: Timestamp::now() }
+    }
+
+    pub fn verb(&self) -> &'static str {
+        if self.is_approved { "approved" } else { "declined" }
+    }
+}
