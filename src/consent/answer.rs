@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-/// The way in which the person answered.
+/// The channel through which the user answered an approval request.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, strum::IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
@@ -18,7 +18,7 @@ pub enum Via {
 pub struct Answer {
     pub is_approved: bool,
     pub via: Via,
-    /// The team's user, or else the account on this machine.
+    /// Who answered: the user of `serve`, or else the account on this machine.
     pub by: String,
     pub at: Timestamp,
 }

@@ -1,12 +1,12 @@
-//! Brings a database's tables up to date. `PRAGMA user_version` counts the migrations that it has.
+//! Brings a database's tables up to date. `PRAGMA user_version` counts the migrations applied.
 
 use rusqlite::Connection;
 
 use super::{SqlResult, transact};
 use crate::base::problem::Problem;
 
-/// Each lies beside the code that uses its tables. Add new ones at the end, and never change one
-/// that has been released.
+/// The migrations, in order. Each one's file lies beside the code that uses its tables. Add new
+/// ones at the end, and never change one that has been released.
 const MIGRATIONS: &[&str] = &[
     include_str!("../jobs/tables.sql"),
     include_str!("../plans/tables.sql"),
@@ -22,7 +22,7 @@ fn missing(connection: &Connection) -> SqlResult<&'static [&'static str]> {
 }
 
 pub fn run(connection: &mut Connection) -> SqlResult<()> {
-    // Checked first, so that a database which is up to date opens on a full disk too.
+    // Check before taking the write lock, so that an up-to-date database opens on a full disk too.
     if missing(connection)?.is_empty() {
         return Ok(());
     }

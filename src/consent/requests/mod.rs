@@ -13,7 +13,7 @@ use crate::base::problem::{Problem, Result};
 use crate::base::request::RequestId;
 use crate::base::text;
 
-/// Exactly what is to be approved.
+/// Exactly what an approval request asks for: a call, a plan's writes, or packages.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Matter {
@@ -102,7 +102,7 @@ enum Closure {
     Replaced,
 }
 
-/// A request with what has become of it.
+/// A stored approval request, with its answer and the reason that it was closed, if any.
 struct StoredRequest {
     row_id: i64,
     request: ApprovalRequest,
@@ -111,7 +111,7 @@ struct StoredRequest {
 }
 
 impl StoredRequest {
-    /// Why the person cannot answer it now, if they cannot.
+    /// Returns why the user cannot answer this request now, or `None` if they can.
     fn obstacle(&self) -> Option<Problem> {
         let id = &self.request.id;
         let cause = match (self.closure, &self.answer) {

@@ -1,4 +1,4 @@
-//! Requests for approval in the database.
+//! Stores approval requests in the database.
 
 use std::fs;
 use std::time::Duration;
@@ -18,13 +18,13 @@ use crate::base::{json, sync, text};
 use crate::consent::remembered;
 use crate::db::{Database, Json, SqlResult, Time};
 
-/// Its methods block, except the one that is `async`.
+/// The stored approval requests. Its methods block, except the one that is `async`.
 #[derive(Clone)]
 pub struct ApprovalStore {
     database: Database,
     lifetime: Duration,
     secrets: Secrets,
-    /// Who gives the answers that this process stores.
+    /// The user's name, which is recorded with the answers that this process stores.
     person: String,
 }
 
@@ -54,7 +54,8 @@ impl ApprovalStore {
         Self { database, lifetime: settings.approval_timeout, secrets, person }
     }
 
-    /// The model sees the ID, so that depends on nothing in `definition`.
+    /// Builds a request without storing it. The model sees its ID, so the ID does not depend on
+    /// `definition`, which may hold secrets.
     pub fn draft(
         &self,
         mut matter: Matter,
@@ -84,7 +85,8 @@ impl ApprovalStore {
         }
     }
 
-    /// Time passes and jobs die without a transaction, so each row's closure is worked out here.
+    /// Reads the requests that meet an SQL `condition`. A request can expire or lose its job
+    /// without any database write, so whether it is closed is worked out here.
     fn select(
         &self,
         connection: &Connection,
@@ -117,7 +119,7 @@ impl ApprovalStore {
         Ok(self.select(connection, condition, [id])?.pop())
     }
 
-    /// The stored request for exactly `request`, unless it is closed.
+    /// Returns the stored request that exactly matches `request`, unless it is closed.
     fn current(
         &self,
         connection: &Connection,
@@ -134,7 +136,8 @@ impl ApprovalStore {
         Ok(())
     }
 
-    /// Closes the requests that have lapsed, bounds the history, and returns how many stay open.
+    /// Closes the requests that have expired or lost their job, trims the history, and returns how
+    /// many stay open.
     fn tidy(&self, connection: &Connection) -> SqlResult<usize> {
         let may_have_lapsed = "closure IS NULL AND (is_awaited OR expires_at <= ?1)";
         for stored in self.select(connection, may_have_lapsed, [Time::now()])? {
@@ -188,7 +191,8 @@ impl ApprovalStore {
         self.database.write(|connection| self.open_in(connection, request).map(drop))
     }
 
-    /// Opens the request for a job that waits. It stays open only while the result is held.
+    /// Opens a request for a waiting job. The request stays open only while the returned lock is
+    /// held.
     pub fn open_for_job(&self, request: &ApprovalRequest) -> Result<FileLock> {
         self.database.write(|connection| {
             let row_id = self.open_in(connection, request)?;
@@ -199,18 +203,19 @@ impl ApprovalStore {
         })
     }
 
-    /// False once an identical call has used its answer, or it has lapsed.
+    /// Whether the request still stands. It does not once it has lapsed, or an identical call has
+    /// used its answer.
     pub fn is_current(&self, request: &ApprovalRequest) -> Result<bool> {
         self.database.read(|connection| Ok(self.current(connection, request)?.is_some()))
     }
 
-    /// Each answer is given out once.
+    /// Returns the request's answer, if it has one, and closes the request so that it is used once.
     pub fn take_answer(&self, request: &ApprovalRequest) -> Result<Option<Answer>> {
         let answered = |connection: &Connection| -> SqlResult<_> {
             let current = self.current(connection, request)?;
             Ok(current.and_then(|stored| Some((stored.row_id, stored.answer?))))
         };
-        // Checked without the write lock first, since a job that waits asks ten times a second.
+        // Check without the write lock first, since a waiting job asks ten times a second.
         if self.database.read(answered)?.is_none() {
             return Ok(None);
         }
@@ -230,7 +235,8 @@ impl ApprovalStore {
         Answer::now(is_approved, via, &self.person)
     }
 
-    /// Keeps an answer that the run got from its own client, and closes the request if it is open.
+    /// Records an answer that the run got from its own client, and closes the request if it is
+    /// open.
     pub fn record_used(
         &self,
         request: &ApprovalRequest,
@@ -248,14 +254,14 @@ impl ApprovalStore {
         })
     }
 
-    /// Oldest first.
+    /// Lists the requests that wait for an answer, oldest first.
     pub fn open_requests(&self) -> Result<Vec<ApprovalRequest>> {
         let unanswered = "closure IS NULL AND answer IS NULL";
         let rows = self.database.read(|connection| self.select(connection, unanswered, []))?;
         Ok(rows.into_iter().filter(|it| it.closure.is_none()).map(|it| it.request).collect())
     }
 
-    /// The requests that have been answered, oldest first.
+    /// Lists the requests that have been answered, oldest first.
     pub fn history(&self) -> Result<Vec<(ApprovalRequest, Answer)>> {
         let rows =
             self.database.read(|connection| self.select(connection, "answer IS NOT NULL", []))?;
@@ -268,7 +274,8 @@ impl ApprovalStore {
         stored.obstacle().map_or(Ok(stored), |problem| Err(problem.into()))
     }
 
-    /// The request, if it waits for an answer.
+    /// Returns the request with this ID if it is waiting for an answer, or else an error that says
+    /// why not.
     pub fn find(&self, id: &str) -> Result<ApprovalRequest> {
         self.database.read(|connection| Ok(self.answerable(connection, id)?.request))
     }

@@ -19,7 +19,7 @@ pub struct Storage {
 }
 
 impl Storage {
-    /// Touches no file: the database is opened on its first use.
+    /// Creates the stores without touching any file: the database is opened on its first use.
     pub fn new(settings: &Settings) -> Self {
         let database = Database::new(settings.state_dir.clone(), import::run);
         Self {
