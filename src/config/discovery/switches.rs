@@ -1,6 +1,7 @@
-//! How each client switches servers and tools off, or asks before a tool, in an entry or outside it.
+//! Reads the settings with which each client disables servers and tools, or asks before using a
+//! tool, whether they are in a server's entry or outside it.
 //!
-//! A project's files count without being trusted, because here they can only take away.
+//! A project's files count without being trusted, because these settings can only restrict.
 
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;

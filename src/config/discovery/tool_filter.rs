@@ -97,7 +97,8 @@ impl FromIterator<ClientRule> for RuleList {
 }
 
 impl RuleList {
-    /// `None` if no rule could put one of the server's tools under `restriction`.
+    /// Returns the rules for the server whose tools start with `prefix`, or `None` if no rule could
+    /// put one of its tools under `restriction`.
     pub fn for_server(&self, prefix: &str, restriction: Effect) -> Option<ServerRules> {
         let shorter =
             prefix.char_indices().filter_map(|(end, _)| self.by_start.get(&prefix[..end]));
