@@ -17,7 +17,7 @@ const EOF_GRACE: Duration = Duration::from_millis(400);
 pub struct ProcessGroup {
     pub child: Child,
     leader: Pid,
-    _ward: CleanUpGuard,
+    _clean_up: CleanUpGuard,
 }
 
 impl ProcessGroup {
@@ -30,8 +30,8 @@ impl ProcessGroup {
         let child = command.process_group(0).kill_on_drop(true).spawn()?;
         let leader = child.id().and_then(|id| Pid::from_raw(id as i32));
         let leader = leader.ok_or_else(|| io::Error::other("the process has no ID"))?;
-        let ward = reaper.guard(target(leader.as_raw_pid()));
-        Ok(Self { child, leader, _ward: ward })
+        let clean_up = reaper.guard(target(leader.as_raw_pid()));
+        Ok(Self { child, leader, _clean_up: clean_up })
     }
 
     /// Ends the group after its stdin has been closed: waits briefly for it to exit, then sends

@@ -35,7 +35,7 @@ pub enum CleanUpTarget {
 }
 
 #[derive(Serialize, Deserialize)]
-enum Order {
+enum Message {
     Guard(CleanUpTarget),
     Release(CleanUpTarget),
 }
@@ -71,7 +71,7 @@ impl Reaper {
         let child = command.stdin(reader).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
         state.helper = Some((child, writer));
         for target in state.targets.clone() {
-            state.send(&Order::Guard(target));
+            state.send(&Message::Guard(target));
         }
         Ok(())
     }
@@ -79,7 +79,7 @@ impl Reaper {
     pub fn guard(&self, target: CleanUpTarget) -> CleanUpGuard {
         let mut state = self.0.lock();
         state.targets.push(target.clone());
-        state.send(&Order::Guard(target.clone()));
+        state.send(&Message::Guard(target.clone()));
         CleanUpGuard(self.clone(), target)
     }
 }
@@ -87,8 +87,8 @@ impl Reaper {
 impl State {
     /// Sends a message to the reaper. A failure is ignored, since a restarted reaper is sent all of
     /// `targets`.
-    fn send(&mut self, order: &Order) {
-        if let (Some((_, pipe)), Ok(line)) = (&mut self.helper, serde_json::to_string(order)) {
+    fn send(&mut self, message: &Message) {
+        if let (Some((_, pipe)), Ok(line)) = (&mut self.helper, serde_json::to_string(message)) {
             let _ = pipe.write_all(format!("{line}\n").as_bytes());
         }
     }
@@ -102,7 +102,7 @@ impl Drop for CleanUpGuard {
             state.targets.swap_remove(position);
         }
         if !state.targets.contains(target) {
-            state.send(&Order::Release(target.clone()));
+            state.send(&Message::Release(target.clone()));
         }
     }
 }
@@ -112,8 +112,8 @@ pub async fn serve(remove_containers: impl AsyncFn(&Path, &str)) {
     let mut targets = BTreeSet::new();
     for line in io::stdin().lock().lines().map_while(Result::ok) {
         match serde_json::from_str(&line) {
-            Ok(Order::Guard(target)) => targets.insert(target),
-            Ok(Order::Release(target)) => targets.remove(&target),
+            Ok(Message::Guard(target)) => targets.insert(target),
+            Ok(Message::Release(target)) => targets.remove(&target),
             Err(_) => continue,
         };
     }

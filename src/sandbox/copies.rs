@@ -44,18 +44,18 @@ impl Copies {
     }
 
     pub async fn send(&self, platform: &Platform) {
-        self.order(|| CopyTask::Send { tag: platform.tag.clone() }).await
+        self.request(|| CopyTask::Send { tag: platform.tag.clone() }).await
     }
 
     pub async fn fetch(&self) {
-        self.order(|| CopyTask::Fetch).await
+        self.request(|| CopyTask::Fetch).await
     }
 
     pub fn take_notes(&self) -> Vec<String> {
         self.0.iter().flat_map(|(_, notes)| std::mem::take(&mut *notes.0.lock())).collect()
     }
 
-    async fn order(&self, copy_task: impl FnOnce() -> CopyTask) {
+    async fn request(&self, copy_task: impl FnOnce() -> CopyTask) {
         if let Some((orders, _)) = &self.0 {
             let (done, is_done) = oneshot::channel();
             let _ = orders.send((copy_task(), done)).await;

@@ -21,8 +21,8 @@ pub struct Lease {
     current: Lock<Vec<Mount>>,
     /// The grants in force when the sandbox started, including any that it could not mount.
     offered: Vec<Grant>,
-    untold: Lock<Vec<String>>,
-    told_of: Lock<Vec<Grant>>,
+    pending_notes: Lock<Vec<String>>,
+    reported_grants: Lock<Vec<Grant>>,
 }
 
 impl Lease {
@@ -42,8 +42,8 @@ impl Lease {
             held: got.grants(),
             current: Lock::new(got.folders.clone()),
             offered: wanted.grants.usable().cloned().collect(),
-            untold: Lock::new(notes.collect()),
-            told_of: Lock::default(),
+            pending_notes: Lock::new(notes.collect()),
+            reported_grants: Lock::default(),
         }
     }
 
@@ -54,7 +54,7 @@ impl Lease {
         }
         let (process, reason) = (Arc::<dyn Process>::from(process), Arc::<OnceLock<_>>::default());
         let (mut grants, held) = (self.folders.subscribe(), self.held.clone());
-        let (doomed, verdict) = (Arc::downgrade(&process), reason.clone());
+        let (weak_process, shared_reason) = (Arc::downgrade(&process), reason.clone());
         let watch = sync::spawn(async move {
             let why = loop {
                 let withdrawn = grants.borrow_and_update().withdrawn_from(&held);
@@ -64,8 +64,8 @@ impl Lease {
                     None => {}
                 }
             };
-            let _ = verdict.set(why);
-            doomed.upgrade().inspect(|process| process.kill());
+            let _ = shared_reason.set(why);
+            weak_process.upgrade().inspect(|process| process.kill());
         });
         Box::new(Leased { process, reason, _watch: watch })
     }
@@ -93,7 +93,7 @@ impl Lease {
             let note = format!(
                 "{path} was replaced after this session began, which still sees the old one. {HOW_TO_GET_IT}"
             );
-            self.untold.lock().push(note);
+            self.pending_notes.lock().push(note);
         }
     }
 
@@ -105,13 +105,13 @@ impl Lease {
     /// Takes the pending notes about folders, each of which is given once. A grant made after the
     /// sandbox started is also mentioned after every failed run, since it may explain the failure.
     pub fn take_notes(&self, has_failed: bool) -> Vec<String> {
-        let mut notes = std::mem::take(&mut *self.untold.lock());
+        let mut notes = std::mem::take(&mut *self.pending_notes.lock());
         let is_new = |now: &&Grant| {
             !self.offered.iter().any(|old| old.path == now.path && old.write >= now.write)
         };
         let newer: Vec<_> = self.folders.latest().usable().filter(is_new).cloned().collect();
-        let told_of = std::mem::replace(&mut *self.told_of.lock(), newer.clone());
-        for grant in newer.iter().filter(|grant| has_failed || !told_of.contains(grant)) {
+        let reported_grants = std::mem::replace(&mut *self.reported_grants.lock(), newer.clone());
+        for grant in newer.iter().filter(|grant| has_failed || !reported_grants.contains(grant)) {
             let (path, how) = (grant.path.display(), if grant.write { " for writing" } else { "" });
             notes.push(format!(
                 "The user granted {path}{how} after this session began. {HOW_TO_GET_IT}"

@@ -9,7 +9,7 @@ use tokio::sync::watch;
 use crate::base::settings::Environment;
 use crate::config::discovery::{Endpoint, Launch, Local, RootsChoice};
 
-const CLIENT_PATIENCE: Duration = Duration::from_secs(5);
+const CLIENT_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 enum State {
@@ -65,7 +65,7 @@ impl Roots {
     pub async fn answer(&self) -> Value {
         let mut state = self.0.subscribe();
         let answered = state.wait_for(|state| !matches!(state, State::Requested));
-        let _ = tokio::time::timeout(CLIENT_PATIENCE, answered).await;
+        let _ = tokio::time::timeout(CLIENT_TIMEOUT, answered).await;
         match &*state.borrow() {
             State::Known(answer) => answer.clone(),
             State::NotOffered | State::Requested => json!({"roots": []}),

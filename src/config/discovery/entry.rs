@@ -30,21 +30,20 @@ pub fn read(
     entry: &Value,
     tool_filter: ToolFilter,
     ask_rules: AskRules,
-    mut surroundings: VariableScope<'_>,
+    mut scope: VariableScope<'_>,
 ) -> Read<Definition> {
-    if surroundings.is_for_a_team {
-        surroundings.sharing = Sharing::of(entry)?;
+    if scope.is_for_a_team {
+        scope.sharing = Sharing::of(entry)?;
     }
-    let reader = Reader { entry, surroundings: &surroundings };
+    let reader = Reader { entry, scope: &scope };
     let (endpoint, roots) = (reader.endpoint()?, reader.roots()?);
-    let sharing = surroundings.sharing.clone();
+    let sharing = scope.sharing.clone();
     sharing.check_places(&endpoint)?;
-    let for_the_file = surroundings.document["description"]
-        .as_str()
-        .filter(|_| surroundings.dialect == Dialect::Bridge);
-    let timeouts = timeouts::read(entry, &surroundings);
-    let source = surroundings.path.to_owned();
-    let Needs { variables, obstacle } = surroundings.into_needs();
+    let for_the_file =
+        scope.document["description"].as_str().filter(|_| scope.dialect == Dialect::Bridge);
+    let timeouts = timeouts::read(entry, &scope);
+    let source = scope.path.to_owned();
+    let Needs { variables, obstacle } = scope.into_needs();
     Ok(Definition {
         name: name.to_owned(),
         description: entry["description"].as_str().or(for_the_file).unwrap_or_default().to_owned(),
@@ -113,7 +112,7 @@ fn pairs(value: &Value, what: &str) -> Read<Vec<(String, Option<String>)>> {
 
 struct Reader<'a> {
     entry: &'a Value,
-    surroundings: &'a VariableScope<'a>,
+    scope: &'a VariableScope<'a>,
 }
 
 impl Reader<'_> {
@@ -142,7 +141,7 @@ impl Reader<'_> {
             Value::Bool(true) => Ok(RootsChoice::OfTheClient),
             Value::Bool(false) => Ok(RootsChoice::Withheld),
             folders @ Value::Array(_) => {
-                let expand = |folder: &String| self.surroundings.expand(folder, Place::CommandLine);
+                let expand = |folder: &String| self.scope.expand(folder, Place::CommandLine);
                 Ok(RootsChoice::Listed(list(folders, "roots")?.iter().map(expand).collect()))
             }
             _ => malformed("\"roots\" must be true, false or a list of folders"),
@@ -178,17 +177,16 @@ impl Reader<'_> {
     /// Whether `command` must be split into words, since Cursor's install links put the arguments
     /// there too.
     fn is_whole_command_line(&self, command: &str) -> bool {
-        let names_a_file =
-            || Path::new(&self.surroundings.expand(command, Place::CommandLine)).is_file();
-        self.surroundings.dialect == Dialect::Cursor && command.contains(' ') && !names_a_file()
+        let names_a_file = || Path::new(&self.scope.expand(command, Place::CommandLine)).is_file();
+        self.scope.dialect == Dialect::Cursor && command.contains(' ') && !names_a_file()
     }
 
     fn path(&self, key: &str) -> Option<PathBuf> {
-        Some(self.surroundings.expand(self.text(key)?, Place::CommandLine).into())
+        Some(self.scope.expand(self.text(key)?, Place::CommandLine).into())
     }
 
     fn local(&self, words: Vec<String>) -> Read<Local> {
-        let VariableScope { environment, dialect, .. } = self.surroundings;
+        let VariableScope { environment, dialect, .. } = self.scope;
         let own = [
             pairs(&self.launch_fields()["env"], "env")?,
             pairs(&self.entry["environment"], "environment")?,
@@ -196,7 +194,7 @@ impl Reader<'_> {
         .concat();
         let mut env = self.forwarded_variables();
         for (name, value) in own {
-            let mut value = value.map(|value| self.surroundings.expand(&value, Place::EnvValue));
+            let mut value = value.map(|value| self.scope.expand(&value, Place::EnvValue));
             if let (Some(path), "PATH", Dialect::VsCode | Dialect::VsCodeSettings) =
                 (&mut value, name.as_str(), dialect)
             {
@@ -207,7 +205,7 @@ impl Reader<'_> {
                 env.insert(name, value);
             }
         }
-        let mut words = words.iter().flat_map(|word| self.surroundings.expand_argument(word));
+        let mut words = words.iter().flat_map(|word| self.scope.expand_argument(word));
         let local = Local {
             command: words.next().unwrap_or_default(),
             args: words.collect(),
@@ -219,7 +217,7 @@ impl Reader<'_> {
             let hint =
                 r#"keep only the program there, as in "command": "npx", "args": ["-y", "NAME"]"#;
             let problem = Problem::new("its \"command\" has the arguments inside").hint(hint);
-            self.surroundings.obstruct(problem);
+            self.scope.obstruct(problem);
         }
         Ok(local)
     }
@@ -228,7 +226,7 @@ impl Reader<'_> {
     /// may contain spaces and its program may not be installed yet.
     fn has_arguments_in_command(&self, local: &Local) -> bool {
         let Some((first_word, _)) = local.command.trim().split_once(' ') else { return false };
-        let ours = self.surroundings.environment;
+        let ours = self.scope.environment;
         let directory = ours.working_dir.join(local.cwd.as_deref().unwrap_or(Path::new("")));
         let search_path = local.env.get("PATH").and_then(Option::as_deref);
         let search_path = search_path.unwrap_or(ours.search_path());
@@ -242,8 +240,8 @@ impl Reader<'_> {
     /// Returns the variables from a plugin, the client, `env_vars` and `envFile`, all of which the
     /// entry's own `env` overrides.
     fn forwarded_variables(&self) -> BTreeMap<String, Option<String>> {
-        let surroundings = self.surroundings;
-        let VariableScope { environment, dialect, files, path, bundle, .. } = surroundings;
+        let scope = self.scope;
+        let VariableScope { environment, dialect, files, path, bundle, .. } = scope;
         let exported = bundle.iter().flat_map(|bundle| bundle.exported());
         let mut variables: Vec<_> =
             exported.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
@@ -257,80 +255,77 @@ impl Reader<'_> {
             ));
         }
         let names = names_in_env_vars(self.entry);
-        variables
-            .extend(names.filter_map(|name| Some((name.to_owned(), surroundings.variable(name)?))));
+        variables.extend(names.filter_map(|name| Some((name.to_owned(), scope.variable(name)?))));
         if let Some(file) = self.path("envFile") {
             let file = match dialect {
                 Dialect::Bridge => path.with_file_name("").join(file),
                 _ => environment.working_dir.join(file),
             };
             let attempt = format!("{} names the envFile {}", path.display(), file.display());
-            let content = surroundings.or_obstruct(files.text(&file).during(attempt));
+            let content = scope.or_obstruct(files.text(&file).during(attempt));
             variables.extend(env_file::parse(&content));
         }
         variables.into_iter().map(|(name, value)| (name, Some(value))).collect()
     }
 
     fn remote(&self, url: &str) -> Read<Remote> {
-        let surroundings = self.surroundings;
+        let scope = self.scope;
         let headers = self.headers()?;
-        let url = surroundings.expand(url.trim(), Place::Other);
+        let url = scope.expand(url.trim(), Place::Other);
         if self.text("type") == Some("ws")
             || !["http://", "https://"].iter().any(|scheme| url.to_lowercase().starts_with(scheme))
         {
-            surroundings.obstruct(Problem::new("only http:// and https:// servers are supported"));
+            scope.obstruct(Problem::new("only http:// and https:// servers are supported"));
         }
         let helper = self.text("headersHelper").or(self.text("http_headers_helper"));
         Ok(Remote {
             url,
             headers,
-            headers_helper: helper.map(|command| surroundings.shell_command(command)),
+            headers_helper: helper.map(|command| scope.shell_command(command)),
             prefers_sse: self.text("type") == Some("sse") && self.text("httpUrl").is_none(),
-            oauth: oauth::read(self.entry, surroundings)?,
+            oauth: oauth::read(self.entry, scope)?,
         })
     }
 
     fn api(&self) -> Read<OpenApi> {
-        let surroundings = self.surroundings;
-        let expand = |text: &str| surroundings.expand(text.trim(), Place::Other);
+        let scope = self.scope;
+        let expand = |text: &str| scope.expand(text.trim(), Place::Other);
         let location = self.text("openapi").ok_or("\"openapi\" must be a URL or a file")?;
         let base_url = match &self.entry["baseUrl"] {
             Value::Null => None,
             url => Some(expand(&scalar(url, "\"baseUrl\"")?)),
         };
         let hosts = list(&self.entry["credentialHosts"], "credentialHosts")?;
-        let origin = |host: &String| surroundings.or_obstruct(openapi::origin(&expand(host)));
+        let origin = |host: &String| scope.or_obstruct(openapi::origin(&expand(host)));
         let has_safe_gets = match &self.entry["safeGets"] {
             Value::Null => Some(false),
             switch => scalar(switch, "").ok().and_then(|text| text.parse().ok()),
         };
-        let folder =
-            surroundings.environment.working_dir.join(surroundings.origin.with_file_name(""));
+        let folder = scope.environment.working_dir.join(scope.origin.with_file_name(""));
         Ok(OpenApi {
-            location: surroundings.or_obstruct(openapi::location(&expand(location), &folder)),
-            base_url: base_url.map(|url| surroundings.or_obstruct(openapi::base_url(&url))),
+            location: scope.or_obstruct(openapi::location(&expand(location), &folder)),
+            base_url: base_url.map(|url| scope.or_obstruct(openapi::base_url(&url))),
             headers: self.headers()?,
-            headers_helper: self.text("headersHelper").map(|it| surroundings.shell_command(it)),
+            headers_helper: self.text("headersHelper").map(|it| scope.shell_command(it)),
             credential_origins: hosts.iter().map(origin).collect(),
             has_safe_gets: has_safe_gets.ok_or("\"safeGets\" must be true or false")?,
         })
     }
 
     fn headers(&self) -> Read<BTreeMap<String, String>> {
-        let surroundings = self.surroundings;
+        let scope = self.scope;
         let mut headers = BTreeMap::new();
         for key in ["headers", "http_headers"] {
             for (name, value) in pairs(&self.entry[key], key)? {
-                headers
-                    .extend(value.map(|value| (name, surroundings.expand(&value, Place::Other))));
+                headers.extend(value.map(|value| (name, scope.expand(&value, Place::Other))));
             }
         }
         for (name, variable) in pairs(&self.entry["env_http_headers"], "env_http_headers")? {
-            let value = variable.and_then(|variable| surroundings.variable(&variable));
+            let value = variable.and_then(|variable| scope.variable(&variable));
             headers.extend(value.filter(|value| !value.is_empty()).map(|value| (name, value)));
         }
         if let Some(variable) = self.text("bearer_token_env_var") {
-            let token = surroundings.or_obstruct(surroundings.required_variable(variable));
+            let token = scope.or_obstruct(scope.required_variable(variable));
             headers.insert("Authorization".to_owned(), format!("Bearer {token}"));
         }
         Ok(headers)

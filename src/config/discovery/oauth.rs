@@ -7,21 +7,18 @@ use super::dialect::Dialect;
 use super::variables::{Place, VariableScope};
 
 /// Reads an entry's OAuth client settings, or returns `None` if the entry switches OAuth off.
-pub fn read(
-    entry: &Value,
-    surroundings: &VariableScope<'_>,
-) -> Result<Option<OAuthClient>, String> {
+pub fn read(entry: &Value, scope: &VariableScope<'_>) -> Result<Option<OAuthClient>, String> {
     let (oauth, cursor) = (&entry["oauth"], &entry["auth"]);
     if *oauth == false {
         return Ok(None);
     }
-    let codex = |key: &str| match surroundings.dialect {
-        Dialect::Codex => &surroundings.document[key],
+    let codex = |key: &str| match scope.dialect {
+        Dialect::Codex => &scope.document[key],
         _ => &Value::Null,
     };
     let first = |spellings: &[&Value]| {
         let text = spellings.iter().find_map(|value| text(value))?;
-        Some(surroundings.expand(&text, Place::Other)).filter(|text| !text.is_empty())
+        Some(scope.expand(&text, Place::Other)).filter(|text| !text.is_empty())
     };
     let port =
         first(&[&oauth["callbackPort"], &oauth["callback_port"], codex("mcp_oauth_callback_port")]);

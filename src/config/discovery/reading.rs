@@ -44,11 +44,11 @@ impl Listing {
             return Reading::Skipped(reason);
         }
         let tool_filter = switches.tool_filter(name, entry);
-        let surroundings = VariableScope::new(self, scan);
+        let scope = VariableScope::new(self, scan);
         if let Some(doubt) = switches.doubt() {
-            surroundings.obstruct(doubt);
+            scope.obstruct(doubt);
         }
-        match entry::read(name, entry, tool_filter, switches.ask_rules(name, entry), surroundings) {
+        match entry::read(name, entry, tool_filter, switches.ask_rules(name, entry), scope) {
             Ok(definition) => Reading::Defined(Box::new(definition)),
             Err(cause) => Reading::Malformed(cause),
         }

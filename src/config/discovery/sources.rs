@@ -138,12 +138,12 @@ fn of_the_project(environment: &Environment, repository: &Repository) -> Vec<Sou
     let in_repository: Vec<_> = here.ancestors().take_while(is_in_repository).collect();
     // Folders outside the home directory and the repository count only if they have the file, since
     // watching for its creation would mean watching system folders.
-    let is_worth_a_look = |folder: &&Path| {
+    let should_search = |folder: &&Path| {
         is_in_repository(folder)
             || folder.starts_with(&environment.home)
             || folder.join(".mcp.json").exists()
     };
-    let all_parents: Vec<_> = here.ancestors().filter(is_worth_a_look).collect();
+    let all_parents: Vec<_> = here.ancestors().filter(should_search).collect();
     let files: [(&[&Path], &[&str], Dialect); 7] = [
         (&all_parents, &[".mcp.json"], ClaudeCodeProject),
         (&[here], &[".vscode/mcp.json"], VsCode),

@@ -27,7 +27,7 @@ pub struct Switches {
     /// The tool filters in a project's entries, which also apply to the user's entries of the same
     /// names.
     adjustments: HashMap<String, Vec<ToolFilter>>,
-    /// The approval modes in a project's entries, likewise.
+    /// The approval modes in a project's entries, which also apply to the user's of the same names.
     adjusted_modes: HashMap<String, Vec<ServerRules>>,
     /// A settings file that could not be read, and so may disable more servers or tools.
     pub(super) unreadable: Option<PathBuf>,

@@ -15,11 +15,11 @@ pub struct Timeouts {
     pub call: Option<Duration>,
 }
 
-pub fn read(entry: &Value, surroundings: &VariableScope<'_>) -> Timeouts {
+pub fn read(entry: &Value, scope: &VariableScope<'_>) -> Timeouts {
     let timeout = &entry["timeout"];
-    let (startup, call) = match surroundings.dialect {
+    let (startup, call) = match scope.dialect {
         ClaudeCode | ClaudeCodeLocal | ClaudeCodeProject => {
-            let variable = |name| milliseconds(&surroundings.environment.get(name)?.into());
+            let variable = |name| milliseconds(&scope.environment.get(name)?.into());
             // Claude Code ignores a limit of less than a second.
             let own = milliseconds(timeout).filter(|limit| limit.as_secs() >= 1);
             (variable("MCP_TIMEOUT"), own.or_else(|| variable("MCP_TOOL_TIMEOUT")))
@@ -29,7 +29,7 @@ pub fn read(entry: &Value, surroundings: &VariableScope<'_>) -> Timeouts {
             seconds(&entry["tool_timeout_sec"]),
         ),
         OpenCode => {
-            let shared = &surroundings.document["mcp"]["timeout"];
+            let shared = &scope.document["mcp"]["timeout"];
             let phase = |name: &str| {
                 [&timeout[name], timeout, &shared[name], shared].into_iter().find_map(milliseconds)
             };

@@ -125,7 +125,7 @@ pub struct ServerRules {
 #[derive(Debug, Clone, PartialEq)]
 struct Rule {
     pattern: String,
-    /// Whether the tools that it matches are free of the restriction.
+    /// Whether the tools that this rule matches are exempt from the restriction.
     allows: bool,
 }
 

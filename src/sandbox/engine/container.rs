@@ -22,7 +22,7 @@ use crate::sandbox::packets::{Packet, Packets};
 use crate::sandbox::{Exit, KILLED, Launched, Process};
 
 /// How long a run's reply waits for a container engine that may no longer be answering.
-const ENGINE_PATIENCE: Duration = Duration::from_secs(3);
+const ENGINE_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Default)]
 struct Status {
@@ -49,7 +49,7 @@ pub(super) async fn launch(
     let (name, kill) = (format!("mcp-bridge-{}", &random_id()[..12]), CancellationToken::new());
     let (status_sender, status) = watch::channel(Status::default());
     let (frames, from_guest) = tokio::io::duplex(256 * KIB);
-    let life = Life {
+    let task = ContainerTask {
         attachment: attachment.clone(),
         name: name.clone(),
         output: output.clone(),
@@ -57,7 +57,7 @@ pub(super) async fn launch(
         frames,
     };
     let (started, start) = oneshot::channel();
-    attachment.spawn(life.run(body, started, kill.clone()));
+    attachment.spawn(task.run(body, started, kill.clone()));
     let container = Container {
         attachment: attachment.clone(),
         name,
@@ -69,7 +69,7 @@ pub(super) async fn launch(
     Ok(Launched { to_guest, from_guest: Box::new(from_guest), process: Box::new(container) })
 }
 
-struct Life {
+struct ContainerTask {
     attachment: Arc<Attachment>,
     name: String,
     output: Arc<Output>,
@@ -77,7 +77,7 @@ struct Life {
     frames: DuplexStream,
 }
 
-impl Life {
+impl ContainerTask {
     async fn run(
         mut self,
         body: ContainerCreateBody,
@@ -97,7 +97,7 @@ impl Life {
         };
         let Self { attachment, name, status, .. } = self;
         let mut removal = std::pin::pin!(ownership::remove(&attachment.api.docker, &name));
-        let is_removed = timeout(ENGINE_PATIENCE, &mut removal).await.is_ok();
+        let is_removed = timeout(ENGINE_TIMEOUT, &mut removal).await.is_ok();
         status.send_modify(|status| status.exit = Some(exit.unwrap_or(Exit::Code(KILLED))));
         if !is_removed {
             removal.await;
@@ -158,7 +158,7 @@ impl Life {
     /// cause lay outside the container.
     async fn explain_silent_end(&self) -> Exit {
         let api = &self.attachment.api;
-        let state = timeout(ENGINE_PATIENCE, api.docker.inspect_container(&self.name, None)).await;
+        let state = timeout(ENGINE_TIMEOUT, api.docker.inspect_container(&self.name, None)).await;
         match state.ok().and_then(|details| details.ok()?.state) {
             Some(state) if state.oom_killed == Some(true) => Exit::OutOfMemory,
             _ => Exit::Lost(format!(

@@ -61,7 +61,7 @@ impl Cluster {
         let ours = format!("{}={}", spec::LABEL.0, spec::LABEL.1);
         let (pods, now) =
             (self.api.list(&ours, "status.phase!=Running").await?, jiff::Timestamp::now());
-        for pod in pods.iter().filter(|pod| status::is_litter(pod, now)) {
+        for pod in pods.iter().filter(|pod| status::can_be_deleted(pod, now)) {
             self.api.delete(pod["metadata"]["name"].as_str().unwrap_or_default()).await?;
         }
         Ok(())

@@ -78,7 +78,7 @@ impl Link {
         };
         let reading = async {
             let mut packets = Packets::default();
-            while let Ok(Some(message)) = timeout(self.patience(), stream.next()).await {
+            while let Ok(Some(message)) = timeout(self.silence_limit(), stream.next()).await {
                 match message.split_first() {
                     Some((&STDOUT, data)) => drop(frames_out.write_all(data).await),
                     Some((&STDERR, data)) => packets.push(data),
@@ -94,13 +94,13 @@ impl Link {
             biased;
             () = reading => {}
             never = self.send_frames(frames_in, &window) => match never {},
-            never = self.beat() => match never {},
+            never = self.send_heartbeats() => match never {},
             // Keep reading after a failed write, since the pod's last messages may still be unread.
             () = async { _ = writing.await; std::future::pending().await } => {}
         }
     }
 
-    fn patience(&self) -> Duration {
+    fn silence_limit(&self) -> Duration {
         if self.status.borrow().drained_run.is_some() { LONGEST_SILENCE } else { START_DEADLINE }
     }
 
@@ -145,7 +145,7 @@ impl Link {
         std::future::pending().await
     }
 
-    async fn beat(&self) -> Infallible {
+    async fn send_heartbeats(&self) -> Infallible {
         loop {
             let _ = self.to_pod.send(ToPod::Heartbeat.encode()).await;
             tokio::time::sleep(HEARTBEAT).await;

@@ -60,7 +60,7 @@ impl Spare {
         let (frames, relayed_frames) = tokio::io::duplex(64 * KIB);
         let (kill, notes) = (CancellationToken::new(), Notes::default());
         let output = Arc::new(Lock::new(Arc::new(Output::new(4000, Secrets::configured()))));
-        let life = Life {
+        let task = PodTask {
             cluster: cluster.clone(),
             name: format!("mcp-bridge-{}", &random_id()[..12]),
             kill: kill.clone(),
@@ -76,8 +76,8 @@ impl Spare {
         let copies = Copies::new(order_sender, notes.clone());
         let channels = Channels { to_pod: to_pod.clone(), orders, requests, changes, notes };
         let (connected, connection) = oneshot::channel();
-        let ends = Ends { queued, frames: relayed_frames, channels, adopted };
-        cluster.lives.spawn(life.run(ends, connected));
+        let task_channels = TaskChannels { queued, frames: relayed_frames, channels, adopted };
+        cluster.lives.spawn(task.run(task_channels, connected));
         let pod = Pod { status, to_pod, copies, _kill_on_drop: kill.clone().drop_guard(), kill };
         connection.await.map_err(|_| Problem::internal("pod"))??;
         pod.drain(0).await;
@@ -102,7 +102,7 @@ impl Spare {
     }
 }
 
-struct Life {
+struct PodTask {
     cluster: Arc<Cluster>,
     name: String,
     kill: CancellationToken,
@@ -110,15 +110,15 @@ struct Life {
 }
 
 /// The pod task's ends of the channels whose other ends a [`Spare`] holds.
-struct Ends {
+struct TaskChannels {
     queued: mpsc::Receiver<Vec<u8>>,
     frames: DuplexStream,
     channels: Channels,
     adopted: oneshot::Receiver<Mounts>,
 }
 
-impl Life {
-    async fn run(self, ends: Ends, connected: oneshot::Sender<Result<()>>) {
+impl PodTask {
+    async fn run(self, task_channels: TaskChannels, connected: oneshot::Sender<Result<()>>) {
         // The create request is never cancelled, or the pod could appear after the request to
         // delete it.
         if let Err(problem) = self.cluster.create(&self.name).await {
@@ -128,7 +128,7 @@ impl Life {
         match kill.run_until_cancelled(connect(&cluster.api, name)).await {
             Some(Ok(exec)) => {
                 let _ = connected.send(Ok(()));
-                let exit = self.serve(exec, ends).await;
+                let exit = self.serve(exec, task_channels).await;
                 link.status.send_modify(|status| status.exit = Some(exit));
             }
             Some(Err(problem)) => drop(connected.send(Err(problem))),
@@ -141,7 +141,11 @@ impl Life {
 
     /// Relays the pod's stream and copies its files until it ends. The stream is closed before this
     /// returns, which ends every process in the pod.
-    async fn serve(&self, exec: Exec, Ends { queued, frames, channels, adopted }: Ends) -> Exit {
+    async fn serve(
+        &self,
+        exec: Exec,
+        TaskChannels { queued, frames, channels, adopted }: TaskChannels,
+    ) -> Exit {
         let Self { cluster, name, kill, link } = self;
         let is_over = || async { drop(link.status.subscribe().wait_for(|it| it.is_over).await) };
         let copying = async {
@@ -183,7 +187,7 @@ impl Life {
 }
 
 /// Returns what a starting pod is waiting for, or `None` once it is running.
-async fn awaited(api: &Api, name: &str) -> Result<Option<String>> {
+async fn waiting_reason(api: &Api, name: &str) -> Result<Option<String>> {
     let pod = api.get(name).await?.ok_or_else(|| Problem::new("the pod was deleted"))?;
     match status::of_start(&pod) {
         Start::Failed(problem) => Err(problem),
@@ -195,7 +199,7 @@ async fn awaited(api: &Api, name: &str) -> Result<Option<String>> {
 async fn connect(api: &Api, name: &str) -> Result<Exec> {
     let deadline = Instant::now() + START_DEADLINE;
 
-    while let Some(reason) = awaited(api, name).await? {
+    while let Some(reason) = waiting_reason(api, name).await? {
         if Instant::now() > deadline {
             let cause = format!("the pod did not start in {}s: {reason}", START_DEADLINE.as_secs());
             return Err(Problem::new(cause).hint("try again; `kubectl get events` has the details"));
@@ -203,7 +207,7 @@ async fn connect(api: &Api, name: &str) -> Result<Exec> {
         sleep(POLL_INTERVAL).await;
     }
     match api.exec(name, &["python3", "-I", "-S", "-c", include_str!("carrier.py")]).await {
-        Err(problem) => awaited(api, name).await.and(Err(problem)),
+        Err(problem) => waiting_reason(api, name).await.and(Err(problem)),
         connected => connected,
     }
 }

@@ -101,7 +101,7 @@ pub fn connection_cut() -> Exit {
 }
 
 /// Whether a pod can be deleted because no bridge needs it, whichever bridge created it.
-pub fn is_litter(pod: &Value, now: Timestamp) -> bool {
+pub fn can_be_deleted(pod: &Value, now: Timestamp) -> bool {
     let times = conditions(pod).map(|it| &it["lastTransitionTime"]);
     let times = times.chain([&pod["metadata"]["creationTimestamp"]]);
     let latest = times.filter_map(|time| time.as_str()?.parse::<Timestamp>().ok()).max();
@@ -125,7 +125,7 @@ mod tests {
         let is_litter_at = |phase: &str, minute: u8| {
             let metadata = json!({"creationTimestamp": "2026-01-01T00:00:00Z"});
             let now = format!("2026-01-01T00:{minute:02}:30Z").parse().unwrap();
-            is_litter(&json!({"metadata": metadata, "status": {"phase": phase}}), now)
+            can_be_deleted(&json!({"metadata": metadata, "status": {"phase": phase}}), now)
         };
         let phases = ["Succeeded", "Failed", "Pending", "Running"];
         assert_eq!(phases.map(|phase| is_litter_at(phase, 0)), [true, false, false, false]);

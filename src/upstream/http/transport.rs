@@ -22,7 +22,7 @@ use crate::base::framing::Pool;
 use crate::upstream::codec::{self, Codec, Verbatim};
 
 const QUEUED_MESSAGES: usize = 16;
-const GOODBYE_DEADLINE: Duration = Duration::from_secs(5);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct HttpTransport {
     inbound: Arc<Inbound>,
@@ -148,7 +148,7 @@ impl Transport<RoleClient> for HttpTransport {
         self.inbound.closed.cancel();
         let session = self.session();
         if session.is_stateful() && !session.is_sse() {
-            session.send(session.http.delete().timeout(GOODBYE_DEADLINE)).await?;
+            session.send(session.http.delete().timeout(CLOSE_TIMEOUT)).await?;
         }
         Ok(())
     }

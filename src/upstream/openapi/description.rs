@@ -321,7 +321,7 @@ fn split_path(written: &str) -> Result<(&str, Option<&str>)> {
     let (path, query) =
         written.split_once('?').map_or((written, None), |(path, it)| (path, Some(it)));
     let is_sound = path.starts_with('/')
-        && !operation::climbs(path)
+        && !operation::has_dot_segment(path)
         && !written.contains(char::is_control)
         && path.matches('{').count() == path.matches('}').count()
         && !query.is_some_and(|query| query.contains('{'));

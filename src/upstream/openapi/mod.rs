@@ -36,7 +36,7 @@ use self::operation::{Operation, Request};
 use self::reply::Reply;
 use self::sending::Sender;
 use self::servers::Trusted;
-use self::source::{Download, Order, Source};
+use self::source::{Download, DownloadRequest, Source};
 use super::exchange::timed_out;
 use super::http::{Cookies, Credentials, HttpError};
 use super::listing::offered;
@@ -79,13 +79,13 @@ impl Api {
         let credentials = Credentials::new(&definition.name, &remote, settings).await?;
         let headers = credentials.current().await?.headers;
         let location = Url::parse(&entry.location).during("its \"openapi\" is invalid")?;
-        let (orders, ordered) = mpsc::channel(1);
+        let (downloads, download_requests) = mpsc::channel(1);
         let reading = {
             let (location, settings) = (location.clone(), settings.clone());
             let (entry, headers) = (entry.clone(), headers.clone());
             let filter = definition.launch.tool_filter.clone();
             sync::blocking(move || {
-                let (mut source, text) = Source::open(location, orders, &settings)?;
+                let (mut source, text) = Source::open(location, downloads, &settings)?;
                 let (url, read_part) = (source.url.clone(), |url: &_| source.read_part(url));
                 let mut description = Description::read(&text, &url, read_part, &entry, &headers)?;
                 Ok((offered(std::mem::take(&mut description.definitions), &filter), description))
@@ -93,7 +93,7 @@ impl Api {
         };
         let downloading = async {
             let sender = Sender::new(&settings.environment, Trusted::by(entry))?;
-            serve_downloads(&sender, ordered, &headers, &credentials.secrets).await;
+            serve_downloads(&sender, download_requests, &headers, &credentials.secrets).await;
             Ok::<_, Problem>(sender)
         };
         let (read, sender): (Result<Result<_>>, _) = tokio::join!(biased; reading, downloading);
@@ -144,18 +144,18 @@ impl Api {
         first_page: FirstPage,
         cookies: &Cookies,
     ) -> Result<ToolResult> {
-        let proof = self.credentials.current().await.map_err(|it| it.of_kind(NotSent))?;
-        let response = self.sender.send(request, &proof.headers, cookies, |_| true).await?;
+        let auth = self.credentials.current().await.map_err(|it| it.of_kind(NotSent))?;
+        let response = self.sender.send(request, &auth.headers, cookies, |_| true).await?;
         if response.status() == StatusCode::UNAUTHORIZED {
             // The `headersHelper`'s token may have expired. Renew it for the next call, without
             // repeating this one.
-            let _ = self.credentials.renewed(&proof).await;
+            let _ = self.credentials.renewed(&auth).await;
         }
-        let advice = advice_on(&response, &self.sender.trusted, &proof.headers);
+        let advice = advice_on(&response, &self.sender.trusted, &auth.headers);
         let next_page = self.next_pages.remember(first_page, response.url(), response.headers());
         let reply = Reply::read(response, next_page, self.results.clone()).await;
         let result = reply
-            .and_then(|reply| reply.into_result(&proof.headers, advice, &self.credentials.secrets));
+            .and_then(|reply| reply.into_result(&auth.headers, advice, &self.credentials.secrets));
         result.map_err(|problem| problem.of_kind(OutcomeUnknown))
     }
 }
@@ -164,7 +164,7 @@ impl Api {
 /// description itself, which alone may be redirected to another host.
 async fn serve_downloads(
     sender: &Sender,
-    mut orders: mpsc::Receiver<Order>,
+    mut downloads: mpsc::Receiver<DownloadRequest>,
     headers: &HeaderMap,
     secrets: &Secrets,
 ) {
@@ -173,7 +173,7 @@ async fn serve_downloads(
     headers.remove(ACCEPT);
     let mut description: Option<Url> = None;
     let cookies = Cookies::default();
-    while let Some((url, reply)) = orders.recv().await {
+    while let Some((url, reply)) = downloads.recv().await {
         let may_visit =
             |next: &Url| description.as_ref().is_none_or(|it| source::is_beside(next, it));
         let download: Result<Download> = async {

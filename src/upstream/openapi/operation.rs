@@ -92,7 +92,7 @@ impl Operation {
         let mut arguments: Map<String, Value> =
             serde_json::from_slice(arguments).during("the call is malformed")?;
         let page_token = arguments.shift_remove(NEXT_PAGE).as_ref().map(style::plain);
-        self.refuse_strays(&arguments)?;
+        self.refuse_unknown_arguments(&arguments)?;
         let (mut query, mut cookies, mut headers) = (Vec::new(), Vec::new(), HeaderMap::new());
         let mut path = self.path.clone();
         for parameter in &self.parameters {
@@ -144,13 +144,13 @@ impl Operation {
         Ok((Request { method, url, headers, body: content, has_chosen_accept }, page_token))
     }
 
-    fn refuse_strays(&self, arguments: &Map<String, Value>) -> Result<()> {
+    fn refuse_unknown_arguments(&self, arguments: &Map<String, Value>) -> Result<()> {
         let parameters = self.parameters.iter().map(|parameter| parameter.argument.as_str());
         let choices = [&self.media_types.content_type_argument, &self.media_types.accept_argument];
         let choices = choices.into_iter().filter_map(Option::as_deref);
         let known: Vec<_> =
             parameters.chain(self.body.as_ref().map(|_| BODY)).chain(choices).collect();
-        let Some(stray) = arguments.keys().find(|name| !known.contains(&name.as_str())) else {
+        let Some(unknown) = arguments.keys().find(|name| !known.contains(&name.as_str())) else {
             return Ok(());
         };
         let names: Vec<_> = known.iter().map(|name| alias::identifier(name)).collect();
@@ -161,13 +161,13 @@ impl Operation {
                 format!("it takes {names}; the request's own fields go in body={{...}}")
             }
         };
-        Err(Problem::new(format!("it has no argument {}", quoted(stray))).hint(hint))
+        Err(Problem::new(format!("it has no argument {}", quoted(unknown))).hint(hint))
     }
 
     /// Builds a request's URL. Only the path and query of the server's URL are replaced, so no
     /// argument can change the host.
     fn url(&self, path: &str, query: &str) -> Result<Url> {
-        if climbs(path) {
+        if has_dot_segment(path) {
             return Err(Problem::new(
                 "a value in the path may not be, or hold, the step `.` or `..`",
             ));
@@ -183,7 +183,7 @@ impl Operation {
 
 /// Whether `path` has a `.` or `..` segment. It is percent-decoded first, since URL parsers and
 /// proxies decode before they resolve dots.
-pub fn climbs(path: &str) -> bool {
+pub fn has_dot_segment(path: &str) -> bool {
     let path = percent_decode_str(path).decode_utf8_lossy();
     path.split(['/', '\\']).any(|step| matches!(step, "." | ".."))
 }

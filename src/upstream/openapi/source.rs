@@ -20,12 +20,12 @@ use crate::upstream::http::HttpError;
 pub type Download = (Url, Bytes);
 /// A request to download a URL, which the blocking reader of a description sends to the async
 /// runtime.
-pub type Order = (Url, oneshot::Sender<Result<Download>>);
+pub type DownloadRequest = (Url, oneshot::Sender<Result<Download>>);
 
 pub struct Source {
     /// The URL of the main description, after following symbolic links and redirects.
     pub url: Url,
-    orders: mpsc::Sender<Order>,
+    downloads: mpsc::Sender<DownloadRequest>,
     /// What remains of the size limit, which covers all of the description's files together.
     bytes_left: usize,
     /// The folders that sandboxes mount, outer ones first, each with whether code may write there.
@@ -37,10 +37,10 @@ impl Source {
     /// blocks.
     pub fn open(
         url: Url,
-        orders: mpsc::Sender<Order>,
+        downloads: mpsc::Sender<DownloadRequest>,
         settings: &Settings,
     ) -> Result<(Self, String)> {
-        let mut source = Self { url, orders, bytes_left: DESCRIPTION_BYTES, shared: Vec::new() };
+        let mut source = Self { url, downloads, bytes_left: DESCRIPTION_BYTES, shared: Vec::new() };
         let content = match file_of(&source.url) {
             Some(path) => {
                 let grants = Grants::read(settings, &Files::default());
@@ -87,7 +87,7 @@ impl Source {
 
     fn download(&self, url: &Url) -> Result<Download> {
         let (reply, answer) = oneshot::channel();
-        let _ = self.orders.blocking_send((url.clone(), reply));
+        let _ = self.downloads.blocking_send((url.clone(), reply));
         answer.blocking_recv().unwrap_or_else(|_| Err(Problem::new("nobody waits for it")))
     }
 
