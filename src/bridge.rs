@@ -23,7 +23,7 @@ use crate::files::projects::ProjectsFolder;
 use crate::messages::Address;
 use crate::messages::runtime::RuntimeMessage;
 use crate::os::Reaper;
-use crate::run::{Pace, Runner, Storage};
+use crate::run::{ResultLimiter, Runner, Storage};
 use crate::sandbox::{Host, Mounts};
 use crate::tenant::disk_usage::retention;
 use crate::tenant::{Jobs, Tenant};
@@ -108,6 +108,7 @@ impl Bridge {
             reaper,
             is_long_lived,
             started_machine: Arc::default(),
+            chosen_runtime: Arc::default(),
         };
         // `serve` keeps no spare sandbox: a spare has one user's folders mounted, and the next
         // session is seldom that user's.
@@ -146,7 +147,7 @@ impl Bridge {
             runtime: self.runtime.clone(),
             indexer: Indexer::new(&settings, self.is_long_lived, self.embedder.clone()),
             learner: Learner::new(&settings, self.tasks.clone(), shutdown.clone()),
-            pace: settings.member().map(|_| Pace::default()),
+            result_limiter: settings.member().map(|_| ResultLimiter::default()),
             mounts: Mounts { settings, store, folders: view.folders, requests: budget.requests },
             directory: registry.directory(),
             rules: view.rules,
@@ -156,10 +157,11 @@ impl Bridge {
             shutdown: shutdown.clone(),
         });
         let sessions = Sessions::new(runner.clone(), view.ends);
-        let tenant = Tenant::new(runner, roots, jobs, sessions.address.clone());
+        let tenant = Tenant::new(runner, roots, jobs.clone(), sessions.address.clone());
         let children = [
             Child::new("Audit", audit),
             Child::new("Registry", registry),
+            Child::new("Jobs", jobs),
             Child::new("Sessions", sessions),
         ];
         self.supervise(children.into(), STOP_DEADLINE, &shutdown);

@@ -1,11 +1,11 @@
 //! Writes one user's audit records. It gathers records briefly, unless somebody waits for them.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use ractor::Actor;
 
-use super::{Handled, Ref, fault, remind, report_to};
+use super::{Handled, Ref, Restartable, fault, remind, report_to};
 use crate::audit::{AuditQueue, Wake};
 use crate::base::problem::Result;
 use crate::base::settings::Settings;
@@ -35,13 +35,31 @@ impl Audit {
     pub fn new(settings: Arc<Settings>) -> Self {
         let address = Address::new("audit writer");
         let waker = address.clone();
-        let queue = AuditQueue::new(settings, move |wake| waker.tell(AuditMessage::Wake(wake)));
-        Self { address, queue: Arc::new(queue) }
+        let queue = Arc::new_cyclic(|queue: &Weak<AuditQueue>| {
+            let queue = queue.clone();
+            AuditQueue::new(settings, move |wake| {
+                waker.tell(AuditMessage::Wake(wake));
+                // A request can outlast its tenant, and its records must still be written.
+                if waker.is_closed()
+                    && let Some(queue) = queue.upgrade()
+                {
+                    sync::spawn_blocking(move || queue.write_all());
+                }
+            })
+        });
+        Self { address, queue }
     }
 
     fn write(&self) -> impl Future<Output = Result<()>> + use<> {
         let queue = self.queue.clone();
         sync::blocking(move || queue.write_all())
+    }
+}
+
+impl Restartable for Audit {
+    fn close(&self) {
+        self.address.close();
+        self.queue.flush();
     }
 }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 use ractor::{Actor, ActorRef};
 use tokio::sync::watch;
 
-use super::{Handled, Ref, fault, remind, report_to};
+use super::{Handled, Ref, Restartable, fault, remind, report_to};
 use crate::base::problem::{Problem, Result};
 use crate::base::request::{Origin, child_span};
 use crate::base::settings::Settings;
@@ -64,6 +64,8 @@ pub struct State {
     is_second_look: bool,
     step: Option<Task>,
 }
+
+impl Restartable for ConfigWatcher {}
 
 impl Actor for ConfigWatcher {
     type Msg = ConfigWatcherMessage;

@@ -58,11 +58,11 @@ impl Actor for Execution {
         let ExecutionMessage::Finished(outcome, session) = message else {
             return Err("its work panicked".into());
         };
-        let unread = state.reply.take().and_then(|reply| reply.send(*outcome).err());
-        let _ = self.session.send_message(SessionMessage::Executed {
-            session,
-            untold_loss: unread.and_then(|outcome| outcome.state_loss),
-        });
+        // The session hears first, or it could take the client's next run for one behind this one.
+        let reply = state.reply.take().filter(|reply| !reply.is_closed());
+        let untold_loss = outcome.state_loss.clone().filter(|_| reply.is_none());
+        let _ = self.session.send_message(SessionMessage::Executed { session, untold_loss });
+        reply.map(|reply| reply.send(*outcome).is_ok());
         myself.stop(None);
         Ok(())
     }

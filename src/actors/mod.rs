@@ -22,15 +22,15 @@ pub use self::config_watcher::ConfigWatcher;
 pub use self::registry::Registry;
 pub use self::runtime::Runtime;
 pub use self::sessions::{SessionEndReasons, Sessions};
-pub use self::supervisor::{Child, Supervisor};
+pub use self::supervisor::{Child, Restartable, Supervisor};
 use crate::base::fault;
 use crate::base::sync::{self, Task};
 
-type Ref<A> = ActorRef<<A as Actor>::Msg>;
-type Handled<T = ()> = Result<T, ractor::ActorProcessingErr>;
+pub type Ref<A> = ActorRef<<A as Actor>::Msg>;
+pub type Handled<T = ()> = Result<T, ractor::ActorProcessingErr>;
 
 /// Sends `actor` the message that `work` ends with, unless the task is dropped first.
-fn report_to<M: Message>(
+pub fn report_to<M: Message>(
     actor: &ActorRef<M>,
     work: impl Future<Output = M> + Send + 'static,
 ) -> Task {

@@ -9,7 +9,7 @@ use ractor::{Actor, ActorId, SupervisionEvent};
 use tokio::sync::watch;
 
 use super::upstream::Upstream;
-use super::{Handled, Ref, fault, remind};
+use super::{Handled, Ref, Restartable, fault, remind};
 use crate::base::backoff::Backoff;
 use crate::base::sync::{self, Lock, Task};
 use crate::catalog::servers::{Server, ServerList, ServerStatus, assign_aliases};
@@ -42,6 +42,12 @@ pub struct State {
     children: HashMap<ActorId, (String, Instant)>,
     revivals: HashMap<String, (Backoff, Option<Task>)>,
     _following: Option<Task>,
+}
+
+impl Restartable for Registry {
+    fn close(&self) {
+        self.upstreams.lock().values().for_each(|upstream| upstream.server.actor.close());
+    }
 }
 
 impl Actor for Registry {

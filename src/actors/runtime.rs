@@ -7,13 +7,13 @@ use ractor::{Actor, ActorRef};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use super::{Handled, Ref, fault, remind, report_to};
+use super::{Handled, Ref, Restartable, fault, remind, report_to};
 use crate::base::problem::Result;
 use crate::base::sync::{self, Task};
 use crate::messages::Address;
 use crate::messages::runtime::{RuntimeMessage, SandboxOrder};
 use crate::sandbox::detect::{self, Findings, Working};
-use crate::sandbox::{Backend, Host, Mounts, Sandbox};
+use crate::sandbox::{Backend, Host, Mounts, Sandbox, StartError};
 
 #[derive(Clone)]
 pub struct Runtime {
@@ -26,6 +26,8 @@ pub struct Runtime {
 enum Phase {
     Unknown,
     Detecting {
+        /// The mounts with which a first sandbox is being tried.
+        mounts: Mounts,
         _detection: Task,
     },
     Ready(Arc<dyn Backend>),
@@ -47,6 +49,12 @@ pub struct State {
     spare: Option<Task<Result<Sandbox>>>,
     last_used: Instant,
     idle_timer: Option<Task>,
+}
+
+impl Restartable for Runtime {
+    fn close(&self) {
+        self.address.close();
+    }
 }
 
 impl Actor for Runtime {
@@ -121,21 +129,23 @@ impl State {
                 self.starting.spawn(async move {
                     match host.adopt_or_start(spare, &*backend, &order.mounts, &order.origin).await {
                         Ok(sandbox) => drop(order.reply.send(Ok(sandbox))),
-                        Err(problem) => {
+                        Err(StartError::Runtime(problem)) if !order.is_retry => {
                             tracing::warn!(parent: &order.origin.span, "The {} runtime failed: {}", backend.name(), problem.cause);
-                            let _ = myself.send_message(RuntimeMessage::Redetect(order));
+                            let _ = myself.send_message(RuntimeMessage::Redetect(SandboxOrder { is_retry: true, ..order }));
                         }
+                        Err(error) => drop(order.reply.send(Err(error.problem().clone()))),
                     }
                 });
             }
             Phase::Unknown => {
-                let (origin, mounts) = (order.origin.clone(), order.mounts.clone());
+                let (origin, tried) = (order.origin.clone(), order.mounts.clone());
+                let mounts = tried.clone();
                 self.waiters.push(order);
                 let detection = report_to(&myself, async move {
-                    let (findings, result) = detect::detect(&host, &mounts, &origin).await;
+                    let (findings, result) = detect::detect(&host, &tried, &origin).await;
                     RuntimeMessage::Detected(findings, result.map(Box::new))
                 });
-                self.phase = Phase::Detecting { _detection: detection };
+                self.phase = Phase::Detecting { mounts, _detection: detection };
             }
             Phase::Detecting { .. } | Phase::Resting { .. } => {
                 self.waiters.retain(|order| !order.reply.is_closed());
@@ -144,7 +154,11 @@ impl State {
         }
     }
 
-    fn on_detected(&mut self, result: Result<Box<Working>>) {
+    fn on_detected(&mut self, result: Result<Box<Working>, StartError>) {
+        let Phase::Detecting { mounts, .. } = std::mem::replace(&mut self.phase, Phase::Unknown)
+        else {
+            return;
+        };
         self.waiters.retain(|order| !order.reply.is_closed());
         match result.map(|working| *working) {
             Ok((backend, sandbox)) => {
@@ -154,15 +168,18 @@ impl State {
                     None => self.spare = Some(sync::spawn(async { Ok(sandbox) })),
                 }
                 self.watch_idleness();
-                self.serve_waiters();
             }
-            Err(problem) => {
-                self.phase = Phase::Unknown;
-                for order in self.waiters.drain(..) {
-                    let _ = order.reply.send(Err(problem.clone()));
+            Err(error) => {
+                let is_affected = |order: &mut SandboxOrder| match error {
+                    StartError::Runtime(_) => true,
+                    StartError::Tenant(_) => order.mounts.is_of_the_same_tenant(&mounts),
+                };
+                for order in self.waiters.extract_if(.., is_affected) {
+                    let _ = order.reply.send(Err(error.problem().clone()));
                 }
             }
         }
+        self.serve_waiters();
     }
 
     fn serve_waiters(&mut self) {

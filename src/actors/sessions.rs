@@ -9,7 +9,7 @@ use ractor::{Actor, ActorRef, SupervisionEvent};
 
 use super::overflow_grace::OverflowGrace;
 use super::session::Session;
-use super::{Handled, Ref, fault, remind};
+use super::{Handled, Ref, Restartable, fault, remind};
 use crate::base::sync::{self, Lock, Task};
 use crate::messages::Address;
 use crate::messages::session::{QueuedRun, SessionMessage};
@@ -44,6 +44,12 @@ pub struct State {
     ends: SessionEndReasons,
     idle_timer: Option<Task>,
     _store_watch: Task,
+}
+
+impl Restartable for Sessions {
+    fn close(&self) {
+        self.address.close();
+    }
 }
 
 impl Actor for Sessions {

@@ -16,19 +16,27 @@ pub struct Restart(usize);
 
 type Starting = BoxFuture<'static, Result<ActorCell, SpawnErr>>;
 
+/// An actor that a Supervisor can start again, from a clone of its handles.
+pub trait Restartable: Actor<Arguments = ()> + Clone {
+    /// Closes its addresses, once its tree has stopped for good.
+    fn close(&self) {}
+}
+
 /// How to start an actor under a parent, as often as need be.
 pub struct Child {
     name: &'static str,
     start: Box<dyn Fn(ActorCell) -> Starting + Send + Sync>,
+    close: Box<dyn Fn() + Send + Sync>,
 }
 
 impl Child {
-    pub fn new(name: &'static str, actor: impl Actor<Arguments = ()> + Clone) -> Self {
+    pub fn new(name: &'static str, actor: impl Restartable) -> Self {
+        let stopped = actor.clone();
         let start = move |parent| -> Starting {
             let starting = Actor::spawn_linked(None, actor.clone(), (), parent);
             Box::pin(async { Ok(starting.await?.0.get_cell()) })
         };
-        Self { name, start: Box::new(start) }
+        Self { name, start: Box::new(start), close: Box::new(move || stopped.close()) }
     }
 }
 
@@ -57,11 +65,13 @@ impl Supervisor {
             if let Ok((supervisor, ended)) = Actor::spawn(None, self.clone(), ()).await
                 && shutdown.run_until_cancelled(ended).await.is_none()
             {
-                return drop(supervisor.stop_and_wait(None, None).await);
+                let _ = supervisor.stop_and_wait(None, None).await;
+                break;
             }
             tracing::error!("The Supervisor failed, and restarts with all of its actors");
             shutdown.run_until_cancelled(tokio::time::sleep(backoff.fail(started.elapsed()))).await;
         }
+        self.children.iter().for_each(|child| (child.close)());
     }
 
     fn restart_later(

@@ -174,7 +174,9 @@ impl Upstream {
             if purpose == Purpose::Use {
                 (state.is_wanted, *linger) = (true, None);
             }
-            let _ = reply.send(Ok(link.clone()));
+            let link = link.clone();
+            state.publish();
+            let _ = reply.send(Ok(link));
             return;
         }
         origin.progress.report(format!("Starting MCP server {}", self.server.name));
@@ -237,15 +239,18 @@ impl Upstream {
             }
         };
         state.era = link.connection.era();
-        for (_, purpose, reply) in state.waiters.drain(..) {
-            state.is_wanted |= purpose == Purpose::Use;
-            let _ = reply.send(Ok(link.clone()));
-        }
+        state.is_wanted |= state.waiters.iter().any(|(_, purpose, _)| *purpose == Purpose::Use);
         let monitor = self.monitor(link.connection.clone(), state);
         // A search is usually followed by a call.
         let patience = self.connector.settings.index_linger;
         let linger = (!state.is_wanted).then(|| state.remind(patience, UpstreamEvent::Unused));
-        state.phase = Phase::Running { link, since: Instant::now(), _monitor: monitor, linger };
+        state.phase =
+            Phase::Running { link: link.clone(), since: Instant::now(), _monitor: monitor, linger };
+        // Before the replies, because a waiter on another thread reads the status at once.
+        state.publish();
+        for (_, _, reply) in state.waiters.drain(..) {
+            let _ = reply.send(Ok(link.clone()));
+        }
     }
 
     fn monitor(&self, connection: Arc<Connection>, state: &State) -> Task {
@@ -284,7 +289,7 @@ impl Upstream {
         tracing::warn!("MCP server {} ended: {}", self.server.name, reason.for_the_user().cause);
         self.status.send_modify(ServerStatus::count_restart);
         let (health, reason) = (self.health(), reason.clone());
-        tokio::task::spawn_blocking(move || health.note_failure(&reason));
+        sync::spawn_blocking(move || health.note_failure(&reason));
         let Phase::Running { since, .. } = state.phase else { return };
         state.stop();
         self.back_off(since.elapsed(), state);

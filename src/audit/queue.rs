@@ -11,7 +11,7 @@ use super::recent::Recent;
 use super::writer::Writer;
 use crate::base::secrets::Secrets;
 use crate::base::settings::Settings;
-use crate::base::sync::Lock;
+use crate::base::sync::{self, Lock};
 
 const CAPACITY: usize = 1024;
 /// How many queue slots a finished run's record takes, since it is far larger than other records.
@@ -79,7 +79,7 @@ impl AuditQueue {
         if urgent.records.len() == 1 {
             let queue = self.clone();
             drop(urgent);
-            tokio::task::spawn_blocking(move || {
+            sync::spawn_blocking(move || {
                 queue.write(&mut queue.writer.lock(), take(&queue.urgent))
             });
         }

@@ -1,8 +1,10 @@
 //! Appends batches of audit records to their files. It blocks, so it runs on the blocking pool.
 
 use std::collections::HashMap;
+use std::mem::{Discriminant, discriminant};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use indexmap::IndexMap;
 use jiff::Timestamp;
@@ -17,11 +19,19 @@ use crate::base::{json, text};
 
 /// Caps the open audit files. Each session and each day has its own file, so they would pile up.
 const MOST_OPEN_FILES: usize = 16;
+const PAUSE_BETWEEN_WARNINGS: Duration = Duration::from_mins(1);
 
 pub struct Writer {
     settings: Arc<Settings>,
     files: HashMap<Destination, LogFile>,
-    has_warned: bool,
+    /// By the kind of file that cannot be written at present.
+    losses: HashMap<Discriminant<Destination>, Loss>,
+}
+
+#[derive(Default)]
+struct Loss {
+    records: usize,
+    last_warning: Option<Instant>,
 }
 
 impl Destination {
@@ -40,7 +50,7 @@ impl Destination {
 
 impl Writer {
     pub fn new(settings: Arc<Settings>) -> Self {
-        Self { settings, files: HashMap::new(), has_warned: false }
+        Self { settings, files: HashMap::new(), losses: HashMap::new() }
     }
 
     pub fn write(&mut self, records: &[(Timestamp, Record)], secrets: &Secrets) {
@@ -72,7 +82,7 @@ impl Writer {
     }
 
     fn append(&mut self, destination: Destination, lines: Vec<Value>) {
-        let lines = self.encode(lines);
+        let (count, lines) = (lines.len(), self.encode(lines));
         if self.files.len() >= MOST_OPEN_FILES {
             self.files.clear();
         }
@@ -81,14 +91,21 @@ impl Writer {
             .files
             .entry(destination.clone())
             .or_insert_with(|| LogFile::new(destination.path(settings), settings.max_log_bytes));
-        if let Err(error) = file.append(lines.as_bytes())
-            && !std::mem::replace(&mut self.has_warned, true)
-        {
-            let path = destination.path(settings);
-            tracing::warn!(
-                "Audit records are being lost: cannot write {}: {error}. Runs go on, and so will the log when it can.",
-                path.display()
-            );
+        let (kind, path) = (discriminant(&destination), || destination.path(settings));
+        if let Err(error) = file.append(lines.as_bytes()) {
+            let loss = self.losses.entry(kind).or_default();
+            loss.records += count;
+            if loss.last_warning.is_none_or(|at| at.elapsed() >= PAUSE_BETWEEN_WARNINGS) {
+                loss.last_warning = Some(Instant::now());
+                tracing::warn!(
+                    "Audit records are being lost, {} so far: cannot write {}: {error}. Runs go on, and so will the log when it can.",
+                    loss.records,
+                    path().display()
+                );
+            }
+        } else if let Some(loss) = self.losses.remove(&kind) {
+            let lost = text::counted(loss.records, "audit record");
+            tracing::warn!("{} can be written again, after the loss of {lost}", path().display());
         }
     }
 }

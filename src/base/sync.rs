@@ -1,7 +1,11 @@
 //! Locks and tasks that stay safe when an actor panics.
 
-use std::sync::{MutexGuard, PoisonError};
+use std::sync::{LazyLock, MutexGuard, PoisonError};
+use std::time::Duration;
 
+use tokio::runtime::{Builder, Handle, Runtime, RuntimeFlavor};
+use tokio::sync::Semaphore;
+use tokio::task::JoinHandle;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::base::problem::{Problem, Result};
@@ -28,9 +32,40 @@ pub fn spawn<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) 
     AbortOnDropHandle::new(tokio::spawn(work))
 }
 
-/// Runs blocking work on tokio's blocking pool, inside the current span.
+/// How many threads of the blocking pool work at once. Each thread that is kept pins a cache of the
+/// allocator, so a larger pool stops freed memory from going back to the system.
+const POOL_THREADS: usize = 8;
+
+/// Starts blocking work off the runtime's threads, inside the current span.
+///
+/// Work that finds the pool full gets a thread that ends with it. It must not queue, because the
+/// pool's threads may all be waiting for one user's lock or disk, or for this very work.
+pub fn spawn_blocking<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> JoinHandle<T> {
+    static POOL: Semaphore = Semaphore::const_new(POOL_THREADS);
+    static OVERFLOW: LazyLock<Runtime> = LazyLock::new(|| {
+        let runtime = Builder::new_current_thread().thread_keep_alive(Duration::ZERO).build();
+        runtime.expect("a runtime without drivers needs nothing of the system")
+    });
+    let (permit, runtime, span) = (POOL.try_acquire(), Handle::current(), tracing::Span::current());
+    let pool = if permit.is_ok() { runtime.clone() } else { OVERFLOW.handle().clone() };
+    pool.spawn_blocking(move || {
+        let _held = (permit, runtime.enter());
+        span.in_scope(work)
+    })
+}
+
+/// Runs blocking work with [`spawn_blocking`], and waits for its result.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
-    let span = tracing::Span::current();
-    let task = tokio::task::spawn_blocking(move || span.in_scope(work));
-    task.await.map_err(|_| Problem::internal("background work"))
+    spawn_blocking(work).await.map_err(|_| Problem::internal("background work"))
+}
+
+/// Runs blocking work for a caller that cannot await, such as a library's callback. Under `serve`,
+/// the thread's other tasks move to another thread first. On one thread, they have to wait.
+pub fn block_in_place<T>(work: impl FnOnce() -> T) -> T {
+    match Handle::try_current().map(|runtime| runtime.runtime_flavor()) {
+        Ok(RuntimeFlavor::MultiThread) => tokio::task::block_in_place(work),
+        _ => work(),
+    }
 }

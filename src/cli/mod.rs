@@ -32,6 +32,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use tokio::runtime::Builder;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::timeout;
 use tracing::Level;
@@ -48,6 +49,7 @@ use crate::tenant::Tenant;
 /// How long startup waits for the configuration. It is short because a client that gets no
 /// handshake gives up on the bridge altogether.
 const CONFIGURATION_PATIENCE: Duration = Duration::from_secs(5);
+const IDLE_THREAD_LIFETIME: Duration = Duration::from_secs(1);
 
 const EXAMPLES: &str = "\
 Examples:
@@ -154,11 +156,14 @@ pub fn main() -> ExitCode {
             crate::sandbox::builtin::keeper::main().map(|code| ExitCode::from(code as u8))
         }
         Some(embedding::worker::ROLE) => embedding::worker::main().map(|()| ExitCode::SUCCESS),
-        Some(reaper::ROLE) => block_on(async {
+        Some(reaper::ROLE) => block_on(&mut Builder::new_current_thread(), async {
             reaper::serve(crate::sandbox::engine::ownership::remove_after_exit).await;
             Ok(ExitCode::SUCCESS)
         }),
-        _ => block_on(run(Cli::parse())),
+        _ => {
+            let cli = Cli::parse();
+            runtime_for(&cli).and_then(|mut runtime| block_on(&mut runtime, run(cli)))
+        }
     };
     result.unwrap_or_else(|problem| {
         printer::error(&problem);
@@ -166,13 +171,25 @@ pub fn main() -> ExitCode {
     })
 }
 
-/// Runs `work` on a single thread. The bridge mostly relays messages, and passing one between
-/// threads costs more than handling it.
-fn block_on(work: impl Future<Output = Result<ExitCode>>) -> Result<ExitCode> {
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()
-        .during("cannot start")?;
+/// `serve` uses every core. Everything else has one user and only relays, for which a hand-over
+/// between threads would cost more than the work.
+fn runtime_for(cli: &Cli) -> Result<Builder> {
+    let mut runtime = match cli.command {
+        Some(Command::Serve(_)) => Builder::new_multi_thread(),
+        _ => Builder::new_current_thread(),
+    };
+    // Memory is freed by work that has just ended, and by a thread that gives up its cache.
+    let request_trim = allocator::start_trimmer().during("cannot start")?;
+    runtime.on_thread_park(request_trim.clone()).on_thread_stop(request_trim);
+    runtime.thread_keep_alive(IDLE_THREAD_LIFETIME);
+    Ok(runtime)
+}
+
+fn block_on(
+    runtime: &mut Builder,
+    work: impl Future<Output = Result<ExitCode>>,
+) -> Result<ExitCode> {
+    let runtime = runtime.enable_all().build().during("cannot start")?;
     let result = runtime.block_on(work);
     // A blocked read of stdin must not hold up the exit.
     runtime.shutdown_background();

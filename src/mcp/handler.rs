@@ -3,6 +3,7 @@
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
+use axum::http::request::Parts;
 use futures::FutureExt;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CancelledNotificationParam, CustomRequest,
@@ -86,7 +87,9 @@ impl Handler {
         mut call: CallToolRequestParams,
         mut request: Request,
     ) -> Result<CallToolResponse, ErrorData> {
-        let (arrived, turn) = (Instant::now(), request.extensions.remove::<Turn>());
+        let (arrived, extensions) = (Instant::now(), &mut request.extensions);
+        let turn = extensions.remove::<Turn>();
+        let turn = turn.or_else(|| extensions.get_mut::<Parts>()?.extensions.remove());
         if let Some(turn) = &turn {
             turn.wait().await;
         }
@@ -108,7 +111,7 @@ impl Handler {
         } else {
             self.begin(invocation, &request).await
         };
-        drop(turn);
+        turn.into_iter().for_each(Turn::end);
         let wait = wait.into_iter().chain(follower.client.reply_within(settings)).min();
         let following = follower.follow(followed, wait.map(|wait| arrived + wait));
         let takes_tasks = request.client_capabilities().is_some_and(|it| it.supports_tasks());

@@ -27,6 +27,7 @@ use super::delivery::StreamWatch;
 use super::handler::Handler;
 use super::profile::Profile;
 use super::tasks;
+use super::transport::Turn;
 use crate::base::framing::rpc;
 use crate::base::json;
 use crate::base::limits::{REQUEST_BYTES, WINDOWS};
@@ -83,9 +84,14 @@ impl McpService {
             return (StatusCode::BAD_REQUEST, "A batch needs a message and an MCP session.\n")
                 .into_response();
         }
-        let mut answers = Vec::new();
+        let (mut answers, mut last_turn_done) = (Vec::new(), None);
         for message in messages {
-            let response = self.handle(head.clone(), message).await;
+            let (mut head, method) =
+                (head.clone(), rpc::Envelope::parse(&message).and_then(|it| it.method));
+            if method.is_some_and(|method| method.get() == r#""tools/call""#) {
+                head.extensions.insert(Turn::after(&mut last_turn_done));
+            }
+            let response = self.handle(head, message).await;
             match response.status() {
                 StatusCode::ACCEPTED => {}
                 _ if answers.is_empty() && !response.status().is_success() => return response,

@@ -25,14 +25,26 @@ use crate::base::limits::CODE_BYTES;
 /// A tool call's place in line. rmcp spawns each handler separately, in no promised order.
 #[derive(Clone)]
 pub struct Turn {
-    previous_done: CancellationToken,
-    /// Dropping the turn lets the next call go.
-    _done: Arc<DropGuard>,
+    previous_done: Option<CancellationToken>,
+    /// Ending the turn, or dropping its last clone, lets the next call go.
+    done: Arc<DropGuard>,
 }
 
 impl Turn {
+    /// Takes the place behind `last_done`, which is `None` at the start of a line.
+    pub fn after(last_done: &mut Option<CancellationToken>) -> Self {
+        let done = CancellationToken::new();
+        Self { previous_done: last_done.replace(done.clone()), done: Arc::new(done.drop_guard()) }
+    }
+
     pub async fn wait(&self) {
-        self.previous_done.cancelled().await;
+        if let Some(previous_done) = &self.previous_done {
+            previous_done.cancelled().await;
+        }
+    }
+
+    pub fn end(self) {
+        self.done.token().cancel();
     }
 }
 
@@ -40,7 +52,7 @@ pub struct ClientTransport {
     reader: LineReader<Box<dyn AsyncRead + Send + Unpin>>,
     outbox: Outbox,
     input_ended: CancellationToken,
-    last_turn_done: CancellationToken,
+    last_turn_done: Option<CancellationToken>,
     /// The rest of a batch, which one revision allows.
     unread: VecDeque<Line>,
     batches: Batches,
@@ -52,15 +64,8 @@ impl ClientTransport {
         outbox: Outbox,
         input_ended: CancellationToken,
     ) -> Self {
-        let last_turn_done = CancellationToken::new();
-        last_turn_done.cancel();
-        let (unread, batches) = Default::default();
+        let (last_turn_done, unread, batches) = Default::default();
         Self { reader, outbox, input_ended, last_turn_done, unread, batches }
-    }
-
-    fn take_turn(&mut self) -> Turn {
-        let previous_done = std::mem::take(&mut self.last_turn_done);
-        Turn { previous_done, _done: Arc::new(self.last_turn_done.clone().drop_guard()) }
     }
 
     fn unpack(&mut self, line: Line) {
@@ -90,7 +95,7 @@ impl ClientTransport {
             }
             JsonRpcMessage::Request(request) => {
                 if let ClientRequest::CallToolRequest(call) = &mut request.request {
-                    call.extensions.insert(self.take_turn());
+                    call.extensions.insert(Turn::after(&mut self.last_turn_done));
                 }
             }
             JsonRpcMessage::Notification(notice) => {

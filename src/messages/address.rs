@@ -8,54 +8,59 @@ use crate::base::problem::{Problem, Result};
 
 pub struct Address<M> {
     role: &'static str,
-    occupant: watch::Sender<AddressState<M>>,
+    state: watch::Sender<AddressState<M>>,
 }
 
 enum AddressState<M> {
     Expected,
     Present(ActorRef<M>),
-    GoneForGood,
+    Closed,
 }
 
 impl<M> Clone for Address<M> {
     fn clone(&self) -> Self {
-        Self { role: self.role, occupant: self.occupant.clone() }
+        Self { role: self.role, state: self.state.clone() }
     }
 }
 
 impl<M: Message> Address<M> {
     pub fn new(role: &'static str) -> Self {
-        Self { role, occupant: watch::Sender::new(AddressState::Expected) }
+        Self { role, state: watch::Sender::new(AddressState::Expected) }
     }
 
     pub fn bind(&self, actor: ActorRef<M>) {
-        self.occupant.send_replace(AddressState::Present(actor));
+        self.state.send_replace(AddressState::Present(actor));
     }
 
+    /// For an actor that will not be restarted. Whoever waits for it, now or later, stops waiting.
     pub fn close(&self) {
-        self.occupant.send_replace(AddressState::GoneForGood);
+        self.state.send_replace(AddressState::Closed);
+    }
+
+    pub fn is_closed(&self) -> bool {
+        matches!(*self.state.borrow(), AddressState::Closed)
     }
 
     /// For news that a restarted actor does not need.
     pub fn tell(&self, message: M) {
-        if let AddressState::Present(actor) = &*self.occupant.borrow() {
+        if let AddressState::Present(actor) = &*self.state.borrow() {
             let _ = actor.send_message(message);
         }
     }
 
     /// Waits while the actor is being restarted.
     pub async fn send(&self, mut message: M) {
-        let mut occupant = self.occupant.subscribe();
+        let mut state = self.state.subscribe();
         loop {
-            message = match &*occupant.borrow_and_update() {
+            message = match &*state.borrow_and_update() {
                 AddressState::Expected => message,
                 AddressState::Present(actor) => match actor.send_message(message) {
                     Err(MessagingErr::SendErr(unsent)) => unsent,
                     _ => return,
                 },
-                AddressState::GoneForGood => return,
+                AddressState::Closed => return,
             };
-            let _ = occupant.changed().await;
+            let _ = state.changed().await;
         }
     }
 
@@ -63,6 +68,9 @@ impl<M: Message> Address<M> {
     pub async fn ask<T>(&self, message: impl FnOnce(Reply<T>) -> M) -> Result<T> {
         let (reply, answer) = oneshot::channel();
         self.send(message(reply)).await;
-        answer.await.unwrap_or_else(|_| Err(Problem::internal(self.role)))
+        answer.await.unwrap_or_else(|_| match self.is_closed() {
+            true => Err(Problem::new(format!("the bridge's {} has stopped", self.role))),
+            false => Err(Problem::internal(self.role)),
+        })
     }
 }

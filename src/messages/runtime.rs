@@ -6,11 +6,13 @@ use super::{Address, Reply};
 use crate::base::problem::Result;
 use crate::base::request::Origin;
 use crate::sandbox::detect::{Findings, Working};
-use crate::sandbox::{Backend, Mounts, Sandbox};
+use crate::sandbox::{Backend, Mounts, Sandbox, StartError};
 
 pub struct SandboxOrder {
     pub origin: Origin,
     pub mounts: Mounts,
+    /// Whether a start has failed for this order already.
+    pub is_retry: bool,
     pub reply: Reply<Sandbox>,
 }
 
@@ -22,7 +24,7 @@ pub enum RuntimeMessage {
     Lost,
     /// What the last detection found.
     Describe(Reply<Findings>),
-    Detected(Findings, Result<Box<Working>>),
+    Detected(Findings, Result<Box<Working>, StartError>),
     /// The backend failed this request, which gets one more try after a new detection.
     Redetect(SandboxOrder),
     IdleTimerFired,
@@ -33,6 +35,9 @@ pub enum RuntimeMessage {
 impl Address<RuntimeMessage> {
     pub async fn acquire(&self, origin: &Origin, mounts: &Mounts) -> Result<Sandbox> {
         let (origin, mounts) = (origin.clone(), mounts.clone());
-        self.ask(|reply| RuntimeMessage::Acquire(SandboxOrder { origin, mounts, reply })).await
+        self.ask(|reply| {
+            RuntimeMessage::Acquire(SandboxOrder { origin, mounts, is_retry: false, reply })
+        })
+        .await
     }
 }

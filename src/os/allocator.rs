@@ -1,6 +1,12 @@
 //! Makes this process give the memory that it has freed back to the system.
 #![allow(unsafe_code)]
 
+use std::thread;
+use std::time::Duration;
+
+/// How long after a request the trim comes, which also bounds how often a busy bridge trims.
+const TRIM_DELAY: Duration = Duration::from_secs(1);
+
 /// Left alone, glibc raises both thresholds to fit the largest block freed so far, and then keeps
 /// up to 64 MiB of freed memory for good. It also keeps free memory for each thread of the pool.
 pub fn keep_little_free_memory() {
@@ -15,8 +21,22 @@ pub fn keep_little_free_memory() {
     }
 }
 
-/// Also the free pages between those in use, which glibc never returns unasked.
-pub fn return_free_memory() {
+/// Starts a thread that gives free memory back to the system shortly after the returned function is
+/// called. Calls are cheap, and without them the thread never wakes.
+pub fn start_trimmer() -> std::io::Result<impl Fn() + Clone + Send + Sync> {
+    let trimmer = thread::Builder::new().spawn(|| {
+        loop {
+            thread::park();
+            thread::sleep(TRIM_DELAY);
+            trim();
+        }
+    })?;
+    let trimmer = trimmer.thread().clone();
+    Ok(move || trimmer.unpark())
+}
+
+/// Returns the free pages that lie between those in use, which glibc never does unasked.
+fn trim() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     // SAFETY: `malloc_trim` takes no pointers, and takes the allocator's locks itself.
     unsafe {

@@ -19,7 +19,7 @@ use crate::base::problem::{During, Problem, Result};
 use crate::base::request::random_id;
 use crate::base::secrets::Secrets;
 use crate::base::settings::Settings;
-use crate::base::sync::{Lock, blocking};
+use crate::base::sync::{Lock, block_in_place, blocking};
 use crate::base::text;
 use crate::files::outputs::{Draft, Name, Outputs, download_path};
 
@@ -107,7 +107,8 @@ impl<'a> Deliveries<'a> {
 
     async fn finish(&self, id: &str) -> Result<String> {
         let (draft, place) = self.take(id)?;
-        let mut file = blocking(|| draft.seal()).await??.publish()?;
+        let sealed = blocking(|| draft.seal()).await??;
+        let mut file = block_in_place(|| sealed.publish())?;
         file.url = self.settings.console_page(&download_path(&file.name));
         place.forget();
         let run = self.scope.origin.request_id.clone();

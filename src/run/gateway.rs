@@ -15,9 +15,9 @@ use super::installs::Installs;
 use super::lookup::{Lookups, describe, shape};
 use super::manual::MANUAL;
 use super::outgoing::{Operation, Request, bind_arguments};
-use super::pace::Pace;
 use super::permission::Permission;
 use super::plans::{PlanAction, Planner};
+use super::result_limiter::ResultLimiter;
 use super::scope::Scope;
 use crate::audit::{AuditQueue, history, recent};
 use crate::base::json::encode_bytes;
@@ -100,7 +100,7 @@ pub struct Gateway<'a> {
     pub output: &'a Output,
     pub jobs: &'a JobStore,
     pub audit: &'a AuditQueue,
-    pub pace: Option<&'a Pace>,
+    pub result_limiter: Option<&'a ResultLimiter>,
     pub end_requests: Lock<EndOfRunRequests>,
 }
 
@@ -114,8 +114,8 @@ impl Gateway<'_> {
                 self.query(serde_json::from_slice(&payload).during("invalid argument")?).await
             }
         }?;
-        if let Some(pace) = self.pace {
-            pace.wait_for(answer.len()).await;
+        if let Some(result_limiter) = self.result_limiter {
+            result_limiter.wait_for(answer.len()).await;
         }
         Ok(answer)
     }

@@ -1,6 +1,7 @@
 //! `runtime.install()`: with the user's consent, the host adds wheels for a running session.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
@@ -27,7 +28,7 @@ pub struct Installs<'a> {
     pub audit: &'a AuditQueue,
     pub packages: Packages<'a>,
     pub session_id: &'a str,
-    pub leases: &'a Leases,
+    pub leases: &'a Arc<Leases>,
     pub copies: Copies,
     /// Each stops the clock, so code that retries for ever would never time out.
     pub begun: AtomicUsize,
@@ -73,13 +74,13 @@ impl Installs<'_> {
         self.scope.origin.progress.report_delay(format!("Installing {list}"));
         let names = || wanted.iter().map(|it| it.name.as_str());
         let attempt = Attempt::new(self.audit, self.session_id, names().map(str::to_owned));
-        let before = self.packages.list();
+        let before = self.packages.installed().await?;
         let failed =
             |_: &Problem| telemetry::mark_failed(&span, "install_failed", "install_failed");
         self.run_installer(&wanted).await.inspect_err(failed)?;
         self.lease();
         self.copies.send(self.packages.platform).await;
-        let after = self.packages.list();
+        let after = self.packages.installed().await?;
         attempt.succeeded(&after);
         self.note_new_versions(&before, &after);
         self.packages.tidy().await;

@@ -12,9 +12,9 @@ mod lookup;
 pub mod manual;
 mod observed;
 mod outgoing;
-mod pace;
 mod permission;
 mod plans;
+mod result_limiter;
 mod review;
 mod scope;
 mod showing;
@@ -34,9 +34,9 @@ use self::gateway::{EndOfRunRequests, Gateway};
 use self::installs::Installs;
 use self::lookup::Lookups;
 use self::observed::Observer;
-pub use self::pace::Pace;
 use self::permission::Permission;
 use self::plans::Planner;
+pub use self::result_limiter::ResultLimiter;
 use self::scope::Scope;
 pub use self::storage::Storage;
 use crate::audit::{AuditQueue, Record, RunDetails, RunTrail};
@@ -70,7 +70,7 @@ pub struct Runner {
     pub results: Pool,
     /// Limits the rate of large results. It is `None` on stdio, where there is no other user to
     /// slow.
-    pub pace: Option<Pace>,
+    pub result_limiter: Option<ResultLimiter>,
     pub storage: Storage,
     pub audit: Arc<AuditQueue>,
     pub shutdown: CancellationToken,
@@ -205,7 +205,7 @@ impl Runner {
             output,
             jobs,
             audit,
-            pace: self.pace.as_ref(),
+            result_limiter: self.result_limiter.as_ref(),
             end_requests,
         };
         gateway.installs.lease();

@@ -7,7 +7,7 @@ use tracing::Instrument;
 
 use super::engine::Engine;
 use super::kubernetes::{self, Kubernetes};
-use super::{Backend, Host, Mounts, Sandbox};
+use super::{Backend, Host, Mounts, Sandbox, StartError};
 use crate::base::problem::{Problem, Result};
 use crate::base::request::{Origin, child_span};
 use crate::base::settings::{EngineKind, RuntimeChoice};
@@ -26,14 +26,21 @@ pub struct Findings {
 /// A runtime counts as working once a sandbox has started on it, so that one comes with it.
 pub type Working = (Arc<dyn Backend>, Sandbox);
 
-pub async fn detect(host: &Host, mounts: &Mounts, origin: &Origin) -> (Findings, Result<Working>) {
+/// Once a runtime has worked, only that one is tried again. Otherwise a passing error of an engine
+/// would move every later session to another kind of sandbox.
+pub async fn detect(
+    host: &Host,
+    mounts: &Mounts,
+    origin: &Origin,
+) -> (Findings, Result<Working, StartError>) {
     let engine = |kind: EngineKind| RuntimeChoice::Engine(kind, kind.name().into());
-    let candidates = match &host.settings.runtime {
+    let candidates = match host.chosen_runtime.get().unwrap_or(&host.settings.runtime) {
         RuntimeChoice::Auto => {
             vec![engine(EngineKind::Podman), engine(EngineKind::Docker), RuntimeChoice::Builtin]
         }
         named => vec![named.clone()],
     };
+    let mut has_tried_the_mounts = false;
     let mut findings = Findings::default();
     for candidate in &candidates {
         let name = match candidate {
@@ -41,8 +48,15 @@ pub async fn detect(host: &Host, mounts: &Mounts, origin: &Origin) -> (Findings,
             RuntimeChoice::Kubernetes => kubernetes::NAME,
             RuntimeChoice::Auto | RuntimeChoice::Builtin => "builtin",
         };
-        match try_runtime(host, mounts, name, candidate, origin).await {
+        let trying = async {
+            let backend = find_backend(host, name, candidate, origin).await?;
+            has_tried_the_mounts = true;
+            let sandbox = host.adopt_or_start(None, &*backend, mounts, origin).await?;
+            Ok((backend, sandbox))
+        };
+        match trying.await {
             Ok((backend, sandbox)) => {
+                host.chosen_runtime.get_or_init(|| candidate.clone());
                 let description =
                     format!("{}, Python {}", backend.describe(), sandbox.greeting.platform.python);
                 tracing::info!(parent: &origin.span, "Using the {} runtime: {description}", backend.name());
@@ -53,23 +67,25 @@ pub async fn detect(host: &Host, mounts: &Mounts, origin: &Origin) -> (Findings,
                 }
                 return (findings, Ok((backend, sandbox)));
             }
-            Err(problem) => {
+            Err(error @ StartError::Tenant(_)) => return (findings, Err(error)),
+            Err(StartError::Runtime(problem)) => {
                 tracing::info!(parent: &origin.span, "Passed over the {name} runtime: {}", problem.cause);
                 findings.passed_over.push((name, problem));
             }
         }
     }
     let problem = no_sandbox(&findings.passed_over);
-    (findings, Err(problem))
+    // A sandbox that failed to start may have failed because of this tenant's files.
+    let error = if has_tried_the_mounts { StartError::Tenant } else { StartError::Runtime };
+    (findings, Err(error(problem)))
 }
 
-async fn try_runtime(
+async fn find_backend(
     host: &Host,
-    mounts: &Mounts,
     name: &str,
     candidate: &RuntimeChoice,
     origin: &Origin,
-) -> Result<Working> {
+) -> Result<Arc<dyn Backend>> {
     let span = child_span!(origin, "runtime detection", runtime = name);
     let backend: Result<Arc<dyn Backend>> = match candidate {
         RuntimeChoice::Engine(kind, program) => {
@@ -86,11 +102,7 @@ async fn try_runtime(
         #[cfg(not(target_os = "linux"))]
         _ => Err(Problem::new("it needs Linux").hint("install Podman or Docker")),
     };
-    let backend = backend
-        .inspect_err(|problem| telemetry::mark_failed(&span, "unavailable", &problem.cause))?;
-    drop(span);
-    let sandbox = host.adopt_or_start(None, &*backend, mounts, origin).await?;
-    Ok((backend, sandbox))
+    backend.inspect_err(|problem| telemetry::mark_failed(&span, "unavailable", &problem.cause))
 }
 
 fn no_sandbox(passed_over: &[(&str, Problem)]) -> Problem {

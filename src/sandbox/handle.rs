@@ -11,7 +11,7 @@ use super::lease::Lease;
 use super::mounts::{Mounted, Mounts};
 use super::output::Output;
 use super::route::Route;
-use super::{Backend, Copies, Exit, KILLED, Launched, Process};
+use super::{Backend, Copies, Exit, KILLED, Launched, Process, StartError};
 use crate::audit::Change;
 use crate::base::framing::{LineReader, LineWriter};
 use crate::base::problem::{Problem, Result};
@@ -41,7 +41,7 @@ impl Sandbox {
         mounts: &Mounts,
         mounted: Mounted,
         folders: &FolderMounts,
-    ) -> Result<Self> {
+    ) -> Result<Self, StartError> {
         let output =
             Arc::new(Output::new(mounts.settings.max_output_chars, Secrets::of(&mounts.settings)));
         let starting = async {
@@ -50,7 +50,7 @@ impl Sandbox {
             let mut reader = LineReader::new(from_guest, mounts.requests.clone());
             let Some(GuestFrame::Ready(greeting)) = reader.next().await.map(GuestFrame::parse)
             else {
-                return Err(start_failure(&process.wait().await, &output));
+                return Err(start_failure(&process.wait().await, &output).into());
             };
             let (writer, writing) =
                 LineWriter::spawn_with_spool(to_guest, mounts.settings.cache_dir());

@@ -1,15 +1,15 @@
 //! What the host lends to every runtime, and the start of a sandbox with it.
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
 
 use super::frames::HostFrame;
 use super::guest::Guest;
 use super::time_zone::TimeZone;
-use super::{Backend, Mounts, Sandbox};
+use super::{Backend, Mounts, Sandbox, StartError};
 use crate::base::problem::{During, Result};
 use crate::base::request::{Origin, child_span};
-use crate::base::settings::Settings;
+use crate::base::settings::{RuntimeChoice, Settings};
 use crate::base::sync::{self, Task};
 use crate::os::Reaper;
 use crate::telemetry;
@@ -22,6 +22,8 @@ pub struct Host {
     pub is_long_lived: bool,
     /// Whether the Podman machine runs because of us, which a new detection must not forget.
     pub started_machine: Arc<AtomicBool>,
+    /// The first runtime that worked, which the bridge keeps for as long as it runs.
+    pub chosen_runtime: Arc<OnceLock<RuntimeChoice>>,
 }
 
 impl Host {
@@ -39,7 +41,7 @@ impl Host {
     }
 
     /// Folders that the runtime cannot mount safely cost a note, and not the sandbox.
-    async fn start(&self, backend: &dyn Backend, mounts: &Mounts) -> Result<Sandbox> {
+    async fn start(&self, backend: &dyn Backend, mounts: &Mounts) -> Result<Sandbox, StartError> {
         let wanted = mounts.mounted(backend).await?;
         let mut folders = wanted.folders.clone();
         loop {
@@ -48,15 +50,16 @@ impl Host {
                     folders.notes.iter().for_each(|note| tracing::warn!("{note}"));
                     return Ok(sandbox);
                 }
-                Err(problem) => {
+                Err(StartError::Runtime(problem)) => {
                     folders = folders.reduced(backend.name(), &problem).ok_or(problem)?
                 }
+                Err(error) => return Err(error),
             }
         }
     }
 
     pub async fn start_spare(&self, backend: &dyn Backend, mounts: &Mounts) -> Result<Sandbox> {
-        let sandbox = self.start(backend, mounts).await?;
+        let sandbox = self.start(backend, mounts).await.map_err(|error| error.problem().clone())?;
         sandbox.send(HostFrame::Preload).await;
         tracing::debug!("A spare sandbox is ready");
         Ok(sandbox)
@@ -68,7 +71,7 @@ impl Host {
         backend: &dyn Backend,
         mounts: &Mounts,
         origin: &Origin,
-    ) -> Result<Sandbox> {
+    ) -> Result<Sandbox, StartError> {
         let span =
             child_span!(origin, "sandbox start", runtime = backend.name(), spare = spare.is_some());
         if let Some(spare) = spare
@@ -79,8 +82,8 @@ impl Host {
             return Ok(sandbox);
         }
         origin.progress.report(format!("Starting a {} sandbox", backend.name()));
-        self.start(backend, mounts)
-            .await
-            .inspect_err(|problem| telemetry::mark_failed(&span, "start_failed", &problem.cause))
+        self.start(backend, mounts).await.inspect_err(|error| {
+            telemetry::mark_failed(&span, "start_failed", &error.problem().cause)
+        })
     }
 }

@@ -36,7 +36,7 @@ pub use self::handle::Sandbox;
 pub use self::host::Host;
 pub use self::mounts::Mounts;
 use self::output::Output;
-use crate::base::problem::Result;
+use crate::base::problem::{Problem, Result};
 
 /// A way to make sandboxes. Every one gives the same isolation, checked by one test suite.
 #[async_trait]
@@ -52,7 +52,7 @@ pub trait Backend: Send + Sync {
         mounts: &Mounts,
         folders: &FolderMounts,
         output: Arc<Output>,
-    ) -> Result<Launched>;
+    ) -> Result<Launched, StartError>;
 
     /// Which one it is, for the log and `doctor`.
     fn describe(&self) -> String;
@@ -76,6 +76,27 @@ pub trait Backend: Send + Sync {
 
     /// Called last, to wait until nothing is left of the sandboxes that were dropped.
     async fn close(&self) {}
+}
+
+/// Why no sandbox started, and whose failure that is.
+pub enum StartError {
+    /// Any tenant would have met it.
+    Runtime(Problem),
+    /// It concerns one tenant's files and may quote their paths, so no other tenant may be told.
+    Tenant(Problem),
+}
+
+impl From<Problem> for StartError {
+    fn from(problem: Problem) -> Self {
+        Self::Runtime(problem)
+    }
+}
+
+impl StartError {
+    pub fn problem(&self) -> &Problem {
+        let (Self::Runtime(problem) | Self::Tenant(problem)) = self;
+        problem
+    }
 }
 
 pub struct Launched {

@@ -4,8 +4,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::Backend;
 use super::folders::{FolderMounts, Found};
+use super::{Backend, StartError};
 use crate::base::framing::Pool;
 use crate::base::problem::{During, Result};
 use crate::base::settings::Settings;
@@ -34,22 +34,29 @@ pub struct Mounted {
 }
 
 impl Mounts {
-    pub(super) async fn prepare(&self, access: Access) -> Result<()> {
+    pub fn is_of_the_same_tenant(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.store, &other.store)
+    }
+
+    pub(super) async fn prepare(&self, access: Access) -> Result<(), StartError> {
         let packages = self.settings.packages_dir();
-        files::create_readable_dir(&packages).during(packages.display())?;
-        self.store.prepare(access).await
+        let create = move || files::create_readable_dir(&packages).during(packages.display());
+        let (created, prepared) = tokio::join!(sync::blocking(create), self.store.prepare(access));
+        let prepared = created.flatten().and(prepared);
+        prepared.map_err(|problem| StartError::Tenant(problem.during("the code did not run")))
     }
 
     /// What a sandbox that started now would mount.
     pub(super) async fn mounted(&self, backend: &dyn Backend) -> Result<Mounted> {
-        let own = [self.settings.projects_dir(), self.settings.packages_dir()].map(|path| {
-            let identity = path.metadata().ok().map(|found| (found.dev(), found.ino()));
-            (path, identity)
-        });
+        let own = [self.settings.projects_dir(), self.settings.packages_dir()];
         let source = self.folders.clone();
-        let (grants, found) = sync::blocking(move || {
+        let (own, found, grants) = sync::blocking(move || {
+            let own = own.map(|path| {
+                let identity = path.metadata().ok().map(|found| (found.dev(), found.ino()));
+                (path, identity)
+            });
             let grants = source.reload(&Files::default());
-            (grants.clone(), Found::of(&grants))
+            (own, Found::of(&grants), grants)
         })
         .await?;
         Ok(Mounted { own, folders: FolderMounts::choose(&grants, found, backend), grants })

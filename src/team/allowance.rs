@@ -42,6 +42,13 @@ impl Gauge {
         self.0.fetch_add(amount, Ordering::Relaxed);
         Share(self.clone(), amount)
     }
+
+    /// Checks and adds in one step, since a user's requests arrive on several threads.
+    fn add_within(&self, amount: usize, limit: usize) -> Option<Share> {
+        let add = |level: usize| Some(level + amount).filter(|sum| *sum <= limit);
+        self.0.fetch_update(Ordering::Relaxed, Ordering::Relaxed, add).ok()?;
+        Some(Share(self.clone(), amount))
+    }
 }
 
 impl Drop for Share {
@@ -54,7 +61,7 @@ impl Drop for Share {
 pub struct Overrun(String);
 
 impl Overrun {
-    /// Not quite at once, or a client that ignores `Retry-After` would keep the thread busy.
+    /// Not quite at once, or a client that ignores `Retry-After` would keep a core busy.
     pub async fn refusal(self) -> Response {
         tokio::time::sleep(BEFORE_A_REFUSAL).await;
         self.into_response()
@@ -96,9 +103,8 @@ impl Allowance {
     }
 
     pub fn admit(&self, count: usize) -> Result<Share, Overrun> {
-        if self.requests.level() + count > REQUESTS_IN_FLIGHT {
-            return Err(Overrun(format!("{REQUESTS_IN_FLIGHT} open requests")));
-        }
+        let share = self.requests.add_within(count, REQUESTS_IN_FLIGHT);
+        let share = share.ok_or_else(|| Overrun(format!("{REQUESTS_IN_FLIGHT} open requests")))?;
         let mut credit = self.credit.lock();
         let earned = credit.0 + credit.1.elapsed().as_secs_f64() * self.per_second;
         let left = earned.min(self.per_second * BURST_SECONDS) - count as f64;
@@ -109,15 +115,14 @@ impl Allowance {
             )));
         }
         *credit = (left, Instant::now());
-        Ok(self.requests.add(count))
+        Ok(share)
     }
 
     pub fn reserve(&self, bytes: usize) -> Result<Share, Overrun> {
-        if self.bytes.level() + bytes > BYTES_IN_FLIGHT {
+        self.bytes.add_within(bytes, BYTES_IN_FLIGHT).ok_or_else(|| {
             let limit = text::byte_size(BYTES_IN_FLIGHT as u64);
-            return Err(Overrun(format!("{limit} in open requests and unread replies")));
-        }
-        Ok(self.bytes.add(bytes))
+            Overrun(format!("{limit} in open requests and unread replies"))
+        })
     }
 
     /// Keeps the request's `shares` until its response has ended.

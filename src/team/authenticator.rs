@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::base::problem::Problem;
 use crate::base::request::random_id;
-use crate::base::sync::Lock;
+use crate::base::sync::{self, Lock};
 use crate::base::text;
 use crate::team::identity::provider::Provider;
 use crate::team::identity::tokens::{self, Tokens};
@@ -46,7 +46,10 @@ impl Authenticator {
             (Some(provider), token) if !token.starts_with(tokens::PREFIX) => {
                 provider.verify(token).await
             }
-            (_, token) => self.tokens.verify(token),
+            (_, token) => {
+                let (tokens, token) = (self.tokens.clone(), token.to_owned());
+                sync::blocking(move || tokens.verify(&token)).await?
+            }
         }
     }
 
@@ -66,11 +69,15 @@ impl Authenticator {
         cookie
     }
 
-    pub fn visitor(&self, cookie: &str) -> Option<Caller> {
-        let (caller, end) = self.visits.lock().get(&text::digest(cookie, 64))?.clone();
-        let is_revoked =
-            matches!(&caller.credential, Credential::Token(id) if self.tokens.is_revoked(id));
-        (end > Timestamp::now() && !is_revoked).then_some(caller)
+    pub async fn visitor(&self, cookie: &str) -> Result<Option<Caller>, Refusal> {
+        let visit = self.visits.lock().get(&text::digest(cookie, 64)).cloned();
+        let Some((caller, _)) = visit.filter(|(_, end)| *end > Timestamp::now()) else {
+            return Ok(None);
+        };
+        let Credential::Token(id) = caller.credential.clone() else { return Ok(Some(caller)) };
+        let tokens = self.tokens.clone();
+        let is_revoked = sync::blocking(move || tokens.is_revoked(&id)).await??;
+        Ok((!is_revoked).then_some(caller))
     }
 
     pub fn end_visit(&self, cookie: &str) {

@@ -51,8 +51,7 @@ async fn take_form(State(team): Shared, request: Request, next: Next) -> Result<
             (StatusCode::FORBIDDEN, "The console takes forms only from its own pages.\n").into()
         );
     }
-    let reading =
-        timeout(team.members.settings.request_timeout, axum::body::to_bytes(body, FORM_BYTES));
+    let reading = timeout(team.request_timeout, axum::body::to_bytes(body, FORM_BYTES));
     let form = reading
         .await
         .map_err(|_| StatusCode::REQUEST_TIMEOUT)?
@@ -65,11 +64,12 @@ async fn identify(State(team): Shared, mut request: Request, next: Next) -> Resu
     let caller = if headers.contains_key(AUTHORIZATION) {
         team.authenticator.bearer(headers).await.map_err(|it| team.authenticator.refuse(&it))?
     } else {
-        let visitor = cookie(headers, VISIT).and_then(|cookie| team.authenticator.visitor(&cookie));
+        let visitor = team.authenticator.visitor(&cookie(headers, VISIT).unwrap_or_default()).await;
+        let visitor = visitor.map_err(|it| team.authenticator.refuse(&it))?;
         visitor.ok_or_else(|| ask_to_sign_in(&team, &request.uri().to_string(), None))?
     };
     let member =
-        team.members.of(&caller).await.map_err(|it| team.authenticator.refuse(&it.into()))?;
+        team.tenants.admit(&caller).await.map_err(|it| team.authenticator.refuse(&it.into()))?;
     let share = match member.allowance_for_pages.admit(1) {
         Ok(share) => share,
         Err(overrun) => return Ok(overrun.refusal().await),

@@ -9,6 +9,7 @@ use serde_json::Value;
 use tokio::time::timeout;
 
 use super::allowance::{Allowance, Overrun};
+use super::member::Member;
 use super::state::{Shared, Team};
 use crate::base::framing::rpc::Envelope;
 use crate::base::limits::{KIB, REQUEST_BYTES};
@@ -27,7 +28,7 @@ pub async fn handle(State(team): Shared, request: Request) -> axum::response::Re
     // Nothing beyond here has the token, so nothing can pass it on.
     head.headers.remove("authorization");
     let member =
-        team.members.of(&caller).await.map_err(|it| team.authenticator.refuse(&it.into()))?;
+        team.tenants.admit(&caller).await.map_err(|it| team.authenticator.refuse(&it.into()))?;
     member.set_groups(caller.groups);
     let announced = body.size_hint().upper().map_or(REQUEST_BYTES, |bytes| bytes as usize);
     if announced > REQUEST_BYTES {
@@ -42,7 +43,7 @@ pub async fn handle(State(team): Shared, request: Request) -> axum::response::Re
             if announced <= LONGEST_REPLY
                 && let Ok::<_, Overrun>(_shares) = admit(&member.allowance_for_replies)
             {
-                let body = read(body, &team).await?;
+                let body = read(body, &team, &member).await?;
                 let is_reply = Envelope::parse(&body)
                     .is_some_and(|it| it.method.is_none() || it.id::<Value>().is_none());
                 if is_reply || head.method == Method::DELETE {
@@ -52,7 +53,7 @@ pub async fn handle(State(team): Shared, request: Request) -> axum::response::Re
             return Ok(overrun.refusal().await);
         }
     };
-    let body = read(body, &team).await?;
+    let body = read(body, &team, &member).await?;
     drop(room);
     let mut shares = vec![place, allowance.reserve(body.len())?];
     let response = match McpService::batch_in(&body) {
@@ -71,13 +72,16 @@ fn too_large() -> Response {
         .into_response()
 }
 
-async fn read(body: Body, team: &Team) -> axum::response::Result<Bytes> {
-    let reading = axum::body::to_bytes(body, REQUEST_BYTES);
+async fn read(body: Body, team: &Team, member: &Member) -> axum::response::Result<Bytes> {
+    let reading = member.closing.run_until_cancelled(axum::body::to_bytes(body, REQUEST_BYTES));
+    let stopped = (
+        StatusCode::SERVICE_UNAVAILABLE,
+        "Your token was revoked, or the bridge is stopping. Nothing was done.\n",
+    );
     let too_slow = (
         StatusCode::REQUEST_TIMEOUT,
         "The request did not arrive in time (MCP_BRIDGE_REQUEST_TIMEOUT).\n",
     );
-    let read =
-        timeout(team.members.settings.request_timeout, reading).await.map_err(|_| too_slow)?;
-    Ok(read.map_err(|_| too_large())?)
+    let read = timeout(team.request_timeout, reading).await.map_err(|_| too_slow)?;
+    Ok(read.ok_or(stopped)?.map_err(|_| too_large())?)
 }

@@ -38,7 +38,8 @@ pub struct Member {
     rules: Arc<OwnRules>,
     /// The IDs of those that they have shown since they came.
     tokens: Lock<HashSet<String>>,
-    closing: CancellationToken,
+    /// Ends the user's open requests and streams.
+    pub closing: CancellationToken,
     _following: [Task; 2],
 }
 
@@ -50,15 +51,15 @@ struct OwnRules {
 }
 
 impl OwnRules {
-    fn publish(&self) {
-        let groups = self.groups.lock();
-        self.own.send_replace(self.everyones.borrow().for_member(&self.name, &groups).into());
+    /// Takes the locked groups, so that nobody sees new groups before their rules are in force.
+    fn publish(&self, groups: &[String]) {
+        self.own.send_replace(self.everyones.borrow().for_member(&self.name, groups).into());
     }
 
     async fn follow(self: Arc<Self>) {
         let mut everyones = self.everyones.clone();
         while everyones.changed().await.is_ok() {
-            self.publish();
+            self.publish(&self.groups.lock());
         }
     }
 }
@@ -96,7 +97,7 @@ impl Member {
         let membership = Membership::new(team.admins.contains(&name));
         let (groups, everyones) = (Lock::new(caller.groups.clone()), operator.follow_rules());
         let rules = Arc::new(OwnRules { name, groups, everyones, own: watch::Sender::default() });
-        rules.publish();
+        rules.publish(&caller.groups);
         let (discovery, folders) =
             (watch::Sender::default(), Arc::new(Folders::new(settings.clone())));
         let view = View {
@@ -143,13 +144,17 @@ impl Member {
 
     /// Before the request that brought them goes on.
     pub fn set_groups(&self, groups: Vec<String>) {
-        if std::mem::replace(&mut *self.rules.groups.lock(), groups.clone()) != groups {
-            self.rules.publish();
+        let mut current = self.rules.groups.lock();
+        if *current != groups {
+            self.rules.publish(&groups);
+            *current = groups;
         }
     }
 
+    /// Blocks. A token that cannot be checked does not count as revoked.
     pub fn is_revoked(&self, tokens: &Tokens) -> bool {
-        self.tokens.lock().iter().any(|id| tokens.is_revoked(id))
+        let presented = self.tokens.lock().clone();
+        presented.iter().any(|id| tokens.is_revoked(id) == Ok(true))
     }
 
     /// Only after its sessions have ended by themselves, which leaves the reason for the next run.

@@ -7,9 +7,9 @@ pub mod identity;
 mod listener;
 mod mcp;
 mod member;
-mod members;
 mod site;
 mod state;
+mod tenants;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -30,17 +30,19 @@ use tokio_util::task::TaskTracker;
 use self::authenticator::{Authenticator, METADATA_PATH};
 use self::listener::Connections;
 pub use self::listener::tls;
-use self::members::Members;
 use self::site::Site;
 use self::state::{Shared, Team};
+use self::tenants::Tenants;
+use crate::actors::{Child, Supervisor};
 use crate::base::backoff::Backoff;
 use crate::base::problem::{During, Result};
 use crate::base::request::Origin;
 use crate::base::secrets::credentials::Finder;
 use crate::base::secrets::{Secrets, Source};
 use crate::base::settings::team::TeamSettings;
-use crate::base::sync::{self, Lock};
+use crate::base::sync;
 use crate::bridge::Bridge;
+use crate::messages::Address;
 use crate::team::identity::provider::Provider;
 use crate::team::identity::tokens::Tokens;
 use crate::tenant::Tenant;
@@ -70,30 +72,26 @@ pub async fn serve(
     let (readiness, is_ready) = watch::channel(None);
     let _trial = sync::spawn(try_a_sandbox(operator.clone(), readiness));
     let (patience, drain_time) = (settings.request_timeout, settings.drain_time);
-    let members = Members {
-        bridge,
-        operator,
-        settings,
-        origin,
-        present: Lock::default(),
-        ends: Lock::default(),
-    };
-    let team = Arc::new(Team { site, authenticator, members, is_ready });
+    let (tenants, stopped) = (Address::new("list of users"), CancellationToken::new());
+    let actor =
+        Tenants { address: tenants.clone(), bridge, operator, settings: settings.into(), origin };
+    let supervisor =
+        Supervisor { children: [Child::new("Tenants", actor)].into(), stop_deadline: LAST_BYTES };
+    tokio::spawn(supervisor.keep_running(stopped.clone()));
+    let _stop_tenants = stopped.drop_guard();
+    let team = Arc::new(Team { site, authenticator, tenants, request_timeout: patience, is_ready });
     let (draining, open) = (CancellationToken::new(), TaskTracker::new());
     let connections = Connections { routes: routes(&team), tls, patience, draining, open };
     let stopping = async {
         stop.await;
         connections.draining.cancel();
         tracing::info!(target: "bridge:team", "Stopping; runs have {drain_time:?} to end");
-        let _ = timeout(drain_time, team.members.finish_runs()).await;
-        team.members.dismiss().await;
+        let _ = timeout(drain_time, team.tenants.finish_runs()).await;
+        team.tenants.stop_all().await;
         connections.open.close();
         let _ = timeout(LAST_BYTES, connections.open.wait()).await;
     };
-    tokio::select! {
-        () = stopping => {}
-        _ = async { tokio::join!(connections.accept(listener), team.members.make_rounds()) } => {}
-    }
+    tokio::join!(stopping, connections.accept(listener));
     Ok(())
 }
 

@@ -1,55 +1,117 @@
-//! Keeps runs going as jobs after their request is answered, and lets later requests check on them.
+//! The actor that keeps runs going as jobs after their request has been answered, until their end
+//! is stored.
 
 use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use indexmap::IndexMap;
-use tokio::sync::{Mutex, mpsc, watch};
+use ractor::Actor;
+use tokio::sync::{Mutex, mpsc, oneshot, watch};
 use tokio::time::{MissedTickBehavior, interval, sleep};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::handle::{RunEvent, RunHandle};
+use super::job_watcher::{JobWatcher, OwnJob, find};
+use crate::actors::{Handled, Ref, Restartable, report_to};
+use crate::base::fault;
 use crate::base::limits::JOBS;
 use crate::base::problem::{Problem, Result};
-use crate::base::request::asking::Question;
 use crate::base::request::outcome::{Outcome, Status};
-use crate::base::sync::{self, Lock};
-use crate::db::POLL_INTERVAL;
-use crate::jobs::{self, JobRecord, JobStore, RunProgress};
-use crate::sandbox::output::Output;
+use crate::base::sync::{self, Task};
+use crate::jobs::{self, JobRecord, JobStore};
+use crate::messages::{Address, Reply};
 
-/// How often a job's output is stored, and so how much of it can be missing if the bridge dies.
+/// How often a job's progress is stored, which is how far a dead bridge's record can be behind.
 const STORING_INTERVAL: Duration = Duration::from_millis(250);
 
-/// A job of this bridge. It stays in memory after its end until that has been stored.
-struct OwnJob {
-    session_key: String,
-    run_progress: Arc<RunProgress>,
-    /// The job's questions, which wait here until a request that checks on the job can ask the
-    /// user.
-    questions: Mutex<mpsc::Receiver<Question>>,
-    record: watch::Receiver<JobRecord>,
+#[derive(Clone)]
+pub enum Phase {
+    Running,
+    /// It has ended with this record, which could not be stored. A full disk may get room again.
+    Unstored(Arc<JobRecord>),
+    /// The database has its end, so the actor forgets it.
+    Stored,
 }
 
+pub enum JobsMessage {
+    Entered(Arc<OwnJob>, Phase, Reply<()>),
+    /// Another try has stored the ends of the jobs with these IDs.
+    Retried(Vec<String>),
+}
+
+#[derive(Clone)]
 pub struct Jobs {
     pub store: JobStore,
-    own: Arc<Lock<IndexMap<String, Arc<OwnJob>>>>,
-    keepers: TaskTracker,
+    address: Address<JobsMessage>,
+    /// This bridge's jobs by ID. Only the actor writes it, and it outlasts the actor's restarts.
+    listed: watch::Sender<IndexMap<String, (Arc<OwnJob>, Phase)>>,
+    /// The bridge waits for these tasks, so that a job's end is stored even during a shutdown.
+    tasks: TaskTracker,
     shutdown: CancellationToken,
 }
 
+impl Restartable for Jobs {
+    fn close(&self) {
+        self.address.close();
+    }
+}
+
+impl Actor for Jobs {
+    type Msg = JobsMessage;
+    /// The next try to store the ends that could not be stored.
+    type State = Option<Task>;
+    type Arguments = ();
+
+    async fn pre_start(&self, myself: Ref<Self>, (): ()) -> Handled<Self::State> {
+        self.address.bind(myself.clone());
+        Ok(self.retry_later(&myself))
+    }
+
+    async fn handle(
+        &self,
+        myself: Ref<Self>,
+        message: Self::Msg,
+        retry: &mut Self::State,
+    ) -> Handled {
+        fault::point("jobs");
+        match message {
+            JobsMessage::Entered(job, phase, reply) => {
+                let id = job.record.borrow().id().to_owned();
+                self.listed.send_modify(|listed| match phase {
+                    Phase::Unstored(_) if listed.len() > JOBS => drop(listed.shift_remove(&id)),
+                    Phase::Running | Phase::Unstored(_) => drop(listed.insert(id, (job, phase))),
+                    Phase::Stored => drop(listed.shift_remove(&id)),
+                });
+                let _ = reply.send(Ok(()));
+            }
+            JobsMessage::Retried(stored) => {
+                self.listed.send_modify(|listed| listed.retain(|id, _| !stored.contains(id)));
+                *retry = None;
+            }
+        }
+        *retry = retry.take().or_else(|| self.retry_later(&myself));
+        Ok(())
+    }
+
+    async fn post_stop(&self, _: Ref<Self>, _: &mut Self::State) -> Handled {
+        self.store_unstored().await;
+        Ok(())
+    }
+}
+
 impl Jobs {
-    pub fn new(store: JobStore, keepers: TaskTracker, shutdown: CancellationToken) -> Self {
-        Self { store, own: Arc::default(), keepers, shutdown }
+    pub fn new(store: JobStore, tasks: TaskTracker, shutdown: CancellationToken) -> Self {
+        let (address, listed) = (Address::new("list of jobs"), watch::Sender::default());
+        Self { store, address, listed, tasks, shutdown }
     }
 
     /// Refuses a run at once if it could start only after a job has ended.
     pub(super) fn check_room_for(&self, session_key: &str, most_sessions: usize) -> Result<()> {
-        let own = self.own.lock();
+        let own = self.listed.borrow();
         let mut busy = HashSet::new();
-        for (id, job) in own.iter().filter(|(_, job)| job.record.borrow().is_running()) {
+        for (id, (job, _)) in own.iter().filter(|(_, (job, _))| job.record.borrow().is_running()) {
             if job.session_key == session_key {
                 return Err(jobs::session_is_busy(id));
             }
@@ -64,59 +126,81 @@ impl Jobs {
             .hint("wait for one, or have the user cancel one in the console, or with `mcp-bridge jobs cancel ID`"))
     }
 
-    /// Turns `run` into a job. The job continues even if it cannot be stored, and its replies then
-    /// say so.
+    /// Makes `run` a job. It goes on even if it cannot be stored, which its replies then say.
     pub async fn adopt(&self, mut run: RunHandle) -> JobWatcher {
         let (run_progress, store) = (run.run_progress.clone(), self.store.clone());
         run_progress.detach();
-        let id = run.record.id().to_owned();
-        let mut record = JobRecord {
-            outcome: run_progress.outcome(&id, |_| Default::default()),
-            ..run.record.clone()
-        };
+        let outcome = run_progress.outcome(run.record.id(), |_| Default::default());
+        let mut record = JobRecord { outcome, ..run.record.clone() };
         let stored = run_progress.store_as(store.clone(), record.clone()).await;
         record.outcome.notes =
             run.notes.iter().cloned().chain(stored.err().map(not_stored)).collect();
-        let (publisher, record) = watch::channel(record);
+        let (publisher, published) = watch::channel(record.clone());
         let questions = Mutex::new(std::mem::replace(&mut run.questions, mpsc::channel(1).1));
-        let job = Arc::new(OwnJob {
-            session_key: run.session_key.clone(),
-            run_progress,
-            questions,
-            record,
+        let session_key = run.session_key.clone();
+        let job = Arc::new(OwnJob { session_key, run_progress, questions, record: published });
+        let (jobs, own, (listed, is_listed)) =
+            (self.clone(), Some(job.clone()), oneshot::channel());
+        self.tasks.spawn(async move {
+            jobs.report(&job, Phase::Running).await;
+            let _ = listed.send(());
+            let phase = jobs.finish(run, publisher).await;
+            jobs.report(&job, phase).await;
         });
-        self.own.lock().insert(id.clone(), job.clone());
-        let (own, shutdown) = (self.own.clone(), self.shutdown.clone());
-        self.keepers.spawn(async move {
-            let mut record = keep(&mut run, &store).await;
-            if shutdown.is_cancelled() && record.outcome.status.is_failure() {
-                record.outcome.notes.push("The job's bridge was stopped.".to_owned());
-            }
-            let run_progress = run.run_progress.clone();
-            drop(run);
-            let mut stored = run_progress.store_end(store.clone(), record.clone()).await;
-            let mut published = record.clone();
-            published.outcome.notes.extend(stored.clone().err().map(not_stored));
-            publisher.send_replace(published);
-            // A full disk may have room again before this bridge ends.
-            while stored.is_err() && own.lock().len() <= JOBS && !shutdown.is_cancelled() {
-                shutdown.run_until_cancelled(sleep(STORING_INTERVAL)).await;
-                stored = run_progress.store_end(store.clone(), record.clone()).await;
-            }
-            own.lock().shift_remove(&id);
-        });
-        let record = job.record.borrow().clone();
-        JobWatcher { record, own: Some(job), store: self.store.clone() }
+        let _ = is_listed.await;
+        JobWatcher { record, own, store }
     }
 
-    /// Starts watching a job, which may belong to any bridge that shares the state folder.
+    /// Finds a job of any bridge that shares the state folder.
     pub async fn watcher(&self, id: &str) -> Result<JobWatcher> {
-        let (own, store) = (self.own.lock().get(id).cloned(), self.store.clone());
+        let own = self.listed.borrow().get(id).map(|(job, _)| job.clone());
         let record = match &own {
             Some(job) => job.record.borrow().clone(),
-            None => find(&store, id).await?,
+            None => find(&self.store, id).await?,
         };
-        Ok(JobWatcher { record, own, store })
+        Ok(JobWatcher { record, own, store: self.store.clone() })
+    }
+
+    /// Tells the actor of the job's new phase, and again if a panic loses the message.
+    async fn report(&self, job: &Arc<OwnJob>, phase: Phase) {
+        let message = |reply| JobsMessage::Entered(job.clone(), phase.clone(), reply);
+        while self.address.ask(message).await.is_err() && !self.address.is_closed() {}
+    }
+
+    /// Waits for the run's end, stores and publishes it, and returns the job's next phase.
+    async fn finish(&self, mut run: RunHandle, publisher: watch::Sender<JobRecord>) -> Phase {
+        let mut record = follow(&mut run, &self.store).await;
+        if self.shutdown.is_cancelled() && record.outcome.status.is_failure() {
+            record.outcome.notes.push("The job's bridge was stopped.".to_owned());
+        }
+        let stored = run.run_progress.store_end(self.store.clone(), record.clone()).await;
+        let phase =
+            if stored.is_ok() { Phase::Stored } else { Phase::Unstored(record.clone().into()) };
+        record.outcome.notes.extend(stored.err().map(not_stored));
+        publisher.send_replace(record);
+        phase
+    }
+
+    fn retry_later(&self, myself: &Ref<Self>) -> Option<Task> {
+        self.listed.borrow().values().find(|(_, phase)| matches!(phase, Phase::Unstored(_)))?;
+        let jobs = self.clone();
+        Some(report_to(myself, async move {
+            sleep(STORING_INTERVAL).await;
+            JobsMessage::Retried(jobs.store_unstored().await)
+        }))
+    }
+
+    /// Returns the IDs of the jobs whose ends are now stored.
+    async fn store_unstored(&self) -> Vec<String> {
+        let (listed, mut stored) = (self.listed.borrow().clone(), Vec::new());
+        for (id, (job, phase)) in listed {
+            if let Phase::Unstored(record) = phase
+                && job.run_progress.store_end(self.store.clone(), (*record).clone()).await.is_ok()
+            {
+                stored.push(id);
+            }
+        }
+        stored
     }
 }
 
@@ -124,13 +208,8 @@ fn not_stored(problem: Problem) -> String {
     format!("Only this bridge knows of the job, which could not be stored: {}", problem.cause)
 }
 
-async fn find(store: &JobStore, id: &str) -> Result<JobRecord> {
-    let (store, id) = (store.clone(), id.to_owned());
-    sync::blocking(move || store.find(&id)).await?
-}
-
 /// Follows a job's run to its end, storing its progress and passing on any request to cancel it.
-async fn keep(run: &mut RunHandle, store: &JobStore) -> JobRecord {
+async fn follow(run: &mut RunHandle, store: &JobStore) -> JobRecord {
     let (mut record, mut ticks) = (run.record.clone(), interval(STORING_INTERVAL));
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
@@ -154,75 +233,5 @@ async fn keep(run: &mut RunHandle, store: &JobStore) -> JobRecord {
                 }
             }
         }
-    }
-}
-
-/// One request's view of a job. Dropping it does not affect the job.
-pub struct JobWatcher {
-    /// The job's record as this watcher last saw it.
-    pub record: JobRecord,
-    own: Option<Arc<OwnJob>>,
-    store: JobStore,
-}
-
-impl JobWatcher {
-    /// Waits for the job's next question or its end; it never returns `Progress`. It is cancel
-    /// safe.
-    pub async fn next(&mut self) -> RunEvent {
-        while self.record.is_running() {
-            let Some(job) = &self.own else {
-                sleep(POLL_INTERVAL).await;
-                if let Ok(record) = find(&self.store, self.record.id()).await {
-                    self.record = record;
-                }
-                continue;
-            };
-            let mut record = job.record.clone();
-            let ended = async { record.wait_for(|it| !it.is_running()).await.map(|it| it.clone()) };
-            tokio::select! {
-                biased;
-                ended = ended => match ended {
-                    Ok(ended) => self.record = ended,
-                    // The job's task has panicked, so read the stored record, which now shows the
-                    // job as dead.
-                    Err(_) => self.own = None,
-                },
-                question = job.next_question() => return RunEvent::Question(question),
-            }
-        }
-        RunEvent::Finished(self.record.outcome.clone())
-    }
-
-    /// Returns the job's outcome so far, with the output that is new since it was last checked. For
-    /// another bridge's job, it has all the output so far.
-    pub fn so_far(&self) -> Outcome {
-        let mut outcome = self.record.outcome.clone();
-        if let Some(job) = &self.own {
-            let run_progress = job.run_progress.outcome(self.record.id(), Output::take_unread);
-            outcome = Outcome {
-                notes: [outcome.notes, run_progress.notes.clone()].concat(),
-                ..run_progress
-            };
-        }
-        outcome
-    }
-
-    /// Returns the job's notes, including what it is waiting for, without consuming its output.
-    pub fn notes(&self) -> Vec<String> {
-        let waiting = self.own.iter().filter_map(|job| job.run_progress.waiting_for.lock().clone());
-        self.record.outcome.notes.iter().cloned().chain(waiting).collect()
-    }
-}
-
-impl OwnJob {
-    /// Waits for the job's next question, skipping those that were answered in another way.
-    async fn next_question(&self) -> Question {
-        let mut questions = self.questions.lock().await;
-        while let Some(question) = questions.recv().await {
-            if !question.reply.is_closed() {
-                return question;
-            }
-        }
-        std::future::pending().await
     }
 }

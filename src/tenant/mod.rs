@@ -4,6 +4,7 @@
 pub mod diagnosis;
 pub mod disk_usage;
 mod handle;
+mod job_watcher;
 mod jobs;
 mod time_limit;
 mod unreported;
@@ -19,7 +20,8 @@ use tracing::Span;
 use tracing::field::Empty;
 
 pub use self::handle::{RunEvent, RunHandle};
-pub use self::jobs::{JobWatcher, Jobs};
+pub use self::job_watcher::JobWatcher;
+pub use self::jobs::Jobs;
 pub use self::unreported::{Report, UnreportedRuns};
 use crate::audit::{AuditQueue, RunDetails, RunTrail, history};
 use crate::base::framing::Pool;
@@ -64,6 +66,11 @@ struct WaitingRoom(Lock<Vec<CancellationToken>>);
 
 impl WaitingRoom {
     fn enter(&self, cancel: &CancellationToken) -> Result<DropGuard> {
+        if cancel.is_cancelled() {
+            let cause =
+                "the code did not run, because the bridge is stopping or the token was revoked";
+            return Err(Problem::new(cause));
+        }
         let mut places = self.0.lock();
         places.retain(|place| !place.is_cancelled());
         if places.len() >= WAITING_RUNS {

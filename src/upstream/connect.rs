@@ -19,6 +19,7 @@ use super::openapi::Api;
 use crate::base::framing::Pool;
 use crate::base::problem::{Problem, ProblemKind, Result};
 use crate::base::settings::Settings;
+use crate::base::sync;
 use crate::config::discovery::{Definition, Endpoint, Local, Remote};
 use crate::os::Reaper;
 use crate::upstream::roots::Roots;
@@ -141,7 +142,8 @@ impl Connector {
             &self.settings,
             &self.reaper,
             self.results.clone(),
-        )?;
+        )
+        .await?;
         match self.handshake(attempt, transport).await {
             Ok(service) => Ok(McpConnection::local(attempt, service, server)),
             Err(Failure::Other(problem)) => Err(server.explain(&problem.cause).await.into()),
@@ -202,7 +204,10 @@ impl Connector {
                 ClientLifecycleMode::Discover { preferred_versions: vec![ProtocolVersion::LATEST] }
             }
         };
-        let roots = self.roots.for_server(&attempt.definition.launch, &self.settings.environment);
+        let (roots, settings, launch) =
+            (self.roots.clone(), self.settings.clone(), attempt.definition.launch.clone());
+        let roots =
+            sync::blocking(move || roots.for_server(&launch, &settings.environment)).await?;
         let client = ClientSide::new(attempt.definition, roots);
         let opening = serve_client_with_lifecycle(client, transport, lifecycle);
         match timeout_at(attempt.deadline, opening).await {

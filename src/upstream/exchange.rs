@@ -1,5 +1,6 @@
 //! One request and its answer, and what a failure says about whether the server acted on it.
 
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -97,13 +98,16 @@ impl McpConnection {
         if !self.is_open() {
             return Err(Failure::Closed);
         }
+        // Listed before it is sent, since another thread may handle the server's question at once.
+        let mut in_flight = InFlight::new(&self.inbox, caller);
         let sending = self.peer.send_request_with_option(request, PeerRequestOptions::no_options());
         let handle = sending.await.map_err(|_| Failure::Closed)?;
         if let Some((span, server)) = span.zip(self.peer.peer_info()) {
             span.record("jsonrpc.request.id", tracing::field::display(&handle.id))
                 .record("mcp.protocol.version", server.protocol_version.as_str());
         }
-        let mut in_flight = InFlight::new(handle, &self.inbox, caller);
+        in_flight.token.get_or_init(|| handle.progress_token.clone());
+        in_flight.handle = Some(handle);
         let patience = self.call_timeout.filter(|_| caller.is_some());
         let shares_a_stream = self.session.as_deref().is_none_or(Session::is_sse);
         tokio::select! {
@@ -185,15 +189,15 @@ impl McpConnection {
 /// A request that was sent. Dropped before its answer, it tells the server to stop.
 struct InFlight<'a> {
     handle: Option<RequestHandle<RoleClient>>,
-    token: ProgressToken,
+    token: Arc<OnceLock<ProgressToken>>,
     inbox: &'a Inbox,
 }
 
 impl<'a> InFlight<'a> {
-    fn new(handle: RequestHandle<RoleClient>, inbox: &'a Inbox, caller: Option<&Caller>) -> Self {
-        let token = handle.progress_token.clone();
+    fn new(inbox: &'a Inbox, caller: Option<&Caller>) -> Self {
+        let token = Arc::<OnceLock<_>>::default();
         inbox.callers.lock().extend(caller.map(|caller| (token.clone(), caller.clone())));
-        Self { handle: Some(handle), token, inbox }
+        Self { handle: None, token, inbox }
     }
 
     async fn answer(&mut self) -> Result<ServerResult, ServiceError> {
@@ -206,7 +210,7 @@ impl<'a> InFlight<'a> {
 
 impl Drop for InFlight<'_> {
     fn drop(&mut self) {
-        self.inbox.callers.lock().retain(|(token, _)| *token != self.token);
+        self.inbox.callers.lock().retain(|(token, _)| !Arc::ptr_eq(token, &self.token));
         if let (Some(handle), Ok(runtime)) =
             (self.handle.take(), tokio::runtime::Handle::try_current())
         {

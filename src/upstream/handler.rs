@@ -1,6 +1,6 @@
 //! What a server may say to us, or ask of us, while we are its client.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use rmcp::model::{
     ClientConfig, ClientResult, CustomResult, ErrorCode, ErrorData, Implementation,
@@ -42,7 +42,7 @@ pub struct Inbox {
     is_shared: bool,
     roots: Roots,
     /// The requests in flight, oldest first.
-    pub callers: Lock<Vec<(ProgressToken, Caller)>>,
+    pub callers: Lock<Vec<(Arc<OnceLock<ProgressToken>>, Caller)>>,
     pub tools_changed: Notify,
 }
 
@@ -91,8 +91,11 @@ impl Inbox {
     }
 
     fn pass_on_progress(&self, report: ProgressNotificationParam) {
-        if let Some((_, caller)) =
-            self.callers.lock().iter().find(|(token, _)| *token == report.progress_token)
+        if let Some((_, caller)) = self
+            .callers
+            .lock()
+            .iter()
+            .find(|(token, _)| token.get() == Some(&report.progress_token))
         {
             let total = report.total.map(|total| format!("/{total}")).unwrap_or_default();
             let (done, words) = (report.progress, report.message.unwrap_or_default());

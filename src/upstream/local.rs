@@ -42,7 +42,7 @@ pub struct LocalServer {
 }
 
 impl LocalServer {
-    pub fn spawn(
+    pub async fn spawn(
         Definition { name, launch, .. }: &Definition,
         local: &Local,
         settings: &Settings,
@@ -53,7 +53,9 @@ impl LocalServer {
         let environment = local.environment(ours);
         let directory = local.directory(ours);
         let search_path = environment.get("PATH").copied().unwrap_or(ours.search_path());
-        let program = locate(&local.command, &directory, search_path)?;
+        let (command, place, path) =
+            (local.command.clone(), directory.clone(), search_path.to_owned());
+        let program = sync::blocking(move || locate(&command, &place, &path)).await??;
         let private_words = private_words(local, &program, search_path);
         let mut command = Command::new(program);
         command.args(&local.args).env_clear().envs(environment).current_dir(directory);

@@ -65,7 +65,7 @@ impl PendingLogin {
         let challenge = tokio::time::timeout(REQUEST_DEADLINE, asking).await.unwrap_or(Ok(None))?;
         let mut authority =
             Authority::find(remote, challenge.as_deref(), &settings.environment).await?;
-        let scopes = choose_scopes(&authority, client, file.load().ok().flatten()).await;
+        let scopes = choose_scopes(&authority, client, file.load().await.ok().flatten()).await;
         let scopes: Vec<_> = scopes.iter().map(String::as_str).collect();
         let client_secret = identify(&mut authority, client, redirect_uri, &scopes).await?;
         let address = authority.manager.get_authorization_url(&scopes).await.during(FAILED)?;

@@ -19,6 +19,7 @@ use tokio_rustls::rustls::{
 };
 
 use crate::base::settings::Environment;
+use crate::base::sync;
 
 const EXTRA_CERTIFICATES: &str = "NODE_EXTRA_CA_CERTS";
 
@@ -73,7 +74,9 @@ impl Verifier {
 impl Roots {
     fn contains(&self, certificate: &CertificateDer<'_>) -> bool {
         self.extra.iter().flatten().any(|extra| extra == certificate)
-            || rustls_native_certs::load_native_certs().certs.contains(certificate)
+            || sync::block_in_place(rustls_native_certs::load_native_certs)
+                .certs
+                .contains(certificate)
     }
 
     fn untrusted(&self, reason: impl fmt::Display) -> Error {
@@ -97,7 +100,7 @@ impl ServerCertVerifier for Verifier {
         ocsp_response: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        let roots = self.roots.get_or_init(|| self.load_roots());
+        let roots = self.roots.get_or_init(|| sync::block_in_place(|| self.load_roots()));
         let system = roots.system.as_ref().map_err(|error| roots.untrusted(error))?;
         let verdict =
             match system.verify_server_cert(certificate, intermediates, name, ocsp_response, now) {

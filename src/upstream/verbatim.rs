@@ -2,11 +2,16 @@
 
 use std::collections::VecDeque;
 use std::io;
+use std::sync::Arc;
 
+use futures::FutureExt;
+use futures::future::maybe_done;
 use rmcp::RoleClient;
 use rmcp::model::{ClientJsonRpcMessage, ServerJsonRpcMessage};
 use rmcp::transport::Transport;
 use tokio::io::AsyncRead;
+use tokio::sync::Mutex;
+use tokio::task::unconstrained;
 
 use super::codec::{Codec, Verbatim};
 use crate::base::framing::{LineReader, LineWriter};
@@ -14,7 +19,8 @@ use crate::base::framing::{LineReader, LineWriter};
 pub struct VerbatimTransport {
     codec: Codec,
     reader: LineReader<Box<dyn AsyncRead + Send + Unpin>>,
-    writer: LineWriter,
+    /// Locked by each message in turn, in the order in which they were sent.
+    writer: Arc<Mutex<LineWriter>>,
     /// What is left of the last line, which may be a batch.
     unread: VecDeque<ServerJsonRpcMessage>,
 }
@@ -25,7 +31,12 @@ impl VerbatimTransport {
         reader: LineReader<Box<dyn AsyncRead + Send + Unpin>>,
         writer: LineWriter,
     ) -> Self {
-        Self { codec: Codec::new(server), reader, writer, unread: VecDeque::new() }
+        Self {
+            codec: Codec::new(server),
+            reader,
+            writer: Arc::new(writer.into()),
+            unread: VecDeque::new(),
+        }
     }
 }
 
@@ -38,7 +49,19 @@ impl Transport<RoleClient> for VerbatimTransport {
     ) -> impl Future<Output = io::Result<()>> + Send + 'static {
         let (line, writer) = (self.codec.encode(&message), self.writer.clone());
         let abandoned = Verbatim::abandonment_of(&message);
-        async move { writer.send_unless(abandoned, line).await }
+        let mut sending = Box::pin(maybe_done(unconstrained(async move {
+            let Some(writer) = abandoned.run_until_cancelled(writer.lock()).await else {
+                return Ok(());
+            };
+            writer.send_unless(abandoned, line).await
+        })));
+        // rmcp gives each of these futures a task, and several threads run tasks in no fixed order.
+        // The first poll is what takes the message's place in line, so it happens here.
+        (&mut sending).now_or_never();
+        async move {
+            (&mut sending).await;
+            sending.as_mut().take_output().unwrap_or(Ok(()))
+        }
     }
 
     async fn receive(&mut self) -> Option<ServerJsonRpcMessage> {

@@ -21,9 +21,9 @@ macro_rules! both_ways {
         }
         mod with_folders {
             $(#[test] fn $test() {
-                if !super::pods_are_excepted("No host folders") {
-                    super::$test(Some(crate::folders::outside_tmp().path()))
-                }
+                let has_no_folders = super::pods_are_excepted("No host folders");
+                assert!(!has_no_folders, "on pods, add `--skip isolation::with_folders`");
+                super::$test(Some(crate::folders::outside_tmp().path()))
             })*
         }
     };

@@ -43,6 +43,7 @@ mod panics;
 mod plans;
 mod policy;
 mod protocol;
+mod recovery;
 mod released;
 mod reload;
 mod remote;

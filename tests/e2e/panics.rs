@@ -83,3 +83,17 @@ fn an_idle_session_that_a_panic_takes_says_so() {
     client.call(json!({"code": "1", "session": "other"}));
     assert_contains(&client.run("1").notes(), "lost because of an internal error");
 }
+
+#[test]
+fn a_job_outlasts_a_panic_of_the_jobs_actor() {
+    let home = with_faults(Home::with_stub());
+    let mut client = home.start();
+    home.open_gate("jobs");
+    let job = client.background("await mcp_stub.gate(file='go'); 6 * 7");
+    home.await_log("The Jobs actor failed and restarts");
+    client.run("1").fails_with(&job);
+    home.open_gate("jobs");
+    home.open_gate("go");
+    assert_eq!(client.look(&job, 60).success(), "42");
+    assert_eq!(client.ok("1"), "1");
+}

@@ -2,6 +2,7 @@
 
 mod access;
 mod clients;
+mod failures;
 mod isolation;
 mod limits;
 mod protocol;

@@ -47,6 +47,19 @@ pub trait Bridge {
         last.0
     }
 
+    /// Anonymous memory in MB, once it has not fallen for longer than idle threads and a trim take.
+    fn settled_memory(&self) -> u64 {
+        let mut least = (u64::MAX, Instant::now());
+        eventually("the memory settles", || {
+            let memory = self.memory_megabytes("RssAnon");
+            if memory < least.0 {
+                least = (memory, Instant::now());
+            }
+            least.1.elapsed() > Duration::from_secs(3)
+        });
+        least.0
+    }
+
     #[track_caller]
     fn await_resources(&self, baseline: Resources) {
         let is_within = |now: Resources| {

@@ -167,13 +167,19 @@ impl Folders {
         self.latest()
     }
 
-    /// For what must not wait for the watcher. With no change, this is one system call.
+    /// Reloads the file if it has changed, for callers that must not wait for the watcher.
     pub async fn catch_up(self: &Arc<Self>) -> Result<()> {
-        if *self.stamp.lock() != self.stamp_on_disk() {
-            let folders = self.clone();
-            sync::blocking(move || folders.reload(&Files::default())).await?;
-        }
-        Ok(())
+        let folders = self.clone();
+        sync::blocking(move || {
+            drop(folders.is_outdated().then(|| folders.reload(&Files::default())))
+        })
+        .await
+    }
+
+    /// Blocks, for one system call.
+    pub fn is_outdated(&self) -> bool {
+        let on_disk = self.stamp_on_disk();
+        *self.stamp.lock() != on_disk
     }
 
     fn stamp_on_disk(&self) -> Stamp {

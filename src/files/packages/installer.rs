@@ -7,9 +7,9 @@ use std::time::Duration;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 use tokio::process::Command;
 
-use crate::base::files;
 use crate::base::problem::{During, Problem, Result};
 use crate::base::settings::Settings;
+use crate::base::{files, sync};
 use crate::files::packages::Platform;
 use crate::os::reaper::CleanUpTarget;
 use crate::os::{ProcessGroup, Reaper, describe_status, output_of};
@@ -34,7 +34,9 @@ impl Installer<'_> {
         let Self { platform, reaper, listener, scratch, .. } = *self;
         let mut command = self.command().await?;
         if !pins.is_empty() {
-            std::fs::write(scratch.join("pins.txt"), pins).during("cannot run the installer")?;
+            tokio::fs::write(scratch.join("pins.txt"), pins)
+                .await
+                .during("cannot run the installer")?;
             command.args(["--constraint", "pins.txt"]);
         }
         command
@@ -65,11 +67,14 @@ impl Installer<'_> {
 
     async fn command(&self) -> Result<Command> {
         let Self { settings, platform, .. } = *self;
-        let find = |program: &Path| {
-            files::find_program(program, settings.environment.search_path())
-                .map(|path| settings.environment.working_dir.join(path))
+        let (environment, programs) =
+            (settings.environment.clone(), [settings.python.clone(), "uv".into()]);
+        let find = move |program: PathBuf| {
+            files::find_program(&program, environment.search_path())
+                .map(|path| environment.working_dir.join(path))
         };
-        match (find_pip(find(&settings.python)).await, find(Path::new("uv"))) {
+        let [python, uv_program] = sync::blocking(move || programs.map(find)).await?;
+        match (find_pip(python).await, uv_program) {
             // uv resolves for another platform more exactly, but cannot see pip's index settings.
             (Some((python, true)), _) | (Some((python, false)), None) => Ok(pip(&python, platform)),
             (_, Some(program)) => Ok(uv(&program, platform)),

@@ -12,7 +12,8 @@ mod requirement;
 use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -25,7 +26,7 @@ pub use self::requirement::{PackageName, Requirement, project_name};
 use crate::base::files;
 use crate::base::problem::{During, Problem, Result};
 use crate::base::settings::Settings;
-use crate::base::sync::blocking;
+use crate::base::sync::{block_in_place, blocking, spawn_blocking};
 use crate::os::Reaper;
 
 const LOCK_INTERVAL: Duration = Duration::from_millis(100);
@@ -55,38 +56,32 @@ impl Packages<'_> {
         self.settings.packages_dir().join(&self.platform.tag)
     }
 
-    fn requested(&self) -> Requested {
-        let text = fs::read_to_string(self.link().join(REQUESTED)).unwrap_or_default();
-        text.lines().map(|line| (project_name(line), line.to_owned())).collect()
+    async fn requested(&self) -> Result<Requested> {
+        let link = self.link();
+        blocking(move || requested_in(&link)).await
     }
 
+    /// Blocks.
     pub fn list(&self) -> Vec<Package> {
-        let requested = self.requested();
-        let entries = fs::read_dir(self.link()).into_iter().flatten().flatten();
-        let packages = entries.filter_map(|entry| {
-            let directory = entry.file_name().into_string().ok()?;
-            let (name, version) = directory.strip_suffix(".dist-info")?.rsplit_once('-')?;
-            let name = project_name(name);
-            Some(Package {
-                requested: requested.contains_key(&name),
-                name,
-                version: version.to_owned(),
-            })
-        });
-        let mut packages: Vec<_> = packages.collect();
-        packages.sort_by(|a, b| a.name.cmp(&b.name));
-        packages
+        installed_in(&self.link())
     }
 
-    pub fn lease(&self, leases: &Leases) {
-        leases.add(&self.link());
+    pub async fn installed(&self) -> Result<Vec<Package>> {
+        let link = self.link();
+        blocking(move || installed_in(&link)).await
+    }
+
+    /// Takes the lease in the background, so that no run waits for it.
+    pub fn lease(&self, leases: &Arc<Leases>) {
+        let (leases, link) = (leases.clone(), self.link());
+        spawn_blocking(move || leases.add(&link));
     }
 
     pub async fn add(&self, given: &[String], listener: Listener<'_>) -> Result<()> {
         let check = |given: &String| requirement::from_the_user(given, &self.settings.environment);
         let requirements: Vec<_> = given.iter().map(check).collect::<Result<_>>()?;
         let _lock = self.lock(listener).await?;
-        let mut requested = self.requested();
+        let mut requested = self.requested().await?;
         requested.extend(requirements.into_iter().map(|it| (project_name(&it), it)));
         self.rebuild(&requested, &[], listener).await
     }
@@ -95,7 +90,7 @@ impl Packages<'_> {
     /// have imported them. A bare name does not undo the user's own choice of a version or a file.
     pub async fn supplement(&self, wanted: &[Requirement], listener: Listener<'_>) -> Result<()> {
         let _lock = self.lock(listener).await?;
-        let (mut requested, mut kept) = (self.requested(), self.list());
+        let (mut requested, mut kept) = (self.requested().await?, self.installed().await?);
         for requirement in wanted {
             let name = requirement.name.as_str();
             if requirement.has_bounds() || !requested.contains_key(name) {
@@ -103,7 +98,7 @@ impl Packages<'_> {
             }
             kept.retain(|package| !(requirement.has_bounds() && package.name == name));
         }
-        if requested == self.requested() {
+        if requested == self.requested().await? {
             return Ok(());
         }
         if !kept.is_empty() && self.rebuild(&requested, &kept, listener).await.is_ok() {
@@ -114,7 +109,7 @@ impl Packages<'_> {
 
     pub async fn remove(&self, names: &[String], listener: Listener<'_>) -> Result<()> {
         let _lock = self.lock(listener).await?;
-        let mut requested = self.requested();
+        let mut requested = self.requested().await?;
         for name in names {
             requested.remove(&project_name(name)).ok_or_else(|| {
                 Problem::new(format!("{name} was not added")).hint("see `mcp-bridge packages list`")
@@ -125,11 +120,9 @@ impl Packages<'_> {
 
     /// Removes the earlier installations that no session uses. A change in progress will do so itself.
     pub async fn tidy(&self) {
-        let (Ok(Some(lock)), root) = (self.try_lock(), self.settings.packages_dir()) else {
-            return;
-        };
+        let root = self.settings.packages_dir();
         let removing = blocking(move || {
-            let _lock = lock;
+            let Ok(Some(_lock)) = try_lock(&root) else { return Ok(()) };
             installations::remove_unused(&root).during("cannot remove unused packages")
         });
         if let Err(problem) = removing.await.flatten() {
@@ -137,20 +130,12 @@ impl Packages<'_> {
         }
     }
 
-    fn try_lock(&self) -> io::Result<Option<File>> {
-        let file = files::open_private_for_append(&self.settings.packages_dir().join(".lock"))?;
-        match file.try_lock() {
-            Ok(()) => Ok(Some(file)),
-            Err(TryLockError::WouldBlock) => Ok(None),
-            Err(TryLockError::Error(error)) => Err(error),
-        }
-    }
-
     /// Polled, since a thread that is blocked on a lock cannot be cancelled.
     async fn lock(&self, listener: Listener<'_>) -> Result<File> {
         let mut notice = Some("Waiting for another change of the packages");
         loop {
-            if let Some(lock) = self.try_lock().during(self.writing())? {
+            let root = self.settings.packages_dir();
+            if let Some(lock) = blocking(move || try_lock(&root)).await?.during(self.writing())? {
                 return Ok(lock);
             }
             notice.take().map(listener);
@@ -169,23 +154,60 @@ impl Packages<'_> {
         listener: Listener<'_>,
     ) -> Result<()> {
         let Self { settings, platform, reaper } = *self;
-        let new_folder =
-            || installations::new_folder(&settings.packages_dir()).during(self.writing());
-        let (staging, scratch) = (new_folder()?, new_folder()?);
+        let (root, link) = (settings.packages_dir(), self.link());
+        let new_folder = move || installations::new_folder(&root);
+        let creating = blocking(move || io::Result::Ok((new_folder()?, new_folder()?)));
+        let (staging, scratch) = creating.await?.during(self.writing())?;
         let requirements: Vec<_> = requested.values().map(String::as_str).collect();
         if !requirements.is_empty() {
             let pins: String =
                 kept.iter().map(|it| format!("{}=={}\n", it.name, it.version)).collect();
             let installer =
                 Installer { settings, platform, reaper, listener, scratch: scratch.path() };
-            installer.install(&requirements, &pins, staging.path()).await?;
+            if let Err(problem) = installer.install(&requirements, &pins, staging.path()).await {
+                return blocking(move || drop((staging, scratch))).await.and(Err(problem));
+            }
         }
         let lines = requirements.join("\n");
         let finishing = blocking(move || {
             fs::write(staging.path().join(REQUESTED), lines)?;
+            drop(scratch);
             installations::open_to_all(staging.path()).map(|()| staging)
         });
         let staging = finishing.await?.during(self.writing())?;
-        installations::switch(&self.link(), staging).during(self.writing())
+        // Not awaited, because a cancellation must not release the lock during the switch.
+        block_in_place(|| installations::switch(&link, staging)).during(self.writing())
+    }
+}
+
+fn requested_in(installation: &Path) -> Requested {
+    let text = fs::read_to_string(installation.join(REQUESTED)).unwrap_or_default();
+    text.lines().map(|line| (project_name(line), line.to_owned())).collect()
+}
+
+fn installed_in(installation: &Path) -> Vec<Package> {
+    let requested = requested_in(installation);
+    let entries = fs::read_dir(installation).into_iter().flatten().flatten();
+    let packages = entries.filter_map(|entry| {
+        let directory = entry.file_name().into_string().ok()?;
+        let (name, version) = directory.strip_suffix(".dist-info")?.rsplit_once('-')?;
+        let name = project_name(name);
+        Some(Package {
+            requested: requested.contains_key(&name),
+            name,
+            version: version.to_owned(),
+        })
+    });
+    let mut packages: Vec<_> = packages.collect();
+    packages.sort_by(|a, b| a.name.cmp(&b.name));
+    packages
+}
+
+fn try_lock(root: &Path) -> io::Result<Option<File>> {
+    let file = files::open_private_for_append(&root.join(".lock"))?;
+    match file.try_lock() {
+        Ok(()) => Ok(Some(file)),
+        Err(TryLockError::WouldBlock) => Ok(None),
+        Err(TryLockError::Error(error)) => Err(error),
     }
 }

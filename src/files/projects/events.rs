@@ -29,9 +29,15 @@ mod inotify {
         directories: HashMap<i32, PathBuf>,
     }
 
+    fn warn_of_scanning(error: &rustix::io::Errno, limit: &str) {
+        let hint = format!("raise the kernel's fs.inotify.max_user_{limit}");
+        tracing::warn!(hint, "Cannot watch a user's /projects, so it is scanned instead: {error}");
+    }
+
     impl Events {
         pub fn new() -> Option<Self> {
-            let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok()?;
+            let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK);
+            let inotify = inotify.inspect_err(|error| warn_of_scanning(error, "instances")).ok()?;
             Some(Self { inotify, directories: HashMap::new() })
         }
 
@@ -47,6 +53,7 @@ mod inotify {
                 | WatchFlags::ATTRIB;
             let opened = format!("/proc/self/fd/{}", directory.as_raw_fd());
             let watch = inotify::add_watch(&self.inotify, opened, kinds);
+            let watch = watch.inspect_err(|error| warn_of_scanning(error, "watches"));
             watch.map(|watch| self.directories.insert(watch, path.to_owned())).is_ok()
         }
 

@@ -102,6 +102,10 @@ impl Ledger {
         self.events.as_ref()?.readiness()
     }
 
+    pub fn is_watched(&self) -> bool {
+        self.events.is_some()
+    }
+
     pub fn total_bytes(&self) -> u64 {
         self.total_bytes.try_into().unwrap_or(u64::MAX)
     }

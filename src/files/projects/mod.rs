@@ -8,11 +8,13 @@ mod ledger;
 mod mirror;
 mod tree;
 
+use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use tokio::net::unix::pipe;
 use tokio::sync::{Mutex, watch};
 
 pub use self::access::Access;
@@ -25,6 +27,7 @@ use crate::base::{files, text};
 
 /// Bounds the work that a sandbox can cause by writing constantly.
 const PAUSE_BETWEEN_UPDATES: Duration = Duration::from_millis(50);
+const PAUSE_BETWEEN_SCANS: Duration = Duration::from_secs(1);
 
 /// The store grew while it was over its limit.
 #[derive(Debug, Clone, Copy, Default)]
@@ -50,21 +53,17 @@ impl ProjectsFolder {
     /// Creates the store, and makes what is in it writable for a sandbox with this `access`.
     pub async fn prepare(self: &Arc<Self>, access: Access) -> Result<()> {
         let mut slot = self.ledger.clone().lock_owned().await;
-        if slot.as_ref().is_some_and(|ledger| ledger.is_current(&self.root, access)) {
-            return Ok(());
-        }
-        let root = self.root.clone();
-        let (slot, readiness) = sync::blocking(move || {
-            files::create_private_dir(&root)?;
-            let readiness = slot.insert(Ledger::open(&root, access)?).readiness();
-            std::io::Result::Ok((slot, readiness))
-        })
-        .await?
-        .during(format_args!("cannot prepare {}", self.root.display()))?;
-        *self.follower.lock() =
-            readiness.map(|readiness| sync::spawn(follow(Arc::downgrade(self), readiness)));
-        drop(slot);
-        Ok(())
+        let store = self.clone();
+        let preparing = sync::blocking(move || {
+            if !slot.as_ref().is_some_and(|ledger| ledger.is_current(&store.root, access)) {
+                files::create_private_dir(&store.root)?;
+                let readiness = slot.insert(Ledger::open(&store.root, access)?).readiness();
+                *store.follower.lock() =
+                    Some(sync::spawn(follow(Arc::downgrade(&store), readiness)));
+            }
+            std::io::Result::Ok(())
+        });
+        preparing.await?.during(format_args!("cannot prepare {}", self.root.display()))
     }
 
     /// Takes in the changes made so far. With none pending, this is one system call.
@@ -109,15 +108,25 @@ impl ProjectsFolder {
     }
 }
 
-async fn follow(store: Weak<ProjectsFolder>, events: std::os::fd::OwnedFd) {
-    let Ok(events) = tokio::net::unix::pipe::Receiver::from_owned_fd_unchecked(events) else {
-        return;
-    };
-    while events.readable().await.is_ok() {
-        // The ledger does the reading, so readiness is cleared here to wait for the next event.
-        let _ = events.try_io(|| Err::<(), _>(std::io::ErrorKind::WouldBlock.into()));
-        tokio::time::sleep(PAUSE_BETWEEN_UPDATES).await;
-        let Some(store) = store.upgrade() else { return };
+/// Keeps the ledger up to date between runs: by events while there are any, and then by scanning.
+async fn follow(store: Weak<ProjectsFolder>, readiness: Option<OwnedFd>) {
+    let mut events = readiness.and_then(|it| pipe::Receiver::from_owned_fd_unchecked(it).ok());
+    let mut pause = PAUSE_BETWEEN_UPDATES;
+    loop {
+        tokio::time::sleep(pause).await;
+        let (Some(store), began) = (store.upgrade(), Instant::now()) else { return };
         store.update().await;
+        let is_watched = store.ledger.lock().await.as_ref().is_some_and(Ledger::is_watched);
+        drop(store);
+        events.take_if(|_| !is_watched);
+        if let Some(events) = &events
+            && events.readable().await.is_ok()
+        {
+            // The ledger does the reading, so readiness is cleared here to wait for the next event.
+            let _ = events.try_io(|| Err::<(), _>(std::io::ErrorKind::WouldBlock.into()));
+        } else {
+            // A large folder is scanned less often, so that scanning takes little of a core.
+            pause = PAUSE_BETWEEN_SCANS.max(20 * began.elapsed());
+        }
     }
 }

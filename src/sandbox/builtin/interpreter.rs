@@ -5,6 +5,7 @@
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -58,32 +59,18 @@ struct Probe {
 impl Interpreter {
     /// Also compiles the guest for it, which the sandbox cannot do in a read-only `/ipc`. A sandbox
     /// can start meanwhile.
-    pub async fn find(settings: &Settings, guest_dir: PathBuf) -> Result<(Self, Option<Task>)> {
-        let environment = &settings.environment;
-        let python =
-            files::find_program(&settings.python, environment.search_path()).ok_or_else(|| {
-                let (python, path) = (settings.python.display(), environment.search_path());
-                Problem::new(format!("{python} was not found (PATH is {path})")).hint(HINT)
-            })?;
-        let python = environment.working_dir.join(python);
-        let selectors = environment
-            .variables
-            .iter()
-            .filter(|(name, _)| SELECTOR_PREFIXES.iter().any(|prefix| name.starts_with(prefix)));
-        let stamps = SELECTOR_FILES.map(|file| stamp(&environment.home.join(file)));
-        let identity = format!(
-            "{:?}",
-            (&python, stamp(&python), stamps, selectors.collect::<Vec<_>>(), &guest_dir)
-        );
-        let probe = Probe {
-            python,
-            guest_dir,
-            answer_file: settings
-                .cache_dir()
-                .join(format!("python/{}.json", text::digest(identity, 16))),
-        };
-        let is_compiled = Bytecode::of(&probe.guest_dir).is_sealed();
-        let Some(kept) = probe.kept_answer().filter(|_| is_compiled) else {
+    pub async fn find(
+        settings: &Arc<Settings>,
+        guest_dir: PathBuf,
+    ) -> Result<(Self, Option<Task>)> {
+        let settings = settings.clone();
+        let looking = sync::blocking(move || {
+            let probe = Probe::new(&settings, guest_dir)?;
+            let is_compiled = Bytecode::of(&probe.guest_dir).is_sealed();
+            Ok((probe.kept_answer().filter(|_| is_compiled), probe))
+        });
+        let (kept, probe) = looking.await.flatten()?;
+        let Some(kept) = kept else {
             let (found, compiling) = probe.run().await.map_err(|problem| problem.hint(HINT))?;
             return Ok((found, Some(compiling)));
         };
@@ -113,6 +100,33 @@ fn stamp(path: &Path) -> Option<(u64, i64, i64)> {
 }
 
 impl Probe {
+    /// Blocks.
+    fn new(settings: &Settings, guest_dir: PathBuf) -> Result<Self> {
+        let environment = &settings.environment;
+        let python =
+            files::find_program(&settings.python, environment.search_path()).ok_or_else(|| {
+                let (python, path) = (settings.python.display(), environment.search_path());
+                Problem::new(format!("{python} was not found (PATH is {path})")).hint(HINT)
+            })?;
+        let python = environment.working_dir.join(python);
+        let selectors = environment
+            .variables
+            .iter()
+            .filter(|(name, _)| SELECTOR_PREFIXES.iter().any(|prefix| name.starts_with(prefix)));
+        let stamps = SELECTOR_FILES.map(|file| stamp(&environment.home.join(file)));
+        let identity = format!(
+            "{:?}",
+            (&python, stamp(&python), stamps, selectors.collect::<Vec<_>>(), &guest_dir)
+        );
+        Ok(Self {
+            python,
+            guest_dir,
+            answer_file: settings
+                .cache_dir()
+                .join(format!("python/{}.json", text::digest(identity, 16))),
+        })
+    }
+
     fn kept_answer(&self) -> Option<Interpreter> {
         let file: Kept = serde_json::from_slice(&std::fs::read(&self.answer_file).ok()?).ok()?;
         let kept = file.interpreter.clone();
@@ -125,7 +139,7 @@ impl Probe {
         (is_there && file == Kept::new(kept.clone())).then_some(kept)
     }
 
-    async fn run(&self) -> Result<(Interpreter, Task)> {
+    async fn run(self) -> Result<(Interpreter, Task)> {
         // Isolated and from `/`, so that a cloned repository cannot choose or feed the interpreter.
         let mut command = Command::new(&self.python);
         command.args(["-I", "-c", PROBE]).arg(&self.guest_dir).current_dir("/");
@@ -143,11 +157,15 @@ impl Probe {
                 let _ = sync::blocking(move || bytecode.seal()).await;
             }
         });
-        if self.kept_answer().as_ref() != Some(&interpreter) {
-            // Without it, the next start is only slower.
-            let kept = json::encode_bytes(&Kept::new(interpreter.clone()));
-            let _ = files::write_atomically(&self.answer_file, &kept, files::PRIVATE);
-        }
+        let interpreter = sync::blocking(move || {
+            if self.kept_answer().as_ref() != Some(&interpreter) {
+                // If the answer cannot be kept, the next start is only slower.
+                let kept = json::encode_bytes(&Kept::new(interpreter.clone()));
+                let _ = files::write_atomically(&self.answer_file, &kept, files::PRIVATE);
+            }
+            interpreter
+        })
+        .await?;
         Ok((interpreter, compiling))
     }
 }

@@ -37,7 +37,7 @@ use super::folders::{FolderMounts, Mount};
 use super::frames::ObservedLimits;
 use super::guest::Guest;
 use super::output::Output;
-use super::{Backend, Host, Launched, Mounts};
+use super::{Backend, Host, Launched, Mounts, StartError};
 use crate::base::problem::{During, Problem, Result};
 use crate::base::sync::{Lock, Task};
 use crate::files::projects::Access;
@@ -92,7 +92,7 @@ impl Backend for Builtin {
         mounts: &Mounts,
         folders: &FolderMounts,
         output: Arc<Output>,
-    ) -> Result<Launched> {
+    ) -> Result<Launched, StartError> {
         let unpacked = self.unpacked.lock().take();
         let (guest, compiling) = match unpacked {
             Some(unpacked) => unpacked,
@@ -104,7 +104,7 @@ impl Backend for Builtin {
         let launched = start_keeper(&spec, output).await;
         // The next start would discard bytecode that is not sealed yet.
         OptionFuture::from(compiling).await;
-        launched.during("cannot start the sandbox")
+        Ok(launched.during("cannot start the sandbox")?)
     }
 }
 

@@ -12,7 +12,7 @@ use tokio::sync::watch;
 
 use super::spec::EXIT_OUT_OF_MEMORY;
 use crate::base::limits::{KIB, MIB};
-use crate::base::sync::{self, Task};
+use crate::base::sync::{self, Lock, Task};
 use crate::os::shell_code;
 use crate::sandbox::output::{Output, Stream};
 use crate::sandbox::{Exit, Process};
@@ -108,6 +108,9 @@ struct Pipe {
     descriptor: pipe::Receiver,
     sink: Sink,
     output: Arc<Output>,
+    /// Held from a read until its bytes are in the output. A drain on another thread would
+    /// otherwise overtake those bytes, or return without them.
+    reading: Lock<()>,
 }
 
 enum PipeState {
@@ -118,14 +121,14 @@ enum PipeState {
 impl Pipe {
     fn new(descriptor: OwnedFd, sink: Sink, output: &Arc<Output>) -> io::Result<Arc<Self>> {
         let descriptor = pipe::Receiver::from_owned_fd(descriptor)?;
-        Ok(Arc::new(Self { descriptor, sink, output: output.clone() }))
+        Ok(Arc::new(Self { descriptor, sink, output: output.clone(), reading: Lock::default() }))
     }
 
     /// Reads all that the pipe held when called, but does not chase an endless writer.
     fn read_available(&self) -> io::Result<PipeState> {
         const CHUNK: usize = 64 * KIB;
         let mut buffer = [std::mem::MaybeUninit::uninit(); CHUNK];
-        let mut total = 0;
+        let (_reading, mut total) = (self.reading.lock(), 0);
         while total < LARGEST_PIPE {
             match rustix::io::read(&self.descriptor, &mut buffer)? {
                 ([], _) => return Ok(PipeState::Closed),

@@ -23,7 +23,7 @@ use self::spec::Spec;
 use super::folders::{FolderMounts, Mount};
 use super::frames::ObservedLimits;
 use super::output::Output;
-use super::{Backend, Host, Launched, Mounts};
+use super::{Backend, Host, Launched, Mounts, StartError};
 use crate::base::problem::{Problem, Result};
 use crate::base::request::Progress;
 use crate::base::settings::EngineKind;
@@ -72,7 +72,7 @@ impl Engine {
             EngineKind::Podman => podman::find(&host, program, progress).await?,
         };
         image::ensure(&api, &host.settings.image, progress).await?;
-        let owner = Owner::claim(&api, &host.reaper)?;
+        let owner = Owner::claim(api.socket.clone(), host.reaper.clone()).await?;
         let attachment =
             Arc::new(Attachment { api, owner, lives: TaskTracker::new(), _service: service });
         attachment.spawn(ownership::sweep(attachment.api.docker.clone()));
@@ -115,7 +115,7 @@ impl Backend for Engine {
         mounts: &Mounts,
         folders: &FolderMounts,
         output: Arc<Output>,
-    ) -> Result<Launched> {
+    ) -> Result<Launched, StartError> {
         let (Attachment { api, owner, .. }, settings) = (&*self.attachment, &mounts.settings);
         let mut spec = Spec::new(settings, api, owner, self.host.unpack_guest().await?, folders)?;
         mounts.prepare(spec.identity.access).await?;

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::ErrorKind;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use bollard::Docker;
@@ -17,8 +17,9 @@ use bollard::query_parameters::{
 };
 use futures::future::join_all;
 
-use super::socket::{self, Api};
+use super::socket;
 use crate::base::problem::{During, Result};
+use crate::base::sync;
 use crate::os::Reaper;
 use crate::os::reaper::CleanUpTarget;
 
@@ -34,23 +35,18 @@ pub struct Owner {
 
 impl Owner {
     /// The directory outlives this, until the bridge exits: unlocked, it marks leftovers as such.
-    pub fn claim(api: &Api, reaper: &Reaper) -> Result<Self> {
-        let claim = || {
+    pub async fn claim(socket: PathBuf, reaper: Reaper) -> Result<Self> {
+        let claim = move || {
             reaper.ensure_running()?;
             let directory = crate::base::files::private_temp_dir()?.keep();
             let lock = File::open(&directory)?;
             lock.lock()?;
             let label = directory.display().to_string();
-            reaper
-                .guard(CleanUpTarget::Containers {
-                    socket: api.socket.clone(),
-                    owner: label.clone(),
-                })
-                .for_good();
+            reaper.guard(CleanUpTarget::Containers { socket, owner: label.clone() }).for_good();
             reaper.guard(CleanUpTarget::Directory(directory)).for_good();
             std::io::Result::Ok(Self { label, _lock: lock })
         };
-        claim().during("cannot mark containers as ours")
+        sync::blocking(claim).await?.during("cannot mark containers as ours")
     }
 }
 
@@ -106,12 +102,14 @@ async fn remove_where(
         filters: Some(filters),
         ..Default::default()
     }));
-    let containers = listing.await?;
-    let doomed = containers
-        .iter()
-        .filter(|container| is_doomed(container))
-        .filter_map(|container| container.id.as_deref());
-    Ok(join_all(doomed.map(|id| remove(docker, id))).await.len())
+    let mut containers = listing.await?;
+    let choosing = sync::blocking(move || {
+        containers.retain(is_doomed);
+        containers
+    });
+    let doomed = choosing.await.unwrap_or_default();
+    let ids = doomed.iter().filter_map(|container| container.id.as_deref());
+    Ok(join_all(ids.map(|id| remove(docker, id))).await.len())
 }
 
 /// Returns whether the engine sent it.

@@ -11,10 +11,10 @@ use tokio::time::{Instant, sleep};
 
 use super::machine::Machine;
 use super::socket::{Api, socket_at};
-use crate::base::files;
 use crate::base::problem::{During, Problem, Result};
 use crate::base::request::Progress;
 use crate::base::settings::{EngineKind, Environment};
+use crate::base::{files, sync};
 use crate::os::reaper::CleanUpTarget;
 use crate::os::{ProcessGroup, Reaper};
 use crate::sandbox::Host;
@@ -49,7 +49,9 @@ pub async fn find(
     // Desktop apps start us with a PATH that leaves out where installers put it.
     let search_path =
         format!("{}:/opt/podman/bin:/opt/homebrew/bin:/usr/local/bin", environment.search_path());
-    let program = files::find_program(program, &search_path).ok_or_else(|| {
+    let name = program.to_owned();
+    let found = sync::blocking(move || files::find_program(&name, &search_path)).await?;
+    let program = found.ok_or_else(|| {
         Problem::new(format!("{} is not installed", program.display())).hint("install Podman")
     })?;
     if let Some(service) = PrivateService::start(&program, &host.reaper).await? {
@@ -77,26 +79,26 @@ impl PrivateService {
     /// `None` if this Podman is only a client, as on macOS.
     async fn start(program: &Path, reaper: &Reaper) -> Result<Option<Self>> {
         let (socket, log) = ("api.sock", "service.log");
-        let launch = || {
+        let (mut command, own_reaper) = (Command::new(program), reaper.clone());
+        let launch = move || {
             let directory = files::private_temp_dir()?;
-            let mut command = Command::new(program);
             command
                 .args(["system", "service", "--time=0"])
                 .arg(format!("unix://{}", directory.path().join(socket).display()));
             command.current_dir(directory.path()).stdin(Stdio::null()).stdout(Stdio::null());
             command.stderr(std::fs::File::create(directory.path().join(log))?);
             std::io::Result::Ok(Self {
-                group: ProcessGroup::spawn(&mut command, reaper, CleanUpTarget::Service)?,
+                group: ProcessGroup::spawn(&mut command, &own_reaper, CleanUpTarget::Service)?,
                 directory,
             })
         };
-        let mut service = launch().during("cannot start a Podman service")?;
+        let mut service = sync::blocking(launch).await?.during("cannot start a Podman service")?;
         reaper.guard(CleanUpTarget::Directory(service.directory.path().to_owned())).for_good();
         let deadline = Instant::now() + SERVICE_DEADLINE;
         while UnixStream::connect(service.socket()).await.is_err() {
             if Instant::now() > deadline || !matches!(service.group.child.try_wait(), Ok(None)) {
-                let log =
-                    std::fs::read_to_string(service.directory.path().join(log)).unwrap_or_default();
+                let log = tokio::fs::read_to_string(service.directory.path().join(log)).await;
+                let log = log.unwrap_or_default();
                 // Podman exits with the same code whatever is wrong, so only its words can tell.
                 if ["unrecognized command", "unknown command", "unknown flag"]
                     .iter()

@@ -11,7 +11,7 @@ use tokio::time::timeout;
 
 use crate::base::problem::{During, Problem, Result};
 use crate::base::settings::{EngineKind, Environment};
-use crate::base::text;
+use crate::base::{sync, text};
 
 /// A live engine answers far sooner, even one that its socket has to start.
 const ANSWER_DEADLINE: Duration = Duration::from_secs(5);
@@ -46,11 +46,9 @@ impl Api {
     /// bridge on the socket takes its turn, by a lock on the socket's directory.
     pub async fn turn_to_create(&self) -> Option<std::fs::File> {
         let needs_turns = self.kind == EngineKind::Podman && self.is_rootless;
-        let directory = std::fs::File::open(self.socket.parent().filter(|_| needs_turns)?).ok()?;
-        while matches!(directory.try_lock(), Err(std::fs::TryLockError::WouldBlock)) {
-            tokio::time::sleep(Duration::from_millis(10)).await;
-        }
-        Some(directory)
+        let directory = self.socket.parent().filter(|_| needs_turns)?.to_owned();
+        let lock = move || std::fs::File::open(directory).and_then(|it| it.lock().map(|()| it));
+        sync::blocking(lock).await.ok()?.ok()
     }
 
     async fn introduce(socket: &Path) -> Result<Self> {
@@ -116,8 +114,8 @@ pub fn socket_at(address: &str, origin: &str) -> Result<PathBuf> {
 }
 
 pub async fn find_docker(environment: &Environment) -> Result<Api> {
-    let mut first_failure = None;
-    for socket in docker_sockets(environment)? {
+    let (environment, mut first_failure) = (environment.clone(), None);
+    for socket in sync::blocking(move || docker_sockets(&environment)).await?? {
         match Api::connect(&socket).await {
             Ok(api) => return Ok(api),
             Err(problem) => first_failure = first_failure.or(Some(problem)),

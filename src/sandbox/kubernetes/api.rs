@@ -13,9 +13,10 @@ use kube::client::ConfigExt;
 use kube::{Client, Config};
 use serde::de::IgnoredAny;
 use serde_json::Value;
+use tokio::runtime::Handle;
 
-use crate::base::json;
 use crate::base::problem::{During, Problem, ProblemKind, Result};
+use crate::base::{json, sync};
 
 pub const CONTAINER: &str = "sandbox";
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -37,13 +38,17 @@ pub struct Api {
 impl Api {
     /// Reads the kubeconfig, or else the service account of the bridge's own pod.
     pub async fn new(namespace: Option<&str>) -> Result<Self> {
-        let config = Config::infer().await.map_err(|error| {
+        // kube reads its files with blocking calls, even in its async functions.
+        let inferring = sync::blocking(|| Handle::current().block_on(Config::infer()));
+        let config = inferring.await?.map_err(|error| {
             Problem::from_error(&error).hint("set KUBECONFIG, or run the bridge in a cluster")
         })?;
         let namespace = namespace.unwrap_or(&config.default_namespace).to_owned();
         let address = config.cluster_url.host().unwrap_or_default().to_owned();
         let pods = Request::new(format!("/api/v1/namespaces/{namespace}/pods"));
-        let client = client(&config).during("cannot use the cluster's credentials")?;
+        let client = sync::blocking(move || client(&config))
+            .await?
+            .during("cannot use the cluster's credentials")?;
         Ok(Self { client, pods, namespace, address })
     }
 

@@ -63,7 +63,8 @@ pub async fn copy(mounts: Mounts, channels: Channels, ended: impl Future) -> Res
     let Channels { to_pod, mut orders, mut requests, changes, notes } = channels;
     mounts.store.prepare(Access::HostUser).await?;
     let (root, most_bytes) = (mounts.settings.projects_dir(), most_stored_bytes(&mounts.settings));
-    let store = Mirror::open(&root, most_bytes).during(root.display())?;
+    let store =
+        sync::blocking(move || Mirror::open(&root, most_bytes).during(root.display())).await??;
     let files = Some(Files { store, changes, to_pod: to_pod.clone(), installation: None });
     let (version, held, waiting, is_in_a_run) = Default::default();
     let mut copier = Copier { mounts, files, to_pod, notes, version, held, waiting, is_in_a_run };

@@ -20,7 +20,7 @@ use self::spares::Spares;
 use super::folders::{FolderMounts, Mount};
 use super::frames::ObservedLimits;
 use super::output::Output;
-use super::{Backend, Host, Launched, Mounts};
+use super::{Backend, Host, Launched, Mounts, StartError};
 use crate::base::problem::{Problem, Result};
 use crate::base::settings::{Role, Settings};
 use crate::base::sync::{self, Lock, Task};
@@ -104,7 +104,7 @@ impl Backend for Kubernetes {
         mounts: &Mounts,
         _: &FolderMounts,
         output: Arc<Output>,
-    ) -> Result<Launched> {
+    ) -> Result<Launched, StartError> {
         mounts.prepare(crate::files::projects::Access::HostUser).await?;
         let spare = self.spares.take().await?;
         *self.refilling.lock() = Some(sync::spawn(keep_filling(self.spares.clone())));

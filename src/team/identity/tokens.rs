@@ -32,6 +32,7 @@ impl Token {
 }
 
 /// Its methods block.
+#[derive(Clone)]
 pub struct Tokens(RecordFolder<Token>);
 
 /// Colons mark a provider's users, commas part a list of admins, and a star is everyone.
@@ -89,8 +90,10 @@ impl Tokens {
         Ok(theirs.len())
     }
 
-    pub fn is_revoked(&self, id: &str) -> bool {
-        !self.0.path(id, "json").exists()
+    /// An error means that nobody can tell now, which is no reason to end the user's runs.
+    pub fn is_revoked(&self, id: &str) -> Result<bool> {
+        let path = self.0.path(id, "json");
+        Ok(!path.try_exists().during(path.display())?)
     }
 
     pub fn verify(&self, secret: &str) -> Result<Caller, Refusal> {

@@ -50,7 +50,7 @@ impl Login {
 
     /// A token other than the `refused` one, or `None` if nobody has logged in.
     pub async fn token(self: &Arc<Self>, refused: Option<String>) -> Result<Option<String>> {
-        let Some(stored) = self.file.load()? else { return Ok(None) };
+        let Some(stored) = self.file.load().await? else { return Ok(None) };
         let token = match usable_token(&stored.credentials, refused.as_deref()) {
             Some(token) => token,
             None => {
@@ -68,7 +68,7 @@ impl Login {
 
     async fn refresh(&self, refused: Option<String>) -> Result<String> {
         let turn = self.file.turn().await?;
-        let mut stored = self.file.load()?.ok_or_else(|| self.needed())?;
+        let mut stored = self.file.load().await?.ok_or_else(|| self.needed())?;
         // Another call or another bridge may have had its turn first.
         if let Some(token) = usable_token(&stored.credentials, refused.as_deref()) {
             return Ok(token);
@@ -114,7 +114,7 @@ impl Login {
     pub async fn ask_next_time_for(&self, scope: &str) -> String {
         let noting = async {
             let turn = self.file.turn().await?;
-            let Some(mut stored) = self.file.load()? else { return Ok(()) };
+            let Some(mut stored) = self.file.load().await? else { return Ok(()) };
             let wanted = &mut stored.wanted_scopes;
             for scope in scope.split_whitespace().map(str::to_owned) {
                 if wanted.len() < MOST_WANTED_SCOPES && !wanted.contains(&scope) {

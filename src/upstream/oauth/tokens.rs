@@ -64,8 +64,9 @@ impl TokenFile {
     }
 
     /// A damaged file is as good as none: a new login replaces it.
-    pub fn load(&self) -> Result<Option<Stored>> {
-        match std::fs::read(&self.0) {
+    pub async fn load(&self) -> Result<Option<Stored>> {
+        let path = self.0.clone();
+        match sync::blocking(move || std::fs::read(path)).await? {
             Ok(bytes) => Ok(serde_json::from_slice(&bytes).ok()),
             Err(error)
                 if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>

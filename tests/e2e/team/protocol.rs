@@ -102,3 +102,26 @@ fn a_silent_modern_run_keeps_its_connection_alive() {
     home.open_gate("go");
     assert!(lines.any(|line| line.starts_with("data: ") && line.contains("\"text\":\"42\"")));
 }
+
+#[test]
+fn a_batchs_runs_and_a_runs_calls_keep_their_order_on_several_threads() {
+    // The fixture answers on threads, so only a copy of its input shows the order of arrival.
+    let home = Home::new();
+    let stub = home.stub("stub", &[]);
+    let mut arguments = vec![json!("-c"), json!(r#"tee "$0" | "$@""#), json!(home.path("input"))];
+    arguments
+        .extend([&stub["command"]].into_iter().chain(stub["args"].as_array().unwrap()).cloned());
+    home.configure("stub", json!({"command": "sh", "args": arguments}));
+    let token = home.token("alice");
+    let team = home.serve();
+    let call = |id: usize| {
+        let code = format!(
+            "await mcp_stub.echo(); await asyncio.gather(*[mcp_stub.echo(id={id} * 20 + n) for n in range(20)])"
+        );
+        json!({"jsonrpc": "2.0", "id": id + 1, "method": "tools/call", "params": {"name": "run_python", "arguments": {"code": code}}})
+    };
+    team.post(&token, &[&team.open_session(&token)], &(0..20).map(call).collect());
+    let arrived = home.json_lines("input");
+    let ids = arrived.iter().filter_map(|message| message["params"]["arguments"]["id"].as_u64());
+    assert_eq!(Vec::from_iter(ids), Vec::from_iter(0..400));
+}

@@ -144,8 +144,22 @@ fn with_a_shared(name: &str, mut entry: serde_json::Value, home: &Home) -> [Stri
 
 #[test]
 fn large_results_that_one_user_does_not_read_hold_up_no_shared_server() {
+    leave_large_results_unread(&Home::new());
+}
+
+#[test]
+fn unread_results_that_cannot_go_to_disk_are_refused_for_that_user_alone() {
     let home = Home::new();
-    let [alice, bob] = with_a_shared("stub", home.stub("stub", &[]), &home);
+    home.token("alice");
+    let folder = home.folder_of("alice");
+    home.write(&format!("{folder}/cache"), "not a folder");
+    leave_large_results_unread(&home);
+    let refusal = "too many of this user's large results are still unread";
+    assert_contains(&home.read(&format!("{folder}/logs/traces.jsonl")), refusal);
+}
+
+fn leave_large_results_unread(home: &Home) {
+    let [alice, bob] = with_a_shared("stub", home.stub("stub", &[]), home);
     let team = home.serve();
     let (mut hers, mut his) = (team.client(&alice, Era::Legacy), team.client(&bob, Era::Legacy));
     let code = "import ctypes; await mcp_stub.echo(); calls = [asyncio.create_task(mcp_stub.big(size=25 << 20)) for _ in range(6)]\n\

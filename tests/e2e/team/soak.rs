@@ -113,12 +113,12 @@ fn each_request_is_answered_once_and_nothing_repeats_leaks_or_reaches_another_us
     }
     // Each user's bounded histories, such as the latest audit records, fill up first.
     stage.run_until(wanted_requests / 5 * 3, &mut users, false);
-    let memory_before = stage.life().team.memory_megabytes("RssAnon");
+    let memory_before = stage.life().team.settled_memory();
     stage.run_until(wanted_requests, &mut users, false);
     settle_in(&mut users);
     let team = &stage.life().team;
     team.await_resources(baseline);
-    let memory_after = team.memory_megabytes("RssAnon");
+    let memory_after = team.settled_memory();
 
     let written = writes_made_once(&home);
     let mut counts = BTreeMap::from([("bridge kills", kills), ("writes", written.len() as u32)]);
@@ -130,7 +130,8 @@ fn each_request_is_answered_once_and_nothing_repeats_leaks_or_reaches_another_us
     println!("{:?} requests: {counts:?}", stage.requests);
     println!("{:?} MB; {baseline:?}", [memory_at_start, memory_before, memory_after]);
     assert!(user::KINDS.iter().all(|(kind, _)| counts.contains_key(kind)), "{counts:?}");
-    assert!(memory_after < memory_before + 15, "{memory_before} MB became {memory_after} MB");
+    assert!(memory_after < memory_at_start + 15, "{memory_at_start} MB became {memory_after} MB");
+    assert!(memory_after <= memory_before + 5, "{memory_before} MB became {memory_after} MB");
 
     for number in 0..USERS {
         succeed(&mut home.bridge(&["token", "revoke", &user::name(number)]));
