@@ -1,4 +1,5 @@
-//! Writes one user's audit records. It gathers records briefly, unless somebody waits for them.
+//! The actor that writes one user's audit records. It batches them briefly, unless somebody is
+//! waiting for them.
 
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -69,7 +70,7 @@ impl Actor for Audit {
     type Arguments = ();
 
     async fn pre_start(&self, myself: Ref<Self>, (): ()) -> Handled<Phase> {
-        // After a restart, records may be waiting.
+        // Check the queue at once, since records may have been left waiting by a restart.
         myself.send_message(AuditMessage::Written(Ok(())))?;
         self.address.bind(myself);
         Ok(Phase::Idle)

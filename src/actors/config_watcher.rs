@@ -1,4 +1,5 @@
-//! Reads the servers, the policy and the folders at start, and again whenever their files change.
+//! The actor that reads the servers, the policy and the folder grants at start, and again whenever
+//! their files change.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -20,9 +21,10 @@ use crate::consent::policy::Rules;
 use crate::db::Database;
 use crate::files::grants::Folders;
 
-/// Lets a burst of events, as from one save, become one scan.
+/// The delay before a scan, so that a burst of file events, as from one save, causes only one.
 const DEBOUNCE: Duration = Duration::from_millis(100);
-/// A file that is gone or broken may be in the middle of a save, so bad news is checked again.
+/// A file that is missing or broken may be in the middle of a save, so such a result is applied
+/// only after scanning again this much later.
 const SECOND_LOOK: Duration = Duration::from_millis(250);
 const POLL_INTERVAL: Duration = Duration::from_millis(400);
 
@@ -36,7 +38,8 @@ pub enum ConfigWatcherMessage {
     Changed,
     ScanDue,
     Scanned(Result<Box<Configuration>>),
-    /// The watches now match the last scan's footprint, as far as they can.
+    /// The file watches now cover the paths that the last scan read. If some could not be watched,
+    /// `must_poll` is set.
     Covered {
         must_poll: bool,
     },
@@ -45,9 +48,9 @@ pub enum ConfigWatcherMessage {
 #[derive(Clone)]
 pub struct ConfigWatcher {
     pub settings: Arc<Settings>,
-    /// Whether more runs may follow, so that the files are worth watching.
+    /// Whether the process outlasts one command, which makes the files worth watching.
     pub is_long_lived: bool,
-    /// `None` until the first scan.
+    /// Publishes the discovered servers. It holds `None` until the first scan.
     pub discovery: watch::Sender<Option<Arc<Discovery>>>,
     pub rules: watch::Sender<Arc<Rules>>,
     pub folders: Arc<Folders>,
@@ -57,9 +60,11 @@ pub struct ConfigWatcher {
 pub struct State {
     myself: ActorRef<ConfigWatcherMessage>,
     files: Arc<Lock<Files>>,
-    /// `None` until the first scan, and an error where changes have to be polled for.
+    /// The file watcher. It is `None` until the first scan, and an error if changes must be polled
+    /// for.
     watch: Arc<Lock<Option<notify::Result<Watch>>>>,
-    /// Set by the first event after a scan began; later ones need no message.
+    /// Whether a file has changed since the last scan began. Only the first such event sends a
+    /// message.
     has_changed: Arc<AtomicBool>,
     is_second_look: bool,
     step: Option<Task>,

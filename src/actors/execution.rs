@@ -1,4 +1,4 @@
-//! One run, from its turn in the session to its reply.
+//! The actor for one run, from when its session starts it until its reply.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -46,7 +46,7 @@ impl Actor for Execution {
             let outcome = runner.execute(submission, trail, &mut session).await;
             ExecutionMessage::Finished(Box::new(outcome), session.map(Box::new))
         };
-        // Boxed, or each wrapper would copy its kilobytes.
+        // The run's future takes kilobytes, so it is boxed to keep each wrapper from copying it.
         let work = AssertUnwindSafe(Box::pin(work).instrument(span)).catch_unwind();
         let work =
             report_to(&myself, work.map(|finished| finished.unwrap_or(ExecutionMessage::Panicked)));

@@ -1,5 +1,5 @@
-//! The actors, which own state and lifecycle. None awaits slow work in `handle`: it spawns the
-//! work and gets a message back. An actor's fields are its handles, which outlast its restarts.
+//! The actors, which own state and lifecycles. No actor awaits slow work in `handle`: it spawns the
+//! work and gets a message back. An actor's fields are handles that outlast its restarts.
 
 mod audit;
 mod config_watcher;
@@ -29,7 +29,7 @@ use crate::base::sync::{self, Task};
 pub type Ref<A> = ActorRef<<A as Actor>::Msg>;
 pub type Handled<T = ()> = Result<T, ractor::ActorProcessingErr>;
 
-/// Sends `actor` the message that `work` ends with, unless the task is dropped first.
+/// Runs `work` in a task and sends its result to `actor`, unless the task is dropped first.
 pub fn report_to<M: Message>(
     actor: &ActorRef<M>,
     work: impl Future<Output = M> + Send + 'static,

@@ -1,4 +1,4 @@
-//! Keeps one Upstream for each discovered server, and publishes the directory of them.
+//! The actor that keeps one Upstream for each discovered server, and publishes the list of servers.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -19,21 +19,21 @@ use crate::messages::upstream::UpstreamMessage;
 use crate::upstream::Connector;
 
 pub enum RegistryMessage {
-    /// The configuration as it now stands.
+    /// Brings the servers in line with the latest configuration.
     Apply(Arc<Discovery>),
-    /// The backoff of the named server's failed actor is over.
+    /// The named server's actor failed, and its backoff is over, so it is to be restarted.
     Revive(String),
 }
 
 #[derive(Clone)]
 pub struct Registry {
     discovery: watch::Receiver<Option<Arc<Discovery>>>,
-    /// The operator's servers, of which a member uses the shared ones.
+    /// The operator's server list, from which a user of `serve` takes the shared servers.
     shared_servers: Option<watch::Receiver<Arc<ServerList>>>,
     connector: Connector,
     database: Database,
     directory: watch::Sender<Arc<ServerList>>,
-    /// By server, for starting its actor again.
+    /// Each server's Upstream by name, kept so that its actor can be restarted.
     upstreams: Arc<Lock<HashMap<String, Upstream>>>,
 }
 
@@ -55,7 +55,7 @@ impl Actor for Registry {
     type State = State;
     type Arguments = ();
 
-    /// After a restart, the published directory is the state to go on from.
+    /// Starts the actors of the servers in the published list, which restores them after a restart.
     async fn pre_start(&self, myself: Ref<Self>, (): ()) -> Handled<State> {
         let (mut state, directory) = (State::default(), self.directory.borrow().clone());
         for name in directory.servers.keys() {
@@ -133,7 +133,8 @@ impl Registry {
         let Some(upstream) = self.upstreams.lock().get(name).cloned() else { return Ok(()) };
         let (actor, _) = Actor::spawn_linked(None, upstream, (), myself.get_cell()).await?;
         state.children.insert(actor.get_id(), (name.to_owned(), Instant::now()));
-        // It may have missed a change while it was down.
+        // Resend the server's definition, since its actor may have missed a change while it was
+        // down.
         if let Some(definition) = self.directory.borrow().discovery.servers.get(name) {
             actor.send_message(UpstreamMessage::Redefine(definition.clone().into()))?;
         }

@@ -1,4 +1,4 @@
-//! Finds a runtime on first need, starts sandboxes on it, and keeps one spare.
+//! The actor that finds a sandbox runtime on first need, starts sandboxes on it, and keeps a spare.
 
 use std::sync::Arc;
 use std::time::Instant;

@@ -1,4 +1,5 @@
-//! Routes runs to their named sessions, holds the cap on sessions, and ends idle ones.
+//! The actor that routes runs to their named sessions, enforces the session limit, and ends idle
+//! sessions.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
@@ -21,7 +22,7 @@ use crate::run::Runner;
 const REMEMBERED_ENDS: usize = 1024;
 const INTERNAL_ERROR: &str = "of an internal error";
 
-/// Why sessions ended, by name, until their next run is told.
+/// Why each session ended, by name, kept until the session's next run has been told.
 pub type SessionEndReasons = Arc<Lock<IndexMap<String, String>>>;
 
 #[derive(Clone)]
@@ -39,7 +40,7 @@ struct SessionSlot {
 
 pub struct State {
     sessions: HashMap<String, SessionSlot>,
-    /// Runs that need a new session while all are busy, in arrival order.
+    /// Runs that need a new session while every session is busy, in order of arrival.
     waiting: VecDeque<Box<QueuedRun>>,
     ends: SessionEndReasons,
     idle_timer: Option<Task>,
@@ -148,7 +149,7 @@ impl Sessions {
         Self { address: Address::new("session manager"), runner, ends }
     }
 
-    /// Hands every waiting run that can have a session to it.
+    /// Hands each waiting run to its session, creating the session if there is room for it.
     async fn dispatch(&self, myself: &ActorRef<SessionsMessage>, state: &mut State) -> Handled {
         for mut run in std::mem::take(&mut state.waiting) {
             let name = run.submission.session_key.clone();
@@ -215,7 +216,7 @@ impl State {
     }
 }
 
-/// Only matters after a panic, which takes the sessions with it.
+/// Records why the sessions ended when this actor panics, which ends them all.
 impl Drop for State {
     fn drop(&mut self) {
         for name in Vec::from_iter(self.sessions.keys().cloned()) {

@@ -1,4 +1,5 @@
-//! The root of a tree: restarts a failed child with backoff, and stops them all in order.
+//! The root of an actor tree: restarts a failed child with backoff, and stops the children in
+//! order.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -11,7 +12,7 @@ use super::{Handled, Ref, fault, remind};
 use crate::base::backoff::Backoff;
 use crate::base::sync::Task;
 
-/// The backoff of the child at this position is over.
+/// Tells the Supervisor to restart the child at this index, whose backoff is over.
 pub struct Restart(usize);
 
 type Starting = BoxFuture<'static, Result<ActorCell, SpawnErr>>;
@@ -22,7 +23,7 @@ pub trait Restartable: Actor<Arguments = ()> + Clone {
     fn close(&self) {}
 }
 
-/// How to start an actor under a parent, as often as need be.
+/// A recipe for starting an actor under a parent, which is used again for each restart.
 pub struct Child {
     name: &'static str,
     start: Box<dyn Fn(ActorCell) -> Starting + Send + Sync>,
@@ -42,9 +43,10 @@ impl Child {
 
 #[derive(Clone)]
 pub struct Supervisor {
-    /// The first is stopped last, and the others side by side.
+    /// The supervised actors. The first is stopped last, after the others are stopped concurrently.
     pub children: Arc<[Child]>,
-    /// What a child has not ended by then is left to drop guards and the reaper.
+    /// How long a child gets to stop. What it has not ended by then is left to drop guards and the
+    /// reaper.
     pub stop_deadline: Duration,
 }
 
@@ -56,8 +58,8 @@ pub struct Supervised {
 }
 
 impl Supervisor {
-    /// Returns after `shutdown`, once the tree has stopped. Nothing is above a Supervisor, so this
-    /// restarts it when it fails.
+    /// Runs the tree until `shutdown`, and returns once it has stopped. A Supervisor has no parent,
+    /// so this also restarts it if it fails.
     pub async fn keep_running(self, shutdown: CancellationToken) {
         let mut backoff = Backoff::default();
         while !shutdown.is_cancelled() {

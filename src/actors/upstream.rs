@@ -1,4 +1,5 @@
-//! One MCP server: started on first use, kept warm, and restarted when it ends.
+//! The actor for one MCP server, which it starts on first use, keeps running, and restarts if it
+//! ends.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -29,7 +30,8 @@ use crate::upstream::{Connection, Connector, Era};
 /// After this many failures in a row, only a use or a new definition starts the server again.
 const CRASH_LOOP: u32 = 5;
 const RELISTING_DEADLINE: Duration = Duration::from_secs(30);
-/// Time for calls to finish when the user restarts a server, which may be because it hangs.
+/// How long calls may still finish when the user restarts a server. It is short, because the server
+/// may be hanging.
 const RESTART_GRACE: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
@@ -42,11 +44,12 @@ pub struct Upstream {
 
 enum Phase {
     Stopped,
-    /// The previous definition's server is finishing its calls. A caller need not wait for that.
+    /// The server's old process is finishing its calls after a change of definition. A new caller
+    /// starts the new process without waiting for it.
     Draining {
         _handover: Task,
     },
-    /// A start is due shortly: after a backoff, or once the previous server has exited.
+    /// The server will start shortly: after a backoff, or once its previous process has exited.
     Waiting {
         _timer: Task,
     },
@@ -57,7 +60,8 @@ enum Phase {
         link: Link,
         since: Instant,
         _monitor: Task,
-        /// Until its first use.
+        /// The timer that stops a server which was started only to list its tools. Its first use
+        /// cancels it.
         linger: Option<Task>,
     },
 }
@@ -69,7 +73,7 @@ pub struct State {
     generation: u64,
     era: Era,
     backoff: Backoff,
-    /// Whether it has run for a use, and so should be kept running.
+    /// Whether the server has been used for a call, and so should be kept running.
     is_wanted: bool,
     waiters: Vec<(Origin, Purpose, Reply<Link>)>,
     /// Earlier connections that are finishing their calls or shutting down.
@@ -198,13 +202,15 @@ impl Upstream {
         let span = child_span!(origin, "server start", server, restart);
         let (connector, definition, era) =
             (self.connector.clone(), self.server.definition(), state.era);
-        // The old process may hold a port or a lock. One that is still busy is not waited for.
+        // Close earlier connections first, since an old process may hold a port or a lock. One that
+        // is still busy is not waited for.
         let previous = state.closing.iter().map(|(connection, _)| connection.clone());
         let previous: Vec<_> = previous.filter(|connection| !connection.is_busy()).collect();
         let health = self.health();
         let connecting = async move {
             join_all(previous.iter().map(|connection| connection.close())).await;
-            // The connection's own tasks must not hold the span open, so it is never entered.
+            // The span is never entered, because the connection's own tasks would inherit it and
+            // keep it open.
             let result = async {
                 let (connection, tools) = connector.connect(&definition, era).await?;
                 Ok(Link {
@@ -241,7 +247,8 @@ impl Upstream {
         state.era = link.connection.era();
         state.is_wanted |= state.waiters.iter().any(|(_, purpose, _)| *purpose == Purpose::Use);
         let monitor = self.monitor(link.connection.clone(), state);
-        // A search is usually followed by a call.
+        // Keep the server for a while after listing its tools, since a search is usually followed
+        // by a call.
         let patience = self.connector.settings.index_linger;
         let linger = (!state.is_wanted).then(|| state.remind(patience, UpstreamEvent::Unused));
         state.phase =
@@ -314,7 +321,8 @@ impl Upstream {
         };
     }
 
-    /// Lets calls in flight finish, within `grace` if there is one, and starts the server afresh.
+    /// Restarts the server after its calls in flight have finished, or after `grace` if that is
+    /// given.
     fn replace(&self, why: &str, grace: Option<Duration>, state: &mut State) {
         let previous = state.stop();
         (state.backoff, state.era) = Default::default();
@@ -323,7 +331,8 @@ impl Upstream {
         }
         tracing::info!("MCP server {} restarts {why}", self.server.name);
         let is_busy = grace.is_none() && previous.as_ref().is_some_and(|old| old.is_busy());
-        // The old process may hold a port or a lock, so the new one follows it.
+        // Start the new process only after the old one has ended, since that may hold a port or a
+        // lock.
         let handover = state.spawn(async move {
             if let Some(old) = previous {
                 let _ = tokio::time::timeout(grace.unwrap_or(Duration::MAX), old.finish_requests())
@@ -351,7 +360,8 @@ impl State {
         self.spawn(tokio::time::sleep(delay).map(|()| event))
     }
 
-    /// Runs use a published connection without asking, so one that is not wanted yet is withheld.
+    /// Publishes the server's status. The connection of a server that has not been used yet is
+    /// withheld, because runs would use it without telling this actor, which would then stop it.
     fn publish(&self) {
         let (activity, link) = match &self.phase {
             Phase::Running { link, .. } if self.is_wanted => {
@@ -365,7 +375,8 @@ impl State {
             .send_modify(|status| status.show(activity, link.map(|link| link.tools.clone())));
     }
 
-    /// Begins a new generation, and lets the current connection finish its calls and close.
+    /// Stops using the current connection, which finishes its calls and closes in the background.
+    /// Raising the generation makes its later events stale.
     fn stop(&mut self) -> Option<Arc<Connection>> {
         self.generation += 1;
         let Phase::Running { link, .. } = std::mem::replace(&mut self.phase, Phase::Stopped) else {
@@ -389,7 +400,7 @@ async fn drain(connection: &Connection) {
     connection.close().await;
 }
 
-/// Brings the disk cache up to date, which also corrects a stale entry.
+/// Stores a server's newly listed tools in the disk cache, which also corrects a stale entry.
 async fn catalogue(
     settings: &Settings,
     definition: &Arc<Definition>,

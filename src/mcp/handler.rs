@@ -38,7 +38,8 @@ pub struct Handler {
     tenant: Arc<Tenant>,
     suspended: Arc<SuspendedRuns>,
     recent_replies: RecentReplies,
-    /// Set over HTTP, where a legacy client keeps its handler for as long as its MCP session.
+    /// Identifies the MCP session over HTTP, where a legacy client keeps one handler for each
+    /// session. It is `None` on stdio.
     window: Option<u64>,
 }
 
@@ -67,7 +68,8 @@ impl Handler {
         }
     }
 
-    /// A remote client's roots would point a local server at the operator's folders.
+    /// Returns where the client's roots are kept, or `None` over HTTP: a remote client's roots
+    /// would point a local server at the operator's folders.
     fn roots(&self) -> Option<&Roots> {
         self.window.is_none().then_some(&self.tenant.roots)
     }
@@ -121,7 +123,7 @@ impl Handler {
                 Ok(CallToolResponse::Task(tasks::created(&watcher)))
             }
             Some(Err(watcher)) => Ok(follower.say_it_goes_on(&watcher)),
-            // rmcp discards the answer to a cancelled request.
+            // The request was cancelled, so rmcp discards whatever is returned here.
             None => Err(ErrorData::internal_error("cancelled", None)),
         }
     }
@@ -141,12 +143,13 @@ impl Handler {
         Followed::Run(self.tenant.submit(script, &client).await)
     }
 
-    /// For a legacy client that asks for a task.
+    /// Handles a legacy client's tool call that asks to run as an MCP task.
     async fn start_task(&self, params: Value, request: &Request) -> Result<Value, ErrorData> {
         let call: CallToolRequestParams = serde_json::from_value(params)
             .map_err(|error| ErrorData::invalid_params(error.to_string(), None))?;
         require_our_tool(&call)?;
-        // It may still have a tool list that offered tasks.
+        // A client that is not offered tasks may still have an old tool list that offered them, so
+        // run its call in the ordinary way.
         if !profile_of(request).is_offered_tasks {
             return match self.call_tool(call, request.clone()).await? {
                 CallToolResponse::Complete(result) => Ok(tasks::legacy_result(json!(result))),
@@ -203,7 +206,8 @@ impl ServerHandler for Handler {
             .with_instructions(tool::instructions(servers, &self.tenant.grants()))
     }
 
-    /// Without the legacy way of offering tasks, which the extension forbids.
+    /// Answers a modern client's discovery. It omits the legacy tasks capability, which the tasks
+    /// extension forbids.
     async fn discover(&self, _: Request) -> Result<DiscoverResult, ErrorData> {
         let mut info = self.get_info();
         info.capabilities.extra.clear();
@@ -244,7 +248,8 @@ impl ServerHandler for Handler {
         call: CallToolRequestParams,
         request: Request,
     ) -> Result<CallToolResponse, ErrorData> {
-        // Boxed, since rmcp moves this future several times. It never answers for one that panics.
+        // The future is boxed because rmcp moves it several times. Panics are caught because rmcp
+        // never answers a request whose handler panics.
         let running = Box::pin(self.run_python(call, request));
         let answer = AssertUnwindSafe(running).catch_unwind().await;
         answer.unwrap_or_else(|_| {

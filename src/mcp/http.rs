@@ -34,7 +34,7 @@ use crate::base::limits::{REQUEST_BYTES, WINDOWS};
 use crate::base::sync::Lock;
 use crate::tenant::Tenant;
 
-/// Proxies cut a response that is silent for long.
+/// How often a keep-alive is sent, since proxies cut a response that is silent for long.
 const KEEP_ALIVE: Duration = Duration::from_secs(10);
 const SESSION_HEADER: &str = "mcp-session-id";
 const METHOD_HEADER: &str = "mcp-method";
@@ -47,20 +47,23 @@ type Events = BoxStream<'static, Result<Bytes, axum::Error>>;
 pub struct McpService {
     service: StreamableHttpService<Handler, LocalSessionManager>,
     sessions: Arc<LocalSessionManager>,
-    /// The most recently used comes last.
+    /// The client profile of each open MCP session, with the most recently used last.
     windows: Lock<IndexMap<SessionId, &'static Profile>>,
 }
 
 impl McpService {
-    /// `closing` ends its streams and sessions.
+    /// Creates a user's endpoint. Cancelling `closing` ends its streams and MCP sessions.
     pub fn new(tenant: Arc<Tenant>, closing: CancellationToken) -> Self {
         let mut sessions = LocalSessionManager::default();
-        // As long as its default sandbox, which a client that opened a new session would lose.
+        // Keep an idle MCP session as long as its default sandbox, since a client that had to open
+        // a new session would lose that sandbox.
         sessions.session_config.keep_alive = tenant.settings().session_idle_timeout;
-        // Otherwise each reply stays in memory for a minute, beyond every limit.
+        // Turn off rmcp's cache of replies, which would hold each for a minute outside all our
+        // limits.
         sessions.session_config.completed_cache_ttl = Duration::ZERO;
         sessions.session_config.sse_retry = None;
-        // `Host` and `Origin` have been checked, as for every route.
+        // rmcp's own host check is off, since `Host` and `Origin` are already checked for every
+        // route.
         let config = StreamableHttpServerConfig::default()
             .disable_allowed_hosts()
             .with_max_request_body_bytes(REQUEST_BYTES)
@@ -72,13 +75,13 @@ impl McpService {
         Self { service, sessions, windows: Lock::default() }
     }
 
-    /// The messages of a batch, which one revision allows.
+    /// Splits `body` into its messages if it is a JSON-RPC batch, which one MCP revision allows.
     pub fn batch_in(body: &Bytes) -> Option<Vec<Bytes>> {
         let messages: Vec<&RawValue> = serde_json::from_slice(body).ok()?;
         Some(messages.iter().map(|message| body.slice_ref(message.get().as_bytes())).collect())
     }
 
-    /// All the answers go on one stream.
+    /// Handles each message of a batch, and merges all the answers into one event stream.
     pub async fn handle_batch(&self, head: Parts, messages: Vec<Bytes>) -> Response {
         if messages.is_empty() || !head.headers.contains_key(SESSION_HEADER) {
             return (StatusCode::BAD_REQUEST, "A batch needs a message and an MCP session.\n")
@@ -115,7 +118,8 @@ impl McpService {
         let service = self.service.clone();
         let request = Request::from_parts(head, Body::from(body));
         let mut answering = async move { service.handle(request).await.into_response() }.boxed();
-        // rmcp sends a modern client nothing, not even headers, until the handler speaks.
+        // rmcp sends a modern client nothing, not even headers, until the handler has a message. If
+        // that takes long, start the stream here and send keep-alives.
         let Ok(response) = timeout(KEEP_ALIVE, &mut answering).await else {
             return stream.follow(as_response(keep_alive_until(answering)));
         };
@@ -125,7 +129,8 @@ impl McpService {
         if is_stream(&response) { stream.follow(response) } else { response }
     }
 
-    /// Many clients never close their sessions. `client` counts only for a new session.
+    /// Marks an MCP session as just used, and closes an old one if there are too many, since many
+    /// clients never close theirs. `client` is recorded only for a new session.
     async fn note_use(&self, id: SessionId, client: &'static Profile) {
         let open = self.sessions.sessions.read().await;
         let oldest = {
@@ -133,8 +138,9 @@ impl McpService {
             let client = windows.shift_remove(&id).unwrap_or(client);
             windows.insert(id, client);
             windows.retain(|window, _| open.contains_key(window));
-            // A client that opens a session for each call must not push out a window, with its
-            // variables. Its latest few sessions may still be in use.
+            // Close throwaway sessions first, so that a client that opens one for each call does
+            // not evict a long-lived session and its variables. The latest few are spared, as they
+            // may be in use.
             let mut disposable =
                 windows.values().enumerate().filter(|(_, it)| !it.keeps_its_session);
             let first = disposable.next().filter(|_| disposable.count() >= WINDOWS / 4);
@@ -152,7 +158,7 @@ fn session_in(headers: &HeaderMap) -> Option<SessionId> {
     Some(headers.get(SESSION_HEADER)?.to_str().ok()?.into())
 }
 
-/// The name in an `initialize` request, or an empty one.
+/// Returns the client's name if `message` is an `initialize` request, or else an empty string.
 fn client_name(message: &[u8]) -> String {
     let method = rpc::Envelope::parse(message).and_then(|it| it.method);
     let handshake = method.filter(|method| method.get() == r#""initialize""#);
@@ -161,7 +167,8 @@ fn client_name(message: &[u8]) -> String {
     message["params"]["clientInfo"]["name"].as_str().unwrap_or_default().to_owned()
 }
 
-/// rmcp demands both types, though it answers with a stream. claude.ai may name only that one.
+/// Adds JSON to an `Accept` header that names the event stream. rmcp demands both types although it
+/// answers with a stream, and claude.ai may name only the stream.
 fn accept_json_too(headers: &mut HeaderMap) {
     if headers.get(ACCEPT).and_then(|it| it.to_str().ok()).is_some_and(|it| it.contains(EVENTS)) {
         headers.insert(ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
@@ -175,7 +182,7 @@ fn is_stream(response: &Response) -> bool {
 fn diverted(headers: &mut HeaderMap, body: Bytes) -> Bytes {
     let Some(method) = tasks::diverted_method(&body) else { return body };
     let Ok(mut message @ Value::Object(_)) = serde_json::from_slice(&body) else { return body };
-    // A header that contradicts the body must go on doing so.
+    // Rename the method header only if it matched the body, so that rmcp still rejects a mismatch.
     if let Some(header) = headers.get_mut(METHOD_HEADER)
         && header.to_str().ok() == message["method"].as_str()
         && let Ok(renamed) = method.parse()

@@ -1,4 +1,4 @@
-//! The client's stream as an rmcp transport, with our limits and a fixed order of arrival.
+//! The client's stream as an rmcp transport, which enforces our limits and keeps calls in order.
 
 use std::collections::VecDeque;
 use std::io;
@@ -22,7 +22,8 @@ use crate::base::framing::{self, Line, LineReader};
 use crate::base::json;
 use crate::base::limits::CODE_BYTES;
 
-/// A tool call's place in line. rmcp spawns each handler separately, in no promised order.
+/// A tool call's position in the order of arrival. It is needed because rmcp spawns each handler
+/// separately, in no guaranteed order.
 #[derive(Clone)]
 pub struct Turn {
     previous_done: Option<CancellationToken>,
@@ -53,7 +54,7 @@ pub struct ClientTransport {
     outbox: Outbox,
     input_ended: CancellationToken,
     last_turn_done: Option<CancellationToken>,
-    /// The rest of a batch, which one revision allows.
+    /// The messages that have been read but not yet passed to rmcp, such as the rest of a batch.
     unread: VecDeque<Line>,
     batches: Batches,
 }
@@ -134,7 +135,7 @@ impl ClientTransport {
     }
 }
 
-/// An error for the request with that ID, if one can be made out.
+/// The error for a refused message, with its request ID if one could be recovered.
 type Refused = (Option<RequestId>, ErrorData);
 
 #[expect(clippy::result_large_err, reason = "the message on the other side is larger")]
@@ -162,7 +163,7 @@ fn decode(line: Line) -> Result<ClientJsonRpcMessage, Refused> {
     })
 }
 
-/// The parser's own limit is one level below ours.
+/// Whether `message` nests too deeply for `serde_json`, whose limit is one level below ours.
 fn is_too_deep_to_parse(message: &[u8]) -> bool {
     json::is_too_deep(&[b"[", message].concat())
 }

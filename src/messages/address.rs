@@ -1,4 +1,4 @@
-//! Where an actor can be reached, across its restarts.
+//! A stable handle for sending messages to an actor, which stays valid across the actor's restarts.
 
 use ractor::{ActorRef, Message, MessagingErr};
 use tokio::sync::{oneshot, watch};
@@ -41,14 +41,15 @@ impl<M: Message> Address<M> {
         matches!(*self.state.borrow(), AddressState::Closed)
     }
 
-    /// For news that a restarted actor does not need.
+    /// Sends a message if the actor is running, and otherwise drops it. Use it for news that a
+    /// restarted actor does not need.
     pub fn tell(&self, message: M) {
         if let AddressState::Present(actor) = &*self.state.borrow() {
             let _ = actor.send_message(message);
         }
     }
 
-    /// Waits while the actor is being restarted.
+    /// Sends a message, waiting first if the actor is being restarted.
     pub async fn send(&self, mut message: M) {
         let mut state = self.state.subscribe();
         loop {
@@ -64,7 +65,8 @@ impl<M: Message> Address<M> {
         }
     }
 
-    /// Always answers: an actor that panics drops the reply, which becomes an error.
+    /// Sends a request and waits for its reply. If the actor panics and drops the reply, this
+    /// returns an error instead of hanging.
     pub async fn ask<T>(&self, message: impl FnOnce(Reply<T>) -> M) -> Result<T> {
         let (reply, answer) = oneshot::channel();
         self.send(message(reply)).await;

@@ -1,4 +1,4 @@
-//! Messages for the Runtime.
+//! Messages for the Runtime actor, which starts sandboxes.
 
 use std::sync::Arc;
 
@@ -18,17 +18,19 @@ pub struct SandboxOrder {
 
 pub enum RuntimeMessage {
     Acquire(SandboxOrder),
-    /// A run has ended: a good time to start a spare, and to count idle time from.
+    /// A run has ended, so the Runtime may start a spare sandbox, and restarts its idle timer.
     Released(Mounts),
-    /// The runtime that made a sandbox has gone away.
+    /// The runtime that made a sandbox, such as a container engine, has become unreachable.
     Lost,
-    /// What the last detection found.
+    /// Asks what the last detection of runtimes found.
     Describe(Reply<Findings>),
     Detected(Findings, Result<Box<Working>, StartError>),
-    /// The backend failed this request, which gets one more try after a new detection.
+    /// The backend failed to start this sandbox. The request is retried after detecting runtimes
+    /// again.
     Redetect(SandboxOrder),
     IdleTimerFired,
-    /// The backend comes back unless it shut down.
+    /// The idle backend was given the chance to shut down. It is handed back if it is still
+    /// running.
     Rested(Option<Arc<dyn Backend>>),
 }
 

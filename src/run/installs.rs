@@ -1,4 +1,5 @@
-//! `runtime.install()`: with the user's consent, the host adds wheels for a running session.
+//! Implements `runtime.install()`: with the user's consent, the host adds wheels to a running
+//! session.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -30,17 +31,18 @@ pub struct Installs<'a> {
     pub session_id: &'a str,
     pub leases: &'a Arc<Leases>,
     pub copies: Copies,
-    /// Each stops the clock, so code that retries for ever would never time out.
+    /// How many installs this run has begun. They are limited because each pauses the run's clock,
+    /// so code that retried for ever would never time out.
     pub begun: AtomicUsize,
 }
 
 impl Installs<'_> {
-    /// Keeps the present installation for as long as the session lives.
+    /// Keeps the current set of installed packages on disk for as long as the session lives.
     pub fn lease(&self) {
         self.packages.lease(self.leases);
     }
 
-    /// Returns each package's version by its name.
+    /// Installs the given requirements, and returns each package's version by its name.
     pub async fn install(&self, given: &[String]) -> Result<Value> {
         if !(1..=PACKAGES_IN_AN_INSTALL).contains(&given.len()) {
             return Err(Problem::new(format!("name from 1 to {PACKAGES_IN_AN_INSTALL} packages")));
@@ -92,7 +94,8 @@ impl Installs<'_> {
         let last_lines = Lock::<VecDeque<_>>::default();
         let listener = |line: &str| {
             let (line, mut last_lines) = (without_urls(line), last_lines.lock());
-            // A second try, with no version held, often fails in the same words.
+            // Skip repeated lines: the installer's second try, without pinned versions, often fails
+            // the same way.
             if line.is_empty() || last_lines.contains(&line) {
                 return;
             }
@@ -126,7 +129,8 @@ impl Installs<'_> {
     }
 }
 
-/// The address of a private index can hold its password, and credentials stay on the host.
+/// Hides the URLs in a line of installer output, since a private index's URL can hold its password
+/// and credentials must stay on the host.
 fn without_urls(line: &str) -> String {
     let words =
         line.split_whitespace().map(|word| if word.contains("://") { "[URL]" } else { word });

@@ -1,4 +1,5 @@
-//! What one user may ask of the server: requests in a second, open requests, and their bytes.
+//! Limits for each user of `serve`: requests per second, open requests, and the bytes that they
+//! hold.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -15,13 +16,13 @@ use crate::base::limits::{BYTES_IN_FLIGHT, REQUESTS_IN_FLIGHT};
 use crate::base::sync::Lock;
 use crate::base::text;
 
-/// A user who has been quiet may make this many seconds' requests at once.
+/// A user who has been idle may make this many seconds' worth of requests at once.
 const BURST_SECONDS: f64 = 10.0;
 const BEFORE_A_REFUSAL: Duration = Duration::from_millis(50);
 
 pub struct Allowance {
     per_second: f64,
-    /// The requests that were left at the last one, and when that was.
+    /// A token bucket: how many requests were still allowed after the last one, and when that was.
     credit: Lock<(f64, Instant)>,
     requests: Gauge,
     bytes: Gauge,
@@ -30,7 +31,7 @@ pub struct Allowance {
 #[derive(Clone, Default)]
 struct Gauge(Arc<AtomicUsize>);
 
-/// Counts on its gauge until it is dropped.
+/// An amount that counts towards a gauge until this value is dropped.
 pub struct Share(Gauge, usize);
 
 impl Gauge {
@@ -57,7 +58,7 @@ impl Drop for Share {
     }
 }
 
-/// The limit that was reached.
+/// A refusal for exceeding a limit, with the limit's description.
 pub struct Overrun(String);
 
 impl Overrun {
@@ -78,7 +79,7 @@ impl IntoResponse for Overrun {
     }
 }
 
-/// A part of a response, which counts until the client has taken it.
+/// A chunk of a response, which counts against the user's bytes until the client has read it.
 struct Unread(Bytes, #[expect(dead_code, reason = "it counts until it is dropped")] Share);
 
 impl AsRef<[u8]> for Unread {
@@ -125,12 +126,14 @@ impl Allowance {
         })
     }
 
-    /// Keeps the request's `shares` until its response has ended.
+    /// Counts the response's unread bytes against the user, and holds the request's `shares` until
+    /// the response has ended.
     pub fn meter(&self, response: Response, shares: Vec<Share>) -> Response {
         let bytes = self.bytes.clone();
         let count = move |part: Result<Bytes, axum::Error>| {
             let (part, _kept) = (part?, &shares);
-            // Requests that came in together can each make a large reply.
+            // Cut the response off if far too much is unread. That can happen because requests that
+            // were admitted together can each produce a large reply.
             if bytes.level() > 2 * BYTES_IN_FLIGHT {
                 return Err(axum::Error::new("too many replies are unread"));
             }

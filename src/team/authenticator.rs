@@ -1,4 +1,4 @@
-//! Tells who is calling, from a bearer token or from a browser's cookie.
+//! Identifies the caller, from a bearer token or from a browser's cookie.
 
 use axum::http::header::{AUTHORIZATION, RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::http::{HeaderMap, StatusCode};
@@ -23,7 +23,8 @@ pub struct Authenticator {
     origin: String,
     tokens: Tokens,
     pub provider: Option<Provider>,
-    /// Those who have signed in, and until when, by the hash of their cookie. Oldest first.
+    /// The signed-in browsers, oldest first: for the hash of each cookie, the caller and the
+    /// expiry.
     visits: Lock<IndexMap<String, (Caller, Timestamp)>>,
 }
 
@@ -53,7 +54,7 @@ impl Authenticator {
         }
     }
 
-    /// Returns the cookie's value.
+    /// Signs a browser in as `caller`, and returns the value for its cookie.
     pub fn begin_visit(&self, caller: Caller) -> String {
         let (cookie, now) = (random_id(), Timestamp::now());
         let mut end = now + LONGEST_VISIT;
@@ -84,7 +85,8 @@ impl Authenticator {
         self.visits.lock().shift_remove(&text::digest(cookie, 64));
     }
 
-    /// There is none without a provider, since it must name one.
+    /// Returns the OAuth protected-resource metadata, or `None` without an OpenID provider, since
+    /// the metadata must name one.
     pub fn metadata(&self) -> Option<Value> {
         Some(json!({
             "resource": format!("{}/mcp", self.origin),

@@ -1,4 +1,5 @@
-//! The console's side of the door: signing in, and giving each page its user's console.
+//! Authentication for the console under `serve`: signing in, and giving each request its user's
+//! console.
 
 use std::sync::Arc;
 
@@ -24,7 +25,7 @@ use crate::team::identity::provider::{Provider, SignIn};
 use crate::team::identity::{Caller, Refusal};
 
 const VISIT: &str = "mcp-bridge-visit";
-/// The secret of a sign-in at the provider, and the page to return to.
+/// The cookie that holds the secret of a sign-in at the provider, and the page to return to.
 const PENDING: &str = "mcp-bridge-pending";
 const CALLBACK: &str = "/sign-in/callback";
 const FORM_BYTES: usize = 64 * KIB;
@@ -42,7 +43,8 @@ pub fn routes(team: &Arc<Team>) -> Router {
         .layer(middleware::map_response(console::harden))
 }
 
-/// A browser names its page's origin with every form, and the site's guard has checked that.
+/// Reads a form within size and time limits. A signed-in browser's form must have an `Origin`,
+/// which browsers always send and the site's guard has already checked.
 async fn take_form(State(team): Shared, request: Request, next: Next) -> Result<Response> {
     let (head, body) = request.into_parts();
     let has_cookie = cookie(&head.headers, VISIT).is_some();
@@ -95,13 +97,14 @@ struct Given {
     error: String,
 }
 
-/// Lax, since people come by links from their clients. No GET changes anything.
+/// Builds a cookie header. It is `SameSite=Lax`, because users arrive by links from their clients.
+/// That is safe, since no GET request changes anything.
 fn set_cookie(team: &Team, name: &str, value: &str) -> [(HeaderName, String); 1] {
     let secure = if team.site.is_secure() { "; Secure" } else { "" };
     [(SET_COOKIE, format!("{name}={value}; HttpOnly; SameSite=Lax; Path=/{secure}"))]
 }
 
-/// A path that a browser cannot take for another site.
+/// Returns `address` if it is a path that a browser cannot mistake for another site, or else `/`.
 fn own_page(address: &str) -> &str {
     let is_own = address.starts_with('/') && !address[1..].starts_with(['/', '\\']);
     if is_own && address.is_ascii() && address.parse::<Uri>().is_ok() { address } else { "/" }

@@ -1,4 +1,5 @@
-//! `/mcp`: lets a request in, within its user's allowance, and hands it to that user's endpoint.
+//! The `/mcp` route: authenticates a request, applies its user's limits, and passes it to that
+//! user's endpoint.
 
 use axum::body::{Body, HttpBody};
 use axum::extract::{Request, State};
@@ -25,7 +26,7 @@ pub async fn handle(State(team): Shared, request: Request) -> axum::response::Re
         .bearer(&head.headers)
         .await
         .map_err(|it| team.authenticator.refuse(&it))?;
-    // Nothing beyond here has the token, so nothing can pass it on.
+    // Remove the token, so that no later code can pass it on.
     head.headers.remove("authorization");
     let member =
         team.tenants.admit(&caller).await.map_err(|it| team.authenticator.refuse(&it.into()))?;
@@ -39,7 +40,8 @@ pub async fn handle(State(team): Shared, request: Request) -> axum::response::Re
     let (place, room) = match admit(allowance) {
         Ok(shares) => shares,
         Err(overrun) => {
-            // A cancellation or an answer frees what the user has too much of.
+            // A user over the limit may still cancel or answer, since that is how their open
+            // requests end.
             if announced <= LONGEST_REPLY
                 && let Ok::<_, Overrun>(_shares) = admit(&member.allowance_for_replies)
             {

@@ -1,4 +1,5 @@
-//! One user who is here: their tenant, their endpoint, and their own view of the configuration.
+//! One active user of `serve`: their tenant, their MCP endpoint, and their view of the
+//! configuration.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -30,13 +31,14 @@ pub struct Member {
     pub endpoint: McpService,
     pub console: Arc<Console>,
     pub allowance: Allowance,
-    /// For cancellations and answers, and for the console: the ways out of a full allowance.
+    /// Separate allowances for cancellations and answers, and for console pages, so that a user who
+    /// has reached the main limit can still end requests.
     pub allowance_for_replies: Allowance,
     pub allowance_for_pages: Allowance,
     last_busy: Lock<Instant>,
     pub folders: Arc<Folders>,
     rules: Arc<OwnRules>,
-    /// The IDs of those that they have shown since they came.
+    /// The IDs of the tokens that this user has presented since their tenant started.
     tokens: Lock<HashSet<String>>,
     /// Ends the user's open requests and streams.
     pub closing: CancellationToken,
@@ -64,7 +66,8 @@ impl OwnRules {
     }
 }
 
-/// From the operator's directory and not from the files, so that a shared server is there first.
+/// Keeps a user's servers up to date. They are derived from the operator's server list and not from
+/// the files, so that a shared server exists before the user's list names it.
 async fn follow_servers(
     mut operators: watch::Receiver<Arc<ServerList>>,
     secrets_changed: Arc<Notify>,
@@ -142,7 +145,8 @@ impl Member {
         }
     }
 
-    /// Before the request that brought them goes on.
+    /// Updates the user's groups and rules. Call it before handling the request that named the
+    /// groups.
     pub fn set_groups(&self, groups: Vec<String>) {
         let mut current = self.rules.groups.lock();
         if *current != groups {
@@ -157,7 +161,8 @@ impl Member {
         presented.iter().any(|id| tokens.is_revoked(id) == Ok(true))
     }
 
-    /// Only after its sessions have ended by themselves, which leaves the reason for the next run.
+    /// Whether the user has been idle long enough to be removed. That is a little longer than the
+    /// session timeout, so that their sessions end first and leave a reason for the next run.
     pub fn is_idle(&self) -> bool {
         if self.allowance.is_in_use() || self.tenant.has_runs() {
             *self.last_busy.lock() = Instant::now();
@@ -166,7 +171,7 @@ impl Member {
         timeout.is_some_and(|timeout| self.last_busy.lock().elapsed() > timeout + LAST_ANSWERS)
     }
 
-    /// Its streams stay open until the runs have said that they were interrupted.
+    /// Stops the user's tenant. Streams stay open until the runs have reported their interruption.
     pub async fn leave(&self) {
         self.tenant.stop();
         let _ = tokio::time::timeout(LAST_ANSWERS, self.tenant.finish_runs()).await;

@@ -48,18 +48,19 @@ use crate::team::identity::tokens::Tokens;
 use crate::tenant::Tenant;
 use crate::upstream::network;
 
-/// So that a probe which comes with the start gets the real answer.
+/// How long `/readyz` waits for the first sandbox, so that a probe at startup gets the real answer.
 const READINESS_PATIENCE: Duration = Duration::from_secs(5);
 const LAST_BYTES: Duration = Duration::from_secs(1);
 
 pub struct Port {
     pub listener: TcpListener,
     pub tls: Option<TlsAcceptor>,
-    /// As users reach it.
+    /// The scheme, host and port at which users reach the bridge.
     pub origin: String,
 }
 
-/// After `stop`, it accepts nothing more, and returns once the runs have ended or been interrupted.
+/// Serves the team until `stop` completes. It then accepts no more connections, and returns once
+/// the runs have ended or been interrupted.
 pub async fn serve(
     Port { listener, tls, origin }: Port,
     settings: TeamSettings,
@@ -120,7 +121,7 @@ fn routes(team: &Arc<Team>) -> Router {
         .route("/mcp", any(mcp::handle))
         .route(METADATA_PATH, get(metadata))
         .route(&format!("{METADATA_PATH}/mcp"), get(metadata))
-        // Clients look here for a provider, and must not get the page for signing in.
+        // Clients look here for an OAuth provider, and must get a 404 instead of the sign-in page.
         .route("/.well-known/{*other}", any(StatusCode::NOT_FOUND))
         .with_state(team.clone())
         .merge(browser::routes(team))

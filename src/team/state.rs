@@ -1,4 +1,4 @@
-//! What the routes share.
+//! The state that the routes of `serve` share.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,6 +18,6 @@ pub struct Team {
     pub authenticator: Authenticator,
     pub tenants: Address<TenantsMessage>,
     pub request_timeout: Duration,
-    /// Whether a sandbox has started. `None` until the first try has ended.
+    /// Whether a sandbox has started successfully. It is `None` until the first attempt has ended.
     pub is_ready: watch::Receiver<Option<bool>>,
 }

@@ -21,7 +21,7 @@ use crate::messages::{Address, Reply};
 use crate::tenant::Tenant;
 use crate::tenant::users::{User, UserList};
 
-/// How soon a revoked token or a withdrawn folder ends what is running.
+/// How often revoked tokens and withdrawn folders are checked for, to end the runs that use them.
 const CHECK_INTERVAL: Duration = Duration::from_millis(250);
 
 type Admission = (Caller, Reply<Arc<Member>>);

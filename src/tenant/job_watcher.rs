@@ -14,7 +14,7 @@ use crate::db::POLL_INTERVAL;
 use crate::jobs::{JobRecord, JobStore, RunProgress};
 use crate::sandbox::output::Output;
 
-/// A job of this bridge. It stays in memory after its end until that has been stored.
+/// A job that this bridge runs. After its end, it stays in memory until the end has been stored.
 pub struct OwnJob {
     pub(super) session_key: String,
     pub(super) run_progress: Arc<RunProgress>,

@@ -1,4 +1,5 @@
-//! Our own tokens. Each is a small file named after its hash, so a change counts at once.
+//! The bridge's own access tokens. Each is a small file named after its hash, so adding or revoking
+//! one takes effect at once.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -31,11 +32,12 @@ impl Token {
     }
 }
 
-/// Its methods block.
+/// The stored tokens. Every method blocks on file operations.
 #[derive(Clone)]
 pub struct Tokens(RecordFolder<Token>);
 
-/// Colons mark a provider's users, commas part a list of admins, and a star is everyone.
+/// Checks a user's name. It may not have a colon, which marks a provider's users, a comma, which
+/// separates admins in a list, or a star, which means everyone.
 fn check_name(name: &str) -> Result<()> {
     let is_plain = text::escape_controls(name) == name
         && name.trim() == name
@@ -52,11 +54,11 @@ impl Tokens {
         Self(RecordFolder::new(settings.config_dir.join("users/tokens")))
     }
 
-    /// Returns the token, which is stored nowhere.
+    /// Creates a token for `user` and returns it. Only its hash is stored.
     pub fn add(&self, user: &str, mut groups: Vec<String>) -> Result<String> {
         check_name(user)?;
         let _lock = self.0.lock()?;
-        // All of a user's tokens have the same groups, or one would be a way out of their rules.
+        // Give all of a user's tokens the same groups, or one token could evade a group's rules.
         let earlier = self.of(user);
         groups.extend(earlier.iter().flat_map(|token| token.groups.clone()));
         groups.sort();
@@ -70,7 +72,7 @@ impl Tokens {
         self.0.write(token.id(), &token).map(|()| secret)
     }
 
-    /// Oldest first. A damaged one lets nobody in, and is left out.
+    /// Lists the tokens, oldest first. A damaged record is left out, as it lets nobody in.
     pub fn all(&self) -> Vec<Token> {
         let mut all: Vec<_> = self.0.ids().iter().filter_map(|id| self.0.read(id).ok()?).collect();
         all.sort_by_key(|token| token.created_at);
@@ -81,7 +83,7 @@ impl Tokens {
         self.all().into_iter().filter(|token| token.user == user).collect()
     }
 
-    /// Returns how many the user had.
+    /// Revokes all of a user's tokens, and returns how many there were.
     pub fn revoke(&self, user: &str) -> Result<usize> {
         let (_lock, theirs) = (self.0.lock()?, self.of(user));
         for path in theirs.iter().map(|token| self.0.path(token.id(), "json")) {
