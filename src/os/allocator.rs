@@ -7,8 +7,9 @@ use std::time::Duration;
 /// How long after a request the trim comes, which also bounds how often a busy bridge trims.
 const TRIM_DELAY: Duration = Duration::from_secs(1);
 
-/// Left alone, glibc raises both thresholds to fit the largest block freed so far, and then keeps
-/// up to 64 MiB of freed memory for good. It also keeps free memory for each thread of the pool.
+/// Configures glibc to keep little freed memory. By default it raises its mmap and trim thresholds
+/// to the largest block freed so far, and then keeps up to 64 MiB. It also keeps an arena for each
+/// thread.
 pub fn keep_little_free_memory() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     for (option, value) in [

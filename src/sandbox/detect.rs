@@ -13,17 +13,17 @@ use crate::base::request::{Origin, child_span};
 use crate::base::settings::{EngineKind, RuntimeChoice};
 use crate::telemetry;
 
-/// What detection found, for the log and `doctor`.
+/// The results of runtime detection, for the log and `doctor`.
 #[derive(Debug, Clone, Default, Serialize)]
 pub struct Findings {
     pub passed_over: Vec<(&'static str, Problem)>,
-    /// The runtime's name and description.
+    /// The name and description of the runtime that was chosen, if any works.
     pub chosen: Option<(&'static str, String)>,
-    /// The settings of limits that the chosen runtime does not enforce.
+    /// The names of the limit settings that the chosen runtime does not enforce.
     pub unenforced: Vec<&'static str>,
 }
 
-/// A runtime counts as working once a sandbox has started on it, so that one comes with it.
+/// A working runtime, with the sandbox whose start proved that it works.
 pub type Working = (Arc<dyn Backend>, Sandbox);
 
 /// Once a runtime has worked, only that one is tried again. Otherwise a passing error of an engine

@@ -20,7 +20,7 @@ use crate::base::sync::{self, Task};
 use crate::files::grants::Grant;
 use crate::telemetry::metrics;
 
-/// Dropping it ends the sandbox.
+/// A running sandbox. Dropping this handle ends it.
 pub struct Sandbox {
     pub runtime: &'static str,
     pub greeting: Greeting,
@@ -35,7 +35,7 @@ pub struct Sandbox {
 }
 
 impl Sandbox {
-    /// Returns once the interpreter is ready for code.
+    /// Starts a sandbox, and returns once its interpreter is ready for code.
     pub(super) async fn start(
         backend: &dyn Backend,
         mounts: &Mounts,
@@ -56,7 +56,8 @@ impl Sandbox {
                 LineWriter::spawn_with_spool(to_guest, mounts.settings.cache_dir());
             let route = Route::default();
             let routing = sync::spawn(route.clone().serve(reader, writer.clone()));
-            // Warnings from the interpreter's start-up are not the first run's output.
+            // Discard the interpreter's start-up warnings, so that they are not shown as the first
+            // run's output.
             process.drain(0).await;
             output.take();
             metrics::sandbox_started(backend.name());
@@ -82,26 +83,29 @@ impl Sandbox {
         tokio::time::timeout(deadline, starting).await.map_err(too_slow)?
     }
 
-    /// Whether it was started with that user's folders.
+    /// Whether this sandbox was started for the user who owns `mounts`, judging by its `/projects`.
     pub fn is_for(&self, mounts: &Mounts) -> bool {
         self.mounted.own[0].0 == mounts.settings.projects_dir()
     }
 
-    /// The guest's frames from now until the receiver is dropped, with no request after the report.
+    /// Routes the guest's frames to the returned receiver until it is dropped. Requests that arrive
+    /// after the run's report are refused instead.
     pub fn attach(&self, run: u64) -> mpsc::Receiver<GuestFrame> {
         self.route.attach(run)
     }
 
-    /// A frame for a sandbox that is gone is lost; [`Process::wait`] tells of that.
+    /// Sends a frame to the guest. If the sandbox is gone, the frame is dropped silently, and
+    /// [`Process::wait`] reports the exit.
     pub async fn send(&self, mut frame: HostFrame<'_>) {
-        // Errors quote servers' stderr and URLs, and credentials stay on the host.
+        // Errors can quote a server's stderr or URL, so redact them to keep credentials on the
+        // host.
         if let HostFrame::Answer { answer: Err(problem), .. } = &mut frame {
             self.output.secrets.redact_problem(problem);
         }
         let _ = self.writer.send(frame.encode()).await;
     }
 
-    /// Returns once it is gone.
+    /// Kills the sandbox, and returns once its processes are gone.
     pub async fn end(&self) {
         self.process.kill();
         self.process.wait().await;
@@ -111,22 +115,23 @@ impl Sandbox {
         self.process.wait().now_or_never()
     }
 
-    /// [`Self::exit`], after a look at whether the user has just taken a folder back.
+    /// Like [`Self::exit`], but first checks whether the user has just withdrawn a folder's grant.
     pub async fn exit_before_a_run(&self) -> Option<Exit> {
         self.lease.why_it_ended().await.map(Exit::Revoked).or_else(|| self.exit())
     }
 
-    /// What the user grants now, which may be more than the sandbox has.
+    /// Returns the user's current grants, which may include folders that this sandbox has not
+    /// mounted.
     pub fn latest_grants(&self) -> Vec<Grant> {
         self.lease.latest_grants()
     }
 
-    /// What the model should know of the user's folders after a run.
+    /// Takes the notes about granted folders that the model should see after a run.
     pub fn take_folder_notes(&self, has_failed: bool) -> Vec<String> {
         self.lease.take_notes(has_failed)
     }
 
-    /// What the code changed in the user's folders since the last call.
+    /// Takes the changes that code has made in granted folders since the last call.
     pub async fn take_folder_changes(&self) -> Vec<Change> {
         let touched = self.output.journal.lock().take();
         if touched.is_empty() {

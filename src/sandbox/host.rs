@@ -1,4 +1,4 @@
-//! What the host lends to every runtime, and the start of a sandbox with it.
+//! The host's resources that every runtime uses, and the steps for starting a sandbox.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
@@ -18,9 +18,10 @@ use crate::telemetry;
 pub struct Host {
     pub settings: Arc<Settings>,
     pub reaper: Reaper,
-    /// Whether more sessions may follow the first.
+    /// Whether this process may start more sessions after its first.
     pub is_long_lived: bool,
-    /// Whether the Podman machine runs because of us, which a new detection must not forget.
+    /// Whether this bridge started the Podman machine. It is kept here so that it survives a new
+    /// detection of the runtime.
     pub started_machine: Arc<AtomicBool>,
     /// The first runtime that worked, which the bridge keeps for as long as it runs.
     pub chosen_runtime: Arc<OnceLock<RuntimeChoice>>,
@@ -40,7 +41,8 @@ impl Host {
         })
     }
 
-    /// Folders that the runtime cannot mount safely cost a note, and not the sandbox.
+    /// Starts a sandbox. If the runtime cannot mount some folders safely, the sandbox starts
+    /// without them or with them read-only, and a note says so.
     async fn start(&self, backend: &dyn Backend, mounts: &Mounts) -> Result<Sandbox, StartError> {
         let wanted = mounts.mounted(backend).await?;
         let mut folders = wanted.folders.clone();

@@ -38,12 +38,13 @@ pub use self::mounts::Mounts;
 use self::output::Output;
 use crate::base::problem::{Problem, Result};
 
-/// A way to make sandboxes. Every one gives the same isolation, checked by one test suite.
+/// A runtime that can start sandboxes. All give the same isolation, which one test suite checks.
 #[async_trait]
 pub trait Backend: Send + Sync {
     fn name(&self) -> &'static str;
 
-    /// Refuses a folder that it cannot mount as granted, beside those that it already has.
+    /// Returns an error if this runtime cannot mount `folder` as granted alongside the `admitted`
+    /// ones.
     fn admit(&self, folder: &Mount, admitted: &[Mount]) -> Result<()>;
 
     /// Starts the guest, with whatever it prints going to `output`.
@@ -54,27 +55,29 @@ pub trait Backend: Send + Sync {
         output: Arc<Output>,
     ) -> Result<Launched, StartError>;
 
-    /// Which one it is, for the log and `doctor`.
+    /// Describes this runtime's version or location, for the log and `doctor`.
     fn describe(&self) -> String;
 
-    /// The settings of the limits that do not hold, given what a sandbox sees of them.
+    /// Returns the names of the limit settings that are not enforced, judging by what a sandbox
+    /// observed.
     fn unenforced(&self, observed: &ObservedLimits) -> Vec<&'static str>;
 
     fn start_deadline(&self) -> Duration {
         Duration::from_secs(60)
     }
 
-    /// Whether it has spares of its own, which belong to no user until they are launched.
+    /// Whether this runtime keeps its own pool of spare sandboxes, which belong to no user until
+    /// launch.
     fn keeps_spares(&self) -> bool {
         false
     }
 
-    /// Called when no run has come for a while. Returns whether the runtime shut down.
+    /// Releases resources after a time without runs. Returns whether the runtime shut down.
     async fn rest(&self) -> bool {
         false
     }
 
-    /// Called last, to wait until nothing is left of the sandboxes that were dropped.
+    /// Waits, at shutdown, until the sandboxes that were dropped have been fully removed.
     async fn close(&self) {}
 }
 
@@ -105,18 +108,20 @@ pub struct Launched {
     pub process: Box<dyn Process>,
 }
 
-/// The processes of one sandbox. Dropping it ends them.
+/// The processes of one sandbox. Dropping this value ends them.
 #[async_trait]
 pub trait Process: Send + Sync {
-    /// Returns once SIGINT has reached the interpreter, or never will.
+    /// Sends SIGINT, and returns once it has reached the interpreter or can no longer do so.
     async fn interrupt(&self);
 
     fn kill(&self);
 
-    /// Returns once all that the guest printed before ending its run is in the output.
+    /// Waits until everything that the guest printed up to the end of `run` is in the output
+    /// buffer.
     async fn drain(&self, run: u64);
 
-    /// Returns once every process is gone and the output is drained.
+    /// Waits until every process of the sandbox is gone and its output is read, and returns the
+    /// exit.
     async fn wait(&self) -> Exit;
 
     fn copies(&self) -> Copies {
@@ -124,7 +129,7 @@ pub trait Process: Send + Sync {
     }
 }
 
-/// The guest's exit code when it cannot reach us.
+/// The exit code that the guest uses when it has lost its channel to the bridge.
 const CHANNEL_LOST: i32 = 250;
 const KILLED: i32 = 128 + libc::SIGKILL;
 
@@ -135,9 +140,9 @@ pub enum Exit {
     OutOfMemory,
     /// The runtime went away, so it has to be detected again.
     Lost(String),
-    /// The runtime ended this sandbox, and still works.
+    /// The runtime ended this one sandbox, but can still start others.
     Removed(String),
-    /// The user took back a folder that it had.
+    /// The user withdrew the grant of a folder that the sandbox had mounted.
     Revoked(String),
 }
 

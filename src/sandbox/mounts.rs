@@ -1,4 +1,4 @@
-//! What a sandbox is given of one user's.
+//! One user's folders and resources, as given to each of their sandboxes.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
@@ -19,15 +19,16 @@ pub struct Mounts {
     pub settings: Arc<Settings>,
     pub store: Arc<ProjectsFolder>,
     pub folders: Arc<Folders>,
-    /// The room for its large frames.
+    /// The memory budget for large frames from this user's sandboxes.
     pub requests: Pool,
 }
 
-/// What a sandbox is meant to mount.
+/// A snapshot of the folders that a sandbox should mount, for telling whether it is out of date.
 #[derive(Clone, PartialEq)]
 pub struct Mounted {
-    /// The path, device and inode of the store and of the packages. A mount follows a folder that
-    /// is moved away, so these tell whether a sandbox still has the ones that the user sees.
+    /// The path, device and inode of the `/projects` and `/packages` folders. A mount follows a
+    /// folder that is moved away, so these tell whether a sandbox still has the ones that the user
+    /// sees.
     pub own: [(PathBuf, Option<(u64, u64)>); 2],
     pub grants: Arc<Grants>,
     pub folders: FolderMounts,
@@ -46,7 +47,7 @@ impl Mounts {
         prepared.map_err(|problem| StartError::Tenant(problem.during("the code did not run")))
     }
 
-    /// What a sandbox that started now would mount.
+    /// Returns what a sandbox would mount if it started now.
     pub(super) async fn mounted(&self, backend: &dyn Backend) -> Result<Mounted> {
         let own = [self.settings.projects_dir(), self.settings.packages_dir()];
         let source = self.folders.clone();

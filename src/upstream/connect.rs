@@ -1,4 +1,4 @@
-//! Opens a connection to a server of either protocol era.
+//! Opens a connection to a server, which may speak the legacy or the modern version of MCP.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -25,9 +25,10 @@ use crate::os::Reaper;
 use crate::upstream::roots::Roots;
 use crate::upstream::tools::ToolSet;
 
-/// Generous, because `npx` and `uvx` may have to download the server first.
+/// The default time for a server to start. It is generous, because `npx` and `uvx` may have to
+/// download the server first.
 const STARTUP_TIMEOUT: Duration = Duration::from_secs(60);
-/// For a listing, which a person waits for.
+/// The time allowed for reading an API's description when servers are listed, while a person waits.
 const GLANCE: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
@@ -39,11 +40,11 @@ pub struct Connector {
 }
 
 enum Failure {
-    /// The server answered the opening request, but not with a yes. It may be of the other era.
+    /// The server rejected the opening request, perhaps because it speaks the other protocol era.
     Rejected(Problem),
-    /// Nothing at its URL takes this kind of request.
+    /// The server's URL does not accept this kind of request (HTTP 404 or 405).
     Misdirected(Problem),
-    /// The server is out of reach, or turns us away however we ask.
+    /// The server is unreachable, or would refuse any transport and era, as with HTTP 401 or 429.
     Barred(Problem),
     Other(Problem),
 }
@@ -57,13 +58,15 @@ impl Failure {
         problem
     }
 
-    /// The first failure says the most, unless it came only from asking in the wrong way.
+    /// Chooses which of two failed attempts to report. The first is usually the more informative,
+    /// unless it only shows that the wrong transport or era was tried.
     fn or(self, second: Self) -> Self {
         match (self, second) {
             (_, second @ Self::Barred(_)) | (Self::Misdirected(_), second @ Self::Rejected(_)) => {
                 second
             }
-            // The other era is still worth a try.
+            // Report the first failure as a rejection, so that the other protocol era is still
+            // tried.
             (Self::Other(problem), Self::Rejected(_) | Self::Misdirected(_)) => {
                 Self::Rejected(problem)
             }
@@ -77,7 +80,8 @@ impl From<HttpError> for Failure {
         match refusal.map(|status| status.as_u16()) {
             None if problem.kind == ProblemKind::NotSent => Self::Barred(problem),
             Some(401 | 429) => Self::Barred(problem),
-            // Gateways also say 403 of a method that the path does not have.
+            // A 403 does not rule out other transports: gateways also return it for an HTTP method
+            // that a path does not support.
             None | Some(403) => Self::Other(problem),
             Some(404 | 405) => Self::Misdirected(problem),
             Some(_) => Self::Rejected(problem),
@@ -151,7 +155,8 @@ impl Connector {
         }
     }
 
-    /// Configs often name the wrong one of the two transports, or none.
+    /// Connects to a remote server, trying both Streamable HTTP and SSE, since configurations often
+    /// name the wrong transport or none.
     async fn open_remote(
         &self,
         attempt: Attempt<'_>,
@@ -160,7 +165,7 @@ impl Connector {
         let opening = async {
             let http = HttpClient::new(&attempt.definition.name, remote, &self.settings).await?;
             let http = Arc::new(http);
-            // HTTP+SSE was gone before the modern era began.
+            // The modern era needs no fallback, since HTTP+SSE was dropped from MCP before it.
             if attempt.era == Era::Modern {
                 return self.open_http(attempt, http, false).await;
             }
@@ -230,7 +235,8 @@ impl Connector {
     }
 }
 
-/// What the user should know of a server, as far as that can be told without starting a program.
+/// Returns warnings about a server that can be found without starting a program. Only OpenAPI
+/// entries have any.
 pub async fn remarks_on(definition: &Definition, settings: &Arc<Settings>) -> Result<Vec<Problem>> {
     let Endpoint::OpenApi(entry) = &definition.launch.endpoint else { return Ok(Vec::new()) };
     let opening = Api::open(definition, entry, settings, Pool::default());

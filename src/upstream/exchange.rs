@@ -1,4 +1,4 @@
-//! One request and its answer, and what a failure says about whether the server acted on it.
+//! Sends one request to an MCP server, and tells from a failure whether the server acted on it.
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -33,9 +33,9 @@ pub(super) fn timed_out(timeout: Duration) -> Problem {
 }
 
 enum Failure {
-    /// The connection had ended before the request.
+    /// The connection had ended before the request was sent.
     Closed,
-    /// The connection ended after the request.
+    /// The connection ended after the request was sent.
     Ended,
     TimedOut(Duration),
     Http(HttpError),
@@ -55,14 +55,15 @@ impl From<ServiceError> for Failure {
 }
 
 impl McpConnection {
-    /// Returns the result, which is a JSON object within the limits.
+    /// Sends a request and returns its raw result, after checking that it is a JSON object that is
+    /// not nested too deeply.
     pub(super) async fn exchange(
         &self,
         request: ClientRequest,
         verbatim: Verbatim,
         caller: Option<&Caller>,
     ) -> Result<Bytes> {
-        // What is rare is boxed, to keep small the future that every call makes.
+        // The rarely used futures are boxed, to keep small the future that every call creates.
         if let Some(session) = &self.session {
             Box::pin(self.check(session)).await;
         }
@@ -113,7 +114,8 @@ impl McpConnection {
         tokio::select! {
             biased;
             answer = in_flight.answer() => answer?,
-            // If this very request ended the connection, its own error says more.
+            // When the connection ends, wait briefly for the answer: if this request caused the
+            // end, its own error says more.
             _ = self.ended(), if shares_a_stream => {
                 let answer = tokio::time::timeout(LAST_WORDS, in_flight.answer()).await;
                 answer.map_err(|_| Failure::Ended)??
@@ -125,8 +127,9 @@ impl McpConnection {
         result.lock().take().ok_or(Failure::Ended)
     }
 
-    /// Servers say in many ways that they have forgotten a session, so any failure casts doubt on
-    /// it. But only a 404, to this request and then to a check, shows that it was turned away unread.
+    /// Whether a request failed because the server has forgotten the session. Servers report that
+    /// in many ways, so almost any failure marks the session as in doubt. But only a 404, to this
+    /// request and then to a check, proves that the request was refused unread.
     async fn was_for_a_forgotten_session(&self, failure: &Failure) -> bool {
         let Some(session) = self.session.as_ref().filter(|it| it.is_stateful()) else {
             return false;
@@ -145,7 +148,8 @@ impl McpConnection {
         }
     }
 
-    /// Settles a doubt about the session with a harmless request that has worked before.
+    /// If the session is in doubt, tests it with `tools/list`, which is harmless and has worked
+    /// before.
     async fn check(&self, session: &Session) {
         let _turn = session.checking.lock().await;
         if !session.is_in_doubt() {
@@ -186,7 +190,7 @@ impl McpConnection {
     }
 }
 
-/// A request that was sent. Dropped before its answer, it tells the server to stop.
+/// A request that has been sent. Dropping it before its answer sends the server a cancellation.
 struct InFlight<'a> {
     handle: Option<RequestHandle<RoleClient>>,
     token: Arc<OnceLock<ProgressToken>>,

@@ -1,4 +1,4 @@
-//! What a server may say to us, or ask of us, while we are its client.
+//! Handles the requests and notifications that an MCP server sends to the bridge as its client.
 
 use std::sync::{Arc, OnceLock};
 
@@ -21,13 +21,14 @@ use crate::config::discovery::Definition;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Era {
-    /// Opened by `initialize`. Tried first, since `server/discover` kills some of these servers.
+    /// The protocol versions that open with `initialize`. They are tried first, since
+    /// `server/discover` crashes some servers that speak them.
     #[default]
     Legacy,
     Modern,
 }
 
-/// The run behind a request, which hears of its progress and its questions.
+/// The run that made a request, which receives the server's progress reports and questions.
 #[derive(Clone)]
 pub struct Caller {
     pub origin: Origin,
@@ -41,7 +42,7 @@ pub struct Inbox {
     server: String,
     is_shared: bool,
     roots: Roots,
-    /// The requests in flight, oldest first.
+    /// The progress token and caller of each pending request, oldest first.
     pub callers: Lock<Vec<(Arc<OnceLock<ProgressToken>>, Caller)>>,
     pub tools_changed: Notify,
 }
@@ -104,7 +105,8 @@ impl Inbox {
         }
     }
 
-    /// Keeps up each era's side of change notifications.
+    /// Relays change notifications for as long as the connection lasts: it tells a legacy server
+    /// when roots change, and subscribes to a modern server's tool changes.
     pub async fn exchange_changes(&self, peer: Peer<RoleClient>, era: Era) {
         let announces_changes = peer.peer_info().is_some_and(|info| {
             info.capabilities.tools.as_ref().is_some_and(|tools| tools.list_changed == Some(true))
@@ -130,7 +132,8 @@ impl Inbox {
 impl Service<RoleClient> for ClientSide {
     fn get_info(&self) -> ClientConfig {
         let mut capabilities = json!({"elicitation": {"form": {}}});
-        // A server that is told of roots may drop its own folders for them.
+        // Declare roots only if they are offered, since a server may replace its own folders with
+        // them.
         if self.0.roots.are_offered() {
             capabilities["roots"] = json!({"listChanged": true});
         }
@@ -144,9 +147,10 @@ impl Service<RoleClient> for ClientSide {
         request: ServerRequest,
         context: RequestContext<RoleClient>,
     ) -> Result<ClientResult, ErrorData> {
-        // The older era does not say which call a question belongs to; the newest is the best guess.
+        // The legacy protocol does not say which call a question belongs to, so assume the newest.
         let caller = self.0.callers.lock().last().map(|(_, caller)| caller.clone());
-        // On a shared server, a wrong guess would show one user another's question.
+        // On a shared server no guess is made, since a wrong one would show one user another's
+        // question.
         let caller = caller.filter(|_| !self.0.is_shared);
         let question = serde_json::to_value(request).unwrap_or_default();
         let answer =

@@ -24,10 +24,12 @@ use crate::config::discovery::{Definition, Local};
 use crate::os::reaper::CleanUpTarget;
 use crate::os::{self, ProcessGroup, Reaper};
 
-/// Hiding a word such as `run` or `-y` would garble the error and protect nothing.
+/// The shortest word of a server's command or environment that is hidden in quoted stderr. Hiding a
+/// word such as `run` or `-y` would garble the error and protect nothing.
 const SHORTEST_PRIVATE_WORD: usize = 6;
 const LONGEST_STDERR_LINE: u64 = 4000;
-/// A process's exit and the last of its output arrive separately, in either order.
+/// How long to wait for a server's final output after it ends. A process's exit and the last of its
+/// output arrive separately, in either order.
 pub const LAST_WORDS: Duration = Duration::from_millis(200);
 
 pub struct LocalServer {
@@ -35,9 +37,11 @@ pub struct LocalServer {
     stdin: Task<io::Result<()>>,
     stderr: Task,
     last_stderr: Arc<Lock<StderrTail>>,
-    /// The parts of its definition that its stderr may quote, the longest first.
+    /// The parts of the server's command and environment to hide when quoting its stderr, longest
+    /// first.
     private_words: Vec<String>,
-    /// Then its stderr may be about any user.
+    /// Whether several users share the server. Its stderr may then be about any of them, so it is
+    /// not quoted to code.
     is_shared: bool,
 }
 
@@ -98,7 +102,8 @@ impl LocalServer {
         let _ = self.group.child.wait().await;
     }
 
-    /// Says how the server ended, or `otherwise` if it is still running, with its last words.
+    /// Builds an error that says how the server ended and quotes the end of its stderr. If the
+    /// server is still running, `otherwise` is given as the cause.
     pub async fn explain(&mut self, otherwise: &str) -> Problem {
         let ended = async { tokio::join!(self.group.child.wait(), &mut self.stderr) };
         let _ = timeout(LAST_WORDS, ended).await;

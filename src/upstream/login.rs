@@ -1,4 +1,4 @@
-//! The authorization-code flow, in the user's browser.
+//! Logs in to a remote server with OAuth's authorization-code flow, in the user's browser.
 
 use indexmap::IndexSet;
 use reqwest::Url;
@@ -19,7 +19,7 @@ const OFFLINE_ACCESS: &str = "offline_access";
 
 /// A login that waits for the browser to come back.
 pub struct PendingLogin {
-    /// What the user must visit.
+    /// The authorization URL that the user must open.
     pub address: Url,
     authority: Authority,
     file: TokenFile,
@@ -31,7 +31,7 @@ fn client_of(remote: &Remote) -> Result<&OAuthClient> {
     remote.oauth.as_ref().ok_or_else(|| Problem::new("its definition switches OAuth off"))
 }
 
-/// With a browser on this machine. `show` gets the address that the user must visit.
+/// Logs in through a browser on this machine. `show` is given the URL that the user must open.
 pub async fn log_in(
     server: &str,
     remote: &Remote,
@@ -59,7 +59,8 @@ impl PendingLogin {
         redirect_uri: &str,
     ) -> Result<Self> {
         let (client, file) = (client_of(remote)?, TokenFile::of(remote, settings));
-        // If the tokens have nowhere to go, say so before the user does anything.
+        // Take the token file's lock once, so that an unwritable folder is reported before the user
+        // logs in.
         file.turn().await?;
         let asking = HttpClient::new(server, remote, settings).await?.challenge();
         let challenge = tokio::time::timeout(REQUEST_DEADLINE, asking).await.unwrap_or(Ok(None))?;
@@ -80,7 +81,8 @@ impl PendingLogin {
         parameter(visit, "state") == parameter(&self.address, "state")
     }
 
-    /// `visit` is the address at which the browser came back.
+    /// Completes the login and stores its tokens. `visit` is the URL to which the browser was
+    /// redirected.
     pub async fn finish(self, visit: &Url) -> Result<()> {
         let mut stored = Stored::new(redeem(&self.authority, visit).await?);
         (stored.client_secret, stored.challenge) = (self.client_secret, self.challenge);
@@ -88,8 +90,8 @@ impl PendingLogin {
     }
 }
 
-/// The entry's scopes, or else the least that the server asks for. Once it has asked for more,
-/// that is added to what was granted.
+/// Chooses the scopes to request: the entry's, or else the minimum that the server asks for. If the
+/// server has since demanded more, those and the scopes already granted are added.
 async fn choose_scopes(
     authority: &Authority,
     client: &OAuthClient,
@@ -111,7 +113,8 @@ async fn choose_scopes(
     scopes
 }
 
-/// Uses the entry's client, or registers one. Returns the secret that a registration gave.
+/// Configures the OAuth client from the entry, or else registers a new one. Returns the client
+/// secret if a registration gave one.
 async fn identify(
     Authority { manager, .. }: &mut Authority,
     client: &OAuthClient,
@@ -135,7 +138,7 @@ async fn identify(
     }
 }
 
-/// Trades the code in the browser's `address` for tokens.
+/// Exchanges the authorization code in the browser's redirect `address` for tokens.
 async fn redeem(authority: &Authority, address: &Url) -> Result<StoredCredentials> {
     let given = |name| parameter(address, name).unwrap_or_default();
     if let Some(error) = parameter(address, "error") {

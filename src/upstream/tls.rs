@@ -45,15 +45,16 @@ pub fn client_config(environment: &Environment) -> ClientConfig {
 struct Verifier {
     provider: Arc<CryptoProvider>,
     extra_file: Option<PathBuf>,
-    /// Loaded at the first handshake, since loading is slow and plain HTTP needs none.
+    /// The trusted certificates. They are loaded at the first TLS handshake, since loading is slow
+    /// and plain HTTP needs none.
     roots: OnceLock<Roots>,
 }
 
 #[derive(Debug)]
 struct Roots {
     system: Result<SystemVerifier, Error>,
-    /// The certificates of the extra file, or why it has none. As in Node, a bad file does not
-    /// stop connections to servers that the system trusts.
+    /// The certificates in `NODE_EXTRA_CA_CERTS`, or why that file gave none. As in Node, a bad
+    /// file does not stop connections to servers that the system trusts.
     extra: Result<Vec<CertificateDer<'static>>, String>,
 }
 
@@ -156,7 +157,7 @@ fn is_an_authority(error: &Error) -> bool {
         if cause.downcast_ref() == Some(&webpki::Error::CaUsedAsEndEntity))
 }
 
-/// The explanation travels in the error itself, so that every client's failure shows it.
+/// Wraps an explanation in a TLS error, so that it appears in the failure of every HTTP client.
 fn explained(explanation: String) -> Error {
     Error::Other(OtherError(Box::<dyn std::error::Error + Send + Sync>::from(explanation).into()))
 }

@@ -21,7 +21,7 @@ pub struct VerbatimTransport {
     reader: LineReader<Box<dyn AsyncRead + Send + Unpin>>,
     /// Locked by each message in turn, in the order in which they were sent.
     writer: Arc<Mutex<LineWriter>>,
-    /// What is left of the last line, which may be a batch.
+    /// The messages from the last line that rmcp has not taken yet, since one line may be a batch.
     unread: VecDeque<ServerJsonRpcMessage>,
 }
 

@@ -20,7 +20,8 @@ use crate::base::sync::{self, Lock};
 use crate::base::text;
 use crate::config::discovery::Files;
 
-/// An empty or broken file may be in the middle of a save, and believing it would end sessions.
+/// The wait before rereading a grants file that has become empty or broken. It may be in the middle
+/// of a save, and believing it would end sessions.
 const SECOND_LOOK: Duration = Duration::from_millis(250);
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -29,7 +30,8 @@ pub struct Grant {
     pub path: PathBuf,
     #[serde(default)]
     pub write: bool,
-    /// The users of `serve` who get it, or `*` for all. With none, it is for stdio alone.
+    /// The users of `serve` who get this folder, or `*` for all. If empty, the grant is only for
+    /// stdio.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub users: Vec<String>,
 }
@@ -52,21 +54,21 @@ impl Grant {
 pub struct Listed {
     #[serde(flatten)]
     pub grant: Grant,
-    /// Why sandboxes do not get it.
+    /// Why this grant is refused, so that sandboxes do not get the folder.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub problem: Option<Problem>,
 }
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Grants {
-    /// A folder comes before those inside it.
+    /// The grants, with each parent folder before the folders inside it.
     pub listed: Vec<Listed>,
-    /// What is wrong with the file, which then grants nothing.
+    /// The error in `folders.toml`, if any, in which case nothing is granted.
     pub problem: Option<Problem>,
 }
 
 impl Grants {
-    /// Those of the user whose settings these are.
+    /// Reads the grants that apply to the user whose `settings` these are.
     pub fn read(settings: &Settings, files: &Files) -> Self {
         let own = |all: Vec<Grant>| {
             let own = all.into_iter().filter(|grant| grant.is_for(&settings.role));
@@ -79,7 +81,8 @@ impl Grants {
         Self::checked(file::read(settings, &Files::default()), settings)
     }
 
-    /// Of two entries for one folder, the read-only one counts.
+    /// Sorts the grants and checks each against the limits. Of two for one folder, the read-only
+    /// one counts.
     fn checked(grants: Result<Vec<Grant>>, settings: &Settings) -> Self {
         let mut grants = match grants {
             Ok(grants) if grants.is_empty() => return Self::default(),
@@ -102,7 +105,8 @@ impl Grants {
         self.listed.iter().filter(|listed| listed.problem.is_none()).map(|listed| &listed.grant)
     }
 
-    /// Says what a sandbox that has `held` may no longer have. A vanished folder is still granted.
+    /// Says which of a sandbox's `held` grants has been withdrawn or made read-only, if any. A
+    /// folder that has vanished from disk still counts as granted.
     pub fn withdrawn_from(&self, held: &[Grant]) -> Option<String> {
         let grants = || self.listed.iter().map(|listed| &listed.grant);
         if let Some(gone) = held.iter().find(|held| grants().all(|now| now.path != held.path)) {
@@ -121,11 +125,12 @@ impl Grants {
 
 type Stamp = Option<(u64, u64, i64, i64)>;
 
-/// The grants as last read, for whoever must act when they change.
+/// One user's grants as last read, with notification when they change.
 pub struct Folders {
     settings: Arc<Settings>,
     grants: watch::Sender<Arc<Grants>>,
-    /// Held while reading, so that an older reading cannot replace a newer one.
+    /// A lock that is held while reading the grants, so that an older reading cannot replace a
+    /// newer one.
     reading: Lock<()>,
     stamp: Lock<Stamp>,
 }
@@ -148,7 +153,7 @@ impl Folders {
         self.grants.subscribe()
     }
 
-    /// Blocks.
+    /// Rereads the grants and publishes any change. This does blocking file I/O.
     pub fn reload(&self, files: &Files) -> Arc<Grants> {
         let _turn = self.reading.lock();
         let read = || (self.stamp_on_disk(), Grants::read(&self.settings, files));

@@ -16,7 +16,7 @@ use crate::os::{ProcessGroup, Reaper, describe_status, output_of};
 
 const LONGEST_LINE_BYTES: u64 = 64 << 10;
 
-/// Hears each line that the installer prints.
+/// A callback that receives each line that the installer prints.
 pub type Listener<'a> = &'a (dyn Fn(&str) + Sync);
 
 pub struct Installer<'a> {
@@ -24,12 +24,14 @@ pub struct Installer<'a> {
     pub platform: &'a Platform,
     pub reaper: &'a Reaper,
     pub listener: Listener<'a>,
-    /// An empty folder, which is removed with whatever a killed installer leaves in it.
+    /// An empty working folder for the installer, which is later removed with whatever is left in
+    /// it.
     pub scratch: &'a Path,
 }
 
 impl Installer<'_> {
-    /// `pins` has a line for each package that must have one version, if it is needed at all.
+    /// Installs `requirements` into `target`. `pins` is a constraints file's text, which fixes the
+    /// versions of packages without requiring them.
     pub async fn install(&self, requirements: &[&str], pins: &str, target: &Path) -> Result<()> {
         let Self { platform, reaper, listener, scratch, .. } = *self;
         let mut command = self.command().await?;
@@ -43,14 +45,16 @@ impl Installer<'_> {
             .args(["--only-binary", ":all:", "--python-version", &platform.python, "--target"])
             .arg(target)
             .args(requirements);
-        // Not in the user's directory, where a requirement could name a folder with a build script,
-        // nor in the target, from which `python -m pip` could import what it has just installed.
+        // Run in the scratch folder. In the user's directory a requirement could name a folder with
+        // a build script, and in the target `python -m pip` could import what it has just
+        // installed.
         command.current_dir(scratch).env("TMPDIR", scratch).env("PYTHONUNBUFFERED", "1");
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut group = ProcessGroup::spawn(&mut command, reaper, CleanUpTarget::Group)
             .during("cannot run the installer")?;
         let (stdout, stderr) = (group.child.stdout.take(), group.child.stderr.take());
-        // The group goes with its leader, or a process left behind would hold the pipes open.
+        // Moving `group` here kills it when the installer exits, or a leftover process would hold
+        // the pipes open.
         let ended = async move { group.child.wait().await };
         let (status, ..) = tokio::join!(ended, relay(stdout, listener), relay(stderr, listener));
         let status = status.during("cannot run the installer")?;
@@ -75,7 +79,8 @@ impl Installer<'_> {
         };
         let [python, uv_program] = sync::blocking(move || programs.map(find)).await?;
         match (find_pip(python).await, uv_program) {
-            // uv resolves for another platform more exactly, but cannot see pip's index settings.
+            // Prefer uv, which resolves for another platform more exactly, unless pip has index
+            // settings, which uv cannot see.
             (Some((python, true)), _) | (Some((python, false)), None) => Ok(pip(&python, platform)),
             (_, Some(program)) => Ok(uv(&program, platform)),
             (None, None) => {
@@ -93,7 +98,7 @@ async fn relay(pipe: Option<impl AsyncRead + Unpin>, listener: Listener<'_>) {
     }
 }
 
-/// The Python that has pip, and whether pip is set to use an index of the user's.
+/// Returns `python` if it has pip, and whether that pip is configured with a custom package index.
 async fn find_pip(python: Option<PathBuf>) -> Option<(PathBuf, bool)> {
     let python = python?;
     let mut command = Command::new(&python);

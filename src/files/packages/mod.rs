@@ -30,25 +30,26 @@ use crate::base::sync::{block_in_place, blocking, spawn_blocking};
 use crate::os::Reaper;
 
 const LOCK_INTERVAL: Duration = Duration::from_millis(100);
-/// What the user asked for, one requirement per line, beside what that brought in.
+/// The file in an installation that lists what the user asked for, one requirement per line.
 const REQUESTED: &str = "requested.txt";
 
 #[derive(Debug, PartialEq, Serialize)]
 pub struct Package {
     pub name: String,
     pub version: String,
-    /// Otherwise another package needs it.
+    /// Whether the user asked for this package, as opposed to its being a dependency.
     pub requested: bool,
 }
 
-/// Dropping a change before its end stops the installer, and changes nothing.
+/// The packages installed for one kind of interpreter. Cancelling a change stops the installer and
+/// leaves the packages as they were.
 pub struct Packages<'a> {
     pub settings: &'a Settings,
     pub platform: &'a Platform,
     pub reaper: &'a Reaper,
 }
 
-/// Requirements by their project's name.
+/// The requested requirements, keyed by normalised project name.
 type Requested = BTreeMap<String, String>;
 
 impl Packages<'_> {
@@ -118,7 +119,8 @@ impl Packages<'_> {
         self.rebuild(&requested, &[], listener).await
     }
 
-    /// Removes the earlier installations that no session uses. A change in progress will do so itself.
+    /// Removes the old installations that no session uses. It does nothing during a change of
+    /// packages, which cleans up afterwards itself.
     pub async fn tidy(&self) {
         let root = self.settings.packages_dir();
         let removing = blocking(move || {
@@ -130,7 +132,8 @@ impl Packages<'_> {
         }
     }
 
-    /// Polled, since a thread that is blocked on a lock cannot be cancelled.
+    /// Waits for the lock on the packages folder. It polls, since a thread that is blocked on a
+    /// lock cannot be cancelled.
     async fn lock(&self, listener: Listener<'_>) -> Result<File> {
         let mut notice = Some("Waiting for another change of the packages");
         loop {

@@ -1,4 +1,4 @@
-//! The store's files and sizes, kept up to date by looking only at what changed.
+//! Tracks the files and sizes in `/projects`, rescanning only the paths that changed.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
@@ -16,9 +16,10 @@ use super::tree::{self, Entry, Visitor};
 use crate::audit::{Change, ChangeKind};
 use crate::base::sync::Lock;
 
-/// An empty file counts as a block, which also bounds the number of files.
+/// The least that a file counts towards the `/projects` limit, so that the limit also bounds the
+/// number of files.
 pub const SMALLEST_ENTRY: u64 = 4096;
-/// A directory that is too deep to measure counts as more than any limit.
+/// The size given to a directory that is too deep to measure, which exceeds any limit.
 const UNMEASURABLE: u64 = 1 << 50;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -90,14 +91,15 @@ impl Ledger {
         Ok(ledger)
     }
 
-    /// False once the user has replaced the directory, or the runtime has changed.
+    /// Whether this ledger is still valid, which it is not once the user has replaced the directory
+    /// or the runtime needs a different access.
     pub fn is_current(&self, root: &Path, access: Access) -> bool {
         let inode =
             |metadata: io::Result<std::fs::Metadata>| metadata.ok().map(|metadata| metadata.ino());
         self.access == access && inode(root.metadata()) == inode(self.root.metadata())
     }
 
-    /// Becomes readable when there are events.
+    /// Returns a descriptor that becomes readable when files have changed.
     pub fn readiness(&self) -> Option<OwnedFd> {
         self.events.as_ref()?.readiness()
     }
@@ -205,7 +207,8 @@ impl Visitor for Walk<'_> {
     }
 
     fn enter(&mut self, directory: BorrowedFd<'_>, path: &Path) {
-        // Out of watches: scanning everything is slower, but misses nothing.
+        // If inotify runs out of watches, fall back to full scans, which are slower but miss
+        // nothing.
         self.events.take_if(|events| !events.watch(directory, path));
     }
 }

@@ -1,6 +1,7 @@
 //! `/projects` as the host sees it: who may write it, how big it is and what a run changed.
 //!
-//! Sandboxes write here, so nothing in it is ever followed or executed, or read but to be copied.
+//! Sandboxes write here, so the host never follows a link or executes a file in it, and reads files
+//! only to copy them.
 
 mod access;
 mod events;
@@ -25,11 +26,12 @@ use crate::base::problem::{During, Result};
 use crate::base::sync::{self, Lock, Task};
 use crate::base::{files, text};
 
-/// Bounds the work that a sandbox can cause by writing constantly.
+/// The delay before rescanning changed files, which bounds the work that a sandbox can cause by
+/// writing constantly.
 const PAUSE_BETWEEN_UPDATES: Duration = Duration::from_millis(50);
 const PAUSE_BETWEEN_SCANS: Duration = Duration::from_secs(1);
 
-/// The store grew while it was over its limit.
+/// The event that `/projects` has grown and is over its size limit.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Overflow {
     pub during_a_run: bool,
@@ -50,7 +52,8 @@ impl ProjectsFolder {
         Self { root, limit_bytes, ledger, overflows, follower, version }
     }
 
-    /// Creates the store, and makes what is in it writable for a sandbox with this `access`.
+    /// Creates the `/projects` folder, and makes its files writable for a sandbox with this
+    /// `access`.
     pub async fn prepare(self: &Arc<Self>, access: Access) -> Result<()> {
         let mut slot = self.ledger.clone().lock_owned().await;
         let store = self.clone();
@@ -66,7 +69,8 @@ impl ProjectsFolder {
         preparing.await?.during(format_args!("cannot prepare {}", self.root.display()))
     }
 
-    /// Takes in the changes made so far. With none pending, this is one system call.
+    /// Brings the record of `/projects` up to date. With no changes pending, this is one system
+    /// call.
     pub async fn update(&self) {
         let mut slot = self.ledger.clone().lock_owned().await;
         if !slot.as_mut().is_some_and(Ledger::has_pending_changes) {
@@ -78,7 +82,8 @@ impl ProjectsFolder {
             let Some(ledger) = slot.as_mut() else { return };
             let bytes_before = ledger.total_bytes();
             ledger.update();
-            // A store that is too big may shrink, or nobody could clean it up.
+            // Only growth counts as an overflow, or nobody could clean up a `/projects` that is
+            // already too big.
             if ledger.total_bytes() > limit_bytes.max(bytes_before) {
                 overflows.send_replace(Overflow { during_a_run: ledger.is_recording() });
             }
@@ -86,13 +91,14 @@ impl ProjectsFolder {
         let _ = updating.await;
     }
 
-    /// A number that stays the same only while the files do.
+    /// Returns a number that changes whenever the files in `/projects` do.
     pub async fn version(&self) -> u64 {
         self.update().await;
         self.version.load(Ordering::Relaxed)
     }
 
-    /// Collects the changes from now until the recording is dropped, whoever makes them.
+    /// Collects the changes to `/projects` from now until the recording is dropped, whoever makes
+    /// them.
     pub async fn record(&self) -> Recording {
         self.update().await;
         self.ledger.lock().await.as_mut().map(Ledger::record).unwrap_or_default()

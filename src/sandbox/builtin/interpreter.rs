@@ -1,7 +1,8 @@
 //! Finds the real interpreter behind `python3`, and the directories that it needs.
 //!
-//! Asking takes as long as starting a sandbox, so the answer is kept on disk. What is behind a shim
-//! can change unseen, so a kept answer is also checked again in the background, for the next bridge.
+//! Probing Python takes as long as starting a sandbox, so the result is cached on disk. A version
+//! manager's shim can switch interpreters unnoticed, so a cached result is probed again in the
+//! background, for the benefit of the next bridge that starts.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -21,22 +22,25 @@ use crate::sandbox::guest::Bytecode;
 const PROBE: &str = include_str!("probe.py");
 const HINT: &str = "install Python 3.10 or newer, or name one in MCP_BRIDGE_PYTHON";
 const PATIENCE: Duration = Duration::from_secs(30);
-/// Long enough not to compete with the first run.
+/// The wait before a cached interpreter is probed again, so as not to compete with the first run.
 const RECHECK_DELAY: Duration = Duration::from_secs(2);
-/// What version managers' shims go by: variables, and files in the home directory.
+/// Version managers' shims choose a Python by variables with these prefixes, and by the files in
+/// the home directory that `SELECTOR_FILES` names.
 const SELECTOR_PREFIXES: [&str; 4] = ["PYENV_", "ASDF_", "MISE_", "PATH"];
 const SELECTOR_FILES: [&str; 3] = [".pyenv/version", ".tool-versions", ".config/mise/config.toml"];
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Interpreter {
     pub executable: PathBuf,
-    /// Mounted where they are on the host, since the interpreter finds them by its own path.
+    /// The directories of the interpreter's libraries. They are mounted at the same paths as on the
+    /// host, since the interpreter finds them relative to its own path.
     pub library_dirs: Vec<PathBuf>,
-    /// A virtual environment's packages, which work from anywhere.
+    /// The package directories of a virtual environment, which work wherever they are mounted.
     pub site_dirs: Vec<PathBuf>,
 }
 
-/// An answer on disk. Damage can leave it well-formed, so it carries its own digest.
+/// The result of probing Python, as cached on disk. A damaged file can still be valid JSON, so the
+/// file carries a digest of its content.
 #[derive(PartialEq, Serialize, Deserialize)]
 struct Kept {
     version: u32,
@@ -57,8 +61,9 @@ struct Probe {
 }
 
 impl Interpreter {
-    /// Also compiles the guest for it, which the sandbox cannot do in a read-only `/ipc`. A sandbox
-    /// can start meanwhile.
+    /// Finds the host's interpreter, and has it compile the guest to bytecode, which the sandbox
+    /// cannot do in its read-only `/ipc`. The returned task, if any, is that compilation; a sandbox
+    /// can start while it runs.
     pub async fn find(
         settings: &Arc<Settings>,
         guest_dir: PathBuf,
@@ -76,7 +81,8 @@ impl Interpreter {
         };
         tokio::spawn(async move {
             tokio::time::sleep(RECHECK_DELAY).await;
-            // Or the seal would cover damage that came since the guest was unpacked.
+            // Discard damaged bytecode first, or the new digest would vouch for damage done since
+            // the guest was unpacked.
             let bytecode = Bytecode::of(&probe.guest_dir);
             sync::blocking(move || bytecode.discard_if_damaged()).await.ok()?;
             probe.run().await.ok()?.1.await.ok()
@@ -84,7 +90,7 @@ impl Interpreter {
         Ok((kept, None))
     }
 
-    /// A site hook may have printed too.
+    /// Parses the probe's output, ignoring whatever else a Python site hook may have printed.
     fn read(printed: &[u8]) -> Option<Self> {
         let printed = String::from_utf8_lossy(printed);
         let paths = |kind: &str| -> Vec<PathBuf> {
@@ -140,7 +146,8 @@ impl Probe {
     }
 
     async fn run(self) -> Result<(Interpreter, Task)> {
-        // Isolated and from `/`, so that a cloned repository cannot choose or feed the interpreter.
+        // Python runs in isolated mode and from `/`, so that a cloned repository in the working
+        // directory can neither choose the interpreter nor supply its modules.
         let mut command = Command::new(&self.python);
         command.args(["-I", "-c", PROBE]).arg(&self.guest_dir).current_dir("/");
         let (printed, ending) = os::early_output_of(&mut command, PATIENCE).await?;

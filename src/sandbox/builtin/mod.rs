@@ -46,7 +46,8 @@ use crate::os::helper_command;
 pub struct Builtin {
     host: Host,
     interpreter: Interpreter,
-    /// For the first start: the guest as detection unpacked it, and its compilation.
+    /// The guest that detection unpacked and the task that compiles it, which the first launch
+    /// reuses.
     unpacked: Lock<Option<(Guest, Option<Task>)>>,
 }
 
@@ -102,7 +103,8 @@ impl Backend for Builtin {
         let access = if spec.drops_root { Access::Owner(spec.user) } else { Access::HostUser };
         mounts.prepare(access).await?;
         let launched = start_keeper(&spec, output).await;
-        // The next start would discard bytecode that is not sealed yet.
+        // Wait for the compilation, since the next launch would discard bytecode that has no digest
+        // yet.
         OptionFuture::from(compiling).await;
         Ok(launched.during("cannot start the sandbox")?)
     }
@@ -115,20 +117,23 @@ async fn start_keeper(spec: &SandboxSpec, output: Arc<Output>) -> std::io::Resul
     let channel = UnixStream::from_std(ours)?;
     let sender = FirstSender::expect(&channel)?;
     let keeper = helper_command(keeper::ROLE)?
-        // Unlike a command line, init's environment is unreadable from inside.
+        // The spec travels in the environment, since sandboxed code can read init's command line
+        // but not its environment.
         .env(spec::VARIABLE, serde_json::to_string(spec)?)
         .stdin(OwnedFd::from(theirs))
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())
         .spawn()?;
     let mut process = Box::new(BuiltinProcess::watch(keeper, journal, output)?);
-    // The first to write is the interpreter, with its greeting, before any user code has run.
+    // The first process to write to the channel is the interpreter, which sends its greeting before
+    // any user code has run.
     process.interpreter = sender.identify().await?;
     let (from_guest, to_guest) = channel.into_split();
     Ok(Launched { to_guest: Box::new(to_guest), from_guest: Box::new(from_guest), process })
 }
 
-/// The broker takes this pipe's other end from the channel, before the interpreter exists.
+/// Creates the pipe on which the broker reports file changes, and returns the reading end. The
+/// writing end is sent over `channel`, where the broker takes it before the interpreter exists.
 fn send_journal(channel: impl AsFd) -> std::io::Result<OwnedFd> {
     let (ours, theirs) = std::io::pipe()?;
     let descriptors = [theirs.as_fd()];

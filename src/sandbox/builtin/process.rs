@@ -17,12 +17,13 @@ use crate::os::shell_code;
 use crate::sandbox::output::{Output, Stream};
 use crate::sandbox::{Exit, Process};
 
-/// The most that an unprivileged process can make a pipe hold.
+/// The largest capacity that an unprivileged process can give a pipe.
 const LARGEST_PIPE: usize = MIB;
 
 pub struct BuiltinProcess {
     keeper: Pid,
-    /// Its pidfd, once it has started. A signal relayed by the keeper could arrive at any time.
+    /// The interpreter's pidfd, once it has started. Interrupts go straight to it, because a signal
+    /// relayed by the keeper could arrive late, during another run.
     pub interpreter: Option<OwnedFd>,
     exit: watch::Receiver<Option<Exit>>,
     pipes: Vec<Arc<Pipe>>,
@@ -76,7 +77,8 @@ impl Process for BuiltinProcess {
     }
 
     fn kill(&self) {
-        // Once reaped, the keeper's ID may be somebody else's.
+        // Signal the keeper only while it lives: once it is reaped, another process may have its
+        // ID.
         if self.exit.borrow().is_none() {
             let _ = kill_process(self.keeper, Signal::TERM);
         }
@@ -124,7 +126,8 @@ impl Pipe {
         Ok(Arc::new(Self { descriptor, sink, output: output.clone(), reading: Lock::default() }))
     }
 
-    /// Reads all that the pipe held when called, but does not chase an endless writer.
+    /// Reads all that the pipe held when called. It stops after one full pipe's worth, so that an
+    /// endless writer cannot keep it busy.
     fn read_available(&self) -> io::Result<PipeState> {
         const CHUNK: usize = 64 * KIB;
         let mut buffer = [std::mem::MaybeUninit::uninit(); CHUNK];

@@ -28,7 +28,8 @@ use crate::base::problem::{Problem, Result};
 use crate::base::request::Progress;
 use crate::base::settings::EngineKind;
 
-/// Our hold on an engine. Containers share it with the backend, so that it lasts until the last of them is gone.
+/// The connection to a container engine, and what keeps it usable. The backend and its containers
+/// share it, so that it lasts until the last of them is gone.
 struct Attachment {
     api: Api,
     owner: Owner,
@@ -38,8 +39,9 @@ struct Attachment {
 }
 
 impl Attachment {
-    /// If the bridge exits before `work` is done, a private service is left to the reaper. Killed
-    /// halfway through a removal, it would leave the user's Podman unable to list containers.
+    /// Spawns `work`, keeping the engine reachable until it is done. If the bridge exits first, a
+    /// private Podman service is left for the reaper to stop: killing it halfway through a removal
+    /// would leave the user's Podman unable to list containers.
     fn spawn(self: &Arc<Self>, work: impl Future<Output = ()> + Send + 'static) {
         let kept_alive = ManuallyDrop::new(self.clone());
         self.lives.spawn(async move {
@@ -53,12 +55,14 @@ pub struct Engine {
     host: Host,
     attachment: Arc<Attachment>,
     machine: Option<Machine>,
-    /// Rootless engines refuse a CPU limit unless that controller is delegated to the user.
+    /// Whether the engine accepts a CPU limit, as learned from the first launch. Rootless engines
+    /// refuse one unless the CPU cgroup controller is delegated to the user.
     takes_cpu_limit: OnceLock<bool>,
 }
 
 impl Engine {
-    /// Reaches the engine, starting what that needs, and makes sure that it has the image.
+    /// Connects to the engine, starting a Podman service or machine if needed, and pulls the image
+    /// if it is missing.
     pub async fn detect(
         host: Host,
         kind: EngineKind,
@@ -121,7 +125,8 @@ impl Backend for Engine {
         mounts.prepare(spec.identity.access).await?;
         spec.cpus = settings.cpus.filter(|_| self.takes_cpu_limit.get() != Some(&false));
         let mut launched = container::launch(&self.attachment, spec.body(), &output).await;
-        // Only for the first sandbox, whose limits are then checked and reported.
+        // Only the first launch is retried without the CPU limit, since that sandbox's limits are
+        // then checked and any unenforced one is reported.
         if launched.is_err() && self.takes_cpu_limit.get().is_none() && spec.cpus.take().is_some() {
             launched = container::launch(&self.attachment, spec.body(), &output).await;
         }
@@ -143,7 +148,7 @@ impl Backend for Engine {
     }
 }
 
-/// The engine's own words, without bollard's around them.
+/// Converts an error to a `Problem` with the engine's own message, without bollard's wrapping text.
 fn problem(error: &bollard::errors::Error) -> Problem {
     use bollard::errors::Error::{DockerResponseServerError, DockerStreamError};
     match error {

@@ -1,4 +1,5 @@
-//! Whose a container is, so that dead bridges' are removed and live bridges' never touched.
+//! Marks which bridge owns each container, so that the containers of dead bridges are removed and
+//! those of live bridges are never touched.
 //!
 //! A container's label is the path of a directory that its bridge holds locked. Unlike a process
 //! ID, a lock cannot be reused, and the kernel releases it however the bridge dies.
@@ -34,7 +35,9 @@ pub struct Owner {
 }
 
 impl Owner {
-    /// The directory outlives this, until the bridge exits: unlocked, it marks leftovers as such.
+    /// Creates and locks the directory that labels this bridge's containers. The directory stays
+    /// until the bridge exits, even if the `Owner` is dropped: unlocked, it marks leftover
+    /// containers as abandoned.
     pub async fn claim(socket: PathBuf, reaper: Reaper) -> Result<Self> {
         let claim = move || {
             reaper.ensure_running()?;
@@ -50,14 +53,15 @@ impl Owner {
     }
 }
 
-/// The reaper's part.
+/// Removes the containers labelled with `owner`. The reaper calls this after the bridge has exited.
 pub async fn remove_after_exit(socket: &Path, owner: &str) {
     let Ok(docker) = socket::client(socket) else { return };
     let remove_all = || remove_where(&docker, format!("{LABEL}={owner}"), |_| true);
     let until_none_is_left = async {
         let _ = remove_all().await;
         loop {
-            // The engine may still be creating one, and Podman cannot list while it removes one.
+            // Retry, since the engine may still be creating a container, and Podman cannot list
+            // containers while it removes one.
             tokio::time::sleep(Duration::from_secs(1)).await;
             if !matches!(remove_all().await, Ok(1..) | Err(DockerResponseServerError { .. })) {
                 return;
@@ -75,10 +79,11 @@ fn is_abandoned(container: &ContainerSummary) -> bool {
     let Some(owner) = container.labels.as_ref().and_then(|labels| labels.get(LABEL)) else {
         return false;
     };
-    // The trailing slash refuses anything but a directory.
+    // The trailing slash makes the open fail unless the label names a directory.
     match File::open(format!("{owner}/")) {
         Ok(directory) => directory.try_lock_shared().is_ok(),
-        // Gone with a reboot, or in a file system that we cannot see: only the stopped are safe.
+        // The owner's directory was lost in a reboot, or is in a file system that we cannot see.
+        // The owner may be alive, so only a stopped container is safe to remove.
         Err(error) => {
             let age = jiff::Timestamp::now().as_second() - container.created.unwrap_or(0);
             let has_stopped = match container.state {
@@ -90,7 +95,8 @@ fn is_abandoned(container: &ContainerSummary) -> bool {
     }
 }
 
-/// Returns how many it found.
+/// Removes the containers with `label` that the predicate selects, and returns how many it
+/// selected.
 async fn remove_where(
     docker: &Docker,
     label: String,
@@ -112,14 +118,14 @@ async fn remove_where(
     Ok(join_all(ids.map(|id| remove(docker, id))).await.len())
 }
 
-/// Returns whether the engine sent it.
+/// Sends `signal` to a container, and returns whether the engine accepted the request.
 pub async fn signal(docker: &Docker, id: &str, signal: &str) -> bool {
     let options = KillContainerOptions { signal: signal.to_owned() };
     docker.kill_container(id, Some(options)).await.is_ok()
 }
 
 pub async fn remove(docker: &Docker, id: &str) {
-    // Podman's forced removal would first wait ten seconds for a clean stop.
+    // Kill the container first, or Podman's forced removal would wait ten seconds for a clean stop.
     signal(docker, id, "SIGKILL").await;
     let _ = docker
         .remove_container(id, Some(RemoveContainerOptions { force: true, v: true, link: false }))

@@ -1,4 +1,4 @@
-//! Reaches Podman: by a socket that exists, by a private service, or by its virtual machine.
+//! Connects to Podman through an existing socket, a private service, or its virtual machine.
 
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
@@ -36,7 +36,8 @@ pub async fn find(
     if let Some(address) = environment.get("CONTAINER_HOST") {
         return Ok((Api::connect(&socket_at(address, "CONTAINER_HOST")?).await?, None, None));
     }
-    // A path names one particular Podman, which a socket that happens to exist need not be.
+    // When the user gave Podman's path, existing sockets are skipped, since they may belong to a
+    // different Podman.
     let sockets =
         if program.components().count() > 1 { Vec::new() } else { usual_sockets(environment) };
     for socket in sockets {
@@ -46,7 +47,7 @@ pub async fn find(
             return Ok((api, None, None));
         }
     }
-    // Desktop apps start us with a PATH that leaves out where installers put it.
+    // Desktop apps start the bridge with a PATH that omits the folders where Podman is installed.
     let search_path =
         format!("{}:/opt/podman/bin:/opt/homebrew/bin:/usr/local/bin", environment.search_path());
     let name = program.to_owned();
@@ -76,7 +77,8 @@ impl PrivateService {
         self.directory.path().join("api.sock")
     }
 
-    /// `None` if this Podman is only a client, as on macOS.
+    /// Starts a private Podman service. Returns `None` if this Podman is only a client, as on
+    /// macOS.
     async fn start(program: &Path, reaper: &Reaper) -> Result<Option<Self>> {
         let (socket, log) = ("api.sock", "service.log");
         let (mut command, own_reaper) = (Command::new(program), reaper.clone());
@@ -99,7 +101,8 @@ impl PrivateService {
             if Instant::now() > deadline || !matches!(service.group.child.try_wait(), Ok(None)) {
                 let log = tokio::fs::read_to_string(service.directory.path().join(log)).await;
                 let log = log.unwrap_or_default();
-                // Podman exits with the same code whatever is wrong, so only its words can tell.
+                // Podman exits with the same code for every error, so only its message can show
+                // that it lacks the `system service` command.
                 if ["unrecognized command", "unknown command", "unknown flag"]
                     .iter()
                     .any(|words| log.contains(words))

@@ -1,4 +1,4 @@
-//! Finds an engine's socket where users have it, and asks the engine what it is.
+//! Finds a container engine's socket in the usual places, and asks which engine it is.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -13,18 +13,19 @@ use crate::base::problem::{During, Problem, Result};
 use crate::base::settings::{EngineKind, Environment};
 use crate::base::{sync, text};
 
-/// A live engine answers far sooner, even one that its socket has to start.
+/// How long an engine gets to answer a ping. A live one is far quicker, even if the connection has
+/// to start it.
 const ANSWER_DEADLINE: Duration = Duration::from_secs(5);
 const REQUEST_DEADLINE_SECONDS: u64 = 120;
 
 pub struct Api {
     pub docker: Docker,
     pub socket: PathBuf,
-    /// What really answers: Podman often stands in for Docker.
+    /// The engine that really answers on the socket, since Podman often stands in for Docker.
     pub kind: EngineKind,
     pub version: String,
     pub is_rootless: bool,
-    /// Docker's `userns-remap`, under which no host group is a container's.
+    /// Whether Docker uses `userns-remap`, under which containers share no group with the host.
     pub remaps_users: bool,
 }
 
@@ -42,8 +43,9 @@ impl Api {
         Self::introduce(socket).await.map_err(|problem| problem.during(socket.display()))
     }
 
-    /// Rootless Podman 4 crashes when it creates two `keep-id` containers at once, so every
-    /// bridge on the socket takes its turn, by a lock on the socket's directory.
+    /// Waits for the right to create a container, which lasts as long as the returned file.
+    /// Rootless Podman 4 crashes when it creates two `keep-id` containers at once, so all bridges
+    /// take turns by locking the socket's directory. Other engines need no lock.
     pub async fn turn_to_create(&self) -> Option<std::fs::File> {
         let needs_turns = self.kind == EngineKind::Podman && self.is_rootless;
         let directory = self.socket.parent().filter(|_| needs_turns)?.to_owned();
@@ -63,7 +65,8 @@ impl Api {
         };
         let (docker, socket) = (client(socket)?, socket.to_owned());
         if let Some(version) = header("libpod-api-version:") {
-            // Its API does not say whether it is rootless, but the socket's owner does.
+            // Podman's ping does not say whether it is rootless, but the user who listens on the
+            // socket does.
             return Ok(Self {
                 docker,
                 socket,
@@ -90,8 +93,9 @@ impl Api {
     }
 }
 
-/// Returns the listener's user and the answer's headers, which bollard does not show. They name
-/// Podman at once, where its `/version` takes longer than starting a container.
+/// Pings an engine, and returns the listener's user ID and the response headers, which bollard does
+/// not expose. The headers identify Podman at once, whereas its `/version` takes longer than
+/// starting a container.
 async fn ping(socket: &Path) -> std::io::Result<(u32, String)> {
     let mut stream = UnixStream::connect(socket).await?;
     let listener_uid = stream.peer_cred()?.uid();
@@ -101,7 +105,8 @@ async fn ping(socket: &Path) -> std::io::Result<(u32, String)> {
     Ok((listener_uid, answer))
 }
 
-/// `origin` is the setting that gave the address.
+/// Returns the path of the local socket at `address`. `origin` names the setting that gave the
+/// address, for the error message.
 pub fn socket_at(address: &str, origin: &str) -> Result<PathBuf> {
     let local =
         address.strip_prefix("unix://").or(Some(address).filter(|path| path.starts_with('/')));
@@ -125,7 +130,8 @@ pub async fn find_docker(environment: &Environment) -> Result<Api> {
     Err(problem.hint("start Docker and make sure that you may use its socket, or set DOCKER_HOST"))
 }
 
-/// An address that the user chose is the only candidate, as it is for `docker` itself.
+/// Lists the sockets where Docker may listen. An address that the user chose is the only candidate,
+/// as it is for `docker` itself.
 fn docker_sockets(environment: &Environment) -> Result<Vec<PathBuf>> {
     if let Some(address) = environment.get("DOCKER_HOST") {
         return Ok(vec![socket_at(address, "DOCKER_HOST")?]);

@@ -1,5 +1,5 @@
-//! The requests that the bridge makes of the API server. Pods are plain JSON here, since the typed
-//! ones would add much to the binary for the few fields that are read.
+//! The bridge's requests to the Kubernetes API server. Pods are plain JSON here, since the typed
+//! structs would add much to the binary for the few fields that are read.
 
 use std::pin::Pin;
 use std::time::Duration;
@@ -22,7 +22,7 @@ pub const CONTAINER: &str = "sandbox";
 const PATIENCE: Duration = Duration::from_secs(20);
 const NOT_FOUND: ProblemKind = ProblemKind::Refused { code: 404 };
 
-/// The messages of an `exec`, each of which starts with the number of its channel.
+/// The two directions of a pod's `exec` stream. Each message starts with the number of its channel.
 pub struct Exec {
     pub sink: Pin<Box<dyn Sink<Vec<u8>, Error = ()> + Send>>,
     pub stream: Pin<Box<dyn Stream<Item = Bytes> + Send>>,
@@ -36,7 +36,8 @@ pub struct Api {
 }
 
 impl Api {
-    /// Reads the kubeconfig, or else the service account of the bridge's own pod.
+    /// Builds a client from the kubeconfig, or else from the service account of the bridge's own
+    /// pod.
     pub async fn new(namespace: Option<&str>) -> Result<Self> {
         // kube reads its files with blocking calls, even in its async functions.
         let inferring = sync::blocking(|| Handle::current().block_on(Config::infer()));
@@ -56,7 +57,8 @@ impl Api {
         let creating = async {
             let body = json::encode(pod).into();
             let mut request = self.pods.create(&PostParams::default(), body).map_err(unbuilt)?;
-            // Or a slip in the template would be dropped in silence.
+            // Without strict validation, a misspelt field in the pod template would be dropped
+            // silently.
             let strict = format!("{}?fieldValidation=Strict", self.pods.url_path);
             *request.uri_mut() = strict.parse().unwrap_or_default();
             self.client.request::<IgnoredAny>(request).await.map(drop)
@@ -64,7 +66,7 @@ impl Api {
         self.attempt("create a pod", creating).await
     }
 
-    /// `None` once it is gone.
+    /// Returns the pod named `name`, or `None` if it no longer exists.
     pub async fn get(&self, name: &str) -> Result<Option<Value>> {
         let request = self.pods.get(name, &GetParams::default()).map_err(unbuilt);
         match self.attempt("read the pod", async { self.client.request(request?).await }).await {
@@ -94,7 +96,8 @@ impl Api {
         }
     }
 
-    /// Not `kube`'s own `exec`, which reads nothing while a write waits.
+    /// Runs `command` in a pod and returns its streams. This avoids `kube`'s own `exec`, which
+    /// stops reading while a write is blocked.
     pub async fn exec(&self, name: &str, command: &[&str]) -> Result<Exec> {
         let streams = AttachParams::default().container(CONTAINER).stdin(true);
         let request = self.pods.exec(name, command.iter().copied(), &streams).map_err(unbuilt);
@@ -131,7 +134,8 @@ impl Api {
 
     fn refusal(&self, status: &kube::core::Status) -> Problem {
         let (message, namespace) = (&status.message, &self.namespace);
-        // Quota, permissions and admission all answer 403, and differ only in their words.
+        // Quota, permission and admission failures all have status 403, so the message must tell
+        // them apart.
         let hint = match status.code {
             403 if message.contains("exceeded quota") => format!(
                 "try again when other sessions have ended, or the user can raise the quota of namespace {namespace}"
@@ -154,7 +158,8 @@ fn unbuilt(error: kube::core::request::Error) -> kube::Error {
     kube::Error::BuildRequest(error)
 }
 
-/// `kube`'s own leaves Nagle's algorithm on, which would hold back one small frame after another.
+/// Builds the Kubernetes client with `TCP_NODELAY`. `kube`'s default client leaves Nagle's
+/// algorithm on, which would delay consecutive small frames.
 fn client(config: &Config) -> kube::Result<Client> {
     let mut connector = HttpConnector::new();
     connector.enforce_http(false);

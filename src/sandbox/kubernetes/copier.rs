@@ -24,11 +24,11 @@ use crate::sandbox::copies::{CopyTask, Notes, Order};
 const PAUSE_IN_A_RUN: Duration = Duration::from_secs(1);
 const PAUSE_BETWEEN_RUNS: Duration = Duration::from_secs(5);
 const LOCK_INTERVAL: Duration = Duration::from_millis(5);
-/// PID 1 keeps to this too.
+/// The most storage requests that a pod may have pending. The pod's PID 1 observes the same limit.
 pub const MOST_REQUESTS: usize = 64;
 const READ_ONLY: &str = "the bridge runs with --read-only";
 
-/// The pod's side of things, as its link hands them on.
+/// The channels that connect the copier to a pod's `exec` stream and to its sandbox handle.
 pub struct Channels {
     pub to_pod: mpsc::Sender<Vec<u8>>,
     pub orders: mpsc::Receiver<Order>,
@@ -37,12 +37,13 @@ pub struct Channels {
     pub notes: Notes,
 }
 
-/// All that file work needs, which goes to the blocking pool and comes back.
+/// The state that the copier's file work needs. It moves to the blocking pool for each step, and
+/// back.
 struct Files {
     store: Mirror,
     changes: mpsc::Receiver<Change>,
     to_pod: mpsc::Sender<Vec<u8>>,
-    /// The installation of packages that the pod has.
+    /// The package installation that was last copied to the pod.
     installation: Option<PathBuf>,
 }
 
@@ -51,14 +52,15 @@ struct Copier {
     files: Option<Files>,
     to_pod: mpsc::Sender<Vec<u8>>,
     notes: Notes,
-    /// The store's, when it was last looked through.
+    /// The version of `/projects` when it was last scanned for changes to send to the pod.
     version: Option<u64>,
     held: HashMap<u64, File>,
     waiting: VecDeque<(u64, &'static str)>,
     is_in_a_run: bool,
 }
 
-/// Returns once the interpreter has `ended` and its last changes are stored.
+/// Keeps a pod's files in step with the host's. Returns once the interpreter has `ended` and its
+/// last changes are saved.
 pub async fn copy(mounts: Mounts, channels: Channels, ended: impl Future) -> Result<()> {
     let Channels { to_pod, mut orders, mut requests, changes, notes } = channels;
     mounts.store.prepare(Access::HostUser).await?;
@@ -81,7 +83,8 @@ pub async fn copy(mounts: Mounts, channels: Channels, ended: impl Future) -> Res
                 let began = Instant::now();
                 copier.fetch().await?;
                 copier.send().await?;
-                // So that a large store leaves the pod time for its code.
+                // Pause longer after a slow copy, so that a large `/projects` leaves the pod time
+                // to run code.
                 due = Instant::now() + copier.pause().max(4 * began.elapsed());
             }
             Some((request, action)) = requests.recv() => copier.meet(request, action).await?,
@@ -169,7 +172,8 @@ impl Copier {
         sending.await?.during("cannot send /projects")
     }
 
-    /// Returns the first few paths that were not stored, each with the note that says why.
+    /// Saves the pod's changes to `/projects`. Returns the first few paths that could not be saved,
+    /// each with a note that says why.
     async fn fetch(&mut self) -> Result<Vec<(PathBuf, String)>> {
         let _ = self.to_pod.send(ToPod::Collect.encode()).await;
         let files = self.files.as_mut().ok_or_else(|| Problem::internal("copying"))?;
@@ -177,13 +181,15 @@ impl Copier {
         if first == Some(Change::NoMore) {
             return Ok(Vec::new());
         }
-        // Memories and saved tools are written under a lock, and must outlast a crash.
+        // Changes made while a lock is held are synced to disk, since they are memories or saved
+        // tools, which must survive a crash.
         let (is_durable, read_only) = (!self.held.is_empty(), self.mounts.settings.read_only);
         let storing =
             self.with_files(move |files| files.store_changes(first, is_durable, read_only));
         let failures = storing.await?;
         failures.iter().for_each(|(_, note)| self.notes.add(note.clone()));
-        // A removal that was passed over changes nothing here, but leaves the pod without a file.
+        // Force a new scan. A deletion that was not applied leaves the host's version unchanged,
+        // yet the pod now lacks that file.
         self.version = None;
         Ok(failures)
     }
@@ -215,7 +221,8 @@ impl Files {
             change
         };
         while let Some(change) = next.filter(|change| *change != Change::NoMore) {
-            // The pieces of a file that was refused are passed over.
+            // Only entries are handled here, which skips the remaining pieces of a file that was
+            // refused.
             if let Change::Entry(item) = change {
                 let pieces = std::iter::from_fn(|| as_piece(receive()));
                 let stored = match read_only {
@@ -236,9 +243,11 @@ impl Files {
         failures
     }
 
-    /// The link comes last, so the guest never sees half an installation.
+    /// Copies the current package installation to the pod. The symbolic link to it is sent last, so
+    /// the guest never sees half an installation.
     fn send_packages(&mut self, packages: &Path, tag: &str) -> io::Result<()> {
-        // Again if it was replaced meanwhile, since the old one may then have been removed.
+        // Repeat if the installation was replaced during the copy, since the old one may have been
+        // deleted midway.
         while let Ok(name) = std::fs::read_link(packages.join(tag))
             && self.installation.as_ref() != Some(&name)
         {

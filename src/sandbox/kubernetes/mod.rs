@@ -35,7 +35,8 @@ pub struct Kubernetes {
     settings: Arc<Settings>,
     cluster: Arc<Cluster>,
     spares: Arc<Spares>,
-    /// From the first pod that works, until a rest.
+    /// The task that refills the pool of spare pods. It runs from the first successful launch until
+    /// the spares are dropped for lack of use.
     refilling: Lock<Option<Task>>,
     _sweeping: Task,
 }
@@ -57,7 +58,8 @@ impl Kubernetes {
 
 async fn keep_sweeping(cluster: Arc<Cluster>) {
     loop {
-        // A task of its own, so that a failed start or a short command does not cut it off.
+        // The sweep is a tracked task, so that a failed start or a short-lived command waits for it
+        // to finish.
         let _ = cluster.lives.spawn(sweep(cluster.clone())).await;
         tokio::time::sleep(SWEEP_INTERVAL).await;
     }
@@ -90,7 +92,8 @@ impl Backend for Kubernetes {
     }
 
     fn unenforced(&self, observed: &ObservedLimits) -> Vec<&'static str> {
-        // The kubelet holds the others, also where a runtime class hides the cgroup.
+        // Only the process limit is checked. The kubelet enforces the other limits, even where a
+        // runtime class hides the cgroup.
         let holds = observed.pids.is_some_and(|pids| pids <= self.settings.pids);
         if holds { Vec::new() } else { vec!["MCP_BRIDGE_PIDS"] }
     }
@@ -112,7 +115,7 @@ impl Backend for Kubernetes {
     }
 
     fn start_deadline(&self) -> Duration {
-        // A spare that fails is followed by a new pod.
+        // Allow for two whole starts, since a spare pod that fails is followed by a new pod.
         4 * link::START_DEADLINE
     }
 

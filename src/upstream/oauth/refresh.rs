@@ -1,4 +1,5 @@
-//! Uses a stored login. The file is read for every request, so a new login counts at once.
+//! Supplies and refreshes the token of a stored OAuth login. The token file is read for every
+//! request, so a new login takes effect at once.
 
 use std::sync::Arc;
 
@@ -14,7 +15,7 @@ use crate::base::secrets::{Secrets, Source};
 use crate::base::settings::{Environment, Role, Settings};
 use crate::config::discovery::Remote;
 
-/// A token is replaced this long before it runs out, or half-way if it is short-lived.
+/// A token is refreshed this long before it expires, or half-way through its life if that is short.
 const MARGIN_SECONDS: u64 = 30;
 const MOST_WANTED_SCOPES: usize = 100;
 const REFRESHING: &str = "cannot refresh its login";
@@ -48,14 +49,16 @@ impl Login {
         Problem::new("it needs a login").hint(&self.how_to_log_in)
     }
 
-    /// A token other than the `refused` one, or `None` if nobody has logged in.
+    /// Returns a valid access token other than `refused`, refreshing it if needed. Returns `None`
+    /// if nobody has logged in.
     pub async fn token(self: &Arc<Self>, refused: Option<String>) -> Result<Option<String>> {
         let Some(stored) = self.file.load().await? else { return Ok(None) };
         let token = match usable_token(&stored.credentials, refused.as_deref()) {
             Some(token) => token,
             None => {
                 let login = self.clone();
-                // Detached, because a refresh that is dropped before it is saved loses the login.
+                // Refresh in a detached task, because cancelling before the new tokens are saved
+                // would lose the login.
                 let refreshing = tokio::spawn(async move { login.refresh(refused).await });
                 refreshing.await.map_err(|_| Problem::internal("login"))??
             }
@@ -69,11 +72,12 @@ impl Login {
     async fn refresh(&self, refused: Option<String>) -> Result<String> {
         let turn = self.file.turn().await?;
         let mut stored = self.file.load().await?.ok_or_else(|| self.needed())?;
-        // Another call or another bridge may have had its turn first.
+        // Another call or another bridge may have refreshed the token while this one waited for the
+        // lock.
         if let Some(token) = usable_token(&stored.credentials, refused.as_deref()) {
             return Ok(token);
         }
-        // If the new tokens cannot be stored, find out while the old ones are still good.
+        // Test that the file is writable before refreshing, while the old tokens are still valid.
         turn.save(&stored).await?;
         let Authority { manager, store, .. } = self.authority_of(&stored).await?;
         store.save(stored.credentials.clone()).await.during(REFRESHING)?;
@@ -88,7 +92,8 @@ impl Login {
         Ok(tokens.access_token().secret().clone())
     }
 
-    /// The authorization server that issued the login, with the client that it was issued to.
+    /// Finds the authorization server that issued a login, and configures the client that it was
+    /// issued to.
     async fn authority_of(&self, stored: &Stored) -> Result<Authority> {
         let finding = Authority::find(&self.remote, stored.challenge.as_deref(), &self.environment);
         let mut authority = finding.await.map_err(|it| self.may_pass(it.during(REFRESHING)))?;
@@ -110,7 +115,8 @@ impl Login {
         problem.hint(format!("the login is kept; if this lasts, {}", self.how_to_log_in))
     }
 
-    /// Notes a `scope` that the server wants, and returns what to tell the model.
+    /// Records a `scope` that the server demands, for the next login to request. Returns a hint for
+    /// the model.
     pub async fn ask_next_time_for(&self, scope: &str) -> String {
         let noting = async {
             let turn = self.file.turn().await?;

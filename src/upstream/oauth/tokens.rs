@@ -18,11 +18,13 @@ const FORMAT_VERSION: u32 = 1;
 pub struct Stored {
     version: u32,
     pub credentials: StoredCredentials,
-    /// The secret that came with the bridge's own registration. One from an entry is not copied.
+    /// The client secret from the bridge's dynamic registration. A secret in the server's entry is
+    /// not copied here.
     pub client_secret: Option<String>,
-    /// The server's `WWW-Authenticate` header, which may be the only way to its token endpoint.
+    /// The server's `WWW-Authenticate` header, which may be the only way to find its token
+    /// endpoint.
     pub challenge: Option<String>,
-    /// What the server has asked for since, which the next login requests.
+    /// The scopes that the server has demanded since this login, which the next login will request.
     #[serde(default)]
     pub wanted_scopes: Vec<String>,
 }
@@ -41,14 +43,16 @@ impl Stored {
 
 pub struct TokenFile(PathBuf);
 
-/// The right to change the file. A refresh token may be good for one use, so bridges take turns.
+/// The lock that allows changing a token file. A refresh token may work only once, so bridges must
+/// refresh one at a time.
 pub struct LockedTokens<'a> {
     file: &'a TokenFile,
     _lock: File,
 }
 
 impl TokenFile {
-    /// Named after the URL, so that a server which takes another's name does not get its token.
+    /// Returns a server's token file. It is named after the URL, so that a server which takes
+    /// another's name does not get that one's token.
     pub fn of(remote: &Remote, settings: &Settings) -> Self {
         Self(settings.state_dir.join(format!("tokens/{}.json", text::digest(&remote.url, 32))))
     }
@@ -57,13 +61,13 @@ impl TokenFile {
         self.0.exists()
     }
 
-    /// Waits for a refresh that is under way, which would bring the file back.
+    /// Deletes the token file, first waiting for any refresh in progress, which would recreate it.
     pub fn remove(&self) -> io::Result<()> {
         let _turn = files::lock(&self.0.with_extension("lock"));
         std::fs::remove_file(&self.0)
     }
 
-    /// A damaged file is as good as none: a new login replaces it.
+    /// Reads the stored login. A damaged file counts as no login, so that a new login replaces it.
     pub async fn load(&self) -> Result<Option<Stored>> {
         let path = self.0.clone();
         match sync::blocking(move || std::fs::read(path)).await? {
