@@ -83,9 +83,9 @@ pub trait Backend: Send + Sync {
 
 /// Why no sandbox started, and whose failure that is.
 pub enum StartError {
-    /// Any tenant would have met it.
+    /// The runtime itself failed, as it would have for any tenant.
     Runtime(Problem),
-    /// It concerns one tenant's files and may quote their paths, so no other tenant may be told.
+    /// The failure concerns one tenant's files and may quote their paths, so no other may see it.
     Tenant(Problem),
 }
 

@@ -106,7 +106,8 @@ impl ServerCertVerifier for Verifier {
         let verdict =
             match system.verify_server_cert(certificate, intermediates, name, ocsp_response, now) {
                 // `openssl req -x509` marks a self-signed certificate as an authority's, and webpki
-                // refuses those as a server's own. It has checked the dates by then, but not the name.
+                // refuses those as a server's own. It has checked the dates by then, but not the
+                // name.
                 Err(error) if is_an_authority(&error) => {
                     if !roots.contains(certificate) {
                         return Err(roots.untrusted("it is self-signed"));

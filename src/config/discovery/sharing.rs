@@ -1,4 +1,5 @@
-//! How the users of `serve` share a server: one instance for all, or one each with their own secrets.
+//! How the users of `serve` share a server: one instance for all, or one each with their own
+//! secrets.
 
 use std::collections::BTreeMap;
 

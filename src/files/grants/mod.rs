@@ -181,7 +181,7 @@ impl Folders {
         .await
     }
 
-    /// Blocks, for one system call.
+    /// Whether the grants file has changed since it was read. This makes one blocking system call.
     pub fn is_outdated(&self) -> bool {
         let on_disk = self.stamp_on_disk();
         *self.stamp.lock() != on_disk

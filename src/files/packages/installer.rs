@@ -1,4 +1,5 @@
-//! Has the host's pip or uv fetch wheels for the sandbox's interpreter, which may not be the host's.
+//! Runs the host's pip or uv to fetch wheels for the sandbox's interpreter, which may differ from
+//! the host's.
 
 use std::path::{Path, PathBuf};
 use std::process::Stdio;

@@ -62,7 +62,7 @@ impl Packages<'_> {
         blocking(move || requested_in(&link)).await
     }
 
-    /// Blocks.
+    /// Lists the installed packages by name. This does blocking file I/O.
     pub fn list(&self) -> Vec<Package> {
         installed_in(&self.link())
     }
@@ -72,7 +72,7 @@ impl Packages<'_> {
         blocking(move || installed_in(&link)).await
     }
 
-    /// Takes the lease in the background, so that no run waits for it.
+    /// Protects the current installation from removal, in the background so that no run waits.
     pub fn lease(&self, leases: &Arc<Leases>) {
         let (leases, link) = (leases.clone(), self.link());
         spawn_blocking(move || leases.add(&link));

@@ -106,7 +106,7 @@ fn stamp(path: &Path) -> Option<(u64, i64, i64)> {
 }
 
 impl Probe {
-    /// Blocks.
+    /// Finds the configured Python and the cache file for its probe. This does blocking file I/O.
     fn new(settings: &Settings, guest_dir: PathBuf) -> Result<Self> {
         let environment = &settings.environment;
         let python =
@@ -166,7 +166,7 @@ impl Probe {
         });
         let interpreter = sync::blocking(move || {
             if self.kept_answer().as_ref() != Some(&interpreter) {
-                // If the answer cannot be kept, the next start is only slower.
+                // A failure to write the cache is ignored; it only makes the next start slower.
                 let kept = json::encode_bytes(&Kept::new(interpreter.clone()));
                 let _ = files::write_atomically(&self.answer_file, &kept, files::PRIVATE);
             }
