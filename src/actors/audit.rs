@@ -40,7 +40,8 @@ impl Audit {
             let queue = queue.clone();
             AuditQueue::new(settings, move |wake| {
                 waker.tell(AuditMessage::Wake(wake));
-                // A request can outlast its tenant, and its records must still be written.
+                // A request can outlast its tenant's Audit actor, and its records must still be
+                // written.
                 if waker.is_closed()
                     && let Some(queue) = queue.upgrade()
                 {

@@ -58,7 +58,8 @@ impl Actor for Execution {
         let ExecutionMessage::Finished(outcome, session) = message else {
             return Err("its work panicked".into());
         };
-        // The session hears first, or it could take the client's next run for one behind this one.
+        // Tell the session before replying, or it could see the client's next run as queued behind
+        // this one.
         let reply = state.reply.take().filter(|reply| !reply.is_closed());
         let untold_loss = outcome.state_loss.clone().filter(|_| reply.is_none());
         let _ = self.session.send_message(SessionMessage::Executed { session, untold_loss });

@@ -26,7 +26,7 @@ pub struct Runtime {
 enum Phase {
     Unknown,
     Detecting {
-        /// The mounts with which a first sandbox is being tried.
+        /// The mounts of the trial sandbox that the detection is starting.
         mounts: Mounts,
         _detection: Task,
     },

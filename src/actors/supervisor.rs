@@ -19,7 +19,7 @@ type Starting = BoxFuture<'static, Result<ActorCell, SpawnErr>>;
 
 /// An actor that a Supervisor can start again, from a clone of its handles.
 pub trait Restartable: Actor<Arguments = ()> + Clone {
-    /// Closes its addresses, once its tree has stopped for good.
+    /// Closes the actor's addresses, once its tree has stopped for good.
     fn close(&self) {}
 }
 

@@ -253,7 +253,7 @@ impl Upstream {
         let linger = (!state.is_wanted).then(|| state.remind(patience, UpstreamEvent::Unused));
         state.phase =
             Phase::Running { link: link.clone(), since: Instant::now(), _monitor: monitor, linger };
-        // Before the replies, because a waiter on another thread reads the status at once.
+        // Publish the status before replying, because a waiter on another thread reads it at once.
         state.publish();
         for (_, _, reply) in state.waiters.drain(..) {
             let _ = reply.send(Ok(link.clone()));

@@ -24,7 +24,7 @@ const PAUSE_BETWEEN_WARNINGS: Duration = Duration::from_mins(1);
 pub struct Writer {
     settings: Arc<Settings>,
     files: HashMap<Destination, LogFile>,
-    /// By the kind of file that cannot be written at present.
+    /// The records being lost, for each kind of audit file that cannot be written at present.
     losses: HashMap<Discriminant<Destination>, Loss>,
 }
 

@@ -32,13 +32,13 @@ pub fn spawn<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) 
     AbortOnDropHandle::new(tokio::spawn(work))
 }
 
-/// How many threads of the blocking pool work at once. Each thread that is kept pins a cache of the
-/// allocator, so a larger pool stops freed memory from going back to the system.
+/// How many threads of the blocking pool work at once. Each thread that is kept pins an allocator
+/// cache, so a larger pool would keep freed memory from going back to the system.
 const POOL_THREADS: usize = 8;
 
 /// Starts blocking work off the runtime's threads, inside the current span.
 ///
-/// Work that finds the pool full gets a thread that ends with it. It must not queue, because the
+/// If the pool is full, the work gets a temporary thread of its own. It must not queue, because the
 /// pool's threads may all be waiting for one user's lock or disk, or for this very work.
 pub fn spawn_blocking<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
@@ -62,7 +62,7 @@ pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stat
 }
 
 /// Runs blocking work for a caller that cannot await, such as a library's callback. Under `serve`,
-/// the thread's other tasks move to another thread first. On one thread, they have to wait.
+/// the thread's other tasks move to another thread first. On a single thread, they have to wait.
 pub fn block_in_place<T>(work: impl FnOnce() -> T) -> T {
     match Handle::try_current().map(|runtime| runtime.runtime_flavor()) {
         Ok(RuntimeFlavor::MultiThread) => tokio::task::block_in_place(work),

@@ -171,14 +171,15 @@ pub fn main() -> ExitCode {
     })
 }
 
-/// `serve` uses every core. Everything else has one user and only relays, for which a hand-over
-/// between threads would cost more than the work.
+/// Chooses the tokio runtime. `serve` uses every core. Other commands have one user and mostly
+/// relay messages, so passing work between threads would cost more than the work itself.
 fn runtime_for(cli: &Cli) -> Result<Builder> {
     let mut runtime = match cli.command {
         Some(Command::Serve(_)) => Builder::new_multi_thread(),
         _ => Builder::new_current_thread(),
     };
-    // Memory is freed by work that has just ended, and by a thread that gives up its cache.
+    // Trim memory when work has just ended, and when an exiting thread gives up its allocator
+    // cache.
     let request_trim = allocator::start_trimmer().during("cannot start")?;
     runtime.on_thread_park(request_trim.clone()).on_thread_stop(request_trim);
     runtime.thread_keep_alive(IDLE_THREAD_LIFETIME);

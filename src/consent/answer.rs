@@ -1,4 +1,4 @@
-//! The person's answer to a request for approval.
+//! The user's answer to an approval request.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};

@@ -1,4 +1,4 @@
-//! The person's `allow_always` answers, which exempt later calls from the guard.
+//! Stores the user's `allow_always` answers, which exempt later calls from the guard.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -11,12 +11,13 @@ use crate::base::problem::{Problem, Result};
 use crate::base::settings::Settings;
 use crate::db::{Database, Json, SqlResult};
 
-/// The calls that one answer covers.
+/// The calls that one `allow_always` answer covers.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Allowance {
     pub server: String,
     pub tool: String,
-    /// If it is empty, the answer covers the tool's calls that have no target.
+    /// The targets that the answer allows. If there are none, it covers the calls that have no
+    /// target.
     pub targets: BTreeSet<String>,
 }
 
@@ -37,7 +38,7 @@ pub struct RememberedAnswer {
     pub answer: Answer,
 }
 
-/// What the remembered answers about one tool add up to.
+/// Everything that the remembered answers allow for one tool.
 #[derive(Debug, Default)]
 pub struct Known {
     targets: BTreeSet<String>,
@@ -49,8 +50,8 @@ impl Known {
         self.targets.contains(target)
     }
 
-    /// A call in which no target was found may have one in disguise, so an answer about certain
-    /// targets does not cover it.
+    /// Whether the remembered answers cover a call with these `targets`. A call in which none was
+    /// found may have a disguised one, so answers about particular targets do not cover it.
     pub fn covers(&self, targets: &BTreeSet<String>) -> bool {
         if targets.is_empty() {
             self.covers_calls_without_targets
@@ -60,7 +61,7 @@ impl Known {
     }
 }
 
-/// Its methods block.
+/// The remembered answers in the database. Its methods block.
 #[derive(Clone)]
 pub struct RememberedStore {
     database: Database,
@@ -68,7 +69,7 @@ pub struct RememberedStore {
     person: String,
 }
 
-/// An answer that is remembered already keeps its ID and its time.
+/// Remembers an answer for each allowance. One that is already remembered keeps its ID and time.
 pub(super) fn insert(
     connection: &Connection,
     allowances: &[Allowance],
@@ -107,15 +108,15 @@ impl RememberedStore {
         })
     }
 
-    /// Oldest first.
+    /// Lists the remembered answers, oldest first.
     pub fn all(&self) -> Result<Vec<RememberedAnswer>> {
         self.database.read(select_all)
     }
 
-    /// Withdraws the answers that each selector names: by their ID, `SERVER/TOOL` or `SERVER`.
-    /// Without selectors it withdraws all. If a selector names none, nothing is withdrawn.
+    /// Withdraws the answers that the selectors name, by ID, `SERVER/TOOL` or `SERVER`, or all
+    /// answers if there is no selector. If any selector matches nothing, no answer is withdrawn.
     pub fn forget(&self, selectors: &[String]) -> Result<Vec<RememberedAnswer>> {
-        // Durably, so that a power cut cannot bring an allowance back.
+        // Commit durably, so that a power cut cannot bring a withdrawn answer back.
         self.database.write_durably(|connection| {
             let mut answers = select_all(connection)?;
             let names_none = |selector: &&String| !answers.iter().any(|it| it.is_named(selector));

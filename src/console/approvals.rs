@@ -126,7 +126,7 @@ pub async fn forget(Extension(console): Shared, Path(id): Path<i64>) -> Result<R
     Ok(Redirect::to("/approvals"))
 }
 
-/// Why the guard asks, and what "Approve always" would cover.
+/// Renders why the guard asks about a request, and what "Approve always" would cover.
 fn explanation(request: &ApprovalRequest) -> Markup {
     html! {
         @if !request.reasons.is_empty() {

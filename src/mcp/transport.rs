@@ -27,12 +27,12 @@ use crate::base::limits::CODE_BYTES;
 #[derive(Clone)]
 pub struct Turn {
     previous_done: Option<CancellationToken>,
-    /// Ending the turn, or dropping its last clone, lets the next call go.
+    /// Lets the next call proceed when the turn is ended or its last clone is dropped.
     done: Arc<DropGuard>,
 }
 
 impl Turn {
-    /// Takes the place behind `last_done`, which is `None` at the start of a line.
+    /// Creates the turn that follows the one in `last_done`, which is `None` for the first call.
     pub fn after(last_done: &mut Option<CancellationToken>) -> Self {
         let done = CancellationToken::new();
         Self { previous_done: last_done.replace(done.clone()), done: Arc::new(done.drop_guard()) }

@@ -32,7 +32,7 @@ impl<M: Message> Address<M> {
         self.state.send_replace(AddressState::Present(actor));
     }
 
-    /// For an actor that will not be restarted. Whoever waits for it, now or later, stops waiting.
+    /// Marks the actor as stopped for good, so that current and later senders stop waiting for it.
     pub fn close(&self) {
         self.state.send_replace(AddressState::Closed);
     }

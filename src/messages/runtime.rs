@@ -11,7 +11,7 @@ use crate::sandbox::{Backend, Mounts, Sandbox, StartError};
 pub struct SandboxOrder {
     pub origin: Origin,
     pub mounts: Mounts,
-    /// Whether a start has failed for this order already.
+    /// Whether an attempt to start this sandbox has already failed.
     pub is_retry: bool,
     pub reply: Reply<Sandbox>,
 }

@@ -44,7 +44,8 @@ impl Gauge {
         Share(self.clone(), amount)
     }
 
-    /// Checks and adds in one step, since a user's requests arrive on several threads.
+    /// Adds `amount` unless that would exceed `limit`. Checking and adding are one atomic step,
+    /// since a user's requests arrive on several threads.
     fn add_within(&self, amount: usize, limit: usize) -> Option<Share> {
         let add = |level: usize| Some(level + amount).filter(|sum| *sum <= limit);
         self.0.fetch_update(Ordering::Relaxed, Ordering::Relaxed, add).ok()?;
@@ -62,7 +63,8 @@ impl Drop for Share {
 pub struct Overrun(String);
 
 impl Overrun {
-    /// Not quite at once, or a client that ignores `Retry-After` would keep a core busy.
+    /// Builds the 429 response after a short delay, so that a client that ignores `Retry-After`
+    /// cannot keep a core busy.
     pub async fn refusal(self) -> Response {
         tokio::time::sleep(BEFORE_A_REFUSAL).await;
         self.into_response()

@@ -40,7 +40,7 @@ pub struct Member {
     rules: Arc<OwnRules>,
     /// The IDs of the tokens that this user has presented since their tenant started.
     tokens: Lock<HashSet<String>>,
-    /// Ends the user's open requests and streams.
+    /// Cancelling this token ends the user's open requests and streams.
     pub closing: CancellationToken,
     _following: [Task; 2],
 }
@@ -53,7 +53,8 @@ struct OwnRules {
 }
 
 impl OwnRules {
-    /// Takes the locked groups, so that nobody sees new groups before their rules are in force.
+    /// Publishes the user's rules. The caller holds the lock on the groups, so that nobody sees new
+    /// groups before their rules are in force.
     fn publish(&self, groups: &[String]) {
         self.own.send_replace(self.everyones.borrow().for_member(&self.name, groups).into());
     }
@@ -155,7 +156,8 @@ impl Member {
         }
     }
 
-    /// Blocks. A token that cannot be checked does not count as revoked.
+    /// Whether any token that this user has presented is revoked. A token that cannot be checked
+    /// does not count as revoked. It blocks on file reads.
     pub fn is_revoked(&self, tokens: &Tokens) -> bool {
         let presented = self.tokens.lock().clone();
         presented.iter().any(|id| tokens.is_revoked(id) == Ok(true))

@@ -45,12 +45,12 @@ pub struct Tenants {
 }
 
 enum Phase {
-    /// Its configuration and its folders are being read.
+    /// The tenant's configuration and folder grants are being read.
     Starting {
         _start: Task,
     },
     Serving,
-    /// Its runs are being interrupted and answered.
+    /// The tenant is stopping: its runs are being interrupted and answered.
     Draining {
         _drain: Task,
     },
@@ -59,11 +59,11 @@ enum Phase {
 struct Slot {
     member: Arc<Member>,
     phase: Phase,
-    /// Requests that wait for this tenant to start, or for the one that follows it.
+    /// The requests that wait for this tenant to start or, if it is draining, for its replacement.
     waiters: Vec<Admission>,
 }
 
-/// After a panic of the actor, its tenants must not run on with nobody to stop them.
+/// Stops the tenant, so that after a panic of the actor none runs on with nobody to stop it.
 impl Drop for Slot {
     fn drop(&mut self) {
         self.member.tenant.stop();
@@ -74,7 +74,8 @@ impl Drop for Slot {
 #[derive(Default)]
 pub struct State {
     slots: HashMap<User, Slot>,
-    /// Kept after an idle tenant has stopped, to tell its user why their variables are gone.
+    /// Why each user's sessions ended. It outlasts an idle tenant, so that a user who returns is
+    /// told why their variables are gone.
     end_reasons: HashMap<User, SessionEndReasons>,
     check: Option<Task>,
 }
@@ -176,7 +177,7 @@ impl State {
     }
 }
 
-/// Finds the revoked tokens, and brings the members' folders up to date.
+/// Finds the users whose tokens are revoked, and reloads any folder grants that have changed.
 async fn check(members: Vec<(User, Arc<Member>)>, tokens: Tokens) -> TenantsMessage {
     tokio::time::sleep(CHECK_INTERVAL).await;
     let looking = sync::blocking(move || {
@@ -191,7 +192,7 @@ async fn check(members: Vec<(User, Arc<Member>)>, tokens: Tokens) -> TenantsMess
 }
 
 impl Address<TenantsMessage> {
-    /// Returns the caller's member, once its tenant serves.
+    /// Returns the caller's [`Member`], starting their tenant and waiting for it if necessary.
     pub async fn admit(&self, caller: &Caller) -> Result<Arc<Member>> {
         self.ask(|reply| TenantsMessage::Admit((caller.clone(), reply))).await
     }

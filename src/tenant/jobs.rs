@@ -23,21 +23,22 @@ use crate::base::sync::{self, Task};
 use crate::jobs::{self, JobRecord, JobStore};
 use crate::messages::{Address, Reply};
 
-/// How often a job's progress is stored, which is how far a dead bridge's record can be behind.
+/// How often a job's progress is stored, and so how much of it can be missing if the bridge dies.
 const STORING_INTERVAL: Duration = Duration::from_millis(250);
 
 #[derive(Clone)]
 pub enum Phase {
     Running,
-    /// It has ended with this record, which could not be stored. A full disk may get room again.
+    /// The job has ended with this record, which could not be stored. Storing is retried, since a
+    /// full disk may get room again.
     Unstored(Arc<JobRecord>),
-    /// The database has its end, so the actor forgets it.
+    /// The job's end is in the database, so the actor forgets the job.
     Stored,
 }
 
 pub enum JobsMessage {
     Entered(Arc<OwnJob>, Phase, Reply<()>),
-    /// Another try has stored the ends of the jobs with these IDs.
+    /// A retry has stored the ends of the jobs with these IDs.
     Retried(Vec<String>),
 }
 
@@ -45,7 +46,8 @@ pub enum JobsMessage {
 pub struct Jobs {
     pub store: JobStore,
     address: Address<JobsMessage>,
-    /// This bridge's jobs by ID. Only the actor writes it, and it outlasts the actor's restarts.
+    /// This bridge's jobs by ID. Only the actor changes the list, which outlasts the actor's
+    /// restarts.
     listed: watch::Sender<IndexMap<String, (Arc<OwnJob>, Phase)>>,
     /// The bridge waits for these tasks, so that a job's end is stored even during a shutdown.
     tasks: TaskTracker,
@@ -60,7 +62,7 @@ impl Restartable for Jobs {
 
 impl Actor for Jobs {
     type Msg = JobsMessage;
-    /// The next try to store the ends that could not be stored.
+    /// The pending retry of storing the job ends that could not be stored.
     type State = Option<Task>;
     type Arguments = ();
 
@@ -126,7 +128,8 @@ impl Jobs {
             .hint("wait for one, or have the user cancel one in the console, or with `mcp-bridge jobs cancel ID`"))
     }
 
-    /// Makes `run` a job. It goes on even if it cannot be stored, which its replies then say.
+    /// Turns `run` into a job. The job continues even if it cannot be stored, and its replies then
+    /// say so.
     pub async fn adopt(&self, mut run: RunHandle) -> JobWatcher {
         let (run_progress, store) = (run.run_progress.clone(), self.store.clone());
         run_progress.detach();
@@ -151,7 +154,7 @@ impl Jobs {
         JobWatcher { record, own, store }
     }
 
-    /// Finds a job of any bridge that shares the state folder.
+    /// Starts watching a job, which may belong to any bridge that shares the state folder.
     pub async fn watcher(&self, id: &str) -> Result<JobWatcher> {
         let own = self.listed.borrow().get(id).map(|(job, _)| job.clone());
         let record = match &own {
@@ -161,7 +164,7 @@ impl Jobs {
         Ok(JobWatcher { record, own, store: self.store.clone() })
     }
 
-    /// Tells the actor of the job's new phase, and again if a panic loses the message.
+    /// Tells the actor of a job's new phase, repeating the message if a panic loses it.
     async fn report(&self, job: &Arc<OwnJob>, phase: Phase) {
         let message = |reply| JobsMessage::Entered(job.clone(), phase.clone(), reply);
         while self.address.ask(message).await.is_err() && !self.address.is_closed() {}
@@ -190,7 +193,7 @@ impl Jobs {
         }))
     }
 
-    /// Returns the IDs of the jobs whose ends are now stored.
+    /// Retries storing the ends of the unstored jobs, and returns the IDs of those that succeeded.
     async fn store_unstored(&self) -> Vec<String> {
         let (listed, mut stored) = (self.listed.borrow().clone(), Vec::new());
         for (id, (job, phase)) in listed {

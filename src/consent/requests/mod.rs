@@ -54,10 +54,10 @@ pub struct ApprovalRequest {
     /// A hash of the unredacted content and of its server's definition.
     digest: String,
     pub rule: String,
-    /// Why the guard asks, and what is odd about the call, as sentences.
+    /// Sentences that say why the guard asks, and what is unusual about the call.
     #[serde(default)]
     pub reasons: Vec<String>,
-    /// What `allow_always` would remember. It is empty if that answer is not offered.
+    /// What an `allow_always` answer would remember. It is empty if that answer is not offered.
     #[serde(default)]
     pub always: Vec<Allowance>,
     pub client: String,
@@ -68,12 +68,12 @@ pub struct ApprovalRequest {
     lifetime_seconds: u64,
 }
 
-/// What the person can answer in a command or in the console.
+/// The answers that the user can give to a request in a command or in the console.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Choice {
     Approve,
-    /// Approves, and remembers [`ApprovalRequest::always`].
+    /// Approves the request, and remembers [`ApprovalRequest::always`] for later calls.
     Always,
     Deny,
 }

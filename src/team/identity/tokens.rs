@@ -92,7 +92,8 @@ impl Tokens {
         Ok(theirs.len())
     }
 
-    /// An error means that nobody can tell now, which is no reason to end the user's runs.
+    /// Whether a token has been revoked. An error means that this cannot be told now, which is no
+    /// reason to end the user's runs.
     pub fn is_revoked(&self, id: &str) -> Result<bool> {
         let path = self.0.path(id, "json");
         Ok(!path.try_exists().during(path.display())?)
