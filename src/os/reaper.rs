@@ -54,7 +54,7 @@ pub struct CleanUpGuard(Reaper, CleanUpTarget);
 
 impl CleanUpGuard {
     /// Leaves the target registered, so that the reaper cleans it up when the bridge exits.
-    pub fn for_good(self) {
+    pub fn keep_until_exit(self) {
         std::mem::forget(self);
     }
 }

@@ -18,7 +18,7 @@ pub(super) enum CopyTask {
 }
 
 /// A copy task, with a sender that is dropped to signal that the task has finished.
-pub(super) type Order = (CopyTask, oneshot::Sender<()>);
+pub(super) type CopyRequest = (CopyTask, oneshot::Sender<()>);
 
 /// Notes for the model about problems in copying files to or from a sandbox.
 #[derive(Clone, Default)]
@@ -36,11 +36,11 @@ impl Notes {
 /// The handle for copying files to and from a sandbox. The default value, which a sandbox with real
 /// mounts uses, does nothing.
 #[derive(Clone, Default)]
-pub struct Copies(Option<(mpsc::Sender<Order>, Notes)>);
+pub struct Copies(Option<(mpsc::Sender<CopyRequest>, Notes)>);
 
 impl Copies {
-    pub(super) fn new(orders: mpsc::Sender<Order>, notes: Notes) -> Self {
-        Self(Some((orders, notes)))
+    pub(super) fn new(copy_requests: mpsc::Sender<CopyRequest>, notes: Notes) -> Self {
+        Self(Some((copy_requests, notes)))
     }
 
     pub async fn send(&self, platform: &Platform) {
@@ -56,9 +56,9 @@ impl Copies {
     }
 
     async fn request(&self, copy_task: impl FnOnce() -> CopyTask) {
-        if let Some((orders, _)) = &self.0 {
+        if let Some((copy_requests, _)) = &self.0 {
             let (done, is_done) = oneshot::channel();
-            let _ = orders.send((copy_task(), done)).await;
+            let _ = copy_requests.send((copy_task(), done)).await;
             let _ = is_done.await;
         }
     }

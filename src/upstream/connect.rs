@@ -29,7 +29,7 @@ use crate::upstream::tools::ToolSet;
 /// download the server first.
 const STARTUP_TIMEOUT: Duration = Duration::from_secs(60);
 /// The time allowed for reading an API's description when servers are listed, while a person waits.
-const GLANCE: Duration = Duration::from_secs(10);
+const LISTING_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub struct Connector {
@@ -240,8 +240,8 @@ impl Connector {
 pub async fn remarks_on(definition: &Definition, settings: &Arc<Settings>) -> Result<Vec<Problem>> {
     let Endpoint::OpenApi(entry) = &definition.launch.endpoint else { return Ok(Vec::new()) };
     let opening = Api::open(definition, entry, settings, Pool::default());
-    let opened = tokio::time::timeout(GLANCE, opening).await.map_err(|_| {
-        Problem::new(format!("its description was not read within {GLANCE:?}"))
+    let opened = tokio::time::timeout(LISTING_TIMEOUT, opening).await.map_err(|_| {
+        Problem::new(format!("its description was not read within {LISTING_TIMEOUT:?}"))
             .hint("`mcp-bridge servers check` waits longer")
     })?;
     Ok(opened?.1.remarks)

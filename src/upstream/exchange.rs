@@ -15,7 +15,7 @@ use rmcp::{RoleClient, ServiceError};
 use super::codec::{self, NO_ANSWER, Verbatim};
 use super::handler::{Caller, Inbox};
 use super::http::{HttpError, Session};
-use super::local::LAST_WORDS;
+use super::local::FINAL_OUTPUT_WAIT;
 use super::mcp_connection::McpConnection;
 use crate::base::json;
 use crate::base::problem::ProblemKind::{NotSent, OutcomeUnknown, Refused};
@@ -117,7 +117,7 @@ impl McpConnection {
             // When the connection ends, wait briefly for the answer: if this request caused the
             // end, its own error says more.
             _ = self.ended(), if shares_a_stream => {
-                let answer = tokio::time::timeout(LAST_WORDS, in_flight.answer()).await;
+                let answer = tokio::time::timeout(FINAL_OUTPUT_WAIT, in_flight.answer()).await;
                 answer.map_err(|_| Failure::Ended)??
             }
             () = tokio::time::sleep(patience.unwrap_or_default()), if patience.is_some() => {

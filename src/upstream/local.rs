@@ -30,7 +30,7 @@ const SHORTEST_PRIVATE_WORD: usize = 6;
 const LONGEST_STDERR_LINE: u64 = 4000;
 /// How long to wait for a server's final output after it ends. A process's exit and the last of its
 /// output arrive separately, in either order.
-pub const LAST_WORDS: Duration = Duration::from_millis(200);
+pub const FINAL_OUTPUT_WAIT: Duration = Duration::from_millis(200);
 
 pub struct LocalServer {
     group: ProcessGroup,
@@ -106,7 +106,7 @@ impl LocalServer {
     /// server is still running, `otherwise` is given as the cause.
     pub async fn explain(&mut self, otherwise: &str) -> Problem {
         let ended = async { tokio::join!(self.group.child.wait(), &mut self.stderr) };
-        let _ = timeout(LAST_WORDS, ended).await;
+        let _ = timeout(FINAL_OUTPUT_WAIT, ended).await;
         let status = self.group.child.try_wait().ok().flatten();
         let end = status
             .map_or(otherwise.to_owned(), |status| format!("it {}", os::describe_status(status)));

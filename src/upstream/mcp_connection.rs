@@ -15,14 +15,14 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::handler::{ClientSide, Era, Inbox};
 use super::http::Session;
-use super::local::{LAST_WORDS, LocalServer};
+use super::local::{FINAL_OUTPUT_WAIT, LocalServer};
 use super::requirements::ToolRequirements;
 use crate::base::problem::Problem;
 use crate::base::sync::{self, Lock, Task};
 use crate::config::discovery::Definition;
 
 /// The time allowed for telling a remote server that its session is over.
-const GOODBYE: Duration = Duration::from_millis(500);
+const CLOSE_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// Publishes why a connection ended. It is dropped once the connection is fully cleaned up.
 type EndReporter = watch::Sender<Option<Problem>>;
@@ -65,7 +65,7 @@ impl McpConnection {
                 // Watch the process as well as its stdout, which a grandchild can keep open after
                 // it exits.
                 () = server.exited() => {
-                    let _ = tokio::time::timeout(LAST_WORDS, &mut stream_ended).await;
+                    let _ = tokio::time::timeout(FINAL_OUTPUT_WAIT, &mut stream_ended).await;
                     server.explain("it exited").await
                 }
             };
@@ -90,7 +90,7 @@ impl McpConnection {
             // arrive.
             if closing.run_until_cancelled(service_ended.clone()).await.is_none() {
                 stop.cancel();
-                let _ = tokio::time::timeout(GOODBYE, service_ended).await;
+                let _ = tokio::time::timeout(CLOSE_TIMEOUT, service_ended).await;
             }
         })
     }

@@ -22,7 +22,7 @@ use crate::config::discovery::Files;
 
 /// The wait before rereading a grants file that has become empty or broken. It may be in the middle
 /// of a save, and believing it would end sessions.
-const SECOND_LOOK: Duration = Duration::from_millis(250);
+const REREAD_DELAY: Duration = Duration::from_millis(250);
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -160,7 +160,7 @@ impl Folders {
         let (mut stamp, mut grants) = read();
         let is_doubtful = grants.listed.is_empty() && !self.latest().listed.is_empty();
         if is_doubtful {
-            std::thread::sleep(SECOND_LOOK);
+            std::thread::sleep(REREAD_DELAY);
             (stamp, grants) = read();
         }
         if *self.latest() != grants {

@@ -21,7 +21,7 @@ use crate::sandbox::guest::Bytecode;
 
 const PROBE: &str = include_str!("probe.py");
 const HINT: &str = "install Python 3.10 or newer, or name one in MCP_BRIDGE_PYTHON";
-const PATIENCE: Duration = Duration::from_secs(30);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(30);
 /// The wait before a cached interpreter is probed again, so as not to compete with the first run.
 const RECHECK_DELAY: Duration = Duration::from_secs(2);
 /// Version managers' shims choose a Python by variables with these prefixes, and by the files in
@@ -42,13 +42,13 @@ pub struct Interpreter {
 /// The result of probing Python, as cached on disk. A damaged file can still be valid JSON, so the
 /// file carries a digest of its content.
 #[derive(PartialEq, Serialize, Deserialize)]
-struct Kept {
+struct CachedProbe {
     version: u32,
     interpreter: Interpreter,
     digest: String,
 }
 
-impl Kept {
+impl CachedProbe {
     fn new(interpreter: Interpreter) -> Self {
         Self { version: 1, digest: text::digest(json::encode(&interpreter), 16), interpreter }
     }
@@ -57,7 +57,7 @@ impl Kept {
 struct Probe {
     python: PathBuf,
     guest_dir: PathBuf,
-    answer_file: PathBuf,
+    cache_file: PathBuf,
 }
 
 impl Interpreter {
@@ -72,10 +72,10 @@ impl Interpreter {
         let looking = sync::blocking(move || {
             let probe = Probe::new(&settings, guest_dir)?;
             let is_compiled = Bytecode::of(&probe.guest_dir).is_sealed();
-            Ok((probe.kept_answer().filter(|_| is_compiled), probe))
+            Ok((probe.cached_interpreter().filter(|_| is_compiled), probe))
         });
-        let (kept, probe) = looking.await.flatten()?;
-        let Some(kept) = kept else {
+        let (cached, probe) = looking.await.flatten()?;
+        let Some(cached) = cached else {
             let (found, compiling) = probe.run().await.map_err(|problem| problem.hint(HINT))?;
             return Ok((found, Some(compiling)));
         };
@@ -87,7 +87,7 @@ impl Interpreter {
             sync::blocking(move || bytecode.discard_if_damaged()).await.ok()?;
             probe.run().await.ok()?.1.await.ok()
         });
-        Ok((kept, None))
+        Ok((cached, None))
     }
 
     /// Parses the probe's output, ignoring whatever else a Python site hook may have printed.
@@ -127,22 +127,23 @@ impl Probe {
         Ok(Self {
             python,
             guest_dir,
-            answer_file: settings
+            cache_file: settings
                 .cache_dir()
                 .join(format!("python/{}.json", text::digest(identity, 16))),
         })
     }
 
-    fn kept_answer(&self) -> Option<Interpreter> {
-        let file: Kept = serde_json::from_slice(&std::fs::read(&self.answer_file).ok()?).ok()?;
-        let kept = file.interpreter.clone();
-        let is_there = kept
+    fn cached_interpreter(&self) -> Option<Interpreter> {
+        let file: CachedProbe =
+            serde_json::from_slice(&std::fs::read(&self.cache_file).ok()?).ok()?;
+        let cached = file.interpreter.clone();
+        let is_there = cached
             .library_dirs
             .iter()
-            .chain(&kept.site_dirs)
-            .chain([&kept.executable])
+            .chain(&cached.site_dirs)
+            .chain([&cached.executable])
             .all(|path| path.exists());
-        (is_there && file == Kept::new(kept.clone())).then_some(kept)
+        (is_there && file == CachedProbe::new(cached.clone())).then_some(cached)
     }
 
     async fn run(self) -> Result<(Interpreter, Task)> {
@@ -150,7 +151,7 @@ impl Probe {
         // directory can neither choose the interpreter nor supply its modules.
         let mut command = Command::new(&self.python);
         command.args(["-I", "-c", PROBE]).arg(&self.guest_dir).current_dir("/");
-        let (printed, ending) = os::early_output_of(&mut command, PATIENCE).await?;
+        let (printed, ending) = os::early_output_of(&mut command, PROBE_TIMEOUT).await?;
         let Some(interpreter) = Interpreter::read(&printed) else {
             let python = self.python.display();
             let failure = ending.await.ok().and_then(Result::err);
@@ -165,10 +166,10 @@ impl Probe {
             }
         });
         let interpreter = sync::blocking(move || {
-            if self.kept_answer().as_ref() != Some(&interpreter) {
+            if self.cached_interpreter().as_ref() != Some(&interpreter) {
                 // A failure to write the cache is ignored; it only makes the next start slower.
-                let kept = json::encode_bytes(&Kept::new(interpreter.clone()));
-                let _ = files::write_atomically(&self.answer_file, &kept, files::PRIVATE);
+                let cached = json::encode_bytes(&CachedProbe::new(interpreter.clone()));
+                let _ = files::write_atomically(&self.cache_file, &cached, files::PRIVATE);
             }
             interpreter
         })

@@ -34,7 +34,7 @@ struct Attachment {
     api: Api,
     owner: Owner,
     /// The tasks that create, relay and remove containers.
-    lives: TaskTracker,
+    tasks: TaskTracker,
     _service: Option<PrivateService>,
 }
 
@@ -44,7 +44,7 @@ impl Attachment {
     /// would leave the user's Podman unable to list containers.
     fn spawn(self: &Arc<Self>, work: impl Future<Output = ()> + Send + 'static) {
         let kept_alive = ManuallyDrop::new(self.clone());
-        self.lives.spawn(async move {
+        self.tasks.spawn(async move {
             work.await;
             drop(ManuallyDrop::into_inner(kept_alive));
         });
@@ -78,7 +78,7 @@ impl Engine {
         image::ensure(&api, &host.settings.image, progress).await?;
         let owner = Owner::claim(api.socket.clone(), host.reaper.clone()).await?;
         let attachment =
-            Arc::new(Attachment { api, owner, lives: TaskTracker::new(), _service: service });
+            Arc::new(Attachment { api, owner, tasks: TaskTracker::new(), _service: service });
         attachment.spawn(ownership::sweep(attachment.api.docker.clone()));
         Ok(Self { host, attachment, machine, takes_cpu_limit: OnceLock::new() })
     }
@@ -143,8 +143,8 @@ impl Backend for Engine {
     }
 
     async fn close(&self) {
-        self.attachment.lives.close();
-        self.attachment.lives.wait().await;
+        self.attachment.tasks.close();
+        self.attachment.tasks.wait().await;
     }
 }
 

@@ -45,8 +45,10 @@ impl Owner {
             let lock = File::open(&directory)?;
             lock.lock()?;
             let label = directory.display().to_string();
-            reaper.guard(CleanUpTarget::Containers { socket, owner: label.clone() }).for_good();
-            reaper.guard(CleanUpTarget::Directory(directory)).for_good();
+            reaper
+                .guard(CleanUpTarget::Containers { socket, owner: label.clone() })
+                .keep_until_exit();
+            reaper.guard(CleanUpTarget::Directory(directory)).keep_until_exit();
             std::io::Result::Ok(Self { label, _lock: lock })
         };
         sync::blocking(claim).await?.during("cannot mark containers as ours")
@@ -100,7 +102,7 @@ fn is_abandoned(container: &ContainerSummary) -> bool {
 async fn remove_where(
     docker: &Docker,
     label: String,
-    is_doomed: fn(&ContainerSummary) -> bool,
+    should_remove: fn(&ContainerSummary) -> bool,
 ) -> Result<usize, Error> {
     let filters = HashMap::from([("label".to_owned(), vec![label])]);
     let listing = docker.list_containers(Some(ListContainersOptions {
@@ -110,11 +112,11 @@ async fn remove_where(
     }));
     let mut containers = listing.await?;
     let choosing = sync::blocking(move || {
-        containers.retain(is_doomed);
+        containers.retain(should_remove);
         containers
     });
-    let doomed = choosing.await.unwrap_or_default();
-    let ids = doomed.iter().filter_map(|container| container.id.as_deref());
+    let selected = choosing.await.unwrap_or_default();
+    let ids = selected.iter().filter_map(|container| container.id.as_deref());
     Ok(join_all(ids.map(|id| remove(docker, id))).await.len())
 }
 

@@ -95,7 +95,9 @@ impl PrivateService {
             })
         };
         let mut service = sync::blocking(launch).await?.during("cannot start a Podman service")?;
-        reaper.guard(CleanUpTarget::Directory(service.directory.path().to_owned())).for_good();
+        reaper
+            .guard(CleanUpTarget::Directory(service.directory.path().to_owned()))
+            .keep_until_exit();
         let deadline = Instant::now() + SERVICE_DEADLINE;
         while UnixStream::connect(service.socket()).await.is_err() {
             if Instant::now() > deadline || !matches!(service.group.child.try_wait(), Ok(None)) {

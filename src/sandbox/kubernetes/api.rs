@@ -19,7 +19,7 @@ use crate::base::problem::{During, Problem, ProblemKind, Result};
 use crate::base::{json, sync};
 
 pub const CONTAINER: &str = "sandbox";
-const PATIENCE: Duration = Duration::from_secs(20);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
 const NOT_FOUND: ProblemKind = ProblemKind::Refused { code: 404 };
 
 /// The two directions of a pod's `exec` stream. Each message starts with the number of its channel.
@@ -120,14 +120,16 @@ impl Api {
             let hint = "try again once it is back; the user can check it with `kubectl get pods`";
             problem.during("the Kubernetes API server is out of reach").hint(hint)
         };
-        let problem = match tokio::time::timeout(PATIENCE, work).await {
+        let problem = match tokio::time::timeout(REQUEST_TIMEOUT, work).await {
             Ok(Ok(value)) => return Ok(value),
             Ok(Err(kube::Error::Api(status))) => self.refusal(&status),
             Ok(Err(error @ (kube::Error::Service(_) | kube::Error::HyperError(_)))) => {
                 unreachable(Problem::from_error(&error))
             }
             Ok(Err(error)) => Problem::from_error(&error),
-            Err(_) => unreachable(Problem::new(format!("no answer in {}s", PATIENCE.as_secs()))),
+            Err(_) => {
+                unreachable(Problem::new(format!("no answer in {}s", REQUEST_TIMEOUT.as_secs())))
+            }
         };
         Err(problem.during(format_args!("cannot {what}")))
     }

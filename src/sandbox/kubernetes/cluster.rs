@@ -23,7 +23,7 @@ pub struct Cluster {
     /// The packed guest files, which are the first thing that `waiting.py` reads in a new pod.
     pub guest: Vec<u8>,
     /// The tasks that create, serve and delete pods.
-    pub lives: TaskTracker,
+    pub tasks: TaskTracker,
     pod: Value,
 }
 
@@ -35,7 +35,7 @@ impl Cluster {
             spec::pod(&settings, &guest_files.environment).map(|pod| (pod, pack(&guest_files)))
         });
         let (pod, guest) = packing.await??;
-        Ok(Self { api, guest, lives: TaskTracker::new(), pod })
+        Ok(Self { api, guest, tasks: TaskTracker::new(), pod })
     }
 
     pub async fn create(&self, name: &str) -> Result<()> {

@@ -19,7 +19,7 @@ use crate::base::problem::{During, Problem, Result};
 use crate::base::{sync, text};
 use crate::files::projects::{Access, Content, Item, Mirror};
 use crate::sandbox::Mounts;
-use crate::sandbox::copies::{CopyTask, Notes, Order};
+use crate::sandbox::copies::{CopyRequest, CopyTask, Notes};
 
 const PAUSE_IN_A_RUN: Duration = Duration::from_secs(1);
 const PAUSE_BETWEEN_RUNS: Duration = Duration::from_secs(5);
@@ -31,7 +31,7 @@ const READ_ONLY: &str = "the bridge runs with --read-only";
 /// The channels that connect the copier to a pod's `exec` stream and to its sandbox handle.
 pub struct Channels {
     pub to_pod: mpsc::Sender<Vec<u8>>,
-    pub orders: mpsc::Receiver<Order>,
+    pub copy_requests: mpsc::Receiver<CopyRequest>,
     pub requests: mpsc::Receiver<(u64, StorageAction)>,
     pub changes: mpsc::Receiver<Change>,
     pub notes: Notes,
@@ -62,7 +62,7 @@ struct Copier {
 /// Keeps a pod's files in step with the host's. Returns once the interpreter has `ended` and its
 /// last changes are saved.
 pub async fn copy(mounts: Mounts, channels: Channels, ended: impl Future) -> Result<()> {
-    let Channels { to_pod, mut orders, mut requests, changes, notes } = channels;
+    let Channels { to_pod, mut copy_requests, mut requests, changes, notes } = channels;
     mounts.store.prepare(Access::HostUser).await?;
     let (root, most_bytes) = (mounts.settings.projects_dir(), most_stored_bytes(&mounts.settings));
     let store =
@@ -75,8 +75,8 @@ pub async fn copy(mounts: Mounts, channels: Channels, ended: impl Future) -> Res
         tokio::select! {
             biased;
             _ = &mut ended => return copier.fetch().await.map(drop),
-            Some((copy_task, _done)) = orders.recv() => {
-                copier.run_errand(copy_task).await?;
+            Some((copy_task, _done)) = copy_requests.recv() => {
+                copier.run_task(copy_task).await?;
                 due = Instant::now() + copier.pause();
             }
             () = sleep_until(due) => {
@@ -87,7 +87,7 @@ pub async fn copy(mounts: Mounts, channels: Channels, ended: impl Future) -> Res
                 // to run code.
                 due = Instant::now() + copier.pause().max(4 * began.elapsed());
             }
-            Some((request, action)) = requests.recv() => copier.meet(request, action).await?,
+            Some((request, action)) = requests.recv() => copier.handle_request(request, action).await?,
             () = sleep(LOCK_INTERVAL), if !copier.waiting.is_empty() => copier.grant_locks().await?,
         }
     }
@@ -98,7 +98,7 @@ impl Copier {
         if self.is_in_a_run { PAUSE_IN_A_RUN } else { PAUSE_BETWEEN_RUNS }
     }
 
-    async fn run_errand(&mut self, copy_task: CopyTask) -> Result<()> {
+    async fn run_task(&mut self, copy_task: CopyTask) -> Result<()> {
         self.is_in_a_run = matches!(copy_task, CopyTask::Send { .. });
         let CopyTask::Send { tag } = copy_task else { return self.fetch().await.map(drop) };
         self.send().await?;
@@ -113,7 +113,7 @@ impl Copier {
         Ok(())
     }
 
-    async fn meet(&mut self, request: u64, action: StorageAction) -> Result<()> {
+    async fn handle_request(&mut self, request: u64, action: StorageAction) -> Result<()> {
         let mut failure = String::new();
         match action {
             StorageAction::Refresh => self.send().await?,

@@ -60,7 +60,7 @@ async fn keep_sweeping(cluster: Arc<Cluster>) {
     loop {
         // The sweep is a tracked task, so that a failed start or a short-lived command waits for it
         // to finish.
-        let _ = cluster.lives.spawn(sweep(cluster.clone())).await;
+        let _ = cluster.tasks.spawn(sweep(cluster.clone())).await;
         tokio::time::sleep(SWEEP_INTERVAL).await;
     }
 }
@@ -132,7 +132,7 @@ impl Backend for Kubernetes {
 
     async fn close(&self) {
         self.drop_spares();
-        self.cluster.lives.close();
-        self.cluster.lives.wait().await;
+        self.cluster.tasks.close();
+        self.cluster.tasks.wait().await;
     }
 }

@@ -53,7 +53,7 @@ impl Spare {
     pub async fn start(cluster: Arc<Cluster>) -> Result<Self> {
         let (status_sender, status) = watch::channel(Status::default());
         let (to_pod, queued) = mpsc::channel(4);
-        let (order_sender, orders) = mpsc::channel(1);
+        let (copy_sender, copy_requests) = mpsc::channel(1);
         let (request_sender, requests) = mpsc::channel(MOST_REQUESTS);
         let (change_sender, changes) = mpsc::channel(4);
         let (adoption, adopted) = oneshot::channel();
@@ -73,11 +73,11 @@ impl Spare {
                 notes: notes.clone(),
             },
         };
-        let copies = Copies::new(order_sender, notes.clone());
-        let channels = Channels { to_pod: to_pod.clone(), orders, requests, changes, notes };
+        let copies = Copies::new(copy_sender, notes.clone());
+        let channels = Channels { to_pod: to_pod.clone(), copy_requests, requests, changes, notes };
         let (connected, connection) = oneshot::channel();
         let task_channels = TaskChannels { queued, frames: relayed_frames, channels, adopted };
-        cluster.lives.spawn(task.run(task_channels, connected));
+        cluster.tasks.spawn(task.run(task_channels, connected));
         let pod = Pod { status, to_pod, copies, _kill_on_drop: kill.clone().drop_guard(), kill };
         connection.await.map_err(|_| Problem::internal("pod"))??;
         pod.drain(0).await;
