@@ -25,7 +25,7 @@ use crate::files::grants::Folders;
 const DEBOUNCE: Duration = Duration::from_millis(100);
 /// A file that is missing or broken may be in the middle of a save, so such a result is applied
 /// only after scanning again this much later.
-const SECOND_LOOK: Duration = Duration::from_millis(250);
+const RESCAN_DELAY: Duration = Duration::from_millis(250);
 const POLL_INTERVAL: Duration = Duration::from_millis(400);
 
 pub struct Configuration {
@@ -66,7 +66,7 @@ pub struct State {
     /// Whether a file has changed since the last scan began. Only the first such event sends a
     /// message.
     has_changed: Arc<AtomicBool>,
-    is_second_look: bool,
+    is_rescan: bool,
     step: Option<Task>,
 }
 
@@ -84,7 +84,7 @@ impl Actor for ConfigWatcher {
             files: Arc::default(),
             watch: Arc::default(),
             has_changed: Arc::default(),
-            is_second_look: false,
+            is_rescan: false,
             step: None,
         })
     }
@@ -106,10 +106,11 @@ impl Actor for ConfigWatcher {
                     self.rules.send_replace(Arc::new(rules));
                 }
                 let applied = self.discovery.borrow().clone();
-                let is_doubtful = applied.is_some_and(|applied| is_bad_news(&applied, &discovery));
-                state.is_second_look = is_doubtful && !state.is_second_look;
-                if state.is_second_look {
-                    state.step = scan_after(SECOND_LOOK);
+                let is_doubtful = applied
+                    .is_some_and(|applied| has_lost_servers_or_new_problems(&applied, &discovery));
+                state.is_rescan = is_doubtful && !state.is_rescan;
+                if state.is_rescan {
+                    state.step = scan_after(RESCAN_DELAY);
                 } else {
                     self.apply(discovery);
                     state.step = self.is_long_lived.then(|| state.cover(footprint));
@@ -127,7 +128,7 @@ impl Actor for ConfigWatcher {
     }
 }
 
-fn is_bad_news(before: &Discovery, after: &Discovery) -> bool {
+fn has_lost_servers_or_new_problems(before: &Discovery, after: &Discovery) -> bool {
     before
         .servers
         .values()

@@ -83,17 +83,13 @@ impl Actor for Sessions {
         match message {
             SessionsMessage::Submit(run) => state.waiting.push_back(run),
             SessionsMessage::RunFinished(name) => {
-                if let Some(session_key) = state.sessions.get_mut(&name) {
-                    session_key.unfinished_runs = session_key.unfinished_runs.saturating_sub(1);
-                    session_key.idle_since = Instant::now();
+                if let Some(slot) = state.sessions.get_mut(&name) {
+                    slot.unfinished_runs = slot.unfinished_runs.saturating_sub(1);
+                    slot.idle_since = Instant::now();
                 }
             }
             SessionsMessage::Abandoned(name) => {
-                if state
-                    .sessions
-                    .get(&name)
-                    .is_some_and(|session_key| session_key.unfinished_runs == 0)
-                {
+                if state.sessions.get(&name).is_some_and(|slot| slot.unfinished_runs == 0) {
                     state.end(name.clone(), EndReason::Manual, "");
                     self.ends.lock().shift_remove(&name);
                 }
@@ -127,10 +123,7 @@ impl Actor for Sessions {
         state: &mut State,
     ) -> Handled {
         let SupervisionEvent::ActorFailed(failed, error) = event else { return Ok(()) };
-        let found = state
-            .sessions
-            .iter()
-            .find(|(_, session_key)| session_key.actor.get_id() == failed.get_id());
+        let found = state.sessions.iter().find(|(_, slot)| slot.actor.get_id() == failed.get_id());
         if let Some(name) = found.map(|(name, _)| name.clone()) {
             tracing::error!("The actor of session {name} failed: {error}");
             state.end(name, EndReason::ProcessExit, INTERNAL_ERROR);
@@ -160,15 +153,14 @@ impl Sessions {
                 let (runner, sessions) = (self.runner.clone(), myself.clone());
                 let session = Session { runner, sessions, name: name.clone() };
                 let (actor, _) = Actor::spawn_linked(None, session, (), myself.get_cell()).await?;
-                let session_key =
-                    SessionSlot { actor, unfinished_runs: 0, idle_since: Instant::now() };
-                state.sessions.insert(name.clone(), session_key);
+                let slot = SessionSlot { actor, unfinished_runs: 0, idle_since: Instant::now() };
+                state.sessions.insert(name.clone(), slot);
                 run.submission.untold_loss = self.ends.lock().shift_remove(&name);
             }
             match state.sessions.get_mut(&name) {
-                Some(session_key) => {
-                    session_key.unfinished_runs += 1;
-                    let _ = session_key.actor.send_message(SessionMessage::Enqueue(run));
+                Some(slot) => {
+                    slot.unfinished_runs += 1;
+                    let _ = slot.actor.send_message(SessionMessage::Enqueue(run));
                 }
                 None => state.waiting.push_back(run),
             }
@@ -199,14 +191,14 @@ impl Sessions {
 
 impl State {
     fn longest_idle(&self) -> Option<(String, Instant)> {
-        let idle = self.sessions.iter().filter(|(_, session_key)| session_key.unfinished_runs == 0);
-        idle.min_by_key(|(_, session_key)| session_key.idle_since)
-            .map(|(name, session_key)| (name.clone(), session_key.idle_since))
+        let idle = self.sessions.iter().filter(|(_, slot)| slot.unfinished_runs == 0);
+        idle.min_by_key(|(_, slot)| slot.idle_since)
+            .map(|(name, slot)| (name.clone(), slot.idle_since))
     }
 
     fn end(&mut self, name: String, reason: EndReason, why: &str) {
-        if let Some(session_key) = self.sessions.remove(&name) {
-            let _ = session_key.actor.send_message(SessionMessage::End(reason));
+        if let Some(slot) = self.sessions.remove(&name) {
+            let _ = slot.actor.send_message(SessionMessage::End(reason));
         }
         let mut ends = self.ends.lock();
         if ends.len() == REMEMBERED_ENDS {

@@ -19,13 +19,13 @@ use crate::consent::remembered::RememberedAnswer;
 use crate::consent::requests::{ApprovalRequest, Choice, Matter, Via};
 
 #[derive(Serialize, Deserialize)]
-pub struct Done {
+pub struct Confirmation {
     done: Option<Choice>,
     at: Option<Timestamp>,
 }
 
 #[derive(Deserialize)]
-pub struct Filled {
+pub struct AnswerForm {
     choice: Choice,
     /// When the request shown on the page was made. It is checked because another request may have
     /// the same ID by now.
@@ -66,7 +66,10 @@ fn facts(request: &ApprovalRequest) -> Markup {
 
 /// Lists the open requests. It has no approve or deny buttons, because when one request disappears,
 /// the next moves under the pointer.
-pub async fn list(Extension(console): Shared, Query(Done { done, at }): Query<Done>) -> Page {
+pub async fn list(
+    Extension(console): Shared,
+    Query(Confirmation { done, at }): Query<Confirmation>,
+) -> Page {
     render(console, Section::Approvals, move |console| {
         let requests = console.tenant.storage().approvals.open_requests()?;
         let content = html! {
@@ -192,7 +195,7 @@ pub async fn show(
 pub async fn answer(
     Extension(console): Shared,
     Path(id): Path<String>,
-    Form(Filled { choice, shown }): Form<Filled>,
+    Form(AnswerForm { choice, shown }): Form<AnswerForm>,
 ) -> Result<Redirect, Page> {
     let refuse = |problem| Page::problem(Section::Approvals, StatusCode::CONFLICT, &problem);
     let request = find(&console, &id).await.map_err(refuse)?;
@@ -203,6 +206,6 @@ pub async fn answer(
     store.answer(&request, choice, Via::Console, console.tenant.audit()).await.map_err(refuse)?;
     Ok(Redirect::to(&parts::address(
         "/approvals",
-        &Done { done: Some(choice), at: Some(Timestamp::now()) },
+        &Confirmation { done: Some(choice), at: Some(Timestamp::now()) },
     )))
 }

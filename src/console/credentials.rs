@@ -137,7 +137,7 @@ pub async fn log_in(
 
 /// Finishes an OAuth login when the browser returns. The pending login is stored with the user who
 /// began it, so the callback link is useless to anyone else.
-pub async fn come_back(Extension(console): Shared, visit: Uri) -> Result<Redirect, Page> {
+pub async fn finish_login(Extension(console): Shared, visit: Uri) -> Result<Redirect, Page> {
     let finishing = async {
         let visit = console.tenant.settings().console_page(&visit.to_string()).unwrap_or_default();
         let (pending, visit) =

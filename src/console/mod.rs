@@ -66,7 +66,7 @@ pub fn pages() -> Router {
         .route("/server", get(servers::show).post(servers::check))
         .route("/server/secret", post(credentials::set_secret))
         .route("/server/login", post(credentials::log_in))
-        .route("/server/callback", get(credentials::come_back))
+        .route("/server/callback", get(credentials::finish_login))
         .route("/server/logout", post(credentials::log_out))
         .fallback(async || {
             let problem = Problem::new("there is no such page").hint("choose one above");

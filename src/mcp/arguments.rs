@@ -15,7 +15,7 @@ const BACKGROUND_WAIT: Duration = Duration::from_secs(1);
 
 pub enum Invocation {
     Run(Result<Script>),
-    JobWatcher { job: String, wait: Duration },
+    WaitForJob { job: String, wait: Duration },
 }
 
 impl Invocation {
@@ -28,7 +28,7 @@ impl Invocation {
                 Some(Duration::from_secs(settings.max_timeout_seconds))
             }
             Self::Run(_) => None,
-            Self::JobWatcher { wait, .. } => Some(*wait),
+            Self::WaitForJob { wait, .. } => Some(*wait),
         }
     }
 }
@@ -50,7 +50,7 @@ pub fn parse_call(mut arguments: Map<String, Value>, settings: &Settings) -> Inv
         }
         Ok(seconds) => {
             let seconds = seconds.unwrap_or(settings.timeout_seconds).min(settings.max_job_seconds);
-            Invocation::JobWatcher { job, wait: Duration::from_secs(seconds) }
+            Invocation::WaitForJob { job, wait: Duration::from_secs(seconds) }
         }
         Err(problem) => Invocation::Run(Err(problem)),
     }

@@ -117,7 +117,7 @@ impl Follower<'_> {
         })
     }
 
-    pub fn say_it_goes_on(&self, watcher: &JobWatcher) -> CallToolResponse {
+    pub fn reply_still_running(&self, watcher: &JobWatcher) -> CallToolResponse {
         let (mut outcome, id) = (watcher.so_far(), watcher.record.id());
         outcome.notes.push(format!(
             "It is still running. To wait for it, call run_python with `job: \"{id}\"` and no code."

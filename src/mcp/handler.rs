@@ -122,7 +122,7 @@ impl Handler {
             Some(Err(watcher)) if is_run && takes_tasks && !follower.is_legacy() => {
                 Ok(CallToolResponse::Task(tasks::created(&watcher)))
             }
-            Some(Err(watcher)) => Ok(follower.say_it_goes_on(&watcher)),
+            Some(Err(watcher)) => Ok(follower.reply_still_running(&watcher)),
             // The request was cancelled, so rmcp discards whatever is returned here.
             None => Err(ErrorData::internal_error("cancelled", None)),
         }
@@ -131,7 +131,7 @@ impl Handler {
     async fn begin(&self, invocation: Invocation, request: &Request) -> Followed {
         let script = match invocation {
             Invocation::Run(script) => script,
-            Invocation::JobWatcher { job, .. } => match self.tenant.jobs.watcher(&job).await {
+            Invocation::WaitForJob { job, .. } => match self.tenant.jobs.watcher(&job).await {
                 Ok(watcher) => return Followed::Job(watcher),
                 Err(problem) => Err(problem),
             },

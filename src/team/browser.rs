@@ -33,7 +33,7 @@ const FORM_BYTES: usize = 64 * KIB;
 pub fn routes(team: &Arc<Team>) -> Router {
     let pages = console::pages().layer(middleware::from_fn_with_state(team.clone(), identify));
     Router::new()
-        .route("/sign-in", get(leave_for_provider).post(sign_in_with_token))
+        .route("/sign-in", get(redirect_to_provider).post(sign_in_with_token))
         .route(CALLBACK, get(return_from_provider))
         .route("/sign-out", post(sign_out))
         .with_state(team.clone())
@@ -89,7 +89,7 @@ fn ask_to_sign_in(team: &Team, next: &str, problem: Option<Problem>) -> Response
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Given {
+struct SignInParams {
     next: String,
     token: String,
     code: String,
@@ -110,7 +110,7 @@ fn own_page(address: &str) -> &str {
     if is_own && address.is_ascii() && address.parse::<Uri>().is_ok() { address } else { "/" }
 }
 
-fn welcome(team: &Team, caller: Result<Caller, Refusal>, next: &str) -> Response {
+fn finish_sign_in(team: &Team, caller: Result<Caller, Refusal>, next: &str) -> Response {
     match caller {
         Ok(caller) => (
             set_cookie(team, VISIT, &team.authenticator.begin_visit(caller)),
@@ -121,8 +121,8 @@ fn welcome(team: &Team, caller: Result<Caller, Refusal>, next: &str) -> Response
     }
 }
 
-async fn sign_in_with_token(State(team): Shared, Form(given): Form<Given>) -> Response {
-    welcome(&team, team.authenticator.verify(&given.token).await, &given.next)
+async fn sign_in_with_token(State(team): Shared, Form(params): Form<SignInParams>) -> Response {
+    finish_sign_in(&team, team.authenticator.verify(&params.token).await, &params.next)
 }
 
 fn sign_in_at<'a>(team: &'a Team, secret: &'a str) -> Option<(&'a Provider, SignIn<'a>)> {
@@ -130,8 +130,11 @@ fn sign_in_at<'a>(team: &'a Team, secret: &'a str) -> Option<(&'a Provider, Sign
     Some((team.authenticator.provider.as_ref()?, SignIn { secret, redirect_uri }))
 }
 
-async fn leave_for_provider(State(team): Shared, Query(given): Query<Given>) -> Result<Response> {
-    let (secret, next) = (random_id() + &random_id(), own_page(&given.next));
+async fn redirect_to_provider(
+    State(team): Shared,
+    Query(params): Query<SignInParams>,
+) -> Result<Response> {
+    let (secret, next) = (random_id() + &random_id(), own_page(&params.next));
     let (provider, sign_in) =
         sign_in_at(&team, &secret).ok_or_else(|| ask_to_sign_in(&team, next, None))?;
     let address = provider.sign_in_address(&sign_in).await;
@@ -143,21 +146,21 @@ async fn leave_for_provider(State(team): Shared, Query(given): Query<Given>) -> 
 async fn return_from_provider(
     State(team): Shared,
     headers: HeaderMap,
-    Query(given): Query<Given>,
+    Query(params): Query<SignInParams>,
 ) -> Response {
     let pending = cookie(&headers, PENDING).unwrap_or_default();
     let (secret, next) = pending.split_once('.').unwrap_or_default();
     let next = BASE64_URL_SAFE_NO_PAD.decode(next).unwrap_or_default();
     let caller = match sign_in_at(&team, secret)
-        .filter(|(_, it)| !secret.is_empty() && it.mark() == given.state)
+        .filter(|(_, it)| !secret.is_empty() && it.mark() == params.state)
     {
         None => Err(Refusal::Invalid("this browser did not begin that sign-in")),
-        Some(_) if !given.error.is_empty() => {
+        Some(_) if !params.error.is_empty() => {
             Err(Refusal::Invalid("the provider refused the sign-in"))
         }
-        Some((provider, sign_in)) => provider.redeem(&sign_in, &given.code).await,
+        Some((provider, sign_in)) => provider.redeem(&sign_in, &params.code).await,
     };
-    welcome(&team, caller, &String::from_utf8_lossy(&next))
+    finish_sign_in(&team, caller, &String::from_utf8_lossy(&next))
 }
 
 async fn sign_out(State(team): Shared, headers: HeaderMap) -> Redirect {

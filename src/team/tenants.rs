@@ -180,13 +180,13 @@ impl State {
 /// Finds the users whose tokens are revoked, and reloads any folder grants that have changed.
 async fn check(members: Vec<(User, Arc<Member>)>, tokens: Tokens) -> TenantsMessage {
     tokio::time::sleep(CHECK_INTERVAL).await;
-    let looking = sync::blocking(move || {
+    let checking = sync::blocking(move || {
         let folders = members.iter().map(|(_, member)| member.folders.clone());
         let outdated: Vec<_> = folders.filter(|folders| folders.is_outdated()).collect();
         let revoked = members.into_iter().filter(|(_, member)| member.is_revoked(&tokens));
         (outdated, revoked.map(|(user, _)| user).collect())
     });
-    let (outdated, revoked) = looking.await.unwrap_or_default();
+    let (outdated, revoked) = checking.await.unwrap_or_default();
     join_all(outdated.iter().map(|folders| folders.catch_up())).await;
     TenantsMessage::Checked(revoked)
 }

@@ -55,16 +55,16 @@ pub struct Tenant {
     runner: Arc<Runner>,
     sessions: Address<SessionsMessage>,
     /// Limits the waiting runs as they are submitted, because ractor's mailboxes have no bound.
-    waiting: WaitingRoom,
+    waiting: WaitingRuns,
     /// Tracks the runs whose outcome somebody still waits for, including jobs.
     runs: TaskTracker,
 }
 
 /// One token for each waiting run, which is cancelled when the run starts or is itself cancelled.
 #[derive(Default)]
-struct WaitingRoom(Lock<Vec<CancellationToken>>);
+struct WaitingRuns(Lock<Vec<CancellationToken>>);
 
-impl WaitingRoom {
+impl WaitingRuns {
     fn enter(&self, cancel: &CancellationToken) -> Result<DropGuard> {
         if cancel.is_cancelled() {
             let cause =
@@ -141,7 +141,7 @@ impl Tenant {
             unreported: UnreportedRuns::default(),
             runner,
             sessions,
-            waiting: WaitingRoom::default(),
+            waiting: WaitingRuns::default(),
             runs: TaskTracker::new(),
         }
     }
