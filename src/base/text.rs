@@ -4,7 +4,8 @@ use std::borrow::Cow;
 
 use encoding_rs::{Encoding, UTF_8, UTF_16BE};
 
-/// Escapes whatever could move a cursor, start a new log line, or reorder or hide what is displayed.
+/// Escapes whatever could move a cursor, start a new log line, or reorder or hide what is
+/// displayed.
 pub fn escape_controls(text: &str) -> Cow<'_, str> {
     escape_where(text, is_control)
 }
