@@ -4,12 +4,15 @@ The host sends a write only while its run lasts, and only records it if it belon
 the owner must follow work into tasks, threads and pools, however late that work runs.
 """
 
+import contextvars
 import functools
+import gc
 import itertools
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterable
-from contextvars import ContextVar
+from types import CoroutineType, FrameType
 from typing import Any
 
 from .libraries import after_import
@@ -50,20 +53,33 @@ class Owner:
 
 
 # Asyncio copies context variables into tasks and callbacks, so they inherit the owner.
-_owner: ContextVar[Owner] = ContextVar("owner")
+_owner: contextvars.ContextVar[Owner] = contextvars.ContextVar("owner")
+
+# The frames of coroutines that a block made and did not start. A coroutine has no context of its
+# own, so it would otherwise belong to whichever code awaits it later.
+_left_unstarted: dict[FrameType, Block] = {}
 
 
 def current_owner() -> Owner:
-    return _owner.get(None) or Owner(_UNKNOWN_RUN)
+    owner = _owner.get(None) or Owner(_UNKNOWN_RUN)
+    frame = sys._getframe() if _left_unstarted and not owner.block else None
+    while frame:
+        if block := _left_unstarted.get(frame):
+            return Owner(owner.run, block)
+        frame = frame.f_back
+    return owner
 
 
 def begin_run(number: int) -> None:
     _owner.set(Owner(number))
+    sys.set_coroutine_origin_tracking_depth(0)
 
 
 def begin_block(plan: int) -> Block:
     run = current_owner().run
     _owner.set(Owner(run, block := Block(plan, run)))
+    # The depth counts this thread's open blocks. Above zero, a new coroutine gets a `cr_origin`.
+    sys.set_coroutine_origin_tracking_depth(sys.get_coroutine_origin_tracking_depth() + 1)
     return block
 
 
@@ -72,6 +88,47 @@ def end_block(block: Block) -> None:
     # A block inside a generator can be ended by a different owner from the one that began it.
     if current_owner().block is block:
         _owner.set(Owner(block.run))
+    sys.set_coroutine_origin_tracking_depth(max(sys.get_coroutine_origin_tracking_depth() - 1, 0))
+    _claim_unstarted_coroutines(block)
+
+
+def _claim_unstarted_coroutines(block: Block) -> None:
+    objects = gc.get_objects()
+    made = [it for it in objects if type(it) is CoroutineType and it.cr_origin and it.cr_frame]
+    if not (made := [it for it in made if not (it.cr_running or it.cr_await)]):
+        return
+    # A task's coroutine already has an owner, which may be code that runs beside the block.
+    task_type = getattr(sys.modules.get("asyncio"), "Task", ())
+    in_tasks = {it.get_coro() for it in objects if issubclass(type(it), task_type)}
+    for coroutine in set(made) - in_tasks:
+        if (frame := coroutine.cr_frame) and frame not in _left_unstarted:
+            _left_unstarted[frame] = block
+            weakref.finalize(coroutine, _left_unstarted.__delitem__, frame)
+            _follow_unstarted_coroutines()
+
+
+@functools.cache
+def _follow_unstarted_coroutines() -> None:
+    """Passes such a coroutine's block on to the tasks, callbacks and threads that it starts.
+
+    These patches slow asyncio down a little, so they are made only once they are needed.
+    """
+
+    def for_current_owner(standard: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*arguments: Any, **keywords: Any) -> Any:
+            token = _owner.set(current_owner())
+            try:
+                return standard(*arguments, **keywords)
+            finally:
+                _owner.reset(token)
+
+        return call
+
+    def follow_tasks(module: Any) -> None:
+        module.BaseEventLoop.create_task = for_current_owner(module.BaseEventLoop.create_task)
+
+    contextvars.copy_context = for_current_owner(contextvars.copy_context)
+    after_import("asyncio.base_events", follow_tasks)
 
 
 def _bind(function: Callable[..., Any]) -> Callable[..., Any]:

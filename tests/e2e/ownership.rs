@@ -100,6 +100,20 @@ fn work_that_began_in_a_block_is_recorded_while_it_lasts_and_refused_afterwards(
 }
 
 #[test]
+fn a_coroutine_that_a_block_made_and_did_not_await_sends_nothing_later() {
+    let home = Home::with_stub();
+    let mut client = start(&home);
+    client.ok("go.set()
+async def through(way): await asyncio.wrap_future(way(write_when(go, 1)))
+with runtime.plan(): direct, nested = write_when(go, 1)(), [through(way) for way in WAYS]");
+    let text = client.ok("print(await outcomes(map(asyncio.create_task, nested)))
+try: await direct
+except runtime.MCPError: await mcp_stub.write(id='own')");
+    assert_contains(&text, "['this call belongs to a plan whose block has ended, so it was not sent']");
+    assert_eq!(home.journal("stub", "write"), ["own"]);
+}
+
+#[test]
 fn work_that_began_outside_a_block_is_not_taken_into_its_plan() {
     let home = Home::with_stub();
     let code = "early = [way(write_when(go, 1)) for way in WAYS]\nwith runtime.plan() as plan: go.set(); await outcomes(early)\nplan";
