@@ -23,7 +23,7 @@ print(*(type(error).__name__ for error in await asyncio.gather(*attempts, return
     let mut client = home.start();
     assert_eq!(
         client.ok(code),
-        "PolicyError PolicyError PolicyError PolicyError PolicyError MCPError MCPError MCPError"
+        "PolicyError PolicyError PolicyError PolicyError PolicyError PolicyError MCPError MCPError"
     );
     client.run("await mcp_my_db.write(id=1)").fails_with(
         "My-Db/write was not sent: the user's policy denies it (rule: deny = [\"my-db/WRITE\"])",
