@@ -25,7 +25,7 @@ fn a_start_error_tells_the_sandbox_nothing_of_the_definition_and_the_user_all() 
         json!({"command": *PYTHON, "args": ["-c", script, "--region=atlantis"]}),
     );
     home.configure("missing", json!({"command": "atlantis", "env": {"PATH": "/opt/atlantis"}}));
-    home.configure("joined", json!({"command": "/opt/server --api-key atlantis"}));
+    home.configure("joined", json!({"command": "/opt/server --account atlantis"}));
     home.configure("garbled", json!({"command": home.write_program("atlantis", "#!/nowhere")}));
     let mut client = home.start();
     for (server, cause) in [
