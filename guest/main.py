@@ -19,6 +19,7 @@ from .loop.streams import Streams
 from .loop.tracebacks import hide_frames_in_warnings
 from .loop.workspace import Workspace
 from .projects.group_access import share_with_group
+from .projects.read_reports import read_reports
 from .saved_tools.registry import saved_tools
 from .system.cgroups import limits_in_force
 
@@ -57,12 +58,14 @@ def serve(
     greeting = encode(
         {"platform": platform(), "limits": limits_in_force(), "closed_folders": grants.closed()}
     )
+    read_reports.install()
     mark_end_of_output(0)
     channel.send(b"ready", 0, greeting)
     while True:
         command, number, payload = channel.next_command()
         if command == b"share":
-            share_with_group()
+            with read_reports.paused():
+                share_with_group()
             channel.send(b"shared", 0, b"null")
             continue
         if command == b"preload":

@@ -25,6 +25,7 @@ Query = Literal[
     "install",
     "audit_log",
     "history",
+    "projects_read",
     "create_plan",
     "plan",
     "plans",

@@ -17,6 +17,7 @@ use crate::catalog::servers::ServerList;
 use crate::catalog::servers::indexer::Indexer;
 use crate::catalog::servers::learner::Learner;
 use crate::config::discovery::Discovery;
+use crate::consent::guard::Guard;
 use crate::consent::policy::Rules;
 use crate::files::grants::Folders;
 use crate::files::projects::ProjectsFolder;
@@ -143,6 +144,7 @@ impl Bridge {
             Arc::new(ProjectsFolder::new(settings.projects_dir(), settings.max_store_bytes));
         let jobs = Jobs::new(storage.jobs.clone(), self.tasks.clone(), shutdown.clone());
         let runner = Arc::new(Runner {
+            guard: Guard::new(storage.database.clone(), store.clone()),
             storage,
             runtime: self.runtime.clone(),
             indexer: Indexer::new(&settings, self.is_long_lived, self.embedder.clone()),

@@ -8,8 +8,9 @@ from ..channel import query_sync
 _RUNS_SEARCHED = 100
 
 
-def earlier_runs(limit: int) -> list[dict[str, Any]]:
-    return list(query_sync("history", limit=limit))
+def earlier_runs(limit: int, *, is_for_a_hint: bool = False) -> list[dict[str, Any]]:
+    """A hint passes none of the code on, so the host's guard does not label the session for it."""
+    return list(query_sync("history", limit=limit, is_for_a_hint=is_for_a_hint))
 
 
 def _defines(code: str, name: str) -> bool:
@@ -35,7 +36,7 @@ def _defines(code: str, name: str) -> bool:
 
 def hint_for_undefined(name: str) -> str | None:
     """Returns a hint for a `NameError` that may be due to a restart of the session."""
-    runs = earlier_runs(_RUNS_SEARCHED)
+    runs = earlier_runs(_RUNS_SEARCHED, is_for_a_hint=True)
     advice = (
         "runtime.history() has the code of earlier runs; "
         "repeat only the parts that you need, and none of their writes"

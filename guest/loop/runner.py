@@ -15,6 +15,7 @@ from ..api.images import show_value
 from ..api.recent_results import recent_results
 from ..channel import channel
 from ..interrupts import interrupts, stop_children
+from ..projects.read_reports import read_reports
 from ..projects.storage import release_locks
 from .namespace import Namespace
 from .tracebacks import LONGEST_CAUSE, is_unknown_proxy, report_error, report_interruption
@@ -61,6 +62,7 @@ class Runner:
         try:
             try:
                 interrupts.arm(self._loop.interrupt)
+                read_reports.begin_run(source)
                 self._execute(source, f"<run {number}>")
             finally:
                 interrupts.disarm()

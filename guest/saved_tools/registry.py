@@ -11,6 +11,7 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from ..interrupts import interrupts
+from ..projects.read_reports import read_reports
 from . import tool_file
 from .capture import Capture, History
 from .statements import FUNCTIONS, Fault, Statement, parse
@@ -95,10 +96,14 @@ class _SavedTools:
 
     def _read_first(self) -> None:
         try:
-            statements, faults = tool_file.read()
+            # Every session makes this read, which shows the code nothing until a tool is loaded.
+            with read_reports.paused():
+                statements, faults = tool_file.read()
         except OSError as error:
             self._notes[f"Saved tools were not loaded: {error}"] = None
             return
+        if faults:
+            read_reports.report(is_code=False)
         cause = "only imports, definitions and assignments of constants are"
         others = (s.node for s in statements if not (_is_loadable(s) or _is_bare_constant(s.node)))
         for fault in sorted([*faults, *(Fault(node.lineno, cause) for node in others)]):

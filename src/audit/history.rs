@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use super::lines::LONGEST_TEXT;
 use super::query::{self, Filter, Kind};
+use crate::base::request::label::Label;
 use crate::base::secrets::MARKER;
 use crate::base::settings::Settings;
 use crate::base::text;
@@ -30,6 +31,10 @@ pub struct EarlierRun {
     exact: bool,
     /// Whether the run's sandbox has since ended, so that the run's variables are gone.
     lost: bool,
+    #[serde(skip)]
+    pub label: Label,
+    #[serde(skip)]
+    pub code_label: Label,
 }
 
 /// Returns the session's latest runs that reached a sandbox, oldest first. It blocks on file reads.
@@ -43,6 +48,9 @@ pub fn earlier_runs(
     let records = query::newest(settings, Kind::Executions, &filter, limit.clamp(1, MOST_RUNS));
     let read = |mut record: Value| {
         let code = record["code"].as_str()?.to_owned();
+        let [label, code_label] = ["label", "code_label"].map(|key| {
+            serde_json::from_value(record[key].take()).unwrap_or_else(|_| Label::unrecorded())
+        });
         Some(EarlierRun {
             lost: record["session_id"].as_str()? != current_session_id,
             exact: !code.contains(MARKER) && code.chars().count() <= LONGEST_TEXT,
@@ -51,6 +59,8 @@ pub fn earlier_runs(
             status: record["status"].take(),
             servers: record["servers"].take(),
             code,
+            label,
+            code_label,
         })
     };
     records.into_iter().filter_map(read).take(limit).collect()

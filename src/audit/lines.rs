@@ -243,6 +243,8 @@ impl<'a> Lines<'a> {
             "error": error.map(|error| clean(&error, LONGEST_DETAIL, self.secrets)),
             "tool_bytes": details.tool_bytes,
             "reply_bytes": details.reply_bytes,
+            "label": outcome.label,
+            "code_label": finished.code_label,
         });
         (self.emit)(
             Destination::Executions(jiff::tz::Offset::UTC.to_datetime(finished.began).date()),

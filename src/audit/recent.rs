@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize, Serializer};
 use super::lines::clean;
 use super::{Call, CallEnd, Record};
 use crate::base::request::RequestId;
+use crate::base::request::label::Label;
 use crate::base::request::outcome::Status;
 use crate::base::secrets::Secrets;
 use crate::base::text;
@@ -38,8 +39,23 @@ pub struct Entry {
 #[derive(Clone, Serialize)]
 #[serde(untagged)]
 enum About {
-    Run { summary: Box<str>, code: Box<str> },
-    Call { server: Box<str>, tool: Box<str> },
+    Run {
+        summary: Box<str>,
+        code: Box<str>,
+        #[serde(skip)]
+        label: Label,
+    },
+    Call {
+        server: Box<str>,
+        tool: Box<str>,
+    },
+}
+
+impl Entry {
+    /// `None` for a tool call, whose entry has no text but names.
+    pub fn label(&self) -> Option<&Label> {
+        if let About::Run { label, .. } = &self.subject { Some(label) } else { None }
+    }
 }
 
 fn as_in_the_logs<S: Serializer>(at: &Timestamp, serializer: S) -> Result<S::Ok, S::Error> {
@@ -69,8 +85,11 @@ impl Recent {
             Record::RunFinished(finished) => {
                 let [summary, code] = [&finished.outcome.summary(), &finished.code]
                     .map(|text| clean(text, LONGEST_TEXT, secrets).into());
-                let (success, subject) =
-                    (finished.outcome.status == Status::Success, About::Run { summary, code });
+                let label = finished.outcome.label.clone();
+                let (success, subject) = (
+                    finished.outcome.status == Status::Success,
+                    About::Run { summary, code, label },
+                );
                 (RecentKind::Run, &finished.run, success, &finished.duration, subject)
             }
             _ => return,

@@ -4,6 +4,7 @@
 use std::time::Duration;
 
 use crate::base::request::RequestId;
+use crate::base::request::label::Label;
 use crate::base::request::outcome::{DeliveredFile, Outcome};
 
 /// How much of a call's arguments is kept. It is more than the audit line shows, so that a secret
@@ -61,6 +62,8 @@ pub struct FinishedRun {
     pub began: jiff::Timestamp,
     pub duration: Duration,
     pub outcome: Outcome,
+    /// What the model had been shown when it wrote the code.
+    pub code_label: Label,
     pub details: super::RunDetails,
 }
 

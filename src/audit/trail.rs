@@ -12,6 +12,7 @@ use super::{AuditQueue, Record};
 use crate::audit::Change;
 use crate::base::problem::Problem;
 use crate::base::request::RequestId;
+use crate::base::request::label::Label;
 use crate::base::request::outcome::{Outcome, Status};
 use crate::base::text;
 use crate::telemetry::metrics;
@@ -43,6 +44,7 @@ impl RunTrail {
         audit: &Arc<AuditQueue>,
         run: &RequestId,
         code: &str,
+        code_label: Label,
         session: &str,
         client: &str,
         session_key: String,
@@ -54,8 +56,17 @@ impl RunTrail {
         let start_written = Some(audit.record_urgently(received).await);
         let (code, began) = (code.to_owned(), Timestamp::now());
         let (duration, outcome, details) = Default::default();
-        let unfinished =
-            FinishedRun { run, code, client, session_key, began, duration, outcome, details };
+        let unfinished = FinishedRun {
+            run,
+            code,
+            code_label,
+            client,
+            session_key,
+            began,
+            duration,
+            outcome,
+            details,
+        };
         Self {
             audit: audit.clone(),
             received: Instant::now(),
@@ -89,6 +100,8 @@ impl RunTrail {
         let ending = metrics::Conclusion { outcome: outcome.status.name(), error_type };
         metrics::run_finished(&ending, self.elapsed());
         (run.outcome, run.details, run.duration) = (outcome, details, self.elapsed());
+        // The record has the code, even if the run never reached a session.
+        run.outcome.label.raise(&run.code_label);
         Some(Record::RunFinished(run))
     }
 }

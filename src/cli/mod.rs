@@ -8,6 +8,7 @@ mod console;
 mod doctor;
 mod exec;
 mod folders;
+mod guard;
 mod install;
 mod jobs;
 mod login;
@@ -111,6 +112,8 @@ enum Command {
     Approve(approvals::ApproveArguments),
     /// Refuse a request
     Deny { id: String },
+    /// Show or clear the guard's label on /projects
+    Guard(guard::Arguments),
     /// Manage the sandbox's Python packages
     #[command(subcommand)]
     Packages(packages::Action),
@@ -212,6 +215,7 @@ async fn run(cli: Cli) -> Result<ExitCode> {
         Command::Search(arguments) => search::run(arguments, settings?).await,
         Command::SearchModel(action) => search_model::run(action, &settings?).await,
         Command::Console(arguments) => console::run(arguments, settings?).await,
+        Command::Guard(arguments) => guard::run(&arguments, &settings?),
         Command::Jobs(arguments) => jobs::run(&arguments, &settings?),
         Command::Plans(arguments) => plans::run(&arguments, &settings?),
         Command::Approvals(arguments) => approvals::list(&arguments, &settings?),

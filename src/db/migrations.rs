@@ -13,6 +13,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../consent/requests/tables.sql"),
     include_str!("../catalog/servers/tables.sql"),
     include_str!("../consent/remembered.sql"),
+    include_str!("../consent/guard/tables.sql"),
 ];
 
 fn missing(connection: &Connection) -> SqlResult<&'static [&'static str]> {

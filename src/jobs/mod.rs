@@ -12,6 +12,7 @@ pub use self::progress::RunProgress;
 pub use self::store::{JobStore, save};
 use crate::base::problem::Problem;
 use crate::base::request::RequestId;
+use crate::base::request::label::Label;
 use crate::base::request::outcome::{Outcome, Status, Writes};
 use crate::base::text;
 
@@ -40,6 +41,8 @@ pub struct JobSummary {
     pub summary: String,
     pub writes: Vec<Writes>,
     pub notes: Vec<String>,
+    #[serde(skip)]
+    pub label: Label,
 }
 
 impl JobRecord {
@@ -61,17 +64,22 @@ impl JobRecord {
         }
         let problem = Problem::new("the bridge that ran this job died before the job ended")
             .hint("check the writes that it made before you run it again");
-        let Outcome { printed, writes, files, .. } = self.outcome;
+        let Outcome { label, printed, writes, files, .. } = self.outcome;
         let failure = Outcome::failure(Status::Error, &problem);
-        Self { outcome: Outcome { printed, writes, files, ..failure }, ..self }
+        Self { outcome: Outcome { label, printed, writes, files, ..failure }, ..self }
     }
 
     fn into_summary(self) -> JobSummary {
         let (id, summary) = (self.id().to_owned(), self.outcome.summary());
-        let Self { session, client, code, outcome: Outcome { status, writes, notes, .. }, .. } =
-            self;
+        let Self {
+            session,
+            client,
+            code,
+            outcome: Outcome { status, label, writes, notes, .. },
+            ..
+        } = self;
         let started_at = text::time(self.started_at);
-        JobSummary { id, status, session, client, started_at, code, summary, writes, notes }
+        JobSummary { id, status, session, client, started_at, code, summary, label, writes, notes }
     }
 }
 

@@ -10,6 +10,7 @@ use super::writes::WriteTally;
 use super::{JobRecord, JobStore};
 use crate::base::file_lock::FileLock;
 use crate::base::problem::Result;
+use crate::base::request::label::{Label, SharedLabel};
 use crate::base::request::outcome::{DeliveredFile, Outcome, Printed, Status};
 use crate::base::sync::{self, Lock};
 use crate::sandbox::output::Output;
@@ -19,6 +20,8 @@ pub struct RunProgress {
     /// The sandbox's output. It is set only while the run's code is executing.
     pub output: Lock<Option<Arc<Output>>>,
     pub writes: WriteTally,
+    /// What the run's session holds or, until it has one, the label of its code.
+    label: Lock<SharedLabel>,
     pub files: Lock<Vec<DeliveredFile>>,
     /// A note that describes the approval that the run is waiting for, if any.
     pub waiting_for: Lock<Option<String>>,
@@ -39,6 +42,18 @@ struct Stored {
 }
 
 impl RunProgress {
+    pub fn new(code_label: Label) -> Self {
+        Self { label: Lock::new(Arc::new(Lock::new(code_label))), ..Self::default() }
+    }
+
+    pub fn label(&self) -> Label {
+        self.label.lock().lock().clone()
+    }
+
+    pub fn share_label(&self, of_its_session: &SharedLabel) {
+        *self.label.lock() = of_its_session.clone();
+    }
+
     pub fn begin(&self) {
         self.has_begun.store(true, Ordering::Relaxed);
     }
@@ -70,6 +85,7 @@ impl RunProgress {
             job: Some(id.to_owned()),
             printed: self.output.lock().as_deref().map(read).unwrap_or_default(),
             writes: self.writes.summary(),
+            label: self.label(),
             notes: Vec::from_iter(self.waiting_for.lock().clone()),
             ..Outcome::default()
         }

@@ -2,6 +2,7 @@
 //! reply.
 
 use std::future::pending;
+use std::sync::Arc;
 
 use rmcp::model::{
     CallToolResponse, CallToolResult, CustomRequest, InputRequiredResult,
@@ -21,6 +22,7 @@ use crate::base::request::asking::Question;
 use crate::base::request::outcome::Outcome;
 use crate::base::secrets::Secrets;
 use crate::base::text;
+use crate::consent::guard::Conversation;
 use crate::tenant::{JobWatcher, RunEvent, Tenant};
 
 /// The key of our question in `inputRequests`, and of its answer in `inputResponses`.
@@ -33,6 +35,7 @@ pub struct Follower<'a> {
     pub suspended: &'a SuspendedRuns,
     pub recent_replies: &'a RecentReplies,
     pub tenant: &'a Tenant,
+    pub conversation: Arc<Conversation>,
 }
 
 impl Follower<'_> {
@@ -137,6 +140,7 @@ impl Follower<'_> {
         {
             self.recent_replies.add(self.request.id.clone(), report);
         }
+        self.conversation.note_reply(&outcome);
         reply::render(&outcome, run, self.client, self.tenant.settings())
     }
 }

@@ -25,6 +25,7 @@ use super::transport::Turn;
 use super::{arguments, files, roots, tasks, tool};
 use crate::base::problem::Problem;
 use crate::base::text;
+use crate::consent::guard::Conversation;
 use crate::run::manual::MANUAL;
 use crate::tenant::{Requester, Tenant};
 use crate::upstream::roots::Roots;
@@ -38,6 +39,8 @@ pub struct Handler {
     tenant: Arc<Tenant>,
     suspended: Arc<SuspendedRuns>,
     recent_replies: RecentReplies,
+    /// Only on stdio, where the connection lasts as long as the client does.
+    conversation: Option<Arc<Conversation>>,
     /// Identifies the MCP session over HTTP, where a legacy client keeps one handler for each
     /// session. It is `None` on stdio.
     window: Option<u64>,
@@ -55,6 +58,7 @@ impl Handler {
             tenant,
             suspended: Arc::default(),
             recent_replies: RecentReplies::default(),
+            conversation: Some(Arc::default()),
             window: None,
         }
     }
@@ -64,6 +68,7 @@ impl Handler {
             tenant: self.tenant.clone(),
             suspended: self.suspended.clone(),
             recent_replies: RecentReplies::default(),
+            conversation: None,
             window: Some(window),
         }
     }
@@ -74,6 +79,11 @@ impl Handler {
         self.window.is_none().then_some(&self.tenant.roots)
     }
 
+    fn conversation(&self, request: &Request) -> Arc<Conversation> {
+        let by_name = || self.tenant.guard().conversation_of(&client_name(request));
+        self.conversation.clone().unwrap_or_else(by_name)
+    }
+
     fn follower<'a>(&'a self, request: &'a Request) -> Follower<'a> {
         Follower {
             request,
@@ -81,6 +91,7 @@ impl Handler {
             suspended: &self.suspended,
             recent_replies: &self.recent_replies,
             tenant: &self.tenant,
+            conversation: self.conversation(request),
         }
     }
 
@@ -139,7 +150,8 @@ impl Handler {
         let follower = self.follower(request);
         let window =
             self.window.filter(|_| follower.is_legacy() && follower.client.keeps_its_session);
-        let client = Requester { window, ..describe_client(request) };
+        let client =
+            Requester { window, conversation: follower.conversation, ..describe_client(request) };
         Followed::Run(self.tenant.submit(script, &client).await)
     }
 
@@ -179,14 +191,17 @@ fn profile_of(request: &Request) -> &'static Profile {
     Profile::of(&request.client_info().map(|client| client.name).unwrap_or_default())
 }
 
+fn client_name(request: &Request) -> String {
+    let client = request.client_info();
+    client.map_or("unknown".into(), |client| text::shorten(&client.name, 100).into_owned())
+}
+
 fn describe_client(request: &Request) -> Requester {
     let trace_context = ["traceparent", "tracestate"]
         .into_iter()
         .filter_map(|key| Some((key.to_owned(), request.meta.get(key)?.as_str()?.to_owned())));
     Requester {
-        name: request
-            .client_info()
-            .map_or("unknown".into(), |client| text::shorten(&client.name, 100).into_owned()),
+        name: client_name(request),
         jsonrpc_id: Some(request.id.to_string()),
         protocol_version: request.protocol_version().map(|version| version.to_string()),
         trace_context: trace_context.collect(),
@@ -299,10 +314,11 @@ impl ServerHandler for Handler {
     async fn read_resource(
         &self,
         read: ReadResourceRequestParams,
-        _: Request,
+        request: Request,
     ) -> Result<ReadResourceResponse, ErrorData> {
         if read.uri != MANUAL_URI {
             let file = files::read(&read.uri, self.tenant.settings()).await?;
+            self.conversation(&request).note_fetched_file();
             return Ok(ReadResourceResult::new(vec![file]).into());
         }
         Ok(ReadResourceResult::new(vec![

@@ -9,7 +9,9 @@ use tracing::Span;
 use crate::audit::RunTrail;
 use crate::base::request::Origin;
 use crate::base::request::asking::Question;
+use crate::base::request::label::Label;
 use crate::base::request::outcome::Outcome;
+use crate::consent::guard::Conversation;
 use crate::jobs::RunProgress;
 use crate::messages::session_state::{EndReason, SessionState};
 
@@ -34,6 +36,9 @@ pub struct Submission {
     /// The key under which the Sessions actor finds the run's session.
     pub session_key: String,
     pub client: String,
+    pub conversation: Arc<Conversation>,
+    /// What the model had been shown when it submitted the code.
+    pub code_label: Label,
     pub is_at_a_terminal: bool,
     pub run_progress: Arc<RunProgress>,
     pub cancel: CancellationToken,

@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use crate::audit::{AuditQueue, Record};
 use crate::base::request::random_id;
+use crate::consent::guard::SessionLabels;
 use crate::files::packages::Leases;
 use crate::sandbox::Sandbox;
 
@@ -26,6 +27,7 @@ pub struct SessionState {
     /// The generation of the server list from which the guest last built its `mcp_*` proxies.
     pub known_generation: Option<u64>,
     pub leases: Arc<Leases>,
+    pub labels: Arc<SessionLabels>,
     started: Instant,
     end_reason: EndReason,
     audit: Arc<AuditQueue>,
@@ -36,8 +38,18 @@ impl SessionState {
         let id = random_id();
         audit.record_now(Record::SessionStarted { session_id: id.clone(), name: name.to_owned() });
         let (started, end_reason) = (Instant::now(), EndReason::ProcessExit);
-        let leases = Arc::default();
-        Self { id, sandbox, runs: 0, known_generation: None, leases, started, end_reason, audit }
+        let (leases, labels) = Default::default();
+        Self {
+            id,
+            sandbox,
+            runs: 0,
+            known_generation: None,
+            leases,
+            labels,
+            started,
+            end_reason,
+            audit,
+        }
     }
 
     /// Ends the session, and returns once its sandbox is gone.

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use crate::base::limits::{PLAN_BYTES, PLAN_WRITES};
 use crate::base::problem::{Problem, Result};
+use crate::base::request::label::Label;
 use crate::base::text;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -26,6 +27,12 @@ pub struct Write {
     /// How the write's arguments violate the tool's schema, if they do.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mismatch: Option<String>,
+    /// The guard's label of the run that recorded it.
+    #[serde(default, skip_serializing_if = "Label::is_nothing")]
+    pub code_label: Label,
+    /// What that run's session held, and so what the arguments may hold.
+    #[serde(default, skip_serializing_if = "Label::is_nothing")]
+    pub label: Label,
 }
 
 impl Write {
@@ -392,6 +399,15 @@ impl Plan {
             }
             Stage::Closed => "ready",
         }
+    }
+
+    pub fn code_label(&self) -> Label {
+        Label::strictest(self.writes.iter().map(|planned| &planned.write.code_label))
+    }
+
+    /// What the arguments of its writes may hold.
+    pub fn label(&self) -> Label {
+        Label::strictest(self.writes.iter().map(|planned| &planned.write.label))
     }
 
     pub fn headline(&self) -> String {

@@ -9,12 +9,14 @@ use bytes::Bytes;
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
+use super::guarding::Explanation;
 use super::scope::Scope;
 use crate::base::limits::PLAN_BYTES;
 use crate::base::problem::{During, Problem, Result};
 use crate::base::request::asking::{AskingTurn, Unanswered};
 use crate::base::sync::{self, Lock};
 use crate::base::{json, text};
+use crate::consent::remembered::RememberedStore;
 use crate::consent::requests::{Answer, ApprovalRequest, ApprovalStore, Matter, Via};
 use crate::db::POLL_INTERVAL;
 use crate::jobs::RunProgress;
@@ -64,6 +66,7 @@ impl Verdict {
 pub struct Approvals<'a> {
     scope: &'a Scope<'a>,
     store: &'a ApprovalStore,
+    remembered: &'a RememberedStore,
     answers: Lock<Answers>,
 }
 
@@ -77,8 +80,12 @@ struct Answers {
 }
 
 impl<'a> Approvals<'a> {
-    pub fn new(scope: &'a Scope, store: &'a ApprovalStore) -> Self {
-        Self { scope, store, answers: Lock::default() }
+    pub fn new(
+        scope: &'a Scope,
+        remembered: &'a RememberedStore,
+        store: &'a ApprovalStore,
+    ) -> Self {
+        Self { scope, store, remembered, answers: Lock::default() }
     }
 
     pub fn is_allowed_for_run(&self, title: &str) -> bool {
@@ -93,23 +100,26 @@ impl<'a> Approvals<'a> {
         definition: &str,
         rule: &str,
         message: String,
+        Explanation { reasons, always, must_be_asked }: Explanation,
     ) -> Verdict {
         let (title, submission) = (matter.title(), self.scope.submission);
-        let request = Arc::new(self.store.draft(
-            matter,
-            definition,
-            rule,
-            &submission.client,
-            &submission.origin.request_id,
-        ));
+        let (client, run) = (&submission.client, &submission.origin.request_id);
+        let mut request = self.store.draft(matter, definition, rule, client, run);
+        (request.reasons, request.always) = (reasons, always);
+        let request = Arc::new(request);
         let refusal = || self.answers.lock().refusals.get(&title).cloned();
         let refusal_on_arrival = refusal();
         let turn = self.scope.asker.take_turn().await;
         if let Ok(Some(answer)) = self.in_store(&request, ApprovalStore::take_answer).await {
             return Verdict::of(answer);
         }
+        if self.is_remembered(&request).await {
+            return Verdict::Approved(None);
+        }
         match refusal().filter(|latest| Some(latest) != refusal_on_arrival.as_ref()) {
-            _ if self.is_allowed_for_run(&title) => return Verdict::Approved(None),
+            _ if self.is_allowed_for_run(&title) && !must_be_asked => {
+                return Verdict::Approved(None);
+            }
             Some((_, Verdict::Expired)) => return Verdict::Expired,
             None if self.answers.lock().noes_in_a_row < ENOUGH_NOES => {}
             _ => return Verdict::Declined(None),
@@ -172,7 +182,7 @@ impl<'a> Approvals<'a> {
         request: &Arc<ApprovalRequest>,
         message: String,
     ) -> Verdict {
-        let verdict = match self.elicit(turn, &request.matter, message).await {
+        let verdict = match self.elicit(turn, request, message).await {
             Ok(verdict) => verdict,
             Err(Unanswered::Expired) => Verdict::Expired,
             Err(Unanswered::CannotAsk) if self.scope.submission.run_progress.is_job() => {
@@ -217,9 +227,10 @@ impl<'a> Approvals<'a> {
     async fn elicit(
         &self,
         turn: &AskingTurn<'_>,
-        matter: &Matter,
+        request: &Arc<ApprovalRequest>,
         message: String,
     ) -> Result<Verdict, Unanswered> {
+        let matter = &request.matter;
         let (choices, about): (&[_], _) = match matter {
             Matter::Call { .. } => (
                 &["allow", "allow_for_run", "deny"],
@@ -231,6 +242,11 @@ impl<'a> Approvals<'a> {
                 "allow: download them and what they need, for this and later sandboxes.",
             ),
         };
+        let (mut choices, mut about) = (choices.to_vec(), about.to_owned());
+        if !request.always.is_empty() {
+            choices.insert(choices.len() - 1, "allow_always");
+            about += " allow_always: also what the question says that it covers, from now on.";
+        }
         let decision =
             json!({"type": "string", "title": "Decision", "description": about, "enum": choices});
         let schema = json!({"type": "object", "properties": {"decision": decision}, "required": ["decision"]});
@@ -248,12 +264,38 @@ impl<'a> Approvals<'a> {
         let decision = answer["content"]["decision"].as_str().filter(|it| choices.contains(it));
         Ok(match decision.filter(|_| answer["action"] == "accept") {
             Some("allow") => Verdict::Approved(via),
+            Some("allow_always") => {
+                self.remember(request, via.unwrap_or(Via::Elicitation)).await;
+                Verdict::Approved(via)
+            }
             Some("allow_for_run") => {
                 self.answers.lock().allowed_for_run.insert(matter.title());
                 Verdict::Approved(via)
             }
             _ => Verdict::Declined(via),
         })
+    }
+
+    /// The answer counts for this request even if it cannot be kept.
+    async fn remember(&self, request: &ApprovalRequest, via: Via) {
+        let (store, allowances) = (self.remembered.clone(), request.always.clone());
+        if let Err(problem) = sync::blocking(move || store.add(&allowances, via)).await.flatten() {
+            self.scope
+                .note(format!("The user's answer could not be remembered: {}", problem.cause));
+        }
+    }
+
+    /// Whether the person gave `allow_always` for such a call while this one waited for its turn.
+    async fn is_remembered(&self, request: &ApprovalRequest) -> bool {
+        let (Matter::Call { .. }, [allowance]) = (&request.matter, &request.always[..]) else {
+            return false;
+        };
+        let (store, allowance) = (self.remembered.clone(), allowance.clone());
+        let checking = sync::blocking(move || {
+            let known = store.known(&allowance.server, &allowance.tool);
+            known.is_ok_and(|known| known.covers(&allowance.targets))
+        });
+        checking.await == Ok(true)
     }
 }
 

@@ -48,7 +48,7 @@ impl<'a> Calls<'a> {
         let uri = if let Operation::ReadResource(uri) = operation { Some(uri) } else { None };
         let arguments =
             json::encode_bytes(&IndexMap::<_, _>::from_iter(uri.map(|uri| ("uri", uri))));
-        self.perform(Request { server: &self.scope.server(server)?, operation, arguments }).await
+        self.perform(Request::new(&self.scope.server(server)?, operation, arguments)).await
     }
 
     pub async fn perform(&self, mut request: Request<'_>) -> Answer {
@@ -119,6 +119,12 @@ impl<'a> Calls<'a> {
         };
         write.into_iter().for_each(|write| run_progress.writes.settle(write, &result));
         observed.finish(&result);
+        let (guard, rules) = (self.permission.guard, self.permission.rules());
+        match &result {
+            Ok(result) => guard.note_result(request, &rules, &result.json),
+            Err(problem) if problem.kind == ProblemKind::NotSent => {}
+            Err(problem) => guard.note_result(request, &rules, problem.to_string().as_bytes()),
+        }
         if let (Operation::Call(tool), Ok(ToolResult { json, is_error: false, .. })) =
             (&request.operation, &result)
         {

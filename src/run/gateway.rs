@@ -23,6 +23,7 @@ use crate::audit::{AuditQueue, history, recent};
 use crate::base::json::encode_bytes;
 use crate::base::problem::{During, Problem, ProblemKind, Result};
 use crate::base::request::image::Image;
+use crate::base::request::label::Label;
 use crate::base::sync::{self, Lock};
 use crate::base::text;
 use crate::catalog::docs::Detail;
@@ -70,7 +71,8 @@ enum Query {
     LastOutput {},
     Install { requirements: Vec<String> },
     AuditLog(recent::Selection),
-    History { limit: usize },
+    History { limit: usize, is_for_a_hint: bool },
+    ProjectsRead { is_code: bool },
     CreatePlan {},
     Plan { id: u64, run: Option<u64>, action: PlanAction },
     Plans {},
@@ -85,6 +87,21 @@ enum Query {
 pub struct EndOfRunRequests {
     pub images: Vec<Image>,
     pub reset: bool,
+}
+
+impl Query {
+    /// Whether the answer is documentation, which has nothing of a session's or a result's.
+    fn is_for_documentation(&self) -> bool {
+        matches!(
+            self,
+            Self::DiscoveredServers {}
+                | Self::DescribeServer { .. }
+                | Self::ListTools { .. }
+                | Self::ToolDocs { .. }
+                | Self::ToolHelp { .. }
+                | Self::Manual {}
+        )
+    }
 }
 
 pub struct Gateway<'a> {
@@ -106,14 +123,24 @@ pub struct Gateway<'a> {
 
 impl Gateway<'_> {
     pub async fn answer(&self, kind: RequestKind, payload: Bytes) -> Answer {
+        let guard = self.permission.guard;
         let answer = match kind {
             RequestKind::Call => {
                 self.call(serde_json::from_slice(&payload).during("the call is malformed")?).await
             }
             RequestKind::Query => {
-                self.query(serde_json::from_slice(&payload).during("invalid argument")?).await
+                let query: Query = serde_json::from_slice(&payload).during("invalid argument")?;
+                let is_documentation = query.is_for_documentation();
+                let answer = self.query(query).await;
+                answer.iter().filter(|_| is_documentation).for_each(|it| guard.note_our_text(it));
+                answer
             }
-        }?;
+        };
+        let answer = answer.inspect_err(|problem| {
+            if problem.kind == ProblemKind::Denied {
+                guard.note_our_text(problem.to_string().as_bytes());
+            }
+        })?;
         if let Some(result_limiter) = self.result_limiter {
             result_limiter.wait_for(answer.len()).await;
         }
@@ -182,6 +209,7 @@ impl Gateway<'_> {
 
     async fn query(&self, query: Query) -> Answer {
         let Self { scope, calls, lookups, planner, .. } = self;
+        let guard = self.permission.guard;
         let answer = match query {
             Query::DiscoveredServers {} => {
                 let describe = |it: &Server| json!({"name": it.name, "description": it.definition().description});
@@ -213,18 +241,27 @@ impl Gateway<'_> {
             }
             Query::AuditLog(selection) => {
                 let _ = self.audit.flush().await;
-                json!(self.audit.recent.lock().select(&selection))
+                let entries = self.audit.recent.lock().select(&selection);
+                guard
+                    .session
+                    .take_in_text(&Label::strictest(entries.iter().flat_map(|it| it.label())));
+                json!(entries)
             }
-            Query::History { limit } => {
+            Query::History { limit, is_for_a_hint } => {
                 let _ = self.audit.flush().await;
                 let (settings, session) =
                     (scope.settings.clone(), scope.submission.script.session.clone());
                 let id = self.installs.session_id.to_owned();
-                json!(
-                    sync::blocking(move || history::earlier_runs(&settings, &session, &id, limit))
-                        .await?
-                )
+                let reading = move || history::earlier_runs(&settings, &session, &id, limit);
+                let runs = sync::blocking(reading).await?;
+                for run in runs.iter().filter(|_| !is_for_a_hint) {
+                    guard.session.take_in_text(&run.label);
+                    // Earlier code is mostly fetched in order to run it again.
+                    guard.session.take_in_code(&run.code_label);
+                }
+                json!(runs)
             }
+            Query::ProjectsRead { is_code } => guard.note_projects_read(is_code).await.into(),
             Query::ToolDocs { server, tool, detail } => {
                 return Ok(encode_bytes(
                     &lookups.tool_docs(&server, tool.as_deref(), detail).await?,
@@ -258,7 +295,9 @@ impl Gateway<'_> {
             Query::Plans {} => json!(planner.list().await?),
             Query::Jobs {} => {
                 let jobs = self.jobs.clone();
-                json!(sync::blocking(move || jobs.list()).await??)
+                let jobs = sync::blocking(move || jobs.list()).await??;
+                guard.session.take_in_text(&Label::strictest(jobs.iter().map(|job| &job.label)));
+                json!(jobs)
             }
             Query::CancelJob { id } => {
                 let jobs = self.jobs.clone();

@@ -8,6 +8,7 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
+use super::guarding::RunGuard;
 use super::scope::Scope;
 use crate::base::problem::Result;
 use crate::base::{sync, text};
@@ -29,6 +30,7 @@ const SHAPE_CHARS: usize = 800;
 
 pub struct Lookups<'a> {
     pub scope: &'a Scope<'a>,
+    pub guard: &'a RunGuard<'a>,
     pub indexer: &'a Indexer,
     pub learner: &'a Arc<Learner>,
     pub rules: &'a watch::Receiver<Arc<Rules>>,
@@ -101,6 +103,9 @@ impl Lookups<'_> {
             scope.note(advice_on_no_match(&usable));
             scope.note_broken_configuration();
         }
+        // A saved tool's description is from /projects, so it is not the bridge's own text.
+        let of_servers = Vec::from_iter(hits.iter().filter(|hit| hit.server.is_some()));
+        self.guard.note_our_text(&crate::base::json::encode_bytes(&of_servers));
         Ok(hits)
     }
 }

@@ -5,6 +5,7 @@ mod calls;
 mod deliveries;
 mod driver;
 mod gateway;
+mod guarding;
 mod installs;
 mod interrupt;
 mod judging;
@@ -31,6 +32,7 @@ use tracing::Instrument;
 use self::calls::Calls;
 use self::deliveries::Deliveries;
 use self::gateway::{EndOfRunRequests, Gateway};
+use self::guarding::RunGuard;
 use self::installs::Installs;
 use self::lookup::Lookups;
 use self::observed::Observer;
@@ -42,11 +44,13 @@ pub use self::storage::Storage;
 use crate::audit::{AuditQueue, Record, RunDetails, RunTrail};
 use crate::base::framing::Pool;
 use crate::base::problem::{Problem, Result};
+use crate::base::request::label::{Label, Level};
 use crate::base::request::outcome::{Outcome, Status};
 use crate::base::sync::Lock;
 use crate::catalog::servers::ServerList;
 use crate::catalog::servers::indexer::Indexer;
 use crate::catalog::servers::learner::Learner;
+use crate::consent::guard::{Guard, SessionLabels};
 use crate::consent::policy::Rules;
 use crate::files::packages::Packages;
 use crate::messages::Address;
@@ -72,6 +76,7 @@ pub struct Runner {
     /// slow.
     pub result_limiter: Option<ResultLimiter>,
     pub storage: Storage,
+    pub guard: Guard,
     pub audit: Arc<AuditQueue>,
     pub shutdown: CancellationToken,
 }
@@ -112,6 +117,7 @@ impl Runner {
         };
         outcome.notes.splice(..0, earlier_loss.as_deref().map(tell));
         outcome.state_loss = outcome.state_loss.or(earlier_loss);
+        outcome.label = submission.run_progress.label();
         let (duration_ms, summary) = (trail.elapsed().as_millis() as u64, outcome.summary());
         tracing::info!(session = submission.script.session, duration_ms, "Run finished: {summary}");
         trail.finish(&outcome, details).await;
@@ -152,6 +158,18 @@ impl Runner {
         Ok((state, requested.iter().map(|server| server.name.clone()).collect()))
     }
 
+    /// Brings the session's labels up to date for a run that is about to begin in it.
+    async fn label_run(&self, submission: &Submission, state: &SessionState) -> Arc<SessionLabels> {
+        let labels = state.labels.clone();
+        self.guard.projects.begin_run(&labels).await;
+        if state.runs == 0 && !state.sandbox.latest_grants().is_empty() {
+            labels.take_in_text(&Label::new(Level::Local, "a granted folder"));
+        }
+        labels.take_in_code(&submission.code_label);
+        submission.run_progress.share_label(labels.holds());
+        labels
+    }
+
     /// Runs the code in a started sandbox. Returns the outcome, the audit details, and the reason
     /// to end the session if it must end.
     async fn run(
@@ -172,9 +190,11 @@ impl Runner {
         let scope = &Scope::new(submission, &servers, directory, &mounts.settings);
         let (origin, traces_content) = (&scope.origin, mounts.settings.trace_content);
         let observer = &Observer { origin, audit, traces_content, details: Lock::default() };
-        let permission = &Permission::new(scope, rules, audit, approvals);
+        let labels = &self.label_run(submission, state).await;
+        let guard = &RunGuard::new(scope, &self.guard, labels, &self.storage.remembered);
+        let permission = &Permission::new(scope, rules, guard, audit, approvals);
         let calls = &Calls::new(scope, permission, observer, &self.learner, &self.results);
-        let lookups = Lookups { scope, indexer, learner: &self.learner, rules };
+        let lookups = Lookups { scope, guard, indexer, learner: &self.learner, rules };
         let (planner, end_requests) =
             (Planner::new(scope, permission, calls, plans), Lock::default());
         let (output, leases) = (&state.sandbox.output.clone(), &state.leases.clone());
@@ -212,6 +232,7 @@ impl Runner {
         *submission.run_progress.output.lock() = Some(output.clone());
         let driving = driver::drive(submission, &gateway, &mounts.store, shutdown, state);
         let ending = driving.instrument(origin.span.clone()).await;
+        self.guard.projects.end_run(labels).await;
         // Lease the packages again, since they may have changed just before the guest read them.
         gateway.installs.lease();
 
@@ -227,6 +248,10 @@ impl Runner {
         }
         outcome.notes.extend(scope.take_notes());
         outcome.notes.extend(state.sandbox.take_folder_notes(outcome.status != Status::Success));
+        // Checked here, since the notes that are added later quote nothing from the session.
+        let mut remarks = ending.report.iter().flat_map(|it| &it.error).chain(&outcome.notes);
+        outcome.has_foreign_remarks = !labels.holds().lock().is_nothing()
+            && remarks.any(|remark| submission.conversation.is_foreign(remark));
         outcome.writes = submission.run_progress.writes.summary();
         outcome.is_output_alone = outcome.status == Status::Success
             && outcome.has_output()

@@ -11,6 +11,7 @@ use serde_json::value::RawValue;
 use super::scope::Scope;
 use crate::base::json;
 use crate::base::problem::{During, Problem, Result};
+use crate::base::request::label::Label;
 use crate::catalog::api_arguments;
 use crate::catalog::docs::Detail;
 use crate::catalog::servers::Server;
@@ -29,11 +30,17 @@ pub struct Request<'a> {
     pub server: &'a Arc<Server>,
     pub operation: Operation<'a>,
     pub arguments: Bytes,
+    /// For a planned write, the label of the run that recorded it.
+    pub recorded_by: Label,
 }
 
 impl<'a> Request<'a> {
     pub fn call(server: &'a Arc<Server>, tool: &'a Tool, arguments: Bytes) -> Self {
-        Self { server, operation: Operation::Call(tool), arguments }
+        Self::new(server, Operation::Call(tool), arguments)
+    }
+
+    pub fn new(server: &'a Arc<Server>, operation: Operation<'a>, arguments: Bytes) -> Self {
+        Self { server, operation, arguments, recorded_by: Label::default() }
     }
 
     pub fn method(&self) -> &'static str {

@@ -8,6 +8,7 @@ use tokio::sync::watch;
 use tracing::Span;
 
 use super::approval::{self, Approvals, Verdict};
+use super::guarding::{Explanation, Objection, RunGuard};
 use super::outgoing::Request;
 use super::scope::Scope;
 use super::showing;
@@ -44,6 +45,7 @@ impl<'a> Ruling<'a> {
 }
 
 pub struct Permission<'a> {
+    pub guard: &'a RunGuard<'a>,
     scope: &'a Scope<'a>,
     rules: &'a watch::Receiver<Arc<Rules>>,
     audit: &'a AuditQueue,
@@ -55,10 +57,18 @@ impl<'a> Permission<'a> {
     pub fn new(
         scope: &'a Scope,
         rules: &'a watch::Receiver<Arc<Rules>>,
+        guard: &'a RunGuard,
         audit: &'a AuditQueue,
         store: &'a ApprovalStore,
     ) -> Self {
-        Self { scope, rules, audit, approvals: Approvals::new(scope, store), calls_spent: 0.into() }
+        Self {
+            guard,
+            scope,
+            rules,
+            audit,
+            approvals: Approvals::new(scope, guard.remembered, store),
+            calls_spent: 0.into(),
+        }
     }
 
     pub fn rules(&self) -> Arc<Rules> {
@@ -78,15 +88,23 @@ impl<'a> Permission<'a> {
         span: &Span,
     ) -> Result<()> {
         let began = Instant::now();
-        let Decision { action, rule } =
-            self.rules().decide_call(request.subject(), &request.arguments);
-        if action == Action::Ask && consent == Consent::Nobody {
-            let verdict = if self.approvals.is_allowed_for_run(&request.path()) {
-                Verdict::Approved(None)
-            } else {
-                self.ask_about_call(request, &rule).await?
-            };
-            self.follow(verdict, Ruling::on(request, &rule, span, began)).await?;
+        let rules = self.rules();
+        // An approved plan has had its question, so only a refusal can stop its writes now.
+        if consent == Consent::Nobody || rules.guard() == Action::Deny {
+            let (policy_rule, objection) = self.review(request, &rules, span).await?;
+            let objections = Vec::from_iter(objection);
+            if consent == Consent::Nobody
+                && let Some((rule, explanation)) = self.grounds(policy_rule, &objections)
+            {
+                let is_allowed = self.approvals.is_allowed_for_run(&request.path());
+                let verdict = if is_allowed && !explanation.must_be_asked {
+                    Verdict::Approved(None)
+                } else {
+                    // Boxed, so that the future of a call that needs no question stays small.
+                    Box::pin(self.ask_about_call(request, &rule, explanation)).await?
+                };
+                self.follow(verdict, Ruling::on(request, &rule, span, began)).await?;
+            }
         }
         // Denial is checked last, since the policy may have changed while the user was deciding.
         self.refuse_if_denied(request, span).await?;
@@ -97,7 +115,49 @@ impl<'a> Permission<'a> {
         self.rule_on(ruling, "over_budget", Some("this run has used up its calls")).await
     }
 
-    async fn ask_about_call(&self, request: &mut Request<'_>, rule: &str) -> Result<Verdict> {
+    /// Returns the policy's rule that asks about the request, and the guard's objection to it.
+    /// Fails if the guard refuses it.
+    pub async fn review(
+        &self,
+        request: &Request<'_>,
+        rules: &Rules,
+        span: &Span,
+    ) -> Result<(Option<String>, Option<Objection>)> {
+        let began = Instant::now();
+        let Decision { action, rule } = rules.decide_call(request.subject(), &request.arguments);
+        let objection =
+            if action == Action::Deny { None } else { self.guard.review(request, rules).await? };
+        if let Some(objection) = objection.as_ref().filter(|it| it.action == Action::Deny) {
+            let rule = objection.decision().rule;
+            let ruling = Ruling::on(request, &rule, span, began);
+            let ruled = self.rule_on(ruling, "denied", Some("the user's policy denies it")).await;
+            ruled.map_err(|refusal| {
+                refusal.hint(format!("tell the user. {}", objection.reason()))
+            })?;
+        }
+        Ok(((action == Action::Ask).then_some(rule), objection))
+    }
+
+    /// The rule that a question names and what the guard adds to it, or `None` if none is needed.
+    pub fn grounds(
+        &self,
+        policy_rule: Option<String>,
+        objections: &[Objection],
+    ) -> Option<(String, Explanation)> {
+        let explanation = self.guard.explain(objections);
+        match policy_rule {
+            // A remembered answer would not keep the policy from asking again.
+            Some(rule) => Some((rule, Explanation { always: Vec::new(), ..explanation })),
+            None => Some((objections.first()?.decision().rule, explanation)),
+        }
+    }
+
+    async fn ask_about_call(
+        &self,
+        request: &mut Request<'_>,
+        rule: &str,
+        explanation: Explanation,
+    ) -> Result<Verdict> {
         let arguments;
         (arguments, request.arguments) = approval::canonical(&request.arguments)?;
         let (path, shown) = (
@@ -105,12 +165,14 @@ impl<'a> Permission<'a> {
             showing::call_arguments(&arguments, &Secrets::of(self.scope.settings)),
         );
         let path = text::escape_controls(&path);
-        let message = format!("Allow this call?\nTool: {path}\nRule: {rule}\nArguments: {shown}");
+        let message = format!(
+            "Allow this call?\nTool: {path}\nRule: {rule}\n{explanation}Arguments: {shown}"
+        );
         let (server, tool) = (request.server.name.clone(), request.name().to_owned());
         let definition = request.server.definition().fingerprint(&self.scope.settings.environment);
         Ok(self
             .approvals
-            .ask(Matter::Call { server, tool, arguments }, &definition, rule, message)
+            .ask(Matter::Call { server, tool, arguments }, &definition, rule, message, explanation)
             .await)
     }
 
@@ -120,12 +182,13 @@ impl<'a> Permission<'a> {
         &self,
         matter: Matter,
         message: String,
+        explanation: Explanation,
         content: &str,
         rule: &str,
         span: &Span,
     ) -> Result<()> {
         let (about, began) = (matter.title(), Instant::now());
-        let verdict = self.approvals.ask(matter, "", rule, message).await;
+        let verdict = self.approvals.ask(matter, "", rule, message, explanation).await;
         self.follow(
             verdict,
             Ruling { about, content: content.as_bytes(), rule, span, began, via: None },
@@ -164,7 +227,7 @@ impl<'a> Permission<'a> {
             Action::Ask => {
                 let message =
                     format!("Install these Python packages?\nRule: {rule}\nPackages: {list}");
-                self.permit_matter(matter, message, list, rule, span).await
+                self.permit_matter(matter, message, Explanation::default(), list, rule, span).await
             }
         }
     }

@@ -24,11 +24,11 @@ use crate::base::json::encode_bytes;
 use crate::base::limits::{PLAN_RESULT_BYTES, PLAN_RESULTS_BYTES};
 use crate::base::problem::{During, Problem, ProblemKind, Result};
 use crate::base::request::child_span;
+use crate::base::request::label::{Label, Level};
 use crate::base::secrets::{MARKER, Secrets};
 use crate::base::sync::{self, Lock};
 use crate::catalog::servers::Server;
 use crate::catalog::validation::Validator;
-use crate::consent::policy::Action;
 use crate::consent::requests::Matter;
 use crate::plans::{Choice, Event, OpenPlan, Plan, PlanStore, PlanSummary, PlannedWrite, Write};
 use crate::sandbox::frames::Answer;
@@ -162,8 +162,17 @@ impl<'a> Planner<'a> {
     }
 
     pub async fn list(&self) -> Result<Vec<PlanSummary>> {
-        self.in_store(|store| Ok(store.all()?.flatten().map(|it| PlanSummary::of(&it)).collect()))
-            .await
+        let listing = self.in_store(|store| {
+            Ok(store
+                .all()?
+                .flatten()
+                .map(|plan| (PlanSummary::of(&plan), plan.code_label()))
+                .unzip())
+        });
+        let (summaries, labels): (_, Vec<_>) = listing.await?;
+        // A summary has the name that the plan's author chose for its session.
+        self.permission.guard.session.take_in_text(&Label::strictest(&labels));
+        Ok(summaries)
     }
 
     fn require_own(&self, Plan { id, session, .. }: &Plan) -> Result<()> {
@@ -174,9 +183,39 @@ impl<'a> Planner<'a> {
         Err(problem.hint(format!("it belongs to `session: {}`", json!(session))))
     }
 
+    /// Raises what the session holds, since what code learns of a plan quotes its arguments and errors.
+    fn take_in(&self, plan: &Plan) {
+        self.permission.guard.session.take_in_text(&plan.label());
+        for planned in plan.writes() {
+            planned.failure().inspect(|it| self.take_in_result(&planned.write, it.as_bytes()));
+        }
+    }
+
+    /// The result may have been received by another sandbox, or another bridge.
+    fn take_in_result(&self, write: &Write, result: &[u8]) {
+        let (guard, server) =
+            (self.permission.guard, self.scope.directory().find(&write.server).ok());
+        let tools = server.as_ref().and_then(|server| server.tools());
+        match server.as_ref().zip(tools.as_ref().and_then(|tools| tools.find(&write.tool))) {
+            Some((server, tool)) => {
+                guard.note_result(
+                    &request_for(write, server, tool),
+                    &self.permission.rules(),
+                    result,
+                );
+            }
+            None => {
+                let source = format!("{}/{}", write.server, write.tool);
+                guard.session.take_in_text(&Label::new(Level::Outside, source));
+            }
+        }
+    }
+
     async fn read(&self, id: u64) -> Result<Plan> {
         let plan = self.in_store(move |store| store.read(id)).await?;
-        self.require_own(&plan).map(|()| plan)
+        self.require_own(&plan)?;
+        self.take_in(&plan);
+        Ok(plan)
     }
 
     async fn hold(&self, id: u64) -> Result<Arc<Held>> {
@@ -186,6 +225,7 @@ impl<'a> Planner<'a> {
         }
         let open = self.in_store(move |store| store.open(id)).await?;
         self.require_own(open.plan())?;
+        self.take_in(open.plan());
         let open = Arc::new(Lock::new(open));
         let (turn, has_consent, warning, slowest_write) = Default::default();
         let plan = Arc::new(Held { open, turn, has_consent, warning, slowest_write });
@@ -250,6 +290,9 @@ impl<'a> Planner<'a> {
     fn write_for_code(&self, planned: &PlannedWrite) -> Value {
         let mut write = planned.to_json();
         write["arguments"] = json!(planned.write.arguments);
+        if !write["result"].is_null() {
+            self.take_in_result(&planned.write, &encode_bytes(&write["result"]));
+        }
         if write["result"].to_string().contains(MARKER) {
             write["result"] = Value::Null;
             let note = "The journal keeps no exact copy of a result that holds a secret, so \
@@ -285,7 +328,18 @@ impl<'a> Planner<'a> {
         let arguments = to_raw_value(&tree).during("the arguments cannot be recorded")?;
         self.secrets().redact_tree(&mut tree);
         let redacted_arguments = to_raw_value(&tree).ok().filter(|it| it.get() != arguments.get());
-        let write = Write { server, tool, arguments, redacted_arguments, definition, mismatch };
+        let session = self.permission.guard.session;
+        let (code_label, label) = (session.author(), session.holds().lock().clone());
+        let write = Write {
+            server,
+            tool,
+            arguments,
+            redacted_arguments,
+            definition,
+            mismatch,
+            code_label,
+            label,
+        };
         let held = self.hold(id).await?;
         let _turn = held.turn.lock().await;
         if !held.read(Plan::is_recording) {
@@ -388,20 +442,24 @@ impl<'a> Planner<'a> {
             policy.decision = Empty,
             policy.rule = Empty
         );
-        let mut asking_rule = None;
+        let (rules, mut policy_rule, mut objections) = (self.permission.rules(), None, Vec::new());
         for PlannedWrite { write, .. } in plan.remaining() {
             let (server, tools) = self.target_of(write).await?;
             let request = request_for(write, &server, server.find_tool(&tools, &write.tool)?);
             self.permission.refuse_if_denied(&request, &span).await?;
-            let decision =
-                self.permission.rules().decide_call(request.subject(), &request.arguments);
-            asking_rule = asking_rule.or((decision.action == Action::Ask).then_some(decision.rule));
+            let (rule, objection) = self.permission.review(&request, &rules, &span).await?;
+            policy_rule = policy_rule.or(rule);
+            objections.extend(objection);
         }
-        let Some(rule) = asking_rule.filter(|_| !is_approved) else { return Ok(false) };
+        let grounds = self.permission.grounds(policy_rule, &objections);
+        let Some((rule, explanation)) = grounds.filter(|_| !is_approved) else { return Ok(false) };
         let (matter, review) = (Matter::Plan { id: plan.id, writes }, review::of_plan(plan));
         let warning = self.repeats_in(plan.clone()).await?.map(|it| it + "\n").unwrap_or_default();
-        let message = format!("Send these writes?\n{warning}Rule: {rule}\n{review}");
-        self.permission.permit_matter(matter, message, &review, &rule, &span).await.map(|()| true)
+        let message = format!("Send these writes?\n{warning}Rule: {rule}\n{explanation}{review}");
+        self.permission
+            .permit_matter(matter, message, explanation, &review, &rule, &span)
+            .await
+            .map(|()| true)
     }
 
     /// Fails if the run has too little time left for another write. Stopping between writes is
@@ -475,7 +533,8 @@ impl<'a> Planner<'a> {
 }
 
 fn request_for<'a>(write: &Write, server: &'a Arc<Server>, tool: &'a Tool) -> Request<'a> {
-    Request::call(server, tool, write.arguments.get().to_owned().into())
+    let request = Request::call(server, tool, write.arguments.get().to_owned().into());
+    Request { recorded_by: write.code_label.clone(), ..request }
 }
 
 /// Returns a result as the journal keeps it, redacted and on one line, or `None` if it is over the

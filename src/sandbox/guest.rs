@@ -69,6 +69,7 @@ const MODULES: &[(&str, &str)] = modules![
     "projects/__init__",
     "projects/group_access",
     "projects/pod_sync",
+    "projects/read_reports",
     "projects/storage",
     "protocol",
     "results",
@@ -84,6 +85,10 @@ const MODULES: &[(&str, &str)] = modules![
     "system/seccomp",
     "system/syscalls"
 ];
+
+pub fn sources() -> impl Iterator<Item = &'static str> {
+    MODULES.iter().map(|(_, source)| *source)
+}
 
 /// The guest's packages, as paths inside it: first its top, which is empty, then `api/` and so on.
 fn packages() -> impl Iterator<Item = &'static str> {

@@ -7,7 +7,7 @@ pub mod detect;
 pub mod engine;
 mod folders;
 pub mod frames;
-mod guest;
+pub mod guest;
 mod handle;
 mod host;
 mod journal;

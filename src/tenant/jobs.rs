@@ -218,7 +218,7 @@ async fn follow(run: &mut RunHandle, store: &JobStore) -> JobRecord {
     loop {
         tokio::select! {
             event = run.next() => if let RunEvent::Finished(outcome) = event {
-                let outcome = Outcome { writes: run.run_progress.writes.summary(), is_output_alone: false, ..outcome };
+                let outcome = Outcome { label: run.run_progress.label(), writes: run.run_progress.writes.summary(), is_output_alone: false, ..outcome };
                 return JobRecord { outcome, ..record };
             },
             _ = ticks.tick() => {
@@ -231,7 +231,8 @@ async fn follow(run: &mut RunHandle, store: &JobStore) -> JobRecord {
                     // only at its turn.
                     if !run.run_progress.has_begun() {
                         let problem = Problem::new("the run was cancelled before it started");
-                        return JobRecord { outcome: Outcome::failure(Status::Error, &problem), ..record };
+                        let outcome = Outcome { label: run.run_progress.label(), ..Outcome::failure(Status::Error, &problem) };
+                        return JobRecord { outcome, ..record };
                     }
                 }
             }

@@ -36,6 +36,7 @@ use crate::base::text;
 use crate::catalog::servers::ServerList;
 use crate::catalog::servers::indexer::Indexer;
 use crate::catalog::servers::learner::Learner;
+use crate::consent::guard::{Conversation, Guard};
 use crate::consent::policy::Rules;
 use crate::files::grants::Grants;
 use crate::jobs::{JobRecord, RunProgress};
@@ -88,6 +89,8 @@ impl WaitingRuns {
 #[derive(Default)]
 pub struct Requester {
     pub name: String,
+    /// What its model has been shown.
+    pub conversation: Arc<Conversation>,
     pub is_at_a_terminal: bool,
     /// The client's MCP session over HTTP, which tells one user's client windows apart.
     pub window: Option<u64>,
@@ -156,6 +159,10 @@ impl Tenant {
 
     pub fn rules(&self) -> Arc<Rules> {
         self.runner.rules.borrow().clone()
+    }
+
+    pub fn guard(&self) -> &Guard {
+        &self.runner.guard
     }
 
     pub fn grants(&self) -> Arc<Grants> {
@@ -236,8 +243,17 @@ impl Tenant {
         }
         let (secrets, key) =
             (Secrets::of(self.settings()), history::session_key(session, self.settings()));
-        let trail =
-            RunTrail::begin(self.audit(), &request_id, code, session, &client.name, key).await;
+        let code_label = client.conversation.label_code(code).await;
+        let trail = RunTrail::begin(
+            self.audit(),
+            &request_id,
+            code,
+            code_label.clone(),
+            session,
+            &client.name,
+            key,
+        )
+        .await;
         let (step_sender, steps) = mpsc::channel(16);
         let progress = Progress::new(move |step| drop(step_sender.try_send(step)));
         let origin = Origin {
@@ -249,7 +265,7 @@ impl Tenant {
         let (questions, asked) = mpsc::channel(1);
         let (reply, outcome) = oneshot::channel();
         let cancel = self.runner.shutdown.child_token();
-        let run_progress = Arc::<RunProgress>::default();
+        let run_progress = Arc::new(RunProgress::new(code_label.clone()));
         let record = JobRecord {
             request_id: request_id.clone(),
             session: session.to_owned(),
@@ -298,12 +314,15 @@ impl Tenant {
                     run_progress.detach();
                 }
                 let _waiting = (place, child_span!(origin, "queue", session = script.session));
+                let conversation = client.conversation.clone();
                 let (is_at_a_terminal, client) = (client.is_at_a_terminal, client.name.clone());
                 let submission = Submission {
                     origin,
                     script,
                     session_key,
                     client,
+                    conversation,
+                    code_label,
                     is_at_a_terminal,
                     run_progress,
                     cancel,

@@ -20,6 +20,7 @@ mod doctor;
 mod exec;
 mod faults;
 mod folders;
+mod guard;
 mod help;
 mod hints;
 mod images;

@@ -55,7 +55,7 @@ impl Site {
 
     /// A home in which `api` is this site under `/v1`. `fields` override those of its entry.
     fn home(&self, description: &Value, fields: Value) -> Home {
-        let home = Home::new().env("KEY", KEY);
+        let home = Home::new().unguarded().env("KEY", KEY);
         home.write("apis/api.json", description.to_string());
         let mut entry = json!({
             "openapi": "../apis/api.json",

@@ -145,6 +145,12 @@ impl Replay {
         let mut server = Daemon(serving.spawn().unwrap());
         let port = BufReader::new(server.0.stdout.take().unwrap()).lines().next().unwrap().unwrap();
         restore(&home, release, &port);
+        // The changelog's upgrade step for programs that write after printing a result.
+        let home = home.unguarded();
+        // A stored shape holds only for the very definition that the fixture's tool had then.
+        if home.path("MCPs/shapes").exists() {
+            home.write("stub/open-world", "");
+        }
         let origin = format!("http://127.0.0.1:{port}");
         Self { client: None, home, variables: BTreeMap::new(), origin, _login_server: server }
     }

@@ -23,7 +23,7 @@ struct Scripted {
 impl Scripted {
     /// `transport` is one of the server's paths, or `stdio`.
     fn on(transport: &str) -> Self {
-        let (home, port) = (Home::new(), free_port());
+        let (home, port) = (Home::new().unguarded(), free_port());
         home.write("stub/script.json", "{}");
         let args = [repository().join("tests/fixtures/scripted_server.py"), home.path("stub")];
         let mut command = home.command(&*PYTHON);

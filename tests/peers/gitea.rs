@@ -49,7 +49,7 @@ impl Gitea {
 
 #[test]
 fn code_pages_through_issues_plans_writes_and_moves_a_spreadsheet() {
-    let (gitea, home) = (Gitea::start(), Home::new());
+    let (gitea, home) = (Gitea::start(), Home::new().unguarded());
     let entry = json!({
         "openapi": format!("{}/swagger.v1.json", gitea.url),
         "baseUrl": format!("{}/api/v1", gitea.url),

@@ -7,7 +7,7 @@ use crate::{python, tool};
 
 #[test]
 fn a_fastapi_application_is_called_through_its_own_description() {
-    let (home, port) = (Home::new(), free_port());
+    let (home, port) = (Home::new().unguarded(), free_port());
     let _application =
         Daemon::listening(python(&home, "fastapi_app.py").arg(port.to_string()), port);
     let url = format!("http://127.0.0.1:{port}/openapi.json");
@@ -64,7 +64,7 @@ fn a_fastapi_application_is_called_through_its_own_description() {
 
 #[test]
 fn every_operation_of_github_is_a_tool_with_a_signature_that_python_parses() {
-    let (home, port) = (Home::new(), free_port());
+    let (home, port) = (Home::new().unguarded(), free_port());
     let mut echo = home.command(&*PYTHON);
     echo.arg(repository().join("tests/fixtures/http_api.py"));
     let _echo = Daemon::listening(echo.arg(port.to_string()).arg(home.path("")), port);

@@ -34,7 +34,7 @@ fn server_everything_works_remotely_and_after_a_restart() {
     for (mode, path, kind) in
         [("streamableHttp", "mcp", Some("http")), ("sse", "sse", Some("sse")), ("sse", "sse", None)]
     {
-        let (home, port) = (Home::new(), free_port());
+        let (home, port) = (Home::new().unguarded(), free_port());
         let start = || {
             Daemon::listening(
                 home.command(tool(EVERYTHING)).arg(mode).env("PORT", port.to_string()),
@@ -67,7 +67,7 @@ fn server_everything_works_remotely_and_after_a_restart() {
 
 #[test]
 fn a_tool_that_requires_a_task_works_and_may_ask_the_user() {
-    let (home, port) = (Home::new(), free_port());
+    let (home, port) = (Home::new().unguarded(), free_port());
     let mut server = home.command(tool(EVERYTHING));
     let _server =
         Daemon::listening(server.arg("streamableHttp").env("PORT", port.to_string()), port);
@@ -95,7 +95,7 @@ fn big_integers_survive_http() {
 
 #[test]
 fn a_login_is_shared_and_refreshed_safely_by_several_bridges() {
-    let (home, port) = (Home::new(), free_port());
+    let (home, port) = (Home::new().unguarded(), free_port());
     let _server = Daemon::listening(node(&home, "oauth_server.cjs").arg(port.to_string()), port);
     let visit = "#!/bin/sh\nexec python3 -c 'import sys, urllib.request; urllib.request.urlopen(sys.argv[1])' \"$1\"";
     let browser = home.write_program("browser", visit);

@@ -122,7 +122,7 @@ fn every_route_refuses_a_token_that_is_wrong_in_any_way() {
 
 #[test]
 fn a_link_leads_through_the_providers_sign_in_to_the_users_own_login_and_secret() {
-    let (home, port) = (Home::new(), free_port());
+    let (home, port) = (Home::new().unguarded(), free_port());
     let _private = Daemon::listening(node(&home, "oauth_server.cjs").arg(port.to_string()), port);
     let url = format!("http://127.0.0.1:{port}/mcp");
     home.configure(

@@ -26,6 +26,7 @@ const ENGINE_VARIABLES: [&str; 8] = [
 pub struct Home {
     directory: TempDir,
     variables: BTreeMap<String, OsString>,
+    is_guarded: bool,
 }
 
 #[derive(Debug)]
@@ -60,7 +61,7 @@ impl Home {
             .iter()
             .chain(&["PATH"])
             .filter_map(|name| Some((name.to_string(), std::env::var_os(name)?)));
-        let home = Self { variables: inherited.collect(), directory };
+        let home = Self { variables: inherited.collect(), directory, is_guarded: true };
         home.write("stub/server.py", include_str!("../fixtures/server.py"));
         fs::create_dir(home.path("project")).unwrap();
         let path = home.path("");
@@ -117,8 +118,16 @@ impl Home {
     }
 
     pub fn policy(self, text: &str) -> Self {
-        self.write("MCPs/policy.toml", text);
+        let guard = if self.is_guarded { "" } else { "guard = 'allow'\n" };
+        self.write("MCPs/policy.toml", format!("{guard}{text}"));
         self
+    }
+
+    /// For a test of something else, whose model reads outside text and then writes.
+    pub fn unguarded(mut self) -> Self {
+        let policy = self.read("MCPs/policy.toml");
+        self.is_guarded = false;
+        self.policy(&policy)
     }
 
     /// A client that can ask its user.

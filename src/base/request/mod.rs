@@ -3,6 +3,7 @@
 pub mod asking;
 pub mod clock;
 pub mod image;
+pub mod label;
 mod origin;
 pub mod outcome;
 

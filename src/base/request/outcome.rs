@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::problem::Problem;
 use crate::base::request::image::Image;
+use crate::base::request::label::Label;
 use crate::base::secrets::{MARKER, Secrets};
 use crate::base::text;
 
@@ -107,6 +108,11 @@ pub struct Outcome {
     pub state_loss: Option<String>,
     pub images: Vec<Image>,
     pub files: Vec<DeliveredFile>,
+    /// What the run's session held, which the model is shown if the reply has any of its words.
+    #[serde(default = "Label::unrecorded")]
+    pub label: Label,
+    /// Whether the error or the notes have a word that is neither in the model's code nor ours.
+    pub has_foreign_remarks: bool,
 }
 
 impl Outcome {
@@ -131,8 +137,9 @@ impl Outcome {
     /// Returns a copy with only the fields that the audit trail keeps.
     pub fn for_the_record(&self) -> Self {
         let Self { status, exit_code, timeout_seconds, .. } = *self;
-        let (error, printed) = (self.error.clone(), self.printed.clone());
-        Self { status, exit_code, timeout_seconds, error, printed, ..Self::default() }
+        let (error, printed, label) =
+            (self.error.clone(), self.printed.clone(), self.label.clone());
+        Self { status, exit_code, timeout_seconds, error, printed, label, ..Self::default() }
     }
 
     pub fn summary(&self) -> String {

@@ -99,6 +99,18 @@ pub fn places_of_the_user(settings: &Settings) -> Vec<PathBuf> {
     places.collect()
 }
 
+/// The files in and above the working directory from which clients start servers or take rules.
+pub fn places_of_the_project(settings: &Settings) -> Vec<PathBuf> {
+    let here = &settings.environment.working_dir;
+    let repository = Repository::around(here, &Files::default());
+    let files =
+        of_the_project(&settings.environment, &repository).into_iter().filter_map(|source| {
+            if let Location::File(path) = source.location { Some(path) } else { None }
+        });
+    let others = ["mcp-servers", ".claude/settings.json", ".claude/settings.local.json"];
+    files.chain(others.map(|name| here.join(name))).collect()
+}
+
 pub(super) fn claude_state_file(environment: &Environment) -> PathBuf {
     directory_from(environment, "CLAUDE_CONFIG_DIR", "").join(".claude.json")
 }

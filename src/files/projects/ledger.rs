@@ -73,6 +73,8 @@ pub struct Ledger {
     pending: BTreeSet<PathBuf>,
     stamps: BTreeMap<PathBuf, Stamp>,
     total_bytes: u128,
+    /// During the latest update.
+    has_changed: bool,
     recordings: Vec<Weak<Differences>>,
 }
 
@@ -85,6 +87,7 @@ impl Ledger {
             pending: BTreeSet::new(),
             stamps: BTreeMap::new(),
             total_bytes: 0,
+            has_changed: false,
             recordings: Vec::new(),
         };
         ledger.rescan(Path::new(""));
@@ -131,7 +134,10 @@ impl Ledger {
         !self.pending.is_empty()
     }
 
-    pub fn update(&mut self) {
+    /// Returns whether anything has been written. An event counts even if size and time are the
+    /// same as before, since code can set a file's time back.
+    pub fn update(&mut self) -> bool {
+        self.has_changed = self.events.is_some();
         let mut last_scanned: Option<PathBuf> = None;
         for path in std::mem::take(&mut self.pending) {
             if !last_scanned.as_ref().is_some_and(|scanned| path.starts_with(scanned)) {
@@ -139,6 +145,7 @@ impl Ledger {
                 last_scanned = Some(path);
             }
         }
+        self.has_changed
     }
 
     fn rescan(&mut self, path: &Path) {
@@ -166,6 +173,7 @@ impl Ledger {
         if before == now {
             return;
         }
+        self.has_changed = true;
         let weight = |stamp: Option<Stamp>| {
             u128::from(stamp.map_or(0, |stamp| stamp.size.max(SMALLEST_ENTRY)))
         };

@@ -42,14 +42,15 @@ pub struct ProjectsFolder {
     limit_bytes: u64,
     ledger: Arc<Mutex<Option<Ledger>>>,
     overflows: watch::Sender<Overflow>,
+    writes: watch::Sender<()>,
     follower: Lock<Option<Task>>,
     version: AtomicU64,
 }
 
 impl ProjectsFolder {
     pub fn new(root: PathBuf, limit_bytes: u64) -> Self {
-        let (ledger, overflows, follower, version) = Default::default();
-        Self { root, limit_bytes, ledger, overflows, follower, version }
+        let (ledger, overflows, writes, follower, version) = Default::default();
+        Self { root, limit_bytes, ledger, overflows, writes, follower, version }
     }
 
     /// Creates the `/projects` folder, and makes its files writable for a sandbox with this
@@ -78,10 +79,13 @@ impl ProjectsFolder {
         }
         self.version.fetch_add(1, Ordering::Relaxed);
         let (limit_bytes, overflows) = (self.limit_bytes, self.overflows.clone());
+        let writes = self.writes.clone();
         let updating = sync::blocking(move || {
             let Some(ledger) = slot.as_mut() else { return };
             let bytes_before = ledger.total_bytes();
-            ledger.update();
+            if ledger.update() {
+                writes.send_replace(());
+            }
             // Only growth counts as an overflow, or nobody could clean up a `/projects` that is
             // already too big.
             if ledger.total_bytes() > limit_bytes.max(bytes_before) {
@@ -102,6 +106,11 @@ impl ProjectsFolder {
     pub async fn record(&self) -> Recording {
         self.update().await;
         self.ledger.lock().await.as_mut().map(Ledger::record).unwrap_or_default()
+    }
+
+    /// Signals each time that something is found to have been written.
+    pub fn writes(&self) -> watch::Receiver<()> {
+        self.writes.subscribe()
     }
 
     pub fn overflows(&self) -> watch::Receiver<Overflow> {

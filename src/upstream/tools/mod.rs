@@ -25,6 +25,10 @@ pub struct Tool {
     pub destructive: bool,
     /// Whether the tool has annotations. Without them, nothing says whether it reads or writes.
     pub is_annotated: bool,
+    /// Whether its annotations say anything about what it changes, and not only its title.
+    pub states_its_effect: bool,
+    /// Whether it says `openWorldHint: false`.
+    pub is_closed_world: bool,
     /// Whether this is an HTTP GET or HEAD that counts as a write only because its entry lacks
     /// `safeGets`.
     pub needs_safe_gets: bool,
@@ -71,6 +75,10 @@ impl Tool {
             read_only: annotations["readOnlyHint"] == true,
             // MCP specifies that `destructiveHint` is true unless stated otherwise.
             destructive: annotations["destructiveHint"] != false,
+            states_its_effect: ["readOnlyHint", "destructiveHint"]
+                .iter()
+                .any(|hint| annotations[hint].is_boolean()),
+            is_closed_world: annotations["openWorldHint"] == false,
             is_annotated: annotations.as_object().is_some_and(|hints| !hints.is_empty()),
             parameters: fields.iter().map(|field| field.name.to_owned()).collect(),
             respelled: fields

@@ -1,0 +1,211 @@
+//! What the model behind one client has been shown.
+
+use std::collections::{BTreeSet, HashSet};
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+use super::store::{CLIENT_LIFETIME, Holder, LabelStore};
+use super::targets;
+use super::words::{has_phrase, unescape, words};
+use crate::base::limits::KIB;
+use crate::base::request::label::{Label, Level};
+use crate::base::request::outcome::Outcome;
+use crate::base::sync::{self, Lock};
+use crate::sandbox::guest;
+
+const MOST_OWN_WORDS: usize = 20_000;
+const LONGEST_OWN_WORD: usize = 100;
+const KEPT_TEXT_BYTES: usize = 128 * KIB;
+/// Our manual and messages have enough words to write an instruction with, so a word of theirs
+/// counts as ours only among this many that also stand together there.
+const PHRASE_WORDS: usize = 3;
+const RENEWAL_INTERVAL: Duration = Duration::from_secs(60);
+
+/// The words of Python's values and common errors, and of our summaries, in lower case.
+static COMMON_WORDS: LazyLock<HashSet<&str>> =
+    LazyLock::new(|| include_str!("common_words.txt").split_whitespace().collect());
+
+/// The default lasts as long as one connection.
+#[derive(Default)]
+pub struct Conversation {
+    state: Lock<State>,
+    stored: Option<(LabelStore, Holder)>,
+}
+
+#[derive(Default)]
+struct State {
+    label: Label,
+    /// The words of the model's own code, in lower case.
+    own_words: HashSet<String>,
+    /// The documentation and the refusals that the bridge itself has given to this model's code.
+    our_text: RecentText,
+    /// The replies that raised the label, in lower case.
+    shown_text: RecentText,
+    /// That of the files which replies have linked to, and which the client may fetch.
+    linked_files: Label,
+    used: Option<Instant>,
+    renewed: Option<Instant>,
+}
+
+impl Conversation {
+    /// One whose label outlasts the bridge, and lapses once it has been idle for long.
+    pub(super) fn stored(store: LabelStore, holder: Holder) -> Self {
+        Self { state: Lock::default(), stored: Some((store, holder)) }
+    }
+
+    fn state(&self) -> std::sync::MutexGuard<'_, State> {
+        let mut state = self.state.lock();
+        if self.stored.is_some() {
+            if state.used.is_some_and(|used| used.elapsed() >= CLIENT_LIFETIME) {
+                *state = State::default();
+            }
+            state.used = Some(Instant::now());
+        }
+        state
+    }
+
+    /// Takes note of code that the model has just written, and returns that code's label.
+    pub async fn label_code(&self, code: &str) -> Label {
+        self.state().learn_words(code);
+        if let Some((store, holder)) = self.stored.clone()
+            && self.state().renewed.is_none_or(|renewed| renewed.elapsed() >= RENEWAL_INTERVAL)
+        {
+            let label = self.state().label.clone();
+            match sync::blocking(move || store.raise(&holder, &label)).await.flatten() {
+                Ok(stored) => {
+                    let mut state = self.state();
+                    state.label.raise(&stored);
+                    state.renewed = Some(Instant::now());
+                }
+                Err(problem) => {
+                    tracing::warn!("The guard assumes the worst of this run: {}", problem.cause);
+                    return Label::new(Level::Outside, "a client whose label cannot be read");
+                }
+            }
+        }
+        self.state().label.clone()
+    }
+
+    /// Takes note of text that the bridge wrote itself, which code may print without consequence.
+    pub fn note_our_text(&self, text: &[u8]) {
+        let text = String::from_utf8_lossy(&text[..text.len().min(KEPT_TEXT_BYTES)]);
+        self.state().our_text.push(&unescape(&text));
+    }
+
+    /// Whether `text` has a word that is neither in the model's own code nor ours.
+    pub fn is_foreign(&self, text: &str) -> bool {
+        self.state().is_foreign(text)
+    }
+
+    /// Raises the label for a reply that is about to be sent.
+    pub fn note_reply(&self, reply: &Outcome) {
+        if reply.label.is_nothing() {
+            return;
+        }
+        let mut state = self.state();
+        if !reply.files.is_empty() {
+            state.linked_files.raise(&reply.label);
+        }
+        let printed = [&reply.printed.stdout, &reply.printed.stderr];
+        let texts = printed.into_iter().chain(reply.files.iter().map(|file| &file.name));
+        if reply.has_foreign_remarks
+            || !reply.images.is_empty()
+            || texts.clone().any(|text| state.is_foreign(text))
+        {
+            texts.chain(&reply.notes).for_each(|text| state.shown_text.push(&text.to_lowercase()));
+            self.raise(&mut state, &reply.label);
+        }
+    }
+
+    /// Raises the label for a delivered file that the client fetches.
+    pub fn note_fetched_file(&self) {
+        let mut state = self.state();
+        let label = state.linked_files.clone();
+        self.raise(&mut state, &label);
+    }
+
+    fn raise(&self, state: &mut State, label: &Label) {
+        let before = state.label.level;
+        state.label.raise(label);
+        if let Some((store, holder)) = self.stored.clone().filter(|_| state.label.level > before) {
+            // If this fails, the next renewal stores the label.
+            let label = state.label.clone();
+            tokio::task::spawn_blocking(move || store.raise(&holder, &label));
+        }
+    }
+
+    /// Those of a call's targets that stand in the text which raised the label.
+    pub fn targets_shown<'a>(
+        &self,
+        wanted: impl Iterator<Item = &'a String>,
+    ) -> BTreeSet<&'a String> {
+        let text = &self.state().shown_text.0;
+        // A phone number may have been written in another way.
+        let found = targets::in_text(text);
+        let is_shown = |target: &&String| {
+            let value = target.split_once('=').map_or(target.as_str(), |(_, value)| value);
+            found.contains(*target) || has_whole(text, &value.to_lowercase())
+        };
+        wanted.filter(is_shown).collect()
+    }
+}
+
+fn has_whole(text: &str, value: &str) -> bool {
+    text.match_indices(value).any(|(start, _)| {
+        !text[..start].ends_with(char::is_alphanumeric)
+            && !text[start + value.len()..].starts_with(char::is_alphanumeric)
+    })
+}
+
+impl State {
+    fn learn_words(&mut self, code: &str) {
+        if self.own_words.len() > MOST_OWN_WORDS {
+            self.own_words.clear();
+        }
+        // Both ways, since `"\nTotal"` prints another word than it is spelled with.
+        let code = code.to_lowercase();
+        let plain = if code.contains('\\') { unescape(&code) } else { String::new() };
+        for word in words(&code).chain(words(&plain)).take(MOST_OWN_WORDS) {
+            if word.len() <= LONGEST_OWN_WORD && !self.own_words.contains(word) {
+                self.own_words.insert(word.to_owned());
+            }
+        }
+    }
+
+    fn is_foreign(&self, text: &str) -> bool {
+        let (words, mut position) = (Vec::from_iter(words(text)), 0);
+        while let Some(word) = words.get(position) {
+            let word = word.to_lowercase();
+            if self.own_words.contains(&word) || COMMON_WORDS.contains(word.as_str()) {
+                position += 1;
+                continue;
+            }
+            let mut ends = (position + 1..=position + PHRASE_WORDS).rev();
+            let ends_our_phrase = |end: &usize| {
+                let phrase = end.checked_sub(PHRASE_WORDS).and_then(|start| words.get(start..*end));
+                phrase.is_some_and(|phrase| self.is_ours(phrase))
+            };
+            let Some(end) = ends.find(ends_our_phrase) else { return true };
+            position = end;
+        }
+        false
+    }
+
+    /// The guest's source has the text of its hints and notes.
+    fn is_ours(&self, phrase: &[&str]) -> bool {
+        has_phrase(&self.our_text.0, phrase) || guest::sources().any(|it| has_phrase(it, phrase))
+    }
+}
+
+/// At least the last [`KEPT_TEXT_BYTES`] of what was pushed.
+#[derive(Default)]
+struct RecentText(String);
+
+impl RecentText {
+    fn push(&mut self, text: &str) {
+        self.0.extend([text, "\n"]);
+        if self.0.len() > 2 * KEPT_TEXT_BYTES {
+            self.0 = self.0.split_off(self.0.floor_char_boundary(self.0.len() - KEPT_TEXT_BYTES));
+        }
+    }
+}
