@@ -6,6 +6,7 @@ use reqwest::header::{ACCEPT, CONTENT_TYPE, COOKIE, WWW_AUTHENTICATE};
 use reqwest::{Method, RequestBuilder, Response, StatusCode, Url};
 use rmcp::transport::auth::WWWAuthenticateParams;
 
+use super::body::{gunzipped, leaving_gzip};
 use super::cookies::Cookies;
 use super::credentials::{Credentials, RequestAuth};
 use super::error::{HttpError, quote};
@@ -29,7 +30,7 @@ impl HttpClient {
         let builder =
             network::client_builder(&settings.environment).cookie_provider(cookies.clone());
         Ok(Self {
-            client: builder.build().during("cannot set up HTTP")?,
+            client: leaving_gzip(builder).build().during("cannot set up HTTP")?,
             url: Url::parse(&remote.url).during("its URL is invalid")?,
             credentials: Credentials::new(server, remote, settings).await?,
             cookies,
@@ -83,7 +84,7 @@ impl HttpClient {
             let url = request.url().clone();
             self.cookies.add_to(request.headers_mut(), &url);
         }
-        self.client.execute(request).await
+        self.client.execute(request).await.map(gunzipped)
     }
 
     /// Returns the `WWW-Authenticate` challenge that the server gives a client with no login. It

@@ -15,7 +15,7 @@ mod session;
 mod sse;
 mod transport;
 
-pub use self::body::body_of;
+pub use self::body::{body_of, gunzipped, leaving_gzip};
 pub use self::client::HttpClient;
 pub use self::cookies::Cookies;
 pub use self::credentials::Credentials;

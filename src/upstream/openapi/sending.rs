@@ -12,7 +12,7 @@ use super::servers::Trusted;
 use crate::base::problem::ProblemKind::OutcomeUnknown;
 use crate::base::problem::{During, Problem, Result};
 use crate::base::settings::Environment;
-use crate::upstream::http::{Cookies, HttpError};
+use crate::upstream::http::{Cookies, HttpError, gunzipped, leaving_gzip};
 use crate::upstream::network;
 
 const MOST_REDIRECTS: usize = 10;
@@ -24,7 +24,8 @@ pub struct Sender {
 
 impl Sender {
     pub fn new(environment: &Environment, trusted: Trusted) -> Result<Self> {
-        let builder = network::client_builder(environment).redirect(redirect::Policy::none());
+        let builder =
+            leaving_gzip(network::client_builder(environment)).redirect(redirect::Policy::none());
         Ok(Self {
             client: builder.retry(retry::never()).build().during("cannot set up HTTP")?,
             trusted,
@@ -84,7 +85,7 @@ impl Sender {
         if let Some(cookies) = cookies {
             cookies.set_cookies(&mut response.headers().get_all(SET_COOKIE).iter(), response.url());
         }
-        Ok(response)
+        Ok(gunzipped(response))
     }
 }
 
