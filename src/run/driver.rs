@@ -148,6 +148,7 @@ impl Driver<'_> {
                             let _slot = slots[kind as usize].acquire().await;
                             // The future is large and is moved several times, so it is boxed.
                             let answer = async { Box::pin(gateway.answer(kind, payload?)).await }.await;
+                            sandbox.output.observe_answer(&answer);
                             sandbox.send(HostFrame::Answer { id, answer }).await;
                             id
                         });

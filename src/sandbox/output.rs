@@ -2,14 +2,17 @@
 //! reply, and much more of stdout for the next run.
 
 use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytes::Bytes;
+use memchr::memmem;
 
 use super::journal::Journal;
 use super::screen::{Screen, starts_character};
 use crate::base::limits::LAST_OUTPUT_BYTES;
+use crate::base::problem::Result;
 use crate::base::request::outcome::Printed;
-use crate::base::secrets::Secrets;
+use crate::base::secrets::{MARKER, Secrets};
 use crate::base::sync::Lock;
 use crate::base::{json, text};
 
@@ -33,12 +36,28 @@ pub struct Output {
     pub(super) journal: Lock<Journal>,
     /// The output since a background job was last checked, or `None` before the first check.
     unread: Lock<Option<[Capture; 2]>>,
+    /// Whether the code has been given redacted text, which it may print in any later run.
+    holds_redacted_text: AtomicBool,
 }
 
 impl Output {
     pub fn new(max_chars: usize, secrets: Secrets) -> Self {
-        let (streams, transcript, last, unread, journal) = Default::default();
-        Self { max_chars, secrets, streams, transcript, last, unread, journal }
+        let (streams, transcript, last, unread, journal, holds_redacted_text) = Default::default();
+        Self { max_chars, secrets, streams, transcript, last, unread, journal, holds_redacted_text }
+    }
+
+    /// Notes whether an answer reaches the code redacted, as errors and an HTTP API's replies can.
+    pub fn observe_answer(&self, answer: &Result<Bytes>) {
+        let is_redacted = match answer {
+            Ok(json) => [MARKER, "mcp-bridge/http"]
+                .iter()
+                .all(|it| memmem::find(json, it.as_bytes()).is_some()),
+            Err(problem) => [&problem.cause]
+                .into_iter()
+                .chain(&problem.hint)
+                .any(|text| self.secrets.redact(text).contains(MARKER)),
+        };
+        self.holds_redacted_text.fetch_or(is_redacted, Ordering::Relaxed);
     }
 
     pub fn push(&self, stream: Stream, bytes: &[u8]) {
@@ -106,8 +125,10 @@ impl Output {
         // the traceback.
         let stderr_share =
             stderr.chars.min(self.max_chars.saturating_sub(stdout.chars).max(self.max_chars / 4));
+        let repeats_a_marker = self.holds_redacted_text.load(Ordering::Relaxed)
+            && (stdout.text.contains(MARKER) || stderr.text.contains(MARKER));
         Printed {
-            was_redacted: stdout.was_redacted || stderr.was_redacted,
+            was_redacted: stdout.was_redacted || stderr.was_redacted || repeats_a_marker,
             stdout: stdout.cut_to(self.max_chars - stderr_share, advice_for_stdout),
             stderr: stderr.cut_to(stderr_share, PRINT_LESS),
         }

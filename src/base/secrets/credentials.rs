@@ -39,15 +39,30 @@ const TOKEN_PREFIXES: &[&str] = &[
     "mcpb_", "ntn_", "rk_live_", "sk-", "sk_live_", "sk_test_", "xapp-", "xoxb-", "xoxp-",
 ];
 
-/// Matches the `user:password@` of a URL, or of a connection string that has no scheme.
+/// Matches the user and the password in a URL or a connection string.
 static USER_INFO: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(
-        r#"://([^\s:/@"']*)(?::([^\s/"]*|[^\s\d"@][^\s"@]*))?@|^([\w.-]+):([^\s/]+)@[\w.-]+[(:/]"#,
-    )
+    let forms = [
+        // In a URL, a password with a slash must not read as a port and a path, as `8080/a@b` does.
+        r#"://([^\s:/@"']*)(?::([^\s/"]*|(?:\d+[^\s\d"@/,?]|[^\s\d"@])[^\s"@]*))?@"#,
+        // A database's URL has no `@` in its path, so there even that is a password.
+        r#"(?:amqp|maria|mongo|mssql|mysql|postgres|redis)[\w+]*://([^\s:/@]*):(\d+/[^\s"@?]*)@"#,
+        r"^([\w.-]+):([^\s/]+)@[\w.-]+[(:/]",
+        // Oracle writes `user/password@host`.
+        r#"jdbc:oracle:\w+:([^\s:/@]+)/"?([^\s"]+)"?@"#,
+        r"^(\w+)/(\S+)@(?://)?[\w.-]+:\d{2,5}(?:[:/]|$)",
+    ];
+    pattern(&forms.join("|"))
 });
-/// Matches what comes before the value in `name=value`, `Name: value` and `--name value`.
-static NAME: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r#"([A-Za-z][\w.-]*)["']?\s*[=:]\s*|(?:^|\s)--([A-Za-z][\w-]*)\s+"#));
+/// Matches what comes before the value in `name=value`, `Name: value`, `--name value` and
+/// `-u value`.
+static NAME: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r#"([A-Za-z][\w.-]*)["']?\s*[=:]\s*|(?:^|\s)-(u|-[A-Za-z][\w-]*)\s+"#)
+});
+/// Matches a URL, or a path in a usual folder or to a usual kind of file for credentials.
+static CERTAIN_LOCATION: LazyLock<Regex> = LazyLock::new(|| {
+    let folders = "app|data|etc|home|mnt|opt|root|run|secrets|srv|tmp|Users|usr|var|workspace";
+    pattern(&format!(r"://|^~/|^\.*/({folders})/|\.(env|json|key|p8|p12|pem|pfx|txt|ya?ml)$"))
+});
 /// Matches the start of a further setting in a list such as `Server=db;User Id=me`.
 static NEXT_SETTING: LazyLock<Regex> = LazyLock::new(|| pattern(r";\s*[\w .-]+="));
 
@@ -194,29 +209,47 @@ impl Finder {
     fn judge(&mut self, name: &str, value: &str) {
         let name = snake_case(name);
         let has_word = |wanted: &[&str]| words(&name).any(|word| wanted.contains(&word));
-        if is_location(value) {
+        let last_word = words(&name).next_back().unwrap_or_default();
+        let is_named = !is_label(&name) && is_named_as_a_credential(&name);
+        // A password can start with a slash, so its name outweighs a mere likeness to a path.
+        if is_location(value) && (!is_named || CERTAIN_LOCATION.is_match(value)) {
             if has_word(&["WEBHOOK"]) && value.starts_with("http") {
                 self.private_url(value.split('?').next().unwrap_or_default());
             }
             return;
         }
+        if ["U", "USER", "AUTH"].contains(&last_word)
+            && let Some((user, password)) = split_login(value)
+        {
+            self.user_info(user, password);
+        }
         let has_token_form = TOKEN_PREFIXES.iter().any(|prefix| value.starts_with(prefix))
             && value.len() >= 20
             && !value.contains(' ')
             && looks_random(value);
-        let is_credential = if has_token_form {
+        let has_digits = value.contains(|it: char| it.is_ascii_digit());
+        // The key of a project or a route is usually a name, but some services issue it as a token.
+        let is_issued_key = last_word == "KEY"
+            && !has_word(&["PUBLIC"])
+            && value.len() >= 24
+            && has_digits
+            && value.chars().all(|it| it.is_ascii_alphanumeric());
+        let is_credential = if has_token_form || is_named || is_issued_key {
             true
         } else if is_label(&name) {
             self.names.push(value.to_owned());
             false
-        } else if is_named_as_a_credential(&name) {
-            true
+        } else if ["AUTH", "COOKIE", "DSN", "SIG", "SIGNATURE"].contains(&last_word) {
+            // These names are also used for methods, so a value of plain words is no credential.
+            looks_random(value)
+                || !value.chars().all(|it| it.is_alphabetic() || "_-. ,/".contains(it))
         } else {
-            // Names with just `KEY` or `AUTH` are also used for projects, columns and methods, so a
-            // value made of plain words is not taken for a credential.
-            let is_words = value.chars().all(|it| it.is_alphabetic() || "_-. ,/".contains(it));
-            (looks_secret(&name) || has_word(&["SIG", "SIGNATURE"]))
-                && (looks_random(value) || !is_words)
+            // A name such as `JIRA_KEY` or `TOKEN_BUDGET` only mentions a credential, so the value
+            // must look like one.
+            let is_mentioned = looks_secret(&name) || has_word(&["PW", "PWD", "SIG", "SIGNATURE"]);
+            let is_like_a_password = has_digits && value.contains(char::is_alphabetic);
+            is_mentioned && (looks_random(value) || split_scheme(value).is_some())
+                || has_word(&["PASSWORD"]) && is_like_a_password
         };
         if is_credential {
             self.credential(value);
@@ -245,6 +278,15 @@ fn split_scheme(value: &str) -> Option<(&str, &str)> {
         .then_some((scheme, token))
 }
 
+/// Splits `user:password`, as curl's `-u` takes it. Docker's `-u user:group` and an address such as
+/// `host:8080` have the same form, and are told apart by what follows the colon.
+fn split_login(value: &str) -> Option<(&str, &str)> {
+    value.split_once(':').filter(|(_, password)| {
+        let is_number = password.split('/').next().is_some_and(|it| it.parse::<u16>().is_ok());
+        !is_number && !password.ends_with("group") && !password.contains("://")
+    })
+}
+
 /// Whether `value` is a URL or a file's path. A base64 key can start with a slash too, but it has
 /// no dot.
 fn is_location(value: &str) -> bool {
@@ -269,20 +311,26 @@ fn snake_case(name: &str) -> String {
     result
 }
 
-/// Whether a setting's name clearly marks a credential, so that its value is hidden even if it is a
-/// plain word.
+/// Whether a setting's name ends in a word for a credential, so that its value is hidden even if it
+/// is a plain word. A number or a qualifier may follow, as in `API_KEY_2` and `DB_PASSWORD_PROD`.
 fn is_named_as_a_credential(uppercase_name: &str) -> bool {
     #[rustfmt::skip]
-    const ENDINGS: [&str; 12] = [
-        "ACCESSKEY", "APIKEY", "AUTHORIZATION", "CREDENTIAL", "CREDENTIALS", "PASSPHRASE", "PASSWD",
-        "PASSWORD", "PRIVATEKEY", "SECRET", "SECRETKEY", "TOKEN",
+    const ENDINGS: [&str; 17] = [
+        "ACCESSKEY", "APIKEY", "AUTHKEY", "AUTHORIZATION", "CREDENTIAL", "CREDENTIALS",
+        "ENCRYPTIONKEY", "LICENSEKEY", "MASTERKEY", "PASSPHRASE", "PASSWD", "PASSWORD",
+        "PRIVATEKEY", "SECRET", "SECRETKEY", "SIGNINGKEY", "TOKEN",
     ];
-    let mut so_far = String::new();
-    words(uppercase_name).any(|word| {
-        so_far += word;
-        ["PASS", "PAT", "PW", "PWD"].contains(&word)
-            || ENDINGS.iter().any(|ending| so_far.ends_with(ending))
-    })
+    #[rustfmt::skip]
+    const QUALIFIERS: [&str; 14] = [
+        "", "ADMIN", "DATABASE", "DB", "DEV", "EMAIL", "ID", "LIVE", "PROD", "PRODUCTION",
+        "STAGING", "TEST", "USER", "VALUE",
+    ];
+    let unnumbered = words(uppercase_name).map(|word| word.trim_end_matches(char::is_numeric));
+    let mut words = Vec::from_iter(unnumbered);
+    while words.pop_if(|word| QUALIFIERS.contains(word)).is_some() {}
+    let joined = words.concat();
+    words.last().is_some_and(|word| ["PASS", "PAT", "PW", "PWD"].contains(word))
+        || ENDINGS.iter().any(|ending| joined.ends_with(ending))
 }
 
 /// Whether a setting's name marks a public value, even if the name mentions a key or a token.
@@ -384,6 +432,15 @@ mod tests {
             ("TRACKER_PROJECT_KEY", "BILLING"),
             ("SONAR_PROJECT_KEY", "acme_shop2024"),
             ("JIRA_KEY", "PAYMENTS"),
+            ("JIRA_KEY", "SHOP24"),
+            ("TOKEN_BUDGET", "100000"),
+            ("API_KEY_HEADER", "X-Api-Key"),
+            ("PASSWORD_POLICY", "strict"),
+            ("AMQP_ROUTING_KEY", "orders.created.v2"),
+            ("DB_PASSWORD", "/run/secrets/db_password"),
+            ("IMAGE", "mcp/github@sha256:12ab34"),
+            ("DB", "mongodb://first:27017,second:27017/shop?appName=me@home"),
+            ("OPTIONS", "-u app:appgroup --user 1000:1000 -u http://localhost:8080"),
             ("SORT_KEY", "created_at"),
             ("S3_KEY_PREFIX", "reports/2026"),
             ("DB_PASSWORD", "postgres"),
@@ -408,10 +465,22 @@ mod tests {
     #[test]
     fn credentials_are_found_in_values_and_inside_them() {
         let token = "ghp_a8Fk29xQ7b3Lm0Zt5Yw1";
+        let routing_key = "a8fk29xq7b3la8fk29xq7b3la8fk29xq";
         for (name, value, expected) in [
             ("DB_PASSWORD", "swordfish", &["swordfish"][..]),
             ("PGPASSWORD", "correct horse battery", &["correct horse battery"]),
-            ("STRIPE_KEY", "sesame-4711", &["sesame-4711"]),
+            ("STRIPE_KEY", "a8Fk29xQ7b3L", &["a8Fk29xQ7b3L"]),
+            ("SECRET_KEY_BASE", "a8Fk29xQ7b3L", &["a8Fk29xQ7b3L"]),
+            ("DB_PASSWORD_PROD_2", "swordfish", &["swordfish"]),
+            ("PASSWORD_ALICE", "made-up-4", &["made-up-4"]),
+            ("DB_PASSWORD", "/made.up-word4", &["/made.up-word4"]),
+            ("API_TOKEN", "/made/up", &["/made/up"]),
+            ("PAGERDUTY_ROUTING_KEY", routing_key, &[routing_key]),
+            ("DB", "postgresql://me:9made/up5@db/shop", &["9made/up5"]),
+            ("DB", "postgresql://me:95/made-up@db/shop", &["95/made-up"]),
+            ("DB", "jdbc:oracle:thin:scott/made-up-word6@db:1521:x", &["made-up-word6"]),
+            ("DB", "scott/made-up-word6@db:1521/x", &["made-up-word6"]),
+            ("HELPER", "curl -u 'me:made up' https://a.test", &["made up"]),
             ("AWS_SECRET_ACCESS_KEY", "/a8Fk29xQ7b3+Lm0Zt", &["/a8Fk29xQ7b3+Lm0Zt"]),
             ("GH", token, &[token]),
             ("DATABASE_URL", "postgresql://me:made-up-word-1@db/shop", &["made-up-word-1"]),
@@ -453,11 +522,14 @@ mod tests {
             "--header",
             "X-Api-Key:fourth-one",
             "postgres://me:fifth-one@db",
+            "-u",
+            "me:sixth-one",
             "--project-key",
             "BILLING",
         ];
         let found = found_by(|it| it.arguments(&arguments.map(str::to_owned)));
-        let expected = ["fifth-one", "first-one", "fourth-one", "second one", "third-one"];
+        let expected =
+            ["fifth-one", "first-one", "fourth-one", "second one", "sixth-one", "third-one"];
         assert_eq!(Vec::from_iter(&found), expected);
     }
 

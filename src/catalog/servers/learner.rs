@@ -16,6 +16,7 @@ use tokio_util::task::TaskTracker;
 use super::Server;
 use crate::base::limits::{KIB, MIB};
 use crate::base::records::RecordFolder;
+use crate::base::secrets::Secrets;
 use crate::base::settings::Settings;
 use crate::base::sync::{self, Lock};
 use crate::base::text;
@@ -39,6 +40,7 @@ const STOP_DEADLINE: Duration = Duration::from_secs(1);
 
 pub struct Learner {
     folder: PathBuf,
+    secrets: Secrets,
     inbox: Lock<Inbox>,
     /// This lock is held while results are read, so that its next holder sees the learned types.
     turn: Arc<Mutex<()>>,
@@ -74,7 +76,7 @@ struct Call {
 impl Learner {
     pub fn new(settings: &Settings, tasks: TaskTracker, shutdown: CancellationToken) -> Arc<Self> {
         let (folder, (inbox, turn)) = (settings.shapes_dir(), Default::default());
-        Arc::new(Self { folder, inbox, turn, tasks, shutdown })
+        Arc::new(Self { folder, secrets: Secrets::of(settings), inbox, turn, tasks, shutdown })
     }
 
     /// Queues a successful call's result to learn from. It never waits, nor reads or copies the
@@ -137,7 +139,7 @@ impl Learner {
         let definition = server.definition();
         let records = self.records(&definition);
         let stored = records.ids().into_iter().filter_map(|id| records.read(&id).ok()?);
-        server.returns.load(&definition, &Vec::from_iter(stored));
+        server.returns.load(&definition, &Vec::from_iter(stored), &self.secrets);
     }
 
     fn learn(&self, RecentCalls { server, definition, tools, tool, calls }: RecentCalls) {
@@ -145,14 +147,15 @@ impl Learner {
         let Some(tool) = tool else { return };
         let (records, id) = (self.records(&definition), text::digest(&tool.name, 16));
         // The stored history is reread each time, since another bridge may have added to it.
-        let (stored, fresh) = (records.read(&id).ok().flatten(), History::new(tool));
+        let (stored, fresh) = (records.read(&id).ok().flatten(), History::new(tool, &self.secrets));
         let before = stored.filter(|stored| stored.edition == fresh.edition).unwrap_or(fresh);
-        let (mut history, vocabulary) = (before.clone(), Vocabulary::new(Some(&tools)));
+        let mut history = before.clone();
+        let vocabulary = Vocabulary::new(Some(&tools)).without(&self.secrets);
         for Call { arguments, result } in calls {
             let reader = Reader::of_results(&vocabulary, &arguments);
             result::shape_of_data(&result, &reader).iter().for_each(|shape| history.add(shape));
         }
-        server.returns.update(&definition, &history);
+        server.returns.update(&definition, &history, &self.secrets);
         if history != before
             && let Err(problem) = records.write(&id, &history)
         {

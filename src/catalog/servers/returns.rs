@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use crate::base::secrets::Secrets;
 use crate::base::sync::Lock;
 use crate::catalog::shape::Shape;
 use crate::catalog::shape::history::{History, edition};
@@ -22,8 +23,16 @@ struct Known {
     /// changes, because the new one may describe a different server altogether.
     definition: Option<Arc<Definition>>,
     loaded_at: Option<Instant>,
-    /// For each tool's name, the [`edition`] that it had when it was observed, and its return type.
-    types: HashMap<String, (String, Shape)>,
+    /// What was learned of each tool, by its name.
+    types: HashMap<String, Learned>,
+}
+
+struct Learned {
+    /// The [`edition`] that the tool had when it was observed.
+    edition: String,
+    /// The secrets that were hidden to compute that edition.
+    secrets: Secrets,
+    return_type: Shape,
 }
 
 impl Known {
@@ -35,8 +44,9 @@ impl Known {
 impl Returns {
     pub fn of(&self, definition: &Arc<Definition>, tool: &Tool) -> Option<Shape> {
         let known = self.0.lock();
-        let (learned_from, return_type) = known.types.get(&tool.name)?;
-        (known.is_of(definition) && *learned_from == edition(tool)).then(|| return_type.clone())
+        let learned = known.types.get(&tool.name)?;
+        (known.is_of(definition) && learned.edition == edition(tool, &learned.secrets))
+            .then(|| learned.return_type.clone())
     }
 
     pub(super) fn is_stale(&self, definition: &Arc<Definition>) -> bool {
@@ -44,14 +54,25 @@ impl Returns {
         !known.is_of(definition) || known.loaded_at.is_none_or(|it| it.elapsed() > FRESH_FOR)
     }
 
-    pub(super) fn load(&self, definition: &Arc<Definition>, histories: &[History]) {
-        histories.iter().for_each(|history| self.update(definition, history));
+    pub(super) fn load(
+        &self,
+        definition: &Arc<Definition>,
+        histories: &[History],
+        secrets: &Secrets,
+    ) {
+        histories.iter().for_each(|history| self.update(definition, history, secrets));
         self.change(definition, |known| known.loaded_at = Some(Instant::now()));
     }
 
-    pub(super) fn update(&self, definition: &Arc<Definition>, history: &History) {
+    pub(super) fn update(
+        &self,
+        definition: &Arc<Definition>,
+        history: &History,
+        secrets: &Secrets,
+    ) {
         let Some(return_type) = history.return_type() else { return };
-        let entry = (history.edition.clone(), return_type);
+        let entry =
+            Learned { edition: history.edition.clone(), secrets: secrets.clone(), return_type };
         self.change(definition, |known| drop(known.types.insert(history.tool.clone(), entry)));
     }
 

@@ -4,7 +4,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Shape;
-use crate::base::secrets::redact;
+use crate::base::secrets::Secrets;
 use crate::base::text;
 use crate::upstream::tools::Tool;
 
@@ -28,13 +28,14 @@ struct ObservedShape {
 
 /// Returns a hash that identifies this version of a tool's definition. The definition is redacted
 /// first, as the catalog's cache is, so that the cached and the live copy get the same hash.
-pub fn edition(tool: &Tool) -> String {
-    text::digest(&*redact(tool.definition.get()), 16)
+pub fn edition(tool: &Tool, secrets: &Secrets) -> String {
+    text::digest(&*secrets.redact(tool.definition.get()), 16)
 }
 
 impl History {
-    pub fn new(tool: &Tool) -> Self {
-        Self { tool: redact(&tool.name).into_owned(), edition: edition(tool), seen: Vec::new() }
+    pub fn new(tool: &Tool, secrets: &Secrets) -> Self {
+        let name = secrets.redact(&tool.name).into_owned();
+        Self { tool: name, edition: edition(tool, secrets), seen: Vec::new() }
     }
 
     pub fn add(&mut self, shape: &Shape) {

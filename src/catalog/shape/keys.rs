@@ -6,7 +6,7 @@
 use std::cell::OnceCell;
 use std::collections::HashSet;
 
-use crate::base::secrets::redact;
+use crate::base::secrets::Secrets;
 use crate::base::words::FIELD_WORDS;
 use crate::upstream::tools::ToolSet;
 
@@ -17,11 +17,17 @@ const LONGEST_KEY: usize = 48;
 pub struct Vocabulary<'a> {
     tools: Option<&'a ToolSet>,
     own_words: OnceCell<HashSet<String>>,
+    secrets: Secrets,
 }
 
 impl<'a> Vocabulary<'a> {
     pub fn new(tools: Option<&'a ToolSet>) -> Self {
-        Self { tools, own_words: OnceCell::new() }
+        Self { tools, own_words: OnceCell::new(), secrets: Secrets::configured() }
+    }
+
+    /// Also leaves out a user's own `secrets`, and not only those of the configuration.
+    pub fn without(self, secrets: &Secrets) -> Self {
+        Self { secrets: secrets.clone(), ..self }
     }
 
     pub(super) fn spells(&self, key: &str) -> bool {
@@ -30,7 +36,7 @@ impl<'a> Vocabulary<'a> {
             && name.contains(char::is_alphabetic)
             && name.chars().all(|it| it.is_alphanumeric() || matches!(it, '_' | '-'))
             && words(name).iter().all(|word| self.has(word))
-            && redact(key) == key
+            && self.secrets.redact(key) == key
     }
 
     fn has(&self, word: &str) -> bool {

@@ -26,6 +26,7 @@ fn ordinary_data_and_our_own_names_are_not_altered() {
     let env = json!({
         "TRACKER_PROJECT_KEY": "BILLING", "DB_PASSWORD": "postgres",
         "ADMIN_PASSWORD": "northwind", "OTHER_PASSWORD": "delete_all",
+        "JIRA_KEY": "SHOP24", "TOKEN_BUDGET": "100000",
     });
     let home = home_with("Northwind", env);
     let code = "print((await runtime.search_tool_docs('erase records'))[0]['signature'])";
@@ -33,6 +34,7 @@ fn ordinary_data_and_our_own_names_are_not_altered() {
     for _ in 0..2 {
         let mut client = home.start();
         assert_eq!(client.ok("print('BILLING-42 postgres')"), "BILLING-42 postgres");
+        assert_eq!(client.ok("print('SHOP24-42 2100000')"), "SHOP24-42 2100000");
         assert_contains(&client.ok(code), "mcp_northwind.delete_all(");
         client.finish();
     }

@@ -39,9 +39,10 @@ fn a_compressed_reply_is_decoded_within_the_size_limit() {
     let site = Site::new();
     let home = site.home(&obedient(), json!({"headers": {"Accept-Encoding": "gzip, zstd"}}));
     let mut client = home.start();
-    client.ok(GET);
+    client.ok(&format!("import gzip\n{GET}"));
     for call in [
         "get(b'[1]', encoding='gzip')",
+        "get(gzip.compress(b'[1') + gzip.compress(b']'), encoding='gzip', fault='as_is')",
         "get(b'[1]', encoding='deflate')",
         r"get(b'\x0b\x01\x80[1]\x03', encoding='br')",
         "get(b'[1]', encoding='UTF-8')",
@@ -53,6 +54,8 @@ fn a_compressed_reply_is_decoded_within_the_size_limit() {
     assert_eq!(client.ok("(await mcp_api.head(encoding='gzip')).status"), "200");
     client.run("await get(b'[1]', encoding='zstd')").fails_with("compressed with zstd");
     client.run("await get(b'[1]', encoding='gzip', fault='as_is')").fails_with("decoding");
+    let cut_short = "await get(gzip.compress(b'[1]')[:-4], encoding='gzip', fault='as_is')";
+    client.run(cut_short).fails_with("decoding");
     client.run("await mcp_api.get(encoding='gzip', fault='bomb')").fails_with("limit of 64 MiB");
 }
 
@@ -110,10 +113,12 @@ fn a_failure_raises_with_its_status_and_body_and_nothing_is_retried() {
         assert_contains(&text, r#": {"why": 1}"#);
         assert_eq!(text.contains("outcome unknown"), status >= 500, "{text}");
     }
+    let caught = "try: await mcp_api.get(status=403)\nexcept Exception as error: print(error)";
+    assert_contains(&client.ok(caught), "note: A configured secret was replaced");
     let echo = client.run("await mcp_api.get(status=403)").fails_with("[redacted]");
     assert!(!echo.text.contains(KEY));
     client.run("await mcp_api.post(fault='drop')").fails_with("api.post failed");
     client.run("await mcp_api.post(fault='hang')").fails_with("configured timeout");
     client.run("await mcp_api.post(fault='huge')").fails_with("HTTP 200 OK, broke off");
-    assert_eq!(site.requests().len(), 9);
+    assert_eq!(site.requests().len(), 10);
 }
