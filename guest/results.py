@@ -215,14 +215,20 @@ class ToolResult(dict[str, Any]):
             value = self.json()
         except ValueError:
             texts = [text for text in self._texts() if text]
-            is_prose = bool(texts) or super().get("structuredContent") is not None
-            if is_prose and (self["isError"] or (self.tool_gives_json and self.tool_gives_json())):
-                raise ValueError(
-                    "the tool gave prose in place of its rows, which is usually an error; "
-                    f"`.text` has it: {str(readable_value(self))[:300]!r}"
-                ) from None
+            if texts or super().get("structuredContent") is not None:
+                self._refuse_prose_as_rows()
             return texts
+        # Some servers encode every result as JSON, so their errors arrive as quoted prose.
+        if value and isinstance(value, str):
+            self._refuse_prose_as_rows()
         return [] if value is None else value if isinstance(value, list) else [value]
+
+    def _refuse_prose_as_rows(self) -> None:
+        if self["isError"] or (self.tool_gives_json and self.tool_gives_json()):
+            raise ValueError(
+                "the tool gave prose in place of its rows, which is usually an error; "
+                f"`.text` has it: {str(readable_value(self))[:300]!r}"
+            ) from None
 
 
 def _not_text(result: ToolResult) -> str:

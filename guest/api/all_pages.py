@@ -13,8 +13,11 @@ from .calls import ToolCall, current_run
 from .paging import Changes, KeyPath, Parameters, value_at
 
 _MOST_PAGES = 1000
+_PAGING_OPTIONS = 'cursor=("field.in.result", "argument") or page="argument"'
 # The statuses with which some HTTP APIs answer a page number past the end of the list.
 _PAST_THE_END = (404, 416)
+# An argument such as `start` that is at least this large holds a time, not an offset.
+_LEAST_TIMESTAMP = 10**9
 
 
 def _path(dotted: str | None) -> KeyPath | None:
@@ -40,15 +43,21 @@ class _Paginator:
         # Whether the next call asks for page 1 in case the first call gave page 0. If it did not,
         # page 1 repeats the first result, which must not end the paging.
         self.tests_page_one = False
+        # The number of items that the latest page says the list has.
+        self.total: int | None = None
+        # Why the list may go on past the point at which the paging ended.
+        self.doubt: str | None = None
 
     def items_of(self, data: Any) -> list[Any]:
-        if self._items is None:
-            self._items = paging.find_items(data)
-        found = value_at(data, self._items or ())
-        if self._items is None and (paging.find_cursor(data) or paging.says_more(data) is not None):
+        path = paging.find_items(data) if self._items is None else self._items
+        found = value_at(data, path or ())
+        # An empty list may be a wrong guess, so the next page is searched afresh.
+        if found:
+            self._items = path
+        if path is None and (paging.find_cursor(data) or paging.says_more(data) is not None):
             return []
-        if self._items and self._is_first and not isinstance(found, list):
-            raise ValueError(f"the first page has no list at {'.'.join(self._items)!r}")
+        if path and self._is_first and not isinstance(found, list):
+            raise ValueError(f"the first page has no list at {'.'.join(path)!r}")
         self._is_first = False
         # From a server that sends one text block for each item, a page of one item arrives as a
         # dict.
@@ -63,6 +72,7 @@ class _Paginator:
         # MCP's own `nextCursor` is a member of the result, outside the tool's data.
         envelope.update((key, it) for key, it in dict.items(result) if key == "nextCursor")
         has_more = paging.says_more(envelope)
+        self.total = paging.stated_total(result, envelope) or self.total
         if has_more is False:
             return None
         if self._cursor:
@@ -91,17 +101,37 @@ class _Paginator:
         named = self._parameters.named
         if items and (page := named(*paging.PAGE_NUMBERS)):
             return self._by_number(page, arguments)
-        if items and (offset := named(*paging.OFFSETS)):
+        if items and (offset := named(*paging.OFFSETS) or self._possible_offset(arguments)):
             return {offset: (self._number(offset, arguments) or 0) + len(items)}
-        after = named(*paging.AFTER_AN_ID)
-        if items and after and (last := value_at(items[-1], ("id",))) is not None:
-            return {after: last}
+        if items and (changes := self._after_last_id(items)):
+            return changes
         if has_more:
             raise MCPError(
                 "the result has more pages, but no argument seems to choose one\n"
-                'hint: pass cursor=("field.in.result", "argument") or page="argument"'
+                f"hint: pass {_PAGING_OPTIONS}"
             )
+        if items:
+            self.doubt = f"showed no way to ask for another page, such as {_PAGING_OPTIONS}"
         return None
+
+    def _possible_offset(self, arguments: Mapping[str, Any]) -> KeyPath | None:
+        path = self._parameters.fitting(paging.POSSIBLE_OFFSETS, {"integer", "number"})
+        given = value_at(arguments, path) if path else None
+        return path if given is None or (type(given) is int and given < _LEAST_TIMESTAMP) else None
+
+    def _after_last_id(self, items: list[Any]) -> Changes | None:
+        first, last = (value_at(item, ("id",)) for item in (items[0], items[-1]))
+        if last is None:
+            return None
+        if after := self._parameters.named(*paging.AFTER_AN_ID):
+            return {after: last}
+        is_numeric = str(first).isdecimal() and str(last).isdecimal()
+        # If the newest item comes first, what comes after the last ID is this same page.
+        if is_numeric and int(first) > int(last):
+            return None
+        types = {"string", "integer", "number"} if is_numeric else {"string"}
+        after = self._parameters.fitting(paging.POSSIBLY_AFTER_AN_ID, types)
+        return {after: last} if after else None
 
     def _number(self, path: KeyPath, arguments: Mapping[str, Any]) -> int | None:
         given, default = (
@@ -143,17 +173,21 @@ async def all_pages(
         raise TypeError('cursor must be a pair, such as ("meta.next", "after")')
     name = f"{server}.{tool}"
     schema = await query_async("input_schema", server=server, tool=tool)
-    walk = _Paginator(Parameters(schema), items, cursor, page)
+    parameters = Parameters(schema)
+    # The caller's own `cursor` and `page` name their argument as the call does.
+    if not (cursor or page):
+        arguments = parameters.as_declared(arguments)
+    walk = _Paginator(parameters, items, cursor, page)
     collected: list[Any] = []
     seen: set[int] = set()
     pages = 0
     while True:
         try:
-            result = await ToolCall(server, tool, arguments, raise_errors=True)
+            result = await call.repeated(arguments)
         except ToolError as error:
             is_a_guess = seen and not walk.has_named_next_page and error.result.is_http
             if is_a_guess and error.result.status in _PAST_THE_END:
-                return collected
+                break
             raise
         current_run.unread_pages.forget(name, arguments)
         data = result.json() if result.text or result.data else []
@@ -168,12 +202,14 @@ async def all_pages(
             collected += found
             pages += 1
         elif not walk.tests_page_one:
-            if walk.has_named_next_page and found:
-                current_run.notes.append(f"{name} repeated a page, so its list may be incomplete.")
-            return collected
+            # Many servers repeat their last page for any later number, but a repeat of the first
+            # page can mean that the guessed argument was ignored.
+            if found and (walk.has_named_next_page or pages == 1):
+                walk.doubt = "repeated a page"
+            break
         seen.add(content)
         if (changes := walk.next_after(result, data, found, arguments)) is None:
-            return collected
+            break
         if pages == max_pages:
             current_run.notes.append(f"{name} may have more than the {max_pages} page(s) read.")
             return collected
@@ -181,3 +217,10 @@ async def all_pages(
             hint = "ask for larger pages or fewer items, or pass max_pages"
             raise MCPError(f"{name} has more than {_MOST_PAGES} pages\nhint: {hint}")
         arguments = paging.changed(arguments, changes)
+    if walk.total is not None and walk.total > len(collected):
+        current_run.notes.append(
+            f"{name} states a total of {walk.total}, but only {len(collected)} item(s) were read."
+        )
+    elif walk.doubt and (walk.total is None or walk.has_named_next_page):
+        current_run.notes.append(f"{name} {walk.doubt}, so its list may be incomplete.")
+    return collected

@@ -49,7 +49,7 @@ class ToolCall(Coroutine[Any, Any, ToolResult]):
         self, server: str, tool: str, arguments: Mapping[str, Any], *, raise_errors: bool
     ) -> None:
         self._server, self._tool, self._name = server, tool, f"{server}.{tool}"
-        arguments = with_files(server, tool, arguments)
+        arguments = with_files(server, tool, arguments, current_run.notes)
         try:
             # Encode at once, so that a loop which reuses one dict sends the values that the dict
             # held at each call.
@@ -81,7 +81,7 @@ class ToolCall(Coroutine[Any, Any, ToolResult]):
         if self._raise_errors and result["isError"]:
             raise ToolError(f"{self._name} failed: {result.text or result.data}", result)
         recent_results.keep(number, self._server, self._tool, answer)
-        current_run.unread_pages.observe(self._name, self._target, result)
+        current_run.unread_pages.observe(self._name, self._target, answer, result)
         return result
 
     def _started(self) -> Coroutine[Any, Any, ToolResult]:
@@ -95,6 +95,12 @@ class ToolCall(Coroutine[Any, Any, ToolResult]):
         self.close()
         target = decode(self._target)
         return target["server"], target["tool"], target["arguments"]
+
+    def repeated(self, arguments: Mapping[str, Any]) -> "ToolCall":
+        """Returns a call to the same tool with other arguments, which keeps this call's plan."""
+        call = ToolCall(self._server, self._tool, arguments, raise_errors=True)
+        call._block = self._block or call._block
+        return call
 
     @property
     def has_started(self) -> bool:

@@ -18,6 +18,9 @@ NEXT_PAGE = "_next_page"
 PAGE_NUMBERS = ("page", "pagenumber", "pagenum", "pageno", "pageindex", "currentpage")
 OFFSETS = ("offset", "skip", "startat", "startindex")
 AFTER_AN_ID = ("startingafter", "afterid")
+# These names are also used for times and opaque cursors, so the argument's schema must fit too.
+POSSIBLE_OFFSETS = ("start", "from")
+POSSIBLY_AFTER_AN_ID = ("after", "sinceid", "since")
 _CURSOR_ARGUMENTS = (
     *("cursor", "pagetoken", "nexttoken", "nextpagetoken", "nextcursor", "startcursor"),
     *("continuationtoken", "paginationtoken", "pagecursor", "after", "pageafter", "marker"),
@@ -34,6 +37,21 @@ _ITEM_FIELDS = (
     *("items", "data", "results", "result", "records", "rows"),
     *("value", "values", "entries", "nodes", "edges", "hits"),
 )
+_PROBLEM_FIELDS = ("errors", "warnings")
+# Fields that describe a page. Their lists are its items only if it has no other list.
+_SIDE_FIELDS = (
+    *("links", "meta", "metadata", "responsemetadata", "paging", "pagination", "facets"),
+    *_PROBLEM_FIELDS,
+)
+_TOTAL_FIELDS = (
+    *("total", "totalcount", "totalresults", "totalitems", "totalsize", "totalelements"),
+    *("totalentries", "totalrecords", "odatacount", "count"),
+)
+# How the host spells operators in the names of arguments (`OPERATORS` in `base/alias.rs`).
+_OPERATORS = {
+    **{"<=": "lte", ">=": "gte", "!=": "ne", "<>": "ne"},
+    **{"<": "lt", ">": "gt", "=": "eq", "!": "not", "~": "like"},
+}
 _DEEPEST_FIELD = 4
 
 
@@ -41,8 +59,16 @@ def plain(name: object) -> str:
     return re.sub("[^a-z0-9]", "", str(name).lower())
 
 
+def _plain_argument(name: str) -> str:
+    """Like `plain`, but it keeps `DateSent>` and `DateSent_gt` apart from `DateSent`."""
+    for operator, word in _OPERATORS.items():
+        name = name.replace(operator, word)
+    return plain(name)
+
+
 def is_paging_argument(name: object) -> bool:
-    return plain(name) in ("nextpage", *PAGE_NUMBERS, *OFFSETS, *AFTER_AN_ID, *_CURSOR_ARGUMENTS)
+    positions = (*PAGE_NUMBERS, *OFFSETS, *POSSIBLE_OFFSETS, *AFTER_AN_ID, *POSSIBLY_AFTER_AN_ID)
+    return plain(name) in positions or plain(name).endswith(("nextpage", *_CURSOR_ARGUMENTS))
 
 
 def value_at(tree: Any, path: KeyPath) -> Any:
@@ -74,17 +100,40 @@ def find_items(data: object) -> KeyPath | None:
     """
     if isinstance(data, list):
         return ()
-    lists = [(path, value) for path, value in _fields(data) if isinstance(value, list)]
-    outermost = {path: value for path, value in lists if len(path) == len(lists[0][0])}
-    named = [path for path in outermost if plain(path[-1]) in _ITEM_FIELDS]
+    lists = _lists_that_may_be_items(data)
+    filled = [path for path, value in lists.items() if value]
+    if empty := next((it for it in lists if _names_items(it) and not lists[it]), None):
+        # A list beside or below an empty `items` is usually about the page, such as its columns.
+        filled = [
+            path
+            for path in filled
+            if len(path) < len(empty)
+            or _names_items(path)
+            or (path[0] != empty[0] and _names_items(path[:1]))
+        ]
+    paths = filled or ([empty] if empty else list(lists)[:1])
+    outermost = [path for path in paths if len(path) == len(paths[0])]
+    named = [path for path in outermost if _names_items(path)]
     if not named and isinstance(data, dict) and "id" in data and not find_cursor(data):
         return ()
-    filled = [path for path, value in outermost.items() if value]
-    candidates = named or filled or list(outermost)[:1]
+    candidates = named or outermost
+    options = " or ".join(f"items={'.'.join(path)!r}" for path in candidates)
     if len(candidates) > 1:
-        names = " or ".join(f"items={'.'.join(path)!r}" for path in candidates)
-        raise ValueError(f"a page has several lists, so say which to collect: {names}")
+        raise ValueError(f"a page has several lists, so say which to collect: {options}")
+    if filled and plain(candidates[0][-1]) in _PROBLEM_FIELDS:
+        problems = repr(lists[candidates[0]])[:300]
+        raise ValueError(f"a page has only problems; to collect them, pass {options}: {problems}")
     return candidates[0] if candidates else None
+
+
+def _names_items(path: KeyPath) -> bool:
+    return plain(path[-1]) in _ITEM_FIELDS
+
+
+def _lists_that_may_be_items(data: object) -> dict[KeyPath, list[Any]]:
+    lists = {path: value for path, value in _fields(data) if isinstance(value, list)}
+    is_aside = {path: any(plain(key) in _SIDE_FIELDS for key in path) for path in lists}
+    return {path: value for path, value in lists.items() if not is_aside[path]} or lists
 
 
 def says_more(data: object) -> bool | None:
@@ -103,6 +152,15 @@ def find_cursor(data: object) -> KeyPath | None:
     return next(
         (path for name in _CURSOR_FIELDS for path in fields if plain(path[-1]) == name), None
     )
+
+
+def stated_total(result: ToolResult, envelope: Mapping[str, Any]) -> int | None:
+    """Returns how many items a page says that the whole list has, if it does say."""
+    headers = result.headers if result.is_http else {}
+    if (header := headers.get("x-total-count") or headers.get("x-total", "")).isdecimal():
+        return int(header)
+    numbers = [(plain(path[-1]), it) for path, it in _fields(envelope) if type(it) is int]
+    return next((it for name in _TOTAL_FIELDS for key, it in numbers if key == name), None)
 
 
 def link_token(result: ToolResult) -> str | None:
@@ -130,7 +188,30 @@ class Parameters:
 
     def named(self, *names: str) -> KeyPath | None:
         paths = sorted(self.schemas, key=len)
-        return next((path for name in names for path in paths if plain(path[-1]) == name), None)
+        return next(
+            (path for name in names for path in paths if _plain_argument(path[-1]) == name), None
+        )
+
+    def as_declared(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """Renames arguments such as `DateSent_gt` to the schema's names, which changes use too."""
+        declared = [path[0] for path in self.schemas if len(path) == 1]
+
+        def renamed(name: str) -> str:
+            alike = [it for it in declared if _plain_argument(it) == _plain_argument(name)]
+            return alike[0] if len(alike) == 1 and alike[0] not in arguments else name
+
+        return {renamed(name): value for name, value in arguments.items()}
+
+    def fitting(self, names: tuple[str, ...], types: set[str]) -> KeyPath | None:
+        """Like `named`, if the argument takes one of `types` and is no time or opaque cursor."""
+        if not (path := self.named(*names)) or not isinstance(schema := self.schemas[path], dict):
+            return path
+        kinds = [it for it in (schema, *schema.get("anyOf", ())) if isinstance(it, dict)]
+        declared = set(re.findall(r"\w+", str([it.get("type", []) for it in kinds])))
+        about = " ".join(str(it.get(key)) for it in kinds for key in ("format", "description"))
+        if re.search(r"\b(date|time|epoch|cursor)", about.lower()):
+            return None
+        return path if not declared or declared & types else None
 
     def for_cursor(self, field: KeyPath, cursor: object) -> Changes:
         """Returns the arguments that pass on the `cursor` found at `field`, if any accept it."""
@@ -145,5 +226,10 @@ class Parameters:
         from urllib.parse import parse_qs, urlsplit  # slow to import, and seldom needed
 
         query = parse_qs(urlsplit(address).query).items()
-        found = ((self.named(plain(name)), values) for name, values in query)
+        found = ((self._in_query(name), values) for name, values in query)
         return {path: values[0] if len(values) == 1 else values for path, values in found if path}
+
+    def _in_query(self, name: str) -> KeyPath | None:
+        # The host adds `_query` to a name that a parameter of the path has taken.
+        exact = (path for path in ((f"{name}_query",), (name,)) if path in self.schemas)
+        return next(exact, None) or self.named(_plain_argument(name))

@@ -1,5 +1,6 @@
 """`runtime.plan()`: record writes, review them, then send them with one approval."""
 
+import functools
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -10,6 +11,7 @@ from ..folders.plan_guard import plan_guard
 from ..protocol import PlanAction, PlanStep
 from ..results import ToolResult, readable_value
 from .calls import current_run
+from .recent_results import gives_json
 
 _Named = int | Mapping[str, Any]
 _SAMPLE_CHARS = 200
@@ -77,7 +79,12 @@ class Plan:
         the arguments differ from the tool's schema.
         """
         writes = query_sync("plan", id=self.id, action={"writes": {}})
-        return [{**it, "result": it["result"] and ToolResult(it["result"])} for it in writes]
+        return [{**it, "result": it["result"] and self._result_of(it)} for it in writes]
+
+    def _result_of(self, write: Mapping[str, Any]) -> ToolResult:
+        result = ToolResult(write["result"])
+        result.tool_gives_json = functools.partial(_write_gives_json, self.id, write["number"])
+        return result
 
     def drop(self, *writes: "_Named | Iterable[_Named]") -> None:
         """Skips these writes for good. Give their numbers, or items of `writes()`."""
@@ -126,7 +133,7 @@ class Plan:
                     return str(sent["result"])
                 passed = sent["number"]
                 if step == "completed":
-                    self._results[passed] = ToolResult(sent["result"])
+                    self._results[passed] = self._result_of(sent)
                 elif keep_going:
                     failures.append(passed)
                 else:
@@ -139,6 +146,12 @@ class Plan:
                     f"{len(failures)} of plan {self.id}'s writes failed, first write "
                     f"{failures[0]}. plan.writes() says why, and apply() tries them again."
                 )
+
+
+def _write_gives_json(plan: int, number: int) -> bool:
+    """Whether the tool of a plan's write usually gives JSON."""
+    write = next(it for it in Plan(plan).writes() if it["number"] == number)
+    return gives_json(write["server"], write["tool"])
 
 
 def _failure(problem: Mapping[str, str], answer: Any) -> MCPError:

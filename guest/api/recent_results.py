@@ -38,11 +38,11 @@ class _StoredResult(NamedTuple):
 def result_of(server: str, tool: str, answer: object) -> ToolResult:
     """Wraps a call's answer in a `ToolResult` that can ask whether its tool usually gives JSON."""
     result = ToolResult(answer)
-    result.tool_gives_json = functools.partial(_gives_json, server, tool)
+    result.tool_gives_json = functools.partial(gives_json, server, tool)
     return result
 
 
-def _gives_json(server: str, tool: str) -> bool:
+def gives_json(server: str, tool: str) -> bool:
     # The host knows the tool's schema and its results in earlier sessions, but it does not notice
     # JSON that is packed inside a string. This session's results cover that case.
     with contextlib.suppress(MCPError):

@@ -1,6 +1,7 @@
-"""Adds a note to a run that read the first pages of an HTTP API's list, but not the last."""
+"""Adds a note to a run that read the first pages of a list, but not the last."""
 
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,6 +9,16 @@ from ..results import ToolResult
 from .paging import is_paging_argument, link_token
 
 _MOST_LISTS = 1000
+# Paging fields come before or after a page's items, so only this much of each end of a result is
+# searched for them. That keeps every call cheap, and parses nothing.
+_END_BYTES = 4096
+# These match in lower case. The quotes are escaped if the JSON is inside a text block.
+_COLON = rb"""\\?["'] ?: ?"""
+_MORE_FLAG = rb"has_?(?:more|next|next_?page)%s(true|false)" % _COLON
+_NEXT_PAGE = (
+    rb"""next(?:_?(?:page|cursor|token|link|ur[il]|offset|marker)){1,2}%s(?:[1-9]|\\?["'][^"'\\])"""
+    rb"""|next%s\\?"(?:http|/)[^"?]*\?"""
+) % (_COLON, _COLON)
 
 
 class UnreadPages:
@@ -16,12 +27,13 @@ class UnreadPages:
         self._has_more: dict[tuple[str, str], bool] = {}
         self._items_read: dict[tuple[str, str], int] = {}
 
-    def observe(self, tool: str, call: bytes, result: ToolResult) -> None:
-        """Records whether more pages follow `result`. `call` is the encoded call that gave it."""
-        if not result.is_http or result["isError"]:
+    def observe(self, tool: str, call: bytes, answer: bytes, result: ToolResult) -> None:
+        """Records whether more pages follow `result`, which was decoded from `answer` to `call`."""
+        if result["isError"]:
             return
-        headers = result.headers
-        has_more, total = link_token(result) is not None, headers.get("x-total-count", "")
+        headers = result.headers if result.is_http else {}
+        has_more = link_token(result) is not None or _announces_a_page(answer)
+        total = headers.get("x-total-count", "")
         counts = not has_more and total.isdecimal() and "link" not in headers
         if not (has_more or counts or any(tool == name for name, _ in self._has_more)):
             return
@@ -46,6 +58,23 @@ class UnreadPages:
         ]
 
 
+def _announces_a_page(answer: bytes) -> bool:
+    """Whether an encoded result has a flag such as `has_more`, or else a `nextCursor`."""
+    is_short = len(answer) <= 2 * _END_BYTES
+    ends = (answer if is_short else answer[:_END_BYTES] + answer[-_END_BYTES:]).lower()
+    if b"has" in ends and (flags := re.findall(_MORE_FLAG, ends)):
+        return b"true" in flags
+    return b"next" in ends and re.search(_NEXT_PAGE, ends) is not None
+
+
+def _without_paging(arguments: Mapping[str, Any]) -> list[tuple[str, Any]]:
+    fixed = (
+        (name, _without_paging(value) if isinstance(value, dict) else value)
+        for name, value in sorted(arguments.items())
+        if not is_paging_argument(name)
+    )
+    return [(name, value) for name, value in fixed if value not in (None, [])]
+
+
 def _key(tool: str, arguments: Mapping[str, Any]) -> tuple[str, str]:
-    fixed = sorted(item for item in arguments.items() if not is_paging_argument(item[0]))
-    return tool, str(hash(repr(fixed)))
+    return tool, str(hash(repr(_without_paging(arguments))))

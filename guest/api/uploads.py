@@ -6,8 +6,9 @@ decides.
 
 import binascii
 import os
+import re
 import stat
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from ..channel import query_sync
@@ -17,6 +18,9 @@ _Schema = dict[str, Any]
 
 _BYTES = (bytes, bytearray, memoryview)
 _BASE64_FORMATS = ("byte", "base64", "binary")
+_TEXT_MEDIA_TYPE = r"text/|.*[/+](json|xml|yaml)\b"
+# The start of a path that is absolute, or relative to the home or the current folder.
+_START_OF_A_PATH = r"(~|\.\.?)?/[\w.]|[A-Za-z]:\\"
 # The deepest that a request's schema can nest, counting its lists.
 _DEEPEST = 12
 # A str is checked for being a path only where a form can hold a file: in a field of the body, or in
@@ -24,12 +28,34 @@ _DEEPEST = 12
 _DEEPEST_PATH_AS_STR = 2
 
 
-def with_files(server: str, tool: str, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Returns `arguments` with each file's content filled in where the tool expects a file."""
+def with_files(
+    server: str, tool: str, arguments: Mapping[str, Any], notes: list[str]
+) -> Mapping[str, Any]:
+    """Returns `arguments` with each file's content filled in where the tool expects a file.
+
+    It adds to `notes` if an HTTP API is to get only the name of a file.
+    """
     if not _may_hold_a_file(body := arguments.get("body"), 0):
         return arguments
     schemas = _field_schemas(_kinds([query_sync("input_schema", server=server, tool=tool)]), "body")
-    return {**arguments, "body": _converted(body, schemas, "body")}
+    body = _converted(body, schemas, "body")
+    if any("x-body" in it for it in schemas) and (place := next(_paths(body, "body"), None)):
+        note = (
+            f"`{place}` holds only a file's name, since {server}.{tool} does not describe it as a "
+            "file. To send the content, pass it as text or as base64, whichever the API wants."
+        )
+        if note not in notes:
+            notes.append(note)
+    return {**arguments, "body": body}
+
+
+def _paths(value: object, place: str, depth: int = 0) -> Iterator[str]:
+    """Yields the place of each `Path` and delivered file in `value`."""
+    if _is_path(value):
+        yield place
+    elif depth < _DEEPEST and isinstance(value, (Mapping, list, tuple)):
+        for key, member in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from _paths(member, f"{place}[{key!r}]", depth + 1)
 
 
 def _is_content(value: object) -> bool:
@@ -56,9 +82,8 @@ def _is_named_content(value: object) -> bool:
 def _looks_like_a_path(value: object) -> bool:
     if not isinstance(value, str) or len(value) > 1024 or "\n" in value:
         return False
-    if not os.path.splitext(value)[1][1:].isalnum():
-        return False
-    return (value.startswith("/") and " " not in value) or os.path.isfile(value)
+    is_a_name = " " not in value or os.path.splitext(value)[1][1:].isalnum()
+    return bool(is_a_name and re.match(_START_OF_A_PATH, value)) or os.path.isfile(value)
 
 
 def _may_hold_a_file(value: object, depth: int) -> bool:
@@ -98,6 +123,17 @@ def _wants_base64(kinds: list[_Schema]) -> bool:
     )
 
 
+def _media_type(kinds: list[_Schema]) -> str | None:
+    return next((str(it["contentMediaType"]) for it in kinds if "contentMediaType" in it), None)
+
+
+def _is_described_as_base64(kinds: list[_Schema], place: str) -> bool:
+    """Whether a field's description mentions base64, unless the field is for the file's name."""
+    texts = [it for it in kinds if it.get("type") != "object"]
+    is_mentioned = any(re.search("(?i)base.?64", str(it.get("description"))) for it in texts)
+    return is_mentioned and not re.search(r"(?i)(name|path|ur[il])s?'\](\[\d+\])?$", place)
+
+
 def _converted(value: Any, kinds: list[_Schema], place: str) -> Any:
     is_file = _is_content(value) or _is_path(value)
     if _wants_a_file(kinds):
@@ -111,15 +147,22 @@ def _converted(value: Any, kinds: list[_Schema], place: str) -> Any:
     is_one = is_file or _is_named_content(value) or _looks_like_a_path(value)
     if is_one and _wants_a_file(_items(kinds)):
         return [_converted(value, _items(kinds), place)]
-    if is_file and _wants_base64(kinds):
-        return _file_dict(value, place)["base64"]
+    if is_file:
+        is_base64 = _wants_base64(kinds) or _is_described_as_base64(kinds, place)
+        media_type = _media_type(kinds)
+        if is_base64 or media_type:
+            encoded = _file_dict(value, place)["base64"]
+            is_text = not is_base64 and re.match(_TEXT_MEDIA_TYPE, media_type or "")
+            return binascii.a2b_base64(encoded).decode() if is_text else encoded
     if isinstance(value, Mapping) and kinds:
         return {
             name: _converted(member, _field(kinds, name, member), f"{place}[{name!r}]")
             for name, member in value.items()
         }
     if isinstance(value, (list, tuple)) and kinds:
-        items = _items(kinds) + [kind for kind in kinds if kind.get("x-file")]
+        items = _items(kinds) + [
+            kind for kind in kinds if kind.get("x-file") or _is_described_as_base64([kind], place)
+        ]
         return [_converted(item, items, f"{place}[{index}]") for index, item in enumerate(value)]
     return value
 

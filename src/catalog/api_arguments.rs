@@ -4,8 +4,8 @@
 use std::borrow::Cow;
 
 use indexmap::IndexMap;
-use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
+use serde_json::{Number, Value};
 
 use crate::base::problem::{During, Problem, Result};
 use crate::base::{alias, text};
@@ -30,9 +30,16 @@ pub fn review(
         return Ok(Vec::new());
     }
     let root = &tool.parsed()["inputSchema"];
-    let mut review = Review { tool: &tool.alias, root, notes: IndexMap::new(), has_changed: false };
+    let mut review = Review {
+        tool: &tool.alias,
+        root,
+        notes: IndexMap::new(),
+        is_in_body: false,
+        has_changed: false,
+    };
     for (name, json) in arguments.iter_mut().filter(|(_, json)| may_need_it(json)) {
         let mut value = serde_json::from_str(json.get()).during("the call is malformed")?;
+        review.is_in_body = root["properties"][name].get("x-body").is_some();
         review.visit(&mut value, &[&root["properties"][name]], name)?;
         if std::mem::take(&mut review.has_changed) {
             *json = Cow::Owned(to_raw_value(&value).during("the call is malformed")?);
@@ -47,6 +54,7 @@ struct Review<'a> {
     /// The notes so far, keyed by field name, so that a mistake in every row of a list gets one
     /// note.
     notes: IndexMap<String, String>,
+    is_in_body: bool,
     has_changed: bool,
 }
 
@@ -54,18 +62,8 @@ impl<'a> Review<'a> {
     fn visit(&mut self, value: &mut Value, schemas: &[&'a Value], place: &str) -> Result<()> {
         let kinds = self.kinds(schemas);
         match value {
-            Value::Number(number) if allows(&kinds, "integer") && !allows(&kinds, "number") => {
-                let is_float = number.as_str().contains(['.', 'e', 'E']);
-                let whole = number.as_f64().filter(|it| is_float && it.fract() == 0.0);
-                let Some(whole) = whole else { return Ok(()) };
-                if whole.abs() >= LEAST_INEXACT {
-                    let cause = format!(
-                        "`{place}` is the float {number}, which may have lost digits; nothing was sent"
-                    );
-                    return Err(Problem::new(cause)
-                        .hint("pass an int; in pandas, read IDs with dtype='Int64'"));
-                }
-                (*number, self.has_changed) = ((whole as i64).into(), true);
+            Value::Number(number) if number.as_str().contains(['.', 'e', 'E']) => {
+                self.visit_float(number, &kinds, place)?;
             }
             Value::Array(items) => {
                 let schemas: Vec<_> = kinds.iter().filter_map(|kind| kind.get("items")).collect();
@@ -79,6 +77,38 @@ impl<'a> Review<'a> {
                 }
             }
             _ => {}
+        }
+        Ok(())
+    }
+
+    fn visit_float(&mut self, number: &mut Number, kinds: &[&Value], place: &str) -> Result<()> {
+        let Some(whole) = number.as_f64().filter(|it| it.fract() == 0.0) else { return Ok(()) };
+        let is_exact = whole.abs() < LEAST_INEXACT;
+        let wants_digits = if allows(kinds, "number") {
+            // A URL holds text, in which an ID of `5.0` is not `5`. An `enum` has its own spelling.
+            !self.is_in_body && is_exact && kinds.iter().all(|kind| kind.get("enum").is_none())
+        } else {
+            allows(kinds, "integer")
+        };
+        if wants_digits && !is_exact {
+            let cause = format!(
+                "`{place}` is the float {number}, which may have lost digits; nothing was sent"
+            );
+            return Err(
+                Problem::new(cause).hint("pass an int; in pandas, read IDs with dtype='Int64'")
+            );
+        }
+        if wants_digits {
+            (*number, self.has_changed) = ((whole as i64).into(), true);
+        } else if allows(kinds, "string")
+            && !allows(kinds, "number")
+            && self.notes.len() < MOST_NOTES
+        {
+            let note = format!(
+                "`{place}` is the float {number}, where {} wants text. If it is an ID, pass '{whole}'.",
+                self.tool
+            );
+            self.notes.entry(place.replace(char::is_numeric, "")).or_insert(note);
         }
         Ok(())
     }
@@ -98,6 +128,11 @@ impl<'a> Review<'a> {
         let wants_a_note = self.notes.len() < MOST_NOTES && !self.notes.contains_key(name);
         let note = match &declared[..] {
             _ if !wants_a_note => None,
+            _ if value.is_null() && kinds.iter().any(|kind| kind["x-body"] == "form") => {
+                Some(format!(
+                    "`{place}` is None, which a form cannot hold, so it is left out and clears nothing."
+                ))
+            }
             [] => self.on_unknown_field(name, kinds, &place),
             _ if value.is_null() => self.on_null(name, kinds, &place),
             _ => None,

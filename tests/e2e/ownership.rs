@@ -109,7 +109,10 @@ with runtime.plan(): direct, nested = write_when(go, 1)(), [through(way) for way
     let text = client.ok("print(await outcomes(map(asyncio.create_task, nested)))
 try: await direct
 except runtime.MCPError: await mcp_stub.write(id='own')");
-    assert_contains(&text, "['this call belongs to a plan whose block has ended, so it was not sent']");
+    assert_contains(
+        &text,
+        "['this call belongs to a plan whose block has ended, so it was not sent']",
+    );
     assert_eq!(home.journal("stub", "write"), ["own"]);
 }
 

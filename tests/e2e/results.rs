@@ -63,6 +63,8 @@ fn prose_is_rows_from_a_tool_that_gives_no_json() {
         assert_eq!(client.value("[r.data, r.rows]"), json!([prose.join("\n"), prose]));
         client.run("r.json()").fails_with("neither JSON nor a Python literal, so use `.text`");
     }
+    receive(&mut client, &texts(&[r#""ann""#]));
+    assert_eq!(client.value("r.rows"), json!(["ann"]));
 }
 
 const NOT_ROWS: &str = "prose in place of its rows";
@@ -82,6 +84,8 @@ fn prose_is_not_rows_from_a_tool_that_has_given_json() {
         for rows in ["r.rows", "runtime.last_results()[-1].rows"] {
             client.run(rows).fails_with(NOT_ROWS).fails_with("no such table");
         }
+        receive(&mut client, &texts(&[r#""Error: no table""#]));
+        client.run("r.rows").fails_with(NOT_ROWS).fails_with("no table");
         receive(&mut client, &texts(&[]));
         assert_eq!(client.ok("r.rows"), "[]");
         if is_remembered {
@@ -89,6 +93,19 @@ fn prose_is_not_rows_from_a_tool_that_has_given_json() {
             receive(&mut later, &error);
             later.run("r.rows").fails_with(NOT_ROWS);
         }
+    }
+}
+
+#[test]
+fn prose_is_not_rows_in_the_results_of_a_plan() {
+    let tools =
+        json!([{"name": "verbatim", "inputSchema": {}, "outputSchema": {"type": "object"}}]);
+    let home = Home::new().server_with_tools("stub", &tools);
+    let mut client = home.start();
+    let call = format!("mcp_stub.verbatim(json_text={})", json!(texts(&["Try later"]).to_string()));
+    client.ok(&format!("with runtime.plan() as plan: await {call}\n[r] = await plan.apply()"));
+    for rows in ["r.rows", "plan.writes()[0]['result'].rows"] {
+        client.run(rows).fails_with(NOT_ROWS);
     }
 }
 

@@ -101,7 +101,7 @@ impl<'a> InputReader<'a> {
             schemas.push(Schema::file());
             formats.push(format_of(ANY_BYTES, &Schema::file()));
         }
-        Ok(Some((body_of(formats, is_required), Schema::any_of(schemas))))
+        Ok(Some(body_of(formats, Schema::any_of(schemas), is_required)))
     }
 
     fn body_in(
@@ -131,7 +131,7 @@ impl<'a> InputReader<'a> {
         }
         let mut schema = Schema::any_of(schemas);
         schema.description = declared.get("description").text().or(schema.description);
-        Ok(Some((body_of(formats, declared.get("required").is_true()), schema)))
+        Ok(Some(body_of(formats, schema, declared.get("required").is_true())))
     }
 
     /// Returns the media types that an offer really stands for, correcting mistakes that
@@ -219,9 +219,15 @@ fn format_of(media_type: &str, schema: &Schema<'_>) -> Format {
     }
 }
 
-fn body_of(mut formats: Vec<Format>, is_required: bool) -> Body {
+fn body_of(
+    mut formats: Vec<Format>,
+    mut schema: Schema<'_>,
+    is_required: bool,
+) -> (Body, Schema<'_>) {
     if let [only] = &mut formats[..] {
         only.names = HashSet::new();
     }
-    Body { formats, is_required }
+    let takes_json = formats.iter().any(|format| format.media.is_json());
+    schema.body_kind = Some(if takes_json { "json" } else { "form" });
+    (Body { formats, is_required }, schema)
 }

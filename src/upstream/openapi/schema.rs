@@ -72,6 +72,8 @@ pub struct Schema<'a> {
     pub is_file: bool,
     /// Whether this is a multipart form, in which any field can be a file.
     pub is_multipart: bool,
+    /// If this is the schema of a whole request body, how its fields are sent: `json` or `form`.
+    pub body_kind: Option<&'static str>,
     /// The allowed values, if this is the schema of an argument that chooses a media type.
     media_types: Vec<String>,
     keywords: Vec<(&'a str, &'a Node<'a>)>,
@@ -167,6 +169,9 @@ impl Serialize for Schema<'_> {
         }
         if self.is_multipart {
             map.serialize_entry("x-multipart", &true)?;
+        }
+        if let Some(kind) = self.body_kind {
+            map.serialize_entry("x-body", kind)?;
         }
         if self.passes_null {
             map.serialize_entry("x-nullable", &true)?;
@@ -439,7 +444,7 @@ impl<'a> Walk<'_, 'a> {
             "const" => true,
             _ if self.usage == Use::Response => false,
             "default" => true,
-            "format" | "pattern" | "contentEncoding" => value.text().is_some(),
+            "format" | "pattern" | "contentEncoding" | "contentMediaType" => value.text().is_some(),
             "minimum" | "maximum" | "minLength" | "maxLength" | "minItems" | "maxItems" => {
                 matches!(value, Node::Number(_))
             }

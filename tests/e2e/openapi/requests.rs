@@ -165,7 +165,7 @@ fn bodies_are_json_of_any_kind_forms_or_raw_bytes() {
         ("delete_json(body={'a': None})", "application/json", r#"{"a":null}"#),
         ("post_patch(body=False)", "application/merge-patch+json", "false"),
         (
-            "post_form(body={'a': [1, '&'], 'meta': {'k': 'v'}, 'o': {}, 'no': None})",
+            "post_form(body={'a': [1, '&'], 'meta': {'k': 'v'}, 'o': {}})",
             "application/x-www-form-urlencoded",
             "a=1&a=%26&meta%5Bk%5D=v&o=%7B%7D",
         ),

@@ -99,7 +99,10 @@ fn json_takes_a_file_as_base64_and_a_path_stays_a_name_elsewhere() {
     let fields = json!({
         "a": {"type": "string", "format": "byte"},
         "b": {"type": "array", "items": {"type": "string", "contentEncoding": "base64"}},
-        "path": {"type": "string"},
+        "c": {"type": "string", "contentMediaType": "application/pdf"},
+        "d": {"type": "string", "description": "content must be base64 encoded"},
+        "e": {"type": "string", "contentMediaType": "text/csv"},
+        "path": {"type": "string", "description": "Where the base64 content is stored"},
     });
     let description = described(json!({
         "/json": {"post": taking("application/json", json!({"schema": {"properties": fields}}))},
@@ -110,14 +113,20 @@ fn json_takes_a_file_as_base64_and_a_path_stays_a_name_elsewhere() {
     let mut client = home.start();
     client.ok(PREPARE);
     assert_eq!(
-        sent(
-            &mut client,
-            "post_json(body={'a': Path('a.bin'), 'b': [data], 'path': Path('a.bin')})"
-        )["body"],
-        r#"{"a":"AP8NCg==","b":["AP8NCg=="],"path":"a.bin"}"#
+        sent(&mut client, "post_json(body={'a': Path('a.bin'), 'b': [data]})")["body"],
+        r#"{"a":"AP8NCg==","b":["AP8NCg=="]}"#
     );
+    client.ok("delivered = deliver('a.bin')");
+    let call = "post_json(body={'c': Path('a.bin'), 'd': delivered, 'e': b'1,2'})";
+    assert_eq!(sent(&mut client, call)["body"], r#"{"c":"AP8NCg==","d":"AP8NCg==","e":"1,2"}"#);
+    for name in ["Path('a.bin')", "delivered"] {
+        let reply = client.ok(&format!("r = await mcp_api.post_json(body={{'path': {name}}})"));
+        assert_contains(&reply, "`body['path']` holds only a file's name");
+        assert_contains(site.requests().last().unwrap()["body"].as_str().unwrap(), r#".bin"}"#);
+    }
     client.run("await mcp_api.post_json(body={'path': data})").fails_with("base64.b64encode");
-    let request = sent(&mut client, "post_form(body={'file': data, 'path': Path('a.bin')})");
+    client.ok("r = await mcp_api.post_form(body={'file': data, 'path': Path('a.bin')})");
+    let request = site.requests().pop().unwrap();
     assert_contains(request["body"].as_str().unwrap(), "name=\"path\"\r\n\r\na.bin\r\n");
 }
 
@@ -127,11 +136,14 @@ fn what_cannot_be_the_file_that_was_meant_is_refused() {
     let home = site.home(&described(json!({"/form": form(json!({"file": binary()}))})), json!({}));
     let mut client = home.start();
     client.ok(PREPARE);
-    client.ok("edited = deliver(data, 'edited.bin')");
+    client.ok("Path('Dockerfile').touch(); edited = deliver(data, 'edited.bin')");
     home.write("MCPs/outputs/edited.bin", "the user's own words");
     for (file, error) in [
         ("'a.bin'", "pathlib.Path"),
         ("'/home/me/MCPs/outputs/old.xlsx'", "pathlib.Path"),
+        ("'/srv/Q3 report.xlsx'", "pathlib.Path"),
+        ("os.path.abspath('Dockerfile')", "pathlib.Path"),
+        ("'Dockerfile'", "pathlib.Path"),
         ("Path('missing.bin')", "FileNotFoundError"),
         ("Path('.')", "is not a file"),
         ("bytes(48 << 20)", "over the limit of 47 MiB"),

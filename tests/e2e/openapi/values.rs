@@ -26,6 +26,15 @@ fn issues() -> Value {
             "patch": taking("application/merge-patch+json", issue),
         },
         "/tags/{tag}": {"get": {}},
+        "/notes/{id}": {
+            "parameters": [
+                {"name": "id", "in": "path", "schema": {"type": "number"}},
+                {"name": "user", "in": "query", "schema": {"type": "string"}},
+            ],
+            "post": taking("application/x-www-form-urlencoded", json!({"schema": {"properties": {
+                "text": {"type": "string", "nullable": true},
+            }}})),
+        },
     }))
 }
 
@@ -41,6 +50,9 @@ fn none_clears_a_field_in_a_merge_patch_and_is_noted_where_it_cannot() {
     assert_eq!(site.requests()[1]["body"], body);
     let reply = client.ok("r = await mcp_api.put_issues_id(id=1, body={'title': None})");
     assert_contains(&reply, "`body['title']` is None, which put_issues_id does not take");
+    let reply = client.ok("r = await mcp_api.post_notes_id(id=1, body={'text': None})");
+    assert_contains(&reply, "`body['text']` is None, which a form cannot hold");
+    assert_eq!(site.requests().last().unwrap()["body"], "");
 }
 
 #[test]
@@ -61,6 +73,16 @@ fn a_whole_float_is_sent_as_the_integer_that_is_wanted() {
         .fails_with("lost digits");
     client.run("await mcp_api.get_tags_tag(tag=5.0)").fails_with("pass 5 or '5.0'");
     assert_eq!(site.lines().len(), 1);
+    assert_eq!(sent(&mut client, "post_notes_id(id=5.0, body={})")["line"], "POST /v1/notes/5");
+    assert_eq!(sent(&mut client, "post_notes_id(id=5.5, body={})")["line"], "POST /v1/notes/5.5");
+    for (call, place) in [
+        ("post_notes_id(id=1, user=7.0, body={})", "user"),
+        ("post_notes_id(id=1, body={'text': 7.0})", "body['text']"),
+        ("put_issues_id(id=1, body={'title': 7.0})", "body['title']"),
+    ] {
+        let reply = client.ok(&format!("r = await mcp_api.{call}"));
+        assert_contains(&reply, &format!("`{place}` is the float 7.0"));
+    }
 }
 
 #[test]
