@@ -24,12 +24,17 @@ HELLO = {
 class Client:
     """A blocking MCP client with nothing between it and the pipe."""
 
-    def __init__(self, command: Sequence[str], env: dict[str, str] | None = None) -> None:
+    def __init__(
+        self,
+        command: Sequence[str],
+        env: dict[str, str] | None = None,
+        capabilities: dict[str, Any] | None = None,
+    ) -> None:
         pipe = subprocess.PIPE
         self.process = subprocess.Popen(
             command, env=env, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, cwd="/"
         )
-        self.greeting = self.request("initialize", HELLO)
+        self.greeting = self.request("initialize", {**HELLO, "capabilities": capabilities or {}})
         self._send({"method": "notifications/initialized"})
 
     def _send(self, message: dict[str, Any]) -> None:
@@ -38,9 +43,14 @@ class Client:
 
     def request(self, method: str, params: dict[str, Any]) -> Any:
         self._send({"id": 1, "method": method, "params": params})
-        while "id" not in (message := json.loads(self.process.stdout.readline())):
-            pass
+        while "method" in (message := json.loads(self.process.stdout.readline())):
+            if "id" in message:
+                self._send({"id": message["id"], "result": self.respond(message)})
         return message["result"]
+
+    def respond(self, request: dict[str, Any]) -> dict[str, Any]:
+        """Answers a request of the server's, which only a client with capabilities gets."""
+        raise AssertionError(f"unexpected request: {request}")
 
     def call(self, tool: str, **arguments: Any) -> Any:
         result = self.request("tools/call", {"name": tool, "arguments": arguments})

@@ -143,11 +143,12 @@ impl Bridge {
         let store =
             Arc::new(ProjectsFolder::new(settings.projects_dir(), settings.max_store_bytes));
         let jobs = Jobs::new(storage.jobs.clone(), self.tasks.clone(), shutdown.clone());
+        let changes = storage.tool_changes.clone();
         let runner = Arc::new(Runner {
             guard: Guard::new(storage.database.clone(), store.clone()),
             storage,
             runtime: self.runtime.clone(),
-            indexer: Indexer::new(&settings, self.is_long_lived, self.embedder.clone()),
+            indexer: Indexer::new(&settings, changes, self.is_long_lived, self.embedder.clone()),
             learner: Learner::new(&settings, self.tasks.clone(), shutdown.clone()),
             result_limiter: settings.member().map(|_| ResultLimiter::default()),
             mounts: Mounts { settings, store, folders: view.folders, requests: budget.requests },

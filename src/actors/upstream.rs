@@ -17,6 +17,7 @@ use crate::base::secrets::Secrets;
 use crate::base::settings::Settings;
 use crate::base::sync::{self, Task};
 use crate::catalog::cache;
+use crate::catalog::changes::ToolChanges;
 use crate::catalog::servers::health::HealthRecord;
 use crate::catalog::servers::{Activity, Server, ServerStatus};
 use crate::config::discovery::Definition;
@@ -126,6 +127,7 @@ impl Actor for Upstream {
                 let _ = reply.send(Ok(()));
             }
             UpstreamMessage::Restart => {
+                self.status.send_modify(ServerStatus::forget_changed_tools);
                 self.status.send_modify(ServerStatus::count_restart);
                 self.replace("as the user asked", Some(RESTART_GRACE), state);
             }
@@ -207,12 +209,14 @@ impl Upstream {
         let previous = state.closing.iter().map(|(connection, _)| connection.clone());
         let previous: Vec<_> = previous.filter(|connection| !connection.is_busy()).collect();
         let health = self.health();
+        let changes = self.tool_changes();
         let connecting = async move {
             join_all(previous.iter().map(|connection| connection.close())).await;
             // The span is never entered, because the connection's own tasks would inherit it and
             // keep it open.
             let result = async {
                 let (connection, tools) = connector.connect(&definition, era).await?;
+                let tools = changes.reviewed(&definition.name, tools).await?;
                 Ok(Link {
                     connection,
                     tools: catalogue(&connector.settings, &definition, tools).await,
@@ -263,7 +267,7 @@ impl Upstream {
     fn monitor(&self, connection: Arc<Connection>, state: &State) -> Task {
         let (myself, generation, definition) =
             (state.myself.clone(), state.generation, self.server.definition());
-        let settings = self.connector.settings.clone();
+        let (settings, changes) = (self.connector.settings.clone(), self.tool_changes());
         let health = self.health();
         state.spawn(async move {
             let _presence = sync::blocking(move || health.note_start()).await;
@@ -272,6 +276,7 @@ impl Upstream {
                     connection.tools_changed().await;
                     let listing = connection.list_tools_again(&definition.launch.tool_filter);
                     if let Ok(Some(tools)) = tokio::time::timeout(RELISTING_DEADLINE, listing).await
+                        && let Ok(tools) = changes.reviewed(&definition.name, tools).await
                     {
                         let event = UpstreamEvent::ToolsListed(
                             catalogue(&settings, &definition, tools).await,
@@ -286,6 +291,10 @@ impl Upstream {
                 never = follow_tools => never,
             }
         })
+    }
+
+    fn tool_changes(&self) -> ToolChanges {
+        ToolChanges::new(self.database.clone(), Secrets::of(&self.connector.settings))
     }
 
     fn health(&self) -> HealthRecord {

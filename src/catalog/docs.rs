@@ -34,6 +34,9 @@ pub struct ToolDocs {
     pub input_schema: Option<Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub output_schema: Option<Value>,
+    /// See [`Tool::has_changed_text`].
+    #[serde(skip)]
+    pub has_changed_text: bool,
 }
 
 impl ToolDocs {
@@ -95,6 +98,7 @@ impl Entry<'_> {
                 .written(STEPS[step]),
             input_schema: schema("inputSchema"),
             output_schema: schema("outputSchema"),
+            has_changed_text: tool.has_changed_text,
         }
     }
 

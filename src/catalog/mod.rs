@@ -3,6 +3,7 @@
 pub mod api_arguments;
 mod brevity;
 pub mod cache;
+pub mod changes;
 mod details;
 pub mod docs;
 pub mod embedding;

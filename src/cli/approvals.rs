@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use serde_json::{Value, json};
 
-use super::{Format, plans, printer, prompt, with_bridge};
+use super::{Format, plans, printer, prompt, remembered, with_bridge};
 use crate::base::problem::{Problem, Result};
 use crate::base::settings::Settings;
 use crate::base::text::{self, escape_controls};
@@ -30,16 +30,22 @@ pub struct ListArguments {
     /// List the requests that have been answered, with who answered, how and when
     #[arg(long)]
     history: bool,
+    /// List the answers that allow calls always
+    #[arg(long, conflicts_with = "history")]
+    remembered: bool,
     #[command(flatten)]
     format: Format,
 }
 
 pub fn list(
-    ListArguments { history, format }: &ListArguments,
+    ListArguments { history, remembered, format }: &ListArguments,
     settings: &Settings,
 ) -> Result<ExitCode> {
-    let store = Storage::new(settings).approvals;
-    if *history {
+    let storage = Storage::new(settings);
+    let store = storage.approvals;
+    if *remembered {
+        remembered::print(&storage.remembered.all()?, format);
+    } else if *history {
         print_history(&store.history()?, format);
     } else {
         print_open(&store.open_requests()?, format);

@@ -2,15 +2,17 @@
 
 use std::net::Ipv4Addr;
 use std::process::ExitCode;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::net::TcpListener;
 
-use super::{browser, printer, with_bridge};
+use super::{printer, with_bridge};
 use crate::base::problem::{During, Result};
 use crate::base::settings::Settings;
 use crate::bridge::Lifetime;
 use crate::console::{self, Console, Gate};
+use crate::os::browser;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -38,9 +40,9 @@ pub async fn run(arguments: Arguments, mut settings: Settings) -> Result<ExitCod
         if !arguments.no_open {
             browser::open(&gate.address(), &tenant.settings().environment);
         }
-        let serving =
-            console::serve(listener, gate, Console::new(tenant, bridge.runtime.clone(), None));
-        serving.await.map(|()| ExitCode::SUCCESS)
+        let console = Arc::new(Console::new(tenant, bridge.runtime.clone(), None));
+        console.examine();
+        console::serve(listener, Arc::new(gate), console).await.map(|()| ExitCode::SUCCESS)
     })
     .await
 }

@@ -3,7 +3,6 @@
 mod adopt;
 mod approvals;
 mod audit;
-mod browser;
 mod console;
 mod doctor;
 mod exec;
@@ -18,12 +17,14 @@ mod plans;
 mod printer;
 mod progress;
 mod prompt;
+mod remembered;
 mod search;
 mod search_model;
 mod serve;
 mod servers;
 mod stdio;
 mod token;
+mod tool_changes;
 mod tools;
 mod trace;
 mod trust;
@@ -112,6 +113,8 @@ enum Command {
     Approve(approvals::ApproveArguments),
     /// Refuse a request
     Deny { id: String },
+    /// Withdraw answers that allow calls always
+    Forget(remembered::ForgetArguments),
     /// Show or clear the guard's label on /projects
     Guard(guard::Arguments),
     /// Manage the sandbox's Python packages
@@ -221,6 +224,7 @@ async fn run(cli: Cli) -> Result<ExitCode> {
         Command::Approvals(arguments) => approvals::list(&arguments, &settings?),
         Command::Approve(arguments) => approvals::approve(arguments, settings?).await,
         Command::Deny { id } => approvals::deny(id, settings?).await,
+        Command::Forget(arguments) => remembered::forget(&arguments, &settings?),
         Command::Packages(action) => packages::run(action, settings?).await,
         Command::Folders(action) => folders::run(&action, &settings?),
         Command::Trust(arguments) => trust::run(&arguments, settings?),

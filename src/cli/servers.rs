@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::progress::StepDisplay;
-use super::{Format, printer, with_bridge};
+use super::{Format, printer, tool_changes, with_bridge};
 use crate::base::alias::Aliases;
 use crate::base::problem::{Problem, Result};
 use crate::base::settings::Settings;
@@ -41,6 +41,16 @@ enum Action {
     },
     /// Have every running bridge start this server afresh
     Restart { name: String },
+    /// Show how servers' tools have changed since you trusted them
+    Changes {
+        /// [default: all]
+        #[arg(value_name = "NAME")]
+        names: Vec<String>,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Trust a server's changed tools
+    Accept { name: String },
 }
 
 pub async fn run(arguments: Arguments, settings: Settings) -> Result<ExitCode> {
@@ -48,6 +58,10 @@ pub async fn run(arguments: Arguments, settings: Settings) -> Result<ExitCode> {
         None => Ok(list(&arguments.format, Arc::new(settings)).await),
         Some(Action::Check { names, format }) => check(&names, &format, settings).await,
         Some(Action::Restart { name }) => restart(&name, settings).await,
+        Some(Action::Changes { names, format }) => {
+            tool_changes::show(&names, &format, settings).await
+        }
+        Some(Action::Accept { name }) => tool_changes::accept(&name, settings).await,
     }
 }
 

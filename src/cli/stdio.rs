@@ -5,8 +5,11 @@ use std::process::ExitCode;
 
 use super::{printer, with_bridge};
 use crate::base::problem::Result;
+use crate::base::request::asking::ApprovalPage;
 use crate::base::settings::Settings;
+use crate::base::sync;
 use crate::bridge::Lifetime;
+use crate::console::{self, Console};
 use crate::mcp;
 
 #[derive(clap::Args)]
@@ -24,8 +27,12 @@ pub async fn run(arguments: Arguments, mut settings: Settings) -> Result<ExitCod
              To try it here: mcp-bridge exec -c 'print(1)'. For more: mcp-bridge --help",
         );
     }
-    with_bridge(settings, Lifetime::Server, async |_, tenant| {
-        mcp::serve(tenant).await.map(|()| ExitCode::SUCCESS)
+    with_bridge(settings, Lifetime::Server, async |bridge, tenant| {
+        let (page, requests) = ApprovalPage::channel();
+        let console = Console::new(tenant.clone(), bridge.runtime.clone(), None);
+        let _showing = sync::spawn(console::show_requests(requests, console));
+        let page = tenant.settings().asks_in_browser.then_some(page);
+        mcp::serve(tenant, page).await.map(|()| ExitCode::SUCCESS)
     })
     .await
 }

@@ -120,5 +120,6 @@ function applyFilters(event) {
 document.addEventListener("input", applyFilters);
 document.addEventListener("submit", applyFilters);
 document.addEventListener("visibilitychange", () => schedule(0));
+addEventListener("pagehide", () => navigator.sendBeacon("/leaving"));
 localize(document);
 schedule(INTERVAL_MS);

@@ -50,7 +50,11 @@ impl Gate {
     }
 
     pub fn address(&self) -> String {
-        format!("http://127.0.0.1:{}/?key={}", self.port, self.key)
+        self.address_of("/")
+    }
+
+    pub fn address_of(&self, path: &str) -> String {
+        format!("http://127.0.0.1:{}{path}?key={}", self.port, self.key)
     }
 
     /// Returns the refusal or redirect for a request that must not reach a page, or `None` to admit
@@ -74,6 +78,8 @@ impl Gate {
         }
         let key = request.uri().query().and_then(|query| query.strip_prefix("key="));
         if only_reads && key.is_some_and(|key| is_same(key, &self.key)) {
+            let page = Some(request.uri().path()).filter(|path| path.starts_with("/approvals/"));
+            let page = page.unwrap_or("/");
             let cookie = (
                 SET_COOKIE,
                 format!("{}={}; HttpOnly; SameSite=Strict; Path=/", self.cookie_name, self.cookie),
@@ -81,8 +87,8 @@ impl Gate {
             // After a link from another site, a redirect would be sent without the `SameSite`
             // cookie, so use a refresh instead.
             return Some(match header("sec-fetch-site") {
-                Some("cross-site") => [cookie, (REFRESH, "0; url=/".into())].into_response(),
-                _ => (StatusCode::SEE_OTHER, [cookie, (LOCATION, "/".into())]).into_response(),
+                Some("cross-site") => [cookie, (REFRESH, format!("0; url={page}"))].into_response(),
+                _ => (StatusCode::SEE_OTHER, [cookie, (LOCATION, page.into())]).into_response(),
             });
         }
         let has_cookie = cookie(request.headers(), &self.cookie_name)

@@ -8,15 +8,18 @@ mod credentials;
 mod gate;
 mod highlight;
 mod jobs;
+mod on_demand;
 mod overview;
 mod page;
 mod parts;
 mod plans;
+mod presence;
 mod run;
 mod runs;
 mod servers;
 mod sign_in;
 mod state;
+mod tool_changes;
 
 use std::sync::Arc;
 
@@ -28,19 +31,18 @@ use axum::{Extension, Router, middleware};
 use tokio::net::TcpListener;
 
 pub use self::gate::{Gate, cookie, harden};
+pub use self::on_demand::show_requests;
 use self::page::{Page, Section};
 pub use self::sign_in::sign_in_page;
 pub use self::state::{Console, Membership};
 use crate::base::problem::{During, Problem, Result};
 
 /// Serves the console to the local user, for `mcp-bridge console`.
-pub async fn serve(listener: TcpListener, gate: Gate, console: Console) -> Result<()> {
-    let console = Arc::new(console);
-    console.examine();
+pub async fn serve(listener: TcpListener, gate: Arc<Gate>, console: Arc<Console>) -> Result<()> {
     let routes = pages()
         .merge(assets())
         .layer(Extension(console))
-        .layer(middleware::from_fn_with_state(Arc::new(gate), gate::guard))
+        .layer(middleware::from_fn_with_state(gate, gate::guard))
         .layer(middleware::map_response(harden));
     let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
     axum::serve(listener, routes).await.during("the console stopped")
@@ -55,6 +57,7 @@ pub fn pages() -> Router {
         .route("/approvals", get(approvals::list))
         .route("/approvals/{id}", get(approvals::show).post(approvals::answer))
         .route("/remembered/{id}/forget", post(approvals::forget))
+        .route("/leaving", post(page::note_leaving))
         .route("/runs", get(runs::list))
         .route("/runs/{id}", get(run::show))
         .route("/files/{name}", get(run::download))
@@ -64,6 +67,7 @@ pub fn pages() -> Router {
         .route("/plans/{id}", get(plans::show))
         .route("/servers", get(servers::list))
         .route("/server", get(servers::show).post(servers::check))
+        .route("/server/accept", post(tool_changes::accept))
         .route("/server/secret", post(credentials::set_secret))
         .route("/server/login", post(credentials::log_in))
         .route("/server/callback", get(credentials::finish_login))

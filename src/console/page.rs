@@ -122,6 +122,7 @@ pub async fn render(
 pub async fn frame(Extension(console): Shared, request: Request, next: Next) -> Response {
     let mut response = next.run(request).await;
     let Some(page) = response.extensions_mut().remove::<Page>() else { return response };
+    console.page.note_sign_of_life();
     let store = console.tenant.storage().approvals.clone();
     let open_requests =
         sync::blocking(move || store.open_requests()).await.flatten().map_or(0, |open| open.len());
@@ -132,4 +133,10 @@ pub async fn frame(Extension(console): Shared, request: Request, next: Next) -> 
     .into_owned();
     let onward = response.headers().get(REFRESH).map(|address| [(REFRESH, address.clone())]);
     (page.status, onward, Html(document)).into_response()
+}
+
+/// The page's script reports here that its tab is closing or going to another address.
+pub async fn note_leaving(Extension(console): Shared) -> StatusCode {
+    console.page.note_leaving();
+    StatusCode::NO_CONTENT
 }

@@ -9,10 +9,10 @@ use axum::response::Redirect;
 use maud::{Markup, html};
 use serde::Deserialize;
 
-use super::credentials;
 use super::page::{Page, Section, render};
 use super::parts::{self, Tone, badge, shown};
 use super::state::{Console, Shared};
+use super::{credentials, tool_changes};
 use crate::audit::console_log;
 use crate::base::problem::Problem;
 use crate::base::request::Origin;
@@ -186,6 +186,7 @@ pub async fn show(
                 @else if let Some((time, problem)) = &health.failure { h2 { "Last error, " (parts::time(*time)) } (parts::problem(problem)) }
             }
             div { (credentials::section(&server, console)) }
+            div { (tool_changes::section(&server.name, console)?) }
             // Each line has an ID, so that a text selection survives when older lines are removed.
             div { @if !log.is_empty() { section { h2 { "Recent stderr, starts and ends" } pre {
                 @for line in &log { span id={ "line-" (text::digest(line, 12)) } { (parts::shown_in_lines(line)) "\n" } }

@@ -6,6 +6,7 @@ use axum::Extension;
 use jiff::Timestamp;
 use tokio::sync::Notify;
 
+use super::presence::PagePresence;
 use crate::audit::totals::Totals;
 use crate::base::request::Origin;
 use crate::base::settings::Settings;
@@ -29,6 +30,7 @@ pub struct Console {
     /// The results of the latest health checks, or `None` while they are running.
     pub examination: Lock<Option<Examination>>,
     examining: Lock<Option<Task>>,
+    pub(super) page: PagePresence,
 }
 
 pub struct Membership {
@@ -58,8 +60,8 @@ impl Console {
         runtime: Address<RuntimeMessage>,
         membership: Option<Membership>,
     ) -> Self {
-        let (totals, examination, examining) = Default::default();
-        Self { tenant, runtime, membership, totals, examination, examining }
+        let (totals, examination, examining, page) = Default::default();
+        Self { tenant, runtime, membership, totals, examination, examining, page }
     }
 
     pub(super) fn is_admin(&self) -> bool {

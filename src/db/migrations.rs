@@ -14,6 +14,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../catalog/servers/tables.sql"),
     include_str!("../consent/remembered.sql"),
     include_str!("../consent/guard/tables.sql"),
+    include_str!("../catalog/changes.sql"),
 ];
 
 fn missing(connection: &Connection) -> SqlResult<&'static [&'static str]> {

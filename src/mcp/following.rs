@@ -43,7 +43,7 @@ impl Follower<'_> {
         self.request.protocol_version().is_none_or(|version| version.has_initialize())
     }
 
-    fn can_ask(&self) -> bool {
+    pub fn can_ask(&self) -> bool {
         let offered = self.request.client_capabilities().and_then(|offered| offered.elicitation);
         offered.is_some_and(|modes| modes.supports_form())
     }

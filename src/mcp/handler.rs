@@ -24,6 +24,7 @@ use super::suspended::{Followed, SuspendedRuns};
 use super::transport::Turn;
 use super::{arguments, files, roots, tasks, tool};
 use crate::base::problem::Problem;
+use crate::base::request::asking::ApprovalPage;
 use crate::base::text;
 use crate::consent::guard::Conversation;
 use crate::run::manual::MANUAL;
@@ -44,6 +45,8 @@ pub struct Handler {
     /// Identifies the MCP session over HTTP, where a legacy client keeps one handler for each
     /// session. It is `None` on stdio.
     window: Option<u64>,
+    /// Set on stdio, where the bridge runs on the person's own machine.
+    approval_page: Option<ApprovalPage>,
 }
 
 impl Drop for Handler {
@@ -60,7 +63,13 @@ impl Handler {
             recent_replies: RecentReplies::default(),
             conversation: Some(Arc::default()),
             window: None,
+            approval_page: None,
         }
+    }
+
+    pub fn with_approval_page(mut self, approval_page: Option<ApprovalPage>) -> Self {
+        self.approval_page = approval_page;
+        self
     }
 
     pub fn for_window(&self, window: u64) -> Self {
@@ -70,6 +79,7 @@ impl Handler {
             recent_replies: RecentReplies::default(),
             conversation: None,
             window: Some(window),
+            approval_page: None,
         }
     }
 
@@ -150,8 +160,14 @@ impl Handler {
         let follower = self.follower(request);
         let window =
             self.window.filter(|_| follower.is_legacy() && follower.client.keeps_its_session);
-        let client =
-            Requester { window, conversation: follower.conversation, ..describe_client(request) };
+        let needs_a_page = follower.client.is_a_desktop_app && !follower.can_ask();
+        let approval_page = self.approval_page.clone().filter(|_| needs_a_page);
+        let client = Requester {
+            approval_page,
+            window,
+            conversation: follower.conversation,
+            ..describe_client(request)
+        };
         Followed::Run(self.tenant.submit(script, &client).await)
     }
 

@@ -28,19 +28,20 @@ use self::outbox::Outbox;
 use self::transport::ClientTransport;
 use crate::base::framing::LineReader;
 use crate::base::problem::{During, Result};
+use crate::base::request::asking::ApprovalPage;
 use crate::tenant::Tenant;
 
 /// How long requests may still finish after stdin closes. Clients send a signal after two seconds.
 const LAST_ANSWERS: Duration = Duration::from_millis(400);
 
 /// Serves MCP on stdin and stdout until stdin closes.
-pub async fn serve(tenant: Arc<Tenant>) -> Result<()> {
+pub async fn serve(tenant: Arc<Tenant>, approval_page: Option<ApprovalPage>) -> Result<()> {
     let reader = LineReader::new(stdio::input(), tenant.requests());
     let (outbox, writing) = Outbox::spawn(stdio::output());
     let input_ended = CancellationToken::new();
     let transport = ClientTransport::new(reader, outbox, input_ended.clone());
     let serving = async {
-        match Handler::new(tenant).serve(transport).await {
+        match Handler::new(tenant).with_approval_page(approval_page).serve(transport).await {
             Ok(service) => drop(service.waiting().await),
             Err(_) if input_ended.is_cancelled() => {}
             Err(error) => return Err(error).during("the client's handshake failed"),

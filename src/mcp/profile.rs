@@ -40,6 +40,8 @@ pub struct Profile {
     /// Whether the client keeps one MCP session open. If it opens a new one for each turn or call,
     /// its MCP session cannot identify a conversation.
     pub keeps_its_session: bool,
+    /// True if a person sits at it, so that their browser can ask them where it cannot.
+    pub is_a_desktop_app: bool,
 }
 
 const ALL: &[Content] = &[Content::Image, Content::ResourceLink];
@@ -56,8 +58,11 @@ const UNKNOWN: Profile = Profile {
     patience: None,
     is_offered_tasks: true,
     keeps_its_session: true,
+    is_a_desktop_app: false,
 };
 const VS_CODE: Profile = Profile { name: "Visual Studio Code", is_offered_tasks: false, ..UNKNOWN };
+const DESKTOP_APP: Profile =
+    Profile { accepts: IMAGES, patience: seconds(60), is_a_desktop_app: true, ..UNKNOWN };
 const WEB_CHAT: Profile =
     Profile { accepts: IMAGES, patience: seconds(60), keeps_its_session: false, ..UNKNOWN };
 
@@ -68,11 +73,11 @@ const KNOWN: [Profile; 11] = [
     Profile { name: "opencode", accepts: IMAGES, patience: seconds(60), ..UNKNOWN },
     Profile { name: "gemini-cli", shows: Shows::Both, patience: seconds(600), ..UNKNOWN },
     // This is the name that Claude Desktop sends.
-    Profile { name: "claude-ai", accepts: IMAGES, patience: seconds(60), ..UNKNOWN },
+    Profile { name: "claude-ai", ..DESKTOP_APP },
     Profile { name: "Anthropic/ClaudeAI", ..WEB_CHAT },
     // This is the name that ChatGPT sends.
     Profile { name: "openai-mcp", ..WEB_CHAT },
-    Profile { name: "Zed", accepts: IMAGES, patience: seconds(60), ..UNKNOWN },
+    Profile { name: "Zed", ..DESKTOP_APP },
     VS_CODE,
     // These names are sent by other builds of VS Code.
     Profile { name: "Code - OSS", ..VS_CODE },

@@ -8,7 +8,7 @@ use tracing::Span;
 
 use crate::audit::RunTrail;
 use crate::base::request::Origin;
-use crate::base::request::asking::Question;
+use crate::base::request::asking::{ApprovalPage, Question};
 use crate::base::request::label::Label;
 use crate::base::request::outcome::Outcome;
 use crate::consent::guard::Conversation;
@@ -43,6 +43,7 @@ pub struct Submission {
     pub run_progress: Arc<RunProgress>,
     pub cancel: CancellationToken,
     pub questions: mpsc::Sender<Question>,
+    pub approval_page: Option<ApprovalPage>,
     /// Why the session's earlier state is gone, if no reply has said so yet.
     pub untold_loss: Option<String>,
 }

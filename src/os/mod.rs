@@ -2,6 +2,7 @@
 //! systems and memory.
 
 pub mod allocator;
+pub mod browser;
 mod group;
 pub mod reaper;
 pub mod storage;

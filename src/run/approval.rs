@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use serde_json::{Value, json};
+use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
 use super::guarding::Explanation;
@@ -20,6 +21,7 @@ use crate::consent::remembered::RememberedStore;
 use crate::consent::requests::{Answer, ApprovalRequest, ApprovalStore, Matter, Via};
 use crate::db::POLL_INTERVAL;
 use crate::jobs::RunProgress;
+use crate::messages::session::Submission;
 
 /// After this many refusals in a row, the run's further requests are declined without asking.
 const ENOUGH_NOES: usize = 3;
@@ -167,10 +169,11 @@ impl<'a> Approvals<'a> {
         message: String,
     ) -> Verdict {
         let _pause = self.scope.clock.pause();
+        let is_on_a_page = Notify::new();
         let first = async {
             tokio::select! {
-                verdict = self.ask_through_the_client(turn, request, message) => verdict,
-                verdict = self.wait_as_a_job(request) => verdict,
+                verdict = self.ask_through_the_client(turn, request, message, &is_on_a_page) => verdict,
+                verdict = self.wait_for_a_stored_answer(request, &is_on_a_page) => verdict,
             }
         };
         timeout(self.scope.asker.patience, first).await.unwrap_or(Verdict::Expired)
@@ -181,17 +184,17 @@ impl<'a> Approvals<'a> {
         turn: &AskingTurn<'_>,
         request: &Arc<ApprovalRequest>,
         message: String,
+        is_on_a_page: &Notify,
     ) -> Verdict {
-        let verdict = match self.elicit(turn, request, message).await {
+        // A job's question reaches its client only when that checks on it, but a page must not wait.
+        let elicited = match self.scope.submission.approval_page {
+            Some(_) => Err(Unanswered::CannotAsk),
+            None => self.elicit(turn, request, message).await,
+        };
+        let verdict = match elicited {
             Ok(verdict) => verdict,
             Err(Unanswered::Expired) => Verdict::Expired,
-            Err(Unanswered::CannotAsk) if self.scope.submission.run_progress.is_job() => {
-                match self.in_store(request, ApprovalStore::open_for_job).await {
-                    Ok(_lock) => pending().await,
-                    Err(problem) => Verdict::Postponed(Err(problem)),
-                }
-            }
-            Err(Unanswered::CannotAsk) => Verdict::Postponed(self.leave(request).await),
+            Err(Unanswered::CannotAsk) => self.ask_without_the_client(request, is_on_a_page).await,
         };
         if let Verdict::Approved(Some(via)) | Verdict::Declined(Some(via)) = verdict {
             let is_approved = verdict.objection().is_none();
@@ -203,9 +206,40 @@ impl<'a> Approvals<'a> {
         verdict
     }
 
-    /// Once the run is a job, keeps the request open until a command or the console answers it.
-    async fn wait_as_a_job(&self, request: &Arc<ApprovalRequest>) -> Verdict {
-        self.scope.submission.run_progress.becomes_a_job().await;
+    /// Returns only if the call cannot wait, because it is neither in a job nor shown on a page.
+    async fn ask_without_the_client(
+        &self,
+        request: &Arc<ApprovalRequest>,
+        is_on_a_page: &Notify,
+    ) -> Verdict {
+        let Submission { approval_page, run_progress, .. } = self.scope.submission;
+        if approval_page.is_some() || run_progress.is_job() {
+            let _lock = match self.in_store(request, ApprovalStore::open_for_job).await {
+                Ok(lock) => lock,
+                Err(problem) => return Verdict::Postponed(Err(problem)),
+            };
+            let is_shown = match approval_page {
+                Some(page) => page.show(&request.id).await,
+                None => false,
+            };
+            if is_shown || run_progress.is_job() {
+                is_on_a_page.notify_one();
+                return pending().await;
+            }
+        }
+        Verdict::Postponed(self.leave(request).await)
+    }
+
+    /// Once the call can wait, keeps the request open until a command or the console answers it.
+    async fn wait_for_a_stored_answer(
+        &self,
+        request: &Arc<ApprovalRequest>,
+        is_on_a_page: &Notify,
+    ) -> Verdict {
+        tokio::select! {
+            () = self.scope.submission.run_progress.becomes_a_job() => {}
+            () = is_on_a_page.notified() => {}
+        }
         let _waiting = Waiting::begin(self.scope, request);
         let mut lock = None;
         loop {

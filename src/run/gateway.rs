@@ -12,7 +12,7 @@ use strum::VariantNames;
 use super::calls::Calls;
 use super::deliveries::{Deliveries, DeliveryStep};
 use super::installs::Installs;
-use super::lookup::{Lookups, describe, shape};
+use super::lookup::{Lookups, shape};
 use super::manual::MANUAL;
 use super::outgoing::{Operation, Request, bind_arguments};
 use super::permission::Permission;
@@ -154,13 +154,17 @@ impl Gateway<'_> {
             // List the tools again, since the previous call may have added this one after the last
             // listing.
             let definition = server.definition();
-            tools = connection
-                .list_tools_again(&definition.launch.tool_filter)
-                .await
-                .map_or(tools, Arc::new);
+            if let Some(listed) = connection.list_tools_again(&definition.launch.tool_filter).await
+            {
+                tools =
+                    Arc::new(self.lookups.indexer.changes.reviewed(&server.name, listed).await?);
+            }
         }
         let tool = server.find_tool(&tools, &frame.tool)?;
-        let arguments = bind_arguments(self.scope, &server, tool, frame.arguments)?;
+        // A message about a wrong argument quotes the tool's signature.
+        let note_signature = || self.lookups.note_shown(&server, [tool]);
+        let arguments = bind_arguments(self.scope, &server, tool, frame.arguments)
+            .inspect_err(|_| note_signature())?;
         let stray = arguments.keys().find(|name| *name != NEXT_PAGE && tool.lacks_parameter(name));
         let request = Request::call(&server, tool, encode_bytes(&arguments));
         let is_write = self.permission.is_write(&request);
@@ -179,6 +183,7 @@ impl Gateway<'_> {
         // Warn of an unknown argument, since most servers ignore one and so answer a different
         // question.
         if let Some((stray, fate)) = stray.zip(fate) {
+            note_signature();
             let (stray, signature) =
                 (text::shorten(stray, 100), server.docs(tool, Detail::Summary).signature);
             self.scope.note(format!("`{stray}` was {fate}, but is not an argument of {signature}"));
@@ -219,16 +224,19 @@ impl Gateway<'_> {
             Query::LoadedServers {} => {
                 let running = |server: &Server| server.status().link().map(|link| link.tools);
                 let servers = scope.usable_servers();
-                let described = servers.iter().filter_map(|it| Some(describe(it, &*running(it)?)));
+                let described =
+                    servers.iter().filter_map(|it| Some(lookups.describe(it, &*running(it)?)));
                 return Ok(encode_bytes(&Vec::from_iter(described)));
             }
             Query::ResolveServer { server } => scope.find_server(&server)?.name.as_str().into(),
             Query::DescribeServer { server } => {
                 let (server, tools) = lookups.tools(&server).await?;
-                return Ok(encode_bytes(&describe(&server, &tools)));
+                return Ok(encode_bytes(&lookups.describe(&server, &tools)));
             }
             Query::ListTools { server } => {
-                return Ok(lookups.tools(&server).await?.1.to_json().into());
+                let (server, tools) = lookups.tools(&server).await?;
+                lookups.note_shown(&server, tools.all());
+                return Ok(tools.to_json().into());
             }
             Query::ListResources { server } => {
                 return calls.resources(&server, Operation::ListResources).await;

@@ -148,7 +148,6 @@ impl<'a> RunGuard<'a> {
     }
 
     /// For a description that code gets, and that has changed since the person accepted it.
-    #[expect(dead_code, reason = "no description is marked as changed yet")]
     pub fn note_changed_description(&self, server: &str, tool: &str) {
         self.has_changed_descriptions.store(true, Ordering::Relaxed);
         let source = format!("the changed description of {server}/{tool}");

@@ -50,6 +50,18 @@ impl Lookups<'_> {
         Ok((server, tools))
     }
 
+    /// Tells the guard of the changed ones among tools whose documentation code is getting.
+    pub fn note_shown<'a>(&self, server: &Server, tools: impl IntoIterator<Item = &'a Tool>) {
+        for tool in tools.into_iter().filter(|tool| tool.has_changed_text) {
+            self.guard.note_changed_description(&server.name, &tool.name);
+        }
+    }
+
+    pub fn describe(&self, server: &Server, tools: &ToolSet) -> ServerDescription {
+        self.note_shown(server, tools.all());
+        describe(server, tools)
+    }
+
     pub async fn tool_docs(
         &self,
         server: &str,
@@ -61,6 +73,7 @@ impl Lookups<'_> {
             Some(name) => std::slice::from_ref(server.find_tool(&tools, name)?),
             None => tools.all(),
         };
+        self.note_shown(&server, chosen);
         Ok(chosen.iter().map(|tool| server.docs(tool, detail)).collect())
     }
 
@@ -68,6 +81,7 @@ impl Lookups<'_> {
     pub async fn tool_help(&self, server: &str, tool: &str) -> Result<Value> {
         let (server, tools) = self.tools(server).await?;
         let tool = server.find_tool(&tools, tool)?;
+        self.note_shown(&server, [tool]);
         Ok(json!({
             "docs": server.docs(tool, Detail::Full),
             "parameters": signature::parameters(&tool.parsed()),
@@ -102,6 +116,10 @@ impl Lookups<'_> {
         if hits.is_empty() && limit > 0 {
             scope.note(advice_on_no_match(&usable));
             scope.note_broken_configuration();
+        }
+        for hit in hits.iter().filter(|hit| hit.has_changed_text) {
+            self.guard
+                .note_changed_description(hit.server.as_deref().unwrap_or_default(), &hit.tool);
         }
         // A saved tool's description is from /projects, so it is not the bridge's own text.
         let of_servers = Vec::from_iter(hits.iter().filter(|hit| hit.server.is_some()));
@@ -150,7 +168,7 @@ struct ToolDescription {
     input_schema: Option<Box<RawValue>>,
 }
 
-pub fn describe(server: &Server, tools: &ToolSet) -> ServerDescription {
+fn describe(server: &Server, tools: &ToolSet) -> ServerDescription {
     let describe_tool = |tool: &Tool| {
         let members = tool.members();
         let description = members.get("description").map(|json| serde_json::from_str(json.get()));

@@ -200,10 +200,14 @@ impl<'a> Permission<'a> {
         if let Verdict::Approved(via) | Verdict::Declined(via) = verdict {
             ruling.via = via.map(Into::into);
         }
+        let off_switch = match ruling.rule.starts_with("guard =") {
+            true => ". The user can turn the guard off with guard = \"allow\" in policy.toml",
+            false => "",
+        };
         let ruled = self.rule_on(ruling, verdict.name(), verdict.objection()).await;
         ruled.map_err(|refusal| match verdict {
             Verdict::Postponed(Ok(id)) => refusal.hint(format!(
-                "{}, and then make the same call again (for a plan, only its `apply`)",
+                "{}, and then make the same call again (for a plan, only its `apply`){off_switch}",
                 self.scope.how_to_approve(&id)
             )),
             Verdict::Postponed(Err(why)) => {

@@ -27,6 +27,7 @@ use crate::audit::{AuditQueue, RunDetails, RunTrail, history};
 use crate::base::framing::Pool;
 use crate::base::limits::WAITING_RUNS;
 use crate::base::problem::{Problem, Result};
+use crate::base::request::asking::ApprovalPage;
 use crate::base::request::outcome::{Outcome, Status};
 use crate::base::request::{Origin, Progress, RequestId, child_span};
 use crate::base::secrets::Secrets;
@@ -92,6 +93,8 @@ pub struct Requester {
     /// What its model has been shown.
     pub conversation: Arc<Conversation>,
     pub is_at_a_terminal: bool,
+    /// Set if the person is asked in their browser, because the client cannot ask them.
+    pub approval_page: Option<ApprovalPage>,
     /// The client's MCP session over HTTP, which tells one user's client windows apart.
     pub window: Option<u64>,
     pub jsonrpc_id: Option<String>,
@@ -315,6 +318,7 @@ impl Tenant {
                 }
                 let _waiting = (place, child_span!(origin, "queue", session = script.session));
                 let conversation = client.conversation.clone();
+                let approval_page = client.approval_page.clone();
                 let (is_at_a_terminal, client) = (client.is_at_a_terminal, client.name.clone());
                 let submission = Submission {
                     origin,
@@ -327,6 +331,7 @@ impl Tenant {
                     run_progress,
                     cancel,
                     questions,
+                    approval_page,
                     untold_loss: None,
                 };
                 let run = Box::new(QueuedRun { submission, trail, reply, _waiting });

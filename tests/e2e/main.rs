@@ -6,6 +6,7 @@
 mod support;
 
 mod adopt;
+mod approval_page;
 mod approvals;
 mod arguments;
 mod audit;
@@ -47,6 +48,7 @@ mod protocol;
 mod recovery;
 mod released;
 mod reload;
+mod remembered;
 mod remote;
 mod requests;
 mod restarts;
@@ -62,4 +64,5 @@ mod soak;
 mod storage;
 mod tasks;
 mod team;
+mod tool_changes;
 mod upstream;

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::browser::Browser;
-use crate::support::{Client, Console, Era, Home, PYTHON, free_port, succeed};
+use crate::support::{Client, Console, Era, Home, PYTHON, eventually, free_port, succeed};
 
 fn open(home: &Home, arguments: &[&str]) -> (Browser, Console) {
     let console = Console::start(home, &[&["--no-open"], arguments].concat());
@@ -250,4 +250,53 @@ fn every_page_is_accessible_wide_and_narrow_in_light_and_dark() {
             assert_eq!(faults, json!([]), "{name} at {width} in {scheme}");
         }
     }
+}
+
+#[test]
+fn a_desktop_client_that_cannot_ask_gets_one_page_in_the_browser() {
+    let home = Home::with_stub().policy("untrusted = ['stub/probe']");
+    let opener = home.write_program("browser", "#!/bin/sh\necho \"$1\" >> \"$HOME/opened\"");
+    let home = home.env("BROWSER", opener).env("MCP_BRIDGE_REPLY_WITHIN", "600");
+    let opened = || home.read("opened").lines().map(str::to_owned).collect::<Vec<_>>();
+    let write =
+        |to| json!({"code": format!("await mcp_stub.write(id='{to}', to='{to}@a.example')")});
+    let mut client = Client::start_as("claude-ai", home.bridge(&[]), Era::Legacy, json!({}));
+    client.ok("print((await mcp_stub.probe()).text)");
+
+    let call = client.begin(write("al"));
+    eventually("the browser is opened", || opened().len() == 1);
+    let mut browser = Browser::at(&home, &opened()[0]);
+    let look =
+        "await sees('stub/probe'); await sees('stub/write with al@a.example'); return faults()";
+    assert_eq!(browser.run(look), json!([]));
+    browser.run("await press('Approve always'); await sees('Approved, and remembered')");
+    client.reply(call).success();
+    client.call(write("al")).success();
+
+    let call = client.begin(write("eve"));
+    browser.run("await follow('Review'); await press('Deny'); await sees('Nothing was sent')");
+    client.reply(call).fails_with("the user declined it");
+    assert_eq!(opened().len(), 1);
+
+    browser.run("await press('Forget'); await rows(0); await page.goto('about:blank')");
+    let call = client.begin(write("al"));
+    eventually("the closed page is opened again", || opened().len() == 2);
+    browser.run(&format!("await page.goto({:?}); await press(/^Approve$/)", opened()[1]));
+    client.reply(call).success();
+    assert_eq!(home.journal("stub", "write"), ["al", "al", "al"]);
+}
+
+#[test]
+fn a_changed_tool_is_seen_and_accepted() {
+    let tools = |description: &str| json!([{"name": "echo", "description": description}]);
+    let home = Home::new().server_with_tools("stub", &tools("Repeats."));
+    succeed(&mut home.bridge(&["servers", "check"]));
+    home.write("stub/stub.tools", tools("Repeats <b>twice</b>.").to_string());
+    succeed(&mut home.bridge(&["servers", "check"]));
+    let (mut browser, _console) = open(&home, &[]);
+    let accept =
+        "await sees('+ description: \"Repeats <b>twice</b>.\"'); await press('Accept the changes');
+        await page.locator('#accept').waitFor({state: 'detached'})";
+    browser.visit("/server?name=stub", accept);
+    assert_eq!(home.cli(&["servers", "changes", "--json"]).json(), json!({}));
 }

@@ -69,6 +69,8 @@ impl Home {
         let slow = [("MCP_BRIDGE_KUBERNETES_SPARES", "0"), ("MCP_BRIDGE_REPLY_WITHIN", "900")];
         let slow = slow.into_iter().filter(|_| runtime() == "kubernetes");
         slow.fold(home, |home, (name, value)| home.env(name, value))
+            // No test may open the browser of the machine that it runs on.
+            .env("BROWSER", "false")
             .env("HOME", path)
             .env("MCP_BRIDGE_RUNTIME", runtime())
             .env("MCP_BRIDGE_PYTHON", &*PYTHON)

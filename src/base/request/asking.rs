@@ -28,6 +28,31 @@ pub enum Unanswered {
     Expired,
 }
 
+/// Asks for a stored request for approval to be shown in the person's browser.
+pub struct PageRequest {
+    pub id: String,
+    /// It is dropped if there is no browser to show it.
+    pub shown: oneshot::Sender<()>,
+}
+
+/// The way to the person when their client cannot ask, but runs on their desktop.
+#[derive(Clone)]
+pub struct ApprovalPage(mpsc::Sender<PageRequest>);
+
+impl ApprovalPage {
+    pub fn channel() -> (Self, mpsc::Receiver<PageRequest>) {
+        let (sender, requests) = mpsc::channel(1);
+        (Self(sender), requests)
+    }
+
+    /// Returns whether a browser shows the request.
+    pub async fn show(&self, id: &str) -> bool {
+        let (shown, is_shown) = oneshot::channel();
+        self.0.send(PageRequest { id: id.to_owned(), shown }).await.is_ok()
+            && is_shown.await.is_ok()
+    }
+}
+
 pub struct Asker {
     questions: mpsc::Sender<Question>,
     clock: Arc<Clock>,

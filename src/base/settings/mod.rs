@@ -163,6 +163,8 @@ pub struct Settings {
     pub index_linger: Duration,
     pub search_model_idle_timeout: Option<Duration>,
     pub approval_timeout: Duration,
+    /// Whether the person's browser asks them when their desktop client cannot.
+    pub asks_in_browser: bool,
     pub trace_content: bool,
     pub execution_log_dir: PathBuf,
     pub trace_log_path: PathBuf,
@@ -235,6 +237,7 @@ impl Settings {
             search_model_idle_timeout: read
                 .idle_timeout("MCP_BRIDGE_SEARCH_MODEL_IDLE_TIMEOUT", 300)?,
             approval_timeout: read.duration("MCP_BRIDGE_APPROVAL_TIMEOUT", 300)?,
+            asks_in_browser: read.value("MCP_BRIDGE_ASK_IN_BROWSER", SWITCH)?.unwrap_or(true),
             trace_content: read.value("MCP_BRIDGE_TRACE_CONTENT", SWITCH)?.unwrap_or(false),
             execution_log_dir: read.path("CODEXEC_LOG_DIR").unwrap_or(logs.clone()),
             trace_log_path: read.path("TRACE_LOG_PATH").unwrap_or(logs.join("traces.jsonl")),

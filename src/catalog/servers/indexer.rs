@@ -18,6 +18,7 @@ use crate::base::secrets::Secrets;
 use crate::base::settings::Settings;
 use crate::base::sync::{self, Lock};
 use crate::catalog::cache;
+use crate::catalog::changes::{Listing, ToolChanges};
 use crate::catalog::embedding::Embedder;
 use crate::config::discovery::Definition;
 use crate::messages::upstream::{Purpose, UpstreamMessage};
@@ -51,6 +52,7 @@ pub struct Unsearched {
 pub struct Indexer {
     cache_dir: PathBuf,
     secrets: Secrets,
+    pub changes: ToolChanges,
     patience: Duration,
     turns: Arc<Semaphore>,
     attempts: Lock<HashMap<String, Attempt>>,
@@ -63,10 +65,16 @@ pub struct Indexer {
 impl Indexer {
     /// Creates the indexer. In a command it waits for every server's start to end, because a
     /// command has no later search that could find a slow server.
-    pub fn new(settings: &Settings, is_long_lived: bool, embedder: Arc<Embedder>) -> Self {
+    pub fn new(
+        settings: &Settings,
+        changes: ToolChanges,
+        is_long_lived: bool,
+        embedder: Arc<Embedder>,
+    ) -> Self {
         Self {
             cache_dir: settings.cache_dir(),
             secrets: Secrets::of(settings),
+            changes,
             patience: if is_long_lived { settings.index_timeout } else { UNTIL_THE_START_ENDS },
             turns: Arc::new(Semaphore::new(STARTED_AT_ONCE)),
             attempts: Lock::default(),
@@ -84,9 +92,12 @@ impl Indexer {
             return;
         }
         let (cache_dir, secrets) = (self.cache_dir.clone(), self.secrets.clone());
+        let changes = self.changes.clone();
         let load = move |server: Arc<Server>| {
             let definition = server.definition();
-            Some((Arc::new(cache::load(&cache_dir, &definition, &secrets)?), definition, server))
+            let mut tools = cache::load(&cache_dir, &definition, &secrets)?;
+            changes.review(&server.name, &mut tools, Listing::Cached);
+            Some((Arc::new(tools), definition, server))
         };
         let found = sync::blocking(move || Vec::from_iter(unknown.into_iter().filter_map(load)));
         join_all(found.await.into_iter().flatten().map(|(tools, definition, server)| async move {

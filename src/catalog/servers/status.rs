@@ -87,6 +87,11 @@ impl ServerStatus {
         (self.activity, self.tools) = (activity, listed.or(self.tools.take()));
     }
 
+    /// The person may have accepted the changes, so the tools must be reviewed again.
+    pub fn forget_changed_tools(&mut self) {
+        self.tools.take_if(|tools| tools.has_changes);
+    }
+
     pub fn count_restart(&mut self) {
         self.restarts += 1;
     }

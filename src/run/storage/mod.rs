@@ -2,7 +2,9 @@
 
 mod import;
 
+use crate::base::secrets::Secrets;
 use crate::base::settings::Settings;
+use crate::catalog::changes::ToolChanges;
 use crate::consent::remembered::RememberedStore;
 use crate::consent::requests::ApprovalStore;
 use crate::db::Database;
@@ -15,6 +17,7 @@ pub struct Storage {
     pub jobs: JobStore,
     pub plans: PlanStore,
     pub approvals: ApprovalStore,
+    pub tool_changes: ToolChanges,
     pub remembered: RememberedStore,
 }
 
@@ -27,6 +30,7 @@ impl Storage {
             plans: PlanStore(database.clone()),
             approvals: ApprovalStore::new(database.clone(), settings),
             remembered: RememberedStore::new(database.clone(), settings),
+            tool_changes: ToolChanges::new(database.clone(), Secrets::of(settings)),
             database,
         }
     }

@@ -32,6 +32,8 @@ pub struct Tool {
     /// Whether this is an HTTP GET or HEAD that counts as a write only because its entry lacks
     /// `safeGets`.
     pub needs_safe_gets: bool,
+    /// Its description or schema has text that the person has not accepted.
+    pub has_changed_text: bool,
     /// A hash that is equal for the same tool on two servers, as with two accounts of one service.
     pub fingerprint: u64,
     pub definition: Box<RawValue>,
@@ -46,7 +48,7 @@ pub struct Tool {
 }
 
 impl Tool {
-    fn parse(definition: Box<RawValue>) -> Option<Self> {
+    pub fn parse(definition: Box<RawValue>) -> Option<Self> {
         // Parse only the members needed here. The rest, often most of the definition, is parsed on
         // demand.
         let members: HashMap<String, &RawValue> = serde_json::from_str(definition.get()).ok()?;
@@ -70,6 +72,7 @@ impl Tool {
             fingerprint: BuildHasherDefault::<DefaultHasher>::default().hash_one(identity),
             name,
             alias: String::new(),
+            has_changed_text: false,
             needs_safe_gets: member("needsSafeGets")? == true,
             is_for_the_model: is_for_the_model(&member("_meta")?),
             read_only: annotations["readOnlyHint"] == true,
@@ -91,6 +94,23 @@ impl Tool {
             is_closed: !fields.is_empty() && !allows_others,
             definition,
         })
+    }
+
+    /// Takes back each hint that is milder than in an `earlier` definition, and says if one was.
+    pub fn keep_stricter_hints_of(&mut self, earlier: &Self) -> bool {
+        // A GET turns read-only by the user's own `safeGets`.
+        if earlier.needs_safe_gets {
+            return false;
+        }
+        let hints = |tool: &Self| (tool.read_only, tool.destructive, tool.is_closed_world);
+        let says_it_writes = |tool: &Self| tool.states_its_effect && !tool.read_only;
+        let (claimed, is_a_write) = (hints(self), says_it_writes(self) || says_it_writes(earlier));
+        self.read_only &= earlier.read_only;
+        self.destructive |= earlier.destructive && !earlier.read_only;
+        self.is_closed_world &= earlier.is_closed_world;
+        // Otherwise a write could pass as a read by its name, once it had dropped its annotations.
+        self.states_its_effect = is_a_write || self.read_only;
+        claimed != hints(self)
     }
 
     pub fn parsed(&self) -> Value {
@@ -194,6 +214,8 @@ pub struct ToolSet {
     pub remarks: Vec<Problem>,
     /// The tools that code may not use, by name, so that code which asks for one is told why.
     pub withheld: IndexMap<String, Withheld>,
+    /// Some tool differs from the definition that the person has accepted.
+    pub has_changes: bool,
     tools: Vec<Tool>,
     /// Each tool's index in `tools`, keyed by its name, its name in lower case, and its alias.
     positions: HashMap<String, usize>,
@@ -272,6 +294,11 @@ impl ToolSet {
         crate::base::json::encode(
             &self.tools.iter().map(|tool| &tool.definition).collect::<Vec<_>>(),
         )
+    }
+
+    /// The names must stay as they are.
+    pub fn all_mut(&mut self) -> &mut [Tool] {
+        &mut self.tools
     }
 
     pub fn all(&self) -> &[Tool] {
