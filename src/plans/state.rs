@@ -112,7 +112,7 @@ pub enum Event {
     Retrying(usize),
     /// The model or the user has been shown that this write's outcome is unknown.
     Reported(usize),
-    /// The journal file that was imported had been cut short here, so this write may have been sent.
+    /// An imported journal file was cut short here, so this write may have been sent.
     Torn(usize),
 }
 

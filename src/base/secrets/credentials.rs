@@ -248,8 +248,10 @@ impl Finder {
             // must look like one.
             let is_mentioned = looks_secret(&name) || has_word(&["PW", "PWD", "SIG", "SIGNATURE"]);
             let is_like_a_password = has_digits && value.contains(char::is_alphabetic);
+            // The keys of projects, such as `SHOP24`, are written in capitals.
+            let is_private_key = last_word == "KEY" && value.contains(char::is_lowercase);
             is_mentioned && (looks_random(value) || split_scheme(value).is_some())
-                || has_word(&["PASSWORD"]) && is_like_a_password
+                || (has_word(&["PASSWORD"]) || is_private_key) && is_like_a_password
         };
         if is_credential {
             self.credential(value);
@@ -469,6 +471,7 @@ mod tests {
         for (name, value, expected) in [
             ("DB_PASSWORD", "swordfish", &["swordfish"][..]),
             ("PGPASSWORD", "correct horse battery", &["correct horse battery"]),
+            ("STRIPE_KEY", "sesame-4711", &["sesame-4711"]),
             ("STRIPE_KEY", "a8Fk29xQ7b3L", &["a8Fk29xQ7b3L"]),
             ("SECRET_KEY_BASE", "a8Fk29xQ7b3L", &["a8Fk29xQ7b3L"]),
             ("DB_PASSWORD_PROD_2", "swordfish", &["swordfish"]),

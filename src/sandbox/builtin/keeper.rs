@@ -23,9 +23,9 @@ const NO_NAMESPACES_HINT: &str = "install Podman or Docker, or allow user namesp
 /// Runs the keeper, and must be called while the process has one thread. It forks, so it returns an
 /// exit code both in the keeper and in init. An error goes to stderr, where the bridge reads it.
 pub fn main() -> Result<i32> {
-    let spec = std::env::var(spec::VARIABLE).during("the sandbox has no blueprint")?;
+    let spec = std::env::var(spec::VARIABLE).during("the sandbox has no specification")?;
     let spec: SandboxSpec =
-        serde_json::from_str(&spec).during("the sandbox's blueprint is unreadable")?;
+        serde_json::from_str(&spec).during("the sandbox's specification is unreadable")?;
     close_inherited_descriptors().during("cannot close inherited descriptors")?;
     // Root clones the folders here, because mapping their owners works only outside the namespaces.
     // Any other user may mount only inside the namespaces, so init clones them later.
