@@ -141,7 +141,7 @@ impl Bridge {
         let registry =
             Registry::new(view.discovery, view.shared_servers, connector, storage.database.clone());
         let store =
-            Arc::new(ProjectsFolder::new(settings.projects_dir(), settings.max_store_bytes));
+            Arc::new(ProjectsFolder::new(settings.paths.projects_dir(), settings.max_store_bytes));
         let jobs = Jobs::new(storage.jobs.clone(), self.tasks.clone(), shutdown.clone());
         let changes = storage.tool_changes.clone();
         let runner = Arc::new(Runner {
@@ -150,7 +150,7 @@ impl Bridge {
             runtime: self.runtime.clone(),
             indexer: Indexer::new(&settings, changes, self.is_long_lived, self.embedder.clone()),
             learner: Learner::new(&settings, self.tasks.clone(), shutdown.clone()),
-            result_limiter: settings.member().map(|_| ResultLimiter::default()),
+            result_limiter: settings.principal.shares_the_bridge().then(ResultLimiter::default),
             mounts: Mounts { settings, store, folders: view.folders, requests: budget.requests },
             directory: registry.directory(),
             rules: view.rules,

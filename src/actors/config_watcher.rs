@@ -102,7 +102,7 @@ impl Actor for ConfigWatcher {
                 let Configuration { discovery, rules, footprint } =
                     *scan.map_err(|problem| problem.cause)?;
                 if **self.rules.borrow() != rules {
-                    tracing::info!(target: "bridge:policy", "Loaded {}", self.settings.policy_path().display());
+                    tracing::info!(target: "bridge:policy", "Loaded {}", self.settings.paths.policy_path().display());
                     self.rules.send_replace(Arc::new(rules));
                 }
                 let applied = self.discovery.borrow().clone();
@@ -151,9 +151,9 @@ impl ConfigWatcher {
         let (rules, folders) = (self.rules.borrow().clone(), self.folders.clone());
         let database = self.database.clone();
         let scanning = sync::blocking(move || {
-            let (files, path) = (files.lock(), settings.policy_path());
+            let (files, path) = (files.lock(), settings.paths.policy_path());
             let mut discovery = discovery::discover(&settings, &files);
-            discovery.restarts = restarts::latest(&database, &settings, &files);
+            discovery.restarts = restarts::latest(&database, &settings.paths, &files);
             let (rules, problem) = rules.after_reading(files.text_if_present(&path));
             discovery.diagnostics.extend(problem.map(|problem| problem.during(path.display())));
             folders.reload(&files);

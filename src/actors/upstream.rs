@@ -416,7 +416,8 @@ async fn catalogue(
     tools: ToolSet,
 ) -> Arc<ToolSet> {
     let tools = Arc::new(tools);
-    let (cache_dir, definition, stored) = (settings.cache_dir(), definition.clone(), tools.clone());
+    let (cache_dir, definition, stored) =
+        (settings.paths.cache_dir(), definition.clone(), tools.clone());
     let secrets = Secrets::of(settings);
     let _ = sync::blocking(move || cache::store(&cache_dir, &definition, &stored, &secrets)).await;
     tools

@@ -2,12 +2,12 @@
 
 use super::query;
 use crate::base::alias::alias_of;
-use crate::base::settings::Settings;
+use crate::base::settings::Paths;
 use crate::base::text;
 
 /// Returns the latest `count` log lines that [`selects`] accepts, oldest first.
-pub fn latest(settings: &Settings, server: Option<&str>, count: usize) -> Vec<String> {
-    let parts = query::parts(&settings.console_log_path());
+pub fn latest(paths: &Paths, server: Option<&str>, count: usize) -> Vec<String> {
+    let parts = query::parts(&paths.console_log_path());
     let lines = parts.iter().flat_map(|part| query::lines_from_the_end(part));
     let lines = lines.map(|line| String::from_utf8_lossy(&line).into_owned());
     let mut lines: Vec<_> = lines.filter(|line| selects(line, server)).take(count).collect();

@@ -16,7 +16,7 @@ const MOST_RUNS: usize = 200;
 /// same name and their bridges were started in the same directory. The directory matters because
 /// every project has a `default` session, and one project's model must not read another's code.
 pub fn session_key(session: &str, settings: &Settings) -> String {
-    let directory = settings.member().is_none().then_some(&settings.environment.working_dir);
+    let directory = settings.principal.may_use_host().then_some(&settings.environment.working_dir);
     text::digest(format!("{:?}", (session, directory)), 32)
 }
 
@@ -45,7 +45,8 @@ pub fn earlier_runs(
     limit: usize,
 ) -> Vec<EarlierRun> {
     let filter = Filter { session_key: Some(session_key(session, settings)), ..Filter::default() };
-    let records = query::newest(settings, Kind::Executions, &filter, limit.clamp(1, MOST_RUNS));
+    let records =
+        query::newest(&settings.paths, Kind::Executions, &filter, limit.clamp(1, MOST_RUNS));
     let read = |mut record: Value| {
         let code = record["code"].as_str()?.to_owned();
         let [label, code_label] = ["label", "code_label"].map(|key| {

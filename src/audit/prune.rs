@@ -10,14 +10,12 @@ use jiff::Timestamp;
 use super::lines::time_of;
 use super::query::Kind;
 use crate::base::problem::{During, Result};
-use crate::base::settings::Settings;
+use crate::base::settings::Paths;
 
 /// Deletes the audit records that are older than `cutoff`, and returns how many there were.
-pub fn before(settings: &Settings, cutoff: Timestamp) -> Result<usize> {
-    let files = Kind::ALL
-        .into_iter()
-        .flat_map(|kind| kind.files(settings))
-        .filter(|(_, path)| path.is_file());
+pub fn before(paths: &Paths, cutoff: Timestamp) -> Result<usize> {
+    let files =
+        Kind::ALL.into_iter().flat_map(|kind| kind.files(paths)).filter(|(_, path)| path.is_file());
     files
         .map(|(_, path)| {
             prune(&path, cutoff).during(format_args!("cannot prune {}", path.display()))

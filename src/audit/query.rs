@@ -14,7 +14,7 @@ use super::lines::{Destination, time_of};
 use super::reverse::ReverseLines;
 use crate::base::alias::alias_of;
 use crate::base::log_file;
-use crate::base::settings::Settings;
+use crate::base::settings::Paths;
 
 #[derive(Debug, Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Kind {
@@ -30,10 +30,10 @@ impl Kind {
         [Self::Executions, Self::Sessions, Self::Files, Self::Scans, Self::Calls];
 
     /// Lists the audit files of this kind and their rotated parts, most recently written first.
-    pub fn files(self, settings: &Settings) -> Vec<(SystemTime, PathBuf)> {
+    pub fn files(self, paths: &Paths) -> Vec<(SystemTime, PathBuf)> {
         let named = |prefix: &str| {
             let entries =
-                std::fs::read_dir(&settings.execution_log_dir).into_iter().flatten().flatten();
+                std::fs::read_dir(&paths.execution_log_dir).into_iter().flatten().flatten();
             let is_ours = |name: &str| {
                 name.starts_with(prefix)
                     && name
@@ -49,9 +49,9 @@ impl Kind {
         let paths: Vec<PathBuf> = match self {
             Self::Executions => named("executions-"),
             Self::Sessions => named("session-"),
-            Self::Files => parts(&Destination::Files.path(settings)),
-            Self::Scans => parts(&Destination::Scans.path(settings)),
-            Self::Calls => parts(&Destination::Traces.path(settings)),
+            Self::Files => parts(&Destination::Files.path(paths)),
+            Self::Scans => parts(&Destination::Scans.path(paths)),
+            Self::Calls => parts(&Destination::Traces.path(paths)),
         };
         let mut files: Vec<_> = paths
             .into_iter()
@@ -166,12 +166,12 @@ fn end_of(record: &Value) -> Option<Timestamp> {
 }
 
 /// Returns the newest `limit` records that match `filter`, oldest first.
-pub fn newest(settings: &Settings, kind: Kind, filter: &Filter, limit: usize) -> Vec<Value> {
+pub fn newest(paths: &Paths, kind: Kind, filter: &Filter, limit: usize) -> Vec<Value> {
     let needle = filter.id.as_deref().or(filter.session_key.as_deref()).unwrap_or_default();
     if kind == Kind::Calls {
         // All parts of the trace log are read as one stream, since a rotation can come between a
         // call's start and its end.
-        let files = parts(&settings.trace_log_path).into_iter();
+        let files = parts(&paths.trace_log_path).into_iter();
         let events = files.flat_map(|path| records_from_the_end(&path, needle));
         let calls = filter.recent(calls::from_events(events)).filter(|call| filter.matches(call));
         let mut found: Vec<_> = calls.take(limit).collect();
@@ -180,7 +180,7 @@ pub fn newest(settings: &Settings, kind: Kind, filter: &Filter, limit: usize) ->
     }
     // The files of different sessions overlap in time, so their records are merged by timestamp.
     let (mut found, mut read_before) = (BTreeMap::new(), 0..);
-    for (modified, path) in kind.files(settings) {
+    for (modified, path) in kind.files(paths) {
         let oldest_found = found.keys().next().filter(|_| found.len() == limit);
         let oldest_wanted = oldest_found.and_then(|(time, _)| *time).or(filter.since);
         let is_too_old = |(modified, oldest): (Timestamp, Timestamp)| {
@@ -224,20 +224,19 @@ pub struct RecordedRun {
 }
 
 /// Finds the newest run whose ID starts with `id`.
-pub fn run(settings: &Settings, id: &str) -> Option<RecordedRun> {
-    let events = trace(settings, id);
+pub fn run(paths: &Paths, id: &str) -> Option<RecordedRun> {
+    let events = trace(paths, id);
     let first = events.first()?;
     let since = time_of(first).and_then(|start| start.checked_sub(Duration::from_secs(1)).ok());
     let filter =
         Filter { id: first["trace_id"].as_str().map(Into::into), since, ..Filter::default() };
-    let execution = newest(settings, Kind::Executions, &filter, 1).pop();
-    Some(RecordedRun { execution, scans: newest(settings, Kind::Scans, &filter, 100), events })
+    let execution = newest(paths, Kind::Executions, &filter, 1).pop();
+    Some(RecordedRun { execution, scans: newest(paths, Kind::Scans, &filter, 100), events })
 }
 
-fn trace(settings: &Settings, id: &str) -> Vec<Value> {
-    let records = parts(&settings.trace_log_path)
-        .into_iter()
-        .flat_map(|path| records_from_the_end(&path, id));
+fn trace(paths: &Paths, id: &str) -> Vec<Value> {
+    let records =
+        parts(&paths.trace_log_path).into_iter().flat_map(|path| records_from_the_end(&path, id));
     let mut events: Vec<Value> = Vec::new();
     for event in
         records.filter(|event| event["trace_id"].as_str().is_some_and(|full| full.starts_with(id)))

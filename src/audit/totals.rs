@@ -56,7 +56,7 @@ impl Totals {
     /// Returns the totals for each UTC day from `first_day` on. It blocks on file reads.
     pub fn since(&mut self, first_day: Date, settings: &Settings) -> BTreeMap<Date, Total> {
         let (mut earlier, mut days) = (std::mem::take(&mut self.0), BTreeMap::<_, Total>::new());
-        for (_, path) in Kind::Executions.files(settings) {
+        for (_, path) in Kind::Executions.files(&settings.paths) {
             let Some(day) = day_of(&path).filter(|day| *day >= first_day) else { continue };
             let Ok((found, file)) = File::open(&path).and_then(|it| Ok((it.metadata()?, it)))
             else {

@@ -14,7 +14,7 @@ use super::Record;
 use super::lines::{Destination, Lines};
 use crate::base::log_file::LogFile;
 use crate::base::secrets::Secrets;
-use crate::base::settings::Settings;
+use crate::base::settings::{Paths, Settings};
 use crate::base::{json, text};
 
 /// Caps the open audit files. Each session and each day has its own file, so they would pile up.
@@ -35,15 +35,15 @@ struct Loss {
 }
 
 impl Destination {
-    pub(super) fn path(&self, settings: &Settings) -> PathBuf {
+    pub(super) fn path(&self, paths: &Paths) -> PathBuf {
         match self {
             Self::Executions(date) => {
-                settings.execution_log_dir.join(format!("executions-{date}.jsonl"))
+                paths.execution_log_dir.join(format!("executions-{date}.jsonl"))
             }
-            Self::Session(id) => settings.execution_log_dir.join(format!("session-{id}.jsonl")),
-            Self::Traces => settings.trace_log_path.clone(),
-            Self::Files => settings.file_log_path.clone(),
-            Self::Scans => settings.log_dir().join("scans.jsonl"),
+            Self::Session(id) => paths.execution_log_dir.join(format!("session-{id}.jsonl")),
+            Self::Traces => paths.trace_log_path.clone(),
+            Self::Files => paths.file_log_path.clone(),
+            Self::Scans => paths.log_dir().join("scans.jsonl"),
         }
     }
 }
@@ -73,7 +73,7 @@ impl Writer {
     fn encode(&self, lines: Vec<Value>) -> String {
         let mut encoded = String::new();
         for mut line in lines {
-            if let Some(user) = self.settings.member() {
+            if let Some(user) = self.settings.principal.user_name() {
                 line["user"] = user.into();
             }
             encoded.extend([&*text::escape_controls(&json::encode(&line)), "\n"]);
@@ -87,11 +87,10 @@ impl Writer {
             self.files.clear();
         }
         let settings = &self.settings;
-        let file = self
-            .files
-            .entry(destination.clone())
-            .or_insert_with(|| LogFile::new(destination.path(settings), settings.max_log_bytes));
-        let (kind, path) = (discriminant(&destination), || destination.path(settings));
+        let file = self.files.entry(destination.clone()).or_insert_with(|| {
+            LogFile::new(destination.path(&settings.paths), settings.max_log_bytes)
+        });
+        let (kind, path) = (discriminant(&destination), || destination.path(&settings.paths));
         if let Err(error) = file.append(lines.as_bytes()) {
             let loss = self.losses.entry(kind).or_default();
             loss.records += count;

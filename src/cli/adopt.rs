@@ -143,7 +143,7 @@ fn ensure_bridge(
     if bridge.is_read_only() {
         printer::remark("warning: the bridge is read-only there, so moved servers cannot write");
     }
-    if !bridge.starts(&Program::find(settings)?, scan.environment) {
+    if !bridge.starts(&Program::find(&settings.paths)?, scan.environment) {
         printer::remark(escape_controls(&format!(
             "warning: its entry '{}' starts another copy of the bridge, which may be too old to \
              find moved servers; `mcp-bridge install {}` registers this one",

@@ -55,7 +55,7 @@ fn parse_time(text: &str) -> Result<Timestamp, &'static str> {
 
 pub fn run(arguments: Arguments, settings: &Settings) -> Result<ExitCode> {
     if let Some(cutoff) = arguments.prune_before {
-        let deleted = text::counted(prune::before(settings, cutoff)?, "record");
+        let deleted = text::counted(prune::before(&settings.paths, cutoff)?, "record");
         printer::line(format!("Deleted {deleted} from before {cutoff}."));
         return Ok(ExitCode::SUCCESS);
     }
@@ -68,7 +68,7 @@ pub fn run(arguments: Arguments, settings: &Settings) -> Result<ExitCode> {
         }
     };
     let filter = Filter { failed, since, until, path, operation, id, server, ..Filter::default() };
-    let records = query::newest(settings, kind, &filter, arguments.limit);
+    let records = query::newest(&settings.paths, kind, &filter, arguments.limit);
     let format = arguments.format;
     format.print(&records, || print(kind, &records));
     Ok(ExitCode::SUCCESS)

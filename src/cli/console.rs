@@ -40,7 +40,7 @@ pub async fn run(arguments: Arguments, mut settings: Settings) -> Result<ExitCod
         if !arguments.no_open {
             browser::open(&gate.address(), &tenant.settings().environment);
         }
-        let console = Arc::new(Console::new(tenant, bridge.runtime.clone(), None));
+        let console = Arc::new(Console::new(tenant, bridge.runtime.clone()));
         console.examine();
         console::serve(listener, Arc::new(gate), console).await.map(|()| ExitCode::SUCCESS)
     })

@@ -83,7 +83,7 @@ async fn test_run(tenant: &Tenant) -> (Check, Vec<String>) {
     let check = match outcome.printed.stdout.trim() {
         "42 True" => ok("test run", "code runs, and can write /projects"),
         "42 False" => {
-            let store = tenant.settings().projects_dir();
+            let store = tenant.settings().paths.projects_dir();
             let problem = Problem::new("code cannot write /projects");
             check(
                 "test run",

@@ -134,7 +134,7 @@ pub(super) fn registration(
 ) -> Result<Registration> {
     let arguments = ["run"].into_iter().chain(is_read_only.then_some("--read-only"));
     let arguments = arguments.map(str::to_owned).collect();
-    Ok(Registration { program: Program::find(settings)?, arguments, env })
+    Ok(Registration { program: Program::find(&settings.paths)?, arguments, env })
 }
 
 /// Registers the bridge in the client's file, and returns whether the file was changed.

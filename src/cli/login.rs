@@ -30,7 +30,7 @@ pub async fn log_in(Arguments { server }: Arguments, settings: &Settings) -> Res
 }
 
 pub fn log_out(Arguments { server }: Arguments, settings: &Settings) -> Result<ExitCode> {
-    let tokens = TokenFile::of(&remote(&server, settings)?, settings);
+    let tokens = TokenFile::of(&remote(&server, settings)?, &settings.paths);
     if tokens.exists() {
         tokens.remove().during("cannot remove the tokens")?;
         printer::line(format!("Logged out of {server}."));

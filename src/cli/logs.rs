@@ -38,11 +38,11 @@ struct LogFile {
 }
 
 pub fn run(arguments: &Arguments, settings: &Settings) -> ExitCode {
-    let path = settings.console_log_path();
+    let path = settings.paths.console_log_path();
     let follower = arguments.follow.then(|| Follower::from_the_end(path.clone()));
     let parts = query::parts(&path);
     let server = arguments.server.as_deref();
-    let lines = latest(settings, server, arguments.count);
+    let lines = latest(&settings.paths, server, arguments.count);
     match (&arguments.server, follower) {
         (_, Some(follower)) => {
             let selected = lines.into_iter().chain(follower.filter(|line| selects(line, server)));
@@ -62,7 +62,8 @@ pub fn run(arguments: &Arguments, settings: &Settings) -> ExitCode {
 }
 
 fn overview(console: &[PathBuf], problems: &[String], format: &Format, settings: &Settings) {
-    let audit = Kind::ALL.into_iter().flat_map(|kind| kind.files(settings)).map(|(_, path)| path);
+    let audit =
+        Kind::ALL.into_iter().flat_map(|kind| kind.files(&settings.paths)).map(|(_, path)| path);
     let files = console.iter().cloned().chain(audit).filter_map(|path| {
         let metadata = path.metadata().ok()?;
         Some(LogFile {
@@ -77,7 +78,7 @@ fn overview(console: &[PathBuf], problems: &[String], format: &Format, settings:
         if files.is_empty() {
             return printer::line(format!(
                 "There are no logs yet in {}.",
-                settings.log_dir().display()
+                settings.paths.log_dir().display()
             ));
         }
         let rows = files.iter().take(FILES_SHOWN).map(|file| {

@@ -66,7 +66,7 @@ pub async fn run(arguments: Arguments, settings: Settings) -> Result<ExitCode> {
 /// Lists the saved tools. Only a sandbox may read what code has written, so this starts one if
 /// anything has been saved.
 async fn saved_tools(tenant: &Tenant) -> Result<Vec<SavedTool>> {
-    if tenant.settings().projects_dir().join("user_tools.py").symlink_metadata().is_err() {
+    if tenant.settings().paths.projects_dir().join("user_tools.py").symlink_metadata().is_err() {
         return Ok(Vec::new());
     }
     let request = Map::from_iter([("code".to_owned(), json!(LIST_SAVED_TOOLS))]);

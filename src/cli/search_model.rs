@@ -23,7 +23,7 @@ pub enum Action {
 pub async fn run(action: Action, settings: &Settings) -> Result<ExitCode> {
     match action {
         Action::Add { source } => add(&source, settings).await?,
-        Action::Remove if Installation::new(settings).remove()? => {
+        Action::Remove if Installation::new(&settings.paths).remove()? => {
             printer::line("Removed the search model. Search now goes by words alone.");
         }
         Action::Remove => printer::line("There is no search model to remove."),
@@ -32,7 +32,7 @@ pub async fn run(action: Action, settings: &Settings) -> Result<ExitCode> {
 }
 
 async fn add(source: &str, settings: &Settings) -> Result<()> {
-    let (installation, display) = (Installation::new(settings), StepDisplay::new());
+    let (installation, display) = (Installation::new(&settings.paths), StepDisplay::new());
     let added = installation.add(source, &settings.environment, |step| display.show(step)).await?;
     drop(display);
     printer::line(format!(
@@ -46,7 +46,7 @@ async fn add(source: &str, settings: &Settings) -> Result<()> {
 /// not fail the command that made the offer.
 pub async fn offer(settings: &Settings) {
     let has_terminal = io::stdin().is_terminal() && io::stderr().is_terminal();
-    if !has_terminal || Installation::new(settings).manifest() != Ok(None) {
+    if !has_terminal || Installation::new(&settings.paths).manifest() != Ok(None) {
         return;
     }
     printer::remark("With a small model on this machine, search also finds tools by meaning.");

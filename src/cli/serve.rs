@@ -11,7 +11,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::{printer, with_bridge};
 use crate::base::problem::{During, Problem, Result};
 use crate::base::settings::team::TeamSettings;
-use crate::base::settings::{Role, Settings};
+use crate::base::settings::{Principal, Settings};
 use crate::bridge::Lifetime;
 use crate::team::identity::tokens::Tokens;
 use crate::team::{self, Port};
@@ -60,7 +60,7 @@ pub async fn run(arguments: Arguments, mut settings: Settings) -> Result<ExitCod
         .zip(arguments.tls_key)
         .map(|(chain, key)| team::tls(&chain, &key))
         .transpose()?;
-    if team.provider.is_none() && Tokens::new(&settings).all().is_empty() {
+    if team.provider.is_none() && Tokens::new(&settings.paths).all().is_empty() {
         return Err(Problem::new("nobody could sign in: there is no token and no OpenID provider").hint(
             "run `mcp-bridge token add USER`, or set MCP_BRIDGE_OIDC_ISSUER and MCP_BRIDGE_PUBLIC_URL",
         ));
@@ -71,7 +71,7 @@ pub async fn run(arguments: Arguments, mut settings: Settings) -> Result<ExitCod
     let scheme = if tls.is_some() { "https" } else { "http" };
     let own = format!("{scheme}://{}", listener.local_addr().during("cannot listen")?);
     let origin = team.public_url.clone().unwrap_or(own.clone());
-    (settings.role, settings.read_only) = (Role::Operator, arguments.read_only);
+    (settings.principal, settings.read_only) = (Principal::OPERATOR, arguments.read_only);
     settings.server_idle_timeout = team.server_idle_timeout;
     allow_many_descriptors();
     let mut terminate = signal(SignalKind::terminate()).during("cannot handle signals")?;

@@ -189,7 +189,7 @@ fn print_checks(rows: &[Checked<'_>]) {
 async fn restart(name: &str, settings: Settings) -> Result<ExitCode> {
     with_bridge(settings, Lifetime::Listing, async |_, tenant| {
         let server = tenant.directory().find(name)?;
-        restarts::request(&server.name, &tenant.storage().database, tenant.settings())?;
+        restarts::request(&server.name, &tenant.storage().database, &tenant.settings().paths)?;
         printer::line(format!("Asked every running bridge to restart {}.", server.name));
         Ok(ExitCode::SUCCESS)
     })

@@ -29,7 +29,7 @@ pub async fn run(arguments: Arguments, mut settings: Settings) -> Result<ExitCod
     }
     with_bridge(settings, Lifetime::Server, async |bridge, tenant| {
         let (page, requests) = ApprovalPage::channel();
-        let console = Console::new(tenant.clone(), bridge.runtime.clone(), None);
+        let console = Console::new(tenant.clone(), bridge.runtime.clone());
         let _showing = sync::spawn(console::show_requests(requests, console));
         let page = tenant.settings().asks_in_browser.then_some(page);
         mcp::serve(tenant, page).await.map(|()| ExitCode::SUCCESS)

@@ -27,13 +27,13 @@ pub enum Action {
 }
 
 pub fn run(action: Action, settings: &Settings) -> Result<ExitCode> {
-    let tokens = Tokens::new(settings);
+    let tokens = Tokens::new(&settings.paths);
     match action {
         Action::Add { user, groups } => {
             printer::line(tokens.add(&user, groups)?);
             printer::remark(format!("Give this to {user} now: only its hash is stored."));
         }
-        Action::List(format) => list(&tokens.all(), &UserList::new(settings), &format),
+        Action::List(format) => list(&tokens.all(), &UserList::new(&settings.paths), &format),
         Action::Revoke { user } => match tokens.revoke(&user)? {
             0 => {
                 let problem = Problem::new(format!("{user:?} has no token"));
@@ -49,7 +49,8 @@ pub fn run(action: Action, settings: &Settings) -> Result<ExitCode> {
 }
 
 fn list(tokens: &[Token], user_list: &UserList, format: &Format) {
-    let folder = |token: &Token| user_list.folder_of(&token.holder()).display().to_string();
+    let folder =
+        |token: &Token| user_list.paths_of(&token.holder()).state_dir.display().to_string();
     let rows = tokens.iter().map(|it| {
         json!({"user": it.user, "groups": it.groups, "created_at": text::time(it.created_at), "folder": folder(it)})
     });

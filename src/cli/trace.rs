@@ -22,7 +22,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments, settings: &Settings) -> Result<ExitCode> {
-    let run = query::run(settings, &arguments.id).ok_or_else(|| {
+    let run = query::run(&settings.paths, &arguments.id).ok_or_else(|| {
         let problem = Problem::new(format!("no run has the ID {}", arguments.id));
         problem.hint("`mcp-bridge audit` lists the latest runs")
     })?;

@@ -11,7 +11,7 @@ use serde::Deserialize;
 
 use super::page::{Page, Section};
 use super::parts::{self, Tone, badge, server_address, shown};
-use super::state::{Console, Membership, Shared};
+use super::state::{Console, Shared};
 use crate::base::problem::{During, Problem, Result};
 use crate::base::sync;
 use crate::catalog::servers::Server;
@@ -33,12 +33,12 @@ fn refuse(problem: Problem) -> Page {
     Page::problem(Section::Servers, StatusCode::CONFLICT, &problem)
 }
 
-fn membership(console: &Console) -> Result<&Membership> {
+fn require_own_credentials(console: &Console) -> Result<()> {
     let problem = || {
         Problem::new("only the users of `mcp-bridge serve` do this here")
             .hint("run `mcp-bridge login SERVER`")
     };
-    console.membership.as_ref().ok_or_else(problem)
+    console.principal().has_own_credentials().then_some(()).ok_or_else(problem)
 }
 
 /// Returns the server's endpoint if each user logs in to it separately. A shared server uses the
@@ -61,15 +61,15 @@ fn with_a_login(server: &Server) -> Result<Remote> {
 pub fn section(server: &Server, console: &Console) -> Markup {
     let (settings, definition) = (console.tenant.settings(), server.definition());
     let (variables, remote) = (&definition.launch.sharing.per_user, with_a_login(server));
-    if console.membership.is_none() || variables.is_empty() && remote.is_err() {
+    if !settings.principal.has_own_credentials() || variables.is_empty() && remote.is_err() {
         return html! {};
     }
-    let own = OwnSecrets::of(settings).read(&server.name).unwrap_or_default();
+    let own = OwnSecrets::of(&settings.paths).read(&server.name).unwrap_or_default();
     html! {
         section {
             h2 { "Your access" }
             @if let Ok(remote) = remote {
-                @let (state, action, verb) = if TokenFile::of(&remote, settings).exists() {
+                @let (state, action, verb) = if TokenFile::of(&remote, &settings.paths).exists() {
                     (badge(Tone::Good, "Signed in"), "/server/logout", "Sign out of")
                 } else {
                     (badge(Tone::Quiet, "Not signed in"), "/server/login", "Sign in to")
@@ -94,18 +94,19 @@ pub async fn set_secret(
     Form(secret): Form<Secret>,
 ) -> Result<Redirect, Page> {
     let setting = async {
-        let (membership, server) = (membership(&console)?, console.tenant.directory().find(&name)?);
+        require_own_credentials(&console)?;
+        let server = console.tenant.directory().find(&name)?;
         if !server.definition().launch.sharing.per_user.contains(&secret.variable) {
             return Err(Problem::new("that is not one of this server's per-user secrets"));
         }
-        let secrets = OwnSecrets::of(console.tenant.settings());
+        let secrets = OwnSecrets::of(&console.tenant.settings().paths);
         sync::blocking(move || secrets.set(&server.name, &secret.variable, secret.value.trim()))
             .await??;
         // Wait for the server list to be rebuilt, so that the next page and the next run have the
         // secret.
         let mut directory = console.tenant.follow_directory();
         directory.mark_unchanged();
-        membership.secrets_changed.notify_one();
+        console.secrets_changed.notify_one();
         directory.changed().await.during("the bridge is stopping")
     };
     setting.await.map_err(refuse)?;
@@ -119,12 +120,13 @@ pub async fn log_in(
     Query(ServerQuery { name }): Query<ServerQuery>,
 ) -> Result<impl IntoResponse, Page> {
     let beginning = async {
-        let (membership, settings) = (membership(&console)?, console.tenant.settings());
+        require_own_credentials(&console)?;
+        let settings = console.tenant.settings();
         let remote = with_a_login(&*console.tenant.directory().find(&name)?)?;
-        let callback = settings.console_page("/server/callback").unwrap_or_default();
+        let callback = settings.principal.console_page("/server/callback").unwrap_or_default();
         let login = PendingLogin::begin(&name, &remote, settings, &callback).await?;
         let address = login.address.to_string();
-        *membership.login.lock() = Some((name.clone(), login));
+        *console.login.lock() = Some((name.clone(), login));
         Ok(address)
     };
     let address = beginning.await.map_err(refuse)?;
@@ -139,10 +141,10 @@ pub async fn log_in(
 /// began it, so the callback link is useless to anyone else.
 pub async fn finish_login(Extension(console): Shared, visit: Uri) -> Result<Redirect, Page> {
     let finishing = async {
-        let visit = console.tenant.settings().console_page(&visit.to_string()).unwrap_or_default();
-        let (pending, visit) =
-            (&membership(&console)?.login, Url::parse(&visit).during("its address is invalid")?);
-        let pending = pending.lock().take_if(|(_, login)| login.is_answered_by(&visit));
+        require_own_credentials(&console)?;
+        let visit = console.principal().console_page(&visit.to_string()).unwrap_or_default();
+        let visit = Url::parse(&visit).during("its address is invalid")?;
+        let pending = console.login.lock().take_if(|(_, login)| login.is_answered_by(&visit));
         let not_ours = || {
             Problem::new("you did not begin this sign-in").hint("begin one on the server's page")
         };
@@ -156,9 +158,10 @@ pub async fn log_out(
     Extension(console): Shared,
     Query(ServerQuery { name }): Query<ServerQuery>,
 ) -> Result<Redirect, Page> {
-    let server = membership(&console).and_then(|_| console.tenant.directory().find(&name));
+    let server =
+        require_own_credentials(&console).and_then(|()| console.tenant.directory().find(&name));
     let remote = server.and_then(|server| with_a_login(&server)).map_err(refuse)?;
-    let tokens = TokenFile::of(&remote, console.tenant.settings());
+    let tokens = TokenFile::of(&remote, &console.tenant.settings().paths);
     let removing = sync::blocking(move || tokens.remove().during("cannot remove the login"));
     removing.await.flatten().map_err(refuse)?;
     Ok(Redirect::to(&server_address("/server", &name)))

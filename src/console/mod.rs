@@ -34,7 +34,7 @@ pub use self::gate::{Gate, cookie, harden};
 pub use self::on_demand::show_requests;
 use self::page::{Page, Section};
 pub use self::sign_in::sign_in_page;
-pub use self::state::{Console, Membership};
+pub use self::state::Console;
 use crate::base::problem::{During, Problem, Result};
 
 /// Serves the console to the local user, for `mcp-bridge console`.

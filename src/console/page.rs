@@ -128,7 +128,7 @@ pub async fn frame(Extension(console): Shared, request: Request, next: Next) -> 
         sync::blocking(move || store.open_requests()).await.flatten().map_or(0, |open| open.len());
     // Escape control characters once more in the whole document, in case a page forgot to.
     let document = text::escape_controls_in_lines(
-        &page.document(open_requests, console.tenant.settings().member()).0,
+        &page.document(open_requests, console.principal().user_name()).0,
     )
     .into_owned();
     let onward = response.headers().get(REFRESH).map(|address| [(REFRESH, address.clone())]);

@@ -33,13 +33,13 @@ pub fn gist(code: &str) -> String {
 
 pub async fn show(Extension(console): Shared, Path(id): Path<String>) -> Page {
     render(console, Section::Runs, move |console| {
-        let found = console.readable_logs().iter().find_map(|logs| query::run(logs, &id));
+        let found = console.readable_logs().iter().find_map(|(_, paths)| query::run(paths, &id));
         let missing = || Problem::new("no run has this ID").hint("its log may have been pruned");
         let RecordedRun { execution, events, scans } = found.ok_or_else(missing)?;
         let (execution, received) = (execution.unwrap_or_default(), &events[0]["data"]);
         let code = execution["code"].as_str().unwrap_or(field(received, "text"));
         // An admin may see other users' runs, but not their delivered files.
-        let user = events[0]["user"].as_str().filter(|user| Some(*user) != console.tenant.settings().member());
+        let user = events[0]["user"].as_str().filter(|user| Some(*user) != console.principal().user_name());
         let files: Vec<_> = events.iter().filter(|it| it["event"] == "file_delivered" && user.is_none()).collect();
         let id = text::first_chars(field(&events[0], "trace_id"), 12);
         let is_running = console.tenant.jobs.store.find(id).is_ok_and(|job| job.is_running());

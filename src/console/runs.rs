@@ -70,10 +70,10 @@ fn split_off_older(runs: &mut Vec<Value>) -> Option<Timestamp> {
 pub async fn list(Extension(console): Shared, Query(filter): Query<RunFilter>) -> Page {
     render(console, Section::Runs, move |console| {
         let (logs, directory) = (console.readable_logs(), console.tenant.directory());
-        let users: Vec<_> = logs.iter().filter_map(|it| it.member()).map(|name| (name, name)).collect();
-        let chosen = logs.iter().filter(|it| filter.user.is_empty() || it.member() == Some(&filter.user));
+        let users: Vec<_> = logs.iter().filter_map(|(name, _)| name.as_deref()).map(|name| (name, name)).collect();
+        let chosen = logs.iter().filter(|(name, _)| filter.user.is_empty() || name.as_ref() == Some(&filter.user));
         let newest = |logs| query::newest(logs, Kind::Executions, &filter.for_the_query(), RUNS_ON_A_PAGE + 1);
-        let mut runs: Vec<_> = chosen.flat_map(newest).collect();
+        let mut runs: Vec<_> = chosen.flat_map(|(_, paths)| newest(paths)).collect();
         runs.sort_by_cached_key(time_of);
         runs.reverse();
         let before = split_off_older(&mut runs);
@@ -84,12 +84,12 @@ pub async fn list(Extension(console): Shared, Query(filter): Query<RunFilter>) -
                 (parts::select("Status", "status", &filter.status, &STATUSES))
                 (parts::input("Client", "client", "search", &filter.client))
                 (parts::select("Server", "server", &filter.server, &servers))
-                @if console.is_admin() { (parts::select("User", "user", &filter.user, &users)) }
+                @if console.principal().may_read_all_users_logs() { (parts::select("User", "user", &filter.user, &users)) }
                 (parts::input("From (UTC)", "from", "date", &filter.from))
                 (parts::input("To (UTC)", "to", "date", &filter.to))
             }))
             @if !runs.is_empty() {
-                (parts::table(&["Status", "Code", "Servers", "Client", "Took", "Started"], html! { @for run in &runs { (row(run, console.is_admin())) } }))
+                (parts::table(&["Status", "Code", "Servers", "Client", "Took", "Started"], html! { @for run in &runs { (row(run, console.principal().may_read_all_users_logs())) } }))
             } @else if filter == RunFilter::default() {
                 (parts::empty("No runs yet", "Ask your model to use `run_python`, or try `mcp-bridge exec -c 'print(6 * 7)'`. A run appears here when it ends."))
             } @else {

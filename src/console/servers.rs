@@ -57,10 +57,10 @@ impl Condition {
         let (badge, obstacle) = match &server.definition().launch.endpoint {
             Endpoint::Unusable(problem) => (
                 badge(Tone::Warning, "Unusable"),
-                Some(if console.membership.is_some() {
-                    problem.clone()
-                } else {
+                Some(if console.principal().may_use_host() {
                     problem.for_the_user()
+                } else {
+                    problem.clone()
                 }),
             ),
             _ if is_starting => (badge(Tone::Busy, "Starting"), None),
@@ -163,7 +163,7 @@ pub async fn show(
     render(console, Section::Servers, move |console| {
         let server = console.tenant.directory().find(&name)?;
         let Condition { badge, health, obstacle } = Condition::of(&server, console);
-        let log = console_log::latest(console.tenant.settings(), Some(&server.name), LOG_LINES);
+        let log = console_log::latest(&console.tenant.settings().paths, Some(&server.name), LOG_LINES);
         let log: Vec<_> = log.iter().map(|line| console_log::with_line_ends(line)).collect();
         let (known, words) = (server.tools().unwrap_or_default(), q.to_lowercase());
         let matches = |tool: &&Tool| {

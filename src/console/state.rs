@@ -9,7 +9,7 @@ use tokio::sync::Notify;
 use super::presence::PagePresence;
 use crate::audit::totals::Totals;
 use crate::base::request::Origin;
-use crate::base::settings::Settings;
+use crate::base::settings::{Paths, Principal};
 use crate::base::sync::{self, Lock, Task};
 use crate::files::packages::Platform;
 use crate::messages::Address;
@@ -24,26 +24,15 @@ pub type Shared = Extension<Arc<Console>>;
 pub struct Console {
     pub tenant: Arc<Tenant>,
     runtime: Address<RuntimeMessage>,
-    /// The user's state as a member of a team. It is `None` except under `serve`.
-    pub membership: Option<Membership>,
+    /// Notified when the user saves a secret, so that their servers are defined again.
+    pub secrets_changed: Arc<Notify>,
+    /// The server name and OAuth login that are waiting for this user's browser to return.
+    pub(super) login: Lock<Option<(String, PendingLogin)>>,
     pub totals: Lock<Totals>,
     /// The results of the latest health checks, or `None` while they are running.
     pub examination: Lock<Option<Examination>>,
     examining: Lock<Option<Task>>,
     pub(super) page: PagePresence,
-}
-
-pub struct Membership {
-    is_admin: bool,
-    pub secrets_changed: Arc<Notify>,
-    /// The server name and OAuth login that are waiting for this user's browser to return.
-    pub(super) login: Lock<Option<(String, PendingLogin)>>,
-}
-
-impl Membership {
-    pub fn new(is_admin: bool) -> Self {
-        Self { is_admin, secrets_changed: Arc::default(), login: Lock::default() }
-    }
 }
 
 #[derive(Clone)]
@@ -55,31 +44,27 @@ pub struct Examination {
 }
 
 impl Console {
-    pub fn new(
-        tenant: Arc<Tenant>,
-        runtime: Address<RuntimeMessage>,
-        membership: Option<Membership>,
-    ) -> Self {
-        let (totals, examination, examining, page) = Default::default();
-        Self { tenant, runtime, membership, totals, examination, examining, page }
+    pub fn new(tenant: Arc<Tenant>, runtime: Address<RuntimeMessage>) -> Self {
+        let (secrets_changed, login, totals, examination, examining, page) = Default::default();
+        Self { tenant, runtime, secrets_changed, login, totals, examination, examining, page }
     }
 
-    pub(super) fn is_admin(&self) -> bool {
-        self.membership.as_ref().is_some_and(|membership| membership.is_admin)
+    pub(super) fn principal(&self) -> &Principal {
+        &self.tenant.settings().principal
     }
 
-    /// Returns the settings of each user whose audit files this user may read. It blocks on file
-    /// reads.
-    pub(super) fn readable_logs(&self) -> Vec<Settings> {
-        let own = self.tenant.settings();
-        if !self.is_admin() {
-            return vec![own.clone()];
+    /// Returns the name and paths of each user whose audit files this user may read. It blocks on
+    /// file reads.
+    pub(super) fn readable_logs(&self) -> Vec<(Option<String>, Paths)> {
+        let own = &self.tenant.settings().paths;
+        if !self.principal().may_read_all_users_logs() {
+            return vec![(self.principal().user_name().map(str::to_owned), own.clone())];
         }
         let user_list = UserList::new(own);
         user_list
             .all()
             .iter()
-            .map(|user| own.for_member(&user.name, user_list.folder_of(user), ""))
+            .map(|user| (Some(user.name.clone()), user_list.paths_of(user)))
             .collect()
     }
 
@@ -109,12 +94,10 @@ impl Console {
                 .await;
             // A user of `serve` gets only the sandbox check, as the others describe the operator's
             // machine.
-            let checks = match console.membership {
-                Some(_) => Ok(vec![trial]),
-                None => {
-                    sync::blocking(move || diagnosis::examine(&tenant, &findings, vec![trial]))
-                        .await
-                }
+            let checks = if console.principal().may_use_host() {
+                sync::blocking(move || diagnosis::examine(&tenant, &findings, vec![trial])).await
+            } else {
+                Ok(vec![trial])
             };
             *console.examination.lock() = Some(Examination {
                 at: Timestamp::now(),

@@ -48,9 +48,10 @@ pub async fn accept(
         let server = tenant.directory().find(&name)?;
         storage.tool_changes.accept(&server.name, Some(&shown))?;
         // A team's user has servers in this process alone, which watches for no request of theirs.
-        match console.membership {
-            Some(_) => server.actor.tell(UpstreamMessage::Restart),
-            None => restarts::request(&server.name, &storage.database, tenant.settings())?,
+        if console.principal().shares_the_bridge() {
+            server.actor.tell(UpstreamMessage::Restart);
+        } else {
+            restarts::request(&server.name, &storage.database, tenant.settings())?;
         }
         Ok(Redirect::to(&parts::server_address("/server", &server.name)))
     });

@@ -48,7 +48,7 @@ fn name_in(outputs: &Outputs, uri: &str) -> Option<Name> {
 }
 
 fn name_in_download(uri: &str, settings: &Settings) -> Option<Name> {
-    let encoded = uri.strip_prefix(&settings.console_page(&download_path(""))?)?;
+    let encoded = uri.strip_prefix(&settings.principal.console_page(&download_path(""))?)?;
     Name::existing(&percent_decode_str(encoded).decode_utf8().ok()?)
 }
 

@@ -135,7 +135,7 @@ impl<'a> Calls<'a> {
 
     async fn send(&self, request: &Request<'_>, caller: &Caller) -> Result<ToolResult> {
         let connection = self.scope.link(request.server).await?.connection;
-        let user = self.scope.settings.member().unwrap_or_default();
+        let user = self.scope.settings.principal.user_name().unwrap_or_default();
         if request
             .server
             .has_restarted_since_use_by(&format!("{user}\n{}", self.scope.submission.session_key))

@@ -109,7 +109,7 @@ impl<'a> Deliveries<'a> {
         let (draft, place) = self.take(id)?;
         let sealed = blocking(|| draft.seal()).await??;
         let mut file = block_in_place(|| sealed.publish())?;
-        file.url = self.settings.console_page(&download_path(&file.name));
+        file.url = self.settings.principal.console_page(&download_path(&file.name));
         place.forget();
         let run = self.scope.origin.request_id.clone();
         self.audit.record_now(Record::FileDelivered { run, file: file.clone() });

@@ -59,7 +59,7 @@ impl Installs<'_> {
         );
         let decision = self.permission.rules().decide_install(&wanted);
         self.permission.permit_install(&list, decision, &span).await.map_err(|refusal| {
-            if self.scope.settings.member().is_some() {
+            if !self.scope.settings.principal.may_use_host() {
                 return refusal;
             }
             let quoted = shlex::try_join(list.split(' ')).unwrap_or_default();

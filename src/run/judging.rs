@@ -23,7 +23,7 @@ pub fn judge(ending: &Ending, script: &Script, Mounts { settings, store, .. }: &
             ..Outcome::default()
         },
         (Some(Interruption::Cancelled), _)
-            if ending.kill == Some(Kill::Shutdown) && settings.member().is_some() =>
+            if ending.kill == Some(Kill::Shutdown) && settings.principal.shares_the_bridge() =>
         {
             error(
                 "the run was interrupted, because the bridge stopped or the user's token was revoked",

@@ -120,7 +120,7 @@ impl<'a> Scope<'a> {
     }
 
     pub fn how_to_approve(&self, id: &str) -> String {
-        match self.settings.console_page(&format!("/approvals/{id}")) {
+        match self.settings.principal.console_page(&format!("/approvals/{id}")) {
             Some(page) => format!("have the user open {page}"),
             None => {
                 format!("have the user run `mcp-bridge approve {id}` or open `mcp-bridge console`")

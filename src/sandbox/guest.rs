@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use super::time_zone::TimeZone;
-use crate::base::settings::Settings;
+use crate::base::settings::Paths;
 use crate::base::{files, text};
 
 macro_rules! modules {
@@ -118,8 +118,8 @@ static DIRECTORY_NAME: LazyLock<String> = LazyLock::new(|| {
 });
 
 /// Returns the directory where this version's guest package is unpacked.
-pub fn directory(settings: &Settings) -> PathBuf {
-    settings.cache_dir().join(&*DIRECTORY_NAME)
+pub fn directory(paths: &Paths) -> PathBuf {
+    paths.cache_dir().join(&*DIRECTORY_NAME)
 }
 
 /// The guest's files and environment, for sending to a sandbox that cannot mount them.

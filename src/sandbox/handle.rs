@@ -53,7 +53,7 @@ impl Sandbox {
                 return Err(start_failure(&process.wait().await, &output).into());
             };
             let (writer, writing) =
-                LineWriter::spawn_with_spool(to_guest, mounts.settings.cache_dir());
+                LineWriter::spawn_with_spool(to_guest, mounts.settings.paths.cache_dir());
             let route = Route::default();
             let routing = sync::spawn(route.clone().serve(reader, writer.clone()));
             // Discard the interpreter's start-up warnings, so that they are not shown as the first
@@ -85,7 +85,7 @@ impl Sandbox {
 
     /// Whether this sandbox was started for the user who owns `mounts`, judging by its `/projects`.
     pub fn is_for(&self, mounts: &Mounts) -> bool {
-        self.mounted.own[0].0 == mounts.settings.projects_dir()
+        self.mounted.own[0].0 == mounts.settings.paths.projects_dir()
     }
 
     /// Routes the guest's frames to the returned receiver until it is dropped. Requests that arrive

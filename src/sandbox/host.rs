@@ -31,11 +31,11 @@ impl Host {
     pub(super) async fn unpack_guest(&self) -> Result<Guest> {
         let settings = self.settings.clone();
         let preparing = sync::blocking(move || {
-            Guest::unpack(&settings.cache_dir(), TimeZone::of_the_user(&settings.environment))
+            Guest::unpack(&settings.paths.cache_dir(), TimeZone::of_the_user(&settings.environment))
         });
         let prepared = preparing
             .await?
-            .during(format_args!("cannot write to {}", self.settings.state_dir.display()));
+            .during(format_args!("cannot write to {}", self.settings.paths.state_dir.display()));
         prepared.map_err(|problem| {
             problem.hint("set MCP_BRIDGE_STATE_DIR to a directory that you can write")
         })

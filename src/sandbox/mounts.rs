@@ -40,7 +40,7 @@ impl Mounts {
     }
 
     pub(super) async fn prepare(&self, access: Access) -> Result<(), StartError> {
-        let packages = self.settings.packages_dir();
+        let packages = self.settings.paths.packages_dir();
         let create = move || files::create_readable_dir(&packages).during(packages.display());
         let (created, prepared) = tokio::join!(sync::blocking(create), self.store.prepare(access));
         let prepared = created.flatten().and(prepared);
@@ -49,7 +49,7 @@ impl Mounts {
 
     /// Returns what a sandbox would mount if it started now.
     pub(super) async fn mounted(&self, backend: &dyn Backend) -> Result<Mounted> {
-        let own = [self.settings.projects_dir(), self.settings.packages_dir()];
+        let own = [self.settings.paths.projects_dir(), self.settings.paths.packages_dir()];
         let source = self.folders.clone();
         let (own, found, grants) = sync::blocking(move || {
             let own = own.map(|path| {

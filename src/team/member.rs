@@ -17,7 +17,7 @@ use crate::bridge::{Bridge, View};
 use crate::catalog::servers::ServerList;
 use crate::config::discovery::Discovery;
 use crate::consent::policy::Rules;
-use crate::console::{Console, Membership};
+use crate::console::Console;
 use crate::files::grants::Folders;
 use crate::mcp::http::McpService;
 use crate::team::identity::tokens::Tokens;
@@ -98,7 +98,6 @@ impl Member {
         ends: SessionEndReasons,
     ) -> Self {
         let (name, settings) = (caller.user.name.clone(), Arc::new(settings));
-        let membership = Membership::new(team.admins.contains(&name));
         let (groups, everyones) = (Lock::new(caller.groups.clone()), operator.follow_rules());
         let rules = Arc::new(OwnRules { name, groups, everyones, own: watch::Sender::default() });
         rules.publish(&caller.groups);
@@ -112,20 +111,17 @@ impl Member {
             ends,
         };
         let tenant = Arc::new(bridge.add_tenant_with(settings.clone(), view));
+        let console = Arc::new(Console::new(tenant.clone(), bridge.runtime.clone()));
         let servers = follow_servers(
             operator.follow_directory(),
-            membership.secrets_changed.clone(),
+            console.secrets_changed.clone(),
             settings,
             discovery,
         );
         let closing = CancellationToken::new();
         Self {
             endpoint: McpService::new(tenant.clone(), closing.clone()),
-            console: Arc::new(Console::new(
-                tenant.clone(),
-                bridge.runtime.clone(),
-                Some(membership),
-            )),
+            console,
             allowance: Allowance::new(team.requests_per_second),
             allowance_for_replies: Allowance::new(team.requests_per_second),
             allowance_for_pages: Allowance::new(team.requests_per_second),

@@ -110,7 +110,7 @@ fn authenticator(
     });
     Ok(Authenticator::new(
         origin.to_owned(),
-        Tokens::new(operator.settings()),
+        Tokens::new(&operator.settings().paths),
         provider.transpose()?,
     ))
 }

@@ -15,6 +15,7 @@ use crate::actors::{Handled, Ref, Restartable, SessionEndReasons, report_to};
 use crate::base::fault;
 use crate::base::problem::Result;
 use crate::base::settings::team::TeamSettings;
+use crate::base::settings::{Principal, Settings};
 use crate::base::sync::{self, Task};
 use crate::bridge::Bridge;
 use crate::messages::{Address, Reply};
@@ -118,7 +119,7 @@ impl Actor for Tenants {
         }
         if state.check.is_none() && !state.slots.is_empty() {
             let members = state.slots.iter().map(|(user, it)| (user.clone(), it.member.clone()));
-            let checking = check(members.collect(), Tokens::new(self.operator.settings()));
+            let checking = check(members.collect(), Tokens::new(&self.operator.settings().paths));
             state.check = Some(report_to(&myself, checking));
         }
         Ok(())
@@ -142,10 +143,11 @@ impl Tenants {
 
     fn start(&self, caller: &Caller, end_reasons: SessionEndReasons, myself: &Ref<Self>) -> Slot {
         let Self { bridge, operator, settings: team, origin, .. } = self;
-        let (user, user_list) = (caller.user.clone(), UserList::new(operator.settings()));
+        let (user, user_list) = (caller.user.clone(), UserList::new(&operator.settings().paths));
         tracing::info!(target: "bridge:team", user = user.name, "A user has come");
+        let principal = Principal::member(&user.name, origin, team.admins.contains(&user.name));
         let settings =
-            operator.settings().for_member(&user.name, user_list.folder_of(&user), origin);
+            Settings { principal, paths: user_list.paths_of(&user), ..operator.settings().clone() };
         let member = Arc::new(Member::start(caller, settings, team, bridge, operator, end_reasons));
         let (starting, enrolled) = (member.clone(), user.clone());
         sync::spawn_blocking(move || user_list.enrol(&enrolled));

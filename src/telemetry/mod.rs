@@ -48,7 +48,7 @@ impl Telemetry {
             // Log lines can quote code and data, so they stay out of spans.
             layer.with_filter(filter_fn(|metadata| metadata.is_span()))
         });
-        let mut log = LogFile::new(settings.console_log_path(), settings.max_log_bytes);
+        let mut log = LogFile::new(settings.paths.console_log_path(), settings.max_log_bytes);
         // A failure to write the log is ignored, since it could only be reported in that log. The
         // audit writer warns about disk problems.
         let file = LogQueue::spawn(move |lines| drop(log.append(lines)));

@@ -236,7 +236,7 @@ impl Tenant {
     /// outcome through the returned handle, like any other run.
     pub async fn submit(&self, script: Result<Script>, client: &Requester) -> RunHandle {
         let request_id = RequestId::random();
-        let user = self.settings().member();
+        let user = self.settings().principal.user_name();
         let span = client.span(&request_id, user);
         let (code, session) =
             script.as_ref().map_or(("", ""), |script| (&script.code, &script.session));

@@ -6,8 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::problem::Result;
 use crate::base::records::RecordFolder;
-use crate::base::settings::Settings;
+use crate::base::settings::Paths;
 use crate::base::{json, text};
+
+const FOLDER: &str = "users";
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct User {
@@ -25,18 +27,18 @@ impl User {
 /// The stored list of users. Its methods block on file operations.
 #[derive(Clone)]
 pub struct UserList {
-    folder: PathBuf,
+    config_dir: PathBuf,
     records: RecordFolder<User>,
 }
 
 impl UserList {
-    pub fn new(settings: &Settings) -> Self {
-        let folder = settings.config_dir.join("users");
-        Self { records: RecordFolder::new(folder.clone()), folder }
+    pub fn new(paths: &Paths) -> Self {
+        let config_dir = paths.config_dir.clone();
+        Self { records: RecordFolder::new(config_dir.join(FOLDER)), config_dir }
     }
 
-    pub fn folder_of(&self, user: &User) -> PathBuf {
-        self.folder.join(user.id())
+    pub fn paths_of(&self, user: &User) -> Paths {
+        Paths::new(self.config_dir.join(FOLDER).join(user.id()), self.config_dir.clone())
     }
 
     pub fn enrol(&self, user: &User) -> Result<()> {

@@ -58,7 +58,7 @@ impl PendingLogin {
         settings: &Settings,
         redirect_uri: &str,
     ) -> Result<Self> {
-        let (client, file) = (client_of(remote)?, TokenFile::of(remote, settings));
+        let (client, file) = (client_of(remote)?, TokenFile::of(remote, &settings.paths));
         // Take the token file's lock once, so that an unwritable folder is reported before the user
         // logs in.
         file.turn().await?;

@@ -128,11 +128,11 @@ enum Reader {
 impl Secrets {
     /// Returns the configuration's secrets and, for a user of `serve`, that user's own as well.
     pub fn of(settings: &Settings) -> Self {
-        if settings.member().is_none() {
+        if !settings.principal.has_own_credentials() {
             return Self::configured();
         }
         let mut members = MEMBERS.lock();
-        let own = members.entry(settings.state_dir.clone());
+        let own = members.entry(settings.paths.state_dir.clone());
         Self(Reader::Member(own.or_insert_with(|| Arc::new(Lock::new(List::new()))).clone()))
     }
 

@@ -1,5 +1,8 @@
-//! Every environment variable that the bridge reads as a setting, declared once.
+//! What is configured: every environment variable that the bridge reads as a setting, declared
+//! once. [`Paths`] says where a tenant's files are, and [`Principal`] who is calling.
 
+mod paths;
+mod principal;
 mod syntax;
 pub mod team;
 
@@ -9,6 +12,8 @@ use std::time::Duration;
 
 use tracing::Level;
 
+pub use self::paths::Paths;
+pub use self::principal::Principal;
 use self::syntax::{
     COUNT, CPUS, DAYS, DISCOVERY, FORCING, LEVEL, MEMORY, MODE, OBJECT_NAME, PIDS, RUNTIME, Reader,
     SECONDS, SIZE, SPARES, SWITCH, USER,
@@ -101,31 +106,16 @@ pub enum OutputMode {
     Toon,
 }
 
-/// The kind of user that a set of settings belongs to.
-#[derive(Debug, Clone, PartialEq)]
-pub enum Role {
-    /// The one user of a bridge on stdio, or of a command.
-    Owner,
-    /// Whoever runs `serve`, and so owns its configuration and its shared servers.
-    Operator,
-    /// One user of `serve`, who has no shell on the host and uses the web console at `site`
-    /// instead.
-    Member { name: String, site: String },
-}
-
 #[derive(Debug, Clone)]
 pub struct Settings {
-    pub role: Role,
+    pub principal: Principal,
+    pub paths: Paths,
     pub environment: Environment,
     pub runtime: RuntimeChoice,
     pub image: String,
     pub kubernetes: KubernetesSettings,
     pub python: PathBuf,
     pub container_user: User,
-    pub state_dir: PathBuf,
-    /// The folder with the policy and the folder grants. It is `state_dir`, except for a user of
-    /// `serve`.
-    pub config_dir: PathBuf,
     pub timeout_seconds: u64,
     /// The longest that a run stays in the foreground.
     pub max_timeout_seconds: u64,
@@ -166,9 +156,6 @@ pub struct Settings {
     /// Whether the person's browser asks them when their desktop client cannot.
     pub asks_in_browser: bool,
     pub trace_content: bool,
-    pub execution_log_dir: PathBuf,
-    pub trace_log_path: PathBuf,
-    pub file_log_path: PathBuf,
     /// Whether the bridge was started with `--read-only`.
     pub read_only: bool,
 }
@@ -177,7 +164,13 @@ impl Settings {
     pub fn read(environment: Environment) -> Result<Self> {
         let read = Reader(&environment);
         let state_dir = read.path("MCP_BRIDGE_STATE_DIR").unwrap_or(environment.home.join("MCPs"));
-        let logs = state_dir.join("logs");
+        let defaults = Paths::new(state_dir.clone(), state_dir);
+        let paths = Paths {
+            execution_log_dir: read.path("CODEXEC_LOG_DIR").unwrap_or(defaults.execution_log_dir),
+            trace_log_path: read.path("TRACE_LOG_PATH").unwrap_or(defaults.trace_log_path),
+            file_log_path: read.path("AUDIT_LOG_PATH").unwrap_or(defaults.file_log_path),
+            ..defaults
+        };
         let log_level = match read.value("MCP_BRIDGE_LOG_LEVEL", LEVEL)? {
             Some(level) => Some(level),
             // `LOG_LEVEL` is often set for other programs, with levels of their own, so an unknown
@@ -239,29 +232,12 @@ impl Settings {
             approval_timeout: read.duration("MCP_BRIDGE_APPROVAL_TIMEOUT", 300)?,
             asks_in_browser: read.value("MCP_BRIDGE_ASK_IN_BROWSER", SWITCH)?.unwrap_or(true),
             trace_content: read.value("MCP_BRIDGE_TRACE_CONTENT", SWITCH)?.unwrap_or(false),
-            execution_log_dir: read.path("CODEXEC_LOG_DIR").unwrap_or(logs.clone()),
-            trace_log_path: read.path("TRACE_LOG_PATH").unwrap_or(logs.join("traces.jsonl")),
-            file_log_path: read.path("AUDIT_LOG_PATH").unwrap_or(logs.join("fileops-audit.log")),
             read_only: false,
-            role: Role::Owner,
+            principal: Principal::OWNER,
             server_idle_timeout: None,
-            config_dir: state_dir.clone(),
-            state_dir,
+            paths,
             environment,
         })
-    }
-
-    /// Derives the settings of one user of `serve`, whose state and logs are all kept in `folder`.
-    pub fn for_member(&self, name: &str, folder: PathBuf, site: &str) -> Self {
-        let logs = folder.join("logs");
-        Self {
-            role: Role::Member { name: name.to_owned(), site: site.to_owned() },
-            trace_log_path: logs.join("traces.jsonl"),
-            file_log_path: logs.join("fileops-audit.log"),
-            execution_log_dir: logs,
-            state_dir: folder,
-            ..self.clone()
-        }
     }
 
     /// Returns the longest `timeout` that a run can have, and the name of the setting that decides
@@ -276,78 +252,10 @@ impl Settings {
         }
     }
 
-    pub fn member(&self) -> Option<&str> {
-        if let Role::Member { name, .. } = &self.role { Some(name) } else { None }
-    }
-
-    /// Returns the URL of a page in the console of a user of `serve`, or `None` for anyone else.
-    pub fn console_page(&self, path: &str) -> Option<String> {
-        if let Role::Member { site, .. } = &self.role {
-            Some(format!("{site}{path}"))
-        } else {
-            None
-        }
-    }
-
     /// Returns the name that is recorded with this user's answers to approval requests.
     pub fn person(&self) -> String {
         let account = || ["USER", "LOGNAME"].iter().find_map(|name| self.environment.get(name));
-        self.member().or_else(account).unwrap_or("the user").to_owned()
-    }
-
-    pub fn server_page(&self, server: &str) -> Option<String> {
-        let query = serde_urlencoded::to_string([("name", server)]).ok()?;
-        self.console_page(&format!("/server?{query}"))
-    }
-
-    pub fn log_dir(&self) -> PathBuf {
-        self.state_dir.join("logs")
-    }
-
-    pub fn policy_path(&self) -> PathBuf {
-        self.config_dir.join("policy.toml")
-    }
-
-    pub fn folders_path(&self) -> PathBuf {
-        self.config_dir.join("folders.toml")
-    }
-
-    /// The file that each request to restart a server rewrites, so that running bridges notice it.
-    pub fn restart_signal_path(&self) -> PathBuf {
-        self.state_dir.join("control/restart-signal")
-    }
-
-    pub fn console_log_path(&self) -> PathBuf {
-        self.log_dir().join("bridge.log")
-    }
-
-    pub fn backups_dir(&self) -> PathBuf {
-        self.state_dir.join("backups")
-    }
-
-    /// The cache folder, which holds only data that can be recreated.
-    pub fn cache_dir(&self) -> PathBuf {
-        self.state_dir.join("cache")
-    }
-
-    /// The folder of return types learned from this user's results. No other user may share it.
-    pub fn shapes_dir(&self) -> PathBuf {
-        self.state_dir.join("shapes")
-    }
-
-    /// The folder in which `deliver()` puts files.
-    pub fn outputs_dir(&self) -> PathBuf {
-        self.state_dir.join("outputs")
-    }
-
-    /// The host folder that the sandbox sees as `/packages`.
-    pub fn packages_dir(&self) -> PathBuf {
-        self.state_dir.join("packages")
-    }
-
-    /// The host folder that the sandbox sees as `/projects`.
-    pub fn projects_dir(&self) -> PathBuf {
-        self.state_dir.join("user_tools")
+        self.principal.user_name().or_else(account).unwrap_or("the user").to_owned()
     }
 }
 
@@ -383,7 +291,7 @@ mod tests {
         assert_eq!((settings.timeout_seconds, settings.max_timeout_seconds), (45, 120));
         assert_eq!(settings.memory_bytes, 1536 << 20);
         assert_eq!(settings.log_level, Some(Level::WARN));
-        assert_eq!(settings.trace_log_path, Path::new("/home/me/state/logs/traces.jsonl"));
+        assert_eq!(settings.paths.trace_log_path, Path::new("/home/me/state/logs/traces.jsonl"));
         let podman = RuntimeChoice::Engine(EngineKind::Podman, "/home/me/bin/podman-remote".into());
         assert_eq!(settings.runtime, podman);
         assert_eq!(settings.session_idle_timeout, None);

@@ -73,7 +73,7 @@ impl Embedder {
     /// Creates the embedder. No process starts and no file is read until the first search.
     pub fn new(settings: &Settings, is_long_lived: bool) -> Self {
         Self {
-            installation: Installation::new(settings),
+            installation: Installation::new(&settings.paths),
             idle_timeout: settings.search_model_idle_timeout,
             command_deadline: (!is_long_lived).then(OnceLock::new),
             model_task: Lock::default(),

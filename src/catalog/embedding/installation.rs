@@ -12,7 +12,7 @@ use super::model::{self, FILES, OPTIONAL_FILE};
 use super::vectors;
 use crate::base::problem::{During, Problem, Result};
 use crate::base::request::Step;
-use crate::base::settings::{Environment, Settings};
+use crate::base::settings::{Environment, Paths};
 use crate::base::{files, json, text};
 
 pub const DEFAULT_MODEL: &str = "sentence-transformers/all-MiniLM-L6-v2";
@@ -45,9 +45,9 @@ enum Source {
 }
 
 impl Installation {
-    pub fn new(settings: &Settings) -> Self {
-        let folder = settings.state_dir.join("search-model");
-        Self { folder, vectors_dir: settings.cache_dir().join("vectors") }
+    pub fn new(paths: &Paths) -> Self {
+        let folder = paths.state_dir.join("search-model");
+        Self { folder, vectors_dir: paths.cache_dir().join("vectors") }
     }
 
     /// Reads the installed model's manifest. Returns `None` if no model has been added.

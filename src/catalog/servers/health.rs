@@ -45,7 +45,7 @@ impl HealthRecord {
         Self {
             database: database.clone(),
             key: text::digest(format!("{}\n{fingerprint}", definition.name), 32),
-            may_quote_definition: settings.member().is_none(),
+            may_quote_definition: settings.principal.may_use_host(),
             secrets: Secrets::of(settings),
         }
     }

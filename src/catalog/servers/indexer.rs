@@ -72,7 +72,7 @@ impl Indexer {
         embedder: Arc<Embedder>,
     ) -> Self {
         Self {
-            cache_dir: settings.cache_dir(),
+            cache_dir: settings.paths.cache_dir(),
             secrets: Secrets::of(settings),
             changes,
             patience: if is_long_lived { settings.index_timeout } else { UNTIL_THE_START_ENDS },

@@ -75,7 +75,7 @@ struct Call {
 
 impl Learner {
     pub fn new(settings: &Settings, tasks: TaskTracker, shutdown: CancellationToken) -> Arc<Self> {
-        let (folder, (inbox, turn)) = (settings.shapes_dir(), Default::default());
+        let (folder, (inbox, turn)) = (settings.paths.shapes_dir(), Default::default());
         Arc::new(Self { folder, secrets: Secrets::of(settings), inbox, turn, tasks, shutdown })
     }
 

@@ -7,22 +7,22 @@ use std::collections::BTreeMap;
 
 use crate::base::files;
 use crate::base::problem::{During, Result};
-use crate::base::settings::Settings;
+use crate::base::settings::Paths;
 use crate::config::discovery::Files;
 use crate::db::Database;
 
-pub fn request(server: &str, database: &Database, settings: &Settings) -> Result<()> {
+pub fn request(server: &str, database: &Database, paths: &Paths) -> Result<()> {
     let sql = "REPLACE INTO restart_requests (server) VALUES (?1) RETURNING id";
     let id: u64 = database.write(|it| Ok(it.query_row(sql, [server], |row| row.get(0))?))?;
-    let signal = settings.restart_signal_path();
+    let signal = paths.restart_signal_path();
     files::write_atomically(&signal, id.to_string().as_bytes(), files::PRIVATE)
         .during(signal.display())
 }
 
 /// Returns the ID of each server's latest restart request. The signal file is read through `files`,
 /// so that the configuration watcher watches it.
-pub fn latest(database: &Database, settings: &Settings, files: &Files) -> BTreeMap<String, u64> {
-    if files.text(&settings.restart_signal_path()).is_err() {
+pub fn latest(database: &Database, paths: &Paths, files: &Files) -> BTreeMap<String, u64> {
+    if files.text(&paths.restart_signal_path()).is_err() {
         return BTreeMap::new();
     }
     let reading = database.read(|connection| {

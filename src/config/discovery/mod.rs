@@ -50,7 +50,7 @@ pub use self::tool_filter::ToolFilter;
 use self::trust::Trust;
 use crate::base::problem::Problem;
 use crate::base::secrets::{Secrets, Source};
-use crate::base::settings::{Role, Settings};
+use crate::base::settings::Settings;
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Discovery {
@@ -110,7 +110,7 @@ pub fn discover(settings: &Settings, files: &Files) -> Discovery {
         };
     }
     let mut scan = Scan::new(&settings.environment, files);
-    scan.is_for_a_team = settings.role != Role::Owner;
+    scan.is_for_a_team = settings.principal.shares_the_bridge();
     let mut collector = Collector {
         settings,
         scan: &scan,

@@ -10,7 +10,7 @@ use crate::base::problem::{Problem, Result};
 use crate::base::records::RecordFolder;
 use crate::base::secrets::credentials::Finder;
 use crate::base::secrets::{Secrets, Source};
-use crate::base::settings::Settings;
+use crate::base::settings::{Paths, Settings};
 use crate::base::text;
 
 const LONGEST_SECRET: usize = 8192;
@@ -68,8 +68,8 @@ impl Endpoint {
 pub struct OwnSecrets(RecordFolder<BTreeMap<String, String>>);
 
 impl OwnSecrets {
-    pub fn of(settings: &Settings) -> Self {
-        Self(RecordFolder::new(settings.state_dir.join("secrets")))
+    pub fn of(paths: &Paths) -> Self {
+        Self(RecordFolder::new(paths.state_dir.join("secrets")))
     }
 
     pub fn read(&self, server: &str) -> Result<BTreeMap<String, String>> {
@@ -105,12 +105,14 @@ impl Definition {
         let mut own = self.clone();
         for variable in &self.launch.sharing.per_user {
             let missing = || {
-                let page = member.server_page(&self.name).unwrap_or_default();
+                let page = member.principal.server_page(&self.name).unwrap_or_default();
                 Problem::new(format!("it needs the user's own {variable}"))
                     .hint(format!("the user can set it at {page}"))
             };
-            let value =
-                OwnSecrets::of(member).read(&self.name)?.remove(variable).ok_or_else(missing)?;
+            let value = OwnSecrets::of(&member.paths)
+                .read(&self.name)?
+                .remove(variable)
+                .ok_or_else(missing)?;
             let mut finder = Finder::default();
             finder.stored(variable, &value);
             let source = Source::Stored { server: self.name.clone(), variable: variable.clone() };

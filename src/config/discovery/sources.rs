@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::Files;
 use super::dialect::Dialect;
 use super::repository::Repository;
-use crate::base::settings::{Environment, Role, Settings};
+use crate::base::settings::{Environment, Settings};
 
 /// The environment variables that change where a client keeps its configuration files.
 pub const LOCATION_VARIABLES: [&str; 4] =
@@ -56,8 +56,8 @@ impl Source {
 pub(super) fn all(settings: &Settings, of_other_clients: &[Source]) -> Vec<Source> {
     let environment = &settings.environment;
     let directory = |path| Source::at(Location::JsonFilesIn(path), Dialect::Bridge);
-    if settings.role != Role::Owner {
-        return vec![directory(settings.config_dir.clone())];
+    if settings.principal.shares_the_bridge() {
+        return vec![directory(settings.paths.config_dir.clone())];
     }
     let named = settings
         .servers_config

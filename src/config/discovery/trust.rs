@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::files::Files;
 use crate::base::problem::{During, Problem, Result};
-use crate::base::settings::Settings;
+use crate::base::settings::{Paths, Settings};
 use crate::base::{files, text};
 
 const FORMAT_VERSION: u32 = 1;
@@ -49,12 +49,12 @@ struct TrustFile {
 /// whose files apply here too.
 pub struct Trust(BTreeSet<String>);
 
-fn path(settings: &Settings) -> PathBuf {
-    settings.state_dir.join("trust/projects.json")
+fn path(paths: &Paths) -> PathBuf {
+    paths.state_dir.join("trust/projects.json")
 }
 
 fn read(settings: &Settings, files: &Files) -> Result<TrustFile> {
-    let path = path(settings);
+    let path = path(&settings.paths);
     let file: TrustFile = match files.text(&path) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(TrustFile::default()),
         text => serde_json::from_str(&text.during(path.display())?)
@@ -107,7 +107,7 @@ pub fn revoke(settings: &Settings, entries: &[ProjectEntry]) -> Result<()> {
 }
 
 fn update(settings: &Settings, change: impl FnOnce(&mut TrustFile)) -> Result<()> {
-    let path = path(settings);
+    let path = path(&settings.paths);
     let _lock = files::lock(&path.with_extension("lock")).during(path.display())?;
     let mut file = TrustFile { version: FORMAT_VERSION, ..read(settings, &Files::default())? };
     change(&mut file);

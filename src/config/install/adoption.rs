@@ -245,7 +245,7 @@ impl<'a> Adoptions<'a> {
     /// Returns a backup that differs from the current file only by having `servers`, if there is
     /// one. Restoring it brings back their comments and layout too.
     fn text_before_adoption(&self, edit: &Edit, servers: &[&Adopted]) -> Option<String> {
-        edit.backups(self.settings).take(BACKUPS_TRIED).find(|backup| {
+        edit.backups(&self.settings.paths).take(BACKUPS_TRIED).find(|backup| {
             let mut trial = edit.clone();
             trial.after.clone_from(backup);
             self.remove(&mut trial, servers).is_ok() && !trial.changes_anything()

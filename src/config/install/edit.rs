@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::section::{Change, Section};
 use super::{json, toml};
 use crate::base::problem::{During, Problem, Result};
-use crate::base::settings::Settings;
+use crate::base::settings::{Paths, Settings};
 use crate::base::{files, text};
 use crate::config::discovery::document::{Document, Format};
 
@@ -59,7 +59,8 @@ impl Edit {
     /// Backs up the file and writes the edit. Returns the backup's path, if there was a file to
     /// back up.
     pub fn apply(&self, settings: &Settings) -> Result<Option<PathBuf>> {
-        let backup = self.original.as_deref().map(|it| self.back_up(it, settings)).transpose()?;
+        let backup =
+            self.original.as_deref().map(|it| self.back_up(it, &settings.paths)).transpose()?;
         // Write to a link's target, so that a file kept in a dotfiles repository stays linked.
         let path = self.path.canonicalize().unwrap_or(self.path.clone());
         // Check that the file is unchanged since it was read, since Claude Code rewrites its file
@@ -76,18 +77,18 @@ impl Edit {
         Ok(backup)
     }
 
-    fn back_up(&self, original: &[u8], settings: &Settings) -> Result<PathBuf> {
+    fn back_up(&self, original: &[u8], paths: &Paths) -> Result<PathBuf> {
         let time = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.6f");
         let extension = self.path.extension().unwrap_or_default().display();
-        let backup = settings.backups_dir().join(format!("{}-{time}.{extension}", self.client));
+        let backup = paths.backups_dir().join(format!("{}-{time}.{extension}", self.client));
         files::write_atomically(&backup, original, files::PRIVATE)
             .during(format_args!("cannot write {}", backup.display()))?;
         Ok(backup)
     }
 
     /// The text of each of the client's backups, newest first.
-    pub fn backups(&self, settings: &Settings) -> impl Iterator<Item = String> + use<> {
-        let all = fs::read_dir(settings.backups_dir()).into_iter().flatten().flatten();
+    pub fn backups(&self, paths: &Paths) -> impl Iterator<Item = String> + use<> {
+        let all = fs::read_dir(paths.backups_dir()).into_iter().flatten().flatten();
         let ours = all.filter(|file| file.file_name().to_string_lossy().starts_with(self.client));
         let mut paths: Vec<_> = ours.map(|file| file.path()).collect();
         paths.sort();

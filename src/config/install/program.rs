@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use crate::base::files;
 use crate::base::problem::{During, Problem, Result};
-use crate::base::settings::Settings;
+use crate::base::settings::Paths;
 
 pub struct Program {
     pub path: String,
@@ -15,10 +15,10 @@ pub struct Program {
 }
 
 impl Program {
-    pub fn find(settings: &Settings) -> Result<Self> {
+    pub fn find(paths: &Paths) -> Result<Self> {
         let running = std::env::current_exe().during("cannot find this program")?;
         let (path, temporary) = match is_in_a_cache(&running) {
-            true => (settings.state_dir.join("bin/mcp-bridge"), Some(running)),
+            true => (paths.state_dir.join("bin/mcp-bridge"), Some(running)),
             false => (running, None),
         };
         let path = path.into_os_string().into_string();

@@ -29,7 +29,7 @@ struct Content {
 }
 
 pub(super) fn read(settings: &Settings, files: &Files) -> Result<Vec<Grant>> {
-    let path = settings.folders_path();
+    let path = settings.paths.folders_path();
     let text = files.text_if_present(&path).unwrap_or(Ok(String::new()));
     text.and_then(|text| parse(&text, settings)).map_err(|problem| problem.during(path.display()))
 }
@@ -98,9 +98,9 @@ fn names(entry: &Table, path: &Path, settings: &Settings) -> bool {
 }
 
 fn edit<T>(settings: &Settings, change: impl FnOnce(&mut ArrayOfTables) -> Result<T>) -> Result<T> {
-    let path = settings.folders_path();
-    let _lock = files::lock(&settings.state_dir.join("control/folders.lock"))
-        .during(format_args!("cannot write to {}", settings.state_dir.display()))?;
+    let path = settings.paths.folders_path();
+    let _lock = files::lock(&settings.paths.state_dir.join("control/folders.lock"))
+        .during(format_args!("cannot write to {}", settings.paths.state_dir.display()))?;
     // Refuse to edit a file that has a mistake, and leave it for its author to fix.
     read(settings, &Files::default())?;
     let original = std::fs::read(&path).unwrap_or_default();

@@ -15,7 +15,7 @@ use tokio::sync::watch;
 
 pub use self::refusal::Limits;
 use crate::base::problem::{Problem, Result};
-use crate::base::settings::{Role, Settings};
+use crate::base::settings::Settings;
 use crate::base::sync::{self, Lock};
 use crate::base::text;
 use crate::config::discovery::Files;
@@ -40,14 +40,6 @@ impl Grant {
     pub fn new(path: impl Into<PathBuf>, write: bool) -> Self {
         Self { path: path.into(), write, users: Vec::new() }
     }
-
-    fn is_for(&self, role: &Role) -> bool {
-        match role {
-            Role::Owner => self.users.is_empty(),
-            Role::Operator => false,
-            Role::Member { name, .. } => self.users.iter().any(|user| user == name || user == "*"),
-        }
-    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -71,7 +63,8 @@ impl Grants {
     /// Reads the grants that apply to the user whose `settings` these are.
     pub fn read(settings: &Settings, files: &Files) -> Self {
         let own = |all: Vec<Grant>| {
-            let own = all.into_iter().filter(|grant| grant.is_for(&settings.role));
+            let own =
+                all.into_iter().filter(|grant| settings.principal.may_use_grant_for(&grant.users));
             own.map(|grant| Grant::new(grant.path, grant.write)).collect()
         };
         Self::checked(file::read(settings, files).map(own), settings)
@@ -188,7 +181,7 @@ impl Folders {
     }
 
     fn stamp_on_disk(&self) -> Stamp {
-        let found = self.settings.folders_path().metadata().ok()?;
+        let found = self.settings.paths.folders_path().metadata().ok()?;
         Some((found.ino(), found.len(), found.ctime(), found.ctime_nsec()))
     }
 }

@@ -32,21 +32,21 @@ pub struct Limits {
 impl Limits {
     pub fn of(settings: &Settings) -> Self {
         let own = [
-            settings.config_dir.clone(),
-            settings.folders_path(),
-            settings.policy_path(),
-            settings.projects_dir(),
-            settings.packages_dir(),
-            settings.cache_dir(),
-            settings.trace_log_path.clone(),
-            settings.file_log_path.clone(),
-            settings.execution_log_dir.clone(),
+            settings.paths.config_dir.clone(),
+            settings.paths.folders_path(),
+            settings.paths.policy_path(),
+            settings.paths.projects_dir(),
+            settings.paths.packages_dir(),
+            settings.paths.cache_dir(),
+            settings.paths.trace_log_path.clone(),
+            settings.paths.file_log_path.clone(),
+            settings.paths.execution_log_dir.clone(),
         ];
         let own = own.into_iter().map(|path| (path, "the bridge's own state"));
         let configs = sources::places_of_the_user(settings).into_iter();
         let private = own.chain(configs.map(|path| (path, "a client's configuration")));
         Self {
-            state: Route::of(&settings.config_dir).end,
+            state: Route::of(&settings.paths.config_dir).end,
             private: private
                 .flat_map(|(path, what)| Route::of(&path).places().map(move |path| (path, what)))
                 .collect(),

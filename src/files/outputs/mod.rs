@@ -35,7 +35,7 @@ pub struct Outputs {
 
 impl Outputs {
     pub fn of(settings: &Settings) -> Self {
-        Self { folder: settings.outputs_dir(), max_bytes: settings.max_outputs_bytes }
+        Self { folder: settings.paths.outputs_dir(), max_bytes: settings.max_outputs_bytes }
     }
 
     /// Creates a draft if the outputs folder has room. The draft takes its full size at once, so

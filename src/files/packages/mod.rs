@@ -54,7 +54,7 @@ type Requested = BTreeMap<String, String>;
 
 impl Packages<'_> {
     fn link(&self) -> PathBuf {
-        self.settings.packages_dir().join(&self.platform.tag)
+        self.settings.paths.packages_dir().join(&self.platform.tag)
     }
 
     async fn requested(&self) -> Result<Requested> {
@@ -122,7 +122,7 @@ impl Packages<'_> {
     /// Removes the old installations that no session uses. It does nothing during a change of
     /// packages, which cleans up afterwards itself.
     pub async fn tidy(&self) {
-        let root = self.settings.packages_dir();
+        let root = self.settings.paths.packages_dir();
         let removing = blocking(move || {
             let Ok(Some(_lock)) = try_lock(&root) else { return Ok(()) };
             installations::remove_unused(&root).during("cannot remove unused packages")
@@ -137,7 +137,7 @@ impl Packages<'_> {
     async fn lock(&self, listener: Listener<'_>) -> Result<File> {
         let mut notice = Some("Waiting for another change of the packages");
         loop {
-            let root = self.settings.packages_dir();
+            let root = self.settings.paths.packages_dir();
             if let Some(lock) = blocking(move || try_lock(&root)).await?.during(self.writing())? {
                 return Ok(lock);
             }
@@ -147,7 +147,7 @@ impl Packages<'_> {
     }
 
     fn writing(&self) -> String {
-        format!("cannot write {}", self.settings.packages_dir().display())
+        format!("cannot write {}", self.settings.paths.packages_dir().display())
     }
 
     async fn rebuild(
@@ -157,7 +157,7 @@ impl Packages<'_> {
         listener: Listener<'_>,
     ) -> Result<()> {
         let Self { settings, platform, reaper } = *self;
-        let (root, link) = (settings.packages_dir(), self.link());
+        let (root, link) = (settings.paths.packages_dir(), self.link());
         let new_folder = move || installations::new_folder(&root);
         let creating = blocking(move || io::Result::Ok((new_folder()?, new_folder()?)));
         let (staging, scratch) = creating.await?.during(self.writing())?;

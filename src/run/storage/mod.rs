@@ -24,7 +24,7 @@ pub struct Storage {
 impl Storage {
     /// Creates the stores without touching any file: the database is opened on its first use.
     pub fn new(settings: &Settings) -> Self {
-        let database = Database::new(settings.state_dir.clone(), import::run);
+        let database = Database::new(settings.paths.state_dir.clone(), import::run);
         Self {
             jobs: JobStore(database.clone()),
             plans: PlanStore(database.clone()),

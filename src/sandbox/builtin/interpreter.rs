@@ -128,6 +128,7 @@ impl Probe {
             python,
             guest_dir,
             cache_file: settings
+                .paths
                 .cache_dir()
                 .join(format!("python/{}.json", text::digest(identity, 16))),
         })

@@ -56,9 +56,9 @@ impl SandboxSpec {
     ) -> Self {
         let mut binds = vec![
             Bind::code(&guest.directory, "/ipc"),
-            Bind::code(settings.packages_dir(), "/packages"),
+            Bind::code(settings.paths.packages_dir(), "/packages"),
             Bind {
-                source: settings.projects_dir(),
+                source: settings.paths.projects_dir(),
                 target: "/projects".into(),
                 writable: !settings.read_only,
                 executable: false,

@@ -36,7 +36,7 @@ impl Machine {
         let mut machine =
             Self { program, name: String::new(), is_ours_to_stop: host.started_machine.clone() };
         let guest_dir = host.unpack_guest().await?.directory;
-        let state_dir = host.settings.state_dir.display().to_string();
+        let state_dir = host.settings.paths.state_dir.display().to_string();
         if machine.choose().await?.is_none() {
             progress.report("Creating a Podman machine; the first time takes some minutes");
             // Naming any volume replaces Podman's default ones, so the home directory, which users
@@ -47,7 +47,7 @@ impl Machine {
                 format!("--volume={state_dir}:{state_dir}"),
             ];
             let volumes =
-                if host.settings.state_dir.starts_with(home) { &[][..] } else { &volumes };
+                if host.settings.paths.state_dir.starts_with(home) { &[][..] } else { &volumes };
             machine
                 .run(
                     &[&["init"], &volumes.iter().map(String::as_str).collect::<Vec<_>>()[..]]

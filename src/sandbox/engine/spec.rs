@@ -37,8 +37,8 @@ impl<'a> Spec<'a> {
         guest: Guest,
         folders: &'a FolderMounts,
     ) -> Result<Self> {
-        if settings.state_dir.to_str().is_none_or(|path| path.contains(':')) {
-            let cause = format!("containers cannot mount {}", settings.state_dir.display());
+        if settings.paths.state_dir.to_str().is_none_or(|path| path.contains(':')) {
+            let cause = format!("containers cannot mount {}", settings.paths.state_dir.display());
             return Err(
                 Problem::new(cause).hint("set MCP_BRIDGE_STATE_DIR to a path without a colon")
             );
@@ -163,10 +163,10 @@ impl<'a> Spec<'a> {
         });
         let own = [
             format!("{}:/ipc:ro{label}", self.guest.directory.display()),
-            format!("{}:/packages:ro{label}", self.settings.packages_dir().display()),
+            format!("{}:/packages:ro{label}", self.settings.paths.packages_dir().display()),
             format!(
                 "{}:/projects:{store_mode}{inert}{label}",
-                self.settings.projects_dir().display()
+                self.settings.paths.projects_dir().display()
             ),
         ];
         own.into_iter().chain(folders).collect()

@@ -64,7 +64,8 @@ struct Copier {
 pub async fn copy(mounts: Mounts, channels: Channels, ended: impl Future) -> Result<()> {
     let Channels { to_pod, mut copy_requests, mut requests, changes, notes } = channels;
     mounts.store.prepare(Access::HostUser).await?;
-    let (root, most_bytes) = (mounts.settings.projects_dir(), most_stored_bytes(&mounts.settings));
+    let (root, most_bytes) =
+        (mounts.settings.paths.projects_dir(), most_stored_bytes(&mounts.settings));
     let store =
         sync::blocking(move || Mirror::open(&root, most_bytes).during(root.display())).await??;
     let files = Some(Files { store, changes, to_pod: to_pod.clone(), installation: None });
@@ -102,7 +103,7 @@ impl Copier {
         self.is_in_a_run = matches!(copy_task, CopyTask::Send { .. });
         let CopyTask::Send { tag } = copy_task else { return self.fetch().await.map(drop) };
         self.send().await?;
-        let packages = self.mounts.settings.packages_dir();
+        let packages = self.mounts.settings.paths.packages_dir();
         if Path::new(&tag).file_name() != Some(tag.as_ref()) {
             return Err(Problem::new("the pod's Python has no valid name"));
         }

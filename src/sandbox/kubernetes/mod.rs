@@ -22,7 +22,7 @@ use super::frames::ObservedLimits;
 use super::output::Output;
 use super::{Backend, Host, Launched, Mounts, StartError};
 use crate::base::problem::{Problem, Result};
-use crate::base::settings::{Role, Settings};
+use crate::base::settings::Settings;
 use crate::base::sync::{self, Lock, Task};
 
 pub const NAME: &str = "kubernetes";
@@ -124,7 +124,7 @@ impl Backend for Kubernetes {
     }
 
     async fn rest(&self) -> bool {
-        if self.settings.role == Role::Owner {
+        if !self.settings.principal.shares_the_bridge() {
             self.drop_spares();
         }
         false

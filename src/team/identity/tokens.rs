@@ -8,7 +8,7 @@ use super::{Caller, Credential, Refusal, User};
 use crate::base::problem::{During, Problem, Result};
 use crate::base::records::RecordFolder;
 use crate::base::request::random_id;
-use crate::base::settings::Settings;
+use crate::base::settings::Paths;
 use crate::base::text;
 
 pub const PREFIX: &str = "mcpb_";
@@ -50,8 +50,8 @@ fn check_name(name: &str) -> Result<()> {
 }
 
 impl Tokens {
-    pub fn new(settings: &Settings) -> Self {
-        Self(RecordFolder::new(settings.config_dir.join("users/tokens")))
+    pub fn new(paths: &Paths) -> Self {
+        Self(RecordFolder::new(paths.config_dir.join("users/tokens")))
     }
 
     /// Creates a token for `user` and returns it. Only its hash is stored.

@@ -12,7 +12,7 @@ pub use self::check::{Check, Verdict, check, ok};
 pub use self::ubuntu::apparmor_profile;
 use crate::base::problem::{Problem, Result};
 use crate::base::request::Origin;
-use crate::base::settings::{RuntimeChoice, Settings};
+use crate::base::settings::{Paths, RuntimeChoice, Settings};
 use crate::base::{sync, text};
 use crate::catalog::embedding::{DEFAULT_MODEL_SIZE, Installation};
 use crate::catalog::servers::STARTED_AT_ONCE;
@@ -84,7 +84,7 @@ fn pods(settings: &Settings) -> Vec<Check> {
 
 fn configuration(tenant: &Tenant) -> Vec<Check> {
     let directory = tenant.directory();
-    let Settings { state_dir, environment, .. } = tenant.settings();
+    let Settings { paths: Paths { state_dir, .. }, environment, .. } = tenant.settings();
     let count = text::counted(directory.servers.len(), "MCP server");
     let mut checks = vec![ok("configuration", format!("{count} discovered"))];
     let problems = directory.discovery.diagnostics.iter().cloned();
@@ -185,7 +185,7 @@ fn policy(tenant: &Tenant) -> Vec<Check> {
 
 /// Checks that the search model is unchanged since it was added, which reads all its files.
 pub async fn search_model(settings: &Settings) -> Result<Check> {
-    let installation = Installation::new(settings);
+    let installation = Installation::new(&settings.paths);
     let verified = sync::blocking(move || {
         let manifest = installation.manifest()?;
         manifest.map(|manifest| installation.verify(&manifest).map(|()| manifest)).transpose()
@@ -205,7 +205,7 @@ pub async fn search_model(settings: &Settings) -> Result<Check> {
 /// Reports the state folder's size and the retention setting. It walks the whole folder.
 pub async fn storage(settings: &Settings) -> Result<[Check; 2]> {
     let own = settings.clone();
-    let sizes = sync::blocking(move || sizes::of(&own)).await?;
+    let sizes = sync::blocking(move || sizes::of(&own.paths)).await?;
     let parts = sizes.iter().map(|(name, bytes)| format!("{name} {}", text::byte_size(*bytes)));
     let retention = match settings.retention {
         Some(kept) => {

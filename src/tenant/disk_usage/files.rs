@@ -4,7 +4,7 @@ use std::fs::{self, Metadata};
 use std::path::{Path, PathBuf};
 
 use crate::audit::query::{self, Kind};
-use crate::base::settings::Settings;
+use crate::base::settings::Paths;
 
 pub type Found = (PathBuf, Metadata);
 
@@ -27,9 +27,9 @@ pub fn under(folder: &Path) -> impl Iterator<Item = Found> + use<> {
 }
 
 /// Lists the log files. They are found by name, since settings can put them among other files.
-pub fn logs(settings: &Settings) -> impl Iterator<Item = Found> {
-    let audit = Kind::ALL.into_iter().flat_map(|kind| kind.files(settings)).map(|(_, path)| path);
-    let all = audit.chain(query::parts(&settings.console_log_path()));
+pub fn logs(paths: &Paths) -> impl Iterator<Item = Found> {
+    let audit = Kind::ALL.into_iter().flat_map(|kind| kind.files(paths)).map(|(_, path)| path);
+    let all = audit.chain(query::parts(&paths.console_log_path()));
     all.filter_map(|path| {
         Some((path.clone(), path.symlink_metadata().ok().filter(Metadata::is_file)?))
     })

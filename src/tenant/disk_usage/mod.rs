@@ -4,15 +4,11 @@ mod files;
 pub mod retention;
 pub mod sizes;
 
-use crate::base::settings::Settings;
+use crate::base::settings::Paths;
 use crate::tenant::users::UserList;
 
-/// Returns the settings of every user who has ever used `serve`. It blocks on file reads.
-fn members(settings: &Settings) -> Vec<Settings> {
-    let user_list = UserList::new(settings);
-    let users = user_list.all();
-    users
-        .iter()
-        .map(|user| settings.for_member(&user.name, user_list.folder_of(user), ""))
-        .collect()
+/// Returns `paths`, and those of everyone who has ever used `serve`. It blocks on file reads.
+fn with_all_users(paths: &Paths) -> Vec<Paths> {
+    let user_list = UserList::new(paths);
+    user_list.all().iter().map(|user| user_list.paths_of(user)).chain([paths.clone()]).collect()
 }

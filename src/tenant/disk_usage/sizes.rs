@@ -3,20 +3,20 @@
 use indexmap::IndexMap;
 
 use super::files::{self, Found};
-use crate::base::settings::Settings;
+use crate::base::settings::Paths;
 
 const FOLDERS: [&str; 8] =
     ["outputs", "user_tools", "packages", "database", "shapes", "cache", "search-model", "backups"];
 
 /// Returns the bytes in each part of the state folder, including those of a team's users. It
 /// blocks.
-pub fn of(settings: &Settings) -> IndexMap<&'static str, u64> {
+pub fn of(paths: &Paths) -> IndexMap<&'static str, u64> {
     let length = |(_, found): Found| found.len();
     let mut sizes = IndexMap::new();
-    for settings in super::members(settings).iter().chain([settings]) {
-        *sizes.entry("logs").or_default() += files::logs(settings).map(length).sum::<u64>();
+    for paths in &super::with_all_users(paths) {
+        *sizes.entry("logs").or_default() += files::logs(paths).map(length).sum::<u64>();
         for name in FOLDERS {
-            let files = files::under(&settings.state_dir.join(name));
+            let files = files::under(&paths.state_dir.join(name));
             *sizes.entry(name).or_default() += files.map(length).sum::<u64>();
         }
     }

@@ -12,7 +12,7 @@ use super::tokens::{Stored, TokenFile};
 use crate::base::problem::{During, Problem, Result};
 use crate::base::secrets::credentials::Finder;
 use crate::base::secrets::{Secrets, Source};
-use crate::base::settings::{Environment, Role, Settings};
+use crate::base::settings::{Environment, Settings};
 use crate::config::discovery::Remote;
 
 /// A token is refreshed this long before it expires, or half-way through its life if that is short.
@@ -33,15 +33,18 @@ impl Login {
     pub fn new(server: &str, remote: &Remote, settings: &Settings) -> Self {
         let command =
             format!("run `mcp-bridge login {}`", shlex::try_quote(server).unwrap_or_default());
-        let who = if settings.role == Role::Operator { "bridge's operator" } else { "user" };
-        let way = settings.server_page(server).map_or(command, |page| format!("sign in at {page}"));
+        let who = settings.principal.title();
+        let way = settings
+            .principal
+            .server_page(server)
+            .map_or(command, |page| format!("sign in at {page}"));
         Self {
             server: server.to_owned(),
             secrets: Secrets::of(settings),
             how_to_log_in: format!("the {who} can {way}"),
             remote: remote.clone(),
             environment: settings.environment.clone(),
-            file: TokenFile::of(remote, settings),
+            file: TokenFile::of(remote, &settings.paths),
         }
     }
 

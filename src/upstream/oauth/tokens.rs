@@ -8,7 +8,7 @@ use rmcp::transport::StoredCredentials;
 use serde::{Deserialize, Serialize};
 
 use crate::base::problem::{During, Result};
-use crate::base::settings::Settings;
+use crate::base::settings::Paths;
 use crate::base::{files, json, sync, text};
 use crate::config::discovery::Remote;
 
@@ -53,8 +53,8 @@ pub struct LockedTokens<'a> {
 impl TokenFile {
     /// Returns a server's token file. It is named after the URL, so that a server which takes
     /// another's name does not get that one's token.
-    pub fn of(remote: &Remote, settings: &Settings) -> Self {
-        Self(settings.state_dir.join(format!("tokens/{}.json", text::digest(&remote.url, 32))))
+    pub fn of(remote: &Remote, paths: &Paths) -> Self {
+        Self(paths.state_dir.join(format!("tokens/{}.json", text::digest(&remote.url, 32))))
     }
 
     pub fn exists(&self) -> bool {

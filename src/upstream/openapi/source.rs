@@ -45,7 +45,9 @@ impl Source {
             Some(path) => {
                 let grants = Grants::read(settings, &Files::default());
                 source.shared.extend(grants.usable().map(|it| (it.path.clone(), it.write)));
-                source.shared.extend(settings.projects_dir().canonicalize().map(|it| (it, true)));
+                source
+                    .shared
+                    .extend(settings.paths.projects_dir().canonicalize().map(|it| (it, true)));
                 let path =
                     path.canonicalize().during(text::escape_controls(&path.to_string_lossy()))?;
                 source.url = Url::from_file_path(&path).unwrap_or(source.url);
