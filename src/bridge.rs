@@ -17,14 +17,13 @@ use crate::catalog::servers::ServerList;
 use crate::catalog::servers::indexer::Indexer;
 use crate::catalog::servers::learner::Learner;
 use crate::config::discovery::Discovery;
-use crate::consent::guard::Guard;
 use crate::consent::policy::Rules;
 use crate::files::grants::Folders;
 use crate::files::projects::ProjectsFolder;
 use crate::messages::Address;
 use crate::messages::runtime::RuntimeMessage;
 use crate::os::Reaper;
-use crate::run::{ResultLimiter, Runner, Storage};
+use crate::run::{Runner, Sandboxes, Storage, ToolAccess};
 use crate::sandbox::{Host, Mounts};
 use crate::tenant::disk_usage::retention;
 use crate::tenant::{Jobs, Tenant};
@@ -144,21 +143,20 @@ impl Bridge {
             Arc::new(ProjectsFolder::new(settings.paths.projects_dir(), settings.max_store_bytes));
         let jobs = Jobs::new(storage.jobs.clone(), self.tasks.clone(), shutdown.clone());
         let changes = storage.tool_changes.clone();
-        let runner = Arc::new(Runner {
-            guard: Guard::new(storage.database.clone(), store.clone()),
-            storage,
-            runtime: self.runtime.clone(),
-            indexer: Indexer::new(&settings, changes, self.is_long_lived, self.embedder.clone()),
-            learner: Learner::new(&settings, self.tasks.clone(), shutdown.clone()),
-            result_limiter: settings.principal.shares_the_bridge().then(ResultLimiter::default),
-            mounts: Mounts { settings, store, folders: view.folders, requests: budget.requests },
+        let tools = ToolAccess {
             directory: registry.directory(),
             rules: view.rules,
-            reaper: self.reaper.clone(),
+            indexer: Indexer::new(&settings, changes, self.is_long_lived, self.embedder.clone()),
+            learner: Learner::new(&settings, self.tasks.clone(), shutdown.clone()),
             results: budget.results,
-            audit: audit.queue.clone(),
-            shutdown: shutdown.clone(),
-        });
+        };
+        let sandboxes = Sandboxes {
+            runtime: self.runtime.clone(),
+            mounts: Mounts { settings, store, folders: view.folders, requests: budget.requests },
+            reaper: self.reaper.clone(),
+        };
+        let runner =
+            Arc::new(Runner::new(sandboxes, tools, storage, audit.queue.clone(), shutdown.clone()));
         let sessions = Sessions::new(runner.clone(), view.ends);
         let tenant = Tenant::new(runner, roots, jobs.clone(), sessions.address.clone());
         let children = [

@@ -60,7 +60,7 @@ impl Actor for Sessions {
 
     async fn pre_start(&self, myself: Ref<Self>, (): ()) -> Handled<State> {
         self.address.bind(myself.clone());
-        let mut overflows = self.runner.mounts.store.overflows();
+        let mut overflows = self.runner.mounts().store.overflows();
         let store_watch = sync::spawn(async move {
             let mut grace = OverflowGrace::default();
             while overflows.changed().await.is_ok() {
@@ -96,7 +96,8 @@ impl Actor for Sessions {
             }
             SessionsMessage::IdleTimerFired => {
                 state.idle_timer = None;
-                let timeout = self.runner.mounts.settings.session_idle_timeout.unwrap_or_default();
+                let timeout =
+                    self.runner.mounts().settings.session_idle_timeout.unwrap_or_default();
                 while let Some((name, _)) =
                     state.longest_idle().filter(|(_, since)| since.elapsed() >= timeout)
                 {
@@ -107,7 +108,8 @@ impl Actor for Sessions {
                 }
             }
             SessionsMessage::StoreOverflowed => {
-                let why = format!("between runs, {}", self.runner.mounts.store.describe_overflow());
+                let why =
+                    format!("between runs, {}", self.runner.mounts().store.describe_overflow());
                 while let Some((name, _)) = state.longest_idle() {
                     state.end(name, EndReason::ProcessExit, &why);
                 }
@@ -166,7 +168,7 @@ impl Sessions {
             }
         }
         if let (Some(timeout), None) =
-            (self.runner.mounts.settings.session_idle_timeout, &state.idle_timer)
+            (self.runner.mounts().settings.session_idle_timeout, &state.idle_timer)
         {
             let remaining =
                 state.longest_idle().map(|(_, since)| timeout.saturating_sub(since.elapsed()));
@@ -177,7 +179,7 @@ impl Sessions {
     }
 
     fn make_room(&self, state: &mut State) -> bool {
-        let cap = self.runner.mounts.settings.max_sessions;
+        let cap = self.runner.mounts().settings.max_sessions;
         if state.sessions.len() >= cap
             && let Some((name, _)) = state.longest_idle()
         {

@@ -28,7 +28,7 @@ pub fn run(arguments: &Arguments, settings: &Settings) -> Result<ExitCode> {
         printer::line(format!("/projects may hold {}.", text::escape_controls(&label.to_string())));
         printer::remark(format!(
             "Once you have checked {}, `mcp-bridge guard --clear` makes it count as your own.",
-            settings.projects_dir().display()
+            settings.paths.projects_dir().display()
         ));
     }
     Ok(ExitCode::SUCCESS)

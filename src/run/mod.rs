@@ -15,6 +15,7 @@ mod observed;
 mod outgoing;
 mod permission;
 mod plans;
+mod resources;
 mod result_limiter;
 mod review;
 mod scope;
@@ -25,7 +26,6 @@ use std::mem::take;
 use std::sync::Arc;
 
 use futures::future::try_join_all;
-use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
@@ -38,50 +38,81 @@ use self::lookup::Lookups;
 use self::observed::Observer;
 use self::permission::Permission;
 use self::plans::Planner;
-pub use self::result_limiter::ResultLimiter;
+pub use self::resources::{Sandboxes, ToolAccess};
+use self::result_limiter::ResultLimiter;
 use self::scope::Scope;
 pub use self::storage::Storage;
 use crate::audit::{AuditQueue, Record, RunDetails, RunTrail};
-use crate::base::framing::Pool;
 use crate::base::problem::{Problem, Result};
+use crate::base::request::Origin;
 use crate::base::request::label::{Label, Level};
 use crate::base::request::outcome::{Outcome, Status};
 use crate::base::sync::Lock;
-use crate::catalog::servers::ServerList;
-use crate::catalog::servers::indexer::Indexer;
-use crate::catalog::servers::learner::Learner;
 use crate::consent::guard::{Guard, SessionLabels};
-use crate::consent::policy::Rules;
 use crate::files::packages::Packages;
-use crate::messages::Address;
 use crate::messages::runtime::RuntimeMessage;
 use crate::messages::session::Submission;
 use crate::messages::session_state::{EndReason, SessionState};
 use crate::messages::upstream::Purpose;
-use crate::os::Reaper;
-use crate::sandbox::{Exit, Mounts};
+use crate::sandbox::{Exit, Mounts, Sandbox};
 use crate::telemetry;
 
 /// Runs one user's code. Each part of a run borrows only the handles that it uses.
 pub struct Runner {
-    pub runtime: Address<RuntimeMessage>,
-    pub mounts: Mounts,
-    pub directory: watch::Receiver<Arc<ServerList>>,
-    pub rules: watch::Receiver<Arc<Rules>>,
-    pub indexer: Indexer,
-    pub learner: Arc<Learner>,
-    pub reaper: Reaper,
-    pub results: Pool,
+    sandboxes: Sandboxes,
+    tools: ToolAccess,
+    storage: Storage,
+    audit: Arc<AuditQueue>,
     /// Limits the rate of large results. It is `None` on stdio, where there is no other user to
     /// slow.
-    pub result_limiter: Option<ResultLimiter>,
-    pub storage: Storage,
-    pub guard: Guard,
-    pub audit: Arc<AuditQueue>,
-    pub shutdown: CancellationToken,
+    result_limiter: Option<ResultLimiter>,
+    guard: Guard,
+    shutdown: CancellationToken,
 }
 
 impl Runner {
+    pub fn new(
+        sandboxes: Sandboxes,
+        tools: ToolAccess,
+        storage: Storage,
+        audit: Arc<AuditQueue>,
+        shutdown: CancellationToken,
+    ) -> Self {
+        let result_limiter =
+            sandboxes.mounts.settings.principal.shares_the_bridge().then(ResultLimiter::default);
+        let guard = Guard::new(storage.database.clone(), sandboxes.mounts.store.clone());
+        Self { sandboxes, tools, storage, audit, result_limiter, guard, shutdown }
+    }
+
+    pub fn mounts(&self) -> &Mounts {
+        &self.sandboxes.mounts
+    }
+
+    pub fn tools(&self) -> &ToolAccess {
+        &self.tools
+    }
+
+    pub fn storage(&self) -> &Storage {
+        &self.storage
+    }
+
+    pub fn guard(&self) -> &Guard {
+        &self.guard
+    }
+
+    pub fn audit(&self) -> &Arc<AuditQueue> {
+        &self.audit
+    }
+
+    /// Cancelled when the tenant stops, which cancels its runs.
+    pub fn shutdown(&self) -> &CancellationToken {
+        &self.shutdown
+    }
+
+    pub async fn acquire_sandbox(&self, origin: &Origin) -> Result<Sandbox> {
+        self.sandboxes.runtime.acquire(origin, self.mounts()).await
+    }
+
     /// Runs `submission` in `session`. It starts a session if there is none, and leaves `None`
     /// there if the session's state is lost.
     pub async fn execute(
@@ -126,7 +157,7 @@ impl Runner {
         {
             end(session, reason).await;
         }
-        self.runtime.tell(RuntimeMessage::Released(self.mounts.clone()));
+        self.sandboxes.runtime.tell(RuntimeMessage::Released(self.mounts().clone()));
         outcome
     }
 
@@ -137,12 +168,12 @@ impl Runner {
         submission: &Submission,
         session: &'a mut Option<SessionState>,
     ) -> Result<(&'a mut SessionState, Vec<String>)> {
-        let requested = self.directory.borrow().find_all(&submission.script.servers)?;
+        let requested = self.tools.directory.borrow().find_all(&submission.script.servers)?;
         let sandbox = async move {
             if let Some(state) = session {
                 return Ok(state);
             }
-            let sandbox = self.runtime.acquire(&submission.origin, &self.mounts).await?;
+            let sandbox = self.acquire_sandbox(&submission.origin).await?;
             Ok(session.insert(SessionState::new(
                 &submission.script.session,
                 sandbox,
@@ -178,7 +209,8 @@ impl Runner {
         state: &mut SessionState,
         servers: Vec<String>,
     ) -> (Outcome, RunDetails, Option<EndReason>) {
-        let Self { mounts, directory, rules, indexer, audit, shutdown, .. } = self;
+        let Self { sandboxes: Sandboxes { mounts, reaper, .. }, audit, shutdown, .. } = self;
+        let ToolAccess { directory, rules, indexer, learner, results } = &self.tools;
         let Storage { plans, jobs, approvals, .. } = &self.storage;
         let (session_id, runtime) = (state.id.clone(), state.sandbox.runtime);
         audit.record_now(Record::ContextLoaded {
@@ -193,14 +225,14 @@ impl Runner {
         let labels = &self.label_run(submission, state).await;
         let guard = &RunGuard::new(scope, &self.guard, labels, &self.storage.remembered);
         let permission = &Permission::new(scope, rules, guard, audit, approvals);
-        let calls = &Calls::new(scope, permission, observer, &self.learner, &self.results);
-        let lookups = Lookups { scope, guard, indexer, learner: &self.learner, rules };
+        let calls = &Calls::new(scope, permission, observer, learner, results);
+        let lookups = Lookups { scope, guard, indexer, learner, rules };
         let (planner, end_requests) =
             (Planner::new(scope, permission, calls, plans), Lock::default());
         let (output, leases) = (&state.sandbox.output.clone(), &state.leases.clone());
         let (settings, platform) = (&mounts.settings, &state.sandbox.greeting.platform.clone());
         let deliveries = Deliveries::new(scope, settings, audit);
-        let (packages, begun) = (Packages { settings, platform, reaper: &self.reaper }, 0.into());
+        let (packages, begun) = (Packages { settings, platform, reaper }, 0.into());
         let copies = state.sandbox.copies.clone();
         let installs = Installs {
             scope,
@@ -263,7 +295,7 @@ impl Runner {
             telemetry::mark_failed(&origin.span, outcome.status.name(), outcome.status.name());
         }
         if matches!(ending.report, Err(Exit::Lost(_))) {
-            self.runtime.tell(RuntimeMessage::Lost);
+            self.sandboxes.runtime.tell(RuntimeMessage::Lost);
         }
         let end_reason = match ending.report {
             Err(_) => Some(EndReason::ProcessExit),

@@ -153,36 +153,36 @@ impl Tenant {
     }
 
     pub fn settings(&self) -> &Settings {
-        &self.runner.mounts.settings
+        &self.runner.mounts().settings
     }
 
     pub fn directory(&self) -> Arc<ServerList> {
-        self.runner.directory.borrow().clone()
+        self.runner.tools().directory.borrow().clone()
     }
 
     pub fn rules(&self) -> Arc<Rules> {
-        self.runner.rules.borrow().clone()
+        self.runner.tools().rules.borrow().clone()
     }
 
     pub fn guard(&self) -> &Guard {
-        &self.runner.guard
+        self.runner.guard()
     }
 
     pub fn grants(&self) -> Arc<Grants> {
-        self.runner.mounts.folders.latest()
+        self.runner.mounts().folders.latest()
     }
 
     pub fn follow_directory(&self) -> watch::Receiver<Arc<ServerList>> {
-        self.runner.directory.clone()
+        self.runner.tools().directory.clone()
     }
 
     pub fn follow_rules(&self) -> watch::Receiver<Arc<Rules>> {
-        self.runner.rules.clone()
+        self.runner.tools().rules.clone()
     }
 
     /// Returns the byte budget for this user's large requests.
     pub fn requests(&self) -> Pool {
-        self.runner.mounts.requests.clone()
+        self.runner.mounts().requests.clone()
     }
 
     pub fn close_window(&self, window: u64) {
@@ -203,33 +203,39 @@ impl Tenant {
 
     /// Cancels the tenant's runs, and ends its sessions and servers.
     pub fn stop(&self) {
-        self.runner.shutdown.cancel();
+        self.runner.shutdown().cancel();
     }
 
     pub fn storage(&self) -> &Storage {
-        &self.runner.storage
+        self.runner.storage()
     }
 
     pub fn indexer(&self) -> &Indexer {
-        &self.runner.indexer
+        &self.runner.tools().indexer
     }
 
     pub fn learner(&self) -> &Arc<Learner> {
-        &self.runner.learner
+        &self.runner.tools().learner
     }
 
     pub fn audit(&self) -> &Arc<AuditQueue> {
-        &self.runner.audit
+        self.runner.audit()
     }
 
     /// Starts a sandbox that belongs to no session.
     pub async fn sandbox(&self, origin: &Origin) -> Result<Sandbox> {
-        self.runner.runtime.acquire(origin, &self.runner.mounts).await
+        self.runner.acquire_sandbox(origin).await
     }
 
     /// Waits until the configuration has first been read. If the disk hangs, this never returns.
     pub async fn configured(&self) {
-        let _ = self.runner.directory.clone().wait_for(|directory| directory.generation > 0).await;
+        let _ = self
+            .runner
+            .tools()
+            .directory
+            .clone()
+            .wait_for(|directory| directory.generation > 0)
+            .await;
     }
 
     /// Submits a run. A session's runs execute in the order submitted. Invalid arguments get their
@@ -267,7 +273,7 @@ impl Tenant {
         };
         let (questions, asked) = mpsc::channel(1);
         let (reply, outcome) = oneshot::channel();
-        let cancel = self.runner.shutdown.child_token();
+        let cancel = self.runner.shutdown().child_token();
         let run_progress = Arc::new(RunProgress::new(code_label.clone()));
         let record = JobRecord {
             request_id: request_id.clone(),

@@ -75,8 +75,9 @@ fn resolved(path: &Path) -> PathBuf {
 
 impl ProtectedPaths {
     pub fn of(settings: &Settings) -> Self {
-        let own = [&settings.state_dir, &settings.config_dir].map(PathBuf::clone);
-        let own = own.into_iter().chain([settings.policy_path(), settings.folders_path()]);
+        let own = [&settings.paths.state_dir, &settings.paths.config_dir].map(PathBuf::clone);
+        let own =
+            own.into_iter().chain([settings.paths.policy_path(), settings.paths.folders_path()]);
         let of_clients =
             [sources::places_of_the_user(settings), sources::places_of_the_project(settings)];
         let places = own
@@ -84,7 +85,7 @@ impl ProtectedPaths {
             .chain(of_clients.into_iter().flatten().map(|it| (it, "a client's configuration")));
         Self {
             places: places.map(|(path, what)| (resolved(&path), what)).collect(),
-            delivered_files: resolved(&settings.outputs_dir()),
+            delivered_files: resolved(&settings.paths.outputs_dir()),
             home: resolved(&settings.environment.home),
         }
     }
