@@ -70,7 +70,7 @@ pub async fn accept(name: &str, settings: Settings) -> Result<ExitCode> {
             return Ok(ExitCode::SUCCESS);
         }
         print_changes(name, &changes);
-        restarts::request(name, &storage.database, tenant.settings())?;
+        restarts::request(name, &storage.database, &tenant.settings().paths)?;
         let count = counted(changes.len(), "changed tool");
         printer::line(escape_controls(&format!(
             "Accepted {count}. Running bridges restart {name}."

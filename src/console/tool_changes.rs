@@ -51,7 +51,7 @@ pub async fn accept(
         if console.principal().shares_the_bridge() {
             server.actor.tell(UpstreamMessage::Restart);
         } else {
-            restarts::request(&server.name, &storage.database, tenant.settings())?;
+            restarts::request(&server.name, &storage.database, &tenant.settings().paths)?;
         }
         Ok(Redirect::to(&parts::server_address("/server", &server.name)))
     });
