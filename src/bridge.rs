@@ -144,7 +144,7 @@ impl Bridge {
         let jobs = Jobs::new(storage.jobs.clone(), self.tasks.clone(), shutdown.clone());
         let changes = storage.tool_changes.clone();
         let tools = ToolAccess {
-            directory: registry.directory(),
+            server_list: registry.server_list(),
             rules: view.rules,
             indexer: Indexer::new(&settings, changes, self.is_long_lived, self.embedder.clone()),
             learner: Learner::new(&settings, self.tasks.clone(), shutdown.clone()),

@@ -32,7 +32,7 @@ pub struct Registry {
     shared_servers: Option<watch::Receiver<Arc<ServerList>>>,
     connector: Connector,
     database: Database,
-    directory: watch::Sender<Arc<ServerList>>,
+    server_list: watch::Sender<Arc<ServerList>>,
     /// Each server's Upstream by name, kept so that its actor can be restarted.
     upstreams: Arc<Lock<HashMap<String, Upstream>>>,
 }
@@ -57,8 +57,8 @@ impl Actor for Registry {
 
     /// Starts the actors of the servers in the published list, which restores them after a restart.
     async fn pre_start(&self, myself: Ref<Self>, (): ()) -> Handled<State> {
-        let (mut state, directory) = (State::default(), self.directory.borrow().clone());
-        for name in directory.servers.keys() {
+        let (mut state, server_list) = (State::default(), self.server_list.borrow().clone());
+        for name in server_list.servers.keys() {
             self.spawn_upstream(name, &myself, &mut state).await?;
         }
         let mut discovery = self.discovery.clone();
@@ -117,12 +117,12 @@ impl Registry {
         connector: Connector,
         database: Database,
     ) -> Self {
-        let (directory, upstreams) = Default::default();
-        Self { discovery, shared_servers, connector, database, directory, upstreams }
+        let (server_list, upstreams) = Default::default();
+        Self { discovery, shared_servers, connector, database, server_list, upstreams }
     }
 
-    pub fn directory(&self) -> watch::Receiver<Arc<ServerList>> {
-        self.directory.subscribe()
+    pub fn server_list(&self) -> watch::Receiver<Arc<ServerList>> {
+        self.server_list.subscribe()
     }
 
     fn own_server(&self, name: &str) -> Option<Arc<Server>> {
@@ -135,7 +135,7 @@ impl Registry {
         state.children.insert(actor.get_id(), (name.to_owned(), Instant::now()));
         // Resend the server's definition, since its actor may have missed a change while it was
         // down.
-        if let Some(definition) = self.directory.borrow().discovery.servers.get(name) {
+        if let Some(definition) = self.server_list.borrow().discovery.servers.get(name) {
             actor.send_message(UpstreamMessage::Redefine(definition.clone().into()))?;
         }
         Ok(())
@@ -147,7 +147,7 @@ impl Registry {
         myself: &Ref<Self>,
         state: &mut State,
     ) -> Handled {
-        let previous = self.directory.borrow().clone();
+        let previous = self.server_list.borrow().clone();
         let mut aliases = previous.aliases.clone();
         assign_aliases(&mut aliases, &discovery);
         let mut servers = IndexMap::new();
@@ -196,8 +196,8 @@ impl Registry {
         {
             server.actor.tell(UpstreamMessage::Restart);
         }
-        let directory = ServerList::new(previous.generation + 1, discovery, aliases, servers);
-        self.directory.send_replace(Arc::new(directory));
+        let server_list = ServerList::new(previous.generation + 1, discovery, aliases, servers);
+        self.server_list.send_replace(Arc::new(server_list));
         Ok(())
     }
 }

@@ -39,7 +39,7 @@ pub async fn run(arguments: Arguments, settings: Settings) -> Result<ExitCode> {
         let notes =
             notes.iter().map(|note| check("test run", Verdict::Warning, Problem::new(note)));
         if tenant.rules().policy().is_some() {
-            let servers = Vec::from_iter(tenant.directory().servers.values().cloned());
+            let servers = Vec::from_iter(tenant.server_list().servers.values().cloned());
             tenant.indexer().learn(&servers, &Origin::background(), || ()).await;
         }
         let mut checks =

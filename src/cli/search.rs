@@ -36,7 +36,7 @@ pub async fn run(arguments: Arguments, settings: Settings) -> Result<ExitCode> {
     // Raise the output limit, since the list of saved tools is a run's output and must not be cut.
     let settings = Settings { max_output_chars: LAST_OUTPUT_BYTES, ..settings };
     with_bridge(settings, Lifetime::Listing, async |_, tenant| {
-        let servers: Vec<_> = tenant.directory().servers.values().cloned().collect();
+        let servers: Vec<_> = tenant.server_list().servers.values().cloned().collect();
         let display = StepDisplay::new();
         let missing = tenant.indexer().learn(&servers, &display.origin(), || ()).await;
         drop(display);

@@ -147,10 +147,10 @@ struct Checked<'a> {
 
 async fn check(names: &[String], format: &Format, settings: Settings) -> Result<ExitCode> {
     with_bridge(settings, Lifetime::Listing, async |_, tenant| {
-        let directory = tenant.directory();
+        let server_list = tenant.server_list();
         let servers = match names {
-            [] => directory.servers.values().cloned().collect(),
-            names => directory.find_all(names)?,
+            [] => server_list.servers.values().cloned().collect(),
+            names => server_list.find_all(names)?,
         };
         let display = StepDisplay::new();
         let origin = display.origin();
@@ -188,7 +188,7 @@ fn print_checks(rows: &[Checked<'_>]) {
 
 async fn restart(name: &str, settings: Settings) -> Result<ExitCode> {
     with_bridge(settings, Lifetime::Listing, async |_, tenant| {
-        let server = tenant.directory().find(name)?;
+        let server = tenant.server_list().find(name)?;
         restarts::request(&server.name, &tenant.storage().database, &tenant.settings().paths)?;
         printer::line(format!("Asked every running bridge to restart {}.", server.name));
         Ok(ExitCode::SUCCESS)

@@ -17,10 +17,10 @@ use crate::messages::upstream::Purpose;
 
 pub async fn show(names: &[String], format: &Format, settings: Settings) -> Result<ExitCode> {
     with_bridge(settings, Lifetime::Listing, async |_, tenant| {
-        let (directory, store) = (tenant.directory(), &tenant.storage().tool_changes);
+        let (server_list, store) = (tenant.server_list(), &tenant.storage().tool_changes);
         let servers = match names {
-            [] => directory.servers.values().cloned().collect(),
-            names => directory.find_all(names)?,
+            [] => server_list.servers.values().cloned().collect(),
+            names => server_list.find_all(names)?,
         };
         let display = StepDisplay::new();
         let origin = display.origin();
@@ -61,7 +61,7 @@ pub async fn show(names: &[String], format: &Format, settings: Settings) -> Resu
 
 pub async fn accept(name: &str, settings: Settings) -> Result<ExitCode> {
     with_bridge(settings, Lifetime::Listing, async |_, tenant| {
-        let (server, storage) = (tenant.directory().find(name)?, tenant.storage());
+        let (server, storage) = (tenant.server_list().find(name)?, tenant.storage());
         let (name, changes) = (&server.name, storage.tool_changes.accept(&server.name, None)?);
         if changes.is_empty() {
             printer::line(escape_controls(&format!(

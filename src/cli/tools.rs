@@ -23,10 +23,10 @@ pub struct Arguments {
 
 pub async fn run(arguments: Arguments, settings: Settings) -> Result<ExitCode> {
     with_bridge(settings, Lifetime::Listing, async |_, tenant| {
-        let directory = tenant.directory();
+        let server_list = tenant.server_list();
         let servers = match &arguments.server {
-            Some(name) => vec![directory.find(name)?],
-            None => directory.servers.values().cloned().collect(),
+            Some(name) => vec![server_list.find(name)?],
+            None => server_list.servers.values().cloned().collect(),
         };
         tenant.learner().recall(&servers).await;
         let detail = if arguments.format.json { Detail::Full } else { Detail::Summary };

@@ -95,7 +95,7 @@ pub async fn set_secret(
 ) -> Result<Redirect, Page> {
     let setting = async {
         require_own_credentials(&console)?;
-        let server = console.tenant.directory().find(&name)?;
+        let server = console.tenant.server_list().find(&name)?;
         if !server.definition().launch.sharing.per_user.contains(&secret.variable) {
             return Err(Problem::new("that is not one of this server's per-user secrets"));
         }
@@ -104,10 +104,10 @@ pub async fn set_secret(
             .await??;
         // Wait for the server list to be rebuilt, so that the next page and the next run have the
         // secret.
-        let mut directory = console.tenant.follow_directory();
-        directory.mark_unchanged();
+        let mut server_list = console.tenant.follow_server_list();
+        server_list.mark_unchanged();
         console.secrets_changed.notify_one();
-        directory.changed().await.during("the bridge is stopping")
+        server_list.changed().await.during("the bridge is stopping")
     };
     setting.await.map_err(refuse)?;
     Ok(Redirect::to(&server_address("/server", &name)))
@@ -122,7 +122,7 @@ pub async fn log_in(
     let beginning = async {
         require_own_credentials(&console)?;
         let settings = console.tenant.settings();
-        let remote = with_a_login(&*console.tenant.directory().find(&name)?)?;
+        let remote = with_a_login(&*console.tenant.server_list().find(&name)?)?;
         let callback = settings.principal.console_page("/server/callback").unwrap_or_default();
         let login = PendingLogin::begin(&name, &remote, settings, &callback).await?;
         let address = login.address.to_string();
@@ -159,7 +159,7 @@ pub async fn log_out(
     Query(ServerQuery { name }): Query<ServerQuery>,
 ) -> Result<Redirect, Page> {
     let server =
-        require_own_credentials(&console).and_then(|()| console.tenant.directory().find(&name));
+        require_own_credentials(&console).and_then(|()| console.tenant.server_list().find(&name));
     let remote = server.and_then(|server| with_a_login(&server)).map_err(refuse)?;
     let tokens = TokenFile::of(&remote, &console.tenant.settings().paths);
     let removing = sync::blocking(move || tokens.remove().during("cannot remove the login"));

@@ -69,7 +69,7 @@ fn split_off_older(runs: &mut Vec<Value>) -> Option<Timestamp> {
 
 pub async fn list(Extension(console): Shared, Query(filter): Query<RunFilter>) -> Page {
     render(console, Section::Runs, move |console| {
-        let (logs, directory) = (console.readable_logs(), console.tenant.directory());
+        let (logs, server_list) = (console.readable_logs(), console.tenant.server_list());
         let users: Vec<_> = logs.iter().filter_map(|(name, _)| name.as_deref()).map(|name| (name, name)).collect();
         let chosen = logs.iter().filter(|(name, _)| filter.user.is_empty() || name.as_ref() == Some(&filter.user));
         let newest = |logs| query::newest(logs, Kind::Executions, &filter.for_the_query(), RUNS_ON_A_PAGE + 1);
@@ -77,7 +77,7 @@ pub async fn list(Extension(console): Shared, Query(filter): Query<RunFilter>) -
         runs.sort_by_cached_key(time_of);
         runs.reverse();
         let before = split_off_older(&mut runs);
-        let servers: Vec<_> = directory.servers.keys().map(|name| (&**name, &**name)).collect();
+        let servers: Vec<_> = server_list.servers.keys().map(|name| (&**name, &**name)).collect();
         let content = html! {
             (parts::filters(html! {
                 (parts::input("Code or output", "q", "search", &filter.q))

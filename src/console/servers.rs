@@ -78,7 +78,7 @@ impl Condition {
 /// Returns the servers with their tools loaded from the cache, so that viewing a page starts no
 /// server.
 async fn known_servers(console: &Console) -> Vec<Arc<Server>> {
-    let servers = Vec::from_iter(console.tenant.directory().servers.values().cloned());
+    let servers = Vec::from_iter(console.tenant.server_list().servers.values().cloned());
     console.tenant.indexer().recall(&servers).await;
     console.tenant.learner().recall(&servers).await;
     servers
@@ -104,7 +104,7 @@ pub async fn list(
             } @else {
                 (parts::table(&["State", "Server", "Tools", "Defined in"], html! { @for server in &servers { (row(server, console)) } }))
             }
-            @for problem in &console.tenant.directory().discovery.diagnostics { (parts::problem(problem)) }
+            @for problem in &console.tenant.server_list().discovery.diagnostics { (parts::problem(problem)) }
         };
         Ok(Page::new(Section::Servers, "Servers", content))
     })
@@ -161,7 +161,7 @@ pub async fn show(
 ) -> Page {
     known_servers(&console).await;
     render(console, Section::Servers, move |console| {
-        let server = console.tenant.directory().find(&name)?;
+        let server = console.tenant.server_list().find(&name)?;
         let Condition { badge, health, obstacle } = Condition::of(&server, console);
         let log = console_log::latest(&console.tenant.settings().paths, Some(&server.name), LOG_LINES);
         let log: Vec<_> = log.iter().map(|line| console_log::with_line_ends(line)).collect();
@@ -210,7 +210,7 @@ pub async fn check(
     Extension(console): Shared,
     Query(query): Query<ServerQuery>,
 ) -> Result<Redirect, Page> {
-    let found = console.tenant.directory().find(&query.name);
+    let found = console.tenant.server_list().find(&query.name);
     let server = found.map_err(|it| Page::problem(Section::Servers, StatusCode::NOT_FOUND, &it))?;
     let page = Redirect::to(&address(&server.name));
     tokio::spawn(

@@ -90,7 +90,7 @@ impl Console {
             let findings = console.runtime.ask(RuntimeMessage::Describe).await.unwrap_or_default();
             tenant
                 .indexer()
-                .recall(&Vec::from_iter(tenant.directory().servers.values().cloned()))
+                .recall(&Vec::from_iter(tenant.server_list().servers.values().cloned()))
                 .await;
             // A user of `serve` gets only the sandbox check, as the others describe the operator's
             // machine.

@@ -45,7 +45,7 @@ pub async fn accept(
 ) -> Result<Redirect, Page> {
     let accepting = sync::blocking(move || {
         let (tenant, storage) = (&console.tenant, console.tenant.storage());
-        let server = tenant.directory().find(&name)?;
+        let server = tenant.server_list().find(&name)?;
         storage.tool_changes.accept(&server.name, Some(&shown))?;
         // A team's user has servers in this process alone, which watches for no request of theirs.
         if console.principal().shares_the_bridge() {

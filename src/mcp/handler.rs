@@ -227,8 +227,8 @@ fn describe_client(request: &Request) -> Requester {
 
 impl ServerHandler for Handler {
     fn get_info(&self) -> ServerConfig {
-        let directory = self.tenant.directory();
-        let servers = directory.servers.keys().map(String::as_str);
+        let server_list = self.tenant.server_list();
+        let servers = server_list.servers.keys().map(String::as_str);
         let mut capabilities =
             ServerCapabilities::builder().enable_tools().enable_resources().enable_tasks().build();
         capabilities.extra.extend([tasks::legacy_capability()]);

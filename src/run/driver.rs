@@ -54,11 +54,11 @@ pub async fn drive(
     shutdown: &CancellationToken,
     session: &mut SessionState,
 ) -> Ending {
-    let directory = gateway.scope.directory();
+    let server_list = gateway.scope.server_list();
     let has_new_servers =
-        session.known_generation.replace(directory.generation) != Some(directory.generation);
+        session.known_generation.replace(server_list.generation) != Some(server_list.generation);
     let names_by_alias =
-        || directory.servers.values().map(|server| (&*server.alias, &*server.name)).collect();
+        || server_list.servers.values().map(|server| (&*server.alias, &*server.name)).collect();
     let order = RunOrder {
         code: &submission.script.code,
         servers: has_new_servers.then(names_by_alias),

@@ -218,7 +218,7 @@ impl Gateway<'_> {
         let answer = match query {
             Query::DiscoveredServers {} => {
                 let describe = |it: &Server| json!({"name": it.name, "description": it.definition().description});
-                scope.directory().servers.values().map(|server| describe(server)).collect()
+                scope.server_list().servers.values().map(|server| describe(server)).collect()
             }
             Query::ListServers {} => scope.usable_servers().iter().map(|it| &*it.name).collect(),
             Query::LoadedServers {} => {

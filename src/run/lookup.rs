@@ -100,7 +100,7 @@ impl Lookups<'_> {
         let usable = scope.usable_servers();
         let missing = indexer.learn(&usable, &scope.origin, || scope.clock.pause()).await;
         self.learner.recall(&usable).await;
-        let found = indexer.search(scope.directory().servers.values(), query).await?;
+        let found = indexer.search(scope.server_list().servers.values(), query).await?;
         let rules = rules.borrow().clone();
         let is_usable = |server: &Server, tool: &Tool| {
             scope.may_use(server) && !rules.denies(server.subject(tool))

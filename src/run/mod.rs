@@ -168,7 +168,7 @@ impl Runner {
         submission: &Submission,
         session: &'a mut Option<SessionState>,
     ) -> Result<(&'a mut SessionState, Vec<String>)> {
-        let requested = self.tools.directory.borrow().find_all(&submission.script.servers)?;
+        let requested = self.tools.server_list.borrow().find_all(&submission.script.servers)?;
         let sandbox = async move {
             if let Some(state) = session {
                 return Ok(state);
@@ -210,16 +210,16 @@ impl Runner {
         servers: Vec<String>,
     ) -> (Outcome, RunDetails, Option<EndReason>) {
         let Self { sandboxes: Sandboxes { mounts, reaper, .. }, audit, shutdown, .. } = self;
-        let ToolAccess { directory, rules, indexer, learner, results } = &self.tools;
+        let ToolAccess { server_list, rules, indexer, learner, results } = &self.tools;
         let Storage { plans, jobs, approvals, .. } = &self.storage;
         let (session_id, runtime) = (state.id.clone(), state.sandbox.runtime);
         audit.record_now(Record::ContextLoaded {
             run: submission.origin.request_id.clone(),
             session_id: session_id.clone(),
             runtime,
-            servers: directory.borrow().servers.len(),
+            servers: server_list.borrow().servers.len(),
         });
-        let scope = &Scope::new(submission, &servers, directory, &mounts.settings);
+        let scope = &Scope::new(submission, &servers, server_list, &mounts.settings);
         let (origin, traces_content) = (&scope.origin, mounts.settings.trace_content);
         let observer = &Observer { origin, audit, traces_content, details: Lock::default() };
         let labels = &self.label_run(submission, state).await;

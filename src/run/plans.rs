@@ -82,7 +82,7 @@ impl PlanStep {
 }
 
 /// A plan that this run has locked, and keeps locked until the run ends.
-struct Held {
+struct HeldPlan {
     open: Arc<Lock<OpenPlan>>,
     /// Makes the guest's requests about this plan run one at a time, in the order made.
     turn: Mutex<()>,
@@ -96,7 +96,7 @@ struct Held {
     slowest_write: Lock<Duration>,
 }
 
-impl Held {
+impl HeldPlan {
     fn read<T>(&self, read: impl FnOnce(&Plan) -> T) -> T {
         read(self.open.lock().plan())
     }
@@ -122,7 +122,7 @@ pub struct Planner<'a> {
     permission: &'a Permission<'a>,
     calls: &'a Calls<'a>,
     store: &'a PlanStore,
-    held: Mutex<HashMap<u64, Arc<Held>>>,
+    held: Mutex<HashMap<u64, Arc<HeldPlan>>>,
     /// The compiled input schema of each tool, keyed by `server/tool`.
     validators: Lock<HashMap<String, Option<Validator>>>,
     /// A sentence for each write that `skip=True` has passed over in this run.
@@ -155,7 +155,7 @@ impl<'a> Planner<'a> {
     pub async fn create(&self) -> Result<u64> {
         // Release the plans that are not in use, or a run that makes many would keep its finished
         // ones from being deleted to make room.
-        let is_in_use = |held: &Arc<Held>| Arc::strong_count(held) > 1;
+        let is_in_use = |held: &Arc<HeldPlan>| Arc::strong_count(held) > 1;
         self.held.lock().await.retain(|_, held| is_in_use(held));
         let session = self.scope.submission.script.session.clone();
         self.in_store(move |store| store.create(&session)).await
@@ -194,7 +194,7 @@ impl<'a> Planner<'a> {
     /// The result may have been received by another sandbox, or another bridge.
     fn take_in_result(&self, write: &Write, result: &[u8]) {
         let (guard, server) =
-            (self.permission.guard, self.scope.directory().find(&write.server).ok());
+            (self.permission.guard, self.scope.server_list().find(&write.server).ok());
         let tools = server.as_ref().and_then(|server| server.tools());
         match server.as_ref().zip(tools.as_ref().and_then(|tools| tools.find(&write.tool))) {
             Some((server, tool)) => {
@@ -218,7 +218,7 @@ impl<'a> Planner<'a> {
         Ok(plan)
     }
 
-    async fn hold(&self, id: u64) -> Result<Arc<Held>> {
+    async fn hold(&self, id: u64) -> Result<Arc<HeldPlan>> {
         let mut held = self.held.lock().await;
         if let Some(plan) = held.get(&id) {
             return Ok(plan.clone());
@@ -228,7 +228,7 @@ impl<'a> Planner<'a> {
         self.take_in(open.plan());
         let open = Arc::new(Lock::new(open));
         let (turn, has_consent, warning, slowest_write) = Default::default();
-        let plan = Arc::new(Held { open, turn, has_consent, warning, slowest_write });
+        let plan = Arc::new(HeldPlan { open, turn, has_consent, warning, slowest_write });
         held.insert(id, plan.clone());
         Ok(plan)
     }
@@ -362,7 +362,7 @@ impl<'a> Planner<'a> {
         validator.as_ref()?.mismatch(arguments)
     }
 
-    async fn close(&self, held: &Held, is_complete: bool) -> Result<()> {
+    async fn close(&self, held: &HeldPlan, is_complete: bool) -> Result<()> {
         let _turn = held.turn.lock().await;
         held.append(Event::Closed { is_complete }).await?;
         if !is_complete {
@@ -382,7 +382,7 @@ impl<'a> Planner<'a> {
 
     /// Checks and approves a plan before it is applied. Returns how many writes it has, and a
     /// sentence about the write that was skipped, if any.
-    async fn prepare(&self, held: &Held, choice: Option<Choice>, check: bool) -> Result<Value> {
+    async fn prepare(&self, held: &HeldPlan, choice: Option<Choice>, check: bool) -> Result<Value> {
         let _turn = held.turn.lock().await;
         // The choice is journaled only at the end, or each refused `apply(skip=True)` would skip
         // another write.
@@ -464,7 +464,7 @@ impl<'a> Planner<'a> {
 
     /// Fails if the run has too little time left for another write. Stopping between writes is
     /// better, because a write that the timeout cuts off has an unknown outcome.
-    fn require_time_for(&self, held: &Held, number: usize) -> Result<()> {
+    fn require_time_for(&self, held: &HeldPlan, number: usize) -> Result<()> {
         let limit = Duration::from_secs(self.scope.submission.script.timeout_seconds);
         let margin = (limit / 10).min(LONGEST_FIXED_MARGIN);
         if self.scope.clock.remaining() > held.slowest_write.lock().mul_f32(1.5) + margin {
@@ -483,7 +483,7 @@ impl<'a> Planner<'a> {
 
     /// Sends the plan's next write and journals its outcome. The caller must hold the plan's
     /// `turn`.
-    async fn send_next(&self, held: &Held, passed: usize) -> Answer {
+    async fn send_next(&self, held: &HeldPlan, passed: usize) -> Answer {
         let next = held.read(|plan| plan.next_write(passed).map(Option::<&_>::cloned))?;
         let Some(PlannedWrite { number, write, .. }) = next else {
             return Ok(PlanStep::Finished.about(

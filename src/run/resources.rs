@@ -23,7 +23,7 @@ pub struct Sandboxes {
 
 /// What it takes to find a tenant's tools, and to call them.
 pub struct ToolAccess {
-    pub directory: watch::Receiver<Arc<ServerList>>,
+    pub server_list: watch::Receiver<Arc<ServerList>>,
     pub rules: watch::Receiver<Arc<Rules>>,
     pub indexer: Indexer,
     pub learner: Arc<Learner>,

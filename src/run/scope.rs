@@ -28,7 +28,7 @@ pub struct Scope<'a> {
     pub settings: &'a Settings,
     pub clock: Arc<Clock>,
     pub asker: Arc<Asker>,
-    directory: &'a watch::Receiver<Arc<ServerList>>,
+    server_list: &'a watch::Receiver<Arc<ServerList>>,
     /// The servers that the run's `servers` argument names. If it is empty, any server may be used.
     requested: &'a [String],
     /// How often the run's clock has been paused to wait for each server to start.
@@ -40,7 +40,7 @@ impl<'a> Scope<'a> {
     pub fn new(
         submission: &'a Submission,
         requested: &'a [String],
-        directory: &'a watch::Receiver<Arc<ServerList>>,
+        server_list: &'a watch::Receiver<Arc<ServerList>>,
         settings: &'a Settings,
     ) -> Self {
         let clock = Arc::new(Clock::new(Duration::from_secs(submission.script.timeout_seconds)));
@@ -54,15 +54,15 @@ impl<'a> Scope<'a> {
                 settings.approval_timeout,
             )),
             clock,
-            directory,
+            server_list,
             requested,
             waited_for: Lock::default(),
             notes: Lock::default(),
         }
     }
 
-    pub fn directory(&self) -> Arc<ServerList> {
-        self.directory.borrow().clone()
+    pub fn server_list(&self) -> Arc<ServerList> {
+        self.server_list.borrow().clone()
     }
 
     pub fn may_use(&self, server: &Server) -> bool {
@@ -70,12 +70,12 @@ impl<'a> Scope<'a> {
     }
 
     pub fn usable_servers(&self) -> Vec<Arc<Server>> {
-        self.directory().servers.values().filter(|server| self.may_use(server)).cloned().collect()
+        self.server_list().servers.values().filter(|server| self.may_use(server)).cloned().collect()
     }
 
     /// Finds a configured server, whether or not this run may use it.
     pub fn find_server(&self, name_or_alias: &str) -> Result<Arc<Server>> {
-        self.directory().find(name_or_alias).inspect_err(|_| self.note_broken_configuration())
+        self.server_list().find(name_or_alias).inspect_err(|_| self.note_broken_configuration())
     }
 
     pub fn server(&self, name_or_alias: &str) -> Result<Arc<Server>> {
@@ -131,7 +131,7 @@ impl<'a> Scope<'a> {
     /// Adds a note if part of the configuration is unreadable. It omits the details, which can
     /// quote a configuration file and so are for the user alone.
     pub fn note_broken_configuration(&self) {
-        if !self.directory().discovery.diagnostics.is_empty() {
+        if !self.server_list().discovery.diagnostics.is_empty() {
             let note = "Part of the configuration cannot be read, so a server may be missing. \
                     The user can see why with `mcp-bridge servers`.";
             self.note(note.to_owned());

@@ -107,13 +107,13 @@ impl Member {
             discovery: discovery.subscribe(),
             rules: rules.own.subscribe(),
             folders: folders.clone(),
-            shared_servers: Some(operator.follow_directory()),
+            shared_servers: Some(operator.follow_server_list()),
             ends,
         };
         let tenant = Arc::new(bridge.add_tenant_with(settings.clone(), view));
         let console = Arc::new(Console::new(tenant.clone(), bridge.runtime.clone()));
         let servers = follow_servers(
-            operator.follow_directory(),
+            operator.follow_server_list(),
             console.secrets_changed.clone(),
             settings,
             discovery,

@@ -156,8 +156,8 @@ impl Tenant {
         &self.runner.mounts().settings
     }
 
-    pub fn directory(&self) -> Arc<ServerList> {
-        self.runner.tools().directory.borrow().clone()
+    pub fn server_list(&self) -> Arc<ServerList> {
+        self.runner.tools().server_list.borrow().clone()
     }
 
     pub fn rules(&self) -> Arc<Rules> {
@@ -172,8 +172,8 @@ impl Tenant {
         self.runner.mounts().folders.latest()
     }
 
-    pub fn follow_directory(&self) -> watch::Receiver<Arc<ServerList>> {
-        self.runner.tools().directory.clone()
+    pub fn follow_server_list(&self) -> watch::Receiver<Arc<ServerList>> {
+        self.runner.tools().server_list.clone()
     }
 
     pub fn follow_rules(&self) -> watch::Receiver<Arc<Rules>> {
@@ -232,9 +232,9 @@ impl Tenant {
         let _ = self
             .runner
             .tools()
-            .directory
+            .server_list
             .clone()
-            .wait_for(|directory| directory.generation > 0)
+            .wait_for(|server_list| server_list.generation > 0)
             .await;
     }
 
@@ -304,7 +304,7 @@ impl Tenant {
             cancel: cancel.clone().drop_guard(),
         };
         let script =
-            script.and_then(|script| self.directory().find_all(&script.servers).map(|_| script));
+            script.and_then(|script| self.server_list().find_all(&script.servers).map(|_| script));
         let place = room.and_then(|()| self.waiting.enter(&cancel));
         let refusal = match (script, place) {
             (Ok(script), Ok(place)) => {
@@ -356,8 +356,8 @@ impl Tenant {
     /// Waits for the servers that are still starting, because stopping `npx` during its first
     /// download leaves it broken.
     pub async fn finish_starts(&self, origin: &Origin) {
-        let directory = self.directory();
-        let starting = directory.servers.values().filter(|server| server.status().is_starting());
+        let server_list = self.server_list();
+        let starting = server_list.servers.values().filter(|server| server.status().is_starting());
         join_all(starting.map(|server| server.connect(origin, Purpose::Index))).await;
     }
 }

@@ -83,19 +83,19 @@ fn pods(settings: &Settings) -> Vec<Check> {
 }
 
 fn configuration(tenant: &Tenant) -> Vec<Check> {
-    let directory = tenant.directory();
+    let server_list = tenant.server_list();
     let Settings { paths: Paths { state_dir, .. }, environment, .. } = tenant.settings();
-    let count = text::counted(directory.servers.len(), "MCP server");
+    let count = text::counted(server_list.servers.len(), "MCP server");
     let mut checks = vec![ok("configuration", format!("{count} discovered"))];
-    let problems = directory.discovery.diagnostics.iter().cloned();
+    let problems = server_list.discovery.diagnostics.iter().cloned();
     checks.extend(problems.map(|problem| check("configuration", Verdict::Warning, problem)));
     let own = [state_dir.clone(), Database::folder_in(state_dir), environment.home.join("MCPs")];
-    let sources = directory.discovery.servers.values().map(|definition| &definition.source);
+    let sources = server_list.discovery.servers.values().map(|definition| &definition.source);
     let guarded: BTreeMap<_, _> = BTreeSet::from_iter(own.iter().chain(sources))
         .into_iter()
         .filter_map(|path| Some((path.canonicalize().ok()?, path.clone())))
         .collect();
-    for definition in directory.discovery.servers.values() {
+    for definition in server_list.discovery.servers.values() {
         let problem = match &definition.launch.endpoint {
             Endpoint::Unusable(problem) => Some(problem.clone()),
             Endpoint::Remote(_) | Endpoint::OpenApi(_) => None,
@@ -136,11 +136,11 @@ fn exposure(
 /// this shell, but fails when the client starts the bridge.
 fn clients(tenant: &Tenant) -> Vec<Check> {
     let (environment, files) = (&tenant.settings().environment, Files::default());
-    let (scan, directory) = (Scan::new(environment, &files), tenant.directory());
+    let (scan, server_list) = (Scan::new(environment, &files), tenant.server_list());
     let client_files = install::client_files(&scan);
     let bridges = client_files.iter().filter_map(|file| file.bridge_entry(&scan));
     let warnings = bridges.filter_map(|bridge| {
-        let names = Vec::from_iter(bridge.withheld_variables(&directory.discovery, environment));
+        let names = Vec::from_iter(bridge.withheld_variables(&server_list.discovery, environment));
         let cause = format!("it is not set up to pass {} on to the bridge", names.join(", "));
         let problem = Problem::new(cause).hint(how_to_pass_variables(&bridge));
         let subject = format!("client {}", bridge.file.client);
@@ -163,7 +163,7 @@ fn how_to_pass_variables(bridge: &BridgeEntry<'_>) -> String {
 fn policy(tenant: &Tenant) -> Vec<Check> {
     let rules = tenant.rules();
     let Some(policy) = rules.policy() else { return Vec::new() };
-    let servers: Vec<_> = tenant.directory().servers.values().cloned().collect();
+    let servers: Vec<_> = tenant.server_list().servers.values().cloned().collect();
     let tool_sets: Vec<_> = servers.iter().map(|server| server.tools()).collect();
     let mut known = Vec::new();
     for (server, tools) in servers.iter().zip(&tool_sets) {
@@ -221,8 +221,8 @@ pub async fn storage(settings: &Settings) -> Result<[Check; 2]> {
 }
 
 pub async fn servers(tenant: &Tenant) -> Vec<Check> {
-    let directory = tenant.directory();
-    let checks = stream::iter(directory.servers.values()).map(async |server| {
+    let server_list = tenant.server_list();
+    let checks = stream::iter(server_list.servers.values()).map(async |server| {
         let subject = format!("server {}", server.name);
         match server.connect(&Origin::background(), Purpose::Index).await {
             Ok(link) => {

@@ -24,14 +24,14 @@ use crate::base::text;
 /// The depths and levels of detail for a request's schema. Each is tried in turn, until the schema
 /// fits the limits on parts and bytes.
 #[rustfmt::skip]
-const REQUEST_ATTEMPTS: [(usize, Kept); 6] = [
-    (6, Kept::All), (6, Kept::ShortValues), (3, Kept::ShortValues), (2, Kept::ShortValues),
-    (1, Kept::ShortValues), (1, Kept::Structure),
+const REQUEST_ATTEMPTS: [(usize, Detail); 6] = [
+    (6, Detail::All), (6, Detail::ShortValues), (3, Detail::ShortValues), (2, Detail::ShortValues),
+    (1, Detail::ShortValues), (1, Detail::Structure),
 ];
 /// The depths and levels of detail to try for a response's schema, no deeper than a signature
 /// shows.
-const RESPONSE_ATTEMPTS: [(usize, Kept); 4] =
-    [(2, Kept::All), (2, Kept::ShortValues), (1, Kept::ShortValues), (1, Kept::Structure)];
+const RESPONSE_ATTEMPTS: [(usize, Detail); 4] =
+    [(2, Detail::All), (2, Detail::ShortValues), (1, Detail::ShortValues), (1, Detail::Structure)];
 const MOST_PARTS: usize = 3000;
 /// The estimated size of one subschema, apart from its names, texts and values.
 const PART_BYTES: usize = 16;
@@ -56,7 +56,7 @@ pub enum Use {
 
 /// How much detail of a schema is kept, apart from how deep its nested objects go.
 #[derive(Clone, Copy, PartialEq)]
-enum Kept {
+enum Detail {
     All,
     /// Drops any long `enum`, `default` or `pattern`, which references would copy into every use.
     ShortValues,
@@ -222,10 +222,10 @@ impl<'a> Schemas<'a> {
     pub fn read(&self, node: &'a Node<'a>, usage: Use) -> Schema<'a> {
         let is_response = usage == Use::Response;
         let attempts = if is_response { &RESPONSE_ATTEMPTS[..] } else { &REQUEST_ATTEMPTS };
-        let attempt = |&(depth, kept): &(usize, Kept)| {
+        let attempt = |&(depth, kept): &(usize, Detail)| {
             // A request's bare structure gets a larger limit, since it decides how the request is
             // sent, such as which fields are files.
-            let is_needed = kept == Kept::Structure && !is_response;
+            let is_needed = kept == Detail::Structure && !is_response;
             let most_bytes = if is_needed { OPERATION_BYTES / 2 } else { self.most_bytes };
             let path = Vec::new();
             let mut walk =
@@ -261,7 +261,7 @@ impl<'a> Schemas<'a> {
 struct Walk<'s, 'a> {
     schemas: &'s Schemas<'a>,
     usage: Use,
-    kept: Kept,
+    kept: Detail,
     parts: usize,
     bytes: usize,
     most_bytes: usize,
@@ -319,12 +319,12 @@ impl<'a> Walk<'_, 'a> {
     fn merge_keywords(&mut self, schema: &mut Schema<'a>, node: &'a Node<'a>, depth: usize) {
         let is_request = self.usage != Use::Response;
         self.merge_type(schema, node);
-        if depth > 0 && self.kept != Kept::Structure && schema.variants.is_empty() {
+        if depth > 0 && self.kept != Detail::Structure && schema.variants.is_empty() {
             self.merge_subtypes(schema, node, depth);
         }
         for (key, value) in node.members() {
             match key {
-                "description" if is_request && self.kept != Kept::Structure => {
+                "description" if is_request && self.kept != Detail::Structure => {
                     schema.description = schema.description.or(value.text());
                     self.bytes += value.text().map_or(0, str::len).min(self.description_chars());
                 }
@@ -372,12 +372,12 @@ impl<'a> Walk<'_, 'a> {
 
     fn keep(&mut self, schema: &mut Schema<'a>, key: &'a str, value: &'a Node<'a>) {
         let most = match self.kept {
-            Kept::All => self.most_bytes,
-            Kept::ShortValues => SHORT_VALUE_BYTES,
-            Kept::Structure => return,
+            Detail::All => self.most_bytes,
+            Detail::ShortValues => SHORT_VALUE_BYTES,
+            Detail::Structure => return,
         };
         let bytes = bytes_up_to(value, most);
-        if bytes <= most || self.kept == Kept::All {
+        if bytes <= most || self.kept == Detail::All {
             schema.keywords.push((key, value));
             self.bytes += key.len() + bytes;
         } else if let Some(examples) = value.items().get(..EXAMPLES).filter(|_| key == "enum") {

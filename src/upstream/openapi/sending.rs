@@ -47,7 +47,7 @@ impl Sender {
         }
         let mut response = self.send_once(request.clone(), cookies).await?;
         for _ in 0..MOST_REDIRECTS {
-            let Some(url) = next_stop(&request, &response).filter(&may_visit) else {
+            let Some(url) = redirect_target(&request, &response).filter(&may_visit) else {
                 return Ok(response);
             };
             // Drop the credentials, cookies and body for all later hops, since another host could
@@ -103,7 +103,7 @@ fn add(credentials: &HeaderMap, Request { headers, has_chosen_accept, .. }: &mut
     }
 }
 
-fn next_stop(request: &Request, response: &Response) -> Option<Url> {
+fn redirect_target(request: &Request, response: &Response) -> Option<Url> {
     let location = std::str::from_utf8(response.headers().get(LOCATION)?.as_bytes()).ok()?;
     let url =
         request.url.join(location).ok().filter(|it| matches!(it.scheme(), "http" | "https"))?;
