@@ -32,8 +32,9 @@ pub enum TenantsMessage {
     List(Reply<Vec<Arc<Member>>>),
     /// The user's tenant has finished starting or draining.
     PhaseEnded(User),
-    /// The periodic check is over, and found these users' tokens revoked.
-    Checked(Vec<User>),
+    /// The tenants whose tokens are revoked. Naming their users would not do: a user may have come
+    /// back with a new token, and so have a new tenant, since the check began.
+    Checked(Vec<Arc<Member>>),
 }
 
 #[derive(Clone)]
@@ -118,7 +119,7 @@ impl Actor for Tenants {
             }
         }
         if state.check.is_none() && !state.slots.is_empty() {
-            let members = state.slots.iter().map(|(user, it)| (user.clone(), it.member.clone()));
+            let members = state.slots.values().map(|slot| slot.member.clone());
             let checking = check(members.collect(), Tokens::new(&self.operator.settings().paths));
             state.check = Some(report_to(&myself, checking));
         }
@@ -160,9 +161,13 @@ impl Tenants {
 }
 
 impl State {
-    fn drain_revoked_and_idle(&mut self, revoked: &[User], myself: &ActorRef<TenantsMessage>) {
+    fn drain_revoked_and_idle(
+        &mut self,
+        revoked: &[Arc<Member>],
+        myself: &ActorRef<TenantsMessage>,
+    ) {
         for (user, slot) in &mut self.slots {
-            let is_revoked = revoked.contains(user);
+            let is_revoked = revoked.iter().any(|member| Arc::ptr_eq(member, &slot.member));
             if matches!(slot.phase, Phase::Serving) && (is_revoked || slot.member.is_idle()) {
                 tracing::info!(target: "bridge:team", user = user.name, "A user has gone");
                 if is_revoked {
@@ -179,14 +184,14 @@ impl State {
     }
 }
 
-/// Finds the users whose tokens are revoked, and reloads any folder grants that have changed.
-async fn check(members: Vec<(User, Arc<Member>)>, tokens: Tokens) -> TenantsMessage {
+/// Finds the tenants whose tokens are revoked, and reloads any folder grants that have changed.
+async fn check(members: Vec<Arc<Member>>, tokens: Tokens) -> TenantsMessage {
     tokio::time::sleep(CHECK_INTERVAL).await;
     let checking = sync::blocking(move || {
-        let folders = members.iter().map(|(_, member)| member.folders.clone());
+        let folders = members.iter().map(|member| member.folders.clone());
         let outdated: Vec<_> = folders.filter(|folders| folders.is_outdated()).collect();
-        let revoked = members.into_iter().filter(|(_, member)| member.is_revoked(&tokens));
-        (outdated, revoked.map(|(user, _)| user).collect())
+        let revoked = members.into_iter().filter(|member| member.is_revoked(&tokens));
+        (outdated, revoked.collect())
     });
     let (outdated, revoked) = checking.await.unwrap_or_default();
     join_all(outdated.iter().map(|folders| folders.catch_up())).await;
