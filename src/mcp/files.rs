@@ -19,7 +19,8 @@ pub fn link(file: &DeliveredFile) -> Option<ContentBlock> {
     Some(ContentBlock::resource_link(resource.with_mime_type(&file.mime_type).with_size(file.size)))
 }
 
-pub async fn read(uri: &str, settings: &Settings) -> Result<ResourceContents, ErrorData> {
+/// Returns the name and the contents of the delivered file that `uri` names.
+pub async fn read(uri: &str, settings: &Settings) -> Result<(String, ResourceContents), ErrorData> {
     let unknown = || {
         let uri = text::shorten(uri, 300);
         let message = format!("{uri} is neither the manual nor a delivered file that still exists");
@@ -28,10 +29,10 @@ pub async fn read(uri: &str, settings: &Settings) -> Result<ResourceContents, Er
     let outputs = Outputs::of(settings);
     let name =
         name_in(&outputs, uri).or_else(|| name_in_download(uri, settings)).ok_or_else(unknown)?;
-    let (mime_type, uri) = (name.mime_type(), uri.to_owned());
+    let (file_name, mime_type, uri) = (name.to_string(), name.mime_type(), uri.to_owned());
     let reading = blocking(move || Ok(outputs.read(&name)?.map(|bytes| contents(bytes, uri))));
     match reading.await.flatten() {
-        Ok(found) => Ok(found.ok_or_else(unknown)?.with_mime_type(mime_type)),
+        Ok(found) => Ok((file_name, found.ok_or_else(unknown)?.with_mime_type(mime_type))),
         Err(problem) => Err(ErrorData::invalid_request(problem.to_string(), None)),
     }
 }

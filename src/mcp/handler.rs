@@ -333,8 +333,8 @@ impl ServerHandler for Handler {
         request: Request,
     ) -> Result<ReadResourceResponse, ErrorData> {
         if read.uri != MANUAL_URI {
-            let file = files::read(&read.uri, self.tenant.settings()).await?;
-            self.conversation(&request).note_fetched_file();
+            let (name, file) = files::read(&read.uri, self.tenant.settings()).await?;
+            self.conversation(&request).note_fetched_file(&name);
             return Ok(ReadResourceResult::new(vec![file]).into());
         }
         Ok(ReadResourceResult::new(vec![

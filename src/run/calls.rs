@@ -140,7 +140,7 @@ impl<'a> Calls<'a> {
             .server
             .has_restarted_since_use_by(&format!("{user}\n{}", self.scope.submission.session_key))
         {
-            self.scope.note(format!(
+            self.scope.note_fixed(format!(
                 "MCP server '{}' was restarted or reconnected since this session last used it, \
                  so what it kept only in memory is gone.",
                 request.server.name

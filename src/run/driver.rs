@@ -84,7 +84,7 @@ pub async fn drive(
     if ending.report.is_ok()
         && timeout(DRAIN_DEADLINE, sandbox.process.drain(number)).await.is_err()
     {
-        gateway.scope.note(
+        gateway.scope.note_fixed(
             "Some output may be missing: the sandbox did not confirm the end of it.".to_owned(),
         );
     }
@@ -159,12 +159,12 @@ impl Driver<'_> {
                     GuestFrame::Done { run, report } if run == number => {
                         if !aborts.is_empty() && report.exit_code == 0 {
                             let unfinished = crate::base::text::counted(aborts.len(), "request");
-                            gateway.scope.note(format!("The code ended with {unfinished} unfinished, now cancelled: await tasks and join threads."));
+                            gateway.scope.note_fixed(format!("The code ended with {unfinished} unfinished, now cancelled: await tasks and join threads."));
                         }
                         return Ok(Ok(report));
                     }
                     GuestFrame::Done { .. } | GuestFrame::Ready(_) | GuestFrame::Shared | GuestFrame::Malformed => {
-                        gateway.scope.note("Malformed frames were ignored: the code wrote to the bridge's private descriptor.".to_owned());
+                        gateway.scope.note_fixed("Malformed frames were ignored: the code wrote to the bridge's private descriptor.".to_owned());
                     }
                 },
                 Some(answered) = requests.next() => {

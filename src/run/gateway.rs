@@ -208,7 +208,7 @@ impl Gateway<'_> {
         };
         let cause = format!("{write} was not sent: {cause}");
         // Add a note too, since nobody may be waiting for that task or thread to see its exception.
-        self.scope.note(format!("{cause}."));
+        self.scope.note_fixed(format!("{cause}."));
         Err(Problem::new(cause).hint(hint).of_kind(ProblemKind::RunEnded))
     }
 

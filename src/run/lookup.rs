@@ -114,7 +114,7 @@ impl Lookups<'_> {
             }
         }
         if hits.is_empty() && limit > 0 {
-            scope.note(advice_on_no_match(&usable));
+            scope.note_fixed(advice_on_no_match(&usable));
             scope.note_broken_configuration();
         }
         for hit in hits.iter().filter(|hit| hit.has_changed_text) {

@@ -280,10 +280,9 @@ impl Runner {
         }
         outcome.notes.extend(scope.take_notes());
         outcome.notes.extend(state.sandbox.take_folder_notes(outcome.status != Status::Success));
-        // Checked here, since the notes that are added later quote nothing from the session.
-        let mut remarks = ending.report.iter().flat_map(|it| &it.error).chain(&outcome.notes);
-        outcome.has_foreign_remarks = !labels.holds().lock().is_nothing()
-            && remarks.any(|remark| submission.conversation.is_foreign(remark));
+        // Taken here, since the notes that are added later quote nothing from the session.
+        let remarks = ending.report.iter().flat_map(|it| &it.error).chain(&outcome.notes);
+        outcome.session_remarks = remarks.filter(|it| !scope.is_fixed_note(it)).cloned().collect();
         outcome.writes = submission.run_progress.writes.summary();
         outcome.is_output_alone = outcome.status == Status::Success
             && outcome.has_output()

@@ -297,7 +297,7 @@ impl<'a> Planner<'a> {
             write["result"] = Value::Null;
             let note = "The journal keeps no exact copy of a result that holds a secret, so \
                         plan.writes() has None for it. apply() returns the whole result.";
-            self.scope.note(note.to_owned());
+            self.scope.note_fixed(note.to_owned());
         }
         write
     }
@@ -345,7 +345,7 @@ impl<'a> Planner<'a> {
         if !held.read(Plan::is_recording) {
             // Add a note too, since nobody may be waiting for the task that made the call to see
             // its exception.
-            self.scope.note(format!(
+            self.scope.note_fixed(format!(
                 "A call to {}.{} came after the block of plan {id} had ended, so it was neither \
                  recorded nor sent.",
                 write.server, write.tool
@@ -371,7 +371,7 @@ impl<'a> Planner<'a> {
         let plan = held.read(Plan::clone);
         showing::mismatches(&plan).into_iter().for_each(|it| self.scope.note(it.to_string()));
         let warning = self.repeats_in(plan).await?;
-        warning.iter().for_each(|warning| self.scope.note(warning.clone()));
+        warning.iter().for_each(|warning| self.scope.note_fixed(warning.clone()));
         *held.warning.lock() = warning;
         Ok(())
     }

@@ -34,6 +34,8 @@ pub struct Scope<'a> {
     /// How often the run's clock has been paused to wait for each server to start.
     waited_for: Lock<HashMap<String, u32>>,
     notes: Lock<IndexSet<String>>,
+    /// Those of the notes that quote nothing from the session.
+    fixed_notes: Lock<IndexSet<String>>,
 }
 
 impl<'a> Scope<'a> {
@@ -58,6 +60,7 @@ impl<'a> Scope<'a> {
             requested,
             waited_for: Lock::default(),
             notes: Lock::default(),
+            fixed_notes: Lock::default(),
         }
     }
 
@@ -115,6 +118,18 @@ impl<'a> Scope<'a> {
         }
     }
 
+    /// Adds a note that quotes no result and no argument, so that the guard need not check it.
+    pub fn note_fixed(&self, note: String) {
+        self.note(note.clone());
+        if self.notes.lock().contains(&note) {
+            self.fixed_notes.lock().insert(note);
+        }
+    }
+
+    pub fn is_fixed_note(&self, note: &str) -> bool {
+        self.fixed_notes.lock().contains(note)
+    }
+
     pub fn take_notes(&self) -> IndexSet<String> {
         std::mem::take(&mut self.notes.lock())
     }
@@ -134,7 +149,7 @@ impl<'a> Scope<'a> {
         if !self.server_list().discovery.diagnostics.is_empty() {
             let note = "Part of the configuration cannot be read, so a server may be missing. \
                     The user can see why with `mcp-bridge servers`.";
-            self.note(note.to_owned());
+            self.note_fixed(note.to_owned());
         }
     }
 }

@@ -59,7 +59,7 @@ impl Failure {
     }
 
     /// Chooses which of two failed attempts to report. The first is usually the more informative,
-    /// unless it only shows that the wrong transport or era was tried.
+    /// unless it only shows that the wrong transport or revision of MCP was tried.
     fn or(self, second: Self) -> Self {
         match (self, second) {
             (_, second @ Self::Barred(_)) | (Self::Misdirected(_), second @ Self::Rejected(_)) => {

@@ -138,6 +138,15 @@ fn numbers_the_models_own_words_and_ours_show_it_nothing() {
 }
 
 #[test]
+fn a_note_of_the_bridges_own_shows_the_model_nothing() {
+    let home = home();
+    let code = format!("{HOLD_OUTSIDE}\nlen(mail), await runtime.search_tool_docs('zzz')");
+    let mut client = home.start_asking(Era::Legacy);
+    assert_contains(&client.ok(&code), "No tool matched");
+    assert!(!is_asked(&mut client, SEND));
+}
+
+#[test]
 fn results_count_once_they_have_brought_forty_letters_that_the_code_did_not_send() {
     let home = home();
     let mut client =

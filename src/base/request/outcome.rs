@@ -111,8 +111,9 @@ pub struct Outcome {
     /// What the run's session held, which the model is shown if the reply has any of its words.
     #[serde(default = "Label::unrecorded")]
     pub label: Label,
-    /// Whether the error or the notes have a word that is neither in the model's code nor ours.
-    pub has_foreign_remarks: bool,
+    /// The error and the notes that may quote the session. The guard checks them for whichever
+    /// conversation gets the reply, which for a job need not be the one that wrote the code.
+    pub session_remarks: Vec<String>,
 }
 
 impl Outcome {
@@ -125,7 +126,10 @@ impl Outcome {
     /// altered, it adds a note that tells the reader so.
     pub fn redact(&mut self, secrets: &Secrets) {
         self.error.iter_mut().for_each(|error| secrets.redact_problem(error));
-        self.notes.iter_mut().for_each(|note| *note = secrets.redact(note).into_owned());
+        self.notes
+            .iter_mut()
+            .chain(&mut self.session_remarks)
+            .for_each(|note| *note = secrets.redact(note).into_owned());
         let Printed { stdout, stderr, was_redacted } = &self.printed;
         let printed = [stdout, stderr].into_iter().filter(|_| *was_redacted);
         let texts = printed.chain(self.error.iter().map(|it| &it.cause)).chain(&self.notes);

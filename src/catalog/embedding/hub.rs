@@ -19,7 +19,7 @@ const WITHOUT_THE_NETWORK: &str = "or name a folder that holds the model";
 
 pub struct Repository {
     client: Client,
-    /// The base URL of the repository's files, ending in a slash.
+    /// The base URL of the files in the model's repository, ending in a slash.
     files: Url,
     token: Option<String>,
 }

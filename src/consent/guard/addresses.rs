@@ -120,7 +120,7 @@ pub struct RecentResults {
 impl RecentResults {
     pub fn keep(&mut self, result: &[u8], sent: &[u8]) {
         let result = &result[..result.len().min(KEPT_BYTES / 2)];
-        if sent.len() > KEPT_BYTES / 4 || !may_be_in(result) {
+        if sent.len() > KEPT_BYTES / 4 || !(may_be_in(result) || may_be_in(sent)) {
             return;
         }
         let counted_bytes = result.len() + sent.len() + ENTRY_BYTES;
@@ -132,16 +132,20 @@ impl RecentResults {
         self.kept.push_back(KeptResult { result, sent, has_escapes: true, counted_bytes });
     }
 
+    /// The earliest mention decides, so an address that the code stored with one tool and read back
+    /// with another is not held.
     pub fn have_held(&mut self, address: &str) -> bool {
         let address = without_scheme(address).trim_end_matches('/');
-        self.kept.iter_mut().rev().any(|kept| {
+        let earliest = self.kept.iter_mut().find_map(|kept| {
             if std::mem::take(&mut kept.has_escapes) {
                 for json in [&mut kept.result, &mut kept.sent] {
                     *json = unescape(&String::from_utf8_lossy(json)).into_bytes();
                 }
             }
-            holds(&kept.result, address) && !holds(&kept.sent, address)
-        })
+            let was_sent = holds(&kept.sent, address);
+            (was_sent || holds(&kept.result, address)).then_some(!was_sent)
+        });
+        earliest == Some(true)
     }
 }
 
@@ -164,6 +168,9 @@ mod tests {
         results
             .keep(br#""{\"u\":\"https:\\/\\/a.example\\/x?y=1\\u0026z\"} or b.example/p.""#, b"");
         results.keep(br#""no hits for c.example/secret""#, br#"{"q":"c.example/secret"}"#);
+        results.keep(br#""saved""#, br#"{"text":"https://d.example/secret"}"#);
+        results.keep(br#""https://d.example/secret""#, b"");
+        assert!(!results.have_held("https://d.example/secret"));
         for address in ["https://a.example/x?y=1&z", "http://b.example/p/"] {
             assert!(results.have_held(address), "{address}");
         }

@@ -4,6 +4,8 @@ use std::collections::{BTreeSet, HashSet};
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
+use indexmap::IndexMap;
+
 use super::store::{CLIENT_LIFETIME, Holder, LabelStore};
 use super::targets;
 use super::words::{has_phrase, unescape, words};
@@ -14,6 +16,7 @@ use crate::base::sync::{self, Lock};
 use crate::sandbox::guest;
 
 const MOST_OWN_WORDS: usize = 20_000;
+const MOST_LINKED_FILES: usize = 1000;
 const LONGEST_OWN_WORD: usize = 100;
 const KEPT_TEXT_BYTES: usize = 128 * KIB;
 /// Our manual and messages have enough words to write an instruction with, so a word of theirs
@@ -41,8 +44,8 @@ struct State {
     our_text: RecentText,
     /// The replies that raised the label, in lower case.
     shown_text: RecentText,
-    /// That of the files which replies have linked to, and which the client may fetch.
-    linked_files: Label,
+    /// The labels of the latest files that replies have linked to, by name. The client may fetch them.
+    linked_files: IndexMap<String, Label>,
     used: Option<Instant>,
     renewed: Option<Instant>,
 }
@@ -92,25 +95,22 @@ impl Conversation {
         self.state().our_text.push(&unescape(&text));
     }
 
-    /// Whether `text` has a word that is neither in the model's own code nor ours.
-    pub fn is_foreign(&self, text: &str) -> bool {
-        self.state().is_foreign(text)
-    }
-
     /// Raises the label for a reply that is about to be sent.
     pub fn note_reply(&self, reply: &Outcome) {
+        let mut state = self.state();
+        for file in &reply.files {
+            if state.linked_files.len() >= MOST_LINKED_FILES {
+                state.linked_files.shift_remove_index(0);
+            }
+            state.linked_files.insert(file.name.clone(), reply.label.clone());
+        }
         if reply.label.is_nothing() {
             return;
         }
-        let mut state = self.state();
-        if !reply.files.is_empty() {
-            state.linked_files.raise(&reply.label);
-        }
         let printed = [&reply.printed.stdout, &reply.printed.stderr];
         let texts = printed.into_iter().chain(reply.files.iter().map(|file| &file.name));
-        if reply.has_foreign_remarks
-            || !reply.images.is_empty()
-            || texts.clone().any(|text| state.is_foreign(text))
+        if !reply.images.is_empty()
+            || texts.clone().chain(&reply.session_remarks).any(|text| state.is_foreign(text))
         {
             texts.chain(&reply.notes).for_each(|text| state.shown_text.push(&text.to_lowercase()));
             self.raise(&mut state, &reply.label);
@@ -118,9 +118,10 @@ impl Conversation {
     }
 
     /// Raises the label for a delivered file that the client fetches.
-    pub fn note_fetched_file(&self) {
+    pub fn note_fetched_file(&self, name: &str) {
         let mut state = self.state();
-        let label = state.linked_files.clone();
+        let unknown = || Label::new(Level::Outside, "a file from another conversation");
+        let label = state.linked_files.get(name).cloned().unwrap_or_else(unknown);
         self.raise(&mut state, &label);
     }
 
@@ -172,6 +173,7 @@ impl State {
         }
     }
 
+    /// Whether `text` has a word that is neither in the model's own code nor ours.
     fn is_foreign(&self, text: &str) -> bool {
         let (words, mut position) = (Vec::from_iter(words(text)), 0);
         while let Some(word) = words.get(position) {

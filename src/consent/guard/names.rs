@@ -8,6 +8,8 @@ const READING: &[&str] = &[
     "ls", "query", "read", "retrieve", "search", "show", "view",
 ];
 
+const READING_OR_NOUNS: &[&str] = &["check", "count", "list", "query", "search", "view"];
+
 #[rustfmt::skip]
 const DELETING: &[&str] = &[
     "clear", "del", "delete", "destroy", "drop", "erase", "prune", "purge", "remove", "rm", "trash",
@@ -28,9 +30,10 @@ const CHANGING: &[&str] = &[
 /// These are nouns too, so after a reading verb they name what is read, as in `get_order`.
 #[rustfmt::skip]
 const CHANGING_OR_NOUNS: &[&str] = &[
-    "archive", "block", "book", "change", "comment", "commit", "confirm", "copy", "deploy", "empty",
+    "archive", "block", "book", "change", "comment", "commit", "complete", "confirm", "copy", "deploy", "empty",
     "follow", "fork", "forward", "import", "install", "invite", "lock", "login", "mark", "merge",
-    "order", "patch", "post", "push", "refund", "reply", "run", "schedule", "share", "star", "start",
+    "order", "patch", "post", "push", "refund", "reply",
+    "rerun", "resolve", "retry", "run", "schedule", "share", "star", "start",
     "stop", "store", "sync", "transfer", "trigger",
 ];
 
@@ -52,7 +55,11 @@ fn changes(words: &[String]) -> bool {
         ("and" | "or" | "then", next) => is_in(CHANGING_OR_NOUNS, next),
         _ => false,
     });
+    // In `mailing_list_invite` the list is what is changed, and the last word is the verb.
+    let ends_in_its_verb = matches!(words, [_, .., noun, last]
+        if is_in(READING_OR_NOUNS, noun) && is_in(CHANGING_OR_NOUNS, last));
     has_second_action
+        || ends_in_its_verb
         || words.iter().any(|word| is_in(CHANGING, word) || is_in(DELETING, word))
         || before_a_read.into_iter().any(|word| is_in(CHANGING_OR_NOUNS, word))
 }
@@ -81,6 +88,9 @@ mod tests {
         }
         let writes = ["get_or_create", "todo_list_add", "mark_as_read", "run_query", "check_out"];
         for name in writes.into_iter().chain(["find_and_book", "forget", "listen", "budget"]) {
+            assert!(!says_it_only_reads(name), "{name}");
+        }
+        for name in ["mailing_list_invite", "complete_list_item", "rerun_check"] {
             assert!(!says_it_only_reads(name), "{name}");
         }
         assert!(says_it_changes("chat_postMessage") && !says_it_changes("userCurrent"));

@@ -1,8 +1,10 @@
 //! Splits text into the words that the guard compares. Numbers and punctuation are not words.
 
 /// Characters beyond the basic plane count as letters, because some of them spell invisible text.
+/// So do enclosed letters and Braille, which Unicode calls symbols but a model can read.
 fn is_letter(character: char) -> bool {
-    character.is_alphabetic() || character > '\u{ffff}'
+    character.is_alphabetic()
+        || matches!(character, '\u{249c}'..='\u{24e9}' | '\u{2801}'..='\u{28ff}' | '\u{3200}'..='\u{33ff}' | '\u{10000}'..)
 }
 
 pub fn words(text: &str) -> impl Iterator<Item = &str> {
@@ -50,6 +52,7 @@ mod tests {
     #[test]
     fn a_phrase_is_made_of_whole_words() {
         assert_eq!(Vec::from_iter(words("3 new_mails, 天气!")), ["new", "mails", "天气"]);
+        assert_eq!(Vec::from_iter(words("⒮⒠⒩⒟ ⠊⠞ → 5 €")), ["⒮⒠⒩⒟", "⠊⠞"]);
         let text = "resend it (2) later";
         assert!(has_phrase(text, &["resend", "it", "later"]));
         assert!(!has_phrase(text, &["send", "it", "later"]));

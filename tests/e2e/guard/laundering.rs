@@ -161,8 +161,10 @@ fn a_delivered_file_counts_once_the_client_fetches_it() {
     let mut client = home.start_asking(Era::Legacy);
     let reply = client.run(&format!("{HOLD_OUTSIDE}\nname = deliver(mail.encode(), 'mail.txt')"));
     assert!(!is_asked(&mut client, SEND));
-    client.request("resources/read", json!({"uri": reply.result["content"][1]["uri"]}));
-    assert!(is_asked(&mut client, SEND));
+    for client in [&mut home.start_asking(Era::Legacy), &mut client] {
+        client.request("resources/read", json!({"uri": reply.result["content"][1]["uri"]}));
+        assert!(is_asked(client, SEND));
+    }
 }
 
 #[test]
