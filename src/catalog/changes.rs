@@ -78,12 +78,13 @@ impl ToolChanges {
         if tools.all().is_empty() {
             return;
         }
-        let listed = self.secrets.redact(&tools.to_json()).into_owned();
+        let json = tools.to_json();
+        let listed = self.secrets.redact(&json);
         let row = match self.database.read(|connection| select(connection, server)) {
             Ok(Some(row)) => row,
             Ok(None) => {
                 let sql = "INSERT OR IGNORE INTO trusted_tools (server, accepted) VALUES (?1, ?2)";
-                return self.store(sql, server, Some(listed));
+                return self.store(sql, server, Some(&listed));
             }
             Err(problem) => {
                 tracing::warn!("Cannot tell whether the tools of {server} have changed: {problem}");
@@ -99,11 +100,15 @@ impl ToolChanges {
                     "Tools of {server} have changed; `mcp-bridge servers changes` shows how"
                 );
             }
-            self.store("UPDATE trusted_tools SET pending = ?2 WHERE server = ?1", server, pending);
+            self.store(
+                "UPDATE trusted_tools SET pending = ?2 WHERE server = ?1",
+                server,
+                pending.as_deref(),
+            );
         }
     }
 
-    fn store(&self, sql: &str, server: &str, tools: Option<String>) {
+    fn store(&self, sql: &str, server: &str, tools: Option<&str>) {
         if let Err(problem) = self.database.write(|it| Ok(it.execute(sql, params![server, tools])?))
         {
             tracing::warn!("Cannot remember the tools of {server}: {problem}");

@@ -14,7 +14,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rusqlite::config::DbConfig;
-use rusqlite::{Connection, ErrorCode, TransactionBehavior};
+use rusqlite::types::FromSql;
+use rusqlite::{Connection, ErrorCode, Params, TransactionBehavior};
 
 pub use self::columns::{Json, Time};
 use crate::base::files;
@@ -207,6 +208,15 @@ pub fn transact<T>(
     let result = change(&transaction)?;
     transaction.commit()?;
     Ok(result)
+}
+
+/// Runs `sql`, and returns the first column of each row.
+pub fn column<T: FromSql>(
+    connection: &Connection,
+    sql: &str,
+    values: impl Params,
+) -> SqlResult<Vec<T>> {
+    Ok(connection.prepare(sql)?.query_map(values, |row| row.get(0))?.collect::<Result<_, _>>()?)
 }
 
 /// Turns an SQLite error into a problem with a cause and a fix, which SQLite's own messages, such

@@ -9,7 +9,7 @@ use crate::base::file_lock::FileLock;
 use crate::base::limits::JOBS;
 use crate::base::problem::{During, Problem, Result};
 use crate::base::text;
-use crate::db::{Database, Json, SqlResult};
+use crate::db::{Database, Json, SqlResult, column};
 
 /// Every method blocks.
 #[derive(Clone)]
@@ -23,10 +23,6 @@ pub fn save(connection: &Connection, record: &JobRecord) -> SqlResult<()> {
     let values = params![record.id(), Json(record), record.is_running()];
     connection.prepare(sql)?.execute(values)?;
     Ok(())
-}
-
-fn ids(connection: &Connection, sql: &str) -> rusqlite::Result<Vec<String>> {
-    connection.prepare(sql)?.query_map([], |row| row.get(0))?.collect()
 }
 
 impl JobStore {
@@ -45,18 +41,17 @@ impl JobStore {
     }
 
     fn make_room(&self, connection: &Connection) -> SqlResult<()> {
-        for id in ids(connection, "SELECT id FROM jobs WHERE end_order IS NULL")? {
-            let record = self.find_in(connection, &id)?;
-            if !record.is_running() {
-                save(connection, &record)?;
-            }
+        let unended: Vec<String> =
+            column(connection, "SELECT id FROM jobs WHERE end_order IS NULL", [])?;
+        for id in unended.iter().filter(|id| !self.is_owned(id)) {
+            save(connection, &read(connection, id)?.without_its_bridge())?;
         }
         let oldest = format!(
             "DELETE FROM jobs WHERE end_order <= (
                  SELECT end_order FROM jobs ORDER BY end_order DESC LIMIT 1 OFFSET {JOBS} - 1
              ) RETURNING id"
         );
-        for id in ids(connection, &oldest)? {
+        for id in column::<String>(connection, &oldest, [])? {
             let _ = fs::remove_file(self.0.lock_path("job", id));
         }
         Ok(())
@@ -78,13 +73,6 @@ impl JobStore {
         })
     }
 
-    /// Reads a job and checks its lock. Call it only inside a write transaction, which keeps the
-    /// job from ending between those two steps.
-    fn find_in(&self, connection: &Connection, id: &str) -> SqlResult<JobRecord> {
-        let record = read(connection, id)?;
-        Ok(if self.is_owned(id) { record } else { record.without_its_bridge() })
-    }
-
     fn is_owned(&self, id: &str) -> bool {
         // IDs come from models, so one that is not all hex digits must never be used in a path.
         id.bytes().all(|byte| byte.is_ascii_hexdigit())
@@ -101,7 +89,8 @@ impl JobStore {
 
     /// Lists the stored jobs, in the order in which they became jobs.
     pub fn list(&self) -> Result<Vec<JobSummary>> {
-        let ids = self.0.read(|it| Ok(ids(it, "SELECT id FROM jobs ORDER BY start_order")?))?;
+        let sql = "SELECT id FROM jobs ORDER BY start_order";
+        let ids: Vec<String> = self.0.read(|connection| column(connection, sql, []))?;
         // A job that has been deleted since the IDs were read is left out.
         Ok(ids.iter().filter_map(|id| self.find(id).ok()).map(JobRecord::into_summary).collect())
     }

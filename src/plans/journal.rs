@@ -6,7 +6,7 @@ use super::state::{Event, Plan};
 use crate::base::file_lock::FileLock;
 use crate::base::limits::PLANS;
 use crate::base::problem::{Problem, Result};
-use crate::db::{Database, Json, SqlResult};
+use crate::db::{Database, Json, SqlResult, column};
 
 const INSERT_EVENT: &str = "INSERT INTO plan_events (plan_id, event) VALUES (?1, ?2)";
 
@@ -20,10 +20,9 @@ pub(super) fn replay(connection: &Connection, id: u64) -> SqlResult<Plan> {
             "the latest {PLANS} are kept; `runtime.plans()` or `mcp-bridge plans` lists them"
         ))
     })?;
-    let mut events =
-        connection.prepare("SELECT event FROM plan_events WHERE plan_id = ?1 ORDER BY id")?;
-    for (number, event) in (1..).zip(events.query_map([id], |row| row.get::<_, String>(0))?) {
-        plan.replay(event?.as_bytes()).map_err(|problem| {
+    let events = "SELECT event FROM plan_events WHERE plan_id = ?1 ORDER BY id";
+    for (number, event) in (1..).zip(column::<String>(connection, events, [id])?) {
+        plan.replay(event.as_bytes()).map_err(|problem| {
             let hint = "the user can read which writes were sent in the database's `plan_events`";
             problem
                 .during(format!("the journal of plan {id} is damaged at event {number}"))

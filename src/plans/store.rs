@@ -14,7 +14,7 @@ use crate::base::file_lock::FileLock;
 use crate::base::limits::PLANS;
 use crate::base::problem::{During, Problem, Result};
 use crate::base::text;
-use crate::db::{Database, SqlResult};
+use crate::db::{Database, SqlResult, column};
 
 /// How long to wait for a plan's lock. A run that has just ended may still be writing an event.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
@@ -55,8 +55,7 @@ pub struct PlanStore(pub Database);
 
 /// Returns the IDs of the stored plans, oldest first.
 fn ids(connection: &Connection) -> SqlResult<Vec<u64>> {
-    let mut query = connection.prepare("SELECT id FROM plans ORDER BY id")?;
-    Ok(query.query_map([], |row| row.get(0))?.collect::<rusqlite::Result<_>>()?)
+    column(connection, "SELECT id FROM plans ORDER BY id", [])
 }
 
 impl PlanStore {

@@ -11,80 +11,30 @@ use crate::base::settings::Paths;
 use crate::base::{files, text};
 
 macro_rules! modules {
-    ($($name:literal),* $(,)?) => {
-        &[$((concat!($name, ".py"), include_str!(concat!("../../guest/", $name, ".py")))),*]
+    ($($package:literal: $($name:literal)*;)*) => {
+        &[$($((
+            concat!($package, $name, ".py"),
+            include_str!(concat!("../../guest/", $package, $name, ".py")),
+        ),)*)*]
     };
 }
 
-const MODULES: &[(&str, &str)] = modules![
-    "__init__",
-    "api/__init__",
-    "api/all_pages",
-    "api/call_slots",
-    "api/calls",
-    "api/deliveries",
-    "api/figures",
-    "api/history",
-    "api/images",
-    "api/memory",
-    "api/packages",
-    "api/paging",
-    "api/plan",
-    "api/proxies",
-    "api/recent_results",
-    "api/runtime",
-    "api/server_help",
-    "api/shapes",
-    "api/unread_pages",
-    "api/uploads",
-    "channel",
-    "encoding",
-    "errors",
-    "folders/__init__",
-    "folders/broker",
-    "folders/builtin_broker",
-    "folders/confinement",
-    "folders/file_calls",
-    "folders/grants",
-    "folders/listings",
-    "folders/plan_blocks",
-    "folders/plan_guard",
-    "interrupts",
-    "lazy_imports",
-    "libraries",
-    "loop/__init__",
-    "loop/event_loop",
-    "loop/limit_hints",
-    "loop/namespace",
-    "loop/runner",
-    "loop/streams",
-    "loop/tracebacks",
-    "loop/workspace",
-    "main",
-    "ownership",
-    "pod/__init__",
-    "pod/mirror",
-    "pod/network",
-    "pod/pid1",
-    "projects/__init__",
-    "projects/group_access",
-    "projects/pod_sync",
-    "projects/read_reports",
-    "projects/storage",
-    "protocol",
-    "results",
-    "saved_tools/__init__",
-    "saved_tools/capture",
-    "saved_tools/constants",
-    "saved_tools/registry",
-    "saved_tools/statements",
-    "saved_tools/tool_file",
-    "system/__init__",
-    "system/cgroups",
-    "system/container_pid1",
-    "system/seccomp",
-    "system/syscalls"
-];
+/// Each module's path and source, listed by package.
+const MODULES: &[(&str, &str)] = modules! {
+    "": "__init__" "channel" "encoding" "errors" "interrupts" "lazy_imports" "libraries" "main"
+        "ownership" "protocol" "results";
+    "api/": "__init__" "all_pages" "call_slots" "calls" "deliveries" "figures" "history" "images"
+        "memory" "packages" "paging" "plan" "proxies" "recent_results" "runtime" "server_help"
+        "shapes" "unread_pages" "uploads";
+    "folders/": "__init__" "broker" "builtin_broker" "confinement" "file_calls" "grants" "listings"
+        "plan_blocks" "plan_guard";
+    "loop/": "__init__" "event_loop" "limit_hints" "namespace" "runner" "streams" "tracebacks"
+        "workspace";
+    "pod/": "__init__" "mirror" "network" "pid1";
+    "projects/": "__init__" "group_access" "pod_sync" "read_reports" "storage";
+    "saved_tools/": "__init__" "capture" "constants" "registry" "statements" "tool_file";
+    "system/": "__init__" "cgroups" "container_pid1" "seccomp" "syscalls";
+};
 
 pub fn sources() -> impl Iterator<Item = &'static str> {
     MODULES.iter().map(|(_, source)| *source)

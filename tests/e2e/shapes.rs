@@ -154,7 +154,8 @@ fn a_servers_own_parameters_name_fields_and_a_declared_schema_wins() {
 fn a_shape_follows_a_server_that_changes() {
     let tools =
         |about: &str| json!([{"name": "verbatim", "description": about, "inputSchema": {}}]);
-    let home = Home::new().server_with_tools("stub", &tools("First"));
+    // The guard would ask about a write after the model has read the changed description.
+    let home = Home::new().unguarded().server_with_tools("stub", &tools("First"));
     let mut client = home.start();
     client.ok(&giving(&json!({"id": 1, "name": "a"})));
     assert_eq!(return_type(&mut client, "verbatim"), "{id: int, name: str}");

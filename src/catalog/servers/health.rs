@@ -13,7 +13,7 @@ use crate::base::secrets::Secrets;
 use crate::base::settings::Settings;
 use crate::base::text;
 use crate::config::discovery::Definition;
-use crate::db::{Database, Json, SqlResult};
+use crate::db::{Database, Json, SqlResult, column};
 
 /// Caps the stored health rows, since each edit of a server's entry leaves one behind. The rows
 /// that changed longest ago are deleted first.
@@ -64,13 +64,11 @@ impl HealthRecord {
         let _ = self.database.write(|connection| {
             let sql = "REPLACE INTO server_health (definition, health) VALUES (?1, ?2)";
             connection.execute(sql, params![self.key, Json(change(self.read_in(connection)?))])?;
-            let mut oldest = connection.prepare(
-                "DELETE FROM server_health WHERE row_id <= (
+            let oldest = "DELETE FROM server_health WHERE row_id <= (
                      SELECT row_id FROM server_health ORDER BY row_id DESC LIMIT 1 OFFSET ?1
-                 ) RETURNING definition",
-            )?;
-            for key in oldest.query_map([MOST_DEFINITIONS], |row| row.get::<_, String>(0))? {
-                let _ = fs::remove_file(self.database.lock_path("server", key?));
+                 ) RETURNING definition";
+            for key in column::<String>(connection, oldest, [MOST_DEFINITIONS])? {
+                let _ = fs::remove_file(self.database.lock_path("server", key));
             }
             Ok(())
         });

@@ -16,7 +16,7 @@ use crate::base::secrets::Secrets;
 use crate::base::settings::Settings;
 use crate::base::{json, sync, text};
 use crate::consent::remembered;
-use crate::db::{Database, Json, SqlResult, Time};
+use crate::db::{Database, Json, SqlResult, Time, column};
 
 /// The stored approval requests. Its methods block, except the one that is `async`.
 #[derive(Clone)]
@@ -143,20 +143,16 @@ impl ApprovalStore {
         for stored in self.select(connection, may_have_lapsed, [Time::now()])? {
             stored.closure.map(|it| self.close(connection, stored.row_id, it)).transpose()?;
         }
-        let mut oldest = connection.prepare(
-            "DELETE FROM approval_requests WHERE row_id IN (
+        let oldest = "DELETE FROM approval_requests WHERE row_id IN (
                  SELECT row_id FROM (
                      SELECT row_id, count(*) OVER newer AS place,
                             sum(octet_length(request)) OVER newer AS bytes
                      FROM approval_requests WHERE closure IS NOT NULL
                      WINDOW newer AS (ORDER BY row_id DESC)
                  ) WHERE place > ?1 OR bytes > ?2
-             ) RETURNING row_id",
-        )?;
-        for row_id in
-            oldest.query_map([APPROVAL_HISTORY, APPROVAL_HISTORY_BYTES], |it| it.get(0))?
-        {
-            let _ = fs::remove_file(self.lock_path(row_id?));
+             ) RETURNING row_id";
+        for row_id in column(connection, oldest, [APPROVAL_HISTORY, APPROVAL_HISTORY_BYTES])? {
+            let _ = fs::remove_file(self.lock_path(row_id));
         }
         let count = "SELECT count(*) FROM approval_requests WHERE closure IS NULL";
         Ok(connection.query_row(count, [], |row| row.get(0))?)

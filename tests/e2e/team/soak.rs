@@ -93,7 +93,9 @@ fn writes_made_once(home: &Home) -> HashSet<String> {
 fn each_request_is_answered_once_and_nothing_repeats_leaks_or_reaches_another_user() {
     let wanted_requests =
         std::env::var("MCP_BRIDGE_TEST_SOAK").map_or(SHORT_RUN, |count| count.parse().unwrap());
-    let home = Home::new().server("stub", &["issues"]).policy("ask = ['stub/close_issue']");
+    // The guard stays on and keeps its labels, but nobody is there to answer it about `write`.
+    let policy = "ask = ['stub/close_issue']\n[[rule]]\ntool = 'stub/write'\naction = 'allow'";
+    let home = Home::new().server("stub", &["issues"]).policy(policy);
     let home = home.env("MCP_BRIDGE_MAX_RATE", "100000");
     let tokens = Vec::from_iter((0..USERS).map(|number| home.token(&user::name(number))));
     let life = Life::start(&home).into();
