@@ -290,23 +290,20 @@ impl<'a> Approvals<'a> {
         if answer["action"] == "accept" && answer["content"]["decision"].is_null() {
             return Err(Unanswered::CannotAsk);
         }
-        let via = Some(if self.scope.submission.is_at_a_terminal {
-            Via::Terminal
-        } else {
-            Via::Elicitation
-        });
+        let via =
+            if self.scope.submission.is_at_a_terminal { Via::Terminal } else { Via::Elicitation };
         let decision = answer["content"]["decision"].as_str().filter(|it| choices.contains(it));
         Ok(match decision.filter(|_| answer["action"] == "accept") {
-            Some("allow") => Verdict::Approved(via),
+            Some("allow") => Verdict::Approved(Some(via)),
             Some("allow_always") => {
-                self.remember(request, via.unwrap_or(Via::Elicitation)).await;
-                Verdict::Approved(via)
+                self.remember(request, via).await;
+                Verdict::Approved(Some(via))
             }
             Some("allow_for_run") => {
                 self.answers.lock().allowed_for_run.insert(matter.title());
-                Verdict::Approved(via)
+                Verdict::Approved(Some(via))
             }
-            _ => Verdict::Declined(via),
+            _ => Verdict::Declined(Some(via)),
         })
     }
 

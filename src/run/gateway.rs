@@ -269,7 +269,10 @@ impl Gateway<'_> {
                 }
                 json!(runs)
             }
-            Query::ProjectsRead { is_code } => guard.note_projects_read(is_code).await.into(),
+            Query::ProjectsRead { is_code } => {
+                guard.note_projects_read(is_code).await;
+                Value::Null
+            }
             Query::ToolDocs { server, tool, detail } => {
                 return Ok(encode_bytes(
                     &lookups.tool_docs(&server, tool.as_deref(), detail).await?,

@@ -246,7 +246,9 @@ mod tests {
     #[test]
     fn every_module_is_embedded() {
         let mut on_disk = modules_in(&Path::new(env!("CARGO_MANIFEST_DIR")).join("guest"), "");
+        let mut embedded = Vec::from_iter(MODULES.iter().map(|(name, _)| *name));
         on_disk.sort();
-        assert_eq!(on_disk, MODULES.iter().map(|(name, _)| *name).collect::<Vec<_>>());
+        embedded.sort();
+        assert_eq!(on_disk, embedded);
     }
 }
