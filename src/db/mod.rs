@@ -194,7 +194,7 @@ fn configure(connection: &Connection, folder: &Path) -> SqlResult<()> {
     connection.pragma_update(None, "journal_mode", journal_mode)?;
     Ok(connection.execute_batch(
         "PRAGMA foreign_keys = ON; PRAGMA synchronous = NORMAL; PRAGMA secure_delete = FAST;
-         PRAGMA cache_size = -256; PRAGMA journal_size_limit = 8388608;",
+         PRAGMA cache_size = -64; PRAGMA journal_size_limit = 8388608;",
     )?)
 }
 
