@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use rusqlite::{Connection, OptionalExtension, params};
+use rusqlite::{Connection, OptionalExtension};
 use serde::Serialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -78,13 +78,12 @@ impl ToolChanges {
         if tools.all().is_empty() {
             return;
         }
-        let json = tools.to_json();
-        let listed = self.secrets.redact(&json);
+        let listed = self.secrets.redact(&tools.to_json()).into_owned();
         let row = match self.database.read(|connection| select(connection, server)) {
             Ok(Some(row)) => row,
             Ok(None) => {
                 let sql = "INSERT OR IGNORE INTO trusted_tools (server, accepted) VALUES (?1, ?2)";
-                return self.store(sql, server, Some(&listed));
+                return self.store(sql, server, Some(listed));
             }
             Err(problem) => {
                 tracing::warn!("Cannot tell whether the tools of {server} have changed: {problem}");
@@ -100,17 +99,19 @@ impl ToolChanges {
                     "Tools of {server} have changed; `mcp-bridge servers changes` shows how"
                 );
             }
-            self.store(
-                "UPDATE trusted_tools SET pending = ?2 WHERE server = ?1",
-                server,
-                pending.as_deref(),
-            );
+            self.store("UPDATE trusted_tools SET pending = ?2 WHERE server = ?1", server, pending);
         }
     }
 
-    fn store(&self, sql: &str, server: &str, tools: Option<&str>) {
-        if let Err(problem) = self.database.write(|it| Ok(it.execute(sql, params![server, tools])?))
-        {
+    fn store(&self, sql: &str, server: &str, tools: Option<String>) {
+        let storing = self.database.write(|connection| {
+            let mut statement = connection.prepare(sql)?;
+            statement.raw_bind_parameter(1, server)?;
+            // Bound by value, so that this copy of a large list is freed before SQLite makes its row.
+            statement.raw_bind_parameter(2, tools)?;
+            Ok(statement.raw_execute()?)
+        });
+        if let Err(problem) = storing {
             tracing::warn!("Cannot remember the tools of {server}: {problem}");
         }
     }
