@@ -23,7 +23,6 @@ pub mod properties;
 mod run;
 mod sandbox;
 mod team;
-mod telemetry;
 mod tenant;
 mod upstream;
 

@@ -16,6 +16,7 @@ use crate::base::request::{Origin, child_span};
 use crate::base::secrets::Secrets;
 use crate::base::settings::Settings;
 use crate::base::sync::{self, Task};
+use crate::base::telemetry;
 use crate::catalog::cache;
 use crate::catalog::changes::ToolChanges;
 use crate::catalog::servers::health::HealthRecord;
@@ -24,7 +25,6 @@ use crate::config::discovery::Definition;
 use crate::db::Database;
 use crate::messages::Reply;
 use crate::messages::upstream::{Link, Purpose, UpstreamEvent, UpstreamMessage};
-use crate::telemetry;
 use crate::upstream::tools::ToolSet;
 use crate::upstream::{Connection, Connector, Era};
 

@@ -14,8 +14,8 @@ use crate::base::problem::Problem;
 use crate::base::request::RequestId;
 use crate::base::request::label::Label;
 use crate::base::request::outcome::{Outcome, Status};
+use crate::base::telemetry::metrics;
 use crate::base::text;
-use crate::telemetry::metrics;
 
 /// The audit details that exist only for a run that reached a sandbox.
 #[derive(Default)]

@@ -15,5 +15,6 @@ pub mod request;
 pub mod secrets;
 pub mod settings;
 pub mod sync;
+pub mod telemetry;
 pub mod text;
 pub mod words;

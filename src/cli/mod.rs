@@ -42,10 +42,10 @@ use tracing::Level;
 use self::progress::StepDisplay;
 use crate::base::problem::{During, Result};
 use crate::base::settings::{Environment, Settings};
+use crate::base::telemetry::Telemetry;
 use crate::bridge::{Bridge, Lifetime};
 use crate::catalog::embedding;
 use crate::os::{allocator, reaper};
-use crate::telemetry::Telemetry;
 use crate::tenant::Tenant;
 
 /// How long startup waits for the configuration. It is short because a client that gets no

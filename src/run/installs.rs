@@ -16,10 +16,9 @@ use crate::base::limits::{INSTALL_MINUTES, INSTALLS_IN_A_RUN, PACKAGES_IN_AN_INS
 use crate::base::problem::{Problem, Result};
 use crate::base::request::child_span;
 use crate::base::sync::Lock;
-use crate::base::text;
+use crate::base::{telemetry, text};
 use crate::files::packages::{Attempt, Leases, Package, Packages, Requirement};
 use crate::sandbox::Copies;
-use crate::telemetry;
 
 const LINES_IN_AN_ERROR: usize = 6;
 

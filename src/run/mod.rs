@@ -48,6 +48,7 @@ use crate::base::request::Origin;
 use crate::base::request::label::{Label, Level};
 use crate::base::request::outcome::{Outcome, Status};
 use crate::base::sync::Lock;
+use crate::base::telemetry;
 use crate::consent::guard::{Guard, SessionLabels};
 use crate::files::packages::Packages;
 use crate::messages::runtime::RuntimeMessage;
@@ -55,7 +56,6 @@ use crate::messages::session::Submission;
 use crate::messages::session_state::{EndReason, SessionState};
 use crate::messages::upstream::Purpose;
 use crate::sandbox::{Exit, Mounts, Sandbox};
-use crate::telemetry;
 
 /// Runs one user's code. Each part of a run borrows only the handles that it uses.
 pub struct Runner {

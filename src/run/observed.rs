@@ -9,8 +9,8 @@ use crate::audit::{Arguments, AuditQueue, Call, CallEnd, Record, RunDetails};
 use crate::base::problem::{ProblemKind, Result};
 use crate::base::request::{Origin, child_span};
 use crate::base::sync::Lock;
+use crate::base::telemetry::{self, metrics, spans};
 use crate::config::discovery::Endpoint;
-use crate::telemetry::{self, metrics, spans};
 use crate::upstream::ToolResult;
 
 pub struct Observer<'a> {

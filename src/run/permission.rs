@@ -15,10 +15,9 @@ use super::showing;
 use crate::audit::{AuditQueue, Finding, Record};
 use crate::base::problem::{Problem, ProblemKind, Result};
 use crate::base::secrets::Secrets;
-use crate::base::text;
+use crate::base::{telemetry, text};
 use crate::consent::policy::{Action, Decision, Rules, Subject};
 use crate::consent::requests::{ApprovalStore, Matter};
-use crate::telemetry;
 
 /// Who has already agreed to a request.
 #[derive(Clone, Copy, PartialEq)]

@@ -11,7 +11,7 @@ use super::{Backend, Host, Mounts, Sandbox, StartError};
 use crate::base::problem::{Problem, Result};
 use crate::base::request::{Origin, child_span};
 use crate::base::settings::{EngineKind, RuntimeChoice};
-use crate::telemetry;
+use crate::base::telemetry;
 
 /// The results of runtime detection, for the log and `doctor`.
 #[derive(Debug, Clone, Default, Serialize)]

@@ -17,8 +17,8 @@ use crate::base::framing::{LineReader, LineWriter};
 use crate::base::problem::{Problem, Result};
 use crate::base::secrets::Secrets;
 use crate::base::sync::{self, Task};
+use crate::base::telemetry::metrics;
 use crate::files::grants::Grant;
-use crate::telemetry::metrics;
 
 /// A running sandbox. Dropping this handle ends it.
 pub struct Sandbox {

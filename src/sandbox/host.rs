@@ -11,8 +11,8 @@ use crate::base::problem::{During, Result};
 use crate::base::request::{Origin, child_span};
 use crate::base::settings::{RuntimeChoice, Settings};
 use crate::base::sync::{self, Task};
+use crate::base::telemetry;
 use crate::os::Reaper;
-use crate::telemetry;
 
 #[derive(Clone)]
 pub struct Host {

@@ -12,8 +12,8 @@ use crate::base::request::asking::Question;
 use crate::base::request::outcome::{Outcome, Status};
 use crate::base::request::{RequestId, Step};
 use crate::base::secrets::Secrets;
+use crate::base::telemetry::{self, spans};
 use crate::jobs::{JobRecord, RunProgress};
-use crate::telemetry::{self, spans};
 
 /// A handle to a submitted run. Dropping it cancels the run.
 pub struct RunHandle {

@@ -33,6 +33,7 @@ use crate::base::request::{Origin, Progress, RequestId, child_span};
 use crate::base::secrets::Secrets;
 use crate::base::settings::Settings;
 use crate::base::sync::Lock;
+use crate::base::telemetry::spans;
 use crate::base::text;
 use crate::catalog::servers::ServerList;
 use crate::catalog::servers::indexer::Indexer;
@@ -47,7 +48,6 @@ use crate::messages::sessions::SessionsMessage;
 use crate::messages::upstream::Purpose;
 use crate::run::{Runner, Storage};
 use crate::sandbox::Sandbox;
-use crate::telemetry::spans;
 use crate::upstream::roots::Roots;
 
 pub struct Tenant {

@@ -20,7 +20,7 @@ use super::mcp_connection::McpConnection;
 use crate::base::json;
 use crate::base::problem::ProblemKind::{NotSent, OutcomeUnknown, Refused};
 use crate::base::problem::{Problem, Result};
-use crate::telemetry::spans;
+use crate::base::telemetry::spans;
 
 const SESSION_CHECK_DEADLINE: Duration = Duration::from_secs(5);
 

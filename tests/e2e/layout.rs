@@ -12,7 +12,7 @@ const LAYERS: [&str; 7] = [
     "actors",
     "run jobs plans consent catalog messages",
     "sandbox upstream config files audit",
-    "db telemetry os",
+    "db os",
     "base",
 ];
 
