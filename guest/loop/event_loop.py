@@ -142,6 +142,9 @@ class SessionLoop:
     def _cancel(self, task: "asyncio.Future[Any]") -> None:
         if task is self._task and interrupts.disarm():
             task.cancel()
+            # Asyncio loses a cancellation if an awaited task fails at that moment and the code
+            # handles the failure. Without a second one, the session would be killed.
+            self._loop.call_later(_CLEAN_UP_SECONDS, task.cancel)
 
     def cancel_unstarted_tasks(self) -> None:
         """Cancels tasks that never began, as of a `gather` without `await`.

@@ -93,6 +93,21 @@ fn code_that_catches_the_interrupt_still_gives_its_value() {
 }
 
 #[test]
+fn a_cancellation_that_a_tasks_failure_replaces_is_repeated_and_the_session_lives() {
+    let home = Home::new();
+    let mut client = home.start();
+    let code = "
+async def fail_on_the_way_out():
+    try: await asyncio.sleep(99)
+    finally: raise KeyError
+try: await asyncio.gather(fail_on_the_way_out())
+except KeyError: handled = True
+await asyncio.sleep(99)";
+    assert_eq!(client.call(json!({"code": code, "timeout": 1})).status(), "timeout");
+    assert_eq!(client.ok("handled"), "True");
+}
+
+#[test]
 fn a_task_that_is_interrupted_or_exits_leaves_nothing_for_the_next_run() {
     let home = Home::new();
     let mut client = home.start();
