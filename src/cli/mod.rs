@@ -51,7 +51,9 @@ use crate::tenant::Tenant;
 /// How long startup waits for the configuration. It is short because a client that gets no
 /// handshake gives up on the bridge altogether.
 const CONFIGURATION_PATIENCE: Duration = Duration::from_secs(5);
-const IDLE_THREAD_LIFETIME: Duration = Duration::from_secs(1);
+/// Idle threads of the blocking pool take work in turn. With a longer life, `serve`'s check of tokens
+/// four times a second would keep several alive, and their allocator caches with them.
+const IDLE_THREAD_LIFETIME: Duration = Duration::from_millis(400);
 
 const EXAMPLES: &str = "\
 Examples:

@@ -167,11 +167,19 @@ fn a_delivered_file_counts_once_the_client_fetches_it() {
     }
 }
 
+/// Starts a job that fails with outside text, but only after its caller has been answered.
+fn fail_unseen(home: &Home, client: &mut Client) -> String {
+    let code = format!("await mcp_stub.gate(file='go')\n{HOLD_OUTSIDE}\nraise ValueError(mail)");
+    let job = client.call(json!({"code": code, "background": true, "session": "failing"})).job();
+    home.open_gate("go");
+    job
+}
+
 #[test]
 fn a_jobs_output_labels_whoever_looks_at_it() {
-    let home = home();
+    let home = home().server("stub", &[]);
     let mut owner = home.start_asking(Era::Legacy);
-    let ended = owner.background(&format!("{HOLD_OUTSIDE}\nraise ValueError(mail)"));
+    let ended = fail_unseen(&home, &mut owner);
     let mut other = home.start_asking(Era::Legacy);
     assert_contains(&other.look(&ended, 60).text, "Urgent");
     assert!(is_asked(&mut other, SEND) && !is_asked(&mut owner, SEND));
@@ -188,11 +196,10 @@ fn a_jobs_output_labels_whoever_looks_at_it() {
 
 #[test]
 fn the_audit_log_keeps_the_label_of_each_run() {
-    let home = home();
+    let home = home().server("stub", &[]);
     let mut client = home.start_asking(Era::Legacy);
     // The model never sees this run's reply, so only the record has the text.
-    let code = format!("{HOLD_OUTSIDE}\nraise ValueError(mail)");
-    client.call(json!({"code": code, "background": true, "session": "job"}));
+    fail_unseen(&home, &mut client);
     eventually("the job has ended", || home.cli(&["jobs"]).stdout.contains("error"));
     assert!(!is_asked(&mut client, SEND));
     assert_contains(&client.ok("runtime.get_audit_log(kind='run')"), "Urgent");

@@ -63,7 +63,8 @@ fn requests_that_hang_on_a_file_hold_up_nobody_else_and_leave_no_threads() {
 
     eventually("the threads are gone", || {
         drop(fs::File::options().read(true).write(true).open(&her_file).unwrap());
-        threads() <= threads_before
+        // The periodic check of tokens needs one thread, which may not have started by then.
+        threads() <= threads_before + 1
     });
 }
 
