@@ -14,7 +14,7 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
 from .encoding import encode
 from .errors import MCPError, PolicyError, RecordedError, RunEndedError
@@ -188,7 +188,7 @@ class _Channel:
                 self._partial_line.append(rest)
             for line in lines:
                 tag, frame_id, payload = line.split(b" ", 2)
-                frame = (cast(HostTag, tag), int(frame_id), payload)
+                frame: Frame = (tag, int(frame_id), payload)  # type: ignore[assignment]  # trusted
                 if tag in (b"run", b"share", b"preload"):
                     self._commands.put(frame)
                 elif deliver := self._waiters.pop(frame[1], None):

@@ -15,18 +15,28 @@ class Slots:
     """A fair semaphore for one run, shared by every thread and event loop."""
 
     def __init__(self) -> None:
-        self._free = _CALLS_IN_FLIGHT
+        # One item for each free slot. A list's `pop` and `append` are atomic, so a call that need
+        # not wait takes no lock.
+        self._free = [None] * _CALLS_IN_FLIGHT
         self._waiting: deque[asyncio.Future[None]] = deque()
         self._lock = threading.Lock()
         self._is_closed = False
 
-    async def acquire(self) -> None:
-        with interrupts, self._lock:
-            if self._free:
-                self._free -= 1
-                return
-            turn: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-            self._waiting.append(turn)
+    def take_if_free(self) -> bool:
+        return not self._waiting and self._take()
+
+    def _take(self) -> bool:
+        try:
+            self._free.pop()
+        except IndexError:
+            return False
+        return True
+
+    async def wait_and_take(self) -> None:
+        turn: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._waiting.append(turn)
+        # Another thread may have released a slot just before this call joined the queue.
+        self._serve_waiting()
         try:
             await turn
         except asyncio.CancelledError:
@@ -37,13 +47,23 @@ class Slots:
             raise RunEndedError("the run that made this call has ended, so it was not sent")
 
     def release(self) -> None:
+        self._free.append(None)
+        if self._waiting:
+            self._serve_waiting()
+
+    def _serve_waiting(self) -> None:
         with interrupts, self._lock:
-            while self._waiting:
-                if not (turn := self._waiting.popleft()).done():
-                    with contextlib.suppress(RuntimeError):
-                        turn.get_loop().call_soon_threadsafe(self._hand_over, turn)
-                        return
-            self._free += 1
+            while self._waiting and self._take():
+                if not self._offer(self._waiting.popleft()):
+                    self._free.append(None)
+
+    def _offer(self, turn: "asyncio.Future[None]") -> bool:
+        """Returns False if that call no longer waits, or if its event loop is closed."""
+        with contextlib.suppress(RuntimeError):
+            if not turn.done():
+                turn.get_loop().call_soon_threadsafe(self._hand_over, turn)
+                return True
+        return False
 
     def _hand_over(self, turn: "asyncio.Future[None]") -> None:
         if turn.done():

@@ -49,7 +49,8 @@ class ToolCall(Coroutine[Any, Any, ToolResult]):
         self, server: str, tool: str, arguments: Mapping[str, Any], *, raise_errors: bool
     ) -> None:
         self._server, self._tool, self._name = server, tool, f"{server}.{tool}"
-        arguments = with_files(server, tool, arguments, current_run.notes)
+        if "body" in arguments:
+            arguments = with_files(server, tool, arguments, current_run.notes)
         try:
             # Encode at once, so that a loop which reuses one dict sends the values that the dict
             # held at each call.
@@ -70,7 +71,8 @@ class ToolCall(Coroutine[Any, Any, ToolResult]):
         plan = b"%d" % block.plan if block else b"null"
         payload = b'%s,"run":%d,"plan":%s}' % (self._target[:-1], owner.run, plan)
         slots, number = current_run.slots, next(recent_results.numbers)
-        await slots.acquire()
+        if not slots.take_if_free():
+            await slots.wait_and_take()
         try:
             answer = await channel.request(b"call", payload)
         except RecordedError as error:
@@ -78,10 +80,12 @@ class ToolCall(Coroutine[Any, Any, ToolResult]):
         finally:
             slots.release()
         result = result_of(self._server, self._tool, decode(answer))
-        if self._raise_errors and result["isError"]:
+        is_error = result["isError"]
+        if is_error and self._raise_errors:
             raise ToolError(f"{self._name} failed: {result.text or result.data}", result)
         recent_results.keep(number, self._server, self._tool, answer)
-        current_run.unread_pages.observe(self._name, self._target, answer, result)
+        if not is_error:
+            current_run.unread_pages.observe(self._name, self._target, answer, result)
         return result
 
     def _started(self) -> Coroutine[Any, Any, ToolResult]:

@@ -29,10 +29,11 @@ class UnreadPages:
 
     def observe(self, tool: str, call: bytes, answer: bytes, result: ToolResult) -> None:
         """Records whether more pages follow `result`, which was decoded from `answer` to `call`."""
-        if result["isError"]:
+        is_http, has_more = result.is_http, _announces_a_page(answer)
+        if not (is_http or has_more or self._has_more):
             return
-        headers = result.headers if result.is_http else {}
-        has_more = link_token(result) is not None or _announces_a_page(answer)
+        headers = result.headers if is_http else {}
+        has_more = has_more or link_token(result) is not None
         total = headers.get("x-total-count", "")
         counts = not has_more and total.isdecimal() and "link" not in headers
         if not (has_more or counts or any(tool == name for name, _ in self._has_more)):

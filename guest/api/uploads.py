@@ -35,7 +35,7 @@ def with_files(
 
     It adds to `notes` if an HTTP API is to get only the name of a file.
     """
-    if not _may_hold_a_file(body := arguments.get("body"), 0):
+    if not _may_hold_a_file(body := arguments["body"], 0):
         return arguments
     schemas = _field_schemas(_kinds([query_sync("input_schema", server=server, tool=tool)]), "body")
     body = _converted(body, schemas, "body")
