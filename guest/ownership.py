@@ -2,6 +2,7 @@
 
 The host sends a write only while its run lasts, and only records it if it belongs to a plan. So
 the owner must follow work into tasks, threads and pools, however late that work runs.
+`ownership_patches` makes the standard library pass it on.
 """
 
 import contextvars
@@ -9,9 +10,8 @@ import functools
 import gc
 import itertools
 import sys
-import threading
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from types import CoroutineType, FrameType
 from typing import Any
 
@@ -28,6 +28,7 @@ class Block:
     def __init__(self, plan: int, run: int) -> None:
         self.plan, self.run = plan, run
         self.ended_at = float("inf")
+        self.collections_before = _collections()
 
 
 class Owner:
@@ -43,7 +44,7 @@ class Owner:
         A worker that is older than a block belongs to that block once the block has put something
         on the worker's queue, because we cannot tell which item a later write comes from.
         """
-        if self.block:
+        if self.block or not self.queues_read:
             return self.block
         for queue in tuple(self.queues_read.values()):
             block: Block | None = getattr(queue(), "_fed_by_block", None)
@@ -92,8 +93,16 @@ def end_block(block: Block) -> None:
     _claim_unstarted_coroutines(block)
 
 
+def _collections() -> int:
+    return sum(generation["collections"] for generation in gc.get_stats())
+
+
 def _claim_unstarted_coroutines(block: Block) -> None:
-    objects = gc.get_objects()
+    # Until the collector runs, what the block made is in the youngest generation. Searching only
+    # that keeps a short block quick in a session that holds millions of objects.
+    objects = gc.get_objects(0)
+    if _collections() != block.collections_before:
+        objects = gc.get_objects()
     made = [it for it in objects if type(it) is CoroutineType and it.cr_origin and it.cr_frame]
     if not (made := [it for it in made if not (it.cr_running or it.cr_await)]):
         return
@@ -114,137 +123,27 @@ def _follow_unstarted_coroutines() -> None:
     These patches slow asyncio down a little, so they are made only once they are needed.
     """
 
-    def for_current_owner(standard: Callable[..., Any]) -> Callable[..., Any]:
-        def call(*arguments: Any, **keywords: Any) -> Any:
-            token = _owner.set(current_owner())
-            try:
-                return standard(*arguments, **keywords)
-            finally:
-                _owner.reset(token)
-
-        return call
-
     def follow_tasks(module: Any) -> None:
-        module.BaseEventLoop.create_task = for_current_owner(module.BaseEventLoop.create_task)
+        loop_type = module.BaseEventLoop
+        loop_type.create_task = _run_for(current_owner, loop_type.create_task)
 
-    contextvars.copy_context = for_current_owner(contextvars.copy_context)
+    contextvars.copy_context = _run_for(current_owner, contextvars.copy_context)
     after_import("asyncio.base_events", follow_tasks)
 
 
-def _bind(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Makes `function` run for the current owner, in whichever thread it is called."""
-    owner = current_owner()
-    bound = Owner(owner.run, owner.block_of_writes())
-
-    def run_for_owner(*arguments: Any, **keywords: Any) -> Any:
-        token = _owner.set(bound)
+def _run_for(find_owner: Callable[[], Owner], function: Callable[..., Any]) -> Callable[..., Any]:
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        token = _owner.set(find_owner())
         try:
             return function(*arguments, **keywords)
         finally:
             _owner.reset(token)
 
-    return run_for_owner
+    return call
 
 
-def _follow_callables(pool_type: type, methods: Iterable[str], keywords: Iterable[str]) -> None:
-    """Patches a pool's `methods`, so that the callables passed to them run for their caller.
-
-    The callables are each method's first argument and the arguments named in `keywords`.
-    """
-
-    def follow(method: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(method)
-        def following(self: object, /, *arguments: Any, **named: Any) -> Any:
-            named |= {name: _bind(named[name]) for name in keywords if named.get(name)}
-            return method(self, *map(_bind, arguments[:1]), *arguments[1:], **named)
-
-        return following
-
-    for name in methods:
-        setattr(pool_type, name, follow(getattr(pool_type, name)))
-
-
-def _note_feeding(queue: Any) -> None:
-    if block := current_owner().block_of_writes():
-        queue._fed_by_block = block
-
-
-def _note_reading(queue: object) -> None:
-    queues, key = current_owner().queues_read, id(queue)
-    if key not in queues:
-        queues[key] = weakref.ref(queue, lambda _: queues.pop(key, None))
-
-
-def _follow_queue(queue_type: type, *suffixes: str) -> None:
-    """Patches a queue type to record which block feeds it and which owners read from it.
-
-    `Owner.block_of_writes` uses those records.
-    """
-
-    def noting(note: Callable[[Any], None], method: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(method)
-        def noted(self: object, /, *arguments: Any, **keywords: Any) -> Any:
-            note(self)
-            return method(self, *arguments, **keywords)
-
-        return noted
-
-    for verb, note in (("put", _note_feeding), ("get", _note_reading)):
-        for name in (verb + suffix for suffix in suffixes):
-            setattr(queue_type, name, noting(note, getattr(queue_type, name)))
-
-
-def _follow_thread_queues(module: Any) -> None:
-    # `SimpleQueue` is written in C and cannot be patched, so replace it with a subclass.
-    module.SimpleQueue = type("SimpleQueue", (module.SimpleQueue,), {"__module__": "queue"})
-    for queue_type in (module.SimpleQueue, module.Queue):
-        _follow_queue(queue_type, "", "_nowait")
-
-
-def _follow_task_queues(module: Any) -> None:
-    # Patching `put_nowait` and `get_nowait` is enough, since `put` and `get` call them.
-    _follow_queue(module.Queue, "_nowait")
-
-
-def _follow_executors(module: Any) -> None:
-    _follow_callables(module.ThreadPoolExecutor, ["submit"], [])
-
-
-def _follow_futures(module: Any) -> None:
-    _follow_callables(module.Future, ["add_done_callback"], ["fn"])
-
-
-def _follow_thread_pools(module: Any) -> None:
-    maps = ["map", "map_async", "starmap", "starmap_async", "imap", "imap_unordered"]
-    keywords = ["func", "callback", "error_callback"]
-    _follow_callables(module.ThreadPool, ["apply_async", *maps], keywords)
-
-
-def _follow_threads() -> None:
-    standard_start = threading.Thread.start
-
-    @functools.wraps(standard_start)
-    def start(thread: threading.Thread) -> None:
-        work = _bind(thread.run)
-
-        def run() -> None:
-            # Remove this wrapper, whose reference cycle would keep the thread alive until the next
-            # garbage collection.
-            vars(thread).pop("run", None)
-            work()
-
-        if thread.ident is None:
-            vars(thread)["run"] = run
-        standard_start(thread)
-
-    threading.Thread.start = start  # type: ignore[method-assign, assignment]  # on purpose
-
-
-def follow_work() -> None:
-    """Patches the standard library so that work handed to a thread or task keeps its owner."""
-    _follow_threads()
-    after_import("queue", _follow_thread_queues)
-    after_import("asyncio.queues", _follow_task_queues)
-    after_import("concurrent.futures.thread", _follow_executors)
-    after_import("concurrent.futures._base", _follow_futures)
-    after_import("multiprocessing.pool", _follow_thread_pools)
+def bind(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Makes `function` run for the current owner, in whichever thread it is called."""
+    owner = current_owner()
+    bound = Owner(owner.run, owner.block_of_writes())
+    return _run_for(lambda: bound, function)

@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import gc
 import io
 import linecache
 import os
@@ -9,7 +10,7 @@ import sys
 from types import CodeType, CoroutineType
 from typing import NamedTuple
 
-from .. import ownership
+from .. import ownership, ownership_patches
 from ..api.calls import ToolCall, current_run
 from ..api.images import show_value
 from ..api.recent_results import recent_results
@@ -29,6 +30,21 @@ class Outcome(NamedTuple):
     exit_code: int = 0
     error: str | None = None
     used_unknown_proxy: bool = False
+
+
+def _parse(source: str, filename: str) -> ast.Module:
+    # A collection can log a leftover task's traceback, which parses source too. In some releases of
+    # Python 3.11, a parse inside another makes the outer one fail with a `SystemError`.
+    was_collecting = gc.isenabled()
+    try:
+        gc.disable()
+        # `ast.parse` is avoided because its own frame would show in a syntax error's traceback.
+        tree = compile(source, filename, "exec", ast.PyCF_ONLY_AST, dont_inherit=True)
+    finally:
+        if was_collecting:
+            gc.enable()
+    assert isinstance(tree, ast.Module)
+    return tree
 
 
 def _compile(tree: ast.Module, filename: str) -> CodeType:
@@ -54,7 +70,7 @@ class Runner:
     def __init__(self, namespace: Namespace) -> None:
         self._namespace = namespace
         self._loop = namespace.loop
-        ownership.follow_work()
+        ownership_patches.install()
 
     def run(self, source: str, number: int) -> Outcome:
         recent_results.begin_run()
@@ -100,9 +116,7 @@ class Runner:
         # Tracebacks read the run's source from `linecache`, also during later runs.
         lines = io.StringIO(source + "\n", newline=None).readlines()
         linecache.cache[filename] = (len(source), None, lines, filename)
-        # `ast.parse` is avoided because its own frame would show in a syntax error's traceback.
-        tree = compile(source, filename, "exec", ast.PyCF_ONLY_AST, dont_inherit=True)
-        assert isinstance(tree, ast.Module)
+        tree = _parse(source, filename)
         code = _compile(tree, filename)
         self._namespace.prepare_for(source, tree, code)
         loop = self._loop

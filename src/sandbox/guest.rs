@@ -22,7 +22,7 @@ macro_rules! modules {
 /// Each module's path and source, listed by package.
 const MODULES: &[(&str, &str)] = modules! {
     "": "__init__" "channel" "encoding" "errors" "interrupts" "lazy_imports" "libraries" "main"
-        "ownership" "protocol" "results";
+        "ownership" "ownership_patches" "protocol" "results";
     "api/": "__init__" "all_pages" "call_slots" "calls" "deliveries" "figures" "history" "images"
         "memory" "packages" "paging" "plan" "proxies" "recent_results" "runtime" "server_help"
         "shapes" "unread_pages" "uploads";

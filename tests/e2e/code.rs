@@ -215,3 +215,16 @@ fn a_time_zone_that_names_another_kind_of_file_brings_nothing_in() {
     let code = "import os; os.environ.get('TZ'), [n for n in os.listdir('/ipc') if 'zone' in n]";
     assert_eq!(home.env("TZ", diary).start().ok(code), "(None, [])");
 }
+
+#[test]
+fn a_finalizer_that_parses_source_does_not_fail_the_next_run() {
+    let home = Home::new();
+    let mut client = home.start();
+    client.ok("
+import ast, gc
+class Garbage:
+    def __init__(self): self.cycle = self
+    def __del__(self): ast.parse('1'); Garbage()
+Garbage(); gc.set_threshold(1)");
+    assert_eq!(client.ok("[1, 2], gc.isenabled()"), "([1, 2], True)");
+}
