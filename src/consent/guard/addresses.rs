@@ -74,8 +74,8 @@ pub fn may_be_in(json: &[u8]) -> bool {
     let is_in_a_name = |dot: usize| json.get(dot + 1).is_some_and(|it| !b" \"".contains(it));
     memchr::memchr_iter(b'.', json).any(is_in_a_name)
         || memchr::memchr(b'/', json).is_some()
-// Only an escape of this kind can hide a dot, a slash or a letter.
-|| memmem::find(json, b"\\u").is_some()
+        // Only an escape of this kind can hide a dot, a slash or a letter.
+        || memmem::find(json, b"\\u").is_some()
         || memmem::find(json, b"http").is_some()
 }
 

@@ -131,7 +131,7 @@ impl Conversation {
         if let Some((store, holder)) = self.stored.clone().filter(|_| state.label.level > before) {
             // If this fails, the next renewal stores the label.
             let label = state.label.clone();
-            tokio::task::spawn_blocking(move || store.raise(&holder, &label));
+            sync::spawn_blocking(move || store.raise(&holder, &label));
         }
     }
 

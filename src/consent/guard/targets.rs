@@ -7,17 +7,19 @@ use super::addresses;
 use super::arguments::{Arguments, Leaf};
 use crate::base::text;
 
-/// The nouns of the arguments that name a place, or somebody who receives.
+/// The nouns of the arguments that name a place, or somebody who receives a message, a payment or a
+/// booking.
 #[rustfmt::skip]
 const PLACES: &[&str] = &[
     "account", "assignee", "attendee", "base", "bcc", "beneficiary", "board", "bucket", "calendar",
-    "cc", "channel", "chat", "cluster", "collaborator", "collection", "conversation", "database",
-    "db", "dest", "destination", "dir", "directory", "document", "drive", "email", "file",
-    "filename", "filepath", "folder", "group", "guild", "host", "hostname", "iban", "invitee",
-    "member", "namespace", "org", "organization", "owner", "parent", "participant", "path", "payee",
-    "phone", "project", "queue", "receiver", "recipient", "remote", "repo", "repository", "room",
-    "space", "spreadsheet", "table", "target", "team", "to", "topic", "user", "username", "wallet",
-    "webhook", "workspace",
+    "cc", "channel", "chat", "cluster", "collaborator", "collection", "company", "conversation",
+    "customer", "database", "db", "dest", "destination", "dir", "directory", "document", "drive",
+    "email", "file", "filename", "filepath", "folder", "group", "guild", "host", "hostname", "hotel",
+    "iban", "invitee", "member", "merchant", "namespace", "org", "organization", "owner", "parent",
+    "participant", "path", "payee", "phone", "project", "queue", "receiver", "recipient", "remote",
+    "repo", "repository", "restaurant", "room", "space", "spreadsheet", "supplier", "table",
+    "target", "team", "to", "topic", "user", "username", "vendor", "venue", "wallet", "webhook",
+    "workspace",
 ];
 /// With one of these endings, a bare name in running text is a host and not a file.
 const DOMAIN_ENDINGS: &[&str] = &[
@@ -140,6 +142,7 @@ mod tests {
             "user_message": "notes.txt at 2024-05-15 10:00 cost 1234567.891",
         });
         assert_eq!(targets(&arguments), ["channel=7", "repo=acme/api"]);
+        assert_eq!(targets(&json!({"hotel_name": "Sea View", "nights": 2})), ["hotel=Sea View"]);
         assert_eq!(
             targets(&json!({"to": "a@a.example, root"})),
             ["a@a.example", "to=a@a.example, root"]
