@@ -215,7 +215,9 @@ impl Upstream {
             // The span is never entered, because the connection's own tasks would inherit it and
             // keep it open.
             let result = async {
-                let (connection, tools) = connector.connect(&definition, era).await?;
+                let (connected, ()) =
+                    tokio::join!(connector.connect(&definition, era), changes.prepare());
+                let (connection, tools) = connected?;
                 let tools = changes.reviewed(&definition.name, tools).await?;
                 Ok(Link {
                     connection,

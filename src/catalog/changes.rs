@@ -46,7 +46,7 @@ pub enum Listing {
     Cached,
 }
 
-/// Its methods block, except the one that is `async`.
+/// Its methods block, except those that are `async`.
 #[derive(Clone)]
 pub struct ToolChanges {
     database: Database,
@@ -61,6 +61,13 @@ struct Row {
 impl ToolChanges {
     pub fn new(database: Database, secrets: Secrets) -> Self {
         Self { database, secrets }
+    }
+
+    /// Opens the database, so that the review of a server that is starting need not wait for that.
+    pub async fn prepare(&self) {
+        let database = self.database.clone();
+        // A failure is reported by the review, which meets it again.
+        let _ = sync::blocking(move || database.read(|_| Ok(()))).await;
     }
 
     /// Reviews the tools that a running server has just listed.
