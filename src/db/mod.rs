@@ -112,12 +112,7 @@ impl Database {
 
     /// Like [`Database::write`], but the change and all before it are on the disk when it returns.
     pub fn write_durably<T>(&self, change: impl FnOnce(&Connection) -> SqlResult<T>) -> Result<T> {
-        self.with_connection("write", |connection| {
-            connection.pragma_update(None, "synchronous", "FULL")?;
-            let changed = transact(connection, change);
-            connection.pragma_update(None, "synchronous", "NORMAL")?;
-            changed
-        })
+        self.with_connection("write", |connection| transact_durably(connection, change))
     }
 
     /// Sets disk space aside for [`Database::write_using_reserve`], if there is any to spare.
@@ -208,6 +203,17 @@ pub fn transact<T>(
     let result = change(&transaction)?;
     transaction.commit()?;
     Ok(result)
+}
+
+/// Like [`transact`], but the change and all before it are on the disk when it returns.
+pub fn transact_durably<T>(
+    connection: &mut Connection,
+    change: impl FnOnce(&Connection) -> SqlResult<T>,
+) -> SqlResult<T> {
+    connection.pragma_update(None, "synchronous", "FULL")?;
+    let changed = transact(connection, change);
+    connection.pragma_update(None, "synchronous", "NORMAL")?;
+    changed
 }
 
 /// Runs `sql`, and returns the first column of each row.

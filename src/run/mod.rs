@@ -278,7 +278,7 @@ impl Runner {
         if ending.report.as_ref().is_ok_and(|report| report.used_unknown_proxy) {
             scope.note_broken_configuration();
         }
-        outcome.notes.extend(scope.take_notes());
+        outcome.notes.extend(scope.notes());
         outcome.notes.extend(state.sandbox.take_folder_notes(outcome.status != Status::Success));
         // Taken here, since the notes that are added later quote nothing from the session.
         let remarks = ending.report.iter().flat_map(|it| &it.error).chain(&outcome.notes);

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use indexmap::IndexSet;
+use indexmap::IndexMap;
 use tokio::sync::watch;
 
 use crate::base::problem::{Problem, ProblemKind, Result};
@@ -33,9 +33,8 @@ pub struct Scope<'a> {
     requested: &'a [String],
     /// How often the run's clock has been paused to wait for each server to start.
     waited_for: Lock<HashMap<String, u32>>,
-    notes: Lock<IndexSet<String>>,
-    /// Those of the notes that quote nothing from the session.
-    fixed_notes: Lock<IndexSet<String>>,
+    /// Each note, with whether it may quote something from the session.
+    notes: Lock<IndexMap<String, bool>>,
 }
 
 impl<'a> Scope<'a> {
@@ -60,7 +59,6 @@ impl<'a> Scope<'a> {
             requested,
             waited_for: Lock::default(),
             notes: Lock::default(),
-            fixed_notes: Lock::default(),
         }
     }
 
@@ -112,26 +110,27 @@ impl<'a> Scope<'a> {
     }
 
     pub fn note(&self, note: String) {
-        let mut notes = self.notes.lock();
-        if notes.len() < MOST_NOTES {
-            notes.insert(note);
-        }
+        self.add_note(note, true);
     }
 
     /// Adds a note that quotes no result and no argument, so that the guard need not check it.
     pub fn note_fixed(&self, note: String) {
-        self.note(note.clone());
-        if self.notes.lock().contains(&note) {
-            self.fixed_notes.lock().insert(note);
+        self.add_note(note, false);
+    }
+
+    fn add_note(&self, note: String, may_quote: bool) {
+        let mut notes = self.notes.lock();
+        if notes.len() < MOST_NOTES {
+            notes.entry(note).or_insert(may_quote);
         }
     }
 
-    pub fn is_fixed_note(&self, note: &str) -> bool {
-        self.fixed_notes.lock().contains(note)
+    pub fn notes(&self) -> Vec<String> {
+        self.notes.lock().keys().cloned().collect()
     }
 
-    pub fn take_notes(&self) -> IndexSet<String> {
-        std::mem::take(&mut self.notes.lock())
+    pub fn is_fixed_note(&self, note: &str) -> bool {
+        self.notes.lock().get(note) == Some(&false)
     }
 
     pub fn how_to_approve(&self, id: &str) -> String {

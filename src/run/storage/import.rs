@@ -17,7 +17,7 @@ use crate::base::file_lock::FileLock;
 use crate::base::problem::{During, Result};
 use crate::base::records::{self, check_version};
 use crate::consent::requests::{self, Answer, ApprovalRequest, Via};
-use crate::db::{Imported, SqlResult, transact};
+use crate::db::{Imported, SqlResult, transact, transact_durably};
 use crate::jobs::{self, JobRecord};
 use crate::plans;
 
@@ -68,11 +68,9 @@ fn take(
     }
     fault::exit_point();
     // Sync the commit, since the row must survive a power cut before the file is removed.
-    connection.pragma_update(None, "synchronous", "FULL")?;
-    let inserted =
-        transact(connection, |transaction| insert(transaction).inspect(|()| fault::exit_point()));
-    connection.pragma_update(None, "synchronous", "NORMAL")?;
-    inserted?;
+    transact_durably(connection, |transaction| {
+        insert(transaction).inspect(|()| fault::exit_point())
+    })?;
     fault::exit_point();
     let _ = fs::remove_file(&taken);
     Ok(())
