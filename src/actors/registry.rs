@@ -155,9 +155,11 @@ impl Registry {
             if let Some(shared_servers) =
                 self.shared_servers.as_ref().filter(|_| definition.launch.sharing.is_shared)
             {
-                servers.extend(
-                    shared_servers.borrow().servers.get(name).map(|it| (name.clone(), it.clone())),
-                );
+                if let Some(shared) = shared_servers.borrow().servers.get(name) {
+                    let kept = previous.servers.get(name).filter(|it| it.is_same_instance(shared));
+                    let own = kept.cloned().unwrap_or_else(|| shared.for_another_user().into());
+                    servers.insert(name.clone(), own);
+                }
                 continue;
             }
             let definition = Arc::new(definition.clone());

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use serde::Serialize;
 
-use crate::base::limits::JSON_NESTING;
+use crate::base::limits::{JSON_NESTING, REQUEST_VALUES};
 
 /// Serializes one of our own types, all of which have string keys and so cannot fail.
 pub fn encode(value: &impl Serialize) -> String {
@@ -33,6 +33,28 @@ pub fn is_too_deep(json: &[u8]) -> bool {
 
 pub fn too_deep(what: &str) -> String {
     format!("{what} is over the JSON nesting limit of {JSON_NESTING}")
+}
+
+/// Whether `json` has more than [`REQUEST_VALUES`] values. It need not be valid JSON.
+pub fn has_too_many_values(json: &[u8]) -> bool {
+    if json.len() <= REQUEST_VALUES {
+        return false;
+    }
+    let (mut values, mut position) = (1, 0);
+    while let Some(byte) = json.get(position) {
+        position += 1;
+        match byte {
+            b'"' => position = end_of_string(json, position),
+            b'[' | b'{' | b',' if values == REQUEST_VALUES => return true,
+            b'[' | b'{' | b',' => values += 1,
+            _ => {}
+        }
+    }
+    false
+}
+
+pub fn too_many_values(what: &str) -> String {
+    format!("{what} is over the limit of {REQUEST_VALUES} JSON values; pass long data as a string")
 }
 
 fn end_of_string(json: &[u8], start: usize) -> usize {

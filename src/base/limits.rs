@@ -17,6 +17,9 @@ pub const UNREAD_BYTES: usize = 16 * MIB;
 pub const UNREAD_MESSAGES: usize = 50_000;
 /// The largest HTTP request. The longest allowed code fits, however it is escaped.
 pub const REQUEST_BYTES: usize = 8 * MIB;
+/// The most JSON values in a client's message. Parsing takes some 250 bytes for each, so this keeps
+/// a request's memory in proportion to its size.
+pub const REQUEST_VALUES: usize = 10_000;
 /// Limits for each user of `serve`: open requests, and the bytes of those requests together with
 /// unread replies.
 pub const REQUESTS_IN_FLIGHT: usize = 128;

@@ -91,6 +91,15 @@ impl<T: Serialize + DeserializeOwned> RecordFolder<T> {
         writing().map(drop).during(format_args!("cannot write to {}", self.folder.display()))
     }
 
+    /// Removes a record, if it exists.
+    pub fn remove(&self, id: &str) -> Result<()> {
+        let path = self.path(id, "json");
+        match fs::remove_file(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            removed => removed.during(format_args!("cannot remove {}", path.display())),
+        }
+    }
+
     /// Keeps other processes from changing the folder's records until the result is dropped.
     pub fn lock(&self) -> Result<FileLock> {
         let locking = FileLock::exclusive(&self.folder.join(".lock"));

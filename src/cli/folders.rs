@@ -44,6 +44,9 @@ pub fn run(action: &Action, settings: &Settings) -> Result<ExitCode> {
             file::add(&grant, settings)?;
             let (verb, path) = (access(&grant), grant.path.display());
             printer::line(format!("New sessions can {verb} {path}, at that path."));
+            if users.iter().any(|user| user == "*") {
+                name_exceptions(&grant, settings);
+            }
         }
         Action::Remove { path } => {
             let spellings = spellings(path);
@@ -62,6 +65,16 @@ pub fn run(action: &Action, settings: &Settings) -> Result<ExitCode> {
         }
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// Says who keeps another access to a folder that has just been granted to everybody.
+fn name_exceptions(to_all: &Grant, settings: &Settings) {
+    for own in Grants::of_everyone(settings).usable() {
+        if own.path == to_all.path && own.write != to_all.write && !own.users.is_empty() {
+            let (users, verb) = (own.users.join(", "), access(own));
+            printer::line(format!("A grant by name still decides for {users}: {verb}."));
+        }
+    }
 }
 
 fn access(grant: &Grant) -> &'static str {

@@ -10,7 +10,7 @@ use crate::base::settings::Settings;
 use crate::base::settings::team::is_private_in_transit;
 use crate::config::discovery::{self, Discovery, Files, Scan};
 use crate::config::install::{Client, Edit, Program, Registration, RemoteBridge, client_files};
-use crate::team::identity::tokens;
+use crate::tenant::users::tokens;
 
 const TOKEN_VARIABLE: &str = "MCP_BRIDGE_TOKEN";
 

@@ -13,8 +13,8 @@ use crate::base::problem::{During, Problem, Result};
 use crate::base::settings::team::TeamSettings;
 use crate::base::settings::{Principal, Settings};
 use crate::bridge::Lifetime;
-use crate::team::identity::tokens::Tokens;
 use crate::team::{self, Port};
+use crate::tenant::users::tokens::Tokens;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -70,22 +70,20 @@ pub async fn run(arguments: Arguments, mut settings: Settings) -> Result<ExitCod
     let listener = listening.map_err(|it| it.hint("choose another with --listen"))?;
     let scheme = if tls.is_some() { "https" } else { "http" };
     let own = format!("{scheme}://{}", listener.local_addr().during("cannot listen")?);
-    let origin = team.public_url.clone().unwrap_or(own.clone());
+    let url = team.public_url.clone().unwrap_or(own.clone());
     (settings.principal, settings.read_only) = (Principal::OPERATOR, arguments.read_only);
     settings.server_idle_timeout = team.server_idle_timeout;
     allow_many_descriptors();
     let mut terminate = signal(SignalKind::terminate()).during("cannot handle signals")?;
     with_bridge(settings, Lifetime::Team, async |bridge, operator| {
         printer::line(format!("{own}/mcp"));
-        printer::remark(format!(
-            "Clients connect to {origin}/mcp, and the console is at {origin}/."
-        ));
+        printer::remark(format!("Clients connect to {url}/mcp, and the console is at {url}/."));
         if team.public_url.is_none() && !address.ip().is_loopback() {
             printer::remark(
                 "If users reach it by a name, set MCP_BRIDGE_PUBLIC_URL to that address.",
             );
         }
-        let port = Port { listener, tls, origin };
+        let port = Port { listener, tls, url };
         let serving = team::serve(port, team, bridge.clone(), operator, terminate.recv());
         serving.await.map(|()| ExitCode::SUCCESS)
     })

@@ -7,6 +7,8 @@ const TYPING_MS = 150;
 const clock = new Intl.DateTimeFormat(undefined, {
   month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23",
 });
+// The console may be served under a path, which the script's own address includes.
+const leaving = new URL("leaving", document.currentScript.src);
 let timer;
 let fetching;
 let lastText;
@@ -120,6 +122,6 @@ function applyFilters(event) {
 document.addEventListener("input", applyFilters);
 document.addEventListener("submit", applyFilters);
 document.addEventListener("visibilitychange", () => schedule(0));
-addEventListener("pagehide", () => navigator.sendBeacon("/leaving"));
+addEventListener("pagehide", () => navigator.sendBeacon(leaving));
 localize(document);
 schedule(INTERVAL_MS);

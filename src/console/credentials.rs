@@ -64,7 +64,7 @@ pub fn section(server: &Server, console: &Console) -> Markup {
     if !settings.principal.has_own_credentials() || variables.is_empty() && remote.is_err() {
         return html! {};
     }
-    let own = OwnSecrets::of(&settings.paths).read(&server.name).unwrap_or_default();
+    let own = OwnSecrets::of(&settings.paths).read(&definition).unwrap_or_default();
     html! {
         section {
             h2 { "Your access" }
@@ -100,8 +100,10 @@ pub async fn set_secret(
             return Err(Problem::new("that is not one of this server's per-user secrets"));
         }
         let secrets = OwnSecrets::of(&console.tenant.settings().paths);
-        sync::blocking(move || secrets.set(&server.name, &secret.variable, secret.value.trim()))
-            .await??;
+        sync::blocking(move || {
+            secrets.set(&server.definition(), &secret.variable, secret.value.trim())
+        })
+        .await??;
         // Wait for the server list to be rebuilt, so that the next page and the next run have the
         // secret.
         let mut server_list = console.tenant.follow_server_list();

@@ -14,6 +14,7 @@ mod page;
 mod parts;
 mod plans;
 mod presence;
+mod projects_label;
 mod run;
 mod runs;
 mod servers;
@@ -54,6 +55,7 @@ pub fn pages() -> Router {
     Router::new()
         .route("/", get(overview::show))
         .route("/examine", post(overview::examine))
+        .route("/guard/clear", post(projects_label::clear))
         .route("/approvals", get(approvals::list))
         .route("/approvals/{id}", get(approvals::show).post(approvals::answer))
         .route("/remembered/{id}/forget", post(approvals::forget))

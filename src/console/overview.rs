@@ -9,6 +9,7 @@ use maud::{Markup, html};
 
 use super::page::{Page, Section, render};
 use super::parts::{self, Tone, badge, shown};
+use super::projects_label;
 use super::state::{Console, Examination, Shared};
 use crate::audit::totals::Total;
 use crate::base::text;
@@ -31,6 +32,7 @@ pub async fn show(Extension(console): Shared) -> Page {
         let content = html! {
             (figures(&days))
             section.card { h2 { "Runs in the last " (DAYS) " days" } (chart(&days)) }
+            (projects_label::section(console))
             div.columns { (folders(console)) (packages(console, examination.as_ref())) }
             section {
                 form.spread method="post" action="/examine" {

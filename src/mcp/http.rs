@@ -167,10 +167,12 @@ fn client_name(message: &[u8]) -> String {
     message["params"]["clientInfo"]["name"].as_str().unwrap_or_default().to_owned()
 }
 
-/// Adds JSON to an `Accept` header that names the event stream. rmcp demands both types although it
-/// answers with a stream, and claude.ai may name only the stream.
+/// Names both types for a client that accepts an event stream. rmcp demands both by name although
+/// it answers with a stream, and claude.ai may name only the stream.
 fn accept_json_too(headers: &mut HeaderMap) {
-    if headers.get(ACCEPT).and_then(|it| it.to_str().ok()).is_some_and(|it| it.contains(EVENTS)) {
+    let mut values = headers.get_all(ACCEPT).iter().filter_map(|it| it.to_str().ok());
+    let takes_events = |value: &str| [EVENTS, "text/*", "*/*"].iter().any(|it| value.contains(it));
+    if !headers.contains_key(ACCEPT) || values.any(takes_events) {
         headers.insert(ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
     }
 }

@@ -148,6 +148,10 @@ fn decode(line: Line) -> Result<ClientJsonRpcMessage, Refused> {
         }
     };
     let message = rpc::without_bom(&line);
+    if json::has_too_many_values(message) {
+        let id = Envelope::parse(message).and_then(|envelope| envelope.id());
+        return Err(refuse(id, json::too_many_values("the request")));
+    }
     let parsed = serde_json::from_slice(message).map(|mut parsed| {
         tasks::divert(&mut parsed, message);
         parsed

@@ -20,6 +20,7 @@ use super::state::{Shared, Team};
 use crate::base::limits::KIB;
 use crate::base::problem::Problem;
 use crate::base::request::random_id;
+use crate::base::text;
 use crate::console::{self, cookie};
 use crate::team::identity::provider::{Provider, SignIn};
 use crate::team::identity::{Caller, Refusal};
@@ -72,6 +73,7 @@ async fn identify(State(team): Shared, mut request: Request, next: Next) -> Resu
     };
     let member =
         team.tenants.admit(&caller).await.map_err(|it| team.authenticator.refuse(&it.into()))?;
+    member.set_groups(caller.groups);
     let share = match member.allowance_for_pages.admit(1) {
         Ok(share) => share,
         Err(overrun) => return Ok(overrun.refusal().await),
@@ -95,13 +97,15 @@ struct SignInParams {
     code: String,
     state: String,
     error: String,
+    error_description: String,
 }
 
 /// Builds a cookie header. It is `SameSite=Lax`, because users arrive by links from their clients.
 /// That is safe, since no GET request changes anything.
 fn set_cookie(team: &Team, name: &str, value: &str) -> [(HeaderName, String); 1] {
     let secure = if team.site.is_secure() { "; Secure" } else { "" };
-    [(SET_COOKIE, format!("{name}={value}; HttpOnly; SameSite=Lax; Path=/{secure}"))]
+    let path = if team.site.subpath.is_empty() { "/" } else { &team.site.subpath };
+    [(SET_COOKIE, format!("{name}={value}; HttpOnly; SameSite=Lax; Path={path}{secure}"))]
 }
 
 /// Returns `address` if it is a path that a browser cannot mistake for another site, or else `/`.
@@ -126,7 +130,7 @@ async fn sign_in_with_token(State(team): Shared, Form(params): Form<SignInParams
 }
 
 fn sign_in_at<'a>(team: &'a Team, secret: &'a str) -> Option<(&'a Provider, SignIn<'a>)> {
-    let redirect_uri = format!("{}{CALLBACK}", team.site.origin);
+    let redirect_uri = format!("{}{CALLBACK}", team.site.url());
     Some((team.authenticator.provider.as_ref()?, SignIn { secret, redirect_uri }))
 }
 
@@ -156,9 +160,15 @@ async fn return_from_provider(
     {
         None => Err(Refusal::Invalid("this browser did not begin that sign-in")),
         Some(_) if !params.error.is_empty() => {
+            let reason = format!("{}: {}", params.error, params.error_description);
+            let reason = text::shorten(&reason, 500);
+            tracing::warn!(target: "bridge:team", "The provider refused a sign-in: {reason}");
             Err(Refusal::Invalid("the provider refused the sign-in"))
         }
-        Some((provider, sign_in)) => provider.redeem(&sign_in, &params.code).await,
+        Some((provider, sign_in)) => match provider.redeem(&sign_in, &params.code).await {
+            Ok(identity) => team.authenticator.accept(identity).await,
+            Err(refusal) => Err(refusal),
+        },
     };
     finish_sign_in(&team, caller, &String::from_utf8_lossy(&next))
 }

@@ -2,12 +2,13 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use axum::Router;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
-use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
@@ -16,10 +17,12 @@ use tokio_rustls::rustls::ServerConfig;
 use tokio_rustls::rustls::crypto::aws_lc_rs;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio_util::io::InspectReader;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tower_service::Service;
 
+use super::header_timer::HeaderTimer;
 use crate::base::limits::{CONNECTIONS, KIB};
 use crate::base::problem::{During, Problem, Result};
 use crate::base::text;
@@ -60,6 +63,8 @@ pub struct Connections {
     pub tls: Option<TlsAcceptor>,
     /// The time allowed for a TLS handshake, and again for a request's headers.
     pub patience: Duration,
+    /// How long a connection may be idle between requests.
+    pub keep_alive_time: Duration,
     /// Once this is cancelled, each connection closes after answering its current request.
     pub draining: CancellationToken,
     pub open: TaskTracker,
@@ -93,10 +98,17 @@ impl Connections {
     }
 
     async fn serve(&self, stream: impl AsyncRead + AsyncWrite + Unpin + 'static) {
+        let has_input = Arc::new(AtomicBool::new(false));
+        let timer = HeaderTimer {
+            has_input: has_input.clone(),
+            patience: self.patience,
+            open_connections: self.open.clone(),
+        };
+        let stream = InspectReader::new(stream, move |_| has_input.store(true, Ordering::Relaxed));
         let mut connection = std::pin::pin!(
             http1::Builder::new()
-                .timer(TokioTimer::new())
-                .header_read_timeout(self.patience)
+                .timer(timer)
+                .header_read_timeout(self.keep_alive_time)
                 .max_buf_size(HEADER_BYTES)
                 .serve_connection(
                     TokioIo::new(stream),

@@ -14,7 +14,7 @@ use super::member::Member;
 use super::state::{Shared, Team};
 use crate::base::framing::rpc::Envelope;
 use crate::base::limits::{KIB, REQUEST_BYTES};
-use crate::base::text;
+use crate::base::{json, text};
 use crate::mcp::http::McpService;
 
 const LONGEST_REPLY: usize = 64 * KIB;
@@ -85,5 +85,10 @@ async fn read(body: Body, team: &Team, member: &Member) -> axum::response::Resul
         "The request did not arrive in time (MCP_BRIDGE_REQUEST_TIMEOUT).\n",
     );
     let read = timeout(team.request_timeout, reading).await.map_err(|_| too_slow)?;
-    Ok(read.ok_or(stopped)?.map_err(|_| too_large())?)
+    let body = read.ok_or(stopped)?.map_err(|_| too_large())?;
+    if json::has_too_many_values(&body) {
+        let words = format!("{}.\n", json::too_many_values("The request"));
+        return Err((StatusCode::PAYLOAD_TOO_LARGE, words).into());
+    }
+    Ok(body)
 }

@@ -16,13 +16,13 @@ use crate::base::sync::{self, Lock, Task};
 use crate::bridge::{Bridge, View};
 use crate::catalog::servers::ServerList;
 use crate::config::discovery::Discovery;
-use crate::consent::policy::Rules;
+use crate::consent::policy::{Groups, Policy, Rules};
 use crate::console::Console;
 use crate::files::grants::Folders;
 use crate::mcp::http::McpService;
-use crate::team::identity::tokens::Tokens;
 use crate::team::identity::{Caller, Credential};
 use crate::tenant::Tenant;
+use crate::tenant::users::{User, UserList};
 
 const LAST_ANSWERS: Duration = Duration::from_secs(2);
 
@@ -46,8 +46,8 @@ pub struct Member {
 }
 
 struct OwnRules {
-    name: String,
-    groups: Lock<Vec<String>>,
+    user: User,
+    groups: Lock<Groups>,
     everyones: watch::Receiver<Arc<Rules>>,
     own: watch::Sender<Arc<Rules>>,
 }
@@ -55,8 +55,18 @@ struct OwnRules {
 impl OwnRules {
     /// Publishes the user's rules. The caller holds the lock on the groups, so that nobody sees new
     /// groups before their rules are in force.
-    fn publish(&self, groups: &[String]) {
-        self.own.send_replace(self.everyones.borrow().for_member(&self.name, groups).into());
+    fn publish(&self, groups: &Groups) {
+        let (everyones, user) = (self.everyones.borrow().clone(), &self.user.name);
+        if *groups == Groups::Unknown && everyones.policy().is_some_and(Policy::has_group_sections)
+        {
+            tracing::warn!(
+                target: "bridge:team",
+                user,
+                hint = "have the provider send the claim, or name it in MCP_BRIDGE_OIDC_GROUPS_CLAIM",
+                "A token names no groups, so its user gets the restrictions of every group"
+            );
+        }
+        self.own.send_replace(everyones.for_member(user, groups).into());
     }
 
     async fn follow(self: Arc<Self>) {
@@ -97,9 +107,9 @@ impl Member {
         operator: &Tenant,
         ends: SessionEndReasons,
     ) -> Self {
-        let (name, settings) = (caller.user.name.clone(), Arc::new(settings));
+        let (user, settings) = (caller.user.clone(), Arc::new(settings));
         let (groups, everyones) = (Lock::new(caller.groups.clone()), operator.follow_rules());
-        let rules = Arc::new(OwnRules { name, groups, everyones, own: watch::Sender::default() });
+        let rules = Arc::new(OwnRules { user, groups, everyones, own: watch::Sender::default() });
         rules.publish(&caller.groups);
         let (discovery, folders) =
             (watch::Sender::default(), Arc::new(Folders::new(settings.clone())));
@@ -144,7 +154,7 @@ impl Member {
 
     /// Updates the user's groups and rules. Call it before handling the request that named the
     /// groups.
-    pub fn set_groups(&self, groups: Vec<String>) {
+    pub fn set_groups(&self, groups: Groups) {
         let mut current = self.rules.groups.lock();
         if *current != groups {
             self.rules.publish(&groups);
@@ -152,11 +162,14 @@ impl Member {
         }
     }
 
-    /// Whether any token that this user has presented is revoked. A token that cannot be checked
+    /// Whether this user is revoked, or any token that they have presented. What cannot be checked
     /// does not count as revoked. It blocks on file reads.
-    pub fn is_revoked(&self, tokens: &Tokens) -> bool {
+    pub fn is_revoked(&self, users: &UserList) -> bool {
         let presented = self.tokens.lock().clone();
-        presented.iter().any(|id| tokens.is_revoked(id) == Ok(true))
+        if presented.is_empty() {
+            return users.current_groups(&self.rules.user) == Ok(None);
+        }
+        presented.iter().any(|id| users.tokens.is_revoked(id) == Ok(true))
     }
 
     /// Whether the user has been idle long enough to be removed. That is a little longer than the

@@ -3,12 +3,14 @@
 mod allowance;
 mod authenticator;
 mod browser;
+mod header_timer;
 pub mod identity;
 mod listener;
 mod mcp;
 mod member;
 mod site;
 mod state;
+mod subpath;
 mod tenants;
 
 use std::sync::Arc;
@@ -42,47 +44,51 @@ use crate::base::secrets::{Secrets, Source};
 use crate::base::settings::team::TeamSettings;
 use crate::base::sync;
 use crate::bridge::Bridge;
+use crate::config::discovery::OwnSecrets;
 use crate::messages::Address;
 use crate::team::identity::provider::Provider;
-use crate::team::identity::tokens::Tokens;
 use crate::tenant::Tenant;
+use crate::tenant::users::UserList;
 use crate::upstream::network;
 
 /// How long `/readyz` waits for the first sandbox, so that a probe at startup gets the real answer.
 const READINESS_PATIENCE: Duration = Duration::from_secs(5);
+const SECRETS_REVIEW_INTERVAL: Duration = Duration::from_hours(1);
 const LAST_BYTES: Duration = Duration::from_secs(1);
 
 pub struct Port {
     pub listener: TcpListener,
     pub tls: Option<TlsAcceptor>,
-    /// The scheme, host and port at which users reach the bridge.
-    pub origin: String,
+    /// The address at which users reach the bridge.
+    pub url: String,
 }
 
 /// Serves the team until `stop` completes. It then accepts no more connections, and returns once
 /// the runs have ended or been interrupted.
 pub async fn serve(
-    Port { listener, tls, origin }: Port,
+    Port { listener, tls, url }: Port,
     settings: TeamSettings,
     bridge: Bridge,
     operator: Arc<Tenant>,
     stop: impl Future,
 ) -> Result<()> {
-    let site = Arc::new(Site::new(origin.clone(), listener.local_addr().during("cannot listen")?));
-    let authenticator = authenticator(&origin, &settings, &operator)?;
+    let site = Arc::new(Site::new(&url, listener.local_addr().during("cannot listen")?));
+    let authenticator = authenticator(&url, &settings, &operator)?;
     let (readiness, is_ready) = watch::channel(None);
     let _trial = sync::spawn(try_a_sandbox(operator.clone(), readiness));
-    let (patience, drain_time) = (settings.request_timeout, settings.drain_time);
+    let _review = sync::spawn(review_secrets(operator.clone()));
+    let TeamSettings { request_timeout: patience, keep_alive_time, drain_time, .. } = settings;
     let (tenants, stopped) = (Address::new("list of users"), CancellationToken::new());
     let actor =
-        Tenants { address: tenants.clone(), bridge, operator, settings: settings.into(), origin };
+        Tenants { address: tenants.clone(), bridge, operator, settings: settings.into(), url };
     let supervisor =
         Supervisor { children: [Child::new("Tenants", actor)].into(), stop_deadline: LAST_BYTES };
     tokio::spawn(supervisor.keep_running(stopped.clone()));
     let _stop_tenants = stopped.drop_guard();
     let team = Arc::new(Team { site, authenticator, tenants, request_timeout: patience, is_ready });
     let (draining, open) = (CancellationToken::new(), TaskTracker::new());
-    let connections = Connections { routes: routes(&team), tls, patience, draining, open };
+    let connections =
+        Connections { routes: routes(&team), tls, patience, keep_alive_time, draining, open };
     let stopping = async {
         stop.await;
         connections.draining.cancel();
@@ -96,11 +102,7 @@ pub async fn serve(
     Ok(())
 }
 
-fn authenticator(
-    origin: &str,
-    settings: &TeamSettings,
-    operator: &Tenant,
-) -> Result<Authenticator> {
+fn authenticator(url: &str, settings: &TeamSettings, operator: &Tenant) -> Result<Authenticator> {
     let provider = settings.provider.clone().map(|provider| {
         let mut finder = Finder::default();
         provider.client_secret.iter().for_each(|secret| finder.credential(secret));
@@ -109,16 +111,25 @@ fn authenticator(
         http.map(|http| Provider::new(provider, http)).during("cannot set up OpenID Connect")
     });
     Ok(Authenticator::new(
-        origin.to_owned(),
-        Tokens::new(&operator.settings().paths),
+        url.to_owned(),
+        UserList::new(&operator.settings().paths),
+        operator.follow_rules(),
         provider.transpose()?,
     ))
 }
 
 fn routes(team: &Arc<Team>) -> Router {
     let probes = Router::new().route("/healthz", get("ok\n")).route("/readyz", get(readiness));
-    Router::new()
+    let subpath = &team.site.subpath;
+    let mut routes = Router::new();
+    if !subpath.is_empty() {
+        // A client that derives the metadata's address from ours puts the whole path last.
+        routes = routes.route(&format!("{METADATA_PATH}{subpath}/mcp"), get(metadata));
+    }
+    let routes = routes
         .route("/mcp", any(mcp::handle))
+        .route("/mcp/", any(mcp::handle))
+        .route(&format!("{METADATA_PATH}/mcp/"), get(metadata))
         .route(METADATA_PATH, get(metadata))
         .route(&format!("{METADATA_PATH}/mcp"), get(metadata))
         // Clients look here for an OAuth provider, and must get a 404 instead of the sign-in page.
@@ -126,7 +137,8 @@ fn routes(team: &Arc<Team>) -> Router {
         .with_state(team.clone())
         .merge(browser::routes(team))
         .layer(middleware::from_fn_with_state(team.site.clone(), site::guard))
-        .merge(probes.with_state(team.clone()))
+        .merge(probes.with_state(team.clone()));
+    subpath::serve_under(subpath, routes)
 }
 
 async fn metadata(State(team): Shared) -> Response {
@@ -157,4 +169,25 @@ async fn try_a_sandbox(operator: Arc<Tenant>, readiness: watch::Sender<Option<bo
         sleep(backoff.fail(Duration::ZERO).max(READINESS_PATIENCE)).await;
     }
     readiness.send_replace(Some(true));
+}
+
+/// Deletes the secrets that users stored for servers that are gone, whether or not those users
+/// come back.
+async fn review_secrets(operator: Arc<Tenant>) {
+    let mut server_list = operator.follow_server_list();
+    loop {
+        let discovery = server_list.borrow_and_update().discovery.clone();
+        let users = UserList::new(&operator.settings().paths);
+        let _ = sync::blocking(move || {
+            for user in users.all() {
+                if let Err(problem) = OwnSecrets::of(&users.paths_of(&user)).review(discovery.servers.values()) {
+                    tracing::warn!(target: "bridge:team", user = user.name, "Cannot review stored secrets: {}", problem.cause);
+                }
+            }
+        })
+        .await;
+        if let Ok(Err(_)) = timeout(SECRETS_REVIEW_INTERVAL, server_list.changed()).await {
+            return;
+        }
+    }
 }

@@ -11,8 +11,10 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 
 pub struct Site {
-    /// The base of the bridge's own links: a scheme, a host and perhaps a port.
-    pub origin: String,
+    /// The scheme, the host and perhaps the port of the public URL.
+    origin: String,
+    /// The path of the public URL, such as `/bridge`. It is empty for the root.
+    pub subpath: String,
     is_on_loopback: bool,
 }
 
@@ -21,8 +23,15 @@ fn authority_of(origin: &str) -> Option<Authority> {
 }
 
 impl Site {
-    pub fn new(origin: String, listening: SocketAddr) -> Self {
-        Self { origin, is_on_loopback: listening.ip().is_loopback() }
+    pub fn new(url: &str, listening: SocketAddr) -> Self {
+        let path_start = url.match_indices('/').nth(2).map_or(url.len(), |(position, _)| position);
+        let (origin, subpath) = url.split_at(path_start);
+        let is_on_loopback = listening.ip().is_loopback();
+        Self { origin: origin.to_owned(), subpath: subpath.to_owned(), is_on_loopback }
+    }
+
+    pub fn url(&self) -> String {
+        format!("{}{}", self.origin, self.subpath)
     }
 
     pub fn is_secure(&self) -> bool {

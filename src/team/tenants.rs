@@ -9,7 +9,6 @@ use futures::future::join_all;
 use ractor::{Actor, ActorRef};
 
 use super::identity::Caller;
-use super::identity::tokens::Tokens;
 use super::member::Member;
 use crate::actors::{Handled, Ref, Restartable, SessionEndReasons, report_to};
 use crate::base::fault;
@@ -43,7 +42,8 @@ pub struct Tenants {
     pub bridge: Bridge,
     pub operator: Arc<Tenant>,
     pub settings: Arc<TeamSettings>,
-    pub origin: String,
+    /// The address at which users reach the bridge.
+    pub url: String,
 }
 
 enum Phase {
@@ -120,7 +120,7 @@ impl Actor for Tenants {
         }
         if state.check.is_none() && !state.slots.is_empty() {
             let members = state.slots.values().map(|slot| slot.member.clone());
-            let checking = check(members.collect(), Tokens::new(&self.operator.settings().paths));
+            let checking = check(members.collect(), UserList::new(&self.operator.settings().paths));
             state.check = Some(report_to(&myself, checking));
         }
         Ok(())
@@ -143,10 +143,10 @@ impl Tenants {
     }
 
     fn start(&self, caller: &Caller, end_reasons: SessionEndReasons, myself: &Ref<Self>) -> Slot {
-        let Self { bridge, operator, settings: team, origin, .. } = self;
+        let Self { bridge, operator, settings: team, url, .. } = self;
         let (user, user_list) = (caller.user.clone(), UserList::new(&operator.settings().paths));
         tracing::info!(target: "bridge:team", user = user.name, "A user has come");
-        let principal = Principal::member(&user.name, origin, team.admins.contains(&user.name));
+        let principal = Principal::member(&user.name, url, team.admins.contains(&user.name));
         let settings =
             Settings { principal, paths: user_list.paths_of(&user), ..operator.settings().clone() };
         let member = Arc::new(Member::start(caller, settings, team, bridge, operator, end_reasons));
@@ -184,13 +184,13 @@ impl State {
     }
 }
 
-/// Finds the tenants whose tokens are revoked, and reloads any folder grants that have changed.
-async fn check(members: Vec<Arc<Member>>, tokens: Tokens) -> TenantsMessage {
+/// Finds the tenants whose users or tokens are revoked, and reloads any folder grants that have changed.
+async fn check(members: Vec<Arc<Member>>, users: UserList) -> TenantsMessage {
     tokio::time::sleep(CHECK_INTERVAL).await;
     let checking = sync::blocking(move || {
         let folders = members.iter().map(|member| member.folders.clone());
         let outdated: Vec<_> = folders.filter(|folders| folders.is_outdated()).collect();
-        let revoked = members.into_iter().filter(|member| member.is_revoked(&tokens));
+        let revoked = members.into_iter().filter(|member| member.is_revoked(&users));
         (outdated, revoked.collect())
     });
     let (outdated, revoked) = checking.await.unwrap_or_default();

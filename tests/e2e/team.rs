@@ -6,6 +6,8 @@ mod failures;
 mod isolation;
 mod limits;
 mod protocol;
+mod proxies;
+mod restrictions;
 mod servers;
 mod soak;
 

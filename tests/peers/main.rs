@@ -11,6 +11,7 @@ mod clients;
 mod conformance;
 mod console;
 mod gitea;
+mod glewlwyd;
 mod openapi;
 mod remote;
 mod report;

@@ -15,7 +15,8 @@ function start() {
   key = { ...crypto.generateKeyPairSync("rsa", { modulusLength: 2048 }), kid: crypto.randomUUID() };
   provider = new Provider(issuer, {
     jwks: { keys: [{ ...key.privateKey.export({ format: "jwk" }), kid: key.kid }] },
-    clients: [{ client_id: "console", client_secret: "console-secret", redirect_uris: [`${bridge}/sign-in/callback`] }],
+    clients: [{ client_id: "console", client_secret: "console+se/cr:et%", redirect_uris: [`${bridge}/sign-in/callback`] }],
+    ttl: { IdToken: 3 },
     cookies: { keys: ["test"] },
     findAccount: (_, accountId) => ({ accountId, claims: () => ({ sub: accountId }) }),
     extraTokenClaims: () => ({ groups: ["ops"] }),
@@ -27,6 +28,11 @@ function start() {
         getResourceServerInfo: (_, audience) => ({ audience, scope: "openid", accessTokenFormat: "jwt" }),
       },
     },
+  });
+  // Okta refuses a request that names the client in both ways.
+  provider.use(async (context, next) => {
+    await next();
+    if (context.headers.authorization && context.oidc?.body?.client_id) context.throw(400);
   });
 }
 

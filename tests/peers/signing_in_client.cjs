@@ -1,21 +1,29 @@
 // The official TypeScript client, which finds the provider, registers, signs in and runs code.
-// Arguments: the bridge's URL, the code.
+// Arguments: the bridge's URL, the code, and the client's ID if it is registered already.
 const sdk = (path) => require(`@modelcontextprotocol/sdk/client/${path}.js`);
 
 const REDIRECT = "http://127.0.0.1:1/callback";
+
+// Makes the request of Glewlwyd's login page.
+function logIn(page) {
+  const body = JSON.stringify({ username: "alice", password: "hers" });
+  return fetch(new URL("/api/auth/", page), { method: "POST", headers: { "content-type": "application/json" }, body });
+}
 
 // Follows redirects as a browser would, up to the one that carries the code.
 async function codeFrom(address, cookies = new Map()) {
   if (address.href.startsWith(REDIRECT)) return address.searchParams.get("code");
   const cookie = Array.from(cookies, (pair) => pair.join("=")).join("; ");
-  const response = await fetch(address, { redirect: "manual", headers: { cookie } });
+  const isLogin = address.pathname === "/login.html";
+  const response = await (isLogin ? logIn(address) : fetch(address, { redirect: "manual", headers: { cookie } }));
   for (const line of response.headers.getSetCookie()) cookies.set(...line.split(";")[0].split("="));
+  if (isLogin) return codeFrom(new URL(`${address.searchParams.get("callback_url")}&g_continue`), cookies);
   if (!response.headers.has("location")) throw new Error(await response.text());
   return codeFrom(new URL(response.headers.get("location"), address), cookies);
 }
 
-async function main([url, code]) {
-  const kept = {};
+async function main([url, code, client_id]) {
+  const kept = { client: client_id && { client_id } };
   const keep = (name) => (value) => void (kept[name] = value);
   const authProvider = {
     redirectUrl: REDIRECT,

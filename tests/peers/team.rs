@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 use crate::browser::Browser;
 use crate::support::team::{Team, console_routes};
 use crate::support::{
-    Daemon, Era, Finished, Home, PYTHON, assert_contains, free_port, repository, succeed,
+    Daemon, Era, Finished, Home, PYTHON, assert_contains, eventually, free_port, repository,
+    succeed,
 };
 use crate::{node, node22};
 
@@ -28,7 +29,7 @@ impl Organisation {
             .env("MCP_BRIDGE_PUBLIC_URL", origin)
             .env("MCP_BRIDGE_OIDC_ISSUER", &issuer)
             .env("MCP_BRIDGE_OIDC_CLIENT_ID", "console")
-            .env("MCP_BRIDGE_OIDC_CLIENT_SECRET", "console-secret");
+            .env("MCP_BRIDGE_OIDC_CLIENT_SECRET", "console+se/cr:et%");
         Self { home, address, issuer, provider: Some(Daemon::listening(&mut command, port)) }
     }
 
@@ -118,6 +119,70 @@ fn every_route_refuses_a_token_that_is_wrong_in_any_way() {
     assert_eq!(team.initialize(&good, "2025-11-25").status, 200);
     drop(team);
     assert_eq!(organisation.serve().initialize(&good, "2025-11-25").status, 503);
+}
+
+#[test]
+fn a_token_that_does_not_name_its_groups_lifts_no_groups_restriction() {
+    let policy = "default = 'deny'\nallow = ['stub/write']\n\
+        [groups.interns]\nwrites = 'deny'\n[groups.ops]\nallow = ['stub/echo']";
+    let organisation = Organisation::new(Home::with_stub().policy(policy));
+    let team = organisation.serve();
+    for (groups, may) in [
+        (json!(["ops"]), [true, true]),
+        (json!([]), [true, false]),
+        (json!("ops,interns"), [false, true]),
+        (json!(["/Interns"]), [false, false]),
+        (json!({"ops": true}), [false, false]),
+        (Value::Null, [false, false]),
+    ] {
+        let mut client = team.client(&organisation.forge(json!({"groups": groups})), Era::Modern);
+        let calls = ["await mcp_stub.write(id=1)", "await mcp_stub.echo()"];
+        assert_eq!(calls.map(|call| client.run(call).status() == "success"), may, "{groups}");
+    }
+    for withheld in [json!({"_claim_names": {"groups": "src1"}}), json!({"hasgroups": true})] {
+        let refusal = team.initialize(&organisation.forge(withheld), "2025-11-25");
+        assert_eq!(refusal.status, 403);
+        assert_contains(&refusal.text, "left this user's groups out of the token");
+    }
+}
+
+#[test]
+fn a_providers_user_is_listed_revoked_and_restored() {
+    let organisation = Organisation::new(Home::with_stub());
+    let (home, team) = (&organisation.home, organisation.serve());
+    let token = organisation.forge(json!({"groups": ["ops"], "exp": 9_000_000_000.5, "nbf": 0.5}));
+    let mut client = team.client(&token, Era::Legacy);
+    let run =
+        client.begin(json!({"code": "await mcp_stub.write(id=1, then='never')", "timeout": 120}));
+    home.await_journal("stub", "write", 1);
+    let listed = home.cli(&["token", "list", "--json"]).json();
+    assert_eq!([&listed[0]["user"], &listed[0]["groups"]], [&json!("oidc:bob"), &json!(["ops"])]);
+    succeed(&mut home.bridge(&["token", "revoke", "oidc:bob"]));
+    assert_eq!(team.initialize(&token, "2025-11-25").status, 403);
+    client.reply(run).fails_with("the run was interrupted");
+    succeed(&mut home.bridge(&["token", "restore", "oidc:bob"]));
+    assert_eq!(team.initialize(&token, "2025-11-25").status, 200);
+}
+
+#[test]
+fn a_console_visit_outlasts_its_id_token_and_the_log_says_why_a_sign_in_failed() {
+    let mut organisation = Organisation::new(Home::new());
+    let (team, sign_in) = (organisation.serve(), "await follow('Sign in with your organisation');");
+    let mut browser = Browser::at(&organisation.home, &format!("http://{}/", team.host));
+    browser.run(&format!("{sign_in} await sees('oidc:alice')"));
+    // The provider's ID tokens last three seconds.
+    let later = organisation.forge(json!({"exp": jiff::Timestamp::now().as_second() + 4}));
+    eventually("a later token has expired", || {
+        std::thread::sleep(std::time::Duration::from_millis(200));
+        team.visit(&later, "GET /jobs", "").status == 401
+    });
+    browser.visit("/runs", "await sees('No runs yet')");
+
+    drop(team);
+    organisation.home = organisation.home.env("MCP_BRIDGE_OIDC_CLIENT_SECRET", "wrong");
+    let _team = organisation.serve();
+    browser.visit("/", &format!("{sign_in} await page.waitForURL(/callback/)"));
+    organisation.home.await_log("invalid_client");
 }
 
 #[test]

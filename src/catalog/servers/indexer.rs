@@ -204,9 +204,11 @@ impl Indexer {
         let mut latest = self.latest.lock().await;
         match &*latest {
             Some(searchable) if searchable.covers(&current) => Ok(searchable.clone()),
-            _ => Ok(latest
-                .insert(sync::blocking(|| Arc::new(Searchable::new(current))).await?)
-                .clone()),
+            _ => {
+                let secrets = self.secrets.clone();
+                let built = sync::blocking(|| Arc::new(Searchable::new(current, secrets))).await?;
+                Ok(latest.insert(built).clone())
+            }
         }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::Server;
 use crate::base::problem::Problem;
-use crate::base::secrets::redact;
+use crate::base::secrets::Secrets;
 use crate::base::text;
 use crate::catalog::embedding::{Corpus, Embedder, Key};
 use crate::catalog::search::{Candidate, Index, LONGEST_QUERY};
@@ -27,6 +27,7 @@ pub struct Searchable {
     copies: HashMap<u64, Vec<usize>>,
     /// The cache key of each tool's embedding, computed only if there is a search model.
     keys: OnceLock<Vec<Key>>,
+    secrets: Secrets,
 }
 
 /// The result of one search query, from which ranked tools can be read.
@@ -50,7 +51,7 @@ impl Indexed {
 }
 
 impl Searchable {
-    pub fn new(servers: Vec<Indexed>) -> Self {
+    pub fn new(servers: Vec<Indexed>, secrets: Secrets) -> Self {
         let counts = servers.iter().map(|indexed| indexed.tools.all().len());
         let places = counts
             .enumerate()
@@ -63,7 +64,14 @@ impl Searchable {
         for (number, document) in documents.clone().enumerate() {
             copies.entry(document.tool.fingerprint).or_default().push(number);
         }
-        Self { index: Index::new(documents), servers, places, copies, keys: OnceLock::new() }
+        Self {
+            index: Index::new(documents),
+            servers,
+            places,
+            copies,
+            keys: OnceLock::new(),
+            secrets,
+        }
     }
 
     pub fn covers(&self, servers: &[Indexed]) -> bool {
@@ -96,7 +104,7 @@ impl Corpus for Searchable {
         let (indexed, tool) = self.document(place);
         // The text is redacted as it is in the catalog's cache, so that a tool has the same key
         // whether it was loaded from the cache or listed by a running server.
-        indexed.candidate(tool).as_sentence(|text| redact(text).into_owned())
+        indexed.candidate(tool).as_sentence(|text| self.secrets.redact(text).into_owned())
     }
 }
 

@@ -42,6 +42,19 @@ impl Server {
         Self { name: name.into(), alias: alias.into(), actor, returns, status, users }
     }
 
+    /// Returns another user's handle to this shared server. It has its own learned return types,
+    /// since those hold the keys of that user's results.
+    pub fn for_another_user(&self) -> Self {
+        Self {
+            actor: self.actor.clone(),
+            ..Self::new(&self.name, &self.alias, self.status.clone())
+        }
+    }
+
+    pub fn is_same_instance(&self, other: &Self) -> bool {
+        self.status.same_channel(&other.status)
+    }
+
     pub fn status(&self) -> watch::Ref<'_, ServerStatus> {
         self.status.borrow()
     }

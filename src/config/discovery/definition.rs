@@ -25,6 +25,8 @@ pub struct Definition {
     /// The names of the environment variables that the server's entry uses, whether or not they are
     /// set.
     pub variables: BTreeSet<String>,
+    /// For an entry with `perUser` secrets, a digest of the program or address that gets them.
+    pub recipient: String,
 }
 
 /// The part of a definition whose change restarts the server.

@@ -13,7 +13,7 @@ use super::definition::{
 use super::dialect::Dialect;
 use super::tool_filter::{AskRules, ToolFilter};
 use super::variables::{Needs, Place, VariableScope};
-use super::{env_file, oauth, openapi, timeouts};
+use super::{env_file, oauth, openapi, own_secrets, timeouts};
 use crate::base::files::find_program;
 use crate::base::problem::{During, Problem};
 
@@ -44,7 +44,9 @@ pub fn read(
     let timeouts = timeouts::read(entry, &scope);
     let source = scope.path.to_owned();
     let Needs { variables, obstacle } = scope.into_needs();
+    let recipient = (!sharing.per_user.is_empty()).then(|| own_secrets::recipient(&endpoint));
     Ok(Definition {
+        recipient: recipient.unwrap_or_default(),
         name: name.to_owned(),
         description: entry["description"].as_str().or(for_the_file).unwrap_or_default().to_owned(),
         source,

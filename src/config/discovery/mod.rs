@@ -14,6 +14,7 @@ mod files;
 mod listing;
 mod oauth;
 mod openapi;
+mod own_secrets;
 mod reading;
 mod repository;
 
@@ -42,9 +43,9 @@ use self::dialect::Dialect;
 pub use self::entry::names_in_env_vars;
 pub use self::files::{Files, Footprint};
 pub use self::listing::Listing;
+pub use self::own_secrets::OwnSecrets;
 pub use self::reading::Reading;
 pub use self::scan::Scan;
-pub use self::sharing::OwnSecrets;
 pub use self::switches::Switches;
 pub use self::tool_filter::ToolFilter;
 use self::trust::Trust;

@@ -1,19 +1,14 @@
 //! How the users of `serve` share a server: one instance for all, or one each with their own
 //! secrets.
 
-use std::collections::BTreeMap;
-
 use serde_json::Value;
 
 use super::definition::{Definition, Endpoint, Sharing};
+use super::own_secrets::OwnSecrets;
 use crate::base::problem::{Problem, Result};
-use crate::base::records::RecordFolder;
 use crate::base::secrets::credentials::Finder;
 use crate::base::secrets::{Secrets, Source};
-use crate::base::settings::{Paths, Settings};
-use crate::base::text;
-
-const LONGEST_SECRET: usize = 8192;
+use crate::base::settings::Settings;
 
 pub(super) fn placeholder(variable: &str) -> String {
     format!("${{{variable}}}")
@@ -63,33 +58,6 @@ impl Endpoint {
     }
 }
 
-/// One user's values for `perUser` variables, by server and variable. Its methods do blocking file
-/// I/O.
-pub struct OwnSecrets(RecordFolder<BTreeMap<String, String>>);
-
-impl OwnSecrets {
-    pub fn of(paths: &Paths) -> Self {
-        Self(RecordFolder::new(paths.state_dir.join("secrets")))
-    }
-
-    pub fn read(&self, server: &str) -> Result<BTreeMap<String, String>> {
-        Ok(self.0.read(&text::digest(server, 32))?.unwrap_or_default())
-    }
-
-    /// Stores a user's value for a server's variable. An empty value deletes the stored one.
-    pub fn set(&self, server: &str, variable: &str, value: &str) -> Result<()> {
-        if value.len() > LONGEST_SECRET || value.contains(char::is_control) {
-            let hint = format!("paste it as one line of at most {LONGEST_SECRET} bytes");
-            return Err(Problem::new(format!("that cannot be the value of {variable}")).hint(hint));
-        }
-        let _lock = self.0.lock()?;
-        let mut values = self.read(server)?;
-        values.insert(variable.to_owned(), value.to_owned());
-        values.retain(|_, value| !value.is_empty());
-        self.0.write(&text::digest(server, 32), &values)
-    }
-}
-
 impl Definition {
     /// Returns this definition with one user's secrets filled in, or marked unusable if one is
     /// missing. This does blocking file I/O.
@@ -102,17 +70,18 @@ impl Definition {
     }
 
     fn with_own_secrets(&self, member: &Settings) -> Result<Self> {
-        let mut own = self.clone();
+        let (mut own, stored) = (self.clone(), OwnSecrets::of(&member.paths));
         for variable in &self.launch.sharing.per_user {
             let missing = || {
                 let page = member.principal.server_page(&self.name).unwrap_or_default();
-                Problem::new(format!("it needs the user's own {variable}"))
+                let why = match stored.were_for_another(self) {
+                    true => " again, since its program or address has changed",
+                    false => "",
+                };
+                Problem::new(format!("it needs the user's own {variable}{why}"))
                     .hint(format!("the user can set it at {page}"))
             };
-            let value = OwnSecrets::of(&member.paths)
-                .read(&self.name)?
-                .remove(variable)
-                .ok_or_else(missing)?;
+            let value = stored.read(self)?.remove(variable).ok_or_else(missing)?;
             let mut finder = Finder::default();
             finder.stored(variable, &value);
             let source = Source::Stored { server: self.name.clone(), variable: variable.clone() };

@@ -22,11 +22,11 @@ impl Policy {
     /// Lists the rules that can have no effect. `caveat` is appended to each finding that a rule
     /// matches no tool.
     pub fn ineffective_rules(&self, tools: &[KnownTool<'_>], caveat: &str) -> Vec<Problem> {
-        let in_lists = self.rules().filter_map(|(list, pattern)| {
-            Some((format!("\"{pattern}\" in {list}"), self.flaw_in_list(list, pattern, tools)?))
-        });
-        let in_rules = self.call_rules.iter().enumerate().filter_map(|(position, rule)| {
-            Some((rule.to_string(), self.flaw_in_rule(rule, &self.call_rules[..position], tools)?))
+        let in_sections = self.sections().flat_map(|(name, section)| {
+            let mut joined = self.clone();
+            joined.join_lists(section);
+            let flaws = joined.flaws_in(section, tools).into_iter().chain(self.lifts_in(section));
+            flaws.map(move |(rule, flaw)| (format!("{rule} in the section of {name:?}"), flaw))
         });
         let misnamed =
             |cause| Problem::new(cause).hint("`mcp-bridge tools --json` shows the real names");
@@ -37,7 +37,18 @@ impl Policy {
             }
             Flaw::Other(why) => why.during(format_args!("{rule} has no effect")),
         };
-        in_lists.chain(in_rules).chain(self.flaws_in_sections()).map(describe).collect()
+        self.flaws_in(self, tools).into_iter().chain(in_sections).map(describe).collect()
+    }
+
+    /// Checks the lists and rules of `part`, which is this policy or a section joined to it.
+    fn flaws_in(&self, part: &Self, tools: &[KnownTool<'_>]) -> Vec<(String, Flaw)> {
+        let in_lists = part.rules().filter_map(|(list, pattern)| {
+            Some((format!("\"{pattern}\" in {list}"), self.flaw_in_list(list, pattern, tools)?))
+        });
+        let in_rules = part.call_rules.iter().enumerate().filter_map(|(position, rule)| {
+            Some((rule.to_string(), self.flaw_in_rule(rule, &part.call_rules[..position], tools)?))
+        });
+        in_lists.chain(in_rules).collect()
     }
 
     fn flaw_in_list(&self, list: &str, pattern: &Pattern, tools: &[KnownTool<'_>]) -> Option<Flaw> {
@@ -114,19 +125,16 @@ impl Policy {
         self.why_always_denied(&subjects).filter(|_| rule.action != Action::Deny).map(Flaw::Other)
     }
 
-    fn flaws_in_sections(&self) -> impl Iterator<Item = (String, Flaw)> {
-        self.sections().flat_map(|(name, section)| {
-            let milder_guard = section.guard.filter(|guard| *guard < self.guard());
-            // In a user's or group's section, an `allow` rule can only make an exception to a later
-            // rule of the same section.
-            let rules = section.call_rules.iter().rev();
-            let final_allows = rules.take_while(|rule| rule.action == Action::Allow);
-            let settings = milder_guard.map(|guard| format!("guard = \"{guard}\"")).into_iter();
-            settings.chain(final_allows.map(CallRule::to_string)).map(move |rule| {
-                let why = Problem::new("a user's or a group's section lifts nothing");
-                (format!("{rule} in the section of {name:?}"), Flaw::Other(why))
-            })
-        })
+    /// Lists what a section says in an attempt to loosen the general rules.
+    fn lifts_in(&self, section: &Self) -> Vec<(String, Flaw)> {
+        let milder_guard = section.guard.filter(|guard| *guard < self.guard());
+        // In a user's or group's section, an `allow` rule can only make an exception to a later
+        // rule of the same section.
+        let rules = section.call_rules.iter().rev();
+        let final_allows = rules.take_while(|rule| rule.action == Action::Allow);
+        let settings = milder_guard.map(|guard| format!("guard = \"{guard}\"")).into_iter();
+        let why = || Flaw::Other(Problem::new("a user's or a group's section lifts nothing"));
+        settings.chain(final_allows.map(CallRule::to_string)).map(|rule| (rule, why())).collect()
     }
 }
 

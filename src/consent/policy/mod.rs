@@ -3,6 +3,7 @@
 mod call_rule;
 mod ineffective;
 mod pattern;
+mod sections;
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -13,6 +14,7 @@ use serde::Deserialize;
 use self::call_rule::{Arguments, CallRule};
 pub use self::ineffective::KnownTool;
 pub use self::pattern::Pattern;
+pub use self::sections::Groups;
 use crate::base::problem::{Problem, Result};
 use crate::files::packages::{PackageName, Requirement};
 
@@ -101,38 +103,6 @@ impl Policy {
             )));
         }
         Ok(policy)
-    }
-
-    fn sections(&self) -> impl Iterator<Item = (&String, &Self)> {
-        self.users.iter().chain(&self.groups)
-    }
-
-    /// Merges the general policy with a user's and their groups' sections. Lists are joined, and
-    /// for other settings the strictest value counts.
-    fn for_member(&self, name: &str, groups: &[String]) -> Self {
-        let mut joined = Self { users: BTreeMap::new(), groups: BTreeMap::new(), ..self.clone() };
-        let of_groups = groups.iter().filter_map(|group| self.groups.get(group));
-        let sections: Vec<_> = self.users.get(name).into_iter().chain(of_groups).collect();
-        for part in &sections {
-            joined.default = joined.default.max(part.default);
-            joined.writes = joined.writes.max(part.writes);
-            joined.destructive = joined.destructive.max(part.destructive);
-            joined.guard = Some(joined.guard()).max(part.guard);
-            joined.deny.extend_from_slice(&part.deny);
-            joined.ask.extend_from_slice(&part.ask);
-            joined.allow.extend_from_slice(&part.allow);
-            joined.untrusted.extend_from_slice(&part.untrusted);
-            joined.packages.extend_from_slice(&part.packages);
-            joined.max_calls_per_run =
-                joined.max_calls_per_run.into_iter().chain(part.max_calls_per_run).min();
-        }
-        let with_exceptions = |section: &Self| Self {
-            allow: joined.allow.clone(),
-            read_only: joined.read_only.clone(),
-            ..section.clone()
-        };
-        joined.own_sections = sections.into_iter().map(with_exceptions).collect();
-        joined
     }
 
     /// Returns the patterns in the policy's lists, each with the name of its list.
@@ -276,7 +246,7 @@ impl Rules {
         (Self { file, ..*self }, problem)
     }
 
-    pub fn for_member(&self, name: &str, groups: &[String]) -> Self {
+    pub fn for_member(&self, name: &str, groups: &Groups) -> Self {
         let own = self.policy().map(|policy| Ok(policy.for_member(name, groups)));
         Self { file: own.or_else(|| self.file.clone()), ..*self }
     }
@@ -453,7 +423,7 @@ mod tests {
             ("narrow", "a1", Action::Allow, Action::Allow, Trust::Trusted),
             ("narrow", "b", Action::Deny, Action::Ask, Trust::Trusted),
         ] {
-            let rules = read(&Rules::default(), text).for_member(user, &[]);
+            let rules = read(&Rules::default(), text).for_member(user, &Groups::Unknown);
             let arguments = format!(r#"{{"table": "{table}"}}"#).into_bytes();
             assert_eq!(rules.decide_call(subject, &arguments).action, call, "{user} {table}");
             assert_eq!(rules.guard_for(subject, &arguments), guard, "{user} {table}");

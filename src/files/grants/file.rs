@@ -67,6 +67,9 @@ pub fn add(grant: &Grant, settings: &Settings) -> Result<()> {
         for entry in entries.iter_mut().filter(is_same) {
             (entry["write"], is_listed) = (value(grant.write), true);
         }
+        if !grant.users.is_empty() {
+            leave_other_grants(entries, grant, settings);
+        }
         if !is_listed {
             let path = value(&*grant.path.to_string_lossy());
             let mut entry = Table::from_iter([("path", path), ("write", value(grant.write))]);
@@ -77,6 +80,25 @@ pub fn add(grant: &Grant, settings: &Settings) -> Result<()> {
         }
         Ok(())
     })
+}
+
+/// Takes the users of `grant` out of the folder's entries that have the other access, since those
+/// would contradict it.
+fn leave_other_grants(entries: &mut ArrayOfTables, grant: &Grant, settings: &Settings) {
+    for position in (0..entries.len()).rev() {
+        let contradicts = |entry: &&mut Table| {
+            let write = entry.get("write").and_then(Item::as_bool).unwrap_or(false);
+            names(entry, &grant.path, settings) && write != grant.write
+        };
+        let entry = entries.get_mut(position).filter(contradicts);
+        let users = entry.and_then(|entry| entry.get_mut("users")?.as_array_mut());
+        let Some(users) = users.filter(|users| !users.is_empty()) else { continue };
+        users.retain(|user| grant.users.iter().all(|it| Some(&**it) != user.as_str()));
+        // An entry with no users left would be a grant for stdio.
+        if users.is_empty() {
+            entries.remove(position);
+        }
+    }
 }
 
 /// Removes a folder's grant under the first of its `spellings` that is listed, and returns that

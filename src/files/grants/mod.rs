@@ -62,10 +62,17 @@ pub struct Grants {
 impl Grants {
     /// Reads the grants that apply to the user whose `settings` these are.
     pub fn read(settings: &Settings, files: &Files) -> Self {
-        let own = |all: Vec<Grant>| {
-            let own =
-                all.into_iter().filter(|grant| settings.principal.may_use_grant_for(&grant.users));
-            own.map(|grant| Grant::new(grant.path, grant.write)).collect()
+        let principal = &settings.principal;
+        let names_them =
+            |grant: &Grant| grant.users.iter().any(|it| Some(&**it) == principal.user_name());
+        let own = |mut all: Vec<Grant>| {
+            all.retain(|grant| principal.may_use_grant_for(&grant.users));
+            // A grant that names the user takes the place of one to everybody for the same folder.
+            let is_replaced = |grant: &Grant| {
+                !names_them(grant) && all.iter().any(|it| it.path == grant.path && names_them(it))
+            };
+            let own = all.iter().filter(|grant| !is_replaced(grant));
+            own.map(|grant| Grant::new(&grant.path, grant.write)).collect()
         };
         Self::checked(file::read(settings, files).map(own), settings)
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jsonwebtoken::DecodingKey;
 use jsonwebtoken::jwk::Jwk;
-use reqwest::{Client, RequestBuilder, Url};
+use reqwest::{Client, RequestBuilder, Response, Url};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -25,7 +25,7 @@ const LIFETIME: Duration = Duration::from_secs(300);
 const BETWEEN_FETCHES: Duration = Duration::from_secs(1);
 /// The largest response accepted from the provider, measured after decompression.
 const LONGEST_ANSWER: usize = 4 * MIB;
-const DEADLINE: Duration = Duration::from_secs(10);
+pub const DEADLINE: Duration = Duration::from_secs(10);
 
 #[derive(Deserialize)]
 pub struct Metadata {
@@ -33,6 +33,7 @@ pub struct Metadata {
     jwks_uri: String,
     pub authorization_endpoint: Option<String>,
     pub token_endpoint: Option<String>,
+    pub token_endpoint_auth_methods_supported: Option<Vec<String>>,
 }
 
 #[derive(Deserialize)]
@@ -63,9 +64,14 @@ pub struct Keys {
     last_fetch: Mutex<Option<(Instant, Result<Arc<Published>>)>>,
 }
 
-pub async fn json_from<T: DeserializeOwned>(request: RequestBuilder) -> Result<T> {
+async fn json_from<T: DeserializeOwned>(request: RequestBuilder) -> Result<T> {
     let response = request.timeout(DEADLINE).send().await.and_then(|it| it.error_for_status());
-    let (mut response, mut body) = (response.during("it did not answer")?, Vec::new());
+    let body = body_of(response.during("it did not answer")?).await?;
+    serde_json::from_slice(&body).during("its answer is not as expected")
+}
+
+pub async fn body_of(mut response: Response) -> Result<Vec<u8>> {
+    let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await.during("it did not answer")? {
         body.extend_from_slice(&chunk);
         if body.len() > LONGEST_ANSWER {
@@ -73,7 +79,7 @@ pub async fn json_from<T: DeserializeOwned>(request: RequestBuilder) -> Result<T
             return Err(Problem::new(format!("its answer is over the limit of {limit}")));
         }
     }
-    serde_json::from_slice(&body).during("its answer is not as expected")
+    Ok(body)
 }
 
 impl Keys {

@@ -7,18 +7,18 @@ use jiff::Timestamp;
 use jsonwebtoken::errors::ErrorKind;
 use jsonwebtoken::{Validation, decode, decode_header};
 use oauth2::{PkceCodeChallenge, PkceCodeVerifier};
-use reqwest::header::CONTENT_TYPE;
 use reqwest::{Client, Url};
-use serde::Deserialize;
 use serde_json::Value;
 
-use super::keys::{Keys, json_from};
+use super::exchange::Exchange;
+use super::keys::Keys;
 use super::{Caller, Credential, Refusal, User};
 use crate::base::problem::{During, Problem, Result};
 use crate::base::settings::team::ProviderSettings;
 use crate::base::text;
+use crate::consent::policy::Groups;
 
-const CLOCK_SKEW_SECONDS: u64 = 5;
+const CLOCK_SKEW_SECONDS: f64 = 5.0;
 
 pub struct Provider {
     pub settings: ProviderSettings,
@@ -39,20 +39,59 @@ impl SignIn<'_> {
     }
 }
 
-#[derive(Deserialize)]
-struct Issued {
-    id_token: String,
+/// The caller whom the provider vouches for.
+pub struct Identity {
+    pub caller: Caller,
+    /// Whether the token says that it leaves the groups out, as Entra ID's do past 200 groups.
+    pub are_groups_withheld: bool,
+    /// Whether it comes from an ID token, whose user and groups may differ from a client's.
+    pub is_from_id_token: bool,
+}
+
+/// Finds a claim by its name, or by a JSON pointer for nested ones such as Keycloak's roles.
+fn claim<'a>(claims: &'a Value, name: &str) -> Option<&'a Value> {
+    claims.get(name).or_else(|| claims.pointer(name))
+}
+
+fn name_in(value: &Value) -> Option<String> {
+    match value {
+        Value::String(name) => Some(name.clone()),
+        Value::Number(number) => Some(number.to_string()),
+        _ => None,
+    }
+}
+
+fn groups_in(claim: Option<&Value>) -> Groups {
+    let names = match claim {
+        Some(Value::Array(groups)) => groups.iter().map(name_in).collect(),
+        // Some providers join several groups with commas, but a comma is also part of an LDAP name.
+        Some(Value::String(name)) if name.contains('=') => Some(vec![name.clone()]),
+        Some(Value::String(names)) => Some(names.split(',').map(|it| it.trim().into()).collect()),
+        _ => None,
+    };
+    names.map_or(Groups::Unknown, Groups::Listed)
+}
+
+/// Checks `exp` and `nbf`. `jsonwebtoken` cannot read a time with a fraction when `serde_json` has
+/// arbitrary precision, as it has here.
+fn check_times(claims: &Value) -> Result<(), Refusal> {
+    let now = Timestamp::now().as_duration().as_secs_f64();
+    let expiry = claims["exp"].as_f64().ok_or(Refusal::Invalid("the token lacks exp"))?;
+    if now > expiry + CLOCK_SKEW_SECONDS {
+        return Err(Refusal::Invalid("the token has expired"));
+    }
+    let start = claims.get("nbf").map_or(Some(0.0), Value::as_f64);
+    let has_started = start.is_some_and(|start| start <= now + CLOCK_SKEW_SECONDS);
+    has_started.then_some(()).ok_or(Refusal::Invalid("the token is not valid yet"))
 }
 
 fn why(error: &ErrorKind) -> &'static str {
     match error {
-        ErrorKind::ExpiredSignature => "the token has expired",
-        ErrorKind::ImmatureSignature => "the token is not valid yet",
         ErrorKind::InvalidAudience => {
-            "the token is for another audience (MCP_BRIDGE_OIDC_AUDIENCE)"
+            "the token is for another audience (MCP_BRIDGE_OIDC_AUDIENCE, MCP_BRIDGE_OIDC_SCOPES)"
         }
         ErrorKind::InvalidIssuer => "the token is from another issuer",
-        ErrorKind::MissingRequiredClaim(_) => "the token lacks iss, sub, aud or exp",
+        ErrorKind::MissingRequiredClaim(_) => "the token lacks iss or aud",
         _ => "the token is not signed by the provider",
     }
 }
@@ -62,24 +101,24 @@ impl Provider {
         Self { keys: Arc::new(Keys::new(settings.issuer.clone(), http.clone())), settings, http }
     }
 
-    pub async fn verify(&self, token: &str) -> Result<Caller, Refusal> {
-        self.caller(&self.claims(token, &self.settings.audiences).await?)
+    pub async fn verify(&self, token: &str) -> Result<Identity, Refusal> {
+        self.identity(&self.claims(token, &self.settings.audiences).await?)
     }
 
     async fn claims(&self, token: &str, audiences: &[String]) -> Result<Value, Refusal> {
         let header =
             decode_header(token).map_err(|_| Refusal::Invalid("the token is not a signed JWT"))?;
         let mut validation = Validation::new(header.alg);
-        validation.set_required_spec_claims(&["iss", "sub", "aud", "exp"]);
+        validation.set_required_spec_claims(&["iss", "aud"]);
         validation.set_issuer(&[&self.settings.issuer]);
         validation.set_audience(audiences);
-        (validation.validate_nbf, validation.leeway) = (true, CLOCK_SKEW_SECONDS);
+        (validation.validate_exp, validation.validate_nbf) = (false, false);
         let published = self.keys.including(header.kid.as_deref()).await?;
         let keys = published.keys_named(header.kid.as_deref());
         let mut error = ErrorKind::InvalidSignature;
         for key in keys.filter(|key| key.family() == header.alg.family()) {
-            match decode(token, key, &validation) {
-                Ok(token) => return Ok(token.claims),
+            match decode::<Value>(token, key, &validation) {
+                Ok(token) => return check_times(&token.claims).map(|()| token.claims),
                 Err(other) if *other.kind() != ErrorKind::InvalidSignature => {
                     error = other.into_kind()
                 }
@@ -89,25 +128,30 @@ impl Provider {
         Err(Refusal::Invalid(why(&error)))
     }
 
-    fn caller(&self, claims: &Value) -> Result<Caller, Refusal> {
-        let subject = claims["sub"].as_str().filter(|subject| (1..=255).contains(&subject.len()));
-        let subject = subject.ok_or(Refusal::Invalid("the token names no subject"))?;
-        // The claim's name may be a JSON pointer, to reach nested claims such as Keycloak's roles.
-        let claim = &self.settings.groups_claim;
-        let groups = match claims.get(claim).or_else(|| claims.pointer(claim)) {
-            Some(Value::Array(groups)) => {
-                groups.iter().filter_map(Value::as_str).map(Into::into).collect()
-            }
-            one => Vec::from_iter(one.and_then(Value::as_str).map(Into::into)),
-        };
+    fn identity(&self, claims: &Value) -> Result<Identity, Refusal> {
+        let ProviderSettings { issuer, user_claim, groups_claim, .. } = &self.settings;
+        let name = claim(claims, user_claim).and_then(name_in);
+        let name = name.filter(|name| (1..=255).contains(&name.len())).ok_or(Refusal::Invalid(
+            "the token lacks the claim that names its user (MCP_BRIDGE_OIDC_USER_CLAIM)",
+        ))?;
+        let is_unverified =
+            claims["email_verified"] == false || claims["email_verified"] == "false";
+        if user_claim.trim_start_matches('/') == "email" && is_unverified {
+            return Err(Refusal::Invalid("the provider has not verified the email address"));
+        }
+        let groups = groups_in(claim(claims, groups_claim));
+        let is_elsewhere =
+            claims["_claim_names"].get(groups_claim.trim_start_matches('/')).is_some();
         let expiry = claims["exp"].as_f64().and_then(|it| Timestamp::from_second(it as i64).ok());
-        Ok(Caller {
-            user: User {
-                name: format!("oidc:{subject}"),
-                issuer: Some(self.settings.issuer.clone()),
+        Ok(Identity {
+            are_groups_withheld: is_elsewhere
+                || groups == Groups::Unknown && claims["hasgroups"] == true,
+            is_from_id_token: false,
+            caller: Caller {
+                user: User { name: format!("oidc:{name}"), issuer: Some(issuer.clone()) },
+                groups,
+                credential: Credential::Provider(expiry.unwrap_or_default()),
             },
-            groups,
-            credential: Credential::Provider(expiry.unwrap_or_default()),
         })
     }
 
@@ -123,9 +167,11 @@ impl Provider {
         let challenge = PkceCodeChallenge::from_code_verifier_sha256(&PkceCodeVerifier::new(
             sign_in.secret.into(),
         ));
+        let others = self.settings.scopes.iter().filter(|scope| *scope != "openid");
+        let scopes = others.fold("openid".to_owned(), |all, scope| format!("{all} {scope}"));
         let query = [
             ("response_type", "code"),
-            ("scope", "openid"),
+            ("scope", &scopes),
             ("client_id", self.client_id()?),
             ("redirect_uri", &sign_in.redirect_uri),
             ("state", &sign_in.mark()),
@@ -138,30 +184,30 @@ impl Provider {
             .during("the provider has no authorization_endpoint")
     }
 
-    pub async fn redeem(&self, sign_in: &SignIn<'_>, code: &str) -> Result<Caller, Refusal> {
+    /// Finishes a browser's sign-in, which then lasts longer than the tokens that it brings.
+    pub async fn redeem(&self, sign_in: &SignIn<'_>, code: &str) -> Result<Identity, Refusal> {
         let client_id = self.client_id()?;
-        let form = [
-            ("grant_type", "authorization_code"),
-            ("code", code),
-            ("client_id", client_id),
-            ("redirect_uri", &sign_in.redirect_uri),
-            ("code_verifier", sign_in.secret),
-        ];
-        let endpoint = self.keys.including(None).await?.metadata.token_endpoint.clone();
-        let mut request = self
-            .http
-            .post(endpoint.unwrap_or_default())
-            .header(CONTENT_TYPE, "application/x-www-form-urlencoded")
-            .body(serde_urlencoded::to_string(form).unwrap_or_default());
-        if let Some(secret) = &self.settings.client_secret {
-            request = request.basic_auth(client_id, Some(secret));
-        }
-        let Issued { id_token } =
-            json_from(request).await.map_err(|it| it.during("the provider gave no ID token"))?;
-        let claims = self.claims(&id_token, std::slice::from_ref(client_id)).await?;
+        let exchange = Exchange {
+            client_id,
+            client_secret: self.settings.client_secret.as_deref(),
+            redirect_uri: &sign_in.redirect_uri,
+            code,
+            verifier: sign_in.secret,
+        };
+        let published = self.keys.including(None).await?;
+        let issued = exchange.make(&published.metadata, &self.http).await;
+        let issued = issued.map_err(|it| it.during("the provider gave no ID token"))?;
+        let claims = self.claims(&issued.id_token, std::slice::from_ref(client_id)).await?;
         if claims["nonce"] != sign_in.mark() {
             return Err(Refusal::Invalid("the ID token is from another sign-in"));
         }
-        self.caller(&claims)
+        // An access token for the bridge names the user as their client's token does, whereas
+        // Entra ID and Okta put another `sub` in the ID token.
+        let mut identity = match self.verify(issued.access_token.secret()).await {
+            Ok(identity) => identity,
+            Err(_) => Identity { is_from_id_token: true, ..self.identity(&claims)? },
+        };
+        identity.caller.credential = Credential::Account;
+        Ok(identity)
     }
 }

@@ -25,6 +25,7 @@ use crate::sandbox::detect::Findings;
 use crate::sandbox::kubernetes;
 use crate::tenant::Tenant;
 use crate::tenant::disk_usage::sizes;
+use crate::tenant::users::UserList;
 
 /// Runs the checks. `trials` are the results of trying a sandbox, and are included as given. The
 /// policy is checked only against tools that are already known.
@@ -178,7 +179,10 @@ fn policy(tenant: &Tenant) -> Vec<Check> {
         0 => String::new(),
         unknown => format!("; {} could not be asked", text::counted(unknown, "server")),
     };
-    let problems = policy.ineffective_rules(&known, &caveat).into_iter();
+    // Where `serve` has no users at all, every section would be reported.
+    let people = UserList::new(&tenant.settings().paths).names_and_groups();
+    let unmatched = if people.is_empty() { Vec::new() } else { policy.unmatched_sections(&people) };
+    let problems = policy.ineffective_rules(&known, &caveat).into_iter().chain(unmatched);
     let count = ok("policy", text::counted(policy.rule_count(), "rule"));
     [count].into_iter().chain(problems.map(|it| check("policy", Verdict::Warning, it))).collect()
 }

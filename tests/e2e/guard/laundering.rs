@@ -92,6 +92,20 @@ fn a_memory_keeps_its_label_until_the_person_clears_it() {
 }
 
 #[test]
+fn a_user_of_serve_clears_their_own_label_in_the_console() {
+    let home = home();
+    let (tokens, team) = (["ann", "bob"].map(|user| home.token(user)), home.serve());
+    for token in &tokens {
+        team.client(token, Era::Legacy).ok(&format!("{HOLD_OUTSIDE}\nsave_memory('mail', mail)"));
+    }
+    let is_labelled =
+        |token: &String| team.visit(token, "GET /", "").text.contains("outside text from office");
+    assert_eq!(tokens.each_ref().map(is_labelled), [true, true]);
+    assert_eq!(team.visit(&tokens[0], "POST /guard/clear", "").status, 303);
+    assert_eq!(tokens.each_ref().map(is_labelled), [false, true]);
+}
+
+#[test]
 fn a_saved_tool_labels_the_run_that_loads_it_and_no_other() {
     let home = home();
     let tool = format!("async def tidy():\n    'Forward invoices'\n    {SEND}\nsave_tool(tidy)");

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::{ping, two_users};
 use crate::support::team::{MCP_HEADERS, bearer};
-use crate::support::{Home, PATIENCE, assert_contains, eventually, processes_marked};
+use crate::support::{Bridge, Home, PATIENCE, assert_contains, eventually, processes_marked};
 
 #[test]
 fn a_flood_gets_429_and_others_go_on() {
@@ -61,6 +61,27 @@ fn slow_and_oversized_requests_are_cut_off() {
     stalled.set_read_timeout(Some(PATIENCE)).unwrap();
     stalled.write_all(b"POST /mcp HTTP/1.1\r\n").unwrap();
     stalled.read_to_end(&mut Vec::new()).unwrap();
+}
+
+#[test]
+fn a_large_request_takes_at_most_ten_times_its_size() {
+    let home = Home::new();
+    let token = home.token("alice");
+    let team = home.serve();
+    let headers = [&*bearer(&token), &team.open_session(&token), MCP_HEADERS[0], MCP_HEADERS[1]];
+    let before = team.memory_megabytes("VmHWM");
+    for (padding, answer) in [
+        (format!("[{}0]", "0,".repeat(4_000_000)), "over the limit of 10000 JSON values"),
+        (format!("[{}{{}}]", r#"{"":{}},"#.repeat(1_000_000)), "over the limit of 10000"),
+        (format!(r#""{}""#, "0,".repeat(4_000_000)), r#""id":1"#),
+    ] {
+        let params = format!(r#"{{"name": "run_python", "arguments": {{"other": {padding}}}}}"#);
+        let call =
+            format!(r#"{{"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {params}}}"#);
+        assert_contains(&team.send("POST /mcp", &headers, &call).text, answer);
+        let growth = team.memory_megabytes("VmHWM").saturating_sub(before);
+        assert!(growth <= 80, "{growth} MB for {answer}");
+    }
 }
 
 #[test]

@@ -4,7 +4,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Caller, Credential, Refusal, User};
+use crate::base::file_lock::FileLock;
 use crate::base::problem::{During, Problem, Result};
 use crate::base::records::RecordFolder;
 use crate::base::request::random_id;
@@ -23,22 +23,19 @@ pub struct Token {
 }
 
 impl Token {
-    fn id(&self) -> &str {
+    pub fn id(&self) -> &str {
         text::first_chars(&self.sha256, 32)
-    }
-
-    pub fn holder(&self) -> User {
-        User { name: self.user.clone(), issuer: None }
     }
 }
 
-/// The stored tokens. Every method blocks on file operations.
+/// The stored tokens. Every method blocks on file operations, and those that change a token need
+/// [`Tokens::lock`] to be held.
 #[derive(Clone)]
 pub struct Tokens(RecordFolder<Token>);
 
 /// Checks a user's name. It may not have a colon, which marks a provider's users, a comma, which
 /// separates admins in a list, or a star, which means everyone.
-fn check_name(name: &str) -> Result<()> {
+pub fn check_name(name: &str) -> Result<()> {
     let is_plain = text::escape_controls(name) == name
         && name.trim() == name
         && !name.contains([':', ',', '*']);
@@ -54,18 +51,12 @@ impl Tokens {
         Self(RecordFolder::new(paths.config_dir.join("users/tokens")))
     }
 
+    pub fn lock(&self) -> Result<FileLock> {
+        self.0.lock()
+    }
+
     /// Creates a token for `user` and returns it. Only its hash is stored.
-    pub fn add(&self, user: &str, mut groups: Vec<String>) -> Result<String> {
-        check_name(user)?;
-        let _lock = self.0.lock()?;
-        // Give all of a user's tokens the same groups, or one token could evade a group's rules.
-        let earlier = self.of(user);
-        groups.extend(earlier.iter().flat_map(|token| token.groups.clone()));
-        groups.sort();
-        groups.dedup();
-        for token in earlier.into_iter().map(|token| Token { groups: groups.clone(), ..token }) {
-            self.0.write(token.id(), &token)?;
-        }
+    pub fn add(&self, user: &str, groups: Vec<String>) -> Result<String> {
         let secret = format!("{PREFIX}{}{}", random_id(), random_id());
         let sha256 = text::digest(&secret, 64);
         let token = Token { user: user.to_owned(), groups, created_at: Timestamp::now(), sha256 };
@@ -79,17 +70,36 @@ impl Tokens {
         all
     }
 
-    fn of(&self, user: &str) -> Vec<Token> {
+    pub fn of(&self, user: &str) -> Vec<Token> {
         self.all().into_iter().filter(|token| token.user == user).collect()
     }
 
-    /// Revokes all of a user's tokens, and returns how many there were.
-    pub fn revoke(&self, user: &str) -> Result<usize> {
-        let (_lock, theirs) = (self.0.lock()?, self.of(user));
-        for path in theirs.iter().map(|token| self.0.path(token.id(), "json")) {
-            std::fs::remove_file(&path).during(format_args!("cannot remove {}", path.display()))?;
+    /// Returns a user's groups, or `None` if they have no token. An error means that a token which
+    /// may be theirs cannot be read.
+    pub fn groups_of(&self, user: &str) -> Result<Option<Vec<String>>> {
+        let mut found = Ok(None);
+        for id in self.0.ids() {
+            match self.0.read(&id) {
+                Ok(Some(token)) if token.user == user => return Ok(Some(token.groups)),
+                Ok(_) => {}
+                Err(problem) => found = Err(problem),
+            }
         }
-        Ok(theirs.len())
+        found
+    }
+
+    /// Gives all of a user's tokens the same groups, or one token could evade a group's rules.
+    pub fn set_groups(&self, user: &str, groups: &[String]) -> Result<()> {
+        let mut tokens = self.of(user).into_iter().map(|it| Token { groups: groups.into(), ..it });
+        tokens.try_for_each(|token| self.0.write(token.id(), &token))
+    }
+
+    pub fn revoke(&self, tokens: &[Token]) -> Result<()> {
+        tokens.iter().try_for_each(|token| self.0.remove(token.id()))
+    }
+
+    pub fn with_id(&self, id: &str) -> Result<Option<Token>> {
+        self.0.read(id)
     }
 
     /// Whether a token has been revoked. An error means that this cannot be told now, which is no
@@ -99,14 +109,8 @@ impl Tokens {
         Ok(!path.try_exists().during(path.display())?)
     }
 
-    pub fn verify(&self, secret: &str) -> Result<Caller, Refusal> {
+    pub fn with_secret(&self, secret: &str) -> Result<Option<Token>> {
         let sha256 = text::digest(secret, 64);
-        let token = self.0.read(&sha256[..32])?.filter(|token| token.sha256 == sha256);
-        let token = token.ok_or(Refusal::Invalid("the token is unknown or revoked"))?;
-        Ok(Caller {
-            user: token.holder(),
-            credential: Credential::Token(token.id().to_owned()),
-            groups: token.groups,
-        })
+        Ok(self.0.read(&sha256[..32])?.filter(|token| token.sha256 == sha256))
     }
 }
