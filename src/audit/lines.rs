@@ -3,15 +3,18 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
+use indexmap::IndexMap;
 use jiff::Timestamp;
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::Value;
 
+use super::object::object;
 use super::record::{Arguments, Call, CallEnd, Finding, FinishedRun, Record};
 use crate::audit::ChangeKind;
 use crate::base::request::outcome::Status;
 use crate::base::request::{RequestId, random_id};
 use crate::base::secrets::Secrets;
-use crate::base::text;
+use crate::base::{json, text};
 
 pub(super) const LONGEST_TEXT: usize = 32_000;
 const LONGEST_DETAIL: usize = 2000;
@@ -29,10 +32,18 @@ pub enum Destination {
     Scans,
 }
 
+/// The lines of a batch of records.
 pub struct Lines<'a> {
-    at: Timestamp,
     secrets: &'a Secrets,
-    emit: &'a mut dyn FnMut(Destination, Value),
+    user: Option<&'a str>,
+    pub by_destination: IndexMap<Destination, String>,
+}
+
+/// Adds the lines of one record.
+struct RecordLines<'a, 'b> {
+    time: &'b str,
+    secrets: &'a Secrets,
+    lines: &'b mut Lines<'a>,
 }
 
 fn milliseconds(duration: Duration) -> f64 {
@@ -58,124 +69,110 @@ pub fn clean(text: &str, limit: usize, secrets: &Secrets) -> String {
 }
 
 impl<'a> Lines<'a> {
-    pub fn write(
-        at: Timestamp,
-        record: &Record,
-        secrets: &'a Secrets,
-        emit: &'a mut dyn FnMut(Destination, Value),
-    ) {
-        Self { at, secrets, emit }.record(record);
+    pub fn new(secrets: &'a Secrets, user: Option<&'a str>) -> Self {
+        Self { secrets, user, by_destination: IndexMap::new() }
     }
 
-    fn time(&self) -> String {
-        text::time(self.at)
+    pub fn add(&mut self, at: Timestamp, record: &Record) {
+        RecordLines { time: &text::time(at), secrets: self.secrets, lines: self }.record(record);
     }
 
+    fn emit(&mut self, destination: Destination, fields: impl Serialize) {
+        let user = self.user.map(|user| object! { user });
+        let line = json::encode(&object! { #[serde(flatten)] fields, #[serde(flatten)] user });
+        let lines = self.by_destination.entry(destination).or_default();
+        lines.extend([&*text::escape_controls(&line), "\n"]);
+    }
+}
+
+impl RecordLines<'_, '_> {
     fn record(&mut self, record: &Record) {
+        let at = self.time;
         match record {
             Record::RunReceived { run, code, session, client } => {
-                let data = json!({"text": text::first_chars(&self.secrets.redact(code), MESSAGE_CHARS), "session": session, "client": client});
-                self.trace(run, "message_received", data);
+                let code = self.secrets.redact(code);
+                let text = text::first_chars(&code, MESSAGE_CHARS);
+                self.trace(run, "message_received", object! { text, session, client });
             }
             Record::ContextLoaded { run, session_id, runtime, servers } => {
-                self.trace(
-                    run,
-                    "context_loaded",
-                    json!({"session_id": session_id, "sandbox_mode": runtime, "servers": servers}),
-                );
+                let data = object! { session_id, sandbox_mode: runtime, servers };
+                self.trace(run, "context_loaded", data);
             }
             Record::CallStarted(call @ Call { run, server, tool, .. }, arguments) => {
                 self.scan_for_secrets(run, "arguments", &arguments.start, || {
                     format!("{server}/{tool}")
                 });
-                self.call(
-                    call,
-                    "tool_call_start",
-                    json!({"tool": tool, "args": shown(arguments, self.secrets)}),
-                );
+                let args = shown(arguments, self.secrets);
+                self.call(call, "tool_call_start", object! { tool, args });
             }
             Record::CallEnded { call: call @ Call { tool, .. }, duration, end } => {
                 let duration_ms = milliseconds(*duration);
-                let (event, data) = match end {
-                    CallEnd::Answered { success } => (
-                        "tool_call_complete",
-                        json!({"tool": tool, "success": success, "duration_ms": duration_ms}),
-                    ),
-                    CallEnd::Failed(error) => (
-                        "tool_call_error",
-                        json!({"tool": tool, "error": clean(error, LONGEST_DETAIL, self.secrets), "duration_ms": duration_ms}),
-                    ),
-                };
-                self.call(call, event, data);
+                match end {
+                    CallEnd::Answered { success } => {
+                        let data = object! { tool, success, duration_ms };
+                        self.call(call, "tool_call_complete", data);
+                    }
+                    CallEnd::Failed(error) => {
+                        let error = clean(error, LONGEST_DETAIL, self.secrets);
+                        self.call(call, "tool_call_error", object! { tool, error, duration_ms });
+                    }
+                }
             }
             Record::RunFinished(run) => self.finished_run(run),
             Record::SessionStarted { session_id, name } => {
-                let fields = json!({"name": name, "pid": std::process::id(), "language": "python", "started_at": self.time()});
+                let pid = std::process::id();
+                let fields = object! { name, pid, language: "python", started_at: at };
                 self.session("session_start", session_id, fields);
             }
             Record::SessionEnded { session_id, reason, duration, runs } => {
-                let fields = json!({"reason": reason, "total_duration_ms": duration.as_millis(), "executions_count": runs, "at": self.time()});
+                let total_duration_ms = duration.as_millis();
+                let fields = object! { reason, total_duration_ms, executions_count: runs, at };
                 self.session("session_end", session_id, fields);
             }
             Record::PackageInstalled { session_id, name, version } => {
-                let fields = json!({"package_name": name, "version": version, "success": version.is_some(), "at": self.time()});
+                let fields =
+                    object! { package_name: name, version, success: version.is_some(), at };
                 self.session("package_install", session_id, fields);
             }
             Record::FileDelivered { run, file } => {
-                self.trace(
-                    run,
-                    "file_delivered",
-                    json!({"path": file.path, "size_bytes": file.size}),
-                );
+                let data = object! { path: &file.path, size_bytes: file.size };
+                self.trace(run, "file_delivered", data);
             }
             Record::Scanned(scan) => self.scan(scan),
         }
     }
 
-    fn event(&self, run: &RequestId, server: &str, event: &str, data: Value) -> Value {
-        let mut line = json!({"trace_id": run, "ts": self.time(), "mcp": server, "event": event});
-        line["data"] = data;
-        line
+    fn trace(&mut self, run: &RequestId, event: &str, data: impl Serialize) {
+        let line = object! { trace_id: run, ts: self.time, mcp: BRIDGE, event, data };
+        self.lines.emit(Destination::Traces, line);
     }
 
-    fn trace(&mut self, run: &RequestId, event: &str, data: Value) {
-        let line = self.event(run, BRIDGE, event, data);
-        (self.emit)(Destination::Traces, line);
+    fn call(&mut self, call: &Call, event: &str, data: impl Serialize) {
+        let Call { run, number, server, .. } = call;
+        let line = object! { trace_id: run, ts: self.time, mcp: server, event, data, call: number };
+        self.lines.emit(Destination::Traces, line);
     }
 
-    fn call(&mut self, call: &Call, event: &str, data: Value) {
-        let mut line = self.event(&call.run, &call.server, event, data);
-        line["call"] = call.number.into();
-        (self.emit)(Destination::Traces, line);
-    }
-
-    fn session(&mut self, kind: &str, session_id: &str, fields: Value) {
-        let mut line = serde_json::Map::from_iter([
-            ("type".into(), kind.into()),
-            ("session_id".into(), session_id.into()),
-        ]);
-        if let Value::Object(fields) = fields {
-            line.extend(fields);
-        }
-        (self.emit)(Destination::Session(session_id.to_owned()), line.into());
+    fn session(&mut self, kind: &str, session_id: &str, fields: impl Serialize) {
+        let line = object! { r#type: kind, session_id, #[serde(flatten)] fields };
+        self.lines.emit(Destination::Session(session_id.to_owned()), line);
     }
 
     fn scan(&mut self, scan: &Finding) {
-        let mut line = json!({
-            "scan_id": random_id(),
-            "timestamp": self.time(),
-            "source": scan.source,
-            "content_hash": scan.content_hash,
-            "content_length": scan.content_length,
-            "safe": scan.safe,
-            "threats": [{"path": scan.path, "type": scan.kind, "snippet": clean(&scan.snippet, 200, self.secrets)}],
-            "latency_ms": milliseconds(scan.latency),
-            "trace_id": scan.run,
-        });
-        if let Some(via) = scan.via {
-            line["via"] = via.into();
-        }
-        (self.emit)(Destination::Scans, line);
+        let snippet = clean(&scan.snippet, 200, self.secrets);
+        let line = object! {
+            scan_id: random_id(),
+            timestamp: self.time,
+            source: scan.source,
+            content_hash: &scan.content_hash,
+            content_length: scan.content_length,
+            safe: scan.safe,
+            threats: [object! { path: &scan.path, r#type: scan.kind, snippet }],
+            latency_ms: milliseconds(scan.latency),
+            trace_id: &scan.run,
+            #[serde(flatten)] via: scan.via.map(|via| object! { via }),
+        };
+        self.lines.emit(Destination::Scans, line);
     }
 
     fn scan_for_secrets(
@@ -217,72 +214,68 @@ impl<'a> Lines<'a> {
             (finished.duration.as_millis(), outcome.status == Status::Timeout);
         let cause = outcome.error.as_ref().map(|problem| problem.cause.clone());
         let error = cause.or_else(|| timed_out.then(|| outcome.summary()));
-        let execution = json!({
-            "type": "execution",
-            "execution_id": run,
-            "session_id": details.session_id,
-            "language": "python",
-            "code": code,
-            "stdout": stdout,
-            "stderr": stderr,
-            "status": outcome.status,
-            "exit_code": outcome.exit_code,
-            "timed_out": timed_out,
-            "duration_ms": duration_ms,
-            "sandbox_mode": details.runtime,
-            "working_dir": "/workspace",
-            "artifacts": {
-                "created": artifacts(finished, ChangeKind::Created, self.secrets),
-                "modified": artifacts(finished, ChangeKind::Modified, self.secrets),
-                "deleted": artifacts(finished, ChangeKind::Deleted, self.secrets),
+        let execution = object! {
+            r#type: "execution",
+            execution_id: run,
+            session_id: &details.session_id,
+            language: "python",
+            code: &code,
+            stdout: &stdout,
+            stderr: &stderr,
+            status: outcome.status,
+            exit_code: outcome.exit_code,
+            timed_out,
+            duration_ms,
+            sandbox_mode: details.runtime,
+            working_dir: "/workspace",
+            artifacts: object! {
+                created: artifacts(finished, ChangeKind::Created, self.secrets),
+                modified: artifacts(finished, ChangeKind::Modified, self.secrets),
+                deleted: artifacts(finished, ChangeKind::Deleted, self.secrets),
             },
-            "executed_at": text::time(finished.began),
-            "client": finished.client,
-            "session_key": finished.session_key,
-            "servers": details.servers_used,
-            "error": error.map(|error| clean(&error, LONGEST_DETAIL, self.secrets)),
-            "tool_bytes": details.tool_bytes,
-            "reply_bytes": details.reply_bytes,
-            "label": outcome.label,
-            "code_label": finished.code_label,
-        });
-        (self.emit)(
-            Destination::Executions(jiff::tz::Offset::UTC.to_datetime(finished.began).date()),
-            execution,
-        );
+            executed_at: text::time(finished.began),
+            client: &finished.client,
+            session_key: &finished.session_key,
+            servers: &details.servers_used,
+            error: error.map(|error| clean(&error, LONGEST_DETAIL, self.secrets)),
+            tool_bytes: details.tool_bytes,
+            reply_bytes: details.reply_bytes,
+            label: &outcome.label,
+            code_label: &finished.code_label,
+        };
+        let day = jiff::tz::Offset::UTC.to_datetime(finished.began).date();
+        self.lines.emit(Destination::Executions(day), execution);
         if let Some(session_id) = &details.session_id {
-            let fields = json!({"execution_id": run, "code": code, "stdout": stdout, "stderr": stderr, "duration_ms": duration_ms, "timed_out": timed_out, "at": self.time()});
+            let at = self.time;
+            let fields =
+                object! { execution_id: run, code, stdout, stderr, duration_ms, timed_out, at };
             self.session("session_exec", session_id, fields);
         }
         self.file_operations(finished);
         if outcome.status != Status::Success {
-            self.trace(
-                run,
-                "error",
-                json!({"error": clean(&outcome.summary(), LONGEST_DETAIL, self.secrets)}),
-            );
+            let error = clean(&outcome.summary(), LONGEST_DETAIL, self.secrets);
+            self.trace(run, "error", object! { error });
         }
-        self.trace(run, "response_sent", json!({"status": outcome.status}));
-        self.trace(run, "complete", json!({"duration_ms": duration_ms, "tools_used": details.tools_used, "total_steps": details.calls}));
+        self.trace(run, "response_sent", object! { status: outcome.status });
+        let (tools_used, total_steps) = (&details.tools_used, details.calls);
+        self.trace(run, "complete", object! { duration_ms, tools_used, total_steps });
     }
 
     fn file_operations(&mut self, finished: &FinishedRun) {
         for change in &finished.details.changes {
-            let mut line = json!({
-                "timestamp": self.time(),
-                "operation": change.kind.operation(),
-                "path": clean(&change.path, LONGEST_DETAIL, self.secrets),
-                "domain": domain(&change.path),
-                "agent_id": finished.client,
-                "session_id": finished.details.session_id,
-                "success": true,
-                "size_bytes": change.size,
-                "execution_id": finished.run,
-            });
-            if change.is_uncertain {
-                line["uncertain"] = true.into();
-            }
-            (self.emit)(Destination::Files, line);
+            let line = object! {
+                timestamp: self.time,
+                operation: change.kind.operation(),
+                path: clean(&change.path, LONGEST_DETAIL, self.secrets),
+                domain: domain(&change.path),
+                agent_id: &finished.client,
+                session_id: &finished.details.session_id,
+                success: true,
+                size_bytes: change.size,
+                execution_id: &finished.run,
+                #[serde(flatten)] uncertain: change.is_uncertain.then_some(object! { uncertain: true }),
+            };
+            self.lines.emit(Destination::Files, line);
         }
     }
 }

@@ -5,6 +5,7 @@ mod change;
 pub mod console_log;
 pub mod history;
 mod lines;
+mod object;
 pub mod prune;
 pub mod query;
 mod queue;

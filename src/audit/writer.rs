@@ -6,16 +6,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use indexmap::IndexMap;
 use jiff::Timestamp;
-use serde_json::Value;
 
 use super::Record;
 use super::lines::{Destination, Lines};
 use crate::base::log_file::LogFile;
 use crate::base::secrets::Secrets;
 use crate::base::settings::{Paths, Settings};
-use crate::base::{json, text};
+use crate::base::text;
 
 /// Caps the open audit files. Each session and each day has its own file, so they would pile up.
 const MOST_OPEN_FILES: usize = 16;
@@ -54,35 +52,20 @@ impl Writer {
     }
 
     pub fn write(&mut self, records: &[(Timestamp, Record)], secrets: &Secrets) {
-        let mut lines: IndexMap<Destination, Vec<Value>> = IndexMap::new();
-        for (at, record) in records {
-            Lines::write(*at, record, secrets, &mut |destination, line| {
-                lines.entry(destination).or_default().push(line);
-            });
-        }
+        let mut lines = Lines::new(secrets, self.settings.principal.user_name());
+        records.iter().for_each(|(at, record)| lines.add(*at, record));
+        let mut lines = lines.by_destination;
         // Traces are written first, so that a reader who finds a run in another file can also find
         // the run's calls.
         if let Some(traces) = lines.shift_remove(&Destination::Traces) {
-            self.append(Destination::Traces, traces);
+            self.append(Destination::Traces, &traces);
         }
         for (destination, lines) in lines {
-            self.append(destination, lines);
+            self.append(destination, &lines);
         }
     }
 
-    fn encode(&self, lines: Vec<Value>) -> String {
-        let mut encoded = String::new();
-        for mut line in lines {
-            if let Some(user) = self.settings.principal.user_name() {
-                line["user"] = user.into();
-            }
-            encoded.extend([&*text::escape_controls(&json::encode(&line)), "\n"]);
-        }
-        encoded
-    }
-
-    fn append(&mut self, destination: Destination, lines: Vec<Value>) {
-        let (count, lines) = (lines.len(), self.encode(lines));
+    fn append(&mut self, destination: Destination, lines: &str) {
         if self.files.len() >= MOST_OPEN_FILES {
             self.files.clear();
         }
@@ -93,7 +76,7 @@ impl Writer {
         let (kind, path) = (discriminant(&destination), || destination.path(&settings.paths));
         if let Err(error) = file.append(lines.as_bytes()) {
             let loss = self.losses.entry(kind).or_default();
-            loss.records += count;
+            loss.records += lines.lines().count();
             if loss.last_warning.is_none_or(|at| at.elapsed() >= PAUSE_BETWEEN_WARNINGS) {
                 loss.last_warning = Some(Instant::now());
                 tracing::warn!(
