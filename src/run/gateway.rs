@@ -131,7 +131,8 @@ impl Gateway<'_> {
             RequestKind::Query => {
                 let query: Query = serde_json::from_slice(&payload).during("invalid argument")?;
                 let is_documentation = query.is_for_documentation();
-                let answer = self.query(query).await;
+                // Boxed, so that the future of a tool call stays small.
+                let answer = Box::pin(self.query(query)).await;
                 answer.iter().filter(|_| is_documentation).for_each(|it| guard.note_our_text(it));
                 answer
             }
@@ -172,7 +173,7 @@ impl Gateway<'_> {
             self.require_own_work(frame.run, &format!("{}.{}", server.name, tool.name))?;
         }
         let answer = match frame.plan.filter(|_| is_write) {
-            Some(plan) => self.planner.record(plan, &request, &tools).await,
+            Some(plan) => Box::pin(self.planner.record(plan, &request, &tools)).await,
             None => self.calls.perform(request).await,
         };
         let fate = match answer.as_ref().map_err(|problem| problem.kind) {
