@@ -163,6 +163,10 @@ pub fn main() -> ExitCode {
         Some(crate::sandbox::builtin::keeper::ROLE) => {
             crate::sandbox::builtin::keeper::main().map(|code| ExitCode::from(code as u8))
         }
+        #[cfg(target_os = "linux")]
+        Some(crate::os::confinement::ROLE) => {
+            crate::os::confinement::helper::main().map(|never| match never {})
+        }
         Some(embedding::worker::ROLE) => embedding::worker::main().map(|()| ExitCode::SUCCESS),
         Some(reaper::ROLE) => block_on(&mut Builder::new_current_thread(), async {
             reaper::serve(crate::sandbox::engine::ownership::remove_after_exit).await;

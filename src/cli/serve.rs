@@ -55,6 +55,7 @@ impl Arguments {
 
 pub async fn run(arguments: Arguments, mut settings: Settings) -> Result<ExitCode> {
     let (team, address) = (TeamSettings::read(&settings.environment)?, arguments.address().await?);
+    settings.tls_key.clone_from(&arguments.tls_key);
     let tls = arguments
         .tls_cert
         .zip(arguments.tls_key)

@@ -3,8 +3,11 @@
 
 pub mod allocator;
 pub mod browser;
+pub mod confinement;
 mod group;
 pub mod reaper;
+#[cfg(target_os = "linux")]
+pub mod seccomp;
 pub mod storage;
 
 use std::os::unix::process::ExitStatusExt;

@@ -119,6 +119,7 @@ impl<'a> Calls<'a> {
         };
         write.into_iter().for_each(|write| run_progress.writes.settle(write, &result));
         observed.finish(&result);
+        self.note_confinement(request, &result);
         let (guard, rules) = (self.permission.guard, self.permission.rules());
         match &result {
             Ok(result) => guard.note_result(request, &rules, &result.json),
@@ -131,6 +132,20 @@ impl<'a> Calls<'a> {
             self.learner.offer(request.server, tool, &request.arguments, json);
         }
         result
+    }
+
+    /// Says that a server is confined, if a call's failure looks like the result of that.
+    fn note_confinement(&self, request: &Request<'_>, result: &Result<ToolResult>) {
+        let error = match result {
+            Ok(ToolResult { json, is_error: true, .. }) => &json[..],
+            Err(Problem { kind: ProblemKind::Refused { .. }, cause, .. }) => cause.as_bytes(),
+            _ => return,
+        };
+        let definition = request.server.definition();
+        if let Some(confinement) = definition.confinement().filter(|it| it.may_have_caused(error)) {
+            let (name, why) = (&definition.name, confinement.explanation());
+            self.scope.note_fixed(format!("MCP server '{name}' may have failed because {why}."));
+        }
     }
 
     async fn send(&self, request: &Request<'_>, caller: &Caller) -> Result<ToolResult> {

@@ -164,17 +164,10 @@ impl FolderMounts {
             "access": self.grants(),
             "inodes": mounts.map(|it| (text(&it.path), it.inode)).collect::<BTreeMap<_, _>>(),
             "protected": self.protected.iter().map(|path| text(path)).collect::<Vec<_>>(),
-            "newest_landlock": newest_landlock(),
+            "newest_landlock": crate::os::confinement::newest_landlock(),
         });
         (!self.folders.is_empty()).then(|| ("MCP_BRIDGE_FOLDERS".to_owned(), order.to_string()))
     }
-}
-
-/// Returns a cap on the Landlock version, with which tests simulate an older kernel in debug
-/// builds.
-fn newest_landlock() -> Option<u32> {
-    let version = cfg!(debug_assertions).then(|| std::env::var("MCP_BRIDGE_FAULT_LANDLOCK"));
-    version?.ok()?.parse().ok()
 }
 
 pub(super) fn left_out(problem: &Problem) -> String {

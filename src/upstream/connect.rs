@@ -13,14 +13,14 @@ use super::codec::NO_ANSWER;
 use super::connection::Connection;
 use super::handler::{ClientSide, Era};
 use super::http::{HttpClient, HttpError, HttpTransport};
-use super::local::LocalServer;
+use super::local::{LocalServer, with_home};
 use super::mcp_connection::{Attempt, McpConnection, Service};
 use super::openapi::Api;
 use crate::base::framing::Pool;
 use crate::base::problem::{Problem, ProblemKind, Result};
 use crate::base::settings::Settings;
 use crate::base::sync;
-use crate::config::discovery::{Definition, Endpoint, Local, Remote};
+use crate::config::discovery::{Definition, Endpoint, Local, Remote, RootsChoice};
 use crate::os::Reaper;
 use crate::upstream::roots::Roots;
 use crate::upstream::tools::ToolSet;
@@ -209,10 +209,18 @@ impl Connector {
                 ClientLifecycleMode::Discover { preferred_versions: vec![ProtocolVersion::LATEST] }
             }
         };
-        let (roots, settings, launch) =
-            (self.roots.clone(), self.settings.clone(), attempt.definition.launch.clone());
-        let roots =
-            sync::blocking(move || roots.for_server(&launch, &settings.environment)).await?;
+        let (roots, settings) = (self.roots.clone(), self.settings.clone());
+        let Definition { name, mut launch, .. } = attempt.definition.clone();
+        let roots = sync::blocking(move || {
+            let Settings { paths, environment, .. } = &*settings;
+            if let RootsChoice::Listed(folders) = &mut launch.roots {
+                for folder in folders {
+                    *folder = with_home(folder, &paths.home_of(&name), environment);
+                }
+            }
+            roots.for_server(&launch, environment)
+        })
+        .await?;
         let client = ClientSide::new(attempt.definition, roots);
         let opening = serve_client_with_lifecycle(client, transport, lifecycle);
         match timeout_at(attempt.deadline, opening).await {

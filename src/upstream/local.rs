@@ -1,5 +1,8 @@
 //! A server that is a child process, speaking on its stdin and stdout.
 
+mod confined;
+mod own_folders;
+mod private_paths;
 mod stderr_tail;
 
 use std::io;
@@ -8,10 +11,14 @@ use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::process::{ChildStderr, Command};
 use tokio::time::timeout;
 
+use self::confined::Instance;
+use self::own_folders::OwnFolders;
+pub use self::own_folders::with_home;
 use self::stderr_tail::{StderrTail, quoted};
 use super::verbatim::VerbatimTransport;
 use crate::base::files;
@@ -20,8 +27,8 @@ use crate::base::problem::{Problem, Result};
 use crate::base::secrets::Secrets;
 use crate::base::settings::Settings;
 use crate::base::sync::{self, Lock, Task};
-use crate::config::discovery::{Definition, Local};
-use crate::os::reaper::CleanUpTarget;
+use crate::config::discovery::{Confinement, Definition, Local};
+use crate::os::reaper::{CleanUpGuard, CleanUpTarget};
 use crate::os::{self, ProcessGroup, Reaper};
 
 /// The shortest word of a server's command or environment that is hidden in quoted stderr. Hiding a
@@ -43,26 +50,33 @@ pub struct LocalServer {
     /// Whether several users share the server. Its stderr may then be about any of them, so it is
     /// not quoted to code.
     is_shared: bool,
+    /// What to tell of the server's confinement when it fails.
+    confinement: Option<String>,
+    temporary_folder: Option<(TempDir, CleanUpGuard)>,
+}
+
+/// A server that is ready to be started.
+struct Prepared {
+    command: Command,
+    private_words: Vec<String>,
+    temporary_folder: Option<TempDir>,
 }
 
 impl LocalServer {
     pub async fn spawn(
         Definition { name, launch, .. }: &Definition,
         local: &Local,
-        settings: &Settings,
+        settings: &Arc<Settings>,
         reaper: &Reaper,
         pool: Pool,
     ) -> Result<(Self, VerbatimTransport)> {
-        let ours = &settings.environment;
-        let environment = local.environment(ours);
-        let directory = local.directory(ours);
-        let search_path = environment.get("PATH").copied().unwrap_or(ours.search_path());
-        let (command, place, path) =
-            (local.command.clone(), directory.clone(), search_path.to_owned());
-        let program = sync::blocking(move || locate(&command, &place, &path)).await??;
-        let private_words = private_words(local, &program, search_path);
-        let mut command = Command::new(program);
-        command.args(&local.args).env_clear().envs(environment).current_dir(directory);
+        let (server, entry, own_settings) = (name.clone(), local.clone(), settings.clone());
+        let Prepared { mut command, private_words, temporary_folder } =
+            sync::blocking(move || prepare(&server, entry, &own_settings)).await??;
+        let temporary_folder = temporary_folder.map(|folder| {
+            let clean_up = reaper.guard(CleanUpTarget::Directory(folder.path().into()));
+            (folder, clean_up)
+        });
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut group =
             ProcessGroup::spawn(&mut command, reaper, CleanUpTarget::Group).map_err(|error| {
@@ -93,6 +107,8 @@ impl LocalServer {
                 last_stderr,
                 private_words,
                 is_shared: launch.sharing.is_shared,
+                confinement: local.confinement.as_ref().map(Confinement::explanation),
+                temporary_folder,
             },
             transport,
         ))
@@ -120,6 +136,8 @@ impl LocalServer {
         let hint = last_stderr.broken_npx_folder().map(|folder| {
             format!("if its download was cut short, the user can delete {folder} and try again")
         });
+        let hint =
+            hint.into_iter().chain(self.confinement.clone()).reduce(|it, more| it + "; " + &more);
         let public = gist.iter().filter(|_| !self.is_shared).map(hide);
         let problem = Problem::new(end.clone() + &quoted(public));
         Problem { hint, ..problem.privately(end + &quoted(gist.iter())) }
@@ -128,7 +146,38 @@ impl LocalServer {
     pub async fn stop(self) {
         drop(self.stdin);
         self.group.stop().await;
+        if let Some(folder) = self.temporary_folder {
+            let _ = sync::blocking(move || drop(folder)).await;
+        }
     }
+}
+
+/// Finds a server's program and builds its command, with blocking file operations.
+fn prepare(name: &str, mut local: Local, settings: &Settings) -> Result<Prepared> {
+    let ours = &settings.environment;
+    let mut confined = None;
+    if let Some(rules) = local.confinement.take() {
+        let own = OwnFolders::create(name, settings)?;
+        own.adapt(&mut local, &rules, ours);
+        confined = Some((rules, own));
+    }
+    let (environment, directory) = (local.environment(ours), local.directory(ours));
+    let will_be_created =
+        confined.as_ref().is_some_and(|(_, own)| directory.starts_with(&own.home));
+    if !will_be_created && !directory.is_dir() {
+        return Err(Problem::new(format!("its cwd, {}, is not a directory", directory.display())));
+    }
+    let search_path = environment.get("PATH").copied().unwrap_or(ours.search_path());
+    let program = locate(&local.command, &directory, search_path)?;
+    let private_words = private_words(&local, &program, search_path);
+    let Some((rules, own)) = confined else {
+        let mut command = Command::new(program);
+        command.args(&local.args).env_clear().envs(environment).current_dir(directory);
+        return Ok(Prepared { command, private_words, temporary_folder: None });
+    };
+    let instance = Instance { local: &local, rules: &rules, own: &own, settings };
+    let command = instance.program(program)?.command()?;
+    Ok(Prepared { command, private_words, temporary_folder: Some(own.temporary) })
 }
 
 fn private_words(local: &Local, program: &Path, search_path: &str) -> Vec<String> {
@@ -142,9 +191,6 @@ fn private_words(local: &Local, program: &Path, search_path: &str) -> Vec<String
 }
 
 fn locate(command: &str, directory: &Path, search_path: &str) -> Result<PathBuf> {
-    if !directory.is_dir() {
-        return Err(Problem::new(format!("its cwd, {}, is not a directory", directory.display())));
-    }
     let is_path = command.contains('/');
     let path = if is_path { directory.join(command) } else { command.into() };
     files::find_program(&path, search_path).ok_or_else(|| {

@@ -48,7 +48,8 @@ impl Deployment {
                 "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [node]}]}},
             },
         });
-        let stub = json!({"command": "python3", "args": ["-S", "/tmp/server.py"]});
+        // The server is confined, and keeps its journal in the folder that its arguments name.
+        let stub = json!({"command": "python3", "args": ["-S", "/tmp/server.py", "/tmp"]});
         let mount_stub = json!([{
             "op": "add", "path": "/spec/template/spec/containers/0/volumeMounts/-",
             "value": {"name": "files", "mountPath": "/tmp/server.py", "subPath": "server.py"},

@@ -126,7 +126,8 @@ fn a_dry_run_changes_nothing_and_what_would_not_work_stays() {
         "fine": {"command": "x", "env": {"API_KEY": SECRET}},
         "wiki": {"url": "http://127.0.0.1:9/mcp"},
         "asks": {"command": "${input:path}"},
-        "boxed": {"command": "x", "sandboxEnabled": true},
+        "boxed": {"command": "x", "sandboxEnabled": true, "sandbox": {"network": {"allowedDomains": ["a.test"]}}},
+        "scoped": {"command": "x", "oauth_resource": "a"},
         "paused": {"command": "x", "disabled": true},
         "taken": {"command": "x"},
     }});
@@ -142,7 +143,10 @@ fn a_dry_run_changes_nothing_and_what_would_not_work_stays() {
         Vec::from_iter(report.lines().filter(|line| !line.contains("backups"))).join("\n")
     );
     let left = json_in(&home, file);
-    assert_eq!(names_in(&left["servers"]), ["asks", "boxed", "paused", "taken", "mcp-bridge"]);
+    assert_eq!(
+        names_in(&left["servers"]),
+        ["asks", "boxed", "scoped", "paused", "taken", "mcp-bridge"]
+    );
     assert_contains(&adopt(&home, &["vscode"]), "vscode has no servers to move.");
     assert_contains(&home.cli(&["uninstall", "vscode"]).stdout, "adopt vscode --undo");
 }

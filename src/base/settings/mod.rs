@@ -149,6 +149,8 @@ pub struct Settings {
     pub session_idle_timeout: Option<Duration>,
     /// How long an unused MCP server keeps running. Only `serve` sets it.
     pub server_idle_timeout: Option<Duration>,
+    /// The private key of `serve`, which its servers may not read.
+    pub tls_key: Option<PathBuf>,
     pub index_timeout: Duration,
     pub index_linger: Duration,
     pub search_model_idle_timeout: Option<Duration>,
@@ -235,6 +237,7 @@ impl Settings {
             read_only: false,
             principal: Principal::OWNER,
             server_idle_timeout: None,
+            tls_key: None,
             paths,
             environment,
         })

@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use crate::base::text;
+
 #[derive(Debug, Clone)]
 pub struct Paths {
     pub state_dir: PathBuf,
@@ -58,6 +60,22 @@ impl Paths {
     /// The folder of return types learned from this user's results. No other user may share it.
     pub fn shapes_dir(&self) -> PathBuf {
         self.state_dir.join("shapes")
+    }
+
+    /// The home of this user's instance of a confined server.
+    pub fn home_of(&self, server: &str) -> PathBuf {
+        let is_plain = |it: u8| it.is_ascii_alphanumeric() || b"-_".contains(&it);
+        let name = match (1..=64).contains(&server.len()) && server.bytes().all(is_plain) {
+            true => server.to_owned(),
+            false => format!("+{}", text::digest(server, 16)),
+        };
+        self.state_dir.join("homes").join(name)
+    }
+
+    /// Holds the temporary folders of all the servers of `serve`. It is not in a user's own folder,
+    /// since the path of a socket in there would be too long.
+    pub fn servers_temp_dir(&self) -> PathBuf {
+        self.config_dir.join("homes/.tmp")
     }
 
     /// The folder in which `deliver()` puts files.

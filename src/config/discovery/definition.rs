@@ -1,10 +1,12 @@
 //! A server as its configuration defines it, whichever client's dialect it was written in.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 use std::num::NonZeroU16;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::confinement::Confinement;
 use super::tool_filter::{AskRules, ToolFilter};
 use crate::base::problem::Problem;
 use crate::base::secrets::credentials::{Finder, is_secret_header, looks_secret};
@@ -71,7 +73,7 @@ pub enum Endpoint {
     Unusable(Problem),
 }
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Clone, PartialEq)]
 pub struct Local {
     pub command: String,
     pub args: Vec<String>,
@@ -79,6 +81,17 @@ pub struct Local {
     pub env: BTreeMap<String, Option<String>>,
     pub inherit: Inherit,
     pub cwd: Option<PathBuf>,
+    pub confinement: Option<Confinement>,
+}
+
+/// This text names a server's stored tools and shapes, which its confinement does not change.
+impl fmt::Debug for Local {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { command, args, env, inherit, cwd, confinement: _ } = self;
+        let mut text = formatter.debug_struct("Local");
+        text.field("command", command).field("args", args).field("env", env);
+        text.field("inherit", inherit).field("cwd", cwd).finish()
+    }
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -120,6 +133,11 @@ pub struct OAuthClient {
 }
 
 impl Definition {
+    pub fn confinement(&self) -> Option<&Confinement> {
+        let Endpoint::Local(local) = &self.launch.endpoint else { return None };
+        local.confinement.as_ref()
+    }
+
     /// Returns a digest that changes whenever a call might reach a different server or account. It
     /// is computed from secrets, so it must be kept private.
     pub fn fingerprint(&self, ours: &Environment) -> String {

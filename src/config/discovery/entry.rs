@@ -13,7 +13,7 @@ use super::definition::{
 use super::dialect::Dialect;
 use super::tool_filter::{AskRules, ToolFilter};
 use super::variables::{Needs, Place, VariableScope};
-use super::{env_file, oauth, openapi, own_secrets, timeouts};
+use super::{env_file, oauth, openapi, own_secrets, sandbox_keys, timeouts};
 use crate::base::files::find_program;
 use crate::base::problem::{During, Problem};
 
@@ -35,6 +35,7 @@ pub fn read(
     if scope.is_for_a_team {
         scope.sharing = Sharing::of(entry)?;
     }
+    scope.has_own_home = sandbox_keys::has_own_home(entry, &scope);
     let reader = Reader { entry, scope: &scope };
     let (endpoint, roots) = (reader.endpoint()?, reader.roots()?);
     let sharing = scope.sharing.clone();
@@ -183,8 +184,8 @@ impl Reader<'_> {
         self.scope.dialect == Dialect::Cursor && command.contains(' ') && !names_a_file()
     }
 
-    fn path(&self, key: &str) -> Option<PathBuf> {
-        Some(self.scope.expand(self.text(key)?, Place::CommandLine).into())
+    fn path(&self, key: &str) -> Option<String> {
+        Some(self.scope.expand(self.text(key)?, Place::CommandLine))
     }
 
     fn local(&self, words: Vec<String>) -> Read<Local> {
@@ -202,19 +203,25 @@ impl Reader<'_> {
             {
                 *path = format!("{}:{path}", environment.search_path());
             }
+            if name == "PATH" {
+                value = value.map(|folders| self.scope.in_our_home(folders));
+            }
             // Only VS Code reads a null value as "unset this variable". Other clients ignore it.
             if value.is_some() || matches!(dialect, Dialect::VsCode | Dialect::VsCodeSettings) {
                 env.insert(name, value);
             }
         }
         let mut words = words.iter().flat_map(|word| self.scope.expand_argument(word));
-        let local = Local {
-            command: words.next().unwrap_or_default(),
+        let mut local = Local {
+            command: self.scope.in_our_home(words.next().unwrap_or_default()),
             args: words.collect(),
             env,
             inherit: dialect.inherit(),
-            cwd: self.path("cwd"),
+            cwd: self.path("cwd").map(PathBuf::from),
+            confinement: None,
         };
+        local.confinement =
+            self.scope.or_obstruct(sandbox_keys::read(self.entry, &local, self.scope));
         if self.has_arguments_in_command(&local) {
             let hint =
                 r#"keep only the program there, as in "command": "npx", "args": ["-y", "NAME"]"#;
@@ -258,7 +265,7 @@ impl Reader<'_> {
         }
         let names = names_in_env_vars(self.entry);
         variables.extend(names.filter_map(|name| Some((name.to_owned(), scope.variable(name)?))));
-        if let Some(file) = self.path("envFile") {
+        if let Some(file) = self.path("envFile").map(|file| scope.in_our_home(file)) {
             let file = match dialect {
                 Dialect::Bridge => path.with_file_name("").join(file),
                 _ => environment.working_dir.join(file),

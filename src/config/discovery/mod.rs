@@ -5,6 +5,7 @@ mod bundle;
 mod claude_code;
 mod claude_desktop;
 mod claude_plugins;
+mod confinement;
 mod definition;
 pub mod dialect;
 pub mod document;
@@ -17,7 +18,7 @@ mod openapi;
 mod own_secrets;
 mod reading;
 mod repository;
-
+mod sandbox_keys;
 mod scan;
 pub mod self_reference;
 mod sharing;
@@ -38,6 +39,7 @@ use indexmap::IndexMap;
 use serde::Serialize;
 use serde_json::Value;
 
+pub use self::confinement::{Confinement, OWN_HOME};
 pub use self::definition::*;
 use self::dialect::Dialect;
 pub use self::entry::names_in_env_vars;
@@ -148,7 +150,9 @@ impl Collector<'_> {
     fn consider(&mut self, name: &str, entry: &Value, listing: &Listing) {
         let place = || format!("{}: server '{name}'", listing.place_of(name, self.scan));
         if listing.dialect == Dialect::Bridge {
-            let slips = slips::in_entry(entry).into_iter().map(|slip| slip.during(place()));
+            let unused = sandbox_keys::unused_denials(entry, self.scan.is_for_a_team);
+            let slips = slips::in_entry(entry).into_iter().chain(unused);
+            let slips = slips.map(|slip| slip.during(place()));
             self.found.diagnostics.extend(slips);
         }
         match listing.read(name, entry, self.scan) {

@@ -11,7 +11,7 @@ use crate::base::problem::Problem;
 const ENTRY_KEYS: &[&str] = &[
     "command", "args", "env", "cwd", "envFile", "url", "headers", "type", "headersHelper", "oauth",
     "description", "timeout", "startupTimeout", "concurrency", "roots", "includeTools",
-    "disabledTools", "disabled", "enabled", "shared", "perUser",
+    "disabledTools", "disabled", "enabled", "shared", "perUser", "sandbox", "sandboxEnabled",
     "openapi", "baseUrl", "credentialHosts", "safeGets",
     // The remaining keys are other clients' spellings, which the bridge also reads.
     "auth", "bearer_token_env_var", "disabled_tools", "enabled_tools", "env_http_headers",

@@ -7,6 +7,7 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::bundle::Bundle;
+use super::confinement::OWN_HOME;
 use super::definition::Sharing;
 use super::dialect::Dialect::{self, *};
 use super::files::Files;
@@ -26,6 +27,8 @@ pub struct VariableScope<'a> {
     pub bundle: Option<&'a Bundle>,
     pub is_for_a_team: bool,
     pub sharing: Sharing,
+    /// Whether each instance of the server has a home of its own, which is not known yet.
+    pub has_own_home: bool,
     pub origin: &'a Path,
     needs: RefCell<Needs>,
 }
@@ -62,6 +65,7 @@ impl<'a> VariableScope<'a> {
             bundle: listing.bundle.as_ref(),
             is_for_a_team: scan.is_for_a_team,
             sharing: Sharing::default(),
+            has_own_home: false,
             origin: &listing.origin,
             needs: RefCell::default(),
         }
@@ -110,7 +114,7 @@ impl<'a> VariableScope<'a> {
             || matches!(self.dialect, VsCode | VsCodeSettings) && place == Place::CommandLine;
         let (mut expanded, mut rest) = match text.strip_prefix('~') {
             Some(rest) if takes_tilde && (rest.is_empty() || rest.starts_with('/')) => {
-                (self.environment.home.display().to_string(), rest)
+                (self.home(), rest)
             }
             _ => (String::new(), text),
         };
@@ -177,7 +181,7 @@ impl<'a> VariableScope<'a> {
     fn editor_variable(&self, inside: &str) -> Resolved {
         let project = &self.environment.working_dir;
         let path = match inside {
-            "userHome" => &self.environment.home,
+            "userHome" => return Some(Ok(self.home())),
             "workspaceFolder" => project,
             "workspaceFolderBasename" => Path::new(project.file_name().unwrap_or_default()),
             "pathSeparator" | "/" => Path::new("/"),
@@ -194,7 +198,25 @@ impl<'a> VariableScope<'a> {
         Some(Ok(path.display().to_string()))
     }
 
+    fn home(&self) -> String {
+        if self.has_own_home {
+            OWN_HOME.into()
+        } else {
+            self.environment.home.display().to_string()
+        }
+    }
+
+    /// Gives `~` the bridge's own home in an expanded `path` that no server's new home could hold,
+    /// such as that of its program.
+    pub fn in_our_home(&self, path: String) -> String {
+        let ours = self.environment.home.to_string_lossy();
+        if self.has_own_home { path.replace(OWN_HOME, &ours) } else { path }
+    }
+
     pub fn variable(&self, name: &str) -> Option<String> {
+        if self.has_own_home && name == "HOME" {
+            return Some(self.home());
+        }
         if self.sharing.per_user.iter().any(|variable| variable == name) {
             return Some(sharing::placeholder(name));
         }

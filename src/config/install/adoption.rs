@@ -23,8 +23,7 @@ use crate::config::discovery::{Definition, Discovery, Endpoint, Files, Launch, R
 
 const BACKUPS_TRIED: usize = 10;
 /// Fields that a client acts on and the bridge does not.
-const CLIENT_ONLY_FIELDS: [&str; 4] =
-    ["authProviderType", "environment_id", "oauth_resource", "sandboxEnabled"];
+const CLIENT_ONLY_FIELDS: [&str; 3] = ["authProviderType", "environment_id", "oauth_resource"];
 
 #[derive(Default)]
 pub struct Survey {

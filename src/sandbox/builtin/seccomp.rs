@@ -4,15 +4,13 @@
 //! Left out on purpose: namespaces and mounts, `ptrace` and its relatives, BPF, `io_uring`, keys,
 //! and memory that the watchdog cannot see or that escapes `noexec` (`memfd_create`, System V).
 
-use std::collections::BTreeMap;
 use std::io;
 
 use libc::*;
 use seccompiler::SeccompCmpOp::{Eq, MaskedEq, Ne};
-use seccompiler::{
-    BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition,
-    SeccompFilter, SeccompRule,
-};
+use seccompiler::{BackendError, BpfProgram, SeccompAction};
+
+use crate::os::seccomp::{Rules, filter, when};
 
 #[rustfmt::skip]
 const ALLOWED: &[c_long] = &[
@@ -83,8 +81,6 @@ const UNSUPPORTED: &[c_long] = &[
 const CONFINING: &[c_long] =
     &[SYS_seccomp, SYS_landlock_create_ruleset, SYS_landlock_add_rule, SYS_landlock_restrict_self];
 
-type Rules = BTreeMap<c_long, Vec<SeccompRule>>;
-
 pub fn install(has_broker: bool) -> io::Result<()> {
     let programs = compile(has_broker).map_err(io::Error::other)?;
     programs
@@ -96,9 +92,6 @@ pub fn install(has_broker: bool) -> io::Result<()> {
 /// The allow-list forbids installing further filters, so it comes last.
 fn compile(has_broker: bool) -> Result<[BpfProgram; 2], BackendError> {
     use SeccompAction::{Allow, Errno};
-    let filter = |rules, others, listed| {
-        SeccompFilter::new(rules, others, listed, std::env::consts::ARCH.try_into()?)?.try_into()
-    };
     Ok([
         filter(always(&[UNSUPPORTED]), Allow, Errno(ENOTSUP as u32))?,
         filter(allow_list(has_broker)?, Errno(ENOSYS as u32), Allow)?,
@@ -131,12 +124,4 @@ fn allow_list(has_broker: bool) -> Result<Rules, BackendError> {
     }
     rules.insert(SYS_setpriority, vec![when(&[(0, Eq, PRIO_PROCESS as c_int), (1, Ne, 1)])?]);
     Ok(rules)
-}
-
-/// Builds a seccomp rule that matches when every `(argument, comparison, value)` condition holds.
-fn when(conditions: &[(u8, SeccompCmpOp, c_int)]) -> Result<SeccompRule, BackendError> {
-    let conditions = conditions.iter().map(|(argument, comparison, value)| {
-        SeccompCondition::new(*argument, SeccompCmpArgLen::Dword, comparison.clone(), *value as u64)
-    });
-    SeccompRule::new(conditions.collect::<Result<_, _>>()?)
 }

@@ -108,10 +108,11 @@ fn a_batchs_runs_and_a_runs_calls_keep_their_order_on_several_threads() {
     // The fixture answers on threads, so only a copy of its input shows the order of arrival.
     let home = Home::new();
     let stub = home.stub("stub", &[]);
-    let mut arguments = vec![json!("-c"), json!(r#"tee "$0" | "$@""#), json!(home.path("input"))];
+    let mut arguments =
+        vec![json!("-c"), json!(r#"tee "$0" | "$@""#), json!(home.path("stub/input"))];
     arguments
         .extend([&stub["command"]].into_iter().chain(stub["args"].as_array().unwrap()).cloned());
-    home.configure("stub", json!({"command": "sh", "args": arguments}));
+    home.configure("stub", json!({"command": "sh", "args": arguments, "sandbox": stub["sandbox"]}));
     let token = home.token("alice");
     let team = home.serve();
     let call = |id: usize| {
@@ -121,7 +122,7 @@ fn a_batchs_runs_and_a_runs_calls_keep_their_order_on_several_threads() {
         json!({"jsonrpc": "2.0", "id": id + 1, "method": "tools/call", "params": {"name": "run_python", "arguments": {"code": code}}})
     };
     team.post(&token, &[&team.open_session(&token)], &(0..20).map(call).collect());
-    let arrived = home.json_lines("input");
+    let arrived = home.json_lines("stub/input");
     let ids = arrived.iter().filter_map(|message| message["params"]["arguments"]["id"].as_u64());
     assert_eq!(Vec::from_iter(ids), Vec::from_iter(0..400));
 }
