@@ -16,5 +16,7 @@ COPY --from=build /mcp-bridge /usr/local/bin/mcp-bridge
 # Mount a volume at /data. The state is in ~/MCPs, where commands such as `servers check` look.
 ENV HOME=/data MCP_BRIDGE_STATE_DIR=/data/MCPs
 USER 10001:10001
+# This creates /data for that user, who then owns a new volume there too.
+WORKDIR /data
 EXPOSE 8765
 ENTRYPOINT ["mcp-bridge"]

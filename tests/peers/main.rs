@@ -4,6 +4,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod api_server;
 mod applications;
 mod browser;
 mod chart;

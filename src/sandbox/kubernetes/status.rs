@@ -3,6 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
+use super::api::CONTAINER;
 use crate::base::problem::Problem;
 use crate::base::text;
 use crate::sandbox::{Exit, KILLED};
@@ -20,8 +21,14 @@ pub enum Start {
     Failed(Problem),
 }
 
+/// Finds the sandbox in a list of containers, to which an admission webhook may have added others.
+fn ours(containers: &Value) -> &Value {
+    let mut containers = containers.as_array().into_iter().flatten();
+    containers.find(|container| container["name"] == CONTAINER).unwrap_or(&Value::Null)
+}
+
 fn state(pod: &Value) -> &Value {
-    &pod["status"]["containerStatuses"][0]["state"]
+    &ours(&pod["status"]["containerStatuses"])["state"]
 }
 
 fn conditions(pod: &Value) -> impl Iterator<Item = &Value> {
@@ -50,7 +57,7 @@ pub fn of_start(pod: &Value) -> Start {
     }
     match waiting["reason"].as_str().unwrap_or_default() {
         "ErrImagePull" | "ImagePullBackOff" | "ErrImageNeverPull" | "InvalidImageName" => {
-            let image = pod["spec"]["containers"][0]["image"].as_str().unwrap_or_default();
+            let image = ours(&pod["spec"]["containers"])["image"].as_str().unwrap_or_default();
             let hint =
                 "the user can check MCP_BRIDGE_IMAGE, and imagePullSecrets in the pod template";
             failed(format!("the image {image} cannot be pulled: {}", words(waiting)), hint)
