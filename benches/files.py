@@ -1,6 +1,7 @@
-"""Reading a granted folder, against the same code on the host's Python.
+"""Reading a granted folder, against the same code on the host's Python. Then changing files in a
+folder with undo, against a folder with `--no-undo`.
 
-Usage: files.py [builtin|docker|podman]
+Usage: files.py [builtin|docker|podman] [read|change]
 """
 
 import contextlib
@@ -9,6 +10,7 @@ import os
 import statistics
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 from harness import BRIDGE, Client, Home, show
@@ -26,6 +28,14 @@ with open(folder + "/sales.csv") as file:
     f"{SMALL_FILES} files of 4 KiB": f"""
 for number in range({SMALL_FILES}):
     with open(f"{{folder}}/{{number}}", "rb") as file: file.read()""",
+}
+
+CHANGE_REPEATS = 7
+CHANGES = {
+    "rename": "os.rename(path, path + '.new')",
+    "delete": "os.remove(path)",
+    "rewrite": "with open(path, 'wb') as file: file.write(b'x' * 4096)",
+    "read": "with open(path, 'rb') as file: file.read()",
 }
 
 
@@ -56,8 +66,8 @@ def compare(client: Client, folder: Path, task: str) -> tuple[float, float]:
     return inside, outside
 
 
-def main() -> None:
-    home = Home(MCP_BRIDGE_RUNTIME=sys.argv[1] if sys.argv[1:] else "builtin")
+def measure_reading(runtime: str) -> None:
+    home = Home(MCP_BRIDGE_RUNTIME=runtime)
     folder = home.path / "data"
     fill(folder)
     subprocess.run([BRIDGE, "folders", "add", folder], env=home.env, check=True)
@@ -65,6 +75,42 @@ def main() -> None:
         for name, task in TASKS.items():
             inside, outside = compare(client, folder, task)
             print(f"{name}: {show(inside)}, host {show(outside)}, ratio {inside / outside:.2f}")
+
+
+def time_change(client: Client, folder: Path, change: str) -> float:
+    """Times a whole run on new files, so that the work for undo at its end counts too."""
+    folder.mkdir()
+    for number in range(SMALL_FILES):
+        (folder / str(number)).write_bytes(bytes(4096))
+    code = f"import os\nfor n in range({SMALL_FILES}):\n path = f'{folder}/{{n}}'\n {change}"
+    start = time.perf_counter()
+    client.run(code)
+    return time.perf_counter() - start
+
+
+def measure_changes(runtime: str) -> None:
+    homes = [Home(MCP_BRIDGE_RUNTIME=runtime) for _ in range(2)]
+    for home, options in zip(homes, ([], ["--no-undo"]), strict=True):
+        (home.path / "data").mkdir()
+        add = [BRIDGE, "folders", "add", home.path / "data", "--write", *options]
+        subprocess.run(add, env=home.env, check=True, stdout=subprocess.DEVNULL)
+    with homes[0].start() as with_undo, homes[1].start() as without:
+        sides = list(zip((with_undo, without), homes, strict=True))
+        for name, change in CHANGES.items():
+            pairs = [
+                [time_change(it, home.path / f"data/{name}{turn}", change) for it, home in sides]
+                for turn in range(CHANGE_REPEATS)
+            ]
+            kept, plain = map(statistics.median, zip(*pairs, strict=True))
+            times = f"{show(kept)}, without undo {show(plain)}"
+            print(f"{name} {SMALL_FILES} files: {times}, ratio {kept / plain:.2f}")
+
+
+def main() -> None:
+    runtime = sys.argv[1] if sys.argv[1:] else "builtin"
+    for name, measure in {"read": measure_reading, "change": measure_changes}.items():
+        if sys.argv[2:] in ([], [name]):
+            measure(runtime)
 
 
 if __name__ == "__main__":

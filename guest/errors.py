@@ -29,6 +29,10 @@ class RunEndedError(MCPError):
 class RecordedError(MCPError):
     """The call was recorded in a plan, so it has no result yet."""
 
+    def __init__(self, answer: tuple[str, int]) -> None:
+        message, self.number = answer
+        super().__init__(message)
+
 
 class PolicyError(MCPError):
     """The user's policy, or the user, refused the call. Nothing was sent."""

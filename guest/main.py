@@ -76,7 +76,12 @@ def serve(
             namespace.set_servers(request["servers"])
         grants.users_grants = request.get("grants", [])
         packages.refresh()
-        outcome = runner.run(request["code"], number)
+        code = request["code"]
+        if "workflow" in request:
+            from .workflows import launch
+
+            code = launch.prepare(code, request["workflow"], namespace)
+        outcome = runner.run(code, number)
         try:
             streams.restore()
         except OSError:

@@ -31,9 +31,14 @@ Query = Literal[
     "plans",
     "jobs",
     "cancel_job",
+    "undo",
+    "workflows",
+    "propose_workflow",
+    "run_workflow",
+    "workflow_result",
     "manual",
     "reset",
 ]
 DeliveryStep = Literal["begin", "append", "finish", "abandon", "read"]
-PlanAction = Literal["close", "review", "writes", "drop", "prepare", "send_next"]
+PlanAction = Literal["describe", "close", "review", "writes", "drop", "prepare", "send_next"]
 PlanStep = Literal["completed", "failed", "finished"]

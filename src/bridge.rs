@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::watch;
-use tokio_util::sync::CancellationToken;
+use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
 use crate::actors::{
@@ -26,6 +26,7 @@ use crate::os::Reaper;
 use crate::run::{Runner, Sandboxes, Storage, ToolAccess};
 use crate::sandbox::{Host, Mounts};
 use crate::tenant::disk_usage::retention;
+use crate::tenant::scheduler::{Admit, Scheduler};
 use crate::tenant::{Jobs, Tenant};
 use crate::upstream::Connector;
 use crate::upstream::roots::Roots;
@@ -44,6 +45,8 @@ pub enum Lifetime {
     /// The console, which is as quiet as a listing but keeps running and follows configuration
     /// changes.
     Console,
+    /// The `scheduler` command, which is idle nearly all the time.
+    Scheduler,
     /// The `serve` command, which runs for many users.
     Team,
 }
@@ -76,11 +79,9 @@ pub struct Bridge {
 impl Bridge {
     /// Starts the shared actors. No sandbox runtime is touched and no MCP server is started yet.
     pub fn start(settings: Arc<Settings>, lifetime: Lifetime) -> Self {
-        let (is_long_lived, shutdown) = (
-            matches!(lifetime, Lifetime::Server | Lifetime::Console | Lifetime::Team),
-            CancellationToken::new(),
-        );
-        let no_policy = Rules { file: None, read_only_mode: settings.read_only };
+        let (is_long_lived, shutdown) =
+            (!matches!(lifetime, Lifetime::OneRun | Lifetime::Listing), CancellationToken::new());
+        let no_policy = Rules { read_only_mode: settings.read_only, ..Rules::default() };
         let (discovery, rules) = (watch::Sender::default(), watch::Sender::new(no_policy.into()));
         let folders = Arc::new(Folders::new(settings.clone()));
         let bridge = Self {
@@ -98,7 +99,7 @@ impl Bridge {
             tasks: TaskTracker::new(),
             shutdown: shutdown.clone(),
         };
-        if matches!(lifetime, Lifetime::Server | Lifetime::Team) {
+        if matches!(lifetime, Lifetime::Server | Lifetime::Scheduler | Lifetime::Team) {
             let enforcing = retention::enforce(settings.clone());
             bridge.tasks.spawn(shutdown.clone().run_until_cancelled_owned(enforcing));
         }
@@ -111,8 +112,8 @@ impl Bridge {
             chosen_runtime: Arc::default(),
         };
         // `serve` keeps no spare sandbox: a spare has one user's folders mounted, and the next
-        // session is seldom that user's.
-        let keeps_a_spare = is_long_lived && lifetime != Lifetime::Team;
+        // session is seldom that user's. A scheduler's runs each have folders of their own.
+        let keeps_a_spare = matches!(lifetime, Lifetime::Server | Lifetime::Console);
         let runtime = Runtime { address: bridge.runtime.clone(), host, keeps_a_spare, shutdown };
         let database = Storage::new(&settings).database;
         let watcher =
@@ -167,6 +168,15 @@ impl Bridge {
         ];
         self.supervise(children.into(), STOP_DEADLINE, &shutdown);
         tenant
+    }
+
+    /// Runs the schedules of `own`, and of the users that `admit` lets in, until the result is
+    /// dropped.
+    pub fn start_scheduler(&self, own: Arc<Tenant>, admit: Option<Arc<Admit>>) -> DropGuard {
+        let stopped = self.shutdown.child_token();
+        let children = [Child::new("Scheduler", Scheduler { own, admit })];
+        self.supervise(children.into(), STOP_DEADLINE, &stopped);
+        stopped.drop_guard()
     }
 
     fn supervise(

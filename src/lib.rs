@@ -25,5 +25,6 @@ mod sandbox;
 mod team;
 mod tenant;
 mod upstream;
+mod workflows;
 
 pub use cli::main;

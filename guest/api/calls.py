@@ -20,6 +20,9 @@ class _CurrentRun:
         self.slots = Slots()
         self.never_sent: defaultdict[str, int] = defaultdict(int)
         self.notes: list[str] = []
+        # For each plan, the number of the write whose call returned last. The task that made the
+        # call goes on first, so this is its own write even while other tasks record theirs.
+        self.last_recorded: dict[int, int] = {}
         self.unread_pages = UnreadPages()
 
     def end(self) -> list[str]:
@@ -76,6 +79,8 @@ class ToolCall(Coroutine[Any, Any, ToolResult]):
         try:
             answer = await channel.request(b"call", payload)
         except RecordedError as error:
+            if block:
+                current_run.last_recorded[block.plan] = error.number
             return RecordedWrite(str(error))  # type: ignore[return-value]  # stands in for a result
         finally:
             slots.release()

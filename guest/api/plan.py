@@ -6,6 +6,7 @@ from typing import Any
 
 from .. import ownership
 from ..channel import query_async, query_sync
+from ..encoding import encode
 from ..errors import MCPError, ToolError
 from ..folders.plan_guard import plan_guard
 from ..protocol import PlanAction, PlanStep
@@ -15,6 +16,7 @@ from .recent_results import gives_json
 
 _Named = int | Mapping[str, Any]
 _SAMPLE_CHARS = 200
+_NOT_GIVEN = object()
 
 
 class AppliedResults(list[ToolResult | None]):
@@ -57,6 +59,7 @@ class Plan:
     def __exit__(self, error_type: object, *_: object) -> None:
         ownership.end_block(self._block)
         plan_guard.end(self._block)
+        current_run.last_recorded.pop(self.id, None)
         query_sync("plan", id=self.id, action={"close": {"is_complete": error_type is None}})
 
     async def __aenter__(self) -> "Plan":
@@ -72,11 +75,31 @@ class Plan:
         run = ownership.current_owner().run
         return await query_async("plan", id=self.id, run=run, action={action: arguments})
 
+    def describe(self, text: str, before: object = _NOT_GIVEN) -> None:
+        """Labels the write that was just recorded, and keeps the value that it replaces.
+
+        The user sees both beside the write's arguments, and `writes()` returns them.
+        """
+        if not isinstance(text, str):
+            raise TypeError(f"the label must be a str, not {type(text).__name__}")
+        if (number := current_run.last_recorded.get(self.id)) is None:
+            raise MCPError(
+                "there is no write to describe\n"
+                "hint: call plan.describe() inside the plan's block, after awaiting the write"
+            )
+        try:
+            old = None if before is _NOT_GIVEN else encode(before).decode()
+        except (TypeError, ValueError) as error:
+            raise TypeError(f"`before` must be a JSON value: {error}") from None
+        action = {"describe": {"number": number, "text": text, "before": old}}
+        query_sync("plan", id=self.id, action=action)
+
     def writes(self) -> list[dict[str, Any]]:
         """Each write's `number`, `server`, `tool`, `arguments`, `state`, `result` and `error`.
 
         `state` is "pending", "completed", "failed", "skipped" or "unknown". `mismatch` says how
-        the arguments differ from the tool's schema.
+        the arguments differ from the tool's schema. `label` and `before` come from `describe`, and
+        `left_out` says that the user approved the plan without the write.
         """
         writes = query_sync("plan", id=self.id, action={"writes": {}})
         return [{**it, "result": it["result"] and self._result_of(it)} for it in writes]

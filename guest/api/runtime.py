@@ -1,11 +1,13 @@
 """`runtime`: find MCP servers and tools, call them, and manage the session."""
 
-from collections.abc import Mapping
+import sys
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from ..channel import query_async, query_sync
 from ..errors import MCPError, PolicyError, ToolError
 from ..folders.grants import granted, summary
+from ..ownership import current_owner
 from ..results import ResourceResult, ToolResult
 from ..saved_tools.registry import saved_tools
 from .all_pages import all_pages
@@ -15,6 +17,7 @@ from .packages import packages
 from .plan import Plan
 from .recent_results import recent_results
 from .shapes import common_shape
+from .undoing import undo
 
 __all__ = [
     "MCPError",
@@ -44,13 +47,17 @@ __all__ = [
     "list_tools_sync",
     "plan",
     "plans",
+    "propose_workflow",
     "query_tool_docs",
     "query_tool_docs_sync",
     "read_resource",
     "reset",
+    "run_workflow",
     "search_tool_docs",
     "search_tool_docs_sync",
     "shape",
+    "undo",
+    "workflows",
 ]
 
 Document = dict[str, Any]
@@ -123,7 +130,7 @@ async def search_tool_docs(
 ) -> list[Document]:
     """`query_tool_docs` for the tools that best match `query`, on servers running or not.
 
-    Saved tools are found too. Their `server` is `None`.
+    Saved tools and workflows are found too. Their `server` is `None`.
     """
     saved = saved_tools.searchable()
     return list(await query_async("search", query=query, limit=limit, detail=detail, saved=saved))
@@ -246,6 +253,58 @@ def jobs() -> list[Document]:
 def cancel_job(id: str) -> bool:
     """Asks a job to stop, and returns whether it was still running."""
     return bool(query_sync("cancel_job", id=id))
+
+
+def workflows() -> list[Document]:
+    """Each workflow's `name`, `signature`, `description`, `tools`, `next_run` and `last_run`."""
+    return list(query_sync("workflows"))
+
+
+async def propose_workflow(
+    name: str,
+    function: Callable[..., Any],
+    schedule: str | None = None,
+    *,
+    arguments: Mapping[str, Any] | None = None,
+    tools: Iterable[str] = (),
+    folders: Mapping[str, bool] | None = None,
+) -> Document:
+    """Asks the user to approve `function`, with what it needs, as a workflow that runs without you.
+
+    `schedule` is a cron pattern such as "0 8 * * MON", and `arguments` are for its runs. The tools,
+    folders and packages that it may use are suggested from this session. `tools` adds some, as
+    "SERVER/TOOL", and `folders` as `{path: may_write}`. The result's `status` is "approved", or
+    "pending" if the user will answer later.
+    """
+    from ..workflows import proposal
+
+    if not isinstance(name, str) or not isinstance(schedule, str | None):
+        raise TypeError('use propose_workflow("name", function, "0 8 * * MON" or None)')
+    answer = await query_async(
+        "propose_workflow",
+        name=name,
+        source=proposal.source_of(function),
+        schedule=schedule,
+        arguments=arguments or {},
+        tools=[tools] if isinstance(tools, str) else list(tools),
+        folders=folders or {},
+        packages=proposal.packages_of_the_session(),
+    )
+    return dict(answer)
+
+
+async def run_workflow(name: str, /, **arguments: object) -> Any:
+    """Runs a workflow in a session of its own, and returns what its `main` returns."""
+    owner = current_owner()
+    block = owner.block_of_writes()
+    ended = await query_async(
+        "run_workflow", name=name, arguments=arguments, run=owner.run, plan=block and block.plan
+    )
+    sys.stdout.write(ended["stdout"])
+    sys.stderr.write(ended["stderr"])
+    if ended["error"]:
+        raise MCPError(ended["error"])
+    return ended["result"]
 
 
 def reset() -> None:

@@ -19,7 +19,8 @@ from collections.abc import Callable
 from ..system import syscalls
 from . import grants
 from .confinement import confine
-from .file_calls import CALLS, Call, LeftToKernel, Opened
+from .file_calls import CALLS, Call, LeftToKernel, Opened, Services
+from .intents import Intents
 from .plan_blocks import PlanBlocks
 
 _RECEIVE, _SEND, _ADD_DESCRIPTOR, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40182103, 0x40082104
@@ -33,9 +34,13 @@ _HANDLERS = {syscalls.NUMBERS[name]: CALLS[name] for name in CALLS.keys() & sysc
 class Broker:
     """Create it before the fork. The child then calls `confine_child`, the parent `take_over`."""
 
-    def __init__(self, journal: Callable[[bytes], object]) -> None:
-        self._journal = journal
-        self._blocks = PlanBlocks()
+    def __init__(self, journal: Callable[[bytes], object], intents: Intents) -> None:
+        exceptions = None
+        if grants.mounts["exceptions"]:
+            from .exceptions import Exceptions
+
+            exceptions = Exceptions()
+        self._services = Services(journal, intents, PlanBlocks(), exceptions)
         self._parent_end, self._child_end = socket.socketpair()
         self.listener = -1
 
@@ -76,26 +81,35 @@ class Broker:
         with contextlib.suppress(OSError):
             fcntl.ioctl(self.listener, _RECEIVE, notice)
             notice_id, thread, _, number, _, _, *arguments = _NOTICE.unpack(notice)
-            error, flags = 0, 0
+            result, error, flags = 0, 0, 0
             try:
-                with contextlib.closing(Call(thread, self._journal, self._blocks)) as call:
+                with contextlib.closing(Call(thread, self._services)) as call:
                     if opened := _HANDLERS[number](call, arguments):
-                        return self._hand_over(notice_id, opened)
+                        result = self._hand_over(notice_id, opened)
+                        if not opened.is_watched:
+                            return
             except LeftToKernel:
                 flags = _CONTINUE
             except OSError as failure:
                 error = failure.errno or errno.EIO
             except Exception:
                 error = errno.EIO
-            fcntl.ioctl(self.listener, _SEND, struct.pack("QqiI", notice_id, 0, -error, flags))
+            fcntl.ioctl(self.listener, _SEND, struct.pack("QqiI", notice_id, result, -error, flags))
 
-    def _hand_over(self, notice_id: int, opened: Opened) -> None:
-        fields = (notice_id, _ADD_AND_SEND, opened.descriptor, 0, opened.flags & os.O_CLOEXEC)
+    def _hand_over(self, notice_id: int, opened: Opened) -> int:
+        """Gives the caller a descriptor, and returns its number there.
+
+        This answers the call too, unless the host watches the file. The broker must then close its
+        own descriptor first, or the file could seem to be open after the run has closed it.
+        """
+        how = 0 if opened.is_watched else _ADD_AND_SEND
+        fields = (notice_id, how, opened.descriptor, 0, opened.flags & os.O_CLOEXEC)
         # Block signals: if one interrupted this ioctl, the call would count as answered although
         # the caller got no descriptor.
         signal.pthread_sigmask(signal.SIG_BLOCK, _HANDLED_SIGNALS)
         try:
-            fcntl.ioctl(self.listener, _ADD_DESCRIPTOR, struct.pack("QIIII", *fields))
+            request = bytearray(struct.pack("QIIII", *fields))
+            return fcntl.ioctl(self.listener, _ADD_DESCRIPTOR, request)
         finally:
             signal.pthread_sigmask(signal.SIG_UNBLOCK, _HANDLED_SIGNALS)
 

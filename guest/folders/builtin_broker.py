@@ -11,16 +11,21 @@ import socket
 from ..system import syscalls
 from ..system.container_pid1 import reap
 from .broker import Broker
+from .intents import Intents
 
 
 def main() -> None:
-    # The host first sends a pipe, on which the broker reports the paths that code changes.
+    # The host first sends a pipe, on which the broker reports the paths that code changes. With
+    # undo, it also sends the socket on which the broker announces each change.
     with socket.socket(fileno=os.dup(0)) as channel:
-        [journal] = socket.recv_fds(channel, 1, 1)[1]
-    broker = Broker(lambda change: os.write(journal, change))
+        to_the_host = socket.recv_fds(channel, 1, 2)[1]
+    journal, host = to_the_host[0], to_the_host[-1]
+    intents = Intents(lambda message: os.write(host, message), lambda: os.read(host, 1))
+    broker = Broker(lambda change: os.write(journal, change), intents)
     syscalls.adopt_orphans()
     if not (interpreter := os.fork()):
-        os.close(journal)
+        for descriptor in to_the_host:
+            os.close(descriptor)
         from ..main import serve
 
         broker.confine_child()

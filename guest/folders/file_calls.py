@@ -8,12 +8,19 @@ import errno
 import os
 import stat
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from ..system import syscalls
 from . import grants
 from .grants import is_within
+from .intents import Intents, is_recorded
 from .plan_blocks import PlanBlocks
+
+if TYPE_CHECKING:
+    from .exceptions import Exceptions
+
+_Result = TypeVar("_Result")
 
 _AT_FDCWD = -100
 _NO_FOLLOW, _REMOVE_DIRECTORY, _FOLLOW_LINK = 0x100, 0x200, 0x400
@@ -41,6 +48,18 @@ class LeftToKernel(Exception):
 class Opened(NamedTuple):
     descriptor: int
     flags: int
+    # Whether the host watches for the file to be closed.
+    is_watched: bool = False
+
+
+class Services(NamedTuple):
+    """What the broker gives to every call."""
+
+    # It is told each path that a call changes, for the audit.
+    journal: Callable[[bytes], object]
+    intents: Intents
+    blocks: PlanBlocks
+    exceptions: "Exceptions | None"
 
 
 class _Entry(NamedTuple):
@@ -60,6 +79,20 @@ def _is_granted(path: str) -> bool:
     return any(is_within(path, folder) for folder in _GRANTED)
 
 
+def _is_nameless(pinned: int, real: str) -> bool:
+    """Whether a file has no name at all, so that changing it leaves nothing to undo.
+
+    Raises if it has lost the name that the code knew, but has another. That may be the host's kept
+    version, which a descriptor from before the removal must not change.
+    """
+    if not (real.endswith(" (deleted)") and is_recorded(real)):
+        return False
+    found = os.fstat(pinned)
+    if found.st_nlink and not (os.path.lexists(real) and os.path.samestat(os.lstat(real), found)):
+        raise OSError(errno.EPERM, "it has been removed")
+    return not found.st_nlink
+
+
 def _check_not_read_only(path: str) -> None:
     if grants.is_gits_own(path):
         raise OSError(errno.EROFS, "git's own")
@@ -77,12 +110,11 @@ def _check_changeable(path: str) -> None:
 
 
 class Call:
-    """One intercepted system call of one thread. `journal` is told each path that it changes."""
+    """One intercepted system call of one thread."""
 
-    def __init__(self, thread: int, journal: Callable[[bytes], object], blocks: PlanBlocks) -> None:
-        self._thread, self._blocks = thread, blocks
-        self._process = f"/proc/{thread}"
-        self._journal = journal
+    def __init__(self, thread: int, services: Services) -> None:
+        self._thread, self._process = thread, f"/proc/{thread}"
+        self._journal, self._intents, self._blocks, self._exceptions = services
         self._held: list[int] = []
 
     def close(self) -> None:
@@ -96,6 +128,19 @@ class Call:
     def _check_change(self, path: str) -> None:
         _check_changeable(path)
         self._check_outside_plans(path)
+        if self._exceptions:
+            self._exceptions.check_name(path)
+
+    def _check_granted(self, pinned: int, real: str) -> None:
+        if self._exceptions:
+            self._exceptions.check_file(real, os.fstat(pinned))
+
+    def _change_file(
+        self, verb: bytes, pinned: int, real: str, change: Callable[[], _Result]
+    ) -> _Result:
+        if _is_nameless(pinned, real):
+            return change()
+        return self._intents.make(verb, (real,), change)
 
     def _check_outside_plans(self, path: str) -> None:
         if _is_granted(path):
@@ -188,24 +233,31 @@ class Call:
 
     def _open_existing(self, path: str, flags: int) -> Opened:
         pinned, real = self._pin_file(path, flags & os.O_NOFOLLOW)
-        if writes := flags & (os.O_WRONLY | os.O_RDWR | os.O_TRUNC):
-            self._check_change(real)
-        opened = self._hold(os.open(_link_to(pinned), flags & ~(os.O_NOFOLLOW | os.O_CREAT)))
-        if writes:
-            self._record(real, existed=True)
-        return Opened(opened, flags)
+        self._check_granted(pinned, real)
+
+        def reopen() -> int:
+            return self._hold(os.open(_link_to(pinned), flags & ~(os.O_NOFOLLOW | os.O_CREAT)))
+
+        if not flags & (os.O_WRONLY | os.O_RDWR | os.O_TRUNC):
+            return Opened(reopen(), flags)
+        self._check_change(real)
+        opened = self._change_file(b"write", pinned, real, reopen)
+        self._record(real, existed=True)
+        return Opened(opened, flags, is_recorded(real))
 
     def _create(self, path: str, flags: int, mode: int) -> Opened:
         entry = self._new_entry(path)
         self._take_umask()
-        opened = self._hold(os.open(entry.name, flags | os.O_EXCL, mode, dir_fd=entry.directory))
+        create = partial(os.open, entry.name, flags | os.O_EXCL, mode, dir_fd=entry.directory)
+        opened = self._hold(self._intents.make(b"create", (entry.path,), create))
         self._record(entry.path, existed=False)
-        return Opened(opened, flags)
+        return Opened(opened, flags, is_recorded(entry.path))
 
     def truncate(self, address: int, length: int) -> None:
         pinned, real = self._pin_file(self._path(_AT_FDCWD, address))
+        self._check_granted(pinned, real)
         self._check_change(real)
-        os.truncate(_link_to(pinned), length)
+        self._change_file(b"write", pinned, real, partial(os.truncate, _link_to(pinned), length))
         self._record(real, existed=True)
 
     def make_directory(self, directory: int, address: int, mode: int) -> None:
@@ -213,15 +265,16 @@ class Call:
             return
         entry = self._new_entry(path)
         self._take_umask()
-        os.mkdir(entry.name, mode & 0o1777, dir_fd=entry.directory)
+        create = partial(os.mkdir, entry.name, mode & 0o1777, dir_fd=entry.directory)
+        self._intents.make(b"mkdir", (entry.path,), create)
 
     def remove(self, directory: int, address: int, flags: int) -> None:
         entry = self._entry(self._path(directory, address))
         self._check_change(entry.path)
-        if flags & _REMOVE_DIRECTORY:
-            os.rmdir(entry.name, dir_fd=entry.directory)
-        else:
-            os.unlink(entry.name, dir_fd=entry.directory)
+        removal = os.rmdir if flags & _REMOVE_DIRECTORY else os.unlink
+        remove = partial(removal, entry.name, dir_fd=entry.directory)
+        self._intents.make(b"remove", (entry.path,), remove)
+        if not flags & _REMOVE_DIRECTORY:
             self._record(entry.path, existed=True)
 
     def rename(self, old_in: int, old_at: int, new_in: int, new_at: int, flags: int) -> None:
@@ -231,8 +284,16 @@ class Call:
         self._check_change(old.path)
         self._check_change(new.path)
         replaces = new.exists()
-        old_name, new_name = os.fsencode(old.name), os.fsencode(new.name)
-        syscalls.call("renameat2", old.directory, old_name, new.directory, new_name, flags & 3)
+        if replaces and flags & _NO_REPLACE:
+            raise OSError(errno.EEXIST, "it exists")
+        if self._exceptions:
+            self._exceptions.check_move(old.path, new.path)
+            if flags & _EXCHANGE:
+                self._exceptions.check_move(new.path, old.path)
+        names = (old.directory, os.fsencode(old.name), new.directory, os.fsencode(new.name))
+        verb = b"exchange" if flags & _EXCHANGE else b"move"
+        rename = partial(syscalls.call, "renameat2", *names, flags & 3)
+        self._intents.make(verb, (old.path, new.path), rename)
         self._record(old.path, existed=True)
         self._record(new.path, replaces)
 
@@ -242,12 +303,18 @@ class Call:
         new = self._new_entry(self._path(new_in, new_at))
         # The source must be writable too, since the new hard link would allow writing to it.
         self._check_change(real)
-        os.link(_link_to(pinned), new.name, dst_dir_fd=new.directory)
+        self._check_granted(pinned, real)
+        link = partial(os.link, _link_to(pinned), new.name, dst_dir_fd=new.directory)
+        if _is_nameless(pinned, real):
+            self._intents.make(b"create", (new.path,), link)
+        else:
+            self._intents.make(b"link", (real, new.path), link)
         self._record(new.path, existed=False)
 
     def symlink(self, target_at: int, directory: int, address: int) -> None:
         entry = self._new_entry(self._path(directory, address))
-        os.symlink(self._text(target_at), entry.name, dir_fd=entry.directory)
+        create = partial(os.symlink, self._text(target_at), entry.name, dir_fd=entry.directory)
+        self._intents.make(b"symlink", (entry.path,), create)
         self._record(entry.path, existed=False)
 
     def change_mode(self, directory: int, address: int | None, mode: int, flags: int) -> None:
@@ -270,18 +337,24 @@ class Call:
         # capabilities.
         if sets_id or is_special or is_within(real, "/proc"):
             raise OSError(errno.EPERM, "it would reach the host")
-        os.chmod(_link_to(pinned), mode & 0o7777)
+        if self._exceptions and _is_granted(real):
+            self._check_granted(pinned, real)
+            self._exceptions.check_mode(real, mode)
+        change = partial(os.chmod, _link_to(pinned), mode & 0o7777)
+        self._change_file(b"alter", pinned, real, change)
 
     def change_details(self, directory: int, address: int, flags: int = 0) -> None:
-        """Times, owners and attributes are left to the kernel, unless a plan's block is open.
+        """Times, owners and attributes are left to the kernel, once the old ones are kept.
 
-        An `address` of 0 means the descriptor `directory` itself.
+        An open plan's block refuses them. An `address` of 0 means the descriptor `directory` itself.
         """
-        if self._blocks.may_refuse():
+        if self._blocks.may_refuse() or grants.mounts["recorded"]:
             own = f"{self._process}/fd/{directory & 0xFFFFFFFF}"
             path = self._path(directory, address) if address else own
             following = os.O_NOFOLLOW if address and flags & _NO_FOLLOW else 0
-            self._check_outside_plans(self._pin(path, following)[1])
+            pinned, real = self._pin(path, following)
+            self._check_outside_plans(real)
+            self._change_file(b"alter", pinned, real, lambda: None)
         raise LeftToKernel
 
 

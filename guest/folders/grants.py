@@ -113,6 +113,13 @@ def hint_for_read_only(path: object) -> str | None:
     return f"that folder is read-only; the user can run `{_command(holder['path'])} --write`"
 
 
+def hint_for_denied(path: object) -> str | None:
+    holder = isinstance(path, str | os.PathLike) and granted_folder_of(os.path.realpath(path))
+    if holder and any(is_within(holder["path"], folder) for folder in mounts["exceptions"]):
+        return "the user's grant leaves out some files in this folder; do not work around that"
+    return None
+
+
 def summary() -> str:
     """Returns the section of the sandbox manual that lists the granted folders."""
     lines = [f"- `{each['path']}`{'' if each['write'] else ' (read-only)'}\n" for each in granted()]

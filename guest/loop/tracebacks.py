@@ -130,6 +130,8 @@ def _hint(error: BaseException, names: list[str]) -> str | None:
         return grants.hint_for_missing(error.filename)
     if isinstance(error, OSError) and error.errno == errno.EROFS:
         return grants.hint_for_read_only(error.filename)
+    if isinstance(error, PermissionError):
+        return grants.hint_for_denied(error.filename)
     return hint_for_limit(error)
 
 

@@ -47,6 +47,22 @@ def _describe(node: ast.FunctionDef | ast.AsyncFunctionDef) -> dict[str, str]:
     }
 
 
+def _needed_for(names: set[str], statements: list[Statement]) -> list[Statement]:
+    binders = defaultdict(list)
+    for statement in statements:
+        for name in statement.binds:
+            binders[name].append(statement)
+    # Always include `import *` statements, since the names that they bind are unknown.
+    needed, waiting = set(), [*names, "*"]
+    while waiting:
+        if (name := waiting.pop()) in _REFLECTION:
+            return statements
+        for statement in binders.pop(name, ()):
+            needed.add(statement)
+            waiting += statement.uses | statement.binds
+    return [statement for statement in statements if statement in needed]
+
+
 class _SavedTools:
     """Loads saved tools into their own module, where a session's variables cannot break them."""
 
@@ -57,7 +73,7 @@ class _SavedTools:
         self._helpers: dict[str, Any] = {}
         self._replaceable: set[str] = set()
         self._history = History()
-        self._has_read = False
+        self._has_read = self._is_off = False
         # Statements not yet loaded, in file order. After an interrupt they stay, and load again.
         self._unloaded: list[Statement] = []
         self._loaded_texts: set[str] = set()
@@ -71,6 +87,10 @@ class _SavedTools:
     def provide_replaceable(self, helpers: dict[str, Any]) -> None:
         self._replaceable.update(helpers)
         vars(self._module).update(helpers)
+
+    def switch_off(self) -> None:
+        """Loads no saved tool from now on, since a workflow runs only its approved source."""
+        self._has_read = self._is_off = True
 
     def take_notes(self) -> list[str]:
         notes, self._notes = list(self._notes), {}
@@ -111,6 +131,8 @@ class _SavedTools:
         self._sync_with_file(statements)
 
     def _sync_with_file(self, statements: list[Statement]) -> None:
+        if self._is_off:
+            return
         self._loaded_texts &= {statement.text for statement in statements}
         fresh = (s for s in statements if s.text not in self._loaded_texts)
         self._unloaded = list(filter(_is_loadable, fresh))
@@ -120,23 +142,8 @@ class _SavedTools:
         if changed := (bound & vars(self._module).keys()) - self._helpers.keys():
             self._load(changed)
 
-    def _needed_for(self, names: set[str]) -> list[Statement]:
-        binders = defaultdict(list)
-        for statement in self._unloaded:
-            for name in statement.binds:
-                binders[name].append(statement)
-        # Always include `import *` statements, since the names that they bind are unknown.
-        needed, waiting = set(), [*names, "*"]
-        while waiting:
-            if (name := waiting.pop()) in _REFLECTION:
-                return self._unloaded
-            for statement in binders.pop(name, ()):
-                needed.add(statement)
-                waiting += statement.uses | statement.binds
-        return [statement for statement in self._unloaded if statement in needed]
-
     def _load(self, names: set[str]) -> None:
-        if not (needed := self._needed_for(names)):
+        if not (needed := _needed_for(names, self._unloaded)):
             return
         for statement in needed:
             self.names_used |= statement.uses
@@ -192,6 +199,30 @@ class _SavedTools:
             note = f"save_tool also replaced these in {tool_file.PATH}, for every tool:\n{were}"
             self._notes[note] = None
         self._sync_with_file(tool_file.read().statements)
+
+    def standalone_pieces(self, func: Callable[..., Any]) -> tuple[str, list[str]]:
+        """Returns a function's name, and the statements that define it where no tool is saved."""
+        provided = vars(self._module)
+        is_ours = getattr(func, "__module__", None) == self._module.__name__
+        if is_ours and (names := {name for name, value in provided.items() if value is func}):
+            name, own, borrowed = min(names), [], names
+        else:
+            capture = Capture(self._history, self._session, provided, self._is_reserved)
+            own = capture.pieces_of(func)
+            name = min(parse(own[-1]).statements[0].binds)
+            borrowed = capture.borrowed - self._helpers.keys() - self._replaceable
+        if not borrowed:
+            return name, own
+        self._require_in_file(borrowed)
+        saved = _needed_for(borrowed, list(filter(_is_loadable, tool_file.read().statements)))
+        texts = [statement.text for statement in saved]
+        own = [piece for piece in own if piece not in texts]
+        taken = {name for statement in saved for name in statement.binds}
+        for statement in parse("\n".join(own)).statements:
+            # `import a.b` and `import a.c` both bind `a`, and to the same thing.
+            if (both := statement.binds & taken) and not isinstance(statement.node, ast.Import):
+                raise ValueError(f"the function needs two things called `{min(both)}`: rename one")
+        return name, texts + own
 
     def _require_in_file(self, names: set[str]) -> None:
         bound = {name for statement in tool_file.read().statements for name in statement.binds}

@@ -17,8 +17,9 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
     from ..folders.broker import Broker
+    from .shared_stdin import SharedStdin
 
-_STDOUT, _STDERR, DRAINED, EXITED, INTERRUPTED, _CHANGED = 1, 2, 3, 4, 5, 6
+_STDOUT, _STDERR, DRAINED, EXITED, INTERRUPTED, _CHANGED, _INTENT = 1, 2, 3, 4, 5, 6, 8
 _CHUNK = 1 << 16
 # A pipe holds at most 1 MiB, so this many reads get all that was written before they began, and
 # still end if the code keeps writing.
@@ -70,8 +71,9 @@ class Pipes:
 
 
 def _supervise(
-    interpreter: int, outputs: dict[int, int], run_ends: int, broker: "Broker | None"
+    interpreter: int, pipes: Pipes, broker: "Broker | None", stdin: "SharedStdin | None"
 ) -> None:
+    outputs, run_ends = pipes.outputs, pipes.run_ends
     woken, waker = os.pipe()
     for descriptor in (*outputs, waker):
         os.set_blocking(descriptor, False)
@@ -83,18 +85,24 @@ def _supervise(
     poll = select.poll()
     for descriptor in (*outputs, run_ends, woken):
         poll.register(descriptor, select.POLLIN)
-    # Only the interpreter reads stdin. PID 1 polls it just to learn that the bridge is gone.
+    # Unless stdin is shared, PID 1 polls it just to learn that the bridge is gone.
     poll.register(0, getattr(select, "POLLRDHUP", 0))
+    if stdin:
+        stdin.relay(poll, 0)
     if broker and broker.take_over(interpreter):
         poll.register(broker.listener, select.POLLIN)
     while (code := reap(interpreter)) is None:
         ready = dict(poll.poll())
-        if 0 in ready:
+        if 0 in ready and not (stdin and ready[0] & select.POLLIN):
+            return
+        if stdin and (0 in ready or stdin.pipe in ready) and not stdin.relay(poll, ready.pop(0, 0)):
             return
         if broker and ready.pop(broker.listener, 0) & select.POLLIN:
             broker.answer_one()
-            if not ready:
-                continue
+            if stdin:
+                stdin.relay(poll, 0)
+        if not ready:
+            continue
         if woken in ready and signal.SIGINT in os.read(woken, _CHUNK):
             os.kill(interpreter, signal.SIGINT)
             emit(INTERRUPTED, b"")
@@ -109,19 +117,29 @@ def _supervise(
     emit(EXITED, b"memory" if was_killed and has_killed_for_memory() else b"%d" % code)
 
 
+def _make_broker() -> "tuple[Broker, SharedStdin | None]":
+    from ..folders import grants
+    from ..folders.broker import Broker
+    from ..folders.intents import Intents
+    from .shared_stdin import SharedStdin
+
+    stdin = SharedStdin() if grants.mounts["recorded"] else None
+    intents = Intents(lambda message: emit(_INTENT, message), stdin.next_answer if stdin else bytes)
+    return Broker(lambda change: emit(_CHANGED, change), intents), stdin
+
+
 def main() -> None:
     if sys.hexversion < 0x030A0000:
         sys.exit("the image's Python is older than 3.10")
     if "--share-with-group" in sys.argv:
         os.umask(0o007)
-    pipes, broker = Pipes(), None
-    if "--folders" in sys.argv:
-        from ..folders.broker import Broker
-
-        broker = Broker(lambda change: emit(_CHANGED, change))
+    pipes = Pipes()
+    broker, stdin = _make_broker() if "--folders" in sys.argv else (None, None)
     if interpreter := os.fork():
-        _supervise(interpreter, pipes.outputs, pipes.run_ends, broker)
+        _supervise(interpreter, pipes, broker, stdin)
         os._exit(0)
+    if stdin:
+        stdin.become_interpreter()
     serve = pipes.become_interpreter()
     if broker:
         broker.confine_child()

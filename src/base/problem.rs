@@ -15,8 +15,8 @@ pub enum ProblemKind {
     OutcomeUnknown,
     /// The policy or the user refused the request.
     Denied,
-    /// The call was recorded in a plan, so it has no result yet.
-    Deferred,
+    /// The call was recorded in a plan as the write with this number, so it has no result yet.
+    Deferred { number: usize },
     /// The request comes from a task or thread whose run has ended.
     RunEnded,
     #[default]

@@ -1,5 +1,6 @@
 //! The `mcp-bridge approvals`, `approve` and `deny` commands.
 
+use std::collections::BTreeSet;
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
@@ -11,7 +12,7 @@ use crate::base::settings::Settings;
 use crate::base::text::{self, escape_controls};
 use crate::bridge::Lifetime;
 use crate::consent::requests::{Answer, ApprovalRequest, Choice, Matter, Via};
-use crate::plans::PlanStore;
+use crate::plans::{PlanStore, numbers};
 use crate::run::Storage;
 
 #[derive(clap::Args)]
@@ -23,6 +24,9 @@ pub struct ApproveArguments {
     /// Also let the guard pass later calls of that tool with the same targets
     #[arg(long)]
     always: bool,
+    /// Approve a plan without these writes, such as 3,7-9
+    #[arg(long, value_name = "NUMBERS")]
+    except: Option<String>,
 }
 
 #[derive(clap::Args)]
@@ -79,6 +83,7 @@ fn print_open(requests: &[ApprovalRequest], format: &Format) {
                 Matter::Call { arguments, .. } => text::shorten(&arguments.to_string(), 60).into(),
                 Matter::Plan { writes, .. } => text::counted(writes.len(), "write"),
                 Matter::Packages(_) => String::new(),
+                Matter::Workflow(it) => text::shorten(it.definition.signature.summary(), 60).into(),
             };
             let ApprovalRequest { id, client, asked_at, matter, .. } = request;
             [id.clone(), text::time(*asked_at), client.clone(), matter.title(), detail]
@@ -95,6 +100,9 @@ fn to_json(request: &ApprovalRequest) -> Value {
         }
         Matter::Plan { id: plan, writes } => {
             json!({"id": id, "server": null, "tool": null, "plan": plan, "writes": writes.len()})
+        }
+        Matter::Workflow(proposal) => {
+            json!({"id": id, "server": null, "tool": null, "workflow": proposal})
         }
         Matter::Packages(names) => {
             json!({"id": id, "server": null, "tool": null, "packages": names})
@@ -113,8 +121,16 @@ pub async fn approve(arguments: ApproveArguments, settings: Settings) -> Result<
         let store = &tenant.storage().approvals;
         let request = store.find(&arguments.id)?;
         let choice = if arguments.always { Choice::Always } else { Choice::Approve };
-        request.check_offers(choice)?;
+        let left_out = arguments.except.as_deref().map(numbers::parse).transpose()?;
+        if left_out.as_ref().is_some_and(BTreeSet::is_empty) {
+            return Err(Problem::new("--except names no write").hint("give a list such as 3,7-9"));
+        }
+        let left_out = left_out.unwrap_or_default();
+        request.check_offers(choice).and(request.check_part(choice, &left_out))?;
         show(&request, &tenant.storage().plans)?;
+        if !left_out.is_empty() {
+            printer::line(format!("Left out: {}", numbers::show(&left_out)));
+        }
         let verb = if arguments.always { "This also allows" } else { "--always would also allow" };
         for allowance in &request.always {
             printer::line(escape_controls(&format!("{verb}, from now on: {allowance}")));
@@ -123,7 +139,18 @@ pub async fn approve(arguments: ApproveArguments, settings: Settings) -> Result<
             printer::line(format!("It stays open; `mcp-bridge deny {}` refuses it.", request.id));
             return Ok(ExitCode::FAILURE);
         }
-        store.answer(&request, choice, Via::Command, tenant.audit()).await?;
+        store.answer(&request, choice, &left_out, Via::Command, tenant.audit()).await?;
+        if let Matter::Workflow(proposal) = &request.matter {
+            let store = &tenant.storage().workflows;
+            let workflow = store.find(&proposal.name)?;
+            printer::line(format!(
+                "Approved. Workflow {} is at version {}.",
+                workflow.name, workflow.version.number
+            ));
+            let absence = store.scheduler.absence().filter(|_| workflow.due_at.is_some());
+            absence.inspect(|problem| printer::remark(format!("warning: {problem}")));
+            return Ok(ExitCode::SUCCESS);
+        }
         let extent = if arguments.always { "and remembered" } else { "for one use" };
         printer::line(format!(
             "Approved, {extent}. A job goes on by itself; otherwise have the model call again."
@@ -137,7 +164,9 @@ pub async fn deny(id: String, settings: Settings) -> Result<ExitCode> {
     with_bridge(settings, Lifetime::Listing, async |_, tenant| {
         let store = &tenant.storage().approvals;
         let request = store.find(&id)?;
-        store.answer(&request, Choice::Deny, Via::Command, tenant.audit()).await?;
+        store
+            .answer(&request, Choice::Deny, &BTreeSet::new(), Via::Command, tenant.audit())
+            .await?;
         printer::line(format!("Denied {}.", escape_controls(&request.matter.title())));
         Ok(ExitCode::SUCCESS)
     })
@@ -161,6 +190,7 @@ fn show(request: &ApprovalRequest, store: &PlanStore) -> Result<()> {
             store.warning_of_repeats(&plan).inspect(|it| printer::line(format!("Warning: {it}")));
         }
         Matter::Packages(_) => {}
+        Matter::Workflow(proposal) => printer::line(format!("{}\n{proposal}", proposal.headline())),
     }
     Ok(())
 }

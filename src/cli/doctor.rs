@@ -38,8 +38,15 @@ pub async fn run(arguments: Arguments, settings: Settings) -> Result<ExitCode> {
         let findings = bridge.runtime.ask(RuntimeMessage::Describe).await?;
         let notes =
             notes.iter().map(|note| check("test run", Verdict::Warning, Problem::new(note)));
-        if tenant.rules().policy().is_some() {
-            let servers = Vec::from_iter(tenant.server_list().servers.values().cloned());
+        // The checks of the policy and of workflows go by the servers' tools.
+        let workflows = tenant.storage().workflows.all().unwrap_or_default();
+        let is_in_a_workflow = |name: &str| {
+            workflows.iter().flat_map(|it| &it.access().tools).any(|it| it.server == name)
+        };
+        let mut servers = Vec::from_iter(tenant.server_list().servers.values().cloned());
+        servers
+            .retain(|server| tenant.rules().policy().is_some() || is_in_a_workflow(&server.name));
+        if !servers.is_empty() {
             tenant.indexer().learn(&servers, &Origin::background(), || ()).await;
         }
         let mut checks =

@@ -16,7 +16,7 @@ use crate::base::settings::Settings;
 use crate::bridge::Lifetime;
 use crate::mcp::arguments;
 use crate::messages::session::Script;
-use crate::tenant::{Requester, RunEvent, Tenant};
+use crate::tenant::{Requester, RunEvent, RunHandle, Tenant};
 
 /// The exit code after a timeout, which is the one that `timeout(1)` uses.
 const EXIT_TIMEOUT: u8 = 124;
@@ -53,25 +53,21 @@ pub async fn run(given: Arguments, settings: Settings) -> Result<ExitCode> {
     );
     with_bridge(settings, Lifetime::OneRun, async |_, tenant| {
         let outcome = execute(&tenant, script).await;
-        let code = report(&outcome);
+        report(&outcome, "--timeout sets how long the code may run");
         save_images(&outcome.images, given.images).during("cannot save the images")?;
-        Ok(code)
+        Ok(exit_code(&outcome))
     })
     .await
 }
 
-/// Runs one script, showing its slow steps and asking its questions at the terminal.
 pub async fn execute(tenant: &Tenant, script: Result<Script>) -> Outcome {
-    let mut run = tenant
-        .submit(
-            script,
-            &Requester {
-                name: "mcp-bridge exec".to_owned(),
-                is_at_a_terminal: true,
-                ..Requester::default()
-            },
-        )
-        .await;
+    let name = "mcp-bridge exec".to_owned();
+    let client = Requester { name, is_at_a_terminal: true, ..Requester::default() };
+    follow(tenant.submit(script, &client).await).await
+}
+
+/// Waits for a run's end, showing its slow steps and asking its questions at the terminal.
+pub async fn follow(mut run: RunHandle) -> Outcome {
     let mut display = StepDisplay::new();
     loop {
         match run.next().await {
@@ -86,7 +82,7 @@ pub async fn execute(tenant: &Tenant, script: Result<Script>) -> Outcome {
     }
 }
 
-fn read_code(file: Option<PathBuf>) -> Result<String> {
+pub fn read_code(file: Option<PathBuf>) -> Result<String> {
     if file.is_none() && io::stdin().is_terminal() {
         return Err(Problem::new("there is no code to run")
             .hint("give a file, - for stdin, or -c 'print(1)'"));
@@ -108,12 +104,12 @@ fn read_code(file: Option<PathBuf>) -> Result<String> {
         .ok_or_else(|| Problem::new(format!("{name} is not text")).hint("save it as UTF-8"))
 }
 
-fn report(outcome: &Outcome) -> ExitCode {
+pub fn report(outcome: &Outcome, hint_on_timeout: &str) {
     printer::relay(io::stdout(), &outcome.printed.stdout);
     printer::relay(io::stderr(), &outcome.printed.stderr);
     if let Some(problem) = outcome.explanation() {
         let usual_hint = match outcome.status {
-            Status::Timeout => Some("--timeout sets how long the code may run"),
+            Status::Timeout => Some(hint_on_timeout),
             Status::ValidationError => Some("`mcp-bridge exec --help` lists the arguments"),
             Status::Success | Status::Running | Status::Error => None,
         };
@@ -123,6 +119,9 @@ fn report(outcome: &Outcome) -> ExitCode {
         });
     }
     outcome.remarks().iter().for_each(printer::remark);
+}
+
+pub fn exit_code(outcome: &Outcome) -> ExitCode {
     match outcome.status {
         Status::Success | Status::Running => ExitCode::SUCCESS,
         Status::Timeout => EXIT_TIMEOUT.into(),
@@ -131,7 +130,7 @@ fn report(outcome: &Outcome) -> ExitCode {
     }
 }
 
-fn save_images(images: &[Image], directory: Option<PathBuf>) -> io::Result<()> {
+pub fn save_images(images: &[Image], directory: Option<PathBuf>) -> io::Result<()> {
     if images.is_empty() {
         return Ok(());
     }

@@ -1,13 +1,16 @@
 //! The `mcp-bridge folders` command.
 
+use std::path::Path;
 use std::process::ExitCode;
 
+use indexmap::IndexSet;
+
 use super::{Format, printer};
-use crate::base::problem::Result;
+use crate::base::problem::{Problem, Result};
 use crate::base::settings::Settings;
-use crate::config::discovery::Files;
+use crate::config::discovery::{DeniedRead, Files, denied_reads};
 use crate::files::grants::paths::Route;
-use crate::files::grants::{Grant, Grants, Limits, Listed, file};
+use crate::files::grants::{Grant, Grants, Limits, Listed, exceptions, file};
 
 #[derive(clap::Subcommand)]
 pub enum Action {
@@ -18,6 +21,12 @@ pub enum Action {
         /// Also let it create, change and delete files there
         #[arg(long)]
         write: bool,
+        /// Keep files that match this, such as .env or 'keys/**', from code; repeatable
+        #[arg(long, value_name = "GLOB")]
+        except: Vec<String>,
+        /// Keep no old versions, so that changes there cannot be undone
+        #[arg(long, requires = "write")]
+        no_undo: bool,
         /// Grant it to this user of `serve` in place of yourself, or with * to all; repeatable
         #[arg(long = "user", value_name = "USER")]
         users: Vec<String>,
@@ -37,13 +46,30 @@ pub fn run(action: &Action, settings: &Settings) -> Result<ExitCode> {
         [typed.components().collect(), typed.canonicalize().unwrap_or(Route::of(&typed).end)]
     };
     match action {
-        Action::Add { path, write, users } => {
-            let [_, path] = spellings(path);
-            let grant = Grant { path, write: *write, users: users.clone() };
+        Action::Add { path, write, except, no_undo, users } => {
+            let [typed, path] = spellings(path);
+            let except = except.iter().map(|it| pattern_inside([&path, &typed], it, settings));
+            let except = except.collect::<Result<Vec<_>>>()?;
+            exceptions::check(&except)?;
+            let mut grant =
+                Grant { path, write: *write, users: users.clone(), except, undo: !no_undo };
             Limits::of(settings).check(&grant)?;
-            file::add(&grant, settings)?;
+            let rules = take_claude_codes_rules(&mut grant, settings);
+            let except = file::add(&grant, settings)?;
             let (verb, path) = (access(&grant), grant.path.display());
             printer::line(format!("New sessions can {verb} {path}, at that path."));
+            if !except.is_empty() {
+                printer::line(format!("They can neither read nor change: {}", except.join(", ")));
+            }
+            if !rules.is_empty() {
+                printer::line(format!(
+                    "That follows Claude Code's deny rules: {}",
+                    Vec::from_iter(rules).join(", ")
+                ));
+            }
+            if *no_undo {
+                printer::line("Changes there cannot be undone.");
+            }
             if users.iter().any(|user| user == "*") {
                 name_exceptions(&grant, settings);
             }
@@ -65,6 +91,48 @@ pub fn run(action: &Action, settings: &Settings) -> Result<ExitCode> {
         }
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// Returns an exception as a pattern for paths in the folder. One that was typed as a whole path,
+/// with either of the folder's `spellings`, loses the folder's part.
+fn pattern_inside(spellings: [&Path; 2], typed: &str, settings: &Settings) -> Result<String> {
+    let whole = settings.environment.expand_home(typed);
+    let inside = spellings.iter().find_map(|folder| Path::new(&whole).strip_prefix(folder).ok());
+    match inside {
+        Some(rest) => Ok(format!("/{}", rest.display())),
+        None if Path::new(&whole).starts_with(&settings.environment.home) => {
+            let cause = format!("the exception {typed:?} is not inside {}", spellings[0].display());
+            Err(Problem::new(cause).hint("give a name such as .env, or a path in the folder"))
+        }
+        None => Ok(whole),
+    }
+}
+
+/// Adds what Claude Code's `Read(…)` rules deny in the folder to the grant's exceptions, since code
+/// would otherwise go around them. Returns those rules.
+fn take_claude_codes_rules(grant: &mut Grant, settings: &Settings) -> IndexSet<String> {
+    let (denied, unreadable) = denied_reads(&settings.environment, &grant.path);
+    if let Some(file) = unreadable {
+        let file = file.display();
+        printer::remark(format!(
+            "warning: {file} cannot be read, so its deny rules were not taken over"
+        ));
+    }
+    let mut rules = IndexSet::new();
+    for DeniedRead { rule, pattern } in denied {
+        let patterns = exceptions::within(&grant.path, &pattern);
+        match exceptions::check(&patterns) {
+            Err(problem) => {
+                printer::remark(format!("warning: {rule} was not taken over: {}", problem.cause))
+            }
+            Ok(()) if patterns.is_empty() => {}
+            Ok(()) => {
+                grant.except.extend(patterns);
+                rules.insert(rule);
+            }
+        }
+    }
+    rules
 }
 
 /// Says who keeps another access to a folder that has just been granted to everybody.
@@ -92,7 +160,10 @@ fn print(listed: &[Listed]) {
         } else {
             format!(" (for {})", grant.users.join(", "))
         };
-        [grant.path.display().to_string(), format!("{access}{users}")]
+        let undo = if grant.write && !grant.undo { ", without undo" } else { "" };
+        let except = if grant.except.is_empty() { "" } else { ", except " };
+        let except = format!("{except}{}", grant.except.join(" "));
+        [grant.path.display().to_string(), format!("{access}{users}{undo}{except}")]
     };
     printer::table(["FOLDER", "ACCESS"], listed.iter().map(row));
     for problem in listed.iter().filter_map(|listed| listed.problem.as_ref()) {

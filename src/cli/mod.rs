@@ -18,6 +18,7 @@ mod printer;
 mod progress;
 mod prompt;
 mod remembered;
+mod scheduler;
 mod search;
 mod search_model;
 mod serve;
@@ -28,6 +29,8 @@ mod tool_changes;
 mod tools;
 mod trace;
 mod trust;
+mod undo;
+mod workflow;
 
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -109,6 +112,12 @@ enum Command {
     Jobs(jobs::Arguments),
     /// List plans with their progress, or show one's writes
     Plans(plans::Arguments),
+    /// Take back what a run has changed in your folders
+    Undo(undo::Arguments),
+    /// Add, run, schedule and share scripts that you have approved
+    Workflow(workflow::Arguments),
+    /// Run workflows on their schedules, or install a service that does
+    Scheduler(scheduler::Arguments),
     /// List the requests that wait for your approval
     Approvals(approvals::ListArguments),
     /// Show a request whole, and approve it for one use
@@ -227,6 +236,9 @@ async fn run(cli: Cli) -> Result<ExitCode> {
         Command::Guard(arguments) => guard::run(&arguments, &settings?),
         Command::Jobs(arguments) => jobs::run(&arguments, &settings?),
         Command::Plans(arguments) => plans::run(&arguments, &settings?),
+        Command::Undo(arguments) => undo::run(arguments, &settings?).await,
+        Command::Workflow(arguments) => workflow::run(arguments, settings?).await,
+        Command::Scheduler(arguments) => scheduler::run(arguments, settings?).await,
         Command::Approvals(arguments) => approvals::list(&arguments, &settings?),
         Command::Approve(arguments) => approvals::approve(arguments, settings?).await,
         Command::Deny { id } => approvals::deny(id, settings?).await,
@@ -263,7 +275,7 @@ async fn with_bridge(
         listen(SignalKind::hangup())?,
     );
     let stderr_level = match lifetime {
-        Lifetime::Server | Lifetime::Team => Level::INFO,
+        Lifetime::Server | Lifetime::Scheduler | Lifetime::Team => Level::INFO,
         Lifetime::OneRun => Level::WARN,
         Lifetime::Listing | Lifetime::Console => Level::ERROR,
     };

@@ -37,12 +37,16 @@ pub fn run(arguments: &Arguments, settings: &Settings) -> Result<ExitCode> {
 }
 
 pub fn print_write(planned: &PlannedWrite) {
-    let PlannedWrite { number, write, progress, .. } = planned;
-    let (state, arguments) = (<&str>::from(progress), write.shown_arguments().get());
+    let PlannedWrite { number, write, progress, description, is_left_out, .. } = planned;
+    let state = if *is_left_out { "left out" } else { progress.into() };
+    let arguments = write.shown_arguments().get();
     let mismatch = write.mismatch.iter().map(|how| format!("  ({how})")).collect::<String>();
     let line =
         format!("{number:>5}  {state:9}  {}.{} {arguments}{mismatch}", write.server, write.tool);
     printer::line(escape_controls(&line));
+    if let Some(description) = description {
+        printer::line(escape_controls(&format!("{:18}the model says: {description}", "")));
+    }
 }
 
 fn list(store: &PlanStore, format: &Format) -> Result<ExitCode> {

@@ -14,6 +14,7 @@ use crate::catalog::docs::Detail;
 use crate::catalog::servers::Server;
 use crate::catalog::servers::hits::{SavedTool, Selection};
 use crate::mcp::arguments;
+use crate::run::workflow::for_search;
 use crate::tenant::Tenant;
 use crate::upstream::tools::Tool;
 
@@ -44,15 +45,18 @@ pub async fn run(arguments: Arguments, settings: Settings) -> Result<ExitCode> {
         let found = tenant.indexer().search(servers.iter(), &arguments.query.join(" ")).await?;
         let rules = tenant.rules();
         let is_usable = |server: &Server, tool: &Tool| !rules.denies(server.subject(tool));
-        let saved = saved_tools(&tenant).await;
+        let (saved, workflows) = (saved_tools(&tenant).await, tenant.storage().workflows.all());
+        let active = workflows.iter().flatten().filter(|workflow| !workflow.is_paused);
+        let mut own = Vec::from_iter(active.map(|it| for_search(&it.name, it.signature())));
+        let problems = [saved.map(|saved| own.extend(saved)).err(), workflows.err()];
         let selection = Selection {
             is_usable: &is_usable,
-            saved: saved.as_deref().unwrap_or_default(),
+            saved: &own,
             limit: arguments.limit,
             detail: Detail::Summary,
         };
         tools::print(&arguments.format, &selection.hits(&found));
-        for problem in missing.iter().map(|it| &it.problem).chain(saved.as_ref().err()) {
+        for problem in missing.iter().map(|it| &it.problem).chain(problems.iter().flatten()) {
             printer::remark(format!("not searched: {}", problem.for_the_user()));
         }
         if let Some(problem) = &found.without_the_model {

@@ -9,6 +9,7 @@ use crate::base::problem::{Problem, Result};
 use crate::base::settings::Settings;
 use crate::base::text;
 use crate::consent::policy::Groups;
+use crate::run::Storage;
 use crate::tenant::users::tokens::{Token, check_name};
 use crate::tenant::users::{User, UserList};
 
@@ -41,7 +42,7 @@ pub fn run(action: Action, settings: &Settings) -> Result<ExitCode> {
         Action::Add { user, groups } => add(&users, &user, groups)?,
         Action::List(format) => list(&users, &format),
         Action::Rotate { user } => rotate(&users, &user)?,
-        Action::Revoke { user } => revoke(&users, &user)?,
+        Action::Revoke { user } => revoke(&users, &user, settings)?,
         Action::Restore { user } => restore(&users, &user)?,
         Action::Ungroup { user, group } => ungroup(&users, &user, &group)?,
     }
@@ -106,12 +107,12 @@ fn rotate(users: &UserList, name: &str) -> Result<()> {
     Ok(())
 }
 
-fn revoke(users: &UserList, name: &str) -> Result<()> {
+fn revoke(users: &UserList, name: &str, settings: &Settings) -> Result<()> {
     let of_provider = signed_in_as(users, name);
     if !of_provider.is_empty() {
         of_provider.iter().try_for_each(|user| users.revoke_at_provider(user))?;
         printer::line(format!("Revoked {name}. Their runs end, and their files stay."));
-        return Ok(());
+        return of_provider.iter().try_for_each(|user| end_schedules(users, user, settings));
     }
     let _lock = users.tokens.lock()?;
     let (tokens, groups) = (tokens_of(users, name)?, Groups::Listed(groups_of(users, name)));
@@ -120,7 +121,18 @@ fn revoke(users: &UserList, name: &str) -> Result<()> {
     users.tokens.revoke(&tokens)?;
     let count = text::counted(tokens.len(), "token");
     printer::line(format!("Revoked {count} of {name}. Their runs end, and their files stay."));
+    end_schedules(users, &User::with_tokens(name), settings)?;
     remembered.map_err(|problem| problem.during("their groups were not kept"))
+}
+
+/// Ends a revoked user's schedules now, so that they do not come back with a later token.
+fn end_schedules(users: &UserList, user: &User, settings: &Settings) -> Result<()> {
+    let theirs = Settings { paths: users.paths_of(user), ..settings.clone() };
+    let ended = Storage::new(&theirs).workflows.end_schedules()?;
+    if ended > 0 {
+        printer::line(format!("Ended {} of theirs.", text::counted(ended, "schedule")));
+    }
+    Ok(())
 }
 
 fn restore(users: &UserList, name: &str) -> Result<()> {

@@ -21,14 +21,21 @@ pub struct Answer {
     /// Who answered: the user of `serve`, or else the account on this machine.
     pub by: String,
     pub at: Timestamp,
+    /// The numbers of the writes without which a plan was approved.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub left_out: Vec<usize>,
 }
 
 impl Answer {
     pub fn now(is_approved: bool, via: Via, by: &str) -> Self {
-        Self { is_approved, via, by: by.to_owned(), at: Timestamp::now() }
+        Self { is_approved, via, by: by.to_owned(), at: Timestamp::now(), left_out: Vec::new() }
     }
 
     pub fn verb(&self) -> &'static str {
-        if self.is_approved { "approved" } else { "declined" }
+        match self.is_approved {
+            true if self.left_out.is_empty() => "approved",
+            true => "partly approved",
+            false => "declined",
+        }
     }
 }

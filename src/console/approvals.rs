@@ -1,6 +1,8 @@
 //! The console's list of open approval requests, and the page that shows one in full and answers
 //! it.
 
+use std::collections::{BTreeSet, HashMap};
+
 use axum::extract::{Path, Query};
 use axum::http::StatusCode;
 use axum::response::Redirect;
@@ -13,10 +15,12 @@ use super::page::{Page, Section, render};
 use super::parts::{self, shown};
 use super::plans::{self, WriteFilter};
 use super::state::{Console, Shared};
+use super::workflows;
 use crate::base::problem::Problem;
 use crate::base::{sync, text};
 use crate::consent::remembered::RememberedAnswer;
 use crate::consent::requests::{ApprovalRequest, Choice, Matter, Via};
+use crate::plans::numbers;
 
 #[derive(Serialize, Deserialize)]
 pub struct Confirmation {
@@ -30,6 +34,23 @@ pub struct AnswerForm {
     /// When the request shown on the page was made. It is checked because another request may have
     /// the same ID by now.
     shown: String,
+    /// The writes that were unticked on any of a plan's pages.
+    #[serde(default)]
+    except: String,
+    /// The writes whose boxes were on the page. A browser sends only those that are `ticked`.
+    #[serde(default)]
+    listed: String,
+    #[serde(flatten)]
+    ticked: HashMap<String, String>,
+}
+
+impl AnswerForm {
+    fn left_out(&self) -> Result<BTreeSet<usize>, Problem> {
+        let mut left_out = &numbers::parse(&self.except)? | &numbers::parse(&self.listed)?;
+        left_out
+            .retain(|it| self.choice != Choice::Deny && !self.ticked.contains_key(&it.to_string()));
+        Ok(left_out)
+    }
 }
 
 fn headline(matter: &Matter) -> String {
@@ -39,6 +60,7 @@ fn headline(matter: &Matter) -> String {
             format!("Send plan {id}: {}", text::counted(writes.len(), "write"))
         }
         Matter::Packages(names) => format!("Install {}", names.join(", ")),
+        Matter::Workflow(proposal) => proposal.headline(),
     }
 }
 
@@ -159,8 +181,10 @@ pub async fn show(
         if request.asked_at.to_string() != filter.shown {
             return Err(changed());
         }
+        let unticked = numbers::parse(&filter.except)?;
         let whole = match &request.matter {
             Matter::Call { arguments, .. } => parts::output("Arguments", &format!("{arguments:#}")),
+            Matter::Workflow(proposal) => workflows::review::proposal(proposal),
             Matter::Packages(names) => parts::output("Packages", &names.join("\n")),
             Matter::Plan { id, writes } => {
                 let store = &console.tenant.storage().plans;
@@ -168,7 +192,7 @@ pub async fn show(
                 let asked = plan.writes().iter().filter(|it| writes.binary_search(&it.number).is_ok());
                 html! {
                     div { @if let Some(warning) = store.warning_of_repeats(&plan) { p.notice.warning { (warning) } } }
-                    (plans::writes(&Vec::from_iter(asked), &filter))
+                    (plans::writes(&Vec::from_iter(asked), &filter, Some(&unticked)))
                 }
             }
         };
@@ -176,11 +200,15 @@ pub async fn show(
             form.card.spread #answer method="post" action={ "/approvals/" (request.id) } {
                 (facts(&request))
                 input type="hidden" name="shown" value=(request.asked_at);
+                input type="hidden" name="except" value=(filter.except);
                 div.actions {
                     button name="choice" value="deny" { "Deny" }
                     @if !request.always.is_empty() { button name="choice" value="always" { "Approve always" } }
                     button.primary name="choice" value="approve" {
-                        @if let Matter::Plan { writes, .. } = &request.matter { "Approve all " (writes.len()) } @else { "Approve" }
+                        @if let Matter::Plan { writes, .. } = &request.matter {
+                            @if unticked.is_empty() { "Approve all " } @else { "Approve " (writes.iter().filter(|it| !unticked.contains(it)).count()) " of " }
+                            (writes.len())
+                        } @else { "Approve" }
                     }
                 }
             }
@@ -195,15 +223,24 @@ pub async fn show(
 pub async fn answer(
     Extension(console): Shared,
     Path(id): Path<String>,
-    Form(AnswerForm { choice, shown }): Form<AnswerForm>,
+    Form(form): Form<AnswerForm>,
 ) -> Result<Redirect, Page> {
     let refuse = |problem| Page::problem(Section::Approvals, StatusCode::CONFLICT, &problem);
     let request = find(&console, &id).await.map_err(refuse)?;
-    if request.asked_at.to_string() != shown {
+    let (choice, left_out) = (form.choice, form.left_out().map_err(refuse)?);
+    if request.asked_at.to_string() != form.shown {
         return Err(refuse(changed()));
     }
     let store = &console.tenant.storage().approvals;
-    store.answer(&request, choice, Via::Console, console.tenant.audit()).await.map_err(refuse)?;
+    store
+        .answer(&request, choice, &left_out, Via::Console, console.tenant.audit())
+        .await
+        .map_err(refuse)?;
+    if let Matter::Workflow(proposal) = &request.matter
+        && choice == Choice::Approve
+    {
+        return Ok(Redirect::to(&format!("/workflows/{}", proposal.name)));
+    }
     Ok(Redirect::to(&parts::address(
         "/approvals",
         &Confirmation { done: Some(choice), at: Some(Timestamp::now()) },

@@ -119,6 +119,27 @@ function applyFilters(event) {
   schedule(TYPING_MS);
 }
 
+// A plan's unticked writes are kept in the address, so that they outlast paging and filtering.
+function noteTick({ target }) {
+  if (!target.matches("#writes [type=checkbox]")) return;
+  const fields = document.querySelectorAll("[name=except]");
+  const numbers = new Set(fields[0].value.split(",").filter(Boolean));
+  numbers[target.checked ? "delete" : "add"](target.name);
+  const except = [...numbers].join(",");
+  const withExcept = (address) => {
+    const url = new URL(address);
+    url.searchParams.set("except", except);
+    return url.search;
+  };
+  for (const field of fields) field.value = except;
+  for (const link of document.querySelectorAll("#writes a")) link.href = withExcept(link.href);
+  history.replaceState(null, "", withExcept(location.href));
+  fetching?.abort();
+  lastText = undefined;
+  schedule(0);
+}
+
+document.addEventListener("change", noteTick);
 document.addEventListener("input", applyFilters);
 document.addEventListener("submit", applyFilters);
 document.addEventListener("visibilitychange", () => schedule(0));

@@ -5,6 +5,7 @@
 
 mod approvals;
 mod credentials;
+mod file_changes;
 mod gate;
 mod highlight;
 mod jobs;
@@ -21,6 +22,7 @@ mod servers;
 mod sign_in;
 mod state;
 mod tool_changes;
+mod workflows;
 
 use std::sync::Arc;
 
@@ -62,11 +64,20 @@ pub fn pages() -> Router {
         .route("/leaving", post(page::note_leaving))
         .route("/runs", get(runs::list))
         .route("/runs/{id}", get(run::show))
+        .route("/runs/{id}/files/{file}", get(file_changes::difference))
+        .route("/runs/{id}/undo", get(file_changes::preview).post(file_changes::undo))
         .route("/files/{name}", get(run::download))
         .route("/jobs", get(jobs::list))
         .route("/jobs/{id}", get(jobs::show))
         .route("/jobs/{id}/cancel", post(jobs::cancel))
         .route("/plans/{id}", get(plans::show))
+        .route("/workflows", get(workflows::list::show))
+        .route("/workflows/{name}", get(workflows::details::show))
+        .route("/workflows/{name}/run", post(workflows::actions::run))
+        .route("/workflows/{name}/schedule", post(workflows::actions::schedule))
+        .route("/workflows/{name}/share", post(workflows::actions::share))
+        .route("/workflows/{name}/change", post(workflows::actions::change))
+        .route("/workflows/{name}/review", post(workflows::actions::review))
         .route("/servers", get(servers::list))
         .route("/server", get(servers::show).post(servers::check))
         .route("/server/accept", post(tool_changes::accept))

@@ -9,8 +9,8 @@ use maud::{Markup, html};
 
 use super::page::{Page, Section, render};
 use super::parts::{self, Tone, badge, shown};
-use super::projects_label;
 use super::state::{Console, Examination, Shared};
+use super::{projects_label, workflows};
 use crate::audit::totals::Total;
 use crate::base::text;
 use crate::files::grants::Listed;
@@ -30,6 +30,7 @@ pub async fn show(Extension(console): Shared) -> Page {
         let days: Vec<_> = days.into_iter().map(|day| (day, totals.get(&day).copied().unwrap_or_default())).collect();
         let examination = console.examination.lock().clone();
         let content = html! {
+            div #workflows { (workflows::list::failure_notices(console).unwrap_or_else(|it| parts::problem(&it))) }
             (figures(&days))
             section.card { h2 { "Runs in the last " (DAYS) " days" } (chart(&days)) }
             (projects_label::section(console))

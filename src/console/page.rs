@@ -21,14 +21,16 @@ pub enum Section {
     Approvals,
     Runs,
     Jobs,
+    Workflows,
     Servers,
 }
 
-const MENU: [(Section, &str, &str); 5] = [
+const MENU: [(Section, &str, &str); 6] = [
     (Section::Overview, "/", "Overview"),
     (Section::Approvals, "/approvals", "Approvals"),
     (Section::Runs, "/runs", "Runs"),
     (Section::Jobs, "/jobs", "Jobs and plans"),
+    (Section::Workflows, "/workflows", "Workflows"),
     (Section::Servers, "/servers", "Servers"),
 ];
 

@@ -1,5 +1,7 @@
 //! The page for one plan, with its state and its writes.
 
+use std::collections::BTreeSet;
+
 use axum::Extension;
 use axum::extract::{Path, Query};
 use indexmap::IndexMap;
@@ -10,7 +12,7 @@ use super::page::{Page, Section, render};
 use super::parts::{self, Tone, badge, shown};
 use super::state::Shared;
 use crate::base::problem::Problem;
-use crate::plans::{Plan, PlanSummary, PlannedWrite, Progress};
+use crate::plans::{Plan, PlanSummary, PlannedWrite, Progress, numbers};
 
 const WRITES_ON_A_PAGE: usize = 200;
 
@@ -23,6 +25,9 @@ pub struct WriteFilter {
     /// request may get the same ID while the page is open.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub shown: String,
+    /// On an approval request's page, the writes that the user has unticked, such as `3,7-9`.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub except: String,
 }
 
 pub fn state(plan: &PlanSummary, is_in_use: bool) -> Markup {
@@ -91,7 +96,7 @@ pub async fn show(
                 ("Created", plan.created_at.parse().map(parts::time).unwrap_or_default()),
             ])) }
             div { @if let Some(problem) = why_it_stopped(&plan).filter(|_| !is_in_use) { (parts::problem(&problem)) } }
-            (writes(&Vec::from_iter(plan.writes()), &filter))
+            (writes(&Vec::from_iter(plan.writes()), &filter, None))
         };
         Ok(Page::new(Section::Jobs, format!("Plan {id}"), content))
     })
@@ -99,8 +104,13 @@ pub async fn show(
 }
 
 /// Renders a plan's writes. Counts by tool come first, so that one unusual write among thousands
-/// cannot hide on a later page.
-pub fn writes(all: &[&PlannedWrite], filter: &WriteFilter) -> Markup {
+/// cannot hide on a later page. With `unticked`, each write has a box that belongs to the form
+/// `#answer`.
+pub fn writes(
+    all: &[&PlannedWrite],
+    filter: &WriteFilter,
+    unticked: Option<&BTreeSet<usize>>,
+) -> Markup {
     let tool_of = |it: &PlannedWrite| format!("{}.{}", it.write.server, it.write.tool);
     let mut tools = IndexMap::<_, usize>::new();
     all.iter().for_each(|it| *tools.entry(tool_of(it)).or_default() += 1);
@@ -108,10 +118,11 @@ pub fn writes(all: &[&PlannedWrite], filter: &WriteFilter) -> Markup {
     let matches = |it: &&&PlannedWrite| {
         let row = || {
             shown(&format!(
-                "{} {} {}",
+                "{} {} {} {}",
                 <&str>::from(it.progress),
                 tool_of(it),
-                it.write.shown_arguments()
+                it.write.shown_arguments(),
+                it.description.as_ref().map(ToString::to_string).unwrap_or_default()
             ))
         };
         words.is_empty() || row().to_lowercase().contains(&words)
@@ -123,12 +134,15 @@ pub fn writes(all: &[&PlannedWrite], filter: &WriteFilter) -> Markup {
         parts::address("", &WriteFilter { q: q.to_owned(), page, ..filter.clone() })
     };
     let rows = found.iter().skip((page - 1) * WRITES_ON_A_PAGE).take(WRITES_ON_A_PAGE);
+    let listed = numbers::show(rows.clone().map(|it| &it.number));
+    let second = if unticked.is_some() { "Send" } else { "State" };
     html! {
         section #writes {
             h2 { "Writes" }
             p.chips { @for (tool, count) in &tools { a href=(link(&shown(tool), 1)) { (count) " × " code { (shown(tool)) } } } }
             (parts::filters(html! {
                 input type="hidden" name="shown" value=(filter.shown);
+                input type="hidden" name="except" value=(filter.except);
                 (parts::input("Filter by state, tool or argument", "q", "search", &filter.q))
             }))
             nav.spread.muted aria-label="Pages of writes" {
@@ -138,13 +152,16 @@ pub fn writes(all: &[&PlannedWrite], filter: &WriteFilter) -> Markup {
                     @if page < pages { a.button href=(link(&filter.q, page + 1)) { "Next" } }
                 }
             }
-            (parts::table(&["No.", "State", "Tool", "Arguments"], html! { @for planned in rows { (row(planned, &tool_of(planned))) } }))
+            @if unticked.is_some() { input type="hidden" form="answer" name="listed" value=(listed); }
+            (parts::table(&["No.", second, "Tool", "Arguments"], html! { @for planned in rows { (row(planned, &tool_of(planned), unticked)) } }))
         }
     }
 }
 
-fn row(planned: &PlannedWrite, tool: &str) -> Markup {
+fn row(planned: &PlannedWrite, tool: &str, unticked: Option<&BTreeSet<usize>>) -> Markup {
+    let number = planned.number;
     let state = match planned.progress {
+        _ if planned.is_left_out => badge(Tone::Quiet, "Left out"),
         Progress::Pending => badge(Tone::Quiet, "Pending"),
         Progress::Unknown => badge(Tone::Warning, "Unknown"),
         Progress::Completed => badge(Tone::Good, "Completed"),
@@ -154,10 +171,18 @@ fn row(planned: &PlannedWrite, tool: &str) -> Markup {
     html! {
         tr id={ "write-" (planned.number) } {
             td.muted { (planned.number) }
-            td { (state) }
+            td { @if let Some(unticked) = unticked {
+                input type="checkbox" form="answer" name=(number) checked[!unticked.contains(&number)] autocomplete="off" aria-label={ "Send write " (number) };
+                @if planned.progress != Progress::Pending { " " (state) }
+            } @else { (state) } }
             td { code { (shown(tool)) } }
             td.wide {
                 code { (shown(planned.write.shown_arguments().get())) }
+                @if let Some(description) = &planned.description {
+                    p.said { span.muted { "The model says: " } q { (shown(&description.text)) }
+                        @if let Some(before) = description.shown_before() { span.muted { ", before: " } code { (shown(before)) } }
+                    }
+                }
                 @for why in planned.write.mismatch.iter().chain(&planned.failure()) { p.error { (parts::brief(why, 300)) } }
             }
         }

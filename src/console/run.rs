@@ -11,10 +11,10 @@ use percent_encoding::utf8_percent_encode;
 use serde_json::Value;
 use tokio_util::io::ReaderStream;
 
-use super::highlight;
 use super::page::{Page, Section, render};
 use super::parts::{self, Tone, badge, field, shown};
 use super::state::Shared;
+use super::{file_changes, highlight};
 use crate::audit::query::{self, RecordedRun};
 use crate::audit::{calls, time_of};
 use crate::base::problem::Problem;
@@ -38,7 +38,7 @@ pub async fn show(Extension(console): Shared, Path(id): Path<String>) -> Page {
         let RecordedRun { execution, events, scans } = found.ok_or_else(missing)?;
         let (execution, received) = (execution.unwrap_or_default(), &events[0]["data"]);
         let code = execution["code"].as_str().unwrap_or(field(received, "text"));
-        // An admin may see other users' runs, but not their delivered files.
+        // An admin may see other users' runs, but not their files.
         let user = events[0]["user"].as_str().filter(|user| Some(*user) != console.principal().user_name());
         let files: Vec<_> = events.iter().filter(|it| it["event"] == "file_delivered" && user.is_none()).collect();
         let id = text::first_chars(field(&events[0], "trace_id"), 12);
@@ -60,6 +60,7 @@ pub async fn show(Extension(console): Shared, Path(id): Path<String>) -> Page {
             section { h2 { "Code" } (highlight::python(code)) }
             div { (parts::output("Output", field(&execution, "stdout"))) (parts::output("Errors", field(&execution, "stderr"))) }
             div { @if !files.is_empty() { section { h2 { "Delivered files" } p.chips { @for event in files { (file_link(&event["data"])) } } } } }
+            div { @if user.is_none() { (file_changes::section(console, id)) } }
             (timeline(&events))
         };
         Ok(Page::new(Section::Runs, format!("Run {id}{}", user.map(|user| format!(" of {user}")).unwrap_or_default()), content))

@@ -15,6 +15,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../consent/remembered.sql"),
     include_str!("../consent/guard/tables.sql"),
     include_str!("../catalog/changes.sql"),
+    include_str!("../workflows/tables.sql"),
 ];
 
 fn missing(connection: &Connection) -> SqlResult<&'static [&'static str]> {

@@ -4,3 +4,4 @@ pub mod grants;
 pub mod outputs;
 pub mod packages;
 pub mod projects;
+pub mod undo;

@@ -1,5 +1,6 @@
 //! Parses `run_python`'s arguments, accepting small mistakes whose intent is clear.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Map, Value};
@@ -9,13 +10,19 @@ use crate::base::problem::{Problem, Result};
 use crate::base::settings::Settings;
 use crate::base::text;
 use crate::messages::session::{DEFAULT_SESSION, Script};
+use crate::workflows::{self, SESSION_PREFIX};
 
 /// A background run that ends within this time gets an ordinary reply instead of a job ID.
 const BACKGROUND_WAIT: Duration = Duration::from_secs(1);
 
 pub enum Invocation {
     Run(Result<Script>),
-    WaitForJob { job: String, wait: Duration },
+    /// A call of a published workflow.
+    Workflow(Arc<workflows::Invocation>),
+    WaitForJob {
+        job: String,
+        wait: Duration,
+    },
 }
 
 impl Invocation {
@@ -28,6 +35,7 @@ impl Invocation {
                 Some(Duration::from_secs(settings.max_timeout_seconds))
             }
             Self::Run(_) => None,
+            Self::Workflow(_) => Some(Duration::from_secs(settings.max_timeout_seconds)),
             Self::WaitForJob { wait, .. } => Some(*wait),
         }
     }
@@ -122,6 +130,9 @@ fn session(value: Value) -> Result<String> {
     match value {
         Value::Null => Ok(DEFAULT_SESSION.to_owned()),
         Value::String(name) if name.trim().is_empty() => Ok(DEFAULT_SESSION.to_owned()),
+        Value::String(name) if name.starts_with(SESSION_PREFIX) => {
+            Err(Problem::new(format!("'session' cannot start with {SESSION_PREFIX:?}")))
+        }
         Value::String(name) if name.chars().count() <= SESSION_NAME_CHARS => Ok(name),
         Value::Number(number) if number.is_i64() => Ok(number.to_string()),
         _ => Err(Problem::new(format!(

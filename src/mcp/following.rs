@@ -84,7 +84,8 @@ impl Follower<'_> {
                 () = too_late => break,
             };
             match event {
-                RunEvent::Finished(outcome) => {
+                RunEvent::Finished(mut outcome) => {
+                    outcome.notes.extend(self.tenant.take_workflow_failures().await);
                     return Ok(self.reply(outcome, followed.request_id()).into());
                 }
                 RunEvent::Progress(step) => {

@@ -13,7 +13,7 @@ use rmcp::model::{
 };
 use rmcp::service::{NotificationContext, RequestContext};
 use rmcp::{RoleServer, ServerHandler};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 use tokio::time::Instant;
 
 use super::arguments::Invocation;
@@ -22,7 +22,7 @@ use super::following::{Follower, QUESTION_KEY};
 use super::profile::Profile;
 use super::suspended::{Followed, SuspendedRuns};
 use super::transport::Turn;
-use super::{arguments, files, roots, tasks, tool};
+use super::{arguments, files, published, roots, tasks, tool};
 use crate::base::problem::Problem;
 use crate::base::request::asking::ApprovalPage;
 use crate::base::text;
@@ -116,11 +116,10 @@ impl Handler {
         if let Some(turn) = &turn {
             turn.wait().await;
         }
-        require_our_tool(&call)?;
         let (settings, follower) = (self.tenant.settings(), self.follower(&request));
-        let invocation = arguments::parse_call(call.arguments.take().unwrap_or_default(), settings);
+        let invocation = self.parse(&call.name, call.arguments.take().unwrap_or_default()).await?;
         let wait = invocation.longest_wait(settings);
-        let is_run = matches!(invocation, Invocation::Run(_));
+        let is_run = !matches!(invocation, Invocation::WaitForJob { .. });
         let followed = if let Some(ticket) = &call.request_state {
             let answer =
                 call.input_responses.as_mut().and_then(|responses| responses.remove(QUESTION_KEY));
@@ -149,36 +148,62 @@ impl Handler {
         }
     }
 
+    async fn parse(&self, tool: &str, given: Map<String, Value>) -> Result<Invocation, ErrorData> {
+        if tool == tool::NAME {
+            return Ok(arguments::parse_call(given, self.tenant.settings()));
+        }
+        match Box::pin(published::invocation(tool, given, &self.tenant)).await {
+            Some(Ok(invocation)) => Ok(Invocation::Workflow(invocation)),
+            Some(Err(problem)) => Ok(Invocation::Run(Err(problem))),
+            None => {
+                let (name, ours) = (text::shorten(tool, 100), tool::NAME);
+                let cause = match published::tools(&self.tenant).await.is_empty() {
+                    true => format!("Unknown tool '{name}': the only tool is {ours}"),
+                    false => format!("Unknown tool '{name}': list the tools again"),
+                };
+                Err(ErrorData::invalid_params(cause, None))
+            }
+        }
+    }
+
     async fn begin(&self, invocation: Invocation, request: &Request) -> Followed {
+        let client = self.requester(request);
         let script = match invocation {
             Invocation::Run(script) => script,
+            Invocation::Workflow(invocation) => {
+                return Followed::Run(
+                    Box::pin(self.tenant.submit_workflow(invocation, &client)).await,
+                );
+            }
             Invocation::WaitForJob { job, .. } => match self.tenant.jobs.watcher(&job).await {
                 Ok(watcher) => return Followed::Job(watcher),
                 Err(problem) => Err(problem),
             },
         };
+        Followed::Run(self.tenant.submit(script, &client).await)
+    }
+
+    fn requester(&self, request: &Request) -> Requester {
         let follower = self.follower(request);
         let window =
             self.window.filter(|_| follower.is_legacy() && follower.client.keeps_its_session);
         let needs_a_page = follower.client.is_a_desktop_app && !follower.can_ask();
         let approval_page = self.approval_page.clone().filter(|_| needs_a_page);
-        let client = Requester {
+        Requester {
             approval_page,
             window,
             conversation: follower.conversation,
             ..describe_client(request)
-        };
-        Followed::Run(self.tenant.submit(script, &client).await)
+        }
     }
 
     /// Handles a legacy client's tool call that asks to run as an MCP task.
     async fn start_task(&self, params: Value, request: &Request) -> Result<Value, ErrorData> {
         let call: CallToolRequestParams = serde_json::from_value(params)
             .map_err(|error| ErrorData::invalid_params(error.to_string(), None))?;
-        require_our_tool(&call)?;
         // A client that is not offered tasks may still have an old tool list that offered them, so
-        // run its call in the ordinary way.
-        if !profile_of(request).is_offered_tasks {
+        // run its call in the ordinary way. Published workflows are never offered as tasks.
+        if !profile_of(request).is_offered_tasks || call.name != tool::NAME {
             return match self.call_tool(call, request.clone()).await? {
                 CallToolResponse::Complete(result) => Ok(tasks::legacy_result(json!(result))),
                 _ => Err(ErrorData::internal_error("a legacy call needs a whole result", None)),
@@ -193,14 +218,6 @@ impl Handler {
             };
         Ok(json!({"task": tasks::legacy_task(&watcher)}))
     }
-}
-
-fn require_our_tool(call: &CallToolRequestParams) -> Result<(), ErrorData> {
-    if call.name == tool::NAME {
-        return Ok(());
-    }
-    let (name, ours) = (text::shorten(&call.name, 100), tool::NAME);
-    Err(ErrorData::invalid_params(format!("Unknown tool '{name}': the only tool is {ours}"), None))
 }
 
 fn profile_of(request: &Request) -> &'static Profile {
@@ -271,7 +288,9 @@ impl ServerHandler for Handler {
         _: Request,
     ) -> Result<ListToolsResult, ErrorData> {
         let tool = tool::definition(self.tenant.settings());
-        Ok(ListToolsResult::with_all_items(vec![tool]))
+        Ok(ListToolsResult::with_all_items(
+            [vec![tool], published::tools(&self.tenant).await].concat(),
+        ))
     }
 
     async fn call_tool(
@@ -298,6 +317,7 @@ impl ServerHandler for Handler {
             match method.strip_prefix(tasks::DIVERTED).unwrap_or_default() {
                 "tools/list" => Ok(tasks::legacy_tool_list(
                     tool::definition(self.tenant.settings()),
+                    published::tools(&self.tenant).await,
                     profile_of(&request),
                 )),
                 "tools/call" => self.start_task(params, &request).await,

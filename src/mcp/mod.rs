@@ -9,6 +9,7 @@ mod handler;
 pub mod http;
 mod outbox;
 mod profile;
+mod published;
 mod reply;
 mod roots;
 mod stdio;

@@ -65,6 +65,7 @@ fn all_fields(outcome: &Outcome, lines: fn(&str) -> Value) -> Map<String, Value>
         ("error", outcome.error.as_ref().map(Problem::to_string).into()),
         ("timeoutSeconds", outcome.timeout_seconds.into()),
         ("files", json!(outcome.files)),
+        ("fileChanges", json!(outcome.file_changes)),
         ("writes", json!(outcome.writes)),
         ("earlierWrites", json!(outcome.earlier_writes)),
         ("notes", json!(outcome.notes)),

@@ -63,12 +63,12 @@ pub fn divert(message: &mut ClientJsonRpcMessage, line: &[u8]) {
 
 /// Builds a legacy client's tool list. Such a client may ask for a task only if the tool declares
 /// support for tasks.
-pub fn legacy_tool_list(tool: Tool, client: &Profile) -> Value {
+pub fn legacy_tool_list(tool: Tool, published: Vec<Tool>, client: &Profile) -> Value {
     let mut tool = json!(tool);
     if client.is_offered_tasks {
         tool["execution"] = json!({"taskSupport": "optional"});
     }
-    json!({"tools": [tool]})
+    json!({"tools": Vec::from_iter([tool].into_iter().chain(published.iter().map(|it| json!(it))))})
 }
 
 pub fn legacy_capability() -> (String, Value) {

@@ -14,6 +14,7 @@ use crate::base::request::outcome::Outcome;
 use crate::consent::guard::Conversation;
 use crate::jobs::RunProgress;
 use crate::messages::session_state::{EndReason, SessionState};
+use crate::workflows::Invocation;
 
 pub const DEFAULT_SESSION: &str = "default";
 
@@ -33,6 +34,8 @@ pub struct Script {
 pub struct Submission {
     pub origin: Origin,
     pub script: Script,
+    /// Set if the script is a workflow's source.
+    pub workflow: Option<Arc<Invocation>>,
     /// The key under which the Sessions actor finds the run's session.
     pub session_key: String,
     pub client: String,

@@ -1,12 +1,16 @@
 //! A session's sandbox and bookkeeping, from its first run until its variables are lost. Each run
 //! borrows it.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
 
-use crate::audit::{AuditQueue, Record};
+use crate::audit::{AuditQueue, Record, RunDetails};
 use crate::base::request::random_id;
+use crate::base::sync::Lock;
 use crate::consent::guard::SessionLabels;
+use crate::files::grants::{Grant, Grants};
 use crate::files::packages::Leases;
 use crate::sandbox::Sandbox;
 
@@ -19,6 +23,33 @@ pub enum EndReason {
     ProcessExit,
 }
 
+/// The tools and folders that a session's runs have used, from which a proposed workflow's access
+/// is suggested.
+#[derive(Clone, Default)]
+pub struct Usage {
+    /// Each as `SERVER/TOOL`.
+    pub tools: BTreeSet<String>,
+    /// Each with whether a run has changed a file in it.
+    pub folders: BTreeMap<PathBuf, bool>,
+}
+
+impl Usage {
+    /// Adds a run. The host sees no reads of files, so it counts the folders that the code names.
+    pub fn add(&mut self, code: &str, run: &RunDetails, grants: &Grants) {
+        let new = Vec::from_iter(run.tools_used.difference(&self.tools).cloned());
+        self.tools.extend(new);
+        for Grant { path, .. } in grants.usable() {
+            let is_changed = run.changes.iter().any(|it| Path::new(&it.path).starts_with(path));
+            if is_changed
+                || code.contains(&*path.to_string_lossy())
+                || code.contains("runtime.folders(")
+            {
+                *self.folders.entry(path.clone()).or_default() |= is_changed;
+            }
+        }
+    }
+}
+
 /// A session's live state. Dropping it ends the sandbox and records the session's end.
 pub struct SessionState {
     pub id: String,
@@ -28,6 +59,7 @@ pub struct SessionState {
     pub known_generation: Option<u64>,
     pub leases: Arc<Leases>,
     pub labels: Arc<SessionLabels>,
+    pub usage: Arc<Lock<Usage>>,
     started: Instant,
     end_reason: EndReason,
     audit: Arc<AuditQueue>,
@@ -38,7 +70,7 @@ impl SessionState {
         let id = random_id();
         audit.record_now(Record::SessionStarted { session_id: id.clone(), name: name.to_owned() });
         let (started, end_reason) = (Instant::now(), EndReason::ProcessExit);
-        let (leases, labels) = Default::default();
+        let (leases, labels, usage) = Default::default();
         Self {
             id,
             sandbox,
@@ -46,6 +78,7 @@ impl SessionState {
             known_generation: None,
             leases,
             labels,
+            usage,
             started,
             end_reason,
             audit,

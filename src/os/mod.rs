@@ -4,10 +4,12 @@
 pub mod allocator;
 pub mod browser;
 pub mod confinement;
+pub mod files;
 mod group;
 pub mod reaper;
 #[cfg(target_os = "linux")]
 pub mod seccomp;
+pub mod service;
 pub mod storage;
 
 use std::os::unix::process::ExitStatusExt;

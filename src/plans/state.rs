@@ -1,6 +1,7 @@
 //! A plan's state, derived from its journal's events. An event that the state does not allow is
 //! refused.
 
+use std::fmt;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -41,6 +42,36 @@ impl Write {
     }
 }
 
+/// What the model says of a write. Nothing checks it, so it is only ever shown beside the arguments.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Description {
+    /// What the write is about, with secrets redacted.
+    pub text: String,
+    /// The JSON of the value that the write replaces.
+    pub before: Option<String>,
+    /// `before` with secrets redacted, if it holds any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub redacted_before: Option<String>,
+}
+
+impl Description {
+    pub fn shown_before(&self) -> Option<&str> {
+        self.redacted_before.as_deref().or(self.before.as_deref())
+    }
+
+    fn bytes(&self) -> usize {
+        self.text.len() + self.before.as_ref().map_or(0, String::len)
+    }
+}
+
+impl fmt::Display for Description {
+    /// The text is quoted as JSON, so that it cannot pass for a line of ours.
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}", json!(self.text))?;
+        self.shown_before().map_or(Ok(()), |before| write!(formatter, ", before: {before}"))
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, strum::IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
@@ -60,7 +91,10 @@ pub struct PlannedWrite {
     /// The write's number within its plan, counting from 1.
     pub number: usize,
     pub write: Write,
+    pub description: Option<Description>,
     pub progress: Progress,
+    /// Whether it is skipped because the user approved the plan without it.
+    pub is_left_out: bool,
     result: Option<Box<RawValue>>,
     error: Option<String>,
 }
@@ -75,11 +109,14 @@ impl PlannedWrite {
     }
 
     pub fn to_json(&self) -> Value {
-        let Self { number, write, progress, result, error } = self;
+        let Self { number, write, description, progress, is_left_out, result, error } = self;
+        let (label, before) = description.as_ref().map(|it| (&it.text, it.shown_before())).unzip();
+        let before = before.flatten().and_then(|json| serde_json::from_str::<Value>(json).ok());
         let Write { server, tool, mismatch, .. } = write;
         json!({
             "number": number, "server": server, "tool": tool, "arguments": write.shown_arguments(),
             "state": progress, "result": result, "error": error, "mismatch": mismatch,
+            "label": label, "before": before, "left_out": is_left_out,
         })
     }
 }
@@ -89,6 +126,12 @@ impl PlannedWrite {
 #[serde(rename_all = "snake_case")]
 pub enum Event {
     Recorded(Write),
+    /// The code has described a write. `label` is what its session held by then.
+    Described {
+        number: usize,
+        description: Description,
+        label: Label,
+    },
     /// The plan's `with` block has ended. If it raised, the plan is incomplete, since only some of
     /// the intended writes may have been recorded.
     Closed {
@@ -108,6 +151,8 @@ pub enum Event {
     },
     Skipped(usize),
     Dropped(Vec<usize>),
+    /// The user has approved the plan without these writes.
+    LeftOut(Vec<usize>),
     /// The code has chosen to resend this write, accepting that it may happen twice.
     Retrying(usize),
     /// The model or the user has been shown that this write's outcome is unknown.
@@ -164,6 +209,9 @@ impl Plan {
         use Progress::{Failed, Pending, Unknown};
         match event {
             Event::Recorded(write) => return self.check_room_for(write),
+            Event::Described { number, description, .. } => {
+                return self.check_description(*number, description);
+            }
             Event::Closed { .. } => return Ok(()),
             _ => self.require_closed()?,
         }
@@ -179,10 +227,13 @@ impl Plan {
             }
             Event::Retrying(number) | Event::Reported(number) => self.require(*number, &[Unknown]),
             Event::Skipped(number) => self.require(*number, &[Failed, Unknown]),
-            Event::Dropped(numbers) => {
+            Event::Dropped(numbers) | Event::LeftOut(numbers) => {
                 numbers.iter().try_for_each(|it| self.require(*it, &[Pending, Failed, Unknown]))
             }
-            Event::Recorded(_) | Event::Closed { .. } | Event::Approved(_) => Ok(()),
+            Event::Recorded(_)
+            | Event::Described { .. }
+            | Event::Closed { .. }
+            | Event::Approved(_) => Ok(()),
         }
     }
 
@@ -212,10 +263,18 @@ impl Plan {
                 self.writes.push(PlannedWrite {
                     number,
                     write,
+                    description: None,
                     progress,
+                    is_left_out: false,
                     result: None,
                     error: None,
                 });
+            }
+            Event::Described { number, description, label } => {
+                self.argument_bytes += description.bytes();
+                let planned = &mut self.writes[number - 1];
+                planned.write.label = Label::strictest([&planned.write.label, &label]);
+                planned.description = Some(description);
             }
             Event::Closed { .. } if self.stage != Stage::Recording => {}
             Event::Closed { is_complete: true } => self.stage = Stage::Closed,
@@ -236,6 +295,10 @@ impl Plan {
             Event::Skipped(number) => self.set(number, Progress::Skipped, None, None),
             Event::Dropped(numbers) => {
                 numbers.into_iter().for_each(|it| self.set(it, Progress::Skipped, None, None))
+            }
+            Event::LeftOut(numbers) => {
+                numbers.iter().for_each(|number| self.writes[number - 1].is_left_out = true);
+                self.apply(Event::Dropped(numbers))
             }
         }
     }
@@ -264,8 +327,21 @@ impl Plan {
                  the block gave work to",
             ));
         }
-        if self.writes.len() >= PLAN_WRITES
-            || self.argument_bytes + write.arguments.get().len() > PLAN_BYTES
+        self.check_size(1, write.arguments.get().len())
+    }
+
+    /// A write can be described only in its block, so that no label changes under an approval.
+    fn check_description(&self, number: usize, description: &Description) -> Result<()> {
+        if self.stage != Stage::Recording {
+            let problem = Problem::new("a write cannot be described after its plan's block");
+            return Err(problem.hint("call plan.describe() inside the block, just after the write"));
+        }
+        self.require(number, &[Progress::Pending]).and(self.check_size(0, description.bytes()))
+    }
+
+    fn check_size(&self, more_writes: usize, more_bytes: usize) -> Result<()> {
+        if self.writes.len() + more_writes > PLAN_WRITES
+            || self.argument_bytes + more_bytes > PLAN_BYTES
         {
             let size = text::byte_size(PLAN_BYTES as u64);
             let cause =

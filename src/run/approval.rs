@@ -29,11 +29,17 @@ const ENOUGH_NOES: usize = 3;
 /// limit that all runs share.
 const REQUESTS_OF_A_RUN: usize = 10;
 
+/// A proposed workflow that takes more text than this is not put to the person in their client,
+/// which might cut it. It waits for a command or the console.
+const PROPOSAL_CHARS_IN_A_CLIENT: usize = 12_000;
+
 /// The outcome of asking for approval. An answer names the channel that it came through, unless it
 /// was inferred from an earlier answer.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Verdict {
     Approved(Option<Via>),
+    /// The user approved a plan without the writes that have these numbers.
+    PartlyApproved(Via, Vec<usize>),
     Declined(Option<Via>),
     Expired,
     /// The user could not be asked now. It has the ID of the request that was left open for them,
@@ -42,13 +48,26 @@ pub enum Verdict {
 }
 
 impl Verdict {
-    fn of(Answer { is_approved, via, .. }: Answer) -> Self {
-        if is_approved { Self::Approved(Some(via)) } else { Self::Declined(Some(via)) }
+    fn of(Answer { is_approved, via, left_out, .. }: Answer) -> Self {
+        match is_approved {
+            true if left_out.is_empty() => Self::Approved(Some(via)),
+            true => Self::PartlyApproved(via, left_out),
+            false => Self::Declined(Some(via)),
+        }
+    }
+
+    pub fn via(&self) -> Option<Via> {
+        match self {
+            Self::Approved(via) | Self::Declined(via) => *via,
+            Self::PartlyApproved(via, _) => Some(*via),
+            Self::Expired | Self::Postponed(_) => None,
+        }
     }
 
     pub fn name(&self) -> &'static str {
         match self {
             Self::Approved(_) => "approved",
+            Self::PartlyApproved(..) => "partly_approved",
             Self::Declined(_) => "declined",
             Self::Expired => "expired",
             Self::Postponed(_) => "cannot_ask",
@@ -57,7 +76,7 @@ impl Verdict {
 
     pub fn objection(&self) -> Option<&'static str> {
         match self {
-            Self::Approved(_) => None,
+            Self::Approved(_) | Self::PartlyApproved(..) => None,
             Self::Declined(_) => Some("the user declined it"),
             Self::Expired => Some("the user did not answer in time"),
             Self::Postponed(_) => Some("it needs the user's approval, and this client cannot ask"),
@@ -67,7 +86,7 @@ impl Verdict {
 
 pub struct Approvals<'a> {
     scope: &'a Scope<'a>,
-    store: &'a ApprovalStore,
+    pub store: &'a ApprovalStore,
     remembered: &'a RememberedStore,
     answers: Lock<Answers>,
 }
@@ -129,7 +148,7 @@ impl<'a> Approvals<'a> {
         let verdict = self.await_answer(&turn, &request, message).await;
         let mut answers = self.answers.lock();
         match verdict {
-            Verdict::Approved(_) => answers.noes_in_a_row = 0,
+            Verdict::Approved(_) | Verdict::PartlyApproved(..) => answers.noes_in_a_row = 0,
             Verdict::Postponed(_) => {}
             Verdict::Declined(_) | Verdict::Expired => {
                 answers.noes_in_a_row += 1;
@@ -187,7 +206,10 @@ impl<'a> Approvals<'a> {
         is_on_a_page: &Notify,
     ) -> Verdict {
         // A job's question reaches its client only when that checks on it, but a page must not wait.
+        let is_too_long = matches!(request.matter, Matter::Workflow(_))
+            && message.chars().count() > PROPOSAL_CHARS_IN_A_CLIENT;
         let elicited = match self.scope.submission.approval_page {
+            _ if is_too_long => Err(Unanswered::CannotAsk),
             Some(_) => Err(Unanswered::CannotAsk),
             None => self.elicit(turn, request, message).await,
         };
@@ -196,7 +218,7 @@ impl<'a> Approvals<'a> {
             Err(Unanswered::Expired) => Verdict::Expired,
             Err(Unanswered::CannotAsk) => self.ask_without_the_client(request, is_on_a_page).await,
         };
-        if let Verdict::Approved(Some(via)) | Verdict::Declined(Some(via)) = verdict {
+        if let Some(via) = verdict.via() {
             let is_approved = verdict.objection().is_none();
             // The answer counts even if the history cannot be written.
             let _ = self
@@ -271,6 +293,10 @@ impl<'a> Approvals<'a> {
                 "allow: this call. allow_for_run: this tool, until this run ends.",
             ),
             Matter::Plan { .. } => (&["allow", "deny"], "allow: send them all, in order."),
+            Matter::Workflow(_) => (
+                &["allow", "deny"],
+                "allow: this code may run, now and on its schedule, with no further question.",
+            ),
             Matter::Packages(_) => (
                 &["allow", "deny"],
                 "allow: download them and what they need, for this and later sandboxes.",
@@ -288,6 +314,10 @@ impl<'a> Approvals<'a> {
         // Some clients accept every elicitation without showing it, so an empty form means that the
         // user was not asked.
         if answer["action"] == "accept" && answer["content"]["decision"].is_null() {
+            return Err(Unanswered::CannotAsk);
+        }
+        // A proposal that the person has dismissed without a choice can wait for them.
+        if answer["action"] == "cancel" && matches!(matter, Matter::Workflow(_)) {
             return Err(Unanswered::CannotAsk);
         }
         let via =

@@ -19,6 +19,7 @@ use crate::catalog::servers::learner::Learner;
 use crate::config::discovery::Endpoint;
 use crate::sandbox::frames::Answer;
 use crate::upstream::{Caller, ToolResult};
+use crate::workflows::{Invocation, JournaledWrite, WorkflowStore, WriteState};
 
 pub struct Calls<'a> {
     scope: &'a Scope<'a>,
@@ -26,6 +27,7 @@ pub struct Calls<'a> {
     observer: &'a Observer<'a>,
     learner: &'a Arc<Learner>,
     results: &'a Pool,
+    workflows: &'a WorkflowStore,
     /// For each server, the queue of this run's calls that must reach it in the order made.
     orders: Lock<HashMap<String, Arc<Mutex<()>>>>,
 }
@@ -40,8 +42,9 @@ impl<'a> Calls<'a> {
         observer: &'a Observer,
         learner: &'a Arc<Learner>,
         results: &'a Pool,
+        workflows: &'a WorkflowStore,
     ) -> Self {
-        Self { scope, permission, observer, learner, results, orders: Lock::default() }
+        Self { scope, permission, observer, learner, results, workflows, orders: Lock::default() }
     }
 
     pub async fn resources(&self, server: &str, operation: Operation<'_>) -> Answer {
@@ -97,9 +100,16 @@ impl<'a> Calls<'a> {
         request: &Request<'_>,
         Permitted(mut observed, _place): Permitted<'_>,
     ) -> Result<ToolResult> {
+        let (is_write, workflow) = (self.permission.is_write(request), self.scope.workflow());
+        let entry = match workflow.filter(|_| is_write) {
+            Some(it) if it.is_dry_run => return Err(Problem::new("a dry run sends no write")),
+            Some(it) => Some(Box::pin(self.journal(it, request, WriteState::Unknown)).await?),
+            None => None,
+        };
         observed.start(&request.arguments).await;
-        let is_write = self.permission.is_write(request);
-        let run_progress = &self.scope.submission.run_progress;
+        // The writes of a workflow that code has called are counted in that code's reply.
+        let caller = workflow.and_then(|invocation| invocation.caller.as_ref());
+        let run_progress = caller.unwrap_or(&self.scope.submission.run_progress);
         let write =
             is_write.then(|| run_progress.writes.begin(&request.server.name, request.name()));
         if is_write {
@@ -131,7 +141,40 @@ impl<'a> Calls<'a> {
         {
             self.learner.offer(request.server, tool, &request.arguments, json);
         }
+        if let Some(entry) = entry {
+            // If this fails, the journal keeps saying that the outcome is unknown.
+            let state = WriteState::after(&result);
+            let _ = self.workflows.with(move |store| store.settle_write(entry, state)).await;
+        }
         result
+    }
+
+    async fn journal(
+        &self,
+        invocation: &Invocation,
+        request: &Request<'_>,
+        state: WriteState,
+    ) -> Result<i64> {
+        let (server, tool) = (request.server.name.clone(), request.name().to_owned());
+        let arguments = String::from_utf8_lossy(&request.arguments).into_owned();
+        let (run, write) =
+            (invocation.id.clone(), JournaledWrite { server, tool, arguments, state });
+        let entry = self.workflows.with(move |store| store.journal_write(&run, &write)).await;
+        entry.map_err(|problem| problem.during("it was not sent").of_kind(ProblemKind::NotSent))
+    }
+
+    /// Journals a write of a dry run, as a plan records one. It always returns an error, which the
+    /// guest keeps and raises if code asks for the write's result.
+    pub async fn record_for_a_dry_run(
+        &self,
+        invocation: &Invocation,
+        request: &mut Request<'_>,
+    ) -> Answer {
+        self.permission.permit(request, Consent::Nobody, &self.scope.origin.span).await?;
+        let number = self.journal(invocation, request, WriteState::NotSent).await? as usize;
+        let cause =
+            format!("{}.{} has no result in a dry run", request.server.name, request.name());
+        Err(Problem::new(cause).of_kind(ProblemKind::Deferred { number }))
     }
 
     /// Says that a server is confined, if a call's failure looks like the result of that.

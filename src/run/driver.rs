@@ -14,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::gateway::Gateway;
 use super::interrupt::{Interruption, Kill, interrupt_until};
+use super::workflow;
 use crate::audit::Change;
 use crate::base::limits::CALLS_IN_FLIGHT;
 use crate::base::problem::Problem;
@@ -35,6 +36,18 @@ pub struct Ending {
     pub report: Result<Report, Exit>,
     pub kill: Option<Kill>,
     pub changes: Vec<Change>,
+    /// The line that sums up the changes in granted folders.
+    pub file_changes: Option<String>,
+}
+
+impl Ending {
+    fn new(
+        interruption: Option<Interruption>,
+        report: Result<Report, Exit>,
+        kill: Option<Kill>,
+    ) -> Self {
+        Self { interruption, report, kill, changes: Vec::new(), file_changes: None }
+    }
 }
 
 struct Driver<'a> {
@@ -63,11 +76,13 @@ pub async fn drive(
         code: &submission.script.code,
         servers: has_new_servers.then(names_by_alias),
         grants: session.sandbox.latest_grants(),
+        workflow: submission.workflow.as_deref().map(workflow::order_for),
     };
 
     let recording = store.record().await;
     let overflows = store.overflows();
     let (sandbox, number) = (&session.sandbox, session.runs);
+    sandbox.recorder.iter().for_each(|it| it.begin_run(&submission.origin.request_id));
     let mut driver = Driver {
         submission,
         gateway,
@@ -78,7 +93,7 @@ pub async fn drive(
         frames: sandbox.attach(number),
     };
     let mut ending = match driver.serve(order).await {
-        Ok(report) => Ending { interruption: None, report, kill: None, changes: Vec::new() },
+        Ok(report) => Ending::new(None, report, None),
         Err(interruption) => driver.interrupt(interruption).await,
     };
     if ending.report.is_ok()
@@ -87,6 +102,11 @@ pub async fn drive(
         gateway.scope.note_fixed(
             "Some output may be missing: the sandbox did not confirm the end of it.".to_owned(),
         );
+    }
+    if let Some(recorder) = &sandbox.recorder {
+        let refusals;
+        (ending.file_changes, refusals) = recorder.end_run(ending.report.is_err()).await;
+        refusals.into_iter().for_each(|note| gateway.scope.note(note));
     }
     shutdown.run_until_cancelled(sandbox.copies.fetch()).await;
     sandbox.copies.take_notes().into_iter().for_each(|note| gateway.scope.note(note));
@@ -202,7 +222,7 @@ impl Driver<'_> {
             Some(report) => Ok(report),
             None => Err(process.wait().await),
         };
-        Ending { interruption: Some(interruption), report, kill, changes: Vec::new() }
+        Ending::new(Some(interruption), report, kill)
     }
 
     async fn wait_for_report(&mut self) -> Option<Report> {

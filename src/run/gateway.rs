@@ -1,6 +1,7 @@
 //! Lists everything that sandboxed code can ask of the host, and routes each request to the part of
 //! the run that answers it.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -19,6 +20,8 @@ use super::permission::Permission;
 use super::plans::{PlanAction, Planner};
 use super::result_limiter::ResultLimiter;
 use super::scope::Scope;
+use super::undoing;
+use super::workflow::{ProposalRequest, WorkflowRequests};
 use crate::audit::{AuditQueue, history, recent};
 use crate::base::json::encode_bytes;
 use crate::base::problem::{During, Problem, ProblemKind, Result};
@@ -34,6 +37,7 @@ use crate::messages::upstream::Link;
 use crate::sandbox::frames::{Answer, RequestKind};
 use crate::sandbox::output::Output;
 use crate::upstream::tools::NEXT_PAGE;
+use crate::workflows::Arguments;
 
 #[derive(Deserialize)]
 struct CallFrame<'a> {
@@ -78,6 +82,11 @@ enum Query {
     Plans {},
     Jobs {},
     CancelJob { id: String },
+    Undo { id: String, paths: Vec<PathBuf>, run: Option<u64> },
+    Workflows {},
+    ProposeWorkflow(Box<ProposalRequest>),
+    RunWorkflow { name: String, arguments: Arguments, run: Option<u64>, plan: Option<u64> },
+    WorkflowResult { value: Value },
     Manual {},
     Reset {},
 }
@@ -90,6 +99,20 @@ pub struct EndOfRunRequests {
 }
 
 impl Query {
+    /// Whether the query reaches beyond the tools, folders and packages approved for a workflow.
+    fn is_closed_to_workflows(&self) -> bool {
+        matches!(
+            self,
+            Self::AuditLog(_)
+                | Self::Jobs {}
+                | Self::CancelJob { .. }
+                | Self::Undo { .. }
+                | Self::Workflows {}
+                | Self::ProposeWorkflow(_)
+                | Self::RunWorkflow { .. }
+        )
+    }
+
     /// Whether the answer is documentation, which has nothing of a session's or a result's.
     fn is_for_documentation(&self) -> bool {
         matches!(
@@ -114,6 +137,7 @@ pub struct Gateway<'a> {
     pub planner: Planner<'a>,
     pub deliveries: Deliveries<'a>,
     pub installs: Installs<'a>,
+    pub workflows: WorkflowRequests<'a>,
     pub output: &'a Output,
     pub jobs: &'a JobStore,
     pub audit: &'a AuditQueue,
@@ -167,18 +191,23 @@ impl Gateway<'_> {
         let arguments = bind_arguments(self.scope, &server, tool, frame.arguments)
             .inspect_err(|_| note_signature())?;
         let stray = arguments.keys().find(|name| *name != NEXT_PAGE && tool.lacks_parameter(name));
-        let request = Request::call(&server, tool, encode_bytes(&arguments));
+        let mut request = Request::call(&server, tool, encode_bytes(&arguments));
         let is_write = self.permission.is_write(&request);
         if is_write {
             self.require_own_work(frame.run, &format!("{}.{}", server.name, tool.name))?;
         }
         let answer = match frame.plan.filter(|_| is_write) {
+            _ if is_write
+                && let Some(dry_run) = self.scope.workflow().filter(|it| it.is_dry_run) =>
+            {
+                Box::pin(self.calls.record_for_a_dry_run(dry_run, &mut request)).await
+            }
             Some(plan) => Box::pin(self.planner.record(plan, &request, &tools)).await,
             None => self.calls.perform(request).await,
         };
         let fate = match answer.as_ref().map_err(|problem| problem.kind) {
             Ok(_) | Err(ProblemKind::Refused { .. } | ProblemKind::OutcomeUnknown) => Some("sent"),
-            Err(ProblemKind::Deferred) => Some("recorded"),
+            Err(ProblemKind::Deferred { .. }) => Some("recorded"),
             Err(_) => None,
         };
         // Warn of an unknown argument, since most servers ignore one and so answer a different
@@ -216,6 +245,10 @@ impl Gateway<'_> {
     async fn query(&self, query: Query) -> Answer {
         let Self { scope, calls, lookups, planner, .. } = self;
         let guard = self.permission.guard;
+        if scope.workflow().is_some() && query.is_closed_to_workflows() {
+            let cause = "a workflow cannot reach the audit log, jobs, undo or other workflows";
+            return Err(Problem::new(cause).of_kind(ProblemKind::Denied));
+        }
         let answer = match query {
             Query::DiscoveredServers {} => {
                 let describe = |it: &Server| json!({"name": it.name, "description": it.definition().description});
@@ -287,7 +320,8 @@ impl Gateway<'_> {
                 server.find_tool(&tools, &tool)?.parsed()["inputSchema"].take()
             }
             Query::ToolHelp { server, tool } => lookups.tool_help(&server, &tool).await?,
-            Query::Search { query, limit, detail, saved } => {
+            Query::Search { query, limit, detail, mut saved } => {
+                saved.splice(..0, self.workflows.searchable().await);
                 json!(lookups.search(&query, limit, detail, &saved).await?)
             }
             Query::Shape { outlines } => shape(outlines).await?.into(),
@@ -314,6 +348,27 @@ impl Gateway<'_> {
             Query::CancelJob { id } => {
                 let jobs = self.jobs.clone();
                 sync::blocking(move || jobs.cancel(&id)).await??.into()
+            }
+            Query::Undo { id, paths, run } => {
+                self.require_own_work(run, "the undo")?;
+                undoing::undo(scope, guard, id, paths).await?
+            }
+            Query::Workflows {} => self.workflows.list().await?,
+            Query::ProposeWorkflow(request) => Box::pin(self.workflows.propose(*request)).await?,
+            Query::RunWorkflow { name, arguments, run, plan } => {
+                let invocation =
+                    Box::pin(self.workflows.invocation(name, arguments, plan.is_some())).await?;
+                if invocation.workflow.access().may_write() {
+                    self.require_own_work(
+                        run,
+                        &format!("the call of workflow {}", invocation.workflow.name),
+                    )?;
+                }
+                Box::pin(self.workflows.run(invocation)).await?
+            }
+            Query::WorkflowResult { value } => {
+                scope.workflow().inspect(|invocation| *invocation.result.lock() = value);
+                Value::Null
             }
             Query::Manual {} => MANUAL.into(),
             Query::Reset {} => {

@@ -22,6 +22,7 @@ use crate::consent::guard::{
 use crate::consent::policy::{Action, Decision, Rules, Trust};
 use crate::consent::remembered::{Allowance, RememberedStore};
 use crate::upstream::tools::Tool;
+use crate::workflows::Invocation;
 
 /// With more, a question could not show all that `allow_always` would cover.
 const MOST_REMEMBERED_TARGETS: usize = 100;
@@ -191,6 +192,41 @@ impl<'a> RunGuard<'a> {
         Ok((!is_remembered).then_some(objection))
     }
 
+    /// Reviews a call of a workflow as one call of a tool that does all that the workflow may.
+    pub fn review_workflow(
+        &self,
+        invocation: &Invocation,
+        rules: &Rules,
+    ) -> Result<Option<Objection>> {
+        let (action, after, access) =
+            (rules.guard(), self.session.author(), invocation.workflow.access());
+        if action == Action::Allow || after.is_nothing() {
+            return Ok(None);
+        }
+        let json = crate::base::json::encode_bytes(&invocation.arguments);
+        let arguments = Arguments::parse(&json)?;
+        let address =
+            access.is_open_world().then(|| self.made_up_address_among(&arguments)).flatten();
+        let kind = match (access.may_write(), &address) {
+            (false, None) => CallKind::Read,
+            (true, None) if !access.tools.iter().any(|it| it.writes && it.is_open_world) => {
+                CallKind::LocalWrite
+            }
+            _ => CallKind::Outbound,
+        };
+        if !kind.is_stopped_after(after.level) {
+            return Ok(None);
+        }
+        let cause = match address.filter(|_| !access.may_write()) {
+            Some(address) => Cause::MadeUpAddress { after, address },
+            None => Cause::Write { after },
+        };
+        let (tool, targets) =
+            (invocation.workflow.name.clone(), BTreeSet::from_iter(targets::of_call(&arguments)));
+        let allowance = Allowance { server: "workflow".to_owned(), tool, targets };
+        Ok(Some(Objection { action, cause, allowance, new_targets: BTreeSet::new() }))
+    }
+
     fn cause_in_the_table(&self, request: &Request<'_>, is_read: bool) -> Result<Option<Cause>> {
         let level = self.session.author_level().max(request.recorded_by.level);
         if level == Level::Nothing {
@@ -215,9 +251,12 @@ impl<'a> RunGuard<'a> {
         if is_closed_world(request) || !addresses::may_be_in(&request.arguments) {
             return Ok(None);
         }
-        let (arguments, mut results) =
-            (Arguments::parse(&request.arguments)?, self.guard.results.lock());
-        Ok(addresses::in_call(&arguments).find(|it| !results.have_held(it)).map(str::to_owned))
+        Ok(self.made_up_address_among(&Arguments::parse(&request.arguments)?))
+    }
+
+    fn made_up_address_among(&self, arguments: &Arguments) -> Option<String> {
+        let mut results = self.guard.results.lock();
+        addresses::in_call(arguments).find(|it| !results.have_held(it)).map(str::to_owned)
     }
 
     async fn protected_path_in(

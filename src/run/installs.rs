@@ -1,7 +1,7 @@
 //! Implements `runtime.install()`: with the user's consent, the host adds wheels to a running
 //! session.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
@@ -13,8 +13,8 @@ use super::permission::Permission;
 use super::scope::Scope;
 use crate::audit::AuditQueue;
 use crate::base::limits::{INSTALL_MINUTES, INSTALLS_IN_A_RUN, PACKAGES_IN_AN_INSTALL};
-use crate::base::problem::{Problem, Result};
-use crate::base::request::child_span;
+use crate::base::problem::{Problem, ProblemKind, Result};
+use crate::base::request::{Origin, child_span};
 use crate::base::sync::Lock;
 use crate::base::{telemetry, text};
 use crate::files::packages::{Attempt, Leases, Package, Packages, Requirement};
@@ -48,6 +48,9 @@ impl Installs<'_> {
         }
         let wanted: Vec<_> =
             given.iter().map(|it| Requirement::parse(it)).collect::<Result<_>>()?;
+        if self.scope.workflow().is_some() {
+            return self.versions_for_a_workflow(&wanted).await;
+        }
         let list = wanted.iter().map(Requirement::to_string).collect::<Vec<_>>().join(" ");
         let span = child_span!(
             self.scope.origin,
@@ -78,7 +81,9 @@ impl Installs<'_> {
         let before = self.packages.installed().await?;
         let failed =
             |_: &Problem| telemetry::mark_failed(&span, "install_failed", "install_failed");
-        self.run_installer(&wanted).await.inspect_err(failed)?;
+        run_installer(&self.packages, Change::Supplement(&wanted), &self.scope.origin)
+            .await
+            .inspect_err(failed)?;
         self.lease();
         self.copies.send(self.packages.platform).await;
         let after = self.packages.installed().await?;
@@ -89,31 +94,18 @@ impl Installs<'_> {
         Ok(asked_for.map(|it| (it.name, it.version)).collect())
     }
 
-    async fn run_installer(&self, wanted: &[Requirement]) -> Result<()> {
-        let last_lines = Lock::<VecDeque<_>>::default();
-        let listener = |line: &str| {
-            let (line, mut last_lines) = (without_urls(line), last_lines.lock());
-            // Skip repeated lines: the installer's second try, without pinned versions, often fails
-            // the same way.
-            if line.is_empty() || last_lines.contains(&line) {
-                return;
-            }
-            self.scope.origin.progress.report(&line);
-            if last_lines.len() == LINES_IN_AN_ERROR {
-                last_lines.pop_front();
-            }
-            last_lines.push_back(line);
+    /// A workflow installs nothing, but its code may still ask for the packages that it has.
+    async fn versions_for_a_workflow(&self, wanted: &[Requirement]) -> Result<Value> {
+        let installed = self.packages.installed().await?;
+        let version_of = |name: &str| match installed.iter().find(|package| package.name == name) {
+            Some(package) => Ok((package.name.clone(), package.version.clone())),
+            None => Err(Problem::new(format!("{name} is not among this workflow's packages"))
+                .hint(format!(
+                    "the user can add it with `mcp-bridge workflow allow NAME --package {name}`"
+                ))
+                .of_kind(ProblemKind::Denied)),
         };
-        let patience = Duration::from_secs(60 * INSTALL_MINUTES);
-        let adding = tokio::time::timeout(patience, self.packages.supplement(wanted, &listener));
-        let result = adding.await.unwrap_or_else(|_| {
-            Err(Problem::new(format!("the install was stopped after {INSTALL_MINUTES} minutes"))
-                .hint("the user can run `mcp-bridge packages add`, which has no limit"))
-        });
-        result.map_err(|mut problem| {
-            problem.cause.extend(last_lines.lock().iter().map(|line| format!("\n  {line}")));
-            problem
-        })
+        wanted.iter().map(|requirement| version_of(requirement.name.as_str())).collect()
     }
 
     fn note_new_versions(&self, before: &[Package], after: &[Package]) {
@@ -126,6 +118,57 @@ impl Installs<'_> {
             }
         }
     }
+}
+
+/// Gives a workflow exactly its approved packages. That takes time only at its first run, and after
+/// they have changed.
+pub async fn provide(
+    packages: &Packages<'_>,
+    wanted: &BTreeSet<String>,
+    origin: &Origin,
+) -> Result<()> {
+    let installing = run_installer(packages, Change::Replace(wanted), origin).await;
+    installing
+        .map_err(|problem| problem.during("the workflow's packages could not be installed"))?;
+    packages.tidy().await;
+    Ok(())
+}
+
+enum Change<'a> {
+    Supplement(&'a [Requirement]),
+    Replace(&'a BTreeSet<String>),
+}
+
+async fn run_installer(packages: &Packages<'_>, change: Change<'_>, origin: &Origin) -> Result<()> {
+    let last_lines = Lock::<VecDeque<_>>::default();
+    let listener = |line: &str| {
+        let (line, mut last_lines) = (without_urls(line), last_lines.lock());
+        // Skip repeated lines: the installer's second try, without pinned versions, often fails
+        // the same way.
+        if line.is_empty() || last_lines.contains(&line) {
+            return;
+        }
+        origin.progress.report(&line);
+        if last_lines.len() == LINES_IN_AN_ERROR {
+            last_lines.pop_front();
+        }
+        last_lines.push_back(line);
+    };
+    let patience = Duration::from_secs(60 * INSTALL_MINUTES);
+    let adding = tokio::time::timeout(patience, async {
+        match change {
+            Change::Supplement(wanted) => packages.supplement(wanted, &listener).await,
+            Change::Replace(wanted) => packages.replace(wanted, &listener).await,
+        }
+    });
+    let result = adding.await.unwrap_or_else(|_| {
+        Err(Problem::new(format!("the install was stopped after {INSTALL_MINUTES} minutes"))
+            .hint("the user can run `mcp-bridge packages add`, which has no limit"))
+    });
+    result.map_err(|mut problem| {
+        problem.cause.extend(last_lines.lock().iter().map(|line| format!("\n  {line}")));
+        problem
+    })
 }
 
 /// Hides the URLs in a line of installer output, since a private index's URL can hold its password

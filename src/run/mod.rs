@@ -21,11 +21,14 @@ mod review;
 mod scope;
 mod showing;
 mod storage;
+mod undoing;
+pub mod workflow;
 
 use std::mem::take;
 use std::sync::Arc;
 
 use futures::future::try_join_all;
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
@@ -42,6 +45,7 @@ pub use self::resources::{Sandboxes, ToolAccess};
 use self::result_limiter::ResultLimiter;
 use self::scope::Scope;
 pub use self::storage::Storage;
+use self::workflow::WorkflowRequests;
 use crate::audit::{AuditQueue, Record, RunDetails, RunTrail};
 use crate::base::problem::{Problem, Result};
 use crate::base::request::Origin;
@@ -49,7 +53,7 @@ use crate::base::request::label::{Label, Level};
 use crate::base::request::outcome::{Outcome, Status};
 use crate::base::sync::Lock;
 use crate::base::telemetry;
-use crate::consent::guard::{Guard, SessionLabels};
+use crate::consent::guard::{Guard, Holder, SessionLabels};
 use crate::files::packages::Packages;
 use crate::messages::runtime::RuntimeMessage;
 use crate::messages::session::Submission;
@@ -58,15 +62,19 @@ use crate::messages::upstream::Purpose;
 use crate::sandbox::{Exit, Mounts, Sandbox};
 
 /// Runs one user's code. Each part of a run borrows only the handles that it uses.
+#[derive(Clone)]
 pub struct Runner {
     sandboxes: Sandboxes,
-    tools: ToolAccess,
+    tools: Arc<ToolAccess>,
     storage: Storage,
     audit: Arc<AuditQueue>,
     /// Limits the rate of large results. It is `None` on stdio, where there is no other user to
     /// slow.
-    result_limiter: Option<ResultLimiter>,
-    guard: Guard,
+    result_limiter: Option<Arc<ResultLimiter>>,
+    guard: Arc<Guard>,
+    /// Limits the workflows that run at once. Their sessions are not among the named ones, so that
+    /// code which calls a workflow never waits for its own session to end.
+    workflow_turns: Arc<Semaphore>,
     shutdown: CancellationToken,
 }
 
@@ -79,9 +87,12 @@ impl Runner {
         shutdown: CancellationToken,
     ) -> Self {
         let result_limiter =
-            sandboxes.mounts.settings.principal.shares_the_bridge().then(ResultLimiter::default);
-        let guard = Guard::new(storage.database.clone(), sandboxes.mounts.store.clone());
-        Self { sandboxes, tools, storage, audit, result_limiter, guard, shutdown }
+            sandboxes.mounts.settings.principal.shares_the_bridge().then(Arc::default);
+        let Mounts { store, settings, .. } = &sandboxes.mounts;
+        let guard = Guard::new(storage.database.clone(), store.clone(), Holder::Projects).into();
+        let turns = settings.max_sessions.min(Semaphore::MAX_PERMITS);
+        let (tools, workflow_turns) = (tools.into(), Semaphore::new(turns).into());
+        Self { sandboxes, tools, storage, audit, result_limiter, guard, workflow_turns, shutdown }
     }
 
     pub fn mounts(&self) -> &Mounts {
@@ -157,7 +168,9 @@ impl Runner {
         {
             end(session, reason).await;
         }
-        self.sandboxes.runtime.tell(RuntimeMessage::Released(self.mounts().clone()));
+        if submission.workflow.is_none() {
+            self.sandboxes.runtime.tell(RuntimeMessage::Released(self.mounts().clone()));
+        }
         outcome
     }
 
@@ -185,6 +198,13 @@ impl Runner {
         );
         let (state, servers) = tokio::join!(sandbox, servers);
         let state = servers.and(state)?;
+        if let Some(invocation) = &submission.workflow {
+            let (settings, reaper) = (&self.mounts().settings, &self.sandboxes.reaper);
+            let packages =
+                Packages { settings, platform: &state.sandbox.greeting.platform, reaper };
+            let wanted = &invocation.workflow.access().packages;
+            Box::pin(installs::provide(&packages, wanted, &submission.origin)).await?;
+        }
         state.sandbox.copies.send(&state.sandbox.greeting.platform).await;
         Ok((state, requested.iter().map(|server| server.name.clone()).collect()))
     }
@@ -196,7 +216,13 @@ impl Runner {
         if state.runs == 0 && !state.sandbox.latest_grants().is_empty() {
             labels.take_in_text(&Label::new(Level::Local, "a granted folder"));
         }
-        labels.take_in_code(&submission.code_label);
+        match &submission.workflow {
+            // The person approved a workflow's code, so its caller has only supplied data.
+            Some(invocation) => {
+                labels.take_in_text(&Label::strictest([&submission.code_label, &invocation.label]))
+            }
+            None => labels.take_in_code(&submission.code_label),
+        }
         submission.run_progress.share_label(labels.holds());
         labels
     }
@@ -210,7 +236,7 @@ impl Runner {
         servers: Vec<String>,
     ) -> (Outcome, RunDetails, Option<EndReason>) {
         let Self { sandboxes: Sandboxes { mounts, reaper, .. }, audit, shutdown, .. } = self;
-        let ToolAccess { server_list, rules, indexer, learner, results } = &self.tools;
+        let ToolAccess { server_list, rules, indexer, learner, results } = &*self.tools;
         let Storage { plans, jobs, approvals, .. } = &self.storage;
         let (session_id, runtime) = (state.id.clone(), state.sandbox.runtime);
         audit.record_now(Record::ContextLoaded {
@@ -225,7 +251,8 @@ impl Runner {
         let labels = &self.label_run(submission, state).await;
         let guard = &RunGuard::new(scope, &self.guard, labels, &self.storage.remembered);
         let permission = &Permission::new(scope, rules, guard, audit, approvals);
-        let calls = &Calls::new(scope, permission, observer, learner, results);
+        let calls =
+            &Calls::new(scope, permission, observer, learner, results, &self.storage.workflows);
         let lookups = Lookups { scope, guard, indexer, learner, rules };
         let (planner, end_requests) =
             (Planner::new(scope, permission, calls, plans), Lock::default());
@@ -244,6 +271,9 @@ impl Runner {
             copies,
             begun,
         };
+        let (usage, proposals) = (state.usage.clone(), Default::default());
+        let workflows =
+            WorkflowRequests { runner: self, scope, permission, observer, usage, proposals };
         state.runs += 1;
         let gateway = Gateway {
             run_number: state.runs,
@@ -254,10 +284,11 @@ impl Runner {
             planner,
             deliveries,
             installs,
+            workflows,
             output,
             jobs,
             audit,
-            result_limiter: self.result_limiter.as_ref(),
+            result_limiter: self.result_limiter.as_deref(),
             end_requests,
         };
         gateway.installs.lease();
@@ -274,7 +305,8 @@ impl Runner {
         let printed =
             if ending.report.is_ok() && !reset { output.take_and_keep() } else { output.take() };
         let files = submission.run_progress.files.lock().clone();
-        let mut outcome = Outcome { printed, servers: servers.clone(), images, files, ..judged };
+        let (servers, file_changes) = (servers.clone(), ending.file_changes);
+        let mut outcome = Outcome { printed, servers, images, files, file_changes, ..judged };
         if ending.report.as_ref().is_ok_and(|report| report.used_unknown_proxy) {
             scope.note_broken_configuration();
         }
@@ -310,6 +342,7 @@ impl Runner {
             changes: ending.changes,
             ..take(&mut observer.details.lock())
         };
+        state.usage.lock().add(&submission.script.code, &details, &mounts.folders.latest());
         (outcome, details, end_reason)
     }
 }

@@ -15,9 +15,10 @@ use super::showing;
 use crate::audit::{AuditQueue, Finding, Record};
 use crate::base::problem::{Problem, ProblemKind, Result};
 use crate::base::secrets::Secrets;
-use crate::base::{telemetry, text};
+use crate::base::{json, telemetry, text};
 use crate::consent::policy::{Action, Decision, Rules, Subject};
-use crate::consent::requests::{ApprovalStore, Matter};
+use crate::consent::requests::{ApprovalStore, Matter, Via};
+use crate::workflows::{Invocation, Proposal};
 
 /// Who has already agreed to a request.
 #[derive(Clone, Copy, PartialEq)]
@@ -122,6 +123,11 @@ impl<'a> Permission<'a> {
         rules: &Rules,
         span: &Span,
     ) -> Result<(Option<String>, Option<Objection>)> {
+        if let Some(invocation) = self.scope.workflow() {
+            return Box::pin(self.hold_to_access(invocation, request, rules, span))
+                .await
+                .map(|()| (None, None));
+        }
         let began = Instant::now();
         let Decision { action, rule } = rules.decide_call(request.subject(), &request.arguments);
         let objection =
@@ -135,6 +141,115 @@ impl<'a> Permission<'a> {
             })?;
         }
         Ok(((action == Action::Ask).then_some(rule), objection))
+    }
+
+    /// Decides on a workflow's request, about which nobody is ever asked: its approval has answered
+    /// the policy's questions about its tools, and all else is refused.
+    async fn hold_to_access(
+        &self,
+        invocation: &Invocation,
+        request: &Request<'_>,
+        rules: &Rules,
+        span: &Span,
+    ) -> Result<()> {
+        let (began, workflow) = (Instant::now(), &invocation.workflow);
+        self.refuse_if_denied(request, span).await?;
+        let how_to_allow = || match self.scope.settings.principal.may_use_host() {
+            true => {
+                let path = request.path();
+                let path = shlex::try_quote(&path).unwrap_or_default();
+                format!(
+                    "the user can allow it with `mcp-bridge workflow allow {} {path}`",
+                    workflow.name
+                )
+            }
+            false => format!("propose the workflow again, with tools=[{:?}]", request.path()),
+        };
+        let (objection, hint) = match workflow.access().tool(&request.server.name, request.name()) {
+            None => ("it is not among the workflow's approved tools", how_to_allow()),
+            Some(allowed) if !allowed.writes && self.is_write(request) => {
+                ("it was approved as read-only, and no longer is", how_to_allow())
+            }
+            Some(_) => match self.guard.review(request, rules).await? {
+                Some(objection) => ("the guard stops it", objection.reason()),
+                None => return Ok(()),
+            },
+        };
+        let rule = format!("workflow {}, version {}", workflow.name, workflow.version.number);
+        let ruled =
+            self.rule_on(Ruling::on(request, &rule, span, began), "denied", Some(objection));
+        ruled.await.map_err(|refusal| refusal.hint(hint))
+    }
+
+    /// Applies the guard to the model's call of a workflow, which counts as one call.
+    pub async fn permit_workflow(&self, invocation: &Invocation) -> Result<()> {
+        let Some(objection) = self.guard.review_workflow(invocation, &self.rules())? else {
+            return Ok(());
+        };
+        let (workflow, arguments) = (&invocation.workflow, invocation.arguments.clone().into());
+        let shown = showing::call_arguments(&arguments, &Secrets::of(self.scope.settings));
+        let (content, rule) = (json::encode(&arguments), objection.decision().rule);
+        let matter =
+            Matter::Call { server: "workflow".to_owned(), tool: workflow.name.clone(), arguments };
+        let (about, span) = (matter.title(), &self.scope.origin.span);
+        let ruling = Ruling {
+            about,
+            content: content.as_bytes(),
+            rule: &rule,
+            span,
+            began: Instant::now(),
+            via: None,
+        };
+        if objection.action == Action::Deny {
+            return self.rule_on(ruling, "denied", Some("the user's policy denies it")).await;
+        }
+        // A remembered answer would also cover later versions, so `allow_always` is not offered.
+        let mut explanation =
+            Explanation { always: Vec::new(), ..self.guard.explain(&[objection]) };
+        let touched =
+            workflow.access().lists().into_iter().take(2).flat_map(|(_, entries)| entries);
+        let touched = format!("The workflow may use {}.", Vec::from_iter(touched).join(", "));
+        explanation.reasons.push(text::escape_controls(&touched).into_owned());
+        let message = format!(
+            "Run this workflow?\nWorkflow: {}\nRule: {rule}\n{explanation}Arguments: {shown}",
+            workflow.name
+        );
+        let version = format!("{} {}", workflow.id, workflow.version.number);
+        self.follow(self.approvals.ask(matter, &version, &rule, message, explanation).await, ruling)
+            .await
+    }
+
+    /// Asks the person to approve a workflow. If they cannot be asked now, it returns the ID of the
+    /// request that waits for them.
+    pub async fn permit_proposal(&self, proposal: &Proposal) -> Result<Option<String>> {
+        let (author, rule, began) = (self.guard.session.author(), Proposal::RULE, Instant::now());
+        let is_models = !author.is_nothing() && proposal.definition.shared_by.is_none();
+        let reason =
+            is_models.then(|| format!("The model wrote this code after reading {author}."));
+        let reasons = Vec::from_iter(reason.map(|it| text::escape_controls(&it).into_owned()));
+        let explanation = Explanation { reasons, must_be_asked: true, always: Vec::new() };
+        let message = format!("{}?\n{explanation}{proposal}", proposal.headline());
+        let message = Secrets::of(self.scope.settings).redact(&message).into_owned();
+        let (matter, span) = (Matter::Workflow(proposal.clone().into()), &self.scope.origin.span);
+        let (about, content) = (matter.title(), proposal.definition.source.as_bytes());
+        let verdict = self.approvals.ask(matter, "", rule, message, explanation).await;
+        let followed = self
+            .follow(verdict.clone(), Ruling { about, content, rule, span, began, via: None })
+            .await;
+        match verdict {
+            Verdict::Postponed(Ok(request)) => Ok(Some(request)),
+            // An answer through a command or the console has put the workflow into force itself.
+            Verdict::Approved(Some(Via::Elicitation | Via::Terminal)) => {
+                let proposal = proposal.clone();
+                self.approvals
+                    .store
+                    .workflows
+                    .with(move |it| it.accept(&proposal))
+                    .await
+                    .map(|_| None)
+            }
+            _ => followed.map(|()| None),
+        }
     }
 
     /// The rule that a question names and what the guard adds to it, or `None` if none is needed.
@@ -176,7 +291,7 @@ impl<'a> Permission<'a> {
     }
 
     /// Asks for approval of a plan or an install. `message` is the question, and `content` is what
-    /// the audit record hashes.
+    /// the audit record hashes. Returns the numbers of the writes that the user left out.
     pub async fn permit_matter(
         &self,
         matter: Matter,
@@ -185,20 +300,16 @@ impl<'a> Permission<'a> {
         content: &str,
         rule: &str,
         span: &Span,
-    ) -> Result<()> {
+    ) -> Result<Vec<usize>> {
         let (about, began) = (matter.title(), Instant::now());
         let verdict = self.approvals.ask(matter, "", rule, message, explanation).await;
-        self.follow(
-            verdict,
-            Ruling { about, content: content.as_bytes(), rule, span, began, via: None },
-        )
-        .await
+        let ruling = Ruling { about, content: content.as_bytes(), rule, span, began, via: None };
+        self.follow(verdict.clone(), ruling).await?;
+        Ok(if let Verdict::PartlyApproved(_, left_out) = verdict { left_out } else { Vec::new() })
     }
 
     async fn follow(&self, verdict: Verdict, mut ruling: Ruling<'_>) -> Result<()> {
-        if let Verdict::Approved(via) | Verdict::Declined(via) = verdict {
-            ruling.via = via.map(Into::into);
-        }
+        ruling.via = verdict.via().map(Into::into);
         let off_switch = match ruling.rule.starts_with("guard =") {
             true => ". The user can turn the guard off with guard = \"allow\" in policy.toml",
             false => "",
@@ -230,7 +341,9 @@ impl<'a> Permission<'a> {
             Action::Ask => {
                 let message =
                     format!("Install these Python packages?\nRule: {rule}\nPackages: {list}");
-                self.permit_matter(matter, message, Explanation::default(), list, rule, span).await
+                self.permit_matter(matter, message, Explanation::default(), list, rule, span)
+                    .await
+                    .map(drop)
             }
         }
     }

@@ -15,6 +15,7 @@ use crate::os::Reaper;
 use crate::sandbox::Mounts;
 
 /// What it takes to start a sandbox for a tenant, and to install packages for it.
+#[derive(Clone)]
 pub struct Sandboxes {
     pub runtime: Address<RuntimeMessage>,
     pub mounts: Mounts,

@@ -17,6 +17,7 @@ use crate::base::sync::Lock;
 use crate::catalog::servers::{Server, ServerList};
 use crate::messages::session::Submission;
 use crate::messages::upstream::{Link, Purpose};
+use crate::workflows::Invocation;
 
 const PAUSES_FOR_A_SERVER: u32 = 3;
 const MOST_NOTES: usize = 20;
@@ -60,6 +61,11 @@ impl<'a> Scope<'a> {
             waited_for: Lock::default(),
             notes: Lock::default(),
         }
+    }
+
+    /// Returns the workflow whose run this is, if any.
+    pub fn workflow(&self) -> Option<&'a Arc<Invocation>> {
+        self.submission.workflow.as_ref()
     }
 
     pub fn server_list(&self) -> Arc<ServerList> {

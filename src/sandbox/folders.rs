@@ -3,14 +3,16 @@
 use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::Backend;
 use crate::base::problem::Problem;
-use crate::base::settings::User;
-use crate::files::grants::{Grant, Grants, git};
+use crate::base::settings::{Settings, User};
+use crate::files::grants::{Grant, Grants, exceptions, git};
+use crate::files::undo::{Recorder, UndoStore};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Mount {
@@ -58,6 +60,8 @@ impl Found {
 pub struct FolderMounts {
     /// The folders to mount, with each parent before the folders inside it.
     pub folders: Vec<Mount>,
+    /// The user's grants, mounted or not.
+    listed: Vec<Grant>,
     /// The read-only grants that lie inside writable ones but could not be mounted, for example
     /// because the folder is missing.
     absent: Vec<Grant>,
@@ -93,8 +97,12 @@ impl FolderMounts {
             let holder = chosen.folders.iter().rfind(|it| grant.path.starts_with(&it.path));
             !grant.write && holder.is_some_and(|holder| holder.write)
         };
-        let listed = grants.listed.iter().map(|listed| &listed.grant);
-        chosen.absent = listed.filter(is_absent).cloned().collect();
+        let listed = Vec::from_iter(grants.listed.iter().map(|listed| listed.grant.clone()));
+        chosen.absent = listed.iter().filter(is_absent).cloned().collect();
+        // Without a folder, the grants make no difference to a sandbox.
+        if !chosen.folders.is_empty() {
+            chosen.listed = listed;
+        }
         chosen.protect(found.of_git);
         chosen
     }
@@ -130,7 +138,7 @@ impl FolderMounts {
                 (read_only.collect(), only_readable(&problem))
             }
         };
-        Some(Self { folders, notes: vec![note], ..Self::default() })
+        Some(Self { folders, listed: self.listed.clone(), notes: vec![note], ..Self::default() })
     }
 
     /// Returns every mount, including those that protect git's paths, in the order in which to
@@ -153,13 +161,42 @@ impl FolderMounts {
         grants
     }
 
+    /// Returns the user's grants that this sandbox can see into, each with the access that it has
+    /// there.
+    pub fn terms(&self) -> Vec<Grant> {
+        let access = self.grants();
+        let with_access = |grant: &Grant| {
+            let holder = access.iter().rfind(|it| grant.path.starts_with(&it.path))?;
+            Some(Grant { write: holder.write, ..grant.clone() })
+        };
+        self.listed.iter().filter_map(with_access).collect()
+    }
+
+    /// Lists the mounted folders in which old versions are kept.
+    fn recorded(&self) -> impl Iterator<Item = &Mount> {
+        let has_undo =
+            |it: &&Mount| self.listed.iter().any(|grant| grant.path == it.path && grant.undo);
+        self.folders.iter().filter(|folder| folder.write).filter(has_undo)
+    }
+
+    /// Makes the recorder for a sandbox with these folders, if any of them has undo.
+    pub fn recorder(&self, settings: &Settings) -> Option<Arc<Recorder>> {
+        let folders = Vec::from_iter(self.recorded().map(|it| (it.path.clone(), it.inode)));
+        (!folders.is_empty()).then(|| Recorder::new(UndoStore::new(settings), folders).into())
+    }
+
     /// Returns the environment variable that describes the folders to the guest, if there are any.
     pub fn variable(&self) -> Option<(String, String)> {
         let text = |path: &Path| path.to_string_lossy().into_owned();
         // Inode numbers are passed only on Linux. Elsewhere the engine runs in a virtual machine,
         // which numbers files differently.
         let mounts = self.all().into_iter().filter(|_| cfg!(target_os = "linux"));
+        let with_exceptions = self.terms().into_iter().filter(|it| !it.except.is_empty());
+        let exceptions =
+            with_exceptions.map(|it| (text(&it.path), exceptions::expressions(&it.except)));
         let order = json!({
+            "exceptions": BTreeMap::from_iter(exceptions),
+            "recorded": Vec::from_iter(self.recorded().map(|it| text(&it.path))),
             "folders": self.mounted_grants(),
             "access": self.grants(),
             "inodes": mounts.map(|it| (text(&it.path), it.inode)).collect::<BTreeMap<_, _>>(),

@@ -6,6 +6,7 @@
 use bytes::Bytes;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 use strum::{Display, EnumString, VariantNames};
 
 use crate::base::framing::{self, Line};
@@ -143,6 +144,26 @@ pub struct RunOrder<'a> {
     /// The user's current grants, so that no error hint asks for a folder that is already granted.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub grants: Vec<Grant>,
+    /// Set if `code` is a workflow's source.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workflow: Option<WorkflowOrder>,
+}
+
+/// What `guest/workflows/launch.py` is to do with a workflow's source.
+#[derive(Serialize)]
+#[serde(tag = "action", rename_all = "snake_case")]
+pub enum WorkflowOrder {
+    /// Report its signature and what it names, without running any of it.
+    Inspect,
+    Run {
+        arguments: Map<String, Value>,
+        /// Each parameter's type, by name.
+        types: Map<String, Value>,
+        is_dry_run: bool,
+        prints_result: bool,
+        /// A note for an error that a missing folder or package may have caused.
+        note_on_access: String,
+    },
 }
 
 pub type Answer = Result<Bytes>;
@@ -175,11 +196,15 @@ impl HostFrame<'_> {
             Self::Answer { id, answer: Err(problem) } => {
                 let tag = match problem.kind {
                     ProblemKind::Denied => HostTag::Refused,
-                    ProblemKind::Deferred => HostTag::Recorded,
+                    ProblemKind::Deferred { .. } => HostTag::Recorded,
                     ProblemKind::RunEnded => HostTag::Ended,
                     _ => HostTag::Error,
                 };
-                (tag, id, json::encode_bytes(&problem.to_string()))
+                let payload = match (problem.kind, problem.to_string()) {
+                    (ProblemKind::Deferred { number }, text) => json::encode_bytes(&(text, number)),
+                    (_, text) => json::encode_bytes(&text),
+                };
+                (tag, id, payload)
             }
         };
         vec![format!("{tag} {id} ").into(), payload]

@@ -25,15 +25,16 @@ const MODULES: &[(&str, &str)] = modules! {
         "ownership" "ownership_patches" "protocol" "results";
     "api/": "__init__" "all_pages" "call_slots" "calls" "deliveries" "figures" "history" "images"
         "memory" "packages" "paging" "plan" "proxies" "recent_results" "runtime" "server_help"
-        "shapes" "unread_pages" "uploads";
-    "folders/": "__init__" "broker" "builtin_broker" "confinement" "file_calls" "grants" "listings"
-        "plan_blocks" "plan_guard";
+        "shapes" "undoing" "unread_pages" "uploads";
+    "folders/": "__init__" "broker" "builtin_broker" "confinement" "exceptions" "file_calls"
+        "grants" "intents" "listings" "plan_blocks" "plan_guard";
     "loop/": "__init__" "event_loop" "limit_hints" "namespace" "runner" "streams" "tracebacks"
         "workspace";
     "pod/": "__init__" "mirror" "network" "pid1";
     "projects/": "__init__" "group_access" "pod_sync" "read_reports" "storage";
     "saved_tools/": "__init__" "capture" "constants" "registry" "statements" "tool_file";
-    "system/": "__init__" "cgroups" "container_pid1" "seccomp" "syscalls";
+    "system/": "__init__" "cgroups" "container_pid1" "seccomp" "shared_stdin" "syscalls";
+    "workflows/": "__init__" "launch" "proposal" "references" "signature";
 };
 
 pub fn sources() -> impl Iterator<Item = &'static str> {

@@ -19,6 +19,7 @@ use crate::base::secrets::Secrets;
 use crate::base::sync::{self, Task};
 use crate::base::telemetry::metrics;
 use crate::files::grants::Grant;
+use crate::files::undo::Recorder;
 
 /// A running sandbox. Dropping this handle ends it.
 pub struct Sandbox {
@@ -27,11 +28,13 @@ pub struct Sandbox {
     pub output: Arc<Output>,
     pub process: Box<dyn Process>,
     pub copies: Copies,
+    /// Makes the changes in granted folders reversible. Only a sandbox with such folders has one.
+    pub recorder: Option<Arc<Recorder>>,
     pub(super) mounted: Mounted,
     lease: Lease,
     writer: LineWriter,
     route: Route,
-    _tasks: (Task, Task<std::io::Result<()>>),
+    _tasks: (Task, Task<std::io::Result<()>>, Option<Task>),
 }
 
 impl Sandbox {
@@ -45,7 +48,7 @@ impl Sandbox {
         let output =
             Arc::new(Output::new(mounts.settings.max_output_chars, Secrets::of(&mounts.settings)));
         let starting = async {
-            let Launched { to_guest, from_guest, process } =
+            let Launched { to_guest, from_guest, process, recorder } =
                 backend.launch(mounts, folders, output.clone()).await?;
             let mut reader = LineReader::new(from_guest, mounts.requests.clone());
             let Some(GuestFrame::Ready(greeting)) = reader.next().await.map(GuestFrame::parse)
@@ -74,7 +77,8 @@ impl Sandbox {
                 lease,
                 writer,
                 route,
-                _tasks: (routing, writing),
+                _tasks: (routing, writing, recorder.clone().map(|it| sync::spawn(it.watch()))),
+                recorder,
             })
         };
         let deadline = backend.start_deadline();
@@ -109,6 +113,9 @@ impl Sandbox {
     pub async fn end(&self) {
         self.process.kill();
         self.process.wait().await;
+        if let Some(recorder) = &self.recorder {
+            recorder.end_run(true).await;
+        }
     }
 
     pub fn exit(&self) -> Option<Exit> {

@@ -39,7 +39,7 @@ impl Lease {
         let notes = wanted.folders.notes.iter().chain(fallback).cloned().chain(closed);
         Self {
             folders,
-            held: got.grants(),
+            held: got.terms(),
             current: Lock::new(got.folders.clone()),
             offered: wanted.grants.usable().cloned().collect(),
             pending_notes: Lock::new(notes.collect()),

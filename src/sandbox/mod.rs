@@ -10,6 +10,7 @@ pub mod frames;
 pub mod guest;
 mod handle;
 mod host;
+mod intents;
 mod journal;
 pub mod kubernetes;
 mod lease;
@@ -20,7 +21,7 @@ mod packets;
 pub mod properties;
 mod route;
 mod screen;
-mod time_zone;
+pub mod time_zone;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -37,6 +38,7 @@ pub use self::host::Host;
 pub use self::mounts::Mounts;
 use self::output::Output;
 use crate::base::problem::{Problem, Result};
+use crate::files::undo::Recorder;
 
 /// A runtime that can start sandboxes. All give the same isolation, which one test suite checks.
 #[async_trait]
@@ -106,6 +108,8 @@ pub struct Launched {
     pub to_guest: Box<dyn AsyncWrite + Send + Unpin>,
     pub from_guest: Box<dyn AsyncRead + Send + Unpin>,
     pub process: Box<dyn Process>,
+    /// Answers the broker, if any folder has undo.
+    pub recorder: Option<Arc<Recorder>>,
 }
 
 /// The processes of one sandbox. Dropping this value ends them.

@@ -20,6 +20,8 @@ pub enum Packet {
     Interrupted,
     /// Records for the journal of changes in granted folders.
     Changed(Bytes),
+    /// A message about a change in a folder with undo.
+    Intent(Bytes),
     /// One of the messages that only a pod's PID 1 sends.
     OfAPod(Bytes),
 }
@@ -40,7 +42,7 @@ impl Iterator for Packets {
     /// such as Python's error when it cannot start.
     fn next(&mut self) -> Option<Packet> {
         let kind = *self.0.first()?;
-        let length = if (1..=7).contains(&kind) {
+        let length = if (1..=8).contains(&kind) {
             self.0.get(1..HEADER)?.get_u32() as usize
         } else {
             usize::MAX
@@ -61,6 +63,7 @@ impl Iterator for Packets {
             4 => Packet::Exited(number().map_or(Exit::OutOfMemory, |code| Exit::Code(code as i32))),
             5 => Packet::Interrupted,
             6 => Packet::Changed(data),
+            8 => Packet::Intent(data),
             _ => Packet::OfAPod(data),
         })
     }

@@ -7,6 +7,7 @@ use std::path::Path;
 use crate::base::limits::KIB;
 use crate::base::settings::Environment;
 
+pub const MACHINES_ZONE: &str = "/etc/localtime";
 const DATABASES: [&str; 2] = ["/usr/share/zoneinfo", "/etc/zoneinfo"];
 /// The most that is read of a time zone file. The largest real ones have about 4 KiB.
 const LARGEST_FILE: usize = 256 * KIB;
@@ -21,9 +22,13 @@ pub enum TimeZone {
 impl TimeZone {
     /// Finds the user's time zone in the places where the C library looks for it.
     pub fn of_the_user(environment: &Environment) -> Option<Self> {
-        let setting = environment.get("TZ").unwrap_or("/etc/localtime");
+        Self::named(environment.get("TZ").unwrap_or(MACHINES_ZONE), environment.get("TZDIR"))
+    }
+
+    /// Finds the zone that a value of `TZ` names, looking in `database` first.
+    pub fn named(setting: &str, database: Option<&str>) -> Option<Self> {
         let name = setting.strip_prefix(':').unwrap_or(setting);
-        let mut databases = environment.get("TZDIR").into_iter().chain(DATABASES);
+        let mut databases = database.into_iter().chain(DATABASES);
         // An absolute `name` works too, since joining it to a directory yields `name` itself.
         let file = databases.find_map(|database| read_zone(&Path::new(database).join(name)));
         file.map(Self::File).or_else(|| (!name.starts_with('/')).then(|| Self::Rule(name.into())))

@@ -22,6 +22,7 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{any, get};
 use axum::{Router, middleware};
+use futures::future::join;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
@@ -30,11 +31,12 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use self::authenticator::{Authenticator, METADATA_PATH};
+use self::identity::{Caller, Credential};
 use self::listener::Connections;
 pub use self::listener::tls;
 use self::site::Site;
 use self::state::{Shared, Team};
-use self::tenants::Tenants;
+use self::tenants::{Tenants, TenantsMessage};
 use crate::actors::{Child, Supervisor};
 use crate::base::backoff::Backoff;
 use crate::base::problem::{During, Result};
@@ -48,6 +50,7 @@ use crate::config::discovery::OwnSecrets;
 use crate::messages::Address;
 use crate::team::identity::provider::Provider;
 use crate::tenant::Tenant;
+use crate::tenant::scheduler::Admit;
 use crate::tenant::users::UserList;
 use crate::upstream::network;
 
@@ -79,6 +82,8 @@ pub async fn serve(
     let _review = sync::spawn(review_secrets(operator.clone()));
     let TeamSettings { request_timeout: patience, keep_alive_time, drain_time, .. } = settings;
     let (tenants, stopped) = (Address::new("list of users"), CancellationToken::new());
+    let scheduler = bridge.start_scheduler(operator.clone(), Some(admit_for_schedules(&tenants)));
+    let own = operator.clone();
     let actor =
         Tenants { address: tenants.clone(), bridge, operator, settings: settings.into(), url };
     let supervisor =
@@ -91,15 +96,30 @@ pub async fn serve(
         Connections { routes: routes(&team), tls, patience, keep_alive_time, draining, open };
     let stopping = async {
         stop.await;
+        drop(scheduler);
         connections.draining.cancel();
         tracing::info!(target: "bridge:team", "Stopping; runs have {drain_time:?} to end");
-        let _ = timeout(drain_time, team.tenants.finish_runs()).await;
+        let _ = timeout(drain_time, join(team.tenants.finish_runs(), own.finish_runs())).await;
         team.tenants.stop_all().await;
         connections.open.close();
         let _ = timeout(LAST_BYTES, connections.open.wait()).await;
     };
     tokio::join!(stopping, connections.accept(listener));
     Ok(())
+}
+
+/// Lets the scheduler act for a user who has presented no token.
+fn admit_for_schedules(tenants: &Address<TenantsMessage>) -> Arc<Admit> {
+    let tenants = tenants.clone();
+    Arc::new(move |user, groups| {
+        let (tenants, caller) =
+            (tenants.clone(), Caller { user, groups, credential: Credential::Account });
+        Box::pin(async move {
+            let member = tenants.admit(&caller).await?;
+            member.set_groups(caller.groups);
+            Ok(member.tenant.clone())
+        })
+    })
 }
 
 fn authenticator(url: &str, settings: &TeamSettings, operator: &Tenant) -> Result<Authenticator> {

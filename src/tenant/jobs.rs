@@ -50,7 +50,7 @@ pub struct Jobs {
     /// restarts.
     listed: watch::Sender<IndexMap<String, (Arc<OwnJob>, Phase)>>,
     /// The bridge waits for these tasks, so that a job's end is stored even during a shutdown.
-    tasks: TaskTracker,
+    pub(super) tasks: TaskTracker,
     shutdown: CancellationToken,
 }
 

@@ -6,9 +6,11 @@ pub mod disk_usage;
 mod handle;
 mod job_watcher;
 mod jobs;
+pub mod scheduler;
 mod time_limit;
 mod unreported;
 pub mod users;
+mod workflows;
 
 use std::sync::Arc;
 
@@ -34,7 +36,7 @@ use crate::base::secrets::Secrets;
 use crate::base::settings::Settings;
 use crate::base::sync::Lock;
 use crate::base::telemetry::spans;
-use crate::base::text;
+use crate::base::{json, text};
 use crate::catalog::servers::ServerList;
 use crate::catalog::servers::indexer::Indexer;
 use crate::catalog::servers::learner::Learner;
@@ -46,9 +48,11 @@ use crate::messages::Address;
 use crate::messages::session::{DEFAULT_SESSION, QueuedRun, Script, Submission};
 use crate::messages::sessions::SessionsMessage;
 use crate::messages::upstream::Purpose;
+use crate::run::workflow::WorkflowRunner;
 use crate::run::{Runner, Storage};
 use crate::sandbox::Sandbox;
 use crate::upstream::roots::Roots;
+use crate::workflows::{Invocation, Trigger};
 
 pub struct Tenant {
     pub roots: Roots,
@@ -241,7 +245,17 @@ impl Tenant {
     /// Submits a run. A session's runs execute in the order submitted. Invalid arguments get their
     /// outcome through the returned handle, like any other run.
     pub async fn submit(&self, script: Result<Script>, client: &Requester) -> RunHandle {
-        let request_id = RequestId::random();
+        self.submit_with(script, None, client).await
+    }
+
+    /// Submits a run, whose script is the source of `workflow` if that is set.
+    async fn submit_with(
+        &self,
+        script: Result<Script>,
+        workflow: Option<Arc<Invocation>>,
+        client: &Requester,
+    ) -> RunHandle {
+        let request_id = workflow.as_ref().map_or_else(RequestId::random, |it| it.id.clone());
         let user = self.settings().principal.user_name();
         let span = client.span(&request_id, user);
         let (code, session) =
@@ -252,7 +266,9 @@ impl Tenant {
         }
         let (secrets, key) =
             (Secrets::of(self.settings()), history::session_key(session, self.settings()));
-        let code_label = client.conversation.label_code(code).await;
+        // Of a workflow's run, the model has written only the arguments.
+        let arguments = workflow.as_ref().map(|it| json::encode(&it.arguments));
+        let code_label = client.conversation.label_code(arguments.as_deref().unwrap_or(code)).await;
         let trail = RunTrail::begin(
             self.audit(),
             &request_id,
@@ -285,8 +301,16 @@ impl Tenant {
             outcome: Outcome::default(),
         };
         let session_key = client.session_key_for(session);
-        let room = self.jobs.check_room_for(&session_key, self.settings().max_sessions);
-        self.unreported.add(request_id.clone(), session_key.clone(), run_progress.clone());
+        let room = match &workflow {
+            Some(_) => Ok(()),
+            None => self.jobs.check_room_for(&session_key, self.settings().max_sessions),
+        };
+        if workflow.as_ref().is_none_or(|it| it.trigger == Trigger::Model) {
+            self.unreported.add(request_id.clone(), session_key.clone(), run_progress.clone());
+        }
+        if workflow.is_some() {
+            self.unreported.abandon(&session_key);
+        }
         let mut handle = RunHandle {
             secrets,
             run_progress: run_progress.clone(),
@@ -312,7 +336,8 @@ impl Tenant {
                     &script,
                     client.is_at_a_terminal,
                     self.settings(),
-                );
+                )
+                .filter(|_| workflow.is_none());
                 if let Some(note) = time_limit::note_on_clamping(&script, self.settings()) {
                     origin.progress.report_delay(&note);
                     // A terminal has already shown this as progress, but a model sees only replies,
@@ -329,6 +354,7 @@ impl Tenant {
                 let submission = Submission {
                     origin,
                     script,
+                    workflow: workflow.clone(),
                     session_key,
                     client,
                     conversation,
@@ -340,6 +366,12 @@ impl Tenant {
                     approval_page,
                     untold_loss: None,
                 };
+                if let Some(invocation) = workflow {
+                    let running = WorkflowRunner::new(&self.runner, invocation)
+                        .execute(submission, trail, _waiting);
+                    self.jobs.tasks.spawn(async move { reply.send(running.await).is_ok() });
+                    return handle;
+                }
                 let run = Box::new(QueuedRun { submission, trail, reply, _waiting });
                 self.sessions.send(SessionsMessage::Submit(run)).await;
                 return handle;

@@ -1,9 +1,11 @@
 //! The user's folders in the sandbox. `inside` runs on every runtime, as the isolation suite does.
 
 mod commands;
+mod exceptions;
 mod inside;
 mod plans;
 mod sessions;
+mod undo;
 
 use std::path::Path;
 
@@ -44,4 +46,9 @@ def failure(action):
         json!(folder)
     ));
     client
+}
+
+/// A reply's text up to its line about changed files.
+fn printed(reply: &str) -> &str {
+    reply.split("\nfiles: ").next().unwrap()
 }

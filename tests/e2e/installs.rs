@@ -23,11 +23,11 @@ with zipfile.ZipFile(f"{name}-{version}-py3-none-any.whl", "w") as wheel:
     wheel.writestr(f"{info}/RECORD", "")
 "#;
 
-fn publish(home: &Home, wheel: &str) {
+pub fn publish(home: &Home, wheel: &str) {
     succeed(home.command(&*PYTHON).args(["-c", MAKE_WHEEL]).args(wheel.split(' ')));
 }
 
-fn home_with_index() -> Home {
+pub fn home_with_index() -> Home {
     let home = Home::new().env("PIP_NO_INDEX", "1");
     ["greeter 1 helper", "helper 1", "other 1"].iter().for_each(|wheel| publish(&home, wheel));
     let index = home.path("project");

@@ -66,7 +66,9 @@ def mount_options(path):
     return [line.split()[5].split(",") for line in open("/proc/self/mountinfo") if line.split()[4] == path][-1]
 "#);
     let granted = home.cli(&["folders", "list", "--json"]).json();
-    assert_eq!(client.value("runtime.folders()"), granted);
+    let access = |it: &serde_json::Value| json!({"path": it["path"], "write": it["write"]});
+    let granted = Vec::from_iter(granted.as_array().unwrap().iter().map(access));
+    assert_eq!(client.value("runtime.folders()"), json!(granted));
     client
 }
 

@@ -10,7 +10,7 @@ const LAYERS: [&str; 7] = [
     "cli team mcp console",
     "bridge tenant",
     "actors",
-    "run jobs plans consent catalog messages",
+    "run jobs plans workflows consent catalog messages",
     "sandbox upstream config files audit",
     "db os",
     "base",

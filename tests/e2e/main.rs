@@ -67,3 +67,4 @@ mod tasks;
 mod team;
 mod tool_changes;
 mod upstream;
+mod workflows;

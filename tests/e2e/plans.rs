@@ -1,5 +1,7 @@
 //! Plans, judged by what the fixture server really receives.
 
+mod labels;
+
 use serde_json::json;
 
 use crate::support::{Client, Era, Home, assert_contains, choose, eventually};

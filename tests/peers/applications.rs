@@ -8,7 +8,7 @@ use crate::support::{
 use crate::tool;
 
 /// What the model got for each of `steps`, from `program` with the bridge installed as `client`.
-fn converse(home: &Home, client: &str, program: &str, steps: &[&str]) -> Vec<Value> {
+pub fn converse(home: &Home, client: &str, program: &str, steps: &[&str]) -> Vec<Value> {
     // Codex and Gemini CLI would not pass these on from their own environment.
     let python = format!("MCP_BRIDGE_PYTHON={}", PYTHON.display());
     let runtime = format!("MCP_BRIDGE_RUNTIME={}", runtime());

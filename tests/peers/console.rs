@@ -300,3 +300,46 @@ fn a_changed_tool_is_seen_and_accepted() {
     browser.visit("/server?name=stub", accept);
     assert_eq!(home.cli(&["servers", "changes", "--json"]).json(), json!({}));
 }
+
+#[test]
+fn writes_are_unticked_across_pages_and_filters() {
+    let home = Home::with_stub().policy("writes = 'ask'");
+    let (mut browser, _console) = open(&home, &[]);
+    let mut client = home.start();
+    let record = "with runtime.plan() as plan:\n  for n in range(1, 211): await mcp_stub.write(id=n); plan.describe(f'<b>Issue {n}', before=[-n])";
+    let job = client.background(&format!("{record}\nawait plan.apply(); None"));
+    let faults = browser.run("await follow('Approvals'); await follow('Review'); await sees('<b>Issue 2'); await sees('[-2]');
+        const box = (n) => page.getByLabel(`Send write ${n}`, { exact: true });
+        await box(3).uncheck(); await box(4).uncheck(); await follow('Next'); await rows(10); await box(205).uncheck();
+        await page.getByLabel('Filter by').fill('Issue 4\"'); await rows(1); await box(4).check();
+        await page.getByRole('button', { name: 'Approve 208 of 210' }).waitFor();
+        const found = await faults(); await press('Approve'); await sees('Approved, for one use'); return found");
+    assert_eq!(faults, json!([]));
+    assert!(client.look(&job, 60).success().contains("which are not sent: 3, 205."));
+    assert_eq!(home.journal("stub", "write").len(), 208);
+}
+
+#[test]
+fn a_runs_file_changes_are_compared_and_undone() {
+    let home = Home::new();
+    home.write("data/notes", "kept\n<i>old</i>\n");
+    home.write("data/other", "mine");
+    succeed(&mut home.bridge(&["folders", "add", "~/data", "--write"]));
+    let (mut browser, _console) = open(&home, &[]);
+    let code = "import os; os.chdir(runtime.folders()[0]['path'])\nfor name in ('notes', 'other'): open(name, 'w').write('kept\\nnew\\n')";
+    let mut client = home.start();
+    client.ok(code);
+    home.write("data/other", "edited since");
+    let seen = browser.run("await follow('Runs'); await follow('import os'); await sees('2 overwritten in ~/data');
+        const found = await faults(); await follow('Difference'); await sees('before the run');
+        const lines = await page.locator('del, ins').allTextContents(); found.push(...await faults());
+        await page.goBack(); await follow('Undo'); await sees('It has changed since'); found.push(...await faults());
+        await press('Restore 1 path'); await sees('Restored 1 path'); return [lines, found]");
+    assert_eq!(seen, json!([["-<i>old</i>\n", "+new\n"], []]));
+    assert_eq!(
+        [home.read("data/notes"), home.read("data/other")],
+        ["kept\n<i>old</i>\n", "edited since"]
+    );
+    browser.run("await follow('Take this back'); await press('Restore 1 path'); await sees('Restored 1 path')");
+    assert_eq!(home.read("data/notes"), "kept\nnew\n");
+}

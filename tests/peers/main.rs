@@ -20,6 +20,7 @@ mod report;
 mod search_model;
 mod team;
 mod tls;
+mod workflows;
 mod writes;
 
 use std::path::PathBuf;

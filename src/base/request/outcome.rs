@@ -102,6 +102,9 @@ pub struct Outcome {
     /// once.
     #[serde(skip)]
     pub earlier_writes: Vec<Writes>,
+    /// What the run changed in granted folders, and how to take that back.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub file_changes: Option<String>,
     pub notes: Vec<String>,
     /// Why the session lost its variables. It is kept so that the next reply can say so if this
     /// reply is never read.
@@ -174,7 +177,7 @@ impl Outcome {
         !(self.printed.stdout.trim().is_empty() && self.printed.stderr.trim().is_empty())
     }
 
-    /// Returns the lines that follow the output in a reply: delivered files, writes and notes.
+    /// Returns the lines that follow the output in a reply: files, writes and notes.
     pub fn remarks(&self) -> Vec<String> {
         let writes = self.writes.iter().filter(|_| !self.is_output_alone);
         let writes = writes.map(|writes| format!("writes: {writes}"));
@@ -188,6 +191,7 @@ impl Outcome {
             )
         });
         files
+            .chain(self.file_changes.iter().map(|changes| format!("files: {changes}")))
             .chain(writes)
             .chain(earlier)
             .chain(self.notes.iter().map(|note| format!("note: {note}")))

@@ -12,6 +12,8 @@ pub struct Paths {
     pub execution_log_dir: PathBuf,
     pub trace_log_path: PathBuf,
     pub file_log_path: PathBuf,
+    /// Set for a workflow's run, whose `/projects` and `/packages` are its own and lie here.
+    pub workflow_dir: Option<PathBuf>,
 }
 
 impl Paths {
@@ -22,6 +24,7 @@ impl Paths {
             trace_log_path: logs.join("traces.jsonl"),
             file_log_path: logs.join("fileops-audit.log"),
             execution_log_dir: logs,
+            workflow_dir: None,
             state_dir,
             config_dir,
         }
@@ -83,13 +86,26 @@ impl Paths {
         self.state_dir.join("outputs")
     }
 
+    /// Holds the old versions of the files that runs have changed. No sandbox mounts it.
+    pub fn undo_dir(&self) -> PathBuf {
+        self.state_dir.join("undo")
+    }
+
     /// The host folder that the sandbox sees as `/packages`.
     pub fn packages_dir(&self) -> PathBuf {
-        self.state_dir.join("packages")
+        self.workflow_dir.as_ref().unwrap_or(&self.state_dir).join("packages")
     }
 
     /// The host folder that the sandbox sees as `/projects`.
     pub fn projects_dir(&self) -> PathBuf {
-        self.state_dir.join("user_tools")
+        match &self.workflow_dir {
+            Some(own) => own.join("projects"),
+            None => self.state_dir.join("user_tools"),
+        }
+    }
+
+    /// Holds the `workflow_dir` of each workflow.
+    pub fn workflows_dir(&self) -> PathBuf {
+        self.state_dir.join("workflows")
     }
 }

@@ -42,6 +42,10 @@ impl Principal {
         matches!(self.0, Role::Member { is_admin: true, .. })
     }
 
+    pub fn may_share_workflows(&self) -> bool {
+        !matches!(self.0, Role::Member { is_admin: false, .. })
+    }
+
     /// Whether they may use a folder that `folders.toml` grants to `users`.
     pub fn may_use_grant_for(&self, users: &[String]) -> bool {
         match &self.0 {

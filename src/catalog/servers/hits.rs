@@ -18,13 +18,13 @@ const MOST_SAVED_TOOLS: usize = 1000;
 const HIT_CHARS: usize = 490;
 const DEFAULT_LIMIT: usize = 5;
 
-/// A function in `/projects/user_tools.py`. The guest describes it, because the host never reads
-/// files that the sandbox can write.
+/// A workflow, or a function in `/projects/user_tools.py`. The guest describes the latter, because
+/// the host never reads files that the sandbox can write.
 #[derive(Deserialize)]
 pub struct SavedTool {
-    name: String,
-    signature: String,
-    description: String,
+    pub name: String,
+    pub signature: String,
+    pub description: String,
 }
 
 /// The options that select and format a search's hits.

@@ -14,6 +14,7 @@ const MANAGED_SETTINGS: &str = if cfg!(target_os = "macos") {
 };
 
 pub struct SettingsFile {
+    pub path: PathBuf,
     pub document: Arc<Document>,
     pub is_project: bool,
 }
@@ -39,7 +40,7 @@ pub fn settings(scan: &Scan<'_>) -> Vec<SettingsFile> {
     paths
         .chain([(user, false)])
         .filter_map(|(path, is_project)| {
-            Some(SettingsFile { document: scan.document(&path)?, is_project })
+            Some(SettingsFile { document: scan.document(&path)?, path, is_project })
         })
         .collect()
 }

@@ -13,7 +13,7 @@ use crate::config::discovery::{Discovery, Endpoint, Inherit, names_in_env_vars};
 /// The proxy and certificate variables that the bridge needs to reach a remote server as the client
 /// would.
 #[rustfmt::skip]
-const NETWORK_VARIABLES: [&str; 11] = [
+pub const NETWORK_VARIABLES: [&str; 11] = [
     "ALL_PROXY", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "SSL_CERT_DIR", "SSL_CERT_FILE",
     "NODE_EXTRA_CA_CERTS", "all_proxy", "http_proxy", "https_proxy", "no_proxy",
 ];

@@ -15,6 +15,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 
 pub use self::edit::Edit;
+pub use self::forwarding::NETWORK_VARIABLES;
 pub use self::program::Program;
 pub use self::remote::RemoteBridge;
 use self::section::Section;

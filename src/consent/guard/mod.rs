@@ -65,10 +65,11 @@ pub struct Guard {
 }
 
 impl Guard {
-    pub fn new(database: Database, projects: Arc<ProjectsFolder>) -> Self {
+    /// The label of `projects` is stored as that of `holder`.
+    pub fn new(database: Database, projects: Arc<ProjectsFolder>, holder: Holder) -> Self {
         let store = LabelStore(database);
         Self {
-            projects: Arc::new(ProjectsLabel::new(projects, store.clone())),
+            projects: Arc::new(ProjectsLabel::new(projects, store.clone(), holder)),
             results: Lock::default(),
             store,
             conversations: Lock::default(),

@@ -15,6 +15,7 @@ use crate::files::projects::ProjectsFolder;
 pub struct ProjectsLabel {
     folder: Arc<ProjectsFolder>,
     store: LabelStore,
+    holder: Holder,
     sessions: Lock<Vec<Member>>,
     progress: Mutex<Progress>,
     follower: OnceLock<Task>,
@@ -41,9 +42,16 @@ struct Progress {
 }
 
 impl ProjectsLabel {
-    pub(super) fn new(folder: Arc<ProjectsFolder>, store: LabelStore) -> Self {
+    pub(super) fn new(folder: Arc<ProjectsFolder>, store: LabelStore, holder: Holder) -> Self {
         let progress = Mutex::new(Progress { writes: folder.writes(), unstored: Label::default() });
-        Self { folder, store, sessions: Lock::default(), progress, follower: OnceLock::new() }
+        Self {
+            folder,
+            store,
+            holder,
+            sessions: Lock::default(),
+            progress,
+            follower: OnceLock::new(),
+        }
     }
 
     pub async fn begin_run(self: &Arc<Self>, session: &Arc<SessionLabels>) {
@@ -86,7 +94,7 @@ impl ProjectsLabel {
     }
 
     async fn label(&self) -> Label {
-        let stored = self.in_store(|store| store.read(&Holder::Projects)).await;
+        let stored = self.in_store(|store, holder| store.read(holder)).await;
         let mut label = stored.unwrap_or_else(|problem| {
             tracing::warn!("The guard assumes the worst of /projects: {}", problem.cause);
             Label::new(Level::Outside, "/projects, whose label cannot be read")
@@ -114,7 +122,7 @@ impl ProjectsLabel {
             return;
         }
         let label = progress.unstored.clone();
-        match self.in_store(move |store| store.raise(&Holder::Projects, &label)).await {
+        match self.in_store(move |store, holder| store.raise(holder, &label)).await {
             Ok(_) => progress.unstored = Label::default(),
             Err(problem) => {
                 tracing::warn!("Cannot store the label of /projects: {}", problem.cause)
@@ -124,10 +132,10 @@ impl ProjectsLabel {
 
     async fn in_store(
         &self,
-        act: impl FnOnce(LabelStore) -> Result<Label> + Send + 'static,
+        act: impl FnOnce(LabelStore, &Holder) -> Result<Label> + Send + 'static,
     ) -> Result<Label> {
-        let store = self.store.clone();
-        sync::blocking(move || act(store)).await?
+        let (store, holder) = (self.store.clone(), self.holder.clone());
+        sync::blocking(move || act(store, &holder)).await?
     }
 }
 

@@ -15,6 +15,8 @@ pub(super) const CLIENT_LIFETIME: Duration = Duration::from_secs(12 * 3600);
 #[derive(Clone)]
 pub enum Holder {
     Projects,
+    /// The `/projects` of the workflow with this ID.
+    Workflow(String),
     /// A client of `serve`, by its name.
     Client(String),
 }
@@ -23,6 +25,7 @@ impl Holder {
     fn key(&self) -> String {
         match self {
             Self::Projects => "projects".to_owned(),
+            Self::Workflow(id) => format!("workflow:{id}"),
             Self::Client(name) => format!("client:{name}"),
         }
     }

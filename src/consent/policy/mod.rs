@@ -216,6 +216,8 @@ pub struct Rules {
     /// been a broken one.
     pub file: Option<Result<Policy>>,
     pub read_only_mode: bool,
+    /// The groups that a user of `serve` is known to be in.
+    pub groups: Vec<String>,
 }
 
 impl Rules {
@@ -243,12 +245,12 @@ impl Rules {
                 Some(problem.hint("every call is refused until it is mended")),
             ),
         };
-        (Self { file, ..*self }, problem)
+        (Self { file, groups: self.groups.clone(), ..*self }, problem)
     }
 
     pub fn for_member(&self, name: &str, groups: &Groups) -> Self {
         let own = self.policy().map(|policy| Ok(policy.for_member(name, groups)));
-        Self { file: own.or_else(|| self.file.clone()), ..*self }
+        Self { file: own.or_else(|| self.file.clone()), groups: groups.names().to_vec(), ..*self }
     }
 
     pub fn policy(&self) -> Option<&Policy> {
@@ -381,7 +383,7 @@ mod tests {
     #[test]
     fn read_only_mode_admits_what_is_marked_or_listed() {
         let rules = read(
-            &Rules { read_only_mode: true, file: None },
+            &Rules { read_only_mode: true, ..Rules::default() },
             "read_only = ['io.example/wiki/get_*']",
         );
         let actions =

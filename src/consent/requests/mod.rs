@@ -2,6 +2,8 @@
 
 mod store;
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -12,8 +14,10 @@ use super::remembered::Allowance;
 use crate::base::problem::{Problem, Result};
 use crate::base::request::RequestId;
 use crate::base::text;
+use crate::plans::numbers;
+use crate::workflows::Proposal;
 
-/// Exactly what an approval request asks for: a call, a plan's writes, or packages.
+/// Exactly what an approval request asks for: a call, a plan's writes, packages or a workflow.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Matter {
@@ -28,6 +32,8 @@ pub enum Matter {
         writes: Vec<usize>,
     },
     Packages(Vec<String>),
+    /// Approving a workflow puts it into force, whether or not a run waits for the answer.
+    Workflow(Box<Proposal>),
 }
 
 impl Matter {
@@ -36,6 +42,7 @@ impl Matter {
             Self::Call { server, tool, .. } => format!("{server}/{tool}"),
             Self::Plan { id, .. } => format!("plan {id}"),
             Self::Packages(names) => format!("the request to install {}", names.join(" ")),
+            Self::Workflow(proposal) => format!("the workflow {}", proposal.name),
         }
     }
 
@@ -79,6 +86,37 @@ pub enum Choice {
 }
 
 impl ApprovalRequest {
+    /// Checks that the request can be approved without the writes that are `left_out`.
+    pub fn check_part(&self, choice: Choice, left_out: &BTreeSet<usize>) -> Result<()> {
+        if left_out.is_empty() {
+            return Ok(());
+        }
+        let Matter::Plan { writes, .. } = &self.matter else {
+            return Err(Problem::new(format!(
+                "request {} is for no plan, so nothing can be left out",
+                self.id
+            ))
+            .hint("approve or deny it whole"));
+        };
+        let unknown =
+            Vec::from_iter(left_out.iter().filter(|it| writes.binary_search(it).is_err()));
+        if !unknown.is_empty() {
+            return Err(Problem::new(format!(
+                "the request has no write {}",
+                numbers::show(unknown)
+            ))
+            .hint(format!("its writes are {}", text::shorten(&numbers::show(writes), 200))));
+        }
+        match choice {
+            _ if left_out.len() == writes.len() => {
+                Err(Problem::new("every write is left out").hint("to send none, deny the request"))
+            }
+            Choice::Always => Err(Problem::new("the approval of a part cannot be remembered")
+                .hint("approve that part once, or the whole plan for always")),
+            Choice::Approve | Choice::Deny => Ok(()),
+        }
+    }
+
     pub fn check_offers(&self, choice: Choice) -> Result<()> {
         if choice != Choice::Always || !self.always.is_empty() {
             return Ok(());

@@ -1,5 +1,6 @@
 //! Stores approval requests in the database.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::time::Duration;
 
@@ -17,10 +18,16 @@ use crate::base::settings::Settings;
 use crate::base::{json, sync, text};
 use crate::consent::remembered;
 use crate::db::{Database, Json, SqlResult, Time, column};
+use crate::workflows::WorkflowStore;
+
+/// How long a proposed workflow waits for the person, at least. No call has to be made again, so it
+/// does not matter that the conversation is over by then.
+const PROPOSAL_LIFETIME: Duration = Duration::from_hours(7 * 24);
 
 /// The stored approval requests. Its methods block, except the one that is `async`.
 #[derive(Clone)]
 pub struct ApprovalStore {
+    pub workflows: WorkflowStore,
     database: Database,
     lifetime: Duration,
     secrets: Secrets,
@@ -51,7 +58,8 @@ impl ApprovalRequest {
 impl ApprovalStore {
     pub fn new(database: Database, settings: &Settings) -> Self {
         let (secrets, person) = (Secrets::of(settings), settings.person());
-        Self { database, lifetime: settings.approval_timeout, secrets, person }
+        let workflows = WorkflowStore::new(database.clone(), settings);
+        Self { workflows, database, lifetime: settings.approval_timeout, secrets, person }
     }
 
     /// Builds a request without storing it. The model sees its ID, so the ID does not depend on
@@ -70,6 +78,10 @@ impl ApprovalStore {
             self.secrets.redact_tree(arguments);
         }
         let (exact, now) = (json::encode(&exact), Timestamp::now());
+        let lifetime = match matter {
+            Matter::Workflow(_) => self.lifetime.max(PROPOSAL_LIFETIME),
+            _ => self.lifetime,
+        };
         ApprovalRequest {
             id: text::digest(&exact, 12),
             matter,
@@ -81,7 +93,7 @@ impl ApprovalStore {
             run: run.clone(),
             asked_at: now,
             expires_at: now,
-            lifetime_seconds: self.lifetime.as_secs(),
+            lifetime_seconds: lifetime.as_secs(),
         }
     }
 
@@ -282,13 +294,15 @@ impl ApprovalStore {
         &self,
         shown: &ApprovalRequest,
         choice: Choice,
+        left_out: &BTreeSet<usize>,
         via: Via,
         audit: &AuditQueue,
     ) -> Result<()> {
-        shown.check_offers(choice)?;
+        shown.check_offers(choice).and(shown.check_part(choice, left_out))?;
         let is_approved = choice != Choice::Deny;
-        let (store, request, answer) =
-            (self.clone(), shown.clone(), self.answer_now(is_approved, via));
+        let left_out = Vec::from_iter(left_out.iter().copied());
+        let answer = Answer { left_out, ..self.answer_now(is_approved, via) };
+        let (store, request) = (self.clone(), shown.clone());
         let (kind, content) = (answer.verb(), json::encode_bytes(&shown.matter));
         sync::blocking(move || store.store_answer(&request, &answer, choice)).await??;
         let finding = Finding::of(&shown.run, "approval", &content, shown.matter.title(), kind);
@@ -299,10 +313,18 @@ impl ApprovalStore {
 
     fn store_answer(&self, shown: &ApprovalRequest, answer: &Answer, choice: Choice) -> Result<()> {
         self.database.write(|connection| {
-            let StoredRequest { row_id, request, .. } = self.answerable(connection, &shown.id)?;
+            let StoredRequest { row_id, mut request, .. } =
+                self.answerable(connection, &shown.id)?;
             if request.digest != shown.digest {
                 let problem = Problem::new("the request changed while it was shown");
                 return Err(problem.hint("look at it again").into());
+            }
+            if let Matter::Workflow(proposal) = &request.matter
+                && answer.is_approved
+            {
+                self.workflows.accept_in(connection, proposal)?;
+                // Only a run that is waiting now has a use for the answer.
+                request.lifetime_seconds = self.lifetime.as_secs();
             }
             let sql = "UPDATE approval_requests SET expires_at = ?2 WHERE row_id = ?1";
             connection.execute(sql, params![row_id, Time(request.expiry_from_now())])?;

@@ -3,10 +3,11 @@
 
 use std::path::{Path, PathBuf};
 
+use indexmap::IndexSet;
 use serde::Deserialize;
 use toml_edit::{Array, ArrayOfTables, DocumentMut, Item, Table, value};
 
-use super::Grant;
+use super::{Grant, exceptions};
 use crate::base::problem::{During, Problem, Result};
 use crate::base::settings::Settings;
 use crate::base::{files, text};
@@ -47,6 +48,7 @@ fn parse(text: &str, settings: &Settings) -> Result<Vec<Grant>> {
     let Content { folder: mut grants, .. } = toml_edit::de::from_str(text).map_err(mistake)?;
     for grant in &mut grants {
         grant.path = expand(&grant.path.to_string_lossy(), settings);
+        exceptions::check(&grant.except)?;
     }
     Ok(grants)
 }
@@ -56,30 +58,51 @@ fn expand(path: &str, settings: &Settings) -> PathBuf {
 }
 
 /// Adds a grant to `folders.toml`, or updates the existing one for the same folder and users.
-pub fn add(grant: &Grant, settings: &Settings) -> Result<()> {
+/// The exceptions that the folder had for them stay. Returns all that it now has.
+pub fn add(grant: &Grant, settings: &Settings) -> Result<Vec<String>> {
     edit(settings, |entries| {
+        let shares_a_user = |entry: &&Table| {
+            let users = strings(entry, "users");
+            users == grant.users || users.iter().any(|user| grant.users.contains(user))
+        };
+        let earlier =
+            entries.iter().filter(|it| names(it, &grant.path, settings)).filter(shares_a_user);
+        let except = earlier.flat_map(|entry| strings(entry, "except")).chain(grant.except.clone());
+        let except = Vec::from_iter(IndexSet::<_>::from_iter(except));
+        let fill_in = |entry: &mut Table| {
+            entry["write"] = value(grant.write);
+            if except != strings(entry, "except") {
+                entry["except"] = value(Array::from_iter(&except));
+            }
+            if grant.undo { drop(entry.remove("undo")) } else { entry["undo"] = value(false) }
+        };
         let mut is_listed = false;
         let is_same = |entry: &&mut Table| {
-            let users = entry.get("users").and_then(Item::as_array).into_iter().flatten();
-            names(entry, &grant.path, settings)
-                && users.filter_map(|it| it.as_str()).eq(&grant.users)
+            names(entry, &grant.path, settings) && strings(entry, "users") == grant.users
         };
         for entry in entries.iter_mut().filter(is_same) {
-            (entry["write"], is_listed) = (value(grant.write), true);
+            fill_in(entry);
+            is_listed = true;
         }
         if !grant.users.is_empty() {
             leave_other_grants(entries, grant, settings);
         }
         if !is_listed {
             let path = value(&*grant.path.to_string_lossy());
-            let mut entry = Table::from_iter([("path", path), ("write", value(grant.write))]);
+            let mut entry = Table::from_iter([("path", path)]);
+            fill_in(&mut entry);
             if !grant.users.is_empty() {
                 entry["users"] = value(Array::from_iter(&grant.users));
             }
             entries.push(entry);
         }
-        Ok(())
+        Ok(except)
     })
+}
+
+fn strings(entry: &Table, key: &str) -> Vec<String> {
+    let values = entry.get(key).and_then(Item::as_array).into_iter().flatten();
+    values.filter_map(|it| it.as_str()).map(str::to_owned).collect()
 }
 
 /// Takes the users of `grant` out of the folder's entries that have the other access, since those

@@ -1,15 +1,18 @@
 //! The folders that the user has granted to the sandbox. Only `<state>/folders.toml` grants one.
 
+pub mod exceptions;
 pub mod file;
 pub mod git;
 pub mod paths;
 mod refusal;
 
+use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use indexmap::IndexSet;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
@@ -34,11 +37,29 @@ pub struct Grant {
     /// stdio.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub users: Vec<String>,
+    /// The patterns of the files that code can neither read nor change.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub except: Vec<String>,
+    /// Whether old versions are kept, so that changes can be undone.
+    #[serde(default = "yes", skip_serializing_if = "Clone::clone")]
+    pub undo: bool,
+}
+
+fn yes() -> bool {
+    true
 }
 
 impl Grant {
     pub fn new(path: impl Into<PathBuf>, write: bool) -> Self {
-        Self { path: path.into(), write, users: Vec::new() }
+        Self { path: path.into(), write, users: Vec::new(), except: Vec::new(), undo: true }
+    }
+
+    /// Returns its exceptions as they apply to `folder`, which are none unless that lies in it.
+    fn exceptions_in(&self, folder: &Path) -> Vec<String> {
+        match folder.starts_with(&self.path) {
+            true => exceptions::inherited(&self.except, &self.path, folder),
+            false => Vec::new(),
+        }
     }
 }
 
@@ -72,7 +93,13 @@ impl Grants {
                 !names_them(grant) && all.iter().any(|it| it.path == grant.path && names_them(it))
             };
             let own = all.iter().filter(|grant| !is_replaced(grant));
-            own.map(|grant| Grant::new(&grant.path, grant.write)).collect()
+            // No grant lifts the exceptions of another that covers its folder.
+            let with_all_exceptions = |grant: &Grant| {
+                let except = all.iter().flat_map(|it| it.exceptions_in(&grant.path));
+                let except = Vec::from_iter(IndexSet::<_>::from_iter(except));
+                Grant { users: Vec::new(), except, ..grant.clone() }
+            };
+            own.map(with_all_exceptions).collect()
         };
         Self::checked(file::read(settings, files).map(own), settings)
     }
@@ -82,14 +109,14 @@ impl Grants {
     }
 
     /// Sorts the grants and checks each against the limits. Of two for one folder, the read-only
-    /// one counts.
+    /// one counts, or else the one with undo.
     fn checked(grants: Result<Vec<Grant>>, settings: &Settings) -> Self {
         let mut grants = match grants {
             Ok(grants) if grants.is_empty() => return Self::default(),
             Ok(grants) => grants,
             Err(problem) => return Self { listed: Vec::new(), problem: Some(problem) },
         };
-        grants.sort_by_key(|grant| (grant.path.clone(), grant.users.clone(), grant.write));
+        grants.sort_by_key(|it| (it.path.clone(), it.users.clone(), it.write, !it.undo));
         grants.dedup_by(|later, earlier| {
             (&later.path, &later.users) == (&earlier.path, &earlier.users)
         });
@@ -105,8 +132,49 @@ impl Grants {
         self.listed.iter().filter(|listed| listed.problem.is_none()).map(|listed| &listed.grant)
     }
 
-    /// Says which of a sandbox's `held` grants has been withdrawn or made read-only, if any. A
-    /// folder that has vanished from disk still counts as granted.
+    /// Fails unless `path` is a granted folder, and writable if `write` is set.
+    pub fn check_covers(&self, path: &Path, write: bool) -> Result<()> {
+        let (name, option) = (path.display(), if write { " --write" } else { "" });
+        let cause = match self.usable().find(|grant| grant.path == path) {
+            Some(grant) if grant.write || !write => return Ok(()),
+            Some(_) => format!("the folder {name} is not granted for writing"),
+            None => format!("the folder {name} is not granted"),
+        };
+        Err(Problem::new(cause).hint(format!("`mcp-bridge folders add {name}{option}` grants it")))
+    }
+
+    /// Keeps the grants of the `approved` folders and those inside them, writable only where both
+    /// say so.
+    fn limit_to(&mut self, approved: &BTreeMap<PathBuf, bool>) {
+        self.listed.retain_mut(|Listed { grant, .. }| {
+            let nearest = approved.iter().rfind(|(path, _)| grant.path.starts_with(path));
+            nearest.inspect(|(_, write)| grant.write &= **write).is_some()
+        });
+    }
+
+    /// Returns a test of whether code could change or move a path under these grants. The test
+    /// does blocking file I/O.
+    pub fn changeable(&self) -> impl Fn(&Path) -> bool + use<> {
+        let of_git = Vec::from_iter(self.usable().flat_map(|grant| git::own_places(&grant.path)));
+        let with_matcher = |it: &Listed| (it.clone(), exceptions::matcher(&it.grant.except));
+        let grants = Vec::from_iter(self.listed.iter().map(with_matcher));
+        move |path| {
+            let holder = grants.iter().rfind(|(it, _)| path.starts_with(&it.grant.path));
+            let Some((Listed { grant, problem: None }, is_excepted)) = holder else { return false };
+            let is_gits_own = path.iter().any(|name| name.eq_ignore_ascii_case(".git"))
+                || of_git.iter().any(|place| path.starts_with(place));
+            // Moving a directory also moves what code may not touch inside it.
+            let holds_more = || {
+                let is_left_out = |it: &Path| it.strip_prefix(&grant.path).is_ok_and(is_excepted);
+                grants.iter().any(|(it, _)| it.grant.path.starts_with(path))
+                    || (!grant.except.is_empty() && paths::any_at_or_below(path, &is_left_out))
+            };
+            grant.write && !is_gits_own && (path == grant.path || !holds_more())
+        }
+    }
+
+    /// Says which of a sandbox's `held` grants has been withdrawn or narrowed, if any. A folder
+    /// that has vanished from disk still counts as granted.
     pub fn withdrawn_from(&self, held: &[Grant]) -> Option<String> {
         let grants = || self.listed.iter().map(|listed| &listed.grant);
         if let Some(gone) = held.iter().find(|held| grants().all(|now| now.path != held.path)) {
@@ -115,11 +183,18 @@ impl Grants {
                 None => format!("the user took back the folder {}", gone.path.display()),
             });
         }
-        let is_writable = |grant: &&Grant| {
-            held.iter().rfind(|held| grant.path.starts_with(&held.path)).is_some_and(|it| it.write)
-        };
-        let narrowed = grants().filter(|grant| !grant.write).find(is_writable)?;
-        Some(format!("the user made the folder {} read-only", narrowed.path.display()))
+        grants().find_map(|now| {
+            let held = held.iter().rfind(|held| now.path.starts_with(&held.path))?;
+            let (folder, known) = (now.path.display(), held.exceptions_in(&now.path));
+            if held.write && !now.write {
+                Some(format!("the user made the folder {folder} read-only"))
+            } else if now.except.iter().any(|pattern| !known.contains(pattern)) {
+                Some(format!("the user took back files in the folder {folder}"))
+            } else {
+                let lacks_undo = held.write && now.undo && !held.undo;
+                lacks_undo.then(|| format!("the user turned on undo for the folder {folder}"))
+            }
+        })
     }
 }
 
@@ -133,6 +208,8 @@ pub struct Folders {
     /// newer one.
     reading: Lock<()>,
     stamp: Lock<Stamp>,
+    /// For a workflow, the folders that were approved for it, and whether for writing.
+    approved: Option<BTreeMap<PathBuf, bool>>,
 }
 
 impl Folders {
@@ -142,7 +219,12 @@ impl Folders {
             grants: watch::Sender::default(),
             reading: Lock::default(),
             stamp: Lock::default(),
+            approved: None,
         }
+    }
+
+    pub fn limited_to(self, approved: BTreeMap<PathBuf, bool>) -> Self {
+        Self { approved: Some(approved), ..self }
     }
 
     pub fn latest(&self) -> Arc<Grants> {
@@ -156,7 +238,11 @@ impl Folders {
     /// Rereads the grants and publishes any change. This does blocking file I/O.
     pub fn reload(&self, files: &Files) -> Arc<Grants> {
         let _turn = self.reading.lock();
-        let read = || (self.stamp_on_disk(), Grants::read(&self.settings, files));
+        let read = || {
+            let (stamp, mut grants) = (self.stamp_on_disk(), Grants::read(&self.settings, files));
+            self.approved.iter().for_each(|approved| grants.limit_to(approved));
+            (stamp, grants)
+        };
         let (mut stamp, mut grants) = read();
         let is_doubtful = grants.listed.is_empty() && !self.latest().listed.is_empty();
         if is_doubtful {

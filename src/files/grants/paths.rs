@@ -50,3 +50,10 @@ pub fn mount_points() -> std::io::Result<Vec<PathBuf>> {
     let mounts = String::from_utf8_lossy(&mounts);
     Ok(mounts.lines().filter_map(|line| line.split(' ').nth(4)).map(unescape).collect())
 }
+
+/// Whether `path`, or anything in the directory that it is, passes `test`. No link is followed.
+pub fn any_at_or_below(path: &Path, test: &dyn Fn(&Path) -> bool) -> bool {
+    let is_directory = path.symlink_metadata().is_ok_and(|found| found.is_dir());
+    let entries = is_directory.then(|| path.read_dir().ok()).flatten().into_iter().flatten();
+    test(path) || entries.flatten().any(|entry| any_at_or_below(&entry.path(), test))
+}

@@ -38,6 +38,7 @@ impl Limits {
             settings.paths.projects_dir(),
             settings.paths.packages_dir(),
             settings.paths.cache_dir(),
+            settings.paths.undo_dir(),
             settings.paths.trace_log_path.clone(),
             settings.paths.file_log_path.clone(),
             settings.paths.execution_log_dir.clone(),

@@ -6,6 +6,7 @@
 mod attempt;
 mod installations;
 mod installer;
+mod pins;
 mod platform;
 mod requirement;
 
@@ -21,8 +22,9 @@ use serde::Serialize;
 pub use self::attempt::Attempt;
 pub use self::installations::Leases;
 use self::installer::{Installer, Listener};
+pub use self::pins::Pin;
 pub use self::platform::Platform;
-pub use self::requirement::{PackageName, Requirement, project_name};
+pub use self::requirement::{PackageName, Requirement, from_the_user, project_name};
 use crate::base::files;
 use crate::base::problem::{During, Problem, Result};
 use crate::base::settings::Settings;
@@ -79,7 +81,7 @@ impl Packages<'_> {
     }
 
     pub async fn add(&self, given: &[String], listener: Listener<'_>) -> Result<()> {
-        let check = |given: &String| requirement::from_the_user(given, &self.settings.environment);
+        let check = |given: &String| from_the_user(given, &self.settings.environment);
         let requirements: Vec<_> = given.iter().map(check).collect::<Result<_>>()?;
         let _lock = self.lock(listener).await?;
         let mut requested = self.requested().await?;

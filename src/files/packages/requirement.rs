@@ -29,7 +29,7 @@ fn is_of_a_name(character: char) -> bool {
 
 /// Validates a requirement that the user typed. Unlike code, the user may also name extras and
 /// wheel files.
-pub(super) fn from_the_user(given: &str, environment: &Environment) -> Result<String> {
+pub fn from_the_user(given: &str, environment: &Environment) -> Result<String> {
     let is_allowed = |character| is_of_a_name(character) || "[],<>=!~*+ ".contains(character);
     let is_archive = ARCHIVES.iter().any(|end| project_name(given).ends_with(&format!("-{end}")));
     let wheel = environment.absolute(given);

@@ -11,11 +11,15 @@ use serde_json::Value;
 use super::showing::{self, SHOWN_CHARS};
 use crate::base::secrets::Secrets;
 use crate::base::text;
+use crate::plans::numbers::{self, ranges};
 use crate::plans::{Plan, PlannedWrite};
 
 const REVIEW_CHARS: usize = 2 * SHOWN_CHARS;
 /// The most entries in a review, so that each gets at least a hundred characters.
 const MOST_ENTRIES: usize = REVIEW_CHARS / 100;
+/// The room that the model's labels have besides what the arguments leave, which they never take.
+const LABELS_CHARS: usize = SHOWN_CHARS / 2;
+const LEAST_LABEL_CHARS: usize = 100;
 /// Fewer writes than this are easier to read one by one, even if they are alike.
 const SMALLEST_GROUP: usize = 4;
 
@@ -65,7 +69,7 @@ impl Entry {
         let mut lines = vec![match self.numbers[..] {
             [number] => format!("    write {number}: {arguments}"),
             _ => {
-                let numbers = ranges(self.numbers.iter().map(|number| *number as i64).collect());
+                let numbers = numbers::show(&self.numbers);
                 let numbers = text::shorten(&numbers, 60);
                 format!("    {} alike ({numbers}), such as {arguments}", self.numbers.len())
             }
@@ -77,18 +81,6 @@ impl Entry {
         }
         (lines, is_cut)
     }
-}
-
-/// Writes numbers as ranges, such as `1-76, 78, 80-99`.
-fn ranges(mut numbers: Vec<i64>) -> String {
-    numbers.sort_unstable();
-    numbers.dedup();
-    let runs = numbers.chunk_by(|number, next| number + 1 == *next).map(|run| match run {
-        [first, .., last] if *first >= 0 => format!("{first}-{last}"),
-        [first, .., last] => format!("{first} to {last}"),
-        _ => run[0].to_string(),
-    });
-    runs.collect::<Vec<_>>().join(", ")
 }
 
 /// Lists the distinct `values` in about `room` characters, and returns whether some are left out.
@@ -117,6 +109,27 @@ fn list(values: &[String], room: usize) -> (String, bool) {
     (format!("{count} values from {least} to {most}: {start}"), true)
 }
 
+/// Adds the model's labels to the entries' lines, in about `room` characters. Returns how many had
+/// no room.
+fn add_labels(plan: &Plan, shown: &mut [(&Entry, Vec<String>)], mut room: usize) -> usize {
+    let described =
+        |number: &usize| Some((*number, plan.writes()[number - 1].description.as_ref()?));
+    let mut left = shown.iter().flat_map(|(entry, _)| &entry.numbers).filter_map(described).count();
+    for (entry, lines) in shown {
+        for (number, description) in entry.numbers.iter().filter_map(described) {
+            if room < LEAST_LABEL_CHARS {
+                return left;
+            }
+            let words = Secrets::configured().redact(&description.to_string()).into_owned();
+            let words = text::excerpt(&words, (room / left).max(LEAST_LABEL_CHARS));
+            let line = format!("      the model says of write {number}: {words}");
+            (room, left) = (room.saturating_sub(line.chars().count()), left - 1);
+            lines.push(line);
+        }
+    }
+    0
+}
+
 /// Returns the review of a plan's writes that have not been sent yet.
 pub fn of_plan(plan: &Plan) -> String {
     let by_tool = showing::by_tool(plan);
@@ -138,6 +151,7 @@ pub fn of_plan(plan: &Plan) -> String {
     }
     // Single writes come before groups, in case a client's dialog shows only the start.
     shown.sort_by_key(|(entry, _)| (entry.numbers.len() > 1, entry.numbers[0]));
+    let unshown_labels = add_labels(plan, &mut shown, room + LABELS_CHARS);
 
     let mut lines = vec![plan.headline()];
     let hidden_of = |tool| left_out.iter().filter(move |entry| entry.tool == tool);
@@ -155,6 +169,9 @@ pub fn of_plan(plan: &Plan) -> String {
              every write whole.",
             text::counted(hidden, "write")
         ));
+    }
+    if unshown_labels > 0 {
+        lines.push(format!("There is no room for {unshown_labels} more of the model's labels."));
     }
     lines.iter().map(|line| text::escape_controls(line)).collect::<Vec<_>>().join("\n")
 }

@@ -200,6 +200,7 @@ fn import_requests(
             via,
             by: "the user".into(),
             at,
+            left_out: Vec::new(),
         });
         take(connection, &path, |transaction| insert_request(transaction, &request, answer))?;
     }

@@ -10,6 +10,7 @@ use crate::consent::requests::ApprovalStore;
 use crate::db::Database;
 use crate::jobs::JobStore;
 use crate::plans::PlanStore;
+use crate::workflows::WorkflowStore;
 
 #[derive(Clone)]
 pub struct Storage {
@@ -19,6 +20,7 @@ pub struct Storage {
     pub approvals: ApprovalStore,
     pub tool_changes: ToolChanges,
     pub remembered: RememberedStore,
+    pub workflows: WorkflowStore,
 }
 
 impl Storage {
@@ -30,6 +32,7 @@ impl Storage {
             plans: PlanStore(database.clone()),
             approvals: ApprovalStore::new(database.clone(), settings),
             remembered: RememberedStore::new(database.clone(), settings),
+            workflows: WorkflowStore::new(database.clone(), settings),
             tool_changes: ToolChanges::new(database.clone(), Secrets::of(settings)),
             database,
         }

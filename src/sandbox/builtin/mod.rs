@@ -6,6 +6,7 @@
 mod folders;
 mod fork;
 mod init;
+mod intent_socket;
 mod interpreter;
 pub mod keeper;
 mod mounting;
@@ -41,6 +42,7 @@ use super::{Backend, Host, Launched, Mounts, StartError};
 use crate::base::problem::{During, Problem, Result};
 use crate::base::sync::{Lock, Task};
 use crate::files::projects::Access;
+use crate::files::undo::Recorder;
 use crate::os::helper_command;
 
 pub struct Builtin {
@@ -102,7 +104,7 @@ impl Backend for Builtin {
         let spec = SandboxSpec::new(&mounts.settings, &self.interpreter, &guest, folders);
         let access = if spec.drops_root { Access::Owner(spec.user) } else { Access::HostUser };
         mounts.prepare(access).await?;
-        let launched = start_keeper(&spec, output).await;
+        let launched = start_keeper(&spec, folders.recorder(&mounts.settings), output).await;
         // Wait for the compilation, since the next launch would discard bytecode that has no digest
         // yet.
         OptionFuture::from(compiling).await;
@@ -110,9 +112,14 @@ impl Backend for Builtin {
     }
 }
 
-async fn start_keeper(spec: &SandboxSpec, output: Arc<Output>) -> std::io::Result<Launched> {
+async fn start_keeper(
+    spec: &SandboxSpec,
+    recorder: Option<Arc<Recorder>>,
+    output: Arc<Output>,
+) -> std::io::Result<Launched> {
     let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
-    let journal = spec.has_broker().then(|| send_journal(&ours)).transpose()?;
+    let (intents, answering) = recorder.clone().map(intent_socket::open).transpose()?.unzip();
+    let journal = spec.has_broker().then(|| send_journal(&ours, intents)).transpose()?;
     ours.set_nonblocking(true)?;
     let channel = UnixStream::from_std(ours)?;
     let sender = FirstSender::expect(&channel)?;
@@ -124,20 +131,27 @@ async fn start_keeper(spec: &SandboxSpec, output: Arc<Output>) -> std::io::Resul
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())
         .spawn()?;
-    let mut process = Box::new(BuiltinProcess::watch(keeper, journal, output)?);
+    let mut process = Box::new(BuiltinProcess::watch(keeper, journal, answering, output)?);
     // The first process to write to the channel is the interpreter, which sends its greeting before
     // any user code has run.
     process.interpreter = sender.identify().await?;
     let (from_guest, to_guest) = channel.into_split();
-    Ok(Launched { to_guest: Box::new(to_guest), from_guest: Box::new(from_guest), process })
+    Ok(Launched {
+        to_guest: Box::new(to_guest),
+        from_guest: Box::new(from_guest),
+        process,
+        recorder,
+    })
 }
 
 /// Creates the pipe on which the broker reports file changes, and returns the reading end. The
-/// writing end is sent over `channel`, where the broker takes it before the interpreter exists.
-fn send_journal(channel: impl AsFd) -> std::io::Result<OwnedFd> {
+/// writing end is sent over `channel` with the socket for `intents`, and the broker takes them
+/// before the interpreter exists.
+fn send_journal(channel: impl AsFd, intents: Option<OwnedFd>) -> std::io::Result<OwnedFd> {
     let (ours, theirs) = std::io::pipe()?;
-    let descriptors = [theirs.as_fd()];
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let descriptors =
+        Vec::from_iter([theirs.as_fd()].into_iter().chain(intents.as_ref().map(AsFd::as_fd)));
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
     let mut ancillary = SendAncillaryBuffer::new(&mut space);
     ancillary.push(SendAncillaryMessage::ScmRights(&descriptors));
     sendmsg(channel, &[IoSlice::new(b".")], &mut ancillary, SendFlags::empty())?;

@@ -28,12 +28,15 @@ pub struct BuiltinProcess {
     exit: watch::Receiver<Option<Exit>>,
     pipes: Vec<Arc<Pipe>>,
     _readers: Vec<Task>,
+    /// Answers the broker's announcements of changes.
+    _answering: Option<Task<io::Result<()>>>,
 }
 
 impl BuiltinProcess {
     pub fn watch(
         mut keeper: Child,
         journal: Option<OwnedFd>,
+        answering: Option<Task<io::Result<()>>>,
         output: Arc<Output>,
     ) -> io::Result<Self> {
         let missing = || io::Error::other("the keeper has no pipes");
@@ -64,7 +67,14 @@ impl BuiltinProcess {
             .cloned()
             .map(|pipe| sync::spawn(async move { pipe.follow().await }))
             .collect();
-        Ok(Self { keeper: pid, interpreter: None, exit, pipes, _readers: readers })
+        Ok(Self {
+            keeper: pid,
+            interpreter: None,
+            exit,
+            pipes,
+            _readers: readers,
+            _answering: answering,
+        })
     }
 }
 

@@ -7,9 +7,10 @@ use async_trait::async_trait;
 use bollard::container::{AttachContainerResults, LogOutput};
 use bollard::models::ContainerCreateBody;
 use bollard::query_parameters::{AttachContainerOptions, CreateContainerOptions};
+use bytes::Bytes;
 use futures::{Stream, StreamExt};
-use tokio::io::{AsyncWriteExt, DuplexStream};
-use tokio::sync::{oneshot, watch};
+use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::timeout;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -17,12 +18,16 @@ use super::{Attachment, ownership};
 use crate::base::limits::KIB;
 use crate::base::problem::{Problem, Result};
 use crate::base::request::random_id;
+use crate::base::sync;
+use crate::files::undo::Recorder;
 use crate::sandbox::output::Output;
 use crate::sandbox::packets::{Packet, Packets};
-use crate::sandbox::{Exit, KILLED, Launched, Process};
+use crate::sandbox::{Exit, KILLED, Launched, Process, intents};
 
 /// How long a run's reply waits for a container engine that may no longer be answering.
 const ENGINE_TIMEOUT: Duration = Duration::from_secs(3);
+
+type Stdin = Box<dyn AsyncWrite + Send + Unpin>;
 
 #[derive(Clone, Default)]
 struct Status {
@@ -44,17 +49,21 @@ struct Container {
 pub(super) async fn launch(
     attachment: &Arc<Attachment>,
     body: ContainerCreateBody,
+    recorder: Option<Arc<Recorder>>,
     output: &Arc<Output>,
 ) -> Result<Launched> {
     let (name, kill) = (format!("mcp-bridge-{}", &random_id()[..12]), CancellationToken::new());
     let (status_sender, status) = watch::channel(Status::default());
     let (frames, from_guest) = tokio::io::duplex(256 * KIB);
+    let (answers, unsent_answers) = mpsc::channel(1);
     let task = ContainerTask {
         attachment: attachment.clone(),
         name: name.clone(),
         output: output.clone(),
         status: status_sender,
         frames,
+        recorder: recorder.clone(),
+        answers,
     };
     let (started, start) = oneshot::channel();
     attachment.spawn(task.run(body, started, kill.clone()));
@@ -65,8 +74,35 @@ pub(super) async fn launch(
         _kill_on_drop: kill.clone().drop_guard(),
         kill,
     };
-    let to_guest = start.await.map_err(|_| Problem::internal("container"))??;
-    Ok(Launched { to_guest, from_guest: Box::new(from_guest), process: Box::new(container) })
+    let mut to_guest = start.await.map_err(|_| Problem::internal("container"))??;
+    if recorder.is_some() {
+        let (writer, frames) = tokio::io::duplex(64 * KIB);
+        let stdin = std::mem::replace(&mut to_guest, Box::new(writer));
+        attachment.spawn(share_stdin(stdin, frames, unsent_answers));
+    }
+    Ok(Launched {
+        to_guest,
+        from_guest: Box::new(from_guest),
+        process: Box::new(container),
+        recorder,
+    })
+}
+
+/// Sends the broker's answers between the frames, since stdin is the only way into a container that
+/// every engine has. `guest/system/shared_stdin.py` tells the two apart.
+async fn share_stdin(mut stdin: Stdin, mut frames: DuplexStream, mut answers: mpsc::Receiver<u8>) {
+    let mut chunk = Vec::with_capacity(64 * KIB);
+    loop {
+        chunk.clear();
+        tokio::select! {
+            biased;
+            answer = answers.recv() => chunk.extend(answer.into_iter().flat_map(|answer| [0, answer])),
+            _ = frames.read_buf(&mut chunk) => {}
+        }
+        if chunk.is_empty() || stdin.write_all(&chunk).await.and(stdin.flush().await).is_err() {
+            return;
+        }
+    }
 }
 
 struct ContainerTask {
@@ -75,13 +111,15 @@ struct ContainerTask {
     output: Arc<Output>,
     status: watch::Sender<Status>,
     frames: DuplexStream,
+    recorder: Option<Arc<Recorder>>,
+    answers: mpsc::Sender<u8>,
 }
 
 impl ContainerTask {
     async fn run(
         mut self,
         body: ContainerCreateBody,
-        started: oneshot::Sender<Result<Box<dyn tokio::io::AsyncWrite + Send + Unpin>>>,
+        started: oneshot::Sender<Result<Stdin>>,
         kill: CancellationToken,
     ) {
         let exit = match self.start(body).await {
@@ -146,12 +184,21 @@ impl ContainerTask {
                     }
                     Packet::Interrupted => self.status.send_modify(|status| status.interrupts += 1),
                     Packet::Changed(bytes) => self.output.journal.lock().push(&bytes),
+                    Packet::Intent(message) => self.answer(message).await,
                     Packet::Exited(exit) => return exit,
                     Packet::OfAPod(_) => {}
                 }
             }
         }
         self.explain_silent_end().await
+    }
+
+    async fn answer(&self, message: Bytes) {
+        let Some(recorder) = self.recorder.clone() else { return };
+        if let Ok(Some(answer)) = sync::blocking(move || intents::answer(&message, &recorder)).await
+        {
+            let _ = self.answers.send(answer).await;
+        }
     }
 
     /// Finds out why a container ended without an exit report from its PID 1, which means that the

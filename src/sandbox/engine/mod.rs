@@ -124,11 +124,13 @@ impl Backend for Engine {
         let mut spec = Spec::new(settings, api, owner, self.host.unpack_guest().await?, folders)?;
         mounts.prepare(spec.identity.access).await?;
         spec.cpus = settings.cpus.filter(|_| self.takes_cpu_limit.get() != Some(&false));
-        let mut launched = container::launch(&self.attachment, spec.body(), &output).await;
+        let recorder = || folders.recorder(settings);
+        let mut launched =
+            container::launch(&self.attachment, spec.body(), recorder(), &output).await;
         // Only the first launch is retried without the CPU limit, since that sandbox's limits are
         // then checked and any unenforced one is reported.
         if launched.is_err() && self.takes_cpu_limit.get().is_none() && spec.cpus.take().is_some() {
-            launched = container::launch(&self.attachment, spec.body(), &output).await;
+            launched = container::launch(&self.attachment, spec.body(), recorder(), &output).await;
         }
         let launched = launched?;
         self.takes_cpu_limit.get_or_init(|| spec.cpus.is_some());

@@ -98,7 +98,7 @@ impl Spare {
         let _ = self.adoption.send(mounts.clone());
         let (from_guest, to_guest) = tokio::io::split(self.frames);
         let (to_guest, from_guest) = (Box::new(to_guest), Box::new(from_guest));
-        Launched { to_guest, from_guest, process: Box::new(self.pod) }
+        Launched { to_guest, from_guest, process: Box::new(self.pod), recorder: None }
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod check;
 mod ubuntu;
+pub mod workflows;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -41,6 +42,7 @@ pub fn examine(tenant: &Tenant, findings: &Findings, trials: Vec<Check>) -> Vec<
         configuration(tenant),
         clients(tenant),
         policy(tenant),
+        workflows::checks(tenant),
     ]
     .concat()
 }

@@ -1,5 +1,5 @@
 //! Applies `MCP_BRIDGE_RETENTION_DAYS` to logs, backups and caches, which have no limit of their
-//! own.
+//! own, and deletes the kept versions of runs that are too old to be undone.
 
 use std::fs;
 use std::sync::Arc;
@@ -8,18 +8,23 @@ use std::time::Duration;
 use super::files;
 use crate::base::settings::{Paths, Settings};
 use crate::base::{sync, text};
+use crate::files::undo::UndoStore;
 
 const INTERVAL: Duration = Duration::from_hours(1);
+const FIRST_DELAY: Duration = Duration::from_mins(5);
 
-/// Deletes expired files once an hour, for ever. It returns at once if no retention is set.
+/// Deletes expired files once an hour, for ever.
 pub async fn enforce(settings: Arc<Settings>) {
-    while let Some(retention) = settings.retention {
+    // Kept versions can wait, so that a start without a retention does no work for them.
+    if settings.retention.is_none() {
+        tokio::time::sleep(FIRST_DELAY).await;
+    }
+    loop {
         let settings = settings.clone();
         let deleting = sync::blocking(move || {
-            super::with_all_users(&settings.paths)
-                .iter()
-                .map(|it| delete_older(it, retention))
-                .sum()
+            let users = super::with_all_users(&settings.paths);
+            users.iter().for_each(|paths| UndoStore::delete_expired(paths.undo_dir()));
+            users.iter().filter_map(|paths| Some(delete_older(paths, settings.retention?))).sum()
         });
         if let Ok(count @ 1..) = deleting.await {
             let files = text::counted(count, "old file");

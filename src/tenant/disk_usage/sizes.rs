@@ -5,8 +5,18 @@ use indexmap::IndexMap;
 use super::files::{self, Found};
 use crate::base::settings::Paths;
 
-const FOLDERS: [&str; 8] =
-    ["outputs", "user_tools", "packages", "database", "shapes", "cache", "search-model", "backups"];
+const FOLDERS: [&str; 10] = [
+    "outputs",
+    "undo",
+    "user_tools",
+    "packages",
+    "workflows",
+    "database",
+    "shapes",
+    "cache",
+    "search-model",
+    "backups",
+];
 
 /// Returns the bytes in each part of the state folder, including those of a team's users. It
 /// blocks.

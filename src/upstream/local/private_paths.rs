@@ -13,8 +13,9 @@ use crate::files::grants::Grants;
 #[rustfmt::skip]
 const OWN_NAMES: &[&str] = &[
     "adopted", "approvals", "backups", "cache", "control", "database", "folders.toml", "homes",
-    "jobs", "logs", "outputs", "packages", "plans", "policy.toml", "search-model", "secrets",
-    "shapes", "tokens", "trust", "user_tools", "users",
+    "jobs", "logs", "outputs", "packages", "plans", "policy.toml", "scheduler", "search-model",
+    "secrets", "shapes", "shared-workflows", "tokens", "trust", "undo", "user_tools", "users",
+    "workflows",
 ];
 /// The JSON files that belong to code beside them.
 const MANIFESTS: [&str; 4] = ["deno.json", "package-lock.json", "package.json", "tsconfig.json"];

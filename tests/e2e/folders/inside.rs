@@ -10,7 +10,7 @@ use rustix::fs::{CWD, FileType, Mode, mknodat};
 use rustix::process::geteuid;
 use serde_json::json;
 
-use super::{grant, home_with_data, outside_tmp, start_in};
+use super::{grant, home_with_data, outside_tmp, printed, start_in};
 use crate::support::{Client, Era, Home, PYTHON, assert_contains, runtime, succeed};
 
 /// Linux 5.19's, which knows nothing of sockets.
@@ -277,7 +277,7 @@ files = ["plain/.git/config", "plain/nested/.git/config", "file/deep/real/config
 found = {path: on_name(path) for path in names} | {path: on_content(path) for path in files}
 {path: found for path, found in found.items() if found}, {open(path).read() for path in files}
 "#;
-    assert_eq!(client.ok(code), "({}, {'kept'})");
+    assert_eq!(printed(&client.ok(code)), "({}, {'kept'})");
     assert_eq!(client.value("failure(lambda: os.rename(os.getcwd(), '/tmp/moved'))"), "EBUSY");
     assert!(!home.path("none/.git").exists());
     home.write("none/.git/config", "later");
@@ -292,7 +292,7 @@ fn a_folder_inside_another_keeps_its_own_access() {
     grant(&home, &home.path("data/deep/raw/out"), true);
     let mut client = start_in(&home, &home.path("data"));
     assert_eq!(
-        client.ok("[failure(lambda: open(path + '/new', 'w')) for path in ('deep', 'deep/raw', 'deep/raw/out')], failure(lambda: os.rename('deep', 'moved'))"),
+        printed(&client.ok("[failure(lambda: open(path + '/new', 'w')) for path in ('deep', 'deep/raw', 'deep/raw/out')], failure(lambda: os.rename('deep', 'moved'))")),
         "([None, 'EROFS', None], 'EBUSY')"
     );
 }
@@ -345,7 +345,10 @@ for _ in range(60):
     assert {os.waitpid(worker, 0)[1] for worker in workers} == {9}
 open("file").read()
 "#;
-    assert_eq!(client.call(json!({"code": code, "timeout": 120})).success(), "'from the host'");
+    assert_eq!(
+        printed(&client.call(json!({"code": code, "timeout": 120})).success()),
+        "'from the host'"
+    );
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 
 use serde_json::json;
 
-use super::{home_with_data, start_in};
+use super::{home_with_data, printed, start_in};
 use crate::support::{Client, Home, assert_contains};
 
 const NOTE: &str = "granted folders are read-only in its block";
@@ -69,7 +69,7 @@ print(open("/projects/file").read())
     assert_eq!(state(&home), before);
 
     let after = "with runtime.plan(): pass\nos.utime('file', (7, 7)); os.rename('file', 'new')";
-    assert_eq!(client.ok(after), "Success (no output)");
+    assert_contains(&client.ok(after), "Success (no output)\nfiles: 1 renamed, 1 with a new time");
     assert_eq!(home.path("data/new").metadata().unwrap().mtime(), 7);
 }
 
@@ -146,8 +146,8 @@ print(results)
 "#;
     assert_contains(&client.ok(overlapping), "['EROFS', None]");
     client.ok("runtime.plan().__enter__(); None");
-    assert_eq!(client.ok("print(write())"), "None");
+    assert_eq!(printed(&client.ok("print(write())")), "None");
     let cut_short = json!({"code": "with runtime.plan(): await asyncio.sleep(600)", "timeout": 1});
     assert_eq!(client.call(cut_short).status(), "timeout");
-    assert_eq!(client.ok("print(write())"), "None");
+    assert_eq!(printed(&client.ok("print(write())")), "None");
 }
