@@ -54,7 +54,7 @@ try:
     cookies = urllib.request.HTTPCookieProcessor(http.cookiejar.CookieJar())
     browser = urllib.request.build_opener(urllib.request.ProxyHandler({}), cookies)
     print(f"Overview, the first time: {show(seconds(lambda: browser.open(address).read()))}")
-    root = address.partition("?")[0]
+    root = browser.open(address).url
     plan = browser.open(f"{root}approvals/{request}").url.removeprefix(root)
     for name, path, expected in (
         ("Overview", "", "Kept out"),

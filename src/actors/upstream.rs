@@ -122,8 +122,9 @@ impl Actor for Upstream {
                     self.replace("with its new definition", None, state);
                 }
             }
-            UpstreamMessage::Recalled { definition, tools, reply } => {
-                self.status.send_modify(|status| status.recall(&definition, tools));
+            UpstreamMessage::Recalled { definition, tools, replaces, reply } => {
+                let replaces = replaces && !matches!(state.phase, Phase::Running { .. });
+                self.status.send_modify(|status| status.recall(&definition, tools, replaces));
                 let _ = reply.send(Ok(()));
             }
             UpstreamMessage::Restart => {

@@ -15,6 +15,7 @@ use crate::base::request::outcome::Status;
 use crate::base::request::{RequestId, random_id};
 use crate::base::secrets::Secrets;
 use crate::base::{json, text};
+use crate::os::presence::BridgeId;
 
 pub(super) const LONGEST_TEXT: usize = 32_000;
 const LONGEST_DETAIL: usize = 2000;
@@ -36,6 +37,7 @@ pub enum Destination {
 pub struct Lines<'a> {
     secrets: &'a Secrets,
     user: Option<&'a str>,
+    bridge: Option<BridgeId>,
     pub by_destination: IndexMap<Destination, String>,
 }
 
@@ -69,8 +71,8 @@ pub fn clean(text: &str, limit: usize, secrets: &Secrets) -> String {
 }
 
 impl<'a> Lines<'a> {
-    pub fn new(secrets: &'a Secrets, user: Option<&'a str>) -> Self {
-        Self { secrets, user, by_destination: IndexMap::new() }
+    pub fn new(secrets: &'a Secrets, user: Option<&'a str>, bridge: Option<BridgeId>) -> Self {
+        Self { secrets, user, bridge, by_destination: IndexMap::new() }
     }
 
     pub fn add(&mut self, at: Timestamp, record: &Record) {
@@ -92,7 +94,8 @@ impl RecordLines<'_, '_> {
             Record::RunReceived { run, code, session, client } => {
                 let code = self.secrets.redact(code);
                 let text = text::first_chars(&code, MESSAGE_CHARS);
-                self.trace(run, "message_received", object! { text, session, client });
+                let bridge = self.lines.bridge;
+                self.trace(run, "message_received", object! { text, session, client, bridge });
             }
             Record::ContextLoaded { run, session_id, runtime, servers } => {
                 let data = object! { session_id, sandbox_mode: runtime, servers };
@@ -108,8 +111,12 @@ impl RecordLines<'_, '_> {
             Record::CallEnded { call: call @ Call { tool, .. }, duration, end } => {
                 let duration_ms = milliseconds(*duration);
                 match end {
-                    CallEnd::Answered { success } => {
-                        let data = object! { tool, success, duration_ms };
+                    CallEnd::Answered { error } => {
+                        let success = error.is_none();
+                        let error =
+                            error.as_ref().map(|it| clean(it, LONGEST_DETAIL, self.secrets));
+                        let error = error.map(|error| object! { error });
+                        let data = object! { tool, success, duration_ms, #[serde(flatten)] error };
                         self.call(call, "tool_call_complete", data);
                     }
                     CallEnd::Failed(error) => {
@@ -135,7 +142,8 @@ impl RecordLines<'_, '_> {
                 self.session("package_install", session_id, fields);
             }
             Record::FileDelivered { run, file } => {
-                let data = object! { path: &file.path, size_bytes: file.size };
+                let data =
+                    object! { path: &file.path, size_bytes: file.size, digest: &file.digest };
                 self.trace(run, "file_delivered", data);
             }
             Record::Scanned(scan) => self.scan(scan),
@@ -225,6 +233,7 @@ impl RecordLines<'_, '_> {
             status: outcome.status,
             exit_code: outcome.exit_code,
             timed_out,
+            cancelled: outcome.is_cancelled,
             duration_ms,
             sandbox_mode: details.runtime,
             working_dir: "/workspace",

@@ -3,6 +3,7 @@
 pub mod calls;
 mod change;
 pub mod console_log;
+mod growing;
 pub mod history;
 mod lines;
 mod object;
@@ -14,6 +15,7 @@ mod record;
 mod reverse;
 pub mod totals;
 mod trail;
+pub mod unfinished;
 mod writer;
 
 pub use self::change::{Change, ChangeKind};

@@ -14,7 +14,10 @@ use super::lines::{Destination, time_of};
 use super::reverse::ReverseLines;
 use crate::base::alias::alias_of;
 use crate::base::log_file;
+use crate::base::search_words::Words;
 use crate::base::settings::Paths;
+
+const MOST_SCANS_OF_A_RUN: usize = 10_000;
 
 #[derive(Debug, Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Kind {
@@ -94,9 +97,9 @@ pub struct Filter {
     /// Keeps records that involve the server with this name or alias.
     pub server: Option<String>,
     pub status: Option<String>,
-    pub client: Option<String>,
-    /// Keeps runs whose code, output, error or ID contains this text, in any letter case.
-    pub text: Option<String>,
+    pub client: Words,
+    /// Keeps runs that have these words in their code, output, error, ID, client or servers.
+    pub text: Words,
 }
 
 impl Filter {
@@ -111,12 +114,12 @@ impl Filter {
         records.take_while(is_recent_enough)
     }
 
-    fn matches(&self, record: &Value) -> bool {
+    pub fn matches(&self, record: &Value) -> bool {
         let text = |key: &str| record[key].as_str().unwrap_or_default();
         let has_failed = record["success"] == false
             || record["safe"] == false
             || record["timed_out"] == true
-            || !matches!(text("status"), "" | "success");
+            || !matches!(state_of(record), "" | "success" | "running" | "cancelled");
         let mentions = |path: &String| {
             text("path").contains(path)
                 || [&record["artifacts"], &record["threats"]]
@@ -144,17 +147,26 @@ impl Filter {
                 names.any(|name| wanted == name || *wanted == alias_of(name))
             })
             && self.session_key.as_ref().is_none_or(|key| key == text("session_key"))
-            && self.status.as_ref().is_none_or(|status| status == text("status"))
-            && self.client.as_ref().is_none_or(|client| text("client").contains(client))
-            && self.text.as_ref().map(|wanted| wanted.to_lowercase()).is_none_or(|wanted| {
-                let keys = ["code", "stdout", "stderr", "error", "execution_id"];
-                keys.iter().any(|key| text(key).to_lowercase().contains(&wanted))
+            && self.status.as_ref().is_none_or(|status| status == state_of(record))
+            && self.client.are_in(|| text("client"))
+            && self.text.are_in(|| {
+                let keys = ["code", "stdout", "stderr", "error", "execution_id", "client"];
+                format!("{}\n{}", keys.map(text).join("\n"), record["servers"])
             })
             && self.id.as_ref().is_none_or(|id| {
                 ["execution_id", "session_id", "trace_id", "scan_id"]
                     .iter()
                     .any(|key| text(key).starts_with(id))
             })
+    }
+}
+
+/// Returns a record's `status`, or `cancelled` for a run whose error is only that.
+pub fn state_of(record: &Value) -> &str {
+    if record["cancelled"] == true {
+        "cancelled"
+    } else {
+        record["status"].as_str().unwrap_or_default()
     }
 }
 
@@ -231,7 +243,11 @@ pub fn run(paths: &Paths, id: &str) -> Option<RecordedRun> {
     let filter =
         Filter { id: first["trace_id"].as_str().map(Into::into), since, ..Filter::default() };
     let execution = newest(paths, Kind::Executions, &filter, 1).pop();
-    Some(RecordedRun { execution, scans: newest(paths, Kind::Scans, &filter, 100), events })
+    Some(RecordedRun {
+        execution,
+        scans: newest(paths, Kind::Scans, &filter, MOST_SCANS_OF_A_RUN),
+        events,
+    })
 }
 
 fn trace(paths: &Paths, id: &str) -> Vec<Value> {

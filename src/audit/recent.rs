@@ -79,7 +79,7 @@ impl Recent {
             Record::CallEnded { call: Call { run, server, tool, .. }, duration, end } => {
                 let subject =
                     About::Call { server: server.as_str().into(), tool: tool.as_str().into() };
-                let success = matches!(end, CallEnd::Answered { success: true });
+                let success = matches!(end, CallEnd::Answered { error: None });
                 (RecentKind::ToolCall, run, success, duration, subject)
             }
             Record::RunFinished(finished) => {

@@ -49,7 +49,10 @@ impl Arguments {
 }
 
 pub enum CallEnd {
-    Answered { success: bool },
+    /// `error` is the text of a result that says that the tool failed.
+    Answered {
+        error: Option<String>,
+    },
     Failed(String),
 }
 

@@ -1,18 +1,20 @@
-//! Counts each day's runs, failures and bytes from the audit files. Counts are cached, so only the
-//! new end of a growing file is read.
+//! Counts each day's runs, failures and bytes from the audit files.
 
 use std::collections::{BTreeMap, HashMap};
-use std::fs::File;
-use std::io::{self, BufRead, BufReader, Seek, SeekFrom};
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
+use jiff::Timestamp;
 use jiff::civil::Date;
+use jiff::tz::TimeZone;
 use serde::Deserialize;
 
+use super::growing::GrowingFiles;
 use super::query::Kind;
 use crate::base::request::outcome::Status;
-use crate::base::settings::Settings;
+use crate::base::settings::Paths;
+
+/// Runs are counted by the quarter of an hour, since a day begins at such a time in every zone.
+const PERIOD_SECONDS: i64 = 15 * 60;
 
 #[derive(Clone, Copy, Default)]
 pub struct Total {
@@ -35,40 +37,38 @@ impl std::ops::AddAssign for Total {
 #[derive(Deserialize)]
 struct Execution {
     status: Status,
+    executed_at: Timestamp,
+    #[serde(default)]
+    cancelled: bool,
     #[serde(default)]
     tool_bytes: u64,
     #[serde(default)]
     reply_bytes: u64,
 }
 
-/// The counts so far for each audit file. Files are identified by inode, which stays the same when
-/// a file is rotated and changes when it is pruned.
 #[derive(Default)]
-pub struct Totals(HashMap<(Date, u64), Counted>);
-
-#[derive(Default)]
-struct Counted {
-    bytes: u64,
-    total: Total,
-}
+pub struct Totals(GrowingFiles<HashMap<i64, Total>>);
 
 impl Totals {
-    /// Returns the totals for each UTC day from `first_day` on. It blocks on file reads.
-    pub fn since(&mut self, first_day: Date, settings: &Settings) -> BTreeMap<Date, Total> {
-        let (mut earlier, mut days) = (std::mem::take(&mut self.0), BTreeMap::<_, Total>::new());
-        for (_, path) in Kind::Executions.files(&settings.paths) {
-            let Some(day) = day_of(&path).filter(|day| *day >= first_day) else { continue };
-            let Ok((found, file)) = File::open(&path).and_then(|it| Ok((it.metadata()?, it)))
-            else {
-                continue;
-            };
-            let known = earlier.remove(&(day, found.ino())).filter(|it| it.bytes <= found.len());
-            let mut counted = known.unwrap_or_default();
-            let _ = counted.catch_up(file);
-            *days.entry(day).or_default() += counted.total;
-            self.0.insert((day, found.ino()), counted);
+    /// Returns the totals of the users with the given `logs`, for each day in `zone` from
+    /// `first_day` on. It blocks on file reads.
+    pub fn since<'a>(
+        &mut self,
+        first_day: Date,
+        zone: &TimeZone,
+        logs: impl Iterator<Item = &'a Paths>,
+    ) -> BTreeMap<Date, Total> {
+        // The files are named after UTC days, which may begin later than the zone's.
+        let is_recent =
+            |path: &Path| day_of(path).and_then(|it| it.tomorrow().ok()) >= Some(first_day);
+        let files = logs.flat_map(|paths| Kind::Executions.files(paths)).map(|(_, path)| path);
+        let mut days = BTreeMap::<_, Total>::new();
+        for (period, total) in self.0.catch_up(files.filter(|it| is_recent(it)), count).flatten() {
+            if let Ok(start) = Timestamp::from_second(period * PERIOD_SECONDS) {
+                *days.entry(zone.to_datetime(start).date()).or_default() += *total;
+            }
         }
-        days
+        days.split_off(&first_day)
     }
 }
 
@@ -76,24 +76,12 @@ fn day_of(path: &Path) -> Option<Date> {
     path.file_name()?.to_str()?.strip_prefix("executions-")?.split('.').next()?.parse().ok()
 }
 
-impl Counted {
-    fn catch_up(&mut self, mut file: File) -> io::Result<()> {
-        file.seek(SeekFrom::Start(self.bytes))?;
-        let (mut reader, mut line) = (BufReader::new(file), Vec::new());
-        while reader.read_until(b'\n', &mut line)? > 0 && line.ends_with(b"\n") {
-            if let Ok(Execution { status, tool_bytes, reply_bytes }) = serde_json::from_slice(&line)
-            {
-                let reply_bytes = if tool_bytes > 0 { reply_bytes } else { 0 };
-                self.total += Total {
-                    runs: 1,
-                    failures: status.is_failure().into(),
-                    tool_bytes,
-                    reply_bytes,
-                };
-            }
-            self.bytes += line.len() as u64;
-            line.clear();
-        }
-        Ok(())
-    }
+fn count(periods: &mut HashMap<i64, Total>, line: &[u8]) {
+    let Ok(run) = serde_json::from_slice::<Execution>(line) else { return };
+    *periods.entry(run.executed_at.as_second() / PERIOD_SECONDS).or_default() += Total {
+        runs: 1,
+        failures: (run.status.is_failure() && !run.cancelled).into(),
+        tool_bytes: run.tool_bytes,
+        reply_bytes: if run.tool_bytes > 0 { run.reply_bytes } else { 0 },
+    };
 }

@@ -14,6 +14,7 @@ use crate::base::log_file::LogFile;
 use crate::base::secrets::Secrets;
 use crate::base::settings::{Paths, Settings};
 use crate::base::text;
+use crate::os::presence::BridgeId;
 
 /// Caps the open audit files. Each session and each day has its own file, so they would pile up.
 const MOST_OPEN_FILES: usize = 16;
@@ -52,7 +53,8 @@ impl Writer {
     }
 
     pub fn write(&mut self, records: &[(Timestamp, Record)], secrets: &Secrets) {
-        let mut lines = Lines::new(secrets, self.settings.principal.user_name());
+        let Settings { principal, paths, .. } = &*self.settings;
+        let mut lines = Lines::new(secrets, principal.user_name(), BridgeId::own(paths));
         records.iter().for_each(|(at, record)| lines.add(*at, record));
         let mut lines = lines.by_destination;
         // Traces are written first, so that a reader who finds a run in another file can also find

@@ -12,6 +12,7 @@ pub mod log_file;
 pub mod problem;
 pub mod records;
 pub mod request;
+pub mod search_words;
 pub mod secrets;
 pub mod settings;
 pub mod sync;

@@ -2,6 +2,7 @@
 //! is lost or damaged, its server is treated as one that has never been seen.
 
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use indexmap::IndexMap;
 use serde::Deserialize;
@@ -43,6 +44,11 @@ pub fn identity(definition: &Definition) -> String {
         .filter(|secret| !secret.is_empty())
         .fold(identity, |text, secret| text.replace(secret, ""));
     text::digest(identity, 32)
+}
+
+/// Returns when a server's tools were last stored, if they have been.
+pub fn stored_at(cache_dir: &Path, definition: &Definition) -> Option<SystemTime> {
+    path(cache_dir, definition).metadata().and_then(|it| it.modified()).ok()
 }
 
 pub fn load(cache_dir: &Path, definition: &Definition, secrets: &Secrets) -> Option<ToolSet> {

@@ -280,7 +280,8 @@ async fn with_bridge(
         Lifetime::Listing | Lifetime::Console => Level::ERROR,
     };
     let telemetry = Telemetry::start(&settings, stderr_level)?;
-    let settings = Arc::new(settings);
+    let is_a_command = matches!(lifetime, Lifetime::OneRun | Lifetime::Listing | Lifetime::Console);
+    let settings = Arc::new(Settings { is_a_command, ..settings });
     let bridge = Bridge::start(settings.clone(), lifetime);
     let tenant = Arc::new(bridge.add_tenant(settings));
     let working = async {

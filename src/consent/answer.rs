@@ -3,6 +3,8 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::base::request::RequestId;
+
 /// The channel through which the user answered an approval request.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, strum::IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
@@ -24,11 +26,21 @@ pub struct Answer {
     /// The numbers of the writes without which a plan was approved.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub left_out: Vec<usize>,
+    /// The run that has acted on the answer, which need not be the one that asked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub used_by: Option<RequestId>,
 }
 
 impl Answer {
     pub fn now(is_approved: bool, via: Via, by: &str) -> Self {
-        Self { is_approved, via, by: by.to_owned(), at: Timestamp::now(), left_out: Vec::new() }
+        Self {
+            is_approved,
+            via,
+            by: by.to_owned(),
+            at: Timestamp::now(),
+            left_out: Vec::new(),
+            used_by: None,
+        }
     }
 
     pub fn verb(&self) -> &'static str {

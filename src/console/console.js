@@ -7,14 +7,17 @@ const TYPING_MS = 150;
 const clock = new Intl.DateTimeFormat(undefined, {
   month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23",
 });
-// The console may be served under a path, which the script's own address includes.
-const leaving = new URL("leaving", document.currentScript.src);
+// The script's own address shows the path that the console is served under, and this visit's secret
+// path, to which the cookie is limited.
+const base = new URL(".", document.currentScript.src).pathname;
+const root = base.replace(/visit-\w+\/$/, "");
+const VISIT_KEY = `visit of ${root}`;
 let timer;
 let fetching;
 let lastText;
 
-function localize(root) {
-  for (const time of root.querySelectorAll("time")) {
+function localize(page) {
+  for (const time of page.querySelectorAll("time")) {
     time.textContent = clock.format(new Date(time.dateTime));
   }
 }
@@ -72,12 +75,41 @@ function showTrouble(words) {
   if (line.textContent !== words) line.textContent = words;
 }
 
+// Opens `page` in the visit that this browser has begun elsewhere, and returns whether there is one.
+function resumeVisit(page) {
+  const known = localStorage.getItem(VISIT_KEY);
+  if (known === base) localStorage.removeItem(VISIT_KEY);
+  if (!known || known === base) return false;
+  location.replace(known + page.slice(1) + location.hash);
+  return true;
+}
+
+// Live output stays at its end, unless the reader has scrolled away from there.
+function followingOutput(change) {
+  const outputs = () => [...document.querySelectorAll("pre.output")];
+  const isAtEnd = (it) => it.scrollHeight - it.scrollTop - it.clientHeight < 24;
+  const followed = new Map(outputs().map((it) => [it, it.matches(".live") && isAtEnd(it)]));
+  change();
+  for (const output of outputs()) {
+    if (followed.get(output) ?? output.matches(".live")) output.scrollTop = output.scrollHeight;
+  }
+}
+
+// Tells the console the time zone that times are shown in, and returns whether that is news to it.
+function shareTimeZone() {
+  const cookie = `mcp-bridge-zone=${clock.resolvedOptions().timeZone}|${-60 * new Date().getTimezoneOffset()}`;
+  const isKnown = document.cookie.split("; ").includes(cookie);
+  document.cookie = `${cookie}; Path=${base}; SameSite=Strict`;
+  return !isKnown;
+}
+
 async function update(signal) {
   const response = await fetch(location.href, { signal });
   const text = await response.text();
   // A team's console then asks to sign in.
   if (response.status === 401 && response.headers.has("www-authenticate")) return location.reload();
   if (response.status === 401) {
+    if (resumeVisit(location.href.slice(location.origin.length + base.length - 1))) return;
     return showTrouble("The console was restarted. Open the address that it printed, and this page goes on.");
   }
   showTrouble("");
@@ -85,7 +117,7 @@ async function update(signal) {
   const page = new DOMParser().parseFromString(text, "text/html");
   localize(page);
   document.title = page.title;
-  patch(document.body, page.body);
+  followingOutput(() => patch(document.body, page.body));
   lastText = text;
 }
 
@@ -143,6 +175,12 @@ document.addEventListener("change", noteTick);
 document.addEventListener("input", applyFilters);
 document.addEventListener("submit", applyFilters);
 document.addEventListener("visibilitychange", () => schedule(0));
-addEventListener("pagehide", () => navigator.sendBeacon(leaving));
-localize(document);
-schedule(INTERVAL_MS);
+if (document.body.classList.contains("signed-out")) {
+  if (document.body.dataset.next) resumeVisit(document.body.dataset.next);
+} else {
+  if (base !== root) localStorage.setItem(VISIT_KEY, base);
+  addEventListener("pagehide", () => navigator.sendBeacon(`${base}leaving`));
+  localize(document);
+  for (const output of document.querySelectorAll("pre.live")) output.scrollTop = output.scrollHeight;
+  schedule(shareTimeZone() ? 0 : INTERVAL_MS);
+}

@@ -7,10 +7,11 @@ use axum::response::{IntoResponse, Redirect};
 use axum::{Extension, Form};
 use maud::{Markup, html};
 use reqwest::Url;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::page::{Page, Section};
 use super::parts::{self, Tone, badge, server_address, shown};
+use super::server_condition;
 use super::state::{Console, Shared};
 use crate::base::problem::{During, Problem, Result};
 use crate::base::sync;
@@ -24,9 +25,24 @@ pub struct ServerQuery {
 }
 
 #[derive(Deserialize)]
-pub struct Secret {
+pub struct Removal {
     variable: String,
-    value: String,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Change {
+    Saved,
+    Removed,
+    /// Every box was empty.
+    Unchanged,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Login {
+    Missing,
+    Expired,
+    Valid,
 }
 
 fn refuse(problem: Problem) -> Page {
@@ -57,62 +73,109 @@ fn with_a_login(server: &Server) -> Result<Remote> {
     }
 }
 
+/// Returns the state of the user's own login to a server, if it has such logins.
+pub async fn login_of(server: &str, console: &Console) -> Option<Login> {
+    require_own_credentials(console).ok()?;
+    let remote = with_a_login(&*console.tenant.server_list().find(server).ok()?).ok()?;
+    Some(match TokenFile::of(&remote, &console.tenant.settings().paths).load().await {
+        Ok(Some(stored)) if stored.has_expired() => Login::Expired,
+        Ok(Some(_)) => Login::Valid,
+        Ok(None) | Err(_) => Login::Missing,
+    })
+}
+
 /// Renders the "Your access" section of a server's page. A saved secret is never shown again.
-pub fn section(server: &Server, console: &Console) -> Markup {
+pub fn section(
+    server: &Server,
+    login: Option<Login>,
+    done: Option<Change>,
+    console: &Console,
+) -> Markup {
     let (settings, definition) = (console.tenant.settings(), server.definition());
-    let (variables, remote) = (&definition.launch.sharing.per_user, with_a_login(server));
-    if !settings.principal.has_own_credentials() || variables.is_empty() && remote.is_err() {
+    let variables = &definition.launch.sharing.per_user;
+    if !settings.principal.has_own_credentials() || variables.is_empty() && login.is_none() {
         return html! {};
     }
     let own = OwnSecrets::of(&settings.paths).read(&definition).unwrap_or_default();
     html! {
         section {
             h2 { "Your access" }
-            @if let Ok(remote) = remote {
-                @let (state, action, verb) = if TokenFile::of(&remote, &settings.paths).exists() {
-                    (badge(Tone::Good, "Signed in"), "/server/logout", "Sign out of")
-                } else {
-                    (badge(Tone::Quiet, "Not signed in"), "/server/login", "Sign in to")
+            @if let Some(done) = done { p.notice.good role="status" { @match done {
+                Change::Saved => "Saved. The server is being checked with it.",
+                Change::Removed => "The secret has been removed.",
+                Change::Unchanged => "Nothing was changed, since every box was empty.",
+            } } }
+            @if let Some(login) = login {
+                @let (state, action, verb) = match login {
+                    Login::Valid => (badge(Tone::Good, "Signed in"), "/server/logout", "Sign out of"),
+                    Login::Expired => (badge(Tone::Warning, "Your sign-in has expired"), "/server/login", "Sign in to"),
+                    Login::Missing => (badge(Tone::Quiet, "Not signed in"), "/server/login", "Sign in to"),
                 };
-                form.card.spread method="post" action=(server_address(action, &server.name)) { (state) button { (verb) " " (shown(&server.name)) } }
+                form.card.spread #login method="post" action=(server_address(action, &server.name)) { (state) button { (verb) " " (shown(&server.name)) } }
             }
-            @for variable in variables {
-                form.card.actions.secret method="post" action=(server_address("/server/secret", &server.name)) {
-                    input type="hidden" name="variable" value=(variable);
-                    (parts::input(&shown(variable), "value", "password", ""))
-                    button { "Save" }
-                    @if own.contains_key(variable) { (badge(Tone::Good, "Is set")) } @else { (badge(Tone::Warning, "Not set")) }
+            @if !variables.is_empty() {
+                form.card #secrets method="post" action=(server_address("/server/secret", &server.name)) {
+                    @for variable in variables { div.actions.secret {
+                        (parts::input(&shown(variable), variable, "password", ""))
+                        @if own.contains_key(variable) {
+                            (badge(Tone::Good, "Is set"))
+                            button form="remove-secret" name="variable" value=(variable) aria-label={ "Remove " (shown(variable)) } { "Remove" }
+                        } @else { (badge(Tone::Warning, "Not set")) }
+                    } }
+                    div.spread { span.muted { "An empty box keeps what is stored." } button.primary { "Save" } }
                 }
+                form #remove-secret method="post" action=(server_address("/server/secret/remove", &server.name)) {}
             }
         }
     }
 }
 
-pub async fn set_secret(
-    Extension(console): Shared,
-    Query(ServerQuery { name }): Query<ServerQuery>,
-    Form(secret): Form<Secret>,
-) -> Result<Redirect, Page> {
-    let setting = async {
-        require_own_credentials(&console)?;
-        let server = console.tenant.server_list().find(&name)?;
-        if !server.definition().launch.sharing.per_user.contains(&secret.variable) {
-            return Err(Problem::new("that is not one of this server's per-user secrets"));
-        }
-        let secrets = OwnSecrets::of(&console.tenant.settings().paths);
-        sync::blocking(move || {
-            secrets.set(&server.definition(), &secret.variable, secret.value.trim())
-        })
-        .await??;
-        // Wait for the server list to be rebuilt, so that the next page and the next run have the
-        // secret.
+/// Stores `changes` to the user's secrets, and returns the server's page once they are in force.
+async fn change_secrets(
+    console: &Console,
+    name: &str,
+    changes: Vec<(String, Option<String>)>,
+    done: Change,
+) -> Result<Redirect> {
+    require_own_credentials(console)?;
+    let (server, secrets) = (
+        console.tenant.server_list().find(name)?,
+        OwnSecrets::of(&console.tenant.settings().paths),
+    );
+    if !changes.is_empty() {
+        let definition = server.definition();
+        sync::blocking(move || secrets.set(&definition, &changes)).await??;
+        // Wait for the server list to be rebuilt, so that the next page and the next run have them.
         let mut server_list = console.tenant.follow_server_list();
         server_list.mark_unchanged();
         console.secrets_changed.notify_one();
-        server_list.changed().await.during("the bridge is stopping")
-    };
-    setting.await.map_err(refuse)?;
-    Ok(Redirect::to(&server_address("/server", &name)))
+        server_list.changed().await.during("the bridge is stopping")?;
+    }
+    if let Change::Saved = done {
+        server_condition::check(server);
+    }
+    Ok(Redirect::to(&parts::address("/server", &(("name", name), ("done", done)))))
+}
+
+/// The form has a field for each variable.
+pub async fn save_secrets(
+    Extension(console): Shared,
+    Query(ServerQuery { name }): Query<ServerQuery>,
+    Form(fields): Form<Vec<(String, String)>>,
+) -> Result<Redirect, Page> {
+    let filled = fields.into_iter().filter(|(_, value)| !value.trim().is_empty());
+    let changes =
+        Vec::from_iter(filled.map(|(variable, value)| (variable, Some(value.trim().to_owned()))));
+    let done = if changes.is_empty() { Change::Unchanged } else { Change::Saved };
+    change_secrets(&console, &name, changes, done).await.map_err(refuse)
+}
+
+pub async fn remove_secret(
+    Extension(console): Shared,
+    Query(ServerQuery { name }): Query<ServerQuery>,
+    Form(Removal { variable }): Form<Removal>,
+) -> Result<Redirect, Page> {
+    change_secrets(&console, &name, vec![(variable, None)], Change::Removed).await.map_err(refuse)
 }
 
 /// Begins an OAuth login to a server. It replies with a page that refreshes to the provider, since
@@ -151,7 +214,8 @@ pub async fn finish_login(Extension(console): Shared, visit: Uri) -> Result<Redi
             Problem::new("you did not begin this sign-in").hint("begin one on the server's page")
         };
         let (name, login) = pending.ok_or_else(not_ours)?;
-        login.finish(&visit).await.map(|()| name)
+        login.finish(&visit).await?;
+        console.tenant.server_list().find(&name).map(server_condition::check).map(|()| name)
     };
     Ok(Redirect::to(&server_address("/server", &finishing.await.map_err(refuse)?)))
 }

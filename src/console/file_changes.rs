@@ -122,7 +122,7 @@ fn undo_of(console: &Console, run: String, is_forced: bool) -> Undo {
 }
 
 fn list(title: &str, paths: &[(std::path::PathBuf, String)]) -> Markup {
-    let rows = html! { @for (name, what) in paths.iter().take(PATHS_SHOWN) { tr { td.wide { (path(name)) } td.path { (parts::sentence(what)) } } } };
+    let rows = html! { @for (name, what) in paths.iter().take(PATHS_SHOWN) { tr { td.wide { (path(name)) } td.name { p { (parts::sentence(what)) } } } } };
     html! {
         @if !paths.is_empty() { section {
             h2 { (title) ": " (paths.len()) }

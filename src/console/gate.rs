@@ -10,6 +10,7 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use subtle::ConstantTimeEq;
 
+use super::{prefix, sign_in};
 use crate::base::request::random_id;
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
@@ -24,14 +25,13 @@ const HEADERS: [(&str, &str); 7] = [
     ("referrer-policy", "same-origin"),
     ("cache-control", "no-store"),
 ];
-const NO_KEY: &str = "This page needs the console's key.\n\n\
-    Open the address that `mcp-bridge console` printed when it started.\n";
+const COOKIE_NAME: &str = "mcp-bridge-console";
 
 pub struct Gate {
     port: u16,
     key: String,
-    /// The cookie's name includes the port, because browsers share cookies among a host's ports.
-    cookie_name: String,
+    /// The path to which the cookie is limited.
+    visit: String,
     cookie: String,
 }
 
@@ -41,12 +41,7 @@ fn is_same(given: &str, secret: &str) -> bool {
 
 impl Gate {
     pub fn new(port: u16) -> Self {
-        Self {
-            port,
-            key: random_id(),
-            cookie_name: format!("mcp-bridge-{port}"),
-            cookie: random_id(),
-        }
+        Self { port, key: random_id(), visit: prefix::new_visit_path(), cookie: random_id() }
     }
 
     pub fn address(&self) -> String {
@@ -79,21 +74,24 @@ impl Gate {
         let key = request.uri().query().and_then(|query| query.strip_prefix("key="));
         if only_reads && key.is_some_and(|key| is_same(key, &self.key)) {
             let page = Some(request.uri().path()).filter(|path| path.starts_with("/approvals/"));
-            let page = page.unwrap_or("/");
+            let Self { visit, cookie, .. } = self;
+            let page = format!("{visit}{}", page.unwrap_or("/"));
             let cookie = (
                 SET_COOKIE,
-                format!("{}={}; HttpOnly; SameSite=Strict; Path=/", self.cookie_name, self.cookie),
+                format!("{COOKIE_NAME}={cookie}; HttpOnly; SameSite=Strict; Path={visit}/"),
             );
             // After a link from another site, a redirect would be sent without the `SameSite`
             // cookie, so use a refresh instead.
             return Some(match header("sec-fetch-site") {
                 Some("cross-site") => [cookie, (REFRESH, format!("0; url={page}"))].into_response(),
-                _ => (StatusCode::SEE_OTHER, [cookie, (LOCATION, page.into())]).into_response(),
+                _ => (StatusCode::SEE_OTHER, [cookie, (LOCATION, page)]).into_response(),
             });
         }
-        let has_cookie = cookie(request.headers(), &self.cookie_name)
-            .is_some_and(|it| is_same(&it, &self.cookie));
-        (!has_cookie).then(|| (StatusCode::UNAUTHORIZED, NO_KEY).into_response())
+        let has_cookie =
+            cookie(request.headers(), COOKIE_NAME).is_some_and(|it| is_same(&it, &self.cookie));
+        let next = if only_reads { request.uri().to_string() } else { "/".to_owned() };
+        (!has_cookie)
+            .then(|| (StatusCode::UNAUTHORIZED, sign_in::without_the_key(&next)).into_response())
     }
 }
 

@@ -26,9 +26,22 @@ pub fn python(code: &str) -> Markup {
     let (mut pieces, mut end) = (Vec::new(), 0);
     for token in PATTERN.captures_iter(&code) {
         if let Some((class, found)) = CLASSES.iter().find_map(|it| Some((*it, token.name(it)?))) {
-            pieces.push((&code[end..found.start()], class, found.as_str()));
+            pieces.extend([(None, &code[end..found.start()]), (Some(class), found.as_str())]);
             end = found.end();
         }
     }
-    html! { pre.python { @for (before, class, token) in pieces { (before) span.(class) { (token) } } (code[end..]) } }
+    pieces.push((None, &code[end..]));
+    // Each line is an element, which the style sheet numbers.
+    let mut lines = vec![Vec::new()];
+    for (class, text) in pieces {
+        for part in text.split_inclusive('\n') {
+            lines.last_mut().into_iter().for_each(|line| line.push((class, part)));
+            lines.extend(part.ends_with('\n').then(Vec::new));
+        }
+    }
+    html! {
+        pre.python { @for line in lines { span.line { @for (class, part) in line {
+            @if let Some(class) = class { span.(class) { (part) } } @else { (part) }
+        } } } }
+    }
 }

@@ -9,15 +9,19 @@ use maud::{Markup, html};
 use super::page::{Page, Section, render};
 use super::parts::{self, shown};
 use super::state::Shared;
-use super::{approvals, highlight, plans, run};
+use super::{answers, downloads, highlight, plans, run};
+use crate::base::request::outcome::Status;
 use crate::base::sync;
+use crate::consent::requests::ApprovalRequest;
 use crate::jobs::JobSummary;
 use crate::plans::PlanSummary;
+use crate::run::Storage;
 
 pub async fn list(Extension(console): Shared) -> Page {
     render(console, Section::Jobs, |console| {
         let jobs = console.tenant.jobs.store.list()?;
-        let store = &console.tenant.storage().plans;
+        let Storage { plans: store, approvals, .. } = console.tenant.storage();
+        let (open, about_plans) = (approvals.open_requests()?, approvals.about_plans()?);
         let (mut plans, mut problems) = (Vec::new(), Vec::new());
         for plan in store.all()? {
             plan.map_or_else(|it| problems.push(it), |it| plans.push(PlanSummary::of(&it)));
@@ -28,7 +32,7 @@ pub async fn list(Extension(console): Shared) -> Page {
                 @if jobs.is_empty() {
                     (parts::empty("No jobs yet", "Ask the model to run long work in the background. A run that would outlast its client becomes a job too."))
                 } @else {
-                    (parts::table(&["Status", "Code", "Client", "Started"], html! { @for job in jobs.iter().rev() { (job_row(job)) } }))
+                    (parts::table(&["Status", "Code", "Client", "Started"], html! { @for job in jobs.iter().rev() { (job_row(job, &open)) } }))
                 }
             }
             section {
@@ -37,7 +41,7 @@ pub async fn list(Extension(console): Shared) -> Page {
                 @if plans.is_empty() {
                     (parts::empty("No plans yet", "Ask the model to make its writes with `runtime.plan()`. You then approve them once, and none is ever repeated."))
                 } @else {
-                    (parts::table(&["State", "Plan", "Completed", "Created"], html! { @for plan in plans.iter().rev() { (plan_row(plan, store.is_in_use(plan.id))) } }))
+                    (parts::table(&["State", "Plan", "Completed", "Created"], html! { @for plan in plans.iter().rev() { (plan_row(plan, plans::state(plan, store.is_in_use(plan.id), &about_plans))) } }))
                 }
             }
         };
@@ -46,24 +50,34 @@ pub async fn list(Extension(console): Shared) -> Page {
     .await
 }
 
-fn job_row(job: &JobSummary) -> Markup {
+/// Whether a job with these notes waits for `request`, which an identical call may have made.
+fn waits_for(request: &ApprovalRequest, id: &str, notes: &[String]) -> bool {
+    request.run.as_str().starts_with(id) || notes.iter().any(|note| note.contains(&request.id))
+}
+
+fn state(status: Status, is_cancelled: bool, is_waiting: bool) -> Markup {
+    parts::run_state(if is_cancelled { "cancelled" } else { status.name() }, is_waiting)
+}
+
+fn job_row(job: &JobSummary, open: &[ApprovalRequest]) -> Markup {
+    let is_waiting = open.iter().any(|request| waits_for(request, &job.id, &job.notes));
     html! {
         tr id={ "job-" (job.id) } {
-            td { (parts::status(job.status)) }
+            td { (state(job.status, job.is_cancelled, is_waiting)) }
             td.wide {
                 a href={ "/jobs/" (job.id) } { code { (run::gist(&job.code)) } }
-                @if job.status.is_failure() { p.error { (parts::brief(&job.summary, 120)) } }
+                @if job.status.is_failure() && !job.is_cancelled { p.error { (parts::brief(&job.summary, 120)) } }
             }
-            td { (shown(&job.client)) }
+            td.name { p { (parts::brief(&job.client, 200)) } }
             td.muted { (job.started_at.parse().map(parts::time).unwrap_or_default()) }
         }
     }
 }
 
-fn plan_row(plan: &PlanSummary, is_in_use: bool) -> Markup {
+fn plan_row(plan: &PlanSummary, state: Markup) -> Markup {
     html! {
         tr id={ "plan-" (plan.id) } {
-            td { (plans::state(plan, is_in_use)) }
+            td { (state) }
             td { a href={ "/plans/" (plan.id) } { "Plan " (plan.id) } }
             td.wide { (plans::progress(plan)) }
             td.muted { (plan.created_at.parse().map(parts::time).unwrap_or_default()) }
@@ -75,15 +89,16 @@ pub async fn show(Extension(console): Shared, Path(id): Path<String>) -> Page {
     render(console, Section::Jobs, move |console| {
         let mut job = console.tenant.jobs.store.find(&id)?;
         let mut requests = console.tenant.storage().approvals.open_requests()?;
-        requests.retain(|request| job.is_running() && request.run == job.request_id);
+        requests.retain(|request| job.is_running() && waits_for(request, job.id(), &job.outcome.notes));
         // Drop the job's note while a request is open: it only tells the model about that same
         // request.
         job.outcome.notes.retain(|_| requests.is_empty());
-        let outcome = &job.outcome;
+        let files = std::mem::take(&mut job.outcome.files);
+        let (outcome, is_live) = (&job.outcome, job.is_running());
         let content = html! {
             div.card.spread {
                 (parts::facts(&[
-                    ("Status", parts::status(outcome.status)),
+                    ("Status", state(outcome.status, outcome.is_cancelled, !requests.is_empty())),
                     ("Client", html! { (shown(&job.client)) }),
                     ("Session", html! { (shown(&job.session)) }),
                     ("Started", parts::time(job.started_at)),
@@ -94,15 +109,17 @@ pub async fn show(Extension(console): Shared, Path(id): Path<String>) -> Page {
                 }
             }
             div {
-                @if let Some(problem) = outcome.explanation() { (parts::problem(&problem)) }
+                @if outcome.is_cancelled { p.notice { "The job was cancelled. What it had written by then stays written." } }
+                @else if let Some(problem) = outcome.explanation() { (parts::problem(&problem)) }
                 @for request in &requests {
-                    p.notice.warning { "It waits for you: " a href=(approvals::address(request)) { "review " (shown(&request.matter.title())) } }
+                    p.notice.warning { "It waits for you: " a href=(answers::address(request)) { "review " (shown(&request.matter.title())) } }
                 }
                 @for remark in outcome.remarks() { p.notice { (parts::sentence(&remark)) } }
             }
+            div { (downloads::section(&Vec::from_iter(files.iter().map(downloads::link_to)))) }
             section { h2 { "Start of the code" } (highlight::python(&job.code)) }
-            div { (parts::output("Output", &outcome.printed.stdout)) }
-            div { (parts::output("Errors", &outcome.printed.stderr)) }
+            div { (parts::output("Output", &outcome.printed.stdout, is_live)) }
+            div { (parts::output("Errors", &outcome.printed.stderr, is_live)) }
         };
         Ok(Page::new(Section::Jobs, format!("Job {}", job.id()), content))
     })

@@ -3,8 +3,12 @@
 //! Pages are whole HTML documents, and links and forms do the work. One script refetches the
 //! current page and patches in what has changed.
 
+mod answers;
 mod approvals;
+mod attention;
+mod calls;
 mod credentials;
+mod downloads;
 mod file_changes;
 mod gate;
 mod highlight;
@@ -14,13 +18,17 @@ mod overview;
 mod page;
 mod parts;
 mod plans;
+pub mod prefix;
 mod presence;
 mod projects_label;
+mod request;
 mod run;
 mod runs;
+mod server_condition;
 mod servers;
 mod sign_in;
 mod state;
+mod time_zone;
 mod tool_changes;
 mod workflows;
 
@@ -33,6 +41,7 @@ use axum::serve::ListenerExt;
 use axum::{Extension, Router, middleware};
 use tokio::net::TcpListener;
 
+pub use self::downloads::page_for;
 pub use self::gate::{Gate, cookie, harden};
 pub use self::on_demand::show_requests;
 use self::page::{Page, Section};
@@ -43,12 +52,12 @@ use crate::base::problem::{During, Problem, Result};
 /// Serves the console to the local user, for `mcp-bridge console`.
 pub async fn serve(listener: TcpListener, gate: Arc<Gate>, console: Arc<Console>) -> Result<()> {
     let routes = pages()
-        .merge(assets())
         .layer(Extension(console))
         .layer(middleware::from_fn_with_state(gate, gate::guard))
+        .merge(assets())
         .layer(middleware::map_response(harden));
     let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
-    axum::serve(listener, routes).await.during("the console stopped")
+    axum::serve(listener, prefix::serve_under("", routes)).await.during("the console stopped")
 }
 
 /// Returns the routes of the console's pages. Each request must carry its user's [`Console`] as an
@@ -59,14 +68,16 @@ pub fn pages() -> Router {
         .route("/examine", post(overview::examine))
         .route("/guard/clear", post(projects_label::clear))
         .route("/approvals", get(approvals::list))
-        .route("/approvals/{id}", get(approvals::show).post(approvals::answer))
+        .route("/approvals/{id}", get(request::show).post(request::answer))
+        .route("/approvals/{id}/withdraw", post(request::withdraw))
         .route("/remembered/{id}/forget", post(approvals::forget))
         .route("/leaving", post(page::note_leaving))
         .route("/runs", get(runs::list))
         .route("/runs/{id}", get(run::show))
         .route("/runs/{id}/files/{file}", get(file_changes::difference))
         .route("/runs/{id}/undo", get(file_changes::preview).post(file_changes::undo))
-        .route("/files/{name}", get(run::download))
+        .route("/files/{name}", get(downloads::file))
+        .route("/download/files/{name}", get(downloads::page))
         .route("/jobs", get(jobs::list))
         .route("/jobs/{id}", get(jobs::show))
         .route("/jobs/{id}/cancel", post(jobs::cancel))
@@ -81,7 +92,8 @@ pub fn pages() -> Router {
         .route("/servers", get(servers::list))
         .route("/server", get(servers::show).post(servers::check))
         .route("/server/accept", post(tool_changes::accept))
-        .route("/server/secret", post(credentials::set_secret))
+        .route("/server/secret", post(credentials::save_secrets))
+        .route("/server/secret/remove", post(credentials::remove_secret))
         .route("/server/login", post(credentials::log_in))
         .route("/server/callback", get(credentials::finish_login))
         .route("/server/logout", post(credentials::log_out))

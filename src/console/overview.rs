@@ -3,14 +3,15 @@
 use axum::Extension;
 use axum::response::Redirect;
 use jiff::civil::Date;
-use jiff::tz::Offset;
 use jiff::{Timestamp, ToSpan};
 use maud::{Markup, html};
 
 use super::page::{Page, Section, render};
 use super::parts::{self, Tone, badge, shown};
 use super::state::{Console, Examination, Shared};
-use super::{projects_label, workflows};
+use super::time_zone::ReadersZone;
+use super::{attention, projects_label, servers};
+use crate::audit::time_of;
 use crate::audit::totals::Total;
 use crate::base::text;
 use crate::files::grants::Listed;
@@ -20,19 +21,27 @@ use crate::tenant::diagnosis::{Check, Verdict};
 
 const DAYS: usize = 14;
 
-pub async fn show(Extension(console): Shared) -> Page {
+pub async fn show(Extension(console): Shared, zone: ReadersZone) -> Page {
     console.examine_once();
-    render(console, Section::Overview, |console| {
-        let today = Offset::UTC.to_datetime(Timestamp::now()).date();
+    let servers = servers::known_servers(&console).await;
+    render(console, Section::Overview, move |console| {
+        let (zone, logs) = (zone.load(), console.readable_logs());
+        let today = zone.to_datetime(Timestamp::now()).date();
         let mut days: Vec<_> = today.series(-1.day()).take(DAYS).collect();
         days.reverse();
-        let totals = console.totals.lock().since(days[0], console.tenant.settings());
+        let mut totals = console.totals.lock().since(days[0], &zone, logs.iter().map(|(_, paths)| paths));
+        let unfinished = console.unfinished_runs(&logs);
+        for (run, began) in unfinished.iter().filter_map(|run| Some((run, time_of(run)?))) {
+            let total = Total { runs: 1, failures: (run["status"] == "died").into(), ..Total::default() };
+            *totals.entry(zone.to_datetime(began).date()).or_default() += total;
+        }
+        let whose = if console.principal().may_read_all_users_logs() { "Everybody's runs" } else { "Runs" };
         let days: Vec<_> = days.into_iter().map(|day| (day, totals.get(&day).copied().unwrap_or_default())).collect();
         let examination = console.examination.lock().clone();
         let content = html! {
-            div #workflows { (workflows::list::failure_notices(console).unwrap_or_else(|it| parts::problem(&it))) }
+            (attention::section(console, &servers, &logs, &unfinished).unwrap_or_else(|it| parts::problem(&it)))
             (figures(&days))
-            section.card { h2 { "Runs in the last " (DAYS) " days" } (chart(&days)) }
+            section.card { h2 { (whose) " in the last " (DAYS) " days" } (chart(&days)) }
             (projects_label::section(console))
             div.columns { (folders(console)) (packages(console, examination.as_ref())) }
             section {
@@ -77,7 +86,7 @@ fn chart(days: &[(Date, Total)]) -> Markup {
     if most == 0 {
         return parts::empty(
             "No runs yet",
-            "Register the bridge with `mcp-bridge install`, and ask your model to use `run_python`.",
+            "Register the bridge with `mcp-bridge install`. Ask your model to use `run_python`.",
         );
     }
     let bar = |class: &str, count: u64| {
@@ -92,7 +101,7 @@ fn chart(days: &[(Date, Total)]) -> Markup {
                 (day.day())
             }
         } }
-        p.legend.muted { span.runs { "Runs" } span.failures { "Failures" } span { "At most " (most) " in a UTC day" } }
+        p.legend.muted { span.runs { "Runs" } span.failures { "Failures" } span { "At most " (most) " in a day" } }
     }
 }
 
@@ -102,12 +111,14 @@ fn folders(console: &Console) -> Markup {
         section.card {
             h2 { "Granted folders" }
             @if let Some(problem) = &grants.problem { (parts::problem(problem)) }
-            @if grants.listed.is_empty() { p.muted { (parts::prose("Code sees none of your files. A folder is granted with `mcp-bridge folders add PATH`, on the bridge's machine.")) } }
+            @if grants.listed.is_empty() { p.muted { (parts::advice("Code sees none of your files. Grant a folder with `mcp-bridge folders add PATH`.")) } }
             @for Listed { grant, problem } in &grants.listed {
                 p.spread {
                     code { (shown(&grant.path.display().to_string())) }
                     @if problem.is_some() { (badge(Tone::Bad, "Refused")) } @else if grant.write { (badge(Tone::Warning, "Read and write")) } @else { (badge(Tone::Quiet, "Read")) }
                 }
+                @if grant.write && !grant.undo { p.muted { "Changes there cannot be undone." } }
+                @if !grant.except.is_empty() { p.muted { "Except " code { (shown(&grant.except.join(" "))) } } }
                 @if let Some(problem) = problem { p.error { (shown(&problem.cause)) } }
             }
         }
@@ -123,7 +134,7 @@ fn packages(console: &Console, examination: Option<&Examination>) -> Markup {
             h2 { "Packages" }
             @match installed {
                 None => p.muted { "They are listed once a sandbox has started." },
-                Some(none) if none.is_empty() => p.muted { (parts::prose("Code has only the standard library. The model can ask to install more, and so can `mcp-bridge packages add pandas`.")) },
+                Some(none) if none.is_empty() => p.muted { (parts::advice("Code has only the standard library. The model can ask to install more. You can add some with `mcp-bridge packages add pandas`.")) },
                 Some(all) => p.chips { @for package in all { span.muted[!package.requested] { (shown(&package.name)) " " (shown(&package.version)) } } },
             }
         }
@@ -142,7 +153,7 @@ fn finding(Check { subject, verdict, finding }: &Check) -> Markup {
             td { (parts::sentence(subject)) }
             td.wide {
                 p.lines { (parts::prose(&finding.cause)) }
-                @if let Some(hint) = &finding.hint { p.muted { (parts::sentence(hint)) } }
+                @if let Some(hint) = &finding.hint { p.muted { (parts::advice(hint)) } }
             }
         }
     }

@@ -53,10 +53,11 @@ impl Page {
     }
 
     pub fn problem(section: Section, status: StatusCode, problem: &Problem) -> Self {
-        let title = if section == Section::Approvals { "No longer open" } else { "Not available" };
+        let title =
+            if status == StatusCode::CONFLICT { "That was not done" } else { "Not available" };
         let (_, address, name) = MENU[section as usize];
         let content =
-            html! { (parts::problem(problem)) p { a href=(address) { "Back to " (name) } } };
+            html! { (parts::problem(problem)) p { a.button href=(address) { "Back to " (name) } } };
         Self { status, ..Self::new(section, title, content) }
     }
 
@@ -69,17 +70,18 @@ impl Page {
                 (parts::head(&(count + &title)))
                 // `still` stops the script from refetching a form's answer, since a GET of its
                 // address would give a different page.
-                body.still[matches!(self.status, StatusCode::CONFLICT | StatusCode::ACCEPTED)] {
+                body.still[!matches!(self.status, StatusCode::OK | StatusCode::NOT_FOUND)].member[user.is_some()] {
                     header {
                         a.skip href="#content" { "Skip to the content" }
                         (parts::brand())
                         (self.menu(open_requests))
                         @if let Some(user) = user {
-                            form.user method="post" action="/sign-out" { span.muted { (parts::brief(user, 28)) } button { "Sign out" } }
+                            form.user method="post" action="/sign-out" { span.muted title=(shown(user)) aria-hidden="true" { (parts::brief(user, 28)) } button { "Sign out" } }
                         }
                         p #connection role="alert" {}
                     }
                     main #content tabindex="-1" { h1 { (title) } (self.content) }
+                    @if let Some(user) = user { footer.muted { "Signed in as " (shown(user)) } }
                 }
             }
         }
@@ -121,9 +123,24 @@ pub async fn render(
     page.unwrap_or_else(|problem| Page::problem(section, StatusCode::NOT_FOUND, &problem))
 }
 
+/// Makes a page of axum's refusal of an address or a form, which is only a parser's message.
+fn explain_rejection(status: StatusCode) -> Option<Page> {
+    let cause = match status {
+        StatusCode::BAD_REQUEST => "this address is damaged or incomplete",
+        StatusCode::METHOD_NOT_ALLOWED => "this address belongs to a button, and has no page",
+        StatusCode::UNPROCESSABLE_ENTITY | StatusCode::UNSUPPORTED_MEDIA_TYPE => {
+            "this form is not one of the console's"
+        }
+        _ => return None,
+    };
+    let problem = Problem::new(cause).hint("follow the link again, or choose a page above");
+    Some(Page::problem(Section::Overview, status, &problem))
+}
+
 pub async fn frame(Extension(console): Shared, request: Request, next: Next) -> Response {
     let mut response = next.run(request).await;
-    let Some(page) = response.extensions_mut().remove::<Page>() else { return response };
+    let page = response.extensions_mut().remove::<Page>();
+    let Some(page) = page.or_else(|| explain_rejection(response.status())) else { return response };
     console.page.note_sign_of_life();
     let store = console.tenant.storage().approvals.clone();
     let open_requests =

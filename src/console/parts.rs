@@ -1,12 +1,15 @@
 //! HTML components that several pages share. All untrusted text goes through [`shown`].
 
+use std::borrow::Cow;
+use std::sync::LazyLock;
+
 use jiff::Timestamp;
 use maud::{Markup, html};
+use regex::Regex;
 use serde::Serialize;
 use serde_json::Value;
 
 use crate::base::problem::Problem;
-use crate::base::request::outcome::Status;
 use crate::base::secrets::Secrets;
 use crate::base::text;
 
@@ -70,19 +73,23 @@ pub fn badge(tone: Tone, words: &str) -> Markup {
     html! { span.badge.(<&str>::from(tone)) { (words) } }
 }
 
-pub fn status(status: Status) -> Markup {
-    match status {
-        Status::Success => badge(Tone::Good, "Success"),
-        Status::Running => badge(Tone::Busy, "Running"),
-        Status::Error => badge(Tone::Bad, "Error"),
-        Status::Timeout => badge(Tone::Warning, "Timeout"),
-        Status::ValidationError => badge(Tone::Warning, "Invalid"),
-    }
-}
+/// Each state of a run or a job, by its name in addresses and records.
+pub const RUN_STATES: [(&str, &str, Tone); 7] = [
+    ("running", "Running", Tone::Busy),
+    ("success", "Success", Tone::Good),
+    ("error", "Error", Tone::Bad),
+    ("timeout", "Timeout", Tone::Warning),
+    ("validation_error", "Invalid", Tone::Warning),
+    ("cancelled", "Cancelled", Tone::Quiet),
+    ("died", "Cut off", Tone::Bad),
+];
 
-pub fn status_of(execution: &Value) -> Markup {
-    let known = serde_json::from_value(execution["status"].clone());
-    known.map_or_else(|_| badge(Tone::Quiet, "No end recorded"), status)
+pub fn run_state(name: &str, is_waiting: bool) -> Markup {
+    match RUN_STATES.iter().find(|(known, ..)| *known == name) {
+        Some(("running", ..)) if is_waiting => badge(Tone::Warning, "Waits for you"),
+        Some((_, words, tone)) => badge(*tone, words),
+        None => badge(Tone::Quiet, "Unknown"),
+    }
 }
 
 /// Renders a time in UTC, which the page's script converts to the reader's time zone.
@@ -115,22 +122,51 @@ pub fn sentence(text: &str) -> Markup {
     prose(&(first.to_uppercase() + &text[first.len()..]))
 }
 
+/// Renders our own advice on what to do next. A sentence with a command is hidden from the users of
+/// `serve`, who have no shell on its machine.
+pub fn advice(text: &str) -> Markup {
+    let needs_a_shell = |words: &str| words.contains("`mcp-bridge ") && !words.contains("operator");
+    html! { @for words in text.split_inclusive(". ") { span.needs-a-shell[needs_a_shell(words)] { (sentence(words)) } } }
+}
+
 pub fn problem(problem: &Problem) -> Markup {
     html! {
         div.notice.bad {
             p.lines { (sentence(&problem.cause)) }
-            @if let Some(hint) = &problem.hint { p.muted { (sentence(hint)) } }
+            @if let Some(hint) = &problem.hint { p.muted { (advice(hint)) } }
         }
     }
 }
 
 pub fn empty(what: &str, what_next: &str) -> Markup {
-    html! { div.empty { p { strong { (what) } } p { (prose(what_next)) } } }
+    html! { div.empty { p { strong { (what) } } p { (advice(what_next)) } } }
 }
 
-/// Renders a titled block of output, or nothing if the output is blank.
-pub fn output(title: &str, text: &str) -> Markup {
+/// Renders a titled block of text, or nothing if it is blank.
+pub fn block(title: &str, text: &str) -> Markup {
     html! { @if !text.trim().is_empty() { section { h2 { (title) } pre { (shown_in_lines(text.trim_end())) } } } }
+}
+
+/// Removes what only a terminal can show, such as colours, from a program's output.
+pub fn without_styles(output: &str) -> Cow<'_, str> {
+    static SEQUENCE: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"\x1b\[[0-9;:?]*[A-Za-z]").expect("the pattern is ours"));
+    SEQUENCE.replace_all(output, "")
+}
+
+/// Renders what a run has printed. The page's script keeps the end of a live one in view.
+pub fn output(title: &str, text: &str, is_live: bool) -> Markup {
+    html! {
+        @if !text.trim().is_empty() { section {
+            h2 { (title) }
+            pre.output.live[is_live] tabindex="0" { (shown_in_lines(without_styles(text).trim_end())) }
+        } }
+    }
+}
+
+/// Renders a link to a run. Its words are the run's ID as other listings have it.
+pub fn run_link(run: &str) -> Markup {
+    html! { a href={ "/runs/" (run) } { "run " (text::first_chars(run, 12)) } }
 }
 
 /// Renders a table. On a narrow screen a row's cells wrap, and a `wide` cell gets its own line.
@@ -148,14 +184,14 @@ pub fn facts(facts: &[(&str, Markup)]) -> Markup {
 }
 
 pub fn input(label: &str, name: &str, kind: &str, value: &str) -> Markup {
-    html! { label.(name) { (label) input type=(kind) name=(name) value=(value) autocomplete="off"; } }
+    html! { label.q[name == "q"] { (label) input type=(kind) name=(name) value=(value) autocomplete="off"; } }
 }
 
 /// Renders a drop-down list. Each of `choices` is a value and its label.
 pub fn select(label: &str, name: &str, chosen: &str, choices: &[(&str, &str)]) -> Markup {
     html! {
         label { (label) select name=(name) {
-            option value="" { "Any" }
+            @if choices.first().is_none_or(|(value, _)| !value.is_empty()) { option value="" { "Any" } }
             @for (value, words) in choices { option value=(value) selected[*value == chosen] { (shown(words)) } }
         } }
     }

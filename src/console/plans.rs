@@ -8,11 +8,14 @@ use indexmap::IndexMap;
 use maud::{Markup, html};
 use serde::{Deserialize, Serialize};
 
+use super::answers;
 use super::page::{Page, Section, render};
 use super::parts::{self, Tone, badge, shown};
 use super::state::Shared;
 use crate::base::problem::Problem;
-use crate::plans::{Plan, PlanSummary, PlannedWrite, Progress, numbers};
+use crate::base::search_words::Words;
+use crate::consent::requests::StoredRequest;
+use crate::plans::{Plan, PlanStore, PlanSummary, PlannedWrite, Progress, numbers};
 
 const WRITES_ON_A_PAGE: usize = 200;
 
@@ -30,15 +33,32 @@ pub struct WriteFilter {
     pub except: String,
 }
 
-pub fn state(plan: &PlanSummary, is_in_use: bool) -> Markup {
+/// `requests` are those about any plan, oldest first.
+pub fn state(plan: &PlanSummary, is_in_use: bool, requests: &[StoredRequest]) -> Markup {
+    let latest = latest_request(plan.id, requests);
+    let is_denied =
+        latest.and_then(|it| it.answer.as_ref()).is_some_and(|answer| !answer.is_approved);
     match plan.state {
         "finished" => badge(Tone::Good, "Finished"),
         "recording" => badge(Tone::Quiet, "Recording"),
         "abandoned" => badge(Tone::Quiet, "Abandoned"),
+        _ if latest.is_some_and(StoredRequest::is_open) => badge(Tone::Warning, "Waits for you"),
         _ if is_in_use => badge(Tone::Busy, "In use"),
+        _ if is_denied => badge(Tone::Quiet, "Denied"),
+        _ if latest.is_some_and(StoredRequest::can_be_withdrawn) => badge(Tone::Good, "Approved"),
         "ready" => badge(Tone::Quiet, "Not sent"),
         _ => badge(Tone::Bad, "Stopped"),
     }
+}
+
+fn latest_request(plan: u64, requests: &[StoredRequest]) -> Option<&StoredRequest> {
+    requests.iter().rfind(|it| it.request.matter.plan_id() == Some(plan))
+}
+
+/// Returns the number of the write that a run has sent and is still waiting for. It blocks.
+pub fn in_flight(plan: &Plan, store: &PlanStore) -> Option<usize> {
+    let is_awaited = plan.report_of_unknown().is_some() && store.is_in_use(plan.id);
+    plan.stopping_write().filter(|_| is_awaited).map(|planned| planned.number)
 }
 
 pub fn progress(plan: &PlanSummary) -> Markup {
@@ -87,16 +107,18 @@ pub async fn show(
     render(console, Section::Jobs, move |console| {
         let store = &console.tenant.storage().plans;
         let (is_in_use, plan) = (store.is_in_use(id), store.read(id)?);
-        let summary = PlanSummary::of(&plan);
+        let (summary, mut requests) = (PlanSummary::of(&plan), console.tenant.storage().approvals.about_plans()?);
+        requests.retain(|it| it.request.matter.plan_id() == Some(id));
         let content = html! {
             div.card { (parts::facts(&[
-                ("State", state(&summary, is_in_use)),
+                ("State", state(&summary, is_in_use, &requests)),
                 ("Completed", progress(&summary)),
                 ("Session", html! { (shown(&plan.session)) }),
                 ("Created", plan.created_at.parse().map(parts::time).unwrap_or_default()),
             ])) }
             div { @if let Some(problem) = why_it_stopped(&plan).filter(|_| !is_in_use) { (parts::problem(&problem)) } }
-            (writes(&Vec::from_iter(plan.writes()), &filter, None))
+            div { @if !requests.is_empty() { section { h2 { "Approvals" } (answers::table(requests.iter().rev())) } } }
+            (writes(&Vec::from_iter(plan.writes()), in_flight(&plan, store), &filter, None))
         };
         Ok(Page::new(Section::Jobs, format!("Plan {id}"), content))
     })
@@ -108,24 +130,21 @@ pub async fn show(
 /// `#answer`.
 pub fn writes(
     all: &[&PlannedWrite],
+    in_flight: Option<usize>,
     filter: &WriteFilter,
     unticked: Option<&BTreeSet<usize>>,
 ) -> Markup {
     let tool_of = |it: &PlannedWrite| format!("{}.{}", it.write.server, it.write.tool);
     let mut tools = IndexMap::<_, usize>::new();
     all.iter().for_each(|it| *tools.entry(tool_of(it)).or_default() += 1);
-    let words = filter.q.to_lowercase();
+    let words = Words::new(&filter.q);
     let matches = |it: &&&PlannedWrite| {
-        let row = || {
-            shown(&format!(
-                "{} {} {} {}",
-                <&str>::from(it.progress),
-                tool_of(it),
-                it.write.shown_arguments(),
-                it.description.as_ref().map(ToString::to_string).unwrap_or_default()
-            ))
-        };
-        words.is_empty() || row().to_lowercase().contains(&words)
+        words.are_in(|| {
+            let said = String::from_iter(it.description.as_ref().map(ToString::to_string));
+            let errors = String::from_iter(it.write.mismatch.iter().cloned().chain(it.failure()));
+            let (state, arguments) = (state_of(it, in_flight).1, it.write.shown_arguments());
+            shown(&format!("{state} {} {arguments} {said} {errors}", tool_of(it)))
+        })
     };
     let found: Vec<_> = all.iter().filter(matches).collect();
     let pages = found.len().div_ceil(WRITES_ON_A_PAGE);
@@ -153,29 +172,38 @@ pub fn writes(
                 }
             }
             @if unticked.is_some() { input type="hidden" form="answer" name="listed" value=(listed); }
-            (parts::table(&["No.", second, "Tool", "Arguments"], html! { @for planned in rows { (row(planned, &tool_of(planned), unticked)) } }))
+            (parts::table(&["No.", second, "Tool", "Arguments"], html! { @for planned in rows { (row(planned, &tool_of(planned), state_of(planned, in_flight), unticked)) } }))
         }
     }
 }
 
-fn row(planned: &PlannedWrite, tool: &str, unticked: Option<&BTreeSet<usize>>) -> Markup {
-    let number = planned.number;
-    let state = match planned.progress {
-        _ if planned.is_left_out => badge(Tone::Quiet, "Left out"),
-        Progress::Pending => badge(Tone::Quiet, "Pending"),
-        Progress::Unknown => badge(Tone::Warning, "Unknown"),
-        Progress::Completed => badge(Tone::Good, "Completed"),
-        Progress::Failed => badge(Tone::Bad, "Failed"),
-        Progress::Skipped => badge(Tone::Quiet, "Skipped"),
-    };
+fn state_of(planned: &PlannedWrite, in_flight: Option<usize>) -> (Tone, &'static str) {
+    match planned.progress {
+        _ if planned.is_left_out => (Tone::Quiet, "Left out"),
+        _ if in_flight == Some(planned.number) => (Tone::Busy, "Sending"),
+        Progress::Pending => (Tone::Quiet, "Pending"),
+        Progress::Unknown => (Tone::Warning, "Unknown"),
+        Progress::Completed => (Tone::Good, "Completed"),
+        Progress::Failed => (Tone::Bad, "Failed"),
+        Progress::Skipped => (Tone::Quiet, "Skipped"),
+    }
+}
+
+fn row(
+    planned: &PlannedWrite,
+    tool: &str,
+    (tone, words): (Tone, &str),
+    unticked: Option<&BTreeSet<usize>>,
+) -> Markup {
+    let (number, state) = (planned.number, badge(tone, words));
     html! {
         tr id={ "write-" (planned.number) } {
             td.muted { (planned.number) }
             td { @if let Some(unticked) = unticked {
-                input type="checkbox" form="answer" name=(number) checked[!unticked.contains(&number)] autocomplete="off" aria-label={ "Send write " (number) };
+                label.tick { input type="checkbox" form="answer" name=(number) checked[!unticked.contains(&number)] autocomplete="off" aria-label={ "Send write " (number) }; }
                 @if planned.progress != Progress::Pending { " " (state) }
             } @else { (state) } }
-            td { code { (shown(tool)) } }
+            td.tool { code { (shown(tool)) } }
             td.wide {
                 code { (shown(planned.write.shown_arguments().get())) }
                 @if let Some(description) = &planned.description {

@@ -1,29 +1,21 @@
-//! The page for one run: its code, its output, its tool calls and its files.
+//! The page for one run: its code, its output, its approvals, its tool calls and its files.
 
 use axum::Extension;
-use axum::body::Body;
-use axum::extract::Path;
-use axum::http::StatusCode;
-use axum::http::header::{CONTENT_DISPOSITION, CONTENT_LENGTH, CONTENT_TYPE};
-use axum::response::{IntoResponse, Response};
+use axum::extract::{Path, Query};
+use indexmap::IndexMap;
 use maud::{Markup, html};
-use percent_encoding::utf8_percent_encode;
 use serde_json::Value;
-use tokio_util::io::ReaderStream;
 
+use super::calls::{self, CallFilter};
 use super::page::{Page, Section, render};
-use super::parts::{self, Tone, badge, field, shown};
-use super::state::Shared;
-use super::{file_changes, highlight};
+use super::parts::{self, field, shown};
+use super::state::{Console, Shared};
+use super::{answers, downloads, file_changes, highlight};
 use crate::audit::query::{self, RecordedRun};
-use crate::audit::{calls, time_of};
+use crate::audit::{time_of, unfinished};
 use crate::base::problem::Problem;
-use crate::base::request::outcome::Status;
-use crate::base::{sync, text};
-use crate::files::outputs::{ESCAPED_IN_A_LINK, Name, Outputs, download_path};
-
-/// The most tool calls that a run's page shows. `mcp-bridge trace` lists them all.
-const CALLS_SHOWN: usize = 500;
+use crate::base::text;
+use crate::consent::requests::StoredRequest;
 
 pub fn gist(code: &str) -> String {
     let lines = code.lines().map(str::trim).filter(|line| !line.is_empty());
@@ -31,110 +23,83 @@ pub fn gist(code: &str) -> String {
     parts::brief(if start.is_empty() { "(no code)" } else { &start }, 110)
 }
 
-pub async fn show(Extension(console): Shared, Path(id): Path<String>) -> Page {
+fn missing(console: &Console) -> Problem {
+    Problem::new("no run has this ID").hint(match console.principal().user_name() {
+        Some(user) => {
+            format!("its log may have been pruned, or it is of another account than {user}")
+        }
+        None => "its log may have been pruned".to_owned(),
+    })
+}
+
+pub async fn show(
+    Extension(console): Shared,
+    Path(id): Path<String>,
+    Query(filter): Query<CallFilter>,
+) -> Page {
     render(console, Section::Runs, move |console| {
         let found = console.readable_logs().iter().find_map(|(_, paths)| query::run(paths, &id));
-        let missing = || Problem::new("no run has this ID").hint("its log may have been pruned");
-        let RecordedRun { execution, events, scans } = found.ok_or_else(missing)?;
-        let (execution, received) = (execution.unwrap_or_default(), &events[0]["data"]);
-        let code = execution["code"].as_str().unwrap_or(field(received, "text"));
-        // An admin may see other users' runs, but not their files.
-        let user = events[0]["user"].as_str().filter(|user| Some(*user) != console.principal().user_name());
-        let files: Vec<_> = events.iter().filter(|it| it["event"] == "file_delivered" && user.is_none()).collect();
-        let id = text::first_chars(field(&events[0], "trace_id"), 12);
-        let is_running = console.tenant.jobs.store.find(id).is_ok_and(|job| job.is_running());
+        let RecordedRun { execution, events, scans } = found.ok_or_else(|| missing(console))?;
+        let (received, has_ended) = (&events[0], execution.is_some());
+        let execution = execution.unwrap_or_else(|| unfinished::stand_in(received, &console.tenant.settings().paths));
+        let (whole_id, state) = (field(received, "trace_id"), query::state_of(&execution));
+        let id = text::first_chars(whole_id, 12);
+        // An admin may see other users' runs, but not their files or requests.
+        let other = received["user"].as_str().filter(|user| Some(*user) != console.principal().user_name());
+        let files = events.iter().filter(|it| it["event"] == "file_delivered" && other.is_none());
+        let requests = console.tenant.storage().approvals.of_run(whole_id)?;
+        let is_a_job = console.tenant.jobs.store.find(id).is_ok();
         let content = html! {
-            div.card { (parts::facts(&[
-                ("Status", if is_running { parts::status(Status::Running) } else { parts::status_of(&execution) }),
-                ("Client", html! { (shown(field(received, "client"))) }),
-                ("Session", html! { (shown(field(received, "session"))) }),
-                ("Started", time_of(&events[0]).map(parts::time).unwrap_or_default()),
-                ("Took", html! { (execution["duration_ms"].as_f64().map_or("–".into(), parts::duration)) }),
-            ])) }
-            div {
-                @if let Some(error) = execution["error"].as_str() { (parts::problem(&Problem::new(error))) }
-                @for threat in scans.iter().map(|scan| &scan["threats"][0]) {
-                    p.notice { (parts::sentence(&field(threat, "type").replace('_', " "))) ": " (shown(field(threat, "path"))) " " code { (shown(field(threat, "snippet"))) } }
-                }
+            div.card.spread {
+                (parts::facts(&[
+                    ("Status", parts::run_state(state, requests.iter().any(StoredRequest::is_open))),
+                    ("Client", html! { (shown(field(&received["data"], "client"))) }),
+                    ("Session", html! { (shown(field(&received["data"], "session"))) }),
+                    ("Started", time_of(received).map(parts::time).unwrap_or_default()),
+                    ("Took", html! { (execution["duration_ms"].as_f64().map_or("–".into(), parts::duration)) }),
+                ]))
+                @if is_a_job { a.button href={ "/jobs/" (id) } { "Its job" } }
             }
-            section { h2 { "Code" } (highlight::python(code)) }
-            div { (parts::output("Output", field(&execution, "stdout"))) (parts::output("Errors", field(&execution, "stderr"))) }
-            div { @if !files.is_empty() { section { h2 { "Delivered files" } p.chips { @for event in files { (file_link(&event["data"])) } } } } }
-            div { @if user.is_none() { (file_changes::section(console, id)) } }
-            (timeline(&events))
+            div { @match (state, execution["error"].as_str()) {
+                ("died", _) => (parts::problem(&Problem::new("its bridge ended before the run did")
+                    .hint("the calls below were sent, and one without an answer may have happened too"))),
+                ("cancelled", _) => p.notice { "The run was cancelled. What it had written by then stays written." },
+                (_, Some(error)) => (parts::problem(&Problem::new(error))),
+                (_, None) => {}
+            } }
+            section { h2 { @if has_ended { "Code" } @else { "Start of the code" } } (highlight::python(field(&execution, "code"))) }
+            div { (parts::output("Output", field(&execution, "stdout"), false)) (parts::output("Errors", field(&execution, "stderr"), false)) }
+            div { (downloads::section(&Vec::from_iter(files.map(downloads::link_in)))) }
+            div { @if other.is_none() { (file_changes::section(console, id)) } }
+            div { @if !requests.is_empty() { section #approvals { h2 { "Approvals" } (answers::table(requests.iter())) } } }
+            div { (decisions(&scans, !requests.is_empty())) }
+            (calls::section(&events, state == "running", &filter))
         };
-        Ok(Page::new(Section::Runs, format!("Run {id}{}", user.map(|user| format!(" of {user}")).unwrap_or_default()), content))
+        let owner = String::from_iter(other.map(|user| format!(" of {user}")));
+        Ok(Page::new(Section::Runs, format!("Run {id}{owner}"), content))
     })
     .await
 }
 
-fn file_link(file: &Value) -> Markup {
-    let name = field(file, "path").rsplit('/').next().unwrap_or_default();
-    let size = text::byte_size(file["size_bytes"].as_u64().unwrap_or(0));
-    html! { a href=(download_path(name)) { (shown(name)) " " span.muted { (size) } } }
-}
-
-fn timeline(events: &[Value]) -> Markup {
-    let mut calls: Vec<_> = calls::from_events(events.iter().rev().cloned()).collect();
-    calls.reverse();
-    let moment = |event: &Value| time_of(event).map_or(0.0, |time| time.as_millisecond() as f64);
-    let began = moment(&events[0]);
-    let span = events.iter().map(|event| moment(event) - began).fold(1.0, f64::max);
-    let percent = |milliseconds: f64| format!("{:.2}%", 100.0 * milliseconds / span);
-    html! {
-        section {
-            h2 { "Tool calls" }
-            @if calls.is_empty() { p.muted { "This run called no tool." } } @else {
-                div.card.flush { @for call in calls.iter().take(CALLS_SHOWN) {
-                    @let took = call["duration_ms"].as_f64();
-                    @let has_failed = !matches!(field(call, "status"), "success" | "unfinished");
-                    @let start = (moment(call) - began).min(0.99 * span);
-                    // Arguments that were cut in the audit log are stored as a string instead of an
-                    // object.
-                    @let cut = call["args"].as_str().map(str::to_owned);
-                    details.call {
-                        summary {
-                            span.name {
-                                code { (shown(field(call, "server"))) "." (shown(field(call, "tool"))) }
-                                @if has_failed { " " (badge(Tone::Bad, "Failed")) }
-                                " " code.muted { (parts::brief(&cut.clone().unwrap_or(call["args"].to_string()), 60)) }
-                            }
-                            svg.bar.failed[has_failed] height="10" aria-hidden="true" {
-                                rect x=(percent(start)) width=(percent(took.unwrap_or(span - start).max(span / 100.0))) height="10" rx="2" {}
-                            }
-                            span.muted { (took.map_or("no end".into(), parts::duration)) }
-                        }
-                        pre { (parts::shown_in_lines(&cut.unwrap_or(format!("{:#}", call["args"])))) }
-                        @if let Some(error) = call["error"].as_str() { p.error { (shown(error)) } }
-                    }
-                } }
-            }
-            @if calls.len() > CALLS_SHOWN {
-                p.muted { "These are the first " (CALLS_SHOWN) " of " (calls.len()) ". " code { "mcp-bridge trace " (shown(field(&events[0], "trace_id"))) } " lists them all." }
+/// Lists the policy's decisions and the redactions, each once with its count. The answers to
+/// questions are left out if the page has the requests themselves.
+fn decisions(scans: &[Value], has_requests: bool) -> Markup {
+    let mut counts = IndexMap::<_, usize>::new();
+    let is_shown = |scan: &&Value| {
+        !has_requests || (scan["via"].is_null() && scan["threats"][0]["type"] != "cannot_ask")
+    };
+    for threat in scans.iter().filter(is_shown).map(|scan| &scan["threats"][0]) {
+        *counts.entry(["type", "path", "snippet"].map(|key| field(threat, key))).or_default() += 1;
+    }
+    let rows = html! {
+        @for ([kind, path, rule], count) in &counts {
+            tr {
+                td { (parts::sentence(&kind.replace('_', " "))) }
+                td.tool { code { (shown(path)) } }
+                td.wide { code { (shown(rule)) } }
+                td.muted { (text::counted(*count, "time")) }
             }
         }
-    }
-}
-
-/// Serves a delivered file, always as a download of no known type. Sandboxed code wrote it, so a
-/// browser must not render it.
-pub async fn download(
-    Extension(console): Shared,
-    Path(name): Path<String>,
-) -> Result<Response, Page> {
-    let outputs = Outputs::of(console.tenant.settings());
-    let disposition =
-        format!("attachment; filename*=UTF-8''{}", utf8_percent_encode(&name, ESCAPED_IN_A_LINK));
-    let open = move || Name::existing(&name).map_or(Ok(None), |name| outputs.open(&name));
-    let gone = || Problem::new("there is no such delivered file").hint("it may have been deleted");
-    let opened = sync::blocking(open).await.flatten().and_then(|it| it.ok_or_else(gone));
-    let (file, size) =
-        opened.map_err(|it| Page::problem(Section::Runs, StatusCode::NOT_FOUND, &it))?;
-    let headers = [
-        (CONTENT_TYPE, "application/octet-stream".to_owned()),
-        (CONTENT_DISPOSITION, disposition),
-        (CONTENT_LENGTH, size.to_string()),
-    ];
-    let chunks = ReaderStream::with_capacity(tokio::fs::File::from_std(file), 1 << 18);
-    Ok((headers, Body::from_stream(chunks)).into_response())
+    };
+    html! { @if !counts.is_empty() { section #decisions { h2 { "Policy and redaction" } (parts::table(&["Decision", "About", "Rule", "How often"], rows)) } } }
 }

@@ -1,16 +1,21 @@
 //! The state that the console keeps between requests. Everything else is read afresh each time.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use axum::Extension;
 use jiff::Timestamp;
-use tokio::sync::Notify;
+use serde_json::Value;
+use tokio::sync::{Notify, watch};
 
 use super::presence::PagePresence;
 use crate::audit::totals::Totals;
+use crate::audit::unfinished::Unfinished;
+use crate::base::problem::Problem;
 use crate::base::request::Origin;
 use crate::base::settings::{Paths, Principal};
 use crate::base::sync::{self, Lock, Task};
+use crate::catalog::servers::ServerList;
 use crate::files::packages::Platform;
 use crate::messages::Address;
 use crate::messages::runtime::RuntimeMessage;
@@ -28,7 +33,12 @@ pub struct Console {
     pub secrets_changed: Arc<Notify>,
     /// The server name and OAuth login that are waiting for this user's browser to return.
     pub(super) login: Lock<Option<(String, PendingLogin)>>,
-    pub totals: Lock<Totals>,
+    pub(super) totals: Lock<Totals>,
+    unfinished: Lock<Unfinished>,
+    /// The entry with which each server was last shown as failed, by its name.
+    pub(super) failed_entries: Lock<HashMap<String, String>>,
+    /// Under `serve`, the operator's servers, whose mistakes an admin may see.
+    operators_servers: Option<watch::Receiver<Arc<ServerList>>>,
     /// The results of the latest health checks, or `None` while they are running.
     pub examination: Lock<Option<Examination>>,
     examining: Lock<Option<Task>>,
@@ -45,8 +55,37 @@ pub struct Examination {
 
 impl Console {
     pub fn new(tenant: Arc<Tenant>, runtime: Address<RuntimeMessage>) -> Self {
-        let (secrets_changed, login, totals, examination, examining, page) = Default::default();
-        Self { tenant, runtime, secrets_changed, login, totals, examination, examining, page }
+        let (secrets_changed, login, totals, unfinished, failed_entries) = Default::default();
+        let (operators_servers, examination, examining, page) = Default::default();
+        Self {
+            tenant,
+            runtime,
+            secrets_changed,
+            login,
+            totals,
+            unfinished,
+            failed_entries,
+            operators_servers,
+            examination,
+            examining,
+            page,
+        }
+    }
+
+    pub fn in_the_team_of(self, operator: &Tenant) -> Self {
+        let is_admin = self.principal().may_read_all_users_logs();
+        Self { operators_servers: is_admin.then(|| operator.follow_server_list()), ..self }
+    }
+
+    /// Returns the mistakes in the configuration that this user may see.
+    pub(super) fn broken_entries(&self) -> Vec<Problem> {
+        let operators = self.operators_servers.as_ref().map(|it| it.borrow().clone());
+        operators.unwrap_or_else(|| self.tenant.server_list()).discovery.diagnostics.clone()
+    }
+
+    /// Lists the runs in `logs` that have no end, as stand-ins for their records. It blocks.
+    pub(super) fn unfinished_runs(&self, logs: &[(Option<String>, Paths)]) -> Vec<Value> {
+        self.unfinished.lock().of(logs.iter().map(|(_, paths)| paths))
     }
 
     pub(super) fn principal(&self) -> &Principal {

@@ -28,7 +28,7 @@ pub fn section(server: &str, console: &Console) -> Result<Markup> {
     let lines = Vec::from_iter(changes.iter().flat_map(|change| change.lines(server)));
     Ok(html! {
         @if !changes.is_empty() {
-            (parts::output("Changed tools", &lines.join("\n")))
+            (parts::block("Changed tools", &lines.join("\n")))
             form.card.spread #accept method="post" action="/server/accept" {
                 p { "Until you accept the changes, the guard takes this text for a stranger's. Accepting restarts the server." }
                 input type="hidden" name="name" value=(server);

@@ -43,6 +43,8 @@ pub struct JobSummary {
     pub notes: Vec<String>,
     #[serde(skip)]
     pub label: Label,
+    #[serde(skip)]
+    pub is_cancelled: bool,
 }
 
 impl JobRecord {
@@ -75,11 +77,23 @@ impl JobRecord {
             session,
             client,
             code,
-            outcome: Outcome { status, label, writes, notes, .. },
+            outcome: Outcome { status, is_cancelled, label, writes, notes, .. },
             ..
         } = self;
         let started_at = text::time(self.started_at);
-        JobSummary { id, status, session, client, started_at, code, summary, label, writes, notes }
+        JobSummary {
+            id,
+            status,
+            session,
+            client,
+            started_at,
+            code,
+            summary,
+            label,
+            writes,
+            notes,
+            is_cancelled,
+        }
     }
 }
 

@@ -11,7 +11,7 @@ use crate::base::request::outcome::DeliveredFile;
 use crate::base::settings::Settings;
 use crate::base::sync::blocking;
 use crate::base::text;
-use crate::files::outputs::{Name, Outputs, download_path};
+use crate::files::outputs::{Name, Outputs, Version};
 
 pub fn link(file: &DeliveredFile) -> Option<ContentBlock> {
     let uri = file.url.clone().or_else(|| Some(Url::from_file_path(&file.path).ok()?.into()))?;
@@ -27,10 +27,12 @@ pub async fn read(uri: &str, settings: &Settings) -> Result<(String, ResourceCon
         ErrorData::resource_not_found(message, Some(serde_json::json!({"uri": uri})))
     };
     let outputs = Outputs::of(settings);
-    let name =
-        name_in(&outputs, uri).or_else(|| name_in_download(uri, settings)).ok_or_else(unknown)?;
+    let on_disk = name_in(&outputs, uri).map(|name| (name, Version::default()));
+    let (name, version) =
+        on_disk.or_else(|| file_of_download(uri, settings)).ok_or_else(unknown)?;
     let (file_name, mime_type, uri) = (name.to_string(), name.mime_type(), uri.to_owned());
-    let reading = blocking(move || Ok(outputs.read(&name)?.map(|bytes| contents(bytes, uri))));
+    let reading =
+        blocking(move || Ok(outputs.read(&name, &version)?.map(|bytes| contents(bytes, uri))));
     match reading.await.flatten() {
         Ok(found) => Ok((file_name, found.ok_or_else(unknown)?.with_mime_type(mime_type))),
         Err(problem) => Err(ErrorData::invalid_request(problem.to_string(), None)),
@@ -48,9 +50,12 @@ fn name_in(outputs: &Outputs, uri: &str) -> Option<Name> {
     (path_of(own.as_str())? == asked).then_some(name)
 }
 
-fn name_in_download(uri: &str, settings: &Settings) -> Option<Name> {
-    let encoded = uri.strip_prefix(&settings.principal.console_page(&download_path(""))?)?;
+fn file_of_download(uri: &str, settings: &Settings) -> Option<(Name, Version)> {
+    let rest =
+        uri.strip_prefix(&settings.principal.console_page(&Version::default().address(""))?)?;
+    let (encoded, query) = rest.split_once('?').unwrap_or((rest, ""));
     Name::existing(&percent_decode_str(encoded).decode_utf8().ok()?)
+        .zip(serde_urlencoded::from_str(query).ok())
 }
 
 /// Returns a file's content as text, or as base64 if it is binary or if JSON escapes would make it

@@ -8,7 +8,7 @@ use super::files;
 use super::profile::{Profile, Shows};
 use crate::base::problem::Problem;
 use crate::base::request::RequestId;
-use crate::base::request::outcome::{Outcome, Status};
+use crate::base::request::outcome::{DeliveredFile, Outcome, Status};
 use crate::base::settings::{OutputMode, Settings};
 use crate::base::text::without_blank_ends;
 
@@ -64,7 +64,14 @@ fn all_fields(outcome: &Outcome, lines: fn(&str) -> Value) -> Map<String, Value>
         ("servers", json!(outcome.servers)),
         ("error", outcome.error.as_ref().map(Problem::to_string).into()),
         ("timeoutSeconds", outcome.timeout_seconds.into()),
-        ("files", json!(outcome.files)),
+        (
+            "files",
+            outcome
+                .files
+                .iter()
+                .map(|it| json!(DeliveredFile { digest: None, ..it.clone() }))
+                .collect(),
+        ),
         ("fileChanges", json!(outcome.file_changes)),
         ("writes", json!(outcome.writes)),
         ("earlierWrites", json!(outcome.earlier_writes)),

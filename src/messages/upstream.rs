@@ -31,6 +31,8 @@ pub enum UpstreamMessage {
     Recalled {
         definition: Arc<Definition>,
         tools: Arc<ToolSet>,
+        /// Whether they take the place of the tools that are known, unless the server is running.
+        replaces: bool,
         reply: Reply<()>,
     },
     /// The user has asked to restart the server, with a new process or connection.

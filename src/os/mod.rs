@@ -6,6 +6,7 @@ pub mod browser;
 pub mod confinement;
 pub mod files;
 mod group;
+pub mod presence;
 pub mod reaper;
 #[cfg(target_os = "linux")]
 pub mod seccomp;

@@ -21,7 +21,7 @@ use crate::base::secrets::Secrets;
 use crate::base::settings::Settings;
 use crate::base::sync::{Lock, block_in_place, blocking};
 use crate::base::text;
-use crate::files::outputs::{Draft, Name, Outputs, download_path};
+use crate::files::outputs::{Draft, Name, Outputs, Version};
 
 /// The largest delivered file that can be read back for an upload, which as base64 fits one
 /// message. The guest has the same limit.
@@ -109,7 +109,8 @@ impl<'a> Deliveries<'a> {
         let (draft, place) = self.take(id)?;
         let sealed = blocking(|| draft.seal()).await??;
         let mut file = block_in_place(|| sealed.publish())?;
-        file.url = self.settings.principal.console_page(&download_path(&file.name));
+        let address = Version::with_digest(file.digest.clone()).address(&file.name);
+        file.url = self.settings.principal.console_page(&address);
         place.forget();
         let run = self.scope.origin.request_id.clone();
         self.audit.record_now(Record::FileDelivered { run, file: file.clone() });
@@ -122,7 +123,7 @@ impl<'a> Deliveries<'a> {
     async fn read(&self, name: String, sha256: String) -> Result<String> {
         let outputs = Outputs::of(self.settings);
         let reading = blocking(move || {
-            let (file, _) = outputs.open(&Name::existing(&name)?).ok()??;
+            let (file, _) = outputs.open(&Name::existing(&name)?, &Version::default()).ok()??;
             let mut content = Vec::new();
             file.take(UPLOAD_BYTES as u64).read_to_end(&mut content).ok()?;
             (text::digest(&content, 64) == sha256).then(|| BASE64_STANDARD.encode(content))

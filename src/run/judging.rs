@@ -29,7 +29,7 @@ pub fn judge(ending: &Ending, script: &Script, Mounts { settings, store, .. }: &
                 "the run was interrupted, because the bridge stopped or the user's token was revoked",
             )
         }
-        (Some(Interruption::Cancelled), _) => error("the run was cancelled"),
+        (Some(Interruption::Cancelled), _) => Outcome::cancelled("the run was cancelled"),
         (Some(Interruption::StoreFull), _) => {
             let problem =
                 Problem::new(store.describe_overflow()).hint("delete files from /projects");

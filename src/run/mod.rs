@@ -47,7 +47,7 @@ use self::scope::Scope;
 pub use self::storage::Storage;
 use self::workflow::WorkflowRequests;
 use crate::audit::{AuditQueue, Record, RunDetails, RunTrail};
-use crate::base::problem::{Problem, Result};
+use crate::base::problem::Result;
 use crate::base::request::Origin;
 use crate::base::request::label::{Label, Level};
 use crate::base::request::outcome::{Outcome, Status};
@@ -145,10 +145,10 @@ impl Runner {
             trail.start_is_written().await;
             started
         });
-        let cancelled = || Err(Problem::new("the run was cancelled before it started"));
-        let (mut outcome, details, end_reason) = match starting.await.unwrap_or_else(cancelled) {
-            Ok((state, requested)) => self.run(&submission, state, requested).await,
-            Err(problem) => {
+        let (mut outcome, details, end_reason) = match starting.await {
+            None => (Outcome::cancelled_before_its_start(), RunDetails::default(), None),
+            Some(Ok((state, requested))) => self.run(&submission, state, requested).await,
+            Some(Err(problem)) => {
                 (Outcome::failure(Status::Error, &problem), RunDetails::default(), None)
             }
         };

@@ -2,16 +2,20 @@
 
 use std::time::Instant;
 
+use serde_json::Value;
 use tracing::field::Empty;
 
 use super::outgoing::{Operation, Request};
 use crate::audit::{Arguments, AuditQueue, Call, CallEnd, Record, RunDetails};
+use crate::base::limits::KIB;
 use crate::base::problem::{ProblemKind, Result};
 use crate::base::request::{Origin, child_span};
 use crate::base::sync::Lock;
 use crate::base::telemetry::{self, metrics, spans};
 use crate::config::discovery::Endpoint;
 use crate::upstream::ToolResult;
+
+const LONGEST_READ_ERROR: usize = 16 * KIB;
 
 pub struct Observer<'a> {
     pub origin: &'a Origin,
@@ -85,7 +89,11 @@ impl Observed<'_> {
                 self.add_content("gen_ai.tool.call.result", json);
                 self.observer.details.lock().tool_bytes += json.len() as u64;
                 let outcome = if *is_error { "tool_error" } else { "success" };
-                self.end(outcome, None, CallEnd::Answered { success: !is_error });
+                self.end(
+                    outcome,
+                    None,
+                    CallEnd::Answered { error: is_error.then(|| text_of(json)) },
+                );
             }
             Err(problem) => {
                 let (outcome, code) = match problem.kind {
@@ -131,4 +139,13 @@ impl Drop for Observed<'_> {
             self.end("cancelled", None, CallEnd::Failed("cancelled, outcome unknown".to_owned()));
         }
     }
+}
+
+/// Returns the text of a failed result, or the start of its JSON if it is large or has none.
+fn text_of(result: &[u8]) -> String {
+    let start = &result[..result.len().min(LONGEST_READ_ERROR)];
+    let tree: Value = serde_json::from_slice(start).unwrap_or_default();
+    let blocks = tree["content"].as_array().into_iter().flatten();
+    let texts = Vec::from_iter(blocks.filter_map(|block| block["text"].as_str()));
+    if texts.is_empty() { String::from_utf8_lossy(start).into_owned() } else { texts.join("\n") }
 }

@@ -35,6 +35,15 @@ impl TimeZone {
     }
 }
 
+/// Finds a zone of the machine's database by a name that anybody may have chosen.
+pub fn from_the_database(name: &str) -> Option<jiff::tz::TimeZone> {
+    let is_a_name = !name.starts_with(['/', ':']) && !name.contains("..");
+    match is_a_name.then(|| TimeZone::named(name, None))?? {
+        TimeZone::File(content) => jiff::tz::TimeZone::tzif(name, &content).ok(),
+        TimeZone::Rule(_) => None,
+    }
+}
+
 /// Reads a time zone file. Any other kind of file gives `None`, so that it stays out of the
 /// sandbox.
 fn read_zone(path: &Path) -> Option<Vec<u8>> {

@@ -2,14 +2,15 @@
 //! console.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::body::Body;
 use axum::extract::{Query, Request, State};
-use axum::http::header::{AUTHORIZATION, ORIGIN, SET_COOKIE, WWW_AUTHENTICATE};
+use axum::http::header::{AUTHORIZATION, ORIGIN, REFERER, SET_COOKIE, WWW_AUTHENTICATE};
 use axum::http::{HeaderMap, HeaderName, StatusCode, Uri};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Redirect, Response, Result};
-use axum::routing::{get, post};
+use axum::routing::get;
 use axum::{Form, Router};
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
@@ -21,13 +22,15 @@ use crate::base::limits::KIB;
 use crate::base::problem::Problem;
 use crate::base::request::random_id;
 use crate::base::text;
-use crate::console::{self, cookie};
+use crate::console::{self, cookie, prefix};
 use crate::team::identity::provider::{Provider, SignIn};
 use crate::team::identity::{Caller, Refusal};
 
 const VISIT: &str = "mcp-bridge-visit";
-/// The cookie that holds the secret of a sign-in at the provider, and the page to return to.
-const PENDING: &str = "mcp-bridge-pending";
+/// Starts the name of a cookie that holds the secret of a sign-in at the provider, and the page to
+/// return to. The name ends with that sign-in's `state`, so that each tab has its own.
+const PENDING: &str = "mcp-bridge-pending-";
+const PENDING_LIFETIME: Duration = Duration::from_hours(1);
 const CALLBACK: &str = "/sign-in/callback";
 const FORM_BYTES: usize = 64 * KIB;
 
@@ -36,7 +39,7 @@ pub fn routes(team: &Arc<Team>) -> Router {
     Router::new()
         .route("/sign-in", get(redirect_to_provider).post(sign_in_with_token))
         .route(CALLBACK, get(return_from_provider))
-        .route("/sign-out", post(sign_out))
+        .route("/sign-out", get(Redirect::to("/")).post(sign_out))
         .with_state(team.clone())
         .merge(pages)
         .merge(console::assets())
@@ -69,7 +72,7 @@ async fn identify(State(team): Shared, mut request: Request, next: Next) -> Resu
     } else {
         let visitor = team.authenticator.visitor(&cookie(headers, VISIT).unwrap_or_default()).await;
         let visitor = visitor.map_err(|it| team.authenticator.refuse(&it))?;
-        visitor.ok_or_else(|| ask_to_sign_in(&team, &request.uri().to_string(), None))?
+        visitor.ok_or_else(|| ask_to_sign_in(&team, &page_to_return_to(&request), None))?
     };
     let member =
         team.tenants.admit(&caller).await.map_err(|it| team.authenticator.refuse(&it.into()))?;
@@ -82,10 +85,28 @@ async fn identify(State(team): Shared, mut request: Request, next: Next) -> Resu
     Ok(member.allowance_for_pages.meter(next.run(request).await, vec![share]))
 }
 
+/// A form's address has no page, so a sign-in returns to the page that the form was on.
+fn page_to_return_to(request: &Request) -> String {
+    if request.method().is_safe() {
+        return console::page_for(&request.uri().to_string());
+    }
+    let referer =
+        request.headers().get(REFERER).and_then(|it| it.to_str().ok()).unwrap_or_default();
+    let in_a_visit = referer.match_indices('/').map(|(at, _)| prefix::split_visit(&referer[at..]));
+    own_page(
+        in_a_visit.into_iter().find(|(visit, _)| !visit.is_empty()).map_or("/", |(_, page)| page),
+    )
+    .to_owned()
+}
+
 fn ask_to_sign_in(team: &Team, next: &str, problem: Option<Problem>) -> Response {
     let has_provider = team.authenticator.provider.is_some();
     let challenge = [(WWW_AUTHENTICATE, team.authenticator.challenge(""))];
-    (StatusCode::UNAUTHORIZED, challenge, console::sign_in_page(next, has_provider, problem))
+    (
+        StatusCode::UNAUTHORIZED,
+        challenge,
+        console::sign_in_page(own_page(next), has_provider, problem),
+    )
         .into_response()
 }
 
@@ -102,10 +123,20 @@ struct SignInParams {
 
 /// Builds a cookie header. It is `SameSite=Lax`, because users arrive by links from their clients.
 /// That is safe, since no GET request changes anything.
-fn set_cookie(team: &Team, name: &str, value: &str) -> [(HeaderName, String); 1] {
-    let secure = if team.site.is_secure() { "; Secure" } else { "" };
-    let path = if team.site.subpath.is_empty() { "/" } else { &team.site.subpath };
-    [(SET_COOKIE, format!("{name}={value}; HttpOnly; SameSite=Lax; Path={path}{secure}"))]
+fn set_cookie(
+    team: &Team,
+    name: &str,
+    value: &str,
+    path: &str,
+    lifetime: Option<Duration>,
+) -> [(HeaderName, String); 1] {
+    let (subpath, secure) =
+        (&team.site.subpath, if team.site.is_secure() { "; Secure" } else { "" });
+    let age = String::from_iter(lifetime.map(|it| format!("; Max-Age={}", it.as_secs())));
+    [(
+        SET_COOKIE,
+        format!("{name}={value}; HttpOnly; SameSite=Lax; Path={subpath}{path}{secure}{age}"),
+    )]
 }
 
 /// Returns `address` if it is a path that a browser cannot mistake for another site, or else `/`.
@@ -116,11 +147,12 @@ fn own_page(address: &str) -> &str {
 
 fn finish_sign_in(team: &Team, caller: Result<Caller, Refusal>, next: &str) -> Response {
     match caller {
-        Ok(caller) => (
-            set_cookie(team, VISIT, &team.authenticator.begin_visit(caller)),
-            Redirect::to(own_page(next)),
-        )
-            .into_response(),
+        Ok(caller) => {
+            let (visit, cookie) =
+                (prefix::new_visit_path(), team.authenticator.begin_visit(caller));
+            let onward = Redirect::to(&format!("{visit}{}", own_page(next)));
+            (set_cookie(team, VISIT, &cookie, &format!("{visit}/"), None), onward).into_response()
+        }
         Err(refusal) => ask_to_sign_in(team, next, Some(team.authenticator.explain(&refusal))),
     }
 }
@@ -144,7 +176,12 @@ async fn redirect_to_provider(
     let address = provider.sign_in_address(&sign_in).await;
     let address = address.map_err(|problem| ask_to_sign_in(&team, next, Some(problem)))?;
     let pending = format!("{secret}.{}", BASE64_URL_SAFE_NO_PAD.encode(next));
-    Ok((set_cookie(&team, PENDING, &pending), Redirect::to(address.as_str())).into_response())
+    let name = format!("{PENDING}{}", sign_in.mark());
+    Ok((
+        set_cookie(&team, &name, &pending, CALLBACK, Some(PENDING_LIFETIME)),
+        Redirect::to(address.as_str()),
+    )
+        .into_response())
 }
 
 async fn return_from_provider(
@@ -152,7 +189,7 @@ async fn return_from_provider(
     headers: HeaderMap,
     Query(params): Query<SignInParams>,
 ) -> Response {
-    let pending = cookie(&headers, PENDING).unwrap_or_default();
+    let pending = cookie(&headers, &format!("{PENDING}{}", params.state)).unwrap_or_default();
     let (secret, next) = pending.split_once('.').unwrap_or_default();
     let next = BASE64_URL_SAFE_NO_PAD.decode(next).unwrap_or_default();
     let caller = match sign_in_at(&team, secret)

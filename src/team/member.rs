@@ -121,7 +121,8 @@ impl Member {
             ends,
         };
         let tenant = Arc::new(bridge.add_tenant_with(settings.clone(), view));
-        let console = Arc::new(Console::new(tenant.clone(), bridge.runtime.clone()));
+        let console = Console::new(tenant.clone(), bridge.runtime.clone());
+        let console = Arc::new(console.in_the_team_of(operator));
         let servers = follow_servers(
             operator.follow_server_list(),
             console.secrets_changed.clone(),

@@ -10,7 +10,6 @@ mod mcp;
 mod member;
 mod site;
 mod state;
-mod subpath;
 mod tenants;
 
 use std::sync::Arc;
@@ -47,6 +46,7 @@ use crate::base::settings::team::TeamSettings;
 use crate::base::sync;
 use crate::bridge::Bridge;
 use crate::config::discovery::OwnSecrets;
+use crate::console::prefix;
 use crate::messages::Address;
 use crate::team::identity::provider::Provider;
 use crate::tenant::Tenant;
@@ -158,7 +158,7 @@ fn routes(team: &Arc<Team>) -> Router {
         .merge(browser::routes(team))
         .layer(middleware::from_fn_with_state(team.site.clone(), site::guard))
         .merge(probes.with_state(team.clone()));
-    subpath::serve_under(subpath, routes)
+    prefix::serve_under(subpath, routes)
 }
 
 async fn metadata(State(team): Shared) -> Response {

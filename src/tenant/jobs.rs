@@ -18,7 +18,7 @@ use crate::actors::{Handled, Ref, Restartable, report_to};
 use crate::base::fault;
 use crate::base::limits::JOBS;
 use crate::base::problem::{Problem, Result};
-use crate::base::request::outcome::{Outcome, Status};
+use crate::base::request::outcome::Outcome;
 use crate::base::sync::{self, Task};
 use crate::jobs::{self, JobRecord, JobStore};
 use crate::messages::{Address, Reply};
@@ -230,8 +230,7 @@ async fn follow(run: &mut RunHandle, store: &JobStore) -> JobRecord {
                     // End a run that is still queued now, since it would notice the cancellation
                     // only at its turn.
                     if !run.run_progress.has_begun() {
-                        let problem = Problem::new("the run was cancelled before it started");
-                        let outcome = Outcome { label: run.run_progress.label(), ..Outcome::failure(Status::Error, &problem) };
+                                                let outcome = Outcome { label: run.run_progress.label(), ..Outcome::cancelled_before_its_start() };
                         return JobRecord { outcome, ..record };
                     }
                 }

@@ -39,7 +39,7 @@ pub fn sign_in(console: &Console) -> String {
     let response = send(console, &format!("GET /?key={key}"), &[], "");
     assert_eq!(status(&response), "303");
     let cookie = response.split("set-cookie: ").nth(1).unwrap().lines().next().unwrap();
-    assert!(cookie.ends_with("; HttpOnly; SameSite=Strict; Path=/") && !cookie.contains(key));
+    assert!(cookie.contains("; HttpOnly; SameSite=Strict; Path=/visit-") && !cookie.contains(key));
     format!("Cookie: {}", cookie.split(';').next().unwrap())
 }
 
@@ -48,7 +48,8 @@ fn without_the_key_every_route_refuses() {
     let home = Home::new();
     let console = Console::start(&home, &["--no-open"]);
     let (cookie, origin) = (sign_in(&console), format!("Origin: http://{}", console.host));
-    let routes = console_routes();
+    let mut routes = console_routes();
+    routes.retain(|route| !route.contains('.'));
     assert!(routes.len() > 10);
     for path in routes.iter().map(String::as_str).chain(["/none", "/?key=", "/?key=0"]) {
         for method in ["GET", "POST"] {
@@ -56,6 +57,7 @@ fn without_the_key_every_route_refuses() {
                 let response = send(&console, &format!("{method} {path}"), &[&origin, wrong], "");
                 assert_eq!(status(&response), "401", "{method} {path}");
                 assert_contains(&response, "frame-ancestors 'none'");
+                assert!(!response.contains("visit-"));
             }
         }
     }

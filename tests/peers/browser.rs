@@ -39,7 +39,7 @@ impl Browser {
     #[track_caller]
     pub fn visit(&mut self, path: &str, script: &str) -> Value {
         self.run(&format!(
-            "await page.goto({}); {script}",
+            "await visit({}); {script}",
             json!(format!("http://{}{path}", self.host))
         ))
     }

@@ -1,5 +1,10 @@
 //! The console in headless Chromium, beside real bridges.
 
+mod answers;
+mod runs;
+mod servers;
+mod teams;
+
 use serde_json::json;
 
 use crate::browser::Browser;
@@ -28,12 +33,12 @@ fn requests_come_and_go_and_are_answered_by_keyboard() {
             if (n > 20) throw 'the button cannot be reached';
             await page.keyboard.press('Tab');
         }
-        await page.keyboard.press('Enter'); await sees('Approved, for one use')");
+        await page.keyboard.press('Enter'); await sees('Approved: Send plan 1')");
     assert!(client.look(&job, 60).success().starts_with("450"));
 
     let write = "await mcp_stub.write(id='last')";
     client.run(write);
-    browser.run("await follow('Review'); await sees('\"id\": \"last\"'); await press('Deny'); await sees('Nothing was sent')");
+    browser.run("await follow('Review'); await sees('\"id\": \"last\"'); await press('Deny'); await sees('The call was not sent')");
     client.run(write).fails_with("the user declined it");
     client.run(write);
     let address = browser.run(
@@ -41,8 +46,8 @@ fn requests_come_and_go_and_are_answered_by_keyboard() {
     );
     succeed(&mut home.bridge(&["deny", address.as_str().unwrap().rsplit('/').next().unwrap()]));
     assert_eq!(
-        browser.run("await sees('answered already'); return page.title()"),
-        "No longer open · mcp-bridge"
+        browser.run("await sees('with a command'); return page.title()"),
+        "Denied: Call stub/write · mcp-bridge"
     );
     let home = home.env("MCP_BRIDGE_APPROVAL_TIMEOUT", "1");
     let refusal = home.start().run("await mcp_stub.write(id='late')").text;
@@ -62,7 +67,7 @@ fn runs_are_filtered_opened_and_kept_current_without_disturbing_the_reader() {
     Client::start_as("other-app", home.bridge(&[]), Era::Legacy, json!({})).ok("2");
     (0..60).for_each(|number| drop(client.ok(&format!("filler = {number}"))));
     browser.run("await sees('filler = 59'); await rows(50); await follow('Older runs'); await rows(12); await page.goBack(); await rows(50);
-        for (const [label, wanted, count] of [['Code or output', 'needle', 1], ['Client', 'other-app', 1], ['To (UTC)', '2001-01-01', 0], ['From (UTC)', '2999-01-01', 0]]) {
+        for (const [label, wanted, count] of [['Code or output', 'needle', 1], ['Client', 'other-app', 1], ['Last day', '2001-01-01', 0], ['First day', '2999-01-01', 0]]) {
             await page.getByLabel(label).fill(wanted); await rows(count); await page.getByLabel(label).fill(''); await rows(50);
         }
         await page.getByLabel('Code or output').pressSequentially('fil'); await page.waitForURL(/q=fil/);
@@ -102,7 +107,7 @@ fn a_job_is_watched_and_cancelled_and_a_stopped_plan_says_why() {
     browser.run("await page.goBack(); await follow('print(6 * 7)'); await sees(/^42$/)");
     home.open_gate("go");
     browser.run(
-        "await sees(/^42\\s72$/); await press('Cancel job'); await sees('the run was cancelled')",
+        "await sees(/^42\\s72$/); await press('Cancel job'); await sees('The job was cancelled')",
     );
     client.look(&job, 60).fails_with("cancelled");
 }
@@ -195,7 +200,7 @@ fn hostile_text_stays_text_and_other_pages_get_nothing() {
     let foreign = format!("await page.route('{other}', (route) => route.fulfill({{contentType: 'text/html', body: {page:?}}})); await page.goto('{other}');
         const framed = await page.frames()[1].getByText('Arguments').count();
         await press('Go'); await sees('only from its own pages'); return framed");
-    let inline = "return page.evaluate(() => { document.body.appendChild(document.createElement('script')).text = 'window.ran = 1'; return [window.ran ?? 0, document.cookie] })";
+    let inline = "return page.evaluate(() => { document.body.appendChild(document.createElement('script')).text = 'window.ran = 1'; return [window.ran ?? 0, document.cookie.replace(/mcp-bridge-zone=[^;]*/, '')] })";
     assert_eq!(browser.run(inline), json!([0, ""]));
     assert_eq!(browser.run("return [...hosts]"), json!([console.host]));
     assert_eq!(browser.run(&foreign), 0);
@@ -215,28 +220,46 @@ fn every_page_is_accessible_wide_and_narrow_in_light_and_dark() {
         .server("store", &[]);
     home.configure("wiki", json!({"command": "wiki-server"}));
     home.write("sales/file", "");
-    succeed(home.bridge(&["folders", "add"]).arg(home.path("sales")));
+    home.write("sales/notes.txt", "kept\nold\n");
+    succeed(home.bridge(&["folders", "add", "--write"]).arg(home.path("sales")));
     let mut client = Client::start_as("claude-ai", home.bridge(&[]), Era::Legacy, json!({}));
-    let run = client.run("pages = await asyncio.gather(*(mcp_tracker.echo(page=n, text='x' * 50_000) for n in range(4)))\n# Only the total goes back to the model.\ndeliver(b'id,total', 'summary.csv')\nprint(f\"{len(pages)} pages\")");
+    let run = client.run("pages = await asyncio.gather(*(mcp_tracker.echo(page=n, text='x' * 50_000) for n in range(12)))\n# Only the total goes back to the model.\ndeliver(b'id,total', 'summary.csv')\nprint(f\"{len(pages)} pages\")");
     client.run("await mcp_wiki.search(query='roadmap')");
     home.open_gate("fail-3");
     client.run("with runtime.plan() as plan:\n  for n in range(1, 6): await mcp_store.write(id=n)\nawait plan.apply()");
     client.run("await mcp_tracker.write(id=7, title='Ship the report')");
-    let job = client.background("with runtime.plan() as plan:\n  for n in range(200): await mcp_tracker.write(id=1400 + n, state='closed', labels=['stale'])\nprint('200 issues are stale')\nawait plan.apply()");
+    let mut second = home.start();
+    let job = second.background("with runtime.plan() as plan:\n  for n in range(200): await mcp_tracker.write(id=1400 + n, state='closed', labels=['stale']); plan.describe(f'Issue {n} is stale', before={'state': 'open'})\nprint('200 issues are stale')\nawait plan.apply()");
+    let changes = client.run("import os; os.chdir(runtime.folders()[0]['path'])\nopen('notes.txt', 'w').write('kept\\nnew\\n'); os.rename('file', 'moved'); None");
+    let changes = format!("/runs/{}", &changes.request_id()[..12]);
+    let pending = home.cli(&["approvals", "--json"]).json()[0]["id"].as_str().unwrap().to_owned();
+    succeed(&mut home.bridge(&["approve", &pending, "--yes"]));
+    home.write("report.py", "def main(month: str, top: int = 10):\n    'The sales of a month.'\n    return f'{top} rows for {month}'");
+    succeed(home.bridge(&["workflow", "add", "report"]).arg(home.path("report.py")));
+    succeed(&mut home.bridge(&["workflow", "run", "report", "month=May"]));
     let (mut browser, _console) = open(&home, &[]);
     let plan = browser.run("await sees('it starts'); await follow('Approvals'); await sees('200 writes'); return page.getByText('Review').last().getAttribute('href')");
+    let difference =
+        browser.visit(&changes, "return page.getByText('Difference').getAttribute('href')");
     let pages = [
         ("overview", "/"),
         ("approvals", "/approvals"),
         ("approval", plan.as_str().unwrap()),
+        ("answered", &format!("/approvals/{pending}")),
         ("runs", "/runs"),
         ("run", &format!("/runs/{}", run.request_id())),
+        ("changes", &changes),
+        ("difference", difference.as_str().unwrap()),
+        ("undo", &format!("{changes}/undo")),
         ("jobs", "/jobs"),
         ("job", &format!("/jobs/{job}")),
         ("plan", "/plans/1"),
+        ("workflows", "/workflows"),
+        ("workflow", "/workflows/report"),
         ("servers", "/servers"),
         ("server", "/server?name=tracker"),
         ("failed-server", "/server?name=wiki"),
+        ("bad-address", "/plans/x"),
     ];
     for (width, scheme) in [(1200, "light"), (360, "dark"), (1200, "dark"), (360, "light")] {
         browser.run(&format!("await page.setViewportSize({{width: {width}, height: 760}}); await page.emulateMedia({{colorScheme: '{scheme}'}})"));
@@ -269,16 +292,17 @@ fn a_desktop_client_that_cannot_ask_gets_one_page_in_the_browser() {
     let look =
         "await sees('stub/probe'); await sees('stub/write with al@a.example'); return faults()";
     assert_eq!(browser.run(look), json!([]));
-    browser.run("await press('Approve always'); await sees('Approved, and remembered')");
+    browser.run("await press('Approve always'); await sees('Allowed always')");
     client.reply(call).success();
     client.call(write("al")).success();
 
     let call = client.begin(write("eve"));
-    browser.run("await follow('Review'); await press('Deny'); await sees('Nothing was sent')");
+    browser.run("await follow('Review'); await press('Deny'); await sees('The call was not sent')");
     client.reply(call).fails_with("the user declined it");
     assert_eq!(opened().len(), 1);
 
-    browser.run("await press('Forget'); await rows(0); await page.goto('about:blank')");
+    browser
+        .run("await press('Forget'); await gone('Allowed always'); await page.goto('about:blank')");
     let call = client.begin(write("al"));
     eventually("the closed page is opened again", || opened().len() == 2);
     browser.run(&format!("await page.goto({:?}); await press(/^Approve$/)", opened()[1]));
@@ -311,9 +335,9 @@ fn writes_are_unticked_across_pages_and_filters() {
     let faults = browser.run("await follow('Approvals'); await follow('Review'); await sees('<b>Issue 2'); await sees('[-2]');
         const box = (n) => page.getByLabel(`Send write ${n}`, { exact: true });
         await box(3).uncheck(); await box(4).uncheck(); await follow('Next'); await rows(10); await box(205).uncheck();
-        await page.getByLabel('Filter by').fill('Issue 4\"'); await rows(1); await box(4).check();
+        await page.getByLabel('Filter by').fill('[-4] issue'); await rows(1); await box(4).check();
         await page.getByRole('button', { name: 'Approve 208 of 210' }).waitFor();
-        const found = await faults(); await press('Approve'); await sees('Approved, for one use'); return found");
+        const found = await faults(); await press('Approve'); await sees('These writes were left out: 3, 205'); return found");
     assert_eq!(faults, json!([]));
     assert!(client.look(&job, 60).success().contains("which are not sent: 3, 205."));
     assert_eq!(home.journal("stub", "write").len(), 208);

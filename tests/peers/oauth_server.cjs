@@ -1,5 +1,6 @@
 // An MCP server behind the official SDK's authorization server. A refresh token is good for one
-// use, and `GET /expire` voids every access token. Argument: the port.
+// use, and `GET /expire` voids every access token. `GET /forget` voids the refresh tokens too.
+// Argument: the port.
 const { randomUUID } = require("node:crypto");
 const express = require("express");
 const sdk = (path) => require(`@modelcontextprotocol/sdk/${path}.js`);
@@ -43,6 +44,7 @@ const guard = sdk("server/auth/middleware/bearerAuth").requireBearerAuth({
 express()
   .use(mcpAuthRouter({ provider, issuerUrl, resourceServerUrl }))
   .get("/expire", (_, response) => response.send(provider.tokens.clear()))
+  .get("/forget", (_, response) => response.send([provider.tokens.clear(), provider.refreshTokens.clear()]))
   .post("/mcp", guard, express.json(), async (request, response) => {
     const server = new (sdk("server/mcp").McpServer)({ name: "private", version: "1" });
     server.registerTool("team", {}, () => ({ content: [{ type: "text", text: request.get("x-team") }] }));

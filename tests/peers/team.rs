@@ -186,6 +186,17 @@ fn a_console_visit_outlasts_its_id_token_and_the_log_says_why_a_sign_in_failed()
 }
 
 #[test]
+fn a_sign_in_can_be_begun_in_two_tabs() {
+    let organisation = Organisation::new(Home::new());
+    let team = organisation.serve();
+    let mut browser = Browser::at(&organisation.home, &format!("http://{}/runs", team.host));
+    browser.run("const start = new URL(await page.getByRole('link', {name: 'Sign in with'}).getAttribute('href'), page.url()).href;
+        const begin = async () => (await page.context().request.get(start, {maxRedirects: 0})).headers().location;
+        const [first, second] = [await begin(), await begin()];
+        for (const address of [first, second]) { await page.goto(address); await sees('No runs yet') }");
+}
+
+#[test]
 fn a_link_leads_through_the_providers_sign_in_to_the_users_own_login_and_secret() {
     let (home, port) = (Home::new().unguarded(), free_port());
     let _private = Daemon::listening(node(&home, "oauth_server.cjs").arg(port.to_string()), port);
@@ -205,13 +216,22 @@ fn a_link_leads_through_the_providers_sign_in_to_the_users_own_login_and_secret(
     let mut browser = Browser::at(&organisation.home, &link);
     browser.run(
         "await follow('Sign in with your organisation'); await sees('oidc:alice');
-        await page.getByLabel('TEAM').fill('north'); await press('Save'); await sees('Is set')",
+        await page.getByLabel('TEAM').first().fill('north'); await press('Save'); await sees('Is set')",
     );
     hers.run(call).fails_with(&format!("sign in at {link}"));
     browser.run("await press('Sign in to private'); await sees(/^Signed in$/)");
     assert_eq!(hers.ok(call), "north");
+    let forget = "import sys, urllib.request as r; r.urlopen(sys.argv[1])";
+    succeed(organisation.home.command(&*PYTHON).args([
+        "-c",
+        forget,
+        &url.replace("/mcp", "/forget"),
+    ]));
+    hers.run(call).fails_with("needs a login");
+    browser.run("await sees('Your sign-in has expired'); await press('Sign in to private'); await sees(/^Signed in$/)");
+    assert_eq!(hers.ok(call), "north");
 
-    team.visit(&bob, "POST /server/secret?name=private", "variable=TEAM&value=south");
+    team.visit(&bob, "POST /server/secret?name=private", "TEAM=south");
     let mut his = team.client(&bob, Era::Legacy);
     his.run(call).fails_with("needs a login");
     // A link that he began gives neither of them a login.

@@ -80,6 +80,9 @@ pub struct DeliveredFile {
     pub url: Option<String>,
     pub size: u64,
     pub mime_type: String,
+    /// The start of its content's SHA-256, by which a link tells it from a later file of that name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub digest: Option<String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -89,6 +92,8 @@ pub struct Outcome {
     pub job: Option<String>,
     pub status: Status,
     pub error: Option<Problem>,
+    /// Whether the error is only that somebody cancelled the run.
+    pub is_cancelled: bool,
     pub exit_code: Option<i32>,
     pub printed: Printed,
     pub servers: Vec<String>,
@@ -125,6 +130,14 @@ impl Outcome {
         Self { status, error: Some(error), ..Self::default() }
     }
 
+    pub fn cancelled(cause: &str) -> Self {
+        Self { is_cancelled: true, ..Self::failure(Status::Error, &Problem::new(cause)) }
+    }
+
+    pub fn cancelled_before_its_start() -> Self {
+        Self::cancelled("the run was cancelled before it started")
+    }
+
     /// Hides secrets in the error and the notes; the output is already redacted. If any text was
     /// altered, it adds a note that tells the reader so.
     pub fn redact(&mut self, secrets: &Secrets) {
@@ -143,10 +156,19 @@ impl Outcome {
 
     /// Returns a copy with only the fields that the audit trail keeps.
     pub fn for_the_record(&self) -> Self {
-        let Self { status, exit_code, timeout_seconds, .. } = *self;
+        let Self { status, is_cancelled, exit_code, timeout_seconds, .. } = *self;
         let (error, printed, label) =
             (self.error.clone(), self.printed.clone(), self.label.clone());
-        Self { status, exit_code, timeout_seconds, error, printed, label, ..Self::default() }
+        Self {
+            status,
+            is_cancelled,
+            exit_code,
+            timeout_seconds,
+            error,
+            printed,
+            label,
+            ..Self::default()
+        }
     }
 
     pub fn summary(&self) -> String {

@@ -161,6 +161,9 @@ pub struct Settings {
     pub trace_content: bool,
     /// Whether the bridge was started with `--read-only`.
     pub read_only: bool,
+    /// Whether this process is a command or the console. Its variables are a shell's, so what it
+    /// finds of a server need not hold for a client's bridge.
+    pub is_a_command: bool,
 }
 
 impl Settings {
@@ -237,6 +240,7 @@ impl Settings {
             asks_in_browser: read.value("MCP_BRIDGE_ASK_IN_BROWSER", SWITCH)?.unwrap_or(true),
             trace_content: read.value("MCP_BRIDGE_TRACE_CONTENT", SWITCH)?.unwrap_or(false),
             read_only: false,
+            is_a_command: false,
             principal: Principal::OWNER,
             server_idle_timeout: None,
             tls_key: None,

@@ -47,6 +47,11 @@ impl Paths {
         self.state_dir.join("control/restart-signal")
     }
 
+    /// The file in which each running bridge holds a lock.
+    pub fn presence_path(&self) -> PathBuf {
+        self.config_dir.join("control/bridges.lock")
+    }
+
     pub fn console_log_path(&self) -> PathBuf {
         self.log_dir().join("bridge.log")
     }

@@ -10,10 +10,10 @@ use serde::{Deserialize, Serialize};
 use crate::base::file_lock::FileLock;
 use crate::base::problem::Problem;
 use crate::base::secrets::Secrets;
-use crate::base::settings::Settings;
-use crate::base::text;
+use crate::base::settings::{Paths, Settings};
 use crate::config::discovery::Definition;
 use crate::db::{Database, Json, SqlResult, column};
+use crate::os::presence::BridgeId;
 
 /// Caps the stored health rows, since each edit of a server's entry leaves one behind. The rows
 /// that changed longest ago are deleted first.
@@ -24,8 +24,11 @@ pub struct Health {
     pub started_at: Option<Timestamp>,
     /// When and why the server last failed to start or exited unexpectedly.
     pub failure: Option<(Timestamp, Problem)>,
-    /// Whether the server's last failure came after its last start.
+    /// Whether that failure still stands, since no later start has shown it to be over.
     pub is_failing: bool,
+    /// The client's bridge that had the failure, or `None` if a command or the console did.
+    #[serde(default)]
+    pub failed_in: Option<BridgeId>,
 }
 
 /// The stored health of one server definition. It is only shown to people, so database errors are
@@ -37,14 +40,17 @@ pub struct HealthRecord {
     /// the operator's definitions.
     may_quote_definition: bool,
     secrets: Secrets,
+    paths: Paths,
+    is_a_command: bool,
 }
 
 impl HealthRecord {
     pub fn of(definition: &Definition, database: &Database, settings: &Settings) -> Self {
-        let fingerprint = definition.fingerprint(&settings.environment);
         Self {
             database: database.clone(),
-            key: text::digest(format!("{}\n{fingerprint}", definition.name), 32),
+            key: definition.entry_digest.clone(),
+            paths: settings.paths.clone(),
+            is_a_command: settings.is_a_command,
             may_quote_definition: settings.principal.may_use_host(),
             secrets: Secrets::of(settings),
         }
@@ -74,10 +80,21 @@ impl HealthRecord {
         });
     }
 
+    /// Whether the failure is one that a running bridge other than this one still has.
+    pub fn fails_elsewhere(&self, health: &Health) -> bool {
+        let is_another = |bridge| Some(bridge) != BridgeId::own(&self.paths);
+        health.is_failing
+            && health.failed_in.is_some_and(|it| is_another(it) && it.is_running(&self.paths))
+    }
+
     /// Records that the server started. It counts as running for as long as the result is held.
     pub fn note_start(&self) -> Option<FileLock> {
         let started_at = Some(Timestamp::now());
-        self.update(|health| Health { started_at, is_failing: false, ..health });
+        self.update(|health| Health {
+            started_at,
+            is_failing: self.fails_elsewhere(&health),
+            ..health
+        });
         FileLock::shared(&self.database.lock_path("server", &self.key)).ok()
     }
 
@@ -87,7 +104,11 @@ impl HealthRecord {
         let mut problem = Problem { hint, ..Problem::new(cause) };
         self.secrets.redact_problem(&mut problem);
         let failure = Some((Timestamp::now(), problem));
-        self.update(|health| Health { failure, is_failing: true, ..health });
+        let failed_in = BridgeId::own(&self.paths).filter(|_| !self.is_a_command);
+        self.update(|health| match self.is_a_command && self.fails_elsewhere(&health) {
+            true => health,
+            false => Health { failure, is_failing: true, failed_in, ..health },
+        });
     }
 
     pub fn is_running(&self) -> bool {

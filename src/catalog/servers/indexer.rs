@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared, join_all};
@@ -58,6 +58,8 @@ pub struct Indexer {
     attempts: Lock<HashMap<String, Attempt>>,
     /// For each server, the failure that a search last reported in full.
     reported_failures: Lock<HashMap<String, Problem>>,
+    /// For each server, the time of the cache file that [`Self::recall_latest`] last saw.
+    recalled: Mutex<HashMap<String, Option<SystemTime>>>,
     latest: Mutex<Option<Arc<Searchable>>>,
     embedder: Arc<Embedder>,
 }
@@ -79,6 +81,7 @@ impl Indexer {
             turns: Arc::new(Semaphore::new(STARTED_AT_ONCE)),
             attempts: Lock::default(),
             reported_failures: Lock::default(),
+            recalled: Mutex::default(),
             latest: Mutex::default(),
             embedder,
         }
@@ -86,9 +89,31 @@ impl Indexer {
 
     /// Loads from the disk cache the tools of those `servers` that an earlier bridge has listed.
     pub async fn recall(&self, servers: &[Arc<Server>]) {
-        let unknown: Vec<_> =
-            servers.iter().filter(|server| server.tools().is_none()).cloned().collect();
-        if unknown.is_empty() {
+        self.load_cached(
+            servers.iter().filter(|server| server.tools().is_none()).cloned().collect(),
+            false,
+        )
+        .await;
+    }
+
+    /// Like [`Self::recall`], but also follows what other bridges have listed since.
+    pub async fn recall_latest(&self, servers: &[Arc<Server>]) {
+        let (cache_dir, all) = (self.cache_dir.clone(), servers.to_vec());
+        let stored_at =
+            move |server: &Arc<Server>| cache::stored_at(&cache_dir, &server.definition());
+        let times = sync::blocking(move || Vec::from_iter(all.iter().map(stored_at))).await;
+        // Only one page at a time finds a change, so the others wait until it has been loaded.
+        let mut recalled = self.recalled.lock().await;
+        let is_new = |(server, time): &(&Arc<Server>, _)| {
+            recalled.insert(server.name.clone(), *time) != Some(*time)
+        };
+        let changed = servers.iter().zip(times.unwrap_or_default()).filter(is_new);
+        self.load_cached(changed.map(|(server, _)| server.clone()).collect(), true).await;
+        self.recall(servers).await;
+    }
+
+    async fn load_cached(&self, servers: Vec<Arc<Server>>, replaces: bool) {
+        if servers.is_empty() {
             return;
         }
         let (cache_dir, secrets) = (self.cache_dir.clone(), self.secrets.clone());
@@ -99,9 +124,12 @@ impl Indexer {
             changes.review(&server.name, &mut tools, Listing::Cached);
             Some((Arc::new(tools), definition, server))
         };
-        let found = sync::blocking(move || Vec::from_iter(unknown.into_iter().filter_map(load)));
+        let found = sync::blocking(move || Vec::from_iter(servers.into_iter().filter_map(load)));
         join_all(found.await.into_iter().flatten().map(|(tools, definition, server)| async move {
-            server.actor.ask(|reply| UpstreamMessage::Recalled { definition, tools, reply }).await
+            server
+                .actor
+                .ask(|reply| UpstreamMessage::Recalled { definition, tools, replaces, reply })
+                .await
         }))
         .await;
     }

@@ -73,11 +73,11 @@ impl ServerStatus {
         is_another_launch
     }
 
-    /// Adopts a tool list from the disk cache, unless it belongs to another definition or the
-    /// server's tools are already known.
-    pub fn recall(&mut self, definition: &Definition, tools: Arc<ToolSet>) {
-        if self.definition.launch == definition.launch {
-            self.tools.get_or_insert(tools);
+    /// Adopts a tool list from the disk cache, unless it belongs to another definition. Tools that
+    /// are known already stay, unless it `replaces` them.
+    pub fn recall(&mut self, definition: &Definition, tools: Arc<ToolSet>, replaces: bool) {
+        if self.definition.launch == definition.launch && (replaces || self.tools.is_none()) {
+            self.tools = Some(tools);
         }
     }
 

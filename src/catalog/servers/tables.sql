@@ -1,4 +1,4 @@
--- How each server has fared. The key is a digest of its name and definition, so that a mended
+-- How each server has fared. The key is a digest of its name, file and entry, so that a mended
 -- entry starts afresh, and two projects' servers of one name are kept apart.
 CREATE TABLE server_health (
     row_id INTEGER PRIMARY KEY,

@@ -29,6 +29,8 @@ pub struct Definition {
     pub variables: BTreeSet<String>,
     /// For an entry with `perUser` secrets, a digest of the program or address that gets them.
     pub recipient: String,
+    /// A digest of the entry as it is written, which is the same whatever a bridge's variables are.
+    pub entry_digest: String,
 }
 
 /// The part of a definition whose change restarts the server.

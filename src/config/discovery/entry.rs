@@ -16,6 +16,7 @@ use super::variables::{Needs, Place, VariableScope};
 use super::{env_file, oauth, openapi, own_secrets, sandbox_keys, timeouts};
 use crate::base::files::find_program;
 use crate::base::problem::{During, Problem};
+use crate::base::{json, text};
 
 /// The result of reading part of an entry. An error says how the entry is malformed; such an entry
 /// is skipped, and leaves its name free for another.
@@ -46,7 +47,12 @@ pub fn read(
     let source = scope.path.to_owned();
     let Needs { variables, obstacle } = scope.into_needs();
     let recipient = (!sharing.per_user.is_empty()).then(|| own_secrets::recipient(&endpoint));
+    let members = entry.as_object().into_iter().flatten().filter(|(key, _)| *key != "description");
     Ok(Definition {
+        entry_digest: text::digest(
+            json::encode(&(name, source.to_string_lossy(), Vec::from_iter(members))),
+            32,
+        ),
         recipient: recipient.unwrap_or_default(),
         name: name.to_owned(),
         description: entry["description"].as_str().or(for_the_file).unwrap_or_default().to_owned(),

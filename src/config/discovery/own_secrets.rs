@@ -95,16 +95,25 @@ impl OwnSecrets {
         matches!(stored, Ok(Some(Stored::Current(it))) if it.recipient != server.recipient)
     }
 
-    /// Stores a user's value for a server's variable. An empty value deletes the stored one.
-    pub fn set(&self, server: &Definition, variable: &str, value: &str) -> Result<()> {
-        if value.len() > LONGEST_SECRET || value.contains(char::is_control) {
-            let hint = format!("paste it as one line of at most {LONGEST_SECRET} bytes");
-            return Err(Problem::new(format!("that cannot be the value of {variable}")).hint(hint));
-        }
+    /// Stores a user's values for some of a server's variables, all or none. `None` deletes one.
+    pub fn set(&self, server: &Definition, changes: &[(String, Option<String>)]) -> Result<()> {
         let _lock = self.0.lock()?;
         let mut values = self.read(server)?;
-        values.insert(variable.to_owned(), value.to_owned());
-        values.retain(|_, value| !value.is_empty());
+        for (variable, value) in changes {
+            match value {
+                _ if !server.launch.sharing.per_user.contains(variable) => {
+                    return Err(Problem::new("that is not one of this server's per-user secrets"));
+                }
+                Some(value) if value.len() > LONGEST_SECRET || value.contains(char::is_control) => {
+                    let hint = format!("paste it as one line of at most {LONGEST_SECRET} bytes");
+                    return Err(
+                        Problem::new(format!("that cannot be the value of {variable}")).hint(hint)
+                    );
+                }
+                Some(value) => values.insert(variable.clone(), value.clone()),
+                None => values.remove(variable),
+            };
+        }
         let record = Record { recipient: server.recipient.clone(), values, unused_since: None };
         self.0.write(&id_of(server), &Stored::Current(record))
     }

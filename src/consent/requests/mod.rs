@@ -1,5 +1,6 @@
 //! Requests for approval that wait in the database, where any process can answer them.
 
+mod history;
 mod store;
 
 use std::collections::BTreeSet;
@@ -131,24 +132,37 @@ impl ApprovalRequest {
 /// Why a request can no longer be answered, and its answer no longer used.
 #[derive(Debug, Clone, Copy, PartialEq, strum::EnumString, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
-enum Closure {
+pub enum Closure {
     Used,
     Expired,
     PlanChanged,
     JobEnded,
     /// The same call was made again after its server's definition had changed.
     Replaced,
+    /// The user took their approval back before it was used.
+    Withdrawn,
 }
 
 /// A stored approval request, with its answer and the reason that it was closed, if any.
-struct StoredRequest {
-    row_id: i64,
-    request: ApprovalRequest,
-    answer: Option<Answer>,
-    closure: Option<Closure>,
+pub struct StoredRequest {
+    /// Tells it from other requests for the same thing, which have the same ID.
+    pub row_id: i64,
+    pub request: ApprovalRequest,
+    pub answer: Option<Answer>,
+    pub closure: Option<Closure>,
 }
 
 impl StoredRequest {
+    pub fn is_open(&self) -> bool {
+        self.closure.is_none() && self.answer.is_none()
+    }
+
+    /// Whether it has an approval that nothing has used yet. A workflow's takes effect at once.
+    pub fn can_be_withdrawn(&self) -> bool {
+        let is_approved = self.answer.as_ref().is_some_and(|answer| answer.is_approved);
+        is_approved && self.closure.is_none() && !matches!(self.request.matter, Matter::Workflow(_))
+    }
+
     /// Returns why the user cannot answer this request now, or `None` if they can.
     fn obstacle(&self) -> Option<Problem> {
         let id = &self.request.id;
@@ -163,6 +177,7 @@ impl StoredRequest {
             (Some(Closure::JobEnded), _) => {
                 format!("request {id} is closed, because the job that asked no longer waits")
             }
+            (Some(Closure::Withdrawn), _) => format!("the approval of request {id} was withdrawn"),
             (_, Some(answer @ Answer { via, by, at, .. })) => format!(
                 "request {id} has been answered already: {by} {} it at {}, by {}",
                 answer.verb(),

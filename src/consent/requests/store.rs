@@ -28,7 +28,7 @@ const PROPOSAL_LIFETIME: Duration = Duration::from_hours(7 * 24);
 #[derive(Clone)]
 pub struct ApprovalStore {
     pub workflows: WorkflowStore,
-    database: Database,
+    pub(super) database: Database,
     lifetime: Duration,
     secrets: Secrets,
     /// The user's name, which is recorded with the answers that this process stores.
@@ -99,7 +99,7 @@ impl ApprovalStore {
 
     /// Reads the requests that meet an SQL `condition`. A request can expire or lose its job
     /// without any database write, so whether it is closed is worked out here.
-    fn select(
+    pub(super) fn select(
         &self,
         connection: &Connection,
         condition: &str,
@@ -191,7 +191,8 @@ impl ApprovalStore {
             let cause = format!("{APPROVAL_REQUESTS} requests are open already");
             return Err(Problem::new(cause).into());
         }
-        self.add(connection, request)
+        // A job asks again if an identical call has used its answer, and that is a new request.
+        self.add(connection, &ApprovalRequest { asked_at: Timestamp::now(), ..request.clone() })
     }
 
     /// Opens the request, or gives it more time. An answer that it has got meanwhile stays.
@@ -229,6 +230,8 @@ impl ApprovalStore {
         }
         self.database.write(|connection| {
             let Some((row_id, answer)) = answered(connection)? else { return Ok(None) };
+            let answer = Answer { used_by: Some(request.run.clone()), ..answer };
+            self.set_answer(connection, row_id, &answer)?;
             self.close(connection, row_id, Closure::Used).map(|()| Some(answer))
         })
     }
@@ -257,23 +260,24 @@ impl ApprovalStore {
                 Some(stored) if stored.answer.is_none() => stored.row_id,
                 _ => self.add(connection, request)?,
             };
-            self.set_answer(connection, row_id, &self.answer_now(is_approved, via))?;
+            let answer =
+                Answer { used_by: Some(request.run.clone()), ..self.answer_now(is_approved, via) };
+            self.set_answer(connection, row_id, &answer)?;
             self.close(connection, row_id, Closure::Used)
         })
     }
 
-    /// Lists the requests that wait for an answer, oldest first.
-    pub fn open_requests(&self) -> Result<Vec<ApprovalRequest>> {
-        let unanswered = "closure IS NULL AND answer IS NULL";
-        let rows = self.database.read(|connection| self.select(connection, unanswered, []))?;
-        Ok(rows.into_iter().filter(|it| it.closure.is_none()).map(|it| it.request).collect())
-    }
-
-    /// Lists the requests that have been answered, oldest first.
-    pub fn history(&self) -> Result<Vec<(ApprovalRequest, Answer)>> {
-        let rows =
-            self.database.read(|connection| self.select(connection, "answer IS NOT NULL", []))?;
-        Ok(rows.into_iter().filter_map(|it| Some((it.request, it.answer?))).collect())
+    /// Takes back an approval that nothing has used, so that its call would ask again.
+    pub fn withdraw(&self, row_id: i64) -> Result<()> {
+        self.database.write(|connection| {
+            match self.select(connection, "row_id = ?1", [row_id])?.pop() {
+                Some(stored) if stored.can_be_withdrawn() => {
+                    self.close(connection, row_id, Closure::Withdrawn)
+                }
+                Some(StoredRequest { closure: Some(Closure::Withdrawn), .. }) => Ok(()),
+                _ => Err(Problem::new("the approval has been used, or has lapsed").into()),
+            }
+        })
     }
 
     fn answerable(&self, connection: &Connection, id: &str) -> SqlResult<StoredRequest> {
@@ -315,7 +319,7 @@ impl ApprovalStore {
         self.database.write(|connection| {
             let StoredRequest { row_id, mut request, .. } =
                 self.answerable(connection, &shown.id)?;
-            if request.digest != shown.digest {
+            if (&request.digest, request.asked_at) != (&shown.digest, shown.asked_at) {
                 let problem = Problem::new("the request changed while it was shown");
                 return Err(problem.hint("look at it again").into());
             }

@@ -4,8 +4,8 @@ use maud::{Markup, html};
 
 use crate::base::problem::Result;
 use crate::base::text;
-use crate::console::parts::{self, Tone, badge, shown};
-use crate::files::outputs::download_path;
+use crate::console::downloads;
+use crate::console::parts::{self, Tone, badge};
 use crate::workflows::{RunRecord, RunState, WorkflowStore};
 
 const WRITES_SHOWN: usize = 50;
@@ -40,13 +40,14 @@ fn row(run: &RunRecord, store: &WorkflowStore) -> Result<Markup> {
             td { (state(run)) }
             td.wide {
                 p.muted { "Version " (run.version) ", with " code { (parts::brief(&run.arguments.to_string(), 200)) } }
-                @if let Some(error) = run.error() { p.error { (parts::brief(&error, 400)) } }
+                @if let Some(error) = run.error().filter(|_| run.state != RunState::Cancelled) { p.error { (parts::brief(&error, 400)) } }
                 @if !outcome.printed.stdout.trim().is_empty() { p { (parts::brief(outcome.printed.stdout.trim(), 300)) } }
-                @for note in &outcome.notes { p.muted { (parts::prose(note)) } }
+                @for note in &outcome.notes { p.muted { (parts::advice(note)) } }
+                @if let Some(changes) = &outcome.file_changes { p.muted { "Files: " (parts::brief(changes.split(';').next().unwrap_or_default(), 200)) } }
                 @if !outcome.files.is_empty() {
                     p.chips {
                         @for file in &outcome.files {
-                            a href=(download_path(&file.name)) { (shown(&file.name)) " " span.muted { (text::byte_size(file.size)) } }
+                            (downloads::link_to(file))
                         }
                     }
                 }

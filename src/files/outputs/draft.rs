@@ -5,9 +5,11 @@ use std::fs::{self, DirEntry, File};
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
+use sha2::{Digest, Sha256};
 use tempfile::NamedTempFile;
 
 use super::name::Name;
+use super::version;
 use crate::base::problem::{During, Problem, Result};
 use crate::base::request::outcome::DeliveredFile;
 
@@ -22,6 +24,7 @@ pub struct Draft {
     name: Name,
     size: u64,
     written: u64,
+    hasher: Sha256,
 }
 
 /// A draft that is complete and synced to disk.
@@ -35,7 +38,7 @@ impl Draft {
         let file = tempfile::Builder::new().prefix(PREFIX).tempfile_in(folder)?;
         file.as_file().lock()?;
         file.as_file().set_len(size)?;
-        Ok(Self { file, folder: folder.to_owned(), name, size, written: 0 })
+        Ok(Self { file, folder: folder.to_owned(), name, size, written: 0, hasher: Sha256::new() })
     }
 
     pub fn append(&mut self, bytes: &[u8]) -> Result<()> {
@@ -43,6 +46,7 @@ impl Draft {
         if self.written > self.size {
             return Err(self.wrong_size());
         }
+        self.hasher.update(bytes);
         self.file.write_all(bytes).during(format_args!("cannot save {}", self.name))
     }
 
@@ -67,7 +71,8 @@ impl Sealed {
     /// Gives the file its final, unused name. This is only a rename and is not async, so a caller
     /// cannot be cancelled between publishing a file and reporting it.
     pub fn publish(self) -> Result<DeliveredFile> {
-        let Self { draft: Draft { mut file, folder, name, size, .. }, mut free_number } = self;
+        let Self { draft: Draft { mut file, folder, name, size, hasher, .. }, mut free_number } =
+            self;
         loop {
             let name = name.numbered(free_number);
             let path = folder.join(name.to_string());
@@ -79,6 +84,7 @@ impl Sealed {
                         url: None,
                         size,
                         mime_type: name.mime_type().to_owned(),
+                        digest: Some(version::digest_of(hasher)),
                     });
                 }
                 Err(taken) if taken.error.kind() == ErrorKind::AlreadyExists => {

@@ -2,16 +2,18 @@
 
 mod draft;
 mod name;
+mod version;
 
 use std::fs::{self, DirEntry, File, OpenOptions};
 use std::io::{self, Read};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC};
 
 pub use self::draft::Draft;
 pub use self::name::Name;
+pub use self::version::Version;
 use crate::base::limits::{KIB, SERVED_FILE_BYTES};
 use crate::base::problem::{During, Problem, Result};
 use crate::base::settings::Settings;
@@ -21,11 +23,6 @@ use crate::base::{files, text};
 /// number.
 const LEAST_BYTES: u64 = 4 * KIB as u64;
 pub const ESCAPED_IN_A_LINK: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
-
-/// Returns the URL path at which the console serves the delivered file `name`.
-pub fn download_path(name: &str) -> String {
-    format!("/files/{}", utf8_percent_encode(name, ESCAPED_IN_A_LINK))
-}
 
 /// One user's folder of delivered files. Its methods do blocking file I/O.
 pub struct Outputs {
@@ -59,9 +56,9 @@ impl Outputs {
         self.folder.join(name.to_string())
     }
 
-    /// Opens a delivered file and returns it with its size, or `None` if it is missing or not a
-    /// regular file.
-    pub fn open(&self, name: &Name) -> Result<Option<(File, u64)>> {
+    /// Opens a delivered file and returns it with its size, or `None` if it is missing, another
+    /// version, or not a regular file.
+    pub fn open(&self, name: &Name, version: &Version) -> Result<Option<(File, u64)>> {
         let path = self.path_of(name);
         let attempt = format!("cannot read {}", path.display());
         let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
@@ -72,11 +69,12 @@ impl Outputs {
             opened => opened.during(&attempt)?,
         };
         let found = file.metadata().during(&attempt)?;
-        Ok(found.is_file().then_some((file, found.len())))
+        let is_wanted = found.is_file() && version.is_in(&file).during(&attempt)?;
+        Ok(is_wanted.then_some((file, found.len())))
     }
 
-    pub fn read(&self, name: &Name) -> Result<Option<Vec<u8>>> {
-        let Some((file, size)) = self.open(name)? else { return Ok(None) };
+    pub fn read(&self, name: &Name, version: &Version) -> Result<Option<Vec<u8>>> {
+        let Some((file, size)) = self.open(name, version)? else { return Ok(None) };
         let path = self.path_of(name);
         if size > SERVED_FILE_BYTES as u64 {
             let [size, limit] = [size, SERVED_FILE_BYTES as u64].map(text::byte_size);

@@ -223,9 +223,7 @@ impl Restorer<'_> {
             (kind, _) => self.change(Intent::Create(&path, kind), make)?,
         }
         let state = self.survey.entry(&origin)?.state()?.ok_or(Errno::NOENT)?;
-        if state.kind == Kind::Directory {
-            self.mark_stand_in(id, &state);
-        }
+        self.mark_stand_in(id, &state);
         self.survey.put(id, origin, state);
         Ok(())
     }
@@ -251,6 +249,9 @@ impl Restorer<'_> {
             let _ = entry.set_owner(before.owner);
             entry.set_times(before).and_then(|()| entry.set_mode(before.mode))
         });
+        if let Ok(Some(new)) = run.roots.entry(&draft).and_then(|entry| entry.state()) {
+            self.mark_stand_in(id, &new);
+        }
         written.and_then(|()| self.rename(&draft, path)).inspect_err(|_| drop(remove_draft()))
     }
 

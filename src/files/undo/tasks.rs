@@ -185,7 +185,7 @@ fn task_for(
             placing: Placing::Remove,
             rewrites: file.is_kept && !survey.has_old_content(id, &entry, found),
             resets_mode: file.is_touched() && found.mode != before.mode,
-            resets_times: false,
+            resets_times: file.is_touched() && found.modified != before.modified,
         },
         _ => Task { placing: Placing::Remove, ..NOTHING },
     };

@@ -201,6 +201,7 @@ fn import_requests(
             by: "the user".into(),
             at,
             left_out: Vec::new(),
+            used_by: None,
         });
         take(connection, &path, |transaction| insert_request(transaction, &request, answer))?;
     }

@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use crate::audit::{RunDetails, RunTrail};
-use crate::base::problem::{During, Problem, Result};
+use crate::base::problem::{During, Result};
 use crate::base::request::outcome::{Outcome, Status};
 use crate::base::settings::{Paths, Principal, Settings};
 use crate::consent::guard::{Guard, Holder, SessionLabels};
@@ -106,11 +106,11 @@ impl WorkflowRunner {
     async fn run(&self, submission: Submission, trail: RunTrail, waiting: impl Send) -> Outcome {
         let admitted = submission.cancel.run_until_cancelled(self.admit(&submission)).await;
         drop(waiting);
-        let cancelled = || Err(Problem::new("the run was cancelled before it started"));
-        let _turn = match admitted.unwrap_or_else(cancelled) {
+        let admitted =
+            admitted.map(|it| it.map_err(|problem| Outcome::failure(Status::Error, &problem)));
+        let _turn = match admitted.unwrap_or_else(|| Err(Outcome::cancelled_before_its_start())) {
             Ok(turn) => turn,
-            Err(problem) => {
-                let refusal = Outcome::failure(Status::Error, &problem);
+            Err(refusal) => {
                 trail.finish(&refusal, RunDetails::default()).await;
                 return refusal;
             }

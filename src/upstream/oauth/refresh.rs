@@ -15,8 +15,6 @@ use crate::base::secrets::{Secrets, Source};
 use crate::base::settings::{Environment, Settings};
 use crate::config::discovery::Remote;
 
-/// A token is refreshed this long before it expires, or half-way through its life if that is short.
-const MARGIN_SECONDS: u64 = 30;
 const MOST_WANTED_SCOPES: usize = 100;
 const REFRESHING: &str = "cannot refresh its login";
 
@@ -56,7 +54,7 @@ impl Login {
     /// if nobody has logged in.
     pub async fn token(self: &Arc<Self>, refused: Option<String>) -> Result<Option<String>> {
         let Some(stored) = self.file.load().await? else { return Ok(None) };
-        let token = match usable_token(&stored.credentials, refused.as_deref()) {
+        let token = match usable_token(&stored, refused.as_deref()) {
             Some(token) => token,
             None => {
                 let login = self.clone();
@@ -77,7 +75,7 @@ impl Login {
         let mut stored = self.file.load().await?.ok_or_else(|| self.needed())?;
         // Another call or another bridge may have refreshed the token while this one waited for the
         // lock.
-        if let Some(token) = usable_token(&stored.credentials, refused.as_deref()) {
+        if let Some(token) = usable_token(&stored, refused.as_deref()) {
             return Ok(token);
         }
         // Test that the file is writable before refreshing, while the old tokens are still valid.
@@ -86,11 +84,14 @@ impl Login {
         store.save(stored.credentials.clone()).await.during(REFRESHING)?;
         let tokens = match manager.refresh_token().await {
             Err(AuthError::AuthorizationRequired | AuthError::TokenRefreshRejected(_)) => {
+                stored.is_refused = true;
+                let _ = turn.save(&stored).await;
                 return Err(self.needed());
             }
             refreshed => refreshed.during(REFRESHING).map_err(|it| self.may_pass(it))?,
         };
         stored.credentials = store.load().await.during(REFRESHING)?.unwrap_or(stored.credentials);
+        stored.is_refused = false;
         turn.save(&stored).await?;
         Ok(tokens.access_token().secret().clone())
     }
@@ -141,14 +142,6 @@ impl Login {
     }
 }
 
-fn usable_token(credentials: &StoredCredentials, refused: Option<&str>) -> Option<String> {
-    let tokens = credentials.token_response.as_ref()?;
-    let now = jiff::Timestamp::now().as_second().unsigned_abs();
-    let age = credentials.token_received_at.map(|received| now.saturating_sub(received));
-    let lifetime = tokens.expires_in().map(|lifetime| lifetime.as_secs());
-    let is_stale = age
-        .zip(lifetime)
-        .is_some_and(|(age, lifetime)| age >= lifetime - MARGIN_SECONDS.min(lifetime / 2));
-    let token = tokens.access_token().secret();
-    (!is_stale && refused != Some(token)).then(|| token.clone())
+fn usable_token(stored: &Stored, refused: Option<&str>) -> Option<String> {
+    stored.fresh_token().filter(|token| Some(*token) != refused).map(str::to_owned)
 }

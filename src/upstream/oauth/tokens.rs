@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
+use oauth2::TokenResponse;
 use rmcp::transport::StoredCredentials;
 use serde::{Deserialize, Serialize};
 
@@ -13,6 +14,8 @@ use crate::base::{files, json, sync, text};
 use crate::config::discovery::Remote;
 
 const FORMAT_VERSION: u32 = 1;
+/// A token is refreshed this long before it expires, or half-way through its life if that is short.
+const MARGIN_SECONDS: u64 = 30;
 
 #[derive(Serialize, Deserialize)]
 pub struct Stored {
@@ -27,6 +30,9 @@ pub struct Stored {
     /// The scopes that the server has demanded since this login, which the next login will request.
     #[serde(default)]
     pub wanted_scopes: Vec<String>,
+    /// Whether the latest refresh was refused.
+    #[serde(default)]
+    pub is_refused: bool,
 }
 
 impl Stored {
@@ -37,7 +43,28 @@ impl Stored {
             client_secret: None,
             challenge: None,
             wanted_scopes: Vec::new(),
+            is_refused: false,
         }
+    }
+
+    /// Returns the access token, unless it is about to expire.
+    pub fn fresh_token(&self) -> Option<&str> {
+        let StoredCredentials { token_response, token_received_at, .. } = &self.credentials;
+        let (tokens, now) =
+            (token_response.as_ref()?, jiff::Timestamp::now().as_second().unsigned_abs());
+        let age = token_received_at.map(|received| now.saturating_sub(received));
+        let lifetime = tokens.expires_in().map(|lifetime| lifetime.as_secs());
+        let is_stale = age
+            .zip(lifetime)
+            .is_some_and(|(age, lifetime)| age >= lifetime - MARGIN_SECONDS.min(lifetime / 2));
+        (!is_stale).then(|| tokens.access_token().secret().as_str())
+    }
+
+    /// Whether only a new login can give a token that works, as far as is known.
+    pub fn has_expired(&self) -> bool {
+        let can_refresh =
+            self.credentials.token_response.as_ref().is_some_and(|it| it.refresh_token().is_some());
+        self.is_refused || (self.fresh_token().is_none() && !can_refresh)
     }
 }
 

@@ -126,7 +126,7 @@ fn it_writes_in_the_folders_that_its_entry_names_and_cannot_choose_others_with_a
     home.configure("shell", shell(&home, &arguments, fields));
     let token = home.token("alice");
     let team = home.serve();
-    let secret = format!("variable=OWN&value={}", home.path(".ssh/key").display());
+    let secret = format!("OWN={}", home.path(".ssh/key").display());
     assert_eq!(team.visit(&token, "POST /server/secret?name=shell", &secret).status, 303);
     let mut client = team.client(&token, Era::Legacy);
     for code in [write(&home, "given/new"), write(&home, "allowed/new"), read(&home, ".aws/key")] {

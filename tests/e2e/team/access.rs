@@ -60,8 +60,13 @@ fn every_route_refuses_a_missing_unknown_or_revoked_token() {
     let team = home.serve();
     let (session, origin) = (team.open_session(&alice), format!("Origin: http://{}", team.host));
     let signed_in = team.send("POST /sign-in", &[FORM], &format!("token={alice}&next=/runs"));
-    assert_eq!(signed_in.header("location"), "/runs");
-    assert_contains(signed_in.header("set-cookie"), "; HttpOnly; SameSite=Lax");
+    let visit = signed_in.header("location").strip_suffix("runs").unwrap();
+    assert_eq!(visit.len(), "/visit-/".len() + 32);
+    assert!(
+        signed_in
+            .header("set-cookie")
+            .ends_with(&format!("; HttpOnly; SameSite=Lax; Path={visit}"))
+    );
     let cookie = format!("Cookie: {}", signed_in.header("set-cookie").split(';').next().unwrap());
     assert_eq!(team.send("GET /runs", &[&cookie], "").status, 200);
     assert_eq!(team.send("POST /examine", &[&cookie], "").status, 403);
@@ -69,7 +74,8 @@ fn every_route_refuses_a_missing_unknown_or_revoked_token() {
     assert_eq!(team.send(&format!("GET /runs?access_token={alice}"), &[], "").status, 401);
     for elsewhere in ["//other.test", "/%5Cother.test", "https://other.test", "/%09/other.test"] {
         let form = format!("token={alice}&next={elsewhere}");
-        assert_eq!(team.send("POST /sign-in", &[FORM], &form).header("location"), "/");
+        let onward = team.send("POST /sign-in", &[FORM], &form).header("location").to_owned();
+        assert!(onward.starts_with("/visit-") && onward.len() == visit.len(), "{onward}");
     }
 
     home.cli(&["token", "revoke", "alice"]);

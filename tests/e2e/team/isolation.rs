@@ -44,7 +44,7 @@ fn another_users_id_of_any_kind_is_like_one_that_does_not_exist() {
     let run =
         hers.run("deliver(b'hers', 'a b.txt')\nwith runtime.plan(): await mcp_stub.write(id=1)");
     let (link, run) = (run.result["content"][1]["uri"].as_str().unwrap(), run.request_id());
-    assert_eq!(link, format!("http://{}/files/a%20b.txt", team.host));
+    assert_eq!(link, format!("http://{}/files/a%20b.txt?digest=7282dc5a2015eca4", team.host));
     let refusal =
         team.client_with(&alice, Era::Legacy, json!({})).run("await mcp_stub.delete_all()").text;
     let request = request_in(&refusal);

@@ -65,7 +65,8 @@ fn it_serves_under_the_path_of_its_public_url_whether_or_not_a_proxy_removes_tha
         }
         let form = format!("token={token}&next=/runs");
         let signed_in = team.visit("", &format!("POST {base}/sign-in"), &form);
-        assert_eq!(signed_in.header("location"), "/tools/bridge/runs");
-        assert_contains(signed_in.header("set-cookie"), "; Path=/tools/bridge;");
+        let visit = signed_in.header("location").strip_suffix("runs").unwrap();
+        assert!(visit.starts_with("/tools/bridge/visit-"), "{visit}");
+        assert_contains(signed_in.header("set-cookie"), &format!("; Path={visit};"));
     }
 }

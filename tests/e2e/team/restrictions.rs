@@ -73,7 +73,7 @@ fn a_stored_secret_goes_only_to_the_program_that_it_was_stored_for() {
     configure(&[], "first");
     let token = home.token("alice");
     let team = home.serve();
-    team.visit(&token, "POST /server/secret?name=stub", "variable=OWN_KEY&value=swordfish");
+    team.visit(&token, "POST /server/secret?name=stub", "OWN_KEY=swordfish");
     let mut client = team.client(&token, Era::Legacy);
     let mut probe = || {
         client.run("env = (await mcp_stub.probe()).data['env']; env['VERSION'] + env['KEY'][::-1]")

@@ -95,17 +95,14 @@ fn each_user_sets_their_own_secret_and_never_gets_the_operators() {
     let (mut hers, mut his) = (team.client(&alice, Era::Legacy), team.client(&bob, Era::Legacy));
     let key = "(await mcp_stub.probe()).data['env']['KEY']";
     let set = |token: &str, form| team.visit(token, "POST /server/secret?name=stub", form).status;
-    assert_eq!(set(&alice, "variable=OWN_TOKEN&value=+a8Fk29xQ7-key+"), 303);
-    assert_eq!(
-        [set(&bob, "variable=PATH&value=x"), set(&bob, "variable=OWN_TOKEN&value=a%0Ab")],
-        [409; 2]
-    );
+    assert_eq!(set(&alice, "OWN_TOKEN=+a8Fk29xQ7-key+"), 303);
+    assert_eq!([set(&bob, "PATH=x"), set(&bob, "OWN_TOKEN=a%0Ab")], [409; 2]);
     assert_eq!(
         hers.run(&format!("print({key}); print({key}[::-1])")).fields["stdout"],
         json!(["is [redacted]", "yek-7Qx92kF8a si"])
     );
     his.run(key).fails_with(&format!("set it at http://{}/server?name=stub", team.host));
-    assert_eq!(set(&bob, "variable=OWN_TOKEN&value=swordfish"), 303);
+    assert_eq!(set(&bob, "OWN_TOKEN=swordfish"), 303);
     eventually("he has his", || his.run(key).text.starts_with("'is [redacted]'"));
     // Neither user's secret alters the other's output, errors or records.
     assert_eq!(his.value("'a8Fk29xQ7-key'"), "a8Fk29xQ7-key");
