@@ -109,7 +109,7 @@ class Broker:
         signal.pthread_sigmask(signal.SIG_BLOCK, _HANDLED_SIGNALS)
         try:
             request = bytearray(struct.pack("QIIII", *fields))
-            return fcntl.ioctl(self.listener, _ADD_DESCRIPTOR, request)
+            return int(fcntl.ioctl(self.listener, _ADD_DESCRIPTOR, request))
         finally:
             signal.pthread_sigmask(signal.SIG_UNBLOCK, _HANDLED_SIGNALS)
 

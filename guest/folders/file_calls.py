@@ -346,7 +346,7 @@ class Call:
     def change_details(self, directory: int, address: int, flags: int = 0) -> None:
         """Times, owners and attributes are left to the kernel, once the old ones are kept.
 
-        An open plan's block refuses them. An `address` of 0 means the descriptor `directory` itself.
+        An open plan's block refuses them. An `address` of 0 means the descriptor `directory`.
         """
         if self._blocks.may_refuse() or grants.mounts["recorded"]:
             own = f"{self._process}/fd/{directory & 0xFFFFFFFF}"

@@ -11,7 +11,7 @@ _CHUNK = 1 << 16
 
 
 class SharedStdin:
-    """Create it before the fork. PID 1 then reads stdin, and passes the frames on through a pipe."""
+    """Create it before the fork. PID 1 then reads stdin and passes the frames on by a pipe."""
 
     def __init__(self) -> None:
         self._interpreters_end, self.pipe = os.pipe()

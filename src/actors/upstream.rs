@@ -219,11 +219,8 @@ impl Upstream {
                 let (connected, ()) =
                     tokio::join!(connector.connect(&definition, era), changes.prepare());
                 let (connection, tools) = connected?;
-                let tools = changes.reviewed(&definition.name, tools).await?;
-                Ok(Link {
-                    connection,
-                    tools: catalogue(&connector.settings, &definition, tools).await,
-                })
+                let tools = catalogue(&connector.settings, &changes, &definition, tools).await?;
+                Ok(Link { connection, tools })
             };
             let result: Result<Link> = result.await;
             if let Err(problem) = &result {
@@ -279,11 +276,9 @@ impl Upstream {
                     connection.tools_changed().await;
                     let listing = connection.list_tools_again(&definition.launch.tool_filter);
                     if let Ok(Some(tools)) = tokio::time::timeout(RELISTING_DEADLINE, listing).await
-                        && let Ok(tools) = changes.reviewed(&definition.name, tools).await
+                        && let Ok(tools) = catalogue(&settings, &changes, &definition, tools).await
                     {
-                        let event = UpstreamEvent::ToolsListed(
-                            catalogue(&settings, &definition, tools).await,
-                        );
+                        let event = UpstreamEvent::ToolsListed(tools);
                         let _ = myself.send_message(UpstreamMessage::Event { generation, event });
                     }
                 }
@@ -412,16 +407,20 @@ async fn drain(connection: &Connection) {
     connection.close().await;
 }
 
-/// Stores a server's newly listed tools in the disk cache, which also corrects a stale entry.
+/// Reviews a server's newly listed tools, and stores them in the disk cache, which also corrects a
+/// stale entry.
 async fn catalogue(
     settings: &Settings,
+    changes: &ToolChanges,
     definition: &Arc<Definition>,
     tools: ToolSet,
-) -> Arc<ToolSet> {
+) -> Result<Arc<ToolSet>> {
+    let (tools, finding) = changes.reviewed(&definition.name, tools).await?;
     let tools = Arc::new(tools);
     let (cache_dir, definition, stored) =
         (settings.paths.cache_dir(), definition.clone(), tools.clone());
     let secrets = Secrets::of(settings);
-    let _ = sync::blocking(move || cache::store(&cache_dir, &definition, &stored, &secrets)).await;
-    tools
+    let caching = sync::blocking(move || cache::store(&cache_dir, &definition, &stored, &secrets));
+    let _ = tokio::join!(sync::blocking(|| finding.store()), caching);
+    Ok(tools)
 }

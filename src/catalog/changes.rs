@@ -58,6 +58,44 @@ struct Row {
     pending: Option<String>,
 }
 
+/// What a review has to remember. It is stored apart, so that a start can do other work meanwhile.
+#[must_use]
+pub struct Finding {
+    database: Database,
+    server: String,
+    change: Option<RowChange>,
+}
+
+enum RowChange {
+    FirstSight(String),
+    Pending(Option<String>),
+}
+
+impl Finding {
+    pub fn store(self) {
+        let (sql, tools) = match self.change {
+            None => return,
+            Some(RowChange::FirstSight(tools)) => (
+                "INSERT OR IGNORE INTO trusted_tools (server, accepted) VALUES (?1, ?2)",
+                Some(tools),
+            ),
+            Some(RowChange::Pending(tools)) => {
+                ("UPDATE trusted_tools SET pending = ?2 WHERE server = ?1", tools)
+            }
+        };
+        let storing = self.database.write(|connection| {
+            let mut statement = connection.prepare(sql)?;
+            statement.raw_bind_parameter(1, &self.server)?;
+            // Bound by value, so that this copy of a large list is freed before SQLite makes its row.
+            statement.raw_bind_parameter(2, tools)?;
+            Ok(statement.raw_execute()?)
+        });
+        if let Err(problem) = storing {
+            tracing::warn!("Cannot remember the tools of {}: {problem}", self.server);
+        }
+    }
+}
+
 impl ToolChanges {
     pub fn new(database: Database, secrets: Secrets) -> Self {
         Self { database, secrets }
@@ -71,56 +109,47 @@ impl ToolChanges {
     }
 
     /// Reviews the tools that a running server has just listed.
-    pub async fn reviewed(&self, server: &str, mut tools: ToolSet) -> Result<ToolSet> {
+    pub async fn reviewed(&self, server: &str, mut tools: ToolSet) -> Result<(ToolSet, Finding)> {
         let (changes, server) = (self.clone(), server.to_owned());
         sync::blocking(move || {
-            changes.review(&server, &mut tools, Listing::Live);
-            tools
+            let finding = changes.review(&server, &mut tools, Listing::Live);
+            (tools, finding)
         })
         .await
     }
 
     /// Marks the tools whose text has changed, and takes back the hints that have become milder.
-    pub fn review(&self, server: &str, tools: &mut ToolSet, listing: Listing) {
+    pub fn review(&self, server: &str, tools: &mut ToolSet, listing: Listing) -> Finding {
+        let change = self.mark(server, tools, listing);
+        Finding { database: self.database.clone(), server: server.to_owned(), change }
+    }
+
+    fn mark(&self, server: &str, tools: &mut ToolSet, listing: Listing) -> Option<RowChange> {
         if tools.all().is_empty() {
-            return;
+            return None;
         }
         let listed = self.secrets.redact(&tools.to_json()).into_owned();
         let row = match self.database.read(|connection| select(connection, server)) {
             Ok(Some(row)) => row,
-            Ok(None) => {
-                let sql = "INSERT OR IGNORE INTO trusted_tools (server, accepted) VALUES (?1, ?2)";
-                return self.store(sql, server, Some(listed));
-            }
+            Ok(None) => return Some(RowChange::FirstSight(listed)),
             Err(problem) => {
                 tracing::warn!("Cannot tell whether the tools of {server} have changed: {problem}");
-                return tools.all_mut().iter_mut().for_each(|tool| tool.has_changed_text = true);
+                tools.all_mut().iter_mut().for_each(|tool| tool.has_changed_text = true);
+                return None;
             }
         };
         let pending =
             (row.accepted != listed).then(|| self.compare(tools, &row.accepted)).flatten();
         tools.has_changes = pending.is_some();
-        if listing == Listing::Live && pending != row.pending {
-            if tools.has_changes {
-                tracing::warn!(
-                    "Tools of {server} have changed; `mcp-bridge servers changes` shows how"
-                );
-            }
-            self.store("UPDATE trusted_tools SET pending = ?2 WHERE server = ?1", server, pending);
+        if listing == Listing::Cached || pending == row.pending {
+            return None;
         }
-    }
-
-    fn store(&self, sql: &str, server: &str, tools: Option<String>) {
-        let storing = self.database.write(|connection| {
-            let mut statement = connection.prepare(sql)?;
-            statement.raw_bind_parameter(1, server)?;
-            // Bound by value, so that this copy of a large list is freed before SQLite makes its row.
-            statement.raw_bind_parameter(2, tools)?;
-            Ok(statement.raw_execute()?)
-        });
-        if let Err(problem) = storing {
-            tracing::warn!("Cannot remember the tools of {server}: {problem}");
+        if tools.has_changes {
+            tracing::warn!(
+                "Tools of {server} have changed; `mcp-bridge servers changes` shows how"
+            );
         }
+        Some(RowChange::Pending(pending))
     }
 
     /// Returns the definitions of the tools that differ, if any do, as a JSON list.

@@ -39,7 +39,7 @@ fn server_notices(server: &Arc<Server>, console: &Console) -> Markup {
         html! { "The server " a href=(servers::address(&server.name)) { (shown(&server.name)) } };
     html! {
         @if let Some(problem) = Condition::of(server, console).obstacle {
-            p.notice.bad { (link) " does not work: " (parts::brief(problem.cause.lines().next().unwrap_or_default(), 200)) }
+            p.notice.bad { (link) " does not work: " (parts::brief_cause(&problem, 200)) }
         }
         @if server.tools().is_some_and(|tools| tools.has_changes) {
             p.notice.warning { (link) " has changed its tools, and you have not accepted that yet." }

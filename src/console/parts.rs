@@ -117,6 +117,11 @@ pub fn prose(text: &str) -> Markup {
     html! { @for (index, part) in parts.iter().enumerate() { @if index % 2 == 1 { code { (part) } } @else { (part) } } }
 }
 
+/// Renders the start of a problem's cause, for a place that has room for one line.
+pub fn brief_cause(problem: &Problem, limit: usize) -> Markup {
+    prose(&text::shorten(problem.cause.lines().next().unwrap_or_default(), limit))
+}
+
 pub fn sentence(text: &str) -> Markup {
     let first = text::first_chars(text, 1);
     prose(&(first.to_uppercase() + &text[first.len()..]))

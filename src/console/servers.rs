@@ -91,7 +91,7 @@ fn row(server: &Arc<Server>, console: &Console) -> Markup {
             td.wide {
                 a href=(address(&server.name)) { (shown(&server.name)) }
                 @if has_changes { " " (badge(Tone::Warning, "Changed tools")) }
-                @if let Some(problem) = &condition.obstacle { p.error { (parts::brief(problem.cause.lines().next().unwrap_or_default(), 140)) } }
+                @if let Some(problem) = &condition.obstacle { p.error { (parts::brief_cause(problem, 140)) } }
             }
             td { @if let Some(tools) = server.tools() { (text::counted(tools.all().len(), "tool")) } }
             td.muted.name { (source(server, console)) }

@@ -9,13 +9,14 @@ const TRIM_DELAY: Duration = Duration::from_secs(1);
 
 /// Configures glibc to keep little freed memory. By default it raises its mmap and trim thresholds
 /// to the largest block freed so far, and then keeps up to 64 MiB. It also keeps an arena for each
-/// thread.
+/// thread, and lists of small free blocks that it does not join into pages.
 pub fn keep_little_free_memory() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     for (option, value) in [
         (libc::M_MMAP_THRESHOLD, 1 << 20),
         (libc::M_TRIM_THRESHOLD, 1 << 20),
         (libc::M_ARENA_MAX, 2),
+        (libc::M_MXFAST, 0),
     ] {
         // SAFETY: `mallopt` takes no pointers, and is called before any other thread exists.
         unsafe { libc::mallopt(option, value) };

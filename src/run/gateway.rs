@@ -181,8 +181,10 @@ impl Gateway<'_> {
             let definition = server.definition();
             if let Some(listed) = connection.list_tools_again(&definition.launch.tool_filter).await
             {
-                tools =
-                    Arc::new(self.lookups.indexer.changes.reviewed(&server.name, listed).await?);
+                let changes = &self.lookups.indexer.changes;
+                let (listed, finding) = changes.reviewed(&server.name, listed).await?;
+                sync::blocking(|| finding.store()).await?;
+                tools = Arc::new(listed);
             }
         }
         let tool = server.find_tool(&tools, &frame.tool)?;

@@ -343,9 +343,11 @@ fn allowances(objections: &[Objection]) -> Vec<Allowance> {
 
 /// Wider than the policy's idea of a read, which never goes by a name.
 fn is_read(request: &Request<'_>, rules: &Rules) -> bool {
-    let is_read_by_name = |tool: &Tool| match tool.needs_safe_gets {
-        true => !names::says_it_changes(&tool.name),
-        false => !tool.states_its_effect && names::says_it_only_reads(&tool.name),
+    let is_read_by_name = |tool: &Tool| {
+        *tool.is_read_by_name.get_or_init(|| match tool.needs_safe_gets {
+            true => !names::says_it_changes(&tool.name),
+            false => !tool.states_its_effect && names::says_it_only_reads(&tool.name),
+        })
     };
     rules.is_read_only(request.subject())
         || matches!(request.operation, Operation::Call(tool) if is_read_by_name(tool))

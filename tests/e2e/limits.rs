@@ -34,7 +34,8 @@ fn sizes_and_nesting_are_refused_by_name() {
     }
     assert_eq!(client.ok("(await mcp_stub.echo(x=x)).data"), "{'x': 1}");
     assert_eq!(home.journal("stub", "start").len(), 1);
-    assert!(client.memory_megabytes("VmHWM") < 150);
+    let peak = client.memory_megabytes("VmHWM");
+    assert!(peak < 150, "{peak} MB, of which {} MB are code", client.memory_megabytes("RssFile"));
 }
 
 #[test]

@@ -66,8 +66,11 @@ static CERTAIN_LOCATION: LazyLock<Regex> = LazyLock::new(|| {
 /// Matches the start of a further setting in a list such as `Server=db;User Id=me`.
 static NEXT_SETTING: LazyLock<Regex> = LazyLock::new(|| pattern(r";\s*[\w .-]+="));
 
+/// Unicode's own `\w` and `\d` take milliseconds to compile, which every start would wait for. So
+/// any character beyond ASCII counts as a letter here.
 fn pattern(source: &str) -> Regex {
-    Regex::new(source).expect("the pattern is ours")
+    Regex::new(&source.replace(r"\w", "[[:word:][:^ascii:]]").replace(r"\d", "[0-9]"))
+        .expect("the pattern is ours")
 }
 
 /// Collects the credentials in one server's configuration entry.
@@ -163,6 +166,10 @@ impl Finder {
     pub fn text(&mut self, text: &str) {
         if let Ok(tree @ (Value::Object(_) | Value::Array(_))) = serde_json::from_str(text) {
             return self.tree("", &tree);
+        }
+        // Checking first spares most starts the compiling of the patterns.
+        if !text.contains(['@', '=', ':', ' ', '\t', '\n']) {
+            return;
         }
         for found in USER_INFO.captures_iter(text) {
             let mut parts = found.iter().skip(1).flatten().map(|part| part.as_str());

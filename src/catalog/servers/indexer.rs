@@ -121,7 +121,7 @@ impl Indexer {
         let load = move |server: Arc<Server>| {
             let definition = server.definition();
             let mut tools = cache::load(&cache_dir, &definition, &secrets)?;
-            changes.review(&server.name, &mut tools, Listing::Cached);
+            changes.review(&server.name, &mut tools, Listing::Cached).store();
             Some((Arc::new(tools), definition, server))
         };
         let found = sync::blocking(move || Vec::from_iter(servers.into_iter().filter_map(load)));

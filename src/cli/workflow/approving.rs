@@ -144,7 +144,7 @@ async fn gaps(
         (Vec::new(), |text: &str| shlex::try_quote(text).unwrap_or_default().into_owned());
     for path in &inspection.tools {
         let named = tenant.drafter(origin).tools_named(path).await.unwrap_or_default();
-        if !named.first().is_some_and(|it| access.tool(&it.server, &it.tool).is_some()) {
+        if named.first().is_none_or(|it| access.tool(&it.server, &it.tool).is_none()) {
             gaps.push((path.clone(), quoted(path)));
         }
     }

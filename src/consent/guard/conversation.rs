@@ -1,6 +1,7 @@
 //! What the model behind one client has been shown.
 
 use std::collections::{BTreeSet, HashSet};
+use std::hash::BuildHasher;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
@@ -17,7 +18,6 @@ use crate::sandbox::guest;
 
 const MOST_OWN_WORDS: usize = 20_000;
 const MOST_LINKED_FILES: usize = 1000;
-const LONGEST_OWN_WORD: usize = 100;
 const KEPT_TEXT_BYTES: usize = 128 * KIB;
 /// Our manual and messages have enough words to write an instruction with, so a word of theirs
 /// counts as ours only among this many that also stand together there.
@@ -39,7 +39,7 @@ pub struct Conversation {
 struct State {
     label: Label,
     /// The words of the model's own code, in lower case.
-    own_words: HashSet<String>,
+    own_words: WordSet,
     /// The documentation and the refusals that the bridge itself has given to this model's code.
     our_text: RecentText,
     /// The replies that raised the label, in lower case.
@@ -160,16 +160,14 @@ fn has_whole(text: &str, value: &str) -> bool {
 
 impl State {
     fn learn_words(&mut self, code: &str) {
-        if self.own_words.len() > MOST_OWN_WORDS {
-            self.own_words.clear();
+        if self.own_words.0.len() > MOST_OWN_WORDS {
+            self.own_words = WordSet::default();
         }
         // Both ways, since `"\nTotal"` prints another word than it is spelled with.
         let code = code.to_lowercase();
         let plain = if code.contains('\\') { unescape(&code) } else { String::new() };
         for word in words(&code).chain(words(&plain)).take(MOST_OWN_WORDS) {
-            if word.len() <= LONGEST_OWN_WORD && !self.own_words.contains(word) {
-                self.own_words.insert(word.to_owned());
-            }
+            self.own_words.insert(word);
         }
     }
 
@@ -199,15 +197,36 @@ impl State {
     }
 }
 
+/// Keeps only each word's hash, which takes a fifth of the memory. The hash has a random key, so
+/// nobody can choose a word that passes for another.
+#[derive(Default)]
+struct WordSet(HashSet<u64>);
+
+impl WordSet {
+    fn insert(&mut self, word: &str) {
+        self.0.insert(self.0.hasher().hash_one(word));
+    }
+
+    fn contains(&self, word: &str) -> bool {
+        self.0.contains(&self.0.hasher().hash_one(word))
+    }
+}
+
 /// At least the last [`KEPT_TEXT_BYTES`] of what was pushed.
 #[derive(Default)]
 struct RecentText(String);
 
 impl RecentText {
     fn push(&mut self, text: &str) {
+        // The buffer grows in small steps, because a team has several for each user.
+        const STEP: usize = KEPT_TEXT_BYTES / 8;
+        if self.0.capacity() - self.0.len() <= text.len() {
+            self.0.reserve_exact(text.len() + self.0.len().min(STEP) + 1);
+        }
         self.0.extend([text, "\n"]);
-        if self.0.len() > 2 * KEPT_TEXT_BYTES {
-            self.0 = self.0.split_off(self.0.floor_char_boundary(self.0.len() - KEPT_TEXT_BYTES));
+        if self.0.len() > KEPT_TEXT_BYTES + STEP {
+            self.0.drain(..self.0.floor_char_boundary(self.0.len() - KEPT_TEXT_BYTES));
+            self.0.shrink_to(KEPT_TEXT_BYTES + 2 * STEP);
         }
     }
 }

@@ -3,6 +3,7 @@
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 
 use globset::{GlobBuilder, GlobMatcher};
 use serde::Deserialize;
@@ -123,19 +124,21 @@ impl Condition {
     }
 }
 
+/// Copies share the matchers, since a copied matcher builds its own caches.
 #[derive(Debug, Clone)]
 struct TextGlob {
     text: String,
-    exact: GlobMatcher,
-    any_case: GlobMatcher,
+    exact: Arc<GlobMatcher>,
+    any_case: Arc<GlobMatcher>,
     /// If the glob is for a URL, the part of it that matches the host.
-    host: Option<GlobMatcher>,
+    host: Option<Arc<GlobMatcher>>,
 }
 
 impl TextGlob {
     fn new(text: String) -> Result<Self, globset::Error> {
         let compile = |glob: &str, any_case| {
-            GlobBuilder::new(glob).case_insensitive(any_case).build().map(|it| it.compile_matcher())
+            let built = GlobBuilder::new(glob).case_insensitive(any_case).build();
+            built.map(|glob| Arc::new(glob.compile_matcher()))
         };
         let host = host_of(&text, &['/']).map(|host| compile(host, false)).transpose()?;
         Ok(Self { exact: compile(&text, false)?, any_case: compile(&text, true)?, host, text })
@@ -149,7 +152,7 @@ impl TextGlob {
         };
         let addresses = self.text.matches('@').count();
         self.exact.is_match(text)
-            && self.host.as_ref().is_none_or(is_within_host)
+            && self.host.as_deref().is_none_or(is_within_host)
             && (addresses == 0 || text.matches('@').count() <= addresses)
     }
 }

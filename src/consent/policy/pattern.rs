@@ -1,6 +1,7 @@
 //! A `server/tool` glob in a policy rule. Both names may themselves contain slashes.
 
 use std::fmt;
+use std::sync::Arc;
 
 use globset::{GlobBuilder, GlobMatcher};
 
@@ -9,7 +10,9 @@ use crate::base::alias::{alias_of, folded, snake_case};
 
 /// A server glob and a tool glob for each slash at which the pattern can be split. Matching the two
 /// separately keeps `db/*` from matching a server named `db/other`.
-type Splits = Vec<[GlobMatcher; 2]>;
+///
+/// Each user's copy of a policy shares the matchers, since a copied matcher builds its own caches.
+type Splits = Arc<[[GlobMatcher; 2]]>;
 
 #[derive(Debug, Clone, serde::Deserialize)]
 #[serde(try_from = "String")]

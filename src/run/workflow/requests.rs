@@ -261,7 +261,9 @@ impl WorkflowRequests<'_> {
         let groups = self.groups();
         let finding = self.store().with(move |store| {
             match (store.get(&name)?, store.shares.offer(&name, &groups)?) {
-                (None, Some(offer)) => Ok(Err(Proposal::new(&offer.name, offer.definition, None))),
+                (None, Some(offer)) => {
+                    Ok(Err(Box::new(Proposal::new(&offer.name, offer.definition, None))))
+                }
                 (Some(workflow), offer) => {
                     let is_behind = offer.is_some_and(|offer| offer.is_newer_than(&workflow));
                     Ok(Ok((workflow, is_behind)))

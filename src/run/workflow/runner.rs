@@ -106,11 +106,13 @@ impl WorkflowRunner {
     async fn run(&self, submission: Submission, trail: RunTrail, waiting: impl Send) -> Outcome {
         let admitted = submission.cancel.run_until_cancelled(self.admit(&submission)).await;
         drop(waiting);
-        let admitted =
-            admitted.map(|it| it.map_err(|problem| Outcome::failure(Status::Error, &problem)));
-        let _turn = match admitted.unwrap_or_else(|| Err(Outcome::cancelled_before_its_start())) {
-            Ok(turn) => turn,
-            Err(refusal) => {
+        let _turn = match admitted.transpose() {
+            Ok(Some(turn)) => turn,
+            refused => {
+                let refusal = match refused {
+                    Err(problem) => Outcome::failure(Status::Error, &problem),
+                    Ok(_) => Outcome::cancelled_before_its_start(),
+                };
                 trail.finish(&refusal, RunDetails::default()).await;
                 return refusal;
             }

@@ -5,6 +5,7 @@ pub mod schema;
 use std::borrow::Cow;
 use std::collections::HashMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::OnceLock;
 
 use indexmap::{IndexMap, IndexSet};
 use serde::{Deserialize, Serialize};
@@ -32,6 +33,8 @@ pub struct Tool {
     /// Whether this is an HTTP GET or HEAD that counts as a write only because its entry lacks
     /// `safeGets`.
     pub needs_safe_gets: bool,
+    /// The guard's verdict on the tool's name, which is kept because every call needs it.
+    pub is_read_by_name: OnceLock<bool>,
     /// Its description or schema has text that the person has not accepted.
     pub has_changed_text: bool,
     /// A hash that is equal for the same tool on two servers, as with two accounts of one service.
@@ -72,6 +75,7 @@ impl Tool {
             fingerprint: BuildHasherDefault::<DefaultHasher>::default().hash_one(identity),
             name,
             alias: String::new(),
+            is_read_by_name: OnceLock::new(),
             has_changed_text: false,
             needs_safe_gets: member("needsSafeGets")? == true,
             is_for_the_model: is_for_the_model(&member("_meta")?),
