@@ -28,6 +28,10 @@ pub fn check_version(version: u32, path: &Path) -> Result<()> {
         .ok_or_else(|| Problem::new(cause).hint("upgrade this one"))
 }
 
+pub fn encode(record: &impl Serialize) -> bytes::Bytes {
+    json::encode_bytes(&Versioned { version: FORMAT_VERSION, record })
+}
+
 /// Parses a versioned record from `content`. `path` is used only in errors.
 pub fn decode<T: DeserializeOwned>(content: &[u8], path: &Path) -> Result<T> {
     let damaged = format!("{} is damaged", path.display());
@@ -85,7 +89,7 @@ impl<T: Serialize + DeserializeOwned> RecordFolder<T> {
         let writing = || {
             files::create_private_dir(&self.folder)?;
             let mut draft = tempfile::NamedTempFile::new_in(&self.folder)?;
-            draft.write_all(&json::encode_bytes(&Versioned { version: FORMAT_VERSION, record }))?;
+            draft.write_all(&encode(record))?;
             io::Result::Ok(draft.persist(self.path(id, "json"))?)
         };
         writing().map(drop).during(format_args!("cannot write to {}", self.folder.display()))

@@ -18,6 +18,9 @@ pub struct Arguments {
     /// Also start each MCP server
     #[arg(long)]
     servers: bool,
+    /// Download the sandbox's image if Docker or Podman lacks it
+    #[arg(long)]
+    pull: bool,
     /// Only print an AppArmor profile that lets this binary make its sandbox on Ubuntu 24.04
     #[arg(long, exclusive = true)]
     apparmor_profile: bool,
@@ -31,6 +34,7 @@ pub async fn run(arguments: Arguments, settings: Settings) -> Result<ExitCode> {
         printer::line(diagnosis::apparmor_profile(&binary)?.trim_end());
         return Ok(ExitCode::SUCCESS);
     }
+    let settings = Settings { may_pull_the_image: arguments.pull, ..settings };
     with_bridge(settings, Lifetime::Listing, async |bridge, tenant| {
         let tenant = &*tenant;
         let (test_run, notes) = test_run(tenant).await;

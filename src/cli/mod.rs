@@ -21,6 +21,7 @@ mod remembered;
 mod scheduler;
 mod search;
 mod search_model;
+mod secret;
 mod serve;
 mod servers;
 mod stdio;
@@ -136,6 +137,9 @@ enum Command {
     Folders(folders::Action),
     /// Allow the servers that this directory's project files define
     Trust(trust::Arguments),
+    /// Store keys for servers' entries, so that no config file holds them
+    #[command(subcommand)]
+    Secret(secret::Action),
     /// Log in to a remote server with OAuth
     Login(login::Arguments),
     /// Forget a remote server's login
@@ -246,6 +250,7 @@ async fn run(cli: Cli) -> Result<ExitCode> {
         Command::Packages(action) => packages::run(action, settings?).await,
         Command::Folders(action) => folders::run(&action, &settings?),
         Command::Trust(arguments) => trust::run(&arguments, settings?),
+        Command::Secret(action) => secret::run(action, &settings?),
         Command::Login(arguments) => login::log_in(arguments, &settings?).await,
         Command::Logout(arguments) => login::log_out(arguments, &settings?),
         Command::Logs(arguments) => Ok(logs::run(&arguments, &settings?)),

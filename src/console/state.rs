@@ -134,7 +134,11 @@ impl Console {
             // A user of `serve` gets only the sandbox check, as the others describe the operator's
             // machine.
             let checks = if console.principal().may_use_host() {
-                sync::blocking(move || diagnosis::examine(&tenant, &findings, vec![trial])).await
+                let model = diagnosis::search_model(tenant.settings()).await.ok();
+                let examining = move || diagnosis::examine(&tenant, &findings, vec![trial]);
+                sync::blocking(examining)
+                    .await
+                    .map(|checks| [checks, Vec::from_iter(model)].concat())
             } else {
                 Ok(vec![trial])
             };

@@ -114,7 +114,11 @@ impl Lookups<'_> {
             }
         }
         if hits.is_empty() && limit > 0 {
-            scope.note_fixed(advice_on_no_match(&usable));
+            let mut advice = advice_on_no_match(&usable);
+            if found.lacks_a_model() && scope.settings.principal.may_use_host() {
+                advice += ". Search goes by meaning too once the user runs `mcp-bridge search-model add`.";
+            }
+            scope.note_fixed(advice);
             scope.note_broken_configuration();
         }
         for hit in hits.iter().filter(|hit| hit.has_changed_text) {

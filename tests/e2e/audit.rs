@@ -34,7 +34,7 @@ fn a_run_leaves_every_record() {
     let execution = &audit(&home, &["--failed"])[0];
     assert_eq!(
         keys(execution),
-        "type execution_id session_id language code stdout stderr status exit_code timed_out duration_ms sandbox_mode working_dir artifacts executed_at client session_key servers error tool_bytes reply_bytes label code_label"
+        "type execution_id session_id language code stdout stderr status exit_code timed_out cancelled duration_ms sandbox_mode working_dir artifacts executed_at client session_key servers error tool_bytes reply_bytes label code_label"
     );
     assert_eq!(
         [

@@ -91,3 +91,19 @@ fn doctor_explains_ubuntus_limit_on_namespaces_and_prints_a_profile_for_this_bin
         &format!("\nprofile mcp-bridge {path:?} flags=(unconfined) {{\n  userns,\n}}"),
     );
 }
+
+#[test]
+fn with_no_runtime_doctor_gives_this_systems_command() {
+    for (manager, command) in [
+        ("dnf", "run `sudo dnf install podman`"),
+        ("brew", "run `brew install podman && podman machine init`"),
+    ] {
+        let home = home_with_dead_engines().env("MCP_BRIDGE_PYTHON", "/no/python");
+        home.write_program(&format!("bin/{manager}"), "#!/bin/sh\n");
+        let path = home.path("bin");
+        let home = home.env("PATH", path);
+        assert_contains(&home.cli(&["doctor"]).stdout, command);
+        home.write_program("bin/docker", "#!/bin/sh\n");
+        assert!(!home.cli(&["doctor"]).stdout.contains(command));
+    }
+}

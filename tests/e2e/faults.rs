@@ -12,7 +12,7 @@ fn endless_output_is_held_in_bounded_memory() {
         .call(json!({"code": "while True: print('x' * 100_000)", "timeout": 2}))
         .fails_with("characters cut");
     assert!(reply.status() == "timeout" && reply.text.len() < 25_000);
-    assert!(client.memory_megabytes("VmHWM") < 100);
+    assert!(client.peak_data_megabytes() < 30);
     assert_eq!(client.ok("1"), "1");
 }
 

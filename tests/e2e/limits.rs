@@ -34,8 +34,7 @@ fn sizes_and_nesting_are_refused_by_name() {
     }
     assert_eq!(client.ok("(await mcp_stub.echo(x=x)).data"), "{'x': 1}");
     assert_eq!(home.journal("stub", "start").len(), 1);
-    let peak = client.memory_megabytes("VmHWM");
-    assert!(peak < 150, "{peak} MB, of which {} MB are code", client.memory_megabytes("RssFile"));
+    assert!(client.peak_data_megabytes() < 85);
 }
 
 #[test]
@@ -107,8 +106,11 @@ fn a_client_that_stops_reading_has_a_bounded_cost_and_every_answer() {
         }
     }
     // Each reply is 240 kB, so all of them would take 360 MB.
-    let peak = process_status(bridge.0.id(), "VmHWM").unwrap();
-    assert!(peak.trim_end_matches(" kB").parse::<u32>().unwrap() < 120_000, "{peak}");
+    let [peak, code] = ["VmHWM", "RssFile"].map(|field| {
+        let size = process_status(bridge.0.id(), field).unwrap();
+        size.trim_end_matches(" kB").parse::<u32>().unwrap()
+    });
+    assert!(peak - code < 55_000, "{peak} kB, of which {code} kB are the binary's pages");
     let answers = BufReader::new(bridge.0.stdout.take().unwrap()).lines().take(RUNS + 1);
     let refusals = answers.filter(|line| line.as_ref().unwrap().contains("so nothing was done"));
     assert_eq!(refusals.count(), RUNS - log("Run finished"));
@@ -140,7 +142,7 @@ time.sleep(2)  # Not reading is what makes the results pile up.
 sum(await sizes)
 "#;
     assert_eq!(client.call(json!({"code": code, "timeout": 60})).success(), "300");
-    assert!(client.memory_megabytes("VmHWM") < 220);
+    assert!(client.peak_data_megabytes() < 150);
 }
 
 #[test]

@@ -58,6 +58,7 @@ mod roots;
 mod saved_tools;
 mod search;
 mod search_model;
+mod secrets;
 mod server_starts;
 mod sessions;
 mod shapes;

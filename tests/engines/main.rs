@@ -260,6 +260,7 @@ fn a_missing_image_is_pulled_outside_the_timeout_and_a_failed_pull_says_why() {
             ".config/containers/registries.conf",
             format!("[[registry]]\nlocation = '127.0.0.1:{port}'\ninsecure = true"),
         );
+        assert_contains(&home.cli(&["doctor"]).stdout, &format!("has not downloaded {image} yet"));
         let mut client = home.start();
         let id = client.begin_with_progress("import os; os.path.exists('/pulled')");
         client.await_progress(&format!(
@@ -271,8 +272,9 @@ fn a_missing_image_is_pulled_outside_the_timeout_and_a_failed_pull_says_why() {
         eventually("the containers are gone", || containers(&home, engine).is_empty());
         cli(&home, engine, &["rmi", &image]);
 
-        let finished =
-            home.env("MCP_BRIDGE_IMAGE", format!("{image}:typo")).cli(&["exec", "-c", "1"]);
+        let home = home.env("MCP_BRIDGE_IMAGE", format!("{image}:typo"));
+        assert_contains(&home.cli(&["doctor", "--pull"]).stdout, "manifest unknown");
+        let finished = home.cli(&["exec", "-c", "1"]);
         assert_contains(&finished.stderr, &format!("cannot pull {image}:typo: "));
         assert_contains(&finished.stderr, "manifest unknown");
     }

@@ -71,6 +71,11 @@ pub trait Bridge {
         });
     }
 
+    /// The peak without the binary's own pages, which in a debug build outweigh most data.
+    fn peak_data_megabytes(&self) -> u64 {
+        self.memory_megabytes("VmHWM").saturating_sub(self.memory_megabytes("RssFile"))
+    }
+
     /// `field` is `VmRSS` for now, or `VmHWM` for the peak.
     fn memory_megabytes(&self, field: &str) -> u64 {
         let size = process_status(self.pid(), field).unwrap();

@@ -14,7 +14,7 @@ use crate::base::words::FIELD_WORDS;
 
 /// Shorter values are not treated as secrets. Hiding a value such as `1` or `true` would mangle
 /// every output and protect nothing.
-const SHORTEST_SECRET: usize = 6;
+pub const SHORTEST_SECRET: usize = 6;
 /// The longest value that is looked for inside another. It keeps the search linear in the length of
 /// the text.
 const LONGEST_INNER_VALUE: usize = 8192;

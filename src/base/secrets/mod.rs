@@ -36,6 +36,7 @@ pub enum Source {
     Login { server: String },
     HeadersHelper { server: String },
     Stored { server: String, variable: String },
+    Named { name: String },
     IdentityProvider,
 }
 
@@ -83,7 +84,12 @@ impl List {
     }
 
     fn rebuild(&mut self) {
-        let hidden = self.sources.values().flatten().filter(|it| !self.public.contains(*it));
+        let hidden = self.sources.iter().flat_map(|(source, values)| {
+            // A value that the user has stored by name is no guess of ours, so it is always hidden.
+            let is_named = matches!(source, Source::Named { .. });
+            let public = &self.public;
+            values.iter().filter(move |value| is_named || !public.contains(*value))
+        });
         self.spellings = hidden.flat_map(|secret| spellings(secret)).collect();
         // Use a compact automaton, since the default kind takes megabytes for a few long tokens.
         self.matcher = AhoCorasick::builder()

@@ -164,6 +164,8 @@ pub struct Settings {
     /// Whether this process is a command or the console. Its variables are a shell's, so what it
     /// finds of a server need not hold for a client's bridge.
     pub is_a_command: bool,
+    /// Whether an engine that lacks the sandbox's image may download it.
+    pub may_pull_the_image: bool,
 }
 
 impl Settings {
@@ -241,6 +243,7 @@ impl Settings {
             trace_content: read.value("MCP_BRIDGE_TRACE_CONTENT", SWITCH)?.unwrap_or(false),
             read_only: false,
             is_a_command: false,
+            may_pull_the_image: true,
             principal: Principal::OWNER,
             server_idle_timeout: None,
             tls_key: None,

@@ -48,7 +48,9 @@ pub fn check(folder: &Path, file: &str) -> Result<()> {
         TOKENIZER => word_pieces(folder).map(drop),
         OPTIONAL_FILE => read(folder, file, |bytes| {
             let pooling: Value = serde_json::from_str(&decode(bytes)?).during("it is not JSON")?;
-            let is_mean = pooling["pooling_mode_mean_tokens"] == true;
+            // Sentence Transformers has written the second form since version 5.4.
+            let is_mean =
+                pooling["pooling_mode_mean_tokens"] == true || pooling["pooling_mode"] == "mean";
             is_mean.then_some(()).ok_or_else(|| Problem::new("it does not pool by the mean"))
         }),
         _ => {

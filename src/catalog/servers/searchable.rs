@@ -109,6 +109,12 @@ impl Corpus for Searchable {
 }
 
 impl Found {
+    /// Whether the query went by words alone because no search model is installed.
+    pub fn lacks_a_model(&self) -> bool {
+        let was_compared = !self.query.is_empty() && !self.searchable.places.is_empty();
+        was_compared && self.similarities.is_none() && self.without_the_model.is_none()
+    }
+
     /// Returns the matching tools with their servers, best first.
     pub fn tools(&self) -> impl Iterator<Item = (&Server, &Tool)> {
         let ranked = self.searchable.index.search(&self.query, self.similarities.as_deref());

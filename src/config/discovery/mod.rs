@@ -13,6 +13,7 @@ mod entry;
 mod env_file;
 mod files;
 mod listing;
+pub mod named_secrets;
 mod oauth;
 mod openapi;
 mod own_secrets;
@@ -31,6 +32,7 @@ mod tests;
 mod timeouts;
 mod tool_filter;
 pub mod trust;
+mod variable_names;
 mod variables;
 pub mod watch;
 
@@ -46,6 +48,7 @@ use self::dialect::Dialect;
 pub use self::entry::names_in_env_vars;
 pub use self::files::{Files, Footprint};
 pub use self::listing::Listing;
+use self::named_secrets::{NamedSecrets, SecretValues};
 pub use self::own_secrets::OwnSecrets;
 pub use self::read_rules::{DeniedRead, denied_reads};
 pub use self::reading::Reading;
@@ -54,6 +57,7 @@ pub use self::switches::Switches;
 pub use self::tool_filter::ToolFilter;
 use self::trust::Trust;
 use crate::base::problem::Problem;
+use crate::base::secrets::credentials::Finder;
 use crate::base::secrets::{Secrets, Source};
 use crate::base::settings::Settings;
 
@@ -68,6 +72,8 @@ pub struct Discovery {
     pub project_entries: Vec<trust::ProjectEntry>,
     /// The ID of the latest request to restart each server. The ConfigWatcher fills it in.
     pub restarts: std::collections::BTreeMap<String, u64>,
+    /// Every stored secret, since a tool could read even those that no entry uses.
+    pub named_secrets: SecretValues,
 }
 
 impl Discovery {
@@ -84,6 +90,12 @@ impl Discovery {
         let secrets = Secrets::configured();
         for (name, definition) in &self.servers {
             secrets.remember(Source::Entry { server: name.clone() }, definition.secrets());
+        }
+        for (name, value) in &self.named_secrets {
+            let mut finder = Finder::default();
+            finder.stored(name, value);
+            let values = [finder.finish(), vec![value.clone()]].concat();
+            secrets.remember(Source::Named { name: name.clone() }, values);
         }
         self.spare_server_names(&secrets);
     }
@@ -116,6 +128,7 @@ pub fn discover(settings: &Settings, files: &Files) -> Discovery {
     }
     let mut scan = Scan::new(&settings.environment, files);
     scan.is_for_a_team = settings.principal.shares_the_bridge();
+    scan.secrets = NamedSecrets::of(&settings.paths).read(files);
     let mut collector = Collector {
         settings,
         scan: &scan,
@@ -134,6 +147,10 @@ pub fn discover(settings: &Settings, files: &Files) -> Discovery {
     // name.
     for definition in std::mem::take(&mut collector.untrusted) {
         collector.add(definition);
+    }
+    match &scan.secrets {
+        Ok(values) => collector.found.named_secrets.clone_from(values),
+        Err(problem) => collector.found.diagnostics.push(problem.clone()),
     }
     collector.found.diagnostics.extend(files.take_problems());
     collector.found

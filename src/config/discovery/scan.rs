@@ -7,8 +7,10 @@ use std::sync::Arc;
 use super::dialect::Dialect;
 use super::document::Document;
 use super::files::Files;
+use super::named_secrets::SecretValues;
 use super::repository::Repository;
 use super::sources::{self, Location, Source};
+use crate::base::problem::Result;
 use crate::base::settings::Environment;
 
 pub struct Scan<'a> {
@@ -18,6 +20,7 @@ pub struct Scan<'a> {
     /// The places where other clients configure servers, highest priority first.
     pub client_sources: Vec<Source>,
     pub is_for_a_team: bool,
+    pub(super) secrets: Result<SecretValues>,
     /// The most recent file that exists but could not be read.
     pub(super) unreadable: RefCell<Option<PathBuf>>,
 }
@@ -32,6 +35,7 @@ impl<'a> Scan<'a> {
             repository,
             client_sources,
             is_for_a_team: false,
+            secrets: Ok(SecretValues::new()),
             unreadable: RefCell::default(),
         }
     }

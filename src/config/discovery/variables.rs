@@ -12,8 +12,10 @@ use super::definition::Sharing;
 use super::dialect::Dialect::{self, *};
 use super::files::Files;
 use super::listing::Listing;
+use super::named_secrets::SecretValues;
 use super::scan::Scan;
 use super::sharing;
+use super::variable_names::{is_name, is_name_character};
 use crate::base::problem::{During, Problem, Result};
 use crate::base::settings::Environment;
 
@@ -30,6 +32,7 @@ pub struct VariableScope<'a> {
     /// Whether each instance of the server has a home of its own, which is not known yet.
     pub has_own_home: bool,
     pub origin: &'a Path,
+    secrets: &'a Result<SecretValues>,
     needs: RefCell<Needs>,
 }
 
@@ -55,7 +58,7 @@ pub enum Place {
 type Resolved = Option<Result<String>>;
 
 impl<'a> VariableScope<'a> {
-    pub fn new(listing: &'a Listing, scan: &Scan<'a>) -> Self {
+    pub fn new(listing: &'a Listing, scan: &'a Scan<'a>) -> Self {
         Self {
             environment: scan.environment,
             files: scan.files,
@@ -67,6 +70,7 @@ impl<'a> VariableScope<'a> {
             sharing: Sharing::default(),
             has_own_home: false,
             origin: &listing.origin,
+            secrets: &scan.secrets,
             needs: RefCell::default(),
         }
     }
@@ -145,6 +149,9 @@ impl<'a> VariableScope<'a> {
     fn resolve(&self, inside: &str, place: Place) -> Resolved {
         if let Some(values) = self.bundle.and_then(|bundle| bundle.values(inside)) {
             return Some(values.map(|values| values.join(",")));
+        }
+        if let Some(name) = inside.strip_prefix("secret:").filter(|_| self.dialect == Bridge) {
+            return Some(self.secret(name));
         }
         let (variable, file) = (inside.strip_prefix("env:"), inside.strip_prefix("file:"));
         match (self.dialect, variable, file) {
@@ -242,6 +249,16 @@ impl<'a> VariableScope<'a> {
         })
     }
 
+    fn secret(&self, name: &str) -> Result<String> {
+        let (values, path) = (self.secrets.as_ref().map_err(Problem::clone)?, self.path.display());
+        values.get(name).cloned().ok_or_else(|| match is_name(name) {
+            true => Problem::new(format!("{path} uses the secret {name}, which is not stored"))
+                .hint(format!("run `mcp-bridge secret set {name}` where the bridge runs")),
+            false => Problem::new(format!("{path} has a ${{secret:…}} with no valid name"))
+                .hint("a secret's name is made of letters, digits and `_`"),
+        })
+    }
+
     fn file_content(&self, path: &str) -> Result<String> {
         let path = self.origin.with_file_name("").join(self.environment.expand_home(path));
         let content = self.files.text(&path).during(format_args!(
@@ -255,12 +272,4 @@ impl<'a> VariableScope<'a> {
 
 fn leading_name(text: &str) -> Option<&str> {
     text.split(|character| !is_name_character(character)).next().filter(|name| is_name(name))
-}
-
-fn is_name_character(character: char) -> bool {
-    character.is_ascii_alphanumeric() || character == '_'
-}
-
-fn is_name(text: &str) -> bool {
-    text.starts_with(|first: char| !first.is_ascii_digit()) && text.chars().all(is_name_character)
 }

@@ -9,14 +9,20 @@ use futures::StreamExt;
 use super::socket::Api;
 use crate::base::problem::{Problem, Result};
 use crate::base::request::Progress;
+use crate::base::settings::Settings;
 
 /// How long an image pull may go without a progress event. Podman sends none while a layer
 /// downloads, so this must cover a whole layer.
 const LONGEST_SILENCE: Duration = Duration::from_secs(600);
 
-pub async fn ensure(api: &Api, image: &str, progress: &Progress) -> Result<()> {
+pub async fn ensure(api: &Api, settings: &Settings, progress: &Progress) -> Result<()> {
+    let image = &settings.image;
     if api.docker.inspect_image(image).await.is_ok() {
         return Ok(());
+    }
+    if !settings.may_pull_the_image {
+        return Err(Problem::new(format!("it answers, but has not downloaded {image} yet"))
+            .hint("the first run does that; `mcp-bridge doctor --pull` does it now"));
     }
     tracing::info!("Pulling {image}");
     let pulled = pull(api, image, progress).await;

@@ -75,7 +75,7 @@ impl Engine {
             }
             EngineKind::Podman => podman::find(&host, program, progress).await?,
         };
-        image::ensure(&api, &host.settings.image, progress).await?;
+        image::ensure(&api, &host.settings, progress).await?;
         let owner = Owner::claim(api.socket.clone(), host.reaper.clone()).await?;
         let attachment =
             Arc::new(Attachment { api, owner, tasks: TaskTracker::new(), _service: service });

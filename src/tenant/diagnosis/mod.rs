@@ -1,6 +1,7 @@
 //! The checks that `doctor` and the console make of the runtime, the configuration and the policy.
 
 mod check;
+mod engine_install;
 mod ubuntu;
 pub mod workflows;
 
@@ -35,6 +36,7 @@ pub fn examine(tenant: &Tenant, findings: &Findings, trials: Vec<Check>) -> Vec<
     let pods = pods(tenant.settings());
     [
         runtimes(findings),
+        Vec::from_iter(engine_install::advice(findings, tenant.settings())),
         ubuntu::checks(findings, &tenant.settings().environment),
         trials,
         limits,

@@ -77,7 +77,7 @@ async def size(server):
 sum(await asyncio.gather(*map(size, [mcp_far, mcp_streaming] * 3)))
 "#;
     assert_eq!(client.call(json!({"code": code, "timeout": 60})).success(), "300");
-    assert!(client.memory_megabytes("VmHWM") < 220);
+    assert!(client.peak_data_megabytes() < 150);
 }
 
 #[test]

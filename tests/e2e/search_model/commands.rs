@@ -70,12 +70,19 @@ fn a_model_that_cannot_be_had_or_run_is_refused_and_the_earlier_one_stays() {
         ("model.safetensors", weights[..99].into(), "model.safetensors: it is damaged"),
         ("model.safetensors", not_numbers, "model.safetensors: it is damaged"),
         ("1_Pooling/config.json", b"{}".into(), "does not pool by the mean"),
+        (
+            "1_Pooling/config.json",
+            br#"{"pooling_mode": "cls"}"#.into(),
+            "does not pool by the mean",
+        ),
     ] {
         write_model(&home, "other");
         home.write(&format!("other/{file}"), content);
         refuses(add("~/other"), reason);
     }
     assert_contains(&home.cli(&["search", "umbrella"]).stdout, "mcp_shop.forecast");
+    home.write("other/1_Pooling/config.json", r#"{"pooling_mode": "mean"}"#);
+    assert_eq!(add("~/other").code, 0);
 }
 
 #[test]
