@@ -68,10 +68,10 @@ fn the_report_is_proposed_approved_scheduled_and_shared() {
     drop(scheduler);
     assert!(has_a_run("success"), "{}", runs());
     assert!(
-        std::fs::read(home.path("MCPs/outputs/sales-2026-10-2.xlsx")).unwrap().starts_with(b"PK")
+        std::fs::read(home.path("MCPs/outputs/sales-2026-10 (2).xlsx")).unwrap().starts_with(b"PK")
     );
     let faults = browser.run(
-        "await sees('Revenue in 2026-10: 42'); await sees('sales-2026-10-2.xlsx'); return faults()",
+        "await sees('Revenue in 2026-10: 42'); await sees('sales-2026-10 (2).xlsx'); return faults()",
     );
     assert_eq!(faults, json!([]));
     assert_eq!(browser.visit("/workflows", "await sees('Success'); return faults()"), json!([]));
