@@ -72,7 +72,7 @@ Servers come from ~/MCPs/*.json and from your clients' own files.
 Settings are MCP_BRIDGE_* environment variables.";
 
 /// One MCP tool, run_python, whose sandboxed code finds and calls all your other MCP servers.
-#[derive(Parser)]
+#[derive(Parser, Default)]
 #[command(name = "mcp-bridge", version, args_conflicts_with_subcommands = true, after_help = EXAMPLES)]
 struct Cli {
     #[command(subcommand)]
@@ -186,7 +186,8 @@ pub fn main() -> ExitCode {
             Ok(ExitCode::SUCCESS)
         }),
         _ => {
-            let cli = Cli::parse();
+            // A client gives no argument, and should not wait while every command is described.
+            let cli = if std::env::args_os().len() > 1 { Cli::parse() } else { Cli::default() };
             runtime_for(&cli).and_then(|mut runtime| block_on(&mut runtime, run(cli)))
         }
     };

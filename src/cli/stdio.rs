@@ -12,7 +12,7 @@ use crate::bridge::Lifetime;
 use crate::console::{self, Console};
 use crate::mcp;
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct Arguments {
     /// Refuse every tool that is not read-only, and mount /projects read-only
     #[arg(long)]

@@ -187,9 +187,12 @@ fn configure(connection: &Connection, folder: &Path) -> SqlResult<()> {
     // WAL needs memory that all users of the file share, which a network file system cannot give.
     let journal_mode = if storage::is_on_a_network(folder) { "TRUNCATE" } else { "WAL" };
     connection.pragma_update(None, "journal_mode", journal_mode)?;
+    // The log is copied into the database only at its size limit, so that storing one large list of
+    // tools does not wait for that.
     Ok(connection.execute_batch(
         "PRAGMA foreign_keys = ON; PRAGMA synchronous = NORMAL; PRAGMA secure_delete = FAST;
-         PRAGMA cache_size = -64; PRAGMA journal_size_limit = 8388608;",
+         PRAGMA cache_size = -64; PRAGMA journal_size_limit = 8388608;
+         PRAGMA wal_autocheckpoint = 2000;",
     )?)
 }
 

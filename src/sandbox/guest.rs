@@ -124,12 +124,12 @@ impl Guest {
         }
         folders.iter().try_for_each(|folder| files::create_readable_dir(folder))?;
         let bytecode = Bytecode::of(&directory);
-        for (name, source) in MODULES {
-            let path = package.join(name);
-            if !holds(&path, source.as_bytes()) {
-                replace(&path, source.as_bytes())?;
-                bytecode.discard();
-            }
+        let modules = MODULES.iter().map(|(name, source)| (package.join(name), source.as_bytes()));
+        let missing = Vec::from_iter(modules.filter(|(path, source)| !holds(path, source)));
+        if !missing.is_empty() {
+            let replaced = missing.iter().try_for_each(|(path, source)| replace(path, source));
+            bytecode.discard();
+            replaced?;
         }
         bytecode.discard_if_damaged();
         let time_zone = match time_zone {

@@ -132,7 +132,10 @@ fn each_request_is_answered_once_and_nothing_repeats_leaks_or_reaches_another_us
     println!("{:?} requests: {counts:?}", stage.requests);
     println!("{:?} MB; {baseline:?}", [memory_at_start, memory_before, memory_after]);
     assert!(user::KINDS.iter().all(|(kind, _)| counts.contains_key(kind)), "{counts:?}");
-    assert!(memory_after < memory_at_start + 15, "{memory_at_start} MB became {memory_after} MB");
+    // A short run does not fill the users' histories, so it is also held to a new process's memory.
+    if wanted_requests <= SHORT_RUN {
+        assert!(memory_after < memory_at_start + 15, "{memory_at_start} became {memory_after} MB");
+    }
     assert!(memory_after <= memory_before + 5, "{memory_before} MB became {memory_after} MB");
 
     for number in 0..USERS {
