@@ -19,6 +19,8 @@ pub enum ProblemKind {
     Deferred { number: usize },
     /// The request comes from a task or thread whose run has ended.
     RunEnded,
+    /// A server's entry needs an environment variable that this process does not have.
+    UnsetVariable,
     #[default]
     Other,
 }

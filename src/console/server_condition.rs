@@ -1,6 +1,7 @@
 //! How a server is doing. That is what the user's clients have found, which need not be what the
 //! console would find with the variables of its own shell.
 
+use crate::base::problem::ProblemKind;
 use std::sync::Arc;
 
 use maud::{Markup, html};
@@ -56,12 +57,10 @@ impl Condition {
             Endpoint::Unusable(problem) => Some(problem.clone()),
             _ => None,
         };
-        let is_unset = |name: &&String| {
-            unusable.as_ref().is_some_and(|it| it.cause.contains(&format!("variable {name},")))
-        };
-        let lacking = Vec::from_iter(
-            definition.variables.iter().filter(|_| settings.is_a_command).filter(is_unset).cloned(),
-        );
+        let lacks_variables = settings.is_a_command
+            && matches!(&definition.launch.endpoint, Endpoint::Unusable(it) if it.kind == ProblemKind::UnsetVariable);
+        let lacking =
+            Vec::from_iter(definition.unset_variables.iter().filter(|_| lacks_variables).cloned());
         let fails_in_a_client = record.fails_elsewhere(&health);
         // A command's failure for want of the same variables says nothing of a client.
         let is_failing = health.is_failing && (lacking.is_empty() || health.failed_in.is_some());

@@ -243,8 +243,8 @@ impl Connector {
     }
 }
 
-/// Returns warnings about a server that can be found without starting a program. Only OpenAPI
-/// entries have any.
+/// Returns the warnings that can be found without starting the server. Only OpenAPI entries have
+/// any.
 pub async fn remarks_on(definition: &Definition, settings: &Arc<Settings>) -> Result<Vec<Problem>> {
     let Endpoint::OpenApi(entry) = &definition.launch.endpoint else { return Ok(Vec::new()) };
     let opening = Api::open(definition, entry, settings, Pool::default());

@@ -14,6 +14,7 @@ mod conformance;
 mod console;
 mod gitea;
 mod glewlwyd;
+mod guides;
 mod openapi;
 mod remote;
 mod report;

@@ -27,6 +27,8 @@ pub struct Definition {
     /// The names of the environment variables that the server's entry uses, whether or not they are
     /// set.
     pub variables: BTreeSet<String>,
+    /// Those of `variables` that have neither a value nor a default.
+    pub unset_variables: BTreeSet<String>,
     /// For an entry with `perUser` secrets, a digest of the program or address that gets them.
     pub recipient: String,
     /// A digest of the entry as it is written, which is the same whatever a bridge's variables are.

@@ -45,7 +45,7 @@ pub fn read(
         scope.document["description"].as_str().filter(|_| scope.dialect == Dialect::Bridge);
     let timeouts = timeouts::read(entry, &scope);
     let source = scope.path.to_owned();
-    let Needs { variables, obstacle } = scope.into_needs();
+    let Needs { variables, unset_variables, obstacle } = scope.into_needs();
     let recipient = (!sharing.per_user.is_empty()).then(|| own_secrets::recipient(&endpoint));
     let members = entry.as_object().into_iter().flatten().filter(|(key, _)| *key != "description");
     Ok(Definition {
@@ -68,6 +68,7 @@ pub fn read(
         },
         ask_rules,
         variables,
+        unset_variables,
     })
 }
 

@@ -16,7 +16,7 @@ use super::named_secrets::SecretValues;
 use super::scan::Scan;
 use super::sharing;
 use super::variable_names::{is_name, is_name_character};
-use crate::base::problem::{During, Problem, Result};
+use crate::base::problem::{During, Problem, ProblemKind, Result};
 use crate::base::settings::Environment;
 
 /// The variables, files and settings that one entry can refer to.
@@ -41,6 +41,8 @@ pub struct VariableScope<'a> {
 #[derive(Default)]
 pub struct Needs {
     pub variables: BTreeSet<String>,
+    /// Those of `variables` that have neither a value nor a default.
+    pub unset_variables: BTreeSet<String>,
     /// The first reason why the entry, though well formed, cannot be used.
     pub obstacle: Option<Problem>,
 }
@@ -237,6 +239,7 @@ impl<'a> VariableScope<'a> {
 
     pub fn required_variable(&self, name: &str) -> Result<String> {
         self.variable(name).ok_or_else(|| {
+            self.needs.borrow_mut().unset_variables.insert(name.to_owned());
             Problem::new(format!(
                 "{} uses the variable {name}, which is not set",
                 self.path.display()
@@ -246,6 +249,7 @@ impl<'a> VariableScope<'a> {
             } else {
                 "set it where your client starts; `mcp-bridge doctor` checks that it is passed on"
             })
+            .of_kind(ProblemKind::UnsetVariable)
         })
     }
 

@@ -11,7 +11,7 @@ use super::words::unescape;
 use crate::base::limits::MIB;
 
 const SCHEMES: &[&str] = &["http", "https", "ws", "wss", "ftp"];
-/// An argument with such a name is an address even without a scheme.
+/// The value of an argument with such a name is a web address even without `https://`.
 const NOUNS: &[&str] =
     &["domain", "endpoint", "host", "hostname", "href", "link", "site", "uri", "url", "website"];
 const KEPT_BYTES: usize = 4 * MIB;

@@ -38,7 +38,8 @@ impl OwnFolders {
             let (home, for_all) =
                 (settings.paths.home_of(server), settings.paths.servers_temp_dir());
             files::create_private_dir(&home)?;
-            // The system's temporary folder is no place for it where other users' servers can read.
+            // Under `serve`, other users' servers can read the system's temporary folder, so this
+            // server's own goes into the state folder.
             let temporary = if settings.principal.shares_the_bridge() {
                 files::create_private_dir(&for_all)?;
                 tempfile::Builder::new().prefix("").tempdir_in(for_all)?
