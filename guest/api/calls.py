@@ -24,6 +24,8 @@ class _CurrentRun:
         # call goes on first, so this is its own write even while other tasks record theirs.
         self.last_recorded: dict[int, int] = {}
         self.unread_pages = UnreadPages()
+        # A workflow's sandbox serves one run, so this is never reset.
+        self.is_dry_run = False
 
     def end(self) -> list[str]:
         """Resets the state for the next run, and returns this run's notes.

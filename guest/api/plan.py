@@ -10,7 +10,7 @@ from ..encoding import encode
 from ..errors import MCPError, ToolError
 from ..folders.plan_guard import plan_guard
 from ..protocol import PlanAction, PlanStep
-from ..results import ToolResult, readable_value
+from ..results import RecordedWrite, ToolResult, readable_value
 from .calls import current_run
 from .recent_results import gives_json
 
@@ -44,6 +44,7 @@ class Plan:
     def __init__(self, id: int | None = None) -> None:
         self.id: int = query_sync("create_plan") if id is None else id
         self._results: dict[int, ToolResult] = {}
+        self._described: set[int] = set()
 
     def __enter__(self) -> "Plan":
         if ownership.current_owner().block_of_writes():
@@ -87,12 +88,19 @@ class Plan:
                 "there is no write to describe\n"
                 "hint: call plan.describe() inside the plan's block, after awaiting the write"
             )
+        if number in self._described:
+            # Another task's write has come in between, so an earlier label may be wrong too.
+            raise MCPError(
+                f"write {number} has been described already\nhint: call plan.describe() once for "
+                "each write, right after `await`ing the tool itself, with no wait_for() around it"
+            )
         try:
             old = None if before is _NOT_GIVEN else encode(before).decode()
         except (TypeError, ValueError) as error:
             raise TypeError(f"`before` must be a JSON value: {error}") from None
         action = {"describe": {"number": number, "text": text, "before": old}}
         query_sync("plan", id=self.id, action=action)
+        self._described.add(number)
 
     def writes(self) -> list[dict[str, Any]]:
         """Each write's `number`, `server`, `tool`, `arguments`, `state`, `result` and `error`.
@@ -138,12 +146,20 @@ class Plan:
                 f"plan {self.id} was not applied, because this code began in the block of plan "
                 f"{block.plan}, where nothing is sent\nhint: apply it after the `with` block"
             )
+        if current_run.is_dry_run:
+            return self._give_up()
         choice = "retry" if retry else "skip" if skip else None
         prepared = await self._ask("prepare", choice=choice, check=bool(check))
         headline = await self._send_remaining(keep_going)
         results = AppliedResults(map(self._results.get, range(1, prepared["count"] + 1)))
         results.summary = "\n".join(filter(None, [headline, prepared["skipped"]]))
         return results
+
+    def _give_up(self) -> list[Any]:
+        """Ends a dry run's plan, so that nothing can send it, and returns stand-ins for results."""
+        writes = self.writes()
+        self.drop(it for it in writes if it["state"] == "pending")
+        return [RecordedWrite(f"{it['tool']} has no result in a dry run") for it in writes]
 
     async def _send_remaining(self, keep_going: bool) -> str:
         """Sends the writes that remain, and returns the plan's headline afterwards."""

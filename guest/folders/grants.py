@@ -12,6 +12,8 @@ _VARIABLE = "MCP_BRIDGE_FOLDERS"
 mounts: dict[str, Any] = json.loads(os.environ.pop(_VARIABLE, "{}"))
 # The user's grants when the current run began, which may be more than this sandbox has mounted.
 users_grants: list[dict[str, Any]] = []
+# Whether the mounts are those approved for a workflow, which another grant would not change.
+is_for_a_workflow = False
 
 
 def granted() -> list[dict[str, Any]]:
@@ -79,7 +81,7 @@ def _hint_for_outside(path: str, parent: str, folder: str) -> str | None:
         return f"`~` is not the user's home here; use the full path of {', '.join(paths[:5])}"
     if not path.startswith(("/", "~/")) or path.startswith(("/projects/", "/workspace/")):
         return None
-    if not (granted_folder_of(path) or pod_sync.are_in_use) and (
+    if not (granted_folder_of(path) or pod_sync.are_in_use or is_for_a_workflow) and (
         hint := _hint_if_granted_meanwhile(path)
     ):
         return hint
@@ -89,6 +91,8 @@ def _hint_for_outside(path: str, parent: str, folder: str) -> str | None:
         return None
     if pod_sync.are_in_use:
         return "those files are outside the sandbox; reach them through an MCP tool"
+    if is_for_a_workflow:
+        return "those files are in no folder that this workflow was approved for"
     fix = f"run `{_command(folder)}`"
     if folder in ("~", "/", "/root") or os.path.dirname(folder) in ("/home", "/Users"):
         fix = "move them out of the home folder's top, to a folder for `mcp-bridge folders add`"
@@ -108,6 +112,8 @@ def hint_for_read_only(path: object) -> str | None:
         return "git's own files stay read-only in a granted folder" if is_gits else None
     if not os.access("/projects", os.W_OK):
         return "the bridge runs with --read-only, so write to /workspace"
+    if is_for_a_workflow:
+        return "this workflow was approved only to read that folder"
     if hint := _hint_if_granted_meanwhile(os.path.realpath(path), for_writing=True):
         return hint
     return f"that folder is read-only; the user can run `{_command(holder['path'])} --write`"

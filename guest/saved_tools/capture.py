@@ -126,6 +126,30 @@ def _variables_around(function: Any, outer: ast.stmt, inner: ast.stmt) -> dict[s
     return variables
 
 
+def _refuse_changed_defaults(value: Any, statement: ast.stmt, variables: Mapping[str, Any]) -> None:
+    """Refuses a default such as `n=LIMIT` if its source would now give another value."""
+    function = inspect.unwrap(value)
+    if not (isinstance(statement, FUNCTIONS) and inspect.isfunction(function)):
+        return
+    written = [*statement.args.defaults, *filter(None, statement.args.kw_defaults)]
+    actual = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+    for node, default in zip(written, actual, strict=False):
+        names = names_in(node) & variables.keys()
+        # A call may have effects, or give another value each time, so it is not repeated here.
+        if not names or any(isinstance(it, ast.Call | ast.Lambda) for it in ast.walk(node)):
+            continue
+        try:
+            now = eval(ast.unparse(node), {name: variables[name] for name in names})
+            has_changed = now is not _UNKNOWN and now is not default and bool(now != default)
+        except Exception:
+            continue
+        if has_changed:
+            raise ValueError(
+                f"`{ast.unparse(node)}` has changed since {statement.name} took it as a default: "
+                "define the function again, or write the value itself"
+            )
+
+
 class Capture:
     """Collects the source of one function and of all that it needs.
 
@@ -216,6 +240,7 @@ class Capture:
     ) -> Iterator[str]:
         import symtable
 
+        _refuse_changed_defaults(self._seen[name], definition.statement, variables)
         source = definition.text()
         try:
             table = symtable.symtable(source, name, "exec")

@@ -14,6 +14,7 @@ from ..api.calls import current_run
 from ..channel import query_sync
 from ..encoding import encode
 from ..errors import MCPError
+from ..folders import grants
 from ..lazy_imports import traceback
 from ..loop.namespace import Namespace
 from ..results import RecordedWrite, ToolResult, readable_value
@@ -81,10 +82,17 @@ def _converted(kind: Any, value: Any) -> Any:
             return [_converted(item, each) for each in value]
         case {"dict": item}, dict():
             return {key: _converted(item, each) for key, each in value.items()}
-        case {"union": members}, _ if type(value).__name__ not in members:
-            for member in members:
-                value = _converted(member, value)
+        case {"union": _}, _:
+            for member in _members(kind):
+                converted = _converted(member, value)
+                if converted is not value or member in (type(value).__name__, "any"):
+                    return converted
     return value
+
+
+def _members(kind: Any) -> list[Any]:
+    is_union = isinstance(kind, dict) and "union" in kind
+    return [it for member in kind["union"] for it in _members(member)] if is_union else [kind]
 
 
 def _call_main(source: str, order: dict[str, Any], namespace: Namespace) -> Any:
@@ -110,29 +118,43 @@ def _call_main(source: str, order: dict[str, Any], namespace: Namespace) -> Any:
     return awaited(namespace.globals["main"](**arguments))
 
 
-def _why_a_dry_run_stops(error: Exception) -> str | None:
+def _first_of(error: BaseException) -> BaseException:
+    """Returns the error of a task group's first failed task, or else the error itself."""
+    grouped = getattr(error, "exceptions", None)
+    return _first_of(grouped[0]) if isinstance(grouped, tuple) and grouped else error
+
+
+def _why_a_dry_run_stops(error: BaseException) -> str | None:
     """Returns the reason if the error happened only because this is a dry run."""
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    if isinstance(frames[-1].f_locals.get("self"), RecordedWrite):
+    was_used = any(isinstance(frame.f_locals.get("self"), RecordedWrite) for frame in frames[-1:])
+    if was_used or (isinstance(error, TypeError) and RecordedWrite.__name__ in str(error)):
         return "needs the result of a write"
     if isinstance(error, OSError) and error.errno == errno.EROFS:
         return "changes a file or a memory"
     return None
 
 
-def _place_of(error: Exception) -> str:
+def _place_of(error: BaseException) -> str:
     frames = traceback.extract_tb(error.__traceback__)
     own = [frame for frame in frames if frame.filename == _FILENAME]
     return f"line {own[-1].lineno}, `{own[-1].line}`" if own else "its start"
 
 
 def _run(source: str, order: dict[str, Any], namespace: Namespace) -> None:
+    current_run.is_dry_run = order["is_dry_run"]
+    grants.is_for_a_workflow = True
     try:
         result = _call_main(source, order, namespace)
     except Exception as error:
-        if order["is_dry_run"] and (why := _why_a_dry_run_stops(error)):
-            current_run.notes.append(f"The dry run had to stop at {_place_of(error)}, which {why}.")
-            return
+        if order["is_dry_run"]:
+            if why := _why_a_dry_run_stops(first := _first_of(error)):
+                place = _place_of(first)
+                current_run.notes.append(f"The dry run had to stop at {place}, which {why}.")
+                return
+            current_run.notes.append(
+                "In a dry run, files are read-only and writes have no result, which may be why."
+            )
         if isinstance(error, ImportError | OSError):
             current_run.notes.append(order["note_on_access"])
         raise

@@ -116,10 +116,21 @@ def _refuse_calls_of(names: set[str], node: ast.AST) -> None:
         _refuse_calls_of(names, child)
 
 
+def _yields(node: ast.AST) -> bool:
+    """Whether a function's own body, apart from the functions inside it, has a `yield`."""
+    parts = (it for it in ast.iter_child_nodes(node) if not isinstance(it, _Function | ast.Lambda))
+    return any(isinstance(it, ast.Yield | ast.YieldFrom) or _yields(it) for it in parts)
+
+
 def read(tree: ast.Module) -> dict[str, Any]:
     """Returns the host's `workflows::Signature` of the file's `main`."""
     main = _find_main(tree)
     _refuse_calls_of({"main", main.name}, tree)
+    if _yields(main):
+        raise NotAWorkflowError(
+            f"line {main.lineno}: main has a `yield`, so calling it would run none of it\n"
+            "hint: print the values, or return them in a list"
+        )
     given = main.args
     if given.vararg or given.kwarg or given.posonlyargs:
         raise NotAWorkflowError(

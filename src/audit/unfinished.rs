@@ -1,7 +1,7 @@
 //! Finds the runs that have begun and have no end in the audit files: those that are still going,
 //! and those whose bridge died.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use memchr::memmem::Finder;
 use serde_json::{Value, json};
@@ -20,6 +20,8 @@ struct Unpaired {
     /// The `message_received` line of each, by the run's ID.
     begun: HashMap<Vec<u8>, Vec<u8>>,
     ended: HashSet<Vec<u8>>,
+    /// The servers that each has called so far, as JSON strings.
+    servers: HashMap<Vec<u8>, BTreeSet<Vec<u8>>>,
 }
 
 #[derive(Default)]
@@ -31,7 +33,7 @@ impl Unfinished {
         let Some(any) = logs.clone().next() else { return Vec::new() };
         // Lines are not parsed, since there can be millions. Text inside a line cannot pass for
         // these, because its quotation marks are escaped and the line's own `event` comes first.
-        let event = Finder::new(br#","event":""#);
+        let (event, server) = (Finder::new(br#","event":""#), Finder::new(br#","mcp":"#));
         let add = |runs: &mut Unpaired, line: &[u8]| {
             let id = line
                 .strip_prefix(BEFORE_THE_ID)
@@ -40,16 +42,33 @@ impl Unfinished {
             let name = &line[at + event.needle().len()..];
             if name.starts_with(b"message_received\"") {
                 runs.begun.insert(id.to_vec(), line.to_vec());
-            } else if name.starts_with(b"complete\"") && runs.begun.remove(id).is_none() {
-                runs.ended.insert(id.to_vec());
+            } else if name.starts_with(b"tool_call_start\"")
+                && let Some(key) = server.find(&line[..at])
+            {
+                let name = &line[key + server.needle().len()..at];
+                runs.servers.entry(id.to_vec()).or_default().insert(name.to_vec());
+            } else if name.starts_with(b"complete\"") {
+                runs.servers.remove(id);
+                if runs.begun.remove(id).is_none() {
+                    runs.ended.insert(id.to_vec());
+                }
             }
         };
         let files = logs.flat_map(|paths| query::parts(&paths.trace_log_path));
         let files = Vec::from_iter(self.0.catch_up(files, add));
         let begun = files.iter().flat_map(|file| &file.begun);
         let open = begun.filter(|(id, _)| !files.iter().any(|file| file.ended.contains(*id)));
-        open.filter_map(|(_, line)| Some(stand_in(&serde_json::from_slice(line).ok()?, any)))
-            .collect()
+        let with_servers = |(id, line): (&Vec<u8>, &Vec<u8>)| {
+            let mut run = stand_in(&serde_json::from_slice(line).ok()?, any);
+            let names =
+                BTreeSet::from_iter(files.iter().filter_map(|it| it.servers.get(id)).flatten());
+            run["servers"] = names
+                .into_iter()
+                .filter_map(|it| serde_json::from_slice::<Value>(it).ok())
+                .collect();
+            Some(run)
+        };
+        open.filter_map(with_servers).collect()
     }
 }
 

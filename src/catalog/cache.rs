@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use indexmap::IndexMap;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::base::secrets::Secrets;
@@ -15,11 +15,11 @@ use crate::upstream::tools::{Introduction, ToolSet, Withheld};
 
 const FORMAT_VERSION: u32 = 1;
 
-#[derive(Deserialize)]
-struct Stored {
+#[derive(Serialize, Deserialize)]
+struct Stored<Tool> {
     version: u32,
     introduction: Introduction,
-    tools: Vec<Box<RawValue>>,
+    tools: Vec<Tool>,
     #[serde(default)]
     withheld: IndexMap<String, Withheld>,
 }
@@ -52,7 +52,7 @@ pub fn stored_at(cache_dir: &Path, definition: &Definition) -> Option<SystemTime
 }
 
 pub fn load(cache_dir: &Path, definition: &Definition, secrets: &Secrets) -> Option<ToolSet> {
-    let stored: Stored =
+    let stored: Stored<Box<RawValue>> =
         serde_json::from_slice(&std::fs::read(path(cache_dir, definition)).ok()?).ok()?;
     let mut tools = ToolSet::with_withheld(stored.tools, |_| true, stored.withheld);
     tools.introduction = stored.introduction;
@@ -67,13 +67,14 @@ fn spare_names(tools: &ToolSet, secrets: &Secrets) {
 
 pub fn store(cache_dir: &Path, definition: &Definition, tools: &ToolSet, secrets: &Secrets) {
     spare_names(tools, secrets);
-    let (path, introduction) = (path(cache_dir, definition), json::encode(&tools.introduction));
-    let content = format!(
-        r#"{{"version":{FORMAT_VERSION},"introduction":{introduction},"tools":{},"withheld":{}}}"#,
-        tools.to_json(),
-        json::encode(&tools.withheld)
-    );
-    let content = secrets.redact(&content);
+    let stored = Stored {
+        version: FORMAT_VERSION,
+        introduction: tools.introduction.clone(),
+        tools: Vec::from_iter(tools.all().iter().map(|tool| &tool.definition)),
+        withheld: tools.withheld.clone(),
+    };
+    let (path, content) =
+        (path(cache_dir, definition), secrets.into_redacted(json::encode(&stored)));
     let garbles_a_name = tools.all().iter().any(|tool| secrets.redact(&tool.name) != tool.name);
     if garbles_a_name || std::fs::read(&path).is_ok_and(|stored| stored == content.as_bytes()) {
         return;

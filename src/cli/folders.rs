@@ -8,9 +8,11 @@ use indexmap::IndexSet;
 use super::{Format, printer};
 use crate::base::problem::{Problem, Result};
 use crate::base::settings::Settings;
-use crate::config::discovery::{DeniedRead, Files, denied_reads};
+use crate::catalog::servers::restarts;
+use crate::config::discovery::{DeniedRead, Endpoint, Files, denied_reads, discover};
 use crate::files::grants::paths::Route;
 use crate::files::grants::{Grant, Grants, Limits, Listed, exceptions, file};
+use crate::run::Storage;
 
 #[derive(clap::Subcommand)]
 pub enum Action {
@@ -72,6 +74,8 @@ pub fn run(action: &Action, settings: &Settings) -> Result<ExitCode> {
             }
             if users.iter().any(|user| user == "*") {
                 name_exceptions(&grant, settings);
+            } else if !users.is_empty() {
+                restart_local_servers(settings)?;
             }
         }
         Action::Remove { path } => {
@@ -133,6 +137,24 @@ fn take_claude_codes_rules(grant: &mut Grant, settings: &Settings) -> IndexSet<S
         }
     }
     rules
+}
+
+/// A confined server's rules are fixed when it starts, so other users' instances must start again
+/// to lose sight of a folder that has just become one user's.
+fn restart_local_servers(settings: &Settings) -> Result<()> {
+    let (found, storage) = (discover(settings, &Files::default()), Storage::new(settings));
+    let is_remote = |it: &Endpoint| matches!(it, Endpoint::Remote(_) | Endpoint::OpenApi(_));
+    let local = Vec::from_iter(found.servers.values().filter(|it| !is_remote(&it.launch.endpoint)));
+    for server in &local {
+        restarts::request(&server.name, &storage.database, &settings.paths)?;
+    }
+    if !local.is_empty() {
+        printer::line(
+            "Local servers restart. Other users' can then reach it only if their entry names it, \
+             or may write a folder above it.",
+        );
+    }
+    Ok(())
 }
 
 /// Says who keeps another access to a folder that has just been granted to everybody.

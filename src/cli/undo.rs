@@ -61,10 +61,13 @@ pub async fn run(arguments: Arguments, settings: &Settings) -> Result<ExitCode> 
             None if dry_run && !report.restored.is_empty() => {
                 format!("This would restore {paths}.")
             }
-            None if report.left_alone.is_empty() => "All is as it was before the run.".to_owned(),
+            None if report.left_alone.is_empty() => "Nothing is left to restore.".to_owned(),
             None => "Nothing was restored.".to_owned(),
         });
-        if !force && !report.left_alone.is_empty() {
+        if report.needs_more_paths {
+            printer::line("Another path of this run is in the way. Name it too, or name none.");
+        }
+        if report.needs_force {
             printer::line(
                 "Undo later runs first, or add --force to take back what has changed since.",
             );

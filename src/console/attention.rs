@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::parts::{self, field, shown};
 use super::server_condition::Condition;
 use super::state::Console;
+use super::waiting::waiting_runs;
 use super::{answers, run, servers, workflows};
 use crate::base::problem::Result;
 use crate::base::settings::{Paths, Settings};
@@ -65,10 +66,10 @@ fn waiting_for_others(
             continue;
         }
         let theirs = Settings { paths: paths.clone(), ..console.tenant.settings().clone() };
-        let open = Storage::new(&theirs).approvals.open_requests().unwrap_or_default();
+        let open = waiting_runs(&Storage::new(&theirs)).unwrap_or_default();
         let waiting = going
             .into_iter()
-            .filter(|run| open.iter().any(|it| it.run.as_str() == field(run, "execution_id")));
+            .filter(|run| open.iter().any(|(id, _)| field(run, "execution_id").starts_with(id)));
         notices.extend(waiting.map(|run| html! {
             p.notice.warning {
                 "A job waits for " (shown(field(run, "user"))) " to answer: "

@@ -101,7 +101,7 @@ pub fn section(
         section {
             h2 { "Your access" }
             @if let Some(done) = done { p.notice.good role="status" { @match done {
-                Change::Saved => "Saved. The server is being checked with it.",
+                Change::Saved => "Saved. The state above shows how the server fares with it.",
                 Change::Removed => "The secret has been removed.",
                 Change::Unchanged => "Nothing was changed, since every box was empty.",
             } } }

@@ -134,15 +134,15 @@ fn list(title: &str, paths: &[(std::path::PathBuf, String)]) -> Markup {
 
 pub async fn preview(Extension(console): Shared, Path(id): Path<String>) -> Page {
     render(console, Section::Runs, move |console| {
-        let Report { run, restored, left_alone, .. } = undo_of(console, id, false).preview()?;
+        let Report { run, restored, left_alone, needs_force, .. } = undo_of(console, id, false).preview()?;
         let content = html! {
             @if restored.is_empty() && left_alone.is_empty() {
-                (parts::empty("Nothing to undo", "All is as it was before the run."))
+                (parts::empty("Nothing to undo", "Nothing is left to restore."))
             } @else {
                 form.card.spread method="post" {
                     span { "An undo can itself be undone." }
                     div.actions {
-                        @if !left_alone.is_empty() { button.danger name="force" value="true" { "Also take back what has changed since" } }
+                        @if needs_force { button.danger name="force" value="true" { "Also take back what has changed since" } }
                         @if !restored.is_empty() { button.primary { "Restore " (text::counted(restored.len(), "path")) } }
                     }
                 }
@@ -161,7 +161,7 @@ pub async fn undo(
     Form(UndoForm { force }): Form<UndoForm>,
 ) -> Page {
     let undoing = sync::blocking(move || undo_of(&console, id, force).carry_out());
-    let Report { run, restored, left_alone, undo } = match undoing.await.flatten() {
+    let Report { run, restored, left_alone, undo, .. } = match undoing.await.flatten() {
         Ok(report) => report,
         Err(problem) => return Page::problem(Section::Runs, StatusCode::CONFLICT, &problem),
     };

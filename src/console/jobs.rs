@@ -9,6 +9,7 @@ use maud::{Markup, html};
 use super::page::{Page, Section, render};
 use super::parts::{self, shown};
 use super::state::Shared;
+use super::waiting::waits_for;
 use super::{answers, downloads, highlight, plans, run};
 use crate::base::request::outcome::Status;
 use crate::base::sync;
@@ -50,23 +51,27 @@ pub async fn list(Extension(console): Shared) -> Page {
     .await
 }
 
-/// Whether a job with these notes waits for `request`, which an identical call may have made.
-fn waits_for(request: &ApprovalRequest, id: &str, notes: &[String]) -> bool {
-    request.run.as_str().starts_with(id) || notes.iter().any(|note| note.contains(&request.id))
-}
-
-fn state(status: Status, is_cancelled: bool, is_waiting: bool) -> Markup {
-    parts::run_state(if is_cancelled { "cancelled" } else { status.name() }, is_waiting)
+fn state_name(status: Status, is_cancelled: bool, is_cut_off: bool) -> &'static str {
+    match () {
+        () if is_cancelled => "cancelled",
+        () if is_cut_off => "died",
+        () => status.name(),
+    }
 }
 
 fn job_row(job: &JobSummary, open: &[ApprovalRequest]) -> Markup {
     let is_waiting = open.iter().any(|request| waits_for(request, &job.id, &job.notes));
     html! {
         tr id={ "job-" (job.id) } {
-            td { (state(job.status, job.is_cancelled, is_waiting)) }
+            td { (parts::run_state(state_name(job.status, job.is_cancelled, job.is_cut_off), is_waiting)) }
             td.wide {
                 a href={ "/jobs/" (job.id) } { code { (run::gist(&job.code)) } }
-                @if job.status.is_failure() && !job.is_cancelled { p.error { (parts::brief(&job.summary, 120)) } }
+                @if job.status.is_failure() && !job.is_cancelled { p.error {
+                    @match job.error.as_ref().filter(|_| job.status == Status::Error) {
+                        Some(problem) => (parts::brief_cause(problem, 120)),
+                        None => (parts::brief(&job.summary, 120)),
+                    }
+                } }
             }
             td.name { p { (parts::brief(&job.client, 200)) } }
             td.muted { (job.started_at.parse().map(parts::time).unwrap_or_default()) }
@@ -98,7 +103,7 @@ pub async fn show(Extension(console): Shared, Path(id): Path<String>) -> Page {
         let content = html! {
             div.card.spread {
                 (parts::facts(&[
-                    ("Status", state(outcome.status, outcome.is_cancelled, !requests.is_empty())),
+                    ("Status", parts::run_state(state_name(outcome.status, outcome.is_cancelled, job.is_cut_off), !requests.is_empty())),
                     ("Client", html! { (shown(&job.client)) }),
                     ("Session", html! { (shown(&job.session)) }),
                     ("Started", parts::time(job.started_at)),

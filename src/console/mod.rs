@@ -30,6 +30,7 @@ mod sign_in;
 mod state;
 mod time_zone;
 mod tool_changes;
+mod waiting;
 mod workflows;
 
 use std::sync::Arc;

@@ -10,6 +10,7 @@ use super::calls::{self, CallFilter};
 use super::page::{Page, Section, render};
 use super::parts::{self, field, shown};
 use super::state::{Console, Shared};
+use super::waiting::waiting_runs;
 use super::{answers, downloads, file_changes, highlight};
 use crate::audit::query::{self, RecordedRun};
 use crate::audit::{time_of, unfinished};
@@ -47,7 +48,15 @@ pub async fn show(
         // An admin may see other users' runs, but not their files or requests.
         let other = received["user"].as_str().filter(|user| Some(*user) != console.principal().user_name());
         let files = events.iter().filter(|it| it["event"] == "file_delivered" && other.is_none());
-        let requests = console.tenant.storage().approvals.of_run(whole_id)?;
+        let storage = console.tenant.storage();
+        let mut requests = storage.approvals.of_run(whole_id)?;
+        // A job whose call is identical to another's waits on the other's request.
+        for (_, request) in waiting_runs(storage)?.iter().filter(|(run, _)| whole_id.starts_with(run)) {
+            if request.run.as_str() != whole_id {
+                let of_the_other = storage.approvals.of_run(request.run.as_str())?.into_iter();
+                requests.extend(of_the_other.filter(|it| it.request.id == request.id));
+            }
+        }
         let is_a_job = console.tenant.jobs.store.find(id).is_ok();
         let content = html! {
             div.card.spread {

@@ -14,6 +14,7 @@ use super::parts::{self, field, shown};
 use super::run::gist;
 use super::state::Shared;
 use super::time_zone::ReadersZone;
+use super::waiting::waiting_runs;
 use crate::audit::query::{self, Filter, Kind};
 use crate::audit::time_of;
 use crate::base::search_words::Words;
@@ -80,8 +81,8 @@ pub async fn list(
         let has_ended = |run: &Value| runs.iter().any(|it| it["execution_id"] == run["execution_id"]);
         unfinished.retain(|run| is_chosen(run["user"].as_str()) && wanted.matches(run) && !has_ended(run));
         runs.append(&mut unfinished);
-        let open = console.tenant.storage().approvals.open_requests()?;
-        let is_waiting = |run: &Value| open.iter().any(|it| it.run.as_str() == field(run, "execution_id"));
+        let waiting = waiting_runs(console.tenant.storage())?;
+        let is_waiting = |run: &Value| waiting.iter().any(|(id, _)| field(run, "execution_id").starts_with(id));
         let states = parts::RUN_STATES.map(|(name, words, _)| (name, words));
         let states = [&[("failed", "Any failure")][..], &states].concat();
         runs.sort_by_cached_key(time_of);

@@ -1,14 +1,13 @@
 //! How a server is doing. That is what the user's clients have found, which need not be what the
 //! console would find with the variables of its own shell.
 
-use crate::base::problem::ProblemKind;
 use std::sync::Arc;
 
 use maud::{Markup, html};
 
 use super::parts::{self, Tone, badge};
 use super::state::Console;
-use crate::base::problem::Problem;
+use crate::base::problem::{Problem, ProblemKind};
 use crate::base::request::Origin;
 use crate::catalog::servers::Server;
 use crate::catalog::servers::health::{Health, HealthRecord};

@@ -27,6 +27,9 @@ pub struct JobRecord {
     pub was_cancelled: bool,
     /// The job's outcome or, while its status is `Running`, its output and writes so far.
     pub outcome: Outcome,
+    /// Whether its bridge died before it ended.
+    #[serde(default)]
+    pub is_cut_off: bool,
 }
 
 /// A job as it appears in a list of jobs.
@@ -45,6 +48,10 @@ pub struct JobSummary {
     pub label: Label,
     #[serde(skip)]
     pub is_cancelled: bool,
+    #[serde(skip)]
+    pub is_cut_off: bool,
+    #[serde(skip)]
+    pub error: Option<Problem>,
 }
 
 impl JobRecord {
@@ -68,7 +75,11 @@ impl JobRecord {
             .hint("check the writes that it made before you run it again");
         let Outcome { label, printed, writes, files, .. } = self.outcome;
         let failure = Outcome::failure(Status::Error, &problem);
-        Self { outcome: Outcome { label, printed, writes, files, ..failure }, ..self }
+        Self {
+            outcome: Outcome { label, printed, writes, files, ..failure },
+            is_cut_off: true,
+            ..self
+        }
     }
 
     fn into_summary(self) -> JobSummary {
@@ -77,7 +88,8 @@ impl JobRecord {
             session,
             client,
             code,
-            outcome: Outcome { status, is_cancelled, label, writes, notes, .. },
+            is_cut_off,
+            outcome: Outcome { status, is_cancelled, label, writes, notes, error, .. },
             ..
         } = self;
         let started_at = text::time(self.started_at);
@@ -93,6 +105,8 @@ impl JobRecord {
             writes,
             notes,
             is_cancelled,
+            is_cut_off,
+            error,
         }
     }
 }

@@ -202,7 +202,13 @@ impl Gateway<'_> {
             _ if is_write
                 && let Some(dry_run) = self.scope.workflow().filter(|it| it.is_dry_run) =>
             {
-                Box::pin(self.calls.record_for_a_dry_run(dry_run, &mut request)).await
+                let listed = Box::pin(self.calls.record_for_a_dry_run(dry_run, &mut request)).await;
+                match (frame.plan, listed) {
+                    (Some(plan), Err(Problem { kind: ProblemKind::Deferred { .. }, .. })) => {
+                        Box::pin(self.planner.record(plan, &request, &tools)).await
+                    }
+                    (_, listed) => listed,
+                }
             }
             Some(plan) => Box::pin(self.planner.record(plan, &request, &tools)).await,
             None => self.calls.perform(request).await,

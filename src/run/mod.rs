@@ -272,8 +272,16 @@ impl Runner {
             begun,
         };
         let (usage, proposals) = (state.usage.clone(), Default::default());
-        let workflows =
-            WorkflowRequests { runner: self, scope, permission, observer, usage, proposals };
+        let (runner, touched_paths) = (self, state.sandbox.touched_paths());
+        let workflows = WorkflowRequests {
+            runner,
+            scope,
+            permission,
+            observer,
+            usage,
+            touched_paths,
+            proposals,
+        };
         state.runs += 1;
         let gateway = Gateway {
             run_number: state.runs,

@@ -34,7 +34,7 @@ pub async fn undo(
     let report = undoing.await??;
     // The report names the user's files.
     guard.session.take_in_text(&Label::new(Level::Local, "a granted folder"));
-    let Report { run, restored, left_alone, undo } = &report;
+    let Report { run, restored, left_alone, undo, .. } = &report;
     let restored = text::counted(restored.len(), "path");
     let way_back = String::from_iter(
         undo.iter().map(|id| format!(" runtime.undo(\"{id}\") takes that back.")),

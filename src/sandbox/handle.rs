@@ -1,5 +1,6 @@
 //! A live sandbox, the same whichever runtime made it.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use futures::FutureExt;
@@ -136,6 +137,13 @@ impl Sandbox {
     /// Takes the notes about granted folders that the model should see after a run.
     pub fn take_folder_notes(&self, has_failed: bool) -> Vec<String> {
         self.lease.take_notes(has_failed)
+    }
+
+    /// Returns a function that lists the paths which code has touched in granted folders since
+    /// their changes were last taken. It can be called while a run has borrowed the sandbox.
+    pub fn touched_paths(&self) -> Box<dyn Fn() -> Vec<PathBuf> + Send + Sync> {
+        let output = self.output.clone();
+        Box::new(move || output.journal.lock().paths())
     }
 
     /// Takes the changes that code has made in granted folders since the last call.

@@ -41,6 +41,10 @@ impl Journal {
         }
     }
 
+    pub fn paths(&self) -> Vec<PathBuf> {
+        self.touched.paths.keys().cloned().collect()
+    }
+
     pub fn take(&mut self) -> Touched {
         std::mem::take(&mut self.touched)
     }

@@ -292,6 +292,7 @@ impl Tenant {
         let cancel = self.runner.shutdown().child_token();
         let run_progress = Arc::new(RunProgress::new(code_label.clone()));
         let record = JobRecord {
+            is_cut_off: false,
             request_id: request_id.clone(),
             session: session.to_owned(),
             client: client.name.clone(),

@@ -258,6 +258,17 @@ impl WorkflowStore {
         Ok(self.current_runs(condition, [&workflow.id])?.pop())
     }
 
+    /// Returns the latest failed run, unless a later one has succeeded. Trials do not count.
+    pub fn standing_failure(&self, workflow: &Workflow) -> Result<Option<RunRecord>> {
+        // A run that has died is stored as running, so the states are compared after loading.
+        let condition = "workflow_id = ?1 AND NOT record ->> 'is_dry_run' AND row_id > (
+                             SELECT ifnull(max(row_id), 0) FROM workflow_runs
+                             WHERE workflow_id = ?1 AND record ->> 'state' = 'success'
+                                 AND NOT record ->> 'is_dry_run')
+                         ORDER BY row_id DESC";
+        Ok(self.current_runs(condition, [&workflow.id])?.into_iter().find(RunRecord::has_failed))
+    }
+
     /// Returns the failures that no reply has reported, oldest first, and counts them as reported.
     pub fn take_untold_failures(&self) -> Result<Vec<RunRecord>> {
         if self.current_runs("is_untold LIMIT 1", [])?.is_empty() {

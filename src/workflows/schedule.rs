@@ -42,6 +42,16 @@ impl Schedule {
         {
             return Err(unknown_zone(zone));
         }
+        // As a value of `TZ`, `UTC+2` is two hours behind UTC, which nobody who types it means.
+        let is_an_offset = |zone: &&str| {
+            zone.contains(['+', '-'])
+                && !zone.contains(',')
+                && time_zone::from_the_database(zone).is_none()
+        };
+        if let Some(zone) = zone.filter(is_an_offset).filter(|it| environment.get("TZ") != Some(it))
+        {
+            return Err(unknown_zone(zone));
+        }
         let zone = zone.or(environment.get("TZ")).unwrap_or(MACHINES_ZONE).to_owned();
         let cron = Vec::from_iter(cron.split_whitespace()).join(" ");
         let schedule = Self { cron, zone, arguments, on_failure: None };

@@ -176,3 +176,25 @@ fn a_plan_is_shown_without_secrets_that_only_its_bridge_knows_and_with_its_repea
         assert!(shown.contains("[redacted]") && !shown.contains("swordfish"), "{shown}");
     }
 }
+
+#[test]
+fn every_page_tells_the_same_of_jobs_that_wait_and_are_cut_off() {
+    let home = Home::with_stub().policy("ask = ['stub/write']");
+    let mut client = home.start();
+    let code = "await mcp_stub.echo(); await mcp_stub.write(id=1)";
+    let jobs = ["one", "two"].map(|session| {
+        client.call(json!({"code": code, "background": true, "session": session})).job()
+    });
+    let console = Console::start(&home, &["--no-open"]);
+    let cookie = sign_in(&console);
+    let get = |path: &str| send(&console, &format!("GET {path}"), &[&cookie], "");
+    let both_are = |state: &str| {
+        let badge = format!(">{state}</span>");
+        let lists = ["/jobs", "/runs?server=stub"].map(|path| get(path).matches(&badge).count());
+        lists == [2, 2] && jobs.iter().all(|job| get(&format!("/runs/{job}")).contains(&badge))
+    };
+    eventually("both wait", || both_are("Waits for you"));
+    client.kill();
+    eventually("both are cut off", || both_are("Cut off"));
+    assert!(!get("/jobs").contains("Sandbox error"));
+}

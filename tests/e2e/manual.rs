@@ -22,7 +22,8 @@ fn leads_somewhere(page: &Path, link: &str) -> bool {
 #[test]
 fn every_link_leads_to_a_file_and_a_section() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let entries = [root, &root.join("docs"), &root.join("docs/guides")].map(|folder| fs::read_dir(folder).unwrap());
+    let entries = [root, &root.join("docs"), &root.join("docs/guides")]
+        .map(|folder| fs::read_dir(folder).unwrap());
     let files = entries.into_iter().flatten().map(|entry| entry.unwrap().path());
     let mut followed = 0;
     for page in files.filter(|file| file.extension().is_some_and(|it| it == "md")) {

@@ -50,7 +50,10 @@ print(deliver('a', 'Q1 #2 50% é.csv')); _ = deliver(b'\\x89\\x00', name='chart.
         client.finish();
         let events = home.json_lines("MCPs/logs/traces.jsonl");
         let event = events.iter().find(|line| line["event"] == "file_delivered").unwrap();
-        assert_eq!(event["data"], json!({"path": csv, "size_bytes": 5}));
+        assert_eq!(
+            event["data"],
+            json!({"path": csv, "size_bytes": 5, "digest": "a7eeee8bd766833c"})
+        );
 
         let mut restarted = Client::start(home.bridge(&[]), era, json!({}));
         for (block, key, content) in [(1, "text", "x,é\n"), (2, "blob", "iQA=")] {

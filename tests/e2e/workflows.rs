@@ -1,6 +1,7 @@
 //! Workflows, as the commands add and run them.
 
 mod calling;
+mod dry_runs;
 mod proposals;
 mod schedules;
 mod sharing;
@@ -247,4 +248,48 @@ fn cancelling_or_removing_stops_a_run_and_a_new_workflow_inherits_nothing() {
     home.open_gate("go");
     add(&home, "slow", &source, &["--allow", "stub/write"]);
     assert_eq!([(); 2].map(|()| ok(&home, &["run", "slow"])), ["1\n", "2\n"]);
+}
+
+#[test]
+fn a_generator_is_refused_and_a_union_takes_its_first_member_that_fits() {
+    let home = Home::new();
+    home.write("project/flow.py", "async def main():\n    yield 1");
+    refused(&home, &["add", "lazy", "flow.py", "--yes"], &["main has a `yield`"]);
+    let source = "from datetime import date
+def main(a: date | str, b: str | None | date):
+    def kinds(): yield from (type(it).__name__ for it in (a, b))
+    return ' '.join(kinds())";
+    add(&home, "kinds", source, &[]);
+    assert_eq!(ok(&home, &["run", "kinds", "a=2026-10-01", "b=2026-10-01"]), "date str\n");
+    assert_eq!(ok(&home, &["run", "kinds", "a=soon", "b=soon"]), "str str\n");
+}
+
+#[test]
+fn the_hint_for_a_read_only_folder_works_and_history_has_the_changes() {
+    let home = Home::new();
+    home.write("data/old", "");
+    succeed(&mut home.bridge(&["folders", "add", "~/data", "--write"]));
+    let source = format!("def main():\n    open({:?}, 'w').close()", home.path("data/new"));
+    add(&home, "writer", &source, &["--folder", "~/data"]);
+    refused(&home, &["run", "writer"], &["approved only to read", "--write-folder PATH"]);
+    ok(&home, &["allow", "writer", "--write-folder", "~/data"]);
+    ok(&home, &["allow", "writer", "--folder", "~/data"]);
+    ok(&home, &["run", "writer"]);
+    assert_contains(&ok(&home, &["history", "writer"]), "files: 1 created in ~/data");
+}
+
+#[test]
+fn a_failure_stands_until_a_run_succeeds() {
+    let home = Home::with_stub();
+    let source =
+        "async def main(then: str):\n    assert then\n    await mcp_stub.write(id=1, then=then)";
+    add(&home, "flaky", source, &["--allow", "stub/write"]);
+    let is_reported = || home.cli(&["doctor"]).stdout.contains("failed: AssertionError");
+    refused(&home, &["run", "flaky", "then="], &["AssertionError"]);
+    let _running = in_the_background(&home, &["workflow", "run", "flaky", "then=go"]);
+    home.await_journal("stub", "write", 1);
+    assert!(is_reported());
+    home.open_gate("go");
+    await_statuses(&home, "flaky", &["success", "failed"]);
+    assert!(!is_reported());
 }

@@ -12,7 +12,8 @@ const PREAMBLE: &str = "set -e; id=; exec 3>&1
 trap 'cat ~/block.out >&3; kill $(jobs -p) 2>&- || true; wait' EXIT\n";
 const NEXT_BLOCK: &str = "== next block ==";
 /// Sets `id` to the first ID that a block has printed, which a reader would copy.
-const FIND_AN_ID: &str = r#"[ -n "$id" ] || id=$(grep -oE '\b[0-9a-f]{12}\b' ~/block.out | head -1)"#;
+const FIND_AN_ID: &str =
+    r#"[ -n "$id" ] || id=$(grep -oE '\b[0-9a-f]{12}\b' ~/block.out | head -1)"#;
 
 fn home_with_the_commands() -> Home {
     let home = home_with_an_index();

@@ -201,6 +201,14 @@ impl Secrets {
         Cow::Owned(redacted + &text[copied..])
     }
 
+    /// Like [`Self::redact`], for a large text that should not be copied if it holds no secret.
+    pub fn into_redacted(&self, text: String) -> String {
+        match self.redact(&text) {
+            Cow::Owned(redacted) => redacted,
+            Cow::Borrowed(_) => text,
+        }
+    }
+
     pub fn redact_problem(&self, problem: &mut Problem) {
         for text in [&mut problem.cause].into_iter().chain(&mut problem.hint) {
             *text = self.redact(text).into_owned();

@@ -167,7 +167,9 @@ pub async fn allow(given: AllowArguments, format: &Format, settings: Settings) -
             options.access(&tools, &inspection, &tenant, &origin).await?;
         drop(display);
         definition.access.allow(tools);
-        definition.access.folders.extend(folders);
+        for (path, write) in folders {
+            *definition.access.folders.entry(path).or_default() |= write;
+        }
         definition.access.require(packages);
         // The command line names all that changes, so it is approval enough where nobody can be asked.
         let is_approved = options.yes || !io::stdin().is_terminal();

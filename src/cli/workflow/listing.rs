@@ -5,9 +5,11 @@ use std::process::ExitCode;
 use serde_json::{Value, json};
 
 use crate::base::problem::Result;
+use crate::base::settings::Settings;
 use crate::base::text::{self, escape_controls};
 use crate::cli::{Format, printer};
-use crate::workflows::{RunRecord, Workflow, WorkflowStore};
+use crate::files::undo::UndoStore;
+use crate::workflows::{RunRecord, RunState, Workflow, WorkflowStore};
 
 /// How many of a run's writes `history` prints, unless it prints JSON.
 const WRITES_SHOWN: usize = 20;
@@ -90,11 +92,18 @@ pub fn show(
     Ok(ExitCode::SUCCESS)
 }
 
-pub fn run_to_json(run: &RunRecord, store: &WorkflowStore) -> Result<Value> {
+/// A run that died has no outcome, but its log for undo says what it had changed.
+fn file_changes(run: &RunRecord, settings: &Settings) -> Option<String> {
+    let logged = || UndoStore::new(settings).read(run.short_id()).ok()?.summary();
+    run.outcome.file_changes.clone().or_else(|| (run.state == RunState::Died).then(logged)?)
+}
+
+pub fn run_to_json(run: &RunRecord, store: &WorkflowStore, settings: &Settings) -> Result<Value> {
     let (mut row, outcome) = (run.to_json(), &run.outcome);
     (row["arguments"], row["result"]) = (run.arguments.clone(), run.result.clone());
     (row["stdout"], row["stderr"]) = (json!(outcome.printed.stdout), json!(outcome.printed.stderr));
     (row["files"], row["notes"]) = (json!(outcome.files), json!(outcome.notes));
+    row["file_changes"] = json!(file_changes(run, settings));
     row["writes"] = json!(store.writes_of(&run.id)?);
     Ok(row)
 }
@@ -104,10 +113,13 @@ pub fn history(
     limit: usize,
     format: &Format,
     store: &WorkflowStore,
+    settings: &Settings,
 ) -> Result<ExitCode> {
     let runs = store.runs_of(&store.find(name)?, limit)?;
     if format.json {
-        printer::json(&runs.iter().map(|run| run_to_json(run, store)).collect::<Result<Value>>()?);
+        printer::json(
+            &runs.iter().map(|run| run_to_json(run, store, settings)).collect::<Result<Value>>()?,
+        );
         return Ok(ExitCode::SUCCESS);
     }
     if runs.is_empty() {
@@ -126,6 +138,7 @@ pub fn history(
         let more = writes.len().saturating_sub(WRITES_SHOWN);
         let files = run.outcome.files.iter().map(|file| format!("file: {}", file.path));
         let details = (run.error().into_iter().chain(files))
+            .chain(file_changes(run, settings).map(|changes| format!("files: {changes}")))
             .chain(writes.iter().take(WRITES_SHOWN).map(|write| format!("write {write}")))
             .chain((more > 0).then(|| format!("and {more} more writes, which --json lists")));
         details.for_each(|line| printer::line(format!("    {}", escape_controls(&line))));

@@ -96,7 +96,9 @@ pub async fn run(Arguments { action, json }: Arguments, settings: Settings) -> R
         Action::Schedule(arguments) => return scheduling::run(arguments, format, store, &settings),
         Action::List => return listing::list(format, store),
         Action::Show { name, version } => return listing::show(&name, version, format, store),
-        Action::History { name, limit } => return listing::history(&name, limit, format, store),
+        Action::History { name, limit } => {
+            return listing::history(&name, limit, format, store, &settings);
+        }
         Action::Cancel { name } => {
             let workflow = store.find(&name)?;
             let runs = text::counted(store.cancel_runs(&workflow)?, "run");

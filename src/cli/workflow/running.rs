@@ -47,7 +47,7 @@ pub async fn run(given: Arguments, format: &Format, settings: Settings) -> Resul
         let client = Requester { name, is_at_a_terminal: true, ..Requester::default() };
         let outcome = exec::follow(tenant.submit_workflow(invocation.clone(), &client).await).await;
         match store.run(&invocation.id)?.filter(|_| format.json) {
-            Some(run) => printer::json(&listing::run_to_json(&run, store)?),
+            Some(run) => printer::json(&listing::run_to_json(&run, store, tenant.settings())?),
             None => exec::report(&outcome, "MCP_BRIDGE_MAX_JOB_TIME sets how long it may run"),
         }
         if given.dry_run && !format.json {

@@ -15,7 +15,7 @@ pub struct Arguments {
     /// The arguments of each scheduled run
     #[arg(value_name = "NAME=VALUE")]
     arguments: Vec<String>,
-    /// A zone such as Europe/Berlin [default: yours]
+    /// A zone such as Europe/Berlin [default: the present schedule's, or else yours]
     #[arg(long, value_name = "ZONE")]
     time_zone: Option<String>,
     /// Run this other workflow when a scheduled run fails
@@ -29,11 +29,16 @@ pub fn run(
     store: &WorkflowStore,
     settings: &Settings,
 ) -> Result<ExitCode> {
-    let arguments = store.find(&given.name)?.signature().read_assignments(&given.arguments);
+    let current = store.find(&given.name)?;
+    let arguments = current.signature().read_assignments(&given.arguments);
     let arguments = arguments.map_err(|problem| problem.during("the schedule was not set"))?;
     let mut schedule =
         Schedule::new(&given.cron, given.time_zone.as_deref(), arguments, &settings.environment)?;
-    schedule.on_failure = given.on_failure;
+    let earlier = current.schedule.as_ref();
+    if given.time_zone.is_none() {
+        schedule = schedule.in_place_of(earlier);
+    }
+    schedule.on_failure = given.on_failure.or_else(|| earlier?.on_failure.clone());
     let (workflow, times) =
         (store.set_schedule(&given.name, Some(schedule.clone()))?, schedule.next_times()?);
     let mut row = workflow.to_json(store.last_run(&workflow)?.as_ref());

@@ -9,12 +9,19 @@ use serde::{Deserialize, Serialize};
 use super::definition::{Definition, Endpoint, Local};
 use crate::base::problem::{Problem, Result};
 use crate::base::records::RecordFolder;
+use crate::base::secrets::credentials::looks_secret;
 use crate::base::settings::Paths;
 use crate::base::{json, text};
 
 const LONGEST_SECRET: usize = 8192;
 /// How long secrets outlast their server, so that a mistake in an edit does not lose them.
 const KEPT_UNUSED: SignedDuration = SignedDuration::from_hours(7 * 24);
+
+/// The parts of a variable's name which say that its value is where requests go.
+#[rustfmt::skip]
+const ADDRESS_WORDS: &[&str] = &[
+    "ADDR", "BASE", "DOMAIN", "ENDPOINT", "HOST", "INSTANCE", "ORIGIN", "SERVER", "SITE", "URI", "URL",
+];
 
 type Values = BTreeMap<String, String>;
 
@@ -37,23 +44,33 @@ enum Stored {
 /// Returns a digest of what receives an entry's secrets. It leaves out what changes while the
 /// server stays the same, such as a package's version or a log level.
 pub(super) fn recipient(endpoint: &Endpoint) -> String {
-    let without_query = |url: &String| url.split('?').next().unwrap_or_default().to_owned();
     let identity = match endpoint {
         Endpoint::Local(Local { command, args, env, cwd, .. }) => {
             let args = Vec::from_iter(args.iter().map(|it| without_version(it)));
-            let is_address =
-                |name: &str| ["HOST", "URL", "ENDPOINT"].iter().any(|it| name.contains(it));
-            let addresses = Vec::from_iter(env.iter().filter(|(name, _)| is_address(name)));
+            let addresses = env.iter().filter(|(name, value)| is_address(name, value.as_deref()));
+            let addresses = Vec::from_iter(addresses);
             json::encode(&(command, args, addresses, cwd.as_ref().map(|it| it.to_string_lossy())))
         }
-        Endpoint::Remote(remote) => without_query(&remote.url),
+        Endpoint::Remote(remote) => without_keys(&remote.url),
         Endpoint::OpenApi(api) => {
-            let address = without_query(api.base_url.as_ref().unwrap_or(&api.location));
+            let address = without_keys(api.base_url.as_ref().unwrap_or(&api.location));
             json::encode(&(address, &api.credential_origins))
         }
         Endpoint::Unusable(_) => String::new(),
     };
     text::digest(identity, 16)
+}
+
+fn is_address(variable: &str, value: Option<&str>) -> bool {
+    let variable = variable.to_uppercase();
+    ADDRESS_WORDS.iter().any(|word| variable.contains(word))
+        || value.is_some_and(|value| value.contains("://"))
+}
+
+/// Removes the operator's own keys from a URL's query. The rest may choose an account or a project.
+fn without_keys(url: &str) -> String {
+    let is_a_key = |part: &&str| part.split_once('=').is_some_and(|(name, _)| looks_secret(name));
+    Vec::from_iter(url.split(['?', '&']).filter(|part| !is_a_key(part))).join("&")
 }
 
 /// Removes the version from an argument such as `server@1.2.0` or `server==1.2.0`.
@@ -151,5 +168,22 @@ impl OwnSecrets {
             }
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_address_is_known_by_its_name_or_its_form_and_keeps_its_query() {
+        for name in ["API_BASE", "JIRA_DOMAIN", "db_uri", "GITLAB_HOST"] {
+            assert!(is_address(name, Some("one.example")), "{name}");
+        }
+        assert!(is_address("TARGET", Some("https://one.example")));
+        assert!(!is_address("LOG_LEVEL", Some("debug")));
+        let of = |query: &str| without_keys(&format!("https://one.example/mcp?{query}"));
+        assert_eq!(of("project=a&api_key=1"), of("api_key=2&project=a"));
+        assert_ne!(of("project=a"), of("project=b"));
     }
 }

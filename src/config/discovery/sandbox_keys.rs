@@ -78,12 +78,15 @@ pub(super) fn read(
         lists.concat().iter().map(|it| plain_path(scope.expand(it, Place::CommandLine))).collect()
     };
     let denied_domains = [own.network.denied_domains, of_the_file.network.denied_domains].concat();
+    // Under `serve` the default is the whole network, so a file's list can only take from that.
+    let for_all = of_the_file.network.allowed_domains.filter(|_| scope.is_for_a_team);
+    let allowed_domains = own.network.allowed_domains.or(for_all);
     let confinement = Confinement {
         is_for_a_team: scope.is_for_a_team,
         allow_write: paths(&[&own.filesystem.allow_write])?,
         deny_read: paths(&[&own.filesystem.deny_read, &of_the_file.filesystem.deny_read])?,
         deny_write: paths(&[&own.filesystem.deny_write, &of_the_file.filesystem.deny_write])?,
-        has_network: has_network(own.network.allowed_domains, &denied_domains, scope)?,
+        has_network: has_network(allowed_domains, &denied_domains, scope)?,
         env_values: local.env.values().flatten().cloned().collect(),
     };
     check_command(&local.command).and_then(|()| check_support()).map_err(|it| it.hint(OPT_OUT))?;

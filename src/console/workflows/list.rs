@@ -45,7 +45,7 @@ pub fn failure_notices(console: &Console) -> Result<Markup> {
     let store = &console.tenant.storage().workflows;
     let (workflows, mut failures) = (store.all()?, Vec::new());
     for workflow in &workflows {
-        failures.extend(store.last_run(workflow)?.filter(|run| run.has_failed()));
+        failures.extend(store.standing_failure(workflow)?);
     }
     Ok(html! {
         (scheduler_notice(console, &workflows))

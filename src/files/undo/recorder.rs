@@ -152,13 +152,22 @@ impl Recorder {
             self.concluded.wait_timeout_while(self.state.lock(), OUTCOME_PATIENCE, is_pending);
         let (mut state, _) = waited.unwrap_or_else(PoisonError::into_inner);
         let run = self.run.lock().clone();
-        for recording in &mut state.recordings {
+        let State { recordings, notes, .. } = &mut *state;
+        for recording in recordings {
             let is_running = run.is_running && recording.id == run.id;
             if is_running || !recording.is_settled() || moment != Moment::Meanwhile {
                 recording.settle(moment);
             }
             if !is_running {
                 recording.stop_running();
+            }
+            if std::mem::take(&mut recording.has_late_changes) && recording.id != run.id {
+                let note = format!(
+                    "A file that run {0} left open has changed; undo with runtime.undo(\"{0}\").",
+                    recording.id
+                );
+                notes.retain(|earlier| *earlier != note);
+                notes.push(note);
             }
         }
         let is_idle = |it: &mut Recording| it.is_settled() && !(run.is_running && it.id == run.id);
@@ -168,8 +177,8 @@ impl Recorder {
         state
     }
 
-    /// Ends the latest run, and returns the line that sums up its changes and the notes on those
-    /// that were refused. `is_gone` says that the sandbox has ended too.
+    /// Ends the latest run, and returns the line that sums up its changes, and the notes on those
+    /// that were refused or belong to an earlier run. `is_gone` says that the sandbox has ended too.
     pub async fn end_run(self: &Arc<Self>, is_gone: bool) -> (Option<String>, Vec<String>) {
         self.run.lock().is_running = false;
         if !self.is_in_use.load(Ordering::SeqCst) {

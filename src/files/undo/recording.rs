@@ -2,6 +2,7 @@
 //! here blocks.
 
 use std::collections::{BTreeMap, HashMap};
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -21,6 +22,8 @@ use crate::os::files::has_writers;
 
 /// Bounds one run's log, and with it the memory that its tree takes: about 400,000 changed files.
 const LONGEST_LOG: u64 = 128 * MIB as u64;
+/// What SQLite and DuckDB add to a database's name for its write-ahead log.
+const LOG_SUFFIXES: [&str; 2] = ["-wal", ".wal"];
 
 /// A change that is about to be made.
 #[derive(Debug, Clone, Copy)]
@@ -100,6 +103,8 @@ pub struct Recording {
     /// The files that may still be changing, each with whether another program had it open for
     /// writing before the run did.
     unsettled: BTreeMap<Id, bool>,
+    /// Whether a file that the run left open has changed since this was last taken.
+    pub has_late_changes: bool,
     pending: Option<Pending>,
     running: Option<FileLock>,
 }
@@ -142,6 +147,7 @@ impl Recording {
             reserved_bytes: 0,
             by_identity,
             unsettled,
+            has_late_changes: false,
             pending: None,
             running,
         })
@@ -424,13 +430,19 @@ impl Recording {
         // Where the writer may be another program, the file counts as the run's until the run ends.
         let stays_open = is_open == Some(true) && !is_shared;
         let file = self.tree.file(id);
-        let is_as_noted =
-            matches!(&file.after, After::Open { state: noted, .. } if noted.looks_like(&state));
-        if (is_open != Some(false) && moment == Moment::Meanwhile) || (stays_open && is_as_noted) {
+        if is_open != Some(false) && moment == Moment::Meanwhile {
             return false;
         }
+        let has_commits = file.is_kept && self.has_commits_in_its_log(name);
+        let is_as_noted = matches!(&file.after, After::Open { state: noted, is_rewritten }
+            if noted.looks_like(&state) && (*is_rewritten || !has_commits));
+        if stays_open && is_as_noted {
+            return false;
+        }
+        self.has_late_changes |= matches!(file.after, After::Open { .. }) && !is_as_noted;
         let is_same = |version: Entry| entry.has_the_content_of(&version);
-        let is_rewritten = file.is_kept && !self.kept.version(id).is_ok_and(is_same);
+        let is_rewritten =
+            has_commits || (file.is_kept && !self.kept.version(id).is_ok_and(is_same));
         if stays_open {
             self.record(Event::Left(id, After::Open { state, is_rewritten }));
             return false;
@@ -442,6 +454,20 @@ impl Recording {
             self.drop_version(id);
         }
         true
+    }
+
+    /// Whether the run has written to this database's write-ahead log. The database then looks
+    /// unchanged, but whoever opens it next merges the log into it, so its old version is needed.
+    fn has_commits_in_its_log(&self, id: Id) -> bool {
+        let Some(Spot(directory, name)) = &self.tree.nodes[id].place else { return false };
+        LOG_SUFFIXES.iter().any(|suffix| {
+            let name = Name([&name.0, OsStr::new(suffix)].join(OsStr::new("")));
+            let Some(log) = self.tree.occupant(&Spot(*directory, name)) else { return false };
+            let found = self.tree.path_after(log).map(|path| self.roots.entry(&path)?.state());
+            let before = self.tree.file(log).before.as_ref();
+            matches!(found, Some(Ok(Some(found)))
+                if found.size > 0 && before.is_none_or(|it| !it.looks_like(&found)))
+        })
     }
 
     /// Settles the files that are still open and have a name at or below `path`, and returns their

@@ -53,6 +53,10 @@ pub struct Report {
     pub restored: Vec<(PathBuf, String)>,
     /// Each path that is not, with why.
     pub left_alone: Vec<(PathBuf, String)>,
+    /// Whether forcing the undo would restore a path that is left alone.
+    pub needs_force: bool,
+    /// Whether such a path is held up only by another of the run's, which was not chosen.
+    pub needs_more_paths: bool,
     /// The ID under which the undo itself can be undone, if it has changed anything.
     pub undo: Option<String>,
 }
@@ -73,7 +77,7 @@ impl Undo {
     pub fn preview(&self) -> Result<Report> {
         let (run, _lock) = self.open()?;
         let survey = Survey::of(&run);
-        Ok(report(&survey, &self.tasks(&survey)))
+        Ok(self.plan(&survey).1)
     }
 
     pub fn carry_out(&self) -> Result<Report> {
@@ -90,8 +94,7 @@ impl Undo {
         let mut restorer = Restorer { survey: Survey::of(&run), recording, failures: Vec::new() };
         let directory_modes = restorer
             .open_up_directories(|path| self.limit().is_none_or(|may_change| may_change(path)));
-        let tasks = self.tasks(&restorer.survey);
-        let mut report = report(&restorer.survey, &tasks);
+        let (tasks, mut report) = self.plan(&restorer.survey);
         restorer.restore(&tasks, directory_modes);
         let Restorer { mut recording, failures, .. } = restorer;
         for (id, error) in failures {
@@ -133,11 +136,21 @@ impl Undo {
         if let Authority::Limited(may_change) = &self.authority { Some(may_change) } else { None }
     }
 
-    fn tasks(&self, survey: &Survey<'_>) -> Tasks {
-        Tasks::of(
-            survey,
-            &Scope { paths: &self.paths, is_forced: self.is_forced, limit: self.limit() },
-        )
+    fn plan(&self, survey: &Survey<'_>) -> (Tasks, Report) {
+        let scope = Scope { paths: &self.paths, is_forced: self.is_forced, limit: self.limit() };
+        let tasks = Tasks::of(survey, &scope);
+        let would_help = |wider: Scope<'_>| {
+            !tasks.left_alone.is_empty() && {
+                let wider = Tasks::of(survey, &wider);
+                tasks.left_alone.keys().any(|id| wider.to_do.contains_key(id))
+            }
+        };
+        let report = Report {
+            needs_force: would_help(Scope { is_forced: true, ..scope }),
+            needs_more_paths: would_help(Scope { paths: &[], ..scope }),
+            ..report(survey, &tasks)
+        };
+        (tasks, report)
     }
 }
 
@@ -184,5 +197,5 @@ fn report(survey: &Survey<'_>, tasks: &Tasks) -> Report {
     restored.sort();
     left_alone.sort();
     left_alone.dedup_by(|later, earlier| later.0 == earlier.0);
-    Report { run: run.id.clone(), restored, left_alone, undo: None }
+    Report { run: run.id.clone(), restored, left_alone, ..Report::default() }
 }

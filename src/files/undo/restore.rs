@@ -268,7 +268,7 @@ impl Restorer<'_> {
             return Ok(());
         }
         let has_content_to_restore = is_recreated || task.rewrites;
-        if has_content_to_restore && !self.survey.has_old_content(id, &entry, &found) {
+        if has_content_to_restore && self.survey.needs_old_content(id, &entry, &found) {
             // A new file is safe from a process that still has the changed one open. But a file
             // with several names must be rewritten in place, unless it is somebody else's.
             if found.links == 1 || self.survey.has_changed_since(id, &entry, &found) {

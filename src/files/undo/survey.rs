@@ -177,6 +177,14 @@ impl<'a> Survey<'a> {
         }
     }
 
+    /// Whether the file must get its old content. One that the run changed and still has open must
+    /// even if its bytes are the old ones, or a database's pending commits would reach it later.
+    pub fn needs_old_content(&self, id: Id, entry: &Entry, found: &State) -> bool {
+        let is_held = matches!(&self.run.tree.file(id).after, After::Open { state, is_rewritten: true }
+            if state.identity == found.identity && found.links == 1);
+        is_held || !self.has_old_content(id, entry, found)
+    }
+
     pub fn has_content_as_left(&self, id: Id, entry: &Entry, found: &State) -> bool {
         let file = self.run.tree.file(id);
         match (&file.after, file.last_state()) {

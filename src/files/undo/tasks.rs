@@ -176,7 +176,7 @@ fn task_for(
             let has_new_time = found.kind == Kind::File && found.modified != before.modified;
             Task {
                 placing: if spot == origin { Placing::Stay } else { Placing::MoveBack },
-                rewrites: file.is_kept && !survey.has_old_content(id, &entry, found),
+                rewrites: file.is_kept && survey.needs_old_content(id, &entry, found),
                 resets_mode: is_reset && found.kind != Kind::Link && found.mode != before.mode,
                 resets_times: is_reset && has_new_time && may_have_old_content(),
             }

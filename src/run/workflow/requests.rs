@@ -60,7 +60,8 @@ pub fn order_for(invocation: &Invocation) -> WorkflowOrder {
         prints_result: caller.is_none(),
         note_on_access: format!(
             "A workflow has only the folders and packages that were approved for it. The user can \
-             add some with `mcp-bridge workflow allow {} --folder PATH --package NAME`.",
+             add some with `mcp-bridge workflow allow {}` and `--folder PATH`, `--write-folder PATH` \
+             or `--package NAME`.",
             workflow.name
         ),
     }
@@ -78,6 +79,8 @@ pub struct WorkflowRequests<'a> {
     pub observer: &'a Observer<'a>,
     /// What the session's earlier runs have used.
     pub usage: Arc<Lock<Usage>>,
+    /// Lists what this run has changed in granted folders so far.
+    pub touched_paths: Box<dyn Fn() -> Vec<PathBuf> + Send + Sync>,
     /// How many proposals this run has made. It is locked during each.
     pub proposals: Mutex<usize>,
 }
@@ -231,6 +234,12 @@ impl WorkflowRequests<'_> {
         let details = self.observer.details.lock();
         for code in [&self.scope.submission.script.code, source, &json!(arguments).to_string()] {
             usage.add(code, &details, &grants);
+        }
+        let touched = (self.touched_paths)();
+        for grant in
+            grants.usable().filter(|grant| touched.iter().any(|it| it.starts_with(&grant.path)))
+        {
+            usage.folders.insert(grant.path.clone(), true);
         }
         usage.folders.retain(|path, write| grants.check_covers(path, *write).is_ok());
         usage

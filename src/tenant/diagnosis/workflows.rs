@@ -27,9 +27,9 @@ fn try_checks(tenant: &Tenant) -> Result<Vec<Check>> {
     let absence = store.scheduler.absence().filter(|_| scheduled > 0);
     checks.extend(absence.map(|problem| check("scheduler", Verdict::Warning, problem)));
     for workflow in &workflows {
-        let failure = store.last_run(workflow)?.filter(|run| run.has_failed()).map(|run| {
+        let failure = store.standing_failure(workflow)?.map(|run| {
             let (time, error) = (text::time(run.started_at), run.error().unwrap_or_default());
-            Problem::new(format!("its last run, at {time}, failed: {error}"))
+            Problem::new(format!("its run at {time} failed: {error}"))
                 .hint(format!("`mcp-bridge workflow history {}` has more", workflow.name))
         });
         let problems = failure.into_iter().chain(obstacles(tenant, workflow));

@@ -205,7 +205,7 @@ pub enum Withheld {
 }
 
 /// What a server says of itself besides its tools.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Introduction {
     pub instructions: Option<String>,
     pub resource_templates: Vec<Box<RawValue>>,

@@ -192,3 +192,25 @@ fn a_server_that_cannot_be_confined_starts_only_if_its_entry_opts_out() {
     evaluate(&mut client, "Path(sys.argv[1], 'file').write_text('free')");
     assert_eq!(home.read("file"), "free");
 }
+
+#[test]
+fn a_files_rule_on_the_network_holds_for_its_entries() {
+    let home = Home::new();
+    let (entry, rules) = (shell(&home, &[], json!({})), json!({"network": {"allowedDomains": []}}));
+    let file = json!({"mcpServers": {"shell": entry}, "sandbox": rules});
+    home.write("MCPs/shell.json", file.to_string());
+    let (token, team, (_listener, connect)) = (home.token("alice"), home.serve(), listener());
+    assert_refused(&mut team.client(&token, Era::Legacy), &[connect]);
+}
+
+#[test]
+fn a_running_instance_loses_a_folder_that_is_granted_to_another_user() {
+    let home = Home::new();
+    home.write("shared/bobs/file", "private");
+    home.configure("shell", shell(&home, &[], json!({})));
+    let (token, team) = (home.token("alice"), home.serve());
+    let (mut client, reading) = (team.client(&token, Era::Legacy), read(&home, "shared/bobs/file"));
+    assert_eq!(evaluate(&mut client, &reading), "private");
+    succeed(&mut home.bridge(&["folders", "add", "~/shared/bobs", "--user=bob"]));
+    eventually("it is hidden", || client.run(&call(&reading)).text.contains("[Errno 13]"));
+}

@@ -84,3 +84,21 @@ fn claude_codes_deny_rules_become_exceptions() {
         "its deny rules were not taken over",
     );
 }
+
+#[test]
+fn deny_rules_are_found_through_links_and_in_projects_above_and_below() {
+    let deny = |rule: &str| json!({"permissions": {"deny": [rule]}}).to_string();
+    for (settings, rule, granted, hidden) in [
+        ("", "Read(~/link/secrets/**)", "link", "secrets/key"),
+        ("code/app/", "Read(./secrets/**)", "code", "app/secrets/key"),
+        ("code/app/", "Read(./secrets/**)", "code/app/secrets", "key"),
+    ] {
+        let home = Home::new();
+        home.write("code/app/secrets/key", "");
+        std::os::unix::fs::symlink("code/app", home.path("link")).unwrap();
+        home.write(&format!("{settings}.claude/settings.json"), deny(rule));
+        assert_contains(&home.cli(&["folders", "add", &format!("~/{granted}")]).stdout, rule);
+        let mut client = start_in(&home, &home.path(granted).canonicalize().unwrap());
+        assert_eq!(client.value(&format!("bool(failure(lambda: open({hidden:?})))")), true);
+    }
+}

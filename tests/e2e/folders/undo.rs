@@ -1,5 +1,6 @@
 //! Taking back what code has changed. This suite runs on every runtime.
 
+mod databases;
 mod property;
 mod space;
 
@@ -111,7 +112,7 @@ os.replace('1/1', '1/3'); os.chmod('1/5', 0o600); open('1/7', 'r+').close()";
     assert_eq!(snapshot(&folder), last);
     assert_contains(&undo(&home, &[reply.request_id()]).stdout, "Restored 1194 paths.");
     assert_eq!((snapshot(&folder), modified()), (first, first_modified));
-    assert_eq!(undo(&home, &[id]).stdout, "All is as it was before the run.\n");
+    assert_eq!(undo(&home, &[id]).stdout, "Nothing is left to restore.\n");
     assert_eq!(undo(&home, &[&undoable_runs(&home)[1]]).code, 0);
     assert_eq!(snapshot(&folder), last);
 }
@@ -294,4 +295,16 @@ fn answers_to_the_broker_pass_a_large_result_that_code_is_not_reading_yet() {
 for n in range(300): Path(str(n)).touch()
 len((await call).data['text'])";
     assert_contains(&start_in(&home, &folder).ok(code), "3000000\nfiles: 300 created");
+}
+
+#[test]
+fn only_advice_that_would_help_is_given() {
+    let (home, _, mut client) = Sandboxed::with(&["log", "log.1"]);
+    client.run("os.rename('log.1', 'log.2'); os.rename('log', 'log.1'); os.mkdir('new')").success();
+    let run = &undoable_runs(&home)[0];
+    let of_one = undo(&home, &[run, "~/data/log.2"]).stdout;
+    assert!(of_one.contains("Name it too") && !of_one.contains("--force"), "{of_one}");
+    home.write("data/new/mine", "");
+    let of_all = undo(&home, &[run]).stdout;
+    assert!(of_all.contains("it is not empty") && !of_all.contains("--force"), "{of_all}");
 }

@@ -90,3 +90,20 @@ fn writes_that_the_person_leaves_out_are_never_sent_and_the_model_is_told() {
         "partly approved"
     );
 }
+
+#[test]
+fn labels_that_could_reach_the_wrong_write_are_refused() {
+    let home = Home::with_stub();
+    let code = "async def update(n):
+    await mcp_stub.write(id=n)
+    await recorded.wait()
+    plan.describe(f'Issue {n}')
+recorded = asyncio.Event()
+with runtime.plan() as plan:
+    tasks = [asyncio.create_task(update(n)) for n in (1, 2)]
+    while len(plan.writes()) < 2: await mcp_stub.echo()
+    await mcp_stub.echo()
+    recorded.set()
+    await asyncio.gather(*tasks)";
+    home.start().run(code).fails_with("write 2 has been described already");
+}

@@ -120,3 +120,18 @@ fn what_the_session_used_is_suggested_and_a_mistake_is_explained() {
     }
     assert_eq!(home.cli(&["approvals", "--json"]).json().as_array().unwrap().len(), 1);
 }
+
+#[test]
+fn a_proposal_counts_its_own_runs_changes_and_refuses_a_default_that_has_changed() {
+    let home = Home::new();
+    home.write("data/old", "");
+    crate::support::succeed(&mut home.bridge(&["folders", "add", "~/data", "--write"]));
+    let mut client = home.start();
+    let define =
+        format!("LIMIT = 5\ndef main(n=LIMIT): open({:?}, 'w').close()", home.path("data/new"));
+    let propose = "print(await runtime.propose_workflow('writer', main))";
+    assert_contains(&client.run(&format!("{define}\nmain()\n{propose}")).text, "writes)");
+    client
+        .run(&format!("LIMIT = 7\n{propose}"))
+        .fails_with("`LIMIT` has changed since main took it");
+}

@@ -197,3 +197,15 @@ fn installing_writes_a_private_service_with_the_variables_that_servers_need() {
     assert_eq!(read["EnvironmentVariables"]["UNRELATED_KEY"], "private");
     assert!(is_private(agent) && home.read("calls").contains("bootstrap gui/"));
 }
+
+#[test]
+fn a_new_pattern_keeps_the_zone_and_the_handler_and_an_offset_is_no_zone() {
+    let home = Home::new();
+    ["report", "alert"].iter().for_each(|name| add(&home, name, "def main(): pass", &[]));
+    for offset in ["--time-zone=UTC+2", "--time-zone=GMT-5", "--time-zone=CET-1"] {
+        refused(&home, &["schedule", "report", RARELY, offset], &["like Europe/Berlin"]);
+    }
+    ok(&home, &["schedule", "report", RARELY, "--time-zone=Asia/Tokyo", "--on-failure=alert"]);
+    let changed = ok(&home, &["schedule", "report", "0 9 * * *"]);
+    assert_contains(&changed, "0 9 * * * (Asia/Tokyo); on failure, alert");
+}

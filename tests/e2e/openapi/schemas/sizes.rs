@@ -16,9 +16,9 @@ fn within_its_memory(paths: Value, components: Value, code: &str) -> Reply {
     let home = Site::new().home(&description, json!({})).env("MCP_BRIDGE_INDEX_TIMEOUT", "50");
     let mut client = home.start();
     client.ok("import contextlib");
-    let before = client.memory_megabytes("VmHWM");
+    let before = client.peak_data_megabytes();
     client.ok("await runtime.search_tool_docs('post')\nwith contextlib.suppress(runtime.MCPError): dir(mcp_api)\nNone");
-    let growth = client.memory_megabytes("VmHWM") - before;
+    let growth = client.peak_data_megabytes().saturating_sub(before);
     assert!(growth <= bound, "{growth} MB, where {bound} are allowed");
     client.run(code)
 }
