@@ -215,7 +215,10 @@ fn writes_to_a_file_that_stays_open_belong_to_the_run_that_opened_it() {
     let id = change(&mut client, "log = open('log', 'a'); later = open('closed', 'a')");
     assert_eq!(
         client.ok("log.write(' and more'); log.flush(); later.write('!'); later.close()"),
-        "Success (no output)"
+        format!(
+            "Success (no output)\nnote: A file that run {id} left open has changed; \
+             undo with runtime.undo(\"{id}\")."
+        )
     );
     home.write("data/closed", "own");
     assert_eq!(undoable_runs(&home), [&*id]);
