@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::io;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use rustix::io::Errno;
@@ -270,9 +270,14 @@ impl Restorer<'_> {
         let has_content_to_restore = is_recreated || task.rewrites;
         if has_content_to_restore && self.survey.needs_old_content(id, &entry, &found) {
             // A new file is safe from a process that still has the changed one open. But a file
-            // with several names must be rewritten in place, unless it is somebody else's.
+            // with several names must be rewritten in place, unless it is somebody else's, and so
+            // must one in a directory that takes no new file.
             if found.links == 1 || self.survey.has_changed_since(id, &entry, &found) {
-                return self.replace_file(id, &path, before);
+                match self.replace_file(id, &path, before) {
+                    Err(error)
+                        if error.kind() == ErrorKind::PermissionDenied && found.links == 1 => {}
+                    replaced => return replaced,
+                }
             }
             let file = run.tree.file(id).id;
             let (content, marker) =

@@ -311,3 +311,17 @@ fn only_advice_that_would_help_is_given() {
     let of_all = undo(&home, &[run]).stdout;
     assert!(of_all.contains("it is not empty") && !of_all.contains("--force"), "{of_all}");
 }
+
+#[test]
+fn a_file_in_a_read_only_directory_gets_its_content_back() {
+    let (home, folder, mut client) = Sandboxed::with(&["fixed/file"]);
+    let set_mode =
+        |mode| fs::set_permissions(folder.join("fixed"), fs::Permissions::from_mode(mode));
+    set_mode(0o500).unwrap();
+    let first = snapshot(&folder);
+    let id =
+        change(&mut client, "Path('fixed/file').write_text('new'); os.chmod('fixed/file', 0o400)");
+    assert_eq!(undo(&home, &[&id]).code, 0);
+    assert_eq!(snapshot(&folder), first);
+    set_mode(0o700).unwrap();
+}
