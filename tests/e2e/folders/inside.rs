@@ -353,7 +353,8 @@ open("file").read()
 
 #[test]
 fn signals_to_the_broker_lose_no_call() {
-    let home = home_with_data(true);
+    // On a busy machine, many of the orphans below wait for the processor at once.
+    let home = home_with_data(true).env("MCP_BRIDGE_PIDS", "600");
     let mut client = start_in(&home, &home.path("data"));
     // The broker adopts each of these orphans, and gets a signal when it ends.
     let code = r#"
