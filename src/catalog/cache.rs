@@ -74,7 +74,7 @@ pub fn store(cache_dir: &Path, definition: &Definition, tools: &ToolSet, secrets
         withheld: tools.withheld.clone(),
     };
     let (path, content) =
-        (path(cache_dir, definition), secrets.into_redacted(json::encode(&stored)));
+        (path(cache_dir, definition), secrets.redact_owned(json::encode(&stored)));
     let garbles_a_name = tools.all().iter().any(|tool| secrets.redact(&tool.name) != tool.name);
     if garbles_a_name || std::fs::read(&path).is_ok_and(|stored| stored == content.as_bytes()) {
         return;

@@ -128,7 +128,7 @@ impl ToolChanges {
         if tools.all().is_empty() {
             return None;
         }
-        let listed = self.secrets.into_redacted(tools.to_json());
+        let listed = self.secrets.redact_owned(tools.to_json());
         let row = match self.database.read(|connection| select(connection, server)) {
             Ok(Some(row)) => row,
             Ok(None) => return Some(RowChange::FirstSight(listed)),

@@ -202,7 +202,7 @@ impl Secrets {
     }
 
     /// Like [`Self::redact`], for a large text that should not be copied if it holds no secret.
-    pub fn into_redacted(&self, text: String) -> String {
+    pub fn redact_owned(&self, text: String) -> String {
         match self.redact(&text) {
             Cow::Owned(redacted) => redacted,
             Cow::Borrowed(_) => text,
