@@ -157,7 +157,7 @@ fn only_approved_tools_are_called_and_the_policys_denials_win() {
     assert_eq!(home.journal("stub", "write"), ["may"]);
     let doctor = home.cli(&["doctor"]).stdout;
     assert_contains(&doctor, "workflow report: it cannot call stub/write: the policy denies it");
-    assert_contains(&doctor, "workflow report: its last run");
+    assert_contains(&doctor, "workflow report: its run at ");
     std::fs::remove_file(home.path("MCPs/stub.json")).unwrap();
     assert_contains(&home.cli(&["doctor"]).stdout, "it cannot call stub/echo: Unknown MCP server");
 }

@@ -125,7 +125,7 @@ fn a_workflow_has_only_its_approved_folders_and_no_more_than_is_granted() {
     refused(
         &home,
         &["run", "opener", &format!("path={other}")],
-        &["workflow allow opener --folder PATH"],
+        &["`mcp-bridge workflow allow opener` and `--folder PATH`"],
     );
     succeed(&mut home.bridge(&["folders", "remove", &read]));
     assert!(!opens(&read, "r", &[]));
