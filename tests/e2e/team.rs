@@ -15,6 +15,14 @@ use serde_json::{Value, json};
 
 use crate::support::Home;
 
+fn home_with_a_shared_stub() -> Home {
+    let home = Home::new();
+    let mut entry = home.stub("stub", &[]);
+    entry["shared"] = true.into();
+    home.configure("stub", entry);
+    home
+}
+
 fn two_users(home: &Home) -> [String; 2] {
     ["alice", "bob"].map(|user| home.token(user))
 }

@@ -4,20 +4,26 @@ use std::io::Write;
 
 use serde_json::json;
 
-use crate::support::{Bridge, succeed};
+use crate::support::{Bridge, Home, succeed};
 use crate::{home_with_an_index, tool};
 
 const EXAMPLE: &str = include_str!("../../examples/report.py");
 
-#[test]
-fn a_200_mb_file_and_a_real_servers_data_become_a_sheet_and_a_chart() {
-    assert!(include_str!("../../README.md").contains(EXAMPLE.rsplit("\"\"\"\n\n").next().unwrap()));
+/// The shop's prices, behind the real filesystem server.
+pub fn home_with_the_shop() -> Home {
     let home = home_with_an_index();
     let products =
         json!([{"sku": 1, "name": "tea", "price": 3}, {"sku": 2, "name": "coffee", "price": 4}]);
     home.write("shop/products.json", products.to_string());
     let command = tool("node_modules/.bin/mcp-server-filesystem");
     home.configure("files", json!({"command": command, "args": [home.path("shop")]}));
+    home
+}
+
+#[test]
+fn a_200_mb_file_and_a_real_servers_data_become_a_sheet_and_a_chart() {
+    assert!(include_str!("../../README.md").contains(EXAMPLE.rsplit("\"\"\"\n\n").next().unwrap()));
+    let home = home_with_the_shop();
     home.write("sales/2026.csv", "date,sku,quantity,customer\n");
     let rows =
         "2026-01-05,1,2,customer-0000000000000001\n2026-01-06,2,1,customer-0000000000000002\n"

@@ -7,8 +7,8 @@ use serde_json::json;
 
 use crate::applications::converse;
 use crate::browser::Browser;
+use crate::report::home_with_the_shop;
 use crate::support::{Console, Daemon, assert_contains, eventually, succeed};
-use crate::{home_with_an_index, tool};
 
 const EXAMPLE: &str = include_str!("../../examples/monthly_report.py");
 
@@ -18,12 +18,7 @@ fn the_report_is_proposed_approved_scheduled_and_shared() {
         include_str!("../../docs/workflows.md")
             .contains(EXAMPLE.split_once("\"\"\"\n\n").unwrap().1)
     );
-    let home = home_with_an_index();
-    let products =
-        json!([{"sku": 1, "name": "tea", "price": 3}, {"sku": 2, "name": "coffee", "price": 4}]);
-    home.write("shop/products.json", products.to_string());
-    let command = tool("node_modules/.bin/mcp-server-filesystem");
-    home.configure("files", json!({"command": command, "args": [home.path("shop")]}));
+    let home = home_with_the_shop();
     home.write(
         "sales/2026.csv",
         "date,sku,quantity\n2026-09-05,1,2\n2026-10-05,1,10\n2026-10-06,2,3\n",

@@ -112,10 +112,7 @@ fn a_grant_by_name_takes_the_place_of_one_to_everybody() {
 
 #[test]
 fn a_shared_server_shows_nobody_the_keys_of_another_users_results() {
-    let home = Home::new();
-    let mut entry = home.stub("stub", &[]);
-    entry["shared"] = true.into();
-    home.configure("stub", entry);
+    let home = super::home_with_a_shared_stub();
     let tokens = two_users(&home);
     let team = home.serve();
     let [mut hers, mut his] = tokens.each_ref().map(|token| team.client(token, Era::Legacy));

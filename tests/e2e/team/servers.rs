@@ -28,10 +28,7 @@ fn servers_come_from_the_state_folder_alone_and_get_no_roots() {
 
 #[test]
 fn a_shared_server_runs_once_and_asks_nobody_another_users_question() {
-    let home = Home::new();
-    let mut entry = home.stub("stub", &[]);
-    entry["shared"] = true.into();
-    home.configure("stub", entry);
+    let home = super::home_with_a_shared_stub();
     let tokens = two_users(&home);
     let team = home.serve();
     let mut clients = tokens.each_ref().map(|token| team.client(token, Era::Legacy));
