@@ -42,7 +42,10 @@ impl Gitea {
         let printed = succeed(&mut gitea(
             "admin user generate-access-token --username ada --scopes all --raw",
         ));
-        let token = printed.split_whitespace().last().unwrap().to_owned();
+        // Gitea logs from another thread, so a log line may follow the token.
+        let is_token =
+            |word: &&str| word.len() == 40 && word.bytes().all(|it| it.is_ascii_hexdigit());
+        let token = printed.split_whitespace().find(is_token).expect(&printed).to_owned();
         Self { url, token, _server: Daemon::listening(&mut gitea("web"), port), _disk: disk }
     }
 }
