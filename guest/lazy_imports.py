@@ -36,3 +36,10 @@ if TYPE_CHECKING:
     import traceback
 else:
     asyncio, inspect, socket, traceback = map(_LazyModule, __all__)
+
+# Every run needs `linecache`. Before Python 3.13 that imports `tokenize`, which only a traceback
+# needs.
+if "tokenize" not in sys.modules:
+    sys.modules["tokenize"] = _LazyModule("tokenize")
+    importlib.import_module("linecache")
+    del sys.modules["tokenize"]

@@ -59,6 +59,10 @@ def serve(
         {"platform": platform(), "limits": limits_in_force(), "closed_folders": grants.closed()}
     )
     read_reports.install()
+    if grants.is_on_windows:
+        from .folders import windows
+
+        windows.refuse_impossible_names()
     mark_end_of_output(0)
     channel.send(b"ready", 0, greeting)
     while True:

@@ -11,6 +11,7 @@ use crate::actors::{
     Audit, Child, ConfigWatcher, Registry, Runtime, SessionEndReasons, Sessions, Supervisor,
 };
 use crate::base::framing::Budget;
+use crate::base::process::Reaper;
 use crate::base::settings::Settings;
 use crate::catalog::embedding::Embedder;
 use crate::catalog::servers::ServerList;
@@ -22,7 +23,6 @@ use crate::files::grants::Folders;
 use crate::files::projects::ProjectsFolder;
 use crate::messages::Address;
 use crate::messages::runtime::RuntimeMessage;
-use crate::os::Reaper;
 use crate::run::{Runner, Sandboxes, Storage, ToolAccess};
 use crate::sandbox::{Host, Mounts};
 use crate::tenant::disk_usage::retention;

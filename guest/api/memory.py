@@ -10,6 +10,7 @@ from typing import Any
 
 from ..encoding import encode
 from ..errors import MCPError
+from ..folders import grants
 from ..projects.storage import DirectoryLock, follow_links, refresh_before_read, write_atomically
 
 __all__ = [
@@ -58,6 +59,11 @@ def _find(key: str) -> tuple[str, Record | None]:
     plain, hashed = f"{_DIRECTORY}/{name}.json", f"{_DIRECTORY}/{name}~{digest}.json"
     if record := _read(hashed):
         return hashed, record
+    if grants.is_on_windows:
+        from ..folders.windows import fault_in_name
+
+        if fault_in_name(name):
+            return hashed, None
     record = _read(plain)
     return (plain, record) if record is None or record["key"] == key else (hashed, None)
 

@@ -5,6 +5,8 @@ import os
 import site
 import sys
 
+from ..folders import grants
+
 
 def _glibc_minor() -> int | None:
     try:
@@ -30,6 +32,14 @@ def _replace(paths: list[str], old: str, new: str) -> list[str]:
     return [new if path == old else path for path in paths] if old in paths else [*paths, new]
 
 
+def _read_pointer(path: str) -> str:
+    """Reads a link or, from a host on which links take a privilege, a file with its target."""
+    if not (grants.is_on_windows and os.path.isfile(path)):
+        return os.readlink(path)
+    with open(path) as file:
+        return file.read()
+
+
 class _Packages:
     def open(self) -> None:
         self._link = self._installation = f"/packages/{platform()['tag']}"
@@ -47,7 +57,7 @@ class _Packages:
         later gets those of its own version.
         """
         try:
-            new = os.path.join("/packages", os.readlink(self._link))
+            new = os.path.join("/packages", _read_pointer(self._link))
         except OSError:
             return
         if new == self._installation:

@@ -18,8 +18,8 @@ from collections.abc import Callable
 
 from ..system import syscalls
 from . import grants
-from .confinement import confine
-from .file_calls import CALLS, Call, LeftToKernel, Opened, Services
+from .confinement import OWN_MOUNTS, confine, rules_open_own_mounts
+from .file_calls import CALLS, SERVED, Call, LeftToKernel, Opened, Services
 from .intents import Intents
 from .plan_blocks import PlanBlocks
 
@@ -35,6 +35,8 @@ class Broker:
     """Create it before the fork. The child then calls `confine_child`, the parent `take_over`."""
 
     def __init__(self, journal: Callable[[bytes], object], intents: Intents) -> None:
+        if not rules_open_own_mounts():
+            SERVED.extend(OWN_MOUNTS)
         exceptions = None
         if grants.mounts["exceptions"]:
             from .exceptions import Exceptions
@@ -115,7 +117,13 @@ class Broker:
 
 
 def _check_mounts() -> None:
-    """Exits if a mounted folder is not the one that the host checked, as after a link swap."""
-    for path, inode in grants.mounts["inodes"].items():
+    """Exits if a mounted folder is not the one that the host checked, as after a link swap.
+
+    That cannot be told where a virtual machine numbers the host's files in its own way.
+    """
+    inodes = grants.mounts["inodes"]
+    if os.stat("/ipc").st_ino != inodes["/ipc"]:
+        return
+    for path, inode in inodes.items():
         if os.stat(path).st_ino != inode:
             sys.exit(f"the runtime has another folder at {path}")

@@ -11,6 +11,7 @@ import os
 import socket
 import struct
 import sys
+from functools import partial
 
 from .. import libraries
 from ..system import seccomp, syscalls
@@ -32,12 +33,45 @@ from .file_calls import CALLS
 # directories.
 _WITH_MOVES, _WITH_TRUNCATION, _WITH_SOCKETS = 2, 3, 9
 _WRITE, _READ, _MAKE_SOCKET, _MOVE, _TRUNCATE, _CONNECT = (1 << n for n in (1, 2, 9, 13, 14, 16))
-_REMOVE_AND_MAKE = 0x1FF0
+_LIST, _REMOVE_AND_MAKE = 1 << 3, 0x1FF0
 
 _TMPDIR = "/tmp/.sandbox"
 # The only places where code may write by itself. File permissions are not enough, because the user
 # that an engine runs the sandbox as may own other places, such as `/run`.
 _WRITABLE = ("/tmp", "/workspace", "/projects", _TMPDIR)
+# The bridge's own folders, which come from the host as the granted ones do.
+OWN_MOUNTS = ("/ipc", "/packages", "/projects")
+
+
+def _new_ruleset(handled: int) -> int:
+    return syscalls.call("landlock_create_ruleset", struct.pack("Q", handled), 8, 0)
+
+
+def _allow(ruleset: int, path: str, rights: int) -> None:
+    if path in OWN_MOUNTS and grants.mounts["leaves_out_rules_for_mounts"]:
+        return
+    descriptor = os.open(path, os.O_PATH)
+    syscalls.call("landlock_add_rule", ruleset, 1, struct.pack("=Qi", rights, descriptor), 0)
+    os.close(descriptor)
+
+
+def rules_open_own_mounts() -> bool:
+    """Tries in a child whether Landlock's rules can allow access to the bridge's own folders.
+
+    They cannot on some file systems through which a virtual machine gets the host's folders.
+    """
+    if child := os.fork():
+        return os.waitpid(child, 0)[1] == 0
+    try:
+        ruleset = _new_ruleset(_READ | _LIST)
+        for path in OWN_MOUNTS:
+            _allow(ruleset, path, _READ | _LIST)
+        syscalls.call("landlock_restrict_self", ruleset, 0)
+        for path in (__file__, *OWN_MOUNTS):
+            os.open(path, os.O_RDONLY)
+        os._exit(0)
+    finally:
+        os._exit(1)
 
 
 def confine() -> int:
@@ -66,13 +100,9 @@ def _close_folders(version: int) -> None:
     on_directories = on_files | _REMOVE_AND_MAKE | _MOVE
     # No rule allows `_CONNECT`, so code can connect only to sockets that it listens on itself.
     handled = on_directories | (_CONNECT if version >= _WITH_SOCKETS else 0)
-    ruleset = syscalls.call("landlock_create_ruleset", struct.pack("Q", handled), 8, 0)
+    ruleset = _new_ruleset(handled)
     closed = [folder["path"] for folder in grants.granted()]
-
-    def allow(path: str, rights: int) -> None:
-        descriptor = os.open(path, os.O_PATH)
-        syscalls.call("landlock_add_rule", ruleset, 1, struct.pack("=Qi", rights, descriptor), 0)
-        os.close(descriptor)
+    allow = partial(_allow, ruleset)
 
     # A Landlock rule covers everything below its path, so the ancestors of a granted folder get no
     # rule, and their other entries each get one.

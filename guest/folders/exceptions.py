@@ -34,7 +34,8 @@ class Exceptions:
             folder: re.compile("|".join(expressions).encode(), re.IGNORECASE | re.DOTALL)
             for folder, expressions in grants.mounts["exceptions"].items()
         }
-        # What left-out links lead to, and a path for each left-out file that has hard links.
+        # What left-out links lead to, and a path for the inode of each left-out file. Those with one
+        # name are included, since a virtual machine may learn late that they have another.
         self._targets: set[str] = set()
         self._linked: dict[tuple[int, int], str] = {}
         self._searched_at: float | None = None
@@ -59,7 +60,7 @@ class Exceptions:
                 if entry.is_symlink() and grants.granted_folder_of(os.path.realpath(entry.path)):
                     self._targets.add(os.path.realpath(entry.path))
                 with contextlib.suppress(OSError):
-                    if entry.is_file() and (found := entry.stat()).st_nlink > 1:
+                    if entry.is_file() and (found := entry.stat()):
                         self._linked[found.st_dev, found.st_ino] = entry.path
 
     def _is_left_out(self, path: str) -> bool:

@@ -19,6 +19,8 @@ from .plan_blocks import PlanBlocks
 
 if TYPE_CHECKING:
     from .exceptions import Exceptions
+if grants.is_on_windows:
+    from . import windows
 
 _Result = TypeVar("_Result")
 
@@ -33,8 +35,8 @@ _CALLER_PATHS |= {"/dev/stdin": "/fd/0", "/dev/stdout": "/fd/1", "/dev/stderr": 
 
 _GRANTED = [folder["path"] for folder in grants.granted()]
 # The folders whose calls the broker makes. They include `/tmp` if a granted folder is inside it,
-# since Landlock cannot allow `/tmp` without allowing that folder.
-_SERVED = _GRANTED + ["/tmp"] * any(is_within(path, "/tmp") for path in _GRANTED)
+# since Landlock cannot allow `/tmp` without allowing that folder. `Broker` may add more.
+SERVED = _GRANTED + ["/tmp"] * any(is_within(path, "/tmp") for path in _GRANTED)
 # These paths are case-folded, since some file systems ignore case.
 _PROTECTED = [path.casefold() for path in grants.mounts["protected"]]
 _INNERMOST_FIRST = {it["path"].casefold(): it["write"] for it in grants.mounts["access"][::-1]}
@@ -175,14 +177,20 @@ class Call:
             real = os.readlink(_link_to(pinned))
         except OSError as error:
             raise LeftToKernel from error
-        if not any(is_within(real, folder) for folder in _SERVED):
+        if not any(is_within(real, folder) for folder in SERVED):
             raise LeftToKernel
+        if grants.is_on_windows:
+            windows.check_is_no_alias(real)
         return pinned, real
 
     def _pin_file(self, path: str, flags: int = 0) -> tuple[int, str]:
         pinned, real = self._pin(path, flags)
-        if not stat.S_ISREG(os.fstat(pinned).st_mode):
+        if not stat.S_ISREG((found := os.fstat(pinned)).st_mode):
             raise LeftToKernel
+        # A file system without a device, such as a virtual machine's share, may remember the size
+        # from before the user's edit, and would cut the file short.
+        if not os.major(found.st_dev):
+            syscalls.refresh_status(pinned)
         return pinned, real
 
     def _entry(self, path: str) -> _Entry:
@@ -190,6 +198,8 @@ class Call:
         if name in ("", ".", ".."):
             raise LeftToKernel
         directory, real = self._pin(parent or "/", os.O_DIRECTORY)
+        if grants.is_on_windows:
+            windows.check_is_no_alias(f"{real}/{name}")
         return _Entry(directory, name + "/" * path.endswith("/"), f"{real}/{name}")
 
     def _new_entry(self, path: str) -> _Entry:
@@ -326,6 +336,8 @@ class Call:
             raise OSError(errno.ENOENT, "no path") from None
         pinned = self._hold(os.open(path, os.O_PATH | (os.O_NOFOLLOW if flags & _NO_FOLLOW else 0)))
         real, kind = os.readlink(_link_to(pinned)), stat.S_IFMT(os.fstat(pinned).st_mode)
+        if grants.is_on_windows:
+            windows.check_is_no_alias(real)
         _check_not_read_only(real)
         self._check_outside_plans(real)
         if kind == stat.S_IFLNK:

@@ -7,9 +7,11 @@ from typing import Any
 from ..projects import pod_sync
 
 _VARIABLE = "MCP_BRIDGE_FOLDERS"
+_HOMES = ("/home", "/Users", "/mnt/c/Users")
 
 # The host's description of the mounts, from `FolderMounts::variable`. Empty if nothing is granted.
 mounts: dict[str, Any] = json.loads(os.environ.pop(_VARIABLE, "{}"))
+is_on_windows = bool(os.environ.pop("MCP_BRIDGE_ON_WINDOWS", ""))
 # The user's grants when the current run began, which may be more than this sandbox has mounted.
 users_grants: list[dict[str, Any]] = []
 # Whether the mounts are those approved for a workflow, which another grant would not change.
@@ -41,9 +43,28 @@ def is_gits_own(path: str) -> bool:
     return any(is_within(folded, each.casefold()) for each in mounts["protected"])
 
 
+def windows_spelling(path: str) -> str:
+    drive, _, rest = path.removeprefix("/mnt/").partition("/")
+    return f"{drive.upper()}:/{rest}".replace("/", "\\")
+
+
+def sandbox_spelling(path: str) -> str | None:
+    """Returns where a Windows path, such as `C:/Users`, would be here. Any other gives `None`."""
+    if not (is_on_windows and path[:1].isalpha() and path[1:3] in (":\\", ":/")):
+        return None
+    spelt = os.path.normpath(f"/mnt/{path[0].lower()}/{path[3:]}".replace("\\", "/"))
+    # Windows ignores case, but a mount has only one spelling.
+    for folder in (each["path"] for each in [*granted(), *users_grants]):
+        if is_within(spelt.lower(), folder.lower()):
+            return folder + spelt[len(folder) :]
+    return spelt
+
+
 def _command(folder: str) -> str:
     import shlex
 
+    if is_on_windows and folder.startswith("/mnt/"):
+        return f'mcp-bridge folders add "{windows_spelling(folder)}"'
     home, rest = ("~/", folder[2:]) if folder.startswith("~/") else ("", folder)
     return f"mcp-bridge folders add {home}{shlex.quote(rest)}"
 
@@ -62,12 +83,18 @@ def _hint_if_granted_meanwhile(path: str, *, for_writing: bool = False) -> str |
 def hint_for_missing(path: object) -> str | None:
     if not isinstance(path, str | bytes | os.PathLike):
         return None
+    if here := sandbox_spelling(os.fsdecode(path)):
+        if granted_folder_of(here):
+            return f"the sandbox is Linux, where that path is {here}"
+        path = here
     path = os.path.normpath(os.fsdecode(path))
     parent = os.path.dirname(path)
     return _hint_for_outside(path, parent, parent if os.path.splitext(path)[1] else path)
 
 
 def hint_for_missing_folder(folder: str) -> str | None:
+    if sandbox_spelling(folder):
+        return hint_for_missing(folder)
     return _hint_for_outside(folder + "/", folder, folder) if folder else None
 
 
@@ -94,7 +121,7 @@ def _hint_for_outside(path: str, parent: str, folder: str) -> str | None:
     if is_for_a_workflow:
         return "those files are in no folder that this workflow was approved for"
     fix = f"run `{_command(folder)}`"
-    if folder in ("~", "/", "/root") or os.path.dirname(folder) in ("/home", "/Users"):
+    if folder in ("~", "/", "/root") or os.path.dirname(folder) in _HOMES:
         fix = "move them out of the home folder's top, to a folder for `mcp-bridge folders add`"
     others = f". Granted now: {', '.join(paths[:5])}" if paths else ""
     return (

@@ -19,6 +19,8 @@ _OWN_CODE = ("<", "/projects/", "/workspace/")
 
 
 def _note_if_outside(path: str) -> None:
+    if grants.sandbox_spelling(path):
+        path = path.replace("\\", "/")
     parts = os.path.normpath(path).split("/")
     folder = "/".join(itertools.takewhile(lambda part: not set(part) & set("*?["), parts))
     if os.path.lexists(folder) and not os.path.isdir(folder):

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from .shared_stdin import SharedStdin
 
 _STDOUT, _STDERR, DRAINED, EXITED, INTERRUPTED, _CHANGED, _INTENT = 1, 2, 3, 4, 5, 6, 8
+_SHUT_OUT_BY = 9
 _CHUNK = 1 << 16
 # A pipe holds at most 1 MiB, so this many reads get all that was written before they began, and
 # still end if the code keeps writing.
@@ -131,6 +132,11 @@ def _make_broker() -> "tuple[Broker, SharedStdin | None]":
 def main() -> None:
     if sys.hexversion < 0x030A0000:
         sys.exit("the image's Python is older than 3.10")
+    if not os.access("/projects", os.R_OK | os.X_OK):
+        # The engine shows the host's files under another owner, so the host must start again.
+        found = os.stat("/projects")
+        return emit(_SHUT_OUT_BY, b"%d:%d" % (found.st_uid, found.st_gid))
+    emit(_SHUT_OUT_BY, b"")
     if "--share-with-group" in sys.argv:
         os.umask(0o007)
     pipes = Pipes()

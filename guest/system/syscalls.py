@@ -41,6 +41,7 @@ _TABLE = {
     "lsetxattr": (189, 6),
     "fsetxattr": (190, 7),
     "setxattrat": (463, 463),
+    "statx": (332, 291),
     "socket": (41, 198),
     "socketpair": (53, 199),
     "io_uring_setup": (425, 425),
@@ -58,14 +59,21 @@ _column, ARCHITECTURE = _MACHINES[os.uname().machine]
 NUMBERS = {name: number for name, row in _TABLE.items() if (number := row[_column])}
 
 _libc = ctypes.CDLL(None, use_errno=True)
+_status = ctypes.create_string_buffer(256)
 
 
-def call(name: str, *arguments: int | bytes | None) -> int:
+def call(name: str, *arguments: "int | bytes | ctypes.Array[ctypes.c_char] | None") -> int:
     words = (ctypes.c_long(each) if isinstance(each, int) else each for each in arguments)
     result: int = _libc.syscall(ctypes.c_long(NUMBERS[name]), *words)
     if result < 0:
         raise OSError(ctypes.get_errno(), f"{name}: {os.strerror(ctypes.get_errno())}")
     return result
+
+
+def refresh_status(descriptor: int) -> None:
+    """Makes the kernel ask a remote file system again for a file's size, times and links."""
+    empty_path, force_sync, basic_fields = 0x1000, 0x2000, 0x7FF
+    call("statx", descriptor, b"", empty_path | force_sync, basic_fields, _status)
 
 
 def adopt_orphans() -> None:

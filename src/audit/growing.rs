@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Seek, SeekFrom};
-use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
 use crate::base::limits::KIB;
+use crate::os::Status;
 
 /// For each file, how much has been read, and the summary of that. Files are known by inode and
 /// time of birth, which stay the same when a file is rotated and change when it is pruned.
@@ -24,13 +24,14 @@ impl<Summary: Default> GrowingFiles<Summary> {
     ) -> impl Iterator<Item = &Summary> {
         let mut earlier = std::mem::take(&mut self.0);
         for path in paths {
-            let Ok((found, file)) = File::open(path).and_then(|it| Ok((it.metadata()?, it))) else {
+            let Ok((found, file)) = File::open(path).and_then(|it| Ok((Status::of(&it)?, it)))
+            else {
                 continue;
             };
-            let key = (found.ino(), found.created().ok());
-            let known = earlier.remove(&key).filter(|(read, _)| *read <= found.len());
+            let key = (found.inode, found.born);
+            let known = earlier.remove(&key).filter(|(read, _)| *read <= found.size);
             let (mut read, mut summary) = known.unwrap_or_default();
-            if read < found.len() {
+            if read < found.size {
                 let _ = read_on(file, &mut read, |line| add(&mut summary, line));
             }
             self.0.insert(key, (read, summary));

@@ -11,11 +11,11 @@ use serde_json::Value;
 use super::object::object;
 use super::record::{Arguments, Call, CallEnd, Finding, FinishedRun, Record};
 use crate::audit::ChangeKind;
+use crate::base::presence::BridgeId;
 use crate::base::request::outcome::Status;
 use crate::base::request::{RequestId, random_id};
 use crate::base::secrets::Secrets;
 use crate::base::{json, text};
-use crate::os::presence::BridgeId;
 
 pub(super) const LONGEST_TEXT: usize = 32_000;
 const LONGEST_DETAIL: usize = 2000;

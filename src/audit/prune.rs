@@ -2,7 +2,6 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, BufWriter, Write};
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use jiff::Timestamp;
@@ -11,6 +10,8 @@ use super::lines::time_of;
 use super::query::Kind;
 use crate::base::problem::{During, Result};
 use crate::base::settings::Paths;
+use crate::os;
+use crate::os::{LockKind, Status, locks};
 
 /// Deletes the audit records that are older than `cutoff`, and returns how many there were.
 pub fn before(paths: &Paths, cutoff: Timestamp) -> Result<usize> {
@@ -26,11 +27,10 @@ pub fn before(paths: &Paths, cutoff: Timestamp) -> Result<usize> {
 /// Rewrites one audit file without its old records. Running bridges wait for the file's lock, and
 /// then notice that the file was replaced.
 fn prune(path: &Path, cutoff: Timestamp) -> io::Result<usize> {
-    let path = path.canonicalize()?;
+    let path = os::paths::real(path)?;
     let file = File::open(&path)?;
-    file.lock()?;
-    let opened = file.metadata()?;
-    if fs::metadata(&path)?.ino() != opened.ino() {
+    locks::lock(&file, LockKind::Exclusive)?;
+    if Status::at(&path)?.inode != Status::of(&file)?.inode {
         return prune(&path, cutoff);
     }
     let mut draft =
@@ -51,9 +51,9 @@ fn prune(path: &Path, cutoff: Timestamp) -> io::Result<usize> {
         fs::remove_file(&path)?;
     } else if deleted > 0 {
         let draft = draft.into_inner()?;
-        draft.as_file().set_modified(opened.modified()?)?;
+        draft.as_file().set_modified(file.metadata()?.modified()?)?;
         draft.as_file().sync_all()?;
-        draft.persist(&path)?;
+        os::files::replace(draft, &path)?;
     }
     Ok(deleted)
 }

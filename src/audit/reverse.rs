@@ -1,12 +1,12 @@
 //! Reads a file's lines from last to first, loading only as much of the file as is needed.
 
 use std::fs::File;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use memchr::memmem::Finder;
 
 use crate::base::limits::{KIB, MIB};
+use crate::os::files::read_exact_at;
 
 const BLOCK: usize = 64 * KIB;
 /// No audit record is this long, so a longer line is damage and is not kept in memory.
@@ -60,7 +60,7 @@ impl Iterator for ReverseLines {
             let length = self.position.min(BLOCK.max(self.buffer.len()) as u64);
             self.position -= length;
             let mut block = vec![0; length as usize];
-            self.file.read_exact_at(&mut block, self.position).ok()?;
+            read_exact_at(&self.file, &mut block, self.position).ok()?;
             block.append(&mut self.buffer);
             self.buffer = block;
         }
@@ -75,7 +75,8 @@ mod tests {
     fn the_end_of_a_huge_file_is_read_without_the_rest() {
         let file = tempfile::NamedTempFile::new().unwrap();
         let long = "x".repeat(3 * BLOCK);
-        file.as_file().write_all_at(format!("\n{long}\nlast").as_bytes(), 1 << 30).unwrap();
+        let end = format!("\n{long}\nlast");
+        crate::os::files::write_all_at(file.as_file(), end.as_bytes(), 1 << 30).unwrap();
         let mut lines = ReverseLines::open(file.path()).unwrap();
         assert_eq!([lines.next().unwrap(), lines.next().unwrap()], [b"last", long.as_bytes()]);
         assert!(lines.position > (1 << 30) - MIB as u64);

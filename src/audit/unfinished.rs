@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 
 use super::growing::GrowingFiles;
 use super::query;
+use crate::base::presence::BridgeId;
 use crate::base::settings::Paths;
-use crate::os::presence::BridgeId;
 
 /// Every trace line starts with this, and then has the run's ID.
 const BEFORE_THE_ID: &[u8] = br#"{"trace_id":""#;

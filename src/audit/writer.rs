@@ -11,10 +11,10 @@ use jiff::Timestamp;
 use super::Record;
 use super::lines::{Destination, Lines};
 use crate::base::log_file::LogFile;
+use crate::base::presence::BridgeId;
 use crate::base::secrets::Secrets;
 use crate::base::settings::{Paths, Settings};
 use crate::base::text;
-use crate::os::presence::BridgeId;
 
 /// Caps the open audit files. Each session and each day has its own file, so they would pile up.
 const MOST_OPEN_FILES: usize = 16;

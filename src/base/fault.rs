@@ -32,3 +32,8 @@ pub fn exit_point() {
         }
     }
 }
+
+/// Whether the variable `MCP_BRIDGE_FAULT_<name>` is set.
+pub fn is_on(name: &str) -> bool {
+    cfg!(debug_assertions) && std::env::var_os(format!("MCP_BRIDGE_FAULT_{name}")).is_some()
+}

@@ -1,22 +1,20 @@
-//! File helpers for private permissions, atomic replacement, locking and finding programs.
+//! File helpers for private permissions, atomic replacement and finding programs.
 
 use std::env;
-use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
+use std::fs::File;
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-pub const PRIVATE: u32 = 0o600;
+use crate::os;
+pub use crate::os::files::create_private_dir;
 
-pub fn create_private_dir(path: &Path) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(path)
-}
+pub const PRIVATE: u32 = 0o600;
 
 /// Creates a world-readable folder to mount in a sandbox, whose user is often not the folder's
 /// owner. Missing parent folders are created private.
 pub fn create_readable_dir(path: &Path) -> io::Result<()> {
     create_private_dir(path)?;
-    fs::set_permissions(path, Permissions::from_mode(0o755))
+    os::files::set_mode(path, 0o755)
 }
 
 fn create_parent(path: &Path) -> io::Result<&Path> {
@@ -28,24 +26,15 @@ fn create_parent(path: &Path) -> io::Result<&Path> {
 /// Replaces the file at `path` so that readers see the old content or the new, even after a crash.
 pub fn write_atomically(path: &Path, content: &[u8], mode: u32) -> io::Result<()> {
     let mut draft = tempfile::NamedTempFile::new_in(create_parent(path)?)?;
-    draft.as_file().set_permissions(Permissions::from_mode(mode))?;
+    os::files::set_mode(draft.path(), mode)?;
     draft.write_all(content)?;
     draft.as_file().sync_all()?;
-    draft.persist(path)?;
-    Ok(())
+    os::files::replace(draft, path)
 }
 
 pub fn open_private_for_append(path: &Path) -> io::Result<File> {
     create_parent(path)?;
-    OpenOptions::new().read(true).append(true).create(true).mode(PRIVATE).open(path)
-}
-
-/// Blocks until it holds the exclusive lock on `path`. The lock lasts until the returned file is
-/// closed.
-pub fn lock(path: &Path) -> io::Result<File> {
-    let file = open_private_for_append(path)?;
-    file.lock()?;
-    Ok(file)
+    os::files::open_private(File::options().read(true).append(true).create(true), path)
 }
 
 /// Finds `command` as a shell would, given the value of `PATH`.
@@ -53,13 +42,9 @@ pub fn find_program(command: &Path, search_path: &str) -> Option<PathBuf> {
     // Relative and empty `PATH` entries are skipped, since they would run whatever a cloned
     // repository put in the working directory.
     let entries = env::split_paths(search_path).filter(|entry| entry.is_absolute());
-    let entries = env::join_paths(entries).ok().filter(|entries| !entries.is_empty());
-    which::which_in(command, entries, env::current_dir().ok()?).ok()
+    os::paths::find_program(command, &Vec::from_iter(entries))
 }
 
 pub fn private_temp_dir() -> io::Result<tempfile::TempDir> {
-    tempfile::Builder::new()
-        .prefix("mcp-bridge-")
-        .permissions(Permissions::from_mode(0o700))
-        .tempdir()
+    os::files::private_temp_dir(tempfile::Builder::new().prefix("mcp-bridge-"))
 }

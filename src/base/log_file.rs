@@ -2,11 +2,11 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Seek, SeekFrom, Write};
-use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::base::files;
+use crate::os::{self, LockKind, Status, locks};
 
 pub struct LogFile {
     path: PathBuf,
@@ -28,13 +28,13 @@ impl LogFile {
                 Some(file) => file,
                 None => files::open_private_for_append(&self.path)?,
             };
-            file.lock()?;
-            let opened = file.metadata()?;
-            if !fs::metadata(&self.path).is_ok_and(|named| named.ino() == opened.ino()) {
+            locks::lock(&file, LockKind::Exclusive)?;
+            let opened = Status::of(&file)?;
+            if !Status::at(&self.path).is_ok_and(|named| named.inode == opened.inode) {
                 // Another bridge rotated the file, or the user removed it, so open the path again.
                 continue;
             }
-            if opened.len() >= self.max_bytes {
+            if opened.size >= self.max_bytes {
                 let number = rotated(&self.path).last().map_or(0, |(number, _)| *number) + 1;
                 fs::rename(&self.path, self.path.with_added_extension(number.to_string()))?;
                 continue;
@@ -42,14 +42,14 @@ impl LogFile {
             // A crash or a full disk can leave half a line. End it, so that the next line stays
             // readable.
             let mut last_byte = [b'\n'];
-            if let Some(offset) = opened.len().checked_sub(1) {
-                file.read_at(&mut last_byte, offset)?;
+            if let Some(offset) = opened.size.checked_sub(1) {
+                os::files::read_exact_at(&file, &mut last_byte, offset)?;
             }
             if last_byte != [b'\n'] {
                 file.write_all(b"\n")?;
             }
             file.write_all(lines)?;
-            file.unlock()?;
+            locks::unlock(&file)?;
             self.file = Some(file);
             return Ok(());
         }
@@ -72,9 +72,9 @@ impl Follower {
     }
 
     fn is_replaced(&self) -> bool {
-        let opened = self.reader.as_ref().and_then(|reader| reader.get_ref().metadata().ok());
-        fs::metadata(&self.path)
-            .is_ok_and(|named| opened.is_none_or(|file| file.ino() != named.ino()))
+        let opened = self.reader.as_ref().and_then(|reader| Status::of(reader.get_ref()).ok());
+        Status::at(&self.path)
+            .is_ok_and(|named| opened.is_none_or(|file| file.inode != named.inode))
     }
 }
 

@@ -1,7 +1,8 @@
-//! Foundations that any other module may use, and that depend on no other module.
+//! Foundations that any other module may use, and that depend on none but `os`.
 
 pub mod alias;
 pub mod backoff;
+pub mod browser;
 pub mod fault;
 pub mod file_lock;
 pub mod files;
@@ -9,7 +10,9 @@ pub mod framing;
 pub mod json;
 pub mod limits;
 pub mod log_file;
+pub mod presence;
 pub mod problem;
+pub mod process;
 pub mod records;
 pub mod request;
 pub mod search_words;

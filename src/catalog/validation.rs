@@ -11,6 +11,14 @@ const LOCATION: &str = "mem:///input";
 pub struct Validator(Schemas, SchemaIndex);
 
 impl Validator {
+    /// Loads the standard's own schemas, which are many small allocations that are never freed. Made
+    /// on first use in a busy process, they would be scattered, and each would keep a page of memory.
+    pub fn load_meta_schemas() {
+        let mut compiler = Compiler::new();
+        let _ = compiler.add_resource(LOCATION, json!({}));
+        let _ = compiler.compile(LOCATION, &mut Schemas::new());
+    }
+
     /// Compiles a tool's input schema. Returns `None` if it is invalid, as many servers' schemas
     /// are.
     pub fn of(tool: &Tool) -> Option<Self> {

@@ -8,11 +8,11 @@ use std::time::Duration;
 use tokio::net::TcpListener;
 
 use super::{printer, with_bridge};
+use crate::base::browser;
 use crate::base::problem::{During, Result};
 use crate::base::settings::Settings;
 use crate::bridge::Lifetime;
 use crate::console::{self, Console, Gate};
-use crate::os::browser;
 
 #[derive(clap::Args)]
 pub struct Arguments {

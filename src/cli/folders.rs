@@ -12,6 +12,7 @@ use crate::catalog::servers::restarts;
 use crate::config::discovery::{DeniedRead, Endpoint, Files, denied_reads, discover};
 use crate::files::grants::paths::Route;
 use crate::files::grants::{Grant, Grants, Limits, Listed, exceptions, file};
+use crate::os;
 use crate::run::Storage;
 
 #[derive(clap::Subcommand)]
@@ -45,7 +46,7 @@ pub enum Action {
 pub fn run(action: &Action, settings: &Settings) -> Result<ExitCode> {
     let spellings = |path| {
         let typed = settings.environment.absolute(path);
-        [typed.components().collect(), typed.canonicalize().unwrap_or(Route::of(&typed).end)]
+        [typed.components().collect(), os::paths::real(&typed).unwrap_or(Route::of(&typed).end)]
     };
     match action {
         Action::Add { path, write, except, no_undo, users } => {
@@ -59,7 +60,11 @@ pub fn run(action: &Action, settings: &Settings) -> Result<ExitCode> {
             let rules = take_claude_codes_rules(&mut grant, settings);
             let except = file::add(&grant, settings)?;
             let (verb, path) = (access(&grant), grant.path.display());
-            printer::line(format!("New sessions can {verb} {path}, at that path."));
+            let place = match os::paths::in_sandbox(&grant.path) {
+                same if grant.path == *same => "that path".into(),
+                other => other,
+            };
+            printer::line(format!("New sessions can {verb} {path}, at {place}."));
             if !except.is_empty() {
                 printer::line(format!("They can neither read nor change: {}", except.join(", ")));
             }
@@ -103,12 +108,13 @@ fn pattern_inside(spellings: [&Path; 2], typed: &str, settings: &Settings) -> Re
     let whole = settings.environment.expand_home(typed);
     let inside = spellings.iter().find_map(|folder| Path::new(&whole).strip_prefix(folder).ok());
     match inside {
-        Some(rest) => Ok(format!("/{}", rest.display())),
+        Some(rest) => Ok(format!("/{}", os::paths::in_sandbox(rest))),
         None if Path::new(&whole).starts_with(&settings.environment.home) => {
             let cause = format!("the exception {typed:?} is not inside {}", spellings[0].display());
             Err(Problem::new(cause).hint("give a name such as .env, or a path in the folder"))
         }
-        None => Ok(whole),
+        // This turns the backslashes that Windows users type into slashes.
+        None => Ok(os::paths::in_sandbox(whole.as_ref()).into_owned()),
     }
 }
 

@@ -3,11 +3,10 @@
 use std::process::ExitCode;
 
 use super::printer;
-use crate::base::alias;
 use crate::base::problem::{During, Problem, Result};
 use crate::base::settings::Settings;
+use crate::base::{alias, browser};
 use crate::config::discovery::{self, Endpoint, Files, Remote};
-use crate::os::browser;
 use crate::upstream::{self, TokenFile};
 
 #[derive(clap::Args)]

@@ -39,17 +39,17 @@ use std::time::Duration;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use tokio::runtime::Builder;
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::timeout;
 use tracing::Level;
 
 use self::progress::StepDisplay;
-use crate::base::problem::{During, Result};
+use crate::base::problem::{During, Problem, Result};
+use crate::base::process::reaper;
 use crate::base::settings::{Environment, Settings};
 use crate::base::telemetry::Telemetry;
 use crate::bridge::{Bridge, Lifetime};
 use crate::catalog::embedding;
-use crate::os::{allocator, reaper};
+use crate::os::{self, Signal, allocator, confinement, signals};
 use crate::tenant::Tenant;
 
 /// How long startup waits for the configuration. It is short because a client that gets no
@@ -171,15 +171,13 @@ impl Format {
 
 pub fn main() -> ExitCode {
     allocator::keep_little_free_memory();
+    os::process::keep_standard_streams_from_children();
     let result = match std::env::args_os().nth(1).as_deref().and_then(|role| role.to_str()) {
         #[cfg(target_os = "linux")]
         Some(crate::sandbox::builtin::keeper::ROLE) => {
             crate::sandbox::builtin::keeper::main().map(|code| ExitCode::from(code as u8))
         }
-        #[cfg(target_os = "linux")]
-        Some(crate::os::confinement::ROLE) => {
-            crate::os::confinement::helper::main().map(|never| match never {})
-        }
+        Some(confinement::ROLE) => Err(Problem::new(confinement::run_helper())),
         Some(embedding::worker::ROLE) => embedding::worker::main().map(|()| ExitCode::SUCCESS),
         Some(reaper::ROLE) => block_on(&mut Builder::new_current_thread(), async {
             reaper::serve(crate::sandbox::engine::ownership::remove_after_exit).await;
@@ -274,12 +272,9 @@ async fn with_bridge(
     lifetime: Lifetime,
     work: impl AsyncFnOnce(&Bridge, Arc<Tenant>) -> Result<ExitCode>,
 ) -> Result<ExitCode> {
-    let listen = |kind| signal(kind).during("cannot handle signals");
-    let (mut interrupt, mut terminate, mut hangup) = (
-        listen(SignalKind::interrupt())?,
-        listen(SignalKind::terminate())?,
-        listen(SignalKind::hangup())?,
-    );
+    let listen = |signal| signals::listen(signal).during("cannot handle signals");
+    let (interrupt, terminate, hangup) =
+        (listen(Signal::Interrupt)?, listen(Signal::Terminate)?, listen(Signal::Hangup)?);
     let stderr_level = match lifetime {
         Lifetime::Server | Lifetime::Scheduler | Lifetime::Team => Level::INFO,
         Lifetime::OneRun => Level::WARN,
@@ -303,13 +298,13 @@ async fn with_bridge(
         tenant.finish_starts(&display.origin()).await;
         result
     };
-    let signalled = |number: i32| Ok(ExitCode::from(128 + number as u8));
+    let signalled = |signal: Signal| Ok(ExitCode::from(128 + signal as u8));
     let result = tokio::select! {
         result = working => result,
-        _ = interrupt.recv() => signalled(libc::SIGINT),
+        () = interrupt => signalled(Signal::Interrupt),
         // `serve` handles SIGTERM itself, so that its runs can finish first.
-        _ = terminate.recv(), if lifetime != Lifetime::Team => signalled(libc::SIGTERM),
-        _ = hangup.recv() => signalled(libc::SIGHUP),
+        () = terminate, if lifetime != Lifetime::Team => signalled(Signal::Terminate),
+        () = hangup => signalled(Signal::Hangup),
     };
     bridge.stop().await;
     telemetry.finish().await;

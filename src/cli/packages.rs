@@ -5,11 +5,11 @@ use std::process::ExitCode;
 use super::progress::StepDisplay;
 use super::{Format, printer, with_bridge};
 use crate::base::problem::Result;
+use crate::base::process::Reaper;
 use crate::base::request::random_id;
 use crate::base::settings::Settings;
 use crate::bridge::Lifetime;
 use crate::files::packages::{Attempt, Package, Packages, project_name};
-use crate::os::Reaper;
 
 #[derive(clap::Subcommand)]
 pub enum Action {

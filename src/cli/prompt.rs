@@ -10,17 +10,14 @@ use crate::base::problem::{During, Result};
 use crate::base::request::asking::Question;
 use crate::base::sync;
 use crate::base::text::{escape_controls, escape_controls_in_lines};
+use crate::os::stdio;
 
 /// Asks a run's question at the terminal. Without one, the question is dropped, which tells the run
 /// that nobody can be asked.
 pub fn ask(question: Question) {
-    // The answer is read from `/dev/tty`, because stdin may have supplied the code.
+    // The answer is read from the terminal itself, because stdin may have supplied the code.
     if io::stderr().is_terminal()
-        && let Ok(answer) = File::options()
-            .read(true)
-            .write(true)
-            .open("/dev/tty")
-            .and_then(|terminal| fill_in(&terminal, &question))
+        && let Ok(answer) = stdio::terminal().and_then(|terminal| fill_in(terminal, &question))
     {
         let _ = question.reply.send(answer);
     }
@@ -34,9 +31,9 @@ pub async fn agrees(question: &str) -> Result<bool> {
     Ok(matches!(line.trim().to_lowercase().as_str(), "y" | "yes"))
 }
 
-fn fill_in(mut terminal: &File, question: &Question) -> io::Result<Value> {
+fn fill_in((keyboard, mut terminal): (File, File), question: &Question) -> io::Result<Value> {
     writeln!(terminal, "{}", escape_controls_in_lines(&question.message))?;
-    let (mut content, mut lines) = (Map::new(), BufReader::new(terminal).lines());
+    let (mut content, mut lines) = (Map::new(), BufReader::new(keyboard).lines());
     for (name, field) in question.schema["properties"].as_object().into_iter().flatten() {
         let choices: Vec<_> =
             field["enum"].as_array().into_iter().flatten().filter_map(Value::as_str).collect();

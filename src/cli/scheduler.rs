@@ -1,6 +1,7 @@
 //! The `mcp-bridge scheduler` command.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -11,8 +12,9 @@ use crate::bridge::Lifetime;
 use crate::config::discovery::sources::LOCATION_VARIABLES;
 use crate::config::discovery::{self, Discovery, Files};
 use crate::config::install::{NETWORK_VARIABLES, Program};
-use crate::os::service::{Manager, Service};
+use crate::os::paths::variable_name;
 use crate::workflows::SchedulerFiles;
+use crate::workflows::service::{Manager, Service, task};
 
 /// Scheduled runs are mostly hours apart, so their servers do not keep running.
 const SERVER_IDLE_TIMEOUT: Duration = Duration::from_secs(300);
@@ -32,7 +34,7 @@ pub struct Arguments {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Keep a scheduler running, as a systemd user unit or a launchd agent
+    /// Keep a scheduler running, as a systemd user unit, a launchd agent or a scheduled task
     Install {
         /// Also pass on this variable, which no server's entry names; repeatable
         #[arg(long = "env", value_name = "NAME")]
@@ -42,20 +44,22 @@ enum Action {
     },
     /// Stop and remove the installed scheduler
     Uninstall(ManagerChoice),
+    /// What the scheduled task runs
+    #[command(hide = true)]
+    Supervise { variables: PathBuf },
 }
 
 #[derive(clap::Args)]
 struct ManagerChoice {
-    /// The service manager [default: launchd on macOS, and systemd elsewhere]
+    /// The service manager [default: this system's]
     #[arg(long)]
     manager: Option<Manager>,
 }
 
 impl ManagerChoice {
     fn service<'a>(&self, settings: &'a Settings) -> Service<'a> {
-        let usual = if cfg!(target_os = "macos") { Manager::Launchd } else { Manager::Systemd };
         Service {
-            manager: self.manager.unwrap_or(usual),
+            manager: self.manager.unwrap_or(Manager::USUAL),
             environment: &settings.environment,
             variables_path: SchedulerFiles::of(&settings.paths).environment_path(),
         }
@@ -68,6 +72,7 @@ pub async fn run(Arguments { action }: Arguments, settings: Settings) -> Result<
         Some(Action::Install { variables, choice }) => {
             install(&choice.service(&settings), &variables, &settings).await?;
         }
+        Some(Action::Supervise { variables }) => match task::supervise(&variables).await? {},
         Some(Action::Uninstall(choice)) => match choice.service(&settings).uninstall().await? {
             true => printer::line("Removed the scheduler. The schedules are kept."),
             false => printer::line("No scheduler is installed."),
@@ -128,7 +133,7 @@ fn variables<'a>(
     let is_needed = |name: &str| {
         let mut of_servers =
             found.servers.values().flat_map(|server| &server.variables).chain(extra);
-        of_servers.any(|it| it == name)
+        of_servers.any(|it| variable_name(it) == name)
             || [OWN_VARIABLES, &NETWORK_VARIABLES, &LOCATION_VARIABLES]
                 .iter()
                 .any(|it| it.contains(&name))

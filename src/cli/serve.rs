@@ -4,17 +4,19 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpListener, lookup_host};
-use tokio::signal::unix::{SignalKind, signal};
 
 use super::{printer, with_bridge};
 use crate::base::problem::{During, Problem, Result};
 use crate::base::settings::team::TeamSettings;
 use crate::base::settings::{Principal, Settings};
 use crate::bridge::Lifetime;
+use crate::os::{self, Signal, signals};
 use crate::team::{self, Port};
 use crate::tenant::users::tokens::Tokens;
+
+/// The usual limit of 1,024 open files is enough for only about 60 users.
+const OPEN_FILES: u64 = 65_536;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -74,8 +76,8 @@ pub async fn run(arguments: Arguments, mut settings: Settings) -> Result<ExitCod
     let url = team.public_url.clone().unwrap_or(own.clone());
     (settings.principal, settings.read_only) = (Principal::OPERATOR, arguments.read_only);
     settings.server_idle_timeout = team.server_idle_timeout;
-    allow_many_descriptors();
-    let mut terminate = signal(SignalKind::terminate()).during("cannot handle signals")?;
+    os::process::allow_open_files(OPEN_FILES);
+    let terminate = signals::listen(Signal::Terminate).during("cannot handle signals")?;
     with_bridge(settings, Lifetime::Team, async |bridge, operator| {
         printer::line(format!("{own}/mcp"));
         printer::remark(format!("Clients connect to {url}/mcp, and the console is at {url}/."));
@@ -85,19 +87,8 @@ pub async fn run(arguments: Arguments, mut settings: Settings) -> Result<ExitCod
             );
         }
         let port = Port { listener, tls, url };
-        let serving = team::serve(port, team, bridge.clone(), operator, terminate.recv());
+        let serving = team::serve(port, team, bridge.clone(), operator, terminate);
         serving.await.map(|()| ExitCode::SUCCESS)
     })
     .await
-}
-
-/// Raises the limit on open files, since the usual 1,024 is enough for only about 60 users.
-fn allow_many_descriptors() {
-    const ENOUGH: u64 = 65_536;
-    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
-    let wanted = maximum.map_or(ENOUGH, |maximum| maximum.min(ENOUGH));
-    let _ = setrlimit(
-        Resource::Nofile,
-        Rlimit { current: current.map(|now| now.max(wanted)), maximum },
-    );
 }

@@ -11,10 +11,10 @@ use tokio::time::{sleep, timeout};
 
 use super::gate::Gate;
 use super::state::Console;
+use crate::base::browser;
 use crate::base::problem::{During, Result};
 use crate::base::request::asking::PageRequest;
 use crate::base::sync::{self, Task};
-use crate::os::browser;
 
 /// `xdg-open` fails within this time if it finds no browser. A browser itself keeps running.
 const FAILURE_WINDOW: Duration = Duration::from_secs(1);

@@ -13,10 +13,10 @@ use super::time_zone::ReadersZone;
 use super::{attention, projects_label, servers};
 use crate::audit::time_of;
 use crate::audit::totals::Total;
+use crate::base::process::Reaper;
 use crate::base::text;
 use crate::files::grants::Listed;
 use crate::files::packages::Packages;
-use crate::os::Reaper;
 use crate::tenant::diagnosis::{Check, Verdict};
 
 const DAYS: usize = 14;

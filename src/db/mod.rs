@@ -8,7 +8,6 @@ mod migrations;
 mod reserve;
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,10 +17,11 @@ use rusqlite::types::FromSql;
 use rusqlite::{Connection, ErrorCode, Params, TransactionBehavior};
 
 pub use self::columns::{Json, Time};
+use crate::base::file_lock::FileLock;
 use crate::base::files;
 use crate::base::problem::{During, Problem, Result};
 use crate::base::sync::Lock;
-use crate::os::storage;
+use crate::os::{self, storage};
 
 /// How often a process checks for another process's change. It polls only while it waits for one.
 pub const POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -166,11 +166,11 @@ impl Database {
         files::create_private_dir(&folder).map_err(|error| Problem::from_error(&error))?;
         // Changing the journal mode does not wait for other connections, so processes take turns to
         // open the database.
-        let _turn = files::lock(&folder.join("opening.lock")).during("cannot lock it")?;
+        let _turn = FileLock::exclusive(&folder.join("opening.lock")).during("cannot lock it")?;
         let mut connection = Connection::open(&path).map_err(|it| Problem::from_error(&it))?;
         // Set permissions by path, because closing another descriptor of the file would drop
         // SQLite's locks on it.
-        let _ = fs::set_permissions(&path, fs::Permissions::from_mode(files::PRIVATE));
+        let _ = os::files::set_mode(&path, files::PRIVATE);
         match configure(&connection, &folder).and_then(|()| migrations::run(&mut connection)) {
             Ok(()) => Ok(Open { connection, imported: Imported::default() }),
             Err(Error::Sql(error)) => Err(explain(&error, &connection)),
@@ -234,11 +234,11 @@ fn explain(error: &rusqlite::Error, connection: &Connection) -> Problem {
     let problem = Problem::new(error.to_string());
     match error.sqlite_error_code() {
         Some(ErrorCode::DiskFull) => {
-            Problem::from_error(&std::io::Error::from(rustix::io::Errno::NOSPC))
+            Problem::from_error(&std::io::Error::from(os::Errno::NOSPC))
                 .hint("free some disk space")
         }
         Some(ErrorCode::SystemIoFailure | ErrorCode::CannotOpen) => {
-            storage::last_error_of(connection).map_or(problem, |it| Problem::from_error(&it))
+            os::last_error_of(connection).map_or(problem, |it| Problem::from_error(&it))
         }
         Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => problem.hint(
             "the user can move its folder away to start afresh, which loses jobs, plans and approvals",

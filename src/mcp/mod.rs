@@ -12,7 +12,6 @@ mod profile;
 mod published;
 mod reply;
 mod roots;
-mod stdio;
 mod suspended;
 mod tasks;
 mod tool;
@@ -30,6 +29,7 @@ use self::transport::ClientTransport;
 use crate::base::framing::LineReader;
 use crate::base::problem::{During, Result};
 use crate::base::request::asking::ApprovalPage;
+use crate::os::stdio;
 use crate::tenant::Tenant;
 
 /// How long requests may still finish after stdin closes. Clients send a signal after two seconds.

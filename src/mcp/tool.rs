@@ -6,6 +6,7 @@ use serde_json::json;
 
 use crate::base::settings::Settings;
 use crate::files::grants::{Grant, Grants};
+use crate::os::paths::in_sandbox;
 
 pub const NAME: &str = "run_python";
 const INSTRUCTIONS_BYTES: usize = 600;
@@ -52,7 +53,7 @@ pub fn instructions<'a>(
 fn name_folders(grants: &Grants) -> String {
     let (mut room, mut names, mut unnamed) = (INSTRUCTIONS_BYTES / 3, Vec::new(), 0);
     for Grant { path, write, .. } in grants.usable() {
-        let name = format!("{}{}", path.display(), if *write { "" } else { " (read-only)" });
+        let name = format!("{}{}", in_sandbox(path), if *write { "" } else { " (read-only)" });
         match room.checked_sub(name.len() + ", ".len()) {
             Some(left) => {
                 room = left;

@@ -12,6 +12,7 @@ use crate::base::sync::Lock;
 use crate::consent::guard::SessionLabels;
 use crate::files::grants::{Grant, Grants};
 use crate::files::packages::Leases;
+use crate::os::paths::in_sandbox;
 use crate::sandbox::Sandbox;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, strum::IntoStaticStr)]
@@ -40,9 +41,7 @@ impl Usage {
         self.tools.extend(new);
         for Grant { path, .. } in grants.usable() {
             let is_changed = run.changes.iter().any(|it| Path::new(&it.path).starts_with(path));
-            if is_changed
-                || code.contains(&*path.to_string_lossy())
-                || code.contains("runtime.folders(")
+            if is_changed || code.contains(&*in_sandbox(path)) || code.contains("runtime.folders(")
             {
                 *self.folders.entry(path.clone()).or_default() |= is_changed;
             }

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use tokio::sync::watch;
 
 use crate::base::framing::Pool;
+use crate::base::process::Reaper;
 use crate::catalog::servers::ServerList;
 use crate::catalog::servers::indexer::Indexer;
 use crate::catalog::servers::learner::Learner;
 use crate::consent::policy::Rules;
 use crate::messages::Address;
 use crate::messages::runtime::RuntimeMessage;
-use crate::os::Reaper;
 use crate::sandbox::Mounts;
 
 /// What it takes to start a sandbox for a tenant, and to install packages for it.

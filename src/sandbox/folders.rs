@@ -1,7 +1,6 @@
 //! Decides how one sandbox mounts the folders that the user has granted.
 
 use std::collections::BTreeMap;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -9,14 +8,18 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::Backend;
+use super::guest::Guest;
+use crate::base::fault;
 use crate::base::problem::Problem;
 use crate::base::settings::{Settings, User};
 use crate::files::grants::{Grant, Grants, exceptions, git};
 use crate::files::undo::{Recorder, UndoStore};
+use crate::os::paths::in_sandbox;
+use crate::os::{Kind, Status};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Mount {
-    /// The folder's path, which is the same on the host and in the sandbox.
+    /// The folder's path on the host.
     pub path: PathBuf,
     pub write: bool,
     pub owner: User,
@@ -25,9 +28,10 @@ pub struct Mount {
 
 impl Mount {
     fn of(path: &Path, write: bool) -> Option<Self> {
-        let found = path.symlink_metadata().ok().filter(|it| it.is_dir() || it.is_file())?;
-        let owner = User { uid: found.uid(), gid: found.gid() };
-        Some(Self { path: path.to_owned(), write, owner, inode: found.ino() })
+        let found = Status::of_entry(path).ok()?;
+        let owner = User { uid: found.owner.0, gid: found.owner.1 };
+        let mount = Self { path: path.to_owned(), write, owner, inode: found.inode };
+        matches!(found.kind, Kind::Directory | Kind::File).then_some(mount)
     }
 
     /// Whether another folder has taken this path, while the mount still shows the original one.
@@ -186,20 +190,25 @@ impl FolderMounts {
     }
 
     /// Returns the environment variable that describes the folders to the guest, if there are any.
-    pub fn variable(&self) -> Option<(String, String)> {
-        let text = |path: &Path| path.to_string_lossy().into_owned();
-        // Inode numbers are passed only on Linux. Elsewhere the engine runs in a virtual machine,
-        // which numbers files differently.
-        let mounts = self.all().into_iter().filter(|_| cfg!(target_os = "linux"));
+    pub fn variable(&self, guest: &Guest) -> Option<(String, String)> {
+        let text = |path: &Path| in_sandbox(path).into_owned();
+        let for_the_guest =
+            |grants: Vec<Grant>| Vec::from_iter(grants.iter().map(Grant::in_sandbox));
+        // From the inode of `/ipc`, the guest learns whether its mounts number files as we do.
+        let inodes = self.all().into_iter().map(|it| (text(&it.path), it.inode));
+        let inodes = inodes.chain([("/ipc".to_owned(), guest.inode)]);
+        let is_foreign = fault::is_on("FOREIGN_MOUNTS");
+        let inodes = inodes.map(|(path, inode)| (path, inode ^ u64::from(is_foreign)));
         let with_exceptions = self.terms().into_iter().filter(|it| !it.except.is_empty());
         let exceptions =
             with_exceptions.map(|it| (text(&it.path), exceptions::expressions(&it.except)));
         let order = json!({
             "exceptions": BTreeMap::from_iter(exceptions),
             "recorded": Vec::from_iter(self.recorded().map(|it| text(&it.path))),
-            "folders": self.mounted_grants(),
-            "access": self.grants(),
-            "inodes": mounts.map(|it| (text(&it.path), it.inode)).collect::<BTreeMap<_, _>>(),
+            "folders": for_the_guest(self.mounted_grants()),
+            "access": for_the_guest(self.grants()),
+            "inodes": BTreeMap::from_iter(inodes),
+            "leaves_out_rules_for_mounts": is_foreign,
             "protected": self.protected.iter().map(|path| text(path)).collect::<Vec<_>>(),
             "newest_landlock": crate::os::confinement::newest_landlock(),
         });

@@ -1,14 +1,14 @@
 //! The `guest` Python package: embedded in the binary, unpacked for sandboxes to mount at `/ipc`.
 
-use std::fs::{self, Permissions};
-use std::io;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
+use std::{fs, io};
 
 use super::time_zone::TimeZone;
+use crate::base::request::random_id;
 use crate::base::settings::Paths;
 use crate::base::{files, text};
+use crate::os::{self, Status};
 
 macro_rules! modules {
     ($($package:literal: $($name:literal)*;)*) => {
@@ -27,7 +27,7 @@ const MODULES: &[(&str, &str)] = modules! {
         "memory" "packages" "paging" "plan" "proxies" "recent_results" "runtime" "server_help"
         "shapes" "undoing" "unread_pages" "uploads";
     "folders/": "__init__" "broker" "builtin_broker" "confinement" "exceptions" "file_calls"
-        "grants" "intents" "listings" "plan_blocks" "plan_guard";
+        "grants" "intents" "listings" "plan_blocks" "plan_guard" "windows";
     "loop/": "__init__" "event_loop" "limit_hints" "namespace" "runner" "streams" "tracebacks"
         "workspace";
     "pod/": "__init__" "mirror" "network" "pid1";
@@ -103,6 +103,7 @@ impl GuestFiles {
 pub struct Guest {
     /// The host directory to mount at `/ipc`.
     pub directory: PathBuf,
+    pub inode: u64,
     /// The value of `TZ` inside the sandbox.
     time_zone: Option<String>,
 }
@@ -143,7 +144,19 @@ impl Guest {
                 Some(format!(":/ipc/{name}"))
             }
         };
-        Ok(Self { directory, time_zone })
+        Ok(Self { inode: Status::at(&directory)?.inode, directory, time_zone })
+    }
+
+    /// Returns the name of a file that no other machine's copy of the guest has. A container that
+    /// finds it in `/ipc` has this machine's folders. This does blocking file I/O.
+    pub fn marker(&self) -> io::Result<String> {
+        const PREFIX: &str = "marker-";
+        let names = self.directory.read_dir()?.flatten().map(|entry| entry.file_name());
+        let mut names = names.filter_map(|name| name.into_string().ok());
+        names.find(|name| name.starts_with(PREFIX)).map(Ok).unwrap_or_else(|| {
+            let name = format!("{PREFIX}{}", random_id());
+            fs::write(self.directory.join(&name), "").map(|()| name)
+        })
     }
 
     pub fn environment(&self) -> impl Iterator<Item = (&str, &str)> {
@@ -155,7 +168,7 @@ impl Guest {
 const READABLE: u32 = 0o644;
 
 fn holds(path: &Path, content: &[u8]) -> bool {
-    fs::metadata(path).is_ok_and(|found| found.permissions().mode() & READABLE == READABLE)
+    Status::at(path).is_ok_and(|found| found.mode & READABLE == READABLE)
         && fs::read(path).is_ok_and(|found| found == content)
 }
 
@@ -166,9 +179,8 @@ fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
     // The file is not synced to disk, which is slow. If a crash damages it, it is unpacked again.
     let mut draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
     io::Write::write_all(&mut draft, content)?;
-    draft.as_file().set_permissions(Permissions::from_mode(READABLE))?;
-    draft.persist(path)?;
-    Ok(())
+    os::files::set_mode(draft.path(), READABLE)?;
+    os::files::replace(draft, path)
 }
 
 /// The guest's bytecode, as compiled by the host's interpreters. Python trusts any bytecode file
@@ -203,12 +215,12 @@ impl Bytecode {
         Ok(text::digest(contents.concat(), 64))
     }
 
-    #[cfg(target_os = "linux")]
+    #[allow(dead_code, reason = "only the builtin sandbox, and so only Linux, compiles the guest")]
     pub fn seal(&self) {
         let _ = self.digest().and_then(|digest| replace(&self.seal, digest.as_bytes()));
     }
 
-    #[cfg(target_os = "linux")]
+    #[allow(dead_code, reason = "only the builtin sandbox, and so only Linux, compiles the guest")]
     pub fn is_sealed(&self) -> bool {
         self.seal.is_file()
     }

@@ -8,11 +8,11 @@ use super::guest::Guest;
 use super::time_zone::TimeZone;
 use super::{Backend, Mounts, Sandbox, StartError};
 use crate::base::problem::{During, Result};
+use crate::base::process::Reaper;
 use crate::base::request::{Origin, child_span};
 use crate::base::settings::{RuntimeChoice, Settings};
 use crate::base::sync::{self, Task};
 use crate::base::telemetry;
-use crate::os::Reaper;
 
 #[derive(Clone)]
 pub struct Host {

@@ -3,19 +3,16 @@
 //!
 //! A message is a verb and up to two paths, with a zero byte between them. An answer is one byte.
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
-
 use crate::base::fault;
 use crate::files::undo::{Intent, Kind, Recorder, Refusal};
+use crate::os::paths::from_sandbox;
 
 /// Acts on one message, and returns its answer if it needs one. This blocks.
 pub fn answer(message: &[u8], recorder: &Recorder) -> Option<u8> {
     fault::exit_point();
     let mut parts = message.split(|byte| *byte == 0);
     let verb = parts.next()?;
-    let paths: Vec<_> = parts.map(|part| Path::new(OsStr::from_bytes(part))).collect();
+    let paths: Vec<_> = parts.map(from_sandbox).collect();
     let intent = match (verb, &paths[..]) {
         (b"made" | b"failed", []) => {
             recorder.conclude(verb == b"made");

@@ -4,12 +4,11 @@
 //! record is `+` for a new path or `=` for an existing one, then the path and a zero byte.
 
 use std::collections::BTreeMap;
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use crate::audit::{Change, ChangeKind};
 use crate::base::limits::{KIB, MIB};
+use crate::os::paths::from_sandbox;
 
 const MOST_BYTES: usize = 4 * MIB;
 const LONGEST_RECORD: usize = 8 * KIB;
@@ -34,7 +33,7 @@ impl Journal {
         for piece in bytes.split_inclusive(|byte| *byte == 0) {
             self.unfinished.extend_from_slice(piece);
             if let [kind, path @ .., 0] = &self.unfinished[..] {
-                self.touched.add(Path::new(OsStr::from_bytes(path)), *kind == b'=');
+                self.touched.add(&from_sandbox(path), *kind == b'=');
                 self.unfinished.clear();
             }
             self.unfinished.truncate(LONGEST_RECORD);

@@ -97,9 +97,10 @@ impl Lease {
         }
     }
 
-    /// Returns the user's current grants, without the names of other users who share them.
+    /// Returns the user's current grants as the guest is told of them, and so without the names of
+    /// other users who share them.
     pub fn latest_grants(&self) -> Vec<Grant> {
-        self.folders.latest().usable().map(|grant| Grant::new(&grant.path, grant.write)).collect()
+        self.folders.latest().usable().map(Grant::in_sandbox).collect()
     }
 
     /// Takes the pending notes about folders, each of which is given once. A grant made after the

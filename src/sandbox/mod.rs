@@ -135,7 +135,8 @@ pub trait Process: Send + Sync {
 
 /// The exit code that the guest uses when it has lost its channel to the bridge.
 const CHANNEL_LOST: i32 = 250;
-const KILLED: i32 = 128 + libc::SIGKILL;
+/// The exit code that stands for SIGKILL.
+const KILLED: i32 = 137;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Exit {
@@ -162,7 +163,9 @@ impl Exit {
     pub fn describe(&self) -> String {
         match self {
             Self::Code(CHANNEL_LOST) => "the code closed the bridge's own descriptors".to_owned(),
-            Self::Code(code) => format!("the interpreter {}", crate::os::describe_code(*code)),
+            Self::Code(code) => {
+                format!("the interpreter {}", crate::base::process::describe_code(*code))
+            }
             Self::OutOfMemory => {
                 "the sandbox ran out of memory (MCP_BRIDGE_MEMORY sets the limit)".to_owned()
             }

@@ -1,6 +1,5 @@
 //! One user's folders and resources, as given to each of their sandboxes.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -13,6 +12,7 @@ use crate::base::{files, sync};
 use crate::config::discovery::Files;
 use crate::files::grants::{Folders, Grants};
 use crate::files::projects::{Access, ProjectsFolder};
+use crate::os::Status;
 
 #[derive(Clone)]
 pub struct Mounts {
@@ -53,7 +53,7 @@ impl Mounts {
         let source = self.folders.clone();
         let (own, found, grants) = sync::blocking(move || {
             let own = own.map(|path| {
-                let identity = path.metadata().ok().map(|found| (found.dev(), found.ino()));
+                let identity = Status::at(&path).ok().map(|found| (found.device, found.inode));
                 (path, identity)
             });
             let grants = source.reload(&Files::default());

@@ -4,6 +4,7 @@
 use bytes::{Buf, Bytes, BytesMut};
 
 use crate::base::limits::KIB;
+use crate::base::settings::User;
 use crate::sandbox::Exit;
 use crate::sandbox::output::Stream;
 
@@ -22,6 +23,9 @@ pub enum Packet {
     Changed(Bytes),
     /// A message about a change in a folder with undo.
     Intent(Bytes),
+    /// A container's first packet. If its user may not enter `/projects`, this has the owner that
+    /// the folder appears to have there.
+    ShutOutBy(Option<User>),
     /// One of the messages that only a pod's PID 1 sends.
     OfAPod(Bytes),
 }
@@ -42,7 +46,7 @@ impl Iterator for Packets {
     /// such as Python's error when it cannot start.
     fn next(&mut self) -> Option<Packet> {
         let kind = *self.0.first()?;
-        let length = if (1..=8).contains(&kind) {
+        let length = if (1..=9).contains(&kind) {
             self.0.get(1..HEADER)?.get_u32() as usize
         } else {
             usize::MAX
@@ -64,9 +68,15 @@ impl Iterator for Packets {
             5 => Packet::Interrupted,
             6 => Packet::Changed(data),
             8 => Packet::Intent(data),
+            9 => Packet::ShutOutBy(owner(&data)),
             _ => Packet::OfAPod(data),
         })
     }
+}
+
+fn owner(data: &[u8]) -> Option<User> {
+    let (uid, gid) = str::from_utf8(data).ok()?.split_once(':')?;
+    Some(User { uid: uid.parse().ok()?, gid: gid.parse().ok()? })
 }
 
 #[cfg(test)]

@@ -1,16 +1,8 @@
 //! The user's time zone, in a form that needs no zone files in the sandbox.
 
-use std::fs::File;
-use std::io::Read;
-use std::path::Path;
-
-use crate::base::limits::KIB;
 use crate::base::settings::Environment;
-
-pub const MACHINES_ZONE: &str = "/etc/localtime";
-const DATABASES: [&str; 2] = ["/usr/share/zoneinfo", "/etc/zoneinfo"];
-/// The most that is read of a time zone file. The largest real ones have about 4 KiB.
-const LARGEST_FILE: usize = 256 * KIB;
+use crate::os;
+pub use crate::os::time_zone::MACHINES_ZONE;
 
 pub enum TimeZone {
     /// The content of a zone file.
@@ -28,9 +20,7 @@ impl TimeZone {
     /// Finds the zone that a value of `TZ` names, looking in `database` first.
     pub fn named(setting: &str, database: Option<&str>) -> Option<Self> {
         let name = setting.strip_prefix(':').unwrap_or(setting);
-        let mut databases = database.into_iter().chain(DATABASES);
-        // An absolute `name` works too, since joining it to a directory yields `name` itself.
-        let file = databases.find_map(|database| read_zone(&Path::new(database).join(name)));
+        let file = os::time_zone::find(name, database);
         file.map(Self::File).or_else(|| (!name.starts_with('/')).then(|| Self::Rule(name.into())))
     }
 }
@@ -42,12 +32,4 @@ pub fn from_the_database(name: &str) -> Option<jiff::tz::TimeZone> {
         TimeZone::File(content) => jiff::tz::TimeZone::tzif(name, &content).ok(),
         TimeZone::Rule(_) => None,
     }
-}
-
-/// Reads a time zone file. Any other kind of file gives `None`, so that it stays out of the
-/// sandbox.
-fn read_zone(path: &Path) -> Option<Vec<u8>> {
-    let mut content = Vec::new();
-    File::open(path).ok()?.take(LARGEST_FILE as u64).read_to_end(&mut content).ok()?;
-    content.starts_with(b"TZif").then_some(content)
 }

@@ -26,11 +26,11 @@ use super::header_timer::HeaderTimer;
 use crate::base::limits::{CONNECTIONS, KIB};
 use crate::base::problem::{During, Problem, Result};
 use crate::base::text;
+use crate::os::sockets;
 
 const HEADER_BYTES: usize = 64 * KIB;
 /// A client that reads nothing of a reply for this long is disconnected.
-#[cfg(target_os = "linux")]
-const UNREAD_MILLISECONDS: u32 = 60_000;
+const LONGEST_UNREAD: Duration = Duration::from_secs(60);
 /// The pause after a failed accept, which would otherwise spin while no file descriptor is free.
 const AFTER_A_FAILURE: Duration = Duration::from_millis(100);
 
@@ -89,8 +89,7 @@ impl Connections {
 
     async fn greet(self, stream: TcpStream) {
         let _ = stream.set_nodelay(true);
-        #[cfg(target_os = "linux")]
-        let _ = rustix::net::sockopt::set_tcp_user_timeout(&stream, UNREAD_MILLISECONDS);
+        sockets::limit_unread_time(&stream, LONGEST_UNREAD);
         let Some(tls) = &self.tls else { return Box::pin(self.serve(stream)).await };
         if let Ok(Ok(stream)) = Box::pin(timeout(self.patience, tls.accept(stream))).await {
             Box::pin(self.serve(stream)).await;

@@ -45,6 +45,7 @@ use crate::base::secrets::{Secrets, Source};
 use crate::base::settings::team::TeamSettings;
 use crate::base::sync;
 use crate::bridge::Bridge;
+use crate::catalog::validation::Validator;
 use crate::config::discovery::OwnSecrets;
 use crate::console::prefix;
 use crate::messages::Address;
@@ -75,6 +76,7 @@ pub async fn serve(
     operator: Arc<Tenant>,
     stop: impl Future,
 ) -> Result<()> {
+    Validator::load_meta_schemas();
     let site = Arc::new(Site::new(&url, listener.local_addr().during("cannot listen")?));
     let authenticator = authenticator(&url, &settings, &operator)?;
     let (readiness, is_ready) = watch::channel(None);

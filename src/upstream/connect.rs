@@ -18,10 +18,10 @@ use super::mcp_connection::{Attempt, McpConnection, Service};
 use super::openapi::Api;
 use crate::base::framing::Pool;
 use crate::base::problem::{Problem, ProblemKind, Result};
+use crate::base::process::Reaper;
 use crate::base::settings::Settings;
 use crate::base::sync;
 use crate::config::discovery::{Definition, Endpoint, Local, Remote, RootsChoice};
-use crate::os::Reaper;
 use crate::upstream::roots::Roots;
 use crate::upstream::tools::ToolSet;
 

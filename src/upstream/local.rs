@@ -1,5 +1,6 @@
 //! A server that is a child process, speaking on its stdin and stdout.
 
+mod cmd;
 mod confined;
 mod own_folders;
 mod private_paths;
@@ -23,13 +24,14 @@ use self::stderr_tail::{StderrTail, quoted};
 use super::verbatim::VerbatimTransport;
 use crate::base::files;
 use crate::base::framing::{LineReader, LineWriter, Pool};
-use crate::base::problem::{Problem, Result};
+use crate::base::problem::{During, Problem, Result};
+use crate::base::process::reaper::{CleanUpGuard, CleanUpTarget};
+use crate::base::process::{self, ProcessGroup, Reaper};
 use crate::base::secrets::Secrets;
 use crate::base::settings::Settings;
 use crate::base::sync::{self, Lock, Task};
 use crate::config::discovery::{Confinement, Definition, Local};
-use crate::os::reaper::{CleanUpGuard, CleanUpTarget};
-use crate::os::{self, ProcessGroup, Reaper};
+use crate::os::{SYSTEM, System};
 
 /// The shortest word of a server's command or environment that is hidden in quoted stderr. Hiding a
 /// word such as `run` or `-y` would garble the error and protect nothing.
@@ -124,8 +126,9 @@ impl LocalServer {
         let ended = async { tokio::join!(self.group.child.wait(), &mut self.stderr) };
         let _ = timeout(FINAL_OUTPUT_WAIT, ended).await;
         let status = self.group.child.try_wait().ok().flatten();
-        let end = status
-            .map_or(otherwise.to_owned(), |status| format!("it {}", os::describe_status(status)));
+        let end = status.map_or(otherwise.to_owned(), |status| {
+            format!("it {}", process::describe_status(status))
+        });
         let last_stderr = self.last_stderr.lock();
         let gist = last_stderr.gist();
         let hide = |line: &&str| {
@@ -155,6 +158,9 @@ impl LocalServer {
 /// Finds a server's program and builds its command, with blocking file operations.
 fn prepare(name: &str, mut local: Local, settings: &Settings) -> Result<Prepared> {
     let ours = &settings.environment;
+    if SYSTEM == System::Windows {
+        cmd::leave_out(&mut local, ours);
+    }
     let mut confined = None;
     if let Some(rules) = local.confinement.take() {
         let own = OwnFolders::create(name, settings)?;
@@ -176,7 +182,7 @@ fn prepare(name: &str, mut local: Local, settings: &Settings) -> Result<Prepared
         return Ok(Prepared { command, private_words, temporary_folder: None });
     };
     let instance = Instance { local: &local, rules: &rules, own: &own, settings };
-    let command = instance.program(program)?.command()?;
+    let command = instance.program(program)?.command().during("cannot confine it")?;
     Ok(Prepared { command, private_words, temporary_folder: Some(own.temporary) })
 }
 
@@ -191,7 +197,7 @@ fn private_words(local: &Local, program: &Path, search_path: &str) -> Vec<String
 }
 
 fn locate(command: &str, directory: &Path, search_path: &str) -> Result<PathBuf> {
-    let is_path = command.contains('/');
+    let is_path = command.contains(std::path::is_separator);
     let path = if is_path { directory.join(command) } else { command.into() };
     files::find_program(&path, search_path).ok_or_else(|| {
         let hint = if command.contains(' ') {

@@ -12,6 +12,7 @@ mod proposal;
 mod runs;
 mod schedule;
 mod scheduler_files;
+pub mod service;
 mod shares;
 mod signature;
 mod store;

@@ -10,8 +10,8 @@ use serde_json::json;
 
 use crate::folders::grant;
 use crate::support::{
-    Client, Home, assert_contains, eventually, is_in_a_sandbox, is_running, pods_are_excepted,
-    processes_marked, runtime, signal,
+    Client, Home, assert_contains, eventually, is_as_in_a_vm, is_in_a_sandbox, is_running,
+    pods_are_excepted, processes_marked, runtime, signal,
 };
 
 macro_rules! both_ways {
@@ -121,7 +121,7 @@ fn there_are_no_privileges_and_none_to_be_had(folder: Option<&Path>) {
         assert_eq!(status[set], "0000000000000000", "{set}");
     }
     assert_eq!((&status["NoNewPrivs"], &status["Seccomp"]), (&json!("1"), &json!("2")));
-    let (uid, gid) = expected_user(folder.is_some());
+    let (uid, gid) = if is_as_in_a_vm() { (501, 20) } else { expected_user(folder.is_some()) };
     assert_eq!(
         client.value("os.getresuid() + os.getresgid()"),
         json!([uid, uid, uid, gid, gid, gid])
@@ -201,7 +201,13 @@ fn scratch_space_is_small_and_cannot_run_programs(folder: Option<&Path>) {
     client.ok("def cannot_run(path): shutil.copy('/bin/true', path); return refused(lambda: subprocess.run([path + '/true']))");
     assert_eq!(client.ok("cannot_run('/tmp'), cannot_run('/workspace')"), "(True, True)");
     // Docker has no such options for a bind mount.
-    let expected = if runtime() == "docker" { "(False, False)" } else { "(True, True)" };
+    let expected = match &*runtime() {
+        // The broker cannot run a program for code, and only it can open files in such a mount.
+        "docker" if is_as_in_a_vm() && folder.is_none() => "(False, True)",
+        "docker" if is_as_in_a_vm() => "(True, True)",
+        "docker" => "(False, False)",
+        _ => "(True, True)",
+    };
     assert_eq!(
         client.ok("cannot_run('/projects'), 'nosuid' in mount_options('/projects')"),
         expected

@@ -6,14 +6,15 @@ use std::path::{Path, PathBuf};
 type Module = Vec<String>;
 
 /// From the top down. A module may import those on its own line or a later one.
-const LAYERS: [&str; 7] = [
+const LAYERS: [&str; 8] = [
     "cli team mcp console",
     "bridge tenant",
     "actors",
     "run jobs plans workflows consent catalog messages",
     "sandbox upstream config files audit",
-    "db os",
+    "db",
     "base",
+    "os",
 ];
 
 fn source() -> PathBuf {
@@ -31,7 +32,8 @@ fn modules(folder: &Path, parent: &Module) -> BTreeMap<Module, String> {
             found.extend(modules(&path, &module));
         } else if path.extension().unwrap() == "rs" {
             let text = std::fs::read_to_string(&path).unwrap();
-            let lines = text.split("#[cfg(test)]\nmod tests {").next().unwrap().lines();
+            let source = text.split("#[cfg(test)]\nmod tests {").next().unwrap();
+            let lines = source.trim_end_matches("#[cfg(unix)]\n").lines();
             let code = lines.filter(|line| !line.trim().starts_with("//")).collect();
             found.insert(if name == "mod" { parent.clone() } else { module }, code);
         }
@@ -104,4 +106,23 @@ fn the_top_holds_at_most_six_files_and_21_folders() {
     let (files, folders): (Vec<_>, Vec<_>) = entries.partition(|path| path.is_file());
     assert!(files.len() <= 6, "{files:?}");
     assert!(folders.len() <= 21, "{folders:?}");
+}
+
+#[test]
+fn only_os_and_the_builtin_sandbox_are_compiled_by_system() {
+    let words = ["unix", "windows", "target_os", "target_family"];
+    let is_by_system = |line: &str| {
+        let condition = line.split_once("cfg").map_or("", |(_, rest)| rest);
+        let condition = condition.split([';', ']', '{']).next().unwrap();
+        words.iter().any(|word| condition.contains(word))
+    };
+    let found = modules(&source(), &Vec::new()).into_iter().filter(|(module, code)| {
+        let mut conditions = code.match_indices("cfg").map(|(at, _)| &code[at..]);
+        module[0] != "os" && conditions.any(is_by_system)
+    });
+    // These three name the builtin sandbox, which only Linux has.
+    assert_eq!(
+        Vec::from_iter(found.map(|(it, _)| it.join("/"))),
+        ["cli", "sandbox", "sandbox/detect"]
+    );
 }

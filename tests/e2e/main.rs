@@ -1,6 +1,7 @@
 //! End-to-end tests of the real binary, with real sandboxes and a fixture MCP server.
 //! They need nothing but Python.
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
+#![allow(clippy::disallowed_methods, reason = "these tests do not run on Windows")]
 
 #[path = "../support/mod.rs"]
 mod support;

@@ -330,3 +330,21 @@ fn a_machine_that_was_running_is_left_running_and_must_share_the_state() {
     client.finish();
     eventually("the containers are gone", || containers(&home, "podman").is_empty());
 }
+
+#[test]
+fn an_engine_that_shares_no_folder_is_refused_with_the_cause() {
+    let _turn = take_turn();
+    let state = tempfile::tempdir_in("/var/tmp/mcp-bridge-engines/unshared").unwrap();
+    let home = home_on("docker-as-in-a-vm").env("MCP_BRIDGE_STATE_DIR", state.path());
+    let reply = home.start().run("1").fails_with("the engine is on another machine");
+    assert_contains(
+        &reply.text,
+        "hint: use an engine on this machine, or set MCP_BRIDGE_STATE_DIR",
+    );
+    for address in ["tcp://127.0.0.1:1", "ssh://someone@127.0.0.1:1"] {
+        let home = home_on("docker").env("DOCKER_HOST", address);
+        home.start()
+            .run("1")
+            .fails_with("sandboxes need an engine that shares this machine's files");
+    }
+}

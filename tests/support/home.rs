@@ -12,7 +12,8 @@ use tempfile::TempDir;
 use super::{Client, Era, PYTHON, binary, eventually, runtime};
 
 /// What the scripts that set up the engines and the cluster export.
-const ENGINE_VARIABLES: [&str; 8] = [
+const ENGINE_VARIABLES: [&str; 9] = [
+    "MCP_BRIDGE_FAULT_FOREIGN_MOUNTS",
     "KUBECONFIG",
     "MCP_BRIDGE_KUBERNETES_NAMESPACE",
     "MCP_BRIDGE_IMAGE",

@@ -46,6 +46,11 @@ pub fn runtime() -> String {
     std::env::var("MCP_BRIDGE_TEST_RUNTIME").unwrap_or("builtin".into())
 }
 
+/// Whether the engine gets the home through FUSE, where its files seem to be user 501's.
+pub fn is_as_in_a_vm() -> bool {
+    std::env::var_os("MCP_BRIDGE_FAULT_FOREIGN_MOUNTS").is_some()
+}
+
 pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
 }

@@ -4,7 +4,6 @@
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -12,6 +11,7 @@ use bytes::Bytes;
 
 use crate::base::limits::{KIB, UNREAD_RESULT_BYTES};
 use crate::base::{files, sync};
+use crate::os::files::{read_exact_at, write_all_at};
 
 const PIECE_BYTES: u64 = 256 * KIB as u64;
 
@@ -49,7 +49,7 @@ impl Spool {
             files::create_private_dir(&folder)?;
             let file = file.map_or_else(|| tempfile::tempfile_in(folder).map(Arc::new), Ok)?;
             for part in parts {
-                file.write_all_at(&part, offset)?;
+                write_all_at(&file, &part, offset)?;
                 offset += part.len() as u64;
             }
             io::Result::Ok(file)
@@ -67,7 +67,7 @@ impl Spool {
         self.taken += length;
         let reading = sync::blocking(move || {
             let mut piece = vec![0; length as usize];
-            file.read_exact_at(&mut piece, offset).map(|()| Some(piece.into()))
+            read_exact_at(&file, &mut piece, offset).map(|()| Some(piece.into()))
         });
         reading.await.map_err(|problem| io::Error::other(problem.cause))?
     }

@@ -19,6 +19,8 @@ use self::syntax::{
     SECONDS, SIZE, SPARES, SWITCH, USER,
 };
 use crate::base::problem::{During, Problem, Result};
+use crate::os::paths::variable_name;
+use crate::os::{SYSTEM, System};
 
 /// A snapshot of the process's environment. Other code reads this, and never the real environment.
 #[derive(Debug, Clone, Default)]
@@ -31,7 +33,9 @@ pub struct Environment {
 impl Environment {
     pub fn of_this_process() -> Result<Self> {
         let variables = std::env::vars_os()
-            .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
+            .filter_map(|(name, value)| {
+                Some((variable_name(name.to_str()?).into_owned(), value.into_string().ok()?))
+            })
             .collect();
         let home = std::env::home_dir()
             .ok_or_else(|| Problem::new("the home directory is unknown").hint("set HOME"))?;
@@ -41,7 +45,11 @@ impl Environment {
 
     /// Returns a variable's value. An empty variable counts as unset.
     pub fn get(&self, name: &str) -> Option<&str> {
-        self.variables.get(name).map(String::as_str).filter(|value| !value.is_empty())
+        self.get_even_if_empty(name).filter(|value| !value.is_empty())
+    }
+
+    pub fn get_even_if_empty(&self, name: &str) -> Option<&str> {
+        self.variables.get(&*variable_name(name)).map(String::as_str)
     }
 
     pub fn search_path(&self) -> &str {
@@ -51,7 +59,7 @@ impl Environment {
     /// Expands a leading `~`. Clients pass values as typed, with no shell to expand it.
     pub fn expand_home(&self, text: &str) -> String {
         match text.strip_prefix('~') {
-            Some(rest) if rest.is_empty() || rest.starts_with('/') => {
+            Some(rest) if rest.is_empty() || rest.starts_with(std::path::is_separator) => {
                 format!("{}{rest}", self.home.display())
             }
             _ => text.to_owned(),
@@ -185,7 +193,8 @@ impl Settings {
             // value is ignored.
             None => read.value("LOG_LEVEL", LEVEL).unwrap_or_default(),
         };
-        let python = environment.get("MCP_BRIDGE_PYTHON").unwrap_or("python3");
+        let usual_python = if SYSTEM == System::Windows { "python" } else { "python3" };
+        let python = environment.get("MCP_BRIDGE_PYTHON").unwrap_or(usual_python);
         let runtime = match read.value("MCP_BRIDGE_RUNTIME", RUNTIME)? {
             Some(RuntimeChoice::Engine(kind, program)) => RuntimeChoice::Engine(
                 kind,
@@ -266,7 +275,8 @@ impl Settings {
 
     /// Returns the name that is recorded with this user's answers to approval requests.
     pub fn person(&self) -> String {
-        let account = || ["USER", "LOGNAME"].iter().find_map(|name| self.environment.get(name));
+        let account =
+            || ["USER", "LOGNAME", "USERNAME"].iter().find_map(|name| self.environment.get(name));
         self.principal.user_name().or_else(account).unwrap_or("the user").to_owned()
     }
 }

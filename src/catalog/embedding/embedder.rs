@@ -20,7 +20,7 @@ use crate::base::problem::{During, Problem, Result};
 use crate::base::settings::Settings;
 use crate::base::sync::{self, Lock, Task};
 use crate::base::text;
-use crate::os::helper_command;
+use crate::os::process::helper_command;
 
 /// How long a search waits for the model before it ranks by keywords alone. It is enough to start
 /// the process and load the model.

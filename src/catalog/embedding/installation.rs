@@ -10,6 +10,7 @@ use sha2::{Digest, Sha256};
 use super::hub::{self, Repository};
 use super::model::{self, FILES, OPTIONAL_FILE};
 use super::vectors;
+use crate::base::file_lock::FileLock;
 use crate::base::problem::{During, Problem, Result};
 use crate::base::request::Step;
 use crate::base::settings::{Environment, Paths};
@@ -123,9 +124,9 @@ impl Installation {
         remove_folder(&self.folder)
     }
 
-    fn lock(&self) -> Result<File> {
+    fn lock(&self) -> Result<FileLock> {
         let path = self.folder.with_extension("lock");
-        files::lock(&path).during(format_args!("cannot lock {}", path.display()))
+        FileLock::exclusive(&path).during(format_args!("cannot lock {}", path.display()))
     }
 
     /// Returns the folder in which a new model is assembled. Its name is fixed, so that the next

@@ -4,13 +4,14 @@
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 
 use super::bert::{from_bytes, to_bytes};
+use crate::base::file_lock::FileLock;
 use crate::base::files;
+use crate::os::Status;
 
 /// The first line of the vector file. Raise its version when the layout of a record changes, or the
 /// way in which a text becomes a vector.
@@ -90,8 +91,8 @@ impl VectorFile {
     }
 
     /// Locks the vector file. A writer holds the lock from `read_on` until it has written.
-    pub fn lock(&self) -> io::Result<File> {
-        files::lock(&self.path.with_extension("lock"))
+    pub fn lock(&self) -> io::Result<FileLock> {
+        FileLock::exclusive(&self.path.with_extension("lock"))
     }
 
     /// Reads the records that were appended since the last call, up to the first damaged one.
@@ -108,10 +109,10 @@ impl VectorFile {
 
     fn read_into(&mut self, found: &mut Vec<Record>) -> io::Result<()> {
         let mut file = BufReader::with_capacity(1 << 16, File::open(&self.path)?);
-        let metadata = file.get_ref().metadata()?;
-        if metadata.ino() != self.inode || !(1..=metadata.len()).contains(&self.sound_bytes) {
+        let status = Status::of(file.get_ref())?;
+        if status.inode != self.inode || !(1..=status.size).contains(&self.sound_bytes) {
             let start = if file.fill_buf()?.starts_with(HEADER) { HEADER.len() } else { 0 };
-            (self.inode, self.sound_bytes, self.records) = (metadata.ino(), start as u64, 0);
+            (self.inode, self.sound_bytes, self.records) = (status.inode, start as u64, 0);
         }
         file.seek(SeekFrom::Start(self.sound_bytes))?;
         while self.sound_bytes > 0 {
@@ -135,8 +136,9 @@ impl VectorFile {
         if self.sound_bytes == 0 {
             return self.replace(records);
         }
-        let (mut file, bytes) = (files::open_private_for_append(&self.path)?, encode(records));
+        let (mut file, bytes) = (File::options().write(true).open(&self.path)?, encode(records));
         file.set_len(self.sound_bytes)?;
+        file.seek(SeekFrom::End(0))?;
         file.write_all(&bytes)?;
         self.sound_bytes += bytes.len() as u64;
         self.records += records.len();
@@ -147,7 +149,7 @@ impl VectorFile {
         let bytes = [HEADER, &encode(records)].concat();
         (self.sound_bytes, self.records) = (0, 0);
         files::write_atomically(&self.path, &bytes, files::PRIVATE)?;
-        self.inode = fs::metadata(&self.path)?.ino();
+        self.inode = Status::at(&self.path)?.inode;
         (self.sound_bytes, self.records) = (bytes.len() as u64, records.len());
         Ok(())
     }

@@ -19,7 +19,6 @@ use crate::base::sync::Lock;
 pub const ROLE: &str = "__embedder";
 /// How many vectors are computed between writes to the cache. An exit loses at most this many.
 const BATCH: usize = 8;
-const BACKGROUND_NICENESS: i32 = 10;
 
 struct Worker {
     setup: Setup,
@@ -124,8 +123,8 @@ impl Worker {
 
     fn keep_embedding(&self, mut file: VectorFile, woken: &mpsc::Receiver<()>) {
         let Ok(model) = self.model() else { return };
-        // On Linux, `nice` lowers the priority of this thread only, so queries keep their speed.
-        let _ = rustix::process::nice(BACKGROUND_NICENESS);
+        // Queries are answered on another thread, and so keep their speed.
+        crate::os::process::lower_priority();
         while woken.recv().is_ok() {
             while !self.state.lock().pending.is_empty() {
                 self.embed_a_batch(model, &mut file);

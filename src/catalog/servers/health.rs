@@ -8,12 +8,12 @@ use rusqlite::{Connection, OptionalExtension, params};
 use serde::{Deserialize, Serialize};
 
 use crate::base::file_lock::FileLock;
+use crate::base::presence::BridgeId;
 use crate::base::problem::Problem;
 use crate::base::secrets::Secrets;
 use crate::base::settings::{Paths, Settings};
 use crate::config::discovery::Definition;
 use crate::db::{Database, Json, SqlResult, column};
-use crate::os::presence::BridgeId;
 
 /// Caps the stored health rows, since each edit of a server's entry leaves one behind. The rows
 /// that changed longest ago are deleted first.

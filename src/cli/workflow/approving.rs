@@ -11,6 +11,7 @@ use crate::bridge::Lifetime;
 use crate::cli::progress::StepDisplay;
 use crate::cli::{Format, exec, printer, prompt, with_bridge};
 use crate::files::packages::from_the_user;
+use crate::os;
 use crate::run::workflow::Inspection;
 use crate::tenant::{Tenant, diagnosis};
 use crate::workflows::{Access, Definition, Proposal, Workflow, check_name, normalize_source};
@@ -79,7 +80,7 @@ impl Options {
         }
         for (paths, write) in [(&self.folders, false), (&self.write_folders, true)] {
             for path in paths.iter().map(|path| environment.absolute(path)) {
-                let path = path.canonicalize().unwrap_or(path);
+                let path = os::paths::real(&path).unwrap_or(path);
                 tenant.grants().check_covers(&path, write)?;
                 access.folders.insert(path, write);
             }
@@ -149,7 +150,7 @@ async fn gaps(
         }
     }
     for grant in tenant.grants().usable() {
-        let path = grant.path.to_string_lossy();
+        let path = os::paths::in_sandbox(&grant.path);
         if source.contains(&*path) && !access.folders.keys().any(|it| grant.path.starts_with(it)) {
             gaps.push((path.to_string(), format!("--folder {}", quoted(&path))));
         }

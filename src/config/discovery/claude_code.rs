@@ -6,11 +6,12 @@ use std::sync::Arc;
 use super::document::Document;
 use super::scan::Scan;
 use super::sources;
+use crate::os::{SYSTEM, System};
 
-const MANAGED_SETTINGS: &str = if cfg!(target_os = "macos") {
-    "/Library/Application Support/ClaudeCode/managed-settings.json"
-} else {
-    "/etc/claude-code/managed-settings.json"
+const MANAGED_SETTINGS: &str = match SYSTEM {
+    System::Linux => "/etc/claude-code/managed-settings.json",
+    System::MacOs => "/Library/Application Support/ClaudeCode/managed-settings.json",
+    System::Windows => r"C:\Program Files\ClaudeCode\managed-settings.json",
 };
 
 pub struct SettingsFile {

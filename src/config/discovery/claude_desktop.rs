@@ -1,6 +1,6 @@
 //! The servers of Claude Desktop's enabled extensions.
 
-use std::path::Path;
+use std::path::{MAIN_SEPARATOR_STR, Path};
 
 use serde_json::{Map, Value};
 
@@ -8,8 +8,13 @@ use super::bundle::Bundle;
 use super::dialect::Dialect;
 use super::listing::Listing;
 use super::scan::Scan;
+use crate::os::{SYSTEM, System};
 
-const PLATFORM: &str = if cfg!(target_os = "macos") { "darwin" } else { "linux" };
+const PLATFORM: &str = match SYSTEM {
+    System::Linux => "linux",
+    System::MacOs => "darwin",
+    System::Windows => "win32",
+};
 
 pub fn extensions(app: &Path, scan: &Scan<'_>) -> Vec<Listing> {
     let folders = scan.files.folders_in(&app.join("Claude Extensions"));
@@ -32,8 +37,8 @@ fn extension(app: &Path, folder: &Path, scan: &Scan<'_>) -> Option<Listing> {
         ("DESKTOP", &home.join("Desktop")),
         ("DOCUMENTS", &home.join("Documents")),
         ("DOWNLOADS", &home.join("Downloads")),
-        ("pathSeparator", Path::new("/")),
-        ("/", Path::new("/")),
+        ("pathSeparator", Path::new(MAIN_SEPARATOR_STR)),
+        ("/", Path::new(MAIN_SEPARATOR_STR)),
     ];
     let entries = Map::from_iter([(name, entry(manifest))]);
     let mut listing = Listing::new(&file, Dialect::ClaudeDesktop, entries);

@@ -12,6 +12,7 @@ use crate::base::problem::Problem;
 use crate::base::secrets::credentials::{Finder, is_secret_header, looks_secret};
 use crate::base::settings::Environment;
 use crate::base::{json, text};
+use crate::os::process::ESSENTIAL_VARIABLES;
 
 /// An environment variable set for every server, so that a bridge which is started as a server
 /// through a wrapper script knows not to load servers itself.
@@ -249,6 +250,7 @@ const BASELINE: &[&str] = &[
 impl Inherit {
     pub fn passes(self, name: &str) -> bool {
         match self {
+            _ if ESSENTIAL_VARIABLES.contains(&name) => true,
             Self::All => true,
             Self::AllButSecrets => !looks_secret(name),
             Self::Minimal => MINIMAL.contains(&name),

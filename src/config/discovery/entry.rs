@@ -17,6 +17,7 @@ use super::{env_file, oauth, openapi, own_secrets, sandbox_keys, timeouts};
 use crate::base::files::find_program;
 use crate::base::problem::{During, Problem};
 use crate::base::{json, text};
+use crate::os::{SYSTEM, System, paths};
 
 /// The result of reading part of an entry. An error says how the entry is malformed; such an entry
 /// is skipped, and leaves its name free for another.
@@ -171,6 +172,9 @@ impl Reader<'_> {
         let arguments = list(&self.launch_fields()["args"], "args")?;
         let mut words = match &self.entry["command"] {
             Value::String(line) if self.is_whole_command_line(line) && arguments.is_empty() => {
+                // On Windows a backslash belongs to a path, and escapes nothing.
+                let line =
+                    if SYSTEM == System::Windows { &line.replace('\\', r"\\") } else { line };
                 shlex::split(line).ok_or("\"command\" has an unclosed quote")?
             }
             Value::Object(nested) => {
@@ -204,11 +208,12 @@ impl Reader<'_> {
         .concat();
         let mut env = self.forwarded_variables();
         for (name, value) in own {
+            let name = paths::variable_name(&name).into_owned();
             let mut value = value.map(|value| self.scope.expand(&value, Place::EnvValue));
             if let (Some(path), "PATH", Dialect::VsCode | Dialect::VsCodeSettings) =
                 (&mut value, name.as_str(), dialect)
             {
-                *path = format!("{}:{path}", environment.search_path());
+                *path = format!("{}{}{path}", environment.search_path(), paths::LIST_SEPARATOR);
             }
             if name == "PATH" {
                 value = value.map(|folders| self.scope.in_our_home(folders));
@@ -250,7 +255,8 @@ impl Reader<'_> {
             directory.join(command).is_file()
                 || find_program(Path::new(command), search_path).is_some()
         };
-        !exists(&local.command) && (!first_word.contains('/') || exists(first_word))
+        !exists(&local.command)
+            && (!first_word.contains(std::path::is_separator) || exists(first_word))
     }
 
     /// Returns the variables from a plugin, the client, `env_vars` and `envFile`, all of which the

@@ -4,12 +4,11 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap};
-use std::fs::{self, Metadata};
+use std::fs;
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use indexmap::IndexMap;
 
@@ -17,6 +16,7 @@ use super::document::{Document, Format, has_extension};
 use crate::base::limits::CONFIG_FILE_BYTES;
 use crate::base::problem::Problem;
 use crate::base::text;
+use crate::os::{FileTime, Status};
 
 /// How long after a change a file is always reread. File times are coarse, so a file this fresh may
 /// change again without its times changing.
@@ -37,7 +37,7 @@ pub struct Files {
     problems: RefCell<IndexMap<String, Problem>>,
 }
 
-type Stamp = (u64, u64, i64, i64);
+type Stamp = (u64, u64, FileTime);
 
 #[derive(Default)]
 struct Cached {
@@ -48,10 +48,10 @@ struct Cached {
     problem: Option<Problem>,
 }
 
-fn stamp(metadata: &Metadata) -> Option<Stamp> {
-    let is_fresh =
-        metadata.modified().is_ok_and(|time| time.elapsed().is_ok_and(|age| age < SETTLING_TIME));
-    (!is_fresh).then(|| (metadata.ino(), metadata.len(), metadata.ctime(), metadata.ctime_nsec()))
+fn stamp(found: Status) -> Option<Stamp> {
+    let modified = Duration::new(found.modified.0.max(0).cast_unsigned(), found.modified.1 as u32);
+    let age = UNIX_EPOCH.elapsed().ok().and_then(|now| now.checked_sub(modified));
+    age.is_none_or(|age| age >= SETTLING_TIME).then_some((found.inode, found.size, found.changed))
 }
 
 impl Files {
@@ -120,7 +120,7 @@ impl Files {
 
     pub(super) fn document(&self, path: &Path, project: &Path) -> Option<Arc<Document>> {
         self.footprint.borrow_mut().files.insert(path.to_owned());
-        let stamp = match fs::metadata(path) {
+        let stamp = match Status::at(path) {
             Err(error)
                 if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
             {
@@ -128,7 +128,7 @@ impl Files {
                 self.report_if_dangling(path);
                 return None;
             }
-            metadata => metadata.ok().as_ref().and_then(stamp),
+            found => found.ok().and_then(stamp),
         };
         let project = path.ends_with(".claude.json").then_some(project);
         let mut documents = self.documents.borrow_mut();

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use super::files::Files;
 use super::variable_names::is_name;
+use crate::base::file_lock::FileLock;
 use crate::base::problem::{During, Problem, Result};
 use crate::base::secrets::credentials::SHORTEST_SECRET;
 use crate::base::settings::Paths;
@@ -68,7 +69,7 @@ impl NamedSecrets {
 
     fn update<T>(&self, change: impl FnOnce(&mut SecretValues) -> T) -> Result<T> {
         let attempt = format!("cannot write {}", self.path.display());
-        let _lock = files::lock(&self.path.with_extension("lock")).during(&attempt)?;
+        let _lock = FileLock::exclusive(&self.path.with_extension("lock")).during(&attempt)?;
         let mut values = self.read(&Files::default())?;
         let changed = change(&mut values);
         files::write_atomically(&self.path, &records::encode(&values), files::PRIVATE)

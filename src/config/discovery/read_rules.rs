@@ -8,12 +8,13 @@ use super::claude_code;
 use super::files::Files;
 use super::scan::Scan;
 use crate::base::settings::Environment;
+use crate::os::{SYSTEM, System, paths};
 
 #[derive(PartialEq, Eq, Hash)]
 pub struct DeniedRead {
     /// The rule as it is written, such as `Read(./.env)`.
     pub rule: String,
-    /// A pattern for absolute paths.
+    /// A pattern for absolute paths, as a sandbox spells them.
     pub pattern: String,
 }
 
@@ -55,6 +56,8 @@ fn patterns_of(rule: &str, project: &Path, home: &Path) -> Vec<String> {
     };
     let name = path.trim_start_matches("./");
     let (start, rest) = match (path.strip_prefix("//"), path.strip_prefix("~/")) {
+        // On Windows, Claude Code writes `C:\Users` as `//c/Users`.
+        (Some(rest), _) if SYSTEM == System::Windows => (Path::new("/mnt"), rest.to_owned()),
         (Some(rest), _) => (Path::new("/"), rest.to_owned()),
         (_, Some(rest)) => (home, rest.to_owned()),
         _ if name.trim_end_matches('/').contains('/') => (project, name.to_owned()),
@@ -63,10 +66,10 @@ fn patterns_of(rule: &str, project: &Path, home: &Path) -> Vec<String> {
     let parts = Vec::from_iter(rest.split('/').filter(|part| !part.is_empty()));
     let plain = parts.iter().take_while(|part| !part.contains(['*', '?', '[', '{', '\\'])).count();
     let resolved = (0..=plain).filter_map(|count| {
-        Some((start.join(parts[..count].join("/")).canonicalize().ok()?, &parts[count..]))
+        Some((paths::real(&start.join(parts[..count].join("/"))).ok()?, &parts[count..]))
     });
     let pattern = |(start, rest): (PathBuf, &[&str])| {
-        format!("{}/{}", globset::escape(&start.to_string_lossy()), rest.join("/"))
+        format!("{}/{}", globset::escape(&paths::in_sandbox(&start)), rest.join("/"))
     };
     [(start.to_owned(), &parts[..])].into_iter().chain(resolved).map(pattern).collect()
 }

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::files::Files;
+use crate::os;
 
 pub struct Repository {
     /// The root of the Git checkout, or the working directory if it is not in one.
@@ -25,10 +26,10 @@ fn main_checkout(top: &Path, files: &Files) -> Option<PathBuf> {
     // Any folder can claim to be a worktree, so check that the main repository points back to this
     // one.
     let named_back = git_dir.join(files.text(&git_dir.join("gitdir")).ok()?.trim());
-    if named_back.canonicalize().ok()? != pointer.canonicalize().ok()? {
+    if os::paths::real(&named_back).ok()? != os::paths::real(&pointer).ok()? {
         return None;
     }
-    let git_dir = git_dir.canonicalize().ok()?;
+    let git_dir = os::paths::real(&git_dir).ok()?;
     let shared = git_dir.parent().filter(|folder| folder.ends_with("worktrees"))?.parent()?;
     let main = if shared.ends_with(".git") { shared.parent()? } else { shared };
     Some(main.to_owned())

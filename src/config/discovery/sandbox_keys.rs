@@ -11,7 +11,7 @@ use super::definition::Local;
 use super::dialect::Dialect;
 use super::variables::{Place, VariableScope};
 use crate::base::problem::{During, Problem, Result};
-use crate::os::confinement::check_support;
+use crate::os::confinement;
 
 const CONTAINER_ENGINES: [&str; 5] =
     ["docker", "docker-compose", "nerdctl", "podman", "podman-compose"];
@@ -91,6 +91,11 @@ pub(super) fn read(
     };
     check_command(&local.command).and_then(|()| check_support()).map_err(|it| it.hint(OPT_OUT))?;
     Ok(Some(confinement))
+}
+
+fn check_support() -> Result<()> {
+    let cause = "it cannot be confined without Landlock, which needs Linux 5.19 or later with it switched on";
+    confinement::is_supported().then_some(()).ok_or_else(|| Problem::new(cause))
 }
 
 /// Returns the rules for all of a file's servers. Other clients give that key other meanings.

@@ -1,7 +1,7 @@
 //! One pass over the configuration files, with the context that they all share.
 
 use std::cell::RefCell;
-use std::path::{Path, PathBuf};
+use std::path::{MAIN_SEPARATOR, Path, PathBuf};
 use std::sync::Arc;
 
 use super::dialect::Dialect;
@@ -20,6 +20,7 @@ pub struct Scan<'a> {
     /// The places where other clients configure servers, highest priority first.
     pub client_sources: Vec<Source>,
     pub is_for_a_team: bool,
+    project: String,
     pub(super) secrets: Result<SecretValues>,
     /// The most recent file that exists but could not be read.
     pub(super) unreadable: RefCell<Option<PathBuf>>,
@@ -30,6 +31,7 @@ impl<'a> Scan<'a> {
         let repository = Repository::around(&environment.working_dir, files);
         let client_sources = sources::of_other_clients(environment, &repository);
         Self {
+            project: repository.main.to_str().unwrap_or_default().replace(MAIN_SEPARATOR, "/"),
             environment,
             files,
             repository,
@@ -40,9 +42,9 @@ impl<'a> Scan<'a> {
         }
     }
 
-    /// The key under which Claude Code keeps this project's state.
+    /// The key under which Claude Code keeps this project's state. It has slashes even on Windows.
     pub fn project(&self) -> &str {
-        self.repository.main.to_str().unwrap_or_default()
+        &self.project
     }
 
     pub fn document(&self, path: &Path) -> Option<Arc<Document>> {

@@ -5,6 +5,7 @@ use std::path::Path;
 use super::definition::{Definition, Endpoint, Local};
 use crate::base::files;
 use crate::base::settings::Environment;
+use crate::os::paths::real;
 
 const OUR_NAMES: [&str; 2] = ["mcp-bridge", "mcp-server-code-execution-mode"];
 const LAUNCHERS: [&str; 5] = ["uvx", "uv", "pipx", "npx", "bunx"];
@@ -24,10 +25,8 @@ fn runs_the_bridge(local: &Local, environment: &Environment) -> bool {
     let program = last_component(&local.command);
     let is_launcher = LAUNCHERS.contains(&program) || program.starts_with("python");
     let is_this_executable = || {
-        let resolved = files::find_program(Path::new(&local.command), environment.search_path())?
-            .canonicalize()
-            .ok()?;
-        Some(resolved == std::env::current_exe().ok()?.canonicalize().ok()?)
+        let found = files::find_program(Path::new(&local.command), environment.search_path())?;
+        Some(real(&found).ok()? == real(&std::env::current_exe().ok()?).ok()?)
     };
     names_us(&local.command)
         || is_launcher && launched(&local.args).is_some_and(names_us)
@@ -48,7 +47,8 @@ fn launched(arguments: &[String]) -> Option<&str> {
 }
 
 fn last_component(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
+    let name = path.rsplit(std::path::is_separator).next().unwrap_or(path);
+    name.strip_suffix(".exe").or(name.strip_suffix(".cmd")).unwrap_or(name)
 }
 
 fn names_us(program: &str) -> bool {

@@ -6,6 +6,7 @@ use super::Files;
 use super::dialect::Dialect;
 use super::repository::Repository;
 use crate::base::settings::{Environment, Settings};
+use crate::os::{SYSTEM, System};
 
 /// The environment variables that change where a client keeps its configuration files.
 pub const LOCATION_VARIABLES: [&str; 4] =
@@ -41,7 +42,8 @@ impl Source {
     }
 
     fn file(path: PathBuf, dialect: Dialect) -> Self {
-        Self::at(Location::File(path), dialect)
+        // Collecting the parts gives a path on Windows backslashes throughout.
+        Self::at(Location::File(path.components().collect()), dialect)
     }
 
     fn of_project(self) -> Self {
@@ -173,16 +175,26 @@ fn of_the_project(environment: &Environment, repository: &Repository) -> Vec<Sou
     sources
 }
 
+/// Installed as a Windows package, Claude Desktop has an `%APPDATA%` of its own.
+fn claude_desktop_of_the_store(environment: &Environment) -> Option<PathBuf> {
+    let local = directory_from(environment, "LOCALAPPDATA", "AppData/Local");
+    let folder = local.join("Packages/Claude_pzs8sxrjxfjjc/LocalCache/Roaming/Claude");
+    (SYSTEM == System::Windows && folder.is_dir()).then_some(folder)
+}
+
 #[rustfmt::skip]
 fn of_the_user(environment: &Environment) -> Vec<Source> {
     use Dialect::*;
     let home = &environment.home;
     let config = directory_from(environment, "XDG_CONFIG_HOME", ".config");
     let mac_apps = home.join("Library/Application Support");
-    let (apps, zed) = match cfg!(target_os = "macos") {
-        true => (&mac_apps, home.join(".config")),
-        false => (&config, config.clone()),
+    let roaming = directory_from(environment, "APPDATA", "AppData/Roaming");
+    let (apps, zed, devin) = match SYSTEM {
+        System::Linux => (&config, config.join("zed"), &config),
+        System::MacOs => (&mac_apps, home.join(".config/zed"), &config),
+        System::Windows => (&roaming, roaming.join("Zed"), &roaming),
     };
+    let claude_desktop = claude_desktop_of_the_store(environment).unwrap_or(apps.join("Claude"));
     let codex = directory_from(environment, "CODEX_HOME", ".codex");
     let file = Source::file;
     let adopted = |client, dialect| Source::at(Location::Adopted(client), dialect);
@@ -201,19 +213,19 @@ fn of_the_user(environment: &Environment) -> Vec<Source> {
         file(config.join("opencode/config.json"), OpenCode).of("opencode"),
         adopted("windsurf", Windsurf),
         file(home.join(".codeium/windsurf/mcp_config.json"), Windsurf).of("windsurf"),
-        file(config.join("devin/mcp_config.json"), Windsurf).of("windsurf"),
+        file(devin.join("devin/mcp_config.json"), Windsurf).of("windsurf"),
         adopted("gemini", Gemini),
         file(gemini_folder(environment).join("settings.json"), Gemini).of("gemini"),
         adopted("codex", Codex),
         file(codex.join("config.toml"), Codex).of("codex"),
         adopted("zed", Zed),
-        file(zed.join("zed/settings.json"), Zed).of("zed"),
+        file(zed.join("settings.json"), Zed).of("zed"),
         adopted("vscode", VsCode),
         file(apps.join("Code/User/mcp.json"), VsCode).of("vscode"),
         Source::at(Location::InEachFolderOf(apps.join("Code/User/profiles"), "mcp.json"), VsCode),
         file(apps.join("Code/User/settings.json"), VsCodeSettings),
         adopted("claude-desktop", ClaudeDesktop),
-        file(apps.join("Claude/claude_desktop_config.json"), ClaudeDesktop).of("claude-desktop"),
-        Source::at(Location::ClaudeDesktopExtensions(apps.join("Claude")), ClaudeDesktop),
+        file(claude_desktop.join("claude_desktop_config.json"), ClaudeDesktop).of("claude-desktop"),
+        Source::at(Location::ClaudeDesktopExtensions(claude_desktop), ClaudeDesktop),
     ]
 }

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::files::Files;
+use crate::base::file_lock::FileLock;
 use crate::base::problem::{During, Problem, Result};
 use crate::base::settings::{Paths, Settings};
 use crate::base::{files, text};
@@ -108,7 +109,7 @@ pub fn revoke(settings: &Settings, entries: &[ProjectEntry]) -> Result<()> {
 
 fn update(settings: &Settings, change: impl FnOnce(&mut TrustFile)) -> Result<()> {
     let path = path(&settings.paths);
-    let _lock = files::lock(&path.with_extension("lock")).during(path.display())?;
+    let _lock = FileLock::exclusive(&path.with_extension("lock")).during(path.display())?;
     let mut file = TrustFile { version: FORMAT_VERSION, ..read(settings, &Files::default())? };
     change(&mut file);
     file.projects.retain(|_, fingerprints| !fingerprints.is_empty());

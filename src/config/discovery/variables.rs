@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{MAIN_SEPARATOR_STR, Path, is_separator};
 
 use serde_json::Value;
 
@@ -18,6 +18,7 @@ use super::sharing;
 use super::variable_names::{is_name, is_name_character};
 use crate::base::problem::{During, Problem, ProblemKind, Result};
 use crate::base::settings::Environment;
+use crate::os::process::shell_export;
 
 /// The variables, files and settings that one entry can refer to.
 pub struct VariableScope<'a> {
@@ -107,7 +108,7 @@ impl<'a> VariableScope<'a> {
     pub fn shell_command(&self, command: &str) -> String {
         let mut exports = String::new();
         for (name, value) in self.bundle.into_iter().flat_map(Bundle::exported) {
-            exports += &format!("export {name}={}; ", shlex::try_quote(value).unwrap_or_default());
+            exports += &shell_export(name, value);
         }
         for after in command.split('$').skip(1) {
             leading_name(after.trim_start_matches('{')).and_then(|name| self.variable(name));
@@ -119,7 +120,7 @@ impl<'a> VariableScope<'a> {
         let takes_tilde = self.dialect == Bridge
             || matches!(self.dialect, VsCode | VsCodeSettings) && place == Place::CommandLine;
         let (mut expanded, mut rest) = match text.strip_prefix('~') {
-            Some(rest) if takes_tilde && (rest.is_empty() || rest.starts_with('/')) => {
+            Some(rest) if takes_tilde && (rest.is_empty() || rest.starts_with(is_separator)) => {
                 (self.home(), rest)
             }
             _ => (String::new(), text),
@@ -193,7 +194,7 @@ impl<'a> VariableScope<'a> {
             "userHome" => return Some(Ok(self.home())),
             "workspaceFolder" => project,
             "workspaceFolderBasename" => Path::new(project.file_name().unwrap_or_default()),
-            "pathSeparator" | "/" => Path::new("/"),
+            "pathSeparator" | "/" => Path::new(MAIN_SEPARATOR_STR),
             _ if inside.starts_with("input:") => {
                 let cause = format!(
                     "${{{inside}}} in {} is a value that only the editor can ask for",
@@ -233,8 +234,8 @@ impl<'a> VariableScope<'a> {
         // Under Gemini an empty variable counts as unset, since Gemini passes unset variables as
         // empty.
         let is_under_gemini = self.environment.get("GEMINI_CLI").is_some();
-        let value = self.environment.variables.get(name);
-        value.filter(|value| !(is_under_gemini && value.is_empty())).cloned()
+        let value = self.environment.get_even_if_empty(name);
+        value.filter(|value| !(is_under_gemini && value.is_empty())).map(str::to_owned)
     }
 
     pub fn required_variable(&self, name: &str) -> Result<String> {

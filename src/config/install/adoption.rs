@@ -3,7 +3,7 @@
 //! An entry is written to its new place before it leaves the old one. So an interruption leaves it
 //! in both, and running the same command again finishes the move.
 
-use std::fs::{self, File};
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use indexmap::IndexSet;
@@ -12,6 +12,7 @@ use serde_json::Value;
 use super::Client;
 use super::edit::Edit;
 use super::section::Section;
+use crate::base::file_lock::FileLock;
 use crate::base::files;
 use crate::base::problem::{During, Problem, Result};
 use crate::base::settings::Settings;
@@ -20,6 +21,7 @@ use crate::config::discovery::dialect::Dialect;
 use crate::config::discovery::document::{Document, Format};
 use crate::config::discovery::self_reference::{is_our_name, is_the_bridge};
 use crate::config::discovery::{Definition, Discovery, Endpoint, Files, Launch, Reading, Scan};
+use crate::os;
 
 const BACKUPS_TRIED: usize = 10;
 /// Fields that a client acts on and the bridge does not.
@@ -128,9 +130,9 @@ pub struct Adoptions<'a> {
 impl<'a> Adoptions<'a> {
     /// Locks a client's adopted servers against other commands for as long as the returned file is
     /// held.
-    pub fn lock(client: &Client, settings: &Settings) -> Result<File> {
+    pub fn lock(client: &Client, settings: &Settings) -> Result<FileLock> {
         let path = adopted::path(client.name, &settings.environment).with_extension("lock");
-        files::lock(&path).during(path.display())
+        FileLock::exclusive(&path).during(path.display())
     }
 
     pub fn read(client: &Client, settings: &'a Settings) -> Result<Self> {
@@ -184,7 +186,7 @@ impl<'a> Adoptions<'a> {
         let saved = if self.servers.is_empty() && !self.path.is_symlink() {
             fs::remove_file(&self.path)
         } else {
-            let path = self.path.canonicalize().unwrap_or(self.path.clone());
+            let path = os::paths::real(&self.path).unwrap_or(self.path.clone());
             let content = adopted::encode(&self.servers);
             files::write_atomically(&path, content.as_bytes(), files::PRIVATE)
         };

@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::io::ErrorKind;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
@@ -13,6 +12,8 @@ use crate::base::problem::{During, Problem, Result};
 use crate::base::settings::{Paths, Settings};
 use crate::base::{files, text};
 use crate::config::discovery::document::{Document, Format};
+use crate::os;
+use crate::os::Status;
 
 #[derive(Clone)]
 pub struct Edit {
@@ -62,15 +63,14 @@ impl Edit {
         let backup =
             self.original.as_deref().map(|it| self.back_up(it, &settings.paths)).transpose()?;
         // Write to a link's target, so that a file kept in a dotfiles repository stays linked.
-        let path = self.path.canonicalize().unwrap_or(self.path.clone());
+        let path = os::paths::real(&self.path).unwrap_or(self.path.clone());
         // Check that the file is unchanged since it was read, since Claude Code rewrites its file
         // constantly.
         if fs::read(&path).ok() != self.original {
             let cause = format!("{} changed meanwhile, so it was left alone", path.display());
             return Err(Problem::new(cause).hint("try again"));
         }
-        let mode =
-            fs::metadata(&path).map_or(files::PRIVATE, |file| file.permissions().mode() & 0o777);
+        let mode = Status::at(&path).map_or(files::PRIVATE, |file| file.mode & 0o777);
         let content = text::encode_like(self.original.as_deref().unwrap_or_default(), &self.after);
         files::write_atomically(&path, &content, mode)
             .during(format_args!("cannot write {}", path.display()))?;

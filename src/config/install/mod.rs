@@ -26,6 +26,7 @@ use crate::config::discovery::dialect::Dialect;
 use crate::config::discovery::self_reference::{is_our_name, is_the_bridge};
 use crate::config::discovery::sources::{Location, Source};
 use crate::config::discovery::{Discovery, Listing, Reading, Scan, Switches};
+use crate::os;
 
 pub const ENTRY: &str = "mcp-bridge";
 
@@ -205,7 +206,7 @@ impl BridgeEntry<'_> {
         let command = &self.entry["command"];
         let command = command.as_str().or(command[0].as_str()).unwrap_or_default();
         let resolve = |name: &str| {
-            find_program(Path::new(name), environment.search_path())?.canonicalize().ok()
+            os::paths::real(&find_program(Path::new(name), environment.search_path())?).ok()
         };
         resolve(command).is_some_and(|started| Some(started) == resolve(&program.path))
     }

@@ -1,6 +1,7 @@
 //! Finds a lasting path to this program for a client's entry, copying it out of a temporary cache
 //! if needed.
 
+use std::env::consts::EXE_SUFFIX;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -18,7 +19,9 @@ impl Program {
     pub fn find(paths: &Paths) -> Result<Self> {
         let running = std::env::current_exe().during("cannot find this program")?;
         let (path, temporary) = match is_in_a_cache(&running) {
-            true => (paths.state_dir.join("bin/mcp-bridge"), Some(running)),
+            true => {
+                (paths.state_dir.join("bin").join(format!("mcp-bridge{EXE_SUFFIX}")), Some(running))
+            }
             false => (running, None),
         };
         let path = path.into_os_string().into_string();

@@ -1,7 +1,7 @@
 //! The paths that no write may name without a question: the bridge's own state, through which code
 //! could approve its own calls, and clients' files, through which it could start any program.
 
-use std::path::{Path, PathBuf};
+use std::path::{Path, PathBuf, is_separator};
 
 use percent_encoding::percent_decode_str;
 
@@ -52,12 +52,18 @@ impl PathsNamed {
 
 fn absolute(text: &str, home: &Path) -> Option<PathBuf> {
     if let Some(url) = text.strip_prefix("file:") {
-        let path = url.strip_prefix("//localhost").unwrap_or(url);
-        return Some(percent_decode_str(path).decode_utf8_lossy().into_owned().into());
+        let path = percent_decode_str(url.strip_prefix("//localhost").unwrap_or(url));
+        let path = path.decode_utf8_lossy();
+        // On Windows, the slashes of `file:///C:/Users` come before the drive.
+        let with_drive = Path::new(path.trim_start_matches('/'));
+        return Some(if with_drive.is_absolute() { with_drive.into() } else { (*path).into() });
     }
-    let in_home = ["~/", "$HOME/", "${HOME}/"].iter().find_map(|start| text.strip_prefix(start));
-    let in_home = in_home.map(|rest| home.join(rest.trim_start_matches('/')));
-    in_home.or_else(|| text.starts_with('/').then(|| text.into()))
+    let names_of_home = ["~", "$HOME", "${HOME}", "%USERPROFILE%", "$env:USERPROFILE"];
+    let in_home = names_of_home.iter().find_map(|start| text.strip_prefix(start));
+    let in_home = in_home.filter(|rest| rest.starts_with(is_separator));
+    let in_home = in_home.map(|rest| home.join(rest.trim_start_matches(is_separator)));
+    // Joining gives a path on Windows that names no drive the one of the home folder.
+    in_home.or_else(|| Path::new(text).has_root().then(|| home.join(text)))
 }
 
 /// Its methods block, since they follow links.

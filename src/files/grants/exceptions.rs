@@ -6,6 +6,7 @@ use std::path::Path;
 use globset::{Glob, GlobBuilder};
 
 use crate::base::problem::{Problem, Result};
+use crate::os::paths::in_sandbox;
 
 /// Compiles a pattern for paths relative to the granted folder.
 fn compile(pattern: &str) -> Result<Glob> {
@@ -58,14 +59,14 @@ pub fn inherited(patterns: &[String], outer: &Path, inner: &Path) -> Vec<String>
     if outer == inner {
         return patterns.to_vec();
     }
-    let start = globset::escape(&outer.to_string_lossy());
+    let start = globset::escape(&in_sandbox(outer));
     let globs = patterns.iter().filter_map(|pattern| compile(pattern).ok());
     globs.flat_map(|glob| within(inner, &format!("{start}/{}", glob.glob()))).collect()
 }
 
-/// Turns a pattern for absolute paths into those that cover the same paths inside `folder`.
+/// Turns a pattern for absolute paths in a sandbox into those that cover the same paths inside `folder`.
 pub fn within(folder: &Path, absolute: &str) -> Vec<String> {
-    fn rest_after(pattern: &[&str], folder: &[&std::ffi::OsStr], found: &mut Vec<String>) {
+    fn rest_after(pattern: &[&str], folder: &[&str], found: &mut Vec<String>) {
         let fits =
             |part: &str, name| Glob::new(part).is_ok_and(|it| it.compile_matcher().is_match(name));
         match (pattern, folder) {
@@ -84,7 +85,9 @@ pub fn within(folder: &Path, absolute: &str) -> Vec<String> {
     }
     let (pattern, mut found) =
         (absolute.split('/').filter(|it| !matches!(*it, "" | ".")), Vec::new());
-    rest_after(&Vec::from_iter(pattern), &Vec::from_iter(folder.iter().skip(1)), &mut found);
+    let folder = in_sandbox(folder);
+    let folder = folder.split('/').filter(|name| !name.is_empty());
+    rest_after(&Vec::from_iter(pattern), &Vec::from_iter(folder), &mut found);
     found
 }
 

@@ -8,10 +8,12 @@ use serde::Deserialize;
 use toml_edit::{Array, ArrayOfTables, DocumentMut, Item, Table, value};
 
 use super::{Grant, exceptions};
+use crate::base::file_lock::FileLock;
 use crate::base::problem::{During, Problem, Result};
 use crate::base::settings::Settings;
 use crate::base::{files, text};
 use crate::config::discovery::Files;
+use crate::os;
 
 const FORMAT_VERSION: i64 = 1;
 
@@ -144,7 +146,7 @@ fn names(entry: &Table, path: &Path, settings: &Settings) -> bool {
 
 fn edit<T>(settings: &Settings, change: impl FnOnce(&mut ArrayOfTables) -> Result<T>) -> Result<T> {
     let path = settings.paths.folders_path();
-    let _lock = files::lock(&settings.paths.state_dir.join("control/folders.lock"))
+    let _lock = FileLock::exclusive(&settings.paths.state_dir.join("control/folders.lock"))
         .during(format_args!("cannot write to {}", settings.paths.state_dir.display()))?;
     // Refuse to edit a file that has a mistake, and leave it for its author to fix.
     read(settings, &Files::default())?;
@@ -161,7 +163,7 @@ fn edit<T>(settings: &Settings, change: impl FnOnce(&mut ArrayOfTables) -> Resul
         edited => edited,
     };
     // Write to a link's target, so that a file kept in a dotfiles repository stays linked.
-    let target = path.canonicalize().unwrap_or(path);
+    let target = os::paths::real(&path).unwrap_or(path);
     files::write_atomically(&target, &text::encode_like(&original, &edited), files::PRIVATE)
         .during(target.display())?;
     Ok(result)

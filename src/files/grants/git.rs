@@ -2,11 +2,10 @@
 //! host.
 
 use std::io::Read;
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use super::paths::Route;
+use crate::os;
 
 const LONGEST_POINTER: u64 = 8192;
 
@@ -27,12 +26,9 @@ pub fn own_places(folder: &Path) -> Vec<PathBuf> {
 
 /// Reads the path that a git pointer file names after `prefix`.
 fn pointer(file: &Path, prefix: &str) -> Option<PathBuf> {
-    // Open without blocking, in case the file has just been replaced by a FIFO.
-    let mut options = std::fs::File::options();
-    let options = options.read(true).custom_flags(libc::O_NONBLOCK);
-    let file = file.is_file().then(|| options.open(file))?.ok()?;
+    let file = os::files::open_regular(&Route::of(file).end).ok()??;
     let mut content = Vec::new();
     file.take(LONGEST_POINTER).read_to_end(&mut content).ok()?;
     let path = content.strip_prefix(prefix.as_bytes())?.trim_ascii_end();
-    Some(std::ffi::OsStr::from_bytes(path).into())
+    Some(os::paths::from_bytes(path))
 }

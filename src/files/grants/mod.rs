@@ -7,7 +7,6 @@ pub mod paths;
 mod refusal;
 
 use std::collections::BTreeMap;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,6 +21,8 @@ use crate::base::settings::Settings;
 use crate::base::sync::{self, Lock};
 use crate::base::text;
 use crate::config::discovery::Files;
+use crate::os::paths::in_sandbox;
+use crate::os::{FileTime, Status};
 
 /// The wait before rereading a grants file that has become empty or broken. It may be in the middle
 /// of a save, and believing it would end sessions.
@@ -52,6 +53,11 @@ fn yes() -> bool {
 impl Grant {
     pub fn new(path: impl Into<PathBuf>, write: bool) -> Self {
         Self { path: path.into(), write, users: Vec::new(), except: Vec::new(), undo: true }
+    }
+
+    /// Returns the folder's path and access as the guest is told of them.
+    pub fn in_sandbox(&self) -> Self {
+        Self::new(&*in_sandbox(&self.path), self.write)
     }
 
     /// Returns its exceptions as they apply to `folder`, which are none unless that lies in it.
@@ -198,7 +204,7 @@ impl Grants {
     }
 }
 
-type Stamp = Option<(u64, u64, i64, i64)>;
+type Stamp = Option<(u64, u64, FileTime)>;
 
 /// One user's grants as last read, with notification when they change.
 pub struct Folders {
@@ -274,8 +280,8 @@ impl Folders {
     }
 
     fn stamp_on_disk(&self) -> Stamp {
-        let found = self.settings.paths.folders_path().metadata().ok()?;
-        Some((found.ino(), found.len(), found.ctime(), found.ctime_nsec()))
+        let found = Status::at(&self.settings.paths.folders_path()).ok()?;
+        Some((found.inode, found.size, found.changed))
     }
 }
 

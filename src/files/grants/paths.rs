@@ -3,6 +3,8 @@
 use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
 
+use crate::os::paths::respell;
+
 const MOST_LINKS: usize = 40;
 
 /// The symbolic links that a path passes through, and where it ends. Whoever can change any of
@@ -30,6 +32,8 @@ impl Route {
                 links.push(end.clone());
                 end.pop();
                 ahead.extend(backwards(&target));
+            } else {
+                respell(&mut end);
             }
         }
         Self { links, end }

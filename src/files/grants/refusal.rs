@@ -7,6 +7,7 @@ use super::paths::{Route, mount_points};
 use crate::base::problem::{Problem, Result};
 use crate::base::settings::Settings;
 use crate::config::discovery::sources;
+use crate::os::{self, SYSTEM, System};
 
 /// The sandbox's own directories, which a granted folder may neither contain nor lie in.
 #[rustfmt::skip]
@@ -51,13 +52,14 @@ impl Limits {
             private: private
                 .flat_map(|(path, what)| Route::of(&path).places().map(move |path| (path, what)))
                 .collect(),
-            program: std::env::current_exe().ok(),
+            program: std::env::current_exe().ok().map(|program| Route::of(&program).end),
             mount_points: mount_points().unwrap_or_default(),
         }
     }
 
     pub fn check(&self, grant: &Grant) -> Result<()> {
         let checked = check_path(&grant.path).and_then(|()| self.check_content(grant));
+        let checked = checked.and_then(|()| check_system(grant, SYSTEM));
         checked.map_err(|problem| problem.during(format!("cannot grant {}", grant.path.display())))
     }
 
@@ -98,21 +100,42 @@ impl Limits {
     }
 }
 
+/// Refuses a grant whose promises cannot be kept on this system.
+fn check_system(grant: &Grant, system: System) -> Result<()> {
+    let refuse = |cause, hint| Err(Problem::new(cause).hint(hint));
+    if system != System::Linux && grant.except.iter().any(|pattern| !pattern.is_ascii()) {
+        let cause =
+            "this system ignores the case of all letters, and an exception only that of A to Z";
+        return refuse(cause, "put * in the place of the other letters");
+    }
+    if system == System::Windows && grant.write && grant.undo {
+        let hint = "grant it without --write and have results delivered, or add --no-undo";
+        return refuse("changes in a folder cannot be undone on Windows", hint);
+    }
+    if system == System::Windows && !os::paths::in_sandbox(&grant.path).starts_with("/mnt/") {
+        return refuse("engines share only the folders on a local drive", "copy the files to one");
+    }
+    Ok(())
+}
+
 fn check_path(path: &Path) -> Result<()> {
     if !path.is_absolute() {
-        return Err(Problem::new("the path is relative").hint("start it with / or ~/"));
+        return Err(
+            Problem::new("the path is relative").hint("give the whole path, or start it with ~/")
+        );
     }
     if path.to_str().is_none_or(|path| path.contains(char::is_control)) {
         return Err(Problem::new("its path is not plain text").hint("rename the folder"));
     }
-    let real =
-        path.read_dir().and_then(|_| path.canonicalize()).map_err(|error| match error.kind() {
-            std::io::ErrorKind::NotFound => Problem::new("it does not exist"),
-            std::io::ErrorKind::NotADirectory => {
-                Problem::new("it is not a folder").hint("grant the folder that holds it")
-            }
-            _ => Problem::from_error(&error),
-        })?;
+    let real = path.read_dir().and_then(|_| os::paths::real(path)).map_err(|error| match error
+        .kind()
+    {
+        std::io::ErrorKind::NotFound => Problem::new("it does not exist"),
+        std::io::ErrorKind::NotADirectory => {
+            Problem::new("it is not a folder").hint("grant the folder that holds it")
+        }
+        _ => Problem::from_error(&error),
+    })?;
     // Refuse a path with a symbolic link in it, since whoever could change the link would choose
     // what is granted.
     if real != path {
@@ -125,6 +148,13 @@ fn check_path(path: &Path) -> Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_exception_must_be_ascii_where_the_system_ignores_case() {
+        let grant = Grant { except: vec!["Löhne".to_owned()], ..Grant::new("/a", false) };
+        assert_eq!(check_system(&grant, System::Linux), Ok(()));
+        assert!(check_system(&grant, System::MacOs).unwrap_err().cause.contains("A to Z"));
+    }
 
     #[test]
     fn a_folder_may_be_a_mount_but_not_hold_one() {

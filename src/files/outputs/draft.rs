@@ -1,7 +1,7 @@
 //! A file that is being delivered to the outputs folder. It gets its real name only once it is
 //! complete.
 
-use std::fs::{self, DirEntry, File};
+use std::fs::{self, DirEntry};
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
@@ -10,8 +10,10 @@ use tempfile::NamedTempFile;
 
 use super::name::Name;
 use super::version;
+use crate::base::file_lock::FileLock;
 use crate::base::problem::{During, Problem, Result};
 use crate::base::request::outcome::DeliveredFile;
+use crate::os::{LockKind, locks};
 
 const PREFIX: &str = ".draft-";
 
@@ -36,7 +38,7 @@ pub struct Sealed {
 impl Draft {
     pub(super) fn create(folder: &Path, name: Name, size: u64) -> io::Result<Self> {
         let file = tempfile::Builder::new().prefix(PREFIX).tempfile_in(folder)?;
-        file.as_file().lock()?;
+        locks::lock(file.as_file(), LockKind::Exclusive)?;
         file.as_file().set_len(size)?;
         Ok(Self { file, folder: folder.to_owned(), name, size, written: 0, hasher: Sha256::new() })
     }
@@ -102,6 +104,6 @@ pub(super) fn is_draft(entry: &DirEntry) -> bool {
 
 /// Deletes a draft whose writer is gone, and returns whether the draft still exists.
 pub(super) fn survives_sweep(draft: &DirEntry) -> bool {
-    let is_abandoned = File::open(draft.path()).is_ok_and(|file| file.try_lock().is_ok());
+    let is_abandoned = !FileLock::is_held(&draft.path());
     !(is_abandoned && fs::remove_file(draft.path()).is_ok())
 }

@@ -4,9 +4,8 @@ mod draft;
 mod name;
 mod version;
 
-use std::fs::{self, DirEntry, File, OpenOptions};
+use std::fs::{self, DirEntry, File};
 use std::io::{self, Read};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC};
@@ -14,10 +13,12 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC};
 pub use self::draft::Draft;
 pub use self::name::Name;
 pub use self::version::Version;
+use crate::base::file_lock::FileLock;
 use crate::base::limits::{KIB, SERVED_FILE_BYTES};
 use crate::base::problem::{During, Problem, Result};
 use crate::base::settings::Settings;
 use crate::base::{files, text};
+use crate::os;
 
 /// The least that a file counts towards the outputs limit, so that the limit also bounds their
 /// number.
@@ -61,16 +62,9 @@ impl Outputs {
     pub fn open(&self, name: &Name, version: &Version) -> Result<Option<(File, u64)>> {
         let path = self.path_of(name);
         let attempt = format!("cannot read {}", path.display());
-        let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
-        let file = match OpenOptions::new().read(true).custom_flags(flags).open(&path) {
-            Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ELOOP)) => {
-                return Ok(None);
-            }
-            opened => opened.during(&attempt)?,
-        };
-        let found = file.metadata().during(&attempt)?;
-        let is_wanted = found.is_file() && version.is_in(&file).during(&attempt)?;
-        Ok(is_wanted.then_some((file, found.len())))
+        let Some(file) = os::files::open_regular(&path).during(&attempt)? else { return Ok(None) };
+        let size = file.metadata().during(&attempt)?.len();
+        Ok(version.is_in(&file).during(&attempt)?.then_some((file, size)))
     }
 
     pub fn read(&self, name: &Name, version: &Version) -> Result<Option<Vec<u8>>> {
@@ -89,11 +83,9 @@ impl Outputs {
     }
 
     /// Locks the outputs folder, which other bridges may share.
-    fn lock(&self) -> io::Result<File> {
+    fn lock(&self) -> io::Result<FileLock> {
         files::create_private_dir(&self.folder)?;
-        let folder = File::open(&self.folder)?;
-        folder.lock()?;
-        Ok(folder)
+        FileLock::on_directory(&self.folder)
     }
 
     /// Adds up the outputs folder's size. Drafts are counted first, so that one which is published

@@ -4,6 +4,7 @@ use std::fmt;
 
 use crate::base::problem::{Problem, Result};
 use crate::base::text;
+use crate::os::paths::fault_in_name;
 
 /// The longest name for a new file. It leaves room for an added number within the usual limit of
 /// 255 bytes.
@@ -35,6 +36,8 @@ impl Name {
             "it starts with a dot".to_owned()
         } else if text::escape_controls(given) != given {
             "it has a control character".to_owned()
+        } else if let Some(fault) = fault_in_name(given) {
+            fault.to_owned()
         } else if given.len() > longest_bytes {
             format!("it is over {longest_bytes} bytes long")
         } else {

@@ -2,14 +2,15 @@
 //! removed once no session uses it.
 
 use std::collections::{HashMap, HashSet};
-use std::fs::{self, File, Permissions};
-use std::io;
-use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use tempfile::TempDir;
 
+use crate::base::file_lock::FileLock;
 use crate::base::sync::Lock;
+use crate::os::files::{create_pointer, read_pointer, set_mode};
+use crate::os::{Kind, LockKind, Status};
 
 const PREFIX: &str = ".install-";
 
@@ -21,21 +22,25 @@ pub fn new_folder(root: &Path) -> io::Result<TempDir> {
 
 /// Makes an installation readable by the sandbox's user, whatever the installer's umask was.
 pub fn open_to_all(path: &Path) -> io::Result<()> {
-    let found = path.symlink_metadata()?;
-    if found.is_symlink() {
+    let found = Status::of_entry(path)?;
+    if found.kind == Kind::Link {
         return Ok(());
     }
-    let is_executable = found.permissions().mode() & 0o100 != 0;
-    fs::set_permissions(path, Permissions::from_mode(if is_executable { 0o755 } else { 0o644 }))?;
-    if found.is_dir() {
+    set_mode(path, if found.mode & 0o100 != 0 { 0o755 } else { 0o644 })?;
+    if found.kind == Kind::Directory {
         fs::read_dir(path)?.try_for_each(|entry| open_to_all(&entry?.path()))?;
     }
     Ok(())
 }
 
+/// Returns the installation that `link` points to. Without one, nothing is at the result.
+pub fn current(link: &Path) -> PathBuf {
+    read_pointer(link).map_or(link.to_owned(), |target| link.with_file_name(target))
+}
+
 pub fn switch(link: &Path, installation: TempDir) -> io::Result<()> {
     let draft = installation.path().with_extension("link");
-    symlink(installation.path().file_name().unwrap_or_default(), &draft)?;
+    create_pointer(installation.path().file_name().unwrap_or_default().as_ref(), &draft)?;
     fs::rename(draft, link)?;
     let _ = installation.keep();
     Ok(())
@@ -48,12 +53,13 @@ pub fn remove_unused(root: &Path) -> io::Result<()> {
     let (ours, others): (Vec<_>, Vec<_>) = entries
         .iter()
         .partition(|entry| entry.file_name().as_encoded_bytes().starts_with(PREFIX.as_bytes()));
-    let links = others.iter().filter(|entry| entry.path().is_symlink());
-    let linked = links.map(|link| Ok(root.join(fs::read_link(link.path())?)));
-    let linked = linked.collect::<io::Result<HashSet<_>>>()?;
-    for path in ours.iter().map(|entry| entry.path()).filter(|path| !linked.contains(path)) {
-        if path.is_symlink() || File::open(&path)?.try_lock().is_ok() {
-            fs::remove_dir_all(path)?;
+    let is_folder = |entry: &fs::DirEntry| entry.file_type().is_ok_and(|kind| kind.is_dir());
+    let linked = HashSet::<_>::from_iter(others.iter().map(|entry| current(&entry.path())));
+    for entry in ours.iter().filter(|entry| !linked.contains(&entry.path())) {
+        if !is_folder(entry) {
+            fs::remove_file(entry.path())?;
+        } else if FileLock::try_on_directory(&entry.path(), LockKind::Exclusive)?.is_some() {
+            fs::remove_dir_all(entry.path())?;
         }
     }
     Ok(())
@@ -63,16 +69,16 @@ pub fn remove_unused(root: &Path) -> io::Result<()> {
 /// is used, so each is protected from removal by a shared lock, which other bridges see and which
 /// is released if this one dies.
 #[derive(Default)]
-pub struct Leases(Lock<HashMap<PathBuf, File>>);
+pub struct Leases(Lock<HashMap<PathBuf, FileLock>>);
 
 impl Leases {
     pub(super) fn add(&self, link: &Path) {
-        let (Ok(target), mut held) = (fs::read_link(link), self.0.lock()) else { return };
+        let (Ok(target), mut held) = (read_pointer(link), self.0.lock()) else { return };
         if !held.contains_key(&target)
-            && let Ok(folder) = File::open(link.with_file_name(&target))
-            && folder.try_lock_shared().is_ok()
+            && let Ok(Some(lock)) =
+                FileLock::try_on_directory(&link.with_file_name(&target), LockKind::Shared)
         {
-            held.insert(target, folder);
+            held.insert(target, lock);
         }
     }
 }

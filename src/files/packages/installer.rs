@@ -9,11 +9,11 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 use tokio::process::Command;
 
 use crate::base::problem::{During, Problem, Result};
+use crate::base::process::reaper::CleanUpTarget;
+use crate::base::process::{ProcessGroup, Reaper, describe_status, output_of};
 use crate::base::settings::Settings;
 use crate::base::{files, sync};
 use crate::files::packages::Platform;
-use crate::os::reaper::CleanUpTarget;
-use crate::os::{ProcessGroup, Reaper, describe_status, output_of};
 
 const LONGEST_LINE_BYTES: u64 = 64 << 10;
 

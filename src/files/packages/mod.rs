@@ -11,11 +11,10 @@ mod platform;
 mod requirement;
 
 use std::collections::BTreeMap;
-use std::fs::{self, File, TryLockError};
-use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
+use std::{fs, io};
 
 use serde::Serialize;
 
@@ -25,11 +24,11 @@ use self::installer::{Installer, Listener};
 pub use self::pins::Pin;
 pub use self::platform::Platform;
 pub use self::requirement::{PackageName, Requirement, from_the_user, project_name};
-use crate::base::files;
+use crate::base::file_lock::FileLock;
 use crate::base::problem::{During, Problem, Result};
+use crate::base::process::Reaper;
 use crate::base::settings::Settings;
 use crate::base::sync::{block_in_place, blocking, spawn_blocking};
-use crate::os::Reaper;
 
 const LOCK_INTERVAL: Duration = Duration::from_millis(100);
 /// The file in an installation that lists what the user asked for, one requirement per line.
@@ -61,7 +60,7 @@ impl Packages<'_> {
 
     async fn requested(&self) -> Result<Requested> {
         let link = self.link();
-        blocking(move || requested_in(&link)).await
+        blocking(move || requested_in(&installations::current(&link))).await
     }
 
     /// Lists the installed packages by name. This does blocking file I/O.
@@ -136,7 +135,7 @@ impl Packages<'_> {
 
     /// Waits for the lock on the packages folder. It polls, since a thread that is blocked on a
     /// lock cannot be cancelled.
-    async fn lock(&self, listener: Listener<'_>) -> Result<File> {
+    async fn lock(&self, listener: Listener<'_>) -> Result<FileLock> {
         let mut notice = Some("Waiting for another change of the packages");
         loop {
             let root = self.settings.paths.packages_dir();
@@ -190,7 +189,8 @@ fn requested_in(installation: &Path) -> Requested {
     text.lines().map(|line| (project_name(line), line.to_owned())).collect()
 }
 
-fn installed_in(installation: &Path) -> Vec<Package> {
+fn installed_in(link: &Path) -> Vec<Package> {
+    let installation = &installations::current(link);
     let requested = requested_in(installation);
     let entries = fs::read_dir(installation).into_iter().flatten().flatten();
     let packages = entries.filter_map(|entry| {
@@ -208,11 +208,6 @@ fn installed_in(installation: &Path) -> Vec<Package> {
     packages
 }
 
-fn try_lock(root: &Path) -> io::Result<Option<File>> {
-    let file = files::open_private_for_append(&root.join(".lock"))?;
-    match file.try_lock() {
-        Ok(()) => Ok(Some(file)),
-        Err(TryLockError::WouldBlock) => Ok(None),
-        Err(TryLockError::Error(error)) => Err(error),
-    }
+fn try_lock(root: &Path) -> io::Result<Option<FileLock>> {
+    FileLock::try_exclusive(&root.join(".lock"))
 }

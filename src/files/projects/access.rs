@@ -1,10 +1,11 @@
 //! Keeps the files in `/projects` writable for the sandbox, and safe for the host.
 
-use rustix::fs::{AtFlags, FileType, Gid, Mode, Uid, chownat};
-use rustix::process::{getegid, geteuid};
-
 use super::tree::Entry;
 use crate::base::settings::User;
+use crate::os::{Kind, account};
+
+const SET_GROUP: u32 = 0o2000;
+const SET_USER: u32 = 0o4000;
 
 /// How the sandbox's user relates to the host's.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -23,77 +24,39 @@ pub enum Access {
 impl Access {
     /// Whether the sandbox made the entry private, which only the sandbox can undo.
     pub(super) fn shuts_host_out(self, entry: &Entry<'_>) -> bool {
-        let needed = if entry.file_type() == FileType::Directory {
-            Mode::RWXG
-        } else {
-            Mode::RGRP | Mode::WGRP
-        };
+        let needed = if entry.status.kind == Kind::Directory { 0o070 } else { 0o060 };
         self == Self::Group
-            && entry.stat.st_uid != geteuid().as_raw()
-            && !Mode::from_raw_mode(entry.stat.st_mode).contains(needed)
+            && account::ids().is_some_and(|(me, _)| entry.status.owner.0 != me)
+            && entry.status.mode & needed != needed
     }
 
     /// Fixes the owner and mode of one entry of `/projects`. It only adds the access that this
     /// runtime needs, so that bridges on different runtimes do not undo each other's work. Failures
     /// are ignored.
     pub(super) fn repair(self, entry: &Entry<'_>, is_first_walk: bool) {
-        let stat = &entry.stat;
-        let owner = match self {
-            Self::Owner(user) if stat.st_uid != user.uid && (is_first_walk || stat.st_uid == 0) => {
-                (Some(Uid::from_raw(user.uid)), Some(Gid::from_raw(user.gid)))
+        let Some((me, my_group)) = account::ids() else { return };
+        let ((owner, group), mode) = (entry.status.owner, entry.status.mode);
+        let new_owner = match self {
+            Self::Owner(user) if owner != user.uid && (is_first_walk || owner == 0) => {
+                Some((Some(user.uid), user.gid))
             }
-            Self::OwnersGroup(user) if stat.st_gid != user.gid => {
-                (None, Some(Gid::from_raw(user.gid)))
-            }
-            Self::Group
-                if stat.st_uid == geteuid().as_raw() && stat.st_gid != getegid().as_raw() =>
-            {
-                (None, Some(getegid()))
-            }
-            _ => (None, None),
+            Self::OwnersGroup(user) if group != user.gid => Some((None, user.gid)),
+            Self::Group if owner == me && group != my_group => Some((None, my_group)),
+            _ => None,
         };
-        if owner != (None, None) {
-            let _ = chownat(entry.parent, entry.name, owner.0, owner.1, AtFlags::SYMLINK_NOFOLLOW);
+        if let Some((user, group)) = new_owner {
+            let _ = entry.parent.set_owner(entry.name, user, group);
         }
-        let mode = Mode::from_raw_mode(stat.st_mode);
-        let mut wanted = match (entry.file_type(), self) {
-            (FileType::Symlink, _) => return,
-            (FileType::Directory, Self::Group | Self::OwnersGroup(_)) => {
-                mode | Mode::RWXU | Mode::RWXG | Mode::SGID
-            }
-            (FileType::Directory, _) => mode | Mode::RWXU,
-            (_, Self::Group | Self::OwnersGroup(_)) => {
-                (mode | Mode::RGRP | Mode::WGRP) - Mode::SUID - Mode::SGID
-            }
-            (_, _) => (mode | Mode::RUSR) - Mode::SUID - Mode::SGID,
+        let mut wanted = match (entry.status.kind, self) {
+            (Kind::Link, _) => return,
+            (Kind::Directory, Self::Group | Self::OwnersGroup(_)) => mode | 0o770 | SET_GROUP,
+            (Kind::Directory, _) => mode | 0o700,
+            (_, Self::Group | Self::OwnersGroup(_)) => (mode | 0o060) & !(SET_USER | SET_GROUP),
+            (_, _) => (mode | 0o400) & !(SET_USER | SET_GROUP),
         };
-        wanted -= if entry.path.as_os_str().is_empty() { Mode::RWXO } else { Mode::WOTH };
+        wanted &= if entry.path.as_os_str().is_empty() { !0o007 } else { !0o002 };
         if wanted != mode {
-            let _ = change_mode(entry, wanted);
+            let _ = entry.parent.set_mode(entry.name, wanted);
         }
     }
-}
-
-/// Changes an entry's mode without following a link. Linux's `chmod` always follows one, so the
-/// entry is first pinned by a descriptor.
-#[cfg(target_os = "linux")]
-fn change_mode(entry: &Entry<'_>, mode: Mode) -> rustix::io::Result<()> {
-    use std::os::fd::AsRawFd;
-
-    use rustix::fs::{OFlags, chmod, fstat, openat};
-    let pinned = openat(
-        entry.parent,
-        entry.name,
-        OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC,
-        Mode::empty(),
-    )?;
-    if FileType::from_raw_mode(fstat(&pinned)?.st_mode) != entry.file_type() {
-        return Err(rustix::io::Errno::LOOP);
-    }
-    chmod(format!("/proc/self/fd/{}", pinned.as_raw_fd()), mode)
-}
-
-#[cfg(not(target_os = "linux"))]
-fn change_mode(entry: &Entry<'_>, mode: Mode) -> rustix::io::Result<()> {
-    rustix::fs::chmodat(entry.parent, entry.name, mode, AtFlags::SYMLINK_NOFOLLOW)
 }

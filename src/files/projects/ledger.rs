@@ -1,20 +1,17 @@
 //! Tracks the files and sizes in `/projects`, rescanning only the paths that changed.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
-use rustix::fs::FileType;
-
 use super::access::Access;
-use super::events::Events;
 use super::tree::{self, Entry, Visitor};
 use crate::audit::{Change, ChangeKind};
 use crate::base::sync::Lock;
+use crate::os::directory::Directory;
+use crate::os::folder_events::{Events, Readiness};
+use crate::os::{FileTime, Kind, Status, paths};
 
 /// The least that a file counts towards the `/projects` limit, so that the limit also bounds the
 /// number of files.
@@ -27,7 +24,7 @@ struct Stamp {
     is_directory: bool,
     shuts_host_out: bool,
     size: u64,
-    version: (u64, i64, i64),
+    version: (u64, FileTime),
 }
 
 struct Difference {
@@ -59,7 +56,7 @@ impl Recording {
                 (Some(_), None) => (ChangeKind::Deleted, 0),
                 (None, None) => return None,
             };
-            let path = format!("/projects/{}", path.display());
+            let path = format!("/projects/{}", paths::in_sandbox(path));
             Some(Change { path, kind, size, is_uncertain: difference.is_uncertain })
         });
         changes.collect()
@@ -67,7 +64,8 @@ impl Recording {
 }
 
 pub struct Ledger {
-    root: File,
+    root: Directory,
+    root_inode: u64,
     access: Access,
     events: Option<Events>,
     pending: BTreeSet<PathBuf>,
@@ -80,8 +78,10 @@ pub struct Ledger {
 
 impl Ledger {
     pub fn open(root: &Path, access: Access) -> io::Result<Self> {
+        let root = Directory::trusted(root)?;
         let mut ledger = Self {
-            root: File::open(root)?,
+            root_inode: root.status(".".as_ref())?.inode,
+            root,
             access,
             events: Events::new(),
             pending: BTreeSet::new(),
@@ -97,13 +97,10 @@ impl Ledger {
     /// Whether this ledger is still valid, which it is not once the user has replaced the directory
     /// or the runtime needs a different access.
     pub fn is_current(&self, root: &Path, access: Access) -> bool {
-        let inode =
-            |metadata: io::Result<std::fs::Metadata>| metadata.ok().map(|metadata| metadata.ino());
-        self.access == access && inode(root.metadata()) == inode(self.root.metadata())
+        self.access == access && Status::at(root).is_ok_and(|found| found.inode == self.root_inode)
     }
 
-    /// Returns a descriptor that becomes readable when files have changed.
-    pub fn readiness(&self) -> Option<OwnedFd> {
+    pub fn readiness(&self) -> Option<Readiness> {
         self.events.as_ref()?.readiness()
     }
 
@@ -156,7 +153,7 @@ impl Ledger {
             events: &mut self.events,
             found: BTreeMap::new(),
         };
-        tree::walk(self.root.as_fd(), path, &mut scan);
+        tree::walk(&self.root, path, &mut scan);
         let found = scan.found;
         let later = self.stamps.range(path.to_owned()..).map(|(known, _)| known);
         let known = later.take_while(|known| known.starts_with(path));
@@ -200,31 +197,31 @@ struct Walk<'a> {
 }
 
 impl Visitor for Walk<'_> {
-    #[allow(clippy::unnecessary_cast, reason = "the widths of `stat`'s fields vary by platform")]
     fn visit(&mut self, entry: &Entry<'_>) {
         self.access.repair(entry, self.is_first);
-        let (stat, shuts_host_out) = (&entry.stat, self.access.shuts_host_out(entry));
-        let stamp = if entry.file_type() == FileType::Directory {
+        let (status, shuts_host_out) = (&entry.status, self.access.shuts_host_out(entry));
+        let stamp = if status.kind == Kind::Directory {
             let size = if entry.path.iter().count() >= tree::DEEPEST { UNMEASURABLE } else { 0 };
-            Stamp { is_directory: true, shuts_host_out, size, version: (0, 0, 0) }
+            Stamp { is_directory: true, shuts_host_out, size, version: Default::default() }
         } else {
-            let version = (stat.st_ino as u64, stat.st_mtime as i64, stat.st_mtime_nsec as i64);
-            Stamp { is_directory: false, shuts_host_out, size: stat.st_size as u64, version }
+            let version = (status.inode, status.modified);
+            Stamp { is_directory: false, shuts_host_out, size: status.size, version }
         };
         self.found.insert(entry.path.to_owned(), stamp);
     }
 
-    fn enter(&mut self, directory: BorrowedFd<'_>, path: &Path) {
+    fn enter(&mut self, directory: &Directory, path: &Path) {
         // If inotify runs out of watches, fall back to full scans, which are slower but miss
         // nothing.
         self.events.take_if(|events| !events.watch(directory, path));
     }
 }
 
+#[cfg(unix)]
 #[cfg(test)]
 mod tests {
     use std::fs;
-    use std::os::unix::fs::{PermissionsExt, symlink};
+    use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 
     use super::*;
 

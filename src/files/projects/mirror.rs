@@ -5,18 +5,17 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
-use std::fs::{File, TryLockError};
-use std::io::{self, Write};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::fs::File;
+use std::io::{self, ErrorKind, Write};
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
-
-use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, Stat};
-use rustix::io::Errno;
 
 use super::ledger::SMALLEST_ENTRY;
 use super::tree::{self, Entry, Visitor};
+use crate::base::file_lock::FileLock;
+use crate::os::directory::Directory;
+use crate::os::{Errno, Kind, LockKind, Status};
 
 /// The name prefix of a file that is still being received, which neither side copies.
 const DRAFT: &str = ".mcp-bridge-draft";
@@ -45,12 +44,11 @@ enum Stamp {
 }
 
 impl Stamp {
-    fn of(stat: &Stat) -> Self {
-        #[allow(clippy::unnecessary_cast, reason = "the widths of the fields vary by platform")]
-        let (inode, size) = (stat.st_ino as u64, stat.st_size as u64);
-        match FileType::from_raw_mode(stat.st_mode) {
-            FileType::Directory => Self::Directory,
-            _ => Self::Other { inode, size, modified_nanoseconds: modified_nanoseconds(stat) },
+    fn of(status: &Status) -> Self {
+        let Status { inode, size, .. } = *status;
+        match status.kind {
+            Kind::Directory => Self::Directory,
+            _ => Self::Other { inode, size, modified_nanoseconds: modified_nanoseconds(status) },
         }
     }
 
@@ -59,13 +57,12 @@ impl Stamp {
     }
 }
 
-#[allow(clippy::unnecessary_cast, reason = "the widths of the fields vary by platform")]
-fn modified_nanoseconds(stat: &Stat) -> i64 {
-    (stat.st_mtime as i64).saturating_mul(1_000_000_000).saturating_add(stat.st_mtime_nsec as i64)
+fn modified_nanoseconds(Status { modified, .. }: &Status) -> i64 {
+    modified.0.saturating_mul(1_000_000_000).saturating_add(modified.1)
 }
 
 pub struct Mirror {
-    root: File,
+    root: Arc<Directory>,
     /// Each path that the copy has, with the host's version of it when it was last copied.
     known: BTreeMap<PathBuf, Stamp>,
     known_bytes: u128,
@@ -75,7 +72,8 @@ pub struct Mirror {
 impl Mirror {
     /// Opens `root` for mirroring. Changes from the copy may not grow it past `most_bytes`.
     pub fn open(root: &Path, most_bytes: u64) -> io::Result<Self> {
-        Ok(Self { root: File::open(root)?, known: BTreeMap::new(), known_bytes: 0, most_bytes })
+        let root = Directory::trusted(root)?.into();
+        Ok(Self { root, known: BTreeMap::new(), known_bytes: 0, most_bytes })
     }
 
     /// Calls `send` for each change that the copy lacks, with the open file if the item is one.
@@ -84,7 +82,7 @@ impl Mirror {
         mut send: impl FnMut(Item, Option<File>) -> io::Result<()>,
     ) -> io::Result<()> {
         let mut scan = Scan::default();
-        tree::walk(self.root.as_fd(), Path::new(""), &mut scan);
+        tree::walk(&self.root, Path::new(""), &mut scan);
         let is_gone = |(path, old): &(&PathBuf, &Stamp)| {
             let is_directory = |stamp: &Stamp| *stamp == Stamp::Directory;
             scan.0.get(*path).is_none_or(|now| is_directory(now) != is_directory(old))
@@ -98,35 +96,29 @@ impl Mirror {
             // A file that has just vanished or cannot be read is skipped, and tried again after the
             // next change.
             if self.known.get(&path) != Some(&stamp)
-                && let Ok((content, stat, file)) = self.read(&path)
+                && let Ok((content, status, file)) = self.read(&path)
             {
-                self.remember(&path, Some(Stamp::of(&stat)));
+                self.remember(&path, Some(Stamp::of(&status)));
                 send(Item { path, content }, file)?;
             }
         }
         Ok(())
     }
 
-    fn read(&self, path: &Path) -> io::Result<(Content, Stat, Option<File>)> {
+    fn read(&self, path: &Path) -> io::Result<(Content, Status, Option<File>)> {
         let (parent, name) = self.parent_of(path, false)?;
-        let stat = fs::statat(&parent, name, AtFlags::SYMLINK_NOFOLLOW)?;
-        match FileType::from_raw_mode(stat.st_mode) {
-            FileType::Directory => return Ok((Content::Directory, stat, None)),
-            FileType::Symlink => {
-                let target = fs::readlinkat(&parent, name, Vec::new())?.into_bytes();
-                return Ok((Content::Link(OsString::from_vec(target).into()), stat, None));
-            }
+        let status = parent.status(name)?;
+        match status.kind {
+            Kind::Directory => return Ok((Content::Directory, status, None)),
+            Kind::Link => return Ok((Content::Link(parent.read_link(name)?.into()), status, None)),
             _ => {}
         }
-        let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        let file = File::from(fs::openat(&parent, name, flags, Mode::empty())?);
-        let (stat, found) = (fs::fstat(&file)?, file.metadata()?);
-        if !found.is_file() {
+        let file = parent.open_file(name, false)?;
+        let status @ Status { kind: Kind::File, size, mode, .. } = Status::of(&file)? else {
             return Err(Errno::INVAL.into());
-        }
-        let mode = std::os::unix::fs::MetadataExt::mode(&found);
-        let modified_nanoseconds = modified_nanoseconds(&stat);
-        Ok((Content::File { size: found.len(), mode, modified_nanoseconds }, stat, Some(file)))
+        };
+        let modified_nanoseconds = modified_nanoseconds(&status);
+        Ok((Content::File { size, mode, modified_nanoseconds }, status, Some(file)))
     }
 
     /// Applies one of the copy's changes to the host's folder. A file appears atomically, once
@@ -144,9 +136,9 @@ impl Mirror {
         };
         self.admit(path, size)?;
         let (parent, name) = self.parent_of(path, true)?;
-        let draft = format!("{DRAFT}-{}", uuid::Uuid::new_v4());
+        let draft = OsString::from(format!("{DRAFT}-{}", uuid::Uuid::new_v4()));
         let drafted = match *content {
-            Content::Link(ref target) => fs::symlinkat(target, &parent, &draft).map_err(Into::into),
+            Content::Link(ref target) => parent.create_link(&draft, target.as_os_str()),
             Content::File { mode, modified_nanoseconds, .. } => {
                 write(&parent, &draft, mode, size, pieces).and_then(|file| {
                     let since_1970 = Duration::from_nanos(modified_nanoseconds.max(0) as u64);
@@ -161,13 +153,12 @@ impl Mirror {
             }
         };
         let placed = drafted.and_then(|()| {
-            let stat = fs::statat(&parent, &draft, AtFlags::SYMLINK_NOFOLLOW)?;
-            fs::renameat(&parent, &draft, &parent, name)?;
-            Ok(stat)
+            let status = parent.status(&draft)?;
+            parent.rename(&draft, &parent, name).map(|()| status)
         });
-        let stat = placed.inspect_err(|_| _ = fs::unlinkat(&parent, &draft, AtFlags::empty()))?;
-        self.remember(path, Some(Stamp::of(&stat)));
-        if is_durable { Ok(fs::fsync(&parent)?) } else { Ok(()) }
+        let status = placed.inspect_err(|_| _ = parent.remove(&draft, Kind::File))?;
+        self.remember(path, Some(Stamp::of(&status)));
+        if is_durable { parent.as_file()?.sync_all() } else { Ok(()) }
     }
 
     fn admit(&self, path: &Path, size: u64) -> io::Result<()> {
@@ -188,30 +179,22 @@ impl Mirror {
     fn remove(&mut self, path: &Path, is_durable: bool) -> io::Result<()> {
         let Some(seen) = self.remember(path, None) else { return Ok(()) };
         let Ok((parent, name)) = self.parent_of(path, false) else { return Ok(()) };
-        let now = fs::statat(&parent, name, AtFlags::SYMLINK_NOFOLLOW);
-        if now.is_ok_and(|now| Stamp::of(&now) == seen) {
-            let flags =
-                if seen == Stamp::Directory { AtFlags::REMOVEDIR } else { AtFlags::empty() };
-            match fs::unlinkat(&parent, name, flags) {
-                Ok(()) | Err(Errno::NOTEMPTY | Errno::NOENT) => {}
-                Err(error) => return Err(error.into()),
-            }
+        if let Ok(now) = parent.status(name)
+            && Stamp::of(&now) == seen
+            && let Err(error) = parent.remove(name, now.kind)
+            && !matches!(error.kind(), ErrorKind::DirectoryNotEmpty | ErrorKind::NotFound)
+        {
+            return Err(error);
         }
-        if is_durable { Ok(fs::fsync(&parent)?) } else { Ok(()) }
+        if is_durable { parent.as_file()?.sync_all() } else { Ok(()) }
     }
 
     /// Tries to take the lock on `subfolder` that a sandbox with a real mount would take. Returns
     /// `None` while somebody else holds it.
-    pub fn try_lock(&self, subfolder: &str) -> io::Result<Option<File>> {
+    pub fn try_lock(&self, subfolder: &str) -> io::Result<Option<FileLock>> {
         let folder = open_directory(&self.root, subfolder.as_ref(), true);
         // If the subfolder is a link, which is never followed, lock the root instead.
-        let folder =
-            File::from(folder.or_else(|_| open_directory(&self.root, ".".as_ref(), false))?);
-        match folder.try_lock() {
-            Ok(()) => Ok(Some(folder)),
-            Err(TryLockError::WouldBlock) => Ok(None),
-            Err(TryLockError::Error(error)) => Err(error),
-        }
+        FileLock::try_on(folder.as_ref().unwrap_or(&self.root).as_file()?, LockKind::Exclusive)
     }
 
     fn remember(&mut self, path: &Path, stamp: Option<Stamp>) -> Option<Stamp> {
@@ -230,7 +213,11 @@ impl Mirror {
         old
     }
 
-    fn parent_of<'a>(&self, path: &'a Path, create: bool) -> io::Result<(OwnedFd, &'a OsStr)> {
+    fn parent_of<'a>(
+        &self,
+        path: &'a Path,
+        create: bool,
+    ) -> io::Result<(Arc<Directory>, &'a OsStr)> {
         let names = path.components().map(|component| match component {
             Component::Normal(name) if !is_draft(name) => Ok(name),
             _ => Err(io::Error::other("that is no path inside the folder")),
@@ -240,42 +227,38 @@ impl Mirror {
             return Err(io::Error::other("it is nested too deeply"));
         }
         let (name, parents) = names.split_last().ok_or(Errno::INVAL)?;
-        let mut parent = OwnedFd::from(self.root.try_clone()?);
+        let mut parent = self.root.clone();
         for name in parents {
-            parent = open_directory(&parent, name, create)?;
+            parent = open_directory(&parent, name, create)?.into();
         }
         Ok((parent, name))
     }
 }
 
 fn is_draft(name: &OsStr) -> bool {
-    name.as_bytes().starts_with(DRAFT.as_bytes())
+    name.as_encoded_bytes().starts_with(DRAFT.as_bytes())
 }
 
-fn open_directory(parent: impl AsFd, name: &OsStr, create: bool) -> io::Result<OwnedFd> {
-    let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    let open = || fs::openat(&parent, name, flags, Mode::empty());
-    match open() {
-        Err(Errno::NOENT) if create => {
-            match fs::mkdirat(&parent, name, Mode::from_raw_mode(0o755)) {
-                Ok(()) | Err(Errno::EXIST) => Ok(open()?),
-                Err(error) => Err(error.into()),
+fn open_directory(parent: &Directory, name: &OsStr, create: bool) -> io::Result<Directory> {
+    match parent.enter(name) {
+        Err(error) if create && error.kind() == ErrorKind::NotFound => {
+            match parent.create_directory(name, 0o755) {
+                Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error),
+                _ => parent.enter(name),
             }
         }
-        opened => Ok(opened?),
+        opened => opened,
     }
 }
 
 fn write(
-    parent: &OwnedFd,
-    name: &str,
+    parent: &Directory,
+    name: &OsStr,
     mode: u32,
     mut room: u64,
     pieces: impl Iterator<Item = io::Result<impl AsRef<[u8]>>>,
 ) -> io::Result<File> {
-    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-    let mode = Mode::from_raw_mode((mode & 0o755 | 0o600) as fs::RawMode);
-    let mut file = File::from(fs::openat(parent, name, flags, mode)?);
+    let mut file = parent.create_file(name, mode & 0o755 | 0o600)?;
     for piece in pieces {
         let piece = piece?;
         room = room.checked_sub(piece.as_ref().len() as u64).ok_or(Errno::FBIG)?;
@@ -289,21 +272,19 @@ struct Scan(BTreeMap<PathBuf, Stamp>);
 
 impl Visitor for Scan {
     fn visit(&mut self, entry: &Entry<'_>) {
-        let kinds = [FileType::Directory, FileType::RegularFile, FileType::Symlink];
         if is_draft(entry.name) {
-            #[allow(clippy::unnecessary_cast, reason = "its width varies by platform")]
-            let age = jiff::Timestamp::now().as_second() - entry.stat.st_ctime as i64;
-            if age > ABANDONED_SECONDS {
-                let _ = fs::unlinkat(entry.parent, entry.name, AtFlags::empty());
+            if jiff::Timestamp::now().as_second() - entry.status.changed.0 > ABANDONED_SECONDS {
+                let _ = entry.parent.remove(entry.name, Kind::File);
             }
-        } else if kinds.contains(&entry.file_type()) && !entry.path.as_os_str().is_empty() {
-            self.0.insert(entry.path.to_owned(), Stamp::of(&entry.stat));
+        } else if entry.status.kind != Kind::Special && !entry.path.as_os_str().is_empty() {
+            self.0.insert(entry.path.to_owned(), Stamp::of(&entry.status));
         }
     }
 
-    fn enter(&mut self, _: BorrowedFd<'_>, _: &Path) {}
+    fn enter(&mut self, _: &Directory, _: &Path) {}
 }
 
+#[cfg(unix)]
 #[cfg(test)]
 mod tests {
     use std::fs;

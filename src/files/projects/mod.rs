@@ -4,18 +4,15 @@
 //! only to copy them.
 
 mod access;
-mod events;
 mod ledger;
 mod mirror;
 mod tree;
 
-use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use tokio::net::unix::pipe;
 use tokio::sync::{Mutex, watch};
 
 pub use self::access::Access;
@@ -25,6 +22,7 @@ pub use self::mirror::{Content, Item, Mirror};
 use crate::base::problem::{During, Result};
 use crate::base::sync::{self, Lock, Task};
 use crate::base::{files, text};
+use crate::os::folder_events::Readiness;
 
 /// The delay before rescanning changed files, which bounds the work that a sandbox can cause by
 /// writing constantly.
@@ -124,8 +122,7 @@ impl ProjectsFolder {
 }
 
 /// Keeps the ledger up to date between runs: by events while there are any, and then by scanning.
-async fn follow(store: Weak<ProjectsFolder>, readiness: Option<OwnedFd>) {
-    let mut events = readiness.and_then(|it| pipe::Receiver::from_owned_fd_unchecked(it).ok());
+async fn follow(store: Weak<ProjectsFolder>, mut events: Option<Readiness>) {
     let mut pause = PAUSE_BETWEEN_UPDATES;
     loop {
         tokio::time::sleep(pause).await;
@@ -134,12 +131,8 @@ async fn follow(store: Weak<ProjectsFolder>, readiness: Option<OwnedFd>) {
         let is_watched = store.ledger.lock().await.as_ref().is_some_and(Ledger::is_watched);
         drop(store);
         events.take_if(|_| !is_watched);
-        if let Some(events) = &events
-            && events.readable().await.is_ok()
-        {
-            // The ledger does the reading, so readiness is cleared here to wait for the next event.
-            let _ = events.try_io(|| Err::<(), _>(std::io::ErrorKind::WouldBlock.into()));
-        } else {
+        let has_event = async { events.as_ref()?.wait().await.ok() };
+        if has_event.await.is_none() {
             // A large folder is scanned less often, so that scanning takes little of a core.
             pause = PAUSE_BETWEEN_SCANS.max(20 * began.elapsed());
         }

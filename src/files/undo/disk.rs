@@ -3,23 +3,19 @@
 
 use std::borrow::Cow;
 use std::ffi::{OsStr, OsString};
-use std::fs::{File, Metadata};
+use std::fs::File;
 use std::io::{self, BufRead, BufReader};
-use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
-use rustix::fs::{self, AtFlags, CWD, Mode, OFlags, Timespec, Timestamps};
-use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
 use crate::base::limits::{KIB, MIB};
 use crate::base::text;
-use crate::os::files as system;
+pub use crate::os::Kind;
+use crate::os::{self, Errno, FileTime, Status};
 
 /// A file up to this size is recognised by its content, and a larger one by its size and time.
 const LARGEST_DIGESTED: u64 = MIB as u64;
@@ -32,32 +28,19 @@ pub struct Name(pub OsString);
 
 impl From<String> for Name {
     fn from(stored: String) -> Self {
-        Self(OsString::from_vec(Cow::from(percent_decode_str(&stored)).into_owned()))
+        Self(os::paths::from_bytes(&Cow::from(percent_decode_str(&stored))).into())
     }
 }
 
 impl From<Name> for String {
     fn from(name: Name) -> Self {
-        percent_encode(name.0.as_bytes(), ESCAPED_IN_A_NAME).to_string()
+        percent_encode(name.0.as_encoded_bytes(), ESCAPED_IN_A_NAME).to_string()
     }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Kind {
-    File,
-    Directory,
-    Link,
-    /// A socket, a FIFO or a device.
-    Special,
 }
 
 /// A file's inode number and its time of birth, since file systems reuse the numbers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Identity(pub u64, pub u64);
-
-/// Seconds and nanoseconds since 1970.
-pub type FileTime = (i64, i64);
 
 /// All that is known of a file, a directory or a link, apart from a file's content.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -77,23 +60,19 @@ pub struct State {
 }
 
 impl State {
-    fn of(found: &Metadata) -> Self {
-        let kind = match found.file_type() {
-            kind if kind.is_file() => Kind::File,
-            kind if kind.is_dir() => Kind::Directory,
-            kind if kind.is_symlink() => Kind::Link,
-            _ => Kind::Special,
-        };
-        let born = found.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+    fn of(found: Status) -> Self {
+        let Status { kind, inode, links, mode, owner, size, accessed, modified, born, .. } = found;
+        let born = born.and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+        let identity = Identity(inode, born.map_or(0, |born| born.as_nanos() as u64));
         Self {
             kind,
-            identity: Identity(found.ino(), born.map_or(0, |born| born.as_nanos() as u64)),
-            links: found.nlink(),
-            mode: found.mode() & 0o7777,
-            owner: (found.uid(), found.gid()),
-            size: found.len(),
-            modified: (found.mtime(), found.mtime_nsec()),
-            accessed: (found.atime(), found.atime_nsec()),
+            identity,
+            links,
+            mode,
+            owner,
+            size,
+            modified,
+            accessed,
             target: None,
             digest: None,
         }
@@ -108,26 +87,22 @@ impl State {
 
 /// An open directory.
 #[derive(Clone)]
-pub struct Directory(Arc<OwnedFd>);
+pub struct Directory(Arc<os::directory::Directory>);
 
 impl Directory {
     /// Opens a directory of the bridge's own, to which a link may lead.
     pub fn trusted(path: &Path) -> io::Result<Self> {
-        Ok(Self(Arc::new(File::open(path)?.into())))
+        Ok(Self(os::directory::Directory::trusted(path)?.into()))
     }
 
     /// Opens the directory at an absolute path that has no link in it.
     pub fn at(path: &Path) -> io::Result<Self> {
-        Self::open(CWD, "/".as_ref())?.descend(path.strip_prefix("/").unwrap_or(path))
-    }
-
-    fn open(parent: impl AsFd, name: &OsStr) -> io::Result<Self> {
-        let flags = system::WITHOUT_ACCESS | OFlags::DIRECTORY | OFlags::CLOEXEC;
-        Ok(Self(Arc::new(fs::openat(parent, name, flags, Mode::empty())?)))
+        Self::trusted("/".as_ref())?.descend(path.strip_prefix("/").unwrap_or(path))
     }
 
     fn descend(&self, path: &Path) -> io::Result<Self> {
-        path.components().try_fold(self.clone(), |parent, step| Self::open(&parent.0, plain(step)?))
+        path.components()
+            .try_fold(self.clone(), |parent, step| Ok(Self(parent.0.enter(plain(step)?)?.into())))
     }
 
     /// Returns the entry at a relative path. The empty path names this directory itself.
@@ -160,44 +135,38 @@ impl Roots {
 
 /// A name in an open directory, at which there may be nothing.
 pub struct Entry {
-    directory: Arc<OwnedFd>,
+    directory: Arc<os::directory::Directory>,
     name: OsString,
 }
 
 impl Entry {
-    fn open_with(&self, flags: OFlags) -> io::Result<File> {
-        let flags = flags | OFlags::CLOEXEC;
-        Ok(fs::openat(&self.directory, &self.name, flags, Mode::RUSR | Mode::WUSR)?.into())
-    }
-
     pub fn state(&self) -> io::Result<Option<State>> {
-        let mut state = match self.open_with(system::WITHOUT_ACCESS) {
+        let mut state = match self.directory.status_with_birth(&self.name) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            opened => State::of(&opened?.metadata()?),
+            found => State::of(found?),
         };
         if state.kind == Kind::Link {
-            let target = fs::readlinkat(&self.directory, &self.name, Vec::new())?;
-            state.target = Some(Name(OsString::from_vec(target.into_bytes())));
+            state.target = Some(Name(self.directory.read_link(&self.name)?));
         }
         Ok(Some(state))
     }
 
     pub fn read(&self) -> io::Result<File> {
-        self.open_file(OFlags::RDONLY, 0o400)
+        self.open_file(false)
     }
 
     pub fn overwrite(&self) -> io::Result<File> {
-        self.open_file(OFlags::WRONLY, 0o200).and_then(|file| file.set_len(0).map(|()| file))
+        self.open_file(true).and_then(|file| file.set_len(0).map(|()| file))
     }
 
-    /// Opens a regular file. If its mode shuts its owner out, the owner gets `permission` for the
+    /// Opens a regular file. If its mode shuts its owner out, the owner gets permission for the
     /// moment that the opening takes.
-    fn open_file(&self, access: OFlags, permission: u32) -> io::Result<File> {
-        let open = || self.open_with(access | OFlags::NOFOLLOW | OFlags::NONBLOCK);
+    fn open_file(&self, for_writing: bool) -> io::Result<File> {
+        let open = || self.directory.open_file(&self.name, for_writing);
         let file = match open() {
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
                 let mode = self.state()?.ok_or(error)?.mode;
-                self.set_mode(mode | permission)?;
+                self.set_mode(mode | if for_writing { 0o200 } else { 0o400 })?;
                 let opened = open();
                 self.set_mode(mode).and(opened)?
             }
@@ -207,55 +176,44 @@ impl Entry {
     }
 
     pub fn create_file(&self) -> io::Result<File> {
-        self.open_with(OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL)
+        self.directory.create_file(&self.name, 0o600)
     }
 
     pub fn create_directory(&self) -> io::Result<()> {
-        Ok(fs::mkdirat(&self.directory, &self.name, Mode::RWXU)?)
+        self.directory.create_directory(&self.name, 0o700)
     }
 
     pub fn create_link(&self, target: &Name) -> io::Result<()> {
-        Ok(fs::symlinkat(&target.0, &self.directory, &self.name)?)
+        self.directory.create_link(&self.name, &target.0)
     }
 
     pub fn hard_link_at(&self, new: &Self) -> io::Result<()> {
-        Ok(fs::linkat(&self.directory, &self.name, &new.directory, &new.name, AtFlags::empty())?)
+        self.directory.hard_link(&self.name, &new.directory, &new.name)
     }
 
     pub fn move_to(&self, new: &Self) -> io::Result<()> {
-        Ok(fs::renameat(&self.directory, &self.name, &new.directory, &new.name)?)
+        self.directory.rename(&self.name, &new.directory, &new.name)
     }
 
     pub fn remove(&self, kind: Kind) -> io::Result<()> {
-        let flags = if kind == Kind::Directory { AtFlags::REMOVEDIR } else { AtFlags::empty() };
-        Ok(fs::unlinkat(&self.directory, &self.name, flags)?)
+        self.directory.remove(&self.name, kind)
     }
 
     pub fn set_mode(&self, mode: u32) -> io::Result<()> {
-        system::set_mode_without_following(self.directory.as_fd(), &self.name, mode)
+        self.directory.set_mode(&self.name, mode)
     }
 
     pub fn set_times(&self, like: &State) -> io::Result<()> {
-        let time = |(seconds, nanoseconds)| Timespec { tv_sec: seconds, tv_nsec: nanoseconds };
-        let times =
-            Timestamps { last_access: time(like.accessed), last_modification: time(like.modified) };
-        Ok(fs::utimensat(&self.directory, &self.name, &times, AtFlags::SYMLINK_NOFOLLOW)?)
+        self.directory.set_times(&self.name, like.accessed, like.modified)
     }
 
     pub fn set_owner(&self, (user, group): (u32, u32)) -> io::Result<()> {
-        let (user, group) = (Some(fs::Uid::from_raw(user)), Some(fs::Gid::from_raw(group)));
-        Ok(fs::chownat(&self.directory, &self.name, user, group, AtFlags::SYMLINK_NOFOLLOW)?)
+        self.directory.set_owner(&self.name, Some(user), group)
     }
 
     /// Lists the names in the directory that this entry is.
     pub fn names(&self) -> io::Result<Vec<Name>> {
-        let listing = fs::Dir::new(self.open_with(OFlags::DIRECTORY | OFlags::NOFOLLOW)?)?;
-        let mut names = Vec::new();
-        for item in listing {
-            names.push(Name(OsStr::from_bytes(item?.file_name().to_bytes()).to_owned()));
-        }
-        names.retain(|name| name.0 != "." && name.0 != "..");
-        Ok(names)
+        self.directory.enter(&self.name)?.names()?.map(|name| name.map(Name)).collect()
     }
 
     /// Returns the digest of a file in the given `state`, unless it is too large to have one.
@@ -300,13 +258,6 @@ impl Entry {
 /// system has reflinks, the standard library makes the two share their blocks.
 pub fn copy(mut from: &File, mut to: &File) -> io::Result<()> {
     io::copy(&mut from, &mut to)?;
-    let (mut names, mut value) = ([0; 4 * KIB], Vec::new());
-    let length = fs::flistxattr(from, &mut names[..]).unwrap_or(0);
-    for name in names[..length].split(|byte| *byte == 0).filter(|name| !name.is_empty()) {
-        value.resize(64 * KIB, 0);
-        if let Ok(length) = fs::fgetxattr(from, name, &mut value[..]) {
-            let _ = fs::fsetxattr(to, name, &value[..length], fs::XattrFlags::empty());
-        }
-    }
+    os::files::copy_attributes(from, to);
     Ok(())
 }

@@ -9,7 +9,6 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use jiff::Timestamp;
-use rustix::io::Errno;
 
 use super::changes;
 use super::disk::{self, Directory, Entry, Identity, Kind, Name, Roots, State};
@@ -18,6 +17,7 @@ use super::tree::{After, Event, Id, Spot, Step, TOP, Tree};
 use crate::base::file_lock::FileLock;
 use crate::base::limits::MIB;
 use crate::base::{files, text};
+use crate::os::Errno;
 use crate::os::files::has_writers;
 
 /// Bounds one run's log, and with it the memory that its tree takes: about 400,000 changed files.

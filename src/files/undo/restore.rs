@@ -5,14 +5,13 @@ use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
-use rustix::io::Errno;
-
 use super::disk::{self, Entry, Kind, State};
 use super::recording::{Intent, Recording};
 use super::survey::{OWNER_ACCESS, Survey};
 use super::tasks::{Placing, Task, Tasks};
 use super::tree::{Id, Spot};
 use crate::base::fault;
+use crate::os::Errno;
 
 pub struct Restorer<'a> {
     pub survey: Survey<'a>,

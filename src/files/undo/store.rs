@@ -5,7 +5,6 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -19,6 +18,7 @@ use crate::base::limits::MIB;
 use crate::base::problem::{During, Problem, Result};
 use crate::base::settings::Settings;
 use crate::base::{files, text};
+use crate::os::Status;
 
 pub(super) const FORMAT_VERSION: u32 = 1;
 /// How many characters of a run's ID name it here, as in every other listing.
@@ -212,7 +212,7 @@ impl UndoStore {
 
     fn replay(&self, id: &str, run: &RunFolder) -> io::Result<StoredRun> {
         let log = File::open(run.log())?;
-        let last_alive = log.metadata()?.mtime();
+        let last_alive = Status::of(&log)?.modified.0;
         let mut lines = BufReader::new(log).split(b'\n').peekable();
         let first = lines.next().transpose()?.unwrap_or_default();
         let Header { version, at, undoes } = serde_json::from_slice(&first)?;

@@ -8,11 +8,10 @@ use std::collections::{BinaryHeap, HashMap};
 use std::io;
 use std::path::PathBuf;
 
-use rustix::io::Errno;
-
 use super::disk::{Entry, Kind, Name, State};
 use super::store::StoredRun;
 use super::tree::{After, Id, Spot, TOP};
+use crate::os::Errno;
 
 /// How long after its log was last marked as alive a run that was killed may still have written.
 const SECONDS_TO_DIE: i64 = 3;

@@ -10,7 +10,6 @@ use landlock::{
 use rustix::fs::{FileType, Mode, OFlags, fstat};
 
 use super::Access;
-use crate::base::problem::{During, Result};
 
 const HARMLESS_DEVICES: [&str; 5] =
     ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
@@ -26,11 +25,7 @@ pub fn kernel_version() -> i32 {
     }
 }
 
-pub fn apply(access: &Access, version: ABI) -> Result<()> {
-    restrict(access, version).during("cannot restrict its access to files")
-}
-
-fn restrict(access: &Access, version: ABI) -> Result<(), RulesetError> {
+pub fn apply(access: &Access, version: ABI) -> Result<(), RulesetError> {
     let all = AccessFs::from_all(version);
     let mut ruleset =
         Ruleset::default().set_compatibility(CompatLevel::HardRequirement).handle_access(all)?;

@@ -7,19 +7,18 @@
 #[cfg(target_os = "linux")]
 mod file_rules;
 #[cfg(target_os = "linux")]
-pub mod helper;
+mod helper;
 #[cfg(target_os = "linux")]
 mod mounts;
 #[cfg(target_os = "linux")]
 mod system_calls;
 
 use std::collections::BTreeMap;
+use std::io;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use tokio::process::Command;
-
-use crate::base::problem::{During, Problem, Result};
 
 pub const ROLE: &str = "__confine";
 const VARIABLE: &str = "MCP_BRIDGE_CONFINED_PROGRAM";
@@ -58,17 +57,25 @@ pub struct Access {
 }
 
 impl Program {
-    pub fn command(&self) -> Result<Command> {
-        let program = serde_json::to_string(self).during("cannot confine it")?;
-        let mut command = super::helper_command(ROLE).during("cannot confine it")?;
-        command.arg(landlock_version().to_string()).env(VARIABLE, program);
+    pub fn command(&self) -> io::Result<Command> {
+        let mut command = super::process::helper_command(ROLE)?;
+        command.arg(landlock_version().to_string()).env(VARIABLE, serde_json::to_string(self)?);
         Ok(command)
     }
 }
 
-pub fn check_support() -> Result<()> {
-    let cause = "it cannot be confined without Landlock, which needs Linux 5.19 or later with it switched on";
-    (landlock_version() >= OLDEST_LANDLOCK).then_some(()).ok_or_else(|| Problem::new(cause))
+pub fn is_supported() -> bool {
+    landlock_version() >= OLDEST_LANDLOCK
+}
+
+/// Runs the helper, and must be called while the process has one thread. It returns only with an
+/// error, which goes to stderr, where the bridge reads it.
+pub fn run_helper() -> String {
+    #[cfg(target_os = "linux")]
+    let Err(cause) = helper::main();
+    #[cfg(not(target_os = "linux"))]
+    let cause = "only Linux can confine a program".to_owned();
+    cause
 }
 
 /// Returns a cap on the Landlock version, with which tests simulate an older kernel in debug

@@ -19,6 +19,7 @@ use crate::base::records::{self, check_version};
 use crate::consent::requests::{self, Answer, ApprovalRequest, Via};
 use crate::db::{Imported, SqlResult, transact, transact_durably};
 use crate::jobs::{self, JobRecord};
+use crate::os::LockKind;
 use crate::plans;
 
 const TAKEN: &str = "importing";
@@ -105,7 +106,8 @@ fn import_plans(
         // An older bridge holds a journal's own lock while it applies the plan.
         let file = fs::File::open(path.with_extension(TAKEN)).or_else(|_| fs::File::open(&path));
         let Ok(file) = file else { continue };
-        let Some(_lock) = FileLock::try_exclusive_on(file).during(path.display())? else {
+        let Some(_lock) = FileLock::try_on(file, LockKind::Exclusive).during(path.display())?
+        else {
             imported.is_complete = false;
             continue;
         };

@@ -154,5 +154,5 @@ fn start_interpreter(spec: &SandboxSpec) -> io::Result<Pid> {
 }
 
 pub fn exit_code(status: WaitStatus) -> i32 {
-    crate::os::shell_code(ExitStatus::from_raw(status.as_raw()))
+    crate::os::process::shell_code(ExitStatus::from_raw(status.as_raw()))
 }

@@ -10,13 +10,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use tokio::io::AsyncReadExt;
 use tokio::process::Command;
 
 use crate::base::problem::{Problem, Result};
 use crate::base::settings::Settings;
 use crate::base::sync::{self, Task};
-use crate::base::{files, json, text};
-use crate::os;
+use crate::base::{files, json, process, text};
 use crate::sandbox::guest::Bytecode;
 
 const PROBE: &str = include_str!("probe.py");
@@ -152,7 +152,13 @@ impl Probe {
         // directory can neither choose the interpreter nor supply its modules.
         let mut command = Command::new(&self.python);
         command.args(["-I", "-c", PROBE]).arg(&self.guest_dir).current_dir("/");
-        let (printed, ending) = os::early_output_of(&mut command, PROBE_TIMEOUT).await?;
+        let (mut child, program) = process::start(&mut command)?;
+        // The probe closes its stdout once it has answered, and then goes on to compile the guest.
+        let (stdout, mut printed) = (child.stdout.take(), Vec::new());
+        let ending = sync::spawn(process::finish(child, program, PROBE_TIMEOUT));
+        if let Some(mut stdout) = stdout {
+            let _ = tokio::time::timeout(PROBE_TIMEOUT, stdout.read_to_end(&mut printed)).await;
+        }
         let Some(interpreter) = Interpreter::read(&printed) else {
             let python = self.python.display();
             let failure = ending.await.ok().and_then(Result::err);

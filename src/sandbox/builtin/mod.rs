@@ -29,6 +29,7 @@ use async_trait::async_trait;
 use futures::future::OptionFuture;
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 use tokio::net::UnixStream;
+use tokio::sync::Mutex;
 
 use self::interpreter::Interpreter;
 use self::process::BuiltinProcess;
@@ -43,14 +44,15 @@ use crate::base::problem::{During, Problem, Result};
 use crate::base::sync::{Lock, Task};
 use crate::files::projects::Access;
 use crate::files::undo::Recorder;
-use crate::os::helper_command;
+use crate::os::process::helper_command;
 
 pub struct Builtin {
     host: Host,
     interpreter: Interpreter,
-    /// The guest that detection unpacked and the task that compiles it, which the first launch
-    /// reuses.
-    unpacked: Lock<Option<(Guest, Option<Task>)>>,
+    /// The guest that detection unpacked, which the first launch reuses.
+    unpacked: Lock<Option<Guest>>,
+    /// The task that compiles that guest, until it is known to have ended.
+    compiling: Mutex<Option<Task>>,
 }
 
 impl Builtin {
@@ -58,7 +60,18 @@ impl Builtin {
         let guest = host.unpack_guest().await?;
         let (interpreter, compiling) =
             Interpreter::find(&host.settings, guest.directory.clone()).await?;
-        Ok(Self { host, interpreter, unpacked: Lock::new(Some((guest, compiling))) })
+        Ok(Self {
+            host,
+            interpreter,
+            unpacked: Lock::new(Some(guest)),
+            compiling: compiling.into(),
+        })
+    }
+
+    async fn finish_compiling(&self) {
+        let mut compiling = self.compiling.lock().await;
+        OptionFuture::from(compiling.as_mut()).await;
+        *compiling = None;
     }
 }
 
@@ -97,18 +110,23 @@ impl Backend for Builtin {
         output: Arc<Output>,
     ) -> Result<Launched, StartError> {
         let unpacked = self.unpacked.lock().take();
-        let (guest, compiling) = match unpacked {
-            Some(unpacked) => unpacked,
-            None => (self.host.unpack_guest().await?, None),
+        let guest = match unpacked {
+            Some(guest) => guest,
+            None => {
+                // Unpacking would discard bytecode that has no digest yet.
+                self.finish_compiling().await;
+                self.host.unpack_guest().await?
+            }
         };
         let spec = SandboxSpec::new(&mounts.settings, &self.interpreter, &guest, folders);
         let access = if spec.drops_root { Access::Owner(spec.user) } else { Access::HostUser };
         mounts.prepare(access).await?;
         let launched = start_keeper(&spec, folders.recorder(&mounts.settings), output).await;
-        // Wait for the compilation, since the next launch would discard bytecode that has no digest
-        // yet.
-        OptionFuture::from(compiling).await;
         Ok(launched.during("cannot start the sandbox")?)
+    }
+
+    async fn close(&self) {
+        self.finish_compiling().await;
     }
 }
 

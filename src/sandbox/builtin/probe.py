@@ -8,19 +8,6 @@ if sys.hexversion < 0x030A0000:
     sys.exit("Python " + sys.version.split()[0] + " is too old")
 
 
-def compile_in_a_child(paths: "list[str]") -> int:
-    """Not by `compileall`, whose import takes a quarter as long as the work."""
-    child = os.fork()
-    if not child:
-        try:
-            os.umask(0o022)
-            for path in paths:
-                SourceFileLoader("guest", path).get_code("guest")
-        finally:
-            os._exit(0)
-    return child
-
-
 def base_executable() -> str:
     """A virtual environment's `python` is a link to, or a copy of, another."""
     executable = os.path.realpath(sys.executable)
@@ -59,13 +46,15 @@ def guest_modules() -> "list[str]":
     return paths
 
 
-modules = sorted(guest_modules(), key=os.path.getsize)
+modules = sorted(guest_modules(), key=os.path.getsize, reverse=True)
 fields = describe()
 # Not JSON, whose import takes as long as all the rest. With the end of it, a sandbox starts.
 os.write(1, os.fsencode("\0".join(["", *fields, ""])))
 os.close(1)
-children = [compile_in_a_child(modules[half::2]) for half in (0, 1)]
-for child in children:
-    os.waitpid(child, 0)
+# That sandbox compiles whatever it needs before this has, so the largest modules come first.
+# `compileall` is not used, since its import takes a quarter as long as the work.
+os.umask(0o022)
+for module in modules:
+    SourceFileLoader("guest", module).get_code("guest")
 # A normal exit would flush the stdout that is closed.
 os._exit(0)

@@ -13,7 +13,7 @@ use tokio::sync::watch;
 use super::spec::EXIT_OUT_OF_MEMORY;
 use crate::base::limits::{KIB, MIB};
 use crate::base::sync::{self, Lock, Task};
-use crate::os::shell_code;
+use crate::os::process::shell_code;
 use crate::sandbox::output::{Output, Stream};
 use crate::sandbox::{Exit, Process};
 

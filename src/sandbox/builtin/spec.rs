@@ -80,7 +80,7 @@ impl SandboxSpec {
         ];
         environment
             .extend(guest.environment().map(|(name, value)| (name.to_string(), value.to_string())));
-        environment.extend(folders.variable());
+        environment.extend(folders.variable(guest));
         Self {
             user: settings.container_user,
             drops_root: is_real_root(),

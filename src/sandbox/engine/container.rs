@@ -18,6 +18,7 @@ use super::{Attachment, ownership};
 use crate::base::limits::KIB;
 use crate::base::problem::{Problem, Result};
 use crate::base::request::random_id;
+use crate::base::settings::User;
 use crate::base::sync;
 use crate::files::undo::Recorder;
 use crate::sandbox::output::Output;
@@ -31,6 +32,8 @@ type Stdin = Box<dyn AsyncWrite + Send + Unpin>;
 
 #[derive(Clone, Default)]
 struct Status {
+    /// What PID 1 has reported in [`Packet::ShutOutBy`], once it has.
+    shut_out_by: Option<Option<User>>,
     drained_run: Option<u64>,
     interrupts: u64,
     exit: Option<Exit>,
@@ -45,13 +48,14 @@ struct Container {
 }
 
 /// Creates and starts a container. A separate task manages it, so that the container is removed
-/// even if the caller stops waiting.
+/// even if the caller stops waiting. If the container's user may not enter `/projects`, the owner
+/// that the folder has in there is returned too.
 pub(super) async fn launch(
     attachment: &Arc<Attachment>,
     body: ContainerCreateBody,
     recorder: Option<Arc<Recorder>>,
     output: &Arc<Output>,
-) -> Result<Launched> {
+) -> Result<(Launched, Option<User>)> {
     let (name, kill) = (format!("mcp-bridge-{}", &random_id()[..12]), CancellationToken::new());
     let (status_sender, status) = watch::channel(Status::default());
     let (frames, from_guest) = tokio::io::duplex(256 * KIB);
@@ -80,12 +84,10 @@ pub(super) async fn launch(
         let stdin = std::mem::replace(&mut to_guest, Box::new(writer));
         attachment.spawn(share_stdin(stdin, frames, unsent_answers));
     }
-    Ok(Launched {
-        to_guest,
-        from_guest: Box::new(from_guest),
-        process: Box::new(container),
-        recorder,
-    })
+    container.until(|status| status.shut_out_by.is_some()).await;
+    let shut_out_by = container.status.borrow().shut_out_by.flatten();
+    let (from_guest, process) = (Box::new(from_guest), Box::new(container));
+    Ok((Launched { to_guest, from_guest, process, recorder }, shut_out_by))
 }
 
 /// Sends the broker's answers between the frames, since stdin is the only way into a container that
@@ -186,6 +188,9 @@ impl ContainerTask {
                     Packet::Changed(bytes) => self.output.journal.lock().push(&bytes),
                     Packet::Intent(message) => self.answer(message).await,
                     Packet::Exited(exit) => return exit,
+                    Packet::ShutOutBy(owner) => self
+                        .status
+                        .send_modify(|status| _ = status.shut_out_by.get_or_insert(owner)),
                     Packet::OfAPod(_) => {}
                 }
             }

@@ -10,8 +10,9 @@ use tokio::process::Command;
 
 use super::socket::Api;
 use crate::base::problem::{During, Problem, Result};
+use crate::base::process::output_of;
 use crate::base::request::Progress;
-use crate::os::output_of;
+use crate::os::{SYSTEM, System, paths};
 use crate::sandbox::Host;
 
 const QUICK: Duration = Duration::from_secs(30);
@@ -46,8 +47,10 @@ impl Machine {
                 format!("--volume={0}:{0}", home.display()),
                 format!("--volume={state_dir}:{state_dir}"),
             ];
-            let volumes =
-                if host.settings.paths.state_dir.starts_with(home) { &[][..] } else { &volumes };
+            // On Windows, a machine has every drive.
+            let is_shared =
+                SYSTEM == System::Windows || host.settings.paths.state_dir.starts_with(home);
+            let volumes = if is_shared { &[][..] } else { &volumes };
             machine
                 .run(
                     &[&["init"], &volumes.iter().map(String::as_str).collect::<Vec<_>>()[..]]
@@ -66,7 +69,7 @@ impl Machine {
             machine.is_ours_to_stop.store(true, Ordering::Relaxed);
         }
         // The path is quoted because `podman machine ssh` hands its arguments to a shell.
-        let probe = shlex::try_quote(&guest_dir.to_string_lossy())
+        let probe = shlex::try_quote(&paths::in_sandbox(&guest_dir))
             .during("the state directory's path is unusable")?
             .into_owned();
         machine.run(&["ssh", &machine.name, &format!("test -d {probe}")], QUICK).await.map_err(|_| {
@@ -75,7 +78,8 @@ impl Machine {
             )
         })?;
         let details = machine.inspect().await?;
-        let socket = details["ConnectionInfo"]["PodmanSocket"]["Path"].as_str();
+        let kind = if SYSTEM == System::Windows { "PodmanPipe" } else { "PodmanSocket" };
+        let socket = details["ConnectionInfo"][kind]["Path"].as_str();
         let socket =
             socket.ok_or_else(|| Problem::new("`podman machine inspect` names no socket"))?;
         let api =

@@ -15,6 +15,7 @@ use std::sync::{Arc, OnceLock};
 use async_trait::async_trait;
 use tokio_util::task::TaskTracker;
 
+use self::identity::Identity;
 use self::machine::Machine;
 use self::ownership::Owner;
 use self::podman::PrivateService;
@@ -24,9 +25,10 @@ use super::folders::{FolderMounts, Mount};
 use super::frames::ObservedLimits;
 use super::output::Output;
 use super::{Backend, Host, Launched, Mounts, StartError};
-use crate::base::problem::{Problem, Result};
+use crate::base::problem::{During, Problem, Result};
 use crate::base::request::Progress;
-use crate::base::settings::EngineKind;
+use crate::base::settings::{EngineKind, User};
+use crate::base::sync;
 
 /// The connection to a container engine, and what keeps it usable. The backend and its containers
 /// share it, so that it lasts until the last of them is gone.
@@ -58,6 +60,9 @@ pub struct Engine {
     /// Whether the engine accepts a CPU limit, as learned from the first launch. Rootless engines
     /// refuse one unless the CPU cgroup controller is delegated to the user.
     takes_cpu_limit: OnceLock<bool>,
+    /// The owner that the host's files have in containers, if a launch has shown that it is not the
+    /// one that the kind of engine suggests.
+    files_owner: OnceLock<User>,
 }
 
 impl Engine {
@@ -80,7 +85,39 @@ impl Engine {
         let attachment =
             Arc::new(Attachment { api, owner, tasks: TaskTracker::new(), _service: service });
         attachment.spawn(ownership::sweep(attachment.api.docker.clone()));
-        Ok(Self { host, attachment, machine, takes_cpu_limit: OnceLock::new() })
+        let (takes_cpu_limit, files_owner) = Default::default();
+        Ok(Self { host, attachment, machine, takes_cpu_limit, files_owner })
+    }
+
+    async fn launch_once(
+        &self,
+        mounts: &Mounts,
+        folders: &FolderMounts,
+        output: &Arc<Output>,
+    ) -> Result<(Launched, Option<User>), StartError> {
+        let (Attachment { api, owner, .. }, settings) = (&*self.attachment, &mounts.settings);
+        let guest = self.host.unpack_guest().await?;
+        let (marker, guest) = sync::blocking(move || (guest.marker(), guest)).await?;
+        let marker =
+            marker.during(format_args!("cannot write to {}", guest.directory.display()))?;
+        let files_owner = self.files_owner.get().copied();
+        let identity =
+            Identity::choose(api, settings.container_user, files_owner, &folders.folders);
+        let cpus = settings.cpus.filter(|_| self.takes_cpu_limit.get() != Some(&false));
+        let mut spec = Spec { settings, api, owner, guest, marker, folders, identity, cpus };
+        spec.check()?;
+        mounts.prepare(spec.identity.access).await?;
+        let recorder = || folders.recorder(settings);
+        let mut launched =
+            container::launch(&self.attachment, spec.body(), recorder(), output).await;
+        // Only the first launch is retried without the CPU limit, since that sandbox's limits are
+        // then checked and any unenforced one is reported.
+        if launched.is_err() && self.takes_cpu_limit.get().is_none() && spec.cpus.take().is_some() {
+            launched = container::launch(&self.attachment, spec.body(), recorder(), output).await;
+        }
+        let launched = launched?;
+        self.takes_cpu_limit.get_or_init(|| spec.cpus.is_some());
+        Ok(launched)
     }
 }
 
@@ -120,20 +157,15 @@ impl Backend for Engine {
         folders: &FolderMounts,
         output: Arc<Output>,
     ) -> Result<Launched, StartError> {
-        let (Attachment { api, owner, .. }, settings) = (&*self.attachment, &mounts.settings);
-        let mut spec = Spec::new(settings, api, owner, self.host.unpack_guest().await?, folders)?;
-        mounts.prepare(spec.identity.access).await?;
-        spec.cpus = settings.cpus.filter(|_| self.takes_cpu_limit.get() != Some(&false));
-        let recorder = || folders.recorder(settings);
-        let mut launched =
-            container::launch(&self.attachment, spec.body(), recorder(), &output).await;
-        // Only the first launch is retried without the CPU limit, since that sandbox's limits are
-        // then checked and any unenforced one is reported.
-        if launched.is_err() && self.takes_cpu_limit.get().is_none() && spec.cpus.take().is_some() {
-            launched = container::launch(&self.attachment, spec.body(), recorder(), &output).await;
-        }
-        let launched = launched?;
-        self.takes_cpu_limit.get_or_init(|| spec.cpus.is_some());
+        let (launched, shut_out_by) = self.launch_once(mounts, folders, &output).await?;
+        let Some(owner) = shut_out_by else { return Ok(launched) };
+        drop(launched);
+        self.files_owner.get_or_init(|| owner);
+        let (launched, None) = self.launch_once(mounts, folders, &output).await? else {
+            let state = mounts.settings.paths.state_dir.display();
+            let problem = Problem::new(format!("its containers may not read the files in {state}"));
+            return Err(problem.hint("check the engine's settings for file sharing").into());
+        };
         Ok(launched)
     }
 

@@ -5,7 +5,6 @@
 //! ID, a lock cannot be reused, and the kernel releases it however the bridge dies.
 
 use std::collections::HashMap;
-use std::fs::File;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -19,10 +18,12 @@ use bollard::query_parameters::{
 use futures::future::join_all;
 
 use super::socket;
+use crate::base::file_lock::FileLock;
 use crate::base::problem::{During, Result};
+use crate::base::process::Reaper;
+use crate::base::process::reaper::CleanUpTarget;
 use crate::base::sync;
-use crate::os::Reaper;
-use crate::os::reaper::CleanUpTarget;
+use crate::os::LockKind;
 
 pub const LABEL: &str = "mcp-bridge.owner";
 
@@ -31,7 +32,7 @@ const NEVER_STARTED_SECONDS: i64 = 600;
 
 pub struct Owner {
     pub label: String,
-    _lock: File,
+    _lock: FileLock,
 }
 
 impl Owner {
@@ -42,8 +43,7 @@ impl Owner {
         let claim = move || {
             reaper.ensure_running()?;
             let directory = crate::base::files::private_temp_dir()?.keep();
-            let lock = File::open(&directory)?;
-            lock.lock()?;
+            let lock = FileLock::on_directory(&directory)?;
             let label = directory.display().to_string();
             reaper
                 .guard(CleanUpTarget::Containers { socket, owner: label.clone() })
@@ -81,9 +81,8 @@ fn is_abandoned(container: &ContainerSummary) -> bool {
     let Some(owner) = container.labels.as_ref().and_then(|labels| labels.get(LABEL)) else {
         return false;
     };
-    // The trailing slash makes the open fail unless the label names a directory.
-    match File::open(format!("{owner}/")) {
-        Ok(directory) => directory.try_lock_shared().is_ok(),
+    match FileLock::try_on_directory(owner.as_ref(), LockKind::Shared) {
+        Ok(lock) => lock.is_some(),
         // The owner's directory was lost in a reboot, or is in a file system that we cannot see.
         // The owner may be alive, so only a stopped container is safe to remove.
         Err(error) => {

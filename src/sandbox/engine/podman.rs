@@ -5,18 +5,19 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use tempfile::TempDir;
-use tokio::net::UnixStream;
 use tokio::process::Command;
 use tokio::time::{Instant, sleep};
 
 use super::machine::Machine;
 use super::socket::{Api, socket_at};
 use crate::base::problem::{During, Problem, Result};
+use crate::base::process::reaper::CleanUpTarget;
+use crate::base::process::{ProcessGroup, Reaper};
 use crate::base::request::Progress;
 use crate::base::settings::{EngineKind, Environment};
 use crate::base::{files, sync};
-use crate::os::reaper::CleanUpTarget;
-use crate::os::{ProcessGroup, Reaper};
+use crate::os::paths::LIST_SEPARATOR;
+use crate::os::{SYSTEM, System, sockets};
 use crate::sandbox::Host;
 
 const SERVICE_DEADLINE: Duration = Duration::from_secs(20);
@@ -48,14 +49,19 @@ pub async fn find(
         }
     }
     // Desktop apps start the bridge with a PATH that omits the folders where Podman is installed.
-    let search_path =
-        format!("{}:/opt/podman/bin:/opt/homebrew/bin:/usr/local/bin", environment.search_path());
+    let usual = match SYSTEM {
+        System::Windows => r"C:\Program Files\RedHat\Podman",
+        System::Linux | System::MacOs => "/opt/podman/bin:/opt/homebrew/bin:/usr/local/bin",
+    };
+    let search_path = format!("{}{LIST_SEPARATOR}{usual}", environment.search_path());
     let name = program.to_owned();
     let found = sync::blocking(move || files::find_program(&name, &search_path)).await?;
     let program = found.ok_or_else(|| {
         Problem::new(format!("{} is not installed", program.display())).hint("install Podman")
     })?;
-    if let Some(service) = PrivateService::start(&program, &host.reaper).await? {
+    if SYSTEM != System::Windows
+        && let Some(service) = PrivateService::start(&program, &host.reaper).await?
+    {
         return Ok((Api::connect(&service.socket()).await?, Some(service), None));
     }
     let (machine, api) = Machine::bring_up(program, host, progress).await?;
@@ -99,7 +105,7 @@ impl PrivateService {
             .guard(CleanUpTarget::Directory(service.directory.path().to_owned()))
             .keep_until_exit();
         let deadline = Instant::now() + SERVICE_DEADLINE;
-        while UnixStream::connect(service.socket()).await.is_err() {
+        while sockets::connect(&service.socket()).await.is_err() {
             if Instant::now() > deadline || !matches!(service.group.child.try_wait(), Ok(None)) {
                 let log = tokio::fs::read_to_string(service.directory.path().join(log)).await;
                 let log = log.unwrap_or_default();

@@ -6,12 +6,13 @@ use std::time::Duration;
 use bollard::{API_DEFAULT_VERSION, Docker};
 use serde_json::Value;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::UnixStream;
 use tokio::time::timeout;
 
+use crate::base::file_lock::FileLock;
 use crate::base::problem::{During, Problem, Result};
 use crate::base::settings::{EngineKind, Environment};
 use crate::base::{sync, text};
+use crate::os::{SYSTEM, System, sockets};
 
 /// How long an engine gets to answer a ping. A live one is far quicker, even if the connection has
 /// to start it.
@@ -30,7 +31,7 @@ pub struct Api {
 }
 
 pub fn client(socket: &Path) -> Result<Docker> {
-    let client = Docker::connect_with_unix(
+    let client = sockets::CONNECT_TO_AN_ENGINE(
         &socket.to_string_lossy(),
         REQUEST_DEADLINE_SECONDS,
         API_DEFAULT_VERSION,
@@ -43,14 +44,13 @@ impl Api {
         Self::introduce(socket).await.map_err(|problem| problem.during(socket.display()))
     }
 
-    /// Waits for the right to create a container, which lasts as long as the returned file.
+    /// Waits for the right to create a container, which lasts as long as the returned lock.
     /// Rootless Podman 4 crashes when it creates two `keep-id` containers at once, so all bridges
     /// take turns by locking the socket's directory. Other engines need no lock.
-    pub async fn turn_to_create(&self) -> Option<std::fs::File> {
+    pub async fn turn_to_create(&self) -> Option<FileLock> {
         let needs_turns = self.kind == EngineKind::Podman && self.is_rootless;
         let directory = self.socket.parent().filter(|_| needs_turns)?.to_owned();
-        let lock = move || std::fs::File::open(directory).and_then(|it| it.lock().map(|()| it));
-        sync::blocking(lock).await.ok()?.ok()
+        sync::blocking(move || FileLock::on_directory(&directory)).await.ok()?.ok()
     }
 
     async fn introduce(socket: &Path) -> Result<Self> {
@@ -64,41 +64,33 @@ impl Api {
                 .find_map(|line| Some(line.to_lowercase().strip_prefix(name)?.trim().to_owned()))
         };
         let (docker, socket) = (client(socket)?, socket.to_owned());
-        if let Some(version) = header("libpod-api-version:") {
-            // Podman's ping does not say whether it is rootless, but the user who listens on the
-            // socket does.
-            return Ok(Self {
-                docker,
-                socket,
-                kind: EngineKind::Podman,
-                version,
-                is_rootless: listener_uid != 0,
-                remaps_users: false,
-            });
+        let podmans_version = header("libpod-api-version:");
+        // Podman's ping does not say whether it is rootless, but the user who listens on the socket
+        // does.
+        if let (Some(version), Some(uid)) = (podmans_version.clone(), listener_uid) {
+            let (kind, is_rootless) = (EngineKind::Podman, uid != 0);
+            return Ok(Self { docker, socket, kind, version, is_rootless, remaps_users: false });
         }
         let info = timeout(4 * ANSWER_DEADLINE, docker.info())
             .await
             .map_err(|_| Problem::new("it does not answer"))?;
         let info = info.map_err(|error| super::problem(&error))?;
+        if info.os_type.as_deref() == Some("windows") {
+            return Err(Problem::new("it runs Windows containers; switch it to Linux containers"));
+        }
         let has = |name| info.security_options.iter().flatten().any(|option| option == name);
         let (is_rootless, remaps_users) = (has("name=rootless"), has("name=userns"));
-        Ok(Self {
-            docker,
-            socket,
-            kind: EngineKind::Docker,
-            version: info.server_version.unwrap_or_default(),
-            is_rootless,
-            remaps_users,
-        })
+        let kind = if podmans_version.is_some() { EngineKind::Podman } else { EngineKind::Docker };
+        let version = podmans_version.or(info.server_version).unwrap_or_default();
+        Ok(Self { docker, socket, kind, version, is_rootless, remaps_users })
     }
 }
 
 /// Pings an engine, and returns the listener's user ID and the response headers, which bollard does
 /// not expose. The headers identify Podman at once, whereas its `/version` takes longer than
 /// starting a container.
-async fn ping(socket: &Path) -> std::io::Result<(u32, String)> {
-    let mut stream = UnixStream::connect(socket).await?;
-    let listener_uid = stream.peer_cred()?.uid();
+async fn ping(socket: &Path) -> std::io::Result<(Option<u32>, String)> {
+    let (mut stream, listener_uid) = sockets::connect(socket).await?;
     stream.write_all(b"GET /_ping HTTP/1.1\r\nHost: engine\r\nConnection: close\r\n\r\n").await?;
     let mut answer = String::new();
     stream.take(4096).read_to_string(&mut answer).await?;
@@ -108,13 +100,14 @@ async fn ping(socket: &Path) -> std::io::Result<(u32, String)> {
 /// Returns the path of the local socket at `address`. `origin` names the setting that gave the
 /// address, for the error message.
 pub fn socket_at(address: &str, origin: &str) -> Result<PathBuf> {
-    let local =
-        address.strip_prefix("unix://").or(Some(address).filter(|path| path.starts_with('/')));
+    let local = address
+        .strip_prefix(sockets::SCHEME)
+        .or(Some(address).filter(|path| path.starts_with('/')));
     local.map(PathBuf::from).ok_or_else(|| {
         Problem::new(format!(
             "{origin} is {address}, and sandboxes need an engine that shares this machine's files"
         ))
-        .hint("use a unix:// socket")
+        .hint(format!("use a {} socket", sockets::SCHEME))
     })
 }
 
@@ -138,6 +131,9 @@ fn docker_sockets(environment: &Environment) -> Result<Vec<PathBuf>> {
     }
     if let Some(socket) = context_socket(environment)? {
         return Ok(vec![socket]);
+    }
+    if SYSTEM == System::Windows {
+        return Ok(vec!["//./pipe/docker_engine".into()]);
     }
     let rootless = environment
         .get("XDG_RUNTIME_DIR")

@@ -12,6 +12,8 @@ use crate::base::limits::SHARED_MEMORY_BYTES;
 use crate::base::problem::{Problem, Result};
 use crate::base::settings::{EngineKind, Settings};
 use crate::files::projects::Access;
+use crate::os::paths::in_sandbox;
+use crate::os::{SYSTEM, System};
 use crate::sandbox::folders::FolderMounts;
 use crate::sandbox::guest::Guest;
 
@@ -19,44 +21,48 @@ use crate::sandbox::guest::Guest;
 /// environment and they can hold credentials.
 const PROXY_VARIABLES: [&str; 4] = ["http_proxy", "https_proxy", "ftp_proxy", "no_proxy"];
 
+/// What a container's Python runs first, with the guest's marker as its first argument. An engine
+/// that lacks a folder mounts an empty one, or its own machine's folder of that name.
+const START: &str = "\
+import os, sys
+if not os.path.exists('/ipc/' + sys.argv[1]):
+    sys.exit(
+        \"its containers do not get the bridge's state folder, so the engine is on another \"
+        'machine, or in a virtual machine with which that folder is not shared\\n'
+        'hint: use an engine on this machine, or set MCP_BRIDGE_STATE_DIR to a folder that it shares'
+    )
+from guest.system.container_pid1 import main
+main()";
+
 pub struct Spec<'a> {
-    settings: &'a Settings,
-    api: &'a Api,
-    owner: &'a Owner,
-    guest: Guest,
-    folders: &'a FolderMounts,
+    pub settings: &'a Settings,
+    pub api: &'a Api,
+    pub owner: &'a Owner,
+    pub guest: Guest,
+    /// The result of [`Guest::marker`].
+    pub marker: String,
+    pub folders: &'a FolderMounts,
     pub identity: Identity,
     pub cpus: Option<f64>,
 }
 
-impl<'a> Spec<'a> {
-    pub fn new(
-        settings: &'a Settings,
-        api: &'a Api,
-        owner: &'a Owner,
-        guest: Guest,
-        folders: &'a FolderMounts,
-    ) -> Result<Self> {
-        if settings.paths.state_dir.to_str().is_none_or(|path| path.contains(':')) {
-            let cause = format!("containers cannot mount {}", settings.paths.state_dir.display());
-            return Err(
-                Problem::new(cause).hint("set MCP_BRIDGE_STATE_DIR to a path without a colon")
-            );
+impl Spec<'_> {
+    /// Fails if the engine would misread one of the paths to mount.
+    pub fn check(&self) -> Result<()> {
+        let state_dir = &self.settings.paths.state_dir;
+        if state_dir.to_str().is_none() || in_sandbox(state_dir).contains(':') {
+            let problem = Problem::new(format!("containers cannot mount {}", state_dir.display()));
+            return Err(problem.hint("set MCP_BRIDGE_STATE_DIR to a path without a colon"));
         }
-        for path in folders.all().iter().map(|mount| &mount.path) {
-            check_spelling(api, path).map_err(|problem| problem.during(path.display()))?;
-        }
-        let identity = Identity::choose(api, settings.container_user, &folders.folders);
-        Ok(Self { settings, api, owner, guest, folders, identity, cpus: None })
+        self.folders.all().iter().map(|mount| &mount.path).try_for_each(|path| {
+            check_spelling(self.api, path).map_err(|problem| problem.during(path.display()))
+        })
     }
 
     pub fn body(&self) -> ContainerCreateBody {
-        let (Identity { user, access, .. }, folders) = (&self.identity, self.folders.variable());
-        let mut command = vec![
-            "-s".to_owned(),
-            "-c".to_owned(),
-            "from guest.system.container_pid1 import main; main()".to_owned(),
-        ];
+        let (Identity { user, access, .. }, folders) =
+            (&self.identity, self.folders.variable(&self.guest));
+        let mut command = Vec::from(["-s", "-c", START, &self.marker].map(str::to_owned));
         command.extend(match (&folders, access) {
             (Some(_), _) => Some("--folders".to_owned()),
             (None, Access::Group) => Some("--share-with-group".to_owned()),
@@ -66,6 +72,7 @@ impl<'a> Spec<'a> {
             .guest
             .environment()
             .chain([("PYTHONPATH", "/ipc")])
+            .chain((SYSTEM == System::Windows).then_some(("MCP_BRIDGE_ON_WINDOWS", "1")))
             .chain(folders.iter().map(|(name, value)| (&**name, &**value)))
             .map(|(name, value)| format!("{name}={value}"));
         let proxies = PROXY_VARIABLES
@@ -143,7 +150,7 @@ impl<'a> Spec<'a> {
         let mounts = mounts.map(|mount| Mount {
             typ: Some(MountType::BIND),
             source: Some(mount.path.display().to_string()),
-            target: Some(mount.path.display().to_string()),
+            target: Some(in_sandbox(&mount.path).into()),
             read_only: Some(!mount.write),
             ..Default::default()
         });
@@ -159,7 +166,8 @@ impl<'a> Spec<'a> {
         let inert = if self.api.kind == EngineKind::Podman { ",noexec,nosuid,nodev" } else { "" };
         let folders = self.folders.all().into_iter().filter(|it| needs_bind(self.api, &it.path));
         let folders = folders.map(|folder| {
-            format!("{0}:{0}:{1}", folder.path.display(), if folder.write { "rw" } else { "ro" })
+            let mode = if folder.write { "rw" } else { "ro" };
+            format!("{}:{}:{mode}", folder.path.display(), in_sandbox(&folder.path))
         });
         let own = [
             format!("{}:/ipc:ro{label}", self.guest.directory.display()),
@@ -180,7 +188,7 @@ fn needs_bind(api: &Api, path: &Path) -> bool {
 }
 
 pub fn check_spelling(api: &Api, path: &Path) -> Result<()> {
-    if needs_bind(api, path) && path.to_string_lossy().contains(':') {
+    if needs_bind(api, path) && in_sandbox(path).contains(':') {
         let cause = "Podman cannot mount a path with both a colon and a comma, a quote or `=`";
         return Err(Problem::new(cause).hint("rename the folder"));
     }

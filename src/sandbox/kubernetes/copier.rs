@@ -15,6 +15,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::link::PIECE_BYTES;
 use super::messages::{Change, StorageAction, ToPod};
 use super::spec::most_stored_bytes;
+use crate::base::file_lock::FileLock;
 use crate::base::problem::{During, Problem, Result};
 use crate::base::{sync, text};
 use crate::files::projects::{Access, Content, Item, Mirror};
@@ -54,7 +55,7 @@ struct Copier {
     notes: Notes,
     /// The version of `/projects` when it was last scanned for changes to send to the pod.
     version: Option<u64>,
-    held: HashMap<u64, File>,
+    held: HashMap<u64, FileLock>,
     waiting: VecDeque<(u64, &'static str)>,
     is_in_a_run: bool,
 }

@@ -113,7 +113,7 @@ impl Link {
             Packet::Exited(exit) => {
                 status.send_modify(|status| (status.is_over, status.reported) = (true, Some(exit)))
             }
-            Packet::Changed(_) | Packet::Intent(_) => {}
+            Packet::Changed(_) | Packet::Intent(_) | Packet::ShutOutBy(_) => {}
             Packet::OfAPod(message) => match FromPod::parse(message) {
                 None | Some(FromPod::Heartbeat) => {}
                 Some(FromPod::Taken(bytes)) => window.add_permits(

@@ -4,13 +4,12 @@
 //! Each message starts with a letter. The host's messages continue with a four-byte length, and the
 //! pod's arrive inside a packet. `guest/pod/pid1.py` and `guest/pod/mirror.py` are the other end.
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use bytes::{Buf, BufMut, Bytes};
 
 use crate::files::projects::{Content, Item};
+use crate::os::paths;
 
 /// The number of the `exec` channel that is the command's stdin.
 pub const STDIN: u8 = 0;
@@ -136,7 +135,7 @@ fn encode_item(folder: &Path, Item { path, content }: &Item) -> Vec<u8> {
     data.put_u32(mode);
     data.put_i64(modified);
     data.put_u64(size);
-    data.extend([folder.join(path).as_os_str().as_bytes(), target.as_os_str().as_bytes()].join(&0));
+    data.extend([&folder.join(path), target].map(|it| it.as_os_str().as_encoded_bytes()).join(&0));
     data
 }
 
@@ -146,7 +145,7 @@ fn parse_item(mut data: &[u8]) -> Option<Item> {
     let (kind, mode) = (data.try_get_u8().ok()?, data.try_get_u32().ok()?);
     let (modified_nanoseconds, size) = (data.try_get_i64().ok()?, data.try_get_u64().ok()?);
     let parts = data.strip_prefix(b"/projects/")?.splitn(2, |byte| *byte == 0);
-    let mut paths = parts.map(|part| OsStr::from_bytes(part).into());
+    let mut paths = parts.map(paths::from_bytes);
     let path = paths.next()?;
     let content = match kind {
         b'x' => Content::Absent,

@@ -24,6 +24,7 @@ use super::{Backend, Host, Launched, Mounts, StartError};
 use crate::base::problem::{Problem, Result};
 use crate::base::settings::Settings;
 use crate::base::sync::{self, Lock, Task};
+use crate::os::{SYSTEM, System};
 
 pub const NAME: &str = "kubernetes";
 pub const NO_FOLDERS: &str = "host folders do not apply to a pod";
@@ -43,6 +44,9 @@ pub struct Kubernetes {
 
 impl Kubernetes {
     pub async fn detect(Host { settings, is_long_lived, .. }: Host) -> Result<Self> {
+        if SYSTEM == System::Windows {
+            return Err(Problem::new("it is not supported on Windows").hint("use Docker or Podman"));
+        }
         let cluster = Arc::new(Cluster::new(settings.clone()).await?);
         let size = if is_long_lived { settings.kubernetes.spares } else { 0 };
         let spares = Arc::new(Spares::new(cluster.clone(), size));

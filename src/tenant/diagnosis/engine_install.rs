@@ -9,13 +9,14 @@ use crate::base::settings::{RuntimeChoice, Settings};
 use crate::sandbox::detect::Findings;
 
 /// Each package manager with its command. A system's own manager comes before Homebrew.
-const COMMANDS: [(&str, &str); 6] = [
+const COMMANDS: [(&str, &str); 7] = [
     ("apt-get", "sudo apt-get install podman"),
     ("dnf", "sudo dnf install podman"),
     ("pacman", "sudo pacman -S podman"),
     ("zypper", "sudo zypper install podman"),
     ("apk", "sudo apk add podman"),
     ("brew", "brew install podman && podman machine init"),
+    ("winget", "winget install RedHat.Podman"),
 ];
 
 /// Returns nothing if an engine is installed, since its own check then says how to mend it.

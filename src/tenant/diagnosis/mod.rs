@@ -23,6 +23,7 @@ use crate::config::install::{self, BridgeEntry};
 use crate::consent::policy::KnownTool;
 use crate::db::Database;
 use crate::messages::upstream::Purpose;
+use crate::os;
 use crate::sandbox::detect::Findings;
 use crate::sandbox::kubernetes;
 use crate::tenant::Tenant;
@@ -98,7 +99,7 @@ fn configuration(tenant: &Tenant) -> Vec<Check> {
     let sources = server_list.discovery.servers.values().map(|definition| &definition.source);
     let guarded: BTreeMap<_, _> = BTreeSet::from_iter(own.iter().chain(sources))
         .into_iter()
-        .filter_map(|path| Some((path.canonicalize().ok()?, path.clone())))
+        .filter_map(|path| Some((os::paths::real(path).ok()?, path.clone())))
         .collect();
     for definition in server_list.discovery.servers.values() {
         let problem = match &definition.launch.endpoint {
@@ -124,7 +125,7 @@ fn exposure(
     guarded: &BTreeMap<PathBuf, PathBuf>,
 ) -> Option<Problem> {
     let mut folders =
-        arguments.filter_map(|path| path.canonicalize().ok()).filter(|path| path.is_dir());
+        arguments.filter_map(|path| os::paths::real(&path).ok()).filter(|path| path.is_dir());
     folders.find_map(|folder| {
         let next = guarded.range(folder.clone()..).next();
         let (_, exposed) = next.filter(|(real, _)| real.starts_with(&folder))?;

@@ -6,15 +6,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use reqwest::header::{ACCEPT_ENCODING, AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
-use tokio::process::Command;
 use tokio::sync::Mutex;
 
 use crate::base::problem::{Problem, Result};
+use crate::base::process;
 use crate::base::secrets::credentials::Finder;
 use crate::base::secrets::{Secrets, Source};
 use crate::base::settings::Settings;
 use crate::config::discovery::Remote;
-use crate::os;
+use crate::os::process::shell_command;
 use crate::upstream::oauth::Login;
 
 const HELPER_DEADLINE: Duration = Duration::from_secs(10);
@@ -98,14 +98,13 @@ async fn run_helper(
     secrets: &Secrets,
 ) -> Result<BTreeMap<String, String>> {
     let Some(helper) = &remote.headers_helper else { return Ok(BTreeMap::new()) };
-    let mut command = Command::new("/bin/sh");
+    let mut command = shell_command(helper);
     // These variables are the ones that Claude Code sets, so that one script can serve several
     // servers.
     command
-        .args(["-c", helper])
         .env("CLAUDE_CODE_MCP_SERVER_NAME", server)
         .env("CLAUDE_CODE_MCP_SERVER_URL", &remote.url);
-    let printed = os::output_of(&mut command, HELPER_DEADLINE).await;
+    let printed = process::output_of(&mut command, HELPER_DEADLINE).await;
     let printed = printed.map_err(|problem| problem.during("its headersHelper failed"))?;
     let headers: BTreeMap<String, String> = serde_json::from_slice(&printed)
         .map_err(|_| Problem::new("its headersHelper must print a JSON object of strings"))?;

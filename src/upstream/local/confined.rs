@@ -1,6 +1,5 @@
 //! Works out what one instance of a confined server may reach. All of it blocks on file operations.
 
-use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use super::own_folders::{OwnFolders, with_home};
@@ -10,6 +9,7 @@ use crate::base::settings::Settings;
 use crate::config::discovery::{Confinement, Local};
 use crate::files::grants::paths::Route;
 use crate::os::confinement::{Access, Program};
+use crate::os::files::create_pointer;
 
 pub struct Instance<'a> {
     /// The entry, already pointed at `own`.
@@ -149,7 +149,7 @@ impl Instance<'_> {
         let folder = tempfile::tempdir_in(&self.own.temporary)?.keep();
         for entry in state.read_dir()?.flatten() {
             if !is_in_any(&real(&entry.path()), &program.access.hidden) {
-                symlink(entry.path(), folder.join(entry.file_name()))?;
+                create_pointer(&entry.path(), &folder.join(entry.file_name()))?;
             }
         }
         let search_path = program.environment.entry("PYTHONPATH".to_owned()).or_default();

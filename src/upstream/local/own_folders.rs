@@ -8,6 +8,7 @@ use crate::base::files;
 use crate::base::problem::{During, Result};
 use crate::base::settings::{Environment, Settings};
 use crate::config::discovery::{Confinement, Local, OWN_HOME};
+use crate::os;
 
 /// The variables that would send a server to the operator's folders in place of its own home.
 const FOLDER_VARIABLES: [&str; 5] =
@@ -46,7 +47,7 @@ impl OwnFolders {
             } else {
                 files::private_temp_dir()?
             };
-            std::io::Result::Ok(Self { home: home.canonicalize()?, temporary })
+            std::io::Result::Ok(Self { home: os::paths::real(&home)?, temporary })
         };
         creating().during("cannot create its folders")
     }

@@ -1,13 +1,14 @@
 //! What a local server of `serve` may not read.
 
 use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use crate::base::settings::Settings;
 use crate::base::text;
 use crate::config::discovery::sources;
 use crate::files::grants::Grants;
+use crate::os::Status;
+use crate::os::files::is_readable;
 
 /// The bridge's own names in a state folder, which may also hold the code of servers.
 #[rustfmt::skip]
@@ -42,6 +43,8 @@ impl PrivatePaths {
         let (environment, states) = (&settings.environment, state_folders(settings));
         let mut always = Vec::from_iter(OWN_CREDENTIALS.map(PathBuf::from));
         always.extend(settings.tls_key.iter().map(|key| environment.working_dir.join(key)));
+        // Hiding a path has a price, since its folder can no longer be listed, so those that
+        // cannot be read anyway are left out.
         always.retain(|path| is_readable(path));
 
         let mut others =
@@ -76,11 +79,6 @@ pub fn state_folders(settings: &Settings) -> Vec<PathBuf> {
     folders
 }
 
-/// Whether hiding `path` achieves anything. It has a price: its folder can no longer be listed.
-fn is_readable(path: &Path) -> bool {
-    rustix::fs::access(path, rustix::fs::Access::READ_OK).is_ok()
-}
-
 fn granted_to_others(settings: &Settings) -> Vec<PathBuf> {
     let grants = Grants::of_everyone(settings);
     let (own, others): (Vec<_>, Vec<_>) = grants.usable().partition(|grant| {
@@ -105,5 +103,5 @@ fn may_hold_secrets(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let is_settings = [".json", ".env"].iter().any(|extension| name.contains(extension));
     is_settings && !MANIFESTS.contains(&&*name)
-        || path.metadata().is_ok_and(|found| found.mode() & 0o077 == 0)
+        || Status::at(path).is_ok_and(|found| found.mode & 0o077 == 0)
 }

@@ -1,6 +1,5 @@
 //! A remote server's OAuth tokens on disk: private, and shared by every bridge of the user.
 
-use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
@@ -8,6 +7,7 @@ use oauth2::TokenResponse;
 use rmcp::transport::StoredCredentials;
 use serde::{Deserialize, Serialize};
 
+use crate::base::file_lock::FileLock;
 use crate::base::problem::{During, Result};
 use crate::base::settings::Paths;
 use crate::base::{files, json, sync, text};
@@ -74,7 +74,7 @@ pub struct TokenFile(PathBuf);
 /// refresh one at a time.
 pub struct LockedTokens<'a> {
     file: &'a TokenFile,
-    _lock: File,
+    _lock: FileLock,
 }
 
 impl TokenFile {
@@ -90,7 +90,7 @@ impl TokenFile {
 
     /// Deletes the token file, first waiting for any refresh in progress, which would recreate it.
     pub fn remove(&self) -> io::Result<()> {
-        let _turn = files::lock(&self.0.with_extension("lock"));
+        let _turn = FileLock::exclusive(&self.0.with_extension("lock"));
         std::fs::remove_file(&self.0)
     }
 
@@ -109,7 +109,7 @@ impl TokenFile {
     }
 
     pub async fn turn(&self) -> Result<LockedTokens<'_>> {
-        let lock = self.change(|path| files::lock(&path.with_extension("lock"))).await?;
+        let lock = self.change(|path| FileLock::exclusive(&path.with_extension("lock"))).await?;
         Ok(LockedTokens { file: self, _lock: lock })
     }
 

@@ -14,6 +14,7 @@ use crate::base::settings::Settings;
 use crate::base::text;
 use crate::config::discovery::Files;
 use crate::files::grants::Grants;
+use crate::os;
 use crate::upstream::http::HttpError;
 
 /// The URL at which a download ended after redirects, and its content.
@@ -47,9 +48,9 @@ impl Source {
                 source.shared.extend(grants.usable().map(|it| (it.path.clone(), it.write)));
                 source
                     .shared
-                    .extend(settings.paths.projects_dir().canonicalize().map(|it| (it, true)));
-                let path =
-                    path.canonicalize().during(text::escape_controls(&path.to_string_lossy()))?;
+                    .extend(os::paths::real(&settings.paths.projects_dir()).map(|it| (it, true)));
+                let path = os::paths::real(&path)
+                    .during(text::escape_controls(&path.to_string_lossy()))?;
                 source.url = Url::from_file_path(&path).unwrap_or(source.url);
                 source.read_file(&path)?
             }
@@ -75,7 +76,7 @@ impl Source {
         }
         let content = match file_of(url) {
             Some(path) => {
-                let path = path.canonicalize().map_err(|error| Problem::from_error(&error))?;
+                let path = os::paths::real(&path).map_err(|error| Problem::from_error(&error))?;
                 let real = Url::from_file_path(&path).map_err(|()| outside())?;
                 if !is_beside(&real, &self.url) {
                     return Err(outside());

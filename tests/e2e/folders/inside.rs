@@ -11,7 +11,7 @@ use rustix::process::geteuid;
 use serde_json::json;
 
 use super::{grant, home_with_data, outside_tmp, printed, start_in};
-use crate::support::{Client, Era, Home, PYTHON, assert_contains, runtime, succeed};
+use crate::support::{Client, Era, Home, PYTHON, assert_contains, is_as_in_a_vm, runtime, succeed};
 
 /// Linux 5.19's, which knows nothing of sockets.
 const OLDEST_LANDLOCK: &str = "2";
@@ -117,7 +117,8 @@ os.close(os.open("out/set-id", os.O_CREAT | os.O_WRONLY, 0o6755))
 #[test]
 fn under_root_new_files_belong_to_the_folders_owner() {
     let home = home_with_data(true);
-    let owner = if geteuid().is_root() { 4242 } else { geteuid().as_raw() };
+    // A virtual machine's share creates every file as the user who runs it.
+    let owner = if geteuid().is_root() && !is_as_in_a_vm() { 4242 } else { geteuid().as_raw() };
     std::os::unix::fs::chown(home.path("data"), Some(owner), None).unwrap();
     start_in(&home, &home.path("data")).ok("open('new', 'w').close(); open('/projects/new', 'w')");
     assert_eq!(owner_and_mode(&home.path("data/new")), (owner, 0o644));
@@ -278,7 +279,8 @@ found = {path: on_name(path) for path in names} | {path: on_content(path) for pa
 {path: found for path, found in found.items() if found}, {open(path).read() for path in files}
 "#;
     assert_eq!(printed(&client.ok(code)), "({}, {'kept'})");
-    assert_eq!(client.value("failure(lambda: os.rename(os.getcwd(), '/tmp/moved'))"), "EBUSY");
+    let refusal = if home.path("").starts_with("/tmp") { "EBUSY" } else { "EXDEV" };
+    assert_eq!(client.value("failure(lambda: os.rename(os.getcwd(), '/tmp/moved'))"), refusal);
     assert!(!home.path("none/.git").exists());
     home.write("none/.git/config", "later");
     client.run("open('none/.git/config', 'w')").fails_with("git's own files stay read-only");

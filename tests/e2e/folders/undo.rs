@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use serde_json::json;
 
 use super::{grant, start_in};
-use crate::support::{Client, Finished, Home, assert_contains};
+use crate::support::{Client, Finished, Home, assert_contains, is_as_in_a_vm};
 
 /// A home whose `data` is granted for writing.
 struct Sandboxed {
@@ -285,7 +285,12 @@ print(by_path, set(map(failure, by_descriptor)))
         store = json!(store)
     );
     let text = client.ok(&attempts);
-    assert!(text.starts_with("{'ENOENT'} {'EPERM'}"), "{text}");
+    // Through FUSE, some of the attempts fail before the broker can refuse them.
+    let refusals = if is_as_in_a_vm() { "{'E" } else { "{'EPERM'}" };
+    assert!(
+        text.starts_with(&format!("{{'ENOENT'}} {refusals}")) && !text.contains("None"),
+        "{text}"
+    );
     undoable_runs(&home).iter().rev().for_each(|run| assert_eq!(undo(&home, &[run]).code, 0));
     assert_eq!(snapshot(&folder), first);
 }

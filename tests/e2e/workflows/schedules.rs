@@ -144,14 +144,14 @@ fn a_failure_reaches_its_handler_and_doctor_and_the_model_once() {
     assert_contains(&home.cli(&["doctor"]).stdout, "failed: ValueError: no rows");
 }
 
-/// Neither service manager runs here, so scripts stand in for them and note how they were called.
+/// No service manager runs here, so scripts stand in for them and note how they were called.
 #[test]
 fn installing_writes_a_private_service_with_the_variables_that_servers_need() {
     let home = Home::new();
     let mut entry = home.stub("stub", &[]);
     entry["env"] = json!({"KEY": "${SHOP_KEY}"});
     home.configure("stub", entry);
-    for manager in ["systemctl", "launchctl"] {
+    for manager in ["systemctl", "launchctl", "schtasks"] {
         home.write_program(&format!("bin/{manager}"), "#!/bin/sh\necho \"$*\" >> \"$HOME/calls\"");
     }
     let (mocks, key) = (home.path("bin"), "a \"b\" $c <d> \\");
@@ -196,6 +196,20 @@ fn installing_writes_a_private_service_with_the_variables_that_servers_need() {
     assert_eq!(read["EnvironmentVariables"]["SHOP_KEY"], key);
     assert_eq!(read["EnvironmentVariables"]["UNRELATED_KEY"], "private");
     assert!(is_private(agent) && home.read("calls").contains("bootstrap gui/"));
+
+    succeed(&mut home.bridge(&["scheduler", "install", "--manager=task-scheduler"]));
+    let (task, name) = (home.path("MCPs/scheduler/task.xml"), "/TN mcp-bridge scheduler ");
+    let reading = "import sys, xml.etree.ElementTree as xml; print(xml.parse(sys.argv[1]).findtext('.//{*}Arguments'))";
+    assert_eq!(
+        succeed(home.command(&*PYTHON).args(["-c", reading]).arg(&task)),
+        format!("scheduler supervise \"{}\"\n", home.path(variables).display())
+    );
+    assert_eq!(home.json_lines(variables)[0]["variables"]["SHOP_KEY"], key);
+    succeed(&mut home.bridge(&["scheduler", "uninstall", "--manager=task-scheduler"]));
+    let calls = home.read("calls");
+    let verbs = calls.lines().filter_map(|call| Some(call.split_once(name)?.0.trim()));
+    assert_eq!(Vec::from_iter(verbs), ["/End", "/Create /F", "/Run", "/End", "/Delete /F"]);
+    assert!(!task.exists() && !home.path(variables).exists());
 }
 
 #[test]

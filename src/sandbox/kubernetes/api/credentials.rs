@@ -19,8 +19,7 @@ use tokio::process::Command;
 use tokio::sync::Mutex;
 
 use crate::base::problem::{During, Problem, Result};
-use crate::base::sync;
-use crate::os;
+use crate::base::{process, sync};
 
 const PLUG_IN_DEADLINE: Duration = Duration::from_secs(30);
 /// How long before their expiry credentials are renewed.
@@ -107,7 +106,7 @@ async fn run(plug_in: &ExecConfig) -> Result<Issued> {
     let mut command = Command::new(program);
     command.args(plug_in.args.iter().flatten()).envs(variables);
     command.env("KUBERNETES_EXEC_INFO", request.to_string());
-    let printed = os::output_of(&mut command, PLUG_IN_DEADLINE).await?;
+    let printed = process::output_of(&mut command, PLUG_IN_DEADLINE).await?;
     // The parser's own error could quote a credential.
     let credential = serde_saphyr::from_slice::<ExecCredential>(&printed);
     credential.map(|it| it.status).map_err(|_| Problem::new("it printed no ExecCredential"))

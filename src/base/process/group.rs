@@ -3,11 +3,11 @@
 use std::io;
 use std::time::Duration;
 
-use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::process::{Child, Command};
 use tokio::time::timeout;
 
-use super::reaper::{CleanUpGuard, CleanUpTarget, Reaper, terminate};
+use super::reaper::{CleanUpGuard, CleanUpTarget, Reaper};
+use crate::os::process::Group;
 
 /// How long a child gets to exit after its stdin is closed. Clients kill the bridge two seconds
 /// after closing its stdin, so this and the wait after SIGTERM must fit well within that.
@@ -16,7 +16,7 @@ const EOF_GRACE: Duration = Duration::from_millis(400);
 /// A child process that leads its own process group. Dropping it kills the whole group.
 pub struct ProcessGroup {
     pub child: Child,
-    leader: Pid,
+    group: Group,
     _clean_up: CleanUpGuard,
 }
 
@@ -27,23 +27,15 @@ impl ProcessGroup {
         target: fn(i32) -> CleanUpTarget,
     ) -> io::Result<Self> {
         reaper.ensure_running()?;
-        let child = command.process_group(0).kill_on_drop(true).spawn()?;
-        let leader = child.id().and_then(|id| Pid::from_raw(id as i32));
-        let leader = leader.ok_or_else(|| io::Error::other("the process has no ID"))?;
-        let clean_up = reaper.guard(target(leader.as_raw_pid()));
-        Ok(Self { child, leader, _clean_up: clean_up })
+        let (child, group) = Group::spawn(command)?;
+        let clean_up = reaper.guard(target(group.id()));
+        Ok(Self { child, group, _clean_up: clean_up })
     }
 
     /// Ends the group after its stdin has been closed: waits briefly for it to exit, then sends
     /// SIGTERM, and then SIGKILL.
     pub async fn stop(mut self) {
         let _ = timeout(EOF_GRACE, self.child.wait()).await;
-        tokio::join!(terminate(self.leader), self.child.wait()).1.ok();
-    }
-}
-
-impl Drop for ProcessGroup {
-    fn drop(&mut self) {
-        let _ = kill_process_group(self.leader, Signal::KILL);
+        tokio::join!(self.group.terminate(), self.child.wait()).1.ok();
     }
 }

@@ -1,5 +1,7 @@
-//! Opens stdin and stdout for async use, without tokio's helper threads where that is possible.
+//! The terminal, and stdin and stdout for async use, without tokio's helper threads where that is
+//! possible.
 
+use std::fs::File;
 use std::os::fd::{BorrowedFd, OwnedFd};
 
 use rustix::fs::{FileType, fstat};
@@ -36,4 +38,10 @@ fn pollable(descriptor: BorrowedFd<'_>) -> Option<OwnedFd> {
     }
     rustix::io::ioctl_fionbio(descriptor, true).ok()?;
     descriptor.try_clone_to_owned().ok()
+}
+
+/// Opens the user's terminal for reading and for writing, whatever stdin and stdout are.
+pub fn terminal() -> std::io::Result<(File, File)> {
+    let terminal = File::options().read(true).write(true).open("/dev/tty")?;
+    Ok((terminal.try_clone()?, terminal))
 }

@@ -1,4 +1,7 @@
-//! Keeps `mcp-bridge scheduler` running for a user, as a systemd user unit or a launchd agent.
+//! Keeps `mcp-bridge scheduler` running for a user, as a systemd user unit, a launchd agent or a
+//! task of Windows' Task Scheduler.
+
+pub mod task;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -10,7 +13,9 @@ use tokio::process::Command;
 
 use crate::base::files;
 use crate::base::problem::{During, Problem, Result};
+use crate::base::process::output_of;
 use crate::base::settings::Environment;
+use crate::os::{self, SYSTEM, System};
 
 const UNIT: &str = "mcp-bridge-scheduler.service";
 const LABEL: &str = "mcp-bridge.scheduler";
@@ -20,12 +25,21 @@ const PATIENCE: Duration = Duration::from_secs(60);
 pub enum Manager {
     Systemd,
     Launchd,
+    TaskScheduler,
+}
+
+impl Manager {
+    pub const USUAL: Self = match SYSTEM {
+        System::Linux => Self::Systemd,
+        System::MacOs => Self::Launchd,
+        System::Windows => Self::TaskScheduler,
+    };
 }
 
 pub struct Service<'a> {
     pub manager: Manager,
     pub environment: &'a Environment,
-    /// Where systemd's variables go. They may be secrets, so they stay out of the unit.
+    /// Where the variables of a unit or a task go. They may be secrets, so they stay out of those.
     pub variables_path: PathBuf,
 }
 
@@ -38,6 +52,7 @@ impl Service<'_> {
                 config.map_or(home.join(".config"), PathBuf::from).join("systemd/user").join(UNIT)
             }
             Manager::Launchd => home.join(format!("Library/LaunchAgents/{LABEL}.plist")),
+            Manager::TaskScheduler => self.variables_path.with_file_name("task.xml"),
         }
     }
 
@@ -47,17 +62,28 @@ impl Service<'_> {
         match self.manager {
             Manager::Systemd => {
                 let unit = unit(program, directory, &self.variables_path)?;
-                write(&self.variables_path, &environment_file(variables))?;
-                write(&path, &unit)?;
+                write(&self.variables_path, environment_file(variables))?;
+                write(&path, unit)?;
                 self.ask(&["daemon-reload"]).await?;
                 self.ask(&["enable", UNIT]).await?;
                 self.ask(&["restart", UNIT]).await
             }
             Manager::Launchd => {
-                write(&path, &agent(program, directory, variables))?;
+                write(&path, agent(program, directory, variables))?;
                 // This fails unless an earlier agent is loaded.
-                let _ = self.ask(&["bootout", &format!("{}/{LABEL}", domain())]).await;
-                self.ask(&["bootstrap", &domain(), &path.to_string_lossy()]).await
+                let _ = self.ask(&["bootout", &format!("{}/{LABEL}", domain()?)]).await;
+                self.ask(&["bootstrap", &domain()?, &path.to_string_lossy()]).await
+            }
+            Manager::TaskScheduler => {
+                let (name, account) = (task::name(&account()?), account()?);
+                let definition =
+                    task::definition(program, directory, &self.variables_path, &account)?;
+                write(&self.variables_path, task::variables_file(variables))?;
+                write(&path, definition)?;
+                // This fails unless an earlier task is running.
+                let _ = self.ask(&["/End", "/TN", &name]).await;
+                self.ask(&["/Create", "/F", "/TN", &name, "/XML", &path.to_string_lossy()]).await?;
+                self.ask(&["/Run", "/TN", &name]).await
             }
         }
     }
@@ -70,7 +96,12 @@ impl Service<'_> {
         }
         let stopped = match self.manager {
             Manager::Systemd => self.ask(&["disable", "--now", UNIT]).await,
-            Manager::Launchd => self.ask(&["bootout", &format!("{}/{LABEL}", domain())]).await,
+            Manager::Launchd => self.ask(&["bootout", &format!("{}/{LABEL}", domain()?)]).await,
+            Manager::TaskScheduler => {
+                let name = task::name(&account()?);
+                let _ = self.ask(&["/End", "/TN", &name]).await;
+                self.ask(&["/Delete", "/F", "/TN", &name]).await
+            }
         };
         fs::remove_file(&path).during(format_args!("cannot remove {}", path.display()))?;
         let _ = fs::remove_file(&self.variables_path);
@@ -83,22 +114,25 @@ impl Service<'_> {
         let (name, first): (_, &[_]) = match self.manager {
             Manager::Systemd => ("systemctl", &["--user"]),
             Manager::Launchd => ("launchctl", &[]),
+            Manager::TaskScheduler => ("schtasks", &[]),
         };
         let program = files::find_program(name.as_ref(), self.environment.search_path());
         let program =
             program.ok_or_else(|| Problem::new(format!("there is no {name} on the PATH")))?;
-        super::output_of(Command::new(program).args(first).args(arguments), PATIENCE)
-            .await
-            .map(drop)
+        output_of(Command::new(program).args(first).args(arguments), PATIENCE).await.map(drop)
     }
 }
 
-fn domain() -> String {
-    format!("gui/{}", rustix::process::getuid().as_raw())
+fn account() -> Result<String> {
+    os::account::identifier().during("cannot find out which account this is")
 }
 
-fn write(path: &Path, content: &str) -> Result<()> {
-    files::write_atomically(path, content.as_bytes(), files::PRIVATE)
+fn domain() -> Result<String> {
+    Ok(format!("gui/{}", account()?))
+}
+
+fn write(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
+    files::write_atomically(path, content.as_ref(), files::PRIVATE)
         .during(format_args!("cannot write {}", path.display()))
 }
 

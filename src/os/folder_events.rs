@@ -1,24 +1,27 @@
-//! Reports which paths in `/projects` have changed.
+//! Reports which paths in a folder, such as `/projects`, have changed.
 //!
 //! This uses inotify directly, because the end of a run needs all events so far at once, whereas
 //! `notify` delivers them from another thread. On other systems, every update scans the whole
 //! folder.
 
 #[cfg(target_os = "linux")]
-pub use self::inotify::Events;
+pub use self::inotify::{Events, Readiness};
 #[cfg(not(target_os = "linux"))]
-pub use self::unsupported::Events;
+pub use self::unsupported::{Events, Readiness};
 
 #[cfg(target_os = "linux")]
 mod inotify {
     use std::collections::{BTreeSet, HashMap};
     use std::ffi::OsStr;
     use std::mem::MaybeUninit;
-    use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+    use std::os::fd::{AsRawFd, OwnedFd};
     use std::os::unix::ffi::OsStrExt;
     use std::path::{Path, PathBuf};
 
     use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
+    use tokio::net::unix::pipe;
+
+    use crate::os::directory::Directory;
 
     /// The most events handled one by one, which is the kernel's default queue length. Beyond that,
     /// a full scan is cheaper.
@@ -27,6 +30,18 @@ mod inotify {
     pub struct Events {
         inotify: OwnedFd,
         directories: HashMap<i32, PathBuf>,
+    }
+
+    pub struct Readiness(pipe::Receiver);
+
+    impl Readiness {
+        /// Waits until there is a new event.
+        pub async fn wait(&self) -> std::io::Result<()> {
+            self.0.readable().await?;
+            // `drain_into` does the reading, so readiness is cleared here for the next wait.
+            let _ = self.0.try_io(|| Err::<(), _>(std::io::ErrorKind::WouldBlock.into()));
+            Ok(())
+        }
     }
 
     fn warn_of_scanning(error: &rustix::io::Errno, limit: &str) {
@@ -41,17 +56,18 @@ mod inotify {
             Some(Self { inotify, directories: HashMap::new() })
         }
 
-        pub fn readiness(&self) -> Option<OwnedFd> {
-            self.inotify.try_clone().ok()
+        pub fn readiness(&self) -> Option<Readiness> {
+            let descriptor = self.inotify.try_clone().ok()?;
+            pipe::Receiver::from_owned_fd_unchecked(descriptor).ok().map(Readiness)
         }
 
-        pub fn watch(&mut self, directory: BorrowedFd<'_>, path: &Path) -> bool {
+        pub fn watch(&mut self, directory: &Directory, path: &Path) -> bool {
             let kinds = WatchFlags::CREATE
                 | WatchFlags::DELETE
                 | WatchFlags::MODIFY
                 | WatchFlags::MOVE
                 | WatchFlags::ATTRIB;
-            let opened = format!("/proc/self/fd/{}", directory.as_raw_fd());
+            let opened = format!("/proc/self/fd/{}", directory.0.as_raw_fd());
             let watch = inotify::add_watch(&self.inotify, opened, kinds);
             let watch = watch.inspect_err(|error| warn_of_scanning(error, "watches"));
             watch.map(|watch| self.directories.insert(watch, path.to_owned())).is_ok()
@@ -80,21 +96,29 @@ mod inotify {
 #[cfg(not(target_os = "linux"))]
 mod unsupported {
     use std::collections::BTreeSet;
-    use std::os::fd::{BorrowedFd, OwnedFd};
     use std::path::{Path, PathBuf};
 
+    use crate::os::directory::Directory;
+
     pub enum Events {}
+    pub enum Readiness {}
+
+    impl Readiness {
+        pub async fn wait(&self) -> std::io::Result<()> {
+            match *self {}
+        }
+    }
 
     impl Events {
         pub fn new() -> Option<Self> {
             None
         }
 
-        pub fn readiness(&self) -> Option<OwnedFd> {
+        pub fn readiness(&self) -> Option<Readiness> {
             match *self {}
         }
 
-        pub fn watch(&mut self, _: BorrowedFd<'_>, _: &Path) -> bool {
+        pub fn watch(&mut self, _: &Directory, _: &Path) -> bool {
             match *self {}
         }
 

@@ -1,6 +1,5 @@
 //! What the database needs to know of the system beneath it.
 
-use std::io;
 use std::path::Path;
 
 #[cfg(target_os = "linux")]
@@ -22,12 +21,4 @@ pub fn is_on_a_network(path: &Path) -> bool {
 #[cfg(target_os = "macos")]
 pub fn is_on_a_network(path: &Path) -> bool {
     rustix::fs::statfs(path).is_ok_and(|about| about.f_flags & libc::MNT_LOCAL as u32 == 0)
-}
-
-/// The system's error behind the connection's last I/O failure.
-#[expect(unsafe_code, reason = "rusqlite does not wrap `sqlite3_system_errno`")]
-pub fn last_error_of(connection: &rusqlite::Connection) -> Option<io::Error> {
-    // SAFETY: the handle is valid while `connection` is borrowed, and the call only reads a field.
-    let code = unsafe { rusqlite::ffi::sqlite3_system_errno(connection.handle()) };
-    (code != 0).then(|| io::Error::from_raw_os_error(code))
 }

@@ -8,17 +8,14 @@ use std::io::{self, BufRead, PipeWriter, Write};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures::future::join_all;
-use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
 use serde::{Deserialize, Serialize};
-use tokio::time::{sleep, timeout};
 
 use crate::base::sync::Lock;
+use crate::os::process::{helper_command, terminate};
 
 pub const ROLE: &str = "__reaper";
-const TERM_GRACE: Duration = Duration::from_millis(500);
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum CleanUpTarget {
@@ -67,7 +64,7 @@ impl Reaper {
             return Ok(());
         }
         let (reader, writer) = io::pipe()?;
-        let mut command = super::helper_command(ROLE)?;
+        let mut command = helper_command(ROLE)?;
         let child = command.stdin(reader).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
         state.helper = Some((child, writer));
         for target in state.targets.clone() {
@@ -124,10 +121,8 @@ pub async fn serve(remove_containers: impl AsyncFn(&Path, &str)) {
             CleanUpTarget::Containers { socket, owner } => {
                 containers.push(remove_containers(socket, owner))
             }
-            CleanUpTarget::Group(leader) => groups.extend(Pid::from_raw(*leader).map(terminate)),
-            CleanUpTarget::Service(leader) => {
-                services.extend(Pid::from_raw(*leader).map(terminate))
-            }
+            CleanUpTarget::Group(id) => groups.push(terminate(*id)),
+            CleanUpTarget::Service(id) => services.push(terminate(*id)),
             CleanUpTarget::Directory(path) => directories.push(path),
         }
     }
@@ -135,18 +130,5 @@ pub async fn serve(remove_containers: impl AsyncFn(&Path, &str)) {
     join_all(services).await;
     for directory in directories {
         let _ = std::fs::remove_dir_all(directory);
-    }
-}
-
-pub(super) async fn terminate(leader: Pid) {
-    let emptied = async {
-        while test_kill_process_group(leader).is_ok() {
-            sleep(Duration::from_millis(10)).await;
-        }
-    };
-    if kill_process_group(leader, Signal::TERM).is_ok()
-        && timeout(TERM_GRACE, emptied).await.is_err()
-    {
-        let _ = kill_process_group(leader, Signal::KILL);
     }
 }
