@@ -28,9 +28,19 @@ jobs:
           sudo apt-get install --yes debian-archive-keyring
       - run: sudo --preserve-env env "PATH=$PATH" "RUSTUP_HOME=$HOME/.rustup" .ci/run
 
-  macos:
-    runs-on: macos-15
-    timeout-minutes: 30
+  # These runners have no engine for Linux containers, so they run the tests that need no sandbox.
+  others:
+    strategy:
+      fail-fast: false
+      matrix:
+        runner: [macos-15, windows-2025]
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 40
     steps:
       - uses: actions/checkout@v4
+      - uses: Swatinem/rust-cache@v2
       - run: cargo clippy --locked -- --deny warnings
+      - run: cargo test --locked --lib
+      - run: cargo run --locked -- tools
+        env:
+          MCP_SERVERS_CONFIG: examples/servers.json

@@ -12,24 +12,40 @@ jobs:
     strategy:
       matrix:
         include:
-          - { runner: ubuntu-24.04, target: x86_64-unknown-linux-gnu, container: "rust:1.95-bullseye" }
-          - { runner: ubuntu-24.04-arm, target: aarch64-unknown-linux-gnu, container: "rust:1.95-bullseye" }
+          - { runner: ubuntu-24.04, target: x86_64-unknown-linux-gnu }
+          - { runner: ubuntu-24.04-arm, target: aarch64-unknown-linux-gnu }
           - { runner: macos-15, target: x86_64-apple-darwin }
           - { runner: macos-15, target: aarch64-apple-darwin }
+          - { runner: windows-2025, target: x86_64-pc-windows-msvc }
     runs-on: ${{ matrix.runner }}
-    # A binary needs the C library that it was built with, so Linux builds use an old one.
-    container: ${{ matrix.container }}
     env:
       TARGET: ${{ matrix.target }}
+      # Windows does not come with the C runtime's library.
+      CARGO_TARGET_X86_64_PC_WINDOWS_MSVC_RUSTFLAGS: -C target-feature=+crt-static
     steps:
       - uses: actions/checkout@v4
-      - run: rustup target add "$TARGET"
-      - run: cargo build --release --locked --target "$TARGET"
-      - run: tar -czf "mcp-bridge-$TARGET.tar.gz" LICENSE README.md -C "target/$TARGET/release" mcp-bridge
+      - uses: PyO3/maturin-action@v1
+        with:
+          target: ${{ matrix.target }}
+          args: --release --out wheels
+          # A binary needs the C library that it was built with, so Linux builds use glibc 2.28.
+          manylinux: "2_28"
+      - name: Put the wheel's binary into an archive too
+        shell: bash
+        run: |
+          mkdir archive && cp LICENSE README.md wheels/*.whl archive && cd archive
+          unzip -j ./*.whl '*/scripts/mcp-bridge*' && mv ./*.whl ..
+          case $TARGET in
+            *windows*) 7z a "../mcp-bridge-$TARGET.zip" ./* ;;
+            *) tar -czf "../mcp-bridge-$TARGET.tar.gz" ./* ;;
+          esac
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.target }}
-          path: "*.tar.gz"
+          path: |
+            *.tar.gz
+            *.zip
+            *.whl
 
   publish:
     needs: build
@@ -40,7 +56,7 @@ jobs:
       - uses: actions/download-artifact@v4
         with:
           merge-multiple: true
-      - run: sha256sum ./*.tar.gz >SHA256SUMS
-      - run: gh release create "$GITHUB_REF_NAME" --repo "$GITHUB_REPOSITORY" --generate-notes ./*.tar.gz SHA256SUMS
+      - run: sha256sum ./mcp?bridge-* >SHA256SUMS
+      - run: gh release create "$GITHUB_REF_NAME" --repo "$GITHUB_REPOSITORY" --generate-notes ./*
         env:
           GH_TOKEN: ${{ github.token }}

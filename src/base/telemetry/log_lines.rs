@@ -1,5 +1,6 @@
 //! Formats log lines for stderr and `bridge.log`, as `[time] [LEVEL] [context] message {"json":1}`.
 
+use std::collections::BTreeMap;
 use std::fmt::Debug;
 
 use serde_json::{Map, Value};
@@ -11,6 +12,7 @@ use tracing_subscriber::registry::LookupSpan;
 use super::log_queue::LogQueue;
 use crate::base::secrets::redact;
 use crate::base::settings::Settings;
+use crate::base::sync::Lock;
 use crate::base::text;
 
 const LONGEST_MESSAGE: usize = 4000;
@@ -20,6 +22,9 @@ pub struct LogLayer {
     file_level: Level,
     stderr: LogQueue,
     stderr_level: Level,
+    /// The request of each open span. A span's extensions would hold it too, but their tables are
+    /// never freed, and lie so scattered that a thousand of them keep megabytes in use.
+    request_ids: Lock<BTreeMap<u64, Value>>,
 }
 
 impl LogLayer {
@@ -29,11 +34,10 @@ impl LogLayer {
             file_level: settings.log_level.unwrap_or(Level::INFO),
             stderr,
             stderr_level: settings.log_level.unwrap_or(stderr_level),
+            request_ids: Lock::default(),
         }
     }
 }
-
-struct SpanRequestId(Value);
 
 impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for LogLayer {
     /// Decides what every tracing layer sees. Libraries' spans and events are dropped, since they
@@ -43,12 +47,7 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for LogLayer {
             && (metadata.is_span() || *metadata.level() <= self.file_level)
     }
 
-    fn on_new_span(
-        &self,
-        attributes: &span::Attributes<'_>,
-        id: &span::Id,
-        context: Context<'_, S>,
-    ) {
+    fn on_new_span(&self, attributes: &span::Attributes<'_>, id: &span::Id, _: Context<'_, S>) {
         struct Finder(Option<Value>);
         impl Visit for Finder {
             fn record_debug(&mut self, _: &Field, _: &dyn Debug) {}
@@ -60,16 +59,20 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for LogLayer {
         }
         let mut finder = Finder(None);
         attributes.record(&mut finder);
-        if let (Some(request_id), Some(span)) = (finder.0, context.span(id)) {
-            span.extensions_mut().insert(SpanRequestId(request_id));
+        if let Some(request_id) = finder.0 {
+            self.request_ids.lock().insert(id.into_u64(), request_id);
         }
+    }
+
+    fn on_close(&self, id: span::Id, _: Context<'_, S>) {
+        self.request_ids.lock().remove(&id.into_u64());
     }
 
     fn on_event(&self, event: &Event<'_>, context: Context<'_, S>) {
         let mut fields = Fields::default();
         event.record(&mut fields);
         if let Some(span) = context.event_span(event)
-            && let Some(SpanRequestId(request_id)) = span.extensions().get()
+            && let Some(request_id) = self.request_ids.lock().get(&span.id().into_u64())
         {
             fields.0.insert("request_id".into(), request_id.clone());
         }

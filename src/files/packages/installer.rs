@@ -54,9 +54,12 @@ impl Installer<'_> {
         let mut group = ProcessGroup::spawn(&mut command, reaper, CleanUpTarget::Group)
             .during("cannot run the installer")?;
         let (stdout, stderr) = (group.child.stdout.take(), group.child.stderr.take());
-        // Moving `group` here kills it when the installer exits, or a leftover process would hold
-        // the pipes open.
-        let ended = async move { group.child.wait().await };
+        let ended = async {
+            let status = group.child.wait().await;
+            // A process that the installer has left behind would hold the pipes open.
+            drop(group);
+            status
+        };
         let (status, ..) = tokio::join!(ended, relay(stdout, listener), relay(stderr, listener));
         let status = status.during("cannot run the installer")?;
         if status.success() {
