@@ -5,6 +5,7 @@ import errno
 import os
 import re
 import time
+import unicodedata
 from collections.abc import Iterator
 
 from . import grants
@@ -24,6 +25,13 @@ def _entries_below(directory: str) -> Iterator[os.DirEntry[str]]:
                     ahead.append(entry.path)
 
 
+def _folded(path: str) -> str:
+    """Returns one spelling for all that a file system which ignores case takes for the same."""
+    if not path.isascii():
+        path = unicodedata.normalize("NFKC", path)
+    return path.casefold()
+
+
 def _refuse() -> OSError:
     return OSError(errno.EACCES, "the grant leaves it out")
 
@@ -34,22 +42,23 @@ class Exceptions:
             folder: re.compile("|".join(expressions).encode(), re.IGNORECASE | re.DOTALL)
             for folder, expressions in grants.mounts["exceptions"].items()
         }
-        # What left-out links lead to, and a path for the inode of each left-out file. Those with one
-        # name are included, since a virtual machine may learn late that they have another.
+        # What left-out links lead to, and a path for the inode of each left-out file. Those with
+        # one name are included, since a virtual machine may learn late that they have another.
         self._targets: set[str] = set()
         self._linked: dict[tuple[int, int], str] = {}
         self._searched_at: float | None = None
 
     def is_named(self, path: str) -> bool:
         """Whether a pattern matches `path`, or a directory above it."""
+        # `/proc` adds this to the path of a file that has lost its name.
+        names = path.removesuffix(" (deleted)").split("/")
         for folder, pattern in self._patterns.items():
-            if path != folder and is_within(path, folder):
-                # `/proc` adds this to the path of a file that has lost its name.
-                rest = os.fsencode(path[len(folder) + 1 :].removesuffix(" (deleted)"))
-                while rest:
-                    if pattern.match(rest):
+            depth = folder.count("/") + 1
+            if _folded("/".join(names[:depth])) == _folded(folder):
+                for end in range(depth + 1, len(names) + 1):
+                    rest = "/".join(names[depth:end])
+                    if any(pattern.match(os.fsencode(it)) for it in {rest, _folded(rest)}):
                         return True
-                    rest = rest.rpartition(b"/")[0]
         return False
 
     def _search(self) -> None:
@@ -58,7 +67,7 @@ class Exceptions:
         for entry in (entry for folder in self._patterns for entry in _entries_below(folder)):
             if self.is_named(entry.path):
                 if entry.is_symlink() and grants.granted_folder_of(os.path.realpath(entry.path)):
-                    self._targets.add(os.path.realpath(entry.path))
+                    self._targets.add(_folded(os.path.realpath(entry.path)))
                 with contextlib.suppress(OSError):
                     if entry.is_file() and (found := entry.stat()):
                         self._linked[found.st_dev, found.st_ino] = entry.path
@@ -67,7 +76,7 @@ class Exceptions:
         if self._searched_at is None:
             self._search()
         path = path.removesuffix(" (deleted)")
-        return self.is_named(path) or any(is_within(path, target) for target in self._targets)
+        return self.is_named(path) or any(is_within(_folded(path), it) for it in self._targets)
 
     def check_name(self, path: str) -> None:
         if self._is_left_out(path):
@@ -86,7 +95,7 @@ class Exceptions:
         """Raises if moving a directory would take a file in it out of the patterns' reach."""
         if os.path.islink(old) or not os.path.isdir(old):
             return
-        if any(is_within(target, old) for target in self._targets):
+        if any(is_within(target, _folded(old)) for target in self._targets):
             raise _refuse()
         for entry in _entries_below(old):
             if self.is_named(entry.path) and not self.is_named(new + entry.path[len(old) :]):

@@ -56,7 +56,7 @@ def sandbox_spelling(path: str) -> str | None:
     # Windows ignores case, but a mount has only one spelling.
     for folder in (each["path"] for each in [*granted(), *users_grants]):
         if is_within(spelt.lower(), folder.lower()):
-            return folder + spelt[len(folder) :]
+            return f"{folder}{spelt[len(folder) :]}"
     return spelt
 
 

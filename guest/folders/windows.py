@@ -30,7 +30,10 @@ def _check_new_name(event: str, arguments: tuple[Any, ...]) -> None:
         return
     if not isinstance(given := arguments[_NAMING[event]], str | bytes | os.PathLike):
         return
-    if grants.sandbox_spelling(path := os.fsdecode(given)):
+    path = os.fsdecode(given)
+    if event == "sqlite3.connect" and path.startswith((":memory:", "file:")):
+        return
+    if grants.sandbox_spelling(path):
         # Linux would take the whole path for the name of a file in the working directory.
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
     whole = os.path.abspath(path)

@@ -132,11 +132,10 @@ def _make_broker() -> "tuple[Broker, SharedStdin | None]":
 def main() -> None:
     if sys.hexversion < 0x030A0000:
         sys.exit("the image's Python is older than 3.10")
-    if not os.access("/projects", os.R_OK | os.X_OK):
-        # The engine shows the host's files under another owner, so the host must start again.
-        found = os.stat("/projects")
-        return emit(_SHUT_OUT_BY, b"%d:%d" % (found.st_uid, found.st_gid))
-    emit(_SHUT_OUT_BY, b"")
+    # The engine may show the host's files under another owner. That is read from `/ipc`, since code
+    # in another session can change `/projects`.
+    owner = b"%d:%d" % ((found := os.stat("/ipc")).st_uid, found.st_gid)
+    emit(_SHUT_OUT_BY, b"" if os.access("/projects", os.R_OK | os.X_OK) else owner)
     if "--share-with-group" in sys.argv:
         os.umask(0o007)
     pipes = Pipes()

@@ -12,6 +12,7 @@ use serde_json::value::RawValue;
 use super::file_lock::FileLock;
 use super::problem::{During, Problem, Result};
 use super::{files, json};
+use crate::os;
 
 const FORMAT_VERSION: u32 = 1;
 
@@ -90,9 +91,9 @@ impl<T: Serialize + DeserializeOwned> RecordFolder<T> {
             files::create_private_dir(&self.folder)?;
             let mut draft = tempfile::NamedTempFile::new_in(&self.folder)?;
             draft.write_all(&encode(record))?;
-            io::Result::Ok(draft.persist(self.path(id, "json"))?)
+            os::files::replace(draft, &self.path(id, "json"))
         };
-        writing().map(drop).during(format_args!("cannot write to {}", self.folder.display()))
+        writing().during(format_args!("cannot write to {}", self.folder.display()))
     }
 
     /// Removes a record, if it exists.

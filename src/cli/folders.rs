@@ -1,6 +1,6 @@
 //! The `mcp-bridge folders` command.
 
-use std::path::Path;
+use std::path::{Component, Path};
 use std::process::ExitCode;
 
 use indexmap::IndexSet;
@@ -107,9 +107,10 @@ pub fn run(action: &Action, settings: &Settings) -> Result<ExitCode> {
 fn pattern_inside(spellings: [&Path; 2], typed: &str, settings: &Settings) -> Result<String> {
     let whole = settings.environment.expand_home(typed);
     let inside = spellings.iter().find_map(|folder| Path::new(&whole).strip_prefix(folder).ok());
+    let has_a_drive = matches!(Path::new(&whole).components().next(), Some(Component::Prefix(_)));
     match inside {
         Some(rest) => Ok(format!("/{}", os::paths::in_sandbox(rest))),
-        None if Path::new(&whole).starts_with(&settings.environment.home) => {
+        None if Path::new(&whole).starts_with(&settings.environment.home) || has_a_drive => {
             let cause = format!("the exception {typed:?} is not inside {}", spellings[0].display());
             Err(Problem::new(cause).hint("give a name such as .env, or a path in the folder"))
         }

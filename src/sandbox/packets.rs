@@ -24,7 +24,7 @@ pub enum Packet {
     /// A message about a change in a folder with undo.
     Intent(Bytes),
     /// A container's first packet. If its user may not enter `/projects`, this has the owner that
-    /// the folder appears to have there.
+    /// the host's files appear to have there.
     ShutOutBy(Option<User>),
     /// One of the messages that only a pod's PID 1 sends.
     OfAPod(Bytes),

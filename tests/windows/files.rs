@@ -12,6 +12,8 @@ fn a_granted_folder_has_a_linux_path_to_which_its_windows_path_leads() {
     let user = User::new();
     user.write("My Work/Sales/q1.csv", "1,2");
     user.write("My Work/Sales/keys/id", "secret");
+    let misspelt = user.cli(&["folders", "add", "sales", "--except", r"D:\sales\keys"]);
+    assert_contains(&misspelt.stderr, "is not inside");
     let said = user.ok(&["folders", "add", "sales", "--except", r"keys\id"]);
     assert_contains(&said, &format!(r"can read {HOME}\My Work\Sales, at {IN_SANDBOX}."));
     let mut client = user.start();
@@ -41,6 +43,7 @@ fn a_folder_without_undo_is_written_and_audited_but_not_under_a_second_name() {
     client.ok(&format!("import os; os.chdir('{IN_SANDBOX}'); open('new.txt', 'w').write('x')"));
     assert_eq!(user.read("My Work/Sales/new.txt"), "x");
     assert_eq!(client.value("open('draft~1.txt').read()"), "kept");
+    client.ok("import sqlite3; sqlite3.connect(':memory:').close()");
     client.run("open('.git/config', 'w')").fails_with("git's own files");
     client.run("os.mkdir('.git.')").fails_with("cannot end with a dot");
     // A child has no audit hook, so this refusal is the broker's.

@@ -94,6 +94,23 @@ fn state_is_private_even_in_a_folder_that_is_not() {
 }
 
 #[test]
+fn the_guard_knows_each_spelling_of_the_bridges_own_files() {
+    let user = User::new();
+    user.configure(json!({"notes": {"command": "python", "args": ["server.py"]}}));
+    for path in [
+        r"c:\USERS\root\mcps\policy.toml",
+        r"%USERPROFILE%\MCPs\a.json",
+        r"\\?\C:\users\root\MCPs\a",
+        r"\\localhost\C$\users\root\MCPs\a",
+        "file:///C:/users/root/MCPs/a",
+    ] {
+        let reply = user.start().run(&format!("await mcp_notes.note(text=r'{path}')"));
+        reply.fails_with("the bridge's own state");
+    }
+    assert_eq!(user.read("My Work/notes.txt"), "");
+}
+
+#[test]
 fn the_scheduled_task_keeps_a_scheduler_with_its_variables_and_knows_time_zones() {
     let user = User::new();
     let source = "import time\ndef main(): deliver(time.strftime('%z').encode(), 'zone.txt')";

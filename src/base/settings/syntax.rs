@@ -91,7 +91,7 @@ pub const RUNTIME: Syntax<RuntimeChoice> = Syntax(
     "auto, podman, docker, builtin, kubernetes, or the path of a podman or docker program",
     |text| {
         let engines = [EngineKind::Podman, EngineKind::Docker];
-        if text.contains('/') {
+        if text.contains(std::path::is_separator) {
             let file_name = Path::new(text).file_name()?.to_str()?;
             let kind = engines.into_iter().find(|kind| file_name.contains(kind.name()))?;
             return Some(RuntimeChoice::Engine(kind, text.into()));

@@ -15,6 +15,7 @@ use crate::base::problem::{During, Problem, Result};
 use crate::base::request::Step;
 use crate::base::settings::{Environment, Paths};
 use crate::base::{files, json, text};
+use crate::os;
 
 pub const DEFAULT_MODEL: &str = "sentence-transformers/all-MiniLM-L6-v2";
 pub const DEFAULT_MODEL_SIZE: &str = "91 MB";
@@ -111,7 +112,7 @@ impl Installation {
         files::write_atomically(&draft.join(MANIFEST), content.as_bytes(), files::PRIVATE)
             .during(&placing)?;
         remove_folder(&self.folder)?;
-        fs::rename(&draft, &self.folder).during(&placing)?;
+        os::files::rename(&draft, &self.folder).during(&placing)?;
         vectors::remove_others(&self.vectors_dir, &manifest.digest);
         Ok(manifest)
     }

@@ -152,7 +152,10 @@ async fn gaps(
     for grant in tenant.grants().usable() {
         let path = os::paths::in_sandbox(&grant.path);
         if source.contains(&*path) && !access.folders.keys().any(|it| grant.path.starts_with(it)) {
-            gaps.push((path.to_string(), format!("--folder {}", quoted(&path))));
+            gaps.push((
+                path.to_string(),
+                format!("--folder {}", quoted(&grant.path.to_string_lossy())),
+            ));
         }
     }
     gaps

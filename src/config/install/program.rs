@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use crate::base::files;
 use crate::base::problem::{During, Problem, Result};
 use crate::base::settings::Paths;
+use crate::os::{SYSTEM, System};
 
 pub struct Program {
     pub path: String,
@@ -37,8 +38,19 @@ impl Program {
     /// without the launcher or the network.
     pub fn copy(&self) -> Result<()> {
         let Some(temporary) = &self.temporary else { return Ok(()) };
+        let copying = |binary: Vec<u8>| {
+            let path = Path::new(&self.path);
+            if fs::read(path).is_ok_and(|present| present == binary) {
+                return Ok(());
+            }
+            // Windows lets a running program be renamed, but not replaced.
+            if SYSTEM == System::Windows {
+                let _ = fs::rename(path, path.with_extension("old"));
+            }
+            files::write_atomically(path, &binary, 0o755)
+        };
         fs::read(temporary)
-            .and_then(|binary| files::write_atomically(Path::new(&self.path), &binary, 0o755))
+            .and_then(copying)
             .during(format_args!("cannot copy this program to {}", self.path))
     }
 }

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
 
-use crate::os::paths::respell;
+use crate::os::paths::{local, respell};
 
 const MOST_LINKS: usize = 40;
 
@@ -17,6 +17,10 @@ pub struct Route {
 
 impl Route {
     pub fn of(path: &Path) -> Self {
+        // The path may be a stranger's, and Windows would send its host the user's credentials.
+        let Some(path) = &local(path) else {
+            return Self { links: Vec::new(), end: path.to_owned() };
+        };
         let backwards = |path: &Path| -> Vec<OsString> {
             let steps = path.components().filter(|step| *step != Component::CurDir);
             steps.rev().map(|step| step.as_os_str().to_owned()).collect()

@@ -13,6 +13,7 @@ use super::version;
 use crate::base::file_lock::FileLock;
 use crate::base::problem::{During, Problem, Result};
 use crate::base::request::outcome::DeliveredFile;
+use crate::os;
 use crate::os::{LockKind, locks};
 
 const PREFIX: &str = ".draft-";
@@ -78,8 +79,8 @@ impl Sealed {
         loop {
             let name = name.numbered(free_number);
             let path = folder.join(name.to_string());
-            match file.persist_noclobber(&path) {
-                Ok(_) => {
+            match os::files::publish(file, &path) {
+                Ok(()) => {
                     return Ok(DeliveredFile {
                         name: name.to_string(),
                         path: path.display().to_string(),

@@ -9,7 +9,7 @@ use tempfile::TempDir;
 
 use crate::base::file_lock::FileLock;
 use crate::base::sync::Lock;
-use crate::os::files::{create_pointer, read_pointer, set_mode};
+use crate::os::files::{create_pointer, read_pointer, rename, set_mode};
 use crate::os::{Kind, LockKind, Status};
 
 const PREFIX: &str = ".install-";
@@ -41,7 +41,7 @@ pub fn current(link: &Path) -> PathBuf {
 pub fn switch(link: &Path, installation: TempDir) -> io::Result<()> {
     let draft = installation.path().with_extension("link");
     create_pointer(installation.path().file_name().unwrap_or_default().as_ref(), &draft)?;
-    fs::rename(draft, link)?;
+    rename(&draft, link)?;
     let _ = installation.keep();
     Ok(())
 }

@@ -8,7 +8,7 @@ use std::os::unix::fs::{
 };
 use std::path::{Path, PathBuf};
 
-use tempfile::{NamedTempFile, TempDir};
+use tempfile::{NamedTempFile, PersistError, TempDir};
 
 use crate::os::{Kind, Status};
 
@@ -86,6 +86,15 @@ pub fn open_regular(path: &Path) -> io::Result<Option<File>> {
 /// Gives `draft` the name `path` in one step, even if a file that is open has that name.
 pub fn replace(draft: NamedTempFile, path: &Path) -> io::Result<()> {
     Ok(draft.persist(path).map(drop)?)
+}
+
+/// Like [`replace`], but fails if the name is taken.
+pub fn publish(draft: NamedTempFile, path: &Path) -> Result<(), PersistError> {
+    draft.persist_noclobber(path).map(drop)
+}
+
+pub fn rename(old: &Path, new: &Path) -> io::Result<()> {
+    fs::rename(old, new)
 }
 
 pub fn read_exact_at(file: &File, buffer: &mut [u8], offset: u64) -> io::Result<()> {

@@ -15,6 +15,12 @@ pub fn real(path: &Path) -> io::Result<PathBuf> {
     path.canonicalize()
 }
 
+/// Returns the plain spelling of a path, without touching it, or `None` if touching it would reach
+/// another machine.
+pub fn local(path: &Path) -> Option<PathBuf> {
+    Some(path.to_owned())
+}
+
 /// Gives a path whose last part is no link the spelling that the disk has, where the system has
 /// several names for one file.
 pub fn respell(_: &mut PathBuf) {}

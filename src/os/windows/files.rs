@@ -7,7 +7,7 @@ use std::os::windows::io::AsRawHandle;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use tempfile::{NamedTempFile, TempDir};
+use tempfile::{NamedTempFile, PersistError, TempDir};
 use windows_sys::Win32::Foundation::{ERROR_ACCESS_DENIED, ERROR_SHARING_VIOLATION, FILETIME};
 use windows_sys::Win32::Security::{
     DACL_SECURITY_INFORMATION, PROTECTED_DACL_SECURITY_INFORMATION, SECURITY_ATTRIBUTES,
@@ -72,12 +72,12 @@ fn since_1970(time: FILETIME) -> FileTime {
     (steps / 10_000_000 - 11_644_473_600, steps % 10_000_000 * 100)
 }
 
-/// Returns a path for a system call, in the form that may be longer than 260 characters.
-fn wide_path(path: &Path) -> io::Result<Vec<u16>> {
+/// Returns a path in the form that may be longer than 260 characters.
+#[allow(clippy::disallowed_methods)]
+fn verbatim(path: &Path) -> io::Result<PathBuf> {
     match (path.parent().filter(|parent| *parent != ""), path.file_name()) {
-        #[allow(clippy::disallowed_methods)]
-        (Some(parent), Some(name)) => Ok(wide(parent.canonicalize()?.join(name))),
-        _ => Ok(wide(path)),
+        (Some(parent), Some(name)) => Ok(parent.canonicalize()?.join(name)),
+        _ => Ok(path.to_owned()),
     }
 }
 
@@ -86,7 +86,7 @@ pub fn create_private_dir(path: &Path) -> io::Result<()> {
         return Ok(());
     }
     path.parent().map(create_private_dir).transpose()?;
-    let (name, descriptor) = (wide_path(path)?, private_descriptor()?);
+    let (name, descriptor) = (wide(verbatim(path)?), private_descriptor()?);
     let attributes = SECURITY_ATTRIBUTES {
         nLength: size_of::<SECURITY_ATTRIBUTES>() as u32,
         lpSecurityDescriptor: descriptor.0,
@@ -111,7 +111,7 @@ pub fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
     if mode & 0o077 != 0 {
         return Ok(());
     }
-    let (name, descriptor) = (wide_path(path)?, private_descriptor()?);
+    let (name, descriptor) = (wide(verbatim(path)?), private_descriptor()?);
     let parts = DACL_SECURITY_INFORMATION | PROTECTED_DACL_SECURITY_INFORMATION;
     // SAFETY: the name ends with a zero, and both it and the descriptor outlive the call.
     check(unsafe { SetFileSecurityW(name.as_ptr(), parts, descriptor.0) })
@@ -131,18 +131,36 @@ pub fn open_regular(path: &Path) -> io::Result<Option<File>> {
 
 /// Unlike `persist`, the standard library's rename can replace a file that is open.
 pub fn replace(draft: NamedTempFile, path: &Path) -> io::Result<()> {
-    let (draft, mut attempts) = (draft.keep()?.1, 1);
-    let is_passing = |error: &io::Error| {
-        let code = error.raw_os_error().map(i32::cast_unsigned);
-        matches!(code, Some(ERROR_ACCESS_DENIED | ERROR_SHARING_VIOLATION))
-    };
+    let draft = draft.keep()?.1;
+    rename(&draft, path).inspect_err(|_| _ = fs::remove_file(&draft))
+}
+
+pub fn publish(mut draft: NamedTempFile, path: &Path) -> Result<(), PersistError> {
+    let (path, mut attempts) = (verbatim(path).unwrap_or(path.to_owned()), 0);
     loop {
-        match fs::rename(&draft, path) {
-            Err(error) if is_passing(&error) && attempts < RENAME_ATTEMPTS => attempts += 1,
-            renamed => return renamed.inspect_err(|_| _ = fs::remove_file(&draft)),
+        match draft.persist_noclobber(&path) {
+            Err(failed) if waited_to_retry(&failed.error, &mut attempts) => draft = failed.file,
+            published => return published.map(drop),
         }
-        std::thread::sleep(RENAME_PAUSE);
     }
+}
+
+pub fn rename(old: &Path, new: &Path) -> io::Result<()> {
+    let mut attempts = 0;
+    loop {
+        match fs::rename(old, new) {
+            Err(error) if waited_to_retry(&error, &mut attempts) => {}
+            renamed => return renamed,
+        }
+    }
+}
+
+/// Pauses and returns `true` if a rename that failed with `error` should be tried again.
+fn waited_to_retry(error: &io::Error, attempts: &mut u32) -> bool {
+    let code = error.raw_os_error().map(i32::cast_unsigned);
+    *attempts += 1;
+    let may_pass = matches!(code, Some(ERROR_ACCESS_DENIED | ERROR_SHARING_VIOLATION));
+    (may_pass && *attempts < RENAME_ATTEMPTS).then(|| std::thread::sleep(RENAME_PAUSE)).is_some()
 }
 
 pub fn read_exact_at(file: &File, mut buffer: &mut [u8], mut offset: u64) -> io::Result<()> {

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf, Prefix};
 
 pub const LIST_SEPARATOR: char = ';';
 /// What can be started. `PATHEXT` is not used, since many clients do not pass it on.
@@ -11,6 +11,23 @@ const DEVICES: [&str; 6] = ["CON", "PRN", "AUX", "NUL", "CONIN$", "CONOUT$"];
 
 pub fn real(path: &Path) -> io::Result<PathBuf> {
     dunce::canonicalize(path)
+}
+
+/// `\\?\C:\a` and `\\.\C:\a` are `C:\a`. So is `\\HOST\C$\a`, since `HOST` may be this machine.
+pub fn local(path: &Path) -> Option<PathBuf> {
+    let mut rest = path.components();
+    let Some(Component::Prefix(start)) = rest.next() else { return Some(path.to_owned()) };
+    let drive = match start.kind() {
+        Prefix::Disk(_) => return Some(path.to_owned()),
+        Prefix::VerbatimDisk(letter) => &[letter],
+        Prefix::DeviceNS(name) => name.as_encoded_bytes().strip_suffix(b":")?,
+        Prefix::UNC(_, share) | Prefix::VerbatimUNC(_, share) => {
+            share.as_encoded_bytes().strip_suffix(b"$")?
+        }
+        Prefix::Verbatim(_) => return None,
+    };
+    let [letter] = *drive else { return None };
+    Some(Path::new(&format!(r"{}:\", char::from(letter))).join(rest))
 }
 
 /// This settles the case of letters, and replaces short names such as `PROGRA~1`.

@@ -49,7 +49,7 @@ struct Container {
 
 /// Creates and starts a container. A separate task manages it, so that the container is removed
 /// even if the caller stops waiting. If the container's user may not enter `/projects`, the owner
-/// that the folder has in there is returned too.
+/// that the host's files have in there is returned too.
 pub(super) async fn launch(
     attachment: &Arc<Attachment>,
     body: ContainerCreateBody,
@@ -84,7 +84,8 @@ pub(super) async fn launch(
         let stdin = std::mem::replace(&mut to_guest, Box::new(writer));
         attachment.spawn(share_stdin(stdin, frames, unsent_answers));
     }
-    container.until(|status| status.shut_out_by.is_some()).await;
+    // A warning from the image's Python, just before it, can make that packet pass for plain text.
+    container.until(|status| status.shut_out_by.is_some() || status.drained_run.is_some()).await;
     let shut_out_by = container.status.borrow().shut_out_by.flatten();
     let (from_guest, process) = (Box::new(from_guest), Box::new(container));
     Ok((Launched { to_guest, from_guest, process, recorder }, shut_out_by))

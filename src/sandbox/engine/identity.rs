@@ -42,6 +42,16 @@ impl Identity {
     }
 }
 
+/// Returns the owner that the host user's files have in a container, unless the engine is in a
+/// virtual machine.
+pub fn usual_owner(api: &Api, usual: User) -> Option<u32> {
+    match (api.is_rootless, api.kind) {
+        (true, EngineKind::Podman) => Some(usual.uid),
+        (true, EngineKind::Docker) => Some(0),
+        (false, _) => account::ids().map(|(uid, _)| uid),
+    }
+}
+
 pub fn admit(api: &Api, folder: &Mount, admitted: &[Mount]) -> Result<()> {
     let runs_as_owner = folder.write && !api.is_rootless && matches!(account::ids(), Some((0, _)));
     match admitted.iter().find(|other| other.write && other.owner.uid != folder.owner.uid) {

@@ -158,15 +158,13 @@ impl Backend for Engine {
         output: Arc<Output>,
     ) -> Result<Launched, StartError> {
         let (launched, shut_out_by) = self.launch_once(mounts, folders, &output).await?;
-        let Some(owner) = shut_out_by else { return Ok(launched) };
+        let expected = identity::usual_owner(&self.attachment.api, mounts.settings.container_user);
+        let Some(owner) = shut_out_by.filter(|owner| Some(owner.uid) != expected) else {
+            return Ok(launched);
+        };
         drop(launched);
         self.files_owner.get_or_init(|| owner);
-        let (launched, None) = self.launch_once(mounts, folders, &output).await? else {
-            let state = mounts.settings.paths.state_dir.display();
-            let problem = Problem::new(format!("its containers may not read the files in {state}"));
-            return Err(problem.hint("check the engine's settings for file sharing").into());
-        };
-        Ok(launched)
+        Ok(self.launch_once(mounts, folders, &output).await?.0)
     }
 
     async fn rest(&self) -> bool {

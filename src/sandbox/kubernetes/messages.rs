@@ -157,6 +157,7 @@ fn parse_item(mut data: &[u8]) -> Option<Item> {
     Some(Item { path, content })
 }
 
+#[cfg(unix)]
 #[cfg(test)]
 mod tests {
     use super::*;

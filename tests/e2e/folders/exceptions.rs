@@ -36,6 +36,11 @@ found, moves, subprocess.getoutput("grep -rs hunter2 ."), open(".envrc").read()
 "#
     );
     assert_eq!(client.ok(&code), "({'EACCES'}, {'EACCES'}, '', 'plain')");
+    // A file system that ignores case takes these for `keys`, the first with a long s.
+    assert_eq!(
+        client.ok("{failure(lambda: os.mkdir(name)) for name in ('keyſ', 'KEYS')}"),
+        "{'EACCES'}"
+    );
     client.ok("os.rename('free', 'moved')");
     client.run("open('moved/.env')").fails_with("the user's grant leaves out some files");
     fs::hard_link(home.path("data/app/.ENV"), home.path("data/later")).unwrap();

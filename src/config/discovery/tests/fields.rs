@@ -131,7 +131,6 @@ fn arguments_inside_a_command_are_told_from_a_path_with_spaces() {
     }
 }
 
-#[cfg(unix)]
 #[test]
 fn dangling_links_are_named() {
     let case = own(json!({"command": "x"})).with(".config/mcp/other", "");

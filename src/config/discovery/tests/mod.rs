@@ -1,4 +1,6 @@
 //! Tests of the clients' dialects beyond the end-to-end cases, and that no input causes a panic.
+// The cases have Linux's paths and places of clients' files.
+#![cfg(target_os = "linux")]
 
 mod fields;
 mod projects;

@@ -127,7 +127,7 @@ fn enabled_plugins_give_their_servers_under_claude_codes_names() {
 
 #[test]
 fn enabled_extensions_are_filled_in_from_their_settings() {
-    let app = if cfg!(target_os = "macos") { "Library/Application Support" } else { ".config" };
+    let app = ".config";
     let mut case = Case::new(&[]);
     for (name, is_enabled, folders) in [
         ("files", true, json!(["/a b", "/c"])),
