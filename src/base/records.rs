@@ -1,7 +1,7 @@
 //! A folder of small versioned JSON files, one for each record.
 
 use std::fs;
-use std::io::{self, ErrorKind, Write};
+use std::io::{ErrorKind, Write};
 use std::marker::PhantomData;
 use std::path::{Path, PathBuf};
 
