@@ -93,7 +93,7 @@ with zipfile.ZipFile('greeter-1.0-py3-none-any.whl', 'w') as wheel:
     client.run("import greeter").fails_with("ModuleNotFoundError");
     let mut add = user.bridge(&["packages", "add", r".\greeter-1.0-py3-none-any.whl"]);
     // Installed from Linux, this Python has its pip where Linux would.
-    add.env("PYTHONPATH", r"C:\Program Files\Some Tools\lib\python3.12\site-packages");
+    add.env("PYTHONPATH", r"C:\Program Files\Some Tools\lib\python3.11\site-packages");
     assert_contains(&succeed(add.env("PIP_NO_INDEX", "1")), "greeter  1.0");
     assert_eq!(client.ok("import greeter; greeter.NAME"), "1");
     user.ok(&["packages", "remove", "greeter"]);

@@ -12,7 +12,7 @@ mod servers;
 mod user;
 
 use std::os::unix::fs::MetadataExt;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
 use support::{Daemon, assert_contains, eventually, processes_marked, succeed};
@@ -48,8 +48,14 @@ fn the_example_a_plan_a_delivery_and_the_console_work() {
     // The browser is a batch file that notes the address. The first bridge still has its logs open.
     user.write("My Work/browser.cmd", "@echo %1> address.txt");
     let mut console = user.bridge(&["console"]);
-    let _console =
-        Daemon(console.env("BROWSER", format!(r"{HOME}\My Work\browser.cmd")).spawn().unwrap());
+    let _console = Daemon(
+        console
+            .env("BROWSER", format!(r"{HOME}\My Work\browser.cmd"))
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap(),
+    );
     eventually("the browser is opened", || user.read("My Work/address.txt").ends_with('\n'));
     let address = user.read("My Work/address.txt").trim().trim_matches('"').to_owned();
     let mut fetch = Command::new("curl");
@@ -105,9 +111,10 @@ fn the_guard_knows_each_spelling_of_the_bridges_own_files() {
         "file:///C:/users/root/MCPs/a",
     ] {
         let reply = user.start().run(&format!("await mcp_notes.note(text=r'{path}')"));
-        reply.fails_with("the bridge's own state");
+        reply.fails_with("it needs the user's approval");
     }
-    assert_eq!(user.read("My Work/notes.txt"), "");
+    user.start().ok(r"await mcp_notes.note(text=r'C:\users\root\MCPs 2')");
+    assert_eq!(user.read("My Work/notes.txt"), r"C:\users\root\MCPs 2");
 }
 
 #[test]
