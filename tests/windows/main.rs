@@ -113,8 +113,8 @@ fn the_guard_knows_each_spelling_of_the_bridges_own_files() {
         let reply = user.start().run(&format!("await mcp_notes.note(text=r'{path}')"));
         reply.fails_with("it needs the user's approval");
     }
-    user.start().ok(r"await mcp_notes.note(text=r'C:\users\root\MCPs 2')");
-    assert_eq!(user.read("My Work/notes.txt"), r"C:\users\root\MCPs 2");
+    user.start().ok(r"await mcp_notes.note(text=r'C:\users\root\MCPs2')");
+    assert_eq!(user.read("My Work/notes.txt"), r"C:\users\root\MCPs2");
 }
 
 #[test]

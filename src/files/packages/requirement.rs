@@ -17,7 +17,9 @@ const LONGEST_BYTES: usize = 100;
 /// The normalised name of the project that a requirement or a wheel's path is for.
 pub fn project_name(requirement: &str) -> String {
     let name = match requirement.strip_suffix(".whl") {
-        Some(wheel) => wheel.rsplit('/').next().and_then(|file| file.split('-').next()),
+        Some(wheel) => {
+            wheel.rsplit(std::path::is_separator).next().and_then(|file| file.split('-').next())
+        }
         None => requirement.split(|character| !is_of_a_name(character)).next(),
     };
     name.unwrap_or_default().to_lowercase().replace(['_', '.'], "-")
