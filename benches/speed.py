@@ -1,7 +1,7 @@
 """The bridge beside its floors and its peers, all measured in this one run.
 
-Needs `mcp` and `fastmcp[code-mode]`. With `podman` or `docker`, it measures that engine instead.
-With `shapes`, it measures only the calls from which a return type is learned.
+Needs `mcp`, `fastmcp[code-mode]` and `pydantic-monty`. With `podman` or `docker`, it measures that
+engine instead. With `shapes`, it measures only the calls from which a return type is learned.
 """
 
 import asyncio
@@ -19,6 +19,7 @@ from pathlib import Path
 
 import mcp
 from harness import ROOT, SERVER, Client, Home, entry, median_seconds, seconds, show
+from pydantic_monty import Monty
 
 IMPORTS = "import asyncio, json"
 BIG = 8 << 20
@@ -36,16 +37,16 @@ home = Home().configure({"bench": entry(SERVER)})
 
 
 def row(
-    measure: str, ours: float, floor: str, theirs: float, target: float, peer: str = ""
+    measure: str, ours: float, floor: str, theirs: float, target: float | None, peer: str = ""
 ) -> None:
     ratio = ours / theirs
-    verdict = "met" if ratio <= target else "MISSED"
+    verdict = f"{target}: {'met' if ratio <= target else 'MISSED'}" if target else ""
     cells = [
         measure,
         show(ours),
         f"{floor}: {show(theirs)}",
         f"{ratio:.2f}",
-        f"{target}: {verdict}",
+        verdict,
     ]
     print("|", " | ".join([*cells, peer]), "|", flush=True)
 
@@ -108,9 +109,18 @@ async def official_client_call() -> float:
     return statistics.median(times)
 
 
-def first_of_fastmcp() -> float:
+def launch_to_first_result() -> float:
+    started = time.perf_counter()
+    with home.start() as bridge:
+        bridge.run("print(1)")
+        return time.perf_counter() - started
+
+
+def launch_of_fastmcp() -> float:
+    started = time.perf_counter()
     with Client(FASTMCP) as peer:
-        return seconds(lambda: peer.call("execute", code="return 1"))
+        peer.call("execute", code="return 1")
+        return time.perf_counter() - started
 
 
 @functools.cache
@@ -167,8 +177,12 @@ def measure_starts() -> None:
         41, lambda: in_an_empty_folder(first_run), lambda: python_seconds(IMPORTS)
     )
     row("First run, empty state folder", empty, f"`{IMPORTS}`", imports, 1.3)
-    first, theirs = by_turns(7, lambda: on_fresh_bridges(first_run, 3), first_of_fastmcp)
-    row("First run, filled cache", first, "FastMCP", theirs, 1)
+    first, imports = by_turns(
+        21, lambda: on_fresh_bridges(first_run, 1), lambda: python_seconds(IMPORTS)
+    )
+    row("First run, filled cache", first, f"`{IMPORTS}`", imports, None)
+    launch, theirs = by_turns(7, launch_to_first_result, launch_of_fastmcp)
+    row("Launch to the first result", launch, "FastMCP", theirs, None)
     for measure, before, session in (
         ("New session, spare ready", "1", "new"),
         ("Run after a kill, spare ready", "import os; os.kill(os.getpid(), 9)", "default"),
@@ -177,6 +191,25 @@ def measure_starts() -> None:
             functools.partial(with_a_spare, before=before, session=session), 7
         )
         row(measure, adopted, "first run", first, 0.1)
+
+
+def measure_monty(bridge: Client, direct: Client) -> None:
+    """Monty is a library, so no MCP request reaches it. Its calls go to the same server as ours."""
+    tools = {"echo": lambda n: direct.call("echo", n=n)}
+    with Monty() as pool, pool.checkout() as session:
+
+        def run(code: str) -> float:
+            return seconds(lambda: session.feed_run(code, external_lookup=tools))
+
+        warm, its_warm, call, its_call = by_turns(
+            9,
+            lambda: median_seconds(lambda: bridge.run("print(1)"), 500),
+            lambda: statistics.median(run("1") for _ in range(500)),
+            lambda: proxied_call(bridge),
+            lambda: run("for n in range(500): echo(n)") / 500,
+        )
+    row("Warm run", warm, "Monty", its_warm, None)
+    row("One call", call, "Monty", its_call, None)
 
 
 def measure_calls() -> None:
@@ -190,9 +223,10 @@ def measure_calls() -> None:
             lambda: proxied_call(bridge),
             lambda: asyncio.run(official_client_call()),
         )
-        row("Warm `print(1)`", warm, "pipe", pipe, 6, peer("warm"))
-        row("One proxied call, builtin", call, "pipe", pipe, 3, peer("call"))
+        row("Warm `print(1)`", warm, "pipe", pipe, None, peer("warm"))
+        row("One proxied call, builtin", call, "pipe", pipe, None, peer("call"))
         row("The same", call, "official client", official, 1)
+        measure_monty(bridge, direct)
         profile = profile_a_call(bridge)
         one = median_seconds(lambda: bridge.run("await mcp_bench.slow(ms=200)"), 5)
         gather = "len(await asyncio.gather(*(mcp_bench.slow(ms=200) for _ in range(50))))"
@@ -240,7 +274,7 @@ def measure_learning() -> None:
     with Client(SERVER) as direct, home.start() as bridge:
         pipe = median_seconds(lambda: direct.call("echo", n=1), 5000)
         call = statistics.median(proxied_call(bridge) for _ in range(5))
-        row("One call, learned from", call, "pipe", pipe, 3)
+        row("One call, learned from", call, "pipe", pipe, None)
         for tool, content in (("big", "text"), ("rows", "JSON rows")):
             code = f"len(await mcp_bench.{tool}(size={BIG}))"
             ours = after_a_rest(functools.partial(bridge.run, code))

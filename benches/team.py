@@ -1,7 +1,11 @@
-"""`serve` with many users: what HTTP costs, what a user costs, and what one can cost another."""
+"""`serve` with many users: what HTTP costs, what a user costs, and what one can cost another.
+
+With `throughput`, it measures only the runs a second, for comparing builds.
+"""
 
 import json
 import multiprocessing
+import resource
 import socket
 import statistics
 import subprocess
@@ -18,7 +22,12 @@ from typing import Any
 
 from harness import BRIDGE, HELLO, SERVER, Home, entry, median_seconds, seconds, show
 
-USERS = 100
+CONNECTED_USERS, ACTIVE_USERS, BUSY_USERS = 1000, 100, 50
+
+
+def run_request(code: str) -> dict[str, Any]:
+    call = {"name": "run_python", "arguments": {"code": code, "timeout": 120}}
+    return {"id": 1, "method": "tools/call", "params": call}
 
 
 class User:
@@ -35,17 +44,22 @@ class User:
         self._headers += f"Mcp-Session-Id: {greeting.split('mcp-session-id: ')[1].split()[0]}\r\n"
         self.post({"method": "notifications/initialized"})
 
-    def post(self, message: dict[str, Any]) -> bytes:
+    def send(self, message: dict[str, Any]) -> None:
         body = json.dumps({"jsonrpc": "2.0", **message})
         self._socket.sendall(f"{self._headers}Content-Length: {len(body)}\r\n\r\n{body}".encode())
+
+    def receive(self) -> bytes:
         response = self._socket.recv(1 << 16)
         while b"chunked" in response and not response.endswith(b"0\r\n\r\n"):
             response += self._socket.recv(1 << 16) or sys.exit("the connection was closed")
         return response
 
+    def post(self, message: dict[str, Any]) -> bytes:
+        self.send(message)
+        return self.receive()
+
     def ask(self, code: str) -> bytes:
-        call = {"name": "run_python", "arguments": {"code": code, "timeout": 120}}
-        return self.post({"id": 1, "method": "tools/call", "params": call})
+        return self.post(run_request(code))
 
     def run(self, code: str) -> str:
         result = json.loads(self.ask(code).split(b"data: ")[1].split(b"\n")[0])["result"]
@@ -64,8 +78,8 @@ def serving(home: Home, **settings: str) -> Iterator[tuple[int, int]]:
             process.terminate()
 
 
-def kilobytes(pid: int) -> float:
-    return int(Path(f"/proc/{pid}/status").read_text().split("VmRSS:")[1].split()[0]) * 1.024
+def kilobytes(pid: int, field: str = "VmRSS") -> float:
+    return int(Path(f"/proc/{pid}/status").read_text().split(field + ":")[1].split()[0]) * 1.024
 
 
 def warm_run(home: Home, token: str) -> None:
@@ -80,16 +94,36 @@ def crowd(home: Home, tokens: list[str]) -> None:
     def work(user: User) -> None:
         assert user.run("print((await mcp_bench.echo(n=7)).data['n'])") == "7"
 
-    with serving(home) as (port, pid), ThreadPoolExecutor(USERS) as threads:
+    with serving(home) as (port, pid), ThreadPoolExecutor(ACTIVE_USERS) as threads:
         work(User(port, tokens[0]))
         before = kilobytes(pid)
         users = [User(port, token) for token in tokens[1:]]
-        connected = (kilobytes(pid) - before) / USERS
-        took = seconds(lambda: list(threads.map(work, users)))
-        time.sleep(15)
-        warm = (kilobytes(pid) - before) / USERS
-    print(f"{USERS} users at once, each with a new sandbox and server: {took:.1f} s, no failure")
-    print(f"idle user: {connected:.0f} KB connected, {warm:.0f} KB with a sandbox and a server")
+        connected = (kilobytes(pid) - before) / len(users)
+        took = seconds(lambda: list(threads.map(work, users[:ACTIVE_USERS])))
+        list(threads.map(work, users[:ACTIVE_USERS] * 20))
+        for user in users:
+            assert b'"result"' in user.post({"id": 1, "method": "ping"})
+        peak = kilobytes(pid, "VmHWM") / 1000
+    print(
+        f"{len(users)} connected users: {connected:.0f} KB each, no failure, {peak:.0f} MB at most"
+    )
+    print(f"{ACTIVE_USERS} of them at once, each with a new sandbox and server: {took:.1f} s")
+
+
+def throughput(home: Home, tokens: list[str]) -> None:
+    """One thread keeps a request of every user in flight, so that the client costs little."""
+    with serving(home, MCP_BRIDGE_MAX_RATE="100000") as (port, _):
+        users = [User(port, token) for token in tokens[:BUSY_USERS]]
+        for user in users:
+            user.run("1")
+
+        def one_round() -> None:
+            for user in users:
+                user.send(run_request("print(1)"))
+            assert all(b'"isError":false' in user.receive() for user in users)
+
+        rate = len(users) / median_seconds(one_round, 200)
+    print(f"{len(users)} busy users: {rate:.0f} runs a second")
 
 
 def flood(port: int, token: str, code: str, stop: Any, statuses: Any) -> None:
@@ -128,9 +162,15 @@ def neighbour(home: Home, tokens: list[str], name: str, code: str) -> None:
 
 def main() -> None:
     home = Home().configure({"bench": entry(SERVER)})
-    add = [[BRIDGE, "token", "add", f"user-{number}"] for number in range(USERS + 1)]
+    is_short, most_files = "throughput" in sys.argv, resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    count = BUSY_USERS if is_short else CONNECTED_USERS + 1
+    add = [[BRIDGE, "token", "add", f"user-{number}"] for number in range(count)]
     tokens = [subprocess.run(it, env=home.env, capture_output=True).stdout.decode() for it in add]
     tokens = [token.strip() for token in tokens]
+    throughput(home, tokens)
+    if is_short:
+        return
     warm_run(home, tokens[0])
     crowd(home, tokens)
     neighbour(home, tokens, "requests", "print(1)")

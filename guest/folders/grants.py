@@ -104,7 +104,12 @@ def _hint_for_outside(path: str, parent: str, folder: str) -> str | None:
     `folder` is the folder that the hint tells the user to grant.
     """
     paths = [each["path"] for each in granted()]
-    if path.startswith("~/") and paths:
+    # `os.path.expanduser` makes `/workspace/sales` of `~/sales`.
+    top = path.removeprefix("/workspace/").partition("/")[0]
+    is_expanded = path.startswith("/workspace/") and not os.path.lexists(f"/workspace/{top}")
+    if paths and (
+        path.startswith("~/") or (is_expanded and any(f"/{top}/" in f"{it}/" for it in paths))
+    ):
         return f"`~` is not the user's home here; use the full path of {', '.join(paths[:5])}"
     if not path.startswith(("/", "~/")) or path.startswith(("/projects/", "/workspace/")):
         return None

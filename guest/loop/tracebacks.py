@@ -126,6 +126,12 @@ def _hint(error: BaseException, names: list[str]) -> str | None:
         and hasattr("", error.name or "")
     ):
         return f"this is a dict with the keys {list(error.obj)[:5]}; a tool's text is in `.text`"
+    if str(error) == "unable to open database file" and grants.granted():
+        return (
+            "check the path. In a read-only folder, a database in WAL mode opens only as "
+            "`file:PATH?immutable=1`, which misses commits that are still in its `-wal` file; to "
+            "get those, copy both files to /workspace"
+        )
     if isinstance(error, FileNotFoundError):
         return grants.hint_for_missing(error.filename)
     if isinstance(error, OSError) and error.errno == errno.EROFS:

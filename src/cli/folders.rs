@@ -114,8 +114,7 @@ fn pattern_inside(spellings: [&Path; 2], typed: &str, settings: &Settings) -> Re
             let cause = format!("the exception {typed:?} is not inside {}", spellings[0].display());
             Err(Problem::new(cause).hint("give a name such as .env, or a path in the folder"))
         }
-        // This turns the backslashes that Windows users type into slashes.
-        None => Ok(os::paths::in_sandbox(whole.as_ref()).into_owned()),
+        None => Ok(whole),
     }
 }
 

@@ -69,7 +69,7 @@ pub async fn run(arguments: Arguments, settings: &Settings) -> Result<ExitCode> 
         }
         if report.needs_force {
             printer::line(
-                "Undo later runs first, or add --force to take back what has changed since.",
+                "If later runs changed them, undo those first. Or add --force, which puts them back too and can overwrite the changes since.",
             );
         }
     });

@@ -1,7 +1,7 @@
 //! The patterns for files that a grant leaves out. They are read as git reads its ignore files, and
 //! without regard to case, since some file systems ignore it.
 
-use std::path::Path;
+use std::path::{MAIN_SEPARATOR, Path};
 
 use globset::{Glob, GlobBuilder};
 
@@ -15,7 +15,9 @@ fn compile(pattern: &str) -> Result<Glob> {
             "give a name such as .env or '*.pem', or a path in the folder such as 'config/**'",
         )
     };
-    let body = pattern.trim_end_matches('/');
+    // On Windows, people separate a path's parts with backslashes.
+    let with_slashes = pattern.replace(MAIN_SEPARATOR, "/");
+    let body = with_slashes.trim_end_matches('/');
     let (is_anchored, body) =
         (body.contains('/'), body.trim_start_matches("./").trim_start_matches('/'));
     // A directory's own name covers what is in it, and so keeps it from being renamed.

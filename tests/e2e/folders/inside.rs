@@ -367,3 +367,20 @@ texts
 "#;
     assert_eq!(client.call(json!({"code": code, "timeout": 120})).success(), "{'from the host'}");
 }
+
+#[test]
+fn an_expanded_home_and_a_database_in_wal_mode_get_a_hint() {
+    let home = home_with_data(false);
+    let make = "import sqlite3; db = sqlite3.connect('../data/db'); \
+                db.executescript('PRAGMA journal_mode = WAL; CREATE TABLE t (x)'); db.close()";
+    succeed(home.command(&*PYTHON).args(["-c", make]));
+    let mut client = start_in(&home, &home.path("data"));
+    client.run("open(os.path.expanduser('~/data/file'))").fails_with("`~` is not the user's home");
+    let read = |how| {
+        format!(
+            "import sqlite3; [*sqlite3.connect('file:db?{how}', uri=True).execute('SELECT * FROM t')]"
+        )
+    };
+    client.run(&read("mode=ro")).fails_with("opens only as `file:PATH?immutable=1`");
+    assert_eq!(client.ok(&read("immutable=1")), "[]");
+}
