@@ -254,6 +254,13 @@ fn random_runs_send_only_free_or_applied_writes_and_count_each_in_a_reply() {
         let ids = home.journal("stub", "write");
         ids.iter().filter(|id| id.starts_with(&format!("{run}:"))).count()
     };
+    // Code that takes over a second to stop, as it can on a busy machine, is killed with its session.
+    // The counts of its writes must hold all the same.
+    let restore = |client: &mut Client| {
+        if client.ok("'random_run' in globals()").starts_with("False") {
+            client.ok(&format!("{WAYS}{RANDOM_RUN}"));
+        }
+    };
     let mut counts = Vec::new();
     let mut endings = BTreeSet::new();
     for run in 0..60 {
@@ -272,12 +279,16 @@ fn random_runs_send_only_free_or_applied_writes_and_count_each_in_a_reply() {
                 client.cancel(id);
                 endings.insert("cancelled".to_owned());
                 counts.push(counted(&client.run("pass"), "earlierWrites"));
+                restore(&mut client);
                 continue;
             }
             _ => client.run(&format!("await random_run({run})")),
         };
         endings.insert(reply.status().to_owned());
         counts.push(counted(&reply, "writes"));
+        if reply.status() == "timeout" {
+            restore(&mut client);
+        }
     }
     // Whatever is left over gets its chance to write.
     client.ok("await asyncio.sleep(0.3); executor.shutdown(); pool.close(); pool.join()");
