@@ -4,6 +4,7 @@
 
 const INTERVAL_MS = 500;
 const TYPING_MS = 150;
+const NAVIGATION_MS = 5000;
 const clock = new Intl.DateTimeFormat(undefined, {
   month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23",
 });
@@ -151,6 +152,13 @@ function applyFilters(event) {
   schedule(TYPING_MS);
 }
 
+// A refresh that found the person signed out would reload the page, and so cancel the form's request.
+function pauseForNavigation(event) {
+  if (event.defaultPrevented) return;
+  fetching?.abort();
+  schedule(NAVIGATION_MS);
+}
+
 // A plan's unticked writes are kept in the address, so that they outlast paging and filtering.
 function noteTick({ target }) {
   if (!target.matches("#writes [type=checkbox]")) return;
@@ -174,6 +182,7 @@ function noteTick({ target }) {
 document.addEventListener("change", noteTick);
 document.addEventListener("input", applyFilters);
 document.addEventListener("submit", applyFilters);
+document.addEventListener("submit", pauseForNavigation);
 document.addEventListener("visibilitychange", () => schedule(0));
 if (document.body.classList.contains("signed-out")) {
   if (document.body.dataset.next) resumeVisit(document.body.dataset.next);
