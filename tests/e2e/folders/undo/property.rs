@@ -6,7 +6,7 @@ use std::os::unix::fs::symlink;
 use serde_json::json;
 
 use super::{Sandboxed, snapshot, undo, undoable_runs};
-use crate::support::{Finished, PYTHON, succeed};
+use crate::support::{Finished, PYTHON, is_as_in_a_vm, succeed};
 
 const CHANGES: &str = include_str!("../../../fixtures/random_changes.py");
 const DATABASES: &str = "import sqlite3
@@ -28,9 +28,14 @@ fn change_and_undo(seed: u64) {
     fill(&sandboxed);
     let Sandboxed { home, folder } = &sandboxed;
     let (first, mut client) = (snapshot(folder), home.start());
+    // `bindfs` keeps a removed file that is still open under a hidden name, which the changes would
+    // then pick.
+    let closes = u8::from(is_as_in_a_vm());
     for number in 0..6 {
-        let start =
-            format!("{CHANGES}\nos.chdir({})\nchange('{seed} {number}', 40)", json!(folder));
+        let start = format!(
+            "{CHANGES}\nos.chdir({})\nchange('{seed} {number}', 40, {closes})",
+            json!(folder)
+        );
         match (seed + number) % 6 {
             0 | 1 => drop(client.ok(&start)),
             2 => drop(client.run(&format!("{start}\n1 / 0")).fails_with("ZeroDivisionError")),
@@ -42,8 +47,11 @@ fn change_and_undo(seed: u64) {
             _ => {
                 client.finish();
                 // The bridge dies just before a change, or just after one.
-                let mut bridge =
-                    home.bridge(&["exec", "-c", &format!("{start}\nchange({seed}, 999)")]);
+                let mut bridge = home.bridge(&[
+                    "exec",
+                    "-c",
+                    &format!("{start}\nchange({seed}, 999, {closes})"),
+                ]);
                 let died =
                     Finished::of(bridge.env("MCP_BRIDGE_FAULT_EXIT", (90 + seed).to_string()));
                 assert_eq!(died.code, 137, "seed {seed}: {}", died.stderr);
