@@ -196,7 +196,7 @@ def measure_starts() -> None:
 def measure_monty(bridge: Client, direct: Client) -> None:
     """Monty is a library, so no MCP request reaches it. Its calls go to the same server as ours."""
     tools = {"echo": lambda n: direct.call("echo", n=n)}
-    with Monty() as pool, pool.checkout() as session:
+    with Monty() as pool, pool.checkout(limits={"max_suspensions": 10**6}) as session:
 
         def run(code: str) -> float:
             return seconds(lambda: session.feed_run(code, external_lookup=tools))

@@ -319,7 +319,8 @@ impl Client {
     #[track_caller]
     pub fn finish(mut self) {
         self.close_stdin();
-        assert!(self.wait().success(), "{}", self.stderr());
+        let status = self.wait();
+        assert!(status.success(), "{status}\n{}", self.stderr());
     }
 }
 

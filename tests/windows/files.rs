@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::support::{assert_contains, succeed};
-use crate::user::{HOME, User};
+use crate::user::{HOME, User, finish};
 
 const IN_SANDBOX: &str = "/mnt/c/users/root/My Work/Sales";
 
@@ -48,7 +48,7 @@ fn a_folder_without_undo_is_written_and_audited_but_not_under_a_second_name() {
     client.run("os.mkdir('.git.')").fails_with("cannot end with a dot");
     // A child has no audit hook, so this refusal is the broker's.
     assert_eq!(client.ok("os.system('mkdir .git. 2>/dev/null') != 0"), "True");
-    client.finish();
+    finish(client);
     let changes = user.cli(&["audit", "--kind=files", "--json"]).json();
     assert_eq!(changes[0]["path"], format!(r"{HOME}\My Work\Sales\new.txt"));
 }
@@ -71,7 +71,7 @@ fn names_that_windows_cannot_hold_are_refused_with_the_reason() {
     }
     client.ok("save_memory('con', 1); open('/projects/a/console.txt', 'w').close()");
     assert_eq!(user.start().value("[load_memory('con'), len(list_memories())]"), json!([1, 1]));
-    client.finish();
+    finish(client);
     assert_contains(&user.ok(&["audit", "--kind=files", "--json"]), "/projects/a/console.txt");
 }
 

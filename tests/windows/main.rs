@@ -16,7 +16,7 @@ use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
 use support::{Daemon, assert_contains, eventually, processes_marked, succeed};
-use user::{BRIDGE, HOME, User};
+use user::{BRIDGE, HOME, User, finish};
 
 #[test]
 fn the_example_a_plan_a_delivery_and_the_console_work() {
@@ -63,7 +63,7 @@ fn the_example_a_plan_a_delivery_and_the_console_work() {
     assert_contains(&page, "Overview");
     let runs = user.cli(&["audit", "--json"]).json();
     assert_eq!(runs.as_array().unwrap().len(), 5, "{runs}");
-    client.finish();
+    finish(client);
 }
 
 #[test]

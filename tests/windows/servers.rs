@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::support::{eventually, processes_marked};
-use crate::user::{BRIDGE, HOME, User};
+use crate::user::{BRIDGE, HOME, User, finish};
 
 #[test]
 fn arguments_stay_arguments_however_a_server_is_started() {
@@ -53,7 +53,7 @@ fn servers_their_children_and_containers_end_with_the_bridge_even_when_it_is_kil
         if is_killed {
             client.kill()
         } else {
-            client.finish()
+            finish(client)
         }
         for marker in [child, sleeper, BRIDGE] {
             eventually(&format!("{marker} is gone"), || processes_marked(marker).is_empty());

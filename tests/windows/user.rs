@@ -71,3 +71,16 @@ impl User {
         Client::start(self.bridge(&[]), Era::Legacy, json!({}))
     }
 }
+
+/// Ends a bridge as clients do. Its own error output is checked in place of the exit status, since
+/// that of the Linux process in which Wine runs it is now and then a failure without any.
+#[track_caller]
+pub fn finish(mut client: Client) {
+    client.close_stdin();
+    let status = client.wait();
+    let stderr = client.stderr();
+    assert!(
+        !["error:", "[ERROR]", "wine:"].iter().any(|it| stderr.contains(it)),
+        "{status}\n{stderr}"
+    );
+}
