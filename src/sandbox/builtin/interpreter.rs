@@ -167,20 +167,21 @@ impl Probe {
             );
         };
         let bytecode = Bytecode::of(&self.guest_dir);
+        let found = interpreter.clone();
         let compiling = sync::spawn(async move {
-            if let Ok(Ok(_)) = ending.await {
-                let _ = sync::blocking(move || bytecode.seal()).await;
-            }
+            let is_compiled = matches!(ending.await, Ok(Ok(_)));
+            let storing = sync::blocking(move || {
+                if self.cached_interpreter().as_ref() != Some(&found) {
+                    // A failure to write the cache is ignored; it only makes the next start slower.
+                    let cached = json::encode_bytes(&CachedProbe::new(found));
+                    let _ = files::write_atomically(&self.cache_file, &cached, files::PRIVATE);
+                }
+                if is_compiled {
+                    bytecode.seal();
+                }
+            });
+            let _ = storing.await;
         });
-        let interpreter = sync::blocking(move || {
-            if self.cached_interpreter().as_ref() != Some(&interpreter) {
-                // A failure to write the cache is ignored; it only makes the next start slower.
-                let cached = json::encode_bytes(&CachedProbe::new(interpreter.clone()));
-                let _ = files::write_atomically(&self.cache_file, &cached, files::PRIVATE);
-            }
-            interpreter
-        })
-        .await?;
         Ok((interpreter, compiling))
     }
 }

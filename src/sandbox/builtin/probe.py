@@ -46,12 +46,18 @@ def guest_modules() -> "list[str]":
     return paths
 
 
-modules = sorted(guest_modules(), key=os.path.getsize, reverse=True)
+def urgency(module: str) -> "tuple[int, int]":
+    """A starting sandbox compiles what it finds no bytecode for. So that no module is compiled
+    twice, those that it imports last come first here, and among them the largest."""
+    ranks = {"loop": 3, "saved_tools": 2, "api": 1}
+    return ranks.get(module.split("/")[-2], 0), os.path.getsize(module)
+
+
+modules = sorted(guest_modules(), key=urgency, reverse=True)
 fields = describe()
 # Not JSON, whose import takes as long as all the rest. With the end of it, a sandbox starts.
 os.write(1, os.fsencode("\0".join(["", *fields, ""])))
 os.close(1)
-# That sandbox compiles whatever it needs before this has, so the largest modules come first.
 # `compileall` is not used, since its import takes a quarter as long as the work.
 os.umask(0o022)
 for module in modules:
