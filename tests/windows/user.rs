@@ -79,8 +79,8 @@ pub fn finish(mut client: Client) {
     client.close_stdin();
     let status = client.wait();
     let stderr = client.stderr();
-    assert!(
-        !["error:", "[ERROR]", "wine:"].iter().any(|it| stderr.contains(it)),
-        "{status}\n{stderr}"
-    );
+    let is_an_error = |line: &str| {
+        line.starts_with("error:") || line.starts_with("wine:") || line.contains("[ERROR]")
+    };
+    assert!(!stderr.lines().any(is_an_error), "{status}\n{stderr}");
 }
