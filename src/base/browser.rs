@@ -7,9 +7,11 @@ use tokio::process::{Child, Command};
 use crate::base::settings::Environment;
 use crate::os::process::browser_command;
 
-/// `None` if it is no web address, or the browser cannot be started. It goes on when the result is dropped.
+/// Returns `None` if `address` is no web address, or the browser cannot be started. The browser
+/// keeps running when the result is dropped.
 pub fn open(address: &str, environment: &Environment) -> Option<Child> {
-    // A server chooses the address of its login, and the system would open a program's as readily.
+    // A server chooses the address of its login, and for a `file:` address the system would start a
+    // program.
     if !["http://", "https://"].iter().any(|scheme| address.starts_with(scheme)) {
         return None;
     }

@@ -62,7 +62,7 @@ fn absolute(text: &str, home: &Path) -> Option<PathBuf> {
     let in_home = names_of_home.iter().find_map(|start| text.strip_prefix(start));
     let in_home = in_home.filter(|rest| rest.starts_with(is_separator));
     let in_home = in_home.map(|rest| home.join(rest.trim_start_matches(is_separator)));
-    // Joining gives a path on Windows that names no drive the one of the home folder.
+    // On Windows, a path such as `\Users` names no drive, and joining gives it the home folder's.
     in_home.or_else(|| Path::new(text).has_root().then(|| home.join(text)))
 }
 

@@ -84,7 +84,8 @@ pub(super) async fn launch(
         let stdin = std::mem::replace(&mut to_guest, Box::new(writer));
         attachment.spawn(share_stdin(stdin, frames, unsent_answers));
     }
-    // A warning from the image's Python, just before it, can make that packet pass for plain text.
+    // A warning from the image's Python can make the `ShutOutBy` packet after it pass for plain text,
+    // so the wait also ends once the interpreter is ready.
     container.until(|status| status.shut_out_by.is_some() || status.drained_run.is_some()).await;
     let shut_out_by = container.status.borrow().shut_out_by.flatten();
     let (from_guest, process) = (Box::new(from_guest), Box::new(container));
