@@ -1,7 +1,7 @@
 //! A file that is being delivered to the outputs folder. It gets its real name only once it is
 //! complete.
 
-use std::fs::{self, DirEntry};
+use std::fs::{self, DirEntry, File};
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
@@ -105,6 +105,7 @@ pub(super) fn is_draft(entry: &DirEntry) -> bool {
 
 /// Deletes a draft whose writer is gone, and returns whether the draft still exists.
 pub(super) fn survives_sweep(draft: &DirEntry) -> bool {
-    let is_abandoned = !FileLock::is_held(&draft.path());
+    let lock = File::open(draft.path()).and_then(|it| FileLock::try_on(it, LockKind::Exclusive));
+    let is_abandoned = matches!(lock, Ok(Some(_)));
     !(is_abandoned && fs::remove_file(draft.path()).is_ok())
 }
