@@ -15,13 +15,18 @@ import socket
 import struct
 import sys
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from ..system import syscalls
 from . import grants
 from .confinement import OWN_MOUNTS, confine, rules_open_own_mounts
-from .file_calls import CALLS, SERVED, Call, LeftToKernel, Opened, Services
+from .file_calls import CALLS, Call, LeftToKernel, Opened, Services
 from .intents import Intents
 from .plan_blocks import PlanBlocks
+from .proc_files import ProcFiles
+
+if TYPE_CHECKING:
+    from .exceptions import Exceptions
 
 _RECEIVE, _SEND, _ADD_DESCRIPTOR, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40182103, 0x40082104
 _NOTICE = struct.Struct("QIIiIQ6q")
@@ -35,14 +40,7 @@ class Broker:
     """Create it before the fork. The child then calls `confine_child`, the parent `take_over`."""
 
     def __init__(self, journal: Callable[[bytes], object], intents: Intents) -> None:
-        if not rules_open_own_mounts():
-            SERVED.extend(OWN_MOUNTS)
-        exceptions = None
-        if grants.mounts["exceptions"]:
-            from .exceptions import Exceptions
-
-            exceptions = Exceptions()
-        self._services = Services(journal, intents, PlanBlocks(), exceptions)
+        self._journal, self._intents, self._served = journal, intents, _served_folders()
         self._parent_end, self._child_end = socket.socketpair()
         self.listener = -1
 
@@ -68,9 +66,12 @@ class Broker:
         if received:
             self.listener = received[0]
             try:
-                os.close(os.open(f"/proc/{child}/mem", os.O_RDONLY))
+                proc = ProcFiles(child)
             except PermissionError:
                 sys.exit("folders need a process to read its child (kernel.yama.ptrace_scope < 2)")
+            self._services = Services(
+                self._journal, self._intents, PlanBlocks(), _exceptions(), self._served, proc
+            )
             # This flag only makes calls faster, and kernels before Linux 6.6 reject it.
             with contextlib.suppress(OSError):
                 fcntl.ioctl(self.listener, _SET_FLAGS, _WAKE_ON_THIS_CORE)
@@ -78,25 +79,32 @@ class Broker:
 
     def answer_one(self) -> None:
         """Answers one pending file call. Never raises, since the session ends with the broker."""
+        try:
+            self._answer()
+        except OSError:
+            # Receiving and answering both fail if the caller was interrupted or killed meanwhile.
+            return
+
+    def _answer(self) -> None:
         notice = bytearray(_NOTICE.size)
-        # Receiving and answering both fail if the caller was interrupted or killed meanwhile.
-        with contextlib.suppress(OSError):
-            fcntl.ioctl(self.listener, _RECEIVE, notice)
-            notice_id, thread, _, number, _, _, *arguments = _NOTICE.unpack(notice)
-            result, error, flags = 0, 0, 0
+        fcntl.ioctl(self.listener, _RECEIVE, notice)
+        notice_id, thread, _, number, _, _, *arguments = _NOTICE.unpack(notice)
+        call, result, error, flags = Call(thread, self._services), 0, 0, 0
+        try:
             try:
-                with contextlib.closing(Call(thread, self._services)) as call:
-                    if opened := _HANDLERS[number](call, arguments):
-                        result = self._hand_over(notice_id, opened)
-                        if not opened.is_watched:
-                            return
-            except LeftToKernel:
-                flags = _CONTINUE
-            except OSError as failure:
-                error = failure.errno or errno.EIO
-            except Exception:
-                error = errno.EIO
-            fcntl.ioctl(self.listener, _SEND, struct.pack("QqiI", notice_id, result, -error, flags))
+                if opened := _HANDLERS[number](call, arguments):
+                    result = self._hand_over(notice_id, opened)
+                    if not opened.is_watched:
+                        return
+            finally:
+                call.close()
+        except LeftToKernel:
+            flags = _CONTINUE
+        except OSError as failure:
+            error = failure.errno or errno.EIO
+        except Exception:
+            error = errno.EIO
+        fcntl.ioctl(self.listener, _SEND, struct.pack("QqiI", notice_id, result, -error, flags))
 
     def _hand_over(self, notice_id: int, opened: Opened) -> int:
         """Gives the caller a descriptor, and returns its number there.
@@ -114,6 +122,24 @@ class Broker:
             return int(fcntl.ioctl(self.listener, _ADD_DESCRIPTOR, request))
         finally:
             signal.pthread_sigmask(signal.SIG_UNBLOCK, _HANDLED_SIGNALS)
+
+
+def _served_folders() -> tuple[str, ...]:
+    served = [folder["path"] for folder in grants.granted()]
+    # Landlock cannot allow `/tmp` without allowing a granted folder inside it.
+    if any(grants.is_within(path, "/tmp") for path in served):
+        served.append("/tmp")
+    if not rules_open_own_mounts():
+        served += OWN_MOUNTS
+    return tuple(f"{path}/" for path in served)
+
+
+def _exceptions() -> "Exceptions | None":
+    if not grants.mounts["exceptions"]:
+        return None
+    from .exceptions import Exceptions
+
+    return Exceptions()
 
 
 def _check_mounts() -> None:

@@ -16,6 +16,7 @@ from . import grants
 from .grants import is_within
 from .intents import Intents, is_recorded
 from .plan_blocks import PlanBlocks
+from .proc_files import ProcFiles
 
 if TYPE_CHECKING:
     from .exceptions import Exceptions
@@ -27,16 +28,12 @@ _Result = TypeVar("_Result")
 _AT_FDCWD = -100
 _NO_FOLLOW, _REMOVE_DIRECTORY, _FOLLOW_LINK = 0x100, 0x200, 0x400
 _NO_REPLACE, _EXCHANGE = 1, 2
-_LONGEST_PATH = 4096
 _MOST_LINKS = 8
 # Paths that depend on who opens them, each with its equivalent under the caller's `/proc/PID`.
 _CALLER_PATHS = {"/proc/self": "", "/proc/thread-self": "", "/dev/fd": "/fd"}
 _CALLER_PATHS |= {"/dev/stdin": "/fd/0", "/dev/stdout": "/fd/1", "/dev/stderr": "/fd/2"}
 
 _GRANTED = [folder["path"] for folder in grants.granted()]
-# The folders whose calls the broker makes. They include `/tmp` if a granted folder is inside it,
-# since Landlock cannot allow `/tmp` without allowing that folder. `Broker` may add more.
-SERVED = _GRANTED + ["/tmp"] * any(is_within(path, "/tmp") for path in _GRANTED)
 # These paths are case-folded, since some file systems ignore case.
 _PROTECTED = [path.casefold() for path in grants.mounts["protected"]]
 _INNERMOST_FIRST = {it["path"].casefold(): it["write"] for it in grants.mounts["access"][::-1]}
@@ -62,6 +59,9 @@ class Services(NamedTuple):
     intents: Intents
     blocks: PlanBlocks
     exceptions: "Exceptions | None"
+    # The folders whose calls the broker makes, each with a final slash.
+    served: tuple[str, ...]
+    proc: ProcFiles
 
 
 class _Entry(NamedTuple):
@@ -116,7 +116,9 @@ class Call:
 
     def __init__(self, thread: int, services: Services) -> None:
         self._thread, self._process = thread, f"/proc/{thread}"
-        self._journal, self._intents, self._blocks, self._exceptions = services
+        self._journal, self._intents, self._blocks, self._exceptions, self._served, self._proc = (
+            services
+        )
         self._held: list[int] = []
 
     def close(self) -> None:
@@ -150,13 +152,12 @@ class Call:
 
     def _text(self, address: int) -> str:
         try:
-            memory = self._hold(os.open(self._process + "/mem", os.O_RDONLY))
-            text, end, _ = os.pread(memory, _LONGEST_PATH, address).partition(b"\0")
+            text = self._proc.read_text(self._thread, address)
         except (OSError, OverflowError):
             raise LeftToKernel from None
-        if not (text and end):
+        if not text:
             raise LeftToKernel
-        return os.fsdecode(text)
+        return text
 
     def _path(self, directory: int, address: int) -> str:
         path = self._text(address)
@@ -174,10 +175,10 @@ class Call:
         """Returns an `O_PATH` descriptor for `path`, which allows no I/O, and its real path."""
         try:
             pinned = self._hold(os.open(path, os.O_PATH | flags))
-            real = os.readlink(_link_to(pinned))
+            real = self._proc.path_of(pinned)
         except OSError as error:
             raise LeftToKernel from error
-        if not any(is_within(real, folder) for folder in SERVED):
+        if not (real + "/").startswith(self._served):
             raise LeftToKernel
         if grants.is_on_windows:
             windows.check_is_no_alias(real)
@@ -246,7 +247,7 @@ class Call:
         self._check_granted(pinned, real)
 
         def reopen() -> int:
-            return self._hold(os.open(_link_to(pinned), flags & ~(os.O_NOFOLLOW | os.O_CREAT)))
+            return self._hold(self._proc.reopen(pinned, flags & ~(os.O_NOFOLLOW | os.O_CREAT)))
 
         if not flags & (os.O_WRONLY | os.O_RDWR | os.O_TRUNC):
             return Opened(reopen(), flags)
@@ -335,7 +336,7 @@ class Call:
         except LeftToKernel:
             raise OSError(errno.ENOENT, "no path") from None
         pinned = self._hold(os.open(path, os.O_PATH | (os.O_NOFOLLOW if flags & _NO_FOLLOW else 0)))
-        real, kind = os.readlink(_link_to(pinned)), stat.S_IFMT(os.fstat(pinned).st_mode)
+        real, kind = self._proc.path_of(pinned), stat.S_IFMT(os.fstat(pinned).st_mode)
         if grants.is_on_windows:
             windows.check_is_no_alias(real)
         _check_not_read_only(real)

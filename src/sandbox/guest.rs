@@ -27,7 +27,7 @@ const MODULES: &[(&str, &str)] = modules! {
         "memory" "packages" "paging" "plan" "proxies" "recent_results" "runtime" "server_help"
         "shapes" "undoing" "unread_pages" "uploads";
     "folders/": "__init__" "broker" "builtin_broker" "confinement" "exceptions" "file_calls"
-        "grants" "intents" "listings" "plan_blocks" "plan_guard" "windows";
+        "grants" "intents" "listings" "plan_blocks" "plan_guard" "proc_files" "windows";
     "loop/": "__init__" "event_loop" "limit_hints" "namespace" "runner" "streams" "tracebacks"
         "workspace";
     "pod/": "__init__" "mirror" "network" "pid1";
