@@ -20,7 +20,15 @@ pub async fn log_in(Arguments { server }: Arguments, settings: &Settings) -> Res
         printer::remark(format!("Open this address to log in; Ctrl-C gives up:\n  {address}"));
         browser::open(address, &settings.environment);
     };
-    let logging_in = upstream::log_in(&server, &remote(&server, settings)?, settings, show).await;
+    let remote = remote(&server, settings)?;
+    if let others @ [_, ..] = &others_with_the_login(&server, &remote, settings)[..] {
+        printer::remark(format!(
+            "This login will also be used by {}, at the same URL. To keep two accounts apart, give \
+             {server} \"oauth\": {{\"account\": \"NAME\"}} first.",
+            others.join(", ")
+        ));
+    }
+    let logging_in = upstream::log_in(&server, &remote, settings, show).await;
     logging_in.map_err(|problem| problem.during(format_args!("cannot log in to {server}")))?;
     printer::line(format!(
         "Logged in to {server}. Running bridges use the login from their next call."
@@ -37,6 +45,16 @@ pub fn log_out(Arguments { server }: Arguments, settings: &Settings) -> Result<E
         printer::line(format!("There is no login for {server}."));
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn others_with_the_login(name: &str, remote: &Remote, settings: &Settings) -> Vec<String> {
+    let servers = discovery::discover(settings, &Files::default()).servers;
+    let uses_it =
+        |other: &Remote| other.may_need_login() && other.login_key() == remote.login_key();
+    let others = servers.into_iter().filter(|(other, definition)| {
+        other != name && matches!(&definition.launch.endpoint, Endpoint::Remote(it) if uses_it(it))
+    });
+    others.map(|(other, _)| other).collect()
 }
 
 fn remote(name: &str, settings: &Settings) -> Result<Remote> {

@@ -112,10 +112,7 @@ fn essence(launch: &Launch) -> Launch {
 }
 
 fn may_need_login(server: &Definition) -> bool {
-    matches!(&server.launch.endpoint, Endpoint::Remote(remote)
-        if remote.oauth.is_some()
-            && remote.headers_helper.is_none()
-            && !remote.headers.keys().any(|name| name.eq_ignore_ascii_case("authorization")))
+    matches!(&server.launch.endpoint, Endpoint::Remote(remote) if remote.may_need_login())
 }
 
 /// One client's adopted servers.

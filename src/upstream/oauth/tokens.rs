@@ -78,10 +78,10 @@ pub struct LockedTokens<'a> {
 }
 
 impl TokenFile {
-    /// Returns a server's token file. It is named after the URL, so that a server which takes
-    /// another's name does not get that one's token.
+    /// Returns a server's token file. It is named after the URL and the account, so that a server
+    /// which takes another's name does not get that one's token.
     pub fn of(remote: &Remote, paths: &Paths) -> Self {
-        Self(paths.state_dir.join(format!("tokens/{}.json", text::digest(&remote.url, 32))))
+        Self(paths.state_dir.join(format!("tokens/{}.json", text::digest(remote.login_key(), 32))))
     }
 
     pub fn exists(&self) -> bool {

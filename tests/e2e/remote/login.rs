@@ -48,6 +48,24 @@ fn a_login_asks_for_the_challenged_scope_and_later_for_the_missing_one() {
 }
 
 #[test]
+fn entries_with_one_url_share_a_login_unless_they_name_accounts() {
+    let far = Scripted::needing_login();
+    far.home.configure("twin", json!({"url": far.url("json")}));
+    far.home.configure("work", json!({"url": far.url("json"), "oauth": {"account": "work"}}));
+    assert_contains(&far.home.cli(&["login", "far"]).stderr, "also be used by twin, at the same");
+    let mut client = far.home.start();
+    client.ok("await mcp_twin.session()");
+    client.run("await mcp_work.session()").fails_with("it needs a login");
+
+    let logged_in = far.home.cli(&["login", "work"]);
+    assert!(logged_in.code == 0 && !logged_in.stderr.contains("also"), "{logged_in:?}");
+    succeed(&mut far.home.bridge(&["logout", "far"]));
+    let mut client = far.home.start();
+    client.ok("await mcp_work.session()");
+    client.run("await mcp_twin.session()").fails_with("it needs a login");
+}
+
+#[test]
 fn a_registered_secret_refreshes_the_login_with_our_name_and_no_proxy() {
     let (mut far, proxy) = (Scripted::needing_login(), Scripted::on("json"));
     far.home = far.home.env("HTTP_PROXY", proxy.url(""));

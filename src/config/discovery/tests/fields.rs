@@ -81,12 +81,15 @@ fn an_oauth_client_is_read_in_each_clients_spelling() {
     ] {
         let Endpoint::Remote(remote) = case.launch(name).endpoint else { panic!("{name}") };
         let expected = OAuthClient {
+            account: None,
             id: Some("id".into()),
             secret: secret.map(Into::into),
             scope: Some("read write".into()),
             callback_port,
             redirect_uri: redirect_uri.map(Into::into),
         };
+        // The names of stored shapes depend on this text.
+        assert!(format!("{expected:?}").ends_with(&format!("redirect_uri: {redirect_uri:?} }}")));
         assert_eq!(remote.oauth, Some(expected), "{name}");
     }
 }
