@@ -50,6 +50,18 @@ def report_quality(method: str, bridge: Client) -> None:
         print(f"{method}, {len(part)} queries, {name}: hit@1 {scores[0]:.3f} hit@5 {scores[1]:.3f}")
 
 
+def report_offers(bridge: Client) -> None:
+    """How often a search by words offers the model, where it has and has not found its tool."""
+    for name, part in query_sets.items():
+        offers: dict[bool, list[bool]] = {True: [], False: []}
+        for query in part:
+            hits, *notes = bridge.run(SEARCH_ALL.format(texts=[query["query"]])).splitlines()
+            is_found = any(hit in query["relevant"] for hit in json.loads(hits)[0][0])
+            offers[is_found].append(any("search-model add" in note for note in notes))
+        missed, found = (f"{sum(offers[it])} of {len(offers[it])}" for it in (False, True))
+        print(f"{name}: the model is offered for {missed} misses and {found} finds")
+
+
 def add_model(home: Home) -> None:
     subprocess.run([BRIDGE, "search-model", "add", *model], env=home.env, check=True)
 
@@ -69,6 +81,7 @@ def quality() -> None:
     home = Home(**PATIENT).with_catalog(catalog)
     with home.start() as bridge:
         report_quality("words", bridge)
+        report_offers(bridge)
         assert not model_answers(bridge)
         add_model(home)
         print(f"making the vectors takes {seconds(lambda: await_vectors(bridge)):.1f} s")

@@ -1,6 +1,6 @@
 //! Ranks tools for a query with BM25 over weighted fields, blended with the search model's scores.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use rust_stemmers::{Algorithm, Stemmer};
@@ -147,6 +147,19 @@ impl Index {
         std::iter::from_fn(move || ranked.pop().map(|(.., document)| document.0))
     }
 
+    /// Whether no document has more than half of the query's words, so that the hits by words are
+    /// probably not what was meant.
+    pub fn matches_poorly(&self, query: &str) -> bool {
+        let (mut counts, mut words) = (vec![0; self.names.len()], 0);
+        for readings in self.readings(text::first_chars(query, LONGEST_QUERY)) {
+            let postings = readings.iter().flat_map(|(term, _)| &self.postings[*term as usize]);
+            let documents = HashSet::<_>::from_iter(postings.map(|(document, _)| *document));
+            documents.into_iter().for_each(|document| counts[document as usize] += 1);
+            words += 1;
+        }
+        counts.into_iter().all(|count| 2 * count <= words)
+    }
+
     fn score_words(&self, query: &str) -> Vec<f32> {
         let mut scores = vec![0.0_f32; self.names.len()];
         let mut best = scores.clone();
@@ -289,6 +302,17 @@ mod tests {
         assert_eq!(found("repositroies"), [0]);
         assert_eq!(found("北京天气"), [2]);
         assert_eq!(found("the zebra"), [0; 0]);
+    }
+
+    #[test]
+    fn a_match_is_poor_unless_one_tool_has_most_of_the_words() {
+        let index = index(&[("send_mail", "Sends a message"), ("list_files", "")]);
+        for query in ["send_mail", "send a mesage", "send a message to everybody"] {
+            assert!(!index.matches_poorly(query), "{query}");
+        }
+        for query in ["send files", "drop my boss a message", "zebra"] {
+            assert!(index.matches_poorly(query), "{query}");
+        }
     }
 
     #[test]

@@ -27,6 +27,8 @@ use crate::upstream::tools::{Tool, ToolSet};
 
 /// The longest shape that `runtime.shape` writes, which leaves room for the rest of a note.
 const SHAPE_CHARS: usize = 800;
+const OFFER_OF_THE_MODEL: &str = "No tool has most of those words. Search goes by meaning too once \
+    the user runs `mcp-bridge search-model add`.";
 
 pub struct Lookups<'a> {
     pub scope: &'a Scope<'a>,
@@ -114,12 +116,12 @@ impl Lookups<'_> {
             }
         }
         if hits.is_empty() && limit > 0 {
-            let mut advice = advice_on_no_match(&usable);
-            if found.lacks_a_model() && scope.settings.principal.may_use_host() {
-                advice += ". Search goes by meaning too once the user runs `mcp-bridge search-model add`.";
-            }
-            scope.note_fixed(advice);
+            scope.note_fixed(advice_on_no_match(&usable));
             scope.note_broken_configuration();
+        }
+        let has_saved_hit = hits.iter().any(|hit| hit.server.is_none());
+        if !has_saved_hit && scope.settings.principal.may_use_host() && found.calls_for_a_model() {
+            scope.note_fixed(OFFER_OF_THE_MODEL.to_owned());
         }
         for hit in hits.iter().filter(|hit| hit.has_changed_text) {
             self.guard

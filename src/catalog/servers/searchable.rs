@@ -109,10 +109,12 @@ impl Corpus for Searchable {
 }
 
 impl Found {
-    /// Whether the query went by words alone because no search model is installed.
-    pub fn lacks_a_model(&self) -> bool {
-        let was_compared = !self.query.is_empty() && !self.searchable.places.is_empty();
-        was_compared && self.similarities.is_none() && self.without_the_model.is_none()
+    /// Whether no search model is installed, and the query's words alone have found nothing good.
+    pub fn calls_for_a_model(&self) -> bool {
+        let Self { searchable, query, similarities, without_the_model } = self;
+        let was_compared = !query.is_empty() && !searchable.places.is_empty();
+        let lacks_a_model = was_compared && similarities.is_none() && without_the_model.is_none();
+        lacks_a_model && searchable.index.matches_poorly(query)
     }
 
     /// Returns the matching tools with their servers, best first.

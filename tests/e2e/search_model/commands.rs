@@ -16,6 +16,17 @@ fn home_with_a_hub() -> (Home, Hub) {
 }
 
 #[test]
+fn a_search_that_finds_nothing_good_offers_the_model() {
+    let home = Home::with_stub();
+    let mut client = home.start();
+    let mut search = |query| client.ok(&format!("len(runtime.search_tool_docs_sync('{query}'))"));
+    assert!(!search("look up a profile").contains("search-model"));
+    let weak = search("dig out that colleague profile");
+    assert!(!weak.starts_with('0') && weak.contains("`mcp-bridge search-model add`"), "{weak}");
+    assert_contains(&search("zebra"), "`mcp-bridge search-model add`");
+}
+
+#[test]
 fn add_downloads_with_the_token_for_the_hub_alone_and_nothing_else_asks_it() {
     let (home, hub) = home_with_a_hub();
     let home = home.env("HF_TOKEN", "hf_example");
