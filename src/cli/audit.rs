@@ -81,13 +81,13 @@ fn print(kind: Kind, records: &[Value]) {
     // Each column shows the first of its JSON pointers that the record has.
     let columns: [(&str, &[&str]); 4] = match kind {
         Kind::Calls => [
-            ("REQUEST", &["/trace_id"]),
+            ("RUN", &["/trace_id"]),
             ("STATUS", &["/status"]),
             ("MS", &["/duration_ms"]),
             ("CALL", &["/call"]),
         ],
         Kind::Executions => [
-            ("REQUEST", &["/execution_id"]),
+            ("RUN", &["/execution_id"]),
             ("STATUS", &["/status"]),
             ("MS", &["/duration_ms"]),
             ("CODE", &["/code"]),
@@ -99,13 +99,13 @@ fn print(kind: Kind, records: &[Value]) {
             ("DETAIL", &["/name", "/code", "/reason", "/package_name"]),
         ],
         Kind::Files => [
-            ("REQUEST", &["/execution_id"]),
+            ("RUN", &["/execution_id"]),
             ("OPERATION", &["/operation"]),
             ("BYTES", &["/size_bytes"]),
             ("PATH", &["/path"]),
         ],
         Kind::Scans => [
-            ("REQUEST", &["/trace_id"]),
+            ("RUN", &["/trace_id"]),
             ("FINDING", &["/threats/0/type"]),
             ("WHERE", &["/threats/0/path"]),
             ("DETAIL", &["/threats/0/snippet"]),
