@@ -1,16 +1,20 @@
 //! Seeded property tests of the parsers and formatters that face hostile input, and the checks
 //! that the fuzzer shares with them.
 
+use std::path::{Component, Path};
+
 use futures::FutureExt;
 use serde_json::Value;
 use serde_json::value::RawValue;
 use tokio::io::{AsyncReadExt, BufReader};
 
 use crate::base::framing::{Bookmark, EventReader, Line, LineReader, Pool, rpc};
+use crate::base::secrets::credentials::{Finder, SHORTEST_SECRET};
 use crate::catalog::shape::reading::Reader;
 use crate::catalog::shape::{Vocabulary, result};
 use crate::catalog::signature;
-use crate::consent::policy::{Policy, Subject};
+use crate::consent::policy::{Policy, Rules, Subject};
+use crate::files::grants::exceptions;
 use crate::files::outputs::Name;
 use crate::files::packages::Requirement;
 use crate::sandbox::frames::GuestFrame;
@@ -18,7 +22,7 @@ use crate::sandbox::frames::GuestFrame;
 type Check = fn(&[u8]);
 
 /// The fuzz targets by name. Each has a folder of that name in `fuzz/seeds`.
-pub const PARSERS: [(&str, Check); 8] = [
+pub const PARSERS: [(&str, Check); 16] = [
     ("frames", check_frames),
     ("packets", crate::sandbox::properties::check_packets),
     ("answers", check_answers),
@@ -27,6 +31,14 @@ pub const PARSERS: [(&str, Check); 8] = [
     ("shapes", check_shapes),
     ("words", check_words),
     ("stored", check_stored),
+    ("calls", crate::consent::guard::properties::check_call),
+    ("credentials", check_credentials),
+    ("exceptions", check_exceptions),
+    ("undo", crate::files::undo::properties::check_log),
+    ("schedules", crate::workflows::properties::check_schedule),
+    ("arguments", crate::workflows::properties::check_arguments),
+    ("screen", crate::sandbox::properties::check_screen),
+    ("replies", crate::upstream::properties::check_reply),
 ];
 
 /// Checks that the line reader finds the same lines however `bytes` are split, and that each line
@@ -89,7 +101,39 @@ fn check_words(bytes: &[u8]) {
     }
 }
 
-/// Checks the parsing of a plan's journal and of the policy file.
+/// Checks that no value which is too short to be a secret is taken for one.
+fn check_credentials(bytes: &[u8]) {
+    let (text, mut finder) = (String::from_utf8_lossy(bytes), Finder::default());
+    finder.arguments(&Vec::from_iter(text.lines().map(str::to_owned)));
+    finder.private_url(&text);
+    if let Some((name, value)) = text.split_once(['=', ':']) {
+        finder.variable(name, value);
+        finder.header(name, value);
+    }
+    for secret in finder.finish() {
+        assert!(secret.len() >= SHORTEST_SECRET, "{secret}");
+    }
+}
+
+/// Checks that what a pattern leaves out of a folder is also left out of a granted folder inside
+/// it. The lines are the pattern, and a path in the inner folder.
+fn check_exceptions(bytes: &[u8]) {
+    let text = String::from_utf8_lossy(bytes);
+    let Some((pattern, path)) = text.trim_end().split_once('\n') else { return };
+    let (patterns, path) = (&[pattern.to_owned()], Path::new(path));
+    let is_plain = path.components().all(|part| matches!(part, Component::Normal(_)));
+    if exceptions::check(patterns).is_err() || !is_plain {
+        return;
+    }
+    assert_eq!(exceptions::expressions(patterns).len(), 1, "{pattern}");
+    let inherited = exceptions::inherited(patterns, "/outer".as_ref(), "/outer/app".as_ref());
+    if exceptions::matcher(patterns)(&Path::new("app").join(path)) {
+        assert!(exceptions::matcher(&inherited)(path), "{pattern} became {inherited:?}");
+    }
+}
+
+/// Checks the parsing of a plan's journal and of the policy file, and the policy's rules on a call's
+/// arguments.
 fn check_stored(bytes: &[u8]) {
     crate::plans::properties::check_journal(bytes);
     let Ok(policy) = Policy::parse(&String::from_utf8_lossy(bytes)) else { return };
@@ -105,6 +149,8 @@ fn check_stored(bytes: &[u8]) {
     for (_, pattern) in policy.rules() {
         assert!(!pattern.matches(subject) || pattern.matches_any_spelling(subject), "{pattern}");
     }
+    let rules = Rules { file: Some(Ok(policy)), ..Rules::default() };
+    rules.decide_call(subject, br#"{"path": "/a/../b", "to": ["me@example.com", 7]}"#);
 }
 
 #[cfg(test)]

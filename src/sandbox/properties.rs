@@ -3,6 +3,8 @@
 use super::kubernetes::messages::FromPod;
 use super::output::Stream;
 use super::packets::{Packet, Packets};
+use super::screen::Screen;
+use crate::base::secrets::Secrets;
 
 /// Checks that the stream from a container's or a pod's PID 1 parses to the same packets however it
 /// is split into pieces.
@@ -25,4 +27,14 @@ pub fn check_packets(bytes: &[u8]) {
         )
     });
     assert_eq!(whole, split);
+}
+
+/// Checks that a sandbox's output is redrawn to the same text however it is split into pieces.
+pub fn check_screen(bytes: &[u8]) {
+    let [whole, split] = [bytes.len().max(1), 3].map(|size| {
+        let mut screen = Screen::default();
+        let pieces = bytes.chunks(size).flat_map(|it| screen.push(it, &Secrets::configured()));
+        [Vec::from_iter(pieces), screen.take()].concat()
+    });
+    assert_eq!(String::from_utf8_lossy(&whole), String::from_utf8_lossy(&split));
 }

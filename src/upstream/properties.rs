@@ -4,7 +4,7 @@ use rmcp::model::RequestId;
 use serde_json::json;
 
 use super::codec::Codec;
-pub use super::openapi::properties::check_description;
+pub use super::openapi::properties::{check_description, check_reply};
 use crate::base::framing::Line;
 
 /// Checks that whatever a server sends, a request gets at most one answer and is then forgotten.

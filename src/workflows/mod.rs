@@ -8,6 +8,8 @@ mod definition;
 mod invocation;
 mod journal;
 mod occurrences;
+#[cfg(any(test, fuzzing))]
+pub mod properties;
 mod proposal;
 mod runs;
 mod schedule;

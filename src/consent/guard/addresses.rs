@@ -42,7 +42,12 @@ pub(super) fn in_text(text: &str) -> impl Iterator<Item = &str> {
 }
 
 fn is_www(text: &str) -> bool {
-    text.get(..4).is_some_and(|start| start.eq_ignore_ascii_case("www."))
+    text.get(..4).is_some_and(|start| start.eq_ignore_ascii_case("www.")) && has_inner_dot(text)
+}
+
+/// Whether `text` has a dot that does not just end a sentence.
+fn has_inner_dot(text: &str) -> bool {
+    text.split('.').skip(1).any(|rest| rest.starts_with(|next| next != ' '))
 }
 
 /// The whole value, if a server would take it for an address.
@@ -55,7 +60,8 @@ pub(super) fn as_a_whole(Leaf { noun, value, is_number }: &Leaf) -> Option<&str>
         Some(scheme) if !scheme.contains('.') => false,
         _ => {
             let host = value.strip_prefix("//").unwrap_or(value).split('/').next();
-            let has_host = host.is_some_and(|host| host.contains('.') && !host.starts_with('.'));
+            let has_host = has_inner_dot(value)
+                && host.is_some_and(|host| host.contains('.') && !host.starts_with('.'));
             is_www(value) || !is_number && has_host && NOUNS.contains(&noun.as_str())
         }
     };
@@ -69,14 +75,17 @@ pub fn in_call(arguments: &Arguments) -> impl Iterator<Item = &str> {
     })
 }
 
-/// A quick test on raw JSON, which spares most calls the parsing.
+/// A quick test on raw JSON, which spares most calls the parsing. It is true wherever
+/// [`in_call`] would find an address.
 pub fn may_be_in(json: &[u8]) -> bool {
     let is_in_a_name = |dot: usize| json.get(dot + 1).is_some_and(|it| !b" \"".contains(it));
+    // An address needs no dot or slash after its scheme, as in `ws:2130706433`.
+    let ends_a_scheme = |colon: usize| json[..colon].last().is_some_and(u8::is_ascii_alphabetic);
     memchr::memchr_iter(b'.', json).any(is_in_a_name)
         || memchr::memchr(b'/', json).is_some()
         // Only an escape of this kind can hide a dot, a slash or a letter.
         || memmem::find(json, b"\\u").is_some()
-        || memmem::find(json, b"http").is_some()
+        || memchr::memchr_iter(b':', json).any(ends_a_scheme)
 }
 
 fn without_scheme(address: &str) -> &str {
@@ -158,10 +167,22 @@ mod tests {
     #[test]
     fn addresses_are_found_however_they_are_given() {
         let json = br#"{"page_url": "a.example/x", "q": "see (HTTPS://b.example/y).", "w": "www.c.example",
-            "odd": "https:d.example", "path": "docs.v2/a.md", "uri": "note://hello.txt"}"#;
+            "odd": "https:d.example", "path": "docs.v2/a.md", "uri": "note://hello.txt",
+            "link": "e./x", "site": "Not one. Sorry."}"#;
         let arguments = Arguments::parse(json).unwrap();
-        let expected = ["a.example/x", "HTTPS://b.example/y", "www.c.example", "https:d.example"];
+        let expected =
+            ["a.example/x", "HTTPS://b.example/y", "www.c.example", "https:d.example", "e./x"];
         assert_eq!(Vec::from_iter(in_call(&arguments)), expected);
+    }
+
+    #[test]
+    fn the_quick_test_misses_no_address_that_lacks_a_dot() {
+        for address in ["ws:2130706433", "HTTP:localhost", r"h\tttp:localhost", "ftp:a。example"] {
+            let json = format!(r#"{{"q":"{address}"}}"#);
+            assert_eq!(in_call(&Arguments::parse(json.as_bytes()).unwrap()).count(), 1, "{json}");
+            assert!(may_be_in(json.as_bytes()), "{json}");
+        }
+        assert!(!may_be_in(br#"{"q":"Lunch at 12:30. Come along.","n":1}"#));
     }
 
     #[test]

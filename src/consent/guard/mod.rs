@@ -9,6 +9,8 @@ mod arguments;
 mod conversation;
 pub mod names;
 mod projects;
+#[cfg(any(test, fuzzing))]
+pub mod properties;
 mod protected;
 mod session;
 mod store;

@@ -85,11 +85,13 @@ pub fn within(folder: &Path, absolute: &str) -> Vec<String> {
             _ => {}
         }
     }
-    let (pattern, mut found) =
-        (absolute.split('/').filter(|it| !matches!(*it, "" | ".")), Vec::new());
+    let mut pattern = Vec::from_iter(absolute.split('/').filter(|it| !matches!(*it, "" | ".")));
+    // A run of `**` means the same as one, and each would multiply the ways to match.
+    pattern.dedup_by(|one, other| (*one, *other) == ("**", "**"));
+    let mut found = Vec::new();
     let folder = in_sandbox(folder);
     let folder = folder.split('/').filter(|name| !name.is_empty());
-    rest_after(&Vec::from_iter(pattern), &Vec::from_iter(folder), &mut found);
+    rest_after(&pattern, &Vec::from_iter(folder), &mut found);
     found
 }
 
@@ -118,6 +120,7 @@ mod tests {
         assert_eq!(inside("/home/*/app/keys/**"), ["/keys/**"]);
         assert_eq!(inside("/**/*.pem"), ["**/*.pem"]);
         assert_eq!(inside("/home/me/**"), ["*"]);
+        assert_eq!(inside("/**/**/**/*.pem"), ["**/*.pem"]);
         let outer = [".env", "app/key", "other/key"].map(String::from);
         assert_eq!(inherited(&outer, "/a".as_ref(), "/a/app".as_ref()), ["**/.env", "/key"]);
         assert_eq!(inside("/home/me/.ssh/**"), [""; 0]);

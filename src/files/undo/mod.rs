@@ -6,6 +6,8 @@
 
 mod changes;
 mod disk;
+#[cfg(any(test, fuzzing))]
+pub mod properties;
 mod recorder;
 mod recording;
 mod request;

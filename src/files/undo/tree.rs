@@ -4,7 +4,7 @@
 //! renaming a directory is one step however much it holds.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -163,7 +163,9 @@ impl Tree {
     pub fn accepts(&self, event: &Event) -> bool {
         let is_node = |id: &Id| *id < self.nodes.len();
         let is_spot = |Spot(parent, name): &Spot| {
-            *parent == TOP || (is_node(parent) && !name.0.as_encoded_bytes().contains(&b'/'))
+            // This rules out `..`, and a name with a separator.
+            let is_one_name = Path::new(&name.0).file_name() == Some(&name.0);
+            *parent == TOP || (is_node(parent) && is_one_name)
         };
         match event {
             Event::Taken | Event::Failed => true,

@@ -133,7 +133,7 @@ impl Api {
         let (mut request, page_token) = operation.request(arguments)?;
         let first_page = (request.method.clone(), request.url.clone());
         if let Some(token) = page_token {
-            self.next_pages.turn_to(&token, &mut request, &operation.server)?;
+            request.url = self.next_pages.address_of(&token, &first_page, &operation.server)?;
         }
         Ok((request, first_page))
     }

@@ -5,7 +5,6 @@ use indexmap::IndexMap;
 use reqwest::header::{HeaderMap, LINK};
 use reqwest::{Method, Url};
 
-use super::operation::Request;
 use crate::base::problem::{Problem, Result};
 use crate::base::sync::Lock;
 
@@ -42,24 +41,22 @@ impl NextPages {
         Some(token)
     }
 
-    /// Points `request` at the page that `token` stands for. `server` is the operation's base URL.
-    pub fn turn_to(&self, token: &str, request: &mut Request, server: &Url) -> Result<()> {
+    /// Returns the address of the page that `token` stands for, if it follows `first`. `server` is
+    /// the operation's base URL.
+    pub fn address_of(&self, token: &str, first: &FirstPage, server: &Url) -> Result<Url> {
         let known = self.0.lock();
-        let found = known
-            .get(token)
-            .filter(|((method, url), _)| (method, url) == (&request.method, &request.url));
-        let (_, next) = found.ok_or_else(|| {
+        let (_, link) = known.get(token).filter(|(known, _)| known == first).ok_or_else(|| {
             Problem::new("the link to its next page is no longer known")
                 .hint("start at the first page again")
         })?;
-        request.url = next.clone();
+        let mut next = link.clone();
         // Restore the base URL's query parameters, since servers leave an API key out of their
         // links.
-        let is_missing = |name: &str| next.query_pairs().all(|(other, _)| other != name);
+        let is_missing = |name: &str| link.query_pairs().all(|(other, _)| other != name);
         for (name, value) in server.query_pairs().filter(|(name, _)| is_missing(name)) {
-            request.url.query_pairs_mut().append_pair(&name, &value);
+            next.query_pairs_mut().append_pair(&name, &value);
         }
-        Ok(())
+        Ok(next)
     }
 }
 

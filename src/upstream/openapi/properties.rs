@@ -1,8 +1,12 @@
 //! The property checks for OpenAPI descriptions, which `crate::properties` runs.
 
+use reqwest::header::{HeaderMap, HeaderValue, LINK};
+use reqwest::{Method, Url};
 use serde_json::{Map, Value, json};
 
+use super::decoding;
 use super::description::Description;
+use super::next_page::NextPages;
 use crate::base::json;
 use crate::base::problem::Problem;
 use crate::config::discovery::OpenApi;
@@ -36,5 +40,22 @@ pub fn check_description(bytes: &[u8]) {
                 assert_eq!(request.url.origin(), url.origin(), "{}", request.url);
             }
         }
+    }
+}
+
+/// Checks that no `Link` header leads a request to another origin, and that a reply which is taken
+/// for text is no longer than it can be. The lines are that header, the media type and the body.
+pub fn check_reply(bytes: &[u8]) {
+    let mut lines = bytes.splitn(3, |byte| *byte == b'\n');
+    let [link, media_type, body] = [(); 3].map(|()| lines.next().unwrap_or_default());
+    if let Ok(text) = decoding::text_of(body, str::from_utf8(media_type).ok()) {
+        assert!(text.chars().count() <= body.len(), "{text}");
+    }
+    let Ok(link) = HeaderValue::from_bytes(link) else { return };
+    let url: Url = "https://api.example/v1/items?key=1".parse().expect("it is a URL");
+    let (pages, headers) = (NextPages::default(), HeaderMap::from_iter([(LINK, link)]));
+    if let Some(token) = pages.remember((Method::GET, url.clone()), &url, &headers) {
+        let next = pages.address_of(&token, &(Method::GET, url.clone()), &url);
+        assert_eq!(next.expect("it has just been remembered").origin(), url.origin());
     }
 }
