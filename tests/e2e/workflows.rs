@@ -3,8 +3,8 @@
 mod calling;
 mod dry_runs;
 mod proposals;
-mod schedules;
-mod sharing;
+pub mod schedules;
+pub mod sharing;
 mod tampering;
 
 use std::process::Stdio;
@@ -31,7 +31,7 @@ fn workflow(home: &Home, arguments: &[&str]) -> Finished {
 }
 
 #[track_caller]
-fn ok(home: &Home, arguments: &[&str]) -> String {
+pub fn ok(home: &Home, arguments: &[&str]) -> String {
     succeed(&mut home.bridge(&[&["workflow"], arguments].concat()))
 }
 
@@ -44,7 +44,7 @@ fn refused(home: &Home, arguments: &[&str], parts: &[&str]) -> i32 {
 }
 
 #[track_caller]
-fn add(home: &Home, name: &str, source: &str, options: &[&str]) {
+pub fn add(home: &Home, name: &str, source: &str, options: &[&str]) {
     home.write("project/flow.py", source);
     ok(home, &[&["add", name, "flow.py", "--yes"], options].concat());
 }

@@ -16,9 +16,11 @@ use rustix::process::Signal;
 use self::user::User;
 use crate::support::team::Team;
 use crate::support::{Bridge, Home, eventually, processes_marked, signal, succeed};
+use crate::workflows;
 
 const USERS: u8 = 20;
 const SHORT_RUN: u32 = 1200;
+const WORKFLOW: &str = "async def main(id: str):\n    await mcp_stub.write(id=id)";
 
 /// One process of the bridge.
 struct Life<'a> {
@@ -93,12 +95,23 @@ fn writes_made_once(home: &Home) -> HashSet<String> {
 fn each_request_is_answered_once_and_nothing_repeats_leaks_or_reaches_another_user() {
     let wanted_requests =
         std::env::var("MCP_BRIDGE_TEST_SOAK").map_or(SHORT_RUN, |count| count.parse().unwrap());
-    // The guard stays on and keeps its labels, but nobody is there to answer it about `write`.
+    // The guard asks about `reopen_issue`, and would about every plain write without this rule.
     let policy = "ask = ['stub/close_issue']\n[[rule]]\ntool = 'stub/write'\naction = 'allow'";
-    let home = Home::new().server("stub", &["issues"]).policy(policy);
+    let home = Home::new().server("stub", &["issues", "comments"]).policy(policy);
     let home = home.env("MCP_BRIDGE_MAX_RATE", "100000");
     let tokens = Vec::from_iter((0..USERS).map(|number| home.token(&user::name(number))));
-    let life = Life::start(&home).into();
+    for name in (0..USERS).map(user::name) {
+        home.write(&format!("files/{name}/kept"), "");
+        let folder = format!("~/files/{name}");
+        succeed(&mut home.bridge(&["folders", "add", &folder, "--write", "--user", &name]));
+    }
+    workflows::add(&home, "note", WORKFLOW, &["--allow", "stub/write"]);
+    workflows::ok(&home, &["share", "note", "--user", "*"]);
+    let life = Life::start(&home);
+    for token in &tokens {
+        workflows::sharing::approve_in_the_console(&life.team, token, "note");
+    }
+    let life = life.into();
     let stage =
         Stage { home: &home, life, requests: 0.into(), rewrites: 0.into(), wanted_requests };
     let mut users = Vec::from_iter((0..USERS).map(|number| User::new(number, &tokens, &stage)));

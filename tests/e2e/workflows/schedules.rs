@@ -14,11 +14,16 @@ use crate::support::{Daemon, Home, PATIENCE, PYTHON, assert_contains, eventually
 pub const RARELY: &str = "0 3 29 2 *";
 const NO_SCHEDULER: &str = "no scheduler is running";
 
-/// Makes the schedules in a state folder due since long ago, as after a long sleep.
-pub fn make_due(home: &Home, state: &str) {
+pub fn database_in(home: &Home, state: &str) -> rusqlite::Connection {
     let database =
         rusqlite::Connection::open(home.path(&format!("{state}/database/bridge.sqlite"))).unwrap();
     database.busy_timeout(PATIENCE).unwrap();
+    database
+}
+
+/// Makes the schedules in a state folder due since long ago, as after a long sleep.
+pub fn make_due(home: &Home, state: &str) {
+    let database = database_in(home, state);
     database.execute("UPDATE workflows SET due_at = 1 WHERE due_at NOT NULL", []).unwrap();
     home.write("MCPs/scheduler/changed", uuid::Uuid::new_v4().to_string());
 }

@@ -12,15 +12,15 @@ const COUNTER: &str = "async def main(month: str):\n    await mcp_stub.echo()\n 
 const RUN: &str = "await runtime.run_workflow('count', month='may')";
 
 /// Reviews the shared version in the console, and approves it.
-fn approve_in_the_console(team: &Team, token: &str) -> String {
-    let request =
-        team.visit(token, "POST /workflows/count/review", "").header("location").to_owned();
+pub fn approve_in_the_console(team: &Team, token: &str, workflow: &str) -> String {
+    let review = format!("POST /workflows/{workflow}/review");
+    let request = team.visit(token, &review, "").header("location").to_owned();
     let page = team.visit(token, &format!("GET {request}"), "").header("location").to_owned();
     let shown = team.visit(token, &format!("GET {page}"), "").text;
     let form = format!("choice=approve&{}", page.split_once('?').unwrap().1);
     assert_eq!(
         team.visit(token, &format!("POST {request}"), &form).header("location"),
-        "/workflows/count"
+        format!("/workflows/{workflow}")
     );
     shown
 }
@@ -45,7 +45,7 @@ fn each_user_approves_each_shared_version_and_runs_it_as_themselves() {
     });
     assert_contains(&reply.success(), "['may', 1]");
     assert!(home.path(&format!("{}/outputs/may.txt", home.folder_of("bob"))).exists());
-    approve_in_the_console(&team, &carol);
+    approve_in_the_console(&team, &carol, "count");
     team.client(&carol, Era::Modern).run(RUN).fails_with("the user's policy denies it");
     team.client(&dave, Era::Legacy).run(RUN).fails_with("there is no workflow");
     assert_eq!(team.visit(&dave, "POST /workflows/count/review", "").status, 409);
@@ -59,7 +59,10 @@ fn each_user_approves_each_shared_version_and_runs_it_as_themselves() {
     let behind = his.ok(RUN);
     assert_contains(&behind, "['may', 2]");
     assert_contains(&behind, "A newer version of workflow count waits");
-    assert_contains(&approve_in_the_console(&team, &bob), "<ins>+    return [month.upper()");
+    assert_contains(
+        &approve_in_the_console(&team, &bob, "count"),
+        "<ins>+    return [month.upper()",
+    );
     assert_contains(&his.ok(RUN), "['MAY', 3]");
     ok(&home, &["unshare", "count"]);
     his.run(RUN).fails_with("no longer shares this workflow");
@@ -74,7 +77,7 @@ fn serve_runs_everyones_schedules_until_their_user_is_revoked() {
     ok(&home, &["share", "count", "--user", "*"]);
     ok(&home, &["schedule", "count", RARELY, "month=own"]);
     let team = home.serve();
-    approve_in_the_console(&team, &bob);
+    approve_in_the_console(&team, &bob, "count");
     let form = serde_urlencoded::to_string([("cron", RARELY), ("argument.month", "his")]).unwrap();
     assert_eq!(team.visit(&bob, "POST /workflows/count/schedule", &form).status, 303);
     drop(team);

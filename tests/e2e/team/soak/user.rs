@@ -11,16 +11,20 @@ use serde_json::json;
 
 use super::Stage;
 use super::window::{Dropped, Window};
-use crate::support::{Era, Reply, processes_marked, signal};
+use crate::support::{Era, Reply, assert_contains, eventually, processes_marked, signal};
 use crate::team::request_in;
+use crate::workflows::schedules::{RARELY, database_in, make_due};
 
 type Action = fn(&mut User<'_>) -> Result<(), Dropped>;
 
 /// Besides plain writes.
-pub const KINDS: [(&str, Action); 9] = [
+pub const KINDS: [(&str, Action); 12] = [
     ("jobs", |user| user.run_a_job()),
     ("plans", |user| user.apply_a_plan()),
-    ("approvals", |user| user.approve_a_write()),
+    ("approvals", |user| user.approve_a_write("close_issue", "stub/close_issue")),
+    ("guarded writes", |user| user.write_after_outside_text()),
+    ("undone file changes", |user| user.change_files_and_undo()),
+    ("scheduled workflows", |user| user.schedule_a_workflow()),
     ("deliveries", |user| user.deliver_a_file()),
     ("sandbox kills", |user| user.kill_the_sandbox()),
     ("server kills", |user| user.kill_the_server()),
@@ -37,6 +41,7 @@ pub fn name(number: u8) -> String {
 pub struct User<'a> {
     number: u8,
     name: String,
+    state_folder: String,
     stage: &'a Stage<'a>,
     window: Window<'a>,
     random: TestRng,
@@ -54,6 +59,7 @@ impl<'a> User<'a> {
         Self {
             window: Window::new(stage, &name, &tokens[usize::from(number)], era),
             random: TestRng::from_seed(RngAlgorithm::ChaCha, &[number; 32]),
+            state_folder: stage.home.folder_of(&name),
             serial: 0,
             rewrites_blamed: 0,
             has_lost_the_bridge: false,
@@ -165,10 +171,10 @@ impl<'a> User<'a> {
         Ok(())
     }
 
-    fn approve_a_write(&mut self) -> Result<(), Dropped> {
+    fn approve_a_write(&mut self, tool: &str, reason: &str) -> Result<(), Dropped> {
         let id = self.new_id();
-        let code = format!("await mcp_stub.close_issue(id='{id}')");
-        let mut reply = self.run(&code)?.fails_with("/approvals/");
+        let code = format!("await mcp_stub.{tool}(id='{id}')");
+        let mut reply = self.run(&code)?.fails_with(reason);
         loop {
             let page = format!("/approvals/{}", request_in(&reply.fails_with("/approvals/").text));
             let shown = self.window.visit(&format!("GET {page}"), "")?;
@@ -182,6 +188,56 @@ impl<'a> User<'a> {
             self.blame_a_rewrite(&reply);
         }
         self.confirmed.push(id);
+        Ok(())
+    }
+
+    fn write_after_outside_text(&mut self) -> Result<(), Dropped> {
+        assert_contains(&self.run("(await mcp_stub.read_comment()).text")?.success(), "A stranger");
+        self.approve_a_write("reopen_issue", "guard")
+    }
+
+    fn change_files_and_undo(&mut self) -> Result<(), Dropped> {
+        let (home, id) = (self.stage.home, self.new_id());
+        let folder = format!("files/{}/{id}", self.name);
+        let (path, before) = (home.path(&folder), [("a", "first"), ("b", "second")]);
+        before.iter().for_each(|(name, text)| home.write(&format!("{folder}/{name}"), text));
+        let assert_holds = |expected: &[(&str, &str)]| {
+            assert_eq!(path.read_dir().unwrap().count(), expected.len(), "{folder}");
+            for (name, text) in expected {
+                assert_eq!(home.read(&format!("{folder}/{name}")), *text, "{folder}");
+            }
+        };
+        let code = format!(
+            "from pathlib import Path\nhere = Path({path:?})\n\
+             (here / 'a').rename(here / 'c').write_text('third'); (here / 'b').unlink()"
+        );
+        let changed = self.run(&code)?.success();
+        assert_holds(&[("c", "third")]);
+        let run = &changed.split("runtime.undo(\"").nth(1).expect(&changed)[..12];
+        self.run(&format!("runtime.undo('{run}')"))?.success();
+        assert_holds(&before);
+        std::fs::remove_dir_all(path).unwrap();
+        Ok(())
+    }
+
+    /// A run that is due when the bridge is killed is left to the next bridge, or recorded as dead.
+    fn schedule_a_workflow(&mut self) -> Result<(), Dropped> {
+        let id = self.new_id();
+        let form = serde_urlencoded::to_string([("cron", RARELY), ("argument.id", &id)]).unwrap();
+        assert_eq!(self.window.visit("POST /workflows/note/schedule", &form)?.status, 303);
+        let home = self.stage.home;
+        make_due(home, &self.state_folder);
+        let query = "SELECT record ->> 'state' FROM workflow_runs
+                     WHERE NOT is_running AND record ->> '$.arguments.id' = ?1";
+        let (database, mut state) = (database_in(home, &self.state_folder), None);
+        eventually("the scheduled run has ended", || {
+            state = database.query_row(query, [&id], |row| row.get::<_, String>(0)).ok();
+            state.is_some()
+        });
+        match &*state.unwrap() {
+            "success" => self.confirmed.push(id),
+            other => return Err(self.window.dropped(other)),
+        }
         Ok(())
     }
 
@@ -233,7 +289,7 @@ impl<'a> User<'a> {
     fn rewrite_the_config(&mut self) -> Result<(), Dropped> {
         let (home, edit) = (self.stage.home, format!("edit={}", self.random.next_u32()));
         self.stage.rewrites.fetch_add(1, SeqCst);
-        home.configure("stub", home.stub("stub", &["issues", &edit]));
+        home.configure("stub", home.stub("stub", &["issues", "comments", &edit]));
         Ok(())
     }
 }

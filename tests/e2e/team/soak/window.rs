@@ -35,7 +35,7 @@ impl<'a> Window<'a> {
     }
 
     #[track_caller]
-    fn dropped(&self, what_came: &str) -> Dropped {
+    pub fn dropped(&self, what_came: &str) -> Dropped {
         assert!(self.life.is_killed.load(SeqCst), "no fault explains this: {what_came:?}");
         Dropped
     }
