@@ -42,10 +42,11 @@ class Exceptions:
             folder: re.compile("|".join(expressions).encode(), re.IGNORECASE | re.DOTALL)
             for folder, expressions in grants.mounts["exceptions"].items()
         }
-        # What left-out links lead to, and a path for the inode of each left-out file. Those with
+        self._folded_folders = {folder: _folded(folder) for folder in self._patterns}
+        # What left-out links lead to, and the device and inode of each left-out file. Those with
         # one name are included, since a virtual machine may learn late that they have another.
         self._targets: set[str] = set()
-        self._linked: dict[tuple[int, int], str] = {}
+        self._inodes: set[tuple[int, int]] = set()
         self._searched_at: float | None = None
 
     def is_named(self, path: str) -> bool:
@@ -54,7 +55,7 @@ class Exceptions:
         names = path.removesuffix(" (deleted)").split("/")
         for folder, pattern in self._patterns.items():
             depth = folder.count("/") + 1
-            if _folded("/".join(names[:depth])) == _folded(folder):
+            if _folded("/".join(names[:depth])) == self._folded_folders[folder]:
                 for end in range(depth + 1, len(names) + 1):
                     rest = "/".join(names[depth:end])
                     if any(pattern.match(os.fsencode(it)) for it in {rest, _folded(rest)}):
@@ -63,14 +64,14 @@ class Exceptions:
 
     def _search(self) -> None:
         """Finds the other names that left-out files have."""
-        self._searched_at, self._linked = time.time(), {}
+        self._searched_at, self._inodes = time.time(), set()
         for entry in (entry for folder in self._patterns for entry in _entries_below(folder)):
             if self.is_named(entry.path):
                 if entry.is_symlink() and grants.granted_folder_of(os.path.realpath(entry.path)):
                     self._targets.add(_folded(os.path.realpath(entry.path)))
                 with contextlib.suppress(OSError):
                     if entry.is_file() and (found := entry.stat()):
-                        self._linked[found.st_dev, found.st_ino] = entry.path
+                        self._inodes.add((found.st_dev, found.st_ino))
 
     def _is_left_out(self, path: str) -> bool:
         if self._searched_at is None:
@@ -88,7 +89,7 @@ class Exceptions:
             # A new hard link changes the file's `ctime`.
             if found.st_ctime + _CLOCK_TOLERANCE >= (self._searched_at or 0):
                 self._search()
-            if (found.st_dev, found.st_ino) in self._linked:
+            if (found.st_dev, found.st_ino) in self._inodes:
                 raise _refuse()
 
     def check_move(self, old: str, new: str) -> None:
