@@ -189,7 +189,7 @@ class _Channel:
             for line in lines:
                 tag, frame_id, payload = line.split(b" ", 2)
                 frame: Frame = (tag, int(frame_id), payload)  # type: ignore[assignment]  # trusted
-                if tag in (b"run", b"share", b"preload"):
+                if tag in (b"run", b"share", b"preload", b"compile"):
                     self._commands.put(frame)
                 elif deliver := self._waiters.pop(frame[1], None):
                     deliver(frame)

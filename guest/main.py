@@ -75,6 +75,11 @@ def serve(
         if command == b"preload":
             namespace.loop.start()
             continue
+        if command == b"compile":
+            from . import bytecode
+
+            bytecode.send_missing(f"/packages/{decode(payload)}")
+            continue
         request = decode(payload)
         if "servers" in request:
             namespace.set_servers(request["servers"])

@@ -2,8 +2,10 @@
 
 from typing import Literal
 
-GuestTag = Literal[b"ready", b"call", b"query", b"cancel", b"done", b"shared"]
-HostTag = Literal[b"run", b"share", b"preload", b"ok", b"error", b"refused", b"recorded", b"ended"]
+GuestTag = Literal[b"ready", b"call", b"query", b"cancel", b"done", b"shared", b"bytecode"]
+HostTag = Literal[
+    b"run", b"share", b"preload", b"compile", b"ok", b"error", b"refused", b"recorded", b"ended"
+]
 Query = Literal[
     "discovered_servers",
     "list_servers",

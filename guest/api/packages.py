@@ -4,8 +4,14 @@ import importlib
 import os
 import site
 import sys
+from importlib.machinery import SourceFileLoader
 
 from ..folders import grants
+
+STANDARD_LIBRARY = os.path.dirname(os.__file__)
+# An installation has this folder if the image has no bytecode for its standard library.
+STANDARD_BYTECODE = ".standard-bytecode"
+_read_for_import = SourceFileLoader.get_data
 
 
 def _glibc_minor() -> int | None:
@@ -40,6 +46,18 @@ def _read_pointer(path: str) -> str:
         return file.read()
 
 
+def _find_standard_bytecode_in(folder: str) -> None:
+    def get_data(loader: SourceFileLoader, path: str) -> bytes:
+        try:
+            return _read_for_import(loader, path)
+        except FileNotFoundError:
+            if not (path.endswith(".pyc") and grants.is_within(path, STANDARD_LIBRARY)):
+                raise
+        return _read_for_import(loader, folder + path.removeprefix(STANDARD_LIBRARY))
+
+    SourceFileLoader.get_data = get_data  # type: ignore[method-assign, assignment]
+
+
 class _Packages:
     def open(self) -> None:
         self._link = self._installation = f"/packages/{platform()['tag']}"
@@ -66,6 +84,8 @@ class _Packages:
         sys.path[:] = _replace(sys.path, old, new)
         inherited = [path for path in os.environ.get("PYTHONPATH", "").split(":") if path]
         os.environ["PYTHONPATH"] = ":".join(_replace(inherited, old, new))
+        if os.path.isdir(folder := f"{new}/{STANDARD_BYTECODE}"):
+            _find_standard_bytecode_in(folder)
         site.addsitedir(new)
         importlib.invalidate_caches()
 

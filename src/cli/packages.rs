@@ -31,8 +31,9 @@ pub async fn run(action: Action, settings: Settings) -> Result<ExitCode> {
     with_bridge(settings, Lifetime::Listing, async |_, tenant| {
         // Start a sandbox, since only it can say which Python and platform the wheels must fit.
         let display = StepDisplay::new();
-        let platform = tenant.sandbox(&display.origin()).await?.greeting.platform.clone();
-        drop(display);
+        let sandbox = tenant.sandbox(&display.origin()).await?;
+        let (platform, copies) = (sandbox.greeting.platform.clone(), sandbox.copies.clone());
+        drop((sandbox, display));
         let reaper = &Reaper::default();
         let packages = Packages { settings: tenant.settings(), platform: &platform, reaper };
         let listener = &|line: &str| printer::remark(line);
@@ -50,6 +51,7 @@ pub async fn run(action: Action, settings: Settings) -> Result<ExitCode> {
                 return Ok(ExitCode::SUCCESS);
             }
         }
+        tenant.compile_packages(&packages, &copies, &StepDisplay::new().origin()).await;
         packages.tidy().await;
         print(&packages.list());
         Ok(ExitCode::SUCCESS)

@@ -183,7 +183,7 @@ impl Driver<'_> {
                         }
                         return Ok(Ok(report));
                     }
-                    GuestFrame::Done { .. } | GuestFrame::Ready(_) | GuestFrame::Shared | GuestFrame::Malformed => {
+                    GuestFrame::Done { .. } | GuestFrame::Ready(_) | GuestFrame::Shared | GuestFrame::Bytecode(_) | GuestFrame::Malformed => {
                         gateway.scope.note_fixed("Malformed frames were ignored: the code wrote to the bridge's private descriptor.".to_owned());
                     }
                 },

@@ -9,6 +9,7 @@ use std::time::Duration;
 use serde_json::Value;
 use tracing::field::Empty;
 
+use super::Runner;
 use super::permission::Permission;
 use super::scope::Scope;
 use crate::audit::AuditQueue;
@@ -16,13 +17,15 @@ use crate::base::limits::{INSTALL_MINUTES, INSTALLS_IN_A_RUN, PACKAGES_IN_AN_INS
 use crate::base::problem::{Problem, ProblemKind, Result};
 use crate::base::request::{Origin, child_span};
 use crate::base::sync::Lock;
-use crate::base::{telemetry, text};
+use crate::base::{sync, telemetry, text};
 use crate::files::packages::{Attempt, Leases, Package, Packages, Requirement};
 use crate::sandbox::Copies;
+use crate::sandbox::bytecode::Uncompiled;
 
 const LINES_IN_AN_ERROR: usize = 6;
 
 pub struct Installs<'a> {
+    pub runner: &'a Runner,
     pub scope: &'a Scope<'a>,
     pub permission: &'a Permission<'a>,
     pub audit: &'a AuditQueue,
@@ -89,6 +92,7 @@ impl Installs<'_> {
         let after = self.packages.installed().await?;
         attempt.succeeded(&after);
         self.note_new_versions(&before, &after);
+        self.runner.compile_packages(&self.packages, &self.copies, &self.scope.origin).await;
         self.packages.tidy().await;
         let asked_for = after.into_iter().filter(|it| names().any(|name| name == it.name));
         Ok(asked_for.map(|it| (it.name, it.version)).collect())
@@ -132,6 +136,32 @@ pub async fn provide(
         .map_err(|problem| problem.during("the workflow's packages could not be installed"))?;
     packages.tidy().await;
     Ok(())
+}
+
+impl Runner {
+    /// Gives the packages the bytecode that the sandbox's Python lacks. They work without it, so a
+    /// failure is only logged. A pod gets none, since it would first have to be sent every package.
+    pub async fn compile_packages(
+        &self,
+        packages: &Packages<'_>,
+        copies: &Copies,
+        origin: &Origin,
+    ) {
+        if copies.are_in_use() {
+            return;
+        }
+        let compiling = async {
+            let installation = packages.current().await?;
+            let Some(uncompiled) = sync::blocking(|| Uncompiled::at(installation)).await? else {
+                return Ok(());
+            };
+            origin.progress.report("Compiling the packages for the sandbox's Python");
+            uncompiled.compile(self.acquire_sandbox(origin).await?).await
+        };
+        if let Err(problem) = Box::pin(compiling).await {
+            tracing::warn!("Imports may be slow, since bytecode is missing: {}", problem.cause);
+        }
+    }
 }
 
 enum Change<'a> {

@@ -204,6 +204,7 @@ impl Runner {
                 Packages { settings, platform: &state.sandbox.greeting.platform, reaper };
             let wanted = &invocation.workflow.access().packages;
             Box::pin(installs::provide(&packages, wanted, &submission.origin)).await?;
+            self.compile_packages(&packages, &state.sandbox.copies, &submission.origin).await;
         }
         state.sandbox.copies.send(&state.sandbox.greeting.platform).await;
         Ok((state, requested.iter().map(|server| server.name.clone()).collect()))
@@ -262,6 +263,7 @@ impl Runner {
         let (packages, begun) = (Packages { settings, platform, reaper }, 0.into());
         let copies = state.sandbox.copies.clone();
         let installs = Installs {
+            runner: self,
             scope,
             permission,
             audit,

@@ -43,6 +43,10 @@ impl Copies {
         Self(Some((copy_requests, notes)))
     }
 
+    pub fn are_in_use(&self) -> bool {
+        self.0.is_some()
+    }
+
     pub async fn send(&self, platform: &Platform) {
         self.request(|| CopyTask::Send { tag: platform.tag.clone() }).await
     }

@@ -29,6 +29,7 @@ pub enum GuestTag {
     Cancel,
     Done,
     Shared,
+    Bytecode,
 }
 
 #[derive(Display, VariantNames)]
@@ -37,6 +38,7 @@ pub enum HostTag {
     Run,
     Share,
     Preload,
+    Compile,
     Ok,
     Error,
     Refused,
@@ -49,6 +51,8 @@ pub enum GuestFrame {
     Ready(Greeting),
     /// The answer to [`HostFrame::Share`].
     Shared,
+    /// The unparsed JSON of one answer to [`HostFrame::Compile`].
+    Bytecode(Bytes),
     /// A tool call or a query from code. `payload` holds its unparsed JSON, or the reason for
     /// refusing it unread.
     Request {
@@ -124,6 +128,7 @@ impl GuestFrame {
         match str::from_utf8(tag).ok()?.parse().ok()? {
             GuestTag::Call => request(RequestKind::Call),
             GuestTag::Query => request(RequestKind::Query),
+            GuestTag::Bytecode => is_whole.then(|| Self::Bytecode(line.slice_ref(payload))),
             _ if !is_whole || payload.len() > REPORT_BYTES => None,
             GuestTag::Ready => Some(Self::Ready(serde_json::from_slice(payload).ok()?)),
             GuestTag::Cancel => Some(Self::Cancel { id }),
@@ -181,6 +186,8 @@ pub enum HostFrame<'a> {
     Share,
     /// Tells a spare sandbox to import the modules that it would otherwise load only on first use.
     Preload,
+    /// Asks for the bytecode that the installation with this name in `/packages` lacks.
+    Compile(&'a str),
 }
 
 impl HostFrame<'_> {
@@ -189,6 +196,7 @@ impl HostFrame<'_> {
             Self::Run { number, order } => (HostTag::Run, number, json::encode_bytes(&order)),
             Self::Share => (HostTag::Share, 0, "null".into()),
             Self::Preload => (HostTag::Preload, 0, "null".into()),
+            Self::Compile(name) => (HostTag::Compile, 0, json::encode_bytes(&name)),
             Self::Answer { id, answer: Ok(result) } if result.len() > MESSAGE_BYTES => {
                 (HostTag::Error, id, json::encode_bytes(&framing::too_large("the answer")))
             }

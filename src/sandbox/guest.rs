@@ -21,8 +21,8 @@ macro_rules! modules {
 
 /// Each module's path and source, listed by package.
 const MODULES: &[(&str, &str)] = modules! {
-    "": "__init__" "channel" "encoding" "errors" "interrupts" "lazy_imports" "libraries" "main"
-        "ownership" "ownership_patches" "protocol" "results";
+    "": "__init__" "bytecode" "channel" "encoding" "errors" "interrupts" "lazy_imports" "libraries"
+        "main" "ownership" "ownership_patches" "protocol" "results";
     "api/": "__init__" "all_pages" "call_slots" "calls" "deliveries" "figures" "history" "images"
         "memory" "packages" "paging" "plan" "proxies" "recent_results" "runtime" "server_help"
         "shapes" "undoing" "unread_pages" "uploads";
@@ -172,11 +172,12 @@ fn holds(path: &Path, content: &[u8]) -> bool {
         && fs::read(path).is_ok_and(|found| found == content)
 }
 
-fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
+pub(super) fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
     if path.is_dir() {
         fs::remove_dir_all(path)?;
     }
-    // The file is not synced to disk, which is slow. If a crash damages it, it is unpacked again.
+    // The file is not synced to disk, which is slow. After a crash, a module of the guest is unpacked
+    // again, and Python ignores bytecode that is empty.
     let mut draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
     io::Write::write_all(&mut draft, content)?;
     os::files::set_mode(draft.path(), READABLE)?;

@@ -2,6 +2,7 @@
 
 #[cfg(target_os = "linux")]
 pub mod builtin;
+pub mod bytecode;
 mod copies;
 pub mod detect;
 pub mod engine;

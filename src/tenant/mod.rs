@@ -43,6 +43,7 @@ use crate::catalog::servers::learner::Learner;
 use crate::consent::guard::{Conversation, Guard};
 use crate::consent::policy::Rules;
 use crate::files::grants::Grants;
+use crate::files::packages::Packages;
 use crate::jobs::{JobRecord, RunProgress};
 use crate::messages::Address;
 use crate::messages::session::{DEFAULT_SESSION, QueuedRun, Script, Submission};
@@ -50,7 +51,7 @@ use crate::messages::sessions::SessionsMessage;
 use crate::messages::upstream::Purpose;
 use crate::run::workflow::WorkflowRunner;
 use crate::run::{Runner, Storage};
-use crate::sandbox::Sandbox;
+use crate::sandbox::{Copies, Sandbox};
 use crate::upstream::roots::Roots;
 use crate::workflows::{Invocation, Trigger};
 
@@ -229,6 +230,15 @@ impl Tenant {
     /// Starts a sandbox that belongs to no session.
     pub async fn sandbox(&self, origin: &Origin) -> Result<Sandbox> {
         self.runner.acquire_sandbox(origin).await
+    }
+
+    pub async fn compile_packages(
+        &self,
+        packages: &Packages<'_>,
+        copies: &Copies,
+        origin: &Origin,
+    ) {
+        self.runner.compile_packages(packages, copies, origin).await
     }
 
     /// Waits until the configuration has first been read. If the disk hangs, this never returns.

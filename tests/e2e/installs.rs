@@ -6,33 +6,11 @@ use std::net::TcpListener;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
+use crate::support::wheels::{files_compiled_for, home_with_index, publish};
 use crate::support::{
-    Client, Era, Home, PYTHON, assert_contains, binary, choose, eventually, process_status,
-    processes_marked, signal, succeed,
+    Client, Era, Home, assert_contains, binary, choose, eventually, process_status,
+    processes_marked, runtime, signal, succeed,
 };
-
-/// Its arguments are a name, a version and what it needs. `NAME.late` is for importing later.
-const MAKE_WHEEL: &str = r#"
-import sys, zipfile
-name, version, *needs = sys.argv[1:]
-with zipfile.ZipFile(f"{name}-{version}-py3-none-any.whl", "w") as wheel:
-    for module in ("__init__", "late"): wheel.writestr(f"{name}/{module}.py", f"VERSION = {version}")
-    info, needs = f"{name}-{version}.dist-info", "".join(f"Requires-Dist: {it}\n" for it in needs)
-    wheel.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{needs}")
-    wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
-    wheel.writestr(f"{info}/RECORD", "")
-"#;
-
-pub fn publish(home: &Home, wheel: &str) {
-    succeed(home.command(&*PYTHON).args(["-c", MAKE_WHEEL]).args(wheel.split(' ')));
-}
-
-pub fn home_with_index() -> Home {
-    let home = Home::new().env("PIP_NO_INDEX", "1");
-    ["greeter 1 helper", "helper 1", "other 1"].iter().for_each(|wheel| publish(&home, wheel));
-    let index = home.path("project");
-    home.env("PIP_FIND_LINKS", index)
-}
 
 fn installations(home: &Home) -> usize {
     let entries = fs::read_dir(home.path("MCPs/packages")).unwrap().flatten();
@@ -208,4 +186,17 @@ fn the_installer_ends_with_its_run_or_its_bridge() {
     begin(&mut client);
     signal(client.pid(), Signal::KILL);
     eventually("the installer ends", || processes_marked(&marker).is_empty());
+}
+
+#[test]
+#[ignore = "needs pip, which a fresh machine may lack; .ci/run runs it"]
+fn the_sandbox_compiles_the_bytecode_that_the_installer_did_not() {
+    // To the sandbox, bytecode for another Python is the same as none.
+    let home = home_with_index().env("PIP_COMPILE", "0").policy("packages = ['greeter']");
+    let expected = if runtime() == "kubernetes" { "1" } else { "0" };
+    succeed(&mut home.bridge(&["packages", "add", "other"]));
+    let mut client = home.start();
+    assert_eq!(client.ok(&files_compiled_for("other")), expected);
+    client.ok("await runtime.install('greeter')");
+    assert_eq!(client.ok(&files_compiled_for("greeter")), expected);
 }

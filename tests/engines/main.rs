@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use sha2::Digest;
 use support::{
     Daemon, Home, assert_contains, eventually, free_port, processes_marked, repository, signal,
-    succeed,
+    succeed, wheels,
 };
 
 const IMAGE: &str = "localhost/mcp-bridge-test:1";
@@ -225,6 +225,23 @@ fn an_engine_that_vanishes_costs_one_call() {
     assert_eq!(client.ok("1"), "1");
     client.finish();
     eventually("the containers are gone", || containers(&home, "podman").is_empty());
+}
+
+#[test]
+fn an_image_without_bytecode_gets_that_of_its_standard_library_with_the_packages() {
+    let _turn = take_turn();
+    let home = home_on("docker").env("PIP_NO_INDEX", "1");
+    let (name, index) = (home.marker().to_lowercase(), home.path("project"));
+    let strip = "find /usr/lib/python3* -name '*.pyc' -delete";
+    cli(&home, "docker", &["run", "--network=none", "--name", &name, IMAGE, "sh", "-c", strip]);
+    cli(&home, "docker", &["commit", &name, &name]);
+    cli(&home, "docker", &["rm", &name]);
+    let home = home.env("MCP_BRIDGE_IMAGE", &name).env("PIP_FIND_LINKS", index);
+    let compiled = || home.start().ok(&wheels::files_compiled_for("colorsys"));
+    assert_eq!(compiled(), "1");
+    wheels::publish(&home, "greeter 1");
+    succeed(&mut home.bridge(&["packages", "add", "greeter"]));
+    assert_eq!(compiled(), "0");
 }
 
 #[test]

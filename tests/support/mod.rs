@@ -11,6 +11,7 @@ mod console;
 mod home;
 mod resources;
 pub mod team;
+pub mod wheels;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

@@ -58,6 +58,12 @@ impl Packages<'_> {
         self.settings.paths.packages_dir().join(&self.platform.tag)
     }
 
+    /// Returns the folder of the installation in force. Without one, nothing is there.
+    pub async fn current(&self) -> Result<PathBuf> {
+        let link = self.link();
+        blocking(move || installations::current(&link)).await
+    }
+
     async fn requested(&self) -> Result<Requested> {
         let link = self.link();
         blocking(move || requested_in(&installations::current(&link))).await

@@ -4,7 +4,7 @@
 use serde_json::json;
 
 use super::{add, ok, refused, workflow};
-use crate::installs::{home_with_index, publish};
+use crate::support::wheels::{home_with_index, publish};
 use crate::support::{Home, assert_contains, succeed};
 
 const WITNESS: &str = r#"
