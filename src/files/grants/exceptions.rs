@@ -29,8 +29,17 @@ fn compile(pattern: &str) -> Result<Glob> {
         return Err(refuse("names nothing inside the folder"));
     }
     let whole = if is_anchored { body.to_owned() } else { format!("**/{body}") };
-    let glob = GlobBuilder::new(&whole).literal_separator(true).case_insensitive(true).build();
-    glob.map_err(|error| refuse(&format!("is not a valid pattern: {}", error.kind())))
+    let whole = glob(&whole)
+        .map_err(|error| refuse(&format!("is not a valid pattern: {}", error.kind())))?;
+    // A granted folder inside this one inherits the pattern name by name.
+    if body.split('/').any(|name| glob(name).is_err()) {
+        return Err(refuse("has a slash inside brackets, so it must be given as several"));
+    }
+    Ok(whole)
+}
+
+fn glob(pattern: &str) -> Result<Glob, globset::Error> {
+    GlobBuilder::new(pattern).literal_separator(true).case_insensitive(true).build()
 }
 
 pub fn check(patterns: &[String]) -> Result<()> {
@@ -70,7 +79,7 @@ pub fn inherited(patterns: &[String], outer: &Path, inner: &Path) -> Vec<String>
 pub fn within(folder: &Path, absolute: &str) -> Vec<String> {
     fn rest_after(pattern: &[&str], folder: &[&str], found: &mut Vec<String>) {
         let fits =
-            |part: &str, name| Glob::new(part).is_ok_and(|it| it.compile_matcher().is_match(name));
+            |part: &str, name| glob(part).is_ok_and(|it| it.compile_matcher().is_match(name));
         match (pattern, folder) {
             ([] | ["**"], _) => found.push("*".to_owned()),
             (["**", ..], []) => found.push(pattern.join("/")),
@@ -108,7 +117,7 @@ mod tests {
         for path in [".envrc", "x/top", "x/keys/a", "a/b/c.pem", "a"] {
             assert!(!is_excepted(path.as_ref()), "{path}");
         }
-        for bad in ["", "/", "../x", "!x", "[a", "~/x"] {
+        for bad in ["", "/", "../x", "!x", "[a", "~/x", "{a/b,c}"] {
             assert!(check(&[bad.to_owned()]).is_err(), "{bad}");
         }
     }
@@ -124,5 +133,6 @@ mod tests {
         let outer = [".env", "app/key", "other/key"].map(String::from);
         assert_eq!(inherited(&outer, "/a".as_ref(), "/a/app".as_ref()), ["**/.env", "/key"]);
         assert_eq!(inside("/home/me/.ssh/**"), [""; 0]);
+        assert_eq!(inside("/home/me/APP/key"), ["/key"]);
     }
 }
