@@ -100,7 +100,8 @@ def crowd(home: Home, tokens: list[str]) -> None:
         users = [User(port, token) for token in tokens[1:]]
         connected = (kilobytes(pid) - before) / len(users)
         took = seconds(lambda: list(threads.map(work, users[:ACTIVE_USERS])))
-        list(threads.map(work, users[:ACTIVE_USERS] * 20))
+        # A user has one connection, so only one thread may act for them.
+        list(threads.map(lambda user: [work(user) for _ in range(20)], users[:ACTIVE_USERS]))
         for user in users:
             assert b'"result"' in user.post({"id": 1, "method": "ping"})
         peak = kilobytes(pid, "VmHWM") / 1000
