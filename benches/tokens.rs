@@ -11,7 +11,7 @@ use support::{Client, Era, Home, repository};
 
 const SEARCH: &str = r#"for query in ("list directory", "read text file", "git log"):
     for hit in await runtime.search_tool_docs(query, limit=2): print(hit["signature"], hit["description"])"#;
-const SOLVE: &str = r#"names = [line[7:] for line in (await mcp_files.list_directory(path=ROOT + "/src/run")).text.splitlines()]
+const SOLVE: &str = r#"names = [line[7:] for line in (await mcp_files.list_directory(path=ROOT + "/src/run")).text.splitlines() if line.startswith("[FILE]")]
 files = await asyncio.gather(*(mcp_files.read_text_file(path=f"{ROOT}/src/run/{name}") for name in names))
 print(sorted(((file.text.count("\n"), name) for file, name in zip(files, names)), reverse=True)[:3])
 print((await mcp_git.git_log(repo_path=ROOT, max_count=1)).text)"#;
@@ -70,14 +70,9 @@ fn main() {
     let mut files = home.command(&programs[0]);
     files.arg(root);
     let (mut files, mut git) = (direct.connect(files), direct.connect(home.command(&programs[1])));
-    for line in
-        direct.call(&mut files, "list_directory", json!({"path": root.join("src/run")})).lines()
-    {
-        direct.call(
-            &mut files,
-            "read_text_file",
-            json!({"path": root.join("src/run").join(&line[7..])}),
-        );
+    let listing = direct.call(&mut files, "list_directory", json!({"path": root.join("src/run")}));
+    for name in listing.lines().filter_map(|line| line.strip_prefix("[FILE] ")) {
+        direct.call(&mut files, "read_text_file", json!({"path": root.join("src/run").join(name)}));
     }
     direct.call(&mut git, "git_log", json!({"repo_path": root, "max_count": 1}));
     direct.print("Direct tool calls");
