@@ -11,9 +11,8 @@ use crate::support::{
 /// Starts a run that writes to `/projects`, has a marked child, and goes on for ever.
 fn begin_endless_run(home: &Home, client: &mut Client, first: &str) -> u64 {
     let code = format!(
-        "import os, subprocess, time\nsubprocess.Popen(['sh', '-c', 'sleep 600; : {}'], start_new_session=True)\n\
-         await mcp_stub.write(id=1)\n{first}\nwhile True: time.sleep(0.1)",
-        home.marker()
+        "import os, time\n{}\nawait mcp_stub.write(id=1)\n{first}\nwhile True: time.sleep(0.1)",
+        home.start_marked_child()
     );
     let calls = home.journal("stub", "write").len();
     let id = client.begin(json!({"code": code, "timeout": 120}));

@@ -312,10 +312,8 @@ fn nothing_outlives_the_bridge(folder: Option<&Path>) {
     for ending in [None, Some(Signal::TERM), Some(Signal::KILL)] {
         let home = home(folder).server("stub", &["stubborn"]);
         let mut client = start(&home);
-        let code = format!(
-            "await mcp_stub.echo()\nsubprocess.Popen(['sh', '-c', 'sleep 600; : {}'], start_new_session=True)\nwhile True: pass",
-            home.marker()
-        );
+        let child = home.start_marked_child();
+        let code = format!("await mcp_stub.echo()\n{child}\nwhile True: pass");
         client.begin(json!({"code": code, "timeout": 120}));
         eventually("the code is running", || is_in_a_sandbox(&home.marker()));
         let pids = [

@@ -170,10 +170,7 @@ fn at_the_cap_the_longest_idle_session_ends_and_busy_ones_make_a_run_wait() {
 fn an_idle_session_ends_and_its_next_reply_says_so() {
     let home = Home::new().env("MCP_BRIDGE_SESSION_IDLE_TIMEOUT", "1");
     let mut client = home.start();
-    client.ok(&format!(
-        "import subprocess; x = subprocess.Popen(['sh', '-c', 'sleep 600; : {}'])",
-        home.marker()
-    ));
+    client.ok(&format!("x = 1; {}", home.start_marked_child()));
     eventually("the sandbox is gone", || !is_in_a_sandbox(&home.marker()));
     let reply = client.run("'x' in globals()");
     assert_eq!(reply.fields["stdout"], json!(["False"]));

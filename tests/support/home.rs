@@ -217,6 +217,17 @@ impl Home {
         format!("marker-{}", self.directory.path().file_name().unwrap().display())
     }
 
+    /// Python code that starts a lasting child with [`Self::marker`] in its command line. The code
+    /// waits for the child to print, because `Popen` can return before `/proc` shows that command
+    /// line, and a test would then take the child for ended.
+    pub fn start_marked_child(&self) -> String {
+        format!(
+            "import subprocess; _ = subprocess.Popen(['sh', '-c', 'echo; sleep 600; : {}'], \
+             stdout=subprocess.PIPE, start_new_session=True).stdout.readline()",
+            self.marker()
+        )
+    }
+
     pub fn command(&self, program: impl AsRef<Path>) -> Command {
         let mut command = Command::new(program.as_ref());
         command

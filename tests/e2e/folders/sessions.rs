@@ -50,8 +50,7 @@ fn a_new_grant_reaches_new_sessions_and_older_ones_are_told_how() {
 fn taking_a_folder_back_ends_the_sessions_that_have_it_at_once() {
     let home = home_with_data(true);
     let mut client = start_in(&home, &home.path("data"));
-    let linger = format!("subprocess.Popen(['sh', '-c', 'sleep 600; : {}'])", home.marker());
-    client.ok(&linger);
+    client.ok(&home.start_marked_child());
     let code = format!(
         "import time; open({}, 'w').close(); time.sleep(600)",
         json!(home.path("data/busy"))

@@ -102,10 +102,7 @@ fn revoking_ends_that_users_runs_and_servers_alone() {
     let team = home.serve();
     let (mut hers, mut his) = (team.client(&alice, Era::Legacy), team.client(&bob, Era::Legacy));
     his.ok("x = 1");
-    let linger = format!(
-        "import subprocess; subprocess.Popen(['sh', '-c', 'sleep 600; : {}'])",
-        home.marker()
-    );
+    let linger = home.start_marked_child();
     let run = hers.begin(json!({"code": format!("{linger}; await mcp_stub.write(id=1, then='never')"), "timeout": 120}));
     home.await_journal("stub", "write", 1);
     home.cli(&["token", "revoke", "alice"]);

@@ -114,11 +114,7 @@ fn a_closed_window_gives_up_its_sandbox() {
     let token = home.token("alice");
     let team = home.serve();
     let session = team.open_session(&token);
-    let code = format!(
-        "import subprocess; subprocess.Popen(['sh', '-c', 'sleep 600; : {}'])",
-        home.marker()
-    );
-    let call = json!({"name": "run_python", "arguments": {"code": code}});
+    let call = json!({"name": "run_python", "arguments": {"code": home.start_marked_child()}});
     team.post(
         &token,
         &[&session],
