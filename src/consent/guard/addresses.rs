@@ -60,7 +60,8 @@ pub(super) fn as_a_whole(Leaf { noun, value, is_number }: &Leaf) -> Option<&str>
         Some(scheme) if !scheme.contains('.') => false,
         _ => {
             let host = value.strip_prefix("//").unwrap_or(value).split('/').next();
-            let has_host = has_inner_dot(value)
+            // A dot that ends a single word is part of a full host name, as in `intranet.`.
+            let has_host = (has_inner_dot(value) || !value.contains(' '))
                 && host.is_some_and(|host| host.contains('.') && !host.starts_with('.'));
             is_www(value) || !is_number && has_host && NOUNS.contains(&noun.as_str())
         }
@@ -78,11 +79,9 @@ pub fn in_call(arguments: &Arguments) -> impl Iterator<Item = &str> {
 /// A quick test on raw JSON, which spares most calls the parsing. It is true wherever
 /// [`in_call`] would find an address.
 pub fn may_be_in(json: &[u8]) -> bool {
-    let is_in_a_name = |dot: usize| json.get(dot + 1).is_some_and(|it| !b" \"".contains(it));
     // An address needs no dot or slash after its scheme, as in `ws:2130706433`.
     let ends_a_scheme = |colon: usize| json[..colon].last().is_some_and(u8::is_ascii_alphabetic);
-    memchr::memchr_iter(b'.', json).any(is_in_a_name)
-        || memchr::memchr(b'/', json).is_some()
+    memchr::memchr2(b'.', b'/', json).is_some()
         // Only an escape of this kind can hide a dot, a slash or a letter.
         || memmem::find(json, b"\\u").is_some()
         || memchr::memchr_iter(b':', json).any(ends_a_scheme)
@@ -168,21 +167,21 @@ mod tests {
     fn addresses_are_found_however_they_are_given() {
         let json = br#"{"page_url": "a.example/x", "q": "see (HTTPS://b.example/y).", "w": "www.c.example",
             "odd": "https:d.example", "path": "docs.v2/a.md", "uri": "note://hello.txt",
-            "link": "e./x", "site": "Not one. Sorry."}"#;
+            "link": "e./x", "site": "Not one. Sorry.", "host": "intranet."}"#;
         let arguments = Arguments::parse(json).unwrap();
         let expected =
-            ["a.example/x", "HTTPS://b.example/y", "www.c.example", "https:d.example", "e./x"];
+            ["a.example/x", "HTTPS://b.example/y", "www.c.example", "https:d.example", "e./x", "intranet."];
         assert_eq!(Vec::from_iter(in_call(&arguments)), expected);
     }
 
     #[test]
-    fn the_quick_test_misses_no_address_that_lacks_a_dot() {
-        for address in ["ws:2130706433", "HTTP:localhost", r"h\tttp:localhost", "ftp:a。example"] {
-            let json = format!(r#"{{"q":"{address}"}}"#);
+    fn the_quick_test_misses_no_address_that_lacks_an_inner_dot() {
+        for address in ["ws:2130706433", "HTTP:localhost", r"h\tttp:localhost", "ftp:a。example", "intranet.", "intranet. "] {
+            let json = format!(r#"{{"host":"{address}"}}"#);
             assert_eq!(in_call(&Arguments::parse(json.as_bytes()).unwrap()).count(), 1, "{json}");
             assert!(may_be_in(json.as_bytes()), "{json}");
         }
-        assert!(!may_be_in(br#"{"q":"Lunch at 12:30. Come along.","n":1}"#));
+        assert!(!may_be_in(br#"{"q":"Lunch at 12:30, come along","n":1}"#));
     }
 
     #[test]
