@@ -70,7 +70,7 @@ class Broker:
             except PermissionError:
                 sys.exit("folders need a process to read its child (kernel.yama.ptrace_scope < 2)")
             self._services = Services(
-                self._journal, self._intents, PlanBlocks(), _exceptions(), self._served, proc
+                self._journal, self._intents, PlanBlocks(), _load_exceptions(), self._served, proc
             )
             # This flag only makes calls faster, and kernels before Linux 6.6 reject it.
             with contextlib.suppress(OSError):
@@ -134,7 +134,7 @@ def _served_folders() -> tuple[str, ...]:
     return tuple(f"{path}/" for path in served)
 
 
-def _exceptions() -> "Exceptions | None":
+def _load_exceptions() -> "Exceptions | None":
     if not grants.mounts["exceptions"]:
         return None
     from .exceptions import Exceptions

@@ -110,7 +110,7 @@ impl Corpus for Searchable {
 
 impl Found {
     /// Whether no search model is installed, and the query's words alone have found nothing good.
-    pub fn calls_for_a_model(&self) -> bool {
+    pub fn would_gain_from_a_search_model(&self) -> bool {
         let Self { searchable, query, similarities, without_the_model } = self;
         let was_compared = !query.is_empty() && !searchable.places.is_empty();
         let lacks_a_model = was_compared && similarities.is_none() && without_the_model.is_none();
