@@ -92,6 +92,11 @@ pub fn run_state(name: &str, is_waiting: bool) -> Markup {
     }
 }
 
+/// The state that an admin sees for a run that only another user can let go on.
+pub fn waits_for_its_user() -> Markup {
+    badge(Tone::Warning, "Waits for its user")
+}
+
 /// Renders a time in UTC, which the page's script converts to the reader's time zone.
 pub fn time(time: Timestamp) -> Markup {
     html! { time datetime=(text::time(time)) { (time.strftime("%Y-%m-%d %H:%M:%S UTC")) } }

@@ -10,7 +10,7 @@ use super::calls::{self, CallFilter};
 use super::page::{Page, Section, render};
 use super::parts::{self, field, shown};
 use super::state::{Console, Shared};
-use super::waiting::waiting_runs;
+use super::waiting::{waiting_for_others, waiting_runs};
 use super::{answers, downloads, file_changes, highlight};
 use crate::audit::query::{self, RecordedRun};
 use crate::audit::{time_of, unfinished};
@@ -39,7 +39,8 @@ pub async fn show(
     Query(filter): Query<CallFilter>,
 ) -> Page {
     render(console, Section::Runs, move |console| {
-        let found = console.readable_logs().iter().find_map(|(_, paths)| query::run(paths, &id));
+        let logs = console.readable_logs();
+        let found = logs.iter().find_map(|(_, paths)| query::run(paths, &id));
         let RecordedRun { execution, events, scans } = found.ok_or_else(|| missing(console))?;
         let (received, has_ended) = (&events[0], execution.is_some());
         let execution = execution.unwrap_or_else(|| unfinished::stand_in(received, &console.tenant.settings().paths));
@@ -57,11 +58,15 @@ pub async fn show(
                 requests.extend(of_the_other.filter(|it| it.request.id == request.id));
             }
         }
+        let status = match waiting_for_others(console, &logs, std::slice::from_ref(&execution))[..] {
+            [] => parts::run_state(state, requests.iter().any(StoredRequest::is_open)),
+            _ => parts::waits_for_its_user(),
+        };
         let is_a_job = console.tenant.jobs.store.find(id).is_ok();
         let content = html! {
             div.card.spread {
                 (parts::facts(&[
-                    ("Status", parts::run_state(state, requests.iter().any(StoredRequest::is_open))),
+                    ("Status", status),
                     ("Client", html! { (shown(field(&received["data"], "client"))) }),
                     ("Session", html! { (shown(field(&received["data"], "session"))) }),
                     ("Started", time_of(received).map(parts::time).unwrap_or_default()),

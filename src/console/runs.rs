@@ -14,7 +14,7 @@ use super::parts::{self, field, shown};
 use super::run::gist;
 use super::state::Shared;
 use super::time_zone::ReadersZone;
-use super::waiting::waiting_runs;
+use super::waiting::{is_among, waiting_for_others, waiting_runs};
 use crate::audit::query::{self, Filter, Kind};
 use crate::audit::time_of;
 use crate::base::search_words::Words;
@@ -81,13 +81,16 @@ pub async fn list(
         let has_ended = |run: &Value| runs.iter().any(|it| it["execution_id"] == run["execution_id"]);
         unfinished.retain(|run| is_chosen(run["user"].as_str()) && wanted.matches(run) && !has_ended(run));
         runs.append(&mut unfinished);
-        let waiting = waiting_runs(console.tenant.storage())?;
-        let is_waiting = |run: &Value| waiting.iter().any(|(id, _)| field(run, "execution_id").starts_with(id));
         let states = parts::RUN_STATES.map(|(name, words, _)| (name, words));
         let states = [&[("failed", "Any failure")][..], &states].concat();
         runs.sort_by_cached_key(time_of);
         runs.reverse();
         let before = split_off_older(&mut runs);
+        let (own, others) = (waiting_runs(console.tenant.storage())?, waiting_for_others(console, &logs, &runs));
+        let state = |run: &Value| match others.contains(&run) {
+            true => parts::waits_for_its_user(),
+            false => parts::run_state(query::state_of(run), is_among(run, &own)),
+        };
         let servers: Vec<_> = server_list.servers.keys().map(|name| (&**name, &**name)).collect();
         let content = html! {
             (parts::filters(html! {
@@ -100,7 +103,7 @@ pub async fn list(
                 (parts::input("Last day", "to", "date", &filter.to))
             }))
             @if !runs.is_empty() {
-                (parts::table(&["Status", "Code", "Servers", "Client", "Took", "Started"], html! { @for run in &runs { (row(run, is_waiting(run), console.principal().may_read_all_users_logs())) } }))
+                (parts::table(&["Status", "Code", "Servers", "Client", "Took", "Started"], html! { @for run in &runs { (row(run, state(run), console.principal().may_read_all_users_logs())) } }))
             } @else if filter == RunFilter::default() {
                 (parts::empty("No runs yet", "Ask your model to use `run_python`. Or try `mcp-bridge exec -c 'print(6 * 7)'`."))
             } @else {
@@ -115,13 +118,13 @@ pub async fn list(
     .await
 }
 
-fn row(run: &Value, is_waiting: bool, names_its_user: bool) -> Markup {
+fn row(run: &Value, state: Markup, names_its_user: bool) -> Markup {
     let id = shown(field(run, "execution_id"));
     let servers: Vec<_> =
         run["servers"].as_array().into_iter().flatten().filter_map(Value::as_str).collect();
     html! {
         tr id={ "run-" (id) } {
-            td { (parts::run_state(query::state_of(run), is_waiting)) }
+            td { (state) }
             td.wide {
                 a href={ "/runs/" (id) } { code { (gist(field(run, "code"))) } }
                 @if let Some(error) = run["error"].as_str().filter(|_| run["cancelled"] != true) { p.error { (parts::brief(error.lines().next().unwrap_or_default(), 120)) } }

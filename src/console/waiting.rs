@@ -1,6 +1,11 @@
 //! Finds the runs that wait for an answer, for every page that shows a run's state.
 
+use serde_json::Value;
+
+use super::parts::field;
+use super::state::Console;
 use crate::base::problem::Result;
+use crate::base::settings::{Paths, Settings};
 use crate::consent::requests::ApprovalRequest;
 use crate::run::Storage;
 
@@ -20,4 +25,33 @@ pub fn waiting_runs(storage: &Storage) -> Result<Vec<(String, ApprovalRequest)>>
         waiting.extend(runs.map(|run| (run, request.clone())));
     }
     Ok(waiting)
+}
+
+/// Returns those of the `unfinished` runs that wait for another user's answer, for an admin. Only
+/// the databases of users who have a run going are opened.
+pub fn waiting_for_others<'a>(
+    console: &Console,
+    logs: &[(Option<String>, Paths)],
+    unfinished: &'a [Value],
+) -> Vec<&'a Value> {
+    let mut waiting = Vec::new();
+    for (user, paths) in
+        logs.iter().filter(|(user, _)| user.as_deref() != console.principal().user_name())
+    {
+        let is_going =
+            |run: &&Value| run["status"] == "running" && run["user"].as_str() == user.as_deref();
+        let going = Vec::from_iter(unfinished.iter().filter(is_going));
+        if going.is_empty() {
+            continue;
+        }
+        let theirs = Settings { paths: paths.clone(), ..console.tenant.settings().clone() };
+        let open = waiting_runs(&Storage::new(&theirs)).unwrap_or_default();
+        waiting.extend(going.into_iter().filter(|run| is_among(run, &open)));
+    }
+    waiting
+}
+
+/// Whether the audit record `run` is of one of the runs that [`waiting_runs`] gave.
+pub fn is_among(run: &Value, waiting: &[(String, ApprovalRequest)]) -> bool {
+    waiting.iter().any(|(id, _)| field(run, "execution_id").starts_with(id))
 }

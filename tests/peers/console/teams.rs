@@ -48,6 +48,7 @@ fn an_admin_sees_everybodys_state_and_another_accounts_links_say_so() {
     team.client(&alice, Era::Legacy).ok("deliver(b'hers', 'a.txt')");
     let mut browser = signed_in(&home, &team, &alice);
     browser.run("await sees('A job waits for bob to answer'); await page.getByLabel('3 runs, 1 failed').waitFor(); await sees('torn.json')");
+    browser.run("await follow('Runs'); await sees('Waits for its user'); await follow('await mcp_stub.write(id=1)'); await sees('of bob'); await sees('Waits for its user')");
     let note = his.look(&job, 0).text;
     let request = note
         .split("open ")
