@@ -120,7 +120,10 @@ impl Lookups<'_> {
             scope.note_broken_configuration();
         }
         let has_saved_hit = hits.iter().any(|hit| hit.server.is_none());
-        if !has_saved_hit && scope.settings.principal.may_use_host() && found.would_gain_from_a_search_model() {
+        if !has_saved_hit
+            && scope.settings.principal.may_use_host()
+            && found.would_gain_from_a_search_model()
+        {
             scope.note_fixed(OFFER_OF_THE_MODEL.to_owned());
         }
         for hit in hits.iter().filter(|hit| hit.has_changed_text) {

@@ -169,14 +169,27 @@ mod tests {
             "odd": "https:d.example", "path": "docs.v2/a.md", "uri": "note://hello.txt",
             "link": "e./x", "site": "Not one. Sorry.", "host": "intranet."}"#;
         let arguments = Arguments::parse(json).unwrap();
-        let expected =
-            ["a.example/x", "HTTPS://b.example/y", "www.c.example", "https:d.example", "e./x", "intranet."];
+        let expected = [
+            "a.example/x",
+            "HTTPS://b.example/y",
+            "www.c.example",
+            "https:d.example",
+            "e./x",
+            "intranet.",
+        ];
         assert_eq!(Vec::from_iter(in_call(&arguments)), expected);
     }
 
     #[test]
     fn the_quick_test_misses_no_address_that_lacks_an_inner_dot() {
-        for address in ["ws:2130706433", "HTTP:localhost", r"h\tttp:localhost", "ftp:a。example", "intranet.", "intranet. "] {
+        for address in [
+            "ws:2130706433",
+            "HTTP:localhost",
+            r"h\tttp:localhost",
+            "ftp:a。example",
+            "intranet.",
+            "intranet. ",
+        ] {
             let json = format!(r#"{{"host":"{address}"}}"#);
             assert_eq!(in_call(&Arguments::parse(json.as_bytes()).unwrap()).count(), 1, "{json}");
             assert!(may_be_in(json.as_bytes()), "{json}");
