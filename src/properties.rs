@@ -104,7 +104,7 @@ fn check_words(bytes: &[u8]) {
 /// Checks that no value which is too short to be a secret is taken for one.
 fn check_credentials(bytes: &[u8]) {
     let (text, mut finder) = (String::from_utf8_lossy(bytes), Finder::default());
-    finder.arguments(&Vec::from_iter(text.lines().map(str::to_owned)));
+    finder.command_line("mysql", &Vec::from_iter(text.lines().map(str::to_owned)));
     finder.private_url(&text);
     if let Some((name, value)) = text.split_once(['=', ':']) {
         finder.variable(name, value);

@@ -194,8 +194,7 @@ impl Definition {
         let mut finder = Finder::default();
         let (headers, helper) = match &self.launch.endpoint {
             Endpoint::Local(Local { command, args, env, .. }) => {
-                finder.text(command);
-                finder.arguments(args);
+                finder.command_line(command, args);
                 for (name, value) in env {
                     finder.variable(name, value.as_deref().unwrap_or_default());
                 }

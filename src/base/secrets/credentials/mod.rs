@@ -3,6 +3,9 @@
 //! Both kinds of mistake do harm: a missed credential leaks, and an ordinary value that is taken
 //! for one is replaced in every reply that has it.
 
+mod joined_passwords;
+mod names;
+
 use std::sync::LazyLock;
 
 use base64::Engine;
@@ -10,6 +13,8 @@ use percent_encoding::percent_decode_str;
 use regex::Regex;
 use serde_json::Value;
 
+pub use self::names::looks_secret;
+use self::names::{is_descriptive, is_label, is_named_as_a_credential, snake_case, words};
 use crate::base::words::FIELD_WORDS;
 
 /// Shorter values are not treated as secrets. Hiding a value such as `1` or `true` would mangle
@@ -132,7 +137,9 @@ impl Finder {
         self.variable(name, value);
     }
 
-    pub fn arguments(&mut self, arguments: &[String]) {
+    pub fn command_line(&mut self, command: &str, arguments: &[String]) {
+        self.text(command);
+        joined_passwords::among(command, arguments).for_each(|it| self.credential(it));
         for (position, argument) in arguments.iter().enumerate() {
             let Some(option) = argument.strip_prefix('-') else {
                 self.variable("", argument);
@@ -174,6 +181,10 @@ impl Finder {
         for found in USER_INFO.captures_iter(text) {
             let mut parts = found.iter().skip(1).flatten().map(|part| part.as_str());
             self.user_info(parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
+        }
+        if text.contains(" -p") {
+            let arguments = shlex::split(text).unwrap_or_default();
+            joined_passwords::among("", &arguments).for_each(|it| self.credential(it));
         }
         let is_list = NEXT_SETTING.is_match(text);
         for found in NAME.captures_iter(text) {
@@ -307,87 +318,6 @@ fn is_location(value: &str) -> bool {
         || value.starts_with('/') && (value.contains('.') || !looks_random(value))
 }
 
-/// Converts names such as `clientSecret` and `db.password` to `CLIENT_SECRET` and `DB_PASSWORD`.
-fn snake_case(name: &str) -> String {
-    let (mut result, mut previous) = (String::new(), ' ');
-    for letter in name.chars() {
-        if previous.is_lowercase() && letter.is_uppercase() {
-            result.push('_');
-        }
-        result.push(if letter == '.' { '_' } else { letter.to_ascii_uppercase() });
-        previous = letter;
-    }
-    result
-}
-
-/// Whether a setting's name ends in a word for a credential, so that its value is hidden even if it
-/// is a plain word. A number or a qualifier may follow, as in `API_KEY_2` and `DB_PASSWORD_PROD`.
-fn is_named_as_a_credential(uppercase_name: &str) -> bool {
-    #[rustfmt::skip]
-    const ENDINGS: [&str; 17] = [
-        "ACCESSKEY", "APIKEY", "AUTHKEY", "AUTHORIZATION", "CREDENTIAL", "CREDENTIALS",
-        "ENCRYPTIONKEY", "LICENSEKEY", "MASTERKEY", "PASSPHRASE", "PASSWD", "PASSWORD",
-        "PRIVATEKEY", "SECRET", "SECRETKEY", "SIGNINGKEY", "TOKEN",
-    ];
-    #[rustfmt::skip]
-    const QUALIFIERS: [&str; 14] = [
-        "", "ADMIN", "DATABASE", "DB", "DEV", "EMAIL", "ID", "LIVE", "PROD", "PRODUCTION",
-        "STAGING", "TEST", "USER", "VALUE",
-    ];
-    let unnumbered = words(uppercase_name).map(|word| word.trim_end_matches(char::is_numeric));
-    let mut words = Vec::from_iter(unnumbered);
-    while words.pop_if(|word| QUALIFIERS.contains(word)).is_some() {}
-    let joined = words.concat();
-    words.last().is_some_and(|word| ["PASS", "PAT", "PW", "PWD"].contains(word))
-        || ENDINGS.iter().any(|ending| joined.ends_with(ending))
-}
-
-/// Whether a setting's name marks a public value, even if the name mentions a key or a token.
-fn is_label(name: &str) -> bool {
-    #[rustfmt::skip]
-    const LAST_WORDS: [&str; 21] = [
-        "DATABASE", "DB", "DOMAIN", "EMAIL", "ENDPOINT", "ENV", "EXPIRY", "FIELD", "HOST", "ID",
-        "LIMIT", "NAME", "PREFIX", "PROVIDER", "REGION", "SCOPE", "SCOPES", "TIMEOUT", "TTL", "USER",
-        "USERNAME",
-    ];
-    #[rustfmt::skip]
-    const KINDS_OF_KEY: [&str; 14] = [
-        "BOARD", "CACHE", "FOREIGN", "ISSUE", "OBJECT", "PARTITION", "PROJECT", "PUBLIC", "REPO",
-        "ROUTING", "ROW", "SORT", "SPACE", "TEAM",
-    ];
-    let name = snake_case(name);
-    let mut backwards = words(&name).rev();
-    match (backwards.next(), backwards.next()) {
-        (Some("KEY"), Some(kind)) => KINDS_OF_KEY.contains(&kind),
-        // Vault's `SECRET_ID` is a credential, and `PASSWORD_DB` is the database's password.
-        (Some("ID"), Some("SECRET" | "SESSION")) => false,
-        (Some("DB" | "DATABASE" | "USER" | "EMAIL"), Some("PASSWORD" | "TOKEN")) => false,
-        (last, _) => is_descriptive(&name) || last.is_some_and(|it| LAST_WORDS.contains(&it)),
-    }
-}
-
-/// Whether the name of a variable or a header suggests that its value is a credential.
-pub fn looks_secret(name: &str) -> bool {
-    const ENDINGS: [&str; 6] = ["TOKEN", "SECRET", "PASSWORD", "PASSWD", "KEY", "CREDENTIALS"];
-    const WORDS: [&str; 8] =
-        ["PASS", "PASSPHRASE", "PAT", "AUTH", "AUTHORIZATION", "CREDENTIAL", "COOKIE", "DSN"];
-    let name = name.to_ascii_uppercase();
-    let is_secret_word =
-        |word: &str| WORDS.contains(&word) || ENDINGS.iter().any(|ending| word.ends_with(ending));
-    !is_descriptive(&name) && words(&name).any(is_secret_word)
-}
-
-fn words(name: &str) -> impl DoubleEndedIterator<Item = &str> {
-    name.split(['_', '-'])
-}
-
-/// Whether a name, like `KEY_FILE` or `AUTH_MODE`, describes a credential instead of holding one.
-fn is_descriptive(uppercase_name: &str) -> bool {
-    const LAST_WORDS: [&str; 9] =
-        ["FILE", "PATH", "DIR", "SOCK", "URL", "METHOD", "MODE", "TYPE", "VERSION"];
-    words(uppercase_name).next_back().is_some_and(|word| LAST_WORDS.contains(&word))
-}
-
 /// Whether a header's name or value looks like a credential. Other headers are not hidden, because
 /// hiding a value such as the date in `Notion-Version` would garble every reply that has it.
 pub fn is_secret_header(name: &str, value: &str) -> bool {
@@ -490,6 +420,7 @@ mod tests {
             ("DB", "postgresql://me:95/made-up@db/shop", &["95/made-up"]),
             ("DB", "jdbc:oracle:thin:scott/made-up-word6@db:1521:x", &["made-up-word6"]),
             ("DB", "scott/made-up-word6@db:1521/x", &["made-up-word6"]),
+            ("HELPER", "mysql -h db -p'made up' shop", &["made up"]),
             ("HELPER", "curl -u 'me:made up' https://a.test", &["made up"]),
             ("AWS_SECRET_ACCESS_KEY", "/a8Fk29xQ7b3+Lm0Zt", &["/a8Fk29xQ7b3+Lm0Zt"]),
             ("GH", token, &[token]),
@@ -537,7 +468,7 @@ mod tests {
             "--project-key",
             "BILLING",
         ];
-        let found = found_by(|it| it.arguments(&arguments.map(str::to_owned)));
+        let found = found_by(|it| it.command_line("server", &arguments.map(str::to_owned)));
         let expected =
             ["fifth-one", "first-one", "fourth-one", "second one", "sixth-one", "third-one"];
         assert_eq!(Vec::from_iter(&found), expected);
@@ -550,18 +481,6 @@ mod tests {
         let cookies = found_by(|it| it.header("Cookie", "theme=midnight; sid=a8Fk29xQ7b3L"));
         assert!(cookies.contains("a8Fk29xQ7b3L") && !cookies.contains("midnight"), "{cookies:?}");
         assert_eq!(found_by(|it| it.header("X-Project-Key", "BILLING")), BTreeSet::new());
-    }
-
-    #[test]
-    fn names_of_credentials_are_told_from_names_of_places() {
-        for name in ["GITHUB_TOKEN", "apiKey", "DB_PASS", "AWS_SECRET_ACCESS_KEY"] {
-            assert!(looks_secret(name), "{name}");
-        }
-        for name in
-            ["PATH", "KEY_FILE", "SSH_AUTH_SOCK", "GIT_AUTHOR_NAME", "MAX_TOKENS", "AUTH_MODE"]
-        {
-            assert!(!looks_secret(name), "{name}");
-        }
     }
 
     #[test]
