@@ -6,7 +6,7 @@ use super::printer;
 use crate::base::problem::{During, Problem, Result};
 use crate::base::settings::Settings;
 use crate::base::{alias, browser};
-use crate::config::discovery::{self, Endpoint, Files, Remote};
+use crate::config::discovery::{self, Discovery, Endpoint, Files, Remote};
 use crate::upstream::{self, TokenFile};
 
 #[derive(clap::Args)]
@@ -20,15 +20,9 @@ pub async fn log_in(Arguments { server }: Arguments, settings: &Settings) -> Res
         printer::remark(format!("Open this address to log in; Ctrl-C gives up:\n  {address}"));
         browser::open(address, &settings.environment);
     };
-    let remote = remote(&server, settings)?;
-    if let others @ [_, ..] = &others_with_the_login(&server, &remote, settings)[..] {
-        printer::remark(format!(
-            "This login will also be used by {}, at the same URL. To keep two accounts apart, give \
-             {server} \"oauth\": {{\"account\": \"NAME\"}} first.",
-            others.join(", ")
-        ));
-    }
-    let logging_in = upstream::log_in(&server, &remote, settings, show).await;
+    let found = discovery::discover(settings, &Files::default());
+    let logging_in =
+        upstream::log_in(&server, remote(&server, &found)?, &found, settings, show).await;
     logging_in.map_err(|problem| problem.during(format_args!("cannot log in to {server}")))?;
     printer::line(format!(
         "Logged in to {server}. Running bridges use the login from their next call."
@@ -37,7 +31,8 @@ pub async fn log_in(Arguments { server }: Arguments, settings: &Settings) -> Res
 }
 
 pub fn log_out(Arguments { server }: Arguments, settings: &Settings) -> Result<ExitCode> {
-    let tokens = TokenFile::of(&remote(&server, settings)?, &settings.paths);
+    let found = discovery::discover(settings, &Files::default());
+    let tokens = TokenFile::of(&server, remote(&server, &found)?, &settings.paths);
     if tokens.exists() {
         tokens.remove().during("cannot remove the tokens")?;
         printer::line(format!("Logged out of {server}."));
@@ -47,20 +42,9 @@ pub fn log_out(Arguments { server }: Arguments, settings: &Settings) -> Result<E
     Ok(ExitCode::SUCCESS)
 }
 
-fn others_with_the_login(name: &str, remote: &Remote, settings: &Settings) -> Vec<String> {
-    let servers = discovery::discover(settings, &Files::default()).servers;
-    let uses_it =
-        |other: &Remote| other.may_need_login() && other.login_key() == remote.login_key();
-    let others = servers.into_iter().filter(|(other, definition)| {
-        other != name && matches!(&definition.launch.endpoint, Endpoint::Remote(it) if uses_it(it))
-    });
-    others.map(|(other, _)| other).collect()
-}
-
-fn remote(name: &str, settings: &Settings) -> Result<Remote> {
-    let servers = discovery::discover(settings, &Files::default()).servers;
+fn remote<'a>(name: &str, Discovery { servers, .. }: &'a Discovery) -> Result<&'a Remote> {
     match servers.get(name).map(|definition| &definition.launch.endpoint) {
-        Some(Endpoint::Remote(remote)) => Ok(remote.clone()),
+        Some(Endpoint::Remote(remote)) => Ok(remote),
         Some(Endpoint::Unusable(problem)) => Err(problem.clone().during(name)),
         Some(Endpoint::Local(_)) => {
             Err(Problem::new(format!("{name} is a local server, which has no login"))

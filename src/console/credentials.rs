@@ -73,11 +73,15 @@ fn with_a_login(server: &Server) -> Result<Remote> {
     }
 }
 
+fn token_file(server: &str, console: &Console) -> Result<TokenFile> {
+    require_own_credentials(console)?;
+    let server = console.tenant.server_list().find(server)?;
+    Ok(TokenFile::of(&server.name, &with_a_login(&server)?, &console.tenant.settings().paths))
+}
+
 /// Returns the state of the user's own login to a server, if it has such logins.
 pub async fn login_of(server: &str, console: &Console) -> Option<Login> {
-    require_own_credentials(console).ok()?;
-    let remote = with_a_login(&*console.tenant.server_list().find(server).ok()?).ok()?;
-    Some(match TokenFile::of(&remote, &console.tenant.settings().paths).load().await {
+    Some(match token_file(server, console).ok()?.load().await {
         Ok(Some(stored)) if stored.has_expired() => Login::Expired,
         Ok(Some(_)) => Login::Valid,
         Ok(None) | Err(_) => Login::Missing,
@@ -187,9 +191,12 @@ pub async fn log_in(
     let beginning = async {
         require_own_credentials(&console)?;
         let settings = console.tenant.settings();
-        let remote = with_a_login(&*console.tenant.server_list().find(&name)?)?;
+        let server_list = console.tenant.server_list();
+        let server = server_list.find(&name)?;
+        let (remote, discovery) = (with_a_login(&server)?, &server_list.discovery);
         let callback = settings.principal.console_page("/server/callback").unwrap_or_default();
-        let login = PendingLogin::begin(&name, &remote, settings, &callback).await?;
+        let login =
+            PendingLogin::begin(&server.name, &remote, discovery, settings, &callback).await?;
         let address = login.address.to_string();
         *console.login.lock() = Some((name.clone(), login));
         Ok(address)
@@ -224,10 +231,7 @@ pub async fn log_out(
     Extension(console): Shared,
     Query(ServerQuery { name }): Query<ServerQuery>,
 ) -> Result<Redirect, Page> {
-    let server =
-        require_own_credentials(&console).and_then(|()| console.tenant.server_list().find(&name));
-    let remote = server.and_then(|server| with_a_login(&server)).map_err(refuse)?;
-    let tokens = TokenFile::of(&remote, &console.tenant.settings().paths);
+    let tokens = token_file(&name, &console).map_err(refuse)?;
     let removing = sync::blocking(move || tokens.remove().during("cannot remove the login"));
     removing.await.flatten().map_err(refuse)?;
     Ok(Redirect::to(&server_address("/server", &name)))

@@ -8,10 +8,10 @@ use rmcp::transport::{CredentialStore, StoredCredentials};
 use super::callback::{Callback, parameter};
 use super::http::HttpClient;
 use super::oauth::authority::{Authority, REQUEST_DEADLINE};
-use super::oauth::tokens::{Stored, TokenFile};
+use super::oauth::tokens::{LoginOwner, Stored, TokenFile};
 use crate::base::problem::{During, Problem, Result};
 use crate::base::settings::Settings;
-use crate::config::discovery::{OAuthClient, Remote};
+use crate::config::discovery::{Discovery, OAuthClient, Remote};
 
 const FAILED: &str = "the login failed";
 /// Some authorization servers give a refresh token only for this scope.
@@ -23,6 +23,7 @@ pub struct PendingLogin {
     pub address: Url,
     authority: Authority,
     file: TokenFile,
+    owner: LoginOwner,
     client_secret: Option<String>,
     challenge: Option<String>,
 }
@@ -35,11 +36,13 @@ fn client_of(remote: &Remote) -> Result<&OAuthClient> {
 pub async fn log_in(
     server: &str,
     remote: &Remote,
+    discovery: &Discovery,
     settings: &Settings,
     show: impl FnOnce(&str),
 ) -> Result<()> {
     let callback = Callback::listen(client_of(remote)?).await?;
-    let login = PendingLogin::begin(server, remote, settings, &callback.redirect_uri).await?;
+    let login =
+        PendingLogin::begin(server, remote, discovery, settings, &callback.redirect_uri).await?;
     show(login.address.as_str());
     let visit = callback.wait(parameter(&login.address, "state")).await?;
     let result = login.finish(&visit.address).await;
@@ -55,10 +58,11 @@ impl PendingLogin {
     pub async fn begin(
         server: &str,
         remote: &Remote,
+        discovery: &Discovery,
         settings: &Settings,
         redirect_uri: &str,
     ) -> Result<Self> {
-        let (client, file) = (client_of(remote)?, TokenFile::of(remote, &settings.paths));
+        let (client, file) = (client_of(remote)?, TokenFile::of(server, remote, &settings.paths));
         // Take the token file's lock once, so that an unwritable folder is reported before the user
         // logs in.
         file.turn().await?;
@@ -74,7 +78,8 @@ impl PendingLogin {
             Url::parse(&address).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let address = address
             .ok_or_else(|| Problem::new("its authorization address is not a web address"))?;
-        Ok(Self { address, authority, file, client_secret, challenge })
+        let owner = LoginOwner::of(server, remote, discovery);
+        Ok(Self { address, authority, file, owner, client_secret, challenge })
     }
 
     pub fn is_answered_by(&self, visit: &Url) -> bool {
@@ -86,7 +91,7 @@ impl PendingLogin {
     pub async fn finish(self, visit: &Url) -> Result<()> {
         let mut stored = Stored::new(redeem(&self.authority, visit).await?);
         (stored.client_secret, stored.challenge) = (self.client_secret, self.challenge);
-        self.file.turn().await?.save(&stored).await
+        self.file.turn().await?.save_new(&stored, self.owner).await
     }
 }
 

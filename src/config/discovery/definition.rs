@@ -125,7 +125,7 @@ pub struct OpenApi {
     pub has_safe_gets: bool,
 }
 
-#[derive(Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct OAuthClient {
     /// The registered client ID. Without one, the bridge registers itself dynamically.
     pub id: Option<String>,
@@ -135,20 +135,6 @@ pub struct OAuthClient {
     pub callback_port: u16,
     /// The exact redirect URI that the client was registered with, if the entry gives one.
     pub redirect_uri: Option<String>,
-    /// The user's own name for this entry's login, which sets it apart from others at the same URL.
-    pub account: Option<String>,
-}
-
-/// This text names a server's stored tools and shapes, so it has `account` only where that is set.
-impl fmt::Debug for OAuthClient {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { id, secret, scope, callback_port, redirect_uri, account } = self;
-        let mut fields = formatter.debug_struct("OAuthClient");
-        fields.field("id", id).field("secret", secret).field("scope", scope);
-        fields.field("callback_port", callback_port).field("redirect_uri", redirect_uri);
-        account.iter().for_each(|account| _ = fields.field("account", account));
-        fields.finish()
-    }
 }
 
 impl Remote {
@@ -156,14 +142,6 @@ impl Remote {
     pub fn may_need_login(&self) -> bool {
         let has_a_key = self.headers.keys().any(|name| name.eq_ignore_ascii_case("authorization"));
         self.oauth.is_some() && self.headers_helper.is_none() && !has_a_key
-    }
-
-    /// Returns what a login belongs to: the URL, with the account if the entry names one.
-    pub fn login_key(&self) -> String {
-        match self.oauth.as_ref().and_then(|client| client.account.as_ref()) {
-            Some(account) => format!("{}\0{account}", self.url),
-            None => self.url.clone(),
-        }
     }
 }
 
@@ -180,8 +158,8 @@ impl Definition {
             Endpoint::Local(local @ Local { command, args, env, .. }) => {
                 json::encode(&(command, args, env, local.directory(ours).to_string_lossy()))
             }
-            Endpoint::Remote(remote @ Remote { headers, headers_helper, .. }) => {
-                json::encode(&(remote.login_key(), headers, headers_helper))
+            Endpoint::Remote(Remote { url, headers, headers_helper, .. }) => {
+                json::encode(&(url, headers, headers_helper))
             }
             Endpoint::OpenApi(api) => json::encode(api),
             Endpoint::Unusable(_) => String::new(),

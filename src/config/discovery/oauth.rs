@@ -35,7 +35,6 @@ pub fn read(entry: &Value, scope: &VariableScope<'_>) -> Result<Option<OAuthClie
             &oauth["callback_url"],
             codex("mcp_oauth_callback_url"),
         ]),
-        account: first(&[&oauth["account"]]),
     }))
 }
 

@@ -20,7 +20,7 @@ const ENTRY_KEYS: &[&str] = &[
 ];
 #[rustfmt::skip]
 const OAUTH_KEYS: &[&str] = &[
-    "clientId", "clientSecret", "scope", "scopes", "callbackPort", "redirectUri", "account",
+    "clientId", "clientSecret", "scope", "scopes", "callbackPort", "redirectUri",
     "client_id", "client_secret", "callback_port", "callback_url", "redirect_uri",
 ];
 /// Other clients' keys that are not reported as typos, although they resemble ours.

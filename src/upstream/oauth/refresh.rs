@@ -42,7 +42,7 @@ impl Login {
             how_to_log_in: format!("the {who} can {way}"),
             remote: remote.clone(),
             environment: settings.environment.clone(),
-            file: TokenFile::of(remote, &settings.paths),
+            file: TokenFile::of(server, remote, &settings.paths),
         }
     }
 

@@ -11,7 +11,7 @@ use crate::base::file_lock::FileLock;
 use crate::base::problem::{During, Result};
 use crate::base::settings::Paths;
 use crate::base::{files, json, sync, text};
-use crate::config::discovery::Remote;
+use crate::config::discovery::{Definition, Discovery, Endpoint, Remote};
 
 const FORMAT_VERSION: u32 = 1;
 /// A token is refreshed this long before it expires, or half-way through its life if that is short.
@@ -68,7 +68,30 @@ impl Stored {
     }
 }
 
-pub struct TokenFile(PathBuf);
+/// Where an entry's login is stored. Both names include the URL, so that a server which takes
+/// another's name does not get that one's token.
+#[derive(Clone)]
+pub struct TokenFile {
+    /// The login of every entry at this URL that has none of its own. It outlasts a renaming.
+    of_the_url: PathBuf,
+    of_the_entry: PathBuf,
+}
+
+/// Whom a new login is stored for.
+#[derive(Clone, Copy)]
+pub enum LoginOwner {
+    Url,
+    Entry,
+}
+
+impl LoginOwner {
+    /// Entries with one URL may be different accounts, so none may replace or get another's login.
+    pub fn of(server: &str, remote: &Remote, discovery: &Discovery) -> Self {
+        let shares_the_url = |other: &Definition| matches!(&other.launch.endpoint, Endpoint::Remote(it) if it.url == remote.url && it.may_need_login());
+        let mut others = discovery.servers.iter().filter(|(name, _)| *name != server);
+        if others.any(|(_, other)| shares_the_url(other)) { Self::Entry } else { Self::Url }
+    }
+}
 
 /// The lock that allows changing a token file. A refresh token may work only once, so bridges must
 /// refresh one at a time.
@@ -78,56 +101,91 @@ pub struct LockedTokens<'a> {
 }
 
 impl TokenFile {
-    /// Returns a server's token file. It is named after the URL and the account, so that a server
-    /// which takes another's name does not get that one's token.
-    pub fn of(remote: &Remote, paths: &Paths) -> Self {
-        Self(paths.state_dir.join(format!("tokens/{}.json", text::digest(remote.login_key(), 32))))
+    pub fn of(server: &str, remote: &Remote, paths: &Paths) -> Self {
+        let path =
+            |key: &str| paths.state_dir.join(format!("tokens/{}.json", text::digest(key, 32)));
+        Self {
+            of_the_url: path(&remote.url),
+            of_the_entry: path(&format!("{}\0{server}", remote.url)),
+        }
+    }
+
+    /// Returns the file that the entry uses. This does blocking file I/O.
+    fn in_use(&self) -> &Path {
+        if self.of_the_entry.exists() { &self.of_the_entry } else { &self.of_the_url }
+    }
+
+    /// All logins at one URL share a lock, since an entry may move from the one file to the other.
+    fn lock(&self) -> io::Result<FileLock> {
+        FileLock::exclusive(&self.of_the_url.with_extension("lock"))
     }
 
     pub fn exists(&self) -> bool {
-        self.0.exists()
+        self.in_use().exists()
     }
 
-    /// Deletes the token file, first waiting for any refresh in progress, which would recreate it.
+    /// Deletes every login that the entry could use, since it must not go on as another account.
+    /// It first waits for any refresh in progress, which would recreate the file.
     pub fn remove(&self) -> io::Result<()> {
-        let _turn = FileLock::exclusive(&self.0.with_extension("lock"));
-        std::fs::remove_file(&self.0)
+        let _turn = self.lock();
+        let mut stored =
+            [&self.of_the_url, &self.of_the_entry].into_iter().filter(|it| it.exists());
+        stored.try_for_each(std::fs::remove_file)
     }
 
     /// Reads the stored login. A damaged file counts as no login, so that a new login replaces it.
     pub async fn load(&self) -> Result<Option<Stored>> {
-        let path = self.0.clone();
-        match sync::blocking(move || std::fs::read(path)).await? {
-            Ok(bytes) => Ok(serde_json::from_slice(&bytes).ok()),
-            Err(error)
-                if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
-            {
-                Ok(None)
+        let file = self.clone();
+        sync::blocking(move || {
+            let path = file.in_use();
+            match std::fs::read(path) {
+                Ok(bytes) => Ok(serde_json::from_slice(&bytes).ok()),
+                Err(error)
+                    if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
+                {
+                    Ok(None)
+                }
+                Err(error) => Err(error).during(format_args!("cannot read {}", path.display())),
             }
-            Err(error) => Err(error).during(format_args!("cannot read {}", self.0.display())),
-        }
+        })
+        .await?
     }
 
     pub async fn turn(&self) -> Result<LockedTokens<'_>> {
-        let lock = self.change(|path| FileLock::exclusive(&path.with_extension("lock"))).await?;
-        Ok(LockedTokens { file: self, _lock: lock })
+        Ok(LockedTokens { file: self, _lock: self.change(Self::lock).await? })
     }
 
     async fn change<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
+        work: impl FnOnce(&Self) -> io::Result<T> + Send + 'static,
     ) -> Result<T> {
-        let path = self.0.clone();
-        let changed = sync::blocking(move || work(&path)).await?;
-        let changed =
-            changed.during(format_args!("cannot store its login in {}", self.0.display()));
-        changed.map_err(|it| it.hint("make that folder writable, or free some disk space"))
+        let file = self.clone();
+        let changing = sync::blocking(move || {
+            work(&file)
+                .during(format_args!("cannot store its login in {}", file.in_use().display()))
+        });
+        changing.await?.map_err(|it| it.hint("make that folder writable, or free some disk space"))
     }
 }
 
 impl LockedTokens<'_> {
+    /// Replaces the login that the entry uses.
     pub async fn save(&self, stored: &Stored) -> Result<()> {
+        self.write(stored, TokenFile::in_use).await
+    }
+
+    pub async fn save_new(&self, stored: &Stored, owner: LoginOwner) -> Result<()> {
+        match owner {
+            // An entry that already has a file of its own keeps it, since it reads no other.
+            LoginOwner::Url => self.save(stored).await,
+            LoginOwner::Entry => self.write(stored, |file| &file.of_the_entry).await,
+        }
+    }
+
+    async fn write(&self, stored: &Stored, path: fn(&TokenFile) -> &Path) -> Result<()> {
         let content = json::encode_bytes(stored);
-        self.file.change(move |path| files::write_atomically(path, &content, files::PRIVATE)).await
+        self.file
+            .change(move |file| files::write_atomically(path(file), &content, files::PRIVATE))
+            .await
     }
 }

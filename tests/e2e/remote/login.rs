@@ -48,21 +48,36 @@ fn a_login_asks_for_the_challenged_scope_and_later_for_the_missing_one() {
 }
 
 #[test]
-fn entries_with_one_url_share_a_login_unless_they_name_accounts() {
+fn entries_with_one_url_have_logins_of_their_own() {
     let far = Scripted::needing_login();
     far.home.configure("twin", json!({"url": far.url("json")}));
-    far.home.configure("work", json!({"url": far.url("json"), "oauth": {"account": "work"}}));
-    assert_contains(&far.home.cli(&["login", "far"]).stderr, "also be used by twin, at the same");
+    far.log_in();
     let mut client = far.home.start();
-    client.ok("await mcp_twin.session()");
-    client.run("await mcp_work.session()").fails_with("it needs a login");
+    client.ok("await mcp_far.session()");
+    client.run("await mcp_twin.session()").fails_with("it needs a login");
 
-    let logged_in = far.home.cli(&["login", "work"]);
-    assert!(logged_in.code == 0 && !logged_in.stderr.contains("also"), "{logged_in:?}");
+    succeed(&mut far.home.bridge(&["login", "twin"]));
     succeed(&mut far.home.bridge(&["logout", "far"]));
     let mut client = far.home.start();
-    client.ok("await mcp_work.session()");
-    client.run("await mcp_twin.session()").fails_with("it needs a login");
+    client.ok("await mcp_twin.session()");
+    client.run("await mcp_far.session()").fails_with("it needs a login");
+}
+
+#[test]
+fn a_later_entry_neither_replaces_the_login_of_its_url_nor_returns_to_it() {
+    let far = Scripted::needing_login();
+    far.log_in();
+    let (file, tokens) = (far.token_file(), std::fs::read(far.token_file()).unwrap());
+    far.home.configure("later", json!({"url": far.url("json")}));
+    far.home.start().ok("await mcp_later.session()");
+
+    succeed(&mut far.home.bridge(&["login", "later"]));
+    far.script(json!({"epoch": 2}));
+    far.home.start().ok("await mcp_later.session()");
+    assert_eq!(std::fs::read(&file).unwrap(), tokens);
+
+    succeed(&mut far.home.bridge(&["logout", "later"]));
+    far.home.start().run("await mcp_later.session()").fails_with("it needs a login");
 }
 
 #[test]

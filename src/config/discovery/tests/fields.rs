@@ -81,7 +81,6 @@ fn an_oauth_client_is_read_in_each_clients_spelling() {
     ] {
         let Endpoint::Remote(remote) = case.launch(name).endpoint else { panic!("{name}") };
         let expected = OAuthClient {
-            account: None,
             id: Some("id".into()),
             secret: secret.map(Into::into),
             scope: Some("read write".into()),
