@@ -8,10 +8,10 @@ use rmcp::transport::{CredentialStore, StoredCredentials};
 use super::callback::{Callback, parameter};
 use super::http::HttpClient;
 use super::oauth::authority::{Authority, REQUEST_DEADLINE};
-use super::oauth::tokens::{LoginOwner, Stored, TokenFile};
+use super::oauth::tokens::{Stored, TokenFile};
 use crate::base::problem::{During, Problem, Result};
 use crate::base::settings::Settings;
-use crate::config::discovery::{Discovery, OAuthClient, Remote};
+use crate::config::discovery::{Discovery, Endpoint, OAuthClient, Remote};
 
 const FAILED: &str = "the login failed";
 /// Some authorization servers give a refresh token only for this scope.
@@ -23,7 +23,7 @@ pub struct PendingLogin {
     pub address: Url,
     authority: Authority,
     file: TokenFile,
-    owner: LoginOwner,
+    shares_its_url: bool,
     client_secret: Option<String>,
     challenge: Option<String>,
 }
@@ -78,8 +78,8 @@ impl PendingLogin {
             Url::parse(&address).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let address = address
             .ok_or_else(|| Problem::new("its authorization address is not a web address"))?;
-        let owner = LoginOwner::of(server, remote, discovery);
-        Ok(Self { address, authority, file, owner, client_secret, challenge })
+        let shares_its_url = shares_its_url(server, remote, discovery);
+        Ok(Self { address, authority, file, shares_its_url, client_secret, challenge })
     }
 
     pub fn is_answered_by(&self, visit: &Url) -> bool {
@@ -91,8 +91,17 @@ impl PendingLogin {
     pub async fn finish(self, visit: &Url) -> Result<()> {
         let mut stored = Stored::new(redeem(&self.authority, visit).await?);
         (stored.client_secret, stored.challenge) = (self.client_secret, self.challenge);
-        self.file.turn().await?.save_new(&stored, self.owner).await
+        self.file.turn().await?.save_new(stored, self.shares_its_url).await
     }
+}
+
+/// Whether another entry that uses logins has the same URL as the entry named `server`.
+fn shares_its_url(server: &str, remote: &Remote, discovery: &Discovery) -> bool {
+    let mut others = discovery.servers.iter().filter(|(name, _)| *name != server);
+    others.any(|(_, other)| match &other.launch.endpoint {
+        Endpoint::Remote(other) => other.url == remote.url && other.may_need_login(),
+        _ => false,
+    })
 }
 
 /// Chooses the scopes to request: the entry's, or else the minimum that the server asks for. If the

@@ -151,8 +151,8 @@ impl Definition {
         local.confinement.as_ref()
     }
 
-    /// Returns a digest that changes whenever a call might reach a different server or account. It
-    /// is computed from secrets, so it must be kept private.
+    /// Returns a digest that changes whenever the entry names a different server or other
+    /// credentials. It is computed from secrets, so it must be kept private.
     pub fn fingerprint(&self, ours: &Environment) -> String {
         let identity = match &self.launch.endpoint {
             Endpoint::Local(local @ Local { command, args, env, .. }) => {

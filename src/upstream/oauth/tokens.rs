@@ -1,5 +1,6 @@
 //! A remote server's OAuth tokens on disk: private, and shared by every bridge of the user.
 
+use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
@@ -11,7 +12,7 @@ use crate::base::file_lock::FileLock;
 use crate::base::problem::{During, Result};
 use crate::base::settings::Paths;
 use crate::base::{files, json, sync, text};
-use crate::config::discovery::{Definition, Discovery, Endpoint, Remote};
+use crate::config::discovery::Remote;
 
 const FORMAT_VERSION: u32 = 1;
 /// A token is refreshed this long before it expires, or half-way through its life if that is short.
@@ -20,6 +21,8 @@ const MARGIN_SECONDS: u64 = 30;
 #[derive(Serialize, Deserialize)]
 pub struct Stored {
     version: u32,
+    /// The name of the entry that logged in, if it is known.
+    entry: Option<String>,
     pub credentials: StoredCredentials,
     /// The client secret from the bridge's dynamic registration. A secret in the server's entry is
     /// not copied here.
@@ -39,6 +42,7 @@ impl Stored {
     pub fn new(credentials: StoredCredentials) -> Self {
         Self {
             version: FORMAT_VERSION,
+            entry: None,
             credentials,
             client_secret: None,
             challenge: None,
@@ -68,29 +72,15 @@ impl Stored {
     }
 }
 
-/// Where an entry's login is stored. Both names include the URL, so that a server which takes
-/// another's name does not get that one's token.
+/// Where an entry's login is stored. A URL's only login is named after the URL, so that it outlasts
+/// a renaming of the entry. Once a URL has several entries, which may be different accounts, each
+/// login is named after its entry too. No login is named after an entry alone, because a server
+/// that took another's name would get that one's token.
 #[derive(Clone)]
 pub struct TokenFile {
-    /// The login of every entry at this URL that has none of its own. It outlasts a renaming.
-    of_the_url: PathBuf,
-    of_the_entry: PathBuf,
-}
-
-/// Whom a new login is stored for.
-#[derive(Clone, Copy)]
-pub enum LoginOwner {
-    Url,
-    Entry,
-}
-
-impl LoginOwner {
-    /// Entries with one URL may be different accounts, so none may replace or get another's login.
-    pub fn of(server: &str, remote: &Remote, discovery: &Discovery) -> Self {
-        let shares_the_url = |other: &Definition| matches!(&other.launch.endpoint, Endpoint::Remote(it) if it.url == remote.url && it.may_need_login());
-        let mut others = discovery.servers.iter().filter(|(name, _)| *name != server);
-        if others.any(|(_, other)| shares_the_url(other)) { Self::Entry } else { Self::Url }
-    }
+    directory: PathBuf,
+    url_digest: String,
+    entry: String,
 }
 
 /// The lock that allows changing a token file. A refresh token may work only once, so bridges must
@@ -102,57 +92,72 @@ pub struct LockedTokens<'a> {
 
 impl TokenFile {
     pub fn of(server: &str, remote: &Remote, paths: &Paths) -> Self {
-        let path =
-            |key: &str| paths.state_dir.join(format!("tokens/{}.json", text::digest(key, 32)));
         Self {
-            of_the_url: path(&remote.url),
-            of_the_entry: path(&format!("{}\0{server}", remote.url)),
+            directory: paths.state_dir.join("tokens"),
+            url_digest: text::digest(&remote.url, 32),
+            entry: server.to_owned(),
         }
     }
 
-    /// Returns the file that the entry uses. This does blocking file I/O.
-    fn in_use(&self) -> &Path {
-        if self.of_the_entry.exists() { &self.of_the_entry } else { &self.of_the_url }
+    fn url_path(&self) -> PathBuf {
+        self.directory.join(format!("{}.json", self.url_digest))
     }
 
-    /// All logins at one URL share a lock, since an entry may move from the one file to the other.
+    fn entry_path(&self, entry: &str) -> PathBuf {
+        self.directory.join(format!("{}-{}.json", self.url_digest, text::digest(entry, 32)))
+    }
+
+    /// Returns the entry's own file if it has one, and otherwise the URL's. It blocks.
+    fn path_in_use(&self) -> PathBuf {
+        Some(self.entry_path(&self.entry)).filter(|it| it.exists()).unwrap_or(self.url_path())
+    }
+
+    /// All logins at one URL share a lock, since a login may move from one file to another.
     fn lock(&self) -> io::Result<FileLock> {
-        FileLock::exclusive(&self.of_the_url.with_extension("lock"))
+        FileLock::exclusive(&self.url_path().with_extension("lock"))
     }
 
     pub fn exists(&self) -> bool {
-        self.in_use().exists()
+        self.path_in_use().exists()
     }
 
     /// Deletes every login that the entry could use, since it must not go on as another account.
     /// It first waits for any refresh in progress, which would recreate the file.
     pub fn remove(&self) -> io::Result<()> {
         let _turn = self.lock();
-        let mut stored =
-            [&self.of_the_url, &self.of_the_entry].into_iter().filter(|it| it.exists());
-        stored.try_for_each(std::fs::remove_file)
+        let paths = [self.url_path(), self.entry_path(&self.entry)];
+        paths.iter().filter(|it| it.exists()).try_for_each(fs::remove_file)
     }
 
-    /// Reads the stored login. A damaged file counts as no login, so that a new login replaces it.
     pub async fn load(&self) -> Result<Option<Stored>> {
         let file = self.clone();
-        sync::blocking(move || {
-            let path = file.in_use();
-            match std::fs::read(path) {
-                Ok(bytes) => Ok(serde_json::from_slice(&bytes).ok()),
-                Err(error)
-                    if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
-                {
-                    Ok(None)
-                }
-                Err(error) => Err(error).during(format_args!("cannot read {}", path.display())),
-            }
-        })
-        .await?
+        let loading = sync::blocking(move || {
+            let path = file.path_in_use();
+            read(&path).during(format_args!("cannot read {}", path.display()))
+        });
+        loading.await?
     }
 
     pub async fn turn(&self) -> Result<LockedTokens<'_>> {
         Ok(LockedTokens { file: self, _lock: self.change(Self::lock).await? })
+    }
+
+    /// Returns the file for a new login. If that is the entry's own, the login in the URL's file
+    /// moves to the file of the entry that made it, so that no third entry can use it. It blocks.
+    fn make_place_for_a_login(&self, shares_its_url: bool) -> io::Result<PathBuf> {
+        let earlier_entry = read(&self.url_path())?.and_then(|it| it.entry);
+        let is_second = earlier_entry.as_ref().is_some_and(|it| *it != self.entry);
+        let start_of_entry_files = format!("{}-", self.url_digest);
+        let has_entry_files = fs::read_dir(&self.directory)?
+            .flatten()
+            .any(|it| it.file_name().to_string_lossy().starts_with(&start_of_entry_files));
+        if !(shares_its_url || is_second || has_entry_files) {
+            return Ok(self.url_path());
+        }
+        if let Some(entry) = earlier_entry {
+            fs::rename(self.url_path(), self.entry_path(&entry))?;
+        }
+        Ok(self.entry_path(&self.entry))
     }
 
     async fn change<T: Send + 'static>(
@@ -162,7 +167,7 @@ impl TokenFile {
         let file = self.clone();
         let changing = sync::blocking(move || {
             work(&file)
-                .during(format_args!("cannot store its login in {}", file.in_use().display()))
+                .during(format_args!("cannot store its login in {}", file.path_in_use().display()))
         });
         changing.await?.map_err(|it| it.hint("make that folder writable, or free some disk space"))
     }
@@ -171,21 +176,35 @@ impl TokenFile {
 impl LockedTokens<'_> {
     /// Replaces the login that the entry uses.
     pub async fn save(&self, stored: &Stored) -> Result<()> {
-        self.write(stored, TokenFile::in_use).await
+        self.write(stored, |file| Ok(file.path_in_use())).await
     }
 
-    pub async fn save_new(&self, stored: &Stored, owner: LoginOwner) -> Result<()> {
-        match owner {
-            // An entry that already has a file of its own keeps it, since it reads no other.
-            LoginOwner::Url => self.save(stored).await,
-            LoginOwner::Entry => self.write(stored, |file| &file.of_the_entry).await,
-        }
+    /// Stores a login that the entry has just made. `shares_its_url` says whether another
+    /// configured entry has the same URL.
+    pub async fn save_new(&self, mut stored: Stored, shares_its_url: bool) -> Result<()> {
+        stored.entry = Some(self.file.entry.clone());
+        self.write(&stored, move |file| file.make_place_for_a_login(shares_its_url)).await
     }
 
-    async fn write(&self, stored: &Stored, path: fn(&TokenFile) -> &Path) -> Result<()> {
+    async fn write(
+        &self,
+        stored: &Stored,
+        path: impl FnOnce(&TokenFile) -> io::Result<PathBuf> + Send + 'static,
+    ) -> Result<()> {
         let content = json::encode_bytes(stored);
         self.file
-            .change(move |file| files::write_atomically(path(file), &content, files::PRIVATE))
+            .change(move |file| files::write_atomically(&path(file)?, &content, files::PRIVATE))
             .await
+    }
+}
+
+/// Reads a token file. A damaged one counts as no login, so that a new login replaces it.
+fn read(path: &Path) -> io::Result<Option<Stored>> {
+    match fs::read(path) {
+        Ok(bytes) => Ok(serde_json::from_slice(&bytes).ok()),
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+            Ok(None)
+        }
+        Err(error) => Err(error),
     }
 }

@@ -64,17 +64,54 @@ fn entries_with_one_url_have_logins_of_their_own() {
 }
 
 #[test]
-fn a_later_entry_neither_replaces_the_login_of_its_url_nor_returns_to_it() {
+fn a_login_outlasts_a_renaming_until_its_url_has_a_second() {
+    let far = Scripted::needing_login();
+    let (home, entry) = (&far.home, json!({"url": far.url("json")}));
+    let has_a_login = |name: &str| {
+        let reply = home.start().run(&format!("await mcp_{name}.session()"));
+        let has_one = reply.status() == "success";
+        assert!(has_one || reply.text.contains("it needs a login"), "{}", reply.text);
+        has_one
+    };
+    far.log_in();
+    // No two entries are configured at once, as if each were in a project of its own.
+    let rename = |old: &str, new: &str| {
+        std::fs::remove_file(home.path(&format!("MCPs/{old}.json"))).unwrap();
+        home.configure(new, entry.clone());
+    };
+    rename("far", "second");
+    assert!(has_a_login("second"));
+
+    succeed(&mut home.bridge(&["login", "second"]));
+    rename("second", "third");
+    assert!(!has_a_login("third"));
+    succeed(&mut home.bridge(&["login", "third"]));
+    rename("third", "second");
+    assert!(has_a_login("second"));
+    succeed(&mut home.bridge(&["logout", "second"]));
+    assert!(!has_a_login("second"));
+    for name in ["far", "third"] {
+        home.configure(name, entry.clone());
+        assert!(has_a_login(name), "{name}");
+    }
+}
+
+#[test]
+fn a_later_entry_neither_replaces_a_login_that_names_no_entry_nor_returns_to_it() {
     let far = Scripted::needing_login();
     far.log_in();
-    let (file, tokens) = (far.token_file(), std::fs::read(far.token_file()).unwrap());
+    let file = far.token_file();
+    let mut stored: Value = std::fs::read_to_string(&file).unwrap().parse().unwrap();
+    stored.as_object_mut().unwrap().remove("entry").unwrap();
+    let tokens = stored.to_string();
+    std::fs::write(&file, &tokens).unwrap();
     far.home.configure("later", json!({"url": far.url("json")}));
     far.home.start().ok("await mcp_later.session()");
 
     succeed(&mut far.home.bridge(&["login", "later"]));
     far.script(json!({"epoch": 2}));
     far.home.start().ok("await mcp_later.session()");
-    assert_eq!(std::fs::read(&file).unwrap(), tokens);
+    assert_eq!(std::fs::read_to_string(&file).unwrap(), tokens);
 
     succeed(&mut far.home.bridge(&["logout", "later"]));
     far.home.start().run("await mcp_later.session()").fails_with("it needs a login");
