@@ -183,8 +183,7 @@ impl Finder {
             self.user_info(parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
         }
         if text.contains(" -p") {
-            let arguments = shlex::split(text).unwrap_or_default();
-            joined_passwords::among("", &arguments).for_each(|it| self.credential(it));
+            joined_passwords::in_shell_line(text).iter().for_each(|it| self.credential(it));
         }
         let is_list = NEXT_SETTING.is_match(text);
         for found in NAME.captures_iter(text) {
@@ -421,6 +420,7 @@ mod tests {
             ("DB", "jdbc:oracle:thin:scott/made-up-word6@db:1521:x", &["made-up-word6"]),
             ("DB", "scott/made-up-word6@db:1521/x", &["made-up-word6"]),
             ("HELPER", "mysql -h db -p'made up' shop", &["made up"]),
+            ("HELPER", "mysql -pmade-up; exec server", &["made-up", "made-up;"]),
             ("HELPER", "curl -u 'me:made up' https://a.test", &["made up"]),
             ("AWS_SECRET_ACCESS_KEY", "/a8Fk29xQ7b3+Lm0Zt", &["/a8Fk29xQ7b3+Lm0Zt"]),
             ("GH", token, &[token]),
