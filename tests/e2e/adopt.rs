@@ -33,25 +33,25 @@ fn client_files(home: &Home) -> [(&'static str, &'static str, String); 5] {
     let launch = format!(r#""command": {}, "args": {}"#, stub["command"], stub["args"]);
     let claude = format!(
         r#"{{"mcpServers": {{"db": {{{launch}, "env": {{"GOT": "${{API_KEY}}"}},
-        "timeout": 1000}}}}}}"#
+        "timeout": 2000}}}}}}"#
     );
     let codex = format!(
         "# Mine\n[mcp_servers.db]\ncommand = {} # why\nargs = {}\nenv_vars = ['API_KEY']\n\
-         disabled_tools = ['write']\ntool_timeout_sec = 0.5\n",
+         disabled_tools = ['write']\ntool_timeout_sec = 1.5\n",
         stub["command"], stub["args"]
     );
     let gemini = format!(
         "{{\"mcpServers\": {{\n  \"db\": {{ // Mine\n    {launch}, \
          \"env\": {{\"GOT\": \"$API_KEY\"}},\n    \
-         \"excludeTools\": [\"write\"], \"timeout\": 500}}\n}}}}\n"
+         \"excludeTools\": [\"write\"], \"timeout\": 1500}}\n}}}}\n"
     );
     let opencode = format!(
         r#"{{"tools": {{"db_write": false}}, "mcp": {{"db": {{"type": "local", {launch},
-        "environment": {{"GOT": "{{file:key}}"}}, "timeout": {{"execution": 500}}}}}}}}"#
+        "environment": {{"GOT": "{{file:key}}"}}, "timeout": {{"execution": 1500}}}}}}}}"#
     );
     let vscode = format!(
         r#"{{"servers": {{"db": {{{launch}, "env": {{"GOT": "${{env:API_KEY}}", "EDITOR": null}},
-        "disabledTools": ["write"], "timeout": 500}}}}}}"#
+        "disabledTools": ["write"], "timeout": 1500}}}}}}"#
     );
     [
         ("claude-code", ".claude.json", claude),

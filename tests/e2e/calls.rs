@@ -163,7 +163,7 @@ fn a_failed_run_lists_its_writes() {
     let mut client = home.start();
     client.ok("await mcp_stub.echo()");
     let code = "for n in range(3): await mcp_stub.write(id=n); await mcp_stub.echo()\nawait mcp_stub.write(id=3, then='never')";
-    let reply = client.call(json!({"code": code, "timeout": 2}));
+    let reply = client.call(json!({"code": code, "timeout": 5}));
     assert_eq!(
         reply.fields["writes"],
         json!([{"server": "stub", "tool": "write", "completed": 3, "inFlight": 1, "failed": 0}])

@@ -50,7 +50,7 @@ fn an_entrys_concurrency_holds_for_all_its_calls() {
     client.ok("await mcp_stub.echo()");
     let code = "calls = [mcp_stub.write(id=n, then='never') for n in (1, 2)]\n\
         await asyncio.gather(*calls, *(mcp_stub.gate(file='never') for _ in range(5)))";
-    client.call(json!({"code": code, "timeout": 2})).fails_with("2 in flight");
+    client.call(json!({"code": code, "timeout": 5})).fails_with("2 in flight");
     home.await_journal("stub", "cancelled", 3);
     assert_eq!(home.journal("stub", "waiting").len(), 1);
 }

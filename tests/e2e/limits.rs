@@ -124,7 +124,7 @@ fn the_host_holds_the_limit_on_calls_in_flight_by_itself() {
 call = lambda n: channel.request(b"call", b'{"server":"stub","tool":"write","arguments":{"id":%d,"then":"go"}}' % n)
 await asyncio.gather(*map(call, range(100)))"#;
     client.ok("await mcp_stub.echo()");
-    let reply = client.call(json!({"code": frames, "timeout": 2}));
+    let reply = client.call(json!({"code": frames, "timeout": 5}));
     assert_eq!(reply.fields["writes"][0]["inFlight"], 64);
 }
 

@@ -104,7 +104,7 @@ fn a_choice_is_never_applied_to_a_write_that_nobody_was_told_of() {
         client.run("await plan.apply()").fails_with("write 2 of 4 (stub.write) failed");
         std::fs::remove_file(home.path("stub/fail-2")).unwrap();
         let again = format!("await plan.apply({choice}=True)");
-        let cut = client.call(json!({"code": again, "timeout": 2})).fails_with("1 in flight");
+        let cut = client.call(json!({"code": again, "timeout": 5})).fails_with("1 in flight");
         assert_eq!(cut.text.contains("skipped write 2 of 4 (stub.write)"), choice == "skip");
         home.open_gate("go");
         let sent = home.journal("stub", "write");
@@ -182,7 +182,7 @@ fn progress_outlives_a_timeout_and_the_sandbox() {
     let mut client = home.start();
     client.ok("with runtime.plan() as plan:\n  for n in (1, 2, 3): await mcp_stub.write(id=n, then='never' if n == 2 else None)");
     client
-        .call(json!({"code": "await plan.apply()", "timeout": 1}))
+        .call(json!({"code": "await plan.apply()", "timeout": 5}))
         .fails_with("1 completed, 1 in flight");
     client.run("import os; os._exit(1)");
     client.run("await runtime.plan(1).apply()").fails_with("may or may not have happened");

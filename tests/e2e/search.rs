@@ -107,6 +107,7 @@ fn failing_and_hanging_servers_are_named_and_block_nothing() {
     home.configure("missing", json!({"command": "no-such-server"}));
     let home = home.env("MCP_BRIDGE_INDEX_TIMEOUT", "6").env("MCP_BRIDGE_TIMEOUT", "3");
     let mut client = home.start();
+    client.ok("await mcp_working.echo()");
     let reply = client.run(FIND_PROFILE);
     assert_eq!(reply.fields["stdout"], json!(["['working']"]));
     assert_contains(&reply.notes(), "Not searched: MCP server 'h4' is still starting");

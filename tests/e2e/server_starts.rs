@@ -92,6 +92,7 @@ fn commands_wait_for_a_slow_start_and_say_so() {
                 assert!(
                     stderr.any(|line| line.unwrap().starts_with("Waiting for MCP server stub"))
                 );
+                home.await_journal("stub", "start", 1);
                 assert!(is_running(home.pids("stub", "start")[0]));
                 home.open_gate("go");
                 assert!(command.0.wait().unwrap().success());

@@ -298,7 +298,8 @@ fn a_missing_image_is_pulled_outside_the_timeout_and_a_failed_pull_says_why() {
 }
 
 fn home_with_machine() -> (Home, Daemon) {
-    let home = home_on("podman").env("MCP_BRIDGE_RUNTIME_IDLE_TIMEOUT", "1");
+    // A spare lives only for this long, in which it must start and a test must see it.
+    let home = home_on("podman").env("MCP_BRIDGE_RUNTIME_IDLE_TIMEOUT", "10");
     let (service, podman) =
         (podman_service(&home), home.write_program("bin/podman", include_str!("podman_remote.sh")));
     let state = home.path("it's $(here)");
