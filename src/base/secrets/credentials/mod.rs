@@ -3,8 +3,8 @@
 //! Both kinds of mistake do harm: a missed credential leaks, and an ordinary value that is taken
 //! for one is replaced in every reply that has it.
 
-mod joined_passwords;
 mod names;
+mod password_option;
 
 use std::sync::LazyLock;
 
@@ -139,7 +139,7 @@ impl Finder {
 
     pub fn command_line(&mut self, command: &str, arguments: &[String]) {
         self.text(command);
-        joined_passwords::among(command, arguments).for_each(|it| self.credential(it));
+        password_option::among(command, arguments).into_iter().for_each(|it| self.credential(it));
         for (position, argument) in arguments.iter().enumerate() {
             let Some(option) = argument.strip_prefix('-') else {
                 self.variable("", argument);
@@ -182,8 +182,8 @@ impl Finder {
             let mut parts = found.iter().skip(1).flatten().map(|part| part.as_str());
             self.user_info(parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
         }
-        if text.contains(" -p") {
-            joined_passwords::in_shell_line(text).iter().for_each(|it| self.credential(it));
+        if text.contains("-p") {
+            password_option::in_shell_line(text).iter().for_each(|it| self.credential(it));
         }
         let is_list = NEXT_SETTING.is_match(text);
         for found in NAME.captures_iter(text) {
