@@ -95,13 +95,11 @@ impl PendingLogin {
     }
 }
 
-/// Whether another entry that uses logins has the same URL as the entry named `server`.
+/// Whether another entry has the same URL as the entry named `server`.
 fn shares_its_url(server: &str, remote: &Remote, discovery: &Discovery) -> bool {
     let mut others = discovery.servers.iter().filter(|(name, _)| *name != server);
-    others.any(|(_, other)| match &other.launch.endpoint {
-        Endpoint::Remote(other) => other.url == remote.url && other.may_need_login(),
-        _ => false,
-    })
+    others
+        .any(|(_, it)| matches!(&it.launch.endpoint, Endpoint::Remote(it) if it.url == remote.url))
 }
 
 /// Chooses the scopes to request: the entry's, or else the minimum that the server asks for. If the

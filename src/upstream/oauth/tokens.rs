@@ -73,9 +73,9 @@ impl Stored {
 }
 
 /// Where an entry's login is stored. A URL's only login is named after the URL, so that it outlasts
-/// a renaming of the entry. Once a URL has several entries, which may be different accounts, each
-/// login is named after its entry too. No login is named after an entry alone, because a server
-/// that took another's name would get that one's token.
+/// a renaming of the entry. Once a URL has several entries, or logins under several names, these
+/// may be different accounts, and each login is named after its entry too. No login is named after
+/// an entry alone, because a server that took another's name would get that one's token.
 #[derive(Clone)]
 pub struct TokenFile {
     directory: PathBuf,
