@@ -33,7 +33,9 @@ fn compile(pattern: &str) -> Result<Glob> {
         .map_err(|error| refuse(&format!("is not a valid pattern: {}", error.kind())))?;
     // A granted folder inside this one inherits the pattern name by name.
     if body.split('/').any(|name| glob(name).is_err()) {
-        return Err(refuse("has a slash inside brackets, so it must be given as several"));
+        return Err(refuse(
+            "has a slash inside brackets; leave that out, or give several patterns",
+        ));
     }
     Ok(whole)
 }
