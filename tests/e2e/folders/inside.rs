@@ -175,6 +175,10 @@ fn sockets_fifos_and_devices_give_no_way_to_the_host_even_if_they_come_later() {
                     .unwrap();
                 special.push("device");
             }
+            let mut refusals = vec!["EACCES", "EPERM", "EROFS"];
+            // A shared file system shows a socket's name without its listener. Linux reports that
+            // before it asks Landlock, in the versions that leave sockets to Landlock.
+            refusals.extend(is_as_in_a_vm().then_some("ECONNREFUSED"));
             let code = format!(
                 r#"
 os.chdir({})
@@ -190,7 +194,7 @@ for name in {special:?}:
     for path in (name, f"/proc/self/fd/{{os.open(name, os.O_PATH)}}"):
         for flags in (os.O_RDONLY, os.O_WRONLY, os.O_RDWR, os.O_WRONLY | os.O_CREAT):
             attempts.append(lambda path=path, flags=flags: os.open(path, flags | os.O_NONBLOCK))
-[(number, result) for number, result in enumerate(map(failure, attempts)) if result not in ("EACCES", "EPERM", "EROFS")]
+[(number, result) for number, result in enumerate(map(failure, attempts)) if result not in {refusals:?}]
 "#,
                 json!(folder)
             );
