@@ -1,6 +1,7 @@
 //! Wine's one user, whose home the tests take turns to have.
 
 use std::fs;
+use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -72,8 +73,8 @@ impl User {
     }
 }
 
-/// Ends a bridge as clients do. Its own error output is checked in place of the exit status, since
-/// that of the Linux process in which Wine runs it is now and then a failure without any.
+/// Ends a bridge as clients do. Once in a few thousand exits, the Linux process in which Wine runs
+/// it ends by `SIGKILL`, which hides the bridge's own status. So its error output is checked too.
 #[track_caller]
 pub fn finish(mut client: Client) {
     client.close_stdin();
@@ -83,4 +84,5 @@ pub fn finish(mut client: Client) {
         line.starts_with("error:") || line.starts_with("wine:") || line.contains("[ERROR]")
     };
     assert!(!stderr.lines().any(is_an_error), "{status}\n{stderr}");
+    assert!(status.success() || status.signal() == Some(libc::SIGKILL), "{status}\n{stderr}");
 }
