@@ -6,7 +6,9 @@ use std::process::{ChildStderr, Command, Stdio};
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::support::{Daemon, Home, PYTHON, assert_contains, eventually, is_running, signal};
+use crate::support::{
+    Daemon, Home, PYTHON, assert_contains, await_exit, eventually, is_running, signal,
+};
 
 const SEARCH: &str = "len(await runtime.search_tool_docs('erases records')) > 0";
 
@@ -95,7 +97,7 @@ fn commands_wait_for_a_slow_start_and_say_so() {
                 home.await_journal("stub", "start", 1);
                 assert!(is_running(home.pids("stub", "start")[0]));
                 home.open_gate("go");
-                assert!(command.0.wait().unwrap().success());
+                assert!(await_exit(&mut command.0).success());
                 home.await_log("Loaded MCP server stub");
             });
         }
@@ -109,7 +111,7 @@ fn check_starts_servers_side_by_side_and_fails_if_one_does() {
     let (mut all, _stderr) = spawn(home.bridge(&["servers", "check"]));
     names.iter().for_each(|name| home.await_journal(name, "start", 1));
     home.open_gate("go");
-    assert!(all.0.wait().unwrap().success());
+    assert!(await_exit(&mut all.0).success());
 
     let mut slow = home.stub("slow", &["start-after=never"]);
     slow["startupTimeout"] = 300.into();
@@ -171,7 +173,7 @@ fn a_configuration_that_cannot_be_opened_yet_holds_up_neither_ctrl_c_nor_the_han
     let (mut command, _stderr) = spawn(home.bridge(&["exec", "-c", "1"]));
     assert_eq!(news.next().unwrap().unwrap(), "asked");
     signal(command.0.id(), Signal::INT);
-    assert_eq!(command.0.wait().unwrap().code(), Some(130));
+    assert_eq!(await_exit(&mut command.0).code(), Some(130));
 
     let mut client = home.start();
     assert_eq!(client.ok("runtime.discovered_servers()"), "()");

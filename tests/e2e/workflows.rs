@@ -11,7 +11,7 @@ use std::process::Stdio;
 
 use serde_json::{Value, json};
 
-use crate::support::{Daemon, Finished, Home, assert_contains, eventually, succeed};
+use crate::support::{Daemon, Finished, Home, assert_contains, await_exit, eventually, succeed};
 
 const REPORT: &str = r#"
 async def main(month: str, top: int = 10) -> str:
@@ -240,7 +240,7 @@ fn cancelling_or_removing_stops_a_run_and_a_new_workflow_inherits_nothing() {
         let mut running = in_the_background(&home, &["workflow", "run", "slow"]);
         home.await_journal("stub", "write", 2 * round);
         assert_eq!(workflow(&home, &[command, "slow", "--json"]).json()["name"], "slow");
-        assert_eq!(running.0.wait().unwrap().code(), Some(1));
+        assert_eq!(await_exit(&mut running.0).code(), Some(1));
         if command == "cancel" {
             assert_eq!(history(&home, "slow")[0]["status"], "cancelled");
         }

@@ -6,7 +6,7 @@ use std::process::{Child, ChildStdout, Stdio};
 use serde_json::{Value, json};
 
 use crate::node;
-use crate::support::Home;
+use crate::support::{Home, await_exit};
 
 pub struct Browser {
     driver: Child,
@@ -48,6 +48,9 @@ impl Browser {
 impl Drop for Browser {
     fn drop(&mut self) {
         drop(self.driver.stdin.take());
-        let _ = self.driver.wait();
+        // A second panic would abort the suite.
+        if !std::thread::panicking() {
+            await_exit(&mut self.driver);
+        }
     }
 }

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::support::{
-    Daemon, Home, PYTHON, assert_contains, eventually, free_port, repository, succeed,
+    Daemon, Finished, Home, PYTHON, assert_contains, eventually, free_port, repository, succeed,
 };
 
 const FOR_LOOPBACK: &str = "-addext subjectAltName=IP:127.0.0.1";
@@ -27,8 +27,8 @@ fn check(home: &Home, name: &str, variable: (&str, &str)) -> String {
     home.write("api.json", json!({"openapi": "3.0.3", "paths": {"/a": {"get": {}}}}).to_string());
     home.configure("api", json!({"openapi": format!("https://127.0.0.1:{port}/files/api.json")}));
     home.configure("far", json!({"url": format!("https://127.0.0.1:{port}/?status=429")}));
-    let output = home.bridge(&["servers", "check"]).env(variable.0, variable.1).output().unwrap();
-    String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
+    let check = Finished::of(home.bridge(&["servers", "check"]).env(variable.0, variable.1));
+    check.stdout + &check.stderr
 }
 
 #[test]

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
 
-use super::{assert_contains, eventually, patience};
+use super::{assert_contains, await_exit, patience};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Era {
@@ -311,8 +311,7 @@ impl Client {
 
     #[track_caller]
     pub fn wait(&mut self) -> ExitStatus {
-        eventually("the bridge exits", || self.child.try_wait().unwrap().is_some());
-        self.child.wait().unwrap()
+        await_exit(&mut self.child)
     }
 
     /// Ends the bridge as clients do, so that its logs are complete.
@@ -329,7 +328,9 @@ impl Drop for Client {
         self.close_stdin();
         if std::thread::panicking() {
             let _ = self.child.kill();
+            let _ = self.child.wait();
+        } else {
+            self.wait();
         }
-        let _ = self.child.wait();
     }
 }

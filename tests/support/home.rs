@@ -9,7 +9,7 @@ use std::process::{Command, Stdio};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::{Client, Era, PYTHON, binary, eventually, runtime};
+use super::{Client, Era, Finished, PYTHON, binary, eventually, runtime};
 
 /// What the scripts that set up the engines and the cluster export.
 const ENGINE_VARIABLES: [&str; 9] = [
@@ -28,31 +28,6 @@ pub struct Home {
     directory: TempDir,
     variables: BTreeMap<String, OsString>,
     is_guarded: bool,
-}
-
-#[derive(Debug)]
-pub struct Finished {
-    pub code: i32,
-    pub stdout: String,
-    pub stderr: String,
-}
-
-impl Finished {
-    pub fn of(command: &mut Command) -> Self {
-        let output =
-            command.output().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
-        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-        Self {
-            code: output.status.code().unwrap_or(-1),
-            stdout: text(&output.stdout),
-            stderr: text(&output.stderr),
-        }
-    }
-
-    #[track_caller]
-    pub fn json(&self) -> Value {
-        serde_json::from_str(&self.stdout).unwrap_or_else(|_| panic!("not JSON: {self:?}"))
-    }
 }
 
 impl Home {

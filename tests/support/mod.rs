@@ -9,6 +9,7 @@ mod client;
 pub mod collector;
 mod console;
 mod home;
+mod processes;
 mod resources;
 pub mod team;
 pub mod wheels;
@@ -20,7 +21,10 @@ use std::time::{Duration, Instant};
 
 pub use self::client::{Client, Era, Reply};
 pub use self::console::Console;
-pub use self::home::{Finished, Home};
+pub use self::home::Home;
+pub use self::processes::{
+    Daemon, Finished, await_exit, is_running, process_status, processes_marked, signal, succeed,
+};
 pub use self::resources::Bridge;
 
 /// Only ever reached by a failing test.
@@ -56,47 +60,25 @@ pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
 }
 
-/// Runs a command that must succeed, and returns its stdout.
 #[track_caller]
-pub fn succeed(command: &mut Command) -> String {
-    let finished = Finished::of(command);
-    assert_eq!(finished.code, 0, "{command:?} failed:\n{}{}", finished.stdout, finished.stderr);
-    finished.stdout
+pub fn eventually(what: &str, holds: impl FnMut() -> bool) {
+    assert!(holds_in_time(holds), "gave up waiting until {what}");
 }
 
-#[track_caller]
-pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+fn holds_in_time(mut holds: impl FnMut() -> bool) -> bool {
     let deadline = Instant::now() + patience();
     while !holds() {
-        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        if Instant::now() >= deadline {
+            return false;
+        }
         std::thread::sleep(Duration::from_millis(10));
     }
+    true
 }
 
 #[track_caller]
 pub fn assert_contains(text: &str, part: &str) {
     assert!(text.contains(part), "{part:?} is not in:\n{text}");
-}
-
-/// One field of `/proc/PID/status`, unless the process is gone.
-pub fn process_status(pid: u32, field: &str) -> Option<String> {
-    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-    let value = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))?;
-    Some(value.trim().to_owned())
-}
-
-pub fn is_running(pid: u32) -> bool {
-    process_status(pid, "State").is_some_and(|state| !state.starts_with('Z'))
-}
-
-/// The host's processes, containers' included, with `marker` in their command line.
-pub fn processes_marked(marker: &str) -> Vec<u32> {
-    let pids = std::fs::read_dir("/proc")
-        .unwrap()
-        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-    let command_line =
-        |pid: &u32| std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
-    pids.filter(|pid| String::from_utf8_lossy(&command_line(pid)).contains(marker)).collect()
 }
 
 /// `.ci/cluster`, which names itself to the commands that it runs.
@@ -123,40 +105,9 @@ pub fn pods_are_excepted(exception: &str) -> bool {
     runtime() == "kubernetes"
 }
 
-pub fn signal(pid: u32, signal: rustix::process::Signal) {
-    let _ =
-        rustix::process::kill_process(rustix::process::Pid::from_raw(pid as i32).unwrap(), signal);
-}
-
 /// A port on loopback that was free a moment ago.
 pub fn free_port() -> u16 {
     std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
-}
-
-/// A process that a test started, killed when the test ends.
-pub struct Daemon(pub std::process::Child);
-
-impl Daemon {
-    pub fn listening(command: &mut Command, port: u16) -> Self {
-        let daemon = Self(
-            command
-                .stdout(std::process::Stdio::null())
-                .stderr(std::process::Stdio::null())
-                .spawn()
-                .unwrap(),
-        );
-        eventually("the daemon listens", || {
-            std::net::TcpStream::connect(("127.0.0.1", port)).is_ok()
-        });
-        daemon
-    }
-}
-
-impl Drop for Daemon {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
-    }
 }
 
 /// The `ElicitResult` of a person who picks `decision`.

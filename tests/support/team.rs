@@ -6,7 +6,7 @@ use std::process::Stdio;
 
 use serde_json::{Value, json};
 
-use super::{Client, Daemon, Era, Home, PATIENCE, PYTHON, eventually, signal, succeed};
+use super::{Client, Daemon, Era, Home, PATIENCE, PYTHON, await_exit, signal, succeed};
 
 pub struct Team<'a> {
     home: &'a Home,
@@ -134,8 +134,7 @@ impl Team<'_> {
     }
 
     pub fn exit_code(&mut self) -> Option<i32> {
-        eventually("the server exits", || self.process.0.try_wait().unwrap().is_some());
-        self.process.0.wait().unwrap().code()
+        await_exit(&mut self.process.0).code()
     }
 }
 

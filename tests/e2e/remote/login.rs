@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde_json::{Value, json};
 
 use super::{SESSIONS, Scripted, USER_AGENT};
-use crate::support::{Finished, PYTHON, assert_contains, binary, free_port, succeed};
+use crate::support::{Finished, PYTHON, assert_contains, await_exit, binary, free_port, succeed};
 
 const VISIT: &str = "import sys, urllib.request as web; \
                      web.build_opener(web.ProxyHandler({})).open(sys.argv[1])";
@@ -216,6 +216,6 @@ fn a_logout_is_not_undone_by_a_refresh_that_is_under_way() {
     });
     far.script(json!({"epoch": 2}));
     client.reply(run);
-    assert!(logout.wait().unwrap().success());
+    assert!(await_exit(&mut logout).success());
     assert!(!tokens.exists());
 }

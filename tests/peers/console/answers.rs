@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::open;
 use crate::node;
-use crate::support::{Home, binary};
+use crate::support::{Finished, Home, binary};
 
 const WRITE: &str = "await mcp_stub.write(id=1)";
 const PLAN: &str =
@@ -87,7 +87,7 @@ fn an_answer_in_a_real_clients_question_shows_on_the_open_page() {
     browser.visit("/approvals", "await follow('Review'); await sees('Arguments')");
     home.write("answer", "");
     browser.run("await sees('Approved by ada in the client'); await page.locator('#answer').waitFor({state: 'detached'})");
-    assert!(client.wait_with_output().unwrap().status.success());
+    assert_eq!(Finished::awaiting(client).code, 0);
     assert_eq!(home.journal("stub", "write"), ["1"]);
 }
 
